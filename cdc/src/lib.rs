@@ -1,0 +1,1 @@
+//! Reads database logs as typed changes, and renders them as Debezium's events.

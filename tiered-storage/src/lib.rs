@@ -1,0 +1,1 @@
+//! Journals of Arrow batches, from memory to Parquet in object storage.
