@@ -1,1 +1,5 @@
 //! Reads database logs as typed changes, and renders them as Debezium's events.
+
+pub mod change;
+pub mod mysql;
+pub mod source;

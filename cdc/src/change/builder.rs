@@ -1,0 +1,258 @@
+//! A batch of changes under construction. Here a database's update becomes one record or three, and a delete gets
+//! its tombstone, so that every reader gives them alike.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch, StructArray, new_null_array};
+use arrow_schema::{ArrowError, DataType, SchemaRef};
+
+use super::layout::{self, SOURCE_FIELDS, SPECIAL_FIELDS};
+use super::{ColumnBuilder, RowBuilder, Rows, TableSchema};
+
+/// A record's kind. Its letter is what the `op` column holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Op {
+    Read = b'r',
+    Create = b'c',
+    Update = b'u',
+    Delete = b'd',
+    Truncate = b't',
+    /// Follows a delete, and holds only its key, in `before`.
+    Tombstone = b'x',
+}
+
+impl Op {
+    pub fn parse(letter: &str) -> Option<Self> {
+        [Self::Read, Self::Create, Self::Update, Self::Delete, Self::Truncate, Self::Tombstone]
+            .into_iter()
+            .find(|op| letter.as_bytes() == [*op as u8])
+    }
+}
+
+/// Debezium's `source.snapshot`, for a record that is not from the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SnapshotMark {
+    Inside,
+    First,
+    FirstInTable,
+    LastInTable,
+    Last,
+    Incremental,
+}
+
+impl SnapshotMark {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Inside => "true",
+            Self::First => "first",
+            Self::FirstInTable => "first_in_data_collection",
+            Self::LastInTable => "last_in_data_collection",
+            Self::Last => "last",
+            Self::Incremental => "incremental",
+        }
+    }
+}
+
+/// Where and when a change was made.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Origin<'a> {
+    pub committed_at_us: i64,
+    pub captured_at_us: i64,
+    pub position: &'a str,
+    pub sequence: u64,
+    pub snapshot: Option<SnapshotMark>,
+    pub has_gtid: bool,
+    pub server_id: u32,
+    pub file: &'a str,
+    pub pos: u64,
+    pub row: u32,
+    pub thread: Option<u32>,
+    pub query: Option<&'a str>,
+    /// How many events its transaction had before it: in all, and of its table. `None` without transaction metadata.
+    pub events_before: Option<(u64, u64)>,
+}
+
+/// The columns beside the row images.
+struct Envelope {
+    timestamp: ColumnBuilder,
+    op: ColumnBuilder,
+    position: ColumnBuilder,
+    sequence: ColumnBuilder,
+    key_changed: ColumnBuilder,
+    transaction_order: ColumnBuilder,
+    table_order: ColumnBuilder,
+    captured_at: ColumnBuilder,
+    source: [ColumnBuilder; 8],
+    size_bytes: usize,
+}
+
+const ENVELOPE_FIXED_BYTES: usize = 96;
+
+impl Envelope {
+    fn new() -> Self {
+        Self {
+            timestamp: ColumnBuilder::new(layout::instant_type()),
+            op: ColumnBuilder::new(DataType::Utf8),
+            position: ColumnBuilder::new(DataType::Utf8),
+            sequence: ColumnBuilder::new(DataType::UInt64),
+            key_changed: ColumnBuilder::new(DataType::Boolean),
+            transaction_order: ColumnBuilder::new(DataType::UInt64),
+            table_order: ColumnBuilder::new(DataType::UInt64),
+            captured_at: ColumnBuilder::new(layout::instant_type()),
+            source: std::array::from_fn(|index| ColumnBuilder::new(SOURCE_FIELDS[index].data_type().clone())),
+            size_bytes: 0,
+        }
+    }
+
+    /// `ordinal` counts the events that one source row has become, from 1.
+    #[inline]
+    fn push(&mut self, op: Op, origin: &Origin, key_changed: bool, ordinal: u64) {
+        self.timestamp.push(origin.committed_at_us);
+        self.op.push_bytes(&[op as u8]);
+        self.position.push_bytes(origin.position.as_bytes());
+        self.sequence.push(origin.sequence);
+        self.key_changed.push(u8::from(key_changed));
+        self.transaction_order.push_option(origin.events_before.map(|(total, _)| total + ordinal));
+        self.table_order.push_option(origin.events_before.map(|(_, table)| table + ordinal));
+        self.captured_at.push(origin.captured_at_us);
+        let [snapshot, has_gtid, server_id, file, pos, row, thread, query] = &mut self.source;
+        for (column, text) in [(snapshot, origin.snapshot.map(SnapshotMark::as_str)), (query, origin.query)] {
+            match text {
+                Some(text) => column.push_bytes(text.as_bytes()),
+                None => column.push_null(),
+            }
+        }
+        has_gtid.push(u8::from(origin.has_gtid));
+        server_id.push(origin.server_id);
+        file.push_bytes(origin.file.as_bytes());
+        pos.push(origin.pos);
+        row.push(origin.row);
+        thread.push_option(origin.thread);
+        self.size_bytes +=
+            ENVELOPE_FIXED_BYTES + origin.position.len() + origin.file.len() + origin.query.map_or(0, str::len);
+    }
+
+    fn finish(&mut self, schema: &SchemaRef, before: Rows, after: Rows) -> Result<RecordBatch, ArrowError> {
+        self.size_bytes = 0;
+        let source = self.source.iter_mut().map(ColumnBuilder::finish).collect::<Result<_, _>>()?;
+        let columns: Vec<ArrayRef> = vec![
+            self.timestamp.finish()?,
+            self.op.finish()?,
+            self.position.finish()?,
+            self.sequence.finish()?,
+            Arc::new(before.values),
+            Arc::new(after.values),
+            Arc::new(StructArray::try_new(SPECIAL_FIELDS.clone(), vec![before.special, after.special], None)?),
+            self.key_changed.finish()?,
+            self.transaction_order.finish()?,
+            self.table_order.finish()?,
+            self.captured_at.finish()?,
+            Arc::new(StructArray::try_new(SOURCE_FIELDS.clone(), source, None)?),
+        ];
+        RecordBatch::try_new(schema.clone(), columns)
+    }
+}
+
+/// Decode a change's row images into [`ChangeBuilder::before`] and [`ChangeBuilder::after`], then name its kind.
+pub struct ChangeBuilder {
+    schema: SchemaRef,
+    key: Vec<usize>,
+    tombstones: bool,
+    envelope: Envelope,
+    pub before: RowBuilder,
+    pub after: RowBuilder,
+}
+
+impl ChangeBuilder {
+    pub fn new(table: &TableSchema, tombstones: bool) -> Result<Self, ArrowError> {
+        let fields = table.row_fields();
+        Ok(Self {
+            schema: layout::batch_schema(table)?,
+            key: table.key.clone(),
+            tombstones,
+            envelope: Envelope::new(),
+            before: RowBuilder::with_fields(fields.clone()),
+            after: RowBuilder::with_fields(fields),
+        })
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.after.is_empty()
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.envelope.size_bytes + self.before.size_bytes() + self.after.size_bytes()
+    }
+
+    #[inline]
+    pub fn insert(&mut self, origin: &Origin) {
+        self.before.push_absent();
+        self.envelope.push(Op::Create, origin, false, 1);
+    }
+
+    #[inline]
+    pub fn delete(&mut self, origin: &Origin) {
+        self.after.push_absent();
+        self.envelope.push(Op::Delete, origin, false, 1);
+        if self.tombstones {
+            self.before.repeat(self.before.len().saturating_sub(1), |column| self.key.contains(&column));
+            self.after.push_absent();
+            self.envelope.push(Op::Tombstone, origin, false, 1);
+        }
+    }
+
+    /// Returns how many events the update is: two, a delete and a create, if it changes the key.
+    #[inline]
+    pub fn update(&mut self, origin: &Origin) -> u64 {
+        let row = self.after.len().saturating_sub(1);
+        if self.key.iter().all(|column| self.before.cell(row, *column) == self.after.cell(row, *column)) {
+            self.envelope.push(Op::Update, origin, false, 1);
+            return 1;
+        }
+        let in_key = |column| self.key.contains(&column);
+        self.envelope.push(Op::Delete, origin, true, 1);
+        if self.tombstones {
+            self.before.repeat(row, in_key);
+            self.after.repeat(row, in_key);
+            self.envelope.push(Op::Tombstone, origin, true, 1);
+        }
+        self.before.repeat(row, in_key);
+        self.after.repeat(row, |_| true);
+        self.envelope.push(Op::Create, origin, true, 2);
+        2
+    }
+
+    pub fn truncate(&mut self, origin: &Origin) {
+        self.before.push_absent();
+        self.after.push_absent();
+        self.envelope.push(Op::Truncate, origin, false, 1);
+    }
+
+    /// Takes the changes, and leaves the builder empty.
+    pub fn finish(&mut self) -> Result<RecordBatch, ArrowError> {
+        self.envelope.finish(&self.schema, self.before.finish()?, self.after.finish()?)
+    }
+
+    /// A batch of rows that a snapshot read.
+    pub fn reads(
+        schema: &SchemaRef,
+        rows: Rows,
+        origin: &Origin,
+        mark: impl Fn(usize) -> SnapshotMark,
+    ) -> Result<RecordBatch, ArrowError> {
+        let mut envelope = Envelope::new();
+        for row in 0..rows.len() {
+            envelope.push(Op::Read, &Origin { snapshot: Some(mark(row)), ..*origin }, false, 1);
+        }
+        let absent = Rows {
+            values: StructArray::new_null(rows.values.fields().clone(), rows.len()),
+            special: new_null_array(&DataType::Utf8, rows.len()),
+        };
+        envelope.finish(schema, absent, rows)
+    }
+}

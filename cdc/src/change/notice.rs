@@ -1,0 +1,53 @@
+//! Records that are not a table's rows: transaction boundaries, schema changes and heartbeats.
+//!
+//! Each is stored as an insert into a table of text columns, so that it travels and is kept like any change.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ChangeBuilder, Column, ColumnType, Content, Engine, Origin, TableName, TableSchema};
+
+/// How many events one table had in a transaction.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableEvents {
+    pub data_collection: String,
+    pub event_count: u64,
+}
+
+/// The columns of each kind of notice.
+///
+/// - Transactions: `status` is `BEGIN` or `END`, and `data_collections` is null or a JSON list of [`TableEvents`].
+///   The transaction's id is the position.
+/// - Schema changes: `table` is the `source.table` of Debezium's record, and `table_changes` is the JSON text of
+///   its `tableChanges`.
+/// - Heartbeats: `source` is the source's name.
+pub fn schema(engine: Engine, source: &str, content: Content) -> TableSchema {
+    let names: &[&str] = match content {
+        Content::Transactions => &["status", "data_collections"],
+        Content::SchemaChanges => &["database", "table", "ddl", "table_changes"],
+        Content::Heartbeats => &["source"],
+        Content::Rows => &[],
+    };
+    let column = |name: &&str| Column {
+        name: (*name).to_owned(),
+        kind: ColumnType::Text,
+        nullable: true,
+        default: None,
+        type_name: "TEXT".to_owned(),
+        length: None,
+        scale: None,
+    };
+    let columns = names.iter().map(column).collect();
+    TableSchema { engine, content, source: source.to_owned(), name: TableName::default(), columns, key: Vec::new() }
+}
+
+/// Appends one notice, with a value for each column of its [`schema`].
+pub fn push(builder: &mut ChangeBuilder, origin: &Origin, values: &[Option<&str>]) {
+    for (column, value) in builder.after.columns().iter_mut().zip(values) {
+        match value {
+            Some(text) => column.push_bytes(text.as_bytes()),
+            None => column.push_null(),
+        }
+    }
+    builder.after.end_row();
+    builder.insert(origin);
+}

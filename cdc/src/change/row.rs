@@ -1,0 +1,122 @@
+//! Row images under construction: the `before` or the `after` of a batch.
+
+use arrow_array::{Array, ArrayRef, BooleanArray, StructArray, cast::AsArray};
+use arrow_buffer::NullBufferBuilder;
+use arrow_schema::{ArrowError, DataType, Fields};
+use arrow_select::filter::filter;
+
+use super::{ColumnBuilder, TableSchema};
+
+/// Finished row images.
+#[derive(Clone, Debug)]
+pub struct Rows {
+    pub values: StructArray,
+    /// For each row, null or a JSON object from a column's name to the text of a value that its type cannot hold.
+    pub special: ArrayRef,
+}
+
+impl Rows {
+    pub fn len(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    pub fn filter(&self, keep: &BooleanArray) -> Result<Self, ArrowError> {
+        Ok(Self { values: filter(&self.values, keep)?.as_struct().clone(), special: filter(&self.special, keep)? })
+    }
+}
+
+/// A decoder appends one value to each column, then calls [`RowBuilder::end_row`].
+pub struct RowBuilder {
+    fields: Fields,
+    columns: Vec<ColumnBuilder>,
+    present: NullBufferBuilder,
+    special: ColumnBuilder,
+    /// The special values of the open row, as a JSON object that is not yet closed.
+    open_special: Vec<u8>,
+}
+
+impl RowBuilder {
+    pub fn new(table: &TableSchema) -> Self {
+        Self::with_fields(table.row_fields())
+    }
+
+    pub(super) fn with_fields(fields: Fields) -> Self {
+        let columns = fields.iter().map(|field| ColumnBuilder::new(field.data_type().clone())).collect();
+        let special = ColumnBuilder::new(DataType::Utf8);
+        Self { fields, columns, present: NullBufferBuilder::new(0), special, open_special: Vec::new() }
+    }
+
+    #[inline]
+    pub fn columns(&mut self) -> &mut [ColumnBuilder] {
+        &mut self.columns
+    }
+
+    /// Appends a value that the column's type cannot hold, such as the date `2024-00-00`: a null, and its text aside.
+    pub fn push_special(&mut self, column: usize, text: &str) {
+        let (Some(builder), Some(field)) = (self.columns.get_mut(column), self.fields.get(column)) else { return };
+        builder.push_null();
+        let separator = if self.open_special.is_empty() { b'{' } else { b',' };
+        for (lead, string) in [(separator, field.name().as_str()), (b':', text)] {
+            self.open_special.push(lead);
+            // Writing a string to memory cannot fail.
+            let _ = serde_json::to_writer(&mut self.open_special, string);
+        }
+    }
+
+    #[inline]
+    pub fn end_row(&mut self) {
+        self.present.append_non_null();
+        if self.open_special.is_empty() {
+            self.special.push_null();
+        } else {
+            self.open_special.push(b'}');
+            self.special.push_bytes(&self.open_special);
+            self.open_special.clear();
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.present.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.present.is_empty()
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.columns.iter().map(ColumnBuilder::size_bytes).sum()
+    }
+
+    /// Appends "no row", as the `before` of an insert.
+    #[inline]
+    pub(super) fn push_absent(&mut self) {
+        self.columns.iter_mut().for_each(ColumnBuilder::push_null);
+        self.special.push_null();
+        self.present.append_null();
+    }
+
+    /// Appends a copy of an earlier row, with null in the columns that are not kept.
+    pub(super) fn repeat(&mut self, row: usize, keep: impl Fn(usize) -> bool) {
+        for (index, column) in self.columns.iter_mut().enumerate() {
+            if keep(index) { column.repeat(row) } else { column.push_null() }
+        }
+        self.special.repeat(row);
+        self.present.append_non_null();
+    }
+
+    pub(super) fn cell(&self, row: usize, column: usize) -> Option<&[u8]> {
+        self.columns.get(column)?.get(row)
+    }
+
+    /// Takes the rows, and leaves the builder empty.
+    pub fn finish(&mut self) -> Result<Rows, ArrowError> {
+        let count = self.len();
+        let arrays = self.columns.iter_mut().map(ColumnBuilder::finish).collect::<Result<_, _>>()?;
+        let values = StructArray::try_new_with_length(self.fields.clone(), arrays, self.present.finish(), count)?;
+        Ok(Rows { values, special: self.special.finish()? })
+    }
+}

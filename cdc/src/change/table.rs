@@ -1,0 +1,182 @@
+//! A table's definition, in terms that every database shares. It is stored with the data, so fields are only added.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, Fields, TimeUnit};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Engine {
+    Mysql,
+    Mariadb,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TableName {
+    /// The database on MySQL and MariaDB.
+    pub namespace: String,
+    pub table: String,
+}
+
+impl TableName {
+    pub fn new(namespace: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), table: table.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.namespace, self.table)
+    }
+}
+
+/// What a batch's rows are. All but the first have the fixed columns of [`super::notice`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Content {
+    Rows,
+    Transactions,
+    SchemaChanges,
+    Heartbeats,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableSchema {
+    pub engine: Engine,
+    pub content: Content,
+    /// The source's name, which is Debezium's `topic.prefix`.
+    pub source: String,
+    pub name: TableName,
+    pub columns: Vec<Column>,
+    /// Indexes into `columns`, in the order of the key's fields. Empty for a table without a key.
+    pub key: Vec<usize>,
+}
+
+impl TableSchema {
+    /// The fields of `before` and `after`. All are nullable: a tombstone holds only its key.
+    pub fn row_fields(&self) -> Fields {
+        self.columns.iter().map(|column| Field::new(&column.name, column.kind.data_type(), true)).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    pub kind: ColumnType,
+    pub nullable: bool,
+    /// `None` where there is no default, where it is `NULL`, and where it is an expression.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default: Option<DefaultValue>,
+    /// The database's name for the type, in capitals and without its length: `INT UNSIGNED`, `VARCHAR`, `POINT`.
+    pub type_name: String,
+    /// The declared length or precision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub length: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scale: Option<u32>,
+}
+
+/// A column's true type. [`ColumnType::data_type`] gives its Arrow form.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ColumnType {
+    Boolean,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    UInt8,
+    UInt16,
+    UInt32,
+    UInt64,
+    Float32,
+    Float64,
+    Decimal {
+        precision: u8,
+        scale: i8,
+    },
+    Text,
+    /// The text that `SELECT` gives.
+    Json,
+    /// Stored as its label.
+    Enum {
+        labels: Vec<String>,
+    },
+    /// Stored as its labels, joined by commas.
+    Set {
+        labels: Vec<String>,
+    },
+    Binary,
+    /// Up to 64 bits, as a number.
+    Bits {
+        count: u8,
+    },
+    Year,
+    /// Days since 1970-01-01, in the proleptic Gregorian calendar.
+    Date,
+    /// Microseconds, which may be negative or above a day.
+    Time {
+        digits: u8,
+    },
+    /// A wall-clock time, as microseconds since 1970-01-01 00:00.
+    DateTime {
+        digits: u8,
+    },
+    /// An instant, as microseconds since the epoch.
+    Timestamp {
+        digits: u8,
+    },
+    /// A four-byte little-endian SRID, then well-known binary.
+    Geometry,
+    /// Little-endian 32-bit floats.
+    Vector,
+}
+
+const DECIMAL128_MAX_PRECISION: u8 = 38;
+
+impl ColumnType {
+    pub fn data_type(&self) -> DataType {
+        match *self {
+            Self::Boolean => DataType::Boolean,
+            Self::Int8 => DataType::Int8,
+            Self::Int16 | Self::Year => DataType::Int16,
+            Self::Int32 => DataType::Int32,
+            Self::Int64 => DataType::Int64,
+            Self::UInt8 => DataType::UInt8,
+            Self::UInt16 => DataType::UInt16,
+            Self::UInt32 => DataType::UInt32,
+            Self::UInt64 | Self::Bits { .. } => DataType::UInt64,
+            Self::Float32 => DataType::Float32,
+            Self::Float64 => DataType::Float64,
+            Self::Decimal { precision, scale } if precision <= DECIMAL128_MAX_PRECISION => {
+                DataType::Decimal128(precision, scale)
+            }
+            Self::Decimal { precision, scale } => DataType::Decimal256(precision, scale),
+            Self::Text | Self::Json | Self::Enum { .. } | Self::Set { .. } => DataType::Utf8,
+            Self::Binary | Self::Geometry | Self::Vector => DataType::Binary,
+            Self::Date => DataType::Date32,
+            Self::Time { .. } => DataType::Duration(TimeUnit::Microsecond),
+            Self::DateTime { .. } => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Self::Timestamp { .. } => DataType::Timestamp(TimeUnit::Microsecond, Some(Arc::from("UTC"))),
+        }
+    }
+}
+
+/// A default, in the units in which its column is stored.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DefaultValue {
+    /// Also days and microseconds, and the value of `Bits`.
+    Integer(i128),
+    Float(f64),
+    /// Plain digits at the column's scale, as `-12.50`.
+    Decimal(String),
+    Text(String),
+    Bytes(Vec<u8>),
+    /// A date with a zero year, month or day.
+    ZeroDate,
+    /// `CURRENT_TIMESTAMP` and its synonyms.
+    Now,
+}

@@ -1,0 +1,175 @@
+//! What a user can say about a source. The field names are the keys of the configuration file.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{DatabaseUrl, Pattern};
+
+#[derive(Clone, Debug)]
+pub struct SourceOptions {
+    pub name: String,
+    pub url: DatabaseUrl,
+    pub tls: TlsOptions,
+    /// The replica id that logweir gives the server. By default it is random.
+    pub server_id: Option<u32>,
+    /// Matched against a database's name. With neither list it is the URL's database, or else every user database.
+    pub databases: Selection,
+    /// Matched against `database.table`.
+    pub tables: Selection,
+    /// The first rule that matches a table gives its key.
+    pub keys: Vec<KeyRule>,
+    pub snapshot: SnapshotMode,
+    pub snapshots: SnapshotOptions,
+    /// Where a source with no history starts, in place of a snapshot: after a GTID set, or at `file:offset`.
+    pub start: Option<String>,
+    pub tombstones: bool,
+    pub skip_operations: Vec<Operation>,
+    /// Leaves out an update that changes no column.
+    pub skip_unchanged: bool,
+    /// Carries the statement in `source.query`, where the server logs it.
+    pub include_query: bool,
+    pub heartbeat: Option<Duration>,
+    /// A statement to run on the database at each heartbeat.
+    pub heartbeat_query: Option<String>,
+    pub transaction_topic: bool,
+    pub schema_change_topic: bool,
+    /// Where a transaction that is too large for memory waits for its outcome.
+    pub spill_dir: PathBuf,
+}
+
+impl SourceOptions {
+    pub fn new(name: String, url: DatabaseUrl) -> Self {
+        Self {
+            name,
+            url,
+            tls: TlsOptions::default(),
+            server_id: None,
+            databases: Selection::default(),
+            tables: Selection::default(),
+            keys: Vec::new(),
+            snapshot: SnapshotMode::default(),
+            snapshots: SnapshotOptions::default(),
+            start: None,
+            tombstones: true,
+            skip_operations: Vec::new(),
+            skip_unchanged: false,
+            include_query: false,
+            heartbeat: None,
+            heartbeat_query: None,
+            transaction_topic: false,
+            schema_change_topic: false,
+            spill_dir: std::env::temp_dir(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TlsOptions {
+    /// By default the URL's `ssl-mode`, else `verify-ca` where `ca` is given, else `preferred`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<TlsMode>,
+    /// PEM files: the authorities to trust, and the client's certificate and key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cert: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TlsMode {
+    Disabled,
+    Preferred,
+    Required,
+    VerifyCa,
+    VerifyIdentity,
+}
+
+/// Names that match `include`, if it has entries, and do not match `exclude`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Selection {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub include: Vec<Pattern>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exclude: Vec<Pattern>,
+}
+
+impl Selection {
+    pub fn is_empty(&self) -> bool {
+        self.include.is_empty() && self.exclude.is_empty()
+    }
+
+    pub fn selects(&self, name: &str) -> bool {
+        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
+        (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KeyRule {
+    /// Matched against `database.table`.
+    pub tables: Pattern,
+    /// Matched against a column's name.
+    pub columns: Vec<Pattern>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SnapshotMode {
+    #[default]
+    Initial,
+    /// Starts at the end of the log.
+    Never,
+    /// Starts at the oldest change that the log still has.
+    WholeLog,
+    /// Takes the snapshot, and does not follow the log.
+    InitialOnly,
+    /// Like `initial`, and takes another snapshot after a gap without being asked.
+    WhenNeeded,
+    /// Takes a snapshot at every start.
+    Always,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SnapshotOptions {
+    /// The captured tables that the first snapshot covers.
+    pub tables: Selection,
+    /// SQL conditions on the rows that the first snapshot covers.
+    pub filters: Vec<SnapshotFilter>,
+    /// The most rows in a chunk, which is the step at which a snapshot resumes.
+    pub chunk_rows: u32,
+    /// How long the first snapshot keeps the log waiting, so as to read every table at one instant.
+    #[serde(with = "humantime_serde")]
+    pub hold: Duration,
+}
+
+impl Default for SnapshotOptions {
+    fn default() -> Self {
+        Self { tables: Selection::default(), filters: Vec::new(), chunk_rows: 32_768, hold: Duration::from_secs(60) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SnapshotFilter {
+    pub tables: Pattern,
+    #[serde(rename = "where")]
+    pub condition: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Operation {
+    Create,
+    Update,
+    Delete,
+    Truncate,
+}
