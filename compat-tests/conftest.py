@@ -1,0 +1,156 @@
+"""The fixtures of the suite. docs/testing.md describes them."""
+
+import os
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from harness import FLAVORS, Bucket, Database, Gateway, Minio, Proxy, Server, config_for
+from harness.gateway import Config
+from harness.process import log_tail
+
+_LOGS = pytest.StashKey[list[Path]]()
+_LOG_LINES_SHOWN = 80
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--mysql", choices=["8.0", "8.4", "9"], help="the MySQL series to test against (default 8.4)")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if series := config.getoption("--mysql"):
+        os.environ["LOGWEIR_MYSQL"] = series
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and report.when != "teardown":
+        for log in item.stash.get(_LOGS, []):
+            report.sections.append((f"log of {log.parent.name}", log_tail(log, _LOG_LINES_SHOWN)))
+    return report
+
+
+@pytest.fixture(scope="session")
+def mysql() -> Iterator[Server]:
+    """The MySQL server that tests share. A test that changes more than its own database starts its own."""
+    with Server("mysql") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb() -> Iterator[Server]:
+    with Server("mariadb") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio() -> Iterator[Minio]:
+    with Minio() as server:
+        yield server
+
+
+@pytest.fixture
+def cleanup() -> Iterator[ExitStack]:
+    """Closes what the test started, last first, so that gateways go before their servers."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(params=FLAVORS)
+def flavor(request: pytest.FixtureRequest) -> str:
+    """Runs the test once for MySQL and once for MariaDB."""
+    return str(request.param)
+
+
+@pytest.fixture
+def create_database(cleanup: ExitStack) -> Callable[..., Database]:
+    """`create_database(server, name=None)`, dropped after the test."""
+
+    def create(server: Server, name: str | None = None) -> Database:
+        database = server.create_database(name)
+        cleanup.callback(database.drop)
+        return database
+
+    return create
+
+
+@pytest.fixture
+def db(mysql: Server, create_database: Callable[..., Database]) -> Database:
+    return create_database(mysql)
+
+
+@pytest.fixture
+def maria_db(mariadb: Server, create_database: Callable[..., Database]) -> Database:
+    return create_database(mariadb)
+
+
+@pytest.fixture
+def any_db(request: pytest.FixtureRequest, flavor: str, create_database: Callable[..., Database]) -> Database:
+    return create_database(request.getfixturevalue(flavor))
+
+
+@pytest.fixture
+def bucket(minio: Minio) -> Bucket:
+    return minio.create_bucket()
+
+
+@pytest.fixture
+def start_server(request: pytest.FixtureRequest, cleanup: ExitStack) -> Callable[..., Server]:
+    """Starts a private server. It takes the arguments of `Server`."""
+
+    def start(*arguments: Any, **keywords: Any) -> Server:
+        server = cleanup.enter_context(Server(*arguments, **keywords))
+        request.node.stash.setdefault(_LOGS, []).append(server.log_file)
+        return server
+
+    return start
+
+
+@pytest.fixture
+def start_replica(start_server: Callable[..., Server]) -> Callable[..., Server]:
+    """`start_replica(primary, settings=None)` returns once it has caught up with a private primary."""
+
+    def start(primary: Server, settings: Mapping[str, object] | None = None) -> Server:
+        replica = start_server(primary.flavor, settings)
+        replica.replicate_from(primary)
+        replica.wait_for_gtids(primary.gtids())
+        return replica
+
+    return start
+
+
+@pytest.fixture
+def start_proxy(cleanup: ExitStack) -> Callable[[int], Proxy]:
+    return lambda target_port: cleanup.enter_context(Proxy(target_port))
+
+
+@pytest.fixture
+def make_gateway(request: pytest.FixtureRequest, cleanup: ExitStack) -> Callable[..., Gateway]:
+    """A gateway that is not started, from a configuration, or from a database and the keywords of `config_for`."""
+
+    def make(
+        subject: Database | Config, bucket: Bucket | None = None, env: Mapping[str, str] | None = None, **keys: Any
+    ) -> Gateway:
+        config = config_for(subject, **keys) if isinstance(subject, Database) else subject | keys
+        gateway = cleanup.enter_context(Gateway(config, bucket, env))
+        request.node.stash.setdefault(_LOGS, []).append(gateway.log_file)
+        return gateway
+
+    return make
+
+
+@pytest.fixture
+def start_gateway(make_gateway: Callable[..., Gateway]) -> Callable[..., Gateway]:
+    """`make_gateway`, started, with every source streaming."""
+
+    def start(*arguments: Any, **keywords: Any) -> Gateway:
+        gateway = make_gateway(*arguments, **keywords).start()
+        for source in gateway.config["sources"]:
+            gateway.wait_for_state("streaming", source)
+        return gateway
+
+    return start

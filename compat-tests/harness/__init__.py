@@ -1,0 +1,34 @@
+"""Real servers, the built binary and stock clients, for tests, the benchmark and the demo. See docs/testing.md."""
+
+from harness.gateway import Gateway, config_for, logweir
+from harness.minio import Bucket, Minio
+from harness.mysql import FLAVORS, Database, Server
+from harness.process import Child, free_port, scratch_folder
+from harness.proxy import Proxy
+from harness.session import Session
+from harness.tls import Authority
+from harness.topics import Reader, Record, by_key, fold
+from harness.waiting import DEADLINE_SECONDS, wait_until
+
+__all__ = [
+    "DEADLINE_SECONDS",
+    "FLAVORS",
+    "Authority",
+    "Bucket",
+    "Child",
+    "Database",
+    "Gateway",
+    "Minio",
+    "Proxy",
+    "Reader",
+    "Record",
+    "Server",
+    "Session",
+    "by_key",
+    "config_for",
+    "fold",
+    "free_port",
+    "logweir",
+    "scratch_folder",
+    "wait_until",
+]

@@ -1,0 +1,124 @@
+"""Finds the programs that tests need: on PATH, then under $LOGWEIR_TOOLS, and installs those that are missing."""
+
+import fcntl
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+TOOLS_FOLDER = Path(os.environ.get("LOGWEIR_TOOLS") or CHECKOUT / ".tools").resolve()
+# Debian puts database servers here, and leaves it out of an ordinary user's PATH.
+_SYSTEM_FOLDERS = ["/usr/sbin"]
+
+
+@dataclass(frozen=True)
+class Tool:
+    program: str
+    version_pattern: str
+    """What the program must print about itself: a `mysqld` may be of another version, or MariaDB."""
+    conda: str | None = None
+    apt: str | None = None
+    version_flag: str = "--version"
+
+
+def _mysql(series: str) -> Tool:
+    return Tool("mysqld", rf"Ver {re.escape(series)}\.(?!.*MariaDB)", conda=f"mysql-server={series}")
+
+
+TOOLS = {
+    "mysql-8.0": _mysql("8.0"),
+    "mysql-8.4": _mysql("8.4"),
+    "mysql-9": _mysql("9"),
+    # The core packages have the server without a system service.
+    "mariadb": Tool("mariadbd", r"Ver (10\.11|1[1-9])\..*MariaDB", apt="mariadb-server-core mariadb-client-core"),
+    "minio": Tool("minio", r"RELEASE\.20(2[5-9]|[3-9])", conda="minio-server"),
+    "kcat": Tool("kcat", r"Version 1\.([7-9]|\d\d)", apt="kcat", version_flag="-V"),
+    "shellcheck": Tool("shellcheck", "ShellCheck", conda="shellcheck", apt="shellcheck"),
+}
+
+
+class MissingTool(Exception):
+    """A program is absent and cannot be installed. The message says what to install."""
+
+
+@functools.cache
+def tool(name: str) -> Path:
+    """The path of one of `TOOLS`, installed first if need be."""
+    if found := _find(name):
+        return found
+    with tools_lock("install"):
+        if found := _find(name):
+            return found
+        for install in (_install_with_conda, _install_with_apt):
+            if install(name) and (found := _find(name)):
+                return found
+    raise MissingTool(_advice(name))
+
+
+@functools.cache
+def version_text(name: str) -> str:
+    return _ask_version(TOOLS[name], tool(name))
+
+
+@contextmanager
+def tools_lock(purpose: str) -> Iterator[None]:
+    """Keeps test workers from filling the same part of the tools folder at once."""
+    TOOLS_FOLDER.mkdir(parents=True, exist_ok=True)
+    with (TOOLS_FOLDER / f".{purpose}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _find(name: str) -> Path | None:
+    wanted = TOOLS[name]
+    for folder in [*os.get_exec_path(), *_SYSTEM_FOLDERS, str(TOOLS_FOLDER / name / "bin")]:
+        path = shutil.which(wanted.program, path=folder)
+        if path and re.search(wanted.version_pattern, _ask_version(wanted, Path(path))):
+            return Path(path)
+    return None
+
+
+def _ask_version(wanted: Tool, path: Path) -> str:
+    return subprocess.run([path, wanted.version_flag], capture_output=True, text=True, check=False).stdout
+
+
+def _install_with_conda(name: str) -> bool:
+    package = TOOLS[name].conda
+    installer = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
+    if package is None or installer is None:
+        return False
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    return _run([installer, "create", "--yes", "--quiet", "--prefix", str(TOOLS_FOLDER / name), *channel, package])
+
+
+def _install_with_apt(name: str) -> bool:
+    packages = TOOLS[name].apt
+    is_root = os.geteuid() == 0
+    if packages is None or not shutil.which("apt-get") or not (is_root or shutil.which("sudo")):
+        return False
+    apt = [*([] if is_root else ["sudo"]), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+    # One unreachable source fails the update, while the package may well come from another.
+    _run([*apt, "update"])
+    return _run([*apt, "install", "--yes", "--no-remove", "--no-install-recommends", *packages.split()])
+
+
+def _run(command: list[str]) -> bool:
+    print("+", *command, file=sys.stderr, flush=True)
+    return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2, check=False).returncode == 0
+
+
+def _advice(name: str) -> str:
+    wanted = TOOLS[name]
+    ways = [f"put `{wanted.program}` of {name} on PATH"]
+    if wanted.conda:
+        ways.append(f"install micromamba or conda and run this again, which installs conda-forge's {wanted.conda}")
+    if wanted.apt:
+        ways.append(f"run `sudo apt-get install {wanted.apt}`")
+    return f"{name} is missing and could not be installed. Do one of these:\n" + "\n".join(f"  - {w}" for w in ways)
