@@ -1,5 +1,7 @@
 //! Reads database logs as typed changes, and renders them as Debezium's events.
 
 pub mod change;
+pub mod format;
 pub mod mysql;
+pub mod route;
 pub mod source;

@@ -1,0 +1,344 @@
+//! What a user can say about columns, topic names and routes. The field names are the keys of the configuration file.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::TopicPattern;
+use crate::format::{NameMode, is_default};
+use crate::source::Pattern;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RouteOptions {
+    #[serde(skip_serializing_if = "is_default")]
+    pub columns: ColumnOptions,
+    #[serde(skip_serializing_if = "is_default")]
+    pub topic_names: TopicNames,
+    /// `transforms`, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub routes: Vec<Route>,
+}
+
+/// Every pattern is matched against `database.table.column`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ColumnOptions {
+    /// `column.include.list`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub include: Vec<Pattern>,
+    /// `column.exclude.list`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exclude: Vec<Pattern>,
+    /// `column.mask.with.<length>.chars`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mask: Vec<LengthRule>,
+    /// `column.mask.hash[.v2].<algorithm>.with.salt.<salt>`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hash: Vec<HashRule>,
+    /// `column.truncate.to.<length>.chars`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub truncate: Vec<LengthRule>,
+    /// Debezium masks and hashes only text, and lets other columns through: an import sets this. Otherwise such a
+    /// column becomes null.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_non_text: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LengthRule {
+    pub columns: Vec<Pattern>,
+    pub length: u32,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HashRule {
+    pub columns: Vec<Pattern>,
+    #[serde(default)]
+    pub algorithm: HashAlgorithm,
+    pub salt: String,
+    #[serde(default)]
+    pub version: HashVersion,
+}
+
+impl fmt::Debug for HashRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HashRule").field("columns", &self.columns).finish_non_exhaustive()
+    }
+}
+
+/// Named as by Java's `MessageDigest`, in either letter case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HashAlgorithm {
+    #[serde(rename = "MD5", alias = "md5")]
+    Md5,
+    #[serde(rename = "SHA-1", alias = "sha-1", alias = "SHA1", alias = "SHA")]
+    Sha1,
+    #[serde(rename = "SHA-224", alias = "sha-224", alias = "SHA224")]
+    Sha224,
+    #[default]
+    #[serde(rename = "SHA-256", alias = "sha-256", alias = "SHA256")]
+    Sha256,
+    #[serde(rename = "SHA-384", alias = "sha-384", alias = "SHA384")]
+    Sha384,
+    #[serde(rename = "SHA-512", alias = "sha-512", alias = "SHA512")]
+    Sha512,
+    #[serde(rename = "SHA-512/224", alias = "sha-512/224")]
+    Sha512To224,
+    #[serde(rename = "SHA-512/256", alias = "sha-512/256")]
+    Sha512To256,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum HashVersion {
+    /// `column.mask.hash.<algorithm>`: hashes the text as Java serializes it.
+    V1,
+    /// `column.mask.hash.v2.<algorithm>`: hashes its UTF-8.
+    #[default]
+    V2,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TopicNames {
+    /// `topic.delimiter`: `.` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delimiter: Option<String>,
+    /// `topic.transaction`: follows the source's name, and is `transaction` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transaction_suffix: Option<String>,
+    /// `topic.heartbeat.prefix`: precedes the source's name, and is `__debezium-heartbeat` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heartbeat_prefix: Option<String>,
+    /// `topic.heartbeat.name`: the whole name, in place of the prefix.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heartbeat: Option<String>,
+    /// `topic.naming.strategy=io.debezium.schema.DefaultUnicodeTopicNamingStrategy`: `_uXXXX` for a character that a
+    /// topic's name cannot have, in place of `_`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unicode: bool,
+}
+
+/// One transform. In YAML, a map with one action's key, and `when` or `unless` beside it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "RouteKeys", into = "RouteKeys")]
+pub struct Route {
+    /// A `TopicNameMatches` predicate, on the topic that the earlier routes left.
+    pub when: Option<TopicPattern>,
+    /// The same with `negate=true`.
+    pub unless: Option<TopicPattern>,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Rename(Rename),
+    Merge(Merge),
+    Flatten(Flatten),
+    Outbox(Outbox),
+}
+
+/// `RegexRouter`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rename {
+    /// `regex`.
+    pub from: TopicPattern,
+    /// `replacement`, in Java's syntax: `$1` or `${name}` is a group, and `\$` a dollar sign.
+    pub to: String,
+}
+
+/// `ByLogicalTableRouter`, also named `ToLogicalTopicRouter`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Merge {
+    /// `topic.regex`.
+    pub from: TopicPattern,
+    /// `topic.replacement`.
+    pub to: String,
+    /// `key.enforce.uniqueness`: true by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unique_keys: Option<bool>,
+    /// `key.field.name`: `__dbz__physicalTableIdentifier` by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_field: Option<String>,
+    /// `key.field.regex` and `key.field.replacement`: make that field's value from the old topic's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_value: Option<Rename>,
+    /// The transform's own `schema.name.adjustment.mode`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub schema_names: NameMode,
+}
+
+/// `ExtractNewRecordState`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Flatten {
+    pub deletes: Deletes,
+    /// Keeps the tombstone that follows a delete: `rewrite-with-tombstone`, or the older `drop.tombstones=false`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_tombstones: bool,
+    /// `add.fields`, an entry each: `op`, `source.ts_ms`, `source.db:database`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<String>,
+    /// `add.fields.prefix`: `__` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field_prefix: Option<String>,
+    /// `add.headers`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<String>,
+    /// `add.headers.prefix`: `__` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub header_prefix: Option<String>,
+    /// `route.by.field`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topic_column: Option<String>,
+}
+
+/// `delete.tombstone.handling.mode`, or the older `delete.handling.mode`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Deletes {
+    /// `delete-to-tombstone`: a record without a value.
+    #[default]
+    Tombstone,
+    /// `tombstone`, which is Debezium's default, or the older `none`: the JSON converters write a null payload.
+    NullPayload,
+    /// `rewrite` and `rewrite-with-tombstone`: the old row, with `__deleted`.
+    Rewrite,
+    /// `drop`, which was the default of `delete.handling.mode`.
+    Drop,
+}
+
+/// `EventRouter`. The names of columns default to Debezium's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Outbox {
+    /// `table.field.event.id`: `id`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id_column: Option<String>,
+    /// `table.field.event.key`: `aggregateid`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_column: Option<String>,
+    /// `table.field.event.payload`: `payload`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload_column: Option<String>,
+    /// `route.by.field`: `aggregatetype`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topic_column: Option<String>,
+    /// `table.field.event.timestamp`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timestamp_column: Option<String>,
+    /// `table.field.event.schema.version`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version_column: Option<String>,
+    /// `route.topic.regex`: `(?<routedByValue>.*)`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<TopicPattern>,
+    /// `route.topic.replacement`: `outbox.event.${routedByValue}`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
+    /// `table.fields.additional.placement`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub extra: Vec<ExtraField>,
+    /// `table.field.additional.missing=ignore`, or the older `table.fields.additional.error.on.missing=false`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignore_missing_extra: bool,
+    /// `table.expand.json.payload`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub expand_json: bool,
+    /// `table.json.payload.null.behavior`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub json_nulls: JsonNulls,
+    /// `route.tombstone.on.empty.payload`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tombstone_on_empty: bool,
+    /// `table.op.invalid.behavior`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_update: OnUpdate,
+}
+
+/// `<column>:<place>:<name>`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ExtraField {
+    pub column: String,
+    pub place: Placement,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Placement {
+    Header,
+    Envelope,
+    Partition,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum JsonNulls {
+    #[default]
+    Ignore,
+    /// `optional_bytes`.
+    OptionalBytes,
+}
+
+/// An update of an outbox row is never an event. It is logged at one of two levels, or it stops the source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnUpdate {
+    #[default]
+    Warn,
+    Error,
+    Fatal,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct RouteKeys {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    when: Option<TopicPattern>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unless: Option<TopicPattern>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rename: Option<Rename>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    merge: Option<Merge>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    flatten: Option<Flatten>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outbox: Option<Outbox>,
+}
+
+impl TryFrom<RouteKeys> for Route {
+    type Error = &'static str;
+
+    fn try_from(keys: RouteKeys) -> Result<Self, Self::Error> {
+        let action = match (keys.rename, keys.merge, keys.flatten, keys.outbox) {
+            (Some(rename), None, None, None) => Action::Rename(rename),
+            (None, Some(merge), None, None) => Action::Merge(merge),
+            (None, None, Some(flatten), None) => Action::Flatten(flatten),
+            (None, None, None, Some(outbox)) => Action::Outbox(outbox),
+            _ => return Err("a route has one of `rename`, `merge`, `flatten` and `outbox`, as in `- flatten: {}`"),
+        };
+        Ok(Self { when: keys.when, unless: keys.unless, action })
+    }
+}
+
+impl From<Route> for RouteKeys {
+    fn from(route: Route) -> Self {
+        let mut keys = Self { when: route.when, unless: route.unless, ..Self::default() };
+        match route.action {
+            Action::Rename(rename) => keys.rename = Some(rename),
+            Action::Merge(merge) => keys.merge = Some(merge),
+            Action::Flatten(flatten) => keys.flatten = Some(flatten),
+            Action::Outbox(outbox) => keys.outbox = Some(outbox),
+        }
+        keys
+    }
+}
