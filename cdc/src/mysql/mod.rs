@@ -1,3 +1,4 @@
 //! MySQL and MariaDB.
 
 pub mod catalog;
+pub mod values;
