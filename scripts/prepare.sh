@@ -25,13 +25,13 @@ require_rust() {
   have cc || fail "a C compiler is missing: run 'sudo apt-get install build-essential', or your system's equivalent"
 }
 
-# Builds the optimised binary, unless LOGWEIR_BIN names the one to use.
-build_release() {
+# Builds the `debug` or `release` binary, unless LOGWEIR_BIN names the one to use.
+build() {
   [ -z "${LOGWEIR_BIN:-}" ] || return 0
   require_rust
-  echo "Building logweir. The first build takes several minutes." >&2
-  cargo build --locked --release --package logweir
-  export LOGWEIR_BIN="${CARGO_TARGET_DIR:-$PWD/target}/release/logweir"
+  export LOGWEIR_BIN="${CARGO_TARGET_DIR:-$PWD/target}/$1/logweir"
+  [ -e "$LOGWEIR_BIN" ] || echo "Building logweir. The first build takes a few minutes." >&2
+  cargo build --locked --package logweir --profile "${1/debug/dev}"
 }
 
 create_python_environment() {

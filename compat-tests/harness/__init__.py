@@ -9,6 +9,7 @@ from harness.session import Session
 from harness.tls import Authority
 from harness.topics import Reader, Record, by_key, fold
 from harness.waiting import DEADLINE_SECONDS, wait_until
+from harness.writes import SteadyWrites, change_of
 
 __all__ = [
     "DEADLINE_SECONDS",
@@ -24,7 +25,9 @@ __all__ = [
     "Record",
     "Server",
     "Session",
+    "SteadyWrites",
     "by_key",
+    "change_of",
     "config_for",
     "fold",
     "free_port",

@@ -65,6 +65,17 @@ class Minio:
         self.client.make_bucket(bucket.name)
         return bucket
 
+    def requests(self, operation: str = "") -> int:
+        """How many S3 requests it has served since it started: all, or those of one operation such as `PutObject`."""
+        return self._counter("minio_api_requests_total", f'name="{operation}"' if operation else "")
+
+    def bytes_sent(self) -> int:
+        return self._counter("minio_api_requests_traffic_sent_bytes", "")
+
+    def _counter(self, name: str, label: str) -> int:
+        lines = request(self.port, "/minio/metrics/v3/api/requests").text.splitlines()
+        return sum(int(float(line.split()[-1])) for line in lines if line.startswith(name + "{") and label in line)
+
     def _answers(self) -> bool:
         self.process.expect_running()
         try:

@@ -88,6 +88,20 @@ def by_key(rows: Iterable[Row], *columns: str) -> dict[Key, Row]:
     return {tuple(row[column] for column in columns or ("id",)): row for row in rows}
 
 
+def wait_for_partitions(consumer: Consumer, topic: str, check: Callable[[], None]) -> list[int]:
+    """The topic's partitions, once it exists. `check` is called meanwhile, and raises if waiting is pointless."""
+
+    def partitions() -> list[int]:
+        check()
+        try:
+            metadata = consumer.list_topics(topic, timeout=5).topics[topic]
+        except KafkaException:
+            return []
+        return [] if metadata.error else sorted(metadata.partitions)
+
+    return wait_until(partitions, f"topic {topic} to exist")
+
+
 class Reader:
     """A librdkafka consumer of all partitions of a topic, outside any group. It stays connected across restarts.
 
@@ -103,7 +117,6 @@ class Reader:
         options: Mapping[str, Any] | None = None,
         check: Callable[[], None] = lambda: None,
     ) -> None:
-        """`check` is called while waiting, and raises if waiting has become pointless."""
         self.topic = topic
         self.records: list[Record] = []
         self._check = check
@@ -128,7 +141,7 @@ class Reader:
             }
         )
         try:
-            self.partitions = wait_until(self._find_partitions, f"topic {topic} to exist")
+            self.partitions = wait_for_partitions(self._consumer, topic, check)
         except BaseException:
             self.close()
             raise
@@ -181,11 +194,3 @@ class Reader:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _find_partitions(self) -> list[int]:
-        self._check()
-        try:
-            metadata = self._consumer.list_topics(self.topic, timeout=5).topics[self.topic]
-        except KafkaException:
-            return []
-        return [] if metadata.error else sorted(metadata.partitions)

@@ -1,0 +1,1 @@
+"""What `scripts/demo` runs: a small shop, a gateway on its database, and the events."""
