@@ -1,1 +1,22 @@
-//! The broker side of Kafka's protocol.
+//! The broker side of Kafka's protocol: framing, one file per API, record batches and consumer groups.
+//!
+//! Records come from a [`Backend`], and groups are kept by a [`GroupStore`]. The crate knows nothing else of either.
+
+mod api;
+mod backend;
+mod batch;
+mod broker;
+mod connection;
+mod fetch_memory;
+mod frame;
+mod group;
+mod guard;
+#[cfg(test)]
+mod tests;
+
+pub use backend::{Backend, EpochEnd, FoundOffset, OffsetQuery, Partition, PartitionError, Topic};
+pub use batch::{Batch, BatchTooLarge, BatchWriter, Record};
+pub use broker::{Broker, Node};
+pub use group::{
+    CommittedOffset, GroupChange, GroupStore, MemberProfile, Membership, Protocol, SavedMember, StoreUnavailable,
+};

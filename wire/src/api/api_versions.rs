@@ -1,0 +1,33 @@
+//! ApiVersions 0–4. No feature flags are reported.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
+
+use super::{APIS, Answer, Api, encode};
+use crate::frame::ResponseWriter;
+use crate::guard::Kind::Text;
+use crate::guard::field;
+
+pub(super) const API: Api = Api {
+    key: ApiKey::ApiVersions,
+    versions: 0..=4,
+    layout: &[field("client_software_name", Text).since(3), field("client_software_version", Text).since(3)],
+    handle: |_, request| Box::pin(async move { request.respond(&served_versions()) }),
+};
+
+/// A client newer than the broker is answered in version 0, which all can read, and asks again.
+pub(super) fn refuse_version(correlation_id: i32) -> Answer {
+    let response = served_versions().with_error_code(ResponseError::UnsupportedVersion.code());
+    encode(ResponseWriter::new(correlation_id, false), &response, 0)
+}
+
+fn served_versions() -> ApiVersionsResponse {
+    let versions = APIS.iter().map(|api| {
+        ApiVersion::default()
+            .with_api_key(api.key as i16)
+            .with_min_version(*api.versions.start())
+            .with_max_version(*api.versions.end())
+    });
+    ApiVersionsResponse::default().with_api_keys(versions.collect())
+}

@@ -1,0 +1,196 @@
+//! Fetch 4–17. No session is ever created, which makes clients send full requests. Older versions would need the
+//! message formats from before Kafka 0.11.
+//!
+//! Every partition has one read in flight. A read that completes adds its batch and starts the next, and the fetch is
+//! answered as soon as it has `min_bytes` and no read is ready. So a long poll is woken by the data itself, and a
+//! partition in slow storage holds back neither the others nor the deadline.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::FetchTopic;
+use kafka_protocol::messages::{ApiKey, FetchRequest};
+use tokio::task::unconstrained;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::fetch_response::{self, FetchedPartition, FetchedTopic};
+use super::partition::led_partition;
+use super::{Answer, Api, Request};
+use crate::backend::{Partition, PartitionError};
+use crate::batch::Batch;
+use crate::broker::Broker;
+use crate::fetch_memory::{FetchMemory, Reservation};
+use crate::guard::Kind::{Struct, Structs, Text, Values};
+use crate::guard::{Field, I8, I32, I64, UUID, field};
+
+/// The most record bytes in a response, whatever the client allows, unless its first batch alone is larger.
+const RESPONSE_MAX_BYTES: usize = 8 << 20;
+/// A client that asks not to wait still expects the records that exist, and preparing them takes a moment.
+const WAIT_FOR_EXISTING_MIN: Duration = Duration::from_millis(50);
+
+const PARTITION: &[Field] = &[
+    field("partition", I32),
+    field("current_leader_epoch", I32).since(9),
+    field("fetch_offset", I64),
+    field("last_fetched_epoch", I32).since(12),
+    field("log_start_offset", I64).since(5),
+    field("partition_max_bytes", I32),
+    field("replica_directory_id", UUID).since(17).tagged(0),
+    field("high_watermark", I64).since(18).tagged(1),
+];
+const NAME: Field = field("topic", Text).until(12);
+const ID: Field = field("topic_id", UUID).since(13);
+
+pub(super) const API: Api = Api {
+    key: ApiKey::Fetch,
+    versions: 4..=17,
+    layout: &[
+        field("replica_id", I32).until(14),
+        field("max_wait_ms", I32),
+        field("min_bytes", I32),
+        field("max_bytes", I32),
+        field("isolation_level", I8),
+        field("session_id", I32).since(7),
+        field("session_epoch", I32).since(7),
+        field("topics", Structs(&[NAME, ID, field("partitions", Structs(PARTITION))])),
+        field("forgotten_topics_data", Structs(&[NAME, ID, field("partitions", Values(&I32))])).since(7),
+        field("rack_id", Text).since(11),
+        field("cluster_id", Text).since(12).tagged(0),
+        field("replica_state", Struct(&[field("replica_id", I32), field("replica_epoch", I64)])).since(15).tagged(1),
+    ],
+    handle: |broker, request| Box::pin(handle(broker, request)),
+};
+
+async fn handle(broker: &Broker, request: Request) -> Answer {
+    let body: FetchRequest = request.decode()?;
+    if body.session_epoch > 0 {
+        return fetch_response::write(&request, Err(ResponseError::FetchSessionIdNotFound), None);
+    }
+    let (topics, mut partitions) = resolve(broker, body.topics, request.version);
+    let mut wait = Duration::from_millis(body.max_wait_ms.try_into().unwrap_or(0));
+    let mut min_bytes = size(body.min_bytes);
+    if (wait < WAIT_FOR_EXISTING_MIN || min_bytes == 0) && partitions.iter().any(FetchedPartition::is_behind) {
+        min_bytes = if wait.is_zero() { 1 } else { min_bytes.max(1) };
+        wait = wait.max(WAIT_FOR_EXISTING_MIN);
+    }
+    let mut gathering = Gathering {
+        memory: &broker.fetch_memory,
+        deadline: Instant::now() + wait,
+        min_bytes,
+        max_bytes: size(body.max_bytes).min(RESPONSE_MAX_BYTES),
+        gathered_bytes: 0,
+        reservation: None,
+        is_due: partitions.iter().any(|partition| partition.error.is_some()),
+    };
+    gathering.run(&mut partitions).await;
+    fetch_response::write(&request, Ok((topics, partitions)), gathering.reservation)
+}
+
+fn size(bytes: i32) -> usize {
+    bytes.try_into().unwrap_or(0)
+}
+
+fn resolve(broker: &Broker, asked: Vec<FetchTopic>, version: i16) -> (Vec<FetchedTopic>, Vec<FetchedPartition>) {
+    let mut topics = Vec::with_capacity(asked.len());
+    let mut partitions = Vec::with_capacity(asked.iter().map(|topic| topic.partitions.len()).sum());
+    let mut seen = HashSet::new();
+    let is_by_id = ID.is_in(version);
+    for FetchTopic { topic: name, topic_id: id, partitions: wanted, .. } in asked {
+        let topic = if is_by_id { broker.backend.topic_by_id(id) } else { broker.backend.topic(&name) };
+        let before = partitions.len();
+        for wanted in wanted {
+            let found = match &topic {
+                None if is_by_id => Err(ResponseError::UnknownTopicId),
+                Some(topic) if !seen.insert((topic.id(), wanted.partition)) => continue,
+                _ => led_partition(topic.as_deref(), wanted.partition, wanted.current_leader_epoch),
+            };
+            partitions.push(FetchedPartition {
+                index: wanted.partition,
+                error: found.as_ref().err().copied(),
+                source: found.ok(),
+                next_offset: wanted.fetch_offset,
+                room_bytes: size(wanted.partition_max_bytes),
+                batches: Vec::new(),
+            });
+        }
+        topics.push(FetchedTopic { name, id, partition_count: partitions.len() - before });
+    }
+    (topics, partitions)
+}
+
+struct Gathering<'a> {
+    memory: &'a FetchMemory,
+    deadline: Instant,
+    min_bytes: usize,
+    max_bytes: usize,
+    gathered_bytes: usize,
+    reservation: Option<Reservation>,
+    /// There is an error to report, or a batch that did not fit: waiting would bring nothing.
+    is_due: bool,
+}
+
+impl Gathering<'_> {
+    async fn run(&mut self, partitions: &mut [FetchedPartition]) {
+        let mut reads: FuturesUnordered<_> = partitions
+            .iter()
+            .enumerate()
+            .filter_map(|(slot, partition)| Some(read(slot, partition.source.clone()?, partition.next_offset)))
+            .collect();
+        loop {
+            // Unconstrained, or the runtime's fairness would make a ready read look like one that has to wait.
+            let (slot, outcome) = match unconstrained(reads.next()).now_or_never().flatten() {
+                Some(ready) => ready,
+                None if self.is_due || self.gathered_bytes >= self.min_bytes => return,
+                None => tokio::select! {
+                    biased;
+                    Some(ready) = reads.next() => ready,
+                    () = sleep_until(self.deadline) => return,
+                    () = self.memory.wanted(), if self.reservation.is_some() => return,
+                },
+            };
+            let partition = &mut partitions[slot];
+            match outcome {
+                Ok(batch) if self.admit(partition, &batch).await => {
+                    partition.push(batch);
+                    reads.extend(partition.source.clone().map(|source| read(slot, source, partition.next_offset)));
+                }
+                Ok(batch) if self.gathered_bytes + batch.size_bytes() > self.max_bytes => return,
+                Ok(_) => self.is_due = true,
+                Err(error) => {
+                    // After some records, the error waits for the client's next fetch.
+                    partition.error = partition.batches.is_empty().then(|| error.into());
+                    self.is_due = true;
+                }
+            }
+        }
+    }
+
+    /// Makes room for a batch, if the limits allow. The first is exempt, so that a large record cannot block a client.
+    async fn admit(&mut self, partition: &FetchedPartition, batch: &Batch) -> bool {
+        let bytes = batch.size_bytes();
+        let is_admitted = match &mut self.reservation {
+            None => {
+                self.reservation = timeout_at(self.deadline, self.memory.reserve(bytes)).await.ok().flatten();
+                self.reservation.is_some()
+            }
+            Some(reservation) => {
+                // librdkafka would deliver twice the records that two batches of one response share.
+                let overlaps = !partition.batches.is_empty() && batch.first_offset() < partition.next_offset;
+                let fits = bytes <= partition.room_bytes && self.gathered_bytes + bytes <= self.max_bytes;
+                !overlaps && fits && self.memory.try_extend(reservation, bytes)
+            }
+        };
+        if is_admitted {
+            self.gathered_bytes += bytes;
+        }
+        is_admitted
+    }
+}
+
+async fn read(slot: usize, partition: Arc<dyn Partition>, offset: i64) -> (usize, Result<Batch, PartitionError>) {
+    (slot, partition.read(offset).await)
+}

@@ -1,0 +1,130 @@
+//! The response to Fetch. It is encoded here because `kafka-protocol` would copy every batch.
+
+use std::sync::Arc;
+
+use bytes::{BufMut, Bytes};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::TopicName;
+use uuid::Uuid;
+
+use super::{Answer, Request, error_code, is_flexible};
+use crate::backend::Partition;
+use crate::batch::{Batch, put_unsigned_varint};
+use crate::fetch_memory::Reservation;
+use crate::frame::ResponseWriter;
+
+const UNKNOWN_OFFSET: i64 = -1;
+
+pub(super) struct FetchedTopic {
+    pub name: TopicName,
+    pub id: Uuid,
+    /// How many of the fetch's partitions, in order, are this topic's.
+    pub partition_count: usize,
+}
+
+pub(super) struct FetchedPartition {
+    pub index: i32,
+    pub source: Option<Arc<dyn Partition>>,
+    pub error: Option<ResponseError>,
+    pub next_offset: i64,
+    pub room_bytes: usize,
+    pub batches: Vec<Bytes>,
+}
+
+impl FetchedPartition {
+    pub fn is_behind(&self) -> bool {
+        self.source.as_ref().is_some_and(|source| source.end_offset().is_none_or(|end| self.next_offset < end))
+    }
+
+    pub fn push(&mut self, batch: Batch) {
+        self.next_offset = batch.next_offset();
+        self.room_bytes = self.room_bytes.saturating_sub(batch.size_bytes());
+        self.batches.push(batch.bytes);
+    }
+}
+
+pub(super) fn write(
+    request: &Request,
+    fetched: Result<(Vec<FetchedTopic>, Vec<FetchedPartition>), ResponseError>,
+    reservation: Option<Reservation>,
+) -> Answer {
+    let version = request.version;
+    let mut encoder = Encoder { out: request.writer(), version, is_flexible: is_flexible(request.key, version) };
+    encoder.out.fields.put_i32(0); // throttle time
+    if version >= 7 {
+        encoder.out.fields.put_i16(error_code(&fetched));
+        encoder.out.fields.put_i32(0); // no session
+    }
+    let (topics, partitions) = fetched.unwrap_or_default();
+    let mut partitions = partitions.into_iter();
+    encoder.length(topics.len());
+    for topic in topics {
+        encoder.topic(&topic);
+        partitions.by_ref().take(topic.partition_count).for_each(|partition| encoder.partition(partition));
+        encoder.end_struct();
+    }
+    encoder.end_struct();
+    encoder.out.finish(reservation)
+}
+
+struct Encoder {
+    out: ResponseWriter,
+    version: i16,
+    is_flexible: bool,
+}
+
+impl Encoder {
+    fn topic(&mut self, topic: &FetchedTopic) {
+        if self.version >= 13 {
+            self.out.fields.put_slice(topic.id.as_bytes());
+        } else {
+            if self.is_flexible {
+                self.length(topic.name.len());
+            } else {
+                self.out.fields.put_i16(topic.name.len() as i16);
+            }
+            self.out.fields.put_slice(topic.name.as_bytes());
+        }
+        self.length(topic.partition_count);
+    }
+
+    fn partition(&mut self, partition: FetchedPartition) {
+        let source = partition.source.filter(|_| partition.error.is_none());
+        // Read after the batches, so that it covers them.
+        let end_offset = source.as_ref().and_then(|source| source.end_offset()).unwrap_or(UNKNOWN_OFFSET);
+        let error = match partition.error {
+            // Clients this old do not know the code, and would not retry.
+            Some(ResponseError::KafkaStorageError) if self.version <= 5 => Some(ResponseError::NotLeaderOrFollower),
+            other => other,
+        };
+        self.out.fields.put_i32(partition.index);
+        self.out.fields.put_i16(error.map_or(0, |error| error.code()));
+        self.out.fields.put_i64(end_offset); // high watermark
+        self.out.fields.put_i64(end_offset); // last stable offset
+        if self.version >= 5 {
+            self.out.fields.put_i64(source.map_or(UNKNOWN_OFFSET, |source| source.start_offset()));
+        }
+        self.length(0); // aborted transactions
+        if self.version >= 11 {
+            self.out.fields.put_i32(-1); // no preferred replica
+        }
+        // No records are a length of 0: librdkafka rejects null.
+        self.length(partition.batches.iter().map(Bytes::len).sum());
+        partition.batches.into_iter().for_each(|batch| self.out.share(batch));
+        self.end_struct();
+    }
+
+    fn length(&mut self, length: usize) {
+        if self.is_flexible {
+            put_unsigned_varint(&mut self.out.fields, length as u64 + 1);
+        } else {
+            self.out.fields.put_i32(length as i32);
+        }
+    }
+
+    fn end_struct(&mut self) {
+        if self.is_flexible {
+            self.out.fields.put_u8(0); // no tagged fields
+        }
+    }
+}

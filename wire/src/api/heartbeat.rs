@@ -1,0 +1,28 @@
+//! Heartbeat 0–4. It never waits for storage.
+
+use kafka_protocol::messages::{ApiKey, HeartbeatRequest, HeartbeatResponse};
+
+use super::{Answer, Api, Request, error_code};
+use crate::broker::Broker;
+use crate::group::Caller;
+use crate::guard::Kind::Text;
+use crate::guard::{I32, field};
+
+pub(super) const API: Api = Api {
+    key: ApiKey::Heartbeat,
+    versions: 0..=4,
+    layout: &[
+        field("group_id", Text),
+        field("generation_id", I32),
+        field("member_id", Text),
+        field("group_instance_id", Text).since(3),
+    ],
+    handle: |broker, request| Box::pin(handle(broker, request)),
+};
+
+async fn handle(broker: &Broker, request: Request) -> Answer {
+    let body: HeartbeatRequest = request.decode()?;
+    let caller = Caller::new(&body.member_id, body.group_instance_id.as_deref(), body.generation_id);
+    let outcome = broker.groups.heartbeat(&body.group_id, caller);
+    request.respond(&HeartbeatResponse::default().with_error_code(error_code(&outcome)))
+}

@@ -1,0 +1,45 @@
+//! ListGroups 0–5. Every group is of the classic type.
+
+use std::collections::HashSet;
+
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::{ApiKey, ListGroupsRequest, ListGroupsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::{Answer, Api, Request, text};
+use crate::broker::Broker;
+use crate::guard::Kind::{Text, Values};
+use crate::guard::field;
+
+const GROUP_TYPE: &str = "classic";
+
+pub(super) const API: Api = Api {
+    key: ApiKey::ListGroups,
+    versions: 0..=5,
+    layout: &[field("states_filter", Values(&Text)).since(4), field("types_filter", Values(&Text)).since(5)],
+    handle: |broker, request| Box::pin(handle(broker, request)),
+};
+
+async fn handle(broker: &Broker, request: Request) -> Answer {
+    let body: ListGroupsRequest = request.decode()?;
+    let (has_state, has_type) = (filter(&body.states_filter), filter(&body.types_filter));
+    let mut groups = Vec::new();
+    broker.groups.list(|id, protocol_type, state| {
+        if has_state(state) && has_type(GROUP_TYPE) {
+            groups.push(
+                ListedGroup::default()
+                    .with_group_id(text(id).into())
+                    .with_protocol_type(text(protocol_type))
+                    .with_group_state(state.into())
+                    .with_group_type(GROUP_TYPE.into()),
+            );
+        }
+    });
+    request.respond(&ListGroupsResponse::default().with_groups(groups))
+}
+
+/// An empty filter lets everything through.
+fn filter(names: &[StrBytes]) -> impl Fn(&str) -> bool {
+    let names: HashSet<_> = names.iter().map(|name| name.to_ascii_lowercase()).collect();
+    move |name| names.is_empty() || names.contains(&name.to_ascii_lowercase())
+}

@@ -1,0 +1,138 @@
+//! The APIs. Each file states its versions, the layout that the guard checks, and its handler.
+//!
+//! A handler answers a repeated name once wherever the answer is larger than the name, so that a response is never
+//! much more than the request plus the state that it describes.
+
+mod api_versions;
+mod describe_groups;
+mod fetch;
+mod fetch_response;
+mod find_coordinator;
+mod heartbeat;
+mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
+mod list_offsets;
+mod metadata;
+mod offset_commit;
+mod offset_fetch;
+mod offset_for_leader_epoch;
+mod partition;
+mod produce;
+mod sync_group;
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use bytes::{Buf, Bytes};
+use futures::future::BoxFuture;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Decodable, Encodable, Message, StrBytes};
+
+use crate::broker::Broker;
+use crate::frame::{Hangup, Response, ResponseWriter};
+use crate::guard::{self, Field};
+
+pub(crate) const APIS: &[Api] = &[
+    produce::API,
+    fetch::API,
+    list_offsets::API,
+    metadata::API,
+    offset_commit::API,
+    offset_fetch::API,
+    find_coordinator::API,
+    join_group::API,
+    heartbeat::API,
+    leave_group::API,
+    sync_group::API,
+    describe_groups::API,
+    list_groups::API,
+    api_versions::API,
+    init_producer_id::API,
+    offset_for_leader_epoch::API,
+];
+
+type Answer = Result<Response, Hangup>;
+
+pub(crate) struct Api {
+    pub key: ApiKey,
+    pub versions: RangeInclusive<i16>,
+    pub layout: &'static [Field],
+    handle: fn(&Broker, Request) -> BoxFuture<'_, Answer>,
+}
+
+/// A request whose body has passed the guard.
+struct Request {
+    key: ApiKey,
+    version: i16,
+    correlation_id: i32,
+    client_id: Bytes,
+    peer: IpAddr,
+    body: Bytes,
+}
+
+pub(crate) async fn answer(broker: &Broker, mut frame: Bytes, peer: IpAddr) -> Answer {
+    let (Ok(key), Ok(version), Ok(correlation_id)) = (frame.try_get_i16(), frame.try_get_i16(), frame.try_get_i32())
+    else {
+        return Err(Hangup::Header);
+    };
+    let Some(api) = APIS.iter().find(|api| api.key as i16 == key && api.versions.contains(&version)) else {
+        if key == ApiKey::ApiVersions as i16 {
+            return api_versions::refuse_version(correlation_id);
+        }
+        return Err(Hangup::Unsupported { key, version });
+    };
+    let client_id = take_string(&mut frame).ok_or(Hangup::Header)?;
+    let body_start = guard::check(&frame, api.layout, version, is_flexible(api.key, version))?;
+    frame.advance(body_start);
+    (api.handle)(broker, Request { key: api.key, version, correlation_id, client_id, peer, body: frame }).await
+}
+
+/// Whether a version has compact lengths and tagged fields.
+pub(crate) fn is_flexible(key: ApiKey, version: i16) -> bool {
+    key.request_header_version(version) >= 2
+}
+
+/// Takes a string with a two-byte length. Null is empty.
+fn take_string(bytes: &mut Bytes) -> Option<Bytes> {
+    let length = usize::try_from(bytes.try_get_i16().ok()?).unwrap_or(0);
+    (length <= bytes.len()).then(|| bytes.split_to(length))
+}
+
+impl Request {
+    fn decode<T: Decodable + Message>(&self) -> Result<T, Hangup> {
+        self.decode_from(self.body.clone())
+    }
+
+    /// `kafka-protocol` lacks the oldest versions. For those, `body` must have the form of the oldest that it has.
+    fn decode_from<T: Decodable + Message>(&self, mut body: Bytes) -> Result<T, Hangup> {
+        T::decode(&mut body, self.version.max(T::VERSIONS.min)).map_err(|error| Hangup::Decode(error.to_string()))
+    }
+
+    fn writer(&self) -> ResponseWriter {
+        ResponseWriter::new(self.correlation_id, self.key.response_header_version(self.version) >= 1)
+    }
+
+    fn respond<T: Encodable + Message>(&self, body: &T) -> Answer {
+        encode(self.writer(), body, self.version.max(T::VERSIONS.min))
+    }
+}
+
+fn encode(mut writer: ResponseWriter, body: &impl Encodable, version: i16) -> Answer {
+    let encoded = body.compute_size(version).and_then(|size| {
+        writer.fields.reserve_exact(size);
+        body.encode(&mut writer.fields, version)
+    });
+    encoded.map_err(|error| Hangup::Encode(error.to_string()))?;
+    writer.finish(None)
+}
+
+fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+fn error_code<T>(result: &Result<T, ResponseError>) -> i16 {
+    result.as_ref().err().map_or(0, ResponseError::code)
+}

@@ -1,0 +1,89 @@
+//! OffsetFetch 0–9. From version 8 a request names several groups.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
+    OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{ApiKey, OffsetFetchRequest, OffsetFetchResponse, TopicName};
+
+use super::{Answer, Api, Request, text};
+use crate::broker::Broker;
+use crate::group::Offsets;
+use crate::guard::Kind::{Structs, Text, Values};
+use crate::guard::{Field, I8, I32, field};
+
+const TOPICS: Field = field("topics", Structs(&[field("name", Text), field("partition_indexes", Values(&I32))]));
+const GROUP: &[Field] =
+    &[field("group_id", Text), field("member_id", Text).since(9), field("member_epoch", I32).since(9), TOPICS];
+
+pub(super) const API: Api = Api {
+    key: ApiKey::OffsetFetch,
+    versions: 0..=9,
+    layout: &[
+        field("group_id", Text).until(7),
+        TOPICS.until(7),
+        field("groups", Structs(GROUP)).since(8),
+        field("require_stable", I8).since(7),
+    ],
+    handle: |broker, request| Box::pin(handle(broker, request)),
+};
+
+/// Partitions by topic. A map, so that what is asked for twice is answered once.
+type Wanted = BTreeMap<TopicName, BTreeSet<i32>>;
+
+async fn handle(broker: &Broker, request: Request) -> Answer {
+    let body: OffsetFetchRequest = request.decode()?;
+    if request.version < 8 {
+        let asked = body.topics.map(|topics| merge(topics.into_iter().map(|each| (each.name, each.partition_indexes))));
+        let topics = broker.groups.offsets(&body.group_id, |offsets| describe(offsets, asked));
+        return request.respond(&OffsetFetchResponse::default().with_topics(topics));
+    }
+    let mut seen = HashSet::new();
+    let mut groups = Vec::with_capacity(body.groups.len());
+    for group in body.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
+        let asked = group.topics.map(|all| merge(all.into_iter().map(|topic| (topic.name, topic.partition_indexes))));
+        let topics = broker.groups.offsets(&group.group_id, |offsets| describe(offsets, asked));
+        let topics = topics.into_iter().map(as_version_8).collect();
+        groups.push(OffsetFetchResponseGroup::default().with_group_id(group.group_id).with_topics(topics));
+    }
+    request.respond(&OffsetFetchResponse::default().with_groups(groups))
+}
+
+fn merge(topics: impl Iterator<Item = (TopicName, Vec<i32>)>) -> Wanted {
+    let mut wanted = Wanted::new();
+    for (name, partitions) in topics {
+        wanted.entry(name).or_default().extend(partitions);
+    }
+    wanted
+}
+
+/// With nothing `asked`, describes every offset that the group has.
+fn describe(offsets: &Offsets, asked: Option<Wanted>) -> Vec<OffsetFetchResponseTopic> {
+    let every = || offsets.iter().map(|(topic, all)| (text(topic).into(), all.keys().copied().collect())).collect();
+    let describe_topic = |(name, indexes): (TopicName, BTreeSet<i32>)| {
+        let committed = offsets.get(name.as_str());
+        let partitions = indexes.into_iter().map(|index| {
+            let found = committed.and_then(|committed| committed.get(&index));
+            OffsetFetchResponsePartition::default()
+                .with_partition_index(index)
+                .with_committed_offset(found.map_or(-1, |found| found.offset))
+                .with_committed_leader_epoch(found.map_or(-1, |found| found.leader_epoch))
+                .with_metadata(Some(text(found.map_or("", |found| &found.metadata))))
+        });
+        OffsetFetchResponseTopic::default().with_name(name).with_partitions(partitions.collect())
+    };
+    asked.unwrap_or_else(every).into_iter().map(describe_topic).collect()
+}
+
+fn as_version_8(topic: OffsetFetchResponseTopic) -> OffsetFetchResponseTopics {
+    let partitions = topic.partitions.into_iter().map(|partition| {
+        OffsetFetchResponsePartitions::default()
+            .with_partition_index(partition.partition_index)
+            .with_committed_offset(partition.committed_offset)
+            .with_committed_leader_epoch(partition.committed_leader_epoch)
+            .with_metadata(partition.metadata)
+    });
+    OffsetFetchResponseTopics::default().with_name(topic.name).with_partitions(partitions.collect())
+}

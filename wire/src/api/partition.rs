@@ -1,0 +1,45 @@
+//! What the APIs that address partitions have in common: finding one, and how its errors look to a client.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use tokio::time::{Instant, timeout_at};
+
+use crate::backend::{Partition, PartitionError, Topic};
+
+/// How long a request with no wait of its own is held for an answer, before it gets a retriable error.
+pub(super) const LOOKUP_WAIT: Duration = Duration::from_secs(5);
+
+/// The partition, if it exists and the client's idea of its leader epoch is current or absent.
+pub(super) fn led_partition(
+    topic: Option<&dyn Topic>,
+    index: i32,
+    client_epoch: i32,
+) -> Result<Arc<dyn Partition>, ResponseError> {
+    let partition = topic.and_then(|topic| topic.partition(index)).ok_or(ResponseError::UnknownTopicOrPartition)?;
+    match client_epoch.cmp(&partition.leader_epoch()) {
+        Ordering::Less if client_epoch >= 0 => Err(ResponseError::FencedLeaderEpoch),
+        Ordering::Greater => Err(ResponseError::UnknownLeaderEpoch),
+        Ordering::Less | Ordering::Equal => Ok(partition),
+    }
+}
+
+pub(super) async fn look_up<T>(
+    deadline: Instant,
+    lookup: impl Future<Output = Result<T, PartitionError>>,
+) -> Result<T, ResponseError> {
+    Ok(timeout_at(deadline, lookup).await.unwrap_or(Err(PartitionError::Unavailable))?)
+}
+
+impl From<PartitionError> for ResponseError {
+    fn from(error: PartitionError) -> Self {
+        match error {
+            PartitionError::OutOfRange => Self::OffsetOutOfRange,
+            // The one code that every client retries in every API. Java throws on LEADER_NOT_AVAILABLE in a fetch.
+            PartitionError::Unavailable => Self::NotLeaderOrFollower,
+            PartitionError::Unreadable => Self::KafkaStorageError,
+        }
+    }
+}

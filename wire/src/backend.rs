@@ -1,0 +1,71 @@
+//! What the broker needs from whoever holds the records.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use uuid::Uuid;
+
+use crate::batch::Batch;
+
+/// The topics that a broker serves. They may be added while it runs.
+pub trait Backend: Send + Sync {
+    fn topics(&self) -> Vec<Arc<dyn Topic>>;
+    fn topic(&self, name: &str) -> Option<Arc<dyn Topic>>;
+    fn topic_by_id(&self, id: Uuid) -> Option<Arc<dyn Topic>>;
+}
+
+pub trait Topic: Send + Sync {
+    fn name(&self) -> &str;
+    /// Never nil, and the same for as long as the topic's offsets keep their meaning.
+    fn id(&self) -> Uuid;
+    fn partition_count(&self) -> i32;
+    fn partition(&self, index: i32) -> Option<Arc<dyn Partition>>;
+}
+
+/// Every future here may take any time, and is dropped when its request runs out of time.
+pub trait Partition: Send + Sync {
+    fn leader_epoch(&self) -> i32;
+    fn start_offset(&self) -> i64;
+    /// `None` while it is not known. It never falls, and covers every batch already returned.
+    fn end_offset(&self) -> Option<i64>;
+    /// The batch that holds the first record at or after `offset`, waiting for one at the end of the partition.
+    ///
+    /// Slow work must go on when the future is dropped, or a client with a short wait would never be served.
+    fn read(&self, offset: i64) -> BoxFuture<'_, Result<Batch, PartitionError>>;
+    fn find_offset(&self, query: OffsetQuery) -> BoxFuture<'_, Result<Option<FoundOffset>, PartitionError>>;
+    /// The end of the latest epoch that is not after `epoch`.
+    fn end_of_epoch(&self, epoch: i32) -> BoxFuture<'_, Result<Option<EpochEnd>, PartitionError>>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PartitionError {
+    /// Clients reset their position on this, so it must be certain.
+    OutOfRange,
+    /// The answer is not known now. Clients retry.
+    Unavailable,
+    /// The records exist and cannot be read. Clients retry, and never skip them.
+    Unreadable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OffsetQuery {
+    Start,
+    End,
+    /// The first record whose timestamp, in milliseconds, is at least this.
+    Timestamp(i64),
+    MaxTimestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FoundOffset {
+    pub offset: i64,
+    /// Of the record found by time. The start and the end have none.
+    pub timestamp_ms: Option<i64>,
+    pub leader_epoch: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EpochEnd {
+    pub leader_epoch: i32,
+    pub end_offset: i64,
+}

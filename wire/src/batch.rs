@@ -1,0 +1,241 @@
+//! Record batches of format 2, uncompressed, so that every client can read them.
+//!
+//! A record's lengths come before their bytes, as varints. So that formats can still write straight into the batch,
+//! the writer leaves as much room as the previous record's length took, and moves the bytes only when that was wrong.
+
+use bytes::{BufMut, Bytes};
+
+const HEADER_BYTES: usize = 61;
+/// The batch's length counts the bytes from here on.
+const LENGTH_COUNTS_FROM: usize = 12;
+const CRC_AT: usize = 17;
+const CRC_COVERS_FROM: usize = 21;
+/// A frame's length is an `i32`, and the rest of the response needs room too.
+const BATCH_MAX_BYTES: usize = (2 << 30) - (128 << 20);
+const CONTROL_ATTRIBUTES: i16 = 0x30;
+const NULL: i64 = -1;
+const NULL_VARINT: u8 = 1;
+
+/// One encoded record batch. Clones share its bytes.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub(crate) bytes: Bytes,
+    first_offset: i64,
+    next_offset: i64,
+}
+
+impl Batch {
+    /// A batch that moves consumers past `offset` and that they do not show: the commit marker of a transaction with
+    /// no records. Unlike a batch of no records, it is something that every client meets in Kafka.
+    pub fn marker(offset: i64, leader_epoch: i32) -> Self {
+        let mut writer = BatchWriter::with_capacity(32);
+        writer.push(offset, NULL, &CommitMarker);
+        writer.seal(leader_epoch, CONTROL_ATTRIBUTES, 0)
+    }
+
+    pub fn first_offset(&self) -> i64 {
+        self.first_offset
+    }
+
+    /// Where a consumer is after this batch.
+    pub fn next_offset(&self) -> i64 {
+        self.next_offset
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+/// A record that writes itself. `key` and `value` append to `out`, or append nothing and return false for null.
+pub trait Record {
+    fn key(&self, out: &mut Vec<u8>) -> bool;
+    fn value(&self, out: &mut Vec<u8>) -> bool;
+    fn headers(&self, each: impl FnMut(&str, Option<&[u8]>));
+}
+
+struct CommitMarker;
+
+impl Record for CommitMarker {
+    fn key(&self, out: &mut Vec<u8>) -> bool {
+        out.put_i16(0); // version
+        out.put_i16(1); // commit
+        true
+    }
+
+    fn value(&self, out: &mut Vec<u8>) -> bool {
+        out.put_i16(0); // version
+        out.put_i32(0); // coordinator epoch
+        true
+    }
+
+    fn headers(&self, _: impl FnMut(&str, Option<&[u8]>)) {}
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a record of {0} bytes is more than Kafka's protocol can carry")]
+pub struct BatchTooLarge(usize);
+
+pub struct BatchWriter {
+    out: Vec<u8>,
+    count: i32,
+    first_offset: i64,
+    last_offset: i64,
+    first_timestamp_ms: i64,
+    max_timestamp_ms: i64,
+    record_length: Prefix,
+    key_length: Prefix,
+    value_length: Prefix,
+    header_count: Prefix,
+}
+
+impl BatchWriter {
+    pub fn with_capacity(records_bytes: usize) -> Self {
+        let mut out = Vec::with_capacity(HEADER_BYTES + records_bytes);
+        out.resize(HEADER_BYTES, 0);
+        Self {
+            out,
+            count: 0,
+            first_offset: 0,
+            last_offset: 0,
+            first_timestamp_ms: 0,
+            max_timestamp_ms: i64::MIN,
+            record_length: Prefix { width: 2 },
+            key_length: Prefix { width: 1 },
+            value_length: Prefix { width: 2 },
+            header_count: Prefix { width: 1 },
+        }
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.out.len()
+    }
+
+    /// Whether a record at `offset` can come next: offsets rise, and lie within an `i32` of the first.
+    pub fn accepts(&self, offset: i64) -> bool {
+        self.count == 0 || (offset > self.last_offset && offset - self.first_offset < i64::from(i32::MAX))
+    }
+
+    /// Appends a record whose offset the writer [accepts](Self::accepts).
+    pub fn push(&mut self, offset: i64, timestamp_ms: i64, record: &impl Record) {
+        if self.count == 0 {
+            self.first_offset = offset;
+            self.first_timestamp_ms = timestamp_ms;
+        }
+        self.count += 1;
+        self.last_offset = offset;
+        self.max_timestamp_ms = self.max_timestamp_ms.max(timestamp_ms);
+
+        let out = &mut self.out;
+        let start = self.record_length.open(out);
+        out.push(0); // attributes
+        put_varint(out, timestamp_ms.wrapping_sub(self.first_timestamp_ms));
+        put_varint(out, offset - self.first_offset);
+        self.key_length.put_nullable(out, |out| record.key(out));
+        self.value_length.put_nullable(out, |out| record.value(out));
+
+        let headers_start = self.header_count.open(out);
+        let mut headers = 0;
+        record.headers(|name, value| {
+            headers += 1;
+            put_varint(out, name.len() as i64);
+            out.extend_from_slice(name.as_bytes());
+            put_varint(out, value.map_or(NULL, |value| value.len() as i64));
+            out.extend_from_slice(value.unwrap_or_default());
+        });
+        self.header_count.close(out, headers_start, headers);
+        let length = out.len() - start;
+        self.record_length.close(out, start, length);
+    }
+
+    /// `None` if no record was pushed: some clients fail on an empty batch.
+    pub fn finish(self, leader_epoch: i32) -> Result<Option<Batch>, BatchTooLarge> {
+        if self.out.len() > BATCH_MAX_BYTES {
+            return Err(BatchTooLarge(self.out.len()));
+        }
+        Ok((self.count > 0).then(|| self.seal(leader_epoch, 0, NULL)))
+    }
+
+    fn seal(mut self, leader_epoch: i32, attributes: i16, producer_id: i64) -> Batch {
+        let length = self.out.len() - LENGTH_COUNTS_FROM;
+        let mut header = &mut self.out[..HEADER_BYTES];
+        header.put_i64(self.first_offset);
+        header.put_i32(length as i32);
+        header.put_i32(leader_epoch);
+        header.put_i8(2); // format
+        header.put_u32(0); // CRC
+        header.put_i16(attributes);
+        header.put_i32((self.last_offset - self.first_offset) as i32);
+        header.put_i64(self.first_timestamp_ms);
+        header.put_i64(self.max_timestamp_ms);
+        header.put_i64(producer_id);
+        header.put_i16(if producer_id == NULL { -1 } else { 0 }); // producer epoch
+        header.put_i32(-1); // first sequence
+        header.put_i32(self.count);
+        let crc = crc32c::crc32c(&self.out[CRC_COVERS_FROM..]);
+        self.out[CRC_AT..CRC_COVERS_FROM].copy_from_slice(&crc.to_be_bytes());
+
+        // Memory bounds count a batch by its size, so it must not hold much more.
+        if self.out.capacity() - self.out.len() > self.out.len() / 8 {
+            self.out = self.out.as_slice().to_vec();
+        }
+        Batch { bytes: self.out.into(), first_offset: self.first_offset, next_offset: self.last_offset + 1 }
+    }
+}
+
+/// A varint that is known only once the bytes after it are written.
+struct Prefix {
+    width: usize,
+}
+
+impl Prefix {
+    /// Leaves room, and returns where the bytes after it start.
+    #[inline]
+    fn open(&self, out: &mut Vec<u8>) -> usize {
+        let start = out.len() + self.width;
+        out.extend_from_slice(&[0; 10]);
+        out.truncate(start);
+        start
+    }
+
+    #[inline]
+    fn close(&mut self, out: &mut Vec<u8>, start: usize, value: usize) {
+        let mut zigzag = (value as u64) << 1;
+        let width = (zigzag | 1).ilog2() as usize / 7 + 1;
+        let at = start - self.width;
+        if width != self.width {
+            out.splice(at..start, std::iter::repeat_n(0, width));
+            self.width = width;
+        }
+        for byte in &mut out[at..at + width] {
+            *byte = if zigzag < 0x80 { zigzag as u8 } else { zigzag as u8 | 0x80 };
+            zigzag >>= 7;
+        }
+    }
+
+    #[inline]
+    fn put_nullable(&mut self, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> bool) {
+        let start = self.open(out);
+        if write(out) {
+            let length = out.len() - start;
+            self.close(out, start, length);
+        } else {
+            out.truncate(start - self.width);
+            out.push(NULL_VARINT);
+        }
+    }
+}
+
+#[inline]
+fn put_varint(out: &mut Vec<u8>, value: i64) {
+    put_unsigned_varint(out, ((value << 1) ^ (value >> 63)) as u64);
+}
+
+#[inline]
+pub(crate) fn put_unsigned_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}

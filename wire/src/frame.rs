@@ -1,0 +1,144 @@
+//! Frames: requests as they arrive, and responses as lists of chunks, so that record batches are sent without a copy.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+
+use bytes::{Buf, BufMut, Bytes};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+
+use crate::fetch_memory::Reservation;
+use crate::guard::Rejection;
+
+/// The most memory that one request may take: its bytes, and all that they decode into.
+pub(crate) const FRAME_MAX_BYTES: usize = 64 << 20;
+/// A frame's buffer starts no larger than this and grows as bytes arrive, so that a claimed length costs nothing.
+const FRAME_START_BYTES: usize = 64 << 10;
+/// A smaller chunk is cheaper to copy than to send on its own.
+const SHARED_CHUNK_MIN_BYTES: usize = 2 << 10;
+const CHUNKS_PER_WRITE: usize = 64;
+
+/// Why a connection is closed. Kafka's protocol has no way to answer a request that cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Hangup {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("a frame claims {0} bytes, over the limit of {FRAME_MAX_BYTES}: use a Kafka client, without TLS")]
+    FrameSize(u32),
+    #[error("the request's header is malformed")]
+    Header,
+    #[error("API {key} is not served at version {version}: let the client negotiate versions")]
+    Unsupported { key: i16, version: i16 },
+    #[error("the request is refused: {0}")]
+    Rejected(#[from] Rejection),
+    #[error("the request is malformed: {0}")]
+    Decode(String),
+    #[error("the response cannot be encoded: {0}")]
+    Encode(String),
+    #[error("a producer with acks=0 wrote to a read-only topic: write to the database instead")]
+    UnacknowledgedProduce,
+    #[error("the client stopped reading a response")]
+    Stalled,
+}
+
+/// The next request without its length, or `None` if the client has closed the connection.
+pub(crate) async fn read_frame(reader: &mut BufReader<impl AsyncRead + Unpin>) -> Result<Option<Bytes>, Hangup> {
+    if reader.fill_buf().await?.is_empty() {
+        return Ok(None);
+    }
+    let claimed = reader.read_u32().await?;
+    let size = claimed as usize;
+    if size > FRAME_MAX_BYTES {
+        return Err(Hangup::FrameSize(claimed));
+    }
+    let mut frame = Vec::new();
+    while frame.len() < size {
+        let filled = frame.len();
+        let more = filled.max(FRAME_START_BYTES).min(size - filled);
+        frame.reserve_exact(more);
+        frame.resize(filled + more, 0);
+        reader.read_exact(&mut frame[filled..]).await?;
+    }
+    Ok(Some(frame.into()))
+}
+
+/// Builds a response from small fields, which are copied, and large chunks, which are shared.
+pub(crate) struct ResponseWriter {
+    /// The fields since the last shared chunk.
+    pub fields: Vec<u8>,
+    /// The start of the frame, which stays writable until its length is known.
+    head: Vec<u8>,
+    chunks: VecDeque<Bytes>,
+}
+
+impl ResponseWriter {
+    pub fn new(correlation_id: i32, has_tagged_header: bool) -> Self {
+        let mut fields = Vec::with_capacity(256);
+        fields.put_i32(0);
+        fields.put_i32(correlation_id);
+        if has_tagged_header {
+            fields.put_u8(0);
+        }
+        Self { fields, head: Vec::new(), chunks: VecDeque::new() }
+    }
+
+    pub fn share(&mut self, chunk: Bytes) {
+        if chunk.len() < SHARED_CHUNK_MIN_BYTES {
+            self.fields.extend_from_slice(&chunk);
+        } else {
+            self.end_fields();
+            self.chunks.push_back(chunk);
+        }
+    }
+
+    fn end_fields(&mut self) {
+        let fields = std::mem::take(&mut self.fields);
+        if self.head.is_empty() {
+            self.head = fields;
+        } else if !fields.is_empty() {
+            self.chunks.push_back(fields.into());
+        }
+    }
+
+    pub fn finish(mut self, reservation: Option<Reservation>) -> Result<Response, Hangup> {
+        self.end_fields();
+        let size = self.head.len() - 4 + self.chunks.iter().map(Bytes::len).sum::<usize>();
+        let size = i32::try_from(size).map_err(|_| Hangup::Encode(format!("it has {size} bytes")))?;
+        self.head[..4].copy_from_slice(&size.to_be_bytes());
+        self.chunks.push_front(self.head.into());
+        Ok(Response { chunks: self.chunks, reservation })
+    }
+}
+
+/// What is left to send of a response.
+pub(crate) struct Response {
+    chunks: VecDeque<Bytes>,
+    reservation: Option<Reservation>,
+}
+
+impl Response {
+    pub fn is_sent(&self) -> bool {
+        self.chunks.is_empty()
+    }
+
+    pub fn holds_fetch_memory(&self) -> bool {
+        self.reservation.is_some()
+    }
+
+    /// Makes one write. Cancel-safe.
+    pub async fn send_some(&mut self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        let slices: Vec<_> = self.chunks.iter().take(CHUNKS_PER_WRITE).map(|chunk| IoSlice::new(chunk)).collect();
+        let mut written = writer.write_vectored(&slices).await?;
+        if written == 0 {
+            return Err(io::ErrorKind::WriteZero.into());
+        }
+        while let Some(chunk) = self.chunks.front_mut() {
+            if written < chunk.len() {
+                chunk.advance(written);
+                break;
+            }
+            written -= chunk.len();
+            self.chunks.pop_front();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! What must outlive the process: each group's offsets, and its generation and members, so that consumers go on
+//! after a restart without a rebalance and can still commit what they have read.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+
+use super::member::MemberProfile;
+
+pub trait GroupStore: Send + Sync {
+    /// Queues changes without waiting. They become durable together, and not before those queued earlier.
+    fn save(&self, changes: Vec<GroupChange>);
+    /// Resolves once every change queued before the call is durable.
+    fn saved(&self) -> BoxFuture<'_, Result<(), StoreUnavailable>>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct StoreUnavailable;
+
+/// Replaces the previous change to the same membership or offset.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GroupChange {
+    /// `None` when the group is gone.
+    Membership {
+        group: Arc<str>,
+        membership: Option<Membership>,
+    },
+    Offset {
+        group: Arc<str>,
+        topic: String,
+        partition: i32,
+        offset: CommittedOffset,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Membership {
+    pub generation: i32,
+    /// False if the members must join again.
+    pub is_stable: bool,
+    pub protocol_type: String,
+    pub protocol: String,
+    pub leader: String,
+    pub members: Vec<SavedMember>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SavedMember {
+    pub id: String,
+    pub profile: Arc<MemberProfile>,
+    pub assignment: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CommittedOffset {
+    pub offset: i64,
+    pub leader_epoch: i32,
+    pub metadata: String,
+}

@@ -1,0 +1,102 @@
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use kafka_protocol::records::RecordBatchDecoder;
+use tokio::time::{Instant, sleep};
+
+use super::*;
+use crate::fetch_memory::FETCH_MEMORY_BYTES;
+
+const WAIT: Duration = Duration::from_secs(30);
+
+/// One offset for each partition, from the first.
+fn request(offsets: &[i64], partition_max_bytes: i32) -> FetchRequest {
+    let partitions = offsets.iter().zip(0..).map(|(offset, index)| {
+        let partition = FetchPartition::default().with_partition(index).with_fetch_offset(*offset);
+        partition.with_partition_max_bytes(partition_max_bytes)
+    });
+    let topic = FetchTopic::default().with_topic(topic_name()).with_topic_id(TOPIC_ID);
+    let request = FetchRequest::default().with_topics(vec![topic.with_partitions(partitions.collect())]);
+    request.with_max_wait_ms(WAIT.as_millis() as i32).with_min_bytes(1)
+}
+
+fn offsets(response: &FetchResponse) -> Vec<Vec<i64>> {
+    let partitions = response.responses.iter().flat_map(|topic| &topic.partitions);
+    let sets = partitions.map(|each| RecordBatchDecoder::decode_all(&mut each.records.clone().unwrap()).unwrap());
+    sets.map(|sets| sets.iter().flat_map(|set| &set.records).map(|record| record.offset).collect()).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_version_returns_the_batch_that_holds_the_offset_and_fills_every_field() {
+    let fixture = Fixture::new();
+    [10, 5000, 10].into_iter().for_each(|value_bytes| fixture.log(0).append(2, value_bytes));
+    let mut client = fixture.connect();
+    for version in 4..=17 {
+        let response = client.call(&request(&[3, 0, 1, 0], 1 << 20), version).await;
+        assert_eq!(offsets(&response), [vec![2, 3, 4, 5], vec![], vec![], vec![]]);
+        let fields = response.responses[0].partitions.iter().map(|partition| {
+            assert_eq!(partition.preferred_read_replica, -1);
+            (partition.error_code, partition.high_watermark, partition.last_stable_offset)
+        });
+        assert_eq!(fields.collect::<Vec<_>>(), [(0, 6, 6), (0, 0, 0), (1, -1, -1), (3, -1, -1)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_poll_is_woken_by_enough_data_and_otherwise_by_its_deadline() {
+    let fixture = Fixture::new();
+    let (mut client, start) = (fixture.connect(), Instant::now());
+    let write = async {
+        for _ in 0..2 {
+            sleep(Duration::from_secs(1)).await;
+            fixture.log(1).append(1, 600);
+        }
+    };
+    let wanting_two = request(&[0, 0], 1 << 20).with_min_bytes(1000);
+    let (response, ()) = tokio::join!(client.call(&wanting_two, 12), write);
+    assert_eq!((offsets(&response), start.elapsed()), (vec![vec![], vec![0, 1]], Duration::from_secs(2)));
+
+    let response = client.call(&request(&[0, 2], 1 << 20), 12).await;
+    assert_eq!((offsets(&response).concat(), start.elapsed()), (vec![], Duration::from_secs(2) + WAIT));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_or_future_leader_epoch_is_answered_at_once() {
+    let (mut client, start) = (Fixture::new().connect(), Instant::now());
+    let mut request = request(&[0, 0, 0], 1 << 20);
+    for (partition, epoch) in request.topics[0].partitions.iter_mut().zip(EPOCH - 1..) {
+        partition.current_leader_epoch = epoch;
+    }
+    let response = client.call(&request, 11).await;
+    let errors: Vec<_> = response.responses[0].partitions.iter().map(|partition| partition.error_code).collect();
+    assert_eq!(errors, [ResponseError::FencedLeaderEpoch.code(), 0, ResponseError::UnknownLeaderEpoch.code()]);
+    assert_eq!(start.elapsed(), Duration::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_first_batch_may_exceed_the_byte_limits() {
+    let fixture = Fixture::new();
+    (0..8).for_each(|n| fixture.log(1 + n % 2).append(1, 1000));
+    let mut client = fixture.connect();
+    assert_eq!(offsets(&client.call(&request(&[0, 0, 0], 10), 12).await), [vec![], vec![0], vec![]]);
+    assert_eq!(offsets(&client.call(&request(&[0, 0, 0], 2500), 12).await), [vec![], vec![0, 1], vec![0, 1]]);
+    for (max_bytes, records) in [(0, 1), (3500, 3)] {
+        let response = client.call(&request(&[0, 0, 0], 1 << 20).with_max_bytes(max_bytes), 12).await;
+        assert_eq!(offsets(&response).concat().len(), records);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_stops_reading_loses_its_fetch_memory_to_one_that_needs_it() {
+    let fixture = Fixture::new();
+    fixture.log(0).append(1, FETCH_MEMORY_BYTES);
+    fixture.log(1).append(1, 10);
+    let (mut stalled, mut reading) = (fixture.connect(), fixture.connect());
+    stalled.send(&frame(&request(&[0], 1), 12)).await;
+    sleep(WAIT).await;
+
+    assert_eq!(offsets(&reading.call(&request(&[1, 0], 1 << 20), 12).await), [vec![], vec![0]]);
+    assert_eq!(stalled.receive().await, None);
+}

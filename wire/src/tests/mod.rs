@@ -1,0 +1,229 @@
+//! The broker as a client sees it, over a connection in memory and on a paused clock.
+
+mod batch;
+mod fetch;
+mod fuzz;
+mod requests;
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use bytes::{BufMut, Bytes};
+use futures::future::BoxFuture;
+use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader, TopicName};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::sync::watch;
+use uuid::Uuid;
+
+use crate::*;
+
+const TOPIC: &str = "orders";
+const TOPIC_ID: Uuid = Uuid::from_u128(7);
+const PARTITIONS: i32 = 3;
+const EPOCH: i32 = 4;
+
+fn topic_name() -> TopicName {
+    TopicName(TOPIC.into())
+}
+
+struct TestRecord<'a> {
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+    headers: &'a [(String, Option<Vec<u8>>)],
+}
+
+impl Record for TestRecord<'_> {
+    fn key(&self, out: &mut Vec<u8>) -> bool {
+        self.key.map(|key| out.extend_from_slice(key)).is_some()
+    }
+
+    fn value(&self, out: &mut Vec<u8>) -> bool {
+        self.value.map(|value| out.extend_from_slice(value)).is_some()
+    }
+
+    fn headers(&self, mut each: impl FnMut(&str, Option<&[u8]>)) {
+        self.headers.iter().for_each(|(name, value)| each(name, value.as_deref()));
+    }
+}
+
+#[derive(Default)]
+struct Log {
+    batches: watch::Sender<Vec<Batch>>,
+}
+
+impl Log {
+    fn append(&self, records: i64, value_bytes: usize) {
+        let (first, value) = (self.end(), vec![b'v'; value_bytes]);
+        let mut writer = BatchWriter::with_capacity(0);
+        for offset in first..first + records {
+            writer.push(offset, offset, &TestRecord { key: None, value: Some(&value), headers: &[] });
+        }
+        self.batches.send_modify(|batches| batches.extend(writer.finish(EPOCH).unwrap()));
+    }
+
+    fn end(&self) -> i64 {
+        self.batches.borrow().last().map_or(0, Batch::next_offset)
+    }
+}
+
+impl Partition for Log {
+    fn leader_epoch(&self) -> i32 {
+        EPOCH
+    }
+
+    fn start_offset(&self) -> i64 {
+        0
+    }
+
+    fn end_offset(&self) -> Option<i64> {
+        Some(self.end())
+    }
+
+    fn read(&self, offset: i64) -> BoxFuture<'_, Result<Batch, PartitionError>> {
+        Box::pin(async move {
+            if !(0..=self.end()).contains(&offset) {
+                return Err(PartitionError::OutOfRange);
+            }
+            let find = |batches: &Vec<Batch>| batches.iter().find(|batch| batch.next_offset() > offset).cloned();
+            Ok(find(&self.batches.subscribe().wait_for(|batches| find(batches).is_some()).await.unwrap()).unwrap())
+        })
+    }
+
+    fn find_offset(&self, query: OffsetQuery) -> BoxFuture<'_, Result<Option<FoundOffset>, PartitionError>> {
+        match query {
+            OffsetQuery::MaxTimestamp => Box::pin(std::future::pending()),
+            _ => Box::pin(async { Ok(Some(FoundOffset { offset: 0, timestamp_ms: None, leader_epoch: EPOCH })) }),
+        }
+    }
+
+    fn end_of_epoch(&self, _: i32) -> BoxFuture<'_, Result<Option<EpochEnd>, PartitionError>> {
+        Box::pin(async { Ok(Some(EpochEnd { leader_epoch: EPOCH, end_offset: self.end() })) })
+    }
+}
+
+/// A backend of one topic, which is itself.
+#[derive(Clone, Default)]
+struct Logs([Arc<Log>; PARTITIONS as usize]);
+
+impl Topic for Logs {
+    fn name(&self) -> &str {
+        TOPIC
+    }
+
+    fn id(&self) -> Uuid {
+        TOPIC_ID
+    }
+
+    fn partition_count(&self) -> i32 {
+        PARTITIONS
+    }
+
+    fn partition(&self, index: i32) -> Option<Arc<dyn Partition>> {
+        Some(self.0.get(usize::try_from(index).ok()?)?.clone())
+    }
+}
+
+impl Backend for Logs {
+    fn topics(&self) -> Vec<Arc<dyn Topic>> {
+        vec![Arc::new(self.clone())]
+    }
+
+    fn topic(&self, name: &str) -> Option<Arc<dyn Topic>> {
+        self.topics().pop().filter(|_| name == TOPIC)
+    }
+
+    fn topic_by_id(&self, id: Uuid) -> Option<Arc<dyn Topic>> {
+        self.topics().pop().filter(|_| id == TOPIC_ID)
+    }
+}
+
+#[derive(Default)]
+struct Store {
+    changes: Mutex<Vec<GroupChange>>,
+    is_down: watch::Sender<bool>,
+}
+
+impl GroupStore for Store {
+    fn save(&self, changes: Vec<GroupChange>) {
+        self.changes.lock().extend(changes);
+    }
+
+    fn saved(&self) -> BoxFuture<'_, Result<(), StoreUnavailable>> {
+        Box::pin(async { self.is_down.subscribe().wait_for(|down| !down).await.map(drop).or(Err(StoreUnavailable)) })
+    }
+}
+
+struct Fixture {
+    broker: Arc<Broker>,
+    logs: Logs,
+    store: Arc<Store>,
+}
+
+impl Fixture {
+    fn new() -> Self {
+        Self::restored(Vec::new())
+    }
+
+    fn restored(saved: Vec<GroupChange>) -> Self {
+        let (logs, store) = (Logs::default(), Arc::new(Store::default()));
+        let node = Node { id: 1, host: "localhost".into(), port: 9092, cluster_id: "test".into() };
+        Self { broker: Arc::new(Broker::new(node, Arc::new(logs.clone()), store.clone(), saved)), logs, store }
+    }
+
+    fn log(&self, partition: usize) -> &Log {
+        &self.logs.0[partition]
+    }
+
+    fn connect(&self) -> Client {
+        let (client, server) = tokio::io::duplex(64 << 10);
+        let (broker, (reader, writer)) = (self.broker.clone(), tokio::io::split(server));
+        tokio::spawn(async move { connection::serve(&broker, reader, writer, Ipv4Addr::LOCALHOST.into()).await });
+        Client(client)
+    }
+}
+
+/// A request's frame up to its body, without the length.
+fn header(key: ApiKey, version: i16) -> Vec<u8> {
+    let mut frame = Vec::new();
+    let header = RequestHeader::default().with_request_api_key(key as i16).with_request_api_version(version);
+    header.with_client_id(Some("test".into())).encode(&mut frame, key.request_header_version(version)).unwrap();
+    frame
+}
+
+fn frame<R: Request>(request: &R, version: i16) -> Vec<u8> {
+    let mut frame = header(ApiKey::try_from(R::KEY).unwrap(), version);
+    request.encode(&mut frame, version).unwrap();
+    frame
+}
+
+fn decode_response<R: Decodable + HeaderVersion>(mut frame: Bytes, version: i16) -> R {
+    ResponseHeader::decode(&mut frame, R::header_version(version)).unwrap();
+    let response = R::decode(&mut frame, version).unwrap();
+    assert!(frame.is_empty(), "bytes are left over in version {version}");
+    response
+}
+
+struct Client(DuplexStream);
+
+impl Client {
+    async fn send(&mut self, frame: &[u8]) {
+        let mut sized = Vec::new();
+        sized.put_u32(frame.len() as u32);
+        sized.put_slice(frame);
+        self.0.write_all(&sized).await.unwrap();
+    }
+
+    /// `None` if the broker closed the connection.
+    async fn receive(&mut self) -> Option<Bytes> {
+        let mut frame = vec![0; self.0.read_u32().await.ok()? as usize];
+        self.0.read_exact(&mut frame).await.ok()?;
+        Some(frame.into())
+    }
+
+    async fn call<R: Request>(&mut self, request: &R, version: i16) -> R::Response {
+        self.send(&frame(request, version)).await;
+        decode_response(self.receive().await.unwrap(), version)
+    }
+}
