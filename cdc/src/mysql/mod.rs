@@ -1,4 +1,5 @@
 //! MySQL and MariaDB.
 
 pub mod catalog;
+pub mod rows;
 pub mod values;
