@@ -14,7 +14,7 @@ import yaml
 
 from harness.http import Response, request
 from harness.minio import Bucket
-from harness.mysql import SOURCE, Database
+from harness.mysql import SOURCE, Database, Server
 from harness.process import LOOPBACK, Child, bare_environment, free_port, read_log, scratch_folder
 from harness.tools import CHECKOUT, MissingTool
 from harness.topics import Reader, Record
@@ -173,6 +173,16 @@ class Gateway:
             return status if status["state"] == state else None
 
         return wait_until(reached, lambda: f"state {state}, not {self.status(source)}", timeout)
+
+    def catch_up(self, server: Server, source: str | None = None, timeout: float = DEADLINE_SECONDS) -> None:
+        """Waits until the source has read all that `server` has logged. It needs GTIDs."""
+
+        def reached() -> bool:
+            status = self.status(source)
+            assert status["state"] != "failed", f"the source failed: {status}"
+            return set((status["checkpoint"] or "").split(",")) == set(server.gtids().split(","))
+
+        wait_until(reached, lambda: f"checkpoint {server.gtids()}, not {self.status(source)}", timeout)
 
     def wait_for_log(self, text: str) -> None:
         wait_until(lambda: text in self.log, f"{text!r} in the gateway's log")
