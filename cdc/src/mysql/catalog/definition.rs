@@ -4,12 +4,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::change::DefaultValue;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The name of every primary key.
+pub const PRIMARY: &str = "PRIMARY";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TableDef {
     /// Every column of a row image, in order, hidden ones included.
     pub columns: Vec<ColumnDef>,
     /// The character set that new text columns get.
     pub charset: String,
+    /// In lower case.
+    pub engine: String,
+    /// Unique ones first, in the server's order. Then the others, by name.
+    pub indexes: Vec<Index>,
+    /// By name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub foreign_keys: Vec<ForeignKey>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub period: Option<Period>,
+    /// A MariaDB sequence, whose one row is logged like a table's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sequence: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,17 +33,146 @@ pub struct ColumnDef {
     pub name: String,
     pub sql_type: SqlType,
     /// For text, `ENUM` and `SET`: the server's lower-case name, with `utf8` as `utf8mb3`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub charset: Option<String>,
     pub nullable: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub default: Option<DefaultValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub hidden: Option<Hidden>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub figures: Figures,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub auto_increment: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub generated: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_update: bool,
+    #[serde(default)]
+    pub spelling: Incidental<Spelling>,
+}
+
+impl ColumnDef {
+    /// A nullable column with no default and no character set.
+    pub fn new(name: impl Into<String>, sql_type: SqlType) -> Self {
+        Self {
+            name: name.into(),
+            sql_type,
+            charset: None,
+            nullable: true,
+            default: None,
+            hidden: None,
+            figures: Figures::default(),
+            auto_increment: false,
+            generated: false,
+            on_update: false,
+            spelling: Incidental::default(),
+        }
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Servers ignore case in the names of columns, indexes and constraints.
+pub(super) fn same_name(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+/// What a number's type says that does not change how it is stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Figures {
+    /// The display width of an integer, or the `M` of `FLOAT(M,D)`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub width: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scale: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub unsigned: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub zerofill: bool,
+}
+
+/// A fact about how a definition came about, which the server does not tell. It takes no part in comparisons.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Incidental<T>(pub T);
+
+impl<T> PartialEq for Incidental<T> {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+/// A column as its statement typed it, which is how Debezium's schema-change topic describes it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spelling {
+    pub keyword: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub length: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    pub name: String,
+    pub kind: IndexKind,
+    pub parts: Vec<KeyPart>,
+    /// A MariaDB unique key that is kept as a hidden column of hashes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hashed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub invisible: bool,
+    /// The server made it for a foreign key, and drops it once another index serves.
+    #[serde(default)]
+    pub implicit: Incidental<bool>,
+}
+
+impl Index {
+    pub fn new(name: String, kind: IndexKind, parts: Vec<KeyPart>) -> Self {
+        Self { name, kind, parts, hashed: false, invisible: false, implicit: Incidental(false) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IndexKind {
+    Primary,
+    Unique,
+    Plain,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KeyPart {
+    /// A column or a period. `None` for an expression.
+    pub column: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefix: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForeignKey {
+    pub name: String,
+    /// It changes this table's rows when the parent's change, which the log does not show.
+    pub cascades: bool,
+}
+
+/// A MariaDB application-time period.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Period {
+    pub name: String,
+    /// Its start and its end.
+    pub columns: Vec<String>,
 }
 
 /// A column that row images carry and events do not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Hidden {
-    /// MariaDB's hash for a long unique key, or MySQL's column for a functional index.
+    /// MariaDB's hash for a long unique key. MySQL leaves the columns of functional indexes out of its log.
     Index,
     /// The period of a MariaDB system-versioned table.
     RowStart,

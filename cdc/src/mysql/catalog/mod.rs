@@ -1,5 +1,34 @@
 //! The definitions of a server's tables, as of a position in its log.
+//!
+//! Invariant: after applying the log's statements up to a position, each definition either equals the one that
+//! loading the table from the server at that position gives, or is marked unknown with a reason.
+//!
+//! It holds because there is one path. Loading parses the server's `SHOW CREATE TABLE`, a new table is an empty one
+//! altered, and every alteration ends by putting columns and keys into the server's own normal form.
 
+mod alter;
+mod apply;
+pub(super) mod charset;
+mod column;
+mod default;
 mod definition;
+mod dialect;
+mod keys;
+mod load;
+mod notice;
+mod number;
+mod schema;
+mod store;
+mod temporal;
+mod unprintable;
+mod zone;
 
+pub use apply::Applied;
 pub use definition::{ColumnDef, Hidden, SqlType, TableDef};
+pub(super) use definition::{Figures, Index, IndexKind, KeyPart, PRIMARY, Period};
+pub use dialect::Dialect;
+pub use notice::SchemaNotice;
+pub use store::{Catalog, RestoreError};
+
+/// Says whether the tables of a database are followed.
+pub type Tracks<'a> = &'a (dyn Fn(&str) -> bool + Sync);

@@ -1,0 +1,280 @@
+//! A table's indexes and foreign keys after a statement.
+//!
+//! Events are keyed by the first unique index without a nullable column, and `DROP INDEX` names indexes that the
+//! server named. So names and order must come out as the server's do.
+
+use super::alter::Placed;
+use super::column::Context;
+use super::definition::{ForeignKey, Incidental, same_name};
+use super::{ColumnDef, Hidden, Index, IndexKind, KeyPart, PRIMARY, SqlType, TableDef, charset};
+use crate::mysql::ddl::syntax::{Clause, ForeignKeySpec};
+
+/// Servers allow 64. MariaDB can be built for 128.
+const MAX_INDEXES: usize = 1024;
+
+/// Fills in `table`, which is `old` after the clauses, given its columns.
+pub fn rebuild(
+    old: &TableDef,
+    table: &mut TableDef,
+    name: &str,
+    placed: Vec<Placed<'_>>,
+    clauses: &[&Clause],
+    context: &Context<'_>,
+) -> Result<(), String> {
+    let new_name = |old_name: &str| {
+        let is_period = old.period.as_ref().is_some_and(|period| same_name(&period.name, old_name));
+        let found = placed.iter().find(|placed| placed.was.is_some_and(|was| same_name(was, old_name)));
+        // A key passes to a new column that takes the name of a dropped one.
+        let found = found
+            .or_else(|| placed.iter().find(|placed| placed.was.is_none() && same_name(&placed.column.name, old_name)));
+        found.map(|placed| placed.column.name.clone()).or_else(|| is_period.then(|| old_name.to_owned()))
+    };
+    table.indexes = old.indexes.iter().filter_map(|index| surviving(index, old, clauses, &new_name)).collect();
+    for column in table.period.iter_mut().flat_map(|period| &mut period.columns) {
+        *column = new_name(column).unwrap_or_default();
+    }
+    table.columns = placed.into_iter().map(|placed| placed.column).collect();
+    table.foreign_keys.retain(|key| {
+        !clauses.iter().any(|clause| {
+            matches!(clause, Clause::DropForeignKey(name) | Clause::DropConstraint(name) if same_name(name, &key.name))
+        })
+    });
+    let mut last_number =
+        old.foreign_keys.iter().filter_map(|key| generated_number(&key.name, name)).max().unwrap_or(0);
+    for clause in clauses {
+        if let Some(key) = table.add_keys(old, clause) {
+            let given = key.name.clone().or_else(|| key.index_name.clone().filter(|_| context.session.is_mariadb()));
+            let name = given.unwrap_or_else(|| {
+                last_number = last_number.saturating_add(1);
+                format!("{name}{GENERATED_INFIX}{last_number}")
+            });
+            table.foreign_keys.push(ForeignKey { name, cascades: key.cascades });
+        }
+        if table.indexes.len() > MAX_INDEXES {
+            return Err(format!("it has more than {MAX_INDEXES} indexes"));
+        }
+    }
+    table.normalise_keys(context);
+    Ok(())
+}
+
+const GENERATED_INFIX: &str = "_ibfk_";
+
+fn generated_number(key: &str, table: &str) -> Option<u32> {
+    key.strip_prefix(table)?.strip_prefix(GENERATED_INFIX)?.parse().ok()
+}
+
+fn surviving(
+    index: &Index,
+    old: &TableDef,
+    clauses: &[&Clause],
+    new_name: &dyn Fn(&str) -> Option<String>,
+) -> Option<Index> {
+    let is_this = |name: &str| same_name(name, &index.name);
+    let names_foreign_key = old.foreign_keys.iter().any(|key| is_this(&key.name));
+    let mut kept = Index { hashed: false, ..index.clone() };
+    for clause in clauses {
+        match clause {
+            Clause::DropIndex(name) if is_this(name) => return None,
+            Clause::DropConstraint(name) if is_this(name) && index.kind != IndexKind::Plain && !names_foreign_key => {
+                return None;
+            }
+            Clause::RenameIndex { from, to } if is_this(from) => {
+                (kept.name, kept.implicit) = (to.clone(), Incidental(false))
+            }
+            Clause::ShowIndex { name, visible } if is_this(name) => kept.invisible = !visible,
+            _ => {}
+        }
+    }
+    kept.parts.retain_mut(|part| {
+        let Some(column) = &part.column else { return true };
+        part.column = new_name(column);
+        part.column.is_some()
+    });
+    (!kept.parts.is_empty()).then_some(kept)
+}
+
+fn whole_columns(columns: &[String]) -> Vec<KeyPart> {
+    columns.iter().map(|column| KeyPart { column: Some(column.clone()), prefix: None }).collect()
+}
+
+impl TableDef {
+    /// The server renames the foreign keys that it named after their table.
+    pub(super) fn renamed(&self, from: &str, to: &str) -> Self {
+        let mut table = self.clone();
+        for key in &mut table.foreign_keys {
+            if let Some(suffix) = key.name.strip_prefix(from).filter(|suffix| suffix.starts_with(GENERATED_INFIX)) {
+                key.name = format!("{to}{suffix}");
+            }
+        }
+        table.foreign_keys.sort_by(|a, b| a.name.cmp(&b.name));
+        table
+    }
+
+    /// Adds the indexes that a clause asks for, and gives the foreign key that it adds.
+    fn add_keys<'c>(&mut self, old: &Self, clause: &'c Clause) -> Option<&'c ForeignKeySpec> {
+        let key = match clause {
+            Clause::AddColumn { column, .. } | Clause::ChangeColumn { column, .. } => {
+                let kind = column.primary.then_some(IndexKind::Primary).or(column.unique.then_some(IndexKind::Unique));
+                let parts = whole_columns(std::slice::from_ref(&column.name));
+                self.indexes.extend(kind.map(|kind| Index::new(String::new(), kind, parts)));
+                column.references.as_ref()
+            }
+            Clause::AddIndex { index, if_missing } => {
+                let name =
+                    if index.name.is_empty() || index.kind == IndexKind::Primary { stem(index) } else { &index.name };
+                let exists = self.indexes.iter().any(|other| same_name(&other.name, name));
+                self.indexes.extend((!(*if_missing && exists)).then(|| index.clone()));
+                None
+            }
+            Clause::AddForeignKey { key, if_missing } => {
+                let name = key.name.as_ref().or(key.index_name.as_ref());
+                let exists = name.is_some_and(|name| old.foreign_keys.iter().any(|other| same_name(&other.name, name)));
+                (!(*if_missing && exists)).then_some(key)
+            }
+            Clause::Period(period) => {
+                self.period.clone_from(period);
+                None
+            }
+            _ => None,
+        }?;
+        let name = key.name.clone().or_else(|| key.index_name.clone()).unwrap_or_default();
+        self.indexes.push(Index {
+            implicit: Incidental(true),
+            ..Index::new(name, IndexKind::Plain, whole_columns(&key.columns))
+        });
+        Some(key)
+    }
+
+    fn normalise_keys(&mut self, context: &Context<'_>) {
+        let mut indexes = std::mem::take(&mut self.indexes);
+        for index in &mut indexes {
+            index.parts.retain_mut(|part| self.normalise_part(part));
+        }
+        drop_needless_implicit(&mut indexes);
+        for at in 0..indexes.len() {
+            if indexes[at].name.is_empty() || indexes[at].kind == IndexKind::Primary {
+                indexes[at].name = free_name(&indexes[at], &indexes[..at]);
+            }
+        }
+        let primary = indexes.iter().filter(|index| index.kind == IndexKind::Primary).flat_map(|index| &index.parts);
+        let required = primary
+            .filter_map(|part| part.column.as_ref())
+            .chain(self.period.iter().flat_map(|period| &period.columns));
+        for at in required.filter_map(|name| self.position(name)).collect::<Vec<_>>() {
+            self.columns[at].nullable = false;
+        }
+        for index in &mut indexes {
+            index.hashed = context.session.is_mariadb() && self.needs_hash(index);
+        }
+        indexes.sort_by_cached_key(|index| self.rank(index));
+        self.indexes = indexes;
+        if !matches!(self.engine.as_str(), "innodb" | "ndbcluster") {
+            self.foreign_keys.clear();
+        }
+        self.foreign_keys.sort_by(|a, b| a.name.cmp(&b.name));
+    }
+
+    fn column_of(&self, part: &KeyPart) -> Option<&ColumnDef> {
+        self.columns.get(self.position(part.column.as_ref()?)?)
+    }
+
+    /// Says whether to keep the part. MariaDB ends each unique key of a versioned table with the row's end.
+    fn normalise_part(&self, part: &mut KeyPart) -> bool {
+        let Some(column) = self.column_of(part) else { return true };
+        part.column = Some(column.name.clone());
+        part.prefix = part.prefix.filter(|&prefix| match column.sql_type {
+            SqlType::Char { length }
+            | SqlType::VarChar { length }
+            | SqlType::Binary { length }
+            | SqlType::VarBinary { length } => prefix < length,
+            SqlType::Text { .. } | SqlType::Blob { .. } => true,
+            _ => false,
+        });
+        column.hidden != Some(Hidden::RowEnd)
+    }
+
+    fn needs_hash(&self, index: &Index) -> bool {
+        let max_key_bytes = match self.engine.as_str() {
+            "memory" => return false,
+            "myisam" => 1000,
+            "aria" => 2300,
+            _ => 3072,
+        };
+        let bytes = index.parts.iter().filter_map(|part| Some(key_bytes(self.column_of(part)?, part.prefix)));
+        index.kind == IndexKind::Unique && (index.hashed || bytes.sum::<u64>() > max_key_bytes)
+    }
+
+    /// The server's order for unique keys. The order of the others matters to nothing, so they go by name.
+    fn rank(&self, index: &Index) -> (u8, bool, bool, String) {
+        let is_nullable = |part: &KeyPart| self.column_of(part).map_or(part.column.is_none(), |column| column.nullable);
+        let (nullable, partial) =
+            (index.parts.iter().any(is_nullable), index.parts.iter().any(|part| part.prefix.is_some()));
+        match index.kind {
+            IndexKind::Primary => (0, false, false, String::new()),
+            IndexKind::Unique if index.hashed => (2, nullable, false, String::new()),
+            IndexKind::Unique => (1, nullable, partial, String::new()),
+            IndexKind::Plain => (3, false, false, index.name.to_lowercase()),
+        }
+    }
+}
+
+/// The bytes that a column takes in a key.
+fn key_bytes(column: &ColumnDef, prefix: Option<u32>) -> u64 {
+    let character = column.charset.as_deref().map_or(1, charset::max_character_bytes);
+    let fraction = |digits: u8| u64::from(digits.div_ceil(2));
+    let packed = |digits: u8| u64::from(digits / 9 * 4 + (digits % 9).div_ceil(2));
+    match column.sql_type {
+        SqlType::Char { length }
+        | SqlType::VarChar { length }
+        | SqlType::Binary { length }
+        | SqlType::VarBinary { length } => u64::from(prefix.unwrap_or(length)) * character,
+        SqlType::Integer { bytes, .. } => bytes.into(),
+        SqlType::Decimal { precision, scale } => packed(precision.saturating_sub(scale)) + packed(scale),
+        SqlType::Bit { bits } => bits.div_ceil(8).into(),
+        SqlType::Enum { ref labels } => 1 + u64::from(labels.len() > 255),
+        SqlType::Set { ref labels } if labels.len() <= 32 => labels.len().div_ceil(8) as u64,
+        SqlType::Year => 1,
+        SqlType::Date => 3,
+        SqlType::Float | SqlType::Inet4 => 4,
+        SqlType::Double | SqlType::Set { .. } => 8,
+        SqlType::Uuid | SqlType::Inet6 => 16,
+        SqlType::Time { digits } => 3 + fraction(digits),
+        SqlType::Timestamp { digits } => 4 + fraction(digits),
+        SqlType::DateTime { digits } => 5 + fraction(digits),
+        SqlType::Text { .. }
+        | SqlType::Blob { .. }
+        | SqlType::Json
+        | SqlType::Geometry { .. }
+        | SqlType::Vector { .. } => u64::from(prefix.unwrap_or(u32::MAX)) * character,
+    }
+}
+
+/// Of two indexes of which one was made for a foreign key and starts the other, the server keeps one.
+fn drop_needless_implicit(indexes: &mut Vec<Index>) {
+    let serves = |other: &Index, implicit: &Index| implicit.implicit.0 && other.parts.starts_with(&implicit.parts);
+    for index in std::mem::take(indexes) {
+        match indexes.iter().position(|earlier| serves(&index, earlier) || serves(earlier, &index)) {
+            Some(at) if serves(&index, &indexes[at]) => drop(indexes.remove(at)),
+            Some(_) => continue,
+            None => {}
+        }
+        indexes.push(index);
+    }
+}
+
+/// What the server names an index after.
+fn stem(index: &Index) -> &str {
+    match index.kind {
+        IndexKind::Primary => PRIMARY,
+        _ => index.parts.first().and_then(|part| part.column.as_deref()).unwrap_or("functional_index"),
+    }
+}
+
+fn free_name(index: &Index, earlier: &[Index]) -> String {
+    let is_free =
+        |name: &String| !same_name(name, PRIMARY) && !earlier.iter().any(|other| same_name(&other.name, name));
+    let stem = stem(index);
+    let mut names = std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}_{number}")));
+    if index.kind == IndexKind::Primary { PRIMARY.to_owned() } else { names.find(is_free).unwrap_or_default() }
+}

@@ -1,0 +1,26 @@
+//! Reads the statements that a binlog holds as text.
+//!
+//! The server has already accepted every statement that gets here, so the parser validates nothing. It finds what
+//! bears on columns and keys, and steps over the rest. What it cannot place spoils one table, never the statement's
+//! neighbours. It does not recurse, and reads each byte a bounded number of times.
+//!
+//! A statement can hold a password. So no type here prints its text, and a reason quotes keywords but no literal.
+
+mod alter;
+mod column;
+mod data_type;
+mod key;
+mod lexer;
+mod literal;
+mod parser;
+mod query;
+mod statement;
+pub(super) mod syntax;
+mod table;
+pub(super) mod text;
+mod write;
+
+pub use query::{MalformedQuery, Query};
+pub(super) use query::{Mode, Session};
+pub use statement::{Statement, Xid};
+pub use syntax::Ddl;
