@@ -1,1 +1,24 @@
 //! Journals of Arrow batches, from memory to Parquet in object storage.
+//!
+//! A [`Bucket`] holds journals. Each has one [`Writer`], which gives rows their offsets, and any number of readers,
+//! which reach a [`Partition`] through the [`Journal`]. A row is first in the tail (memory), then in a segment (part of
+//! a commit), then in Parquet. Storage reads two of its columns: `timestamp` (microseconds) and `sequence` (`UInt64`).
+
+mod block;
+mod bucket;
+mod cold;
+mod error;
+mod fail_point;
+mod index;
+mod journal;
+mod layout;
+mod options;
+#[cfg(test)]
+mod tests;
+mod workers;
+
+pub use block::{Block, Offsets};
+pub use bucket::Bucket;
+pub use error::{Error, Result, Unavailable};
+pub use journal::{Append, Found, Journal, NewTopic, Partition, Read, Replay, Status, Topic, Writer};
+pub use options::{BucketOptions, Compaction, JournalOptions, Retention, RetentionOf, RowKey, RowKeys};

@@ -1,0 +1,162 @@
+//! Rows with their offsets, and the summaries by which they are found.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{TimestampMicrosecondType, UInt64Type};
+use arrow_array::{Array, RecordBatch};
+use arrow_buffer::ScalarBuffer;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// The size of the blocks that are stored in segments and served from Parquet.
+pub(crate) const BLOCK_BYTES: u64 = 1 << 20;
+
+/// One or more records of a partition, in offset order.
+///
+/// Two blocks of a partition with the same first offset, last offset and length hold the same records, whichever tier
+/// they came from. Those three make a key for a cache of renderings.
+#[derive(Debug, Clone)]
+pub struct Block {
+    pub batch: RecordBatch,
+    pub offsets: Offsets,
+    /// The leader epoch of all its records.
+    pub leader_epoch: i32,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Offsets {
+    /// The first row's offset. The others follow it without a gap.
+    Dense(i64),
+    /// One offset for each row, rising.
+    Sparse(ScalarBuffer<i64>),
+}
+
+impl Block {
+    /// The offset of a row of `batch`.
+    pub fn offset(&self, row: usize) -> i64 {
+        match &self.offsets {
+            Offsets::Dense(first) => first + row as i64,
+            Offsets::Sparse(offsets) => offsets.get(row).copied().unwrap_or(i64::MAX),
+        }
+    }
+
+    pub fn first_offset(&self) -> i64 {
+        self.offset(0)
+    }
+
+    pub fn last_offset(&self) -> i64 {
+        self.offset(self.batch.num_rows().saturating_sub(1))
+    }
+
+    /// The first row at or after `offset`, or the number of rows if there is none.
+    pub fn row_at(&self, offset: i64) -> usize {
+        match &self.offsets {
+            Offsets::Dense(first) => offset.saturating_sub(*first).clamp(0, self.batch.num_rows() as i64) as usize,
+            Offsets::Sparse(offsets) => offsets.partition_point(|&each| each < offset),
+        }
+    }
+
+    /// A block whose epoch is yet to be looked up: only a partition knows it.
+    pub(crate) fn new(batch: RecordBatch, offsets: Offsets) -> Self {
+        Self { batch, offsets, leader_epoch: 0 }
+    }
+
+    /// The rows from `start` up to `end`, without a copy.
+    pub(crate) fn slice(self, start: usize, end: usize) -> Self {
+        let end = end.min(self.batch.num_rows());
+        let start = start.min(end);
+        if end - start == self.batch.num_rows() {
+            return self;
+        }
+        let offsets = match &self.offsets {
+            Offsets::Dense(_) => Offsets::Dense(self.offset(start)),
+            Offsets::Sparse(offsets) => Offsets::Sparse(offsets.slice(start, end - start)),
+        };
+        Self { batch: self.batch.slice(start, end - start), offsets, leader_epoch: self.leader_epoch }
+    }
+
+    pub(crate) fn extent(&self) -> Result<Extent> {
+        Ok(Extent {
+            first: self.first_offset(),
+            end: self.last_offset() + 1,
+            max_timestamp: timestamps(&self.batch)?.iter().copied().max().unwrap_or(i64::MIN),
+            max_sequence: sequences(&self.batch)?.iter().copied().max().unwrap_or(0),
+        })
+    }
+
+    /// The first row that reaches the target.
+    pub(crate) fn find(&self, target: Target) -> Result<Option<usize>> {
+        Ok(match target {
+            Target::Offset(offset) => Some(self.row_at(offset)).filter(|&row| row < self.batch.num_rows()),
+            Target::Timestamp(wanted) => timestamps(&self.batch)?.iter().position(|&each| each >= wanted),
+            Target::Sequence(wanted) => sequences(&self.batch)?.iter().position(|&each| each >= wanted),
+        })
+    }
+}
+
+pub(crate) fn timestamps(batch: &RecordBatch) -> Result<&[i64]> {
+    let column = batch.column_by_name("timestamp").and_then(|any| any.as_primitive_opt::<TimestampMicrosecondType>());
+    let column = column.filter(|column| column.null_count() == 0);
+    Ok(column.ok_or_else(|| Error::refused("a batch needs a `timestamp` column of microseconds, not null"))?.values())
+}
+
+fn sequences(batch: &RecordBatch) -> Result<&[u64]> {
+    let column = batch.column_by_name("sequence").and_then(|any| any.as_primitive_opt::<UInt64Type>());
+    let column = column.filter(|column| column.null_count() == 0);
+    Ok(column.ok_or_else(|| Error::refused("a batch needs a `sequence` column of UInt64, not null"))?.values())
+}
+
+/// The bytes of the values alone: what the rows take once merged with others.
+pub(crate) fn value_bytes(batch: &RecordBatch) -> u64 {
+    let size = |column: &dyn Array| column.to_data().get_slice_memory_size().unwrap_or(column.get_array_memory_size());
+    batch.columns().iter().map(|column| size(column) as u64).sum()
+}
+
+/// What a seek looks for: the first record whose value is at least this.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Target {
+    Offset(i64),
+    Timestamp(i64),
+    Sequence(u64),
+}
+
+/// A summary of consecutive records: enough to tell whether a seek ends among them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub first: i64,
+    /// The last record's offset plus one.
+    pub end: i64,
+    pub max_timestamp: i64,
+    pub max_sequence: u64,
+}
+
+impl Extent {
+    pub fn reaches(&self, target: Target) -> bool {
+        match target {
+            Target::Offset(offset) => self.end > offset,
+            Target::Timestamp(timestamp) => self.max_timestamp >= timestamp,
+            Target::Sequence(sequence) => self.max_sequence >= sequence,
+        }
+    }
+
+    /// These records followed by `later`.
+    pub fn then(self, later: Self) -> Self {
+        Self {
+            first: self.first,
+            end: later.end,
+            max_timestamp: self.max_timestamp.max(later.max_timestamp),
+            max_sequence: self.max_sequence.max(later.max_sequence),
+        }
+    }
+}
+
+impl Target {
+    /// The index of the first item that reaches the target, or the number of items.
+    pub fn position<T>(self, items: &[T], extent: impl Fn(&T) -> &Extent) -> usize {
+        match self {
+            // Timestamps are not ordered.
+            Self::Timestamp(_) => items.iter().position(|item| extent(item).reaches(self)).unwrap_or(items.len()),
+            Self::Offset(_) | Self::Sequence(_) => items.partition_point(|item| !extent(item).reaches(self)),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The requests that storage makes, each with a deadline and with errors that name the object.
+
+use std::error::Error as _;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+
+use crate::{Error, Result};
+
+/// A request may take this long, plus the time to move its bytes at [`SLOWEST_BYTES_PER_SECOND`].
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Created {
+    New,
+    /// Possibly by this very request, if the client repeated it.
+    Exists,
+}
+
+#[derive(Clone)]
+pub(crate) struct Store {
+    objects: Arc<dyn ObjectStore>,
+    name: Arc<str>,
+}
+
+impl Store {
+    pub fn new(objects: Arc<dyn ObjectStore>, name: String) -> Self {
+        Self { objects, name: name.into() }
+    }
+
+    /// The folder or URL, which holds no secret.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub async fn create(&self, path: &Path, payload: PutPayload) -> Result<Created> {
+        let bytes = payload.content_length() as u64;
+        let request = async {
+            match self.objects.put_opts(path, payload, PutMode::Create.into()).await {
+                Ok(_) => Ok(Some(Created::New)),
+                Err(object_store::Error::AlreadyExists { .. }) => Ok(Some(Created::Exists)),
+                Err(object_store::Error::NotImplemented { .. } | object_store::Error::NotSupported { .. }) => Ok(None),
+                Err(error) => Err(error),
+            }
+        };
+        let created = self.request(path, bytes, request).await.map_err(|error| self.no_such_bucket(error))?;
+        created.ok_or_else(|| Error::NoCreateIfAbsent { bucket: self.name.to_string() })
+    }
+
+    /// For objects whose name fixes their content, so that a repeat is harmless.
+    pub async fn put(&self, path: &Path, bytes: Bytes) -> Result<()> {
+        let put = self.request(path, bytes.len() as u64, self.objects.put(path, bytes.into())).await;
+        put.map(drop).map_err(|error| self.no_such_bucket(error))
+    }
+
+    pub async fn get(&self, path: &Path) -> Result<Bytes> {
+        let found = self.request(path, 0, self.objects.get(path)).await?;
+        self.request(path, found.meta.size, found.bytes()).await
+    }
+
+    /// Exactly the range, or an error.
+    pub async fn get_range(&self, path: &Path, range: Range<u64>) -> Result<Bytes> {
+        let (length, end) = (range.end.saturating_sub(range.start), range.end);
+        let truncated = || Error::damaged(path, format!("it is truncated to less than {end} bytes"));
+        match self.request(path, length, self.objects.get_range(path, range)).await {
+            Ok(bytes) if bytes.len() as u64 == length => Ok(bytes),
+            Ok(_) => Err(truncated()),
+            // Stores report a range that starts past the end like any other failure.
+            Err(error) if error.is_retriable() => match self.size(path).await {
+                Ok(Some(size)) if size < end => Err(truncated()),
+                _ => Err(error),
+            },
+            Err(error) => Err(error),
+        }
+    }
+
+    /// `None` if there is no such object.
+    pub async fn size(&self, path: &Path) -> Result<Option<u64>> {
+        match self.request(path, 0, self.objects.head(path)).await {
+            Ok(meta) => Ok(Some(meta.size)),
+            Err(Error::Missing { .. }) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The objects under `folder`, at any depth and in no order; only those that sort after `after`, if given.
+    pub async fn list(&self, folder: &Path, after: Option<&Path>) -> Result<Vec<ObjectMeta>> {
+        let mut listing = match after {
+            Some(after) => self.objects.list_with_offset(Some(folder), after),
+            None => self.objects.list(Some(folder)),
+        };
+        let mut objects = Vec::new();
+        while let Some(object) = self.request(folder, 0, listing.try_next()).await? {
+            objects.push(object);
+        }
+        Ok(objects)
+    }
+
+    pub async fn folders(&self, parent: &Path) -> Result<Vec<Path>> {
+        Ok(self.request(parent, 0, self.objects.list_with_delimiter(Some(parent))).await?.common_prefixes)
+    }
+
+    /// Deletes in bulk where the store can. An object that is already gone is no error.
+    pub async fn delete(&self, paths: Vec<Path>) -> Result<()> {
+        let Some(first) = paths.first().cloned() else { return Ok(()) };
+        let mut results = self.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
+        loop {
+            match self.request(&first, 0, results.try_next()).await {
+                Ok(None) => return Ok(()),
+                Ok(Some(_)) | Err(Error::Missing { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    async fn request<T>(
+        &self,
+        path: &Path,
+        bytes: u64,
+        request: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<T> {
+        let deadline = REQUEST_TIMEOUT + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND);
+        let cause = match tokio::time::timeout(deadline, request).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(object_store::Error::NotFound { .. })) => return Err(Error::Missing { object: path.to_string() }),
+            Ok(Err(error)) => describe(&error),
+            Err(_) => format!("no answer in {} s", deadline.as_secs()),
+        };
+        Err(Error::Store { object: path.to_string(), cause })
+    }
+
+    /// A write that is "not found" has no bucket to go to.
+    fn no_such_bucket(&self, error: Error) -> Error {
+        match error {
+            Error::Missing { .. } => Error::location(format!("the bucket of {} does not exist; create it", self.name)),
+            other => other,
+        }
+    }
+}
+
+/// The error with its root cause, less what may hold credentials: queries of URLs, and all of an XML reply but its
+/// code and message (a refused signature is echoed with the session token).
+fn describe(error: &object_store::Error) -> String {
+    let mut text = error.to_string();
+    if let Some(root) = std::iter::successors(error.source(), |&cause| cause.source()).last().map(ToString::to_string)
+        && !text.contains(&root)
+    {
+        text = format!("{text}: {root}");
+    }
+    if let Some((through_message, _)) = text.split_once("</Message>") {
+        text = format!("{through_message}</Message>");
+    }
+    let words = text.split_whitespace().map(|word| match word.split_once('?') {
+        Some((address, _)) if address.contains("://") => address,
+        _ => word,
+    });
+    words.collect::<Vec<_>>().join(" ")
+}

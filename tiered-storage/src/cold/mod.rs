@@ -1,0 +1,258 @@
+//! Reads history for consumers: memory cache, disk cache, then the store, in chunks of one segment or row group.
+
+mod cache;
+mod caravan;
+mod disk;
+mod stored;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use arrow_array::RecordBatch;
+use arrow_schema::{Schema, SchemaRef};
+use bytes::Bytes;
+use futures::FutureExt;
+use object_store::path::Path;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use self::cache::Cache;
+use self::caravan::Caravans;
+use self::disk::DiskCache;
+pub(crate) use self::stored::{Segment, Stored};
+use crate::block::{BLOCK_BYTES, Block, Extent, Target};
+use crate::bucket::Store;
+use crate::index::FileEntry;
+use crate::layout::Span;
+use crate::layout::parquet::{Footer, RowGroup};
+use crate::layout::segment::SchemaId;
+use crate::workers::{Workers, blocking};
+use crate::{BucketOptions, Error, Result};
+
+/// With a few MiB a chunk, this bounds the memory of loads in flight.
+const CONCURRENT_LOADS: usize = 8;
+const DECODER_THREADS_MAX: usize = 8;
+const READ_AHEAD_MAX_BYTES: u64 = 16 << 20;
+/// Footers get one part in this many of the memory cache.
+const FOOTERS_SHARE: u64 = 8;
+/// What a cached chunk costs beyond its values.
+const OVERHEAD_BYTES_PER_CHUNK: u64 = 8 << 10;
+
+/// A decoded segment or row group, served as blocks of a fixed number of rows.
+#[derive(Clone)]
+pub(crate) struct Chunk {
+    pub block: Block,
+    rows_per_block: usize,
+}
+
+impl Chunk {
+    pub fn whole(block: Block) -> Self {
+        Self { rows_per_block: block.batch.num_rows().max(1), block }
+    }
+
+    pub fn block_at(self, offset: i64) -> Block {
+        let start = self.block.row_at(offset) / self.rows_per_block * self.rows_per_block;
+        self.block.slice(start, start + self.rows_per_block)
+    }
+}
+
+/// A chunk before it is loaded.
+#[derive(Clone)]
+enum Piece {
+    Segment(Segment),
+    RowGroup { path: Path, footer: Arc<Footer>, number: usize, group: RowGroup },
+}
+
+impl Piece {
+    fn describe(&self) -> (&Path, Span, Extent, u64) {
+        match self {
+            Self::Segment(Segment { path, entry, .. }) => (path, entry.span, entry.extent, entry.decoded_bytes),
+            Self::RowGroup { path, group, .. } => (path, group.span, group.extent, group.decoded_bytes),
+        }
+    }
+}
+
+pub(crate) struct Cold {
+    store: Store,
+    decoders: Workers,
+    chunks: Cache<Chunk>,
+    footers: Cache<Arc<Footer>>,
+    memory_max_bytes: u64,
+    disk: Option<DiskCache>,
+    caravans: Mutex<Caravans>,
+    loads: Semaphore,
+    read_max_bytes_per_second: u64,
+    /// When the reads so far are paid for, at the permitted rate.
+    paid_at: Mutex<Instant>,
+    /// One `Arc` for each schema in use, so that callers can key what they compile on its address.
+    schemas: Mutex<HashMap<SchemaId, Weak<Schema>>>,
+}
+
+impl Cold {
+    /// A local folder is its own disk cache.
+    pub async fn start(store: Store, options: &BucketOptions, remote: bool) -> Result<Arc<Self>> {
+        let (bucket, disk_max_bytes) = (store.name().to_owned(), options.disk_cache_max_bytes);
+        let disk = match options.cache_dir.clone().filter(|_| remote) {
+            Some(root) => Some(blocking(move || Ok(DiskCache::open(&root, &bucket, disk_max_bytes))).await?),
+            None => None,
+        };
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(DECODER_THREADS_MAX);
+        let footers_max_bytes = options.memory_cache_max_bytes / FOOTERS_SHARE;
+        Ok(Arc::new(Self {
+            store,
+            decoders: Workers::start("history-reader", threads)?,
+            chunks: Cache::new(options.memory_cache_max_bytes - footers_max_bytes),
+            footers: Cache::new(footers_max_bytes),
+            memory_max_bytes: options.memory_cache_max_bytes,
+            disk,
+            caravans: Mutex::new(Caravans::new(options.max_caravans)),
+            loads: Semaphore::new(CONCURRENT_LOADS),
+            read_max_bytes_per_second: options.read_max_bytes_per_second.max(1),
+            paid_at: Mutex::new(Instant::now()),
+            schemas: Mutex::default(),
+        }))
+    }
+
+    /// The first chunk of `stored[0]` that reaches the target. A read by offset may start reading ahead.
+    pub async fn read(self: &Arc<Self>, partition: &Path, stored: &[Stored], target: Target) -> Result<Chunk> {
+        let mut pieces = match stored.first() {
+            Some(Stored::File(path, entry)) => row_groups(path, &self.footer(path, entry).await?, target),
+            Some(Stored::Segment(segment)) => vec![Piece::Segment(segment.clone())],
+            None => Vec::new(),
+        }
+        .into_iter();
+        let wanted = pieces.next().ok_or_else(|| Error::damaged(partition, "a file does not match the index"))?;
+        let chunk = self.chunk(&wanted);
+        if let Target::Offset(offset) = target {
+            let (.., extent, _) = wanted.describe();
+            self.caravans.lock().visit(partition, (offset, extent), Instant::now(), |caravans| {
+                let later = stored.get(1..).unwrap_or_default();
+                let more = pieces.len() > 0 || !later.is_empty();
+                let ahead = self.read_ahead(pieces.chain(self.known_pieces(later)), caravans);
+                more.then_some(ahead.unwrap_or(extent.end))
+            });
+        }
+        chunk.await
+    }
+
+    /// The pieces of `stored`, up to a file whose footer is not in memory. That footer starts loading.
+    fn known_pieces<'a>(self: &'a Arc<Self>, stored: &'a [Stored]) -> impl Iterator<Item = Piece> + 'a {
+        let pieces = stored.iter().map_while(|stored| match stored {
+            Stored::Segment(segment) => Some(vec![Piece::Segment(segment.clone())]),
+            Stored::File(path, entry) => {
+                Some(row_groups(path, &self.footer(path, entry).now_or_never()?.ok()?, Target::Offset(0)))
+            }
+        });
+        pieces.flatten()
+    }
+
+    /// Starts loading as many pieces as one caravan's share of memory holds. Returns where they end.
+    fn read_ahead(self: &Arc<Self>, pieces: impl Iterator<Item = Piece>, caravans: usize) -> Option<i64> {
+        // The rest of the share holds what the caravan's slower members still need.
+        let mut budget = (self.memory_max_bytes / 3 / caravans.max(1) as u64).min(READ_AHEAD_MAX_BYTES);
+        let mut end = None;
+        for piece in pieces {
+            let (.., extent, decoded_bytes) = piece.describe();
+            let Some(left) = budget.checked_sub(decoded_bytes) else { break };
+            drop(self.chunk(&piece));
+            (budget, end) = (left, Some(extent.end));
+        }
+        end
+    }
+
+    fn footer(self: &Arc<Self>, path: &Path, entry: &FileEntry) -> impl Future<Output = Result<Arc<Footer>>> + use<> {
+        let (cold, path, span, schema) = (Arc::clone(self), path.clone(), entry.footer, entry.schema);
+        self.footers.get((path.clone(), span), move || {
+            cold.load(path.clone(), span, move |cold, bytes| {
+                let mut footer = Footer::decode(path.as_ref(), &bytes)?;
+                footer.schema = cold.intern(schema, footer.schema);
+                let memory_bytes = footer.memory_bytes();
+                Ok((Arc::new(footer), memory_bytes))
+            })
+        })
+    }
+
+    fn chunk(self: &Arc<Self>, piece: &Piece) -> impl Future<Output = Result<Chunk>> + use<> {
+        let (path, span, _, decoded_bytes) = piece.describe();
+        let (cold, path, piece) = (Arc::clone(self), path.clone(), piece.clone());
+        self.chunks.get((path.clone(), span), move || {
+            cold.load(path, span, move |cold, bytes| match piece {
+                Piece::Segment(segment) => {
+                    let Block { batch, offsets, .. } = segment.decode(&bytes)?;
+                    let (schema, columns, _) = batch.into_parts();
+                    let batch = RecordBatch::try_new(cold.intern(segment.entry.schema, schema), columns);
+                    let block = Block::new(batch.map_err(Error::codec)?, offsets);
+                    Ok((Chunk::whole(block), decoded_bytes + OVERHEAD_BYTES_PER_CHUNK))
+                }
+                Piece::RowGroup { footer, number, .. } => {
+                    let block = footer.decode_row_group(number, bytes)?;
+                    let memory_bytes = block.batch.get_array_memory_size() as u64 + OVERHEAD_BYTES_PER_CHUNK;
+                    let blocks = decoded_bytes.div_ceil(BLOCK_BYTES).max(1) as usize;
+                    Ok((Chunk { rows_per_block: block.batch.num_rows().div_ceil(blocks).max(1), block }, memory_bytes))
+                }
+            })
+        })
+    }
+
+    /// Gets a span from the disk cache or the store, checks it, and decodes it off the async threads.
+    async fn load<T: Send + 'static>(
+        self: Arc<Self>,
+        path: Path,
+        span: Span,
+        decode: impl FnOnce(&Self, Bytes) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _permit = self.loads.acquire().await.map_err(Error::codec)?;
+        let cold = Arc::clone(&self);
+        if self.disk.is_some() {
+            let (reader, path) = (Arc::clone(&self), path.clone());
+            let cached = self.decoders.run(move || Ok(reader.disk.as_ref().and_then(|disk| disk.get(&path, span))));
+            if let Some(bytes) = cached.await? {
+                return self.decoders.run(move || decode(&cold, bytes)).await;
+            }
+        }
+        self.pace(span.length).await;
+        let bytes = self.store.get_range(&path, span.range()).await?;
+        let work = move || {
+            span.check(&path, &bytes)?;
+            if let Some(disk) = &cold.disk {
+                disk.put(&path, span, &bytes);
+            }
+            decode(&cold, bytes)
+        };
+        self.decoders.run(work).await
+    }
+
+    /// Waits until the earlier reads are paid for.
+    async fn pace(&self, bytes: u64) {
+        let (now, cost) = (Instant::now(), bytes as f64 / self.read_max_bytes_per_second as f64);
+        let turn = {
+            let mut paid_at = self.paid_at.lock();
+            let turn = now.max(*paid_at);
+            *paid_at = turn + Duration::from_secs_f64(cost);
+            turn
+        };
+        if turn > now {
+            tokio::time::sleep_until(turn.into()).await;
+        }
+    }
+
+    fn intern(&self, id: SchemaId, schema: SchemaRef) -> SchemaRef {
+        let mut schemas = self.schemas.lock();
+        if let Some(known) = schemas.get(&id).and_then(Weak::upgrade) {
+            return known;
+        }
+        if schemas.len() == schemas.capacity() {
+            schemas.retain(|_, schema| schema.strong_count() > 0);
+        }
+        schemas.insert(id, Arc::downgrade(&schema));
+        schema
+    }
+}
+
+/// A file's row groups from the first that reaches the target.
+fn row_groups(path: &Path, footer: &Arc<Footer>, target: Target) -> Vec<Piece> {
+    let groups = footer.groups.iter().enumerate().skip(target.position(&footer.groups, |group| &group.extent));
+    let piece = |(number, &group)| Piece::RowGroup { path: path.clone(), footer: Arc::clone(footer), number, group };
+    groups.map(piece).collect()
+}

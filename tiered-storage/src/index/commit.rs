@@ -1,0 +1,118 @@
+//! What a commit says, apart from its rows. The field names are part of the stored format.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use object_store::path::Path;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::block::Extent;
+use crate::layout::Span;
+use crate::layout::segment::SchemaId;
+
+/// A partition's number within its journal. It is never reused.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct PartitionId(pub u32);
+
+/// The difference between one state of the index and the next.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Commit {
+    pub number: u64,
+    pub written_ms: u64,
+    pub standing: Standing,
+    pub topics: Vec<TopicEntry>,
+    /// The schemas that the index does not hold yet.
+    pub schemas: BTreeMap<SchemaId, Bytes>,
+    /// In the order of their bytes, which is that of partitions and then offsets.
+    pub segments: Vec<NewSegment>,
+    /// After a jump, the next offset of every partition.
+    pub ends: Vec<(PartitionId, i64)>,
+    /// Checkpoint keys that were set or removed.
+    pub state: BTreeMap<String, Option<Bytes>>,
+    pub edits: Vec<(PartitionId, Edit)>,
+}
+
+/// Who wrote a commit, and what a successor must assume of them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    /// Tells a writer's own commit from a rival's, after a put whose outcome is unknown.
+    pub token: Uuid,
+    pub epoch: i32,
+    /// The leader epoch given to the rows that follow. It stays behind `epoch` until the horizon is passed, because
+    /// the rows before the horizon may have been served under the earlier one.
+    pub record_epoch: i32,
+    pub clean: bool,
+    pub fingerprint: Option<String>,
+    /// The largest reserve and lease under which anything uncommitted may have been served.
+    pub reserve: u32,
+    pub lease_ms: u64,
+    pub jumps: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct TopicEntry {
+    pub name: String,
+    pub id: Uuid,
+    pub attributes: String,
+    /// Each partition with its first offset.
+    pub partitions: Vec<(PartitionId, i64)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct NewSegment {
+    pub partition: PartitionId,
+    pub leader_epoch: i32,
+    pub extent: Extent,
+    pub schema: SchemaId,
+    /// Counted from the end of the commit's envelope.
+    pub span: Span,
+    pub decoded_bytes: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FileEntry {
+    /// Within the partition's folder.
+    pub name: String,
+    pub extent: Extent,
+    pub rows: u64,
+    pub schema: SchemaId,
+    /// The end of the file. It holds the checksums of everything before it.
+    pub footer: Span,
+    pub decoded_bytes: u64,
+}
+
+impl FileEntry {
+    pub fn path(&self, folder: &Path) -> Path {
+        folder.clone().join(self.name.as_str())
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.footer.range().end
+    }
+}
+
+/// A change to a partition's history.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Edit {
+    /// The files take the place of all files and segments from offset `first` up to `end`.
+    Replace {
+        first: i64,
+        end: i64,
+        files: Vec<FileEntry>,
+    },
+    /// Everything before this offset is dropped.
+    Trim {
+        start: i64,
+    },
+    Compacted(Compacted),
+}
+
+/// How far compaction has come.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Compacted {
+    /// No key occurs twice before this offset.
+    pub end: i64,
+    /// Offsets, rising, each with the time by which the tombstones before it had been compacted.
+    pub tombstones: Vec<(i64, u64)>,
+}

@@ -1,0 +1,190 @@
+//! The index: everything that a journal's commits add up to, but for the rows themselves.
+//!
+//! It changes only by [`Index::apply`], so the writer, a successor and `verify` all reach the same index at the same
+//! commit. In each partition, files come before segments, and both are in offset order without overlap.
+
+mod commit;
+pub(crate) mod recovery;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::commit::*;
+use crate::block::Extent;
+use crate::layout::Span;
+use crate::layout::segment::SchemaId;
+
+/// The field names are part of the stored format.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Index {
+    /// The number of the last commit. The first is 1.
+    pub number: u64,
+    pub standing: Standing,
+    /// The first commit of each epoch. These are never deleted.
+    pub seals: BTreeSet<u64>,
+    pub topics: Vec<TopicEntry>,
+    pub partitions: BTreeMap<PartitionId, History>,
+    /// The schemas of the segments. A Parquet file holds its own.
+    pub schemas: BTreeMap<SchemaId, Bytes>,
+    /// The commits that hold segments still in use.
+    pub holders: BTreeMap<u64, Holder>,
+    pub state: BTreeMap<String, Bytes>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Holder {
+    pub written_ms: u64,
+    pub segments: u64,
+    pub stored_bytes: u64,
+}
+
+/// The committed part of a partition.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct History {
+    pub start: i64,
+    pub end: i64,
+    /// Each leader epoch that has records, with the first of them.
+    pub epochs: Vec<(i32, i64)>,
+    /// The offsets that jumps skipped: from, and up to.
+    pub gaps: Vec<(i64, i64)>,
+    pub compacted: Compacted,
+    pub files: Vec<FileEntry>,
+    pub segments: Vec<SegmentEntry>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct SegmentEntry {
+    pub commit: u64,
+    pub extent: Extent,
+    pub schema: SchemaId,
+    pub span: Span,
+    pub decoded_bytes: u64,
+}
+
+pub(crate) fn now_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+impl Index {
+    /// Adds the next commit, whose envelope has the given length. An error says why it cannot be the next.
+    pub fn apply(&mut self, commit: Commit, envelope_bytes: u64) -> Result<(), String> {
+        if commit.number != self.number + 1 || commit.standing.epoch < self.standing.epoch {
+            return Err(format!("it is commit {} of epoch {}, out of order", commit.number, commit.standing.epoch));
+        }
+        if commit.standing.epoch > self.standing.epoch {
+            self.seals.insert(commit.number);
+        } else if commit.standing.token != self.standing.token {
+            return Err("it is from another writer than the rest of its epoch".to_owned());
+        }
+        (self.number, self.standing) = (commit.number, commit.standing);
+        for topic in commit.topics {
+            for &(id, start) in &topic.partitions {
+                self.partitions.insert(id, History { start, end: start, ..History::default() });
+            }
+            self.topics.push(topic);
+        }
+        self.schemas.extend(commit.schemas);
+        for segment in commit.segments {
+            self.add_segment(segment, envelope_bytes, commit.written_ms)?;
+        }
+        for (id, end) in commit.ends {
+            self.history(id)?.skip_to(end)?;
+        }
+        for (key, value) in commit.state {
+            match value {
+                Some(value) => self.state.insert(key, value),
+                None => self.state.remove(&key),
+            };
+        }
+        self.edit(commit.edits)
+    }
+
+    fn history(&mut self, id: PartitionId) -> Result<&mut History, String> {
+        self.partitions.get_mut(&id).ok_or_else(|| format!("it names the unknown partition {}", id.0))
+    }
+
+    fn add_segment(&mut self, segment: NewSegment, envelope_bytes: u64, written_ms: u64) -> Result<(), String> {
+        let NewSegment { partition, leader_epoch, extent, schema, mut span, decoded_bytes } = segment;
+        span.start = span.start.saturating_add(envelope_bytes);
+        let commit = self.number;
+        let history = self.history(partition)?;
+        history.skip_to(extent.first)?;
+        history.end = extent.end;
+        note_epoch(&mut history.epochs, leader_epoch, extent.first);
+        history.segments.push(SegmentEntry { commit, extent, schema, span, decoded_bytes });
+        let holder = self.holders.entry(commit).or_insert(Holder { written_ms, ..Holder::default() });
+        holder.segments += 1;
+        holder.stored_bytes = holder.stored_bytes.saturating_add(span.length);
+        Ok(())
+    }
+
+    fn edit(&mut self, edits: Vec<(PartitionId, Edit)>) -> Result<(), String> {
+        let mut released_commits = false;
+        for (id, edit) in edits {
+            for dropped in self.history(id)?.edit(edit) {
+                let Some(holder) = self.holders.get_mut(&dropped.commit) else { continue };
+                holder.segments = holder.segments.saturating_sub(1);
+                holder.stored_bytes = holder.stored_bytes.saturating_sub(dropped.span.length);
+                released_commits |= holder.segments == 0;
+            }
+        }
+        if released_commits {
+            self.holders.retain(|_, holder| holder.segments > 0);
+            let segments = self.partitions.values().flat_map(|history| &history.segments);
+            let mut used = BTreeSet::new();
+            used.extend(segments.map(|segment| segment.schema));
+            self.schemas.retain(|id, _| used.contains(id));
+        }
+        Ok(())
+    }
+}
+
+impl History {
+    /// The extents of the files and then the segments.
+    pub fn extents(&self) -> impl Iterator<Item = &Extent> {
+        self.files.iter().map(|file| &file.extent).chain(self.segments.iter().map(|segment| &segment.extent))
+    }
+
+    fn skip_to(&mut self, offset: i64) -> Result<(), String> {
+        if offset < self.end {
+            return Err(format!("it reuses offset {offset} of a partition that ends at {}", self.end));
+        }
+        if offset > self.end {
+            self.gaps.push((self.end, offset));
+            self.end = offset;
+        }
+        Ok(())
+    }
+
+    /// Returns the segments that are no longer part of the partition.
+    fn edit(&mut self, edit: Edit) -> Vec<SegmentEntry> {
+        let (first, end, files) = match edit {
+            Edit::Replace { first, end, files } => (first, end, files),
+            Edit::Trim { start } => {
+                self.start = self.start.max(start);
+                self.gaps.retain(|&(_, end)| end > start);
+                (i64::MIN, start, Vec::new())
+            }
+            Edit::Compacted(compacted) => {
+                self.compacted = compacted;
+                return Vec::new();
+            }
+        };
+        let from = self.files.partition_point(|file| file.extent.first < first);
+        let to = self.files.partition_point(|file| file.extent.first < end).max(from);
+        self.files.splice(from..to, files);
+        let converted = self.segments.partition_point(|segment| segment.extent.first < end);
+        let remaining = self.segments.split_off(converted);
+        std::mem::replace(&mut self.segments, remaining)
+    }
+}
+
+/// Notes that the record at `offset`, the newest, has this leader epoch.
+pub(crate) fn note_epoch(epochs: &mut Vec<(i32, i64)>, epoch: i32, offset: i64) {
+    if epochs.last().is_none_or(|&(last, _)| last != epoch) {
+        epochs.push((epoch, offset));
+    }
+}

@@ -1,0 +1,215 @@
+//! The task that writes a journal's commits, one at a time, and keeps its lease.
+//!
+//! A put that failed may have landed, so the same bytes are put again until the number is known to hold this writer's
+//! token or a rival's. Any request that finds the next number free shows that no successor has sealed.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use object_store::PutPayload;
+use object_store::path::Path;
+use uuid::Uuid;
+
+use super::tail::Ticket;
+use super::{Shared, encode};
+use crate::bucket::{Created, Store};
+use crate::fail_point::fail_point;
+use crate::index::recovery::read_commit;
+use crate::index::{Commit, Edit, now_ms};
+use crate::layout::envelope;
+use crate::workers::blocking;
+use crate::{Error, Result};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const BACKOFF_MAX: Duration = Duration::from_secs(1);
+const RENEWALS_PER_LEASE: u32 = 4;
+
+pub(super) enum Outcome {
+    Ours,
+    /// Another writer's commit, and the length of its envelope.
+    Rival(Box<(Commit, u64)>),
+    /// The put failed, and the number was still free afterwards.
+    Absent(Error),
+    Unknown(Error),
+}
+
+pub(super) async fn put_commit(store: &Store, path: &Path, payload: PutPayload, token: Uuid) -> Outcome {
+    let failure = match store.create(path, payload).await {
+        Ok(Created::New) => return Outcome::Ours,
+        Ok(Created::Exists) => Error::Store { object: path.to_string(), cause: "a conflicting write".to_owned() },
+        Err(error) => error,
+    };
+    match read_commit(store, path, None).await {
+        Ok((commit, _)) if commit.standing.token == token => Outcome::Ours,
+        Ok(theirs) => Outcome::Rival(Box::new(theirs)),
+        Err(Error::Missing { .. }) => Outcome::Absent(failure),
+        Err(error) if error.is_retriable() => Outcome::Unknown(failure),
+        Err(error) => Outcome::Unknown(error),
+    }
+}
+
+pub(super) struct Committer {
+    pub shared: Arc<Shared>,
+    /// When the lease was last asked for.
+    pub asked_at: Instant,
+}
+
+impl Committer {
+    pub async fn run(mut self) {
+        let reason = loop {
+            if let Err(reason) = self.step().await {
+                break reason;
+            }
+        };
+        tracing::error!(journal = self.shared.paths.name, "{reason}");
+        self.shared.stop(reason);
+    }
+
+    async fn step(&mut self) -> Result<()> {
+        let commit_in = self.shared.tail.lock().commit_due_in(Instant::now());
+        let lease = self.shared.bucket.inner.lease;
+        let renew_in = lease.map(|lease| (lease / RENEWALS_PER_LEASE).saturating_sub(self.asked_at.elapsed()));
+        if commit_in == Some(Duration::ZERO) {
+            return self.commit().await;
+        }
+        if renew_in == Some(Duration::ZERO) {
+            return self.renew().await;
+        }
+        let woken = self.shared.commit_due.notified();
+        match commit_in.into_iter().chain(renew_in).min() {
+            Some(wait) => drop(tokio::time::timeout(wait, woken).await),
+            None => woken.await,
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        let shared = Arc::clone(&self.shared);
+        let (ticket, standing, pending) = shared.tail.lock().cut();
+        let (topics, new_topics): (Vec<_>, Vec<_>) = pending.topics.into_iter().unzip();
+        let mut ends: Vec<_> = pending.rows.iter().map(|rows| (Arc::clone(&rows.slot), rows.extent.end)).collect();
+        ends.extend(pending.ends.iter().cloned());
+        let mut commit = Commit {
+            number: shared.index.read().number + 1,
+            written_ms: now_ms(),
+            standing,
+            topics,
+            state: pending.state,
+            edits: pending.edits,
+            ..Commit::default()
+        };
+        // Rows may follow a jump in the same commit.
+        let mut last_ends = std::collections::BTreeMap::new();
+        if !pending.ends.is_empty() {
+            for (slot, end) in &ends {
+                last_ends.entry(slot.id).and_modify(|last: &mut i64| *last = (*last).max(*end)).or_insert(*end);
+            }
+        }
+        commit.ends = last_ends.into_iter().collect();
+        let (commit, envelope_bytes, payload) = self.encode(commit, pending.rows).await?;
+
+        let path = shared.paths.commits.path(commit.number);
+        fail_point("commit.encoded");
+        self.put(&path, payload, commit.standing.token).await?;
+        fail_point("commit.written");
+
+        self.apply(commit, envelope_bytes).map_err(|reason| Error::damaged(path, reason))?;
+        shared.topics.write().extend(new_topics.into_iter().map(|topic| (Arc::clone(&topic.name), topic)));
+        let mut tail = shared.tail.lock();
+        tail.commit(ticket, &ends);
+        let evicted = tail.evict();
+        drop(tail);
+        drop(evicted);
+        shared.progress.send_replace(());
+        Ok(())
+    }
+
+    async fn encode(&self, mut commit: Commit, rows: Vec<super::tail::Rows>) -> Result<(Commit, u64, PutPayload)> {
+        let shared = Arc::clone(&self.shared);
+        blocking(move || {
+            let segments = encode::segments(rows)?;
+            (commit.segments, commit.schemas) = (segments.entries, segments.schemas);
+            let index = shared.index.read();
+            commit.schemas.retain(|id, _| !index.schemas.contains_key(id));
+            drop(index);
+            let envelope = envelope::encode(&commit)?;
+            Ok((commit, envelope.len() as u64, std::iter::once(envelope).chain(segments.bytes).collect()))
+        })
+        .await
+    }
+
+    fn apply(&self, commit: Commit, envelope_bytes: u64) -> Result<(), String> {
+        let trims = commit.edits.iter().any(|(_, edit)| matches!(edit, Edit::Trim { .. }));
+        let mut index = self.shared.index.write();
+        index.apply(commit, envelope_bytes)?;
+        if trims {
+            for slot in self.shared.topics.read().values().flat_map(|topic| &topic.slots) {
+                slot.trim(index.partitions.get(&slot.id).map_or(0, |history| history.start));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns when the commit is durable, or never can be.
+    async fn put(&mut self, path: &Path, payload: PutPayload, token: Uuid) -> Result<()> {
+        let mut backoff = FIRST_BACKOFF;
+        // Only a put made before the commit existed shows that no successor did: a later one may have followed it.
+        let mut free_at = self.ask();
+        loop {
+            let asked = self.ask();
+            match put_commit(&self.shared.bucket.inner.store, path, payload.clone(), token).await {
+                Outcome::Ours => {
+                    self.confirm(free_at, None);
+                    return Ok(());
+                }
+                Outcome::Rival(_) | Outcome::Unknown(Error::NewerFormat { .. }) => return Err(self.fenced()),
+                Outcome::Absent(error) => {
+                    free_at = asked;
+                    self.confirm(asked, Some(error));
+                }
+                Outcome::Unknown(error) => self.report(Some(error)),
+            }
+            tokio::time::sleep(backoff).await;
+            backoff = (backoff * 2).min(BACKOFF_MAX);
+        }
+    }
+
+    /// Renews the lease with a read, so that an idle journal writes nothing.
+    async fn renew(&mut self) -> Result<()> {
+        let next = self.shared.paths.commits.path(self.shared.index.read().number + 1);
+        let asked = self.ask();
+        match self.shared.bucket.inner.store.size(&next).await {
+            Ok(None) => self.confirm(asked, None),
+            Ok(Some(_)) => return Err(self.fenced()),
+            Err(error) => self.report(Some(error)),
+        }
+        Ok(())
+    }
+
+    fn ask(&mut self) -> (Ticket, Instant) {
+        self.asked_at = Instant::now();
+        (self.shared.tail.lock().last_ticket(), self.asked_at)
+    }
+
+    fn confirm(&mut self, (ticket, asked_at): (Ticket, Instant), stalled: Option<Error>) {
+        if let Some(lease) = self.shared.bucket.inner.lease {
+            self.asked_at = asked_at;
+            self.shared.tail.lock().renew(ticket, asked_at + lease, Instant::now());
+        }
+        self.report(stalled);
+    }
+
+    fn report(&self, stalled: Option<Error>) {
+        let before = std::mem::replace(&mut self.shared.tail.lock().stalled, stalled.clone());
+        let journal = &self.shared.paths.name;
+        match (before, stalled) {
+            (None, Some(error)) => tracing::warn!(journal, "commits are stalled, and will be retried: {error}"),
+            (Some(_), None) => tracing::info!(journal, "the store answers again"),
+            _ => {}
+        }
+    }
+
+    fn fenced(&self) -> Error {
+        Error::Fenced { journal: self.shared.paths.name.clone() }
+    }
+}

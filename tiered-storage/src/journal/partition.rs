@@ -1,0 +1,205 @@
+//! Reading a partition, from whichever tier holds the rows.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Shared;
+use super::slot::Slot;
+use crate::block::{Block, Target, timestamps};
+use crate::cold::{Chunk, Stored};
+use crate::{Error, Result, Unavailable};
+
+#[derive(Debug, Clone)]
+pub enum Read {
+    /// The block that holds the first record at or after the offset. It may start before the offset.
+    Block(Block),
+    /// Nothing more may be served yet.
+    AtEnd,
+    /// No record lies between the offset and `end`, the served end: a jump skipped them, or compaction removed them.
+    Gap { end: i64 },
+    /// Before the start, or past an end that is known to be true.
+    OutOfRange,
+    /// Past the served end, but another writer may have served further.
+    Unavailable(Unavailable),
+}
+
+/// The record that a seek found.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Found {
+    pub offset: i64,
+    /// In microseconds.
+    pub timestamp: i64,
+    pub leader_epoch: i32,
+}
+
+#[derive(Clone)]
+pub struct Partition {
+    shared: Arc<Shared>,
+    slot: Arc<Slot>,
+}
+
+enum Place {
+    Tail(Block),
+    /// What holds the target, then some of what follows it.
+    Stored(Vec<Stored>),
+}
+
+impl Partition {
+    pub(super) fn new(shared: Arc<Shared>, slot: Arc<Slot>) -> Self {
+        Self { shared, slot }
+    }
+
+    pub fn start_offset(&self) -> i64 {
+        self.slot.start()
+    }
+
+    /// The served end, when it is also the true end.
+    pub fn end_offset(&self) -> Result<i64, Unavailable> {
+        self.shared.tail.lock().states_ends(Instant::now())?;
+        Ok(self.served_end())
+    }
+
+    /// Offsets below this may be served now. It never falls.
+    pub fn served_end(&self) -> i64 {
+        self.slot.served_end()
+    }
+
+    /// Waits until the served end is greater than `offset`. Other partitions do not wake it.
+    pub async fn served_past(&self, offset: i64) {
+        loop {
+            let moved = self.slot.moved.notified();
+            if self.served_end() > offset {
+                return;
+            }
+            moved.await;
+        }
+    }
+
+    /// Completes without waiting if the rows are in memory. If it is cancelled, loading them goes on.
+    pub async fn read(&self, offset: i64) -> Result<Read> {
+        let end = self.served_end();
+        if offset < self.start_offset() {
+            return Ok(Read::OutOfRange);
+        }
+        if offset >= end {
+            return Ok(if offset == end { Read::AtEnd } else { self.past_end(offset) });
+        }
+        let found = match self.slot.batch_at(offset) {
+            Some(block) => Some(Chunk::whole(block)),
+            None => self.load(Target::Offset(offset)).await?,
+        };
+        // Retention may have passed the offset meanwhile, and that must not look like a gap.
+        if offset < self.start_offset() {
+            return Ok(Read::OutOfRange);
+        }
+        let block = found.and_then(|chunk| self.servable(chunk.block_at(offset), offset, end));
+        Ok(block.map_or(Read::Gap { end }, Read::Block))
+    }
+
+    fn past_end(&self, offset: i64) -> Read {
+        match self.end_offset() {
+            Err(why) => Read::Unavailable(why),
+            Ok(_) if offset <= self.slot.next() => Read::AtEnd,
+            Ok(_) => Read::OutOfRange,
+        }
+    }
+
+    /// The part of the block below `end` that shares a leader epoch with its first record at or after `offset`.
+    fn servable(&self, mut block: Block, offset: i64, end: i64) -> Option<Block> {
+        let row = block.row_at(offset);
+        if row >= block.row_at(end) {
+            return None;
+        }
+        let (epoch, first, next_epoch) = self.slot.epoch_around(block.offset(row))?;
+        block.leader_epoch = epoch;
+        let (from, to) = (block.row_at(first.max(self.start_offset().min(offset))), block.row_at(next_epoch.min(end)));
+        Some(block.slice(from, to))
+    }
+
+    /// The first served record whose timestamp, in microseconds, is at least this.
+    pub async fn offset_for_timestamp(&self, timestamp: i64) -> Result<Option<Found>> {
+        self.seek(Target::Timestamp(timestamp)).await
+    }
+
+    /// The first served record whose sequence is at least this.
+    pub async fn offset_for_sequence(&self, sequence: u64) -> Result<Option<Found>> {
+        self.seek(Target::Sequence(sequence)).await
+    }
+
+    /// The first of the served records with the greatest timestamp.
+    pub async fn offset_of_max_timestamp(&self) -> Result<Option<Found>> {
+        let greatest = {
+            let index = self.shared.index.read();
+            let history = index.partitions.get(&self.slot.id);
+            let stored = history.into_iter().flat_map(|history| history.extents()).map(|extent| extent.max_timestamp);
+            stored.chain(self.slot.max_timestamp(history.map_or(0, |history| history.end))).max()
+        };
+        match greatest {
+            Some(timestamp) => self.offset_for_timestamp(timestamp).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The epoch of the journal's writer.
+    pub fn leader_epoch(&self) -> i32 {
+        self.shared.epoch
+    }
+
+    /// The leader epoch of the record at `offset`; the writer's own from the served end on.
+    pub fn epoch_at(&self, offset: i64) -> i32 {
+        let recorded = self.slot.epoch_around(offset).filter(|_| offset < self.served_end());
+        recorded.map_or(self.leader_epoch(), |(epoch, ..)| epoch)
+    }
+
+    /// An offset above every record that was ever served under `epoch`: where the next epoch begins, or the end.
+    /// `None` for an epoch that has not begun.
+    pub fn end_of_epoch(&self, epoch: i32) -> Result<Option<i64>, Unavailable> {
+        if !(0..=self.leader_epoch()).contains(&epoch) {
+            return Ok(None);
+        }
+        match self.slot.first_after_epoch(epoch).filter(|&first| first < self.served_end()) {
+            Some(first) => Ok(Some(first)),
+            None => self.end_offset().map(Some),
+        }
+    }
+
+    async fn seek(&self, target: Target) -> Result<Option<Found>> {
+        let Some(Chunk { block, .. }) = self.load(target).await? else { return Ok(None) };
+        let Some(row) = block.find(target)? else { return Ok(None) };
+        let (offset, timestamp) = (block.offset(row), timestamps(&block.batch)?.get(row).copied());
+        let timestamp = timestamp.filter(|_| offset < self.served_end());
+        Ok(timestamp.map(|timestamp| Found { offset, timestamp, leader_epoch: self.epoch_at(offset) }))
+    }
+
+    /// The first chunk that reaches the target.
+    async fn load(&self, target: Target) -> Result<Option<Chunk>> {
+        let mut missing = None;
+        loop {
+            let stored = match self.locate(target) {
+                None => return Ok(None),
+                Some(Place::Tail(block)) => return Ok(Some(Chunk::whole(block))),
+                Some(Place::Stored(stored)) => stored,
+            };
+            match self.shared.bucket.inner.cold.read(&self.slot.folder, &stored, target).await {
+                // An object is deleted only after the index has moved on, so the index now says where its rows went.
+                Err(error @ Error::Missing { .. }) if missing.as_ref() != Some(&error) => missing = Some(error),
+                result => {
+                    self.shared.note_history(Some(self.slot.id), result.as_ref().err());
+                    return result.map(Some);
+                }
+            }
+        }
+    }
+
+    fn locate(&self, target: Target) -> Option<Place> {
+        // While this is held no commit is applied, so whatever the index lacks is still in the tail.
+        let index = self.shared.index.read();
+        let history = index.partitions.get(&self.slot.id)?;
+        let stored = Stored::from(target, &index, history, &self.shared.paths, &self.slot.folder);
+        if stored.is_empty() {
+            self.slot.seek(history.end, target).map(Place::Tail)
+        } else {
+            Some(Place::Stored(stored))
+        }
+    }
+}

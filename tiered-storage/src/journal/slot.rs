@@ -1,0 +1,150 @@
+//! One partition's share of the tail, and how far it may be served.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use arrow_array::RecordBatch;
+use object_store::path::Path;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::block::{Block, Extent, Offsets, Target};
+use crate::index::{History, PartitionId, note_epoch};
+
+pub(super) struct Slot {
+    pub id: PartitionId,
+    /// Where its Parquet files are.
+    pub folder: Path,
+    start: AtomicI64,
+    served_end: AtomicI64,
+    /// Signalled when `served_end` moves.
+    pub moved: Notify,
+    recent: Mutex<Recent>,
+}
+
+struct Recent {
+    /// The newest rows, up to `next`. Only committed ones leave.
+    batches: VecDeque<(Extent, RecordBatch)>,
+    next: i64,
+    /// How far the barrier and the lease allow serving.
+    released: i64,
+    committed: i64,
+    /// Each leader epoch that has records, with the first of them.
+    epochs: Vec<(i32, i64)>,
+}
+
+impl Slot {
+    pub fn new(id: PartitionId, folder: Path, history: &History) -> Self {
+        let (end, epochs) = (history.end, history.epochs.clone());
+        Self {
+            id,
+            folder,
+            start: AtomicI64::new(history.start),
+            served_end: AtomicI64::new(end),
+            moved: Notify::new(),
+            recent: Mutex::new(Recent { batches: VecDeque::new(), next: end, released: end, committed: end, epochs }),
+        }
+    }
+
+    pub fn start(&self) -> i64 {
+        self.start.load(Ordering::Acquire)
+    }
+
+    pub fn trim(&self, start: i64) {
+        self.start.fetch_max(start, Ordering::AcqRel);
+    }
+
+    pub fn served_end(&self) -> i64 {
+        self.served_end.load(Ordering::Acquire)
+    }
+
+    /// The offset that the next row gets.
+    pub fn next(&self) -> i64 {
+        self.recent.lock().next
+    }
+
+    /// Gives the rows their offsets. `summary` is their extent as if they started at zero.
+    pub fn push(&self, batch: RecordBatch, summary: Extent, leader_epoch: i32) -> Extent {
+        let mut recent = self.recent.lock();
+        let extent = Extent { first: recent.next, end: recent.next + summary.end, ..summary };
+        recent.next = extent.end;
+        note_epoch(&mut recent.epochs, leader_epoch, extent.first);
+        recent.batches.push_back((extent, batch));
+        extent
+    }
+
+    /// Leaves offsets unused, and returns the next.
+    pub fn skip(&self, offsets: u32) -> i64 {
+        let mut recent = self.recent.lock();
+        recent.next += i64::from(offsets);
+        recent.next
+    }
+
+    /// Returns whether the reserve holds some of it back.
+    pub fn release(&self, end: i64, reserve: u32) -> bool {
+        self.advance(reserve, |recent| recent.released = recent.released.max(end)) < end
+    }
+
+    pub fn commit(&self, end: i64, reserve: u32) {
+        self.advance(reserve, |recent| recent.committed = recent.committed.max(end));
+    }
+
+    fn advance(&self, reserve: u32, change: impl FnOnce(&mut Recent)) -> i64 {
+        let mut recent = self.recent.lock();
+        change(&mut recent);
+        let end = recent.released.min(recent.committed + i64::from(reserve));
+        drop(recent);
+        if self.served_end.fetch_max(end, Ordering::AcqRel) < end {
+            self.moved.notify_waiters();
+        }
+        end
+    }
+
+    /// Takes the oldest batch out of memory.
+    pub fn evict(&self) -> Option<RecordBatch> {
+        let mut recent = self.recent.lock();
+        let (_, batch) = recent.batches.pop_front()?;
+        if recent.batches.len() < recent.batches.capacity() / 4 {
+            recent.batches.shrink_to_fit();
+        }
+        Some(batch)
+    }
+
+    /// The first batch at or after `offset`, if no older tier can hold an earlier one.
+    pub fn batch_at(&self, offset: i64) -> Option<Block> {
+        let recent = self.recent.lock();
+        recent.batches.front().filter(|(oldest, _)| oldest.first <= offset)?;
+        recent.batches.get(recent.batches.partition_point(|(extent, _)| extent.end <= offset)).map(block)
+    }
+
+    /// The first batch that starts at or after `from` and reaches the target.
+    pub fn seek(&self, from: i64, target: Target) -> Option<Block> {
+        let recent = self.recent.lock();
+        let skipped = recent.batches.partition_point(|(extent, _)| extent.first < from);
+        recent.batches.range(skipped..).find(|(extent, _)| extent.reaches(target)).map(block)
+    }
+
+    /// The newest timestamp of the served batches that start at or after `from`.
+    pub fn max_timestamp(&self, from: i64) -> Option<i64> {
+        let (recent, end) = (self.recent.lock(), self.served_end());
+        let served = recent.batches.iter().filter(|(extent, _)| extent.first >= from && extent.end <= end);
+        served.map(|(extent, _)| extent.max_timestamp).max()
+    }
+
+    /// The leader epoch in force at `offset`, its first offset, and that of the next epoch.
+    pub fn epoch_around(&self, offset: i64) -> Option<(i32, i64, i64)> {
+        let epochs = &self.recent.lock().epochs;
+        let later = epochs.partition_point(|&(_, first)| first <= offset);
+        let &(epoch, first) = epochs.get(later.checked_sub(1)?)?;
+        Some((epoch, first, epochs.get(later).map_or(i64::MAX, |&(_, first)| first)))
+    }
+
+    /// The first record of any later epoch.
+    pub fn first_after_epoch(&self, epoch: i32) -> Option<i64> {
+        self.recent.lock().epochs.iter().find(|&&(each, _)| each > epoch).map(|&(_, first)| first)
+    }
+}
+
+fn block((extent, batch): &(Extent, RecordBatch)) -> Block {
+    Block::new(batch.clone(), Offsets::Dense(extent.first))
+}

@@ -1,0 +1,277 @@
+//! The tail: what is appended but not committed, and when it may be served. A state machine without I/O.
+//!
+//! Every change takes the next ticket. Tickets are committed in order, and released to readers in order. A ticket is
+//! released once it is committed; or before, if no decision up to it is uncommitted and the lease was held after it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow_array::RecordBatch;
+use bytes::Bytes;
+
+use super::slot::Slot;
+use super::{Status, TopicSlots};
+use crate::block::Extent;
+use crate::index::{Edit, PartitionId, Standing, TopicEntry};
+use crate::{Error, JournalOptions, Result, Unavailable};
+
+/// A commit starts when this share of the tail waits for one, so that appends go on while it is written.
+const COMMITS_PER_TAIL: u64 = 4;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Ticket(u64);
+
+/// Rows on their way into a partition.
+pub(super) struct Rows {
+    pub slot: Arc<Slot>,
+    pub batch: RecordBatch,
+    pub extent: Extent,
+    pub leader_epoch: i32,
+    pub memory_bytes: u64,
+}
+
+/// What the next commit holds.
+#[derive(Default)]
+pub(super) struct Pending {
+    pub topics: Vec<(TopicEntry, Arc<TopicSlots>)>,
+    pub rows: Vec<Rows>,
+    pub ends: Vec<(Arc<Slot>, i64)>,
+    pub state: BTreeMap<String, Option<Bytes>>,
+    pub edits: Vec<(PartitionId, Edit)>,
+    memory_bytes: u64,
+    since: Option<Instant>,
+    urgent: bool,
+}
+
+pub(super) struct Tail {
+    max_bytes: u64,
+    reserve: u32,
+    commit_interval: Duration,
+    /// As of the last ticket.
+    pub standing: Standing,
+    pub pending: Pending,
+    last: Ticket,
+    committed: Ticket,
+    /// When the oldest change of the commit in flight was made.
+    in_flight_since: Option<Instant>,
+    decisions: VecDeque<Ticket>,
+    /// The last ticket after which the lease was held.
+    leased: Ticket,
+    /// `None` for a lease that does not run out.
+    lease_until: Option<Instant>,
+    /// The ticket that passed the horizon.
+    settled_at: Option<Ticket>,
+    /// Ends of partitions that are not yet released.
+    held: VecDeque<(Ticket, Arc<Slot>, i64)>,
+    /// Every batch in memory, oldest first, with its size.
+    resident: VecDeque<(Ticket, Arc<Slot>, u64)>,
+    resident_bytes: u64,
+    uncommitted_bytes: u64,
+    /// Whether an append found no room since the last commit.
+    pub append_waits: bool,
+    pub stalled: Option<Error>,
+    stopped: Option<Error>,
+    /// The last failure on history, by what failed: a partition's reads, or (`None`) maintenance.
+    pub history_errors: BTreeMap<Option<PartitionId>, Error>,
+}
+
+impl Tail {
+    pub fn new(options: &JournalOptions, standing: Standing, lease_until: Option<Instant>) -> Self {
+        Self {
+            max_bytes: options.tail_max_bytes,
+            reserve: options.reserve,
+            commit_interval: options.commit_interval,
+            settled_at: (standing.record_epoch == standing.epoch).then_some(Ticket(0)),
+            standing,
+            pending: Pending::default(),
+            last: Ticket(0),
+            committed: Ticket(0),
+            in_flight_since: None,
+            decisions: VecDeque::new(),
+            leased: Ticket(0),
+            lease_until,
+            held: VecDeque::new(),
+            resident: VecDeque::new(),
+            resident_bytes: 0,
+            uncommitted_bytes: 0,
+            append_waits: false,
+            stalled: None,
+            stopped: None,
+            history_errors: BTreeMap::new(),
+        }
+    }
+
+    pub fn running(&self) -> Result<()> {
+        self.stopped.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn stop(&mut self, reason: Error) {
+        self.stopped.get_or_insert(reason);
+    }
+
+    /// Anything fits in a tail with nothing uncommitted: one row may be larger than the limit.
+    pub fn has_room(&self, bytes: u64) -> bool {
+        self.uncommitted_bytes == 0 || self.uncommitted_bytes + bytes <= self.max_bytes
+    }
+
+    /// Makes one atomic change. Returns whether the next commit is now due sooner.
+    pub fn change(&mut self, decision: bool, now: Instant, change: impl FnOnce(&mut Self)) -> bool {
+        let before = (self.pending.since.is_some(), self.pending.urgent);
+        self.last.0 += 1;
+        self.pending.since.get_or_insert(now);
+        if decision {
+            self.decisions.push_back(self.last);
+        }
+        change(self);
+        if self.holds_lease(now) {
+            self.leased = self.last;
+        }
+        self.pending.urgent |= decision || self.pending.memory_bytes >= self.max_bytes / COMMITS_PER_TAIL;
+        self.release();
+        before != (true, self.pending.urgent)
+    }
+
+    /// Within a change: gives the rows their offsets.
+    pub fn push(&mut self, mut rows: Rows) {
+        rows.leader_epoch = self.standing.record_epoch;
+        rows.extent = rows.slot.push(rows.batch.clone(), rows.extent, rows.leader_epoch);
+        self.held.push_back((self.last, Arc::clone(&rows.slot), rows.extent.end));
+        self.resident.push_back((self.last, Arc::clone(&rows.slot), rows.memory_bytes));
+        self.resident_bytes += rows.memory_bytes;
+        self.uncommitted_bytes += rows.memory_bytes;
+        self.pending.memory_bytes += rows.memory_bytes;
+        self.pending.rows.push(rows);
+    }
+
+    /// Within a decision: skips every offset that an earlier writer may have served.
+    pub fn jump<'a>(&mut self, slots: impl Iterator<Item = &'a Arc<Slot>>) {
+        self.pending.ends.clear();
+        for slot in slots {
+            let end = slot.skip(self.standing.reserve);
+            self.held.push_back((self.last, Arc::clone(slot), end));
+            self.pending.ends.push((Arc::clone(slot), end));
+        }
+        self.standing.jumps += 1;
+        self.settle();
+    }
+
+    /// Within a decision: the rows from here on were never served by another writer.
+    pub fn settle(&mut self) {
+        self.settled_at.get_or_insert(self.last);
+        self.standing.record_epoch = self.standing.epoch;
+        self.standing.reserve = self.reserve;
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.settled_at.is_some()
+    }
+
+    /// Takes committed batches out of memory while it is over the limit. The caller drops them outside the lock.
+    pub fn evict(&mut self) -> Vec<RecordBatch> {
+        let mut evicted = Vec::new();
+        while self.resident_bytes > self.max_bytes
+            && let Some((_, slot, bytes)) = self.resident.pop_front_if(|(ticket, ..)| *ticket <= self.committed)
+        {
+            self.resident_bytes -= bytes;
+            evicted.extend(slot.evict());
+        }
+        evicted
+    }
+
+    /// Makes all that is pending due at once, and returns the last ticket.
+    pub fn hurry(&mut self) -> Ticket {
+        self.pending.urgent |= self.pending.since.is_some();
+        self.last
+    }
+
+    pub fn last_ticket(&self) -> Ticket {
+        self.last
+    }
+
+    /// An error if it never will be.
+    pub fn is_committed(&self, ticket: Ticket) -> Result<bool> {
+        if ticket <= self.committed { Ok(true) } else { self.running().map(|()| false) }
+    }
+
+    /// How long until the next commit is due. `None` if there is nothing to commit.
+    pub fn commit_due_in(&self, now: Instant) -> Option<Duration> {
+        let waited = now.saturating_duration_since(self.pending.since?);
+        Some(if self.pending.urgent { Duration::ZERO } else { self.commit_interval.saturating_sub(waited) })
+    }
+
+    /// Takes the content of a commit: everything up to the returned ticket.
+    pub fn cut(&mut self) -> (Ticket, Standing, Pending) {
+        self.in_flight_since = self.pending.since;
+        (self.last, self.standing.clone(), std::mem::take(&mut self.pending))
+    }
+
+    /// The last cut is durable and in the index. `ends` are the partitions' ends in it.
+    pub fn commit(&mut self, ticket: Ticket, ends: &[(Arc<Slot>, i64)]) {
+        self.committed = ticket;
+        self.in_flight_since = None;
+        self.append_waits = false;
+        self.uncommitted_bytes = self.pending.memory_bytes;
+        while self.decisions.pop_front_if(|decision| *decision <= ticket).is_some() {}
+        for (slot, end) in ends {
+            slot.commit(*end, self.reserve);
+        }
+        self.leased = self.leased.max(ticket);
+        self.release();
+    }
+
+    /// A request that was sent after `ticket` showed no successor, and grants a lease until the given time.
+    pub fn renew(&mut self, ticket: Ticket, until: Instant, now: Instant) {
+        self.lease_until = self.lease_until.map(|old| old.max(until));
+        self.leased = if self.holds_lease(now) { self.last } else { self.leased.max(ticket) };
+        self.release();
+    }
+
+    fn holds_lease(&self, now: Instant) -> bool {
+        self.stopped.is_none() && self.lease_until.is_none_or(|until| now < until)
+    }
+
+    fn release(&mut self) {
+        let (leased, barrier) = (self.leased, self.decisions.front().copied());
+        let free = |ticket: Ticket| ticket <= leased && barrier.is_none_or(|barrier| ticket < barrier);
+        while let Some((_, slot, end)) = self.held.pop_front_if(|(ticket, ..)| free(*ticket)) {
+            if slot.release(end, self.reserve) {
+                self.hurry();
+            }
+        }
+    }
+
+    /// Whether the served ends are the true ends: no other writer has served, or can be serving, beyond them.
+    pub fn states_ends(&self, now: Instant) -> Result<(), Unavailable> {
+        // A successor does not wait for the lease of a writer that stopped cleanly.
+        if self.stopped.is_some() || self.standing.clean {
+            Err(Unavailable::Stopped)
+        } else if !self.holds_lease(now) {
+            Err(Unavailable::LeaseExpired)
+        } else if !self.settling_is_committed() {
+            Err(Unavailable::BeforeHorizon)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn settling_is_committed(&self) -> bool {
+        self.settled_at.is_some_and(|ticket| ticket <= self.committed)
+    }
+
+    pub fn status(&self, commits: u64) -> Status {
+        Status {
+            settled: self.settling_is_committed(),
+            unavailable: self.states_ends(Instant::now()).err(),
+            epoch: self.standing.epoch,
+            jumps: self.standing.jumps,
+            commits,
+            commit_age: self.in_flight_since.or(self.pending.since).map_or(Duration::ZERO, |since| since.elapsed()),
+            tail_bytes: self.resident_bytes,
+            tail_full: self.append_waits,
+            stalled: self.stalled.clone(),
+            stopped: self.stopped.clone(),
+            history_error: self.history_errors.values().next().cloned(),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Where objects live, relative to the bucket's root.
+
+use object_store::path::Path;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use crate::{Error, Result};
+
+pub(crate) const MARKER: &str = "logweir.bucket";
+pub(crate) const JOURNALS: &str = "journals";
+pub(crate) const TOPICS: &str = "topics";
+
+/// What file systems allow in one name.
+const NAME_MAX_BYTES: usize = 255;
+/// Everything but the characters of a Kafka topic's name.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
+
+fn escape(name: &str) -> String {
+    match name {
+        "." | ".." => name.replace('.', "%2E"),
+        _ => utf8_percent_encode(name, ESCAPED).to_string(),
+    }
+}
+
+fn folder(parent: &str, name: &str, escaped: &str) -> Result<Path> {
+    if escaped.is_empty() || escaped.len() > NAME_MAX_BYTES {
+        return Err(Error::refused(format!("the name {name:?} must have 1 to {NAME_MAX_BYTES} bytes once escaped")));
+    }
+    Path::parse(format!("{parent}/{escaped}")).map_err(Error::refused)
+}
+
+pub(crate) fn partition_folder(topic: &str, partition: usize) -> Result<Path> {
+    Ok(folder(TOPICS, topic, &escape(topic))?.join(format!("partition={partition}")))
+}
+
+/// The name of the journal in a folder under [`JOURNALS`].
+pub(crate) fn journal_name(folder: &Path) -> Option<String> {
+    Some(percent_decode_str(&folder.filename()?.replace('=', "/")).decode_utf8().ok()?.into_owned())
+}
+
+/// A folder of objects named by commit number.
+#[derive(Debug, Clone)]
+pub(crate) struct Numbered {
+    pub folder: Path,
+    extension: &'static str,
+}
+
+impl Numbered {
+    pub fn path(&self, number: u64) -> Path {
+        self.folder.clone().join(format!("{number:020}.{}", self.extension))
+    }
+
+    /// `None` for an object that is not ours.
+    pub fn number(&self, path: &Path) -> Option<u64> {
+        let number = path.filename()?.split_once('.')?.0.parse().ok()?;
+        (self.path(number) == *path).then_some(number)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct JournalPaths {
+    pub name: String,
+    pub commits: Numbered,
+    pub snapshots: Numbered,
+}
+
+impl JournalPaths {
+    /// A journal is one folder, so that one listing finds them all: `sources/shop` is in `journals/sources=shop`.
+    pub fn new(name: &str) -> Result<Self> {
+        let root = folder(JOURNALS, name, &name.split('/').map(escape).collect::<Vec<_>>().join("="))?;
+        Ok(Self {
+            name: name.to_owned(),
+            commits: Numbered { folder: root.clone().join("commits"), extension: "commit" },
+            snapshots: Numbered { folder: root.join("index"), extension: "index" },
+        })
+    }
+}

@@ -1,0 +1,57 @@
+//! Threads of low priority for work on history, so that the scheduler always prefers the tail.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::{Error, Result};
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// The threads end when this is dropped. Every caller awaits its job, which bounds the queue.
+pub(crate) struct Workers {
+    jobs: mpsc::Sender<Job>,
+}
+
+impl Workers {
+    pub fn start(name: &str, threads: usize) -> Result<Self> {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let queue = Arc::new(Mutex::new(queue));
+        for _ in 0..threads {
+            let queue = Arc::clone(&queue);
+            let work = move || {
+                lower_priority();
+                loop {
+                    let Ok(job) = queue.lock().recv() else { return };
+                    // A panic in a codec fails its job, through the dropped sender, and no other.
+                    let _ = catch_unwind(AssertUnwindSafe(job));
+                }
+            };
+            let spawned = std::thread::Builder::new().name(name.to_owned()).spawn(work);
+            spawned.map_err(|error| Error::location(format!("cannot start a thread: {error}")))?;
+        }
+        Ok(Self { jobs })
+    }
+
+    pub async fn run<T: Send + 'static>(&self, job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        let (sender, result) = oneshot::channel();
+        let sent = self.jobs.send(Box::new(move || drop(sender.send(job()))));
+        sent.map_err(Error::codec)?;
+        result.await.map_err(|_| Error::codec("a worker panicked"))?
+    }
+}
+
+/// Runs work that the tail waits for, off the async threads and at normal priority.
+pub(crate) async fn blocking<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(job).await.map_err(Error::codec)?
+}
+
+/// Only on Linux does a thread have a niceness of its own.
+fn lower_priority() {
+    #[cfg(target_os = "linux")]
+    if let Err(error) = rustix::process::nice(10) {
+        tracing::debug!(%error, "history is handled at normal priority");
+    }
+}
