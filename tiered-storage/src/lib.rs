@@ -12,9 +12,11 @@ mod fail_point;
 mod index;
 mod journal;
 mod layout;
+mod maintenance;
 mod options;
 #[cfg(test)]
 mod tests;
+mod verify;
 mod workers;
 
 pub use block::{Block, Offsets};
@@ -22,3 +24,4 @@ pub use bucket::Bucket;
 pub use error::{Error, Result, Unavailable};
 pub use journal::{Append, Found, Journal, NewTopic, Partition, Read, Replay, Status, Topic, Writer};
 pub use options::{BucketOptions, Compaction, JournalOptions, Retention, RetentionOf, RowKey, RowKeys};
+pub use verify::{Report, verify};

@@ -11,9 +11,11 @@ use std::time::Duration;
 use object_store::path::Path;
 use parking_lot::Mutex;
 
+pub(crate) use self::location::Location;
 pub(crate) use self::store::{Created, Store};
 use crate::cold::Cold;
 use crate::layout::{envelope, paths};
+use crate::workers::{Workers, blocking};
 use crate::{BucketOptions, Error, JournalOptions, Result, Writer};
 
 /// A store may answer a refused create with a dropped connection, so the probe asks a few times.
@@ -27,6 +29,10 @@ pub struct Bucket {
 pub(crate) struct Inner {
     pub store: Store,
     pub cold: Arc<Cold>,
+    /// One thread for all journals, so that maintenance never takes more than one core.
+    pub maintainer: Workers,
+    /// Held by the journal that is rewriting history, so that the memory for that is spent once.
+    pub rewriting: tokio::sync::Mutex<()>,
     /// `None` on a local folder, whose lock is the lease.
     pub lease: Option<Duration>,
     /// The journals that have a writer in this process.
@@ -37,13 +43,13 @@ pub(crate) struct Inner {
 impl Bucket {
     /// Opens a local folder (creating and locking it) or an `s3://`, `gs://` or `az://` URL.
     pub async fn open(url_or_folder: &str, options: BucketOptions) -> Result<Self> {
-        let location = location::Location::parse(url_or_folder)?;
+        let location = Location::parse(url_or_folder)?;
         let lock = match &location {
-            location::Location::Folder(path) => {
+            Location::Folder(path) => {
                 let path = path.clone();
-                Some(crate::workers::blocking(move || folder::Lock::take(&path)).await?)
+                Some(blocking(move || folder::Lock::take(&path)).await?)
             }
-            location::Location::Remote(_) => None,
+            Location::Remote(_) => None,
         };
         Self::on(location.connect(&options)?, lock.is_none(), lock, &options).await
     }
@@ -57,6 +63,8 @@ impl Bucket {
         probe(&store).await?;
         let inner = Inner {
             cold: Cold::start(store.clone(), options, remote).await?,
+            maintainer: Workers::start("history-writer", 1)?,
+            rewriting: tokio::sync::Mutex::default(),
             store,
             lease: remote.then_some(options.lease),
             writing: Mutex::default(),

@@ -3,6 +3,7 @@
 mod cache;
 mod caravan;
 mod disk;
+mod scan;
 mod stored;
 
 use std::collections::HashMap;
@@ -20,6 +21,7 @@ use tokio::sync::Semaphore;
 use self::cache::Cache;
 use self::caravan::Caravans;
 use self::disk::DiskCache;
+pub(crate) use self::scan::FileScan;
 pub(crate) use self::stored::{Segment, Stored};
 use crate::block::{BLOCK_BYTES, Block, Extent, Target};
 use crate::bucket::Store;

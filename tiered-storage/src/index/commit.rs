@@ -101,6 +101,12 @@ pub(crate) enum Edit {
         end: i64,
         files: Vec<FileEntry>,
     },
+    /// The same, where compaction has left records out.
+    Sift {
+        first: i64,
+        end: i64,
+        files: Vec<FileEntry>,
+    },
     /// Everything before this offset is dropped.
     Trim {
         start: i64,
@@ -113,6 +119,8 @@ pub(crate) enum Edit {
 pub(crate) struct Compacted {
     /// No key occurs twice before this offset.
     pub end: i64,
+    /// Whether the last round stopped for lack of room for keys.
+    pub unfinished: bool,
     /// Offsets, rising, each with the time by which the tombstones before it had been compacted.
     pub tombstones: Vec<(i64, u64)>,
 }

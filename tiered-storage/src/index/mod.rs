@@ -32,6 +32,16 @@ pub(crate) struct Index {
     /// The commits that hold segments still in use.
     pub holders: BTreeMap<u64, Holder>,
     pub state: BTreeMap<String, Bytes>,
+    #[serde(skip)]
+    pub churn: Churn,
+}
+
+/// What has happened since the index was loaded. It decides when a snapshot pays off.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Churn {
+    pub envelope_bytes: u64,
+    /// Commits whose last segment was dropped.
+    pub released_commits: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -50,6 +60,8 @@ pub(crate) struct History {
     pub epochs: Vec<(i32, i64)>,
     /// The offsets that jumps skipped: from, and up to.
     pub gaps: Vec<(i64, i64)>,
+    /// Before this offset, compaction may have removed records.
+    pub sparse_end: i64,
     pub compacted: Compacted,
     pub files: Vec<FileEntry>,
     pub segments: Vec<SegmentEntry>,
@@ -80,6 +92,7 @@ impl Index {
             return Err("it is from another writer than the rest of its epoch".to_owned());
         }
         (self.number, self.standing) = (commit.number, commit.standing);
+        self.churn.envelope_bytes += envelope_bytes;
         for topic in commit.topics {
             for &(id, start) in &topic.partitions {
                 self.partitions.insert(id, History { start, end: start, ..History::default() });
@@ -122,16 +135,16 @@ impl Index {
     }
 
     fn edit(&mut self, edits: Vec<(PartitionId, Edit)>) -> Result<(), String> {
-        let mut released_commits = false;
+        let released_before = self.churn.released_commits;
         for (id, edit) in edits {
             for dropped in self.history(id)?.edit(edit) {
                 let Some(holder) = self.holders.get_mut(&dropped.commit) else { continue };
                 holder.segments = holder.segments.saturating_sub(1);
                 holder.stored_bytes = holder.stored_bytes.saturating_sub(dropped.span.length);
-                released_commits |= holder.segments == 0;
+                self.churn.released_commits += u64::from(holder.segments == 0);
             }
         }
-        if released_commits {
+        if self.churn.released_commits > released_before {
             self.holders.retain(|_, holder| holder.segments > 0);
             let segments = self.partitions.values().flat_map(|history| &history.segments);
             let mut used = BTreeSet::new();
@@ -163,6 +176,10 @@ impl History {
     fn edit(&mut self, edit: Edit) -> Vec<SegmentEntry> {
         let (first, end, files) = match edit {
             Edit::Replace { first, end, files } => (first, end, files),
+            Edit::Sift { first, end, files } => {
+                self.sparse_end = self.sparse_end.max(end);
+                (first, end, files)
+            }
             Edit::Trim { start } => {
                 self.start = self.start.max(start);
                 self.gaps.retain(|&(_, end)| end > start);

@@ -26,6 +26,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use object_store::path::Path;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use uuid::Uuid;
@@ -34,7 +35,8 @@ pub use self::partition::{Found, Partition, Read};
 use self::slot::Slot;
 use self::tail::Tail;
 pub use self::writer::{Append, NewTopic, Replay, Writer};
-use crate::index::{Index, PartitionId};
+use crate::fail_point::fail_point;
+use crate::index::{Edit, Index, PartitionId};
 use crate::layout::paths::JournalPaths;
 use crate::{Bucket, Error, JournalOptions, Result, Unavailable};
 
@@ -74,6 +76,27 @@ impl Shared {
             }
             Ok(())
         }
+    }
+
+    /// Commits changes to history.
+    pub async fn edit(self: &Arc<Self>, edits: Vec<(PartitionId, Edit)>) -> Result<()> {
+        self.change(false, |tail| tail.pending.edits.extend(edits));
+        self.committed().await
+    }
+
+    /// Deletes objects that a committed index has dropped. A test can end the process when only the first is gone.
+    pub async fn delete(&self, mut paths: Vec<Path>, step: &str) -> Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let rest = paths.split_off(1);
+        self.bucket.inner.store.delete(paths).await?;
+        fail_point(&format!("{step}.deleting"));
+        self.bucket.inner.store.delete(rest).await
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.tail.lock().running().is_ok()
     }
 
     /// Makes one atomic change to the tail.

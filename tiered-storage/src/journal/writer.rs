@@ -18,6 +18,7 @@ use super::{Journal, Shared, Topic, TopicSlots};
 use crate::block::{Block, Offsets};
 use crate::index::{History, PartitionId, TopicEntry};
 use crate::layout::paths::{self, JournalPaths};
+use crate::maintenance::Maintenance;
 use crate::{Bucket, Error, JournalOptions, Result};
 
 const PARTITIONS_PER_TOPIC_MAX: u32 = 10_000;
@@ -68,6 +69,7 @@ pub struct Writer {
     topics: HashMap<Arc<str>, Arc<TopicSlots>>,
     next_partition: u32,
     state: BTreeMap<String, Bytes>,
+    maintenance: Maintenance,
     _committer: AbortOnDropHandle<()>,
     _claim: Claim,
 }
@@ -94,7 +96,7 @@ impl Writer {
             return Err(Error::refused(format!("{name} already has a writer in this process")));
         }
         let claim = Claim(bucket.clone(), name.to_owned());
-        let Sealed { index, snapshot: _snapshot, confirmed_at } = seal(&bucket, &paths, &options).await?;
+        let Sealed { index, snapshot, confirmed_at } = seal(&bucket, &paths, &options).await?;
 
         let mut topics = HashMap::new();
         for entry in &index.topics {
@@ -116,7 +118,16 @@ impl Writer {
             options,
         });
         let committer = tokio::spawn(Committer { shared: Arc::clone(&shared), asked_at: confirmed_at }.run());
-        Ok(Self { shared, topics, next_partition, state, _committer: AbortOnDropHandle::new(committer), _claim: claim })
+        let maintenance = Maintenance::start(&shared, snapshot);
+        Ok(Self {
+            shared,
+            maintenance,
+            topics,
+            next_partition,
+            state,
+            _committer: AbortOnDropHandle::new(committer),
+            _claim: claim,
+        })
     }
 
     pub fn journal(&self) -> Journal {
@@ -212,11 +223,14 @@ impl Writer {
     /// Commits what is left. The stop is recorded as clean only if the journal is settled.
     ///
     /// It waits for as long as the store is down; cancelling it is an unclean stop.
-    pub async fn close(self) -> Result<()> {
-        if self.is_settled() {
-            self.shared.change(true, |tail| tail.standing.clean = true);
-        }
-        self.committed().await
+    pub async fn close(mut self) -> Result<()> {
+        let last_commit = async {
+            if self.shared.tail.lock().is_settled() {
+                self.shared.change(true, |tail| tail.standing.clean = true);
+            }
+            self.shared.committed().await
+        };
+        self.maintenance.close(last_commit).await
     }
 
     fn slots(&self) -> impl Iterator<Item = &Arc<Slot>> {

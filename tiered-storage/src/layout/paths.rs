@@ -2,7 +2,9 @@
 
 use object_store::path::Path;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use uuid::Uuid;
 
+use crate::block::Extent;
 use crate::{Error, Result};
 
 pub(crate) const MARKER: &str = "logweir.bucket";
@@ -35,6 +37,29 @@ pub(crate) fn partition_folder(topic: &str, partition: usize) -> Result<Path> {
 /// The name of the journal in a folder under [`JOURNALS`].
 pub(crate) fn journal_name(folder: &Path) -> Option<String> {
     Some(percent_decode_str(&folder.filename()?.replace('=', "/")).decode_utf8().ok()?.into_owned())
+}
+
+/// What a Parquet file's name says about who made it: `<first offset>-<last offset>-<topic id>-<epoch>-<random>`.
+pub(crate) struct FileName {
+    pub topic_id: Uuid,
+    pub epoch: i32,
+}
+
+impl FileName {
+    /// No two files ever get the same name, so a late put or delete cannot touch another file.
+    pub fn unique(&self, extent: &Extent) -> String {
+        let (topic, random) = (self.topic_id.simple(), Uuid::new_v4().as_fields().0);
+        format!("{:020}-{:020}-{topic}-{}-{random:08x}.parquet", extent.first, extent.end - 1, self.epoch)
+    }
+
+    /// `None` for a file that no journal made.
+    pub fn parse(name: &str) -> Option<Self> {
+        let [_, _, topic, epoch, random] = name.strip_suffix(".parquet")?.split('-').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        u32::from_str_radix(random, 16).ok()?;
+        Some(Self { topic_id: topic.parse().ok()?, epoch: epoch.parse().ok()? })
+    }
 }
 
 /// A folder of objects named by commit number.

@@ -15,7 +15,10 @@ use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::faulty::Faulty;
 use crate::bucket::Store;
-use crate::{Append, Bucket, BucketOptions, JournalOptions, NewTopic, Partition, Read, Result, Writer};
+use crate::index::recovery::recover;
+use crate::layout::paths::JournalPaths;
+use crate::verify::verify_store;
+use crate::{Append, Bucket, BucketOptions, JournalOptions, NewTopic, Partition, Read, Report, Result, Writer};
 
 pub const JOURNAL: &str = "sources/shop";
 pub const TOPIC: &str = "shop.orders";
@@ -40,6 +43,13 @@ impl Rig {
         let bucket = BucketOptions { cache_dir: None, lease: Duration::from_millis(200), ..BucketOptions::default() };
         let journal = JournalOptions { commit_interval: NEVER, parquet_after: NEVER, ..JournalOptions::default() };
         Self { objects: Arc::default(), bucket, journal, remote: false }
+    }
+
+    /// Segments are converted as soon as they are committed.
+    pub fn converting() -> Self {
+        let mut rig = Self::new();
+        rig.journal.parquet_after = Duration::ZERO;
+        rig
     }
 
     pub async fn open_on(&self, store: &Arc<Faulty>) -> Result<Writer> {
@@ -68,6 +78,25 @@ impl Rig {
     pub async fn paths(&self, ending: &str) -> Vec<Path> {
         let objects: Vec<_> = self.objects.list(None).try_collect().await.unwrap();
         objects.into_iter().map(|object| object.location).filter(|path| path.as_ref().ends_with(ending)).collect()
+    }
+
+    pub async fn verify(&self) -> Report {
+        verify_store(&Store::new(Arc::clone(&self.objects) as _, "memory".to_owned())).await.unwrap()
+    }
+
+    /// Waits until all of the journal's records are in Parquet, and the bucket holds no other file.
+    pub async fn converted(&self) -> Report {
+        let store = Store::new(Arc::clone(&self.objects) as _, "memory".to_owned());
+        let paths = JournalPaths::new(JOURNAL).unwrap();
+        eventually("conversion", async || recover(&store, &paths).await.unwrap().0.holders.is_empty()).await;
+        let mut report = Report::default();
+        eventually("collection", async || {
+            report = self.verify().await;
+            report.unlisted.is_empty()
+        })
+        .await;
+        assert_eq!(report.problems, []);
+        report
     }
 
     pub async fn alter(&self, path: &Path, change: impl FnOnce(&mut Vec<u8>)) {

@@ -1,0 +1,177 @@
+//! Keeps only the last record of each key. Offsets stay as they were.
+//!
+//! A round notes the last offset of each key from where the previous round ended, until its table is full. Then it
+//! rewrites the files up to there without the records that the table supersedes. Files are committed oldest first, so
+//! a tombstone goes only after every earlier record of its key has.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::BooleanArray;
+use arrow_select::filter::filter_record_batch;
+
+use super::pass::{Pass, Subject};
+use super::rewrite::{Rewrite, scan};
+use crate::block::{Block, Offsets};
+use crate::index::{Compacted, Edit, FileEntry, History, now_ms};
+use crate::journal::Shared;
+use crate::{Compaction, Error, Result, RowKey, RowKeys};
+
+/// The times at which tombstones were compacted are kept to one part in this many of their retention.
+const MARKS_PER_RETENTION: u64 = 16;
+
+/// The last offset of each key. Two halves take less room than an aligned `u128`.
+#[derive(Default)]
+struct Latest {
+    offsets: HashMap<[u64; 2], i64>,
+    /// Records from here on were not looked at.
+    end: i64,
+    saw_tombstone: bool,
+    is_full: bool,
+}
+
+fn halves(key: u128) -> [u64; 2] {
+    [(key >> 64) as u64, key as u64]
+}
+
+pub(super) async fn compact(pass: &mut Pass) -> Result<()> {
+    for subject in pass.subjects().iter() {
+        let Some(compaction) = subject.retention.compaction else { continue };
+        let due = |history: &History| {
+            is_due(history, subject, compaction).then(|| (history.files.clone(), history.compacted.clone()))
+        };
+        if let Some((files, compacted)) = pass.inspect(subject, due) {
+            let result = compact_partition(pass, subject, &files, compacted, compaction).await;
+            pass.tolerate(result)?;
+        }
+    }
+    pass.flush("compact").await
+}
+
+/// The offset before which tombstones have been kept long enough.
+fn expired_end(compacted: &Compacted, compaction: Compaction) -> Option<i64> {
+    let expired = |at_ms: u64| u128::from(now_ms().saturating_sub(at_ms)) >= compaction.tombstone_retention.as_millis();
+    compacted.tombstones.iter().take_while(|&&(_, at_ms)| expired(at_ms)).last().map(|&(end, _)| end)
+}
+
+/// A round reads the whole partition, so a large one waits until a third of it is new.
+fn is_due(history: &History, subject: &Subject, compaction: Compaction) -> bool {
+    let (mut old_bytes, mut new_bytes) = (0, 0);
+    for file in &history.files {
+        *(if file.extent.end > history.compacted.end { &mut new_bytes } else { &mut old_bytes }) += file.stored_bytes();
+    }
+    (new_bytes > 0 && (old_bytes <= subject.file_max_bytes || 2 * new_bytes >= old_bytes))
+        || history.compacted.unfinished
+        || expired_end(&history.compacted, compaction).is_some()
+}
+
+async fn compact_partition(
+    pass: &mut Pass,
+    subject: &Subject,
+    files: &[FileEntry],
+    mut compacted: Compacted,
+    compaction: Compaction,
+) -> Result<()> {
+    let latest = Arc::new(note_keys(&pass.shared, subject, files, compacted.end).await?);
+    let expired_end = expired_end(&compacted, compaction).unwrap_or(i64::MIN);
+    let sieve = Sieve { latest: Arc::clone(&latest), expired_end, row_keys: Arc::clone(&pass.shared.options.row_keys) };
+    for file in files.iter().take_while(|file| file.extent.first < latest.end) {
+        compact_file(pass, subject, file, &sieve).await?;
+        pass.flush_if_due("compact").await?;
+    }
+
+    (compacted.end, compacted.unfinished) = (latest.end, latest.is_full);
+    compacted.tombstones.retain(|&(end, _)| end > expired_end);
+    if latest.saw_tombstone {
+        let step_ms = (compaction.tombstone_retention.as_millis() as u64 / MARKS_PER_RETENTION).max(1);
+        let at_ms = now_ms().div_ceil(step_ms).saturating_mul(step_ms);
+        compacted.tombstones.pop_if(|&mut (_, last_ms)| last_ms == at_ms);
+        compacted.tombstones.push((latest.end, at_ms));
+    }
+    pass.edit(subject, Edit::Compacted(compacted), &[]);
+    Ok(())
+}
+
+async fn note_keys(shared: &Shared, subject: &Subject, files: &[FileEntry], from: i64) -> Result<Latest> {
+    let mut latest = Latest { end: from, ..Latest::default() };
+    for file in files.iter().filter(|file| file.extent.end > from) {
+        let mut blocks = scan(&shared.bucket, subject, file).await?;
+        blocks.skip_to(from);
+        while let Some(block) = blocks.next().await? {
+            let (row_keys, max_keys) = (Arc::clone(&shared.options.row_keys), shared.options.compaction_max_keys);
+            let note = move || {
+                latest.note(&block, &keys(&row_keys, &block)?, max_keys.max(1));
+                Ok(latest)
+            };
+            latest = shared.bucket.inner.maintainer.run(note).await?;
+            if latest.is_full {
+                return Ok(latest);
+            }
+        }
+    }
+    Ok(latest)
+}
+
+impl Latest {
+    fn note(&mut self, block: &Block, keys: &[RowKey], max_keys: usize) {
+        for (row, &(key, is_tombstone)) in keys.iter().enumerate().skip(block.row_at(self.end)) {
+            if let Some(key) = key.map(halves) {
+                if self.offsets.len() >= max_keys && !self.offsets.contains_key(&key) {
+                    self.is_full = true;
+                    return;
+                }
+                self.offsets.insert(key, block.offset(row));
+                self.saw_tombstone |= is_tombstone;
+            }
+            self.end = block.offset(row) + 1;
+        }
+    }
+}
+
+fn keys(row_keys: &RowKeys, block: &Block) -> Result<Vec<RowKey>> {
+    let keys = row_keys(&block.batch).map_err(Error::codec)?;
+    if keys.len() == block.batch.num_rows() {
+        Ok(keys)
+    } else {
+        Err(Error::codec("a batch's keys do not match its rows"))
+    }
+}
+
+#[derive(Clone)]
+struct Sieve {
+    latest: Arc<Latest>,
+    expired_end: i64,
+    row_keys: RowKeys,
+}
+
+impl Sieve {
+    /// The records that stay.
+    fn sift(&self, block: Block) -> Result<Block> {
+        let stays = |(row, (key, is_tombstone)): (usize, RowKey)| {
+            let (offset, Some(key)) = (block.offset(row), key) else { return true };
+            let superseded = self.latest.offsets.get(&halves(key)).is_some_and(|&last| last > offset);
+            !(superseded || (is_tombstone && offset < self.expired_end))
+        };
+        let stays: Vec<bool> = keys(&self.row_keys, &block)?.into_iter().enumerate().map(stays).collect();
+        let offsets = stays.iter().enumerate().filter(|&(_, &stays)| stays).map(|(row, _)| block.offset(row)).collect();
+        let batch = filter_record_batch(&block.batch, &BooleanArray::from(stays)).map_err(Error::codec)?;
+        Ok(Block::new(batch, Offsets::Sparse(offsets)))
+    }
+}
+
+async fn compact_file(pass: &mut Pass, subject: &Subject, file: &FileEntry, sieve: &Sieve) -> Result<()> {
+    let (shared, mut rewrite) = (Arc::clone(&pass.shared), Rewrite::new(pass, subject));
+    let (mut blocks, mut kept_rows) = (scan(&shared.bucket, subject, file).await?, 0);
+    while let Some(block) = blocks.next().await? {
+        let sieve = sieve.clone();
+        let kept = shared.bucket.inner.maintainer.run(move || sieve.sift(block)).await?;
+        kept_rows += kept.batch.num_rows() as u64;
+        rewrite.push(file.schema, kept).await?;
+    }
+    if kept_rows < file.rows || !rewrite.written.is_empty() {
+        rewrite.end_file().await?;
+        let edit = Edit::Sift { first: file.extent.first, end: file.extent.end, files: rewrite.written };
+        pass.edit(subject, edit, std::slice::from_ref(file));
+    }
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! Turns all committed segments into Parquet, so that their commits can be deleted.
+//!
+//! A commit holds its segments in the order of partitions. Taking the partitions in that order, a window of memory at
+//! a time, makes one request serve many small segments of a commit.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::pass::{Pass, Subject};
+use super::rewrite::Rewrite;
+use crate::cold::Segment;
+use crate::index::{Edit, Index, SegmentEntry, now_ms};
+use crate::journal::Shared;
+use crate::{Error, JournalOptions, Result};
+
+/// The index holds an entry for each segment and each commit with segments. These bounds keep it small.
+const SEGMENTS_MAX: u64 = 200_000;
+const COMMITS_MAX: usize = 2_000;
+/// Stored bytes fetched at a time.
+const WINDOW_MAX_BYTES: u64 = 8 << 20;
+const CONCURRENT_READS: usize = 4;
+
+fn is_due(index: &Index, options: &JournalOptions) -> bool {
+    let Some((_, oldest)) = index.holders.first_key_value() else { return false };
+    u128::from(now_ms().saturating_sub(oldest.written_ms)) >= options.parquet_after.as_millis()
+        || index.holders.len() >= COMMITS_MAX
+        || index.holders.values().map(|holder| holder.segments).sum::<u64>() >= SEGMENTS_MAX
+        || index.holders.values().map(|holder| holder.stored_bytes).sum::<u64>() >= options.parquet_after_bytes
+}
+
+pub(super) async fn convert(pass: &mut Pass) -> Result<()> {
+    let (shared, subjects) = (Arc::clone(&pass.shared), pass.subjects());
+    let (mut feed, counts) = {
+        let index = shared.index.read();
+        if !is_due(&index, &shared.options) {
+            return Ok(());
+        }
+        let segments = |subject: &Subject| index.partitions.get(&subject.id).map_or(&[][..], |found| &found.segments);
+        let waiting = subjects.iter().flat_map(segments).copied().collect();
+        let counts: Vec<_> = subjects.iter().map(|subject| segments(subject).len()).collect();
+        (Feed { shared: &shared, waiting, fetched: VecDeque::new(), taken: 0 }, counts)
+    };
+    for (subject, count) in subjects.iter().zip(counts).filter(|&(_, count)| count > 0) {
+        let end = feed.taken + count;
+        let result = convert_partition(pass, subject, &mut feed, end).await;
+        pass.tolerate(result)?;
+        feed.skip_to(end);
+        pass.flush_if_due("convert").await?;
+    }
+    pass.flush("convert").await
+}
+
+/// Converts the feed's segments until it has given `end` in all.
+async fn convert_partition(pass: &mut Pass, subject: &Subject, feed: &mut Feed<'_>, end: usize) -> Result<()> {
+    let mut rewrite = Rewrite::new(pass, subject);
+    let mut offsets: Option<Range<i64>> = None;
+    while feed.taken < end {
+        let Some((entry, bytes)) = feed.next().await? else { break };
+        let segment = Segment::new(entry, &pass.shared.index.read(), &pass.shared.paths);
+        let decode = move || {
+            let bytes = bytes?;
+            entry.span.check(&segment.path, &bytes).and_then(|()| segment.decode(&bytes))
+        };
+        let block = match pass.shared.bucket.inner.maintainer.run(decode).await {
+            Ok(block) => block,
+            // What comes before the damage is converted. Files must precede segments, so the rest cannot be.
+            Err(error) => {
+                pass.tolerate(Err(error))?;
+                break;
+            }
+        };
+        rewrite.push(entry.schema, block).await?;
+        offsets.get_or_insert(entry.extent.first..0).end = entry.extent.end;
+    }
+    rewrite.end_file().await?;
+    if let Some(Range { start: first, end }) = offsets {
+        pass.edit(subject, Edit::Replace { first, end, files: rewrite.written }, &[]);
+    }
+    Ok(())
+}
+
+/// The segments to convert, in order, each with its stored bytes or the damage that keeps them from being read.
+struct Feed<'a> {
+    shared: &'a Shared,
+    waiting: VecDeque<SegmentEntry>,
+    fetched: VecDeque<(SegmentEntry, Result<Bytes>)>,
+    taken: usize,
+}
+
+impl Feed<'_> {
+    async fn next(&mut self) -> Result<Option<(SegmentEntry, Result<Bytes>)>> {
+        if self.fetched.is_empty() {
+            self.fetch_window().await?;
+        }
+        self.taken += 1;
+        Ok(self.fetched.pop_front())
+    }
+
+    fn skip_to(&mut self, taken: usize) {
+        for _ in self.taken..taken {
+            if self.fetched.pop_front().is_none() {
+                self.waiting.pop_front();
+            }
+        }
+        self.taken = taken;
+    }
+
+    async fn fetch_window(&mut self) -> Result<()> {
+        let (mut window, mut bytes) = (Vec::new(), 0);
+        let mut ranges = BTreeMap::<u64, Range<u64>>::new();
+        while bytes < WINDOW_MAX_BYTES
+            && let Some(entry) = self.waiting.pop_front()
+        {
+            let range = ranges.entry(entry.commit).or_insert(entry.span.start..entry.span.start);
+            bytes += entry.span.range().end.saturating_sub(range.end);
+            range.end = entry.span.range().end;
+            window.push(entry);
+        }
+        let shared = self.shared;
+        let reads = stream::iter(ranges).map(|(commit, range)| async move {
+            match shared.bucket.inner.store.get_range(&shared.paths.commits.path(commit), range.clone()).await {
+                Err(error) if error.is_retriable() => Err(error),
+                read => Ok((commit, (range.start, read))),
+            }
+        });
+        let read: BTreeMap<_, _> = reads.buffer_unordered(CONCURRENT_READS).try_collect().await?;
+        for entry in window {
+            let (start, bytes) = read.get(&entry.commit).ok_or_else(|| Error::codec("a segment was not fetched"))?;
+            let within = |bytes: Bytes| {
+                let part = bytes.get(entry.span.start.saturating_sub(*start) as usize..).unwrap_or_default();
+                bytes.slice_ref(part.get(..entry.span.length as usize).unwrap_or_default())
+            };
+            self.fetched.push_back((entry, bytes.clone().map(within)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! Background work on a journal's history: conversion to Parquet, retention, compaction, merging and collection.
+//!
+//! Each step first writes new files, then commits an edit that names them, and only then deletes what they replace.
+//! A crash in between leaves files that no index names, which the next writer collects before it does anything else.
+//! Nothing is deleted unless a committed index has dropped it, and later indexes never take it back, so even a fenced
+//! writer deletes nothing that its successor needs.
+
+mod compact;
+mod convert;
+mod merge;
+mod orphans;
+mod pass;
+mod retention;
+mod rewrite;
+mod snapshots;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::pass::Pass;
+use self::snapshots::Snapshots;
+use crate::index::recovery::Snapshot;
+use crate::journal::Shared;
+use crate::{Error, Result};
+
+/// How often maintenance looks for work. Looking costs no request.
+const TICK_MAX: Duration = Duration::from_secs(1);
+const TICK_MIN: Duration = Duration::from_millis(10);
+const BACKOFF_MAX: Duration = Duration::from_secs(60);
+/// A put that timed out can land later, so orphans are also collected now and then.
+const ORPHAN_INTERVAL: Duration = Duration::from_secs(3600);
+/// How long a clean stop waits for the tidying that makes the next start quick and the Parquet folders exact.
+const TIDY_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The tasks end when this is dropped.
+pub(crate) struct Maintenance {
+    stop: CancellationToken,
+    history: AbortOnDropHandle<Pass>,
+    snapshots: AbortOnDropHandle<Snapshots>,
+}
+
+impl Maintenance {
+    pub fn start(shared: &Arc<Shared>, snapshot: Snapshot) -> Self {
+        let stop = CancellationToken::new();
+        let (mut pass, stopped) = (Pass::new(Arc::clone(shared)), stop.clone());
+        let history = tokio::spawn(async move {
+            stopped.run_until_cancelled(maintain(&mut pass)).await;
+            pass
+        });
+        let (mut snapshots, stopped) = (Snapshots::new(Arc::clone(shared), snapshot), stop.clone());
+        let snapshots = tokio::spawn(async move {
+            stopped.run_until_cancelled(snapshots.run()).await;
+            snapshots
+        });
+        Self { stop, history: AbortOnDropHandle::new(history), snapshots: AbortOnDropHandle::new(snapshots) }
+    }
+
+    /// Ends the work in progress, awaits the journal's last commit, and tidies up after both.
+    pub async fn close(&mut self, last_commit: impl Future<Output = Result<()>>) -> Result<()> {
+        self.stop.cancel();
+        let (pass, snapshots) = ((&mut self.history).await, (&mut self.snapshots).await);
+        last_commit.await?;
+        let tidy = async {
+            let pass = pass.map_err(Error::codec)?;
+            if pass.may_have_orphans {
+                orphans::collect(&pass.shared).await?;
+            }
+            snapshots.map_err(Error::codec)?.finish().await
+        };
+        if let Ok(Err(error)) = tokio::time::timeout(TIDY_TIMEOUT, tidy).await {
+            tracing::warn!("the next start will finish tidying the bucket: {error}");
+        }
+        Ok(())
+    }
+}
+
+fn tick(shared: &Shared) -> Duration {
+    (shared.options.parquet_after / 4).clamp(TICK_MIN, TICK_MAX)
+}
+
+async fn maintain(pass: &mut Pass) {
+    let shared = Arc::clone(&pass.shared);
+    let (mut wait, mut collected_at) = (tick(&shared), Instant::now());
+    while shared.is_running() {
+        if collected_at.elapsed() >= ORPHAN_INTERVAL {
+            (pass.may_have_orphans, collected_at) = (true, Instant::now());
+        }
+        let error = run_once(pass).await.err();
+        if shared.is_running() {
+            shared.note_history(None, error.as_ref());
+        }
+        wait = match error {
+            None => tick(&shared),
+            Some(error) if error.is_retriable() => (wait * 2).min(BACKOFF_MAX),
+            // Damage does not heal, and each attempt would cut all other partitions' segments into small files.
+            Some(_) => (wait * 2).min(BACKOFF_MAX).max(shared.options.parquet_after.min(ORPHAN_INTERVAL)),
+        };
+        tokio::time::sleep(wait).await;
+    }
+}
+
+async fn run_once(pass: &mut Pass) -> Result<()> {
+    pass.begin().await?;
+    retention::trim(pass).await?;
+    let bucket = pass.shared.bucket.clone();
+    let _turn = bucket.inner.rewriting.lock().await;
+    convert::convert(pass).await?;
+    compact::compact(pass).await?;
+    merge::merge(pass).await?;
+    pass.end()
+}

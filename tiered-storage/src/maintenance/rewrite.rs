@@ -1,0 +1,72 @@
+//! Reads a partition's files and writes new ones, a row group at a time. It leaves the consumers' caches alone.
+
+use std::sync::Arc;
+
+use super::pass::{Pass, Subject};
+use crate::block::{Block, value_bytes};
+use crate::cold::FileScan;
+use crate::index::FileEntry;
+use crate::journal::Shared;
+use crate::layout::parquet::FileWriter;
+use crate::layout::paths::FileName;
+use crate::layout::segment::SchemaId;
+use crate::{Bucket, Result};
+
+/// The most that a seek must decode, and large enough for analysts' scans.
+const ROW_GROUP_MAX_BYTES: u64 = 4 << 20;
+
+/// Writes blocks, in offset order, to as many files as their schemas and size require.
+pub(super) struct Rewrite {
+    shared: Arc<Shared>,
+    subject: Subject,
+    open: Option<FileWriter>,
+    /// The files that are in the store, and in no edit yet.
+    pub written: Vec<FileEntry>,
+}
+
+impl Rewrite {
+    pub fn new(pass: &mut Pass, subject: &Subject) -> Self {
+        pass.may_have_orphans = true;
+        Self { shared: Arc::clone(&pass.shared), subject: subject.clone(), open: None, written: Vec::new() }
+    }
+
+    pub async fn push(&mut self, schema: SchemaId, block: Block) -> Result<()> {
+        let file_max_bytes = self.subject.file_max_bytes;
+        let group_max_bytes = ROW_GROUP_MAX_BYTES.min(file_max_bytes);
+        let rows = block.batch.num_rows();
+        let rows_per_part = rows.div_ceil(value_bytes(&block.batch).div_ceil(group_max_bytes).max(1) as usize).max(1);
+        for start in (0..rows).step_by(rows_per_part) {
+            let ends_file = |open: &FileWriter| {
+                let (stored_bytes, decoded_bytes) = open.bytes();
+                open.schema_id != schema || Subject::fill(stored_bytes, decoded_bytes) >= file_max_bytes
+            };
+            if self.open.as_ref().is_some_and(ends_file) {
+                self.end_file().await?;
+            }
+            let (open, part) = (self.open.take(), block.clone().slice(start, start + rows_per_part));
+            let write = move || {
+                let mut open =
+                    open.map_or_else(|| FileWriter::new(part.batch.schema(), schema, group_max_bytes), Ok)?;
+                open.write(&part)?;
+                Ok(open)
+            };
+            self.open = Some(self.shared.bucket.inner.maintainer.run(write).await?);
+        }
+        Ok(())
+    }
+
+    pub async fn end_file(&mut self) -> Result<()> {
+        let Some(open) = self.open.take() else { return Ok(()) };
+        let (topic_id, epoch, bucket) = (self.subject.topic_id, self.shared.epoch, &self.shared.bucket.inner);
+        let finish = move || open.finish(|extent| FileName { topic_id, epoch }.unique(extent));
+        if let Some((entry, bytes)) = bucket.maintainer.run(finish).await? {
+            bucket.store.put(&entry.path(&self.subject.folder), bytes).await?;
+            self.written.push(entry);
+        }
+        Ok(())
+    }
+}
+
+pub(super) async fn scan<'a>(bucket: &'a Bucket, subject: &Subject, file: &FileEntry) -> Result<FileScan<'a>> {
+    FileScan::open(&bucket.inner.store, &bucket.inner.maintainer, file.path(&subject.folder), file).await
+}

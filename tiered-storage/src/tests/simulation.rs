@@ -1,0 +1,110 @@
+//! Seeded histories of appends, decisions, faults, crashes and failovers, with maintenance running throughout.
+
+use std::collections::BTreeMap;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::faulty::Fault;
+use super::rig::{Process, Rig, TOPIC, append, batch, served};
+use crate::{Append, Replay};
+
+const SEEDS: u64 = 30;
+const STEPS: u64 = 60;
+
+/// A database whose log holds changes `0..head`, and the process that reads it.
+struct World {
+    rig: Rig,
+    process: Process,
+    head: u64,
+    server: u64,
+    /// What each offset was served as, by any process.
+    seen: BTreeMap<i64, u64>,
+}
+
+impl World {
+    fn position(&self) -> u64 {
+        self.process.writer.state().get("position").map_or(0, |bytes| str::from_utf8(bytes).unwrap().parse().unwrap())
+    }
+
+    /// Each server logs a change as another number of rows, so a replay on the wrong one would shift offsets.
+    async fn read(&mut self) {
+        let change = self.position();
+        let mut append = append(change..change + 1);
+        append.batches.extend((0..self.server % 2).map(|_| (TOPIC.into(), 0, batch(change..change + 1))));
+        self.process.writer.append(append).await.unwrap();
+    }
+
+    async fn restart(&mut self) {
+        // The old process may still be running: it is fenced, or abandons what it has.
+        self.process.store.set(Fault::Down);
+        self.process = self.rig.start().await;
+        if self.process.writer.bind(&self.server.to_string()).await.unwrap() == Replay::UntilHorizon {
+            while self.position() < self.head {
+                self.read().await;
+            }
+            self.process.writer.pass_horizon();
+        }
+    }
+
+    async fn step(&mut self, random: &mut StdRng) {
+        match random.random_range(0..12) {
+            0 => self.restart().await,
+            1 => {
+                self.server += 1;
+                self.restart().await;
+            }
+            2 => {
+                let chunk = vec![(TOPIC.into(), 0, batch(self.position()..self.position() + 1))];
+                self.process
+                    .writer
+                    .append(Append { batches: chunk, decision: true, ..Append::default() })
+                    .await
+                    .unwrap();
+            }
+            3 | 4 => {
+                self.process.store.set([Fault::None, Fault::LosesReplies][random.random_range(0..2)]);
+                self.process.commit().await;
+            }
+            5 => self.process.store.set(Fault::Throttled),
+            _ => {
+                self.read().await;
+                self.head = self.head.max(self.position());
+            }
+        }
+    }
+
+    async fn observe(&mut self, seed: u64) {
+        for (offset, change) in served(&self.process.partition()).await.unwrap() {
+            assert_eq!(*self.seen.entry(offset).or_insert(change), change, "seed {seed}, offset {offset}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_offset_ever_names_two_changes_and_no_change_is_lost() {
+    for seed in 0..SEEDS {
+        let mut rig = Rig::converting();
+        rig.journal.reserve = 3;
+        let process = rig.first().await;
+        let mut world = World { rig, process, head: 0, server: 0, seen: BTreeMap::new() };
+        world.restart().await;
+        let mut random = StdRng::seed_from_u64(seed);
+        for _ in 0..STEPS {
+            world.step(&mut random).await;
+            world.observe(seed).await;
+        }
+
+        world.restart().await;
+        while world.position() < world.head {
+            world.read().await;
+        }
+        world.process.commit().await;
+        world.rig.converted().await;
+        world.observe(seed).await;
+        let mut changes: Vec<_> = world.process.served().await.into_iter().map(|(_, change)| change).collect();
+        changes.dedup();
+        changes.retain(|&change| change < world.head);
+        assert_eq!(changes, Vec::from_iter(0..world.head), "seed {seed}");
+    }
+}
