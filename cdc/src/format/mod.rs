@@ -1,6 +1,48 @@
 //! Formats: Debezium's events, rendered from stored batches.
+//!
+//! A record's bytes are a function of its batch alone. The batch's schema holds the table's definition and a
+//! [`stamp`] of the format and the routes, so a record is the same from the tail and from Parquet, whatever the
+//! configuration has become since.
+//!
+//! From those two, `event` builds a tree for the key, the value and each header. `program` flattens a tree into
+//! steps, which write straight into the caller's buffer.
 
+mod batch;
+mod calendar;
+mod datum;
+mod event;
+mod expand;
+mod json;
+pub(crate) mod names;
+mod node;
+mod notices;
+mod number;
 mod options;
+mod program;
+mod renderer;
+mod schema;
+mod source;
+pub(crate) mod stamp;
+mod text;
+mod types;
 
+use arrow_schema::ArrowError;
+
+pub(crate) use datum::hex;
 pub(crate) use options::is_default;
 pub use options::{BinaryMode, Converter, DecimalMode, FormatOptions, NameMode, SourceTypes, TimeMode, UnsignedMode};
+pub use renderer::{Renderer, Rows};
+
+/// Why changes cannot be routed or rendered. Trying again does not help.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The options are wrong, or do not fit a table or a row. The text gives the remedy.
+    #[error("{0}")]
+    Options(String),
+    #[error("a batch of changes is malformed: {0}")]
+    Batch(#[from] ArrowError),
+    #[error("a batch of changes has format version {0}, which only a later release of logweir reads: upgrade")]
+    Newer(u32),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;

@@ -19,7 +19,7 @@ pub struct FormatOptions {
     /// `key.converter`, with its `schemas.enable`. By default the same as `type`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<Converter>,
-    /// `delegate.converter.type` of `BinaryDataConverter`: what `bytes` does with data that is not bytes or text.
+    /// `delegate.converter.type` of `BinaryDataConverter`: what `bytes` does with data that is not bytes.
     #[serde(skip_serializing_if = "is_default")]
     pub delegate: Converter,
     /// `decimal.handling.mode`. Debezium's default is `precise`.
@@ -31,6 +31,10 @@ pub struct FormatOptions {
     /// `key.converter.decimal.format=NUMERIC`.
     #[serde(skip_serializing_if = "is_default")]
     pub numeric_key_decimals: bool,
+    /// `value.converter.replace.null.with.default=false`: `source.snapshot` is null, not `"false"`, for a change from
+    /// the log. A column's `NULL` is null either way.
+    #[serde(skip_serializing_if = "is_default")]
+    pub null_snapshot: bool,
     /// `time.precision.mode`.
     #[serde(skip_serializing_if = "is_default")]
     pub times: TimeMode,

@@ -1,10 +1,27 @@
 //! Routes: everything between a reader and storage.
+//!
+//! A [`Router`] removes what must not be stored, drops the changes that will never be records, picks each change's
+//! topic and stamps the batch with its format. A [`Partitioner`] then picks its partition. Both are functions of the
+//! options and the change alone, and never of how changes were batched, because offsets depend on them.
 
+mod cache;
+mod course;
+mod digest;
 mod options;
+mod outbox;
+mod partition;
 mod pattern;
+mod redact;
+mod router;
+#[cfg(test)]
+mod tests;
 
 pub use options::{
     Action, ColumnOptions, Deletes, ExtraField, Flatten, HashAlgorithm, HashRule, HashVersion, JsonNulls, LengthRule,
     Merge, OnUpdate, Outbox, Placement, Rename, Route, RouteOptions, TopicNames,
 };
+pub use partition::{Partitioner, row_keys};
 pub use pattern::TopicPattern;
+pub use router::Router;
+
+pub use crate::format::{Error, Result};

@@ -1,0 +1,247 @@
+//! A batch with its columns downcast, so that reading a value is a match and an index.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{
+    Date32Type, Decimal128Type, Decimal256Type, DurationMicrosecondType, Float32Type, Float64Type, Int8Type, Int16Type,
+    Int32Type, Int64Type, TimestampMicrosecondType, UInt8Type, UInt16Type, UInt32Type, UInt64Type,
+};
+use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
+use arrow_buffer::{NullBuffer, i256};
+use arrow_schema::{ArrowError, DataType, TimeUnit};
+
+use super::datum::Datum;
+use super::node::{Detail, Side, When};
+use crate::change::{Op, layout};
+
+const DELETE: u8 = Op::Delete as u8;
+const TOMBSTONE: u8 = Op::Tombstone as u8;
+const UPDATE: u8 = Op::Update as u8;
+const TRUNCATE: u8 = Op::Truncate as u8;
+
+pub struct Batch<'a> {
+    before: Vec<Column<'a>>,
+    after: Vec<Column<'a>>,
+    op: &'a StringArray,
+    key_changed: &'a BooleanArray,
+    committed_at: &'a [i64],
+    captured_at: &'a [i64],
+    position: &'a StringArray,
+    transaction_order: &'a UInt64Array,
+    table_order: &'a UInt64Array,
+    snapshot: &'a StringArray,
+    has_gtid: &'a BooleanArray,
+    server_id: &'a UInt32Array,
+    file: &'a StringArray,
+    pos: &'a UInt64Array,
+    row: &'a UInt32Array,
+    thread: &'a UInt32Array,
+    query: &'a StringArray,
+}
+
+fn downcast<'a, T: 'static>(array: Option<&'a ArrayRef>, name: &str) -> Result<&'a T, ArrowError> {
+    let malformed = || ArrowError::SchemaError(format!("`{name}` is missing or has another type"));
+    array.and_then(|array| array.as_any().downcast_ref()).ok_or_else(malformed)
+}
+
+impl<'a> Batch<'a> {
+    pub fn bind(batch: &'a RecordBatch) -> Result<Self, ArrowError> {
+        macro_rules! column {
+            ($parent:expr, $name:expr) => {
+                downcast($parent.column_by_name($name), $name)?
+            };
+        }
+        let structure = |name| downcast::<arrow_array::StructArray>(batch.column_by_name(name), name);
+        let image = |name| structure(name)?.columns().iter().map(Column::bind).collect::<Result<_, _>>();
+        let instants = |name| downcast::<arrow_array::TimestampMicrosecondArray>(batch.column_by_name(name), name);
+        let source = structure(layout::SOURCE)?;
+        Ok(Self {
+            before: image(layout::BEFORE)?,
+            after: image(layout::AFTER)?,
+            op: column!(batch, layout::OP),
+            key_changed: column!(batch, layout::KEY_CHANGED),
+            committed_at: instants(layout::TIMESTAMP)?.values(),
+            captured_at: instants(layout::CAPTURED_AT)?.values(),
+            position: column!(batch, layout::POSITION),
+            transaction_order: column!(batch, layout::TRANSACTION_ORDER),
+            table_order: column!(batch, layout::TABLE_ORDER),
+            snapshot: column!(source, "snapshot"),
+            has_gtid: column!(source, "has_gtid"),
+            server_id: column!(source, "server_id"),
+            file: column!(source, "file"),
+            pos: column!(source, "pos"),
+            row: column!(source, "row"),
+            thread: column!(source, "thread"),
+            query: column!(source, "query"),
+        })
+    }
+
+    #[inline]
+    fn op(&self, row: usize) -> u8 {
+        self.op.value(row).as_bytes().first().copied().unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn holds(&self, when: When, row: usize) -> bool {
+        match when {
+            When::HasBefore => matches!(self.op(row), UPDATE | DELETE),
+            When::HasAfter => !matches!(self.op(row), DELETE | TOMBSTONE | TRUNCATE),
+            When::HasRow => self.op(row) != TRUNCATE,
+            When::Deleted => matches!(self.op(row), DELETE | TOMBSTONE),
+            When::Tombstone => self.op(row) == TOMBSTONE,
+            When::NotTombstone => self.op(row) != TOMBSTONE,
+            When::KeyLeft => self.key_changed.value(row) && self.holds(When::Deleted, row),
+            When::KeyTaken => self.key_changed.value(row) && !self.holds(When::Deleted, row),
+            When::InTransaction => self.transaction_order.is_valid(row),
+            When::HasGtid => self.has_gtid.value(row),
+        }
+    }
+
+    #[inline]
+    pub fn cell(&self, side: Side, column: usize, row: usize) -> Datum<'a> {
+        let is_before = match side {
+            Side::Before => true,
+            Side::After => false,
+            Side::Latest => self.holds(When::Deleted, row),
+        };
+        let image = if is_before { &self.before } else { &self.after };
+        image.get(column).map_or(Datum::Null, |column| column.get(row))
+    }
+
+    #[inline]
+    pub fn committed_at_us(&self, row: usize) -> i64 {
+        self.committed_at[row]
+    }
+
+    #[inline]
+    pub fn detail(&self, detail: Detail, row: usize) -> Datum<'a> {
+        let text = |array| optional_text(array, row).map_or(Datum::Null, Datum::Text);
+        let count =
+            |array: &UInt64Array| if array.is_valid(row) { Datum::Unsigned(array.value(row)) } else { Datum::Null };
+        let small = |array| optional_number(array, row).map_or(Datum::Null, |value| Datum::Integer(value.into()));
+        match detail {
+            Detail::Op if self.op(row) == TOMBSTONE => Datum::Text("d"),
+            Detail::Op => text(self.op),
+            Detail::Deleted => Datum::Text(if self.holds(When::Deleted, row) { "true" } else { "false" }),
+            Detail::CommittedAt => Datum::Integer(self.committed_at[row]),
+            Detail::CapturedAt => Datum::Integer(self.captured_at[row]),
+            Detail::Position => text(self.position),
+            Detail::TransactionOrder => count(self.transaction_order),
+            Detail::TableOrder => count(self.table_order),
+            Detail::Snapshot => text(self.snapshot),
+            Detail::SnapshotOrFalse => Datum::Text(optional_text(self.snapshot, row).unwrap_or("false")),
+            Detail::ServerId => small(self.server_id),
+            Detail::File => text(self.file),
+            Detail::Pos => count(self.pos),
+            Detail::Row => small(self.row),
+            Detail::Thread => small(self.thread),
+            Detail::Query => text(self.query),
+        }
+    }
+
+    /// Whether two rows agree in all that [`Detail::is_steady`], as those of one log event do.
+    #[inline]
+    pub fn same_origin(&self, a: usize, b: usize) -> bool {
+        let same_text = |array| optional_text(array, a) == optional_text(array, b);
+        self.pos.value(a) == self.pos.value(b)
+            && self.committed_at[a] == self.committed_at[b]
+            && self.captured_at[a] == self.captured_at[b]
+            && self.server_id.value(a) == self.server_id.value(b)
+            && self.has_gtid.value(a) == self.has_gtid.value(b)
+            && optional_number(self.thread, a) == optional_number(self.thread, b)
+            && same_text(self.position)
+            && same_text(self.file)
+            && same_text(self.snapshot)
+            && same_text(self.query)
+    }
+}
+
+#[inline]
+fn optional_text(array: &StringArray, row: usize) -> Option<&str> {
+    array.is_valid(row).then(|| array.value(row))
+}
+
+#[inline]
+fn optional_number(array: &UInt32Array, row: usize) -> Option<u32> {
+    array.is_valid(row).then(|| array.value(row))
+}
+
+struct Column<'a> {
+    nulls: Option<&'a NullBuffer>,
+    values: Values<'a>,
+}
+
+enum Values<'a> {
+    Boolean(&'a BooleanArray),
+    Int8(&'a [i8]),
+    Int16(&'a [i16]),
+    Int32(&'a [i32]),
+    Int64(&'a [i64]),
+    UInt8(&'a [u8]),
+    UInt16(&'a [u16]),
+    UInt32(&'a [u32]),
+    UInt64(&'a [u64]),
+    Float32(&'a [f32]),
+    Float64(&'a [f64]),
+    Decimal128(&'a [i128], i8),
+    Decimal256(&'a [i256], i8),
+    Text(&'a StringArray),
+    Bytes(&'a BinaryArray),
+}
+
+impl<'a> Column<'a> {
+    fn bind(array: &'a ArrayRef) -> Result<Self, ArrowError> {
+        macro_rules! values {
+            ($type:ty) => {
+                array.as_primitive::<$type>().values()
+            };
+        }
+        let values = match array.data_type() {
+            DataType::Boolean => Values::Boolean(array.as_boolean()),
+            DataType::Int8 => Values::Int8(values!(Int8Type)),
+            DataType::Int16 => Values::Int16(values!(Int16Type)),
+            DataType::Int32 => Values::Int32(values!(Int32Type)),
+            DataType::Int64 => Values::Int64(values!(Int64Type)),
+            DataType::UInt8 => Values::UInt8(values!(UInt8Type)),
+            DataType::UInt16 => Values::UInt16(values!(UInt16Type)),
+            DataType::UInt32 => Values::UInt32(values!(UInt32Type)),
+            DataType::UInt64 => Values::UInt64(values!(UInt64Type)),
+            DataType::Float32 => Values::Float32(values!(Float32Type)),
+            DataType::Float64 => Values::Float64(values!(Float64Type)),
+            DataType::Date32 => Values::Int32(values!(Date32Type)),
+            DataType::Duration(TimeUnit::Microsecond) => Values::Int64(values!(DurationMicrosecondType)),
+            DataType::Timestamp(TimeUnit::Microsecond, _) => Values::Int64(values!(TimestampMicrosecondType)),
+            DataType::Decimal128(_, scale) => Values::Decimal128(values!(Decimal128Type), *scale),
+            DataType::Decimal256(_, scale) => Values::Decimal256(values!(Decimal256Type), *scale),
+            DataType::Utf8 => Values::Text(array.as_string()),
+            DataType::Binary => Values::Bytes(array.as_binary()),
+            other => return Err(ArrowError::SchemaError(format!("no column of a change has the type {other}"))),
+        };
+        Ok(Self { nulls: array.nulls(), values })
+    }
+
+    #[inline]
+    fn get(&self, row: usize) -> Datum<'a> {
+        if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
+            return Datum::Null;
+        }
+        match self.values {
+            Values::Boolean(values) => Datum::Boolean(values.value(row)),
+            Values::Int8(values) => Datum::Integer(values[row].into()),
+            Values::Int16(values) => Datum::Integer(values[row].into()),
+            Values::Int32(values) => Datum::Integer(values[row].into()),
+            Values::Int64(values) => Datum::Integer(values[row]),
+            Values::UInt8(values) => Datum::Integer(values[row].into()),
+            Values::UInt16(values) => Datum::Integer(values[row].into()),
+            Values::UInt32(values) => Datum::Integer(values[row].into()),
+            Values::UInt64(values) => Datum::Unsigned(values[row]),
+            Values::Float32(values) => Datum::Float32(values[row]),
+            Values::Float64(values) => Datum::Float64(values[row]),
+            Values::Decimal128(values, scale) => {
+                Datum::Decimal { unscaled: i256::from_i128(values[row]), scale, numeric: false }
+            }
+            Values::Decimal256(values, scale) => Datum::Decimal { unscaled: values[row], scale, numeric: false },
+            Values::Text(values) => Datum::Text(values.value(row)),
+            Values::Bytes(values) => Datum::Bytes(values.value(row)),
+        }
+    }
+}

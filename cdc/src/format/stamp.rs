@@ -1,0 +1,131 @@
+//! What a router writes into a batch's schema, so that the batch can be rendered with nothing else.
+//!
+//! A stamp is stored for good. Fields are only added, an absent field keeps its meaning, and a change to the bytes
+//! that a stamp renders takes a new [`VERSION`]. Columns are indexes into the table's definition.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_schema::{ArrowError, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
+
+use super::{Error, FormatOptions, NameMode, Result, is_default};
+use crate::route::{Deletes, JsonNulls};
+
+const METADATA_KEY: &str = "logweir.format";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stamp {
+    pub format: FormatOptions,
+    /// The table's own topic, from which its schemas take their names.
+    pub prefix: String,
+    /// The topic that a merge named the key's schema after.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merged_key: Option<MergedName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merged_value: Option<MergedName>,
+    /// The constant fields that merges add to the key.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub key_fields: Vec<(String, String)>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub columns: BTreeMap<usize, ColumnNote>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub shape: Shape,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MergedName {
+    pub prefix: String,
+    pub mode: NameMode,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ColumnNote {
+    /// The column is not part of the value.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hidden: bool,
+    /// The name in the key, where the column is the key's copy of a masked one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_name: Option<String>,
+    /// Added to the column's schema in the value.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parameters: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    #[default]
+    Envelope,
+    Flat(Flat),
+    Outbox(OutboxEvent),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Flat {
+    pub deletes: Deletes,
+    pub fields: Vec<Lifted>,
+    pub headers: Vec<Lifted>,
+    /// In Debezium a tombstone shares its delete's headers, until a transform copies them.
+    pub tombstones_share_headers: bool,
+}
+
+/// A field of the envelope, under a new name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lifted {
+    pub name: String,
+    pub parent: Option<String>,
+    pub field: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OutboxEvent {
+    pub key: usize,
+    pub payload: usize,
+    pub headers: Vec<(String, usize)>,
+    /// With any of these, the value is a struct of them and the payload.
+    pub fields: Vec<(String, usize)>,
+    /// The value that chose the topic, which is part of that struct's name.
+    pub routed_by: String,
+    pub version: Option<usize>,
+    pub partition: Option<usize>,
+    pub expand_json: Option<JsonNulls>,
+    pub tombstone_on_empty: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    stamp: T,
+}
+
+impl Stamp {
+    pub fn read(schema: &Schema) -> Result<Self> {
+        let unrouted = || ArrowError::SchemaError(format!("it has no `{METADATA_KEY}`, so it was never routed"));
+        let text = schema.metadata().get(METADATA_KEY).ok_or_else(unrouted)?;
+        let stored: Versioned<&serde_json::value::RawValue> = serde_json::from_str(text).map_err(malformed)?;
+        if stored.version > VERSION {
+            return Err(Error::Newer(stored.version));
+        }
+        serde_json::from_str(stored.stamp.get()).map_err(malformed)
+    }
+
+    pub fn apply(&self, schema: &Schema) -> Result<SchemaRef> {
+        let text = serde_json::to_string(&Versioned { version: VERSION, stamp: self }).map_err(malformed)?;
+        let mut stamped = schema.clone();
+        stamped.metadata.insert(METADATA_KEY.to_owned(), text);
+        Ok(Arc::new(stamped))
+    }
+
+    pub fn is_hidden(&self, column: usize) -> bool {
+        self.columns.get(&column).is_some_and(|note| note.hidden)
+    }
+}
+
+pub(crate) fn malformed(error: serde_json::Error) -> Error {
+    ArrowError::JsonError(error.to_string()).into()
+}
