@@ -26,8 +26,9 @@ pub trait Topic: Send + Sync {
 pub trait Partition: Send + Sync {
     fn leader_epoch(&self) -> i32;
     fn start_offset(&self) -> i64;
-    /// `None` while it is not known. It never falls, and covers every batch already returned.
-    fn end_offset(&self) -> Option<i64>;
+    /// The end offset. It never falls, and covers every batch already returned. While it is not known, `None` lets
+    /// clients go on without it, and an error is what a fetch that found no records reports.
+    fn high_watermark(&self) -> Result<Option<i64>, PartitionError>;
     /// The batch that holds the first record at or after `offset`, waiting for one at the end of the partition.
     ///
     /// Slow work must go on when the future is dropped, or a client with a short wait would never be served.

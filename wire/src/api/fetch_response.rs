@@ -33,7 +33,8 @@ pub(super) struct FetchedPartition {
 
 impl FetchedPartition {
     pub fn is_behind(&self) -> bool {
-        self.source.as_ref().is_some_and(|source| source.end_offset().is_none_or(|end| self.next_offset < end))
+        let Some(source) = &self.source else { return false };
+        source.high_watermark().ok().flatten().is_none_or(|end| self.next_offset < end)
     }
 
     pub fn push(&mut self, batch: Batch) {
@@ -91,8 +92,10 @@ impl Encoder {
     fn partition(&mut self, partition: FetchedPartition) {
         let source = partition.source.filter(|_| partition.error.is_none());
         // Read after the batches, so that it covers them.
-        let end_offset = source.as_ref().and_then(|source| source.end_offset()).unwrap_or(UNKNOWN_OFFSET);
-        let error = match partition.error {
+        let high_watermark = source.as_ref().map_or(Ok(None), |source| source.high_watermark());
+        let end_offset = high_watermark.ok().flatten().unwrap_or(UNKNOWN_OFFSET);
+        let end_error = high_watermark.err().filter(|_| partition.batches.is_empty());
+        let error = match partition.error.or(end_error.map(ResponseError::from)) {
             // Clients this old do not know the code, and would not retry.
             Some(ResponseError::KafkaStorageError) if self.version <= 5 => Some(ResponseError::NotLeaderOrFollower),
             other => other,

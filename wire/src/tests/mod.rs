@@ -77,8 +77,8 @@ impl Partition for Log {
         0
     }
 
-    fn end_offset(&self) -> Option<i64> {
-        Some(self.end())
+    fn high_watermark(&self) -> Result<Option<i64>, PartitionError> {
+        Ok(Some(self.end()))
     }
 
     fn read(&self, offset: i64) -> BoxFuture<'_, Result<Batch, PartitionError>> {

@@ -1,0 +1,116 @@
+//! Rendered batches by the offsets that they answer, bounded in bytes.
+//!
+//! The oldest leaves first. Consumers move forward, so a batch that was used lately is no likelier to be used again.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use uuid::Uuid;
+use wire::Batch;
+
+/// What an entry costs beyond its batch.
+const ENTRY_BYTES: usize = 256;
+
+/// A topic's id and a partition's number.
+pub type PartitionKey = (Uuid, u32);
+
+/// A batch, and the first offset that it answers: there is no record between that and the batch.
+#[derive(Clone)]
+pub struct Rendered {
+    pub from: i64,
+    pub batch: Batch,
+}
+
+pub struct BatchCache {
+    /// By the offset after the batch.
+    entries: BTreeMap<(PartitionKey, i64), Rendered>,
+    oldest_first: VecDeque<(PartitionKey, i64)>,
+    size_bytes: usize,
+    max_bytes: usize,
+}
+
+impl BatchCache {
+    pub fn new(max_bytes: usize) -> Self {
+        Self { entries: BTreeMap::new(), oldest_first: VecDeque::new(), size_bytes: 0, max_bytes }
+    }
+
+    pub fn get(&self, partition: PartitionKey, offset: i64) -> Option<Batch> {
+        self.ending_after(partition, offset)
+            .next()
+            .filter(|entry| entry.from <= offset)
+            .map(|entry| entry.batch.clone())
+    }
+
+    /// Where the next cached batch after `offset` starts, which is where rendering from `offset` can stop.
+    pub fn next_start(&self, partition: PartitionKey, offset: i64) -> Option<i64> {
+        self.ending_after(partition, offset).map(|entry| entry.from).find(|from| *from > offset)
+    }
+
+    /// The first offset from `offset` on that is not cached, unless `within_bytes` of batches come before it.
+    pub fn first_missing(&self, partition: PartitionKey, mut offset: i64, mut within_bytes: usize) -> Option<i64> {
+        for entry in self.ending_after(partition, offset) {
+            if entry.from > offset {
+                break;
+            }
+            within_bytes = within_bytes.checked_sub(cost(entry))?;
+            offset = entry.batch.next_offset();
+        }
+        Some(offset)
+    }
+
+    /// Keeps the newest entry even if it alone is over the bound: whoever asked for it may have to come back for it.
+    pub fn insert(&mut self, partition: PartitionKey, entry: Rendered) {
+        let key = (partition, entry.batch.next_offset());
+        self.size_bytes += cost(&entry);
+        while self.size_bytes > self.max_bytes
+            && let Some(oldest) = self.oldest_first.pop_front()
+        {
+            self.size_bytes -= self.entries.remove(&oldest).as_ref().map_or(0, cost);
+        }
+        match self.entries.insert(key, entry) {
+            Some(replaced) => self.size_bytes -= cost(&replaced),
+            None => self.oldest_first.push_back(key),
+        }
+    }
+
+    fn ending_after(&self, partition: PartitionKey, offset: i64) -> impl Iterator<Item = &Rendered> {
+        self.entries.range((partition, offset.saturating_add(1))..=(partition, i64::MAX)).map(|(_, entry)| entry)
+    }
+}
+
+fn cost(entry: &Rendered) -> usize {
+    ENTRY_BYTES + entry.batch.size_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PARTITION: PartitionKey = (Uuid::max(), 0);
+
+    fn entry(from: i64, last: i64) -> Rendered {
+        Rendered { from, batch: Batch::marker(last, 0) }
+    }
+
+    fn cached(cache: &BatchCache) -> Vec<i64> {
+        (0..12).filter(|offset| cache.get(PARTITION, *offset).is_some()).collect()
+    }
+
+    #[test]
+    fn a_batch_answers_only_its_own_offsets_of_its_own_partition() {
+        let mut cache = BatchCache::new(1 << 20);
+        [entry(1, 2), entry(3, 3), entry(7, 8)].into_iter().for_each(|entry| cache.insert(PARTITION, entry));
+        cache.insert((Uuid::max(), 1), entry(0, 20));
+        assert_eq!(cached(&cache), [1, 2, 3, 7, 8]);
+        assert_eq!((cache.next_start(PARTITION, 4), cache.next_start(PARTITION, 9)), (Some(7), None));
+        assert_eq!((cache.first_missing(PARTITION, 1, 1000), cache.first_missing(PARTITION, 1, 400)), (Some(4), None));
+    }
+
+    #[test]
+    fn the_oldest_batches_leave_at_the_bound_and_the_newest_always_stays() {
+        for (max_bytes, kept) in [(3 * cost(&entry(0, 0)), vec![7, 8, 9]), (1, vec![9])] {
+            let mut cache = BatchCache::new(max_bytes);
+            (0..10).for_each(|offset| cache.insert(PARTITION, entry(offset, offset)));
+            assert_eq!(cached(&cache), kept);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! How groups are stored: one key for a group's members and one for each of its offsets, with JSON values.
+//!
+//! A key is `members/<group>` or `offset/<topic>/<partition>/<group>`. The group comes last because its name can be
+//! any text. The types here are the stored format: they change only by gaining a version.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use wire::{CommittedOffset, GroupChange, MemberProfile, Membership, Protocol, SavedMember};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Value {
+    OffsetV1 { offset: i64, leader_epoch: i32, metadata: String },
+    MembersV1(StoredMembers),
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredMembers {
+    generation: i32,
+    is_stable: bool,
+    protocol_type: String,
+    protocol: String,
+    leader: String,
+    members: Vec<StoredMember>,
+}
+
+/// Bytes are in base64.
+#[derive(Serialize, Deserialize)]
+struct StoredMember {
+    id: String,
+    instance_id: Option<String>,
+    client_id: String,
+    client_host: String,
+    session_timeout_ms: u32,
+    rebalance_timeout_ms: u32,
+    /// Each protocol's name and metadata.
+    protocols: Vec<(String, String)>,
+    assignment: String,
+}
+
+pub fn key(change: &GroupChange) -> String {
+    match change {
+        GroupChange::Membership { group, .. } => format!("members/{group}"),
+        GroupChange::Offset { group, topic, partition, .. } => format!("offset/{topic}/{partition}/{group}"),
+    }
+}
+
+/// `None` removes the key.
+pub fn encode(change: GroupChange) -> anyhow::Result<Option<Bytes>> {
+    let value = match change {
+        GroupChange::Offset { offset: CommittedOffset { offset, leader_epoch, metadata }, .. } => {
+            Value::OffsetV1 { offset, leader_epoch, metadata }
+        }
+        GroupChange::Membership { membership: None, .. } => return Ok(None),
+        GroupChange::Membership { membership: Some(membership), .. } => {
+            let Membership { generation, is_stable, protocol_type, protocol, leader, members } = membership;
+            let members = members.into_iter().map(store_member).collect::<Result<_, _>>()?;
+            Value::MembersV1(StoredMembers { generation, is_stable, protocol_type, protocol, leader, members })
+        }
+    };
+    Ok(Some(serde_json::to_vec(&value)?.into()))
+}
+
+pub fn decode(key: &str, value: &[u8]) -> anyhow::Result<GroupChange> {
+    parse(key, value).with_context(|| {
+        format!("cannot read {key:?} in the journal of consumer groups; if a newer logweir wrote it, upgrade")
+    })
+}
+
+fn parse(key: &str, value: &[u8]) -> anyhow::Result<GroupChange> {
+    match (key.split_once('/'), serde_json::from_slice(value)?) {
+        (Some(("offset", rest)), Value::OffsetV1 { offset, leader_epoch, metadata }) => {
+            let (topic, rest) = rest.split_once('/').context("it names no partition")?;
+            let (partition, group) = rest.split_once('/').context("it names no group")?;
+            let offset = CommittedOffset { offset, leader_epoch, metadata };
+            Ok(GroupChange::Offset { group: group.into(), topic: topic.into(), partition: partition.parse()?, offset })
+        }
+        (Some(("members", group)), Value::MembersV1(stored)) => {
+            let StoredMembers { generation, is_stable, protocol_type, protocol, leader, members } = stored;
+            let members = members.into_iter().map(load_member).collect::<Result<_, _>>()?;
+            let membership = Membership { generation, is_stable, protocol_type, protocol, leader, members };
+            Ok(GroupChange::Membership { group: group.into(), membership: Some(membership) })
+        }
+        _ => bail!("its value is of another kind"),
+    }
+}
+
+fn store_member(SavedMember { id, profile, assignment }: SavedMember) -> anyhow::Result<StoredMember> {
+    let protocols = profile.protocols.iter().map(|each| (each.name.clone(), BASE64_STANDARD.encode(&each.metadata)));
+    Ok(StoredMember {
+        id,
+        instance_id: profile.instance_id.clone(),
+        client_id: profile.client_id.clone(),
+        client_host: profile.client_host.clone(),
+        session_timeout_ms: profile.session_timeout.as_millis().try_into()?,
+        rebalance_timeout_ms: profile.rebalance_timeout.as_millis().try_into()?,
+        protocols: protocols.collect(),
+        assignment: BASE64_STANDARD.encode(assignment),
+    })
+}
+
+fn load_member(stored: StoredMember) -> anyhow::Result<SavedMember> {
+    let load_protocol = |(name, metadata)| Ok(Protocol { name, metadata: BASE64_STANDARD.decode(metadata)?.into() });
+    let profile = MemberProfile {
+        instance_id: stored.instance_id,
+        client_id: stored.client_id,
+        client_host: stored.client_host,
+        session_timeout: Duration::from_millis(stored.session_timeout_ms.into()),
+        rebalance_timeout: Duration::from_millis(stored.rebalance_timeout_ms.into()),
+        protocols: stored.protocols.into_iter().map(load_protocol).collect::<anyhow::Result<_>>()?,
+    };
+    let assignment = BASE64_STANDARD.decode(stored.assignment)?.into();
+    Ok(SavedMember { id: stored.id, profile: Arc::new(profile), assignment })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_of_the_first_format_are_read_and_written_unchanged() {
+        let members = concat!(
+            r#"{"members_v1":{"generation":3,"is_stable":true,"protocol_type":"consumer","protocol":"range","#,
+            r#""leader":"m","members":[{"id":"m","instance_id":"i","client_id":"c","client_host":"/::1","#,
+            r#""session_timeout_ms":45000,"rebalance_timeout_ms":300000,"protocols":[["range","AP8="]],"#,
+            r#""assignment":"AQI="}]}}"#
+        );
+        let offset = r#"{"offset_v1":{"offset":17,"leader_epoch":2,"metadata":"é"}}"#;
+        for (stored_key, value) in [("members/a/b", members), ("offset/shop.orders/4/a/b", offset)] {
+            let change = decode(stored_key, value.as_bytes()).unwrap();
+            let (GroupChange::Membership { group, .. } | GroupChange::Offset { group, .. }) = &change;
+            assert_eq!((&**group, &*key(&change)), ("a/b", stored_key));
+            assert_eq!(encode(change).unwrap().unwrap(), value);
+        }
+    }
+
+    #[test]
+    fn a_record_of_a_newer_format_is_an_error_that_names_it() {
+        let error = decode("offset/t/0/billing", br#"{"offset_v2":{}}"#).unwrap_err();
+        assert!(error.to_string().contains("offset/t/0/billing"));
+    }
+}

@@ -1,0 +1,46 @@
+//! The Kafka broker: joins `wire` to the journals that hold the changes and to the formats that render them.
+
+mod cache;
+mod group_records;
+mod groups;
+mod partition;
+mod render;
+mod renderings;
+mod topics;
+
+use std::sync::Arc;
+
+use tiered_storage::Writer;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use self::groups::JournalGroups;
+pub use self::topics::Topics;
+
+pub struct BrokerOptions {
+    pub node_id: i32,
+    /// The host and port that clients are told to connect to.
+    pub advertise: (String, u16),
+    pub cluster_id: String,
+}
+
+/// Serves Kafka clients until `shutdown`, then closes `groups`, the journal of consumer groups.
+pub async fn serve(
+    listener: TcpListener,
+    options: BrokerOptions,
+    topics: Topics,
+    groups: Writer,
+    shutdown: CancellationToken,
+) -> anyhow::Result<()> {
+    let BrokerOptions { node_id: id, advertise: (host, port), cluster_id } = options;
+    let saved =
+        groups.state().iter().map(|(key, value)| group_records::decode(key, value)).collect::<Result<_, _>>()?;
+    let store = Arc::new(JournalGroups::default());
+    let broker = wire::Broker::new(wire::Node { id, host, port, cluster_id }, Arc::new(topics), store.clone(), saved);
+    let serving = async {
+        broker.serve(listener, shutdown).await;
+        store.finish();
+    };
+    let ((), written) = tokio::join!(serving, store.write_to(groups));
+    written
+}

@@ -1,0 +1,163 @@
+//! A journal's partition as Kafka clients see it.
+//!
+//! A client is never told of an end below an offset that may have been served. Until a journal's writer has passed its
+//! horizon the end is unknown: a fetch past what is here waits, and a request for the end waits or is retried. That is
+//! usually over in a moment, so for a few seconds all fetches wait too. If it lasts, as with the database down,
+//! history is served with no high watermark.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tiered_storage::{Found, Read, Topic, Unavailable};
+use tokio::time::{Instant, sleep};
+use wire::{Batch, EpochEnd, FoundOffset, OffsetQuery, PartitionError};
+
+use super::renderings::{Outcome, PartitionRenderings, Renderings};
+
+/// How long after a start fetches wait for the horizon.
+const HORIZON_WAIT: Duration = Duration::from_secs(3);
+/// How often a waiting request looks whether the end has become known.
+const END_POLL: Duration = Duration::from_millis(20);
+/// Some clients fetch again at once after an error.
+const FAILURE_PAUSE: Duration = Duration::from_millis(50);
+
+pub struct ServedPartition {
+    topic: Arc<str>,
+    renderings: PartitionRenderings,
+    opened_at: Instant,
+    /// So that a client's retries do not repeat the message.
+    has_reported_failure: AtomicBool,
+}
+
+impl ServedPartition {
+    pub fn new(topic: &Topic, number: u32, opened_at: Instant, all: Arc<Renderings>) -> Option<Arc<Self>> {
+        let renderings = PartitionRenderings { all, key: (topic.id(), number), stored: topic.partition(number)? };
+        Some(Arc::new(Self { topic: topic.name().clone(), renderings, opened_at, has_reported_failure: false.into() }))
+    }
+
+    fn stored(&self) -> &tiered_storage::Partition {
+        &self.renderings.stored
+    }
+
+    fn awaits_horizon(&self) -> bool {
+        self.opened_at.elapsed() < HORIZON_WAIT && self.stored().end_offset() == Err(Unavailable::BeforeHorizon)
+    }
+
+    async fn batch_at(&self, offset: i64) -> Result<Batch, PartitionError> {
+        while self.awaits_horizon() {
+            sleep(END_POLL).await;
+        }
+        let stored = self.stored();
+        loop {
+            if (stored.start_offset()..stored.served_end()).contains(&offset)
+                && let Some(outcome) = self.renderings.existing(offset).await
+            {
+                return self.deliver(outcome).await;
+            }
+            match stored.read(offset).await {
+                Ok(Read::Block(block)) => return self.deliver(self.renderings.render(offset, block).await).await,
+                Ok(Read::AtEnd | Read::Unavailable(_)) => stored.served_past(offset).await,
+                // A consumer moves only by what it receives, and its lag would never reach zero.
+                Ok(Read::Gap { end }) => return Ok(Batch::marker(end - 1, stored.epoch_at(end - 1))),
+                Ok(Read::OutOfRange) => return Err(PartitionError::OutOfRange),
+                // The journal reports it, in the log and in its status.
+                Err(_) => return unreadable().await,
+            }
+        }
+    }
+
+    async fn deliver(&self, outcome: Outcome) -> Result<Batch, PartitionError> {
+        match outcome {
+            Ok(batch) => {
+                self.renderings.prepare(batch.next_offset());
+                Ok(batch)
+            }
+            Err(error) => {
+                if !self.has_reported_failure.swap(true, Ordering::Relaxed) {
+                    let (topic, partition) = (&*self.topic, self.renderings.key.1);
+                    tracing::error!(topic, partition, "cannot render a change, so consumers stop before it: {error:#}");
+                }
+                unreadable().await
+            }
+        }
+    }
+
+    async fn find(&self, query: OffsetQuery) -> Result<Option<FoundOffset>, PartitionError> {
+        let stored = self.stored();
+        let bound =
+            |offset| Ok(Some(FoundOffset { offset, timestamp_ms: None, leader_epoch: stored.epoch_at(offset) }));
+        let found = match query {
+            OffsetQuery::Start => return bound(stored.start_offset()),
+            OffsetQuery::End => return bound(when_known(|| stored.end_offset()).await?),
+            OffsetQuery::Timestamp(timestamp_ms) => {
+                let timestamp = timestamp_ms.saturating_mul(1000);
+                let is_complete = stored.end_offset().is_ok();
+                match stored.offset_for_timestamp(timestamp).await {
+                    // That there is no such record is a statement about the end.
+                    Ok(None) if !is_complete => {
+                        when_known(|| stored.end_offset()).await?;
+                        stored.offset_for_timestamp(timestamp).await
+                    }
+                    found => found,
+                }
+            }
+            OffsetQuery::MaxTimestamp => {
+                when_known(|| stored.end_offset()).await?;
+                stored.offset_of_max_timestamp().await
+            }
+        };
+        let describe = |Found { offset, timestamp, leader_epoch }| FoundOffset {
+            offset,
+            timestamp_ms: Some(timestamp.div_euclid(1000)),
+            leader_epoch,
+        };
+        found.map(|found| found.map(describe)).map_err(|_| PartitionError::Unreadable)
+    }
+}
+
+async fn unreadable<T>() -> Result<T, PartitionError> {
+    sleep(FAILURE_PAUSE).await;
+    Err(PartitionError::Unreadable)
+}
+
+/// Waits for something that depends on the end. The request's own deadline ends the wait.
+async fn when_known<T>(ask: impl Fn() -> Result<T, Unavailable>) -> Result<T, PartitionError> {
+    loop {
+        match ask() {
+            Ok(known) => return Ok(known),
+            Err(Unavailable::BeforeHorizon | Unavailable::LeaseExpired) => sleep(END_POLL).await,
+            Err(Unavailable::Stopped) => return Err(PartitionError::Unavailable),
+        }
+    }
+}
+
+impl wire::Partition for ServedPartition {
+    fn leader_epoch(&self) -> i32 {
+        self.stored().leader_epoch()
+    }
+
+    fn start_offset(&self) -> i64 {
+        self.stored().start_offset()
+    }
+
+    fn high_watermark(&self) -> Result<Option<i64>, PartitionError> {
+        if self.awaits_horizon() { Err(PartitionError::Unavailable) } else { Ok(self.stored().end_offset().ok()) }
+    }
+
+    fn read(&self, offset: i64) -> BoxFuture<'_, Result<Batch, PartitionError>> {
+        Box::pin(self.batch_at(offset))
+    }
+
+    fn find_offset(&self, query: OffsetQuery) -> BoxFuture<'_, Result<Option<FoundOffset>, PartitionError>> {
+        Box::pin(self.find(query))
+    }
+
+    fn end_of_epoch(&self, leader_epoch: i32) -> BoxFuture<'_, Result<Option<EpochEnd>, PartitionError>> {
+        Box::pin(async move {
+            let end = when_known(|| self.stored().end_of_epoch(leader_epoch)).await?;
+            Ok(end.map(|end_offset| EpochEnd { leader_epoch, end_offset }))
+        })
+    }
+}

@@ -1,0 +1,132 @@
+//! Turns blocks of changes into record batches.
+
+use std::num::NonZeroUsize;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+use cdc::format::{Renderer, Rows};
+use lru::LruCache;
+use parking_lot::Mutex;
+use tiered_storage::Block;
+use wire::{BatchWriter, Record};
+
+use super::cache::Rendered;
+
+/// A batch ends with the record that takes it past this. Clients ask for 1 MiB of a partition by default, and get only
+/// whole batches, so this must be a fraction of that.
+const BATCH_BYTES: usize = 112 << 10;
+/// Room for the record that ends a batch, so that the batch is rarely moved.
+const BATCH_SLACK_BYTES: usize = 12 << 10;
+/// A guess at a record's size, so that a batch of a few does not start at the full size.
+const RECORD_BYTES: usize = 1 << 10;
+const RENDERERS_MAX: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
+
+/// Compiled formats, by the address of their schema. An entry holds its schema, so the address is not used again.
+pub struct Renderers(Mutex<LruCache<usize, (SchemaRef, Arc<Renderer>)>>);
+
+impl Default for Renderers {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(RENDERERS_MAX)))
+    }
+}
+
+impl Renderers {
+    pub fn compiled(&self, schema: &SchemaRef) -> Option<Arc<Renderer>> {
+        self.0.lock().get(&Arc::as_ptr(schema).addr()).map(|(_, renderer)| renderer.clone())
+    }
+
+    fn compile(&self, schema: &SchemaRef) -> anyhow::Result<Arc<Renderer>> {
+        if let Some(renderer) = self.compiled(schema) {
+            return Ok(renderer);
+        }
+        let renderer = Arc::new(Renderer::compile(schema)?);
+        self.0.lock().put(Arc::as_ptr(schema).addr(), (schema.clone(), renderer.clone()));
+        Ok(renderer)
+    }
+}
+
+/// Consecutive batches of one partition, while they are written. Small blocks share a batch and large ones are split.
+pub struct Run {
+    /// The offset after the last record written.
+    next_offset: i64,
+    until_offset: i64,
+    room_bytes: usize,
+    /// The batch being written, and its leader epoch.
+    open: Option<(BatchWriter, i32)>,
+    /// The first offset that the open batch answers.
+    open_from: i64,
+    done: Vec<Rendered>,
+}
+
+impl Run {
+    /// A run from `offset` that stops before `until_offset`, or after the batch that reaches `max_bytes`.
+    pub fn new(offset: i64, until_offset: i64, max_bytes: usize) -> Self {
+        Self {
+            next_offset: offset,
+            until_offset,
+            room_bytes: max_bytes,
+            open: None,
+            open_from: offset,
+            done: Vec::new(),
+        }
+    }
+
+    /// Renders a block's rows from where the run has got to. Continues with the offset that it wants next.
+    pub fn add(&mut self, block: &Block, renderers: &Renderers) -> anyhow::Result<ControlFlow<(), i64>> {
+        let renderer = renderers.compile(block.batch.schema_ref())?;
+        let rows = renderer.bind(&block.batch)?;
+        let row_count = block.batch.num_rows();
+        for row in block.row_at(self.next_offset)..row_count {
+            let offset = block.offset(row);
+            if self.open.as_ref().is_some_and(|(writer, epoch)| {
+                writer.size_bytes() >= BATCH_BYTES || *epoch != block.leader_epoch || !writer.accepts(offset)
+            }) {
+                self.close_batch()?;
+            }
+            let has_record = self.next_offset > self.open_from || !self.done.is_empty();
+            if has_record && (self.room_bytes == 0 || offset >= self.until_offset) {
+                return Ok(ControlFlow::Break(()));
+            }
+            let (writer, _) = self.open.get_or_insert_with(|| {
+                let capacity = ((row_count - row) * RECORD_BYTES).min(BATCH_BYTES + BATCH_SLACK_BYTES);
+                (BatchWriter::with_capacity(capacity), block.leader_epoch)
+            });
+            writer.push(offset, rows.timestamp_ms(row), &Row { rows: &rows, row });
+            self.next_offset = offset + 1;
+        }
+        Ok(ControlFlow::Continue(self.next_offset))
+    }
+
+    pub fn finish(mut self) -> anyhow::Result<Vec<Rendered>> {
+        self.close_batch()?;
+        Ok(self.done)
+    }
+
+    fn close_batch(&mut self) -> anyhow::Result<()> {
+        let Some((writer, leader_epoch)) = self.open.take() else { return Ok(()) };
+        self.room_bytes = self.room_bytes.saturating_sub(writer.size_bytes());
+        let from = std::mem::replace(&mut self.open_from, self.next_offset);
+        self.done.extend(writer.finish(leader_epoch)?.map(|batch| Rendered { from, batch }));
+        Ok(())
+    }
+}
+
+struct Row<'a, 'b> {
+    rows: &'a Rows<'b>,
+    row: usize,
+}
+
+impl Record for Row<'_, '_> {
+    fn key(&self, out: &mut Vec<u8>) -> bool {
+        self.rows.key(self.row, out)
+    }
+
+    fn value(&self, out: &mut Vec<u8>) -> bool {
+        self.rows.value(self.row, out)
+    }
+
+    fn headers(&self, each: impl FnMut(&str, Option<&[u8]>)) {
+        self.rows.headers(self.row, each);
+    }
+}

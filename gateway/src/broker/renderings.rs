@@ -1,0 +1,174 @@
+//! Decides where and when a partition is rendered, so that many consumers cost one rendering and none delays the tail.
+//!
+//! - The last few rows of a partition are rendered by the fetch that wants them: a thread hop would cost more.
+//! - Anything else is a job on a blocking thread. Fetches at the same offset share it, and it outlives them.
+//! - Jobs near the end and jobs in history have separate lanes, and history never takes every core.
+//! - A job never waits for storage, so a slow store holds no place in a lane.
+//! - While a consumer reads one part of a backlog, the next is rendered.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use anyhow::Context;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use tiered_storage::{Block, Partition, Read};
+use tokio::sync::Semaphore;
+use wire::Batch;
+
+use super::cache::{BatchCache, PartitionKey};
+use super::render::{Renderers, Run};
+
+const CACHE_MAX_BYTES: usize = 32 << 20;
+/// What one job renders: a client's default fetch of a partition.
+const JOB_BYTES: usize = 1 << 20;
+/// How far ahead of a consumer batches are made ready.
+const AHEAD_BYTES: usize = 2 << 20;
+const READS_AHEAD_MAX: usize = 4;
+/// Jobs that a lane holds beyond those it runs. Further fetches wait, and leave nothing behind if they end first.
+const QUEUED_JOBS_MAX: usize = 6;
+/// A fetch this close to the end renders for itself, if the block's arrays are this small.
+const INLINE_RECORDS_MAX: i64 = 32;
+const INLINE_BLOCK_MAX_BYTES: usize = 128 << 10;
+/// A fetch this close to the end counts as keeping up.
+const LIVE_RECORDS_MAX: i64 = 4096;
+
+/// The first batch of a job, or why there is none.
+pub type Outcome = Result<Batch, Arc<anyhow::Error>>;
+type Job = Shared<BoxFuture<'static, Outcome>>;
+
+pub struct Renderings {
+    cache: Mutex<BatchCache>,
+    renderers: Renderers,
+    jobs: Mutex<HashMap<(PartitionKey, i64), Job>>,
+    live: Lane,
+    history: Lane,
+    /// Where a read ahead is under way.
+    reads_ahead: Mutex<HashSet<(PartitionKey, i64)>>,
+}
+
+struct Lane {
+    places: Arc<Semaphore>,
+    threads: Arc<Semaphore>,
+}
+
+impl Lane {
+    fn new(threads: usize) -> Self {
+        Self { places: Arc::new(Semaphore::new(threads + QUEUED_JOBS_MAX)), threads: Arc::new(Semaphore::new(threads)) }
+    }
+}
+
+impl Default for Renderings {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            cache: Mutex::new(BatchCache::new(CACHE_MAX_BYTES)),
+            renderers: Renderers::default(),
+            jobs: Mutex::default(),
+            live: Lane::new(cores),
+            history: Lane::new(cores.div_ceil(2)),
+            reads_ahead: Mutex::default(),
+        }
+    }
+}
+
+/// One partition's way into the renderings.
+#[derive(Clone)]
+pub struct PartitionRenderings {
+    pub all: Arc<Renderings>,
+    pub key: PartitionKey,
+    pub stored: Partition,
+}
+
+impl PartitionRenderings {
+    /// The batch for `offset`, if it is cached or being rendered.
+    pub async fn existing(&self, offset: i64) -> Option<Outcome> {
+        // A job is forgotten only after its batches are cached, so this order misses nothing.
+        let job = self.all.jobs.lock().get(&(self.key, offset)).cloned();
+        match job {
+            Some(job) => Some(job.await),
+            None => self.all.cache.lock().get(self.key, offset).map(Ok),
+        }
+    }
+
+    /// The batch for `offset`, whose first record is in `block`.
+    pub async fn render(&self, offset: i64, block: Block) -> Outcome {
+        let behind = self.stored.served_end() - offset;
+        if behind <= INLINE_RECORDS_MAX
+            && self.all.renderers.compiled(block.batch.schema_ref()).is_some()
+            && block.batch.get_array_memory_size() <= INLINE_BLOCK_MAX_BYTES
+        {
+            return Ok(self.run(offset, block, |_| None)?);
+        }
+        let lane = if behind <= LIVE_RECORDS_MAX { &self.all.live } else { &self.all.history };
+        let place = lane.places.clone().acquire_owned().await;
+        let job = {
+            let mut jobs = self.all.jobs.lock();
+            if let Some(batch) = self.all.cache.lock().get(self.key, offset) {
+                return Ok(batch);
+            }
+            let start = || self.start_job(offset, block, lane.threads.clone(), place);
+            jobs.entry((self.key, offset)).or_insert_with(start).clone()
+        };
+        job.await
+    }
+
+    fn start_job(&self, offset: i64, block: Block, threads: Arc<Semaphore>, place: impl Send + 'static) -> Job {
+        let (partition, key, all) = (self.clone(), self.key, self.all.clone());
+        let task = tokio::spawn(async move {
+            let _held = (place, threads.acquire().await);
+            let work = move || partition.run(offset, block, |next| partition.block_in_memory(next));
+            let outcome = tokio::task::spawn_blocking(work).await;
+            all.jobs.lock().remove(&(key, offset));
+            outcome?
+        });
+        task.map(|outcome| Ok(outcome.map_err(anyhow::Error::from).flatten()?)).boxed().shared()
+    }
+
+    fn block_in_memory(&self, offset: i64) -> Option<Block> {
+        match self.stored.read(offset).now_or_never()? {
+            Ok(Read::Block(block)) => Some(block),
+            _ => None,
+        }
+    }
+
+    /// Renders and caches from `offset` on, through `block` and those that `following` gives. Returns the first batch.
+    fn run(&self, offset: i64, mut block: Block, following: impl Fn(i64) -> Option<Block>) -> anyhow::Result<Batch> {
+        let until_offset = self.all.cache.lock().next_start(self.key, offset).unwrap_or(i64::MAX);
+        let mut run = Run::new(offset, until_offset, JOB_BYTES);
+        while let ControlFlow::Continue(next_offset) = run.add(&block, &self.all.renderers)?
+            && let Some(next) = following(next_offset)
+        {
+            block = next;
+        }
+        let rendered = run.finish()?;
+        let first = rendered.first().context("storage returned a block without that offset")?.batch.clone();
+        let mut cache = self.all.cache.lock();
+        rendered.into_iter().for_each(|entry| cache.insert(self.key, entry));
+        Ok(first)
+    }
+
+    /// Starts on what a consumer that is about to be at `offset` will want next.
+    pub fn prepare(&self, offset: i64) {
+        let end = self.stored.served_end();
+        if end - offset <= INLINE_RECORDS_MAX {
+            return;
+        }
+        let missing = self.all.cache.lock().first_missing(self.key, offset, AHEAD_BYTES);
+        let Some(missing) = missing.filter(|missing| *missing < end) else { return };
+        let mut reads_ahead = self.all.reads_ahead.lock();
+        if reads_ahead.len() >= READS_AHEAD_MAX || !reads_ahead.insert((self.key, missing)) {
+            return;
+        }
+        let partition = self.clone();
+        tokio::spawn(async move {
+            // A failure is reported when the consumer gets there.
+            if let Ok(Read::Block(block)) = partition.stored.read(missing).await {
+                let _ = partition.render(missing, block).await;
+            }
+            partition.all.reads_ahead.lock().remove(&(partition.key, missing));
+        });
+    }
+}
