@@ -1,6 +1,7 @@
 //! What can go wrong, each with its remedy.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -46,6 +47,10 @@ impl Error {
 
     pub(crate) fn damaged(object: impl Display, reason: impl Display) -> Self {
         Self::Damaged { object: object.to_string(), reason: reason.to_string() }
+    }
+
+    pub(crate) fn no_answer(object: impl Display, waited: Duration) -> Self {
+        Self::Store { object: object.to_string(), cause: format!("no answer in {waited:?}") }
     }
 
     pub(crate) fn refused(reason: impl Display) -> Self {

@@ -54,8 +54,8 @@ impl Store {
     }
 
     /// For objects whose name fixes their content, so that a repeat is harmless.
-    pub async fn put(&self, path: &Path, bytes: Bytes) -> Result<()> {
-        let put = self.request(path, bytes.len() as u64, self.objects.put(path, bytes.into())).await;
+    pub async fn put(&self, path: &Path, payload: PutPayload) -> Result<()> {
+        let put = self.request(path, payload.content_length() as u64, self.objects.put(path, payload)).await;
         put.map(drop).map_err(|error| self.no_such_bucket(error))
     }
 
@@ -126,13 +126,12 @@ impl Store {
         request: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T> {
         let deadline = REQUEST_TIMEOUT + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND);
-        let cause = match tokio::time::timeout(deadline, request).await {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(object_store::Error::NotFound { .. })) => return Err(Error::Missing { object: path.to_string() }),
-            Ok(Err(error)) => describe(&error),
-            Err(_) => format!("no answer in {} s", deadline.as_secs()),
-        };
-        Err(Error::Store { object: path.to_string(), cause })
+        match tokio::time::timeout(deadline, request).await {
+            Ok(Ok(value)) => Ok(value),
+            Ok(Err(object_store::Error::NotFound { .. })) => Err(Error::Missing { object: path.to_string() }),
+            Ok(Err(error)) => Err(Error::Store { object: path.to_string(), cause: describe(&error) }),
+            Err(_) => Err(Error::no_answer(path, deadline)),
+        }
     }
 
     /// A write that is "not found" has no bucket to go to.

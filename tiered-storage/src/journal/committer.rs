@@ -3,6 +3,8 @@
 //! A put that failed may have landed, so the same bytes are put again until the number is known to hold this writer's
 //! token or a rival's. Any request that finds the next number free shows that no successor has sealed.
 
+use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,18 +12,20 @@ use object_store::PutPayload;
 use object_store::path::Path;
 use uuid::Uuid;
 
-use super::tail::Ticket;
+use super::slot::Slot;
+use super::tail::{Rows, Ticket};
 use super::{Shared, encode};
 use crate::bucket::{Created, Store};
 use crate::fail_point::fail_point;
 use crate::index::recovery::read_commit;
-use crate::index::{Commit, Edit, now_ms};
+use crate::index::{Commit, Edit, PartitionId, now_ms};
 use crate::layout::envelope;
 use crate::workers::blocking;
 use crate::{Error, Result};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const BACKOFF_MAX: Duration = Duration::from_secs(1);
+const SLOW_COMMIT: Duration = Duration::from_secs(4);
 const RENEWALS_PER_LEASE: u32 = 4;
 
 pub(super) enum Outcome {
@@ -48,6 +52,15 @@ pub(super) async fn put_commit(store: &Store, path: &Path, payload: PutPayload, 
     }
 }
 
+/// The greatest end of each partition: rows may follow a jump in the same commit.
+fn last_ends(ends: &[(Arc<Slot>, i64)]) -> Vec<(PartitionId, i64)> {
+    let mut last = BTreeMap::new();
+    for (slot, end) in ends {
+        last.entry(slot.id).and_modify(|last: &mut i64| *last = (*last).max(*end)).or_insert(*end);
+    }
+    last.into_iter().collect()
+}
+
 pub(super) struct Committer {
     pub shared: Arc<Shared>,
     /// When the lease was last asked for.
@@ -72,8 +85,8 @@ impl Committer {
         if commit_in == Some(Duration::ZERO) {
             return self.commit().await;
         }
-        if renew_in == Some(Duration::ZERO) {
-            return self.renew().await;
+        if let (Some(lease), Some(Duration::ZERO)) = (lease, renew_in) {
+            return self.renew(lease).await;
         }
         let woken = self.shared.commit_due.notified();
         match commit_in.into_iter().chain(renew_in).min() {
@@ -89,23 +102,16 @@ impl Committer {
         let (topics, new_topics): (Vec<_>, Vec<_>) = pending.topics.into_iter().unzip();
         let mut ends: Vec<_> = pending.rows.iter().map(|rows| (Arc::clone(&rows.slot), rows.extent.end)).collect();
         ends.extend(pending.ends.iter().cloned());
-        let mut commit = Commit {
+        let commit = Commit {
             number: shared.index.read().number + 1,
             written_ms: now_ms(),
             standing,
             topics,
+            ends: if pending.ends.is_empty() { Vec::new() } else { last_ends(&ends) },
             state: pending.state,
             edits: pending.edits,
             ..Commit::default()
         };
-        // Rows may follow a jump in the same commit.
-        let mut last_ends = std::collections::BTreeMap::new();
-        if !pending.ends.is_empty() {
-            for (slot, end) in &ends {
-                last_ends.entry(slot.id).and_modify(|last: &mut i64| *last = (*last).max(*end)).or_insert(*end);
-            }
-        }
-        commit.ends = last_ends.into_iter().collect();
         let (commit, envelope_bytes, payload) = self.encode(commit, pending.rows).await?;
 
         let path = shared.paths.commits.path(commit.number);
@@ -124,7 +130,7 @@ impl Committer {
         Ok(())
     }
 
-    async fn encode(&self, mut commit: Commit, rows: Vec<super::tail::Rows>) -> Result<(Commit, u64, PutPayload)> {
+    async fn encode(&self, mut commit: Commit, rows: Vec<Rows>) -> Result<(Commit, u64, PutPayload)> {
         let shared = Arc::clone(&self.shared);
         blocking(move || {
             let segments = encode::segments(rows)?;
@@ -139,12 +145,14 @@ impl Committer {
     }
 
     fn apply(&self, commit: Commit, envelope_bytes: u64) -> Result<(), String> {
-        let trims = commit.edits.iter().any(|(_, edit)| matches!(edit, Edit::Trim { .. }));
+        let removes = commit.edits.iter().any(|(_, edit)| matches!(edit, Edit::Trim { .. } | Edit::Sift { .. }));
         let mut index = self.shared.index.write();
         index.apply(commit, envelope_bytes)?;
-        if trims {
+        if removes {
             for slot in self.shared.topics.read().values().flat_map(|topic| &topic.slots) {
-                slot.trim(index.partitions.get(&slot.id).map_or(0, |history| history.start));
+                if let Some(history) = index.partitions.get(&slot.id) {
+                    slot.follow(history);
+                }
             }
         }
         Ok(())
@@ -157,7 +165,7 @@ impl Committer {
         let mut free_at = self.ask();
         loop {
             let asked = self.ask();
-            match put_commit(&self.shared.bucket.inner.store, path, payload.clone(), token).await {
+            match self.attempt(path, payload.clone(), token).await {
                 Outcome::Ours => {
                     self.confirm(free_at, None);
                     return Ok(());
@@ -174,14 +182,26 @@ impl Committer {
         }
     }
 
+    /// One put. Status tells of a store that does not answer long before the request gives up.
+    async fn attempt(&self, path: &Path, payload: PutPayload, token: Uuid) -> Outcome {
+        let mut put = pin!(put_commit(&self.shared.bucket.inner.store, path, payload, token));
+        if let Ok(outcome) = tokio::time::timeout(SLOW_COMMIT, &mut put).await {
+            return outcome;
+        }
+        self.report(Some(Error::no_answer(path, SLOW_COMMIT)));
+        put.await
+    }
+
     /// Renews the lease with a read, so that an idle journal writes nothing.
-    async fn renew(&mut self) -> Result<()> {
+    async fn renew(&mut self, lease: Duration) -> Result<()> {
         let next = self.shared.paths.commits.path(self.shared.index.read().number + 1);
         let asked = self.ask();
-        match self.shared.bucket.inner.store.size(&next).await {
-            Ok(None) => self.confirm(asked, None),
-            Ok(Some(_)) => return Err(self.fenced()),
-            Err(error) => self.report(Some(error)),
+        // A later answer would grant no lease, and commits wait behind this request.
+        match tokio::time::timeout(lease, self.shared.bucket.inner.store.size(&next)).await {
+            Ok(Ok(None)) => self.confirm(asked, None),
+            Ok(Ok(Some(_))) => return Err(self.fenced()),
+            Ok(Err(error)) => self.report(Some(error)),
+            Err(_) => self.report(Some(Error::no_answer(next, lease))),
         }
         Ok(())
     }

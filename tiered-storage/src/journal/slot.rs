@@ -16,6 +16,8 @@ pub(super) struct Slot {
     /// Where its Parquet files are.
     pub folder: Path,
     start: AtomicI64,
+    /// Before this, the tail may hold records that compaction has removed.
+    sparse_end: AtomicI64,
     served_end: AtomicI64,
     /// Signalled when `served_end` moves.
     pub moved: Notify,
@@ -40,6 +42,7 @@ impl Slot {
             id,
             folder,
             start: AtomicI64::new(history.start),
+            sparse_end: AtomicI64::new(history.sparse_end),
             served_end: AtomicI64::new(end),
             moved: Notify::new(),
             recent: Mutex::new(Recent { batches: VecDeque::new(), next: end, released: end, committed: end, epochs }),
@@ -50,8 +53,10 @@ impl Slot {
         self.start.load(Ordering::Acquire)
     }
 
-    pub fn trim(&self, start: i64) {
-        self.start.fetch_max(start, Ordering::AcqRel);
+    /// Follows what retention and compaction have removed.
+    pub fn follow(&self, history: &History) {
+        self.start.store(history.start, Ordering::Release);
+        self.sparse_end.store(history.sparse_end, Ordering::Release);
     }
 
     pub fn served_end(&self) -> i64 {
@@ -113,7 +118,10 @@ impl Slot {
     /// The first batch at or after `offset`, if no older tier can hold an earlier one.
     pub fn batch_at(&self, offset: i64) -> Option<Block> {
         let recent = self.recent.lock();
-        recent.batches.front().filter(|(oldest, _)| oldest.first <= offset)?;
+        recent
+            .batches
+            .front()
+            .filter(|(oldest, _)| oldest.first.max(self.sparse_end.load(Ordering::Acquire)) <= offset)?;
         recent.batches.get(recent.batches.partition_point(|(extent, _)| extent.end <= offset)).map(block)
     }
 

@@ -52,6 +52,8 @@ pub(crate) struct FileWriter {
     pub schema_id: SchemaId,
     row_group_max_bytes: u64,
     groups: Vec<RowGroup>,
+    /// The bytes of each, apart: one growing buffer would at times take twice the file's size.
+    parts: Vec<Bytes>,
     /// The row group being written. Its span is not yet known.
     open: Option<RowGroup>,
 }
@@ -76,7 +78,16 @@ impl FileWriter {
         let file_schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
         let writer = ArrowWriter::try_new(Vec::new(), Arc::clone(&file_schema), Some(properties.build()));
         let writer = writer.map_err(Error::codec)?;
-        Ok(Self { writer, schema, file_schema, schema_id, row_group_max_bytes, groups: Vec::new(), open: None })
+        Ok(Self {
+            writer,
+            schema,
+            file_schema,
+            schema_id,
+            row_group_max_bytes,
+            groups: Vec::new(),
+            parts: Vec::new(),
+            open: None,
+        })
     }
 
     /// The size of the finished row groups: stored, and decoded.
@@ -105,39 +116,42 @@ impl FileWriter {
         let Some(group) = self.open.take() else { return Ok(()) };
         self.writer.flush().map_err(Error::codec)?;
         self.writer.sync().map_err(Error::codec)?;
-        self.groups.push(RowGroup { span: after(&self.groups, self.writer.inner()), ..group });
+        let mut part = std::mem::take(self.writer.inner_mut());
+        part.shrink_to_fit();
+        self.groups.push(RowGroup { span: after(&self.groups, &part), ..group });
+        self.parts.push(part.into());
         Ok(())
     }
 
-    /// The file and its entry in the index, or `None` if it has no rows.
-    pub fn finish(mut self, name: impl FnOnce(&Extent) -> String) -> Result<Option<(FileEntry, Bytes)>> {
+    /// The file's entry in the index and its bytes, or `None` if it has no rows.
+    pub fn finish(mut self, name: impl FnOnce(&Extent) -> String) -> Result<Option<(FileEntry, Vec<Bytes>)>> {
         self.end_row_group()?;
         let Some(extent) = self.groups.iter().map(|group| group.extent).reduce(Extent::then) else { return Ok(None) };
         let groups = serde_json::to_string(&self.groups).map_err(Error::codec)?;
         self.writer.append_key_value_metadata(KeyValue::new(VERSION_KEY.to_owned(), FORMAT_VERSION.to_string()));
         self.writer.append_key_value_metadata(KeyValue::new(ROW_GROUPS_KEY.to_owned(), groups));
         let decoded_bytes = self.bytes().1;
-        let file = Bytes::from(self.writer.into_inner().map_err(Error::codec)?);
+        let footer = Bytes::from(self.writer.into_inner().map_err(Error::codec)?);
         let entry = FileEntry {
             name: name(&extent),
             extent,
             rows: self.groups.iter().map(|group| group.rows).sum(),
             schema: self.schema_id,
-            footer: after(&self.groups, &file),
+            footer: after(&self.groups, &footer),
             decoded_bytes,
         };
         // The file is about to become the only copy.
-        if Footer::decode(&entry.name, &file.slice(entry.footer.start as usize..))?.schema != self.schema {
+        if Footer::decode(&entry.name, &footer)?.schema != self.schema {
             return Err(Error::codec(format!("Parquet does not keep the schema {}", self.schema)));
         }
-        Ok(Some((entry, file)))
+        self.parts.push(footer);
+        Ok(Some((entry, self.parts)))
     }
 }
 
-/// The part of `file` that follows the row groups.
-fn after(groups: &[RowGroup], file: &[u8]) -> Span {
-    let start = groups.last().map_or(0, |group| group.span.range().end);
-    Span::of(start, file.get(start as usize..).unwrap_or_default())
+/// The span of bytes that follow the row groups.
+fn after(groups: &[RowGroup], bytes: &[u8]) -> Span {
+    Span::of(groups.last().map_or(0, |group| group.span.range().end), bytes)
 }
 
 fn is_empty_struct(data_type: &DataType) -> bool {

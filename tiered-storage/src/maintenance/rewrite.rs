@@ -59,8 +59,8 @@ impl Rewrite {
         let Some(open) = self.open.take() else { return Ok(()) };
         let (topic_id, epoch, bucket) = (self.subject.topic_id, self.shared.epoch, &self.shared.bucket.inner);
         let finish = move || open.finish(|extent| FileName { topic_id, epoch }.unique(extent));
-        if let Some((entry, bytes)) = bucket.maintainer.run(finish).await? {
-            bucket.store.put(&entry.path(&self.subject.folder), bytes).await?;
+        if let Some((entry, parts)) = bucket.maintainer.run(finish).await? {
+            bucket.store.put(&entry.path(&self.subject.folder), parts.into_iter().collect()).await?;
             self.written.push(entry);
         }
         Ok(())

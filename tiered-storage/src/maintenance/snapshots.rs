@@ -77,13 +77,13 @@ impl Snapshots {
     }
 
     async fn save(&mut self) -> Result<()> {
-        // A copy, so that commits go on while it is encoded. Its rows of bytes are shared.
+        // A copy, so that commits go on while it is encoded.
         let index = self.shared.index.read().clone();
         let (number, churn) = (index.number, index.churn);
         // Not on the maintenance thread, where it would wait for other journals' work.
         let bytes = crate::workers::blocking(move || envelope::encode(&index)).await?;
         let stored_bytes = bytes.len() as u64;
-        self.shared.bucket.inner.store.put(&self.shared.paths.snapshots.path(number), bytes).await?;
+        self.shared.bucket.inner.store.put(&self.shared.paths.snapshots.path(number), bytes.into()).await?;
         fail_point("snapshot.written");
         (self.last, self.churn, self.collected) = (Snapshot { number, stored_bytes }, churn, false);
         Ok(())

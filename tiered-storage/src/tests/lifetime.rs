@@ -12,7 +12,6 @@ const KEYS: u64 = 37;
 
 fn keeping(mut rig: Rig, retention: Retention) -> Rig {
     rig.journal.retention = Arc::new(move |_| retention);
-    rig.journal.tail_max_bytes = 0;
     rig.journal.row_keys = Arc::new(|batch| Ok(changes(batch).into_iter().map(key).collect()));
     rig
 }
@@ -64,8 +63,7 @@ async fn old_records_go_from_files_and_from_segments_and_offsets_stay() {
 
 #[tokio::test]
 async fn records_that_expire_while_in_the_tail_are_not_served_or_found() {
-    let mut rig = keeping(Rig::converting(), Retention { max_age: Some(Duration::ZERO), ..Retention::default() });
-    rig.journal.tail_max_bytes = 1 << 20;
+    let rig = keeping(Rig::converting(), Retention { max_age: Some(Duration::ZERO), ..Retention::default() });
     let mut process = rig.first().await;
     fill(&mut process, 10, 10).await;
     let partition = process.partition();
