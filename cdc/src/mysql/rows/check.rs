@@ -1,10 +1,10 @@
-//! Compares a column's definition with all that a table map says of it.
+//! Compares a table's definition with all that a table map says of it.
 
 use super::DecodeError;
 use super::logged_type::LoggedType;
 use super::optional::Details;
 use super::table_map::LoggedColumn;
-use crate::mysql::catalog::{ColumnDef, SqlType};
+use crate::mysql::catalog::{ColumnDef, IndexKind, SqlType, TableDef};
 use crate::mysql::values::charset::Charset;
 
 /// By their number in a table map.
@@ -55,6 +55,20 @@ pub(super) fn check_details(
         type_difference(&column.sql_type, charset, &logged.details)
     };
     difference.map_or(Ok(()), |logged| Err(Mismatch::Column { column: column.name.clone(), logged }))
+}
+
+/// Without a declared key the server logs a unique one of its choosing, and MariaDB adds the bounds of periods.
+pub(super) fn check_primary_key(table: &TableDef, logged: &[LoggedColumn]) -> Result<(), Mismatch> {
+    let key = table.indexes.iter().find(|index| index.kind == IndexKind::Primary);
+    let Some(key) = key.filter(|_| table.period.is_none()) else { return Ok(()) };
+    for (column, logged) in table.columns.iter().zip(logged).filter(|(column, _)| column.hidden.is_none()) {
+        let is_part = key.parts.iter().any(|part| part.column.as_ref() == Some(&column.name));
+        if logged.details.in_primary_key == Some(!is_part) {
+            let logged = if is_part { "is outside the primary key" } else { "is in the primary key" };
+            return Err(Mismatch::Column { column: column.name.clone(), logged: logged.to_owned() });
+        }
+    }
+    Ok(())
 }
 
 fn same_charset(column: &ColumnDef, logged: &str) -> bool {

@@ -1,11 +1,11 @@
 //! Walks the rows of an event.
 
-use super::check::check_details;
+use super::check::{check_details, check_primary_key};
 use super::event::Kind;
 use super::field::{Field, NO_COLUMN};
 use super::inflate::ColumnInflater;
 use super::{DecodeError, Mismatch, RowsEvent, TableMap};
-use crate::change::{ChangeBuilder, Engine, RowBuilder};
+use crate::change::{ChangeBuilder, RowBuilder};
 use crate::mysql::catalog::{Hidden, TableDef};
 use crate::mysql::values::input::{Input, bit};
 use crate::mysql::values::{Malformed, charset_of, json};
@@ -41,9 +41,7 @@ impl RowDecoder {
         charset_of_collation: impl Fn(u16) -> Option<&'c str>,
     ) -> Result<Self, Mismatch> {
         let logged = map.columns().map_err(DecodeError::Event)?;
-        // MySQL leaves the columns behind its functional indexes out of the log.
-        let is_logged = |hidden| map.engine == Engine::Mariadb || hidden != Some(Hidden::Index);
-        let defined: Vec<_> = table.columns.iter().filter(|column| is_logged(column.hidden)).collect();
+        let defined = &table.columns;
         if defined.len() != logged.len() {
             return Err(Mismatch::ColumnCount { logged: logged.len(), defined: defined.len() });
         }
@@ -58,6 +56,7 @@ impl RowDecoder {
                 check_details(column, charset, logged, collation.and_then(&charset_of_collation))?;
             }
         }
+        check_primary_key(table, &logged)?;
         let json_count = fields.iter().filter(|field| field.is_json()).count();
         let row_end = defined.iter().position(|column| column.hidden == Some(Hidden::RowEnd));
         Ok(Self { fields, json_count, row_end })

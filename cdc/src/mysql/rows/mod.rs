@@ -11,6 +11,8 @@ mod inflate;
 mod logged_type;
 mod optional;
 mod table_map;
+#[cfg(test)]
+mod tests;
 
 pub use super::values::DecodeError;
 pub use check::Mismatch;

@@ -15,6 +15,8 @@ const COLUMN_NAME: u8 = 4;
 const SET_LABELS: u8 = 5;
 const ENUM_LABELS: u8 = 6;
 const GEOMETRY_TYPE: u8 = 7;
+const PRIMARY_KEY: u8 = 8;
+const PRIMARY_KEY_WITH_PREFIXES: u8 = 9;
 const LABEL_DEFAULT_CHARSET: u8 = 10;
 const LABEL_COLUMN_CHARSET: u8 = 11;
 const VECTOR_DIMENSIONS: u8 = 13;
@@ -29,6 +31,7 @@ pub struct Details<'a> {
     pub collation: Option<usize>,
     /// In the column's character set.
     pub labels: Option<Vec<&'a [u8]>>,
+    pub in_primary_key: Option<bool>,
     pub shape: Option<usize>,
     pub dimensions: Option<usize>,
 }
@@ -45,7 +48,8 @@ pub fn read<'a>(mut input: Input<'a>, engine: Engine, columns: &mut [LoggedColum
             SET_LABELS | ENUM_LABELS => assign(list.all(read_labels)?, counted, |to| &mut to.labels)?,
             GEOMETRY_TYPE => assign(list.all(Input::packed)?, counted, |to| &mut to.shape)?,
             VECTOR_DIMENSIONS => assign(list.all(Input::packed)?, counted, |to| &mut to.dimensions)?,
-            // The others, such as the primary key and visibility, do not change what a row's bytes mean.
+            PRIMARY_KEY | PRIMARY_KEY_WITH_PREFIXES => read_primary_key(list, kind != PRIMARY_KEY, counted)?,
+            // The others, such as visibility, do not change an event.
             _ => {}
         }
     }
@@ -57,7 +61,7 @@ fn counts(kind: u8, engine: Engine, logged_type: LoggedType) -> bool {
     use LoggedType::*;
     match (kind, logged_type) {
         (DEFAULT_CHARSET | COLUMN_CHARSET, Geometry { .. }) => engine == Engine::Mariadb,
-        (COLUMN_NAME, _)
+        (COLUMN_NAME | PRIMARY_KEY | PRIMARY_KEY_WITH_PREFIXES, _)
         | (SIGNEDNESS, Integer { .. } | Decimal { .. } | Float | Double | Year)
         | (DEFAULT_CHARSET | COLUMN_CHARSET, Char { .. } | VarChar { .. } | Blob { .. } | Vector { .. })
         | (LABEL_DEFAULT_CHARSET | LABEL_COLUMN_CHARSET, Enum { .. } | Set { .. })
@@ -99,6 +103,17 @@ fn read_default_collation(mut list: Input, mut counted: Vec<&mut LoggedColumn>) 
     while !list.is_empty() {
         let place = list.packed()?;
         counted.get_mut(place).ok_or(MISCOUNTED)?.details.collation = Some(list.packed()?);
+    }
+    Ok(())
+}
+
+fn read_primary_key(mut list: Input, has_prefixes: bool, mut columns: Vec<&mut LoggedColumn>) -> Result<(), Malformed> {
+    columns.iter_mut().for_each(|column| column.details.in_primary_key = Some(false));
+    while !list.is_empty() {
+        columns.get_mut(list.packed()?).ok_or(MISCOUNTED)?.details.in_primary_key = Some(true);
+        if has_prefixes {
+            list.packed()?;
+        }
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ const MAX_COLUMNS: usize = 8192;
 pub struct TableMap {
     pub table_id: u64,
     pub name: TableName,
-    pub(super) engine: Engine,
+    engine: Engine,
     columns: Vec<u8>,
 }
 

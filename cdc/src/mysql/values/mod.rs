@@ -3,6 +3,8 @@
 pub(super) mod address;
 pub mod charset;
 pub(super) mod decimal;
+#[cfg(test)]
+pub(super) mod fuzzing;
 pub(super) mod input;
 pub(super) mod json;
 mod literal;

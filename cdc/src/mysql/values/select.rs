@@ -37,7 +37,7 @@ struct Selected {
 impl SelectDecoder {
     pub fn new(table: &TableDef) -> Result<Self, DecodeError> {
         let visible = || table.columns.iter().enumerate().filter(|(_, column)| column.hidden.is_none());
-        let mut list: Vec<_> = visible().map(|(_, column)| format!("`{}`", column.name.replace('`', "``"))).collect();
+        let mut list: Vec<_> = visible().map(|(_, column)| expression(column)).collect();
         let mut columns = Vec::new();
         for (place, (index, column)) in visible().enumerate() {
             let mut key_place = place;
@@ -74,6 +74,15 @@ impl SelectDecoder {
             value.and_then(|value| literal::of(&column.definition, value)).map_err(|cause| column.error(cause))
         };
         columns.iter().map(literal).collect()
+    }
+}
+
+fn expression(column: &ColumnDef) -> String {
+    let name = format!("`{}`", column.name.replace('`', "``"));
+    match column.sql_type {
+        // MariaDB's YEAR(2) stores the whole year and shows two digits. YEAR() gives 1900 for its zero.
+        SqlType::Year => format!("IF(LENGTH({name}) > 2, {name} + 0, IF(YEAR({name}) = 1900, 0, YEAR({name})))"),
+        _ => name,
     }
 }
 

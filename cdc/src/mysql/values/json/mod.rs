@@ -4,6 +4,8 @@
 mod binary;
 mod diff;
 mod scalar;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use super::Malformed;
