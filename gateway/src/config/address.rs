@@ -1,0 +1,38 @@
+//! The addresses that logweir listens on and advertises.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+
+const FORM: &str = "expected host:port, such as 127.0.0.1:9092, localhost:9092 or [::1]:9092";
+
+/// A port alone is on loopback. A name is resolved now, to IPv4 where it has both kinds of address.
+pub(super) fn listener(text: &str) -> Result<SocketAddr, String> {
+    if let Ok(port) = text.trim().parse() {
+        return Ok(SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    }
+    let (host, port) = split(text)?;
+    let found = (host, port).to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| format!("the host `{host}` has no address; give a name or an IP address of this machine"))
+}
+
+/// The name is for clients to resolve, so it need not resolve here.
+pub(super) fn advertised(text: &str) -> Result<(String, u16), String> {
+    let (host, port) = split(text)?;
+    if port == 0 || host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
+        return Err("clients cannot connect to this; give the host and the port by which they reach logweir".into());
+    }
+    Ok((host.to_owned(), port))
+}
+
+fn split(text: &str) -> Result<(&str, u16), String> {
+    const MAX_HOST_BYTES: usize = 253;
+    let (host, port) = text.trim().rsplit_once(':').ok_or(FORM)?;
+    let ipv6 = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+    let is_host = match ipv6 {
+        Some(ip) => ip.parse::<IpAddr>().is_ok(),
+        None => (1..=MAX_HOST_BYTES).contains(&host.len()) && host.chars().all(super::is_name_char),
+    };
+    if !is_host {
+        return Err(FORM.into());
+    }
+    Ok((ipv6.unwrap_or(host), port.parse().map_err(|_| format!("the port must be from 0 to 65535; {FORM}"))?))
+}

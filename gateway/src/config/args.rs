@@ -1,0 +1,71 @@
+//! The flags of the commands that take a configuration.
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+
+use anyhow::{anyhow, ensure};
+use cdc::source::Secret;
+
+use super::variables::Environment;
+use super::{Config, SourceConfig, address, read_text, source, storage};
+
+// The values are checked in `load`, because clap repeats a value that it refuses, and one may be a URL with a password.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Args {
+    /// A database to capture, as mysql://user:password@host:3306/database; the source is named after the database
+    #[arg(value_name = "URL", value_parser = |text: &str| Ok::<_, Infallible>(Secret::new(text)))]
+    url: Option<Secret>,
+    /// The YAML configuration file; flags override it
+    #[arg(long, short, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where to listen for Kafka clients [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// The host and port that Kafka clients are told to connect to [default: as --listen]
+    #[arg(long, value_name = "ADDR")]
+    advertise: Option<String>,
+    /// Where to listen for HTTP: health, status and metrics [default: 127.0.0.1:9644]
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<String>,
+    /// The bucket: a folder, or an s3://, gs:// or az:// URL [default: ./logweir-data]
+    #[arg(long, value_name = "URL_OR_FOLDER")]
+    storage: Option<String>,
+    /// This node's Kafka broker id [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
+    node_id: Option<i32>,
+}
+
+impl Args {
+    pub fn load(&self) -> anyhow::Result<Config> {
+        self.load_in(&|name| std::env::var(name))
+    }
+
+    pub(super) fn load_in(&self, environment: Environment<'_>) -> anyhow::Result<Config> {
+        let mut config = match &self.config {
+            Some(path) => Config::parse(&read_text(path)?, environment)
+                .map_err(|mistake| anyhow!("{}, {mistake}", path.display()))?,
+            None => Config::parse("", environment)?,
+        };
+        config.listen = flag("--listen", &self.listen, address::listener)?.unwrap_or(config.listen);
+        config.advertise = flag("--advertise", &self.advertise, address::advertised)?.or(config.advertise);
+        config.admin = flag("--admin", &self.admin, address::listener)?.unwrap_or(config.admin);
+        config.storage.url = flag("--storage", &self.storage, storage::location)?.unwrap_or(config.storage.url);
+        config.node_id = self.node_id.unwrap_or(config.node_id);
+        ensure!(
+            config.listen != config.admin || config.listen.port() == 0,
+            "`listen` and `admin` are both {}; give each a port of its own",
+            config.listen
+        );
+        if let Some(url) = self.url.as_ref().map(Secret::reveal) {
+            let is_file = !url.contains("://") && (url.ends_with(".yaml") || url.ends_with(".yml"));
+            ensure!(!is_file, "expected a database URL; to name a configuration file, put --config before it");
+            config.sources.push(SourceConfig::from_url(url, &config.storage.spill_dir()).map_err(anyhow::Error::msg)?);
+            source::check_distinct(&config.sources)?;
+        }
+        Ok(config)
+    }
+}
+
+fn flag<T>(name: &str, text: &Option<String>, parse: fn(&str) -> Result<T, String>) -> anyhow::Result<Option<T>> {
+    text.as_deref().map(parse).transpose().map_err(|message| anyhow!("{name}: {message}"))
+}

@@ -1,0 +1,204 @@
+//! Fills serde types from the YAML tree.
+//!
+//! The wanted type decides how a scalar is read: `007` is a number for `partitions` and text for `password`, and so is
+//! the value of a variable.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+
+use super::mistake::{Mistake, Under, quotable};
+use super::yaml::{Node, Scalar, Value};
+
+type Decoded<T> = Result<T, Mistake>;
+
+impl Node {
+    fn scalar(&self, expected: &str) -> Decoded<&Scalar> {
+        match &self.value {
+            Value::Scalar(scalar) => Ok(scalar),
+            Value::Empty => Err(format!("the value is missing; expected {expected}").into()),
+            Value::List(_) => Err(format!("expected {expected}, not a list").into()),
+            Value::Map(_) => Err(format!("expected {expected}, not a map").into()),
+        }
+    }
+
+    /// Takes this value out of a message from a type that quotes what it was given, unless it is a plain word.
+    fn redact(&self, mut mistake: Mistake) -> Mistake {
+        if let Value::Scalar(Scalar { text, has_variables, .. }) = &self.value {
+            let word = quotable(text);
+            if *has_variables {
+                for quoted in [text, &word] {
+                    mistake.message = mistake.message.replace(&format!("`{quoted}`"), "the variable's value");
+                }
+            } else if word != *text {
+                mistake.message = mistake.message.replace(&format!("`{text}`"), &format!("`{word}`"));
+            }
+        }
+        mistake
+    }
+}
+
+fn boolean(text: &str) -> Option<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+macro_rules! integers {
+    ($($method:ident $visit:ident $type:ty),*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
+            let text = self.scalar("a whole number")?.text.trim();
+            match text.parse::<i128>().map(<$type>::try_from) {
+                Ok(Ok(number)) => visitor.$visit(number),
+                Ok(Err(_)) if text.starts_with('-') => Err("the number must not be negative".into()),
+                Ok(Err(_)) => Err("the number is too large".into()),
+                Err(_) => Err("expected a whole number, in digits only".into()),
+            }
+        }
+    )*};
+}
+
+impl<'de> Deserializer<'de> for &Node {
+    type Error = Mistake;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
+        match &self.value {
+            Value::Empty => visitor.visit_unit(),
+            Value::List(_) => self.deserialize_seq(visitor),
+            Value::Map(_) => self.deserialize_map(visitor),
+            Value::Scalar(Scalar { text, is_quoted: true, .. }) => visitor.visit_str(text),
+            Value::Scalar(Scalar { text, .. }) => match (text.parse(), text.parse()) {
+                (Ok(flag), _) => visitor.visit_bool(flag),
+                (_, Ok(number)) => visitor.visit_u64(number),
+                _ => visitor.visit_str(text),
+            },
+        }
+    }
+
+    integers!(
+        deserialize_u8 visit_u8 u8, deserialize_u16 visit_u16 u16, deserialize_u32 visit_u32 u32,
+        deserialize_u64 visit_u64 u64, deserialize_i32 visit_i32 i32, deserialize_i64 visit_i64 i64
+    );
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
+        visitor.visit_bool(boolean(&self.scalar("true or false")?.text).ok_or("expected true or false")?)
+    }
+
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
+        visitor.visit_str(&self.scalar("text")?.text)
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
+        self.deserialize_str(visitor)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
+        match self.value {
+            Value::Empty => visitor.visit_none(),
+            _ => visitor.visit_some(self),
+        }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Decoded<V::Value> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    /// A lone scalar is a list of one.
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
+        let items = match &self.value {
+            Value::Empty => &[],
+            Value::Scalar(_) => std::slice::from_ref(self),
+            Value::List(items) => items.as_slice(),
+            Value::Map(_) => return Err("expected a list, with `- ` before each entry".into()),
+        };
+        visitor.visit_seq(Items(items.iter().enumerate()))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
+        self.deserialize_struct("", &[], visitor)
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, keys: &[&str], visitor: V) -> Decoded<V::Value> {
+        match &self.value {
+            Value::Empty => visitor.visit_map(Entries(&[])),
+            Value::Map(entries) => visitor.visit_map(Entries(entries)),
+            _ if keys.is_empty() => Err("expected a map, with `name:` before each entry".into()),
+            _ => Err(format!("expected a map, with keys from: {}", keys.join(", ")).into()),
+        }
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, choices: &[&str], visitor: V) -> Decoded<V::Value> {
+        match &self.value {
+            Value::Scalar(scalar) => visitor.visit_enum(StrDeserializer::new(scalar.text.trim())),
+            Value::Map(entries) if entries.len() == 1 => {
+                visitor.visit_enum(MapAccessDeserializer::new(Entries(entries)))
+            }
+            _ => Err(format!("expected exactly one of: {}", choices.join(", ")).into()),
+        }
+    }
+
+    serde::forward_to_deserialize_any! {
+        i8 i16 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct identifier ignored_any
+    }
+}
+
+struct Items<'a>(std::iter::Enumerate<std::slice::Iter<'a, Node>>);
+
+impl<'de> SeqAccess<'de> for Items<'_> {
+    type Error = Mistake;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Decoded<Option<S::Value>> {
+        let Some((index, node)) = self.0.next() else { return Ok(None) };
+        seed.deserialize(node).map(Some).map_err(|mistake| node.redact(mistake).in_item(index))
+    }
+}
+
+/// The entries whose values are still to be read.
+struct Entries<'a>(&'a [(String, Node)]);
+
+impl<'de> MapAccess<'de> for Entries<'_> {
+    type Error = Mistake;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Decoded<Option<S::Value>> {
+        self.0.first().map(|(key, _)| seed.deserialize(StrDeserializer::new(key))).transpose()
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Decoded<S::Value> {
+        let ((key, node), rest) = self.0.split_first().ok_or("a value has no key")?;
+        self.0 = rest;
+        seed.deserialize(node).map_err(|mistake| node.redact(mistake)).under(key)
+    }
+}
+
+/// A map that keeps the order of the file.
+pub(super) struct Ordered<T>(pub Vec<(String, T)>);
+
+impl<T> Default for Ordered<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Ordered<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Collect<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Collect<T> {
+            type Value = Ordered<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a map")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Ordered)
+            }
+        }
+
+        deserializer.deserialize_map(Collect(PhantomData))
+    }
+}

@@ -1,0 +1,145 @@
+//! The configuration: a YAML file, and the flags that override it.
+
+mod address;
+mod args;
+mod decode;
+mod mistake;
+mod quantity;
+mod source;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod topics;
+mod variables;
+mod yaml;
+
+use std::fs::File;
+use std::io::Read;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use serde::Deserialize;
+
+pub use self::args::Args;
+use self::decode::Ordered;
+use self::mistake::{Mistake, Under};
+pub(crate) use self::mistake::{nearest, quotable};
+pub use self::source::SourceConfig;
+use self::source::SourceKeys;
+pub(crate) use self::source::check_name;
+pub use self::storage::StorageConfig;
+use self::storage::StorageKeys;
+use self::variables::Environment;
+use self::yaml::{Node, Value};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_SOURCES: usize = 1_000;
+const KAFKA_PORT: u16 = 9092;
+const ADMIN_PORT: u16 = 9644;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listen: SocketAddr,
+    /// What clients are told to connect to, where that is not `listen`.
+    pub advertise: Option<(String, u16)>,
+    pub admin: SocketAddr,
+    pub node_id: i32,
+    pub storage: StorageConfig,
+    pub sources: Vec<SourceConfig>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct FileKeys {
+    listen: Option<String>,
+    advertise: Option<String>,
+    admin: Option<String>,
+    node_id: Option<i32>,
+    storage: StorageKeys,
+    sources: Ordered<SourceKeys>,
+}
+
+impl Config {
+    fn parse(text: &str, environment: Environment<'_>) -> Result<Self, Mistake> {
+        let mut root = yaml::parse(text, environment)?;
+        if let Value::Map(entries) = &mut root.value {
+            // As in Compose files, these hold anchors for the rest of the file.
+            entries.retain(|(key, _)| !key.starts_with("x-"));
+        }
+        let config = check_supported(&root).and_then(|()| FileKeys::deserialize(&root)?.build());
+        config.map_err(|mistake| root.locate(mistake))
+    }
+}
+
+impl FileKeys {
+    fn build(self) -> Result<Config, Mistake> {
+        let listener = |text: Option<String>, port| match text {
+            Some(text) => address::listener(&text),
+            None => Ok(SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
+        };
+        if self.sources.0.len() > MAX_SOURCES {
+            return Err(format!("there may be at most {MAX_SOURCES} sources")).under("sources");
+        }
+        let storage = self.storage.build().under("storage")?;
+        let sources =
+            self.sources.0.into_iter().map(|(name, keys)| keys.build(&name, &storage.spill_dir()).under(&name));
+        let sources = sources.collect::<Result<Vec<_>, _>>().under("sources")?;
+        source::check_distinct(&sources).under("sources")?;
+        Ok(Config {
+            listen: listener(self.listen, KAFKA_PORT).under("listen")?,
+            advertise: self.advertise.as_deref().map(address::advertised).transpose().under("advertise")?,
+            admin: listener(self.admin, ADMIN_PORT).under("admin")?,
+            node_id: quantity::number(self.node_id, 0..=i32::MAX).under("node_id")?.unwrap_or(1),
+            storage,
+            sources,
+        })
+    }
+}
+
+fn check_supported(root: &Node) -> Result<(), Mistake> {
+    for (key, remedy) in [("views", "remove the key"), ("cluster", "remove the key to run one node")] {
+        if root.get(key).is_some() {
+            return Err(unsupported(&format!("`{key}`"), remedy)).under(key);
+        }
+    }
+    let Some(Value::Map(sources)) = root.get("sources").map(|node| &node.value) else { return Ok(()) };
+    for (name, source) in sources {
+        let Some(format) = source.get("format") else { continue };
+        let mut words = [Some(format), format.get("type"), format.get("key")].into_iter().flatten();
+        if let Some(word) = words.find(|word| word.text().is_some_and(|text| text.eq_ignore_ascii_case("avro"))) {
+            let mistake = Mistake::new(unsupported("`avro`", "use `json` or `connect-json`")).on_line(word.line);
+            return Err(mistake).under("format").under(name).under("sources");
+        }
+    }
+    Ok(())
+}
+
+fn unsupported(what: &str, remedy: &str) -> String {
+    format!("{what} is not supported by this version of logweir; {remedy}")
+}
+
+/// The characters of a Kafka topic's name, which are those of a host's too.
+fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-')
+}
+
+/// Checks a configuration that is for another place, whose environment is not known: every variable stands for `1`.
+pub(crate) fn check(text: &str) -> Result<(), String> {
+    Config::parse(text, &|_| Ok("1".to_owned()))
+        .map(drop)
+        .map_err(|mistake| Mistake { line: None, ..mistake }.to_string())
+}
+
+/// Reads a file that a user wrote.
+pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
+    let name = path.to_string_lossy();
+    ensure!(!name.contains("://"), "expected the path of a file, not a URL");
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    let length = read.with_context(|| format!("cannot read {name}"))?;
+    ensure!(length as u64 <= MAX_FILE_BYTES, "{name} is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed && !text.contains('\0'), "{name} is not UTF-8 text; save it as UTF-8");
+    Ok(text.into_owned())
+}

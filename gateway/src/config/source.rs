@@ -1,0 +1,210 @@
+//! The keys of one source, and what no two sources may share.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use cdc::format::FormatOptions;
+use cdc::route::{ColumnOptions, Route, RouteOptions, TopicNames};
+use cdc::source::{
+    DatabaseUrl, KeyRule, Operation, Secret, Selection, SnapshotMode, SnapshotOptions, SourceOptions, TlsOptions,
+};
+use serde::Deserialize;
+
+use super::decode::Ordered;
+use super::mistake::{Mistake, Under};
+use super::quantity::{self, Span};
+use super::topics::{RetentionKeys, TopicConfig, TopicKeys, Topics};
+use super::{is_name_char, unsupported};
+
+const MAX_NAME_BYTES: usize = 128;
+const MAX_CHUNK_ROWS: u32 = 10_000_000;
+const MAX_MASK_CHARS: u32 = 65_535;
+/// The name of a source whose URL is given on the command line and has no database.
+const SERVER_SOURCE_NAME: &str = "mysql";
+
+#[derive(Clone, Debug)]
+pub struct SourceConfig {
+    pub options: SourceOptions,
+    pub format: FormatOptions,
+    pub routes: RouteOptions,
+    topics: Topics,
+}
+
+impl SourceConfig {
+    /// The settings of one of this source's topics, by its name after routing.
+    pub fn topic(&self, name: &str) -> TopicConfig {
+        self.topics.settings(name)
+    }
+
+    /// The source of `logweir run URL`, named after its database.
+    pub(super) fn from_url(text: &str, spill_dir: &Path) -> Result<Self, String> {
+        let url = database_url(text)?;
+        let database = url.database.as_deref().unwrap_or(SERVER_SOURCE_NAME);
+        let name: String = database.chars().map(|c| if is_name_char(c) { c } else { '_' }).collect();
+        check_name(&name)?;
+        let options = SourceOptions { spill_dir: spill_dir.join(&name), ..SourceOptions::new(name, url) };
+        Ok(Self { options, format: Default::default(), routes: Default::default(), topics: Default::default() })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct SourceKeys {
+    url: Option<String>,
+    password: Option<String>,
+    tls: TlsOptions,
+    server_id: Option<u32>,
+    databases: Selection,
+    tables: Selection,
+    columns: ColumnOptions,
+    keys: Vec<KeyRule>,
+    snapshot: SnapshotMode,
+    snapshots: SnapshotOptions,
+    start: Option<String>,
+    tombstones: Option<bool>,
+    skip_operations: Vec<Operation>,
+    skip_unchanged: bool,
+    include_query: bool,
+    heartbeat: Option<Span>,
+    heartbeat_query: Option<String>,
+    transaction_topic: bool,
+    schema_change_topic: bool,
+    format: FormatOptions,
+    topic_names: TopicNames,
+    routes: Vec<Route>,
+    partitions: Option<u32>,
+    retention: Option<RetentionKeys>,
+    topics: Ordered<TopicKeys>,
+}
+
+impl SourceKeys {
+    pub fn build(self, name: &str, spill_dir: &Path) -> Result<SourceConfig, Mistake> {
+        check_name(name)?;
+        self.check()?;
+        let url = self.url.ok_or("the key `url` is missing; give it as mysql://user:password@host:3306/database")?;
+        let mut url = database_url(&url).under("url")?;
+        if let Some(password) = self.password {
+            if !url.password.reveal().is_empty() {
+                return Err("the URL has a password too; keep one of the two").under("password");
+            }
+            url.password = Secret::new(password);
+        }
+        let defaults = SourceOptions::new(name.to_owned(), url);
+        let options = SourceOptions {
+            tls: self.tls,
+            server_id: self.server_id,
+            databases: self.databases,
+            tables: self.tables,
+            keys: self.keys,
+            snapshot: self.snapshot,
+            snapshots: self.snapshots,
+            start: self.start.filter(|start| !start.trim().is_empty()),
+            tombstones: self.tombstones.unwrap_or(defaults.tombstones),
+            skip_operations: self.skip_operations,
+            skip_unchanged: self.skip_unchanged,
+            include_query: self.include_query,
+            heartbeat: self.heartbeat.map(|span| span.0),
+            heartbeat_query: self.heartbeat_query,
+            transaction_topic: self.transaction_topic,
+            schema_change_topic: self.schema_change_topic,
+            spill_dir: spill_dir.join(name),
+            ..defaults
+        };
+        let routes = RouteOptions { columns: self.columns, topic_names: self.topic_names, routes: self.routes };
+        let topics = Topics::new(self.partitions, self.retention, self.topics)?;
+        Ok(SourceConfig { options, format: self.format, routes, topics })
+    }
+
+    fn check(&self) -> Result<(), Mistake> {
+        quantity::number(self.server_id, 1..=u32::MAX).under("server_id")?;
+        quantity::span(self.heartbeat, Duration::from_millis(1)..=quantity::YEAR).under("heartbeat")?;
+        let SnapshotOptions { chunk_rows, hold, .. } = self.snapshots;
+        quantity::number(Some(chunk_rows), 1..=MAX_CHUNK_ROWS).under("chunk_rows").under("snapshots")?;
+        quantity::span(Some(Span(hold)), Duration::ZERO..=quantity::DAY).under("hold").under("snapshots")?;
+        let lengths = [("mask", &self.columns.mask, MAX_MASK_CHARS), ("truncate", &self.columns.truncate, u32::MAX)];
+        for (key, rules, max) in lengths {
+            for (index, rule) in rules.iter().enumerate() {
+                let length = quantity::number(Some(rule.length), 0..=max).under("length");
+                length.map_err(|mistake| mistake.in_item(index)).under(key).under("columns")?;
+            }
+        }
+        if let Some(index) = self.keys.iter().position(|rule| rule.columns.is_empty()) {
+            return Err(Mistake::new("a key needs at least one column").under("columns").in_item(index)).under("keys");
+        }
+        if self.heartbeat_query.is_some() && self.heartbeat.is_none() {
+            return Err("this runs at each heartbeat; add an interval, as in `heartbeat: 10s`")
+                .under("heartbeat_query");
+        }
+        if self.tls.cert.is_some() != self.tls.key.is_some() {
+            return Err("a client certificate needs both `cert` and `key`").under("tls");
+        }
+        Ok(())
+    }
+}
+
+fn database_url(text: &str) -> Result<DatabaseUrl, String> {
+    let scheme = text.trim().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+    match scheme.as_deref() {
+        Some("postgres" | "postgresql") => Err(unsupported("PostgreSQL", "it reads MySQL and MariaDB")),
+        _ => text.parse(),
+    }
+}
+
+/// A name starts every topic's name, and is a folder in the bucket and in the cache.
+pub(crate) fn check_name(name: &str) -> Result<(), String> {
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.chars().all(is_name_char) || name.starts_with('.') {
+        let rule = "ASCII letters, digits, `_`, `-` and `.`, and does not start with `.`";
+        return Err(format!("a source's name has 1 to {MAX_NAME_BYTES} {rule}"));
+    }
+    Ok(())
+}
+
+/// The mistake, if any, is under the name of a source.
+pub(super) fn check_distinct(sources: &[SourceConfig]) -> Result<(), Mistake> {
+    for (index, source) in sources.iter().enumerate() {
+        let clash = sources.iter().take(index).find_map(|earlier| clash(earlier, source));
+        clash.map_or(Ok(()), Err).under(&source.options.name)?;
+    }
+    let mut owners = HashMap::new();
+    for source in sources {
+        for topic in fixed_topics(source) {
+            if let Some(owner) = owners.insert(topic, &source.options.name).filter(|o| **o != source.options.name) {
+                let message = format!("source `{owner}` writes to the topic `{topic}` too; a topic has one source");
+                return Err(message).under(&source.options.name);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn clash(earlier: &SourceConfig, later: &SourceConfig) -> Option<String> {
+    let (a, b) = (&earlier.options, &later.options);
+    let covers = |outer: &SourceConfig, inner: &str| {
+        let delimiter = outer.routes.topic_names.delimiter.as_deref().unwrap_or(".");
+        inner.strip_prefix(&outer.options.name).is_some_and(|rest| rest.starts_with(delimiter))
+    };
+    if a.name.eq_ignore_ascii_case(&b.name) {
+        Some(format!("there is already a source named `{}`; names must differ by more than letter case", a.name))
+    } else if covers(earlier, &b.name) || covers(later, &a.name) {
+        Some(format!("this source and `{}` could share topics, since one name continues the other; rename one", a.name))
+    } else if a.server_id.is_some() && a.server_id == b.server_id && a.url.hosts.iter().any(|h| b.url.hosts.contains(h))
+    {
+        Some(format!("source `{}` has the same `server_id` on the same server; change or remove one", a.name))
+    } else {
+        None
+    }
+}
+
+/// The topics whose names owe nothing to the source's name or to a table's.
+fn fixed_topics(source: &SourceConfig) -> impl Iterator<Item = &str> {
+    use cdc::route::Action::{Flatten, Merge, Outbox, Rename};
+    let last_target = source.routes.routes.iter().rev().find_map(|route| match &route.action {
+        Rename(rename) => Some(Some(rename.to.as_str())),
+        Merge(merge) => Some(Some(merge.to.as_str())),
+        Outbox(outbox) => Some(outbox.to.as_deref()),
+        Flatten(_) => None,
+    });
+    let heartbeat = source.options.heartbeat.and(source.routes.topic_names.heartbeat.as_deref());
+    last_target.flatten().filter(|target| !target.contains('$')).into_iter().chain(heartbeat)
+}

@@ -1,0 +1,153 @@
+//! The `storage` section.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+use tiered_storage::{BucketOptions, JournalOptions};
+
+use super::mistake::{Mistake, Under};
+use super::quantity::{self, Size, Span};
+
+const DEFAULT_FOLDER: &str = "./logweir-data";
+const KIB: u64 = 1 << 10;
+const TIB: u64 = 1 << 40;
+const MILLISECOND: Duration = Duration::from_millis(1);
+const MINUTE: Duration = Duration::from_secs(60);
+const MAX_CARAVANS: usize = 1_024;
+
+#[derive(Clone)]
+pub struct StorageConfig {
+    /// A folder, or a store's URL, which holds no credentials.
+    pub url: String,
+    bucket: BucketOptions,
+    journal: JournalOptions,
+}
+
+impl StorageConfig {
+    pub fn bucket_options(&self) -> BucketOptions {
+        self.bucket.clone()
+    }
+
+    /// `retention` and `row_keys` are left at their defaults: they depend on the journal.
+    pub fn journal_options(&self) -> JournalOptions {
+        self.journal.clone()
+    }
+
+    pub(super) fn spill_dir(&self) -> PathBuf {
+        self.bucket.cache_dir.clone().unwrap_or_else(|| std::env::temp_dir().join("logweir")).join("spill")
+    }
+}
+
+impl fmt::Debug for StorageConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StorageConfig").field("url", &self.url).finish_non_exhaustive()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct StorageKeys {
+    url: Option<String>,
+    options: BTreeMap<String, String>,
+    commit_interval: Option<Span>,
+    tail_max_bytes: Option<Size>,
+    parquet_after: Option<Span>,
+    parquet_after_bytes: Option<Size>,
+    parquet_file_bytes: Option<Size>,
+    lease: Option<Span>,
+    cache: CacheKeys,
+    caravans: CaravanKeys,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct CacheKeys {
+    dir: Option<PathBuf>,
+    memory_max_bytes: Option<Size>,
+    disk_max_bytes: Option<Size>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct CaravanKeys {
+    max: Option<usize>,
+    max_bytes_per_second: Option<Size>,
+}
+
+impl StorageKeys {
+    pub fn build(self) -> Result<StorageConfig, Mistake> {
+        let url = location(self.url.as_deref().unwrap_or(DEFAULT_FOLDER)).under("url")?;
+        let journal = self.journal()?;
+        let mut bucket = BucketOptions { store_options: self.options, ..BucketOptions::default() };
+        set(&mut bucket.lease, quantity::span(self.lease, 100 * MILLISECOND..=10 * MINUTE)).under("lease")?;
+        self.cache.apply(&mut bucket).under("cache")?;
+        self.caravans.apply(&mut bucket).under("caravans")?;
+        Ok(StorageConfig { url, bucket, journal })
+    }
+
+    fn journal(&self) -> Result<JournalOptions, Mistake> {
+        let mut journal = JournalOptions::default();
+        let interval = quantity::span(self.commit_interval, MILLISECOND..=60 * MINUTE);
+        set(&mut journal.commit_interval, interval).under("commit_interval")?;
+        let parquet_after = quantity::span(self.parquet_after, Duration::ZERO..=quantity::YEAR);
+        set(&mut journal.parquet_after, parquet_after).under("parquet_after")?;
+        for (key, option, size, max) in [
+            ("tail_max_bytes", &mut journal.tail_max_bytes, self.tail_max_bytes, TIB),
+            ("parquet_after_bytes", &mut journal.parquet_after_bytes, self.parquet_after_bytes, TIB),
+            ("parquet_file_bytes", &mut journal.parquet_file_bytes, self.parquet_file_bytes, 1 << 30),
+        ] {
+            set(option, quantity::size(size, KIB..=max)).under(key)?;
+        }
+        Ok(journal)
+    }
+}
+
+impl CacheKeys {
+    fn apply(self, bucket: &mut BucketOptions) -> Result<(), Mistake> {
+        if let Some(dir) = self.dir.filter(|dir| !dir.as_os_str().is_empty()) {
+            bucket.cache_dir = Some(dir);
+        }
+        let memory = quantity::size(self.memory_max_bytes, KIB..=TIB);
+        set(&mut bucket.memory_cache_max_bytes, memory).under("memory_max_bytes")?;
+        set(&mut bucket.disk_cache_max_bytes, quantity::size(self.disk_max_bytes, 0..=1024 * TIB))
+            .under("disk_max_bytes")
+    }
+}
+
+impl CaravanKeys {
+    fn apply(self, bucket: &mut BucketOptions) -> Result<(), Mistake> {
+        set(&mut bucket.max_caravans, quantity::number(self.max, 1..=MAX_CARAVANS)).under("max")?;
+        let rate = quantity::size(self.max_bytes_per_second, KIB..=TIB);
+        set(&mut bucket.read_max_bytes_per_second, rate).under("max_bytes_per_second")
+    }
+}
+
+/// Replaces a default by the user's value, if there is one.
+fn set<T>(option: &mut T, checked: Result<Option<T>, String>) -> Result<(), String> {
+    if let Some(value) = checked? {
+        *option = value;
+    }
+    Ok(())
+}
+
+/// The bucket's location is logged and shown in status, so it may not carry credentials.
+pub(super) fn location(text: &str) -> Result<String, String> {
+    const FORM: &str = "expected a folder, or a URL such as s3://bucket/prefix, gs://bucket or az://container";
+    const SCHEMES: [&str; 8] = ["file", "s3", "s3a", "gs", "az", "azure", "abfs", "abfss"];
+    if text.trim().is_empty() {
+        return Err(FORM.into());
+    }
+    if let Some((scheme, rest)) = text.split_once("://") {
+        if !SCHEMES.contains(&scheme.trim().to_ascii_lowercase().as_str()) {
+            return Err(FORM.into());
+        }
+        if rest.contains('?') || rest.rsplit_once('@').is_some_and(|(user, _)| user.contains(':')) {
+            let remedy = "give those in the store's environment variables or in `storage.options`";
+            return Err(format!("the bucket's URL takes no credentials or parameters; {remedy}"));
+        }
+    }
+    Ok(text.to_owned())
+}

@@ -1,0 +1,226 @@
+//! YAML text as a tree that knows its lines, with aliases, merge keys and variables resolved.
+//!
+//! Every copy that an alias makes is charged to the same budget as the text itself, so the tree's size and depth are
+//! bounded whatever the file says.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, StructureStyle};
+
+use super::mistake::{Mistake, Step, Under};
+use super::variables::{self, Environment};
+
+const MAX_DEPTH: usize = 32;
+const MAX_VALUES: usize = 250_000;
+const MAX_TEXT_BYTES: usize = 16 << 20;
+const MERGE_KEY: &str = "<<";
+
+#[derive(Clone)]
+pub(super) struct Node {
+    /// For the value of a key, the key's line.
+    pub line: usize,
+    pub value: Value,
+}
+
+#[derive(Clone)]
+pub(super) enum Value {
+    Empty,
+    Scalar(Scalar),
+    List(Vec<Node>),
+    Map(Vec<(String, Node)>),
+}
+
+#[derive(Clone)]
+pub(super) struct Scalar {
+    pub text: String,
+    pub is_quoted: bool,
+    pub has_variables: bool,
+}
+
+impl Node {
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        let Value::Map(entries) = &self.value else { return None };
+        entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        let Value::Scalar(scalar) = &self.value else { return None };
+        Some(&scalar.text)
+    }
+
+    /// Gives a mistake the line of its key, or of the nearest key above it that the file has.
+    pub fn locate(&self, mistake: Mistake) -> Mistake {
+        let mut node = self;
+        for step in &mistake.path {
+            let child = match (step, &node.value) {
+                (Step::Key(key), _) => node.get(key),
+                (Step::Index(index), Value::List(items)) => items.get(*index),
+                (Step::Index(_), _) => None,
+            };
+            let Some(child) = child else { break };
+            node = child;
+        }
+        mistake.on_line(node.line)
+    }
+}
+
+pub(super) fn parse(text: &str, environment: Environment<'_>) -> Result<Node, Mistake> {
+    let parser = Parser::new_from_str(text);
+    let mut reader = Reader { parser, environment, anchors: HashMap::new(), budget: Budget::default() };
+    let mut root = Node { line: 1, value: Value::Empty };
+    while let Some((event, line)) = reader.next()? {
+        let document = reader.node(event, line, 0)?;
+        match (&root.value, &document.value) {
+            (_, Value::Empty) => {}
+            (Value::Empty, _) => root = document,
+            _ => return Err(Mistake::new("a second document starts here; remove the `---` above").on_line(line)),
+        }
+    }
+    Ok(root)
+}
+
+#[derive(Default)]
+struct Budget {
+    values: usize,
+    text_bytes: usize,
+}
+
+impl Budget {
+    fn charge(&mut self, text: &str, depth: usize) -> Result<(), Mistake> {
+        self.values += 1;
+        self.text_bytes += text.len();
+        if depth > MAX_DEPTH {
+            return Err(format!("the configuration is nested more than {MAX_DEPTH} deep").into());
+        }
+        if self.values > MAX_VALUES || self.text_bytes > MAX_TEXT_BYTES {
+            let limit = format!("{MAX_VALUES} values or {} MiB", MAX_TEXT_BYTES >> 20);
+            return Err(format!("with its aliases expanded, the configuration has more than {limit}").into());
+        }
+        Ok(())
+    }
+
+    fn charge_copy(&mut self, node: &Node, depth: usize) -> Result<(), Mistake> {
+        self.charge(node.text().unwrap_or_default(), depth)?;
+        match &node.value {
+            Value::Empty | Value::Scalar(_) => Ok(()),
+            Value::List(items) => items.iter().try_for_each(|item| self.charge_copy(item, depth + 1)),
+            Value::Map(entries) => entries.iter().try_for_each(|(key, value)| {
+                self.text_bytes += key.len();
+                self.charge_copy(value, depth + 1)
+            }),
+        }
+    }
+}
+
+struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    environment: Environment<'a>,
+    anchors: HashMap<usize, Node>,
+    budget: Budget,
+}
+
+impl<'a> Reader<'a> {
+    /// The next event that starts a node, with its line; `None` at the end of a list, a map or the file.
+    fn next(&mut self) -> Result<Option<(Event<'a>, usize)>, Mistake> {
+        while let Some(parsed) = self.parser.next_event() {
+            let (event, span) = parsed.map_err(|error| {
+                let advice = "check the indentation, and put a value that has punctuation in 'single quotes'";
+                Mistake::new(format!("this is not valid YAML ({}); {advice}", error.info()))
+                    .on_line(error.marker().line())
+            })?;
+            match event {
+                Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
+                _ if event.is_node() => return Ok(Some((event, span.start.line()))),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Node, Mistake> {
+        let on_line = |mistake: Mistake| mistake.on_line(line);
+        let node = Node { line, value: self.value(&event, depth).map_err(on_line)? };
+        if let Some(anchor) = event.anchor_id() {
+            self.budget.charge_copy(&node, depth).map_err(on_line)?;
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(node)
+    }
+
+    fn value(&mut self, event: &Event<'a>, depth: usize) -> Result<Value, Mistake> {
+        self.budget.charge("", depth)?;
+        if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
+            return Err("YAML reads a leading `!` as a tag; put the value in 'single quotes'".into());
+        }
+        if let Some(anchor) = event.alias_id() {
+            let node = self.anchors.get(&anchor).ok_or("an alias refers to the value that holds it")?;
+            self.budget.charge_copy(node, depth)?;
+            return Ok(node.value.clone());
+        }
+        match (event.scalar(), event) {
+            (Some((text, style)), _) => self.scalar(text, !is_plain(style) || event.tag().is_some()),
+            (None, Event::SequenceStart { .. }) => self.list(depth),
+            (None, _) => self.map(matches!(event, Event::MappingStart { style: StructureStyle::Flow, .. }), depth),
+        }
+    }
+
+    fn scalar(&mut self, template: &str, is_quoted: bool) -> Result<Value, Mistake> {
+        if !is_quoted && ["", "~", "null", "Null", "NULL"].contains(&template) {
+            return Ok(Value::Empty);
+        }
+        let room = MAX_TEXT_BYTES.saturating_sub(self.budget.text_bytes);
+        let text = variables::expand(template, self.environment, room)?;
+        self.budget.text_bytes += text.len();
+        Ok(Value::Scalar(Scalar { has_variables: text != template, text, is_quoted }))
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Value, Mistake> {
+        let mut items = Vec::new();
+        while let Some((event, line)) = self.next()? {
+            items.push(self.node(event, line, depth + 1).map_err(|mistake| mistake.in_item(items.len()))?);
+        }
+        Ok(Value::List(items))
+    }
+
+    fn map(&mut self, is_inline: bool, depth: usize) -> Result<Value, Mistake> {
+        let (mut entries, mut keys, mut merged) = (Vec::new(), HashSet::new(), Vec::new());
+        while let Some((event, line)) = self.next()? {
+            let Some((key, _)) = event.scalar() else {
+                let message = "a key must be a word; put text that starts with `[`, `{` or `*` in 'single quotes'";
+                return Err(Mistake::new(message).on_line(line));
+            };
+            let Some((event, value_line)) = self.next()? else { break };
+            if is_inline && event.scalar().is_some_and(|(text, style)| is_plain(style) && ["", "~"].contains(&text)) {
+                // Most likely the rest of a value that had a comma in it, so it is not quoted.
+                let message = "an entry within `{ }` has no value; put text that has `{` or `,` in 'single quotes'";
+                return Err(Mistake::new(message).on_line(line));
+            }
+            let value = self.node(event, value_line, depth + 1).under(key)?.value;
+            if key == MERGE_KEY {
+                merged.push(Node { line, value });
+            } else if keys.insert(key.to_owned()) {
+                entries.push((key.to_owned(), Node { line, value }));
+            } else {
+                return Err(Mistake::new("this key is given twice; keep one").under(key).on_line(line));
+            }
+        }
+        for node in merged {
+            merge(node, &mut entries, &mut keys)?;
+        }
+        Ok(Value::Map(entries))
+    }
+}
+
+fn is_plain(style: ScalarStyle) -> bool {
+    matches!(style, ScalarStyle::Plain { .. })
+}
+
+/// Adds the entries of a merge key's map, or list of maps, whose keys are not taken.
+fn merge(node: Node, entries: &mut Vec<(String, Node)>, keys: &mut HashSet<String>) -> Result<(), Mistake> {
+    match node.value {
+        Value::Map(more) => entries.extend(more.into_iter().filter(|(key, _)| keys.insert(key.clone()))),
+        Value::List(maps) => maps.into_iter().try_for_each(|map| merge(map, entries, keys))?,
+        Value::Empty | Value::Scalar(_) => return Err(Mistake::new("`<<` takes a map").on_line(node.line)),
+    }
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! `database.*`: the URL, the password and TLS.
+
+use std::net::Ipv6Addr;
+use std::path::Path;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::Keys;
+use super::classes::{Kind, Words, set};
+use super::connector::{Connector, Property};
+use super::references::{has_reference, literal};
+
+const ESCAPED_IN_USER: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
+/// MySQL's words, then MariaDB's.
+const TLS_MODES: &Words = &[
+    ("disabled", "disabled"),
+    ("preferred", "preferred"),
+    ("required", "required"),
+    ("verify_ca", "verify-ca"),
+    ("verify_identity", "verify-identity"),
+    ("disable", "disabled"),
+    ("trust", "required"),
+    ("verify-ca", "verify-ca"),
+    ("verify-full", "verify-identity"),
+];
+
+pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
+    if let Some(url) = url(connector) {
+        set(source, "url", url);
+    }
+    // Not trimmed: a space is part of a password.
+    if let Some(value) = connector.properties.remove("database.password").filter(|value| !value.is_empty()) {
+        let password = Property { name: "database.password".into(), value };
+        if !has_reference(&password.value) {
+            let note = "the output holds the database password; to keep it out of the file, write ${DB_PASSWORD} there";
+            connector.notes.push(note.into());
+        }
+        set(source, "password", connector.template(&password, &password.value, literal));
+    }
+    tls(connector, source);
+}
+
+fn url(connector: &mut Connector) -> Option<String> {
+    let (hosts, user) = (connector.require("database.hostname"), connector.require("database.user"));
+    let port = match connector.take("database.port") {
+        None => "3306".to_owned(),
+        Some(port) if has_reference(&port.value) || port.value.parse::<u16>().is_ok() => {
+            connector.template(&port, &port.value, literal)
+        }
+        Some(port) => return connector.fail(&port.name, "expected a port, from 1 to 65535"),
+    };
+    let (hosts, user) = (hosts?, user?);
+    let addresses = hosts.entries().map(|host| match host.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
+        Ok(ip) => Some(format!("[{ip}]:{port}")),
+        Err(_) if !has_reference(host) && host.contains(|c: char| "/:@?#".contains(c) || c.is_whitespace()) => None,
+        Err(_) => Some(format!("{}:{port}", connector.template(&hosts, host, literal))),
+    });
+    let Some(addresses) = addresses.collect::<Option<Vec<_>>>() else {
+        return connector.fail(&hosts.name, "expected a host's name or IP address, with the port in database.port");
+    };
+    let user = connector.template(&user, &user.value, |text| utf8_percent_encode(text, ESCAPED_IN_USER).to_string());
+    Some(format!("mysql://{user}@{}", addresses.join(",")))
+}
+
+fn tls(connector: &mut Connector, source: &mut Keys) {
+    let mode = connector.take("database.ssl.mode").and_then(|mode| connector.choice(&mode, TLS_MODES));
+    if let Some(mode) = mode {
+        set(source, "tls.mode", mode);
+    }
+    // Below these modes a store is not used, and is left to be listed as such.
+    if mode.is_some_and(|mode| mode.starts_with("verify")) {
+        pem_files(connector, "database.ssl.truststore", &[("tls.ca", "pem")], source);
+    }
+    if mode != Some("disabled") {
+        pem_files(connector, "database.ssl.keystore", &[("tls.cert", "cert.pem"), ("tls.key", "key.pem")], source);
+    }
+}
+
+/// Names the PEM files that take the place of a Java key store, beside it.
+fn pem_files(connector: &mut Connector, name: &str, files: &Words, source: &mut Keys) -> Option<()> {
+    let store = connector.take(name)?;
+    let path = connector.convert(&store, Kind::Text)?;
+    let path = Path::new(path.as_str()?);
+    let is_pem = path.extension().is_some_and(|extension| ["pem", "crt"].iter().any(|pem| extension == *pem));
+    for (key, extension) in files {
+        let file = if is_pem { path.to_owned() } else { path.with_extension(extension) };
+        set(source, key, file.to_string_lossy());
+        if !is_pem {
+            connector.warnings.push(format!(
+                "{name} is a Java key store, and logweir reads PEM: export it to {}, which `{key}` names \
+                 (docs/migrating-from-debezium.md has the commands)",
+                file.display()
+            ));
+        }
+    }
+    Some(())
+}

@@ -1,0 +1,89 @@
+//! A connector's properties, from which each part of the import takes its own, and what there is to say about them.
+//!
+//! Nothing said here holds a property's value, unless that is one of a fixed set of words or a class's name.
+
+use std::collections::BTreeMap;
+
+use crate::config::quotable;
+
+pub(super) struct Property {
+    pub name: String,
+    pub value: String,
+}
+
+impl Property {
+    pub fn is(&self, word: &str) -> bool {
+        self.value.eq_ignore_ascii_case(word)
+    }
+
+    /// The entries of a comma-separated list.
+    pub fn entries(&self) -> impl Iterator<Item = &str> {
+        self.value.split(',').map(str::trim).filter(|entry| !entry.is_empty())
+    }
+
+    /// A Java class's name without its package.
+    pub fn class(&self) -> &str {
+        self.value.rsplit('.').next().unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Connector {
+    /// Those that nothing has taken yet.
+    pub properties: BTreeMap<String, String>,
+    /// Written for Debezium 1, some of whose defaults differ.
+    pub is_version_1: bool,
+    /// From a config provider's reference to the variable that stands for it.
+    pub variables: BTreeMap<String, String>,
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+    pub notes: Vec<String>,
+    /// From a reason to the properties that no longer apply for it.
+    pub ignored: BTreeMap<&'static str, Vec<String>>,
+}
+
+impl Connector {
+    /// As in Connect, a value is trimmed, and an empty one is no value.
+    pub fn take(&mut self, name: &str) -> Option<Property> {
+        let value = self.properties.remove(name)?.trim().to_owned();
+        (!value.is_empty()).then(|| Property { name: name.to_owned(), value })
+    }
+
+    pub fn require(&mut self, name: &str) -> Option<Property> {
+        self.take(name).or_else(|| self.fail(name, "is missing"))
+    }
+
+    /// The names that start with `prefix`.
+    pub fn names_under(&self, prefix: &str) -> Vec<String> {
+        let names = self.properties.range(prefix.to_owned()..).map(|(name, _)| name);
+        names.take_while(|name| name.starts_with(prefix)).cloned().collect()
+    }
+
+    /// Takes the settings of something that is refused as a whole, so that they are not each reported too.
+    pub fn discard_under(&mut self, prefix: &str) {
+        for name in self.names_under(prefix) {
+            self.properties.remove(&name);
+        }
+    }
+
+    pub fn fail<T>(&mut self, name: &str, problem: &str) -> Option<T> {
+        self.errors.push(format!("{}: {problem}", shown(name)));
+        None
+    }
+
+    pub fn unsupported<T>(&mut self, name: &str, detail: &str) -> Option<T> {
+        self.fail(name, &format!("would change the events, and is not supported; {detail}"))
+    }
+
+    pub fn ignore(&mut self, name: &str, reason: &'static str) {
+        self.ignored.entry(reason).or_default().push(shown(name));
+    }
+}
+
+/// A property's name as it may be printed: a hash's salt is part of it.
+pub(super) fn shown(name: &str) -> String {
+    match name.to_ascii_lowercase().find("salt").and_then(|at| name.get(..at)) {
+        Some(start) => format!("{}salt.<salt>", quotable(start)),
+        None => quotable(name),
+    }
+}

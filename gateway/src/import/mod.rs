@@ -1,0 +1,192 @@
+//! Turns a Debezium connector into a configuration that gives the same events.
+//!
+//! No property is passed over in silence. Each part of the import takes the properties that it carries over; what is
+//! left at the end is listed as no longer applying, or is an error. The output is checked as `logweir run` checks it.
+
+mod capture;
+mod classes;
+mod connection;
+mod connector;
+mod converters;
+mod file;
+mod properties;
+mod references;
+mod snapshots;
+#[cfg(test)]
+mod tests;
+mod topics;
+mod transforms;
+
+use serde_json::{Value, json};
+
+use self::classes::{set, unknown};
+use self::connector::Connector;
+use self::properties::{CONNECTOR, DEFAULTS, DRIVER, PLUMBING};
+use crate::config;
+
+/// A map of the output, in order.
+type Keys = serde_json::Map<String, Value>;
+
+/// The order in which a source's keys are printed.
+const KEY_ORDER: [&str; 21] = [
+    "url",
+    "password",
+    "tls",
+    "databases",
+    "tables",
+    "columns",
+    "keys",
+    "snapshot",
+    "snapshots",
+    "tombstones",
+    "skip_operations",
+    "skip_unchanged",
+    "include_query",
+    "heartbeat",
+    "heartbeat_query",
+    "transaction_topic",
+    "schema_change_topic",
+    "format",
+    "topic_names",
+    "routes",
+    "topics",
+];
+
+/// The modes that lose values: the key under `format`, its value, and the warning.
+const LOSSY_MODES: [(&str, &str, &str); 3] = [
+    (
+        "unsigned_bigint",
+        "long",
+        "bigint.unsigned.handling.mode=long turns BIGINT UNSIGNED values from 2^63 on into negative numbers; \
+         `unsigned_bigint: exact` keeps them",
+    ),
+    (
+        "decimals",
+        "double",
+        "decimal.handling.mode=double rounds decimals to about 15 digits; `decimals: string` does not",
+    ),
+    ("times", "connect", "time.precision.mode=connect cuts times to milliseconds; the default mode does not"),
+];
+
+const HEADER: &str = "\
+# Imported from a Debezium connector. docs/configuration.md describes every key.
+listen: 127.0.0.1:9092
+admin: 127.0.0.1:9644
+storage:
+  url: ./logweir-data
+";
+
+#[derive(Debug)]
+pub struct Import {
+    pub yaml: String,
+    /// Lines for the person who runs the import. They hold no secret.
+    pub remarks: Vec<String>,
+}
+
+/// Takes the text of a connector's file. The error has a line for each property that stands in the way.
+pub fn debezium(text: &str) -> Result<Import, Vec<String>> {
+    let mut connector =
+        Connector { properties: file::parse(text).map_err(|error| vec![error])?, ..Connector::default() };
+    let Some(engine) = engine(&mut connector) else { return Err(connector.errors) };
+    modernise(&mut connector);
+    let name = source_name(&mut connector).unwrap_or_default();
+
+    let mut source = Keys::new();
+    connection::carry(&mut connector, &mut source);
+    capture::carry(&mut connector, &mut source);
+    snapshots::carry(&mut connector, &mut source);
+    converters::carry(&mut connector, &mut source);
+    transforms::carry(&mut connector, &mut source);
+    topics::carry(&mut connector, &name, &mut source);
+    connector.apply("", CONNECTOR, &mut source);
+    set(&mut source, "format.connector", engine);
+    account_for_the_rest(&mut connector);
+    if !connector.errors.is_empty() {
+        return Err(connector.errors);
+    }
+
+    let remarks = remarks(connector, &source);
+    let yaml = render(&name, source).map_err(|error| vec![format!("the configuration would not be valid: {error}")])?;
+    Ok(Import { yaml, remarks })
+}
+
+fn engine(connector: &mut Connector) -> Option<&'static str> {
+    let class = connector.require("connector.class")?;
+    match class.class().trim_end_matches("Connector") {
+        "MySql" => Some("mysql"),
+        "MariaDb" => Some("mariadb"),
+        _ => {
+            let class_name = config::quotable(class.class());
+            let known = "it imports MySqlConnector and MariaDbConnector";
+            connector.fail(&class.name, &format!("{class_name} is not supported by this version of logweir; {known}"))
+        }
+    }
+}
+
+/// Spells the connector as Debezium 3 would, with the defaults that are not ours made explicit.
+fn modernise(connector: &mut Connector) {
+    let has = |name| connector.properties.contains_key(name);
+    connector.is_version_1 = has("database.server.name") && !has("topic.prefix");
+    connector.rename_old_properties(CONNECTOR);
+    let mut defaults = DEFAULTS.to_vec();
+    if connector.take_flag("sanitize.field.names") == Some(true) {
+        defaults.push(("field.name.adjustment.mode", "avro"));
+    }
+    if connector.is_version_1 {
+        defaults.push(("schema.name.adjustment.mode", "avro"));
+        let note = "this connector is for Debezium 1; the events are Debezium 3's, whose envelope has more fields";
+        connector.notes.push(note.into());
+    }
+    for (name, default) in defaults {
+        let value = connector.take(name).map_or_else(|| default.to_owned(), |property| property.value);
+        connector.properties.insert(name.to_owned(), value);
+    }
+}
+
+fn source_name(connector: &mut Connector) -> Option<String> {
+    let prefix = connector.require("topic.prefix")?;
+    connector.need_value(&prefix)?;
+    match config::check_name(&prefix.value) {
+        Ok(()) => Some(prefix.value),
+        Err(rule) => connector.fail(&prefix.name, &format!("this names the source, and {rule}")),
+    }
+}
+
+fn account_for_the_rest(connector: &mut Connector) {
+    for name in std::mem::take(&mut connector.properties).into_keys() {
+        match PLUMBING.iter().find(|(prefix, _)| name.starts_with(prefix)) {
+            Some((_, reason)) => connector.ignore(&name, reason),
+            None if is_driver_setting(&name) => connector.ignore(&name, DRIVER),
+            None => drop(connector.fail::<()>(&name, &unknown("", &name, CONNECTOR))),
+        }
+    }
+}
+
+/// Debezium hands the driver whatever else is under `database.`. The driver's names are in camel case, which tells
+/// them from a slip in one of Debezium's own.
+fn is_driver_setting(name: &str) -> bool {
+    let Some(setting) = name.strip_prefix("database.") else { return false };
+    let is_camel_case = setting.contains(char::is_uppercase) && !setting.contains('.');
+    (is_camel_case || setting == "timezone") && !CONNECTOR.iter().any(|(known, _)| known.eq_ignore_ascii_case(name))
+}
+
+fn remarks(connector: Connector, source: &Keys) -> Vec<String> {
+    let is_set =
+        |key, mode: &str| source.get("format").and_then(|format| format.get(key)).is_some_and(|set| set == mode);
+    let lossy = LOSSY_MODES.iter().filter(|(key, mode, _)| is_set(key, mode)).map(|(.., warning)| warning.to_string());
+    let ignored = connector.ignored.iter().map(|(reason, names)| format!("{} ({reason})", names.join(", ")));
+    let ignored = ignored.map(|line| format!("no longer applies: {line}"));
+    let notes = connector.notes.iter().map(|note| format!("note: {note}"));
+    let warnings = connector.warnings.iter().cloned().chain(lossy).map(|warning| format!("warning: {warning}"));
+    ignored.chain(notes).chain(warnings).collect()
+}
+
+fn render(name: &str, source: Keys) -> Result<String, String> {
+    let mut entries: Vec<_> = source.into_iter().collect();
+    entries.sort_by_key(|(key, _)| KEY_ORDER.iter().position(|known| known == key));
+    let document = json!({ "sources": { name: Keys::from_iter(entries) } });
+    let options = serde_saphyr::ser_options! { prefer_block_scalars: false, compact_list_indent: false };
+    let sources = serde_saphyr::to_string_with_options(&document, options).map_err(|error| error.to_string())?;
+    let yaml = format!("{HEADER}{sources}");
+    config::check(&yaml).map(|()| yaml)
+}

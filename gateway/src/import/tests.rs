@@ -1,0 +1,183 @@
+use serde_json::{Value, json};
+
+use super::classes::Class;
+use super::properties::CONNECTOR;
+use super::{Import, debezium};
+
+const BASE: &str = "connector.class=io.debezium.connector.mysql.MySqlConnector\ndatabase.hostname=db\n\
+                    database.user=cdc\ndatabase.password=hunter2\ntopic.prefix=shop\n";
+
+fn import(more: &str) -> Import {
+    let import = debezium(&format!("{BASE}{more}")).unwrap();
+    assert!(!import.remarks.concat().contains("hunter2"));
+    import
+}
+
+fn source_of(import: &Import) -> Value {
+    serde_saphyr::from_str::<Value>(&import.yaml).unwrap()["sources"]["shop"].take()
+}
+
+fn source(more: &str) -> Value {
+    source_of(&import(more))
+}
+
+fn errors(more: &str) -> Vec<String> {
+    let errors = debezium(&format!("{BASE}{more}")).unwrap_err();
+    assert!(!errors.concat().contains("hunter2"), "{errors:?}");
+    errors
+}
+
+#[test]
+fn a_bare_connector_gets_debeziums_defaults_and_a_warning_about_them() {
+    let import = import("");
+    let expected = json!({
+        "url": "mysql://cdc@db:3306", "password": "hunter2", "snapshot": "initial", "skip_operations": ["truncate"],
+        "schema_change_topic": true,
+        "format": { "type": "connect-json", "decimals": "precise", "unsigned_bigint": "long", "connector": "mysql" },
+    });
+    assert_eq!(source_of(&import), expected);
+    assert!(import.remarks.iter().any(|remark| remark.starts_with("warning: bigint.unsigned.handling.mode=long")));
+}
+
+#[test]
+fn wrapped_json_bare_json_and_properties_give_one_result() {
+    let config = json!({
+        "connector.class": "MySqlConnector", "database.hostname": "db", "database.user": "cdc", "database.port": 3307,
+        "database.password": "hunter2", "topic.prefix": "shop", "tombstones.on.delete": false, "snapshot.mode": null,
+    });
+    let expected = import("database.port = 33\\\n  07\r\n# comment\ntombstones.on.delete: FALSE  \n").yaml;
+    assert_eq!(debezium(&config.to_string()).unwrap().yaml, expected);
+    assert_eq!(debezium(&json!({ "name": "c", "config": config, "tasks": [] }).to_string()).unwrap().yaml, expected);
+}
+
+#[test]
+fn the_table_names_each_property_once_and_every_carried_one_gives_a_valid_key() {
+    for (index, (name, class)) in CONNECTOR.iter().enumerate() {
+        assert!(CONNECTOR[..index].iter().all(|(earlier, _)| earlier != name), "{name}");
+        let Class::Carried(_, kind) = class else { continue };
+        let values = match kind {
+            super::classes::Kind::Choice(words) => words.iter().map(|(theirs, _)| *theirs).collect(),
+            _ => vec!["true", "false"],
+        };
+        let outputs: Vec<_> = values.iter().map(|value| import(&format!("{name}={value}")).yaml).collect();
+        assert!(outputs.iter().skip(1).all(|output| *output != outputs[0]), "{name}");
+    }
+}
+
+#[test]
+fn all_that_stands_in_the_way_is_named_at_once() {
+    let errors = errors(
+        "include.schema.comments=true\ntable.ignore.builtin=TRUE\ntable.includ.list=a\ndatabase.whiteList=a\n\
+         converters=b\nb.type=X\nvalue.converter=io.confluent.connect.avro.AvroConverter\nvalue.converter.x.y=1\n\
+         transforms=t\ntransforms.t.type=org.apache.kafka.connect.transforms.Cast$Value\ntransforms.t.spec=a\n\
+         snapshot.mode=custom\ngtid.source.includes=a\ncolumn.mask.hash.MD2.with.salt.hunter2=a",
+    );
+    let mut names: Vec<_> = errors.iter().map(|error| error.split_once(':').unwrap().0).collect();
+    names.sort_unstable();
+    let expected = "column.mask.hash.MD2.with.salt.<salt> converters database.whiteList gtid.source.includes \
+                    include.schema.comments snapshot.mode table.includ.list transforms.t.type value.converter";
+    assert_eq!(names.join(" "), expected);
+    assert!(errors.concat().contains("did you mean `table.include.list`?"));
+}
+
+#[test]
+fn plumbing_is_listed_by_name_and_never_by_value() {
+    let names = ["schema.history.internal.producer.sasl.jaas.config", "database.allowPublicKeyRetrieval", "tasks.max"];
+    let import = import(&names.map(|name| format!("{name}=hunter2\n")).concat());
+    for name in names {
+        assert!(import.remarks.iter().any(|line| line.starts_with("no longer applies") && line.contains(name)));
+    }
+    assert!(errors("database.password=\nhunter2")[0].starts_with("line 7 does not start with a property's name"));
+}
+
+#[test]
+fn references_become_variables_and_other_braces_stay_text() {
+    let from_providers = source(
+        "database.user=${file:/s.properties:user}\ndatabase.password=${env:PW}\ndatabase.hostname=${env:H}.internal\n\
+         database.port=${PORT}\nheartbeat.interval.ms=${env:BEAT}",
+    );
+    assert_eq!(from_providers["url"], "mysql://${DATABASE_USER}@${H}.internal:${PORT}");
+    assert_eq!((&from_providers["password"], &from_providers["heartbeat"]), (&json!("${PW}"), &json!("${BEAT}ms")));
+    let literal = source("database.user=a@b\ndatabase.password=x${y}${a:b} #: '\\n \ndatabase.hostname=::1");
+    assert_eq!(literal["url"], "mysql://a%40b@[::1]:3306");
+    assert_eq!(literal["password"], "x$${y}$${a:b} #: '\n ");
+    assert!(errors("topic.prefix=${env:P}")[0].contains("write it in place of the reference"));
+}
+
+#[test]
+fn debezium_1_spellings_and_defaults_are_understood() {
+    let text = BASE.replace("topic.prefix", "database.server.name")
+        + "table.whitelist=a.b, c.d{1\\\\,2}\ndatabase.history.kafka.topic=h\nsnapshot.mode=schema_only\n\
+           transforms=u\ntransforms.u.type=io.debezium.transforms.ExtractNewRecordState";
+    let source = source_of(&debezium(&text).unwrap());
+    assert_eq!(source["tables"], json!({ "include": ["a.b", "c.d{1,2}"] }));
+    assert_eq!((&source["snapshot"], &source["format"]["schema_names"]), (&json!("never"), &json!("avro")));
+    assert_eq!(source["routes"], json!([{ "flatten": { "deletes": "drop" } }]));
+}
+
+#[test]
+fn masks_hashes_and_keys_are_carried_over() {
+    let source = source(
+        "column.mask.with.8.chars=a.b.c\ncolumn.mask.hash.v2.sha-256.with.salt.x.y=a.b.d\n\
+         column.truncate.to.6.chars=a.b.e\nmessage.key.columns=a.b:x, y;(.*).c:z;a.b:w",
+    );
+    let columns = json!({
+        "mask": [{ "columns": ["a.b.c"], "length": 8 }], "truncate": [{ "columns": ["a.b.e"], "length": 6 }],
+        "hash": [{ "columns": ["a.b.d"], "algorithm": "SHA-256", "salt": "x.y", "version": "v2" }],
+        "keep_non_text": true,
+    });
+    assert_eq!(source["columns"], columns);
+    let keys = json!([{ "tables": "a.b", "columns": ["x", "y", "w"] }, { "tables": "(.*).c", "columns": ["z"] }]);
+    assert_eq!(source["keys"], keys);
+}
+
+#[test]
+fn transforms_become_routes_in_their_order() {
+    let source = source(
+        "transforms=o, r\npredicates=p\npredicates.p.type=TopicNameMatches\npredicates.p.pattern=.*outbox\n\
+         transforms.o.type=io.debezium.transforms.outbox.EventRouter\ntransforms.o.predicate=p\n\
+         transforms.o.route.topic.replacement=${routedByValue}\n\
+         transforms.o.table.fields.additional.placement=type:header:kind\n\
+         transforms.r.type=RegexRouter\ntransforms.r.regex=(.*)\ntransforms.r.replacement=x.$1\n\
+         transforms.r.predicate=p\ntransforms.r.negate=true",
+    );
+    let outbox =
+        json!({ "extra": [{ "column": "type", "place": "header", "name": "kind" }], "to": "$${routedByValue}" });
+    let rename = json!({ "from": "(.*)", "to": "x.$1" });
+    let routes = json!([{ "when": ".*outbox", "outbox": outbox }, { "unless": ".*outbox", "rename": rename }]);
+    assert_eq!(source["routes"], routes);
+    let typo = errors("transforms=u\ntransforms.u.type=ExtractNewRecordState\ntransforms.u.add.field=op");
+    assert!(typo[0].ends_with("did you mean `transforms.u.add.fields`?"));
+}
+
+#[test]
+fn each_topic_creation_group_inherits_from_the_default_one() {
+    let source = source(
+        "topic.creation.default.partitions=3\ntopic.creation.default.retention.ms=604800000\n\
+         topic.creation.default.replication.factor=3\ntopic.creation.groups=g\ntopic.creation.g.include=a.*,b\n\
+         topic.creation.g.exclude=ax\ntopic.creation.g.cleanup.policy=compact\ntopic.creation.g.delete.retention.ms=500",
+    );
+    let topics = json!({
+        "(?!(?:ax)$)(?:a.*|b)": { "partitions": 3, "retention": { "compact": true, "tombstone_age": "500ms" } },
+        ".*": { "partitions": 3, "retention": { "max_age": "7d" } },
+    });
+    assert_eq!(source["topics"].to_string(), topics.to_string());
+}
+
+#[test]
+fn a_select_override_is_carried_over_only_if_it_just_chooses_rows() {
+    let with = |sql| format!("snapshot.select.statement.overrides=a.b\nsnapshot.select.statement.overrides.a.b={sql}");
+    let filters = &source(&with("select * from `a`.`b` WHERE x = 'order by' AND y IN (SELECT 1 LIMIT 1) ORDER BY x;"));
+    let expected = json!([{ "tables": "a\\.b", "where": "x = 'order by' AND y IN (SELECT 1 LIMIT 1)" }]);
+    assert_eq!(filters["snapshots"]["filters"], expected);
+    for sql in ["SELECT id FROM a.b", "SELECT * FROM a.c WHERE x", "SELECT * FROM a.b WHERE x LIMIT 5"] {
+        assert!(errors(&with(sql))[0].contains("would change the events"));
+    }
+}
+
+#[test]
+fn java_key_stores_become_pem_files_with_a_warning() {
+    let import = import("database.ssl.mode=verify_ca\ndatabase.ssl.truststore=/k/trust.jks");
+    assert_eq!(source_of(&import)["tls"], json!({ "mode": "verify-ca", "ca": "/k/trust.pem" }));
+    assert!(import.remarks.iter().any(|remark| remark.starts_with("warning: database.ssl.truststore")));
+}

@@ -1,0 +1,211 @@
+//! `transforms` and `predicates`, as routes: every property of the four transforms that logweir has.
+
+use serde_json::{Value, json};
+
+use super::Keys;
+use super::classes::Class::{Carried, Combined, Obsolete, Unsupported};
+use super::classes::Kind::{Choice, Flag, List, Prefix, Regex, Replacement, Text};
+use super::classes::{Table, Words, set, unknown};
+use super::connector::{Connector, Property};
+use super::properties::{KAFKA, NAME_MODES, NULLS, TUNING};
+use super::references::literal;
+use crate::config::quotable;
+
+const TRACING: &str = "logweir does not take part in distributed tracing";
+const PLACES: &Words = &[("header", "header"), ("envelope", "envelope"), ("partition", "partition")];
+
+const REGEX_ROUTER: &Table = &[("regex", Carried("from", Regex)), ("replacement", Carried("to", Replacement))];
+
+const LOGICAL_ROUTER: &Table = &[
+    ("topic.regex", Carried("from", Regex)),
+    ("topic.replacement", Carried("to", Replacement)),
+    ("key.enforce.uniqueness", Carried("unique_keys", Flag(true))),
+    ("key.field.name", Carried("key_field", Text)),
+    ("key.field.regex", Carried("key_value.from", Regex)),
+    ("key.field.replacement", Carried("key_value.to", Replacement)),
+    ("schema.name.adjustment.mode", Carried("schema_names", Choice(NAME_MODES))),
+    ("logical.table.cache.size", Obsolete(TUNING)),
+    ("logical.destination.cache.size", Obsolete(TUNING)),
+];
+
+const NEW_RECORD_STATE: &Table = &[
+    ("delete.tombstone.handling.mode", Combined),
+    ("delete.handling.mode", Combined),
+    ("drop.tombstones", Combined),
+    ("add.fields", Carried("fields", List)),
+    ("add.fields.prefix", Carried("field_prefix", Prefix)),
+    ("add.headers", Carried("headers", List)),
+    ("add.headers.prefix", Carried("header_prefix", Prefix)),
+    ("route.by.field", Carried("topic_column", Text)),
+    ("replace.null.with.default", Obsolete(NULLS)),
+    ("drop.fields.header.name", Unsupported(&[])),
+    ("drop.fields.from.key", Unsupported(&["false"])),
+    ("drop.fields.keep.schema.compatible", Unsupported(&["true"])),
+    ("add.source.fields", Unsupported(&[])),
+    ("operation.header", Unsupported(&["false"])),
+];
+
+const ON_UPDATE: &Words = &[("warn", ""), ("error", "error"), ("fatal", "fatal")];
+const JSON_NULLS: &Words = &[("ignore", ""), ("optional_bytes", "optional-bytes")];
+
+const EVENT_ROUTER: &Table = &[
+    ("table.field.event.id", Carried("id_column", Text)),
+    ("table.field.event.key", Carried("key_column", Text)),
+    ("table.field.event.payload", Carried("payload_column", Text)),
+    ("table.field.event.timestamp", Carried("timestamp_column", Text)),
+    ("table.field.event.schema.version", Carried("version_column", Text)),
+    ("table.field.event.type", Obsolete("Debezium does not read it")),
+    ("table.field.event.payload.id", Combined),
+    ("route.by.field", Carried("topic_column", Text)),
+    ("route.topic.regex", Carried("from", Regex)),
+    ("route.topic.replacement", Carried("to", Replacement)),
+    ("route.tombstone.on.empty.payload", Carried("tombstone_on_empty", Flag(false))),
+    ("table.fields.additional.placement", Combined),
+    ("table.fields.additional.error.on.missing", Combined),
+    ("table.field.additional.missing", Combined),
+    ("table.expand.json.payload", Carried("expand_json", Flag(false))),
+    ("table.json.payload.null.behavior", Carried("json_nulls", Choice(JSON_NULLS))),
+    ("table.json.payload.empty.array.behavior", Unsupported(&["ignore"])),
+    ("table.op.invalid.behavior", Carried("on_update", Choice(ON_UPDATE))),
+    ("debezium.op.invalid.behavior", Carried("on_update", Choice(ON_UPDATE))),
+    ("tracing.span.context.field", Obsolete(TRACING)),
+    ("tracing.operation.name", Obsolete(TRACING)),
+    ("tracing.with.context.field.only", Obsolete(TRACING)),
+];
+
+pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
+    connector.take("predicates");
+    let Some(aliases) = connector.take("transforms") else { return };
+    let mut predicates = Keys::new();
+    let mut routes = Vec::new();
+    let mut tables = Vec::new();
+    for alias in aliases.entries() {
+        let prefix = format!("transforms.{alias}.");
+        let mut route = condition(connector, &prefix, &mut predicates).unwrap_or_default();
+        match action(connector, &prefix, &mut route) {
+            Some(table) => tables.push((prefix, table)),
+            None => connector.discard_under(&prefix),
+        }
+        routes.push(route);
+    }
+    // Only now, since one alias may start with another and a dot.
+    for (prefix, table) in tables {
+        for name in connector.names_under(&prefix) {
+            connector.properties.remove(&name);
+            connector.fail::<()>(&name, &unknown(&prefix, name.trim_start_matches(&prefix), table));
+        }
+    }
+    set(source, "routes", routes);
+}
+
+/// Adds the transform under `prefix` to `route`, and gives its table.
+fn action(connector: &mut Connector, prefix: &str, route: &mut Keys) -> Option<&'static Table> {
+    let class = connector.require(&format!("{prefix}type"))?;
+    let mut keys = Keys::new();
+    let (key, table, required): (_, _, &[&str]) = match class.class() {
+        "RegexRouter" => ("rename", REGEX_ROUTER, &["regex", "replacement"]),
+        "ByLogicalTableRouter" | "ToLogicalTopicRouter" => {
+            ("merge", LOGICAL_ROUTER, &["topic.regex", "topic.replacement"])
+        }
+        "ExtractNewRecordState" | "UnwrapFromEnvelope" => {
+            deletes(connector, prefix, &mut keys);
+            ("flatten", NEW_RECORD_STATE, &[])
+        }
+        "EventRouter" => {
+            outbox_columns(connector, prefix, &mut keys);
+            ("outbox", EVENT_ROUTER, &[])
+        }
+        other => {
+            let known = "ExtractNewRecordState, EventRouter, ByLogicalTableRouter and RegexRouter";
+            return connector.unsupported(&class.name, &format!("logweir has {known}, not {}", quotable(other)));
+        }
+    };
+    for name in required.iter().map(|suffix| format!("{prefix}{suffix}")) {
+        if connector.properties.get(&name).is_none_or(|value| value.trim().is_empty()) {
+            connector.fail::<()>(&name, "is missing");
+        }
+    }
+    connector.apply(prefix, &[("plugin.version", Obsolete(KAFKA))], &mut keys);
+    connector.apply(prefix, table, &mut keys);
+    set(route, key, keys);
+    Some(table)
+}
+
+/// A route's `when` or `unless`. `patterns` holds the predicates read so far, since transforms may share one.
+fn condition(connector: &mut Connector, prefix: &str, patterns: &mut Keys) -> Option<Keys> {
+    let is_negated = connector.take_flag(&format!("{prefix}negate")).unwrap_or(false);
+    let alias = connector.take(&format!("{prefix}predicate"))?.value;
+    let pattern = patterns.entry(&alias).or_insert_with(|| predicate(connector, &alias).unwrap_or_default());
+    Some(Keys::from_iter([((if is_negated { "unless" } else { "when" }).to_owned(), pattern.clone())]))
+}
+
+fn predicate(connector: &mut Connector, alias: &str) -> Option<Value> {
+    let class = connector.require(&format!("predicates.{alias}.type"))?;
+    if class.class() != "TopicNameMatches" {
+        let detail = format!("logweir has TopicNameMatches, not {}", quotable(class.class()));
+        return connector.unsupported(&class.name, &detail);
+    }
+    let pattern = connector.require(&format!("predicates.{alias}.pattern"))?;
+    connector.convert(&pattern, Regex)
+}
+
+fn deletes(connector: &mut Connector, prefix: &str, keys: &mut Keys) -> Option<()> {
+    const MODES: &Words = &[
+        ("tombstone", "null-payload"),
+        ("drop", "drop"),
+        ("rewrite", "rewrite"),
+        ("rewrite-with-tombstone", "rewrite"),
+        ("delete-to-tombstone", "tombstone"),
+    ];
+    const OLDER_MODES: &Words = &[("drop", "drop"), ("rewrite", "rewrite"), ("none", "null-payload")];
+    let (deletes, keeps_tombstones) = match connector.take(&format!("{prefix}delete.tombstone.handling.mode")) {
+        Some(mode) => (connector.choice(&mode, MODES)?, mode.is("rewrite-with-tombstone")),
+        None => {
+            let drops_tombstones = connector.take_flag(&format!("{prefix}drop.tombstones"));
+            let deletes = match connector.take(&format!("{prefix}delete.handling.mode")) {
+                Some(mode) => connector.choice(&mode, OLDER_MODES)?,
+                None if drops_tombstones.is_some() || connector.is_version_1 => "drop",
+                None => "null-payload",
+            };
+            (deletes, drops_tombstones == Some(false))
+        }
+    };
+    set(keys, "deletes", deletes);
+    if keeps_tombstones {
+        set(keys, "keep_tombstones", true);
+    }
+    Some(())
+}
+
+fn outbox_columns(connector: &mut Connector, prefix: &str, keys: &mut Keys) {
+    // Debezium 1 took the key from this column, unless `table.field.event.key` named another.
+    let older_key = connector.take(&format!("{prefix}table.field.event.payload.id"));
+    if let Some(column) = older_key.and_then(|column| connector.convert(&column, Text)) {
+        set(keys, "key_column", column);
+    }
+    if let Some(list) = connector.take(&format!("{prefix}table.fields.additional.placement")) {
+        let extra: Vec<_> = list.entries().filter_map(|entry| extra_field(connector, &list, entry)).collect();
+        set(keys, "extra", extra);
+    }
+    let is_strict = connector.take_flag(&format!("{prefix}table.fields.additional.error.on.missing"));
+    let missing = connector.take(&format!("{prefix}table.field.additional.missing"));
+    let missing = missing.and_then(|mode| connector.choice(&mode, &[("error", "error"), ("ignore", "ignore")]));
+    if missing.map_or(is_strict == Some(false), |mode| mode == "ignore") {
+        set(keys, "ignore_missing_extra", true);
+    }
+}
+
+fn extra_field(connector: &mut Connector, list: &Property, entry: &str) -> Option<Value> {
+    connector.need_value(list)?;
+    let parts: Vec<_> = entry.split(':').map(str::trim).collect();
+    let (column, place, name) = match parts[..] {
+        [column, place] => (column, place, None),
+        [column, place, name] => (column, place, Some(name)),
+        _ => return connector.fail(&list.name, "expected column:place or column:place:name, with commas between"),
+    };
+    let place = connector.choice(&Property { name: list.name.clone(), value: place.to_owned() }, PLACES)?;
+    Some(match name {
+        Some(name) => json!({ "column": literal(column), "place": place, "name": literal(name) }),
+        None => json!({ "column": literal(column), "place": place }),
+    })
+}
