@@ -1,0 +1,98 @@
+"""The measuring side: kcat for throughput, and a paced writer with a consumer for latency."""
+
+import itertools
+import os
+import select
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from harness import Child, Database, Gateway, wait_until
+from harness.process import read_log
+from harness.tools import tool
+from harness.topics import wait_for_partitions
+
+PATIENCE_SECONDS = 900.0
+WRITES_PER_SECOND = 1000
+
+
+def _consumer(gateway: Gateway) -> closing[Consumer]:
+    return closing(Consumer({"bootstrap.servers": gateway.broker, "group.id": "bench", "enable.auto.commit": False}))
+
+
+def wait_for_topic(gateway: Gateway, topic: str) -> None:
+    with _consumer(gateway) as consumer:
+        wait_for_partitions(consumer, topic, gateway.process.expect_running)
+
+
+class Kcat:
+    """kcat with its default settings, which reads `count` records from the beginning and prints none."""
+
+    def __init__(self, gateway: Gateway, count: int, *what: str, yielding: bool = False) -> None:
+        """`what` is `-t TOPIC` or `-G GROUP PATTERN`. `yielding` gives it the lowest priority."""
+        self._gateway = gateway
+        command = [str(tool("kcat")), "-C", "-q", "-b", gateway.broker, "-o", "beginning", "-f", "", "-c", str(count)]
+        self._child = Child([*(["nice", "-n", "19"] if yielding else []), *command, *what], gateway.folder / "kcat.log")
+
+    @property
+    def running(self) -> bool:
+        return self._child.running
+
+    def wait(self) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while self.running:
+            status = self._gateway.status()
+            assert status["state"] != "failed" and time.monotonic() < deadline, f"kcat did not finish: {status}"
+            # Returns the moment that kcat exits, which polling would not.
+            exited = os.pidfd_open(self._child.pid)
+            select.select([exited], [], [], 2)
+            os.close(exited)
+        assert self._child.wait() == 0, f"kcat failed:\n{read_log(self._child.log)}"
+
+
+def paced(per_second: int) -> Iterator[int]:
+    """Counts from 0 on a fixed schedule, catching up after a delay."""
+    start = time.monotonic()
+    for number in itertools.count():
+        if (early := start + number / per_second - time.monotonic()) > 0:
+            time.sleep(early)
+        yield number
+
+
+def latencies_ms(gateway: Gateway, database: Database, table: str, go_on: Callable[[int], bool]) -> list[float]:
+    """Inserts single rows while `go_on(rows so far)`, and times each from before its INSERT to its event's arrival.
+
+    The gateway must have caught up with the table, so that the nth new record is the nth new row.
+    """
+    topic = database.topic(table)
+    first_id = database.scalar(f"SELECT COALESCE(MAX(id), 0) + 1 FROM {table}")
+    sent: list[float] = []
+    arrived: list[float] = []
+
+    def write() -> None:
+        for number in itertools.takewhile(go_on, paced(WRITES_PER_SECOND)):
+            text = os.urandom(90).hex()
+            insert = f"INSERT INTO {table} VALUES ({first_id + number}, {number}, '{text[:120]}', '{text[120:]}')"
+            sent.append(time.monotonic())
+            database.execute(insert)
+
+    with _consumer(gateway) as consumer, ThreadPoolExecutor(1) as pool:
+        wait_for_partitions(consumer, topic, gateway.process.expect_running)
+        _, end = wait_until(lambda: consumer.get_watermark_offsets(TopicPartition(topic, 0)), "the end offset")
+        consumer.assign([TopicPartition(topic, 0, end)])
+        consumer.poll(0.5)
+        writer = pool.submit(write)
+        while not writer.done() or len(arrived) < len(sent):
+            message = consumer.poll(0.2)
+            if message is None:
+                assert gateway.status()["state"] != "failed", gateway.log
+                if writer.done():
+                    writer.result()
+            elif message.error():
+                raise KafkaException(message.error())
+            else:
+                arrived.append(time.monotonic())
+    return [(end - start) * 1000 for start, end in zip(sent, arrived, strict=True)]

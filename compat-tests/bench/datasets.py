@@ -1,0 +1,119 @@
+"""The data of the workloads. Each set is loaded once, on a server of its own, so that no log holds another's."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from harness import Database, Minio, Server, config_for
+from harness.gateway import Config
+
+COLUMNS = "(id INT PRIMARY KEY, k INT, c VARCHAR(120), pad VARCHAR(60))"
+RANDOM_VALUES = "FLOOR(RAND() * 1000000), HEX(RANDOM_BYTES(60)), HEX(RANDOM_BYTES(30))"
+_STATEMENT_ROWS = 1000
+_SETTINGS = {
+    "innodb_buffer_pool_size": "1G",
+    "innodb_redo_log_capacity": "1G",
+    "innodb_file_per_table": "OFF",
+    "innodb_stats_auto_recalc": "OFF",
+    "table_open_cache": 8000,
+    "table_definition_cache": 8000,
+}
+
+
+@dataclass(frozen=True)
+class Log:
+    """Table `t`, whose changes after the GTID set `start` make `records` records, and `live` for later writes."""
+
+    database: Database
+    start: str
+    records: int
+
+    @property
+    def topic(self) -> str:
+        return self.database.topic("t")
+
+    def config(self, **storage: Any) -> Config:
+        return config_for(self.database, storage, snapshot="never", start=self.start)
+
+
+class Datasets:
+    def __init__(self, scale: float, stack: ExitStack) -> None:
+        self.scale = scale
+        self._stack = stack
+
+    def scaled(self, count: int, step: int = 1) -> int:
+        """`count` at this scale, as a positive multiple of `step`."""
+        return max(1, round(count * self.scale / step)) * step
+
+    def _new_database(self, purpose: str) -> Database:
+        print(f"loading {purpose}", file=sys.stderr)
+        return self._stack.enter_context(Server("mysql", _SETTINGS)).create_database("bench")
+
+    def empty_table(self, purpose: str) -> Database:
+        database = self._new_database(purpose)
+        database.execute(f"CREATE TABLE t {COLUMNS}")
+        return database
+
+    @cached_property
+    def minio(self) -> Minio:
+        return self._stack.enter_context(Minio())
+
+    @cached_property
+    def idle(self) -> Database:
+        """No history: workloads write to it as they measure."""
+        return self.empty_table("an empty table")
+
+    @cached_property
+    def inserts(self) -> Log:
+        log = self._new_log("inserts", self.scaled(1_000_000, _STATEMENT_ROWS))
+        _insert(log.database, log.records)
+        return log
+
+    @cached_property
+    def backlog(self) -> Log:
+        deletes = self.scaled(250_000, _STATEMENT_ROWS)
+        inserts, updates = 4 * deletes, 2 * deletes
+        log = self._new_log("the backlog", inserts + updates + 2 * deletes)
+        _insert(log.database, inserts)
+        for ids in _id_ranges(0, updates):
+            log.database.execute(f"UPDATE t SET k = k + 1, c = HEX(RANDOM_BYTES(60)) WHERE {ids}")
+        for ids in _id_ranges(updates, deletes):
+            log.database.execute(f"DELETE FROM t WHERE {ids}")
+        return log
+
+    @cached_property
+    def transaction(self) -> Log:
+        log = self._new_log("one large transaction", self.scaled(10_000_000, _STATEMENT_ROWS))
+        log.database.execute("BEGIN")
+        _insert(log.database, log.records)
+        log.database.execute("COMMIT")
+        return log
+
+    @cached_property
+    def many_tables(self) -> tuple[Database, list[str]]:
+        """Each table has one row."""
+        database = self._new_database("many tables")
+        tables = [f"t{number}" for number in range(self.scaled(5000))]
+        for table in tables:
+            database.execute(f"CREATE TABLE {table} {COLUMNS}; INSERT INTO {table} VALUES (1, {RANDOM_VALUES})")
+        return database, tables
+
+    def _new_log(self, purpose: str, records: int) -> Log:
+        database = self.empty_table(purpose)
+        database.execute(f"CREATE TABLE live {COLUMNS}")
+        database.execute("CREATE TEMPORARY TABLE numbers (n INT PRIMARY KEY)")
+        database.insert("numbers", [(number,) for number in range(_STATEMENT_ROWS)])
+        return Log(database, database.server.gtids(), records)
+
+
+def _insert(database: Database, rows: int) -> None:
+    for first in range(0, rows, _STATEMENT_ROWS):
+        database.execute(f"INSERT INTO t SELECT {first} + n, {RANDOM_VALUES} FROM numbers")
+
+
+def _id_ranges(start: int, rows: int) -> Iterator[str]:
+    for first in range(start, start + rows, _STATEMENT_ROWS):
+        yield f"id >= {first} AND id < {first + _STATEMENT_ROWS}"

@@ -1,0 +1,55 @@
+"""What a run measures, and the table of all runs."""
+
+import os
+import re
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import Gateway
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    goal: str = ""
+
+
+def peak_megabytes(gateway: Gateway) -> float:
+    peak = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{gateway.process.pid}/status").read_text())
+    assert peak is not None, f"the gateway has exited:\n{gateway.log}"
+    return int(peak[1]) * 1024 / 1e6
+
+
+def cpu_seconds(gateway: Gateway) -> float:
+    after_name = Path(f"/proc/{gateway.process.pid}/stat").read_text().rpartition(")")[2].split()
+    user_ticks, system_ticks = map(int, after_name[11:13])
+    return (user_ticks + system_ticks) / os.sysconf("SC_CLK_TCK")
+
+
+def cost(gateway: Gateway, memory_goal: str = "") -> list[Figure]:
+    """What the gateway's process has used since it started."""
+    return [Figure("Peak memory, MB", peak_megabytes(gateway), memory_goal), Figure("CPU, s", cpu_seconds(gateway))]
+
+
+def percentile(samples: list[float], percent: int) -> float:
+    return statistics.quantiles(samples, n=100, method="inclusive")[percent - 1]
+
+
+TABLE_HEAD = "| Workload | Figure | Median | Range | Goal |\n|---|---|--:|--:|---|"
+
+
+def table_rows(workload: str, runs: list[list[Figure]]) -> str:
+    rows: list[str] = []
+    for figures in zip(*runs, strict=True):
+        values = [figure.value for figure in figures]
+        spread = f"{_number(min(values))} to {_number(max(values))}" if len(values) > 1 else ""
+        label = "" if rows else f"`{workload}`"
+        median = _number(statistics.median(values))
+        rows.append(f"| {label} | {figures[0].name} | {median} | {spread} | {figures[0].goal} |")
+    return "\n".join(rows)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
