@@ -22,6 +22,7 @@ pub struct Batch {
     pub(crate) bytes: Bytes,
     first_offset: i64,
     next_offset: i64,
+    pub(crate) is_marker: bool,
 }
 
 impl Batch {
@@ -179,7 +180,8 @@ impl BatchWriter {
         if self.out.capacity() - self.out.len() > self.out.len() / 8 {
             self.out = self.out.as_slice().to_vec();
         }
-        Batch { bytes: self.out.into(), first_offset: self.first_offset, next_offset: self.last_offset + 1 }
+        let is_marker = attributes == CONTROL_ATTRIBUTES;
+        Batch { bytes: self.out.into(), first_offset: self.first_offset, next_offset: self.last_offset + 1, is_marker }
     }
 }
 

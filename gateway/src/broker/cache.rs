@@ -21,7 +21,8 @@ pub struct Rendered {
 }
 
 pub struct BatchCache {
-    /// By the offset after the batch.
+    /// By the offset after the batch. Batches rendered at the same time can overlap, but none lies within another, so
+    /// this is also the order of their starts.
     entries: BTreeMap<(PartitionKey, i64), Rendered>,
     oldest_first: VecDeque<(PartitionKey, i64)>,
     size_bytes: usize,
@@ -59,17 +60,26 @@ impl BatchCache {
 
     /// Keeps the newest entry even if it alone is over the bound: whoever asked for it may have to come back for it.
     pub fn insert(&mut self, partition: PartitionKey, entry: Rendered) {
-        let key = (partition, entry.batch.next_offset());
+        let end = entry.batch.next_offset();
+        if self.ending_after(partition, end - 1).next().is_some_and(|wider| wider.from <= entry.from) {
+            return;
+        }
+        let ending_inside = self.entries.range((partition, entry.from + 1)..=(partition, end));
+        let narrower = ending_inside.filter(|(_, other)| other.from >= entry.from).map(|(key, _)| *key);
+        narrower.collect::<Vec<_>>().iter().for_each(|key| self.remove(key));
+
         self.size_bytes += cost(&entry);
         while self.size_bytes > self.max_bytes
             && let Some(oldest) = self.oldest_first.pop_front()
         {
-            self.size_bytes -= self.entries.remove(&oldest).as_ref().map_or(0, cost);
+            self.remove(&oldest);
         }
-        match self.entries.insert(key, entry) {
-            Some(replaced) => self.size_bytes -= cost(&replaced),
-            None => self.oldest_first.push_back(key),
-        }
+        self.entries.insert((partition, end), entry);
+        self.oldest_first.push_back((partition, end));
+    }
+
+    fn remove(&mut self, key: &(PartitionKey, i64)) {
+        self.size_bytes -= self.entries.remove(key).as_ref().map_or(0, cost);
     }
 
     fn ending_after(&self, partition: PartitionKey, offset: i64) -> impl Iterator<Item = &Rendered> {
@@ -103,6 +113,15 @@ mod tests {
         assert_eq!(cached(&cache), [1, 2, 3, 7, 8]);
         assert_eq!((cache.next_start(PARTITION, 4), cache.next_start(PARTITION, 9)), (Some(7), None));
         assert_eq!((cache.first_missing(PARTITION, 1, 1000), cache.first_missing(PARTITION, 1, 400)), (Some(4), None));
+    }
+
+    #[test]
+    fn a_narrow_batch_hides_nothing_of_a_wide_one() {
+        for entries in [[entry(1, 5), entry(2, 3), entry(4, 5)], [entry(4, 5), entry(2, 3), entry(1, 5)]] {
+            let mut cache = BatchCache::new(1 << 20);
+            entries.into_iter().for_each(|entry| cache.insert(PARTITION, entry));
+            assert_eq!((cached(&cache), cache.size_bytes), (vec![1, 2, 3, 4, 5], cost(&entry(1, 5))));
+        }
     }
 
     #[test]

@@ -6,6 +6,8 @@ mod groups;
 mod partition;
 mod render;
 mod renderings;
+#[cfg(test)]
+mod tests;
 mod topics;
 
 use std::sync::Arc;

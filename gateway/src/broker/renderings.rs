@@ -85,12 +85,11 @@ pub struct PartitionRenderings {
 impl PartitionRenderings {
     /// The batch for `offset`, if it is cached or being rendered.
     pub async fn existing(&self, offset: i64) -> Option<Outcome> {
-        // A job is forgotten only after its batches are cached, so this order misses nothing.
-        let job = self.all.jobs.lock().get(&(self.key, offset)).cloned();
-        match job {
-            Some(job) => Some(job.await),
-            None => self.all.cache.lock().get(self.key, offset).map(Ok),
+        if let Some(batch) = self.all.cache.lock().get(self.key, offset) {
+            return Some(Ok(batch));
         }
+        let job = self.all.jobs.lock().get(&(self.key, offset))?.clone();
+        Some(job.await)
     }
 
     /// The batch for `offset`, whose first record is in `block`.
@@ -105,6 +104,7 @@ impl PartitionRenderings {
         let lane = if behind <= LIVE_RECORDS_MAX { &self.all.live } else { &self.all.history };
         let place = lane.places.clone().acquire_owned().await;
         let job = {
+            // A job is forgotten only after its batches are cached, so under this lock it is in one place or the other.
             let mut jobs = self.all.jobs.lock();
             if let Some(batch) = self.all.cache.lock().get(self.key, offset) {
                 return Ok(batch);

@@ -84,6 +84,8 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         max_bytes: size(body.max_bytes).min(RESPONSE_MAX_BYTES),
         gathered_bytes: 0,
         reservation: None,
+        // kafka-python up to 2.0 fetches with version 4, and would show a marker as a record.
+        sends_markers: request.version > 4,
         is_due: partitions.iter().any(|partition| partition.error.is_some()),
     };
     gathering.run(&mut partitions).await;
@@ -129,6 +131,7 @@ struct Gathering<'a> {
     max_bytes: usize,
     gathered_bytes: usize,
     reservation: Option<Reservation>,
+    sends_markers: bool,
     /// There is an error to report, or a batch that did not fit: waiting would bring nothing.
     is_due: bool,
 }
@@ -154,18 +157,17 @@ impl Gathering<'_> {
             };
             let partition = &mut partitions[slot];
             match outcome {
-                Ok(batch) if self.admit(partition, &batch).await => {
-                    partition.push(batch);
-                    reads.extend(partition.source.clone().map(|source| read(slot, source, partition.next_offset)));
-                }
+                Ok(batch) if batch.is_marker && !self.sends_markers => partition.next_offset = batch.next_offset(),
+                Ok(batch) if self.admit(partition, &batch).await => partition.push(batch),
                 Ok(batch) if self.gathered_bytes + batch.size_bytes() > self.max_bytes => return,
-                Ok(_) => self.is_due = true,
-                Err(error) => {
-                    // After some records, the error waits for the client's next fetch.
-                    partition.error = partition.batches.is_empty().then(|| error.into());
+                stopped => {
+                    // After some records, an error waits for the client's next fetch.
+                    partition.error = stopped.err().filter(|_| partition.batches.is_empty()).map(ResponseError::from);
                     self.is_due = true;
+                    continue;
                 }
             }
+            reads.extend(partition.source.clone().map(|source| read(slot, source, partition.next_offset)));
         }
     }
 

@@ -63,6 +63,16 @@ async fn a_long_poll_is_woken_by_enough_data_and_otherwise_by_its_deadline() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_marker_is_withheld_from_the_oldest_clients() {
+    let fixture = Fixture::new();
+    fixture.log(0).batches.send_modify(|batches| batches.push(Batch::marker(99, EPOCH)));
+    fixture.log(0).append(1, 10);
+    let mut client = fixture.connect();
+    assert_eq!(offsets(&client.call(&request(&[0], 1 << 20), 4).await), [[100]]);
+    assert_eq!(offsets(&client.call(&request(&[0], 1 << 20), 5).await), [[99, 100]]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stale_or_future_leader_epoch_is_answered_at_once() {
     let (mut client, start) = (Fixture::new().connect(), Instant::now());
     let mut request = request(&[0, 0, 0], 1 << 20);
