@@ -40,6 +40,8 @@ TOOLS = {
     "mariadb": Tool("mariadbd", r"Ver (10\.11|1[1-9])\..*MariaDB", apt="mariadb-server-core mariadb-client-core"),
     "minio": Tool("minio", r"RELEASE\.20(2[5-9]|[3-9])", conda="minio-server"),
     "kcat": Tool("kcat", r"Version 1\.([7-9]|\d\d)", apt="kcat", version_flag="-V"),
+    # Headers that only the `mysql_cdc` crate of the differential test needs.
+    "openssl-dev": Tool("pkg-config", r"(?m)^openssl\s", apt="libssl-dev pkg-config", version_flag="--list-all"),
     "shellcheck": Tool("shellcheck", "ShellCheck", conda="shellcheck", apt="shellcheck"),
 }
 
