@@ -12,9 +12,6 @@ use crate::{Error, Result};
 pub(crate) const BLOCK_BYTES: u64 = 1 << 20;
 
 /// One or more records of a partition, in offset order.
-///
-/// Two blocks of a partition with the same first offset, last offset and length hold the same records, whichever tier
-/// they came from. Those three make a key for a cache of renderings.
 #[derive(Debug, Clone)]
 pub struct Block {
     pub batch: RecordBatch,

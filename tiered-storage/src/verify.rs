@@ -22,6 +22,7 @@ pub struct Report {
     pub journals: u64,
     pub topics: u64,
     pub commits: u64,
+    pub segments: u64,
     pub parquet_files: u64,
     pub records: u64,
     /// Each names its object. The bucket is sound if there is none.
@@ -166,6 +167,7 @@ impl Check<'_> {
         if segment.decode(&bytes)?.extent()? != entry.extent {
             return Err(Error::damaged(path, "it does not hold the records that the index says"));
         }
+        self.report.segments += 1;
         self.report.records += entry.extent.end.abs_diff(entry.extent.first);
         Ok(())
     }

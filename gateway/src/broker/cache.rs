@@ -10,8 +10,8 @@ use wire::Batch;
 /// What an entry costs beyond its batch.
 const ENTRY_BYTES: usize = 256;
 
-/// A topic's id and a partition's number.
-pub type PartitionKey = (Uuid, u32);
+/// A topic's id, a partition's number, and its revision, which compaction raises.
+pub type PartitionKey = (Uuid, u32, u64);
 
 /// A batch, and the first offset that it answers: there is no record between that and the batch.
 #[derive(Clone)]
@@ -95,7 +95,7 @@ fn cost(entry: &Rendered) -> usize {
 mod tests {
     use super::*;
 
-    const PARTITION: PartitionKey = (Uuid::max(), 0);
+    const PARTITION: PartitionKey = (Uuid::max(), 0, 0);
 
     fn entry(from: i64, last: i64) -> Rendered {
         Rendered { from, batch: Batch::marker(last, 0) }
@@ -109,7 +109,7 @@ mod tests {
     fn a_batch_answers_only_its_own_offsets_of_its_own_partition() {
         let mut cache = BatchCache::new(1 << 20);
         [entry(1, 2), entry(3, 3), entry(7, 8)].into_iter().for_each(|entry| cache.insert(PARTITION, entry));
-        cache.insert((Uuid::max(), 1), entry(0, 20));
+        cache.insert((Uuid::max(), 1, 0), entry(0, 20));
         assert_eq!(cached(&cache), [1, 2, 3, 7, 8]);
         assert_eq!((cache.next_start(PARTITION, 4), cache.next_start(PARTITION, 9)), (Some(7), None));
         assert_eq!((cache.first_missing(PARTITION, 1, 1000), cache.first_missing(PARTITION, 1, 400)), (Some(4), None));

@@ -33,7 +33,7 @@ pub struct ServedPartition {
 
 impl ServedPartition {
     pub fn new(topic: &Topic, number: u32, opened_at: Instant, all: Arc<Renderings>) -> Option<Arc<Self>> {
-        let renderings = PartitionRenderings { all, key: (topic.id(), number), stored: topic.partition(number)? };
+        let renderings = PartitionRenderings { all, key: (topic.id(), number, 0), stored: topic.partition(number)? };
         Some(Arc::new(Self { topic: topic.name().clone(), renderings, opened_at, has_reported_failure: false.into() }))
     }
 
@@ -51,13 +51,14 @@ impl ServedPartition {
         }
         let stored = self.stored();
         loop {
+            let renderings = self.renderings.current();
             if (stored.start_offset()..stored.served_end()).contains(&offset)
-                && let Some(outcome) = self.renderings.existing(offset).await
+                && let Some(outcome) = renderings.existing(offset).await
             {
                 return self.deliver(outcome).await;
             }
             match stored.read(offset).await {
-                Ok(Read::Block(block)) => return self.deliver(self.renderings.render(offset, block).await).await,
+                Ok(Read::Block(block)) => return self.deliver(renderings.render(offset, block).await).await,
                 Ok(Read::AtEnd | Read::Unavailable(_)) => stored.served_past(offset).await,
                 // A consumer moves only by what it receives, and its lag would never reach zero.
                 Ok(Read::Gap { end }) => return Ok(Batch::marker(end - 1, stored.epoch_at(end - 1))),
@@ -71,7 +72,7 @@ impl ServedPartition {
     async fn deliver(&self, outcome: Outcome) -> Result<Batch, PartitionError> {
         match outcome {
             Ok(batch) => {
-                self.renderings.prepare(batch.next_offset());
+                self.renderings.current().prepare(batch.next_offset());
                 Ok(batch)
             }
             Err(error) => {

@@ -83,6 +83,11 @@ pub struct PartitionRenderings {
 }
 
 impl PartitionRenderings {
+    /// The same, but blind to what was rendered before the last compaction.
+    pub fn current(&self) -> Self {
+        Self { key: (self.key.0, self.key.1, self.stored.revision()), ..self.clone() }
+    }
+
     /// The batch for `offset`, if it is cached or being rendered.
     pub async fn existing(&self, offset: i64) -> Option<Outcome> {
         if let Some(batch) = self.all.cache.lock().get(self.key, offset) {

@@ -36,6 +36,11 @@ pub struct Args {
 }
 
 impl Args {
+    /// For a command that needs only the bucket.
+    pub fn for_storage(config: Option<PathBuf>, storage: Option<String>) -> Self {
+        Self { config, storage, ..Self::default() }
+    }
+
     pub fn load(&self) -> anyhow::Result<Config> {
         self.load_in(&|name| std::env::var(name))
     }

@@ -1,6 +1,7 @@
 //! A disk cache of ranges of remote objects. Nothing in it is trusted, and no failure of it reaches a reader.
 
 use std::fs;
+use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Once;
 
@@ -45,7 +46,8 @@ impl DiskCache {
     pub fn get(&self, object: &Path, span: Span) -> Option<Bytes> {
         let id = id(object, span);
         self.files.lock().sizes.get(&id)?;
-        let bytes = fs::read(self.path(id)).ok()?;
+        let mut bytes = vec![0; span.length as usize];
+        fs::File::open(self.path(id)).ok()?.read_exact(&mut bytes).ok()?;
         span.check(object, &bytes).is_ok().then(|| bytes.into())
     }
 

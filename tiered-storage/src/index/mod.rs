@@ -62,6 +62,9 @@ pub(crate) struct History {
     pub gaps: Vec<(i64, i64)>,
     /// Before this offset, compaction may have removed records.
     pub sparse_end: i64,
+    /// How many times it has, since the index was loaded.
+    #[serde(skip)]
+    pub sifts: u64,
     pub compacted: Compacted,
     pub files: Vec<FileEntry>,
     pub segments: Vec<SegmentEntry>,
@@ -178,6 +181,7 @@ impl History {
             Edit::Replace { first, end, files } => (first, end, files),
             Edit::Sift { first, end, files } => {
                 self.sparse_end = self.sparse_end.max(end);
+                self.sifts += 1;
                 (first, end, files)
             }
             Edit::Trim { start } => {

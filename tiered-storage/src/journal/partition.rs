@@ -53,6 +53,12 @@ impl Partition {
         self.slot.start()
     }
 
+    /// Rises whenever compaction removes records. What was read before must not be served with what is read after:
+    /// it may hold a row whose tombstone is gone.
+    pub fn revision(&self) -> u64 {
+        self.slot.revision()
+    }
+
     /// The served end, when it is also the true end.
     pub fn end_offset(&self) -> Result<i64, Unavailable> {
         self.shared.tail.lock().states_ends(Instant::now())?;

@@ -1,7 +1,7 @@
 //! One partition's share of the tail, and how far it may be served.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use arrow_array::RecordBatch;
 use object_store::path::Path;
@@ -18,6 +18,7 @@ pub(super) struct Slot {
     start: AtomicI64,
     /// Before this, the tail may hold records that compaction has removed.
     sparse_end: AtomicI64,
+    revision: AtomicU64,
     served_end: AtomicI64,
     /// Signalled when `served_end` moves.
     pub moved: Notify,
@@ -43,6 +44,7 @@ impl Slot {
             folder,
             start: AtomicI64::new(history.start),
             sparse_end: AtomicI64::new(history.sparse_end),
+            revision: AtomicU64::new(history.sifts),
             served_end: AtomicI64::new(end),
             moved: Notify::new(),
             recent: Mutex::new(Recent { batches: VecDeque::new(), next: end, released: end, committed: end, epochs }),
@@ -57,6 +59,11 @@ impl Slot {
     pub fn follow(&self, history: &History) {
         self.start.store(history.start, Ordering::Release);
         self.sparse_end.store(history.sparse_end, Ordering::Release);
+        self.revision.store(history.sifts, Ordering::Release);
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.revision.load(Ordering::Acquire)
     }
 
     pub fn served_end(&self) -> i64 {
