@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 #[serde(try_from = "String", into = "String")]
 pub struct Pattern {
     text: String,
-    regex: Regex,
+    /// `None` for a plain name. Lists of thousands of those are common, and each would take milliseconds to compile.
+    regex: Option<Regex>,
 }
 
 impl Pattern {
@@ -19,8 +20,29 @@ impl Pattern {
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        // A plain name with `$` or `(` in it means itself. Only runaway backtracking is an error.
-        self.text == name || self.regex.is_match(name).unwrap_or(false)
+        match &self.regex {
+            // A name with `$` or `(` in it means itself. Only runaway backtracking is an error.
+            Some(regex) => self.text == name || regex.is_match(name).unwrap_or(false),
+            None => matches_plain(&self.text, name),
+        }
+    }
+}
+
+/// Whether the only special things in an expression are `.` and `\.`.
+fn is_plain(text: &str) -> bool {
+    text.replace("\\.", ".").chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.'))
+}
+
+fn matches_plain(text: &str, name: &str) -> bool {
+    let (mut wanted, mut given) = (text.chars(), name.chars());
+    loop {
+        match (wanted.next(), given.next()) {
+            (None, None) => return true,
+            (Some('.'), Some(_)) => {}
+            (Some('\\'), Some(c)) if wanted.next() == Some(c) => {}
+            (Some(letter), Some(c)) if letter != '\\' && letter.eq_ignore_ascii_case(&c) => {}
+            _ => return false,
+        }
     }
 }
 
@@ -28,10 +50,13 @@ impl TryFrom<String> for Pattern {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
+        if is_plain(&text) {
+            return Ok(Self { text, regex: None });
+        }
         let invalid = |error| format!("`{text}` is not a regular expression: {error}");
         Regex::new(&text).map_err(invalid)?;
         let regex = Regex::new(&format!("(?i)^(?:{text})$")).map_err(invalid)?;
-        Ok(Self { text, regex })
+        Ok(Self { text, regex: Some(regex) })
     }
 }
 
@@ -50,5 +75,21 @@ impl PartialEq for Pattern {
 impl fmt::Debug for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.text.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plain_name_matches_what_its_regular_expression_matches() {
+        for text in ["", "a.b", r"a\.b", "A-b_1", "a.."] {
+            let [plain, compiled] = [text.to_owned(), format!("({text})")].map(|text| Pattern::try_from(text).unwrap());
+            assert!(plain.regex.is_none() && compiled.regex.is_some());
+            for name in ["", "a", "a.b", "A.B", "aéb", r"a\b", "a.bc", "xa.b", "a-B_1"] {
+                assert_eq!(plain.matches(name), compiled.matches(name), "{text} {name}");
+            }
+        }
     }
 }

@@ -120,7 +120,7 @@ fn unsupported(what: &str, remedy: &str) -> String {
 }
 
 /// The characters of a Kafka topic's name, which are those of a host's too.
-fn is_name_char(c: char) -> bool {
+pub(crate) fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-')
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use cdc::format::FormatOptions;
-use cdc::route::{ColumnOptions, Route, RouteOptions, TopicNames};
+use cdc::route::{ColumnOptions, Route, RouteOptions, Router, TopicNames};
 use cdc::source::{
     DatabaseUrl, KeyRule, Operation, Secret, Selection, SnapshotMode, SnapshotOptions, SourceOptions, TlsOptions,
 };
@@ -112,6 +112,7 @@ impl SourceKeys {
             ..defaults
         };
         let routes = RouteOptions { columns: self.columns, topic_names: self.topic_names, routes: self.routes };
+        Router::new(name, &self.format, &routes).map_err(|error| error.to_string()).under("routes")?;
         let topics = Topics::new(self.partitions, self.retention, self.topics)?;
         Ok(SourceConfig { options, format: self.format, routes, topics })
     }
@@ -122,12 +123,9 @@ impl SourceKeys {
         let SnapshotOptions { chunk_rows, hold, .. } = self.snapshots;
         quantity::number(Some(chunk_rows), 1..=MAX_CHUNK_ROWS).under("chunk_rows").under("snapshots")?;
         quantity::span(Some(Span(hold)), Duration::ZERO..=quantity::DAY).under("hold").under("snapshots")?;
-        let lengths = [("mask", &self.columns.mask, MAX_MASK_CHARS), ("truncate", &self.columns.truncate, u32::MAX)];
-        for (key, rules, max) in lengths {
-            for (index, rule) in rules.iter().enumerate() {
-                let length = quantity::number(Some(rule.length), 0..=max).under("length");
-                length.map_err(|mistake| mistake.in_item(index)).under(key).under("columns")?;
-            }
+        for (index, rule) in self.columns.mask.iter().enumerate() {
+            let length = quantity::number(Some(rule.length), 0..=MAX_MASK_CHARS).under("length");
+            length.map_err(|mistake| mistake.in_item(index)).under("mask").under("columns")?;
         }
         if let Some(index) = self.keys.iter().position(|rule| rule.columns.is_empty()) {
             return Err(Mistake::new("a key needs at least one column").under("columns").in_item(index)).under("keys");

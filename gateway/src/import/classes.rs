@@ -3,7 +3,7 @@
 use cdc::source::Pattern;
 use serde_json::{Map, Value};
 
-use super::connector::{Connector, Property, shown};
+use super::connector::{Connector, MAX_ERRORS, Property, shown};
 use super::references::{has_reference, literal};
 use crate::config::{nearest, quotable};
 
@@ -53,15 +53,27 @@ pub(super) fn set(map: &mut Map<String, Value>, path: &str, value: impl Into<Val
     }
 }
 
-/// Says that `name` is in no table, and which name under `prefix` was probably meant.
-pub(super) fn unknown(prefix: &str, name: &str, table: &Table) -> String {
-    match nearest(name, table.iter().map(|(name, _)| *name)) {
-        Some(meant) => format!("unknown property; did you mean `{}{meant}`?", shown(prefix)),
-        None => "unknown property; if it does not affect the events, remove it".into(),
-    }
-}
-
 impl Connector {
+    /// Refuses a property under `prefix` that is not in `table`, and says which one was probably meant.
+    pub fn refuse_unknown(&mut self, prefix: &str, name: &str, table: &Table) {
+        if self.errors.len() >= MAX_ERRORS {
+            return;
+        }
+        let advice = match nearest(name.strip_prefix(prefix).unwrap_or(name), table.iter().map(|(name, _)| *name)) {
+            Some(meant) => format!("did you mean `{}{meant}`?", shown(prefix)),
+            None => "if it does not affect the events, remove it".into(),
+        };
+        self.fail::<()>(name, &format!("unknown property; {advice}"));
+    }
+
+    /// Refuses whatever is still left under `prefix`.
+    pub fn refuse_rest(&mut self, prefix: &str, table: &Table) {
+        for name in self.names_under(prefix) {
+            self.properties.remove(&name);
+            self.refuse_unknown(prefix, &name, table);
+        }
+    }
+
     pub fn rename_old_properties(&mut self, table: &Table) {
         for (old, class) in table {
             let Class::Renamed(new) = class else { continue };

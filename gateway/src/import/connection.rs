@@ -9,6 +9,7 @@ use super::Keys;
 use super::classes::{Kind, Words, set};
 use super::connector::{Connector, Property};
 use super::references::{has_reference, literal};
+use crate::config::is_name_char;
 
 const ESCAPED_IN_USER: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
 /// MySQL's words, then MariaDB's.
@@ -52,7 +53,7 @@ fn url(connector: &mut Connector) -> Option<String> {
     let (hosts, user) = (hosts?, user?);
     let addresses = hosts.entries().map(|host| match host.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
         Ok(ip) => Some(format!("[{ip}]:{port}")),
-        Err(_) if !has_reference(host) && host.contains(|c: char| "/:@?#".contains(c) || c.is_whitespace()) => None,
+        Err(_) if !has_reference(host) && !host.chars().all(is_name_char) => None,
         Err(_) => Some(format!("{}:{port}", connector.template(&hosts, host, literal))),
     });
     let Some(addresses) = addresses.collect::<Option<Vec<_>>>() else {

@@ -6,6 +6,9 @@ use std::collections::BTreeMap;
 
 use crate::config::quotable;
 
+/// More than a real connector can have, so that a file of another kind is refused quickly and briefly.
+pub(super) const MAX_ERRORS: usize = 200;
+
 pub(super) struct Property {
     pub name: String,
     pub value: String,
@@ -67,7 +70,9 @@ impl Connector {
     }
 
     pub fn fail<T>(&mut self, name: &str, problem: &str) -> Option<T> {
-        self.errors.push(format!("{}: {problem}", shown(name)));
+        if self.errors.len() < MAX_ERRORS {
+            self.errors.push(format!("{}: {problem}", shown(name)));
+        }
         None
     }
 

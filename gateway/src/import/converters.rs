@@ -3,7 +3,7 @@
 use super::Keys;
 use super::classes::Class::{Carried, Combined, Obsolete};
 use super::classes::Kind::Choice;
-use super::classes::{Table, set, unknown};
+use super::classes::{Table, set};
 use super::connector::{Connector, Property};
 use super::properties::{KAFKA, NULLS, TUNING};
 use crate::config::quotable;
@@ -30,6 +30,9 @@ pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
     if let Some(key) = key.filter(|key| Some(*key) != value) {
         set(source, "format.key", key);
     }
+    if connector.take_flag("value.converter.replace.null.with.default") == Some(false) {
+        set(source, "format.null_snapshot", true);
+    }
     for (name, numeric) in [("value.converter", "numeric_decimals"), ("key.converter", "numeric_key_decimals")] {
         let decimals = connector.take(&format!("{name}.decimal.format"));
         if decimals
@@ -44,10 +47,7 @@ pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
         }
         let prefix = format!("{name}.");
         connector.apply(&prefix, SETTINGS, source);
-        for name in connector.names_under(&prefix) {
-            connector.properties.remove(&name);
-            connector.fail::<()>(&name, &unknown(&prefix, name.trim_start_matches(&prefix), SETTINGS));
-        }
+        connector.refuse_rest(&prefix, SETTINGS);
     }
     refuse_plug_ins(connector);
 }

@@ -53,6 +53,12 @@ fn java(text: &str) -> Result<BTreeMap<String, String>, String> {
                 line.line_number()
             ));
         }
+        if name == "connector.class" && value.starts_with(['"', '\'']) {
+            return Err(format!(
+                "line {}: in a .properties file quotes are part of a value; remove them",
+                line.line_number()
+            ));
+        }
         properties.insert(name.clone(), value.clone());
     }
     Ok(properties)

@@ -19,7 +19,7 @@ mod transforms;
 
 use serde_json::{Value, json};
 
-use self::classes::{set, unknown};
+use self::classes::set;
 use self::connector::Connector;
 use self::properties::{CONNECTOR, DEFAULTS, DRIVER, PLUMBING};
 use crate::config;
@@ -157,7 +157,7 @@ fn account_for_the_rest(connector: &mut Connector) {
         match PLUMBING.iter().find(|(prefix, _)| name.starts_with(prefix)) {
             Some((_, reason)) => connector.ignore(&name, reason),
             None if is_driver_setting(&name) => connector.ignore(&name, DRIVER),
-            None => drop(connector.fail::<()>(&name, &unknown("", &name, CONNECTOR))),
+            None => connector.refuse_unknown("", &name, CONNECTOR),
         }
     }
 }

@@ -3,6 +3,7 @@
 
 use super::connector::{Connector, Property, shown};
 
+const MAX_PROVIDED: usize = 1_000;
 /// Within other text only these are taken for providers, so that a password with braces in it stays as it is.
 const PROVIDERS: [&str; 8] = ["env", "file", "dir", "directory", "secrets", "configmaps", "vault", "secretsmanager"];
 
@@ -67,6 +68,10 @@ impl Connector {
         }
         if let Some(name) = self.variables.get(reference) {
             return name.clone();
+        }
+        if self.variables.len() >= MAX_PROVIDED {
+            let problem = format!("the connector has more than {MAX_PROVIDED} references to config providers");
+            return self.fail(&property.name, &problem).unwrap_or_default();
         }
         // Named after the property, since a provider's own key, such as `user`, may be set for another purpose.
         let stem = shown(&property.name).to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");

@@ -1,3 +1,7 @@
+use clap::Parser;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use super::classes::Class;
@@ -116,6 +120,16 @@ fn debezium_1_spellings_and_defaults_are_understood() {
 }
 
 #[test]
+fn each_converter_keeps_its_own_settings() {
+    let format = &source(
+        "key.converter=org.apache.kafka.connect.storage.StringConverter\nvalue.converter.schemas.enable=false\n\
+         value.converter.decimal.format=numeric\nvalue.converter.replace.null.with.default=false",
+    )["format"];
+    assert_eq!((&format["type"], &format["key"]), (&json!("json"), &json!("string")));
+    assert_eq!((&format["numeric_decimals"], &format["null_snapshot"]), (&json!(true), &json!(true)));
+}
+
+#[test]
 fn masks_hashes_and_keys_are_carried_over() {
     let source = source(
         "column.mask.with.8.chars=a.b.c\ncolumn.mask.hash.v2.sha-256.with.salt.x.y=a.b.d\n\
@@ -180,4 +194,31 @@ fn java_key_stores_become_pem_files_with_a_warning() {
     let import = import("database.ssl.mode=verify_ca\ndatabase.ssl.truststore=/k/trust.jks");
     assert_eq!(source_of(&import)["tls"], json!({ "mode": "verify-ca", "ca": "/k/trust.pem" }));
     assert!(import.remarks.iter().any(|remark| remark.starts_with("warning: database.ssl.truststore")));
+}
+
+#[test]
+fn any_user_and_password_reach_the_source_as_they_were() {
+    #[derive(Parser)]
+    struct Run {
+        #[command(flatten)]
+        args: crate::config::Args,
+    }
+    let pieces: Vec<_> =
+        "$ ${ } { x 0 1e3 null ~ true ' \" \\ # : - ! & * | > % @ / ? , [ é \n \r \t \u{85} \u{feff} \0"
+            .split(' ')
+            .chain([" "])
+            .collect();
+    let (mut random, file) = (StdRng::seed_from_u64(2), tempfile::NamedTempFile::new().unwrap());
+    for _ in 0..500 {
+        let text: String = (0..random.random_range(1..6)).map(|_| *pieces.choose(&mut random).unwrap()).collect();
+        let connector = json!({
+            "connector.class": "MySqlConnector", "database.hostname": "db", "topic.prefix": "shop",
+            "database.user": format!("u{text}u"), "database.password": text,
+        });
+        let import = debezium(&connector.to_string()).unwrap_or_else(|errors| panic!("{text:?}: {errors:?}"));
+        std::fs::write(&file, import.yaml).unwrap();
+        let config = Run::parse_from(["run", "--config", file.path().to_str().unwrap()]).args.load().unwrap();
+        let url = &config.sources[0].options.url;
+        assert_eq!((&url.user, url.password.reveal()), (&format!("u{text}u"), text.as_str()));
+    }
 }

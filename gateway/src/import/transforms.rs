@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Keys;
 use super::classes::Class::{Carried, Combined, Obsolete, Unsupported};
 use super::classes::Kind::{Choice, Flag, List, Prefix, Regex, Replacement, Text};
-use super::classes::{Table, Words, set, unknown};
+use super::classes::{Table, Words, set};
 use super::connector::{Connector, Property};
 use super::properties::{KAFKA, NAME_MODES, NULLS, TUNING};
 use super::references::literal;
@@ -90,10 +90,7 @@ pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
     }
     // Only now, since one alias may start with another and a dot.
     for (prefix, table) in tables {
-        for name in connector.names_under(&prefix) {
-            connector.properties.remove(&name);
-            connector.fail::<()>(&name, &unknown(&prefix, name.trim_start_matches(&prefix), table));
-        }
+        connector.refuse_rest(&prefix, table);
     }
     set(source, "routes", routes);
 }
