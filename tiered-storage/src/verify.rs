@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use bytes::Bytes;
 use object_store::path::Path;
 
 use crate::block::Extent;
@@ -173,17 +174,16 @@ impl Check<'_> {
     }
 }
 
-fn check_commit(path: &Path, number: u64, bytes: &[u8]) -> Result<()> {
+fn check_commit(path: &Path, number: u64, bytes: &Bytes) -> Result<()> {
     let commit: Commit = envelope::decode(path, bytes)?;
-    let mut start = envelope::length(path, bytes)?;
+    let start = envelope::length(path, bytes)?;
     let length = commit.segments.iter().fold(start, |length, segment| length.saturating_add(segment.span.length));
     if (commit.number, length) != (number, bytes.len() as u64) {
         return Err(Error::damaged(path, format!("it should be commit {number} and have {length} bytes")));
     }
     for segment in commit.segments {
-        let span = Span { start, ..segment.span };
-        start = span.range().end;
-        span.check(path, bytes.get(span.start as usize..start as usize).unwrap_or_default())?;
+        let span = Span { start: start.saturating_add(segment.span.start), ..segment.span };
+        span.check(path, &span.within(0, bytes))?;
     }
     Ok(())
 }

@@ -2,19 +2,25 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use object_store::path::Path;
 
 use crate::Result;
 use crate::block::Block;
 use crate::bucket::Store;
 use crate::index::FileEntry;
+use crate::layout::Span;
 use crate::layout::parquet::Footer;
 use crate::workers::Workers;
+
+/// A file this small is fetched with one request.
+const WHOLE_FILE_MAX_BYTES: u64 = 256 << 10;
 
 pub(crate) struct FileScan<'a> {
     store: &'a Store,
     workers: &'a Workers,
     path: Path,
+    whole: Option<Bytes>,
     footer: Arc<Footer>,
     next: usize,
 }
@@ -22,9 +28,11 @@ pub(crate) struct FileScan<'a> {
 impl<'a> FileScan<'a> {
     pub async fn open(store: &'a Store, workers: &'a Workers, path: Path, file: &FileEntry) -> Result<Self> {
         let (span, object) = (file.footer, path.to_string());
-        let bytes = store.get_range(&path, span.range()).await?;
+        let small = file.stored_bytes() <= WHOLE_FILE_MAX_BYTES;
+        let whole = if small { Some(store.get_range(&path, 0..file.stored_bytes()).await?) } else { None };
+        let bytes = read(store, &path, whole.as_ref(), span).await?;
         let footer = workers.run(move || span.check(&object, &bytes).and_then(|()| Footer::decode(&object, &bytes)));
-        Ok(Self { store, workers, path, footer: Arc::new(footer.await?), next: 0 })
+        Ok(Self { store, workers, path, whole, footer: Arc::new(footer.await?), next: 0 })
     }
 
     /// Leaves out the row groups that end at or before `offset`.
@@ -36,8 +44,15 @@ impl<'a> FileScan<'a> {
         let (number, footer, path) = (self.next, Arc::clone(&self.footer), self.path.clone());
         let Some(span) = footer.groups.get(number).map(|group| group.span) else { return Ok(None) };
         self.next += 1;
-        let bytes = self.store.get_range(&path, span.range()).await?;
+        let bytes = read(self.store, &path, self.whole.as_ref(), span).await?;
         let decode = move || span.check(path, &bytes).and_then(|()| footer.decode_row_group(number, bytes));
         self.workers.run(decode).await.map(Some)
+    }
+}
+
+async fn read(store: &Store, path: &Path, whole: Option<&Bytes>, span: Span) -> Result<Bytes> {
+    match whole {
+        Some(whole) => Ok(span.within(0, whole)),
+        None => store.get_range(path, span.range()).await,
     }
 }

@@ -17,7 +17,7 @@ use crate::index::{Edit, PartitionId, Standing, TopicEntry};
 use crate::{Error, JournalOptions, Result, Unavailable};
 
 /// A commit starts when this share of the tail waits for one, so that appends go on while it is written.
-const COMMITS_PER_TAIL: u64 = 4;
+const COMMITS_PER_TAIL: u64 = 2;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Ticket(u64);

@@ -8,6 +8,7 @@ pub(crate) mod segment;
 use std::fmt::Display;
 use std::ops::Range;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
@@ -30,6 +31,12 @@ impl Span {
 
     pub fn range(&self) -> Range<u64> {
         self.start..self.start.saturating_add(self.length)
+    }
+
+    /// This span's part of `bytes`, which begin at `start` in the object. Empty, and so failing its check, if outside.
+    pub fn within(&self, start: u64, bytes: &Bytes) -> Bytes {
+        let part = self.start.checked_sub(start).and_then(|at| bytes.get(at as usize..)?.get(..self.length as usize));
+        bytes.slice_ref(part.unwrap_or_default())
     }
 
     pub fn check(&self, object: impl Display, bytes: &[u8]) -> Result<()> {

@@ -130,11 +130,7 @@ impl Feed<'_> {
         let read: BTreeMap<_, _> = reads.buffer_unordered(CONCURRENT_READS).try_collect().await?;
         for entry in window {
             let (start, bytes) = read.get(&entry.commit).ok_or_else(|| Error::codec("a segment was not fetched"))?;
-            let within = |bytes: Bytes| {
-                let part = bytes.get(entry.span.start.saturating_sub(*start) as usize..).unwrap_or_default();
-                bytes.slice_ref(part.get(..entry.span.length as usize).unwrap_or_default())
-            };
-            self.fetched.push_back((entry, bytes.clone().map(within)));
+            self.fetched.push_back((entry, bytes.clone().map(|bytes| entry.span.within(*start, &bytes))));
         }
         Ok(())
     }

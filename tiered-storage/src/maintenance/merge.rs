@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt, stream};
+
 use super::pass::{FILES_PER_LIMIT, Pass, Subject};
 use super::rewrite::{Rewrite, scan};
 use crate::Result;
@@ -56,10 +58,11 @@ async fn merge_run(pass: &mut Pass, subject: &Subject, run: &[FileEntry]) -> Res
     // The run fits one file. Estimates must not split it, or the same files would be merged for ever.
     let unbounded = Subject { file_max_bytes: u64::MAX, ..subject.clone() };
     let (shared, mut rewrite) = (Arc::clone(&pass.shared), Rewrite::new(pass, &unbounded));
-    for file in run {
-        let mut blocks = scan(&shared.bucket, subject, file).await?;
+    let scans: Vec<_> = run.iter().map(|file| scan(&shared.bucket, subject, file)).collect();
+    let mut scans = stream::iter(scans).buffered(RUN_MIN_FILES);
+    while let Some(mut blocks) = scans.try_next().await? {
         while let Some(block) = blocks.next().await? {
-            rewrite.push(file.schema, block).await?;
+            rewrite.push(first.schema, block).await?;
         }
     }
     rewrite.end_file().await?;

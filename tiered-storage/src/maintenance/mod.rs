@@ -13,6 +13,7 @@ mod pass;
 mod retention;
 mod rewrite;
 mod snapshots;
+mod uploads;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,7 +30,7 @@ use crate::{Error, Result};
 /// How often maintenance looks for work. Looking costs no request.
 const TICK_MAX: Duration = Duration::from_secs(1);
 const TICK_MIN: Duration = Duration::from_millis(10);
-const BACKOFF_MAX: Duration = Duration::from_secs(60);
+const BACKOFF_MAX: Duration = Duration::from_secs(10);
 /// A put that timed out can land later, so orphans are also collected now and then.
 const ORPHAN_INTERVAL: Duration = Duration::from_secs(3600);
 /// How long a clean stop waits for the tidying that makes the next start quick and the Parquet folders exact.
@@ -66,6 +67,8 @@ impl Maintenance {
         let tidy = async {
             let pass = pass.map_err(Error::codec)?;
             if pass.may_have_orphans {
+                // Whether they failed no longer matters: no edit names them.
+                let _ = pass.uploads.finish().await;
                 orphans::collect(&pass.shared).await?;
             }
             snapshots.map_err(Error::codec)?.finish().await
@@ -96,7 +99,7 @@ async fn maintain(pass: &mut Pass) {
             None => tick(&shared),
             Some(error) if error.is_retriable() => (wait * 2).min(BACKOFF_MAX),
             // Damage does not heal, and each attempt would cut all other partitions' segments into small files.
-            Some(_) => (wait * 2).min(BACKOFF_MAX).max(shared.options.parquet_after.min(ORPHAN_INTERVAL)),
+            Some(_) => shared.options.parquet_after.clamp(BACKOFF_MAX, ORPHAN_INTERVAL),
         };
         tokio::time::sleep(wait).await;
     }

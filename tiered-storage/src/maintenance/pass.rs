@@ -7,6 +7,7 @@ use object_store::path::Path;
 use uuid::Uuid;
 
 use super::orphans;
+use super::uploads::Uploads;
 use crate::fail_point::fail_point;
 use crate::index::{Edit, FileEntry, History, PartitionId};
 use crate::journal::Shared;
@@ -42,6 +43,7 @@ pub(super) struct Pass {
     pub shared: Arc<Shared>,
     /// Set while files exist, or may, that the index does not name.
     pub may_have_orphans: bool,
+    pub uploads: Uploads,
     /// In the order of their ids.
     subjects: Arc<Vec<Subject>>,
     /// How many of the index's topics `subjects` covers.
@@ -55,6 +57,7 @@ pub(super) struct Pass {
 impl Pass {
     pub fn new(shared: Arc<Shared>) -> Self {
         Self {
+            uploads: Uploads::new(shared.bucket.inner.store.clone()),
             shared,
             may_have_orphans: true,
             subjects: Arc::default(),
@@ -135,12 +138,16 @@ impl Pass {
     /// Commits the queued edits, then deletes the files that they dropped. A reader of one finds the new through the
     /// index.
     pub async fn flush(&mut self, step: &str) -> Result<()> {
-        if self.first_edit_at.take().is_none() {
+        let (edits, replaced) = (std::mem::take(&mut self.edits), std::mem::take(&mut self.replaced));
+        self.first_edit_at = None;
+        // If one file is not there, all these edits are given up, and their other files are orphans.
+        self.uploads.finish().await?;
+        if edits.is_empty() {
             return Ok(());
         }
         fail_point(&format!("{step}.written"));
-        self.shared.edit(std::mem::take(&mut self.edits)).await?;
+        self.shared.edit(edits).await?;
         fail_point(&format!("{step}.committed"));
-        self.shared.delete(std::mem::take(&mut self.replaced), step).await
+        self.shared.delete(replaced, step).await
     }
 }

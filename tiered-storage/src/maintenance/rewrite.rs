@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::pass::{Pass, Subject};
+use super::uploads::Uploads;
 use crate::block::{Block, value_bytes};
 use crate::cold::FileScan;
 use crate::index::FileEntry;
@@ -18,16 +19,18 @@ const ROW_GROUP_MAX_BYTES: u64 = 4 << 20;
 /// Writes blocks, in offset order, to as many files as their schemas and size require.
 pub(super) struct Rewrite {
     shared: Arc<Shared>,
+    uploads: Uploads,
     subject: Subject,
     open: Option<FileWriter>,
-    /// The files that are in the store, and in no edit yet.
+    /// The files that are finished, and in no edit yet.
     pub written: Vec<FileEntry>,
 }
 
 impl Rewrite {
     pub fn new(pass: &mut Pass, subject: &Subject) -> Self {
         pass.may_have_orphans = true;
-        Self { shared: Arc::clone(&pass.shared), subject: subject.clone(), open: None, written: Vec::new() }
+        let (shared, uploads) = (Arc::clone(&pass.shared), pass.uploads.clone());
+        Self { shared, uploads, subject: subject.clone(), open: None, written: Vec::new() }
     }
 
     pub async fn push(&mut self, schema: SchemaId, block: Block) -> Result<()> {
@@ -60,7 +63,7 @@ impl Rewrite {
         let (topic_id, epoch, bucket) = (self.subject.topic_id, self.shared.epoch, &self.shared.bucket.inner);
         let finish = move || open.finish(|extent| FileName { topic_id, epoch }.unique(extent));
         if let Some((entry, parts)) = bucket.maintainer.run(finish).await? {
-            bucket.store.put(&entry.path(&self.subject.folder), parts.into_iter().collect()).await?;
+            self.uploads.put(entry.path(&self.subject.folder), parts.into_iter().collect()).await?;
             self.written.push(entry);
         }
         Ok(())

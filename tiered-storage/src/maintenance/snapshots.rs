@@ -44,13 +44,12 @@ impl Snapshots {
         while self.shared.is_running() {
             let started = Instant::now();
             wait = match self.step(COMMITS_MAX).await {
-                Ok(()) => tick(&self.shared).max(started.elapsed() * REST_PER_WORK),
+                Ok(()) => tick(&self.shared).max(started.elapsed() * REST_PER_WORK).min(BACKOFF_MAX),
                 Err(error) => {
                     tracing::warn!(journal = self.shared.paths.name, "old commits are kept for now: {error}");
-                    wait * 2
+                    (wait * 2).min(BACKOFF_MAX)
                 }
-            }
-            .min(BACKOFF_MAX);
+            };
             tokio::time::sleep(wait).await;
         }
     }

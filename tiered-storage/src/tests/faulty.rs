@@ -21,6 +21,8 @@ pub enum Fault {
     Down,
     /// Puts fail.
     Throttled,
+    /// Puts of Parquet files fail.
+    RefusesFiles,
     /// Puts and gets wait until the fault is lifted.
     Frozen,
     /// Puts wait until the fault is lifted.
@@ -75,6 +77,7 @@ impl ObjectStore for Faulty {
         self.counts.lock().puts_begun += 1;
         match self.fault_once_not(&[Fault::Frozen, Fault::PutsFrozen]).await {
             Fault::Down | Fault::Throttled => Err(failure()),
+            Fault::RefusesFiles if path.extension() == Some("parquet") => Err(failure()),
             Fault::LosesReplies if options.mode == PutMode::Create => {
                 self.objects.put_opts(path, payload, options).await.and(Err(failure()))
             }

@@ -65,6 +65,21 @@ async fn a_store_that_refuses_puts_but_answers_reads_keeps_the_lease_alive() {
 }
 
 #[tokio::test]
+async fn a_file_that_could_not_be_put_replaces_nothing() {
+    let rig = Rig::converting();
+    let mut process = rig.first().await;
+    process.store.set(Fault::RefusesFiles);
+    process.append(0..3).await;
+    process.commit().await;
+    eventually("the failure is reported", async || process.writer.journal().status().history_error.is_some()).await;
+    let report = rig.verify().await;
+    assert_eq!((report.segments, report.problems), (1, vec![]));
+
+    process.store.set(Fault::None);
+    assert_eq!(rig.converted().await.records, 3);
+}
+
+#[tokio::test]
 async fn an_idle_journal_keeps_its_lease_without_a_put() {
     let rig = Rig { remote: true, ..Rig::new() };
     let process = rig.first().await;
