@@ -4,4 +4,5 @@ pub mod change;
 pub mod format;
 pub mod mysql;
 pub mod route;
+mod snapshot;
 pub mod source;

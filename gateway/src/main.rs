@@ -1,19 +1,78 @@
+//! The `logweir` binary: it joins the readers of `cdc`, the journals of `tiered-storage` and the broker of `wire`.
+
+mod broker;
 mod cli;
-#[allow(dead_code, unused_imports, reason = "the commands that load a configuration are not here yet")]
 mod config;
+mod http;
 mod import;
+mod node;
+mod pipeline;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
 
 use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 #[command(version, about)]
 enum Command {
+    /// Captures the sources and serves them to Kafka clients
+    Run(config::Args),
+    /// Tests each source's connection, grants and server settings, and says how to mend them
+    Check(config::Args),
+    /// Prints a topic's events
+    Tail(cli::tail::Args),
+    /// Prints the state of the sources
+    Status(cli::status::Args),
+    /// Finds the position of an offset, or the offsets of a position
+    Locate(cli::locate::Args),
+    /// Backfills a table, or all of a source's, while the source streams
+    Snapshot(cli::source::SnapshotArgs),
+    /// Gets a stopped source going again
+    #[command(subcommand)]
+    Source(cli::source::Order),
+    /// Checks a bucket's checksums and the continuity of its offsets
+    Verify(cli::verify::Args),
     /// Prints the configuration that behaves as a Debezium connector does
     ImportDebezium(cli::import_debezium::Args),
 }
 
-fn main() -> anyhow::Result<()> {
-    match Command::parse() {
+#[tokio::main]
+async fn main() -> ExitCode {
+    // The TLS clients of several crates take the process's provider. This fails only if there is one already.
+    #[expect(deprecated, reason = "the other provider needs more than a C compiler to build on some platforms")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let command = Command::parse();
+    let level = if matches!(command, Command::Run(_)) { "info" } else { "warn" };
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level)))
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .init();
+    match execute(command).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            cli::complain(&format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn execute(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Run(args) => node::run(args.load()?).await,
+        Command::Check(args) => cli::check::run(&args.load()?).await,
+        Command::Tail(args) => cli::tail::run(args).await,
+        Command::Status(args) => cli::status::run(&args).await,
+        Command::Locate(args) => cli::locate::run(&args).await,
+        Command::Snapshot(args) => cli::source::snapshot(args).await,
+        Command::Source(order) => cli::source::order(order).await,
+        Command::Verify(args) => cli::verify::run(args).await,
         Command::ImportDebezium(args) => cli::import_debezium::run(&args),
     }
 }

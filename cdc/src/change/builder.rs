@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch, StructArray, new_null_array};
+use arrow_array::{ArrayRef, RecordBatch, StructArray};
 use arrow_schema::{ArrowError, DataType, SchemaRef};
 
 use super::layout::{self, SOURCE_FIELDS, SPECIAL_FIELDS};
@@ -249,10 +249,13 @@ impl ChangeBuilder {
         for row in 0..rows.len() {
             envelope.push(Op::Read, &Origin { snapshot: Some(mark(row)), ..*origin }, false, 1);
         }
-        let absent = Rows {
-            values: StructArray::new_null(rows.values.fields().clone(), rows.len()),
-            special: new_null_array(&DataType::Utf8, rows.len()),
-        };
-        envelope.finish(schema, absent, rows)
+        envelope.finish(schema, rows.absent(), rows)
+    }
+
+    /// A batch that removes rows. `ops` repeat, one for each row.
+    pub fn removals(schema: &SchemaRef, rows: Rows, origin: &Origin, ops: &[Op]) -> Result<RecordBatch, ArrowError> {
+        let (mut envelope, absent) = (Envelope::new(), rows.absent());
+        ops.iter().cycle().take(rows.len()).for_each(|op| envelope.push(*op, origin, false, 1));
+        envelope.finish(schema, rows, absent)
     }
 }

@@ -1,6 +1,6 @@
 //! Row images under construction: the `before` or the `after` of a batch.
 
-use arrow_array::{Array, ArrayRef, BooleanArray, StructArray, cast::AsArray};
+use arrow_array::{Array, ArrayRef, BooleanArray, StructArray, cast::AsArray, new_null_array};
 use arrow_buffer::NullBufferBuilder;
 use arrow_schema::{ArrowError, DataType, Fields};
 use arrow_select::filter::filter;
@@ -22,6 +22,12 @@ impl Rows {
 
     pub fn is_empty(&self) -> bool {
         self.values.is_empty()
+    }
+
+    /// As many rows, none of which is there.
+    pub(super) fn absent(&self) -> Self {
+        let values = StructArray::new_null(self.values.fields().clone(), self.len());
+        Self { values, special: new_null_array(&DataType::Utf8, self.len()) }
     }
 
     pub fn filter(&self, keep: &BooleanArray) -> Result<Self, ArrowError> {

@@ -67,6 +67,7 @@ pub enum Shape {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Flat {
     pub deletes: Deletes,
+    pub keep_tombstones: bool,
     pub fields: Vec<Lifted>,
     pub headers: Vec<Lifted>,
     /// In Debezium a tombstone shares its delete's headers, until a transform copies them.

@@ -19,7 +19,7 @@ pub struct Step {
 enum Transform {
     Rename(Rewrite),
     Merge { topic: Rewrite, key_value: Box<Option<Rewrite>>, options: Box<Merge> },
-    Flatten { flat: Flat, keep_tombstones: bool, topic_column: Option<String> },
+    Flatten { flat: Flat, topic_column: Option<String> },
     Outbox { topic: Rewrite, options: Box<Outbox> },
 }
 
@@ -50,11 +50,9 @@ impl Step {
                 ),
                 options: Box::new(merge.clone()),
             },
-            Action::Flatten(flatten) => Transform::Flatten {
-                flat: flat(flatten)?,
-                keep_tombstones: flatten.keep_tombstones,
-                topic_column: flatten.topic_column.clone(),
-            },
+            Action::Flatten(flatten) => {
+                Transform::Flatten { flat: flat(flatten)?, topic_column: flatten.topic_column.clone() }
+            }
             Action::Outbox(options) => {
                 Transform::Outbox { topic: outbox::topic_rewrite(options)?, options: Box::new(options.clone()) }
             }
@@ -74,6 +72,7 @@ fn flat(options: &Flatten) -> Result<Flat> {
     };
     Ok(Flat {
         deletes: options.deletes,
+        keep_tombstones: options.keep_tombstones,
         fields: lift(&options.fields, &options.field_prefix)?,
         headers: lift(&options.headers, &options.header_prefix)?,
         tombstones_share_headers: true,
@@ -182,10 +181,10 @@ impl Course {
                     self.merge(topic, Option::as_ref(key_value), options, is_envelope);
                 }
             }
-            Transform::Flatten { flat, keep_tombstones, topic_column } if is_envelope => {
+            Transform::Flatten { flat, topic_column } if is_envelope => {
                 self.dropped.push(Op::Truncate);
                 self.dropped.extend((flat.deletes == Deletes::Drop).then_some(Op::Delete));
-                self.dropped.extend((!keep_tombstones).then_some(Op::Tombstone));
+                self.dropped.extend((!flat.keep_tombstones).then_some(Op::Tombstone));
                 self.stamp.shape = Shape::Flat(Flat { tombstones_share_headers: !self.is_renamed, ..flat.clone() });
                 self.fork = topic_column.as_deref().map(|name| self.topic_column(table, name)).transpose()?;
             }
@@ -196,7 +195,7 @@ impl Course {
                 self.timestamp_column = outbox::timestamp_column(options, table, &self.stamp)?;
                 self.stamp.shape = Shape::Outbox(outbox::event(options, table, &self.stamp)?);
             }
-            Transform::Flatten { keep_tombstones: true, .. } => {}
+            Transform::Flatten { flat: Flat { keep_tombstones: true, .. }, .. } => {}
             // Both let through what is not an envelope, unless it has no value.
             Transform::Flatten { .. } | Transform::Outbox { .. } => {
                 self.dropped.push(Op::Tombstone);

@@ -15,6 +15,7 @@ mod redact;
 mod router;
 #[cfg(test)]
 mod tests;
+mod vanished;
 
 pub use options::{
     Action, ColumnOptions, Deletes, ExtraField, Flatten, HashAlgorithm, HashRule, HashVersion, JsonNulls, LengthRule,
@@ -23,5 +24,6 @@ pub use options::{
 pub use partition::{Partitioner, row_keys};
 pub use pattern::TopicPattern;
 pub use router::Router;
+pub use vanished::deletes_of;
 
 pub use crate::format::{Error, Result};

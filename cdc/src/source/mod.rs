@@ -1,11 +1,37 @@
-//! What all sources share: their options, errors, status and interface to the gateway.
+//! What all sources share: their options, errors and status, the loop that keeps them running, and their interface
+//! to the gateway.
 
+mod command;
+mod error;
+mod feed;
+mod ledger;
 mod options;
+mod output;
 mod pattern;
+mod positions;
+mod sink;
+mod state;
+mod status;
+mod supervisor;
 mod url;
 
 pub use self::url::{DatabaseUrl, Host, Secret};
+pub use command::Command;
+pub use error::{Finding, Problem, Severity, SourceError};
 pub use options::{
     KeyRule, Operation, Selection, SnapshotFilter, SnapshotMode, SnapshotOptions, SourceOptions, TlsMode, TlsOptions,
 };
 pub use pattern::Pattern;
+pub use positions::{LookupError, PositionIndex};
+pub use sink::{Emission, Sink};
+pub use state::{State, StateChanges};
+pub use status::{SnapshotProgress, SourceState, SourceStatus};
+pub use supervisor::{Source, SourceHandle, check};
+
+pub(crate) use command::{Request, Restart};
+pub(crate) use error::shell_word;
+pub(crate) use feed::Feed;
+pub(crate) use ledger::Ledger;
+pub(crate) use output::Slot;
+pub(crate) use state::{decode, entries, put};
+pub(crate) use status::{Shared, now_us};

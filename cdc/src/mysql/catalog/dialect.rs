@@ -7,7 +7,7 @@ use mysql_async::prelude::Queryable;
 
 use super::charset;
 use super::zone::SystemZone;
-use crate::change::Engine;
+use crate::change::{Engine, TableName};
 use crate::mysql::values;
 
 #[derive(Clone, Debug)]
@@ -89,6 +89,10 @@ impl Dialect {
         }
         // Servers map one character to one, with no regard to its neighbours.
         name.chars().filter_map(|character| character.to_lowercase().next()).collect()
+    }
+
+    pub fn fold_table(&self, name: &TableName) -> TableName {
+        TableName::new(self.fold(&name.namespace), self.fold(&name.table))
     }
 
     /// Whether the server has generated primary keys, which a setting can hide from `SHOW CREATE TABLE`.

@@ -29,11 +29,11 @@ const PRINTING: [(&str, &str); 4] = [
     ("character_set_results", "'utf8mb4'"),
 ];
 
-pub(super) fn quoted(name: &str) -> String {
+pub(in crate::mysql) fn quoted(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
-pub(super) fn quoted_table(name: &TableName) -> String {
+pub(in crate::mysql) fn quoted_table(name: &TableName) -> String {
     format!("{}.{}", quoted(&name.namespace), quoted(&name.table))
 }
 

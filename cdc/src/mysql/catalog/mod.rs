@@ -27,6 +27,7 @@ pub use apply::Applied;
 pub use definition::{ColumnDef, Hidden, SqlType, TableDef};
 pub(super) use definition::{Figures, Index, IndexKind, KeyPart, PRIMARY, Period};
 pub use dialect::Dialect;
+pub(super) use load::{quoted, quoted_table};
 pub use notice::SchemaNotice;
 pub use store::{Catalog, RestoreError};
 

@@ -1,0 +1,214 @@
+//! Turns one committed transaction into changes, going on from wherever the journal has it.
+
+use std::collections::BTreeMap;
+
+use super::Capture;
+use super::checkpoint::{Partial, Witness};
+use crate::change::notice::TableEvents;
+use crate::change::{Content, Origin, TableName};
+use crate::mysql::ddl::{Query, Statement};
+use crate::mysql::log::{Held, HeldEvent, Kind, Outcome, Transaction, query_body};
+use crate::source::{Operation, Sink, SourceError, now_us, shell_word};
+
+/// A transaction on its way into the journal.
+pub(super) struct Applying<'t> {
+    pub origin: Origin<'t>,
+    /// What was in the journal before this reading of it began.
+    pub resumed: Option<Partial>,
+    pub rows: BTreeMap<String, [u64; 3]>,
+    statements: u64,
+    events: Vec<TableEvents>,
+    /// An operator has ordered its rows to be left out. Its DDL is still followed.
+    pub skipped: bool,
+    pub query: Option<String>,
+    transaction: &'t Transaction,
+}
+
+impl Applying<'_> {
+    /// Counts events of a table, and returns how many came before them: in all, and of that table.
+    pub fn count_events(&mut self, table: &str, count: u64) -> (u64, u64) {
+        let total = self.events.iter().map(|events| events.event_count).sum();
+        let Some(events) = self.events.iter_mut().find(|events| events.data_collection == table) else {
+            self.events
+                .extend((count > 0).then(|| TableEvents { data_collection: table.to_owned(), event_count: count }));
+            return (total, 0);
+        };
+        events.event_count += count;
+        (total, events.event_count - count)
+    }
+
+    fn partial(&self) -> Partial {
+        let (mut rows, mut statements) = (self.rows.clone(), self.statements);
+        if let Some(resumed) = &self.resumed {
+            statements = statements.max(resumed.statements);
+            for (table, done) in &resumed.rows {
+                let counts = rows.entry(table.clone()).or_default();
+                *counts = std::array::from_fn(|kind| counts[kind].max(done[kind]));
+            }
+        }
+        Partial { witness: Witness::of(self.transaction), rows, statements, events: self.events.clone() }
+    }
+}
+
+impl<S: Sink> Capture<'_, S> {
+    pub(super) async fn apply(&mut self, transaction: &mut Transaction) -> Result<(), SourceError> {
+        let skipped = self.feed.ledger.orders().skip.contains(&transaction.name);
+        let own_events = std::mem::take(&mut transaction.events);
+        let events = match &transaction.outcome {
+            Outcome::Commit => own_events,
+            Outcome::Prepare(xid) => {
+                self.keep_prepared(xid, own_events, &transaction.undone).map(|()| Held::default())?
+            }
+            Outcome::CommitPrepared(xid) if !skipped => self.take_prepared(xid, transaction).await?,
+            Outcome::CommitPrepared(_) | Outcome::RollBackPrepared(_) => Held::default(),
+        };
+        let open = &mut self.checkpoint.open;
+        let resumed =
+            open.iter().position(|partial| partial.witness.name == transaction.name).map(|at| open.remove(at));
+        let origin = Origin {
+            committed_at_us: transaction.committed_at_us,
+            captured_at_us: now_us(),
+            position: &transaction.name,
+            sequence: self.feed.shared.positions.lock().advance(&transaction.name),
+            has_gtid: transaction.gtid.is_some(),
+            file: &transaction.start.file,
+            pos: transaction.start.offset,
+            thread: transaction.thread,
+            ..Origin::default()
+        };
+        let (rows, events_done) =
+            (BTreeMap::new(), resumed.iter().flat_map(|partial| partial.events.clone()).collect());
+        let mut applying =
+            Applying { origin, resumed, rows, statements: 0, events: events_done, skipped, query: None, transaction };
+        self.apply_events(events, &mut applying).await?;
+
+        if !applying.events.is_empty() {
+            let tables = serde_json::to_string(&applying.events).unwrap_or_default();
+            self.feed.notice(Content::Transactions, &applying.origin, &[Some("END"), Some(&tables)])?;
+        }
+        if let Outcome::CommitPrepared(xid) | Outcome::RollBackPrepared(xid) = &transaction.outcome {
+            self.end_prepared(xid);
+        }
+        if skipped {
+            self.feed.ledger.amend(|orders| orders.skip.retain(|name| *name != transaction.name));
+            self.feed.ledger.record(format!("skipped the transaction {}", transaction.name));
+        }
+        self.checkpoint.resume.advance(transaction.gtid.as_ref(), &transaction.end);
+        self.checkpoint.position.clone_from(&transaction.name);
+        self.checkpoint.last = Some(Witness::of(transaction));
+        self.checkpoint_moved = true;
+        Ok(())
+    }
+
+    async fn apply_events(&mut self, events: Held, applying: &mut Applying<'_>) -> Result<(), SourceError> {
+        let transaction = applying.transaction;
+        let (mut reader, mut undone) = (events.into_reader()?, transaction.undone.iter().peekable());
+        for index in 0.. {
+            let Some(event) = reader.next()? else { break };
+            while undone.next_if(|range| range.end <= index).is_some() {}
+            let is_undone = undone.peek().is_some_and(|range| range.contains(&index));
+            applying.origin.server_id = event.server_id;
+            // Prepared rows may have been kept or read again, and must look the same either way.
+            if transaction.outcome == Outcome::Commit {
+                applying.origin.pos = event.offset;
+            }
+            match Kind::of(event.event_type) {
+                Kind::Query => self.apply_statement(event, applying, is_undone)?,
+                _ if applying.skipped => {}
+                Kind::TableMap => {
+                    self.maps.note(event.body, self.server.engine).map_err(|e| self.stop(applying, None, e))?
+                }
+                Kind::Rows => self.apply_rows(event, applying, is_undone).await?,
+                Kind::RowsQuery if self.feed.options.include_query => {
+                    applying.query = event.body.get(1..).map(|text| String::from_utf8_lossy(text).into_owned());
+                }
+                Kind::RowsQuery => {}
+                Kind::Incident => {
+                    return Err(self.stop(applying, None, "the server says that it failed to log some changes"));
+                }
+                _ => return Err(self.stop(applying, None, format!("event type {} is unknown", event.event_type))),
+            }
+            if self.feed.is_full() {
+                self.emit_partial(applying).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn emit_partial(&mut self, applying: &Applying<'_>) -> Result<(), SourceError> {
+        self.checkpoint.open.push(applying.partial());
+        self.checkpoint_moved = true;
+        self.emit().await?;
+        self.checkpoint.open.pop();
+        // Decoding never waits by itself, and consumers share the thread.
+        tokio::task::yield_now().await;
+        Ok(())
+    }
+
+    fn apply_statement(
+        &mut self,
+        event: HeldEvent,
+        applying: &mut Applying,
+        is_undone: bool,
+    ) -> Result<(), SourceError> {
+        applying.statements += 1;
+        if applying.resumed.as_ref().is_some_and(|resumed| applying.statements <= resumed.statements) {
+            return Ok(());
+        }
+        let (dialect, body) = (&self.server.dialect, query_body(event.event_type, event.body));
+        let query = body.as_ref().and_then(|body| Query::parse(body, dialect).ok());
+        let query = query.ok_or_else(|| self.stop(applying, None, "a statement cannot be read"))?;
+        let as_statement = "a change was logged as a statement, without its rows (the session that made it did not \
+                            have binlog_format = ROW)";
+        match Statement::parse(&query, dialect) {
+            Statement::Ddl(ddl) => self.follow_ddl(&ddl, &query, &applying.origin),
+            _ if applying.skipped || is_undone => Ok(()),
+            Statement::Truncate(table) if self.catalog.is_temporary(query.thread, &table) => Ok(()),
+            Statement::Truncate(table) => self.truncate(&table, applying),
+            Statement::Write { tables: None } => Err(self.stop(applying, None, as_statement)),
+            Statement::Write { tables: Some(tables) } => {
+                match tables.iter().find(|table| self.reads(table) && !self.catalog.is_temporary(query.thread, table)) {
+                    Some(table) => Err(self.stop(applying, Some(table), as_statement)),
+                    None => Ok(()),
+                }
+            }
+            // The log holds back no other kind.
+            _ => Ok(()),
+        }
+    }
+
+    fn truncate(&mut self, table: &TableName, applying: &mut Applying) -> Result<(), SourceError> {
+        self.feed.snapshots.invalidate(table);
+        let wanted = self.reads(table) && !self.feed.options.skip_operations.contains(&Operation::Truncate);
+        let Some(Ok(definition)) = self.catalog.table(table).filter(|_| wanted) else { return Ok(()) };
+        let slot = self.feed.slot(&self.scope.schema(table, definition))?;
+        self.feed.builder(slot)?.truncate(&applying.origin);
+        Ok(())
+    }
+
+    /// With transaction metadata, announces the transaction before its first event.
+    pub(super) fn open_transaction(&mut self, applying: &Applying) -> Result<(), SourceError> {
+        if applying.events.is_empty() {
+            self.feed.notice(Content::Transactions, &applying.origin, &[Some("BEGIN"), None])?;
+        }
+        Ok(())
+    }
+
+    /// An error in the data, with the commands that get past it.
+    pub(super) fn stop(&self, applying: &Applying, table: Option<&TableName>, cause: impl ToString) -> SourceError {
+        let (source, position) = (shell_word(&self.feed.options.name), applying.origin.position);
+        let skip = format!("run `logweir source skip {source} {}` to leave out this transaction", shell_word(position));
+        let Some(table) = table else {
+            let remedy = format!("{skip}, and then `logweir snapshot {source} --deletes` to make up for it");
+            return SourceError::data(format!("at {position}, {}", cause.to_string()), remedy);
+        };
+        let name = shell_word(&table.to_string());
+        SourceError::data(
+            format!("at {position}, in the table {table}, {}", cause.to_string()),
+            format!(
+                "run `logweir source set-aside {source} {name}` to go on without this table, and later `logweir \
+                 snapshot {source} {name}` to backfill it; or {skip}"
+            ),
+        )
+    }
+}

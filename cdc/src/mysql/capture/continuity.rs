@@ -1,0 +1,200 @@
+//! Finds a host whose log continues the checkpoint, and says what is missing where none does.
+
+use std::time::{Duration, Instant};
+
+use mysql_async::Conn;
+
+use super::checkpoint::{Checkpoint, Witness};
+use crate::change::Engine;
+use crate::mysql::log::{Item, Log};
+use crate::mysql::position::{FilePosition, Gtid, MysqlGtids, Resume};
+use crate::mysql::server::{Endpoint, Server, log_files, mariadb_gtids, mysql_gtids, require_settings, scalar};
+use crate::source::{Host, SourceError, SourceOptions};
+
+/// How long a writable server may lack the same served transactions before it is taken not to be getting them.
+const LACK_GRACE: Duration = Duration::from_secs(3);
+/// On a replica that logged in another order, the last transaction is looked for among this many.
+const WITNESS_SEARCH_MAX: usize = 10_000;
+
+/// What is remembered from one connection to the next.
+#[derive(Default)]
+pub(super) struct Hosts {
+    /// The index of the host that worked last, which is tried first.
+    current: usize,
+    lacking: Vec<(Host, String, Instant)>,
+}
+
+impl Hosts {
+    pub async fn connect(
+        &mut self,
+        options: &SourceOptions,
+        checkpoint: Option<&Checkpoint>,
+    ) -> Result<(Server, Conn), SourceError> {
+        let (hosts, mut errors) = (&options.url.hosts, Vec::new());
+        for (index, host) in hosts.iter().enumerate().cycle().skip(self.current).take(hosts.len()) {
+            match self.try_host(options, host, checkpoint).await {
+                Ok(found) => {
+                    self.current = index;
+                    self.lacking.clear();
+                    return Ok(found);
+                }
+                Err(error) => errors.push(error),
+            }
+        }
+        let causes = errors.iter().map(|error| error.problem().cause.as_str()).collect::<Vec<_>>().join("; ");
+        // A host that is still catching up may yet serve, whatever the others lack.
+        let final_error = errors.iter().find(|error| !matches!(error, SourceError::Environment(_)));
+        let hopeful = self.lacking.iter().any(|(_, _, since)| since.elapsed() < LACK_GRACE);
+        Err(match final_error.filter(|_| !hopeful) {
+            Some(error) => error.clone(),
+            None => SourceError::environment(causes, errors.last().map_or("", |error| &error.problem().remedy)),
+        })
+    }
+
+    async fn try_host(
+        &mut self,
+        options: &SourceOptions,
+        host: &Host,
+        checkpoint: Option<&Checkpoint>,
+    ) -> Result<(Server, Conn), SourceError> {
+        let (endpoint, mut conn) = Endpoint::open(options, host).await?;
+        let server = Server::inspect(endpoint, &mut conn).await?;
+        require_settings(&server, &mut conn, options).await?;
+        if let Some(checkpoint) = checkpoint {
+            let is_replica = !["OFF", "0"].contains(&server.variable("read_only"));
+            match require_continuity(&server, &mut conn, options, checkpoint).await {
+                Ok(None) => {}
+                Ok(Some(lack)) => return Err(self.judge_lack(options, host, lack, is_replica)),
+                // The primary may be back soon.
+                Err(SourceError::Gap(problem)) if is_replica && options.url.hosts.len() > 1 => {
+                    return Err(SourceError::Environment(problem));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok((server, conn))
+    }
+
+    fn judge_lack(&mut self, options: &SourceOptions, host: &Host, lack: String, is_replica: bool) -> SourceError {
+        let gap = SourceError::gap(&options.name, &lack);
+        let since = self.lacking.iter().find(|(other, same, _)| other == host && *same == lack).map(|seen| seen.2);
+        self.lacking.retain(|(other, _, _)| other != host);
+        self.lacking.push((host.clone(), lack.clone(), since.unwrap_or_else(Instant::now)));
+        if !is_replica && since.is_some_and(|since| since.elapsed() >= LACK_GRACE) {
+            return gap;
+        }
+        SourceError::environment(lack, format!("wait for it to catch up. If it never will, {}", gap.problem().remedy))
+    }
+}
+
+/// A purged or forked log is an error. Served transactions that the server lacks are returned, since it may get them.
+pub(super) async fn require_continuity(
+    server: &Server,
+    conn: &mut Conn,
+    options: &SourceOptions,
+    checkpoint: &Checkpoint,
+) -> Result<Option<String>, SourceError> {
+    let host = &server.endpoint.host;
+    let gap = |cause: String| Err(SourceError::gap(&options.name, cause));
+    let (same_server, files) = (checkpoint.server == server.identity(), log_files(conn).await?);
+    let mut served = checkpoint.resume.clone();
+    for witness in checkpoint.open.iter().map(|partial| &partial.witness).filter(|witness| witness.gtid.is_some()) {
+        served.advance(witness.gtid.as_ref(), &witness.start);
+    }
+    let (lacked, purged) = match (&checkpoint.resume, &served, server.engine) {
+        (Resume::Mysql(_), _, Engine::Mysql) if !server.has_gtids() => {
+            let cause = format!("gtid_mode is no longer ON on {host}");
+            return Err(SourceError::environment(
+                cause,
+                "switch it on again, or rebind the source to a file and offset",
+            ));
+        }
+        (Resume::Mysql(read), Resume::Mysql(served), Engine::Mysql) => {
+            let lacked = served.without(&committing(conn).await?).without(&mysql_gtids(conn, "gtid_executed").await?);
+            let purged = mysql_gtids(conn, "gtid_purged").await?.without(read);
+            let named = |set: MysqlGtids| (!set.is_empty()).then(|| set.to_string());
+            (named(lacked), named(purged))
+        }
+        (Resume::Mariadb(read), Resume::Mariadb(served), Engine::Mariadb) => {
+            let oldest = files.first().map(|file| FilePosition::new(&file.file, FilePosition::FIRST_OFFSET));
+            let purged = mariadb_gtids(conn, oldest.as_ref()).await?.ahead_of(read);
+            (served.ahead_of(&mariadb_gtids(conn, None).await?), purged)
+        }
+        (Resume::File(next), _, Engine::Mysql) if same_server => {
+            if !files.iter().any(|file| file.file == next.file && file.offset >= next.offset) {
+                return gap(format!("the binlog of {host} no longer has {next}: it was purged or reset"));
+            }
+            (None, None)
+        }
+        _ => return gap(format!("{host} is not the server on which the source stands at {}", checkpoint.resume)),
+    };
+    if let Some(lacked) = lacked {
+        return Ok(Some(format!("{host} lacks the transactions {lacked}, which the source has already read")));
+    }
+    if let Some(purged) = purged {
+        return gap(format!("{host} has purged the transactions {purged} from its binlog before they were read"));
+    }
+    for witness in checkpoint.last.iter().chain(checkpoint.open.iter().map(|partial| &partial.witness)) {
+        if is_forked(server, conn, options, &served, witness, same_server.then_some(&files)).await? {
+            return gap(format!(
+                "the history of {host} has forked: its transaction {} is not the one that was read, so it was reset \
+                 or restored",
+                witness.name
+            ));
+        }
+    }
+    Ok(None)
+}
+
+/// GTIDs that are logged, and so may have been read, but are not yet executed.
+async fn committing(conn: &mut Conn) -> Result<MysqlGtids, SourceError> {
+    let owned = scalar::<String>(conn, "SELECT @@GLOBAL.gtid_owned").await?.unwrap_or_default();
+    let without_thread = |item: &str| item.split('#').next().unwrap_or_default().to_owned();
+    let groups = owned.split(',').map(|group| group.split(':').map(without_thread).collect::<Vec<_>>().join(":"));
+    Ok(MysqlGtids::parse(&groups.collect::<Vec<_>>().join(",")).unwrap_or_default())
+}
+
+/// Reads the start of a transaction again. One that has been purged cannot be checked. `own_files` are the server's,
+/// if it is the one on which the transaction was read.
+async fn is_forked(
+    server: &Server,
+    conn: &mut Conn,
+    options: &SourceOptions,
+    served: &Resume,
+    witness: &Witness,
+    own_files: Option<&Vec<FilePosition>>,
+) -> Result<bool, SourceError> {
+    let from = match (served, &witness.gtid, own_files) {
+        (Resume::Mysql(served), Some(Gtid::Mysql(gtid)), _) => {
+            if mysql_gtids(conn, "gtid_purged").await?.contains(gtid) {
+                return Ok(false);
+            }
+            Resume::Mysql(served.without(&gtid.into()))
+        }
+        (_, _, Some(files)) if files.iter().any(|file| file.file == witness.start.file) => {
+            Resume::File(witness.start.clone())
+        }
+        (_, _, Some(files)) => return Ok(!files.last().is_some_and(|end| end.has_reached(&witness.start))),
+        (_, _, None) => return Ok(false),
+    };
+    let by_place = matches!(from, Resume::File(_));
+    let (mut log, mut passed) = (Log::scan(server, options, &from).await?, 0);
+    while passed < WITNESS_SEARCH_MAX {
+        let step = match log.step().await {
+            Err(SourceError::Gap(_)) if by_place => return Ok(true),
+            other => other?,
+        };
+        let found = match &step {
+            None => break,
+            Some(Some(Item::Transaction(transaction))) => {
+                passed += 1;
+                Some((transaction.name.as_str(), transaction.digest))
+            }
+            Some(_) => log.open_digest(),
+        };
+        if let Some((name, digest)) = found.filter(|(name, _)| by_place || *name == witness.name) {
+            return Ok(name != witness.name || digest != witness.digest);
+        }
+    }
+    Ok(by_place)
+}

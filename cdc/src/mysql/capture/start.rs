@@ -1,0 +1,160 @@
+//! A source's first position, and a new one after a gap or a rebind.
+
+use mysql_async::Conn;
+
+use super::checkpoint::Checkpoint;
+use super::continuity::require_continuity;
+use super::{Capture, Scope};
+use crate::change::{Engine, Origin, SnapshotMark, TableName};
+use crate::mysql::catalog::Catalog;
+use crate::mysql::position::{FilePosition, Resume};
+use crate::mysql::server::{Server, log_files, mysql_gtids};
+use crate::mysql::snapshot::View;
+use crate::snapshot::Purpose;
+use crate::source::{Restart, Sink, SnapshotMode, SourceError, SourceOptions, State};
+
+const CATALOG_TRIES: usize = 10;
+/// The position that stands for the end of the log.
+const END: &str = "end";
+
+pub(crate) fn check_rebind(state: &State, position: &str) -> Result<(), String> {
+    if position != END {
+        Resume::parse(position)?;
+    }
+    let checkpoint = Checkpoint::restore(state).map_err(|error| error.to_string())?;
+    match checkpoint.iter().flat_map(|checkpoint| &checkpoint.open).next() {
+        Some(partial) => Err(format!(
+            "the source is not drained: it stands inside the transaction {}. Let it finish on the old server, or \
+             order a new snapshot",
+            partial.witness.name
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Where a connection starts.
+pub(super) struct Beginning {
+    pub checkpoint: Checkpoint,
+    pub place: FilePosition,
+    /// The view in which a snapshot is to be taken, if one is.
+    pub view: Option<View>,
+}
+
+/// Definitions that were the same before and after a view was opened are the ones of its place.
+pub(super) async fn catalog_in_view(
+    server: &Server,
+    conn: &mut Conn,
+    scope: Scope<'_>,
+    exact: bool,
+) -> Result<(Catalog, View), SourceError> {
+    let tracks = |database: &str| scope.tracks(database);
+    let mut catalog = Catalog::load(conn, &server.dialect, &tracks).await?;
+    for _ in 0..CATALOG_TRIES {
+        let tables: Vec<_> = catalog.tables().filter(|table| exact && scope.selects(table)).cloned().collect();
+        let view = View::open(server, &tables).await?;
+        let again = Catalog::load(conn, &server.dialect, &tracks).await?;
+        if again == catalog {
+            return Ok((catalog, view));
+        }
+        catalog = again;
+    }
+    Err(SourceError::environment("table definitions keep changing while they are read", "pause the DDL for a moment"))
+}
+
+impl Beginning {
+    /// Chooses a place to begin, and gives `catalog` its definitions.
+    pub async fn find(
+        server: &Server,
+        conn: &mut Conn,
+        options: &SourceOptions,
+        restart: Option<&Restart>,
+        catalog: &mut Catalog,
+    ) -> Result<Self, SourceError> {
+        let (given, snapshot) = match (restart, &options.start) {
+            (Some(Restart::Resnapshot), _) => (None, true),
+            (Some(Restart::At(position)), _) | (None, Some(position)) => (Some(position).filter(|p| *p != END), false),
+            (None, None) => (None, !matches!(options.snapshot, SnapshotMode::Never | SnapshotMode::WholeLog)),
+        };
+        let scope = Scope::new(options, server);
+        let (loaded, view) = catalog_in_view(server, conn, scope, snapshot).await?;
+        catalog.replace(loaded);
+        let chosen = match given {
+            Some(text) => match Resume::parse(text).map_err(|cause| SourceError::data(cause, "correct `start`"))? {
+                Resume::File(at) => Some(server.resume_at(conn, &at, None).await?),
+                gtids => Some(gtids),
+            },
+            None if restart.is_none() && options.snapshot == SnapshotMode::WholeLog => oldest(server, conn).await?,
+            None => None,
+        };
+        let (verify, identity) = (chosen.is_some(), server.identity());
+        let resume = chosen.unwrap_or_else(|| view.resume.clone());
+        let place = if let Resume::File(at) = &resume { at.clone() } else { view.end.clone() };
+        // With no GTID before it, the place before the first one stands for the start.
+        let position =
+            resume.latest(&identity).unwrap_or_else(|| format!("{}:{}", place.file, place.offset.saturating_sub(1)));
+        let databases = scope.databases_digest;
+        let checkpoint = Checkpoint { resume, server: identity, position, last: None, open: Vec::new(), databases };
+        if verify && let Some(lack) = require_continuity(server, conn, options, &checkpoint).await? {
+            return Err(SourceError::environment(lack, "give a position that the server has"));
+        }
+        Ok(Self { checkpoint, place, view: snapshot.then_some(view) })
+    }
+}
+
+async fn oldest(server: &Server, conn: &mut Conn) -> Result<Option<Resume>, SourceError> {
+    let Some(file) = log_files(conn).await?.into_iter().next() else { return Ok(None) };
+    let purged = if server.engine == Engine::Mysql { Some(mysql_gtids(conn, "gtid_purged").await?) } else { None };
+    server.resume_at(conn, &FilePosition::new(&file.file, FilePosition::FIRST_OFFSET), purged).await.map(Some)
+}
+
+impl<S: Sink> Capture<'_, S> {
+    /// Makes a beginning the source's state. `again` says that the journal has changes from before it.
+    pub(super) async fn begin(&mut self, conn: &mut Conn, snapshot: bool, again: bool) -> Result<(), SourceError> {
+        self.feed.decide();
+        self.checkpoint_moved = true;
+        self.feed.shared.positions.lock().start_run(&self.checkpoint.position);
+        self.forget_prepared();
+        if again {
+            self.feed.ledger.amend(|orders| {
+                orders.restart = None;
+                if snapshot {
+                    orders.skip.clear();
+                    orders.set_aside.clear();
+                    orders.returning.clear();
+                }
+            });
+        }
+        if snapshot {
+            self.feed.snapshots.clear();
+        }
+        let added = self.reconcile()?;
+        if snapshot {
+            self.announce_definitions(conn).await?;
+            self.enqueue_initial(conn, again).await?;
+        } else if again {
+            self.backfill_added(conn, added).await?;
+        } else {
+            self.announce_definitions(conn).await?;
+        }
+        Ok(())
+    }
+
+    /// Queues the first snapshot's tables. With `deletes`, keys that have vanished from them are deleted after it.
+    pub(super) async fn enqueue_initial(&mut self, conn: &mut Conn, deletes: bool) -> Result<(), SourceError> {
+        let covered = |table: &&TableName| self.feed.options.snapshots.tables.selects(&table.to_string());
+        let tables = self.feed.ledger.captured().iter().filter(covered).cloned().collect();
+        self.enqueue(conn, tables, Purpose::Initial, None, deletes).await.map(drop)
+    }
+
+    async fn announce_definitions(&mut self, conn: &mut Conn) -> Result<(), SourceError> {
+        if !self.feed.options.schema_change_topic {
+            return Ok(());
+        }
+        let (position, place) = (self.checkpoint.position.clone(), self.place.clone());
+        let origin = Origin { snapshot: Some(SnapshotMark::Inside), ..self.origin_here(&position, &place) };
+        for notice in self.catalog.snapshot_notices(conn, &self.server.dialect).await? {
+            self.announce(&notice, &origin)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,14 @@
+//! The binlog as a stream of whole transactions.
+//!
+//! Invariant: nothing leaves this module before its outcome is known. The log can hold work that was rolled back,
+//! so a transaction's events wait, on disk if they are many, until its last one is read.
+
+mod binlog;
+mod event;
+mod held;
+mod transaction;
+
+pub(super) use binlog::Binlog;
+pub(super) use event::{Kind, query_body};
+pub(super) use held::{Held, HeldEvent};
+pub(super) use transaction::{Item, Log, Outcome, Transaction};

@@ -1,0 +1,94 @@
+//! Places in a binlog: by file and offset on one server, and by GTID on any.
+
+mod file;
+mod mariadb;
+mod mysql;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub(super) use file::FilePosition;
+pub(super) use mariadb::{MariadbGtid, MariadbGtids};
+pub(super) use mysql::{MysqlGtid, MysqlGtids};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Gtid {
+    Mysql(MysqlGtid),
+    Mariadb(MariadbGtid),
+}
+
+impl fmt::Display for Gtid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mysql(gtid) => gtid.fmt(f),
+            Self::Mariadb(gtid) => gtid.fmt(f),
+        }
+    }
+}
+
+/// Where to read on from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Resume {
+    /// Every transaction that is not in the set.
+    Mysql(MysqlGtids),
+    Mariadb(MariadbGtids),
+    /// MySQL with GTIDs off.
+    File(FilePosition),
+}
+
+impl Resume {
+    /// Reads a GTID set, a list of MariaDB GTIDs or `file:offset`.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let parsed = MysqlGtids::parse(text).map(Self::Mysql).filter(|_| !text.is_empty());
+        let parsed = parsed.or_else(|| MariadbGtids::parse(text).map(Self::Mariadb).filter(|_| !text.is_empty()));
+        parsed.or_else(|| FilePosition::parse(text).map(Self::File)).ok_or_else(|| {
+            format!(
+                "`{text}` is not a position: write a GTID set (`3e11fa47-71ca-11e1-9e33-c80aa9429562:1-23`), \
+                 MariaDB's GTIDs (`0-1-23`), or a file and offset (`binlog.000004:157`)"
+            )
+        })
+    }
+
+    /// Moves past a whole transaction, or past events that belong to none.
+    pub fn advance(&mut self, gtid: Option<&Gtid>, end: &FilePosition) {
+        match (self, gtid) {
+            (Self::Mysql(set), Some(Gtid::Mysql(gtid))) => set.insert(gtid),
+            (Self::Mariadb(set), Some(Gtid::Mariadb(gtid))) => set.insert(*gtid),
+            (Self::File(next), _) => next.clone_from(end),
+            (Self::Mysql(_) | Self::Mariadb(_), _) => {}
+        }
+    }
+
+    /// One position that stands for all of this, for the rows of a snapshot taken here.
+    pub fn latest(&self, server_uuid: &str) -> Option<String> {
+        match self {
+            Self::Mysql(set) => set.latest(server_uuid).map(|gtid| gtid.to_string()),
+            Self::Mariadb(set) => set.iter().max_by_key(|gtid| gtid.number).map(ToString::to_string),
+            Self::File(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Resume {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mysql(set) => set.fmt(f),
+            Self::Mariadb(set) => set.fmt(f),
+            Self::File(next) => next.fmt(f),
+        }
+    }
+}
+
+/// The name of one transaction, spelt as the reader spells it.
+pub(crate) fn transaction_name(text: &str) -> Result<String, String> {
+    let name = match Resume::parse(text)? {
+        Resume::Mysql(set) => set.only().map(|gtid| gtid.to_string()),
+        Resume::Mariadb(set) => Some(set.to_string()).filter(|_| set.iter().count() == 1),
+        Resume::File(start) => Some(start.to_string()),
+    };
+    name.ok_or_else(|| format!("`{text}` names several transactions; give one"))
+}

@@ -1,0 +1,61 @@
+//! The snapshot of one table, and the pieces in which it is read.
+
+use serde::{Deserialize, Serialize};
+
+use crate::change::{Rows, TableName};
+
+pub(crate) type JobId = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Purpose {
+    /// Part of the snapshot with which the source starts, or starts again.
+    Initial,
+    Backfill,
+}
+
+/// How far a job has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Cursor {
+    #[default]
+    Start,
+    /// After a key, given as SQL literals. `order` identifies the key's definition, since a new one starts over.
+    After { order: u64, literals: Vec<String> },
+    /// After the first rows of a table without a key. They are passed over again only if they have the same digest.
+    Prefix { rows: u64, digest: u64 },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Job {
+    pub id: JobId,
+    pub table: TableName,
+    pub purpose: Purpose,
+    /// An SQL condition on the rows.
+    pub condition: Option<String>,
+    /// After a gap: keys with no record at this sequence or later are deleted when the job is done.
+    pub sweep_since: Option<u64>,
+    pub cursor: Cursor,
+    pub rows_done: u64,
+    pub rows_estimated: u64,
+}
+
+impl Job {
+    pub fn new(table: TableName, purpose: Purpose) -> Self {
+        let cursor = Cursor::Start;
+        Self { id: 0, table, purpose, condition: None, sweep_since: None, cursor, rows_done: 0, rows_estimated: 0 }
+    }
+}
+
+/// Rows of one job. `P` is a place in the database's log.
+pub(crate) struct Chunk<P> {
+    pub job: JobId,
+    pub rows: Rows,
+    pub cursor: Cursor,
+    /// The stream must have come this far first.
+    pub after: Option<P>,
+    pub ends_job: bool,
+    /// Whether these are the last rows of their table, and of the whole snapshot. Empty chunks may follow.
+    pub last_of_table: bool,
+    pub last_of_all: bool,
+}

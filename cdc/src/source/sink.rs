@@ -1,0 +1,55 @@
+//! Where a source's changes go. The gateway implements this on a journal.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+
+use super::{SourceError, State, StateChanges};
+use crate::change::{Origin, TableSchema};
+
+/// One atomic step of a source: after a crash, all of it is in the journal or none.
+#[derive(Default)]
+pub struct Emission {
+    /// Tables that need their topic, even while they are empty.
+    pub tables: Vec<TableSchema>,
+    pub batches: Vec<RecordBatch>,
+    pub state: StateChanges,
+    /// Whether it depends on anything but the log, so that it must be committed before it is served.
+    pub decision: bool,
+}
+
+pub trait Sink: Send {
+    /// The state as of the last emission.
+    fn state(&self) -> State;
+
+    /// Whether some columns must never be stored as the database has them.
+    fn hides_columns(&self) -> bool;
+
+    /// The topic of all of a table's changes, or `None` if each row's values choose it.
+    fn topic_of(&mut self, table: &TableSchema) -> Result<Option<Arc<str>>, SourceError>;
+
+    /// Waits while the journal's tail is full.
+    fn emit(&mut self, emission: Emission) -> impl Future<Output = Result<(), SourceError>> + Send;
+
+    /// Waits until all that was emitted is durable.
+    fn commit(&mut self) -> impl Future<Output = Result<(), SourceError>> + Send;
+
+    /// Names the server and the settings under which the following changes are read.
+    fn bind(&mut self, fingerprint: &str) -> impl Future<Output = Result<(), SourceError>> + Send;
+
+    /// False from an unclean stop until the horizon is passed or the offsets jump.
+    fn is_settled(&self) -> bool;
+
+    fn pass_horizon(&mut self);
+
+    fn jump(&mut self) -> impl Future<Output = Result<(), SourceError>> + Send;
+
+    /// Emits a delete for each key of `tables` that is live in its topic and has no record at `since_sequence` or later.
+    fn delete_vanished(
+        &mut self,
+        tables: &[TableSchema],
+        since_sequence: u64,
+        origin: &Origin<'_>,
+        tombstones: bool,
+    ) -> impl Future<Output = Result<(), SourceError>> + Send;
+}

@@ -1,0 +1,123 @@
+//! What a source tells its operator.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::ledger::{Intervention, Orders};
+use super::{PositionIndex, Problem};
+
+/// The most warnings that a status lists. The log has them all.
+const WARNINGS_MAX: usize = 200;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SourceState {
+    #[default]
+    Starting,
+    Snapshotting,
+    Streaming,
+    Retrying,
+    /// The one snapshot that was asked for is done, and the log is not followed.
+    Paused,
+    Failed,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct SourceStatus {
+    pub state: SourceState,
+    /// The host being read.
+    pub server: Option<String>,
+    /// The last transaction read.
+    pub position: Option<String>,
+    /// All that has been read: a GTID set, or the next `file:offset`.
+    pub checkpoint: Option<String>,
+    /// How long ago the database was in the state that has been read.
+    pub lag_seconds: Option<f64>,
+    pub error: Option<Problem>,
+    pub warnings: Vec<String>,
+    pub snapshot: Option<SnapshotProgress>,
+    pub set_aside: Vec<String>,
+    pub interventions: Vec<Intervention>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SnapshotProgress {
+    pub table: String,
+    pub tables_left: usize,
+    pub rows_done: u64,
+    /// From the server's statistics.
+    pub rows_estimated: u64,
+    pub rows_per_second: u64,
+    pub seconds_left: Option<u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Report {
+    pub status: SourceStatus,
+    /// The time of the last transaction read, or at which the server last said that there is no more.
+    pub current_as_of_us: Option<i64>,
+    /// How long the server keeps its log.
+    pub log_retention: Option<Duration>,
+    warnings: BTreeMap<String, String>,
+}
+
+/// What a source shares with the HTTP routes.
+#[derive(Default)]
+pub(crate) struct Shared {
+    pub report: Mutex<Report>,
+    pub positions: Mutex<PositionIndex>,
+}
+
+impl Shared {
+    /// Shows a warning until it is cleared. `subject` says which one it replaces.
+    pub fn warn(&self, subject: &str, text: String) {
+        let mut report = self.report.lock();
+        if report.warnings.get(subject) != Some(&text) {
+            tracing::warn!("{text}");
+            if report.warnings.len() < WARNINGS_MAX || report.warnings.contains_key(subject) {
+                report.warnings.insert(subject.to_owned(), text);
+            }
+        }
+    }
+
+    pub fn clear_warning(&self, subject: &str) {
+        self.report.lock().warnings.remove(subject);
+    }
+
+    pub fn set_state(&self, state: SourceState, error: Option<Problem>) {
+        let status = &mut self.report.lock().status;
+        (status.state, status.error) = (state, error);
+    }
+
+    pub fn show_orders(&self, orders: &Orders) {
+        let status = &mut self.report.lock().status;
+        status.set_aside = orders.set_aside.iter().map(ToString::to_string).collect();
+        status.interventions.clone_from(&orders.history);
+    }
+
+    pub fn status(&self) -> SourceStatus {
+        let report = self.report.lock();
+        let lag = report.current_as_of_us.map(|then| Duration::from_micros((now_us() - then).max(0).unsigned_abs()));
+        let mut warnings: Vec<_> = report.warnings.values().cloned().collect();
+        if let (Some(lag), Some(retention)) = (lag, report.log_retention)
+            && lag > retention / 2
+            && report.status.state != SourceState::Paused
+        {
+            warnings.push(format!(
+                "the log that is still needed may expire in {} s: the source is {} s behind, and the server keeps its \
+                 log for {} s. Raise binlog_expire_logs_seconds, or get the source going",
+                retention.saturating_sub(lag).as_secs(),
+                lag.as_secs(),
+                retention.as_secs(),
+            ));
+        }
+        SourceStatus { lag_seconds: lag.map(|lag| lag.as_secs_f64()), warnings, ..report.status.clone() }
+    }
+}
+
+pub(crate) fn now_us() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_micros() as i64)
+}

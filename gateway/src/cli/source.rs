@@ -1,0 +1,82 @@
+//! `logweir snapshot` and `logweir source`: commands to a running source.
+
+use serde_json::{Value, json};
+
+use super::admin::Admin;
+use super::say;
+
+#[derive(Debug, clap::Args)]
+pub struct Target {
+    /// The source's name
+    source: String,
+    #[command(flatten)]
+    admin: Admin,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct SnapshotArgs {
+    #[command(flatten)]
+    target: Target,
+    /// The table, as database.table or by its name alone [default: every captured table]
+    table: Option<String>,
+    /// Only the rows for which this SQL condition holds
+    #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true)]
+    condition: Option<String>,
+    /// Afterwards, delete the keys that the topic has and the table lacks
+    #[arg(long, conflicts_with = "condition")]
+    deletes: bool,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Order {
+    /// Starts again from a new snapshot, at later offsets, and deletes the keys that have vanished
+    Resnapshot(Target),
+    /// Leaves out the rows of one transaction
+    Skip {
+        #[command(flatten)]
+        target: Target,
+        /// The transaction's GTID or file:offset, as the error gives it
+        position: String,
+    },
+    /// Goes on without one table, until `logweir snapshot` backfills it
+    SetAside {
+        #[command(flatten)]
+        target: Target,
+        /// The table, as database.table
+        table: String,
+    },
+    /// Goes on from a position of the configured server, keeping the offsets
+    Rebind {
+        #[command(flatten)]
+        target: Target,
+        /// The GTID set that is already delivered, a file:offset, or `end`
+        #[arg(long, value_name = "POSITION")]
+        position: String,
+    },
+    /// Skips every partition past all offsets that may have been served, when the log cannot be replayed
+    Jump(Target),
+    /// Connects again now
+    Retry(Target),
+}
+
+impl Target {
+    async fn send(&self, command: &str, body: Value) -> anyhow::Result<()> {
+        let answer = self.admin.post(&["v1", "sources", &self.source, command], &body).await?;
+        say(&format!("{}: {}", self.source, answer.get("done").and_then(Value::as_str).unwrap_or("done")))
+    }
+}
+
+pub async fn snapshot(SnapshotArgs { target, table, condition, deletes }: SnapshotArgs) -> anyhow::Result<()> {
+    target.send("snapshot", json!({ "table": table, "where": condition, "deletes": deletes })).await
+}
+
+pub async fn order(order: Order) -> anyhow::Result<()> {
+    match order {
+        Order::Resnapshot(target) => target.send("resnapshot", json!({})).await,
+        Order::Skip { target, position } => target.send("skip", json!({ "position": position })).await,
+        Order::SetAside { target, table } => target.send("set-aside", json!({ "table": table })).await,
+        Order::Rebind { target, position } => target.send("rebind", json!({ "position": position })).await,
+        Order::Jump(target) => target.send("jump", json!({})).await,
+        Order::Retry(target) => target.send("retry", json!({})).await,
+    }
+}

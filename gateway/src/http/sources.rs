@@ -1,0 +1,128 @@
+//! The status of sources, and commands to them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use cdc::source::{Command, SourceStatus};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Node, Refusal};
+use crate::pipeline::SourceView;
+
+/// A command waits its turn between transactions, and then for its commit.
+const COMMAND_WAIT_MAX: Duration = Duration::from_secs(120);
+
+#[derive(Serialize)]
+pub(super) struct Status {
+    name: String,
+    node: i32,
+    #[serde(flatten)]
+    source: SourceStatus,
+    jumps: u64,
+    journal: Option<JournalStatus>,
+}
+
+#[derive(Serialize)]
+struct JournalStatus {
+    /// Whether the horizon is passed, so that end offsets are stated.
+    settled: bool,
+    epoch: i32,
+    commits: u64,
+    commit_age_seconds: f64,
+    tail_bytes: u64,
+    tail_full: bool,
+}
+
+fn status(node: &Node, view: &SourceView) -> Status {
+    let (mut source, journal) = (view.handle.status(), view.journal.get().map(|journal| journal.status()));
+    if let Some(journal) = &journal {
+        let waits = if journal.tail_full { "the tail is full, so the reader waits; " } else { "" };
+        source.warnings.extend(journal.stalled.iter().map(|error| format!("{waits}commits are stalled: {error}")));
+        source.warnings.extend(journal.history_error.iter().chain(&journal.stopped).map(ToString::to_string));
+        if journal.jumps > 0 {
+            source.warnings.push(format!(
+                "offsets have jumped (jumps: {}), so consumers may have seen changes twice. If the database failed \
+                 over at that time, changes that were served may be missing from the new server, which cannot be \
+                 known: `logweir source resnapshot {}` brings the topics into line",
+                journal.jumps, view.name
+            ));
+        }
+    }
+    Status {
+        name: view.name.clone(),
+        node: node.id,
+        source,
+        jumps: journal.as_ref().map_or(0, |journal| journal.jumps),
+        journal: journal.map(|journal| JournalStatus {
+            settled: journal.settled,
+            epoch: journal.epoch,
+            commits: journal.commits,
+            commit_age_seconds: journal.commit_age.as_secs_f64(),
+            tail_bytes: journal.tail_bytes,
+            tail_full: journal.tail_full,
+        }),
+    }
+}
+
+fn find<'a>(node: &'a Node, name: &str) -> Result<&'a SourceView, Refusal> {
+    node.sources.iter().find(|source| source.name == name).ok_or_else(|| {
+        let names = node.sources.iter().map(|source| source.name.as_str()).collect::<Vec<_>>().join(", ");
+        Refusal(StatusCode::NOT_FOUND, format!("there is no source `{name}`; the sources are: {names}"))
+    })
+}
+
+pub(super) async fn list(State(node): State<Arc<Node>>) -> Json<Value> {
+    Json(json!({ "sources": node.sources.iter().map(|source| status(&node, source)).collect::<Vec<_>>() }))
+}
+
+pub(super) async fn show(State(node): State<Arc<Node>>, Path(name): Path<String>) -> Result<Json<Status>, Refusal> {
+    Ok(Json(status(&node, find(&node, &name)?)))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Arguments {
+    table: Option<String>,
+    #[serde(rename = "where")]
+    condition: Option<String>,
+    #[serde(default)]
+    deletes: bool,
+    position: Option<String>,
+}
+
+pub(super) async fn command(
+    State(node): State<Arc<Node>>,
+    Path((name, command)): Path<(String, String)>,
+    headers: HeaderMap,
+    Json(Arguments { table, condition, deletes, position }): Json<Arguments>,
+) -> Result<Json<Value>, Refusal> {
+    // Browsers name the page's origin on every POST, also after a site has pointed its own name at this address.
+    if headers.contains_key(header::ORIGIN) {
+        return Err(Refusal(StatusCode::FORBIDDEN, "commands are not taken from web pages".into()));
+    }
+    let required = |value: Option<String>, key: &str| {
+        value.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, format!("`{command}` needs `{key}` in its body")))
+    };
+    let order = match command.as_str() {
+        "snapshot" => Command::Snapshot { table, condition, deletes },
+        "resnapshot" => Command::Resnapshot,
+        "rebind" => Command::Rebind { position: required(position, "position")? },
+        "skip" => Command::Skip { position: required(position, "position")? },
+        "set-aside" => Command::SetAside { table: required(table, "table")? },
+        "jump" => Command::Jump,
+        "retry" => Command::Retry,
+        _ => return Err(Refusal(StatusCode::NOT_FOUND, format!("a source has no command `{command}`"))),
+    };
+    match tokio::time::timeout(COMMAND_WAIT_MAX, find(&node, &name)?.handle.command(order)).await {
+        Ok(Ok(done)) => Ok(Json(json!({ "done": done }))),
+        Ok(Err(refusal)) => Err(Refusal(StatusCode::CONFLICT, refusal)),
+        Err(_) => {
+            let text = "the source is busy, and will carry the command out later; see `logweir status`";
+            Err(Refusal(StatusCode::GATEWAY_TIMEOUT, text.into()))
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Turns a source's emissions into a journal's appends.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cdc::change::{Origin, TableSchema};
+use cdc::route::{self, ColumnOptions, Partitioner, Router};
+use cdc::source::{Emission, Problem, Sink, SourceError, State};
+use tiered_storage::{Append, NewTopic, Writer};
+
+use super::sweep::Sweep;
+use crate::broker::Topics;
+use crate::config::SourceConfig;
+
+pub struct JournalSink {
+    writer: Writer,
+    config: Arc<SourceConfig>,
+    router: Router,
+    /// Of all journals, so that two sources never make the same topic.
+    all_topics: Topics,
+    /// One for each topic of the journal that this process has written to.
+    partitioners: HashMap<Arc<str>, Partitioner>,
+}
+
+pub(super) fn journal_error(error: tiered_storage::Error) -> SourceError {
+    match error {
+        tiered_storage::Error::Refused { reason } => SourceError::data(reason, "correct the source's configuration"),
+        error if error.is_retriable() => SourceError::environment(error.to_string(), "check the store"),
+        error => SourceError::Journal(Problem::new(error.to_string(), "restart the gateway once that is put right")),
+    }
+}
+
+pub(super) fn route_error(error: route::Error) -> SourceError {
+    SourceError::data(
+        error.to_string(),
+        "correct the source's `routes`, `columns` or `format`, and restart the gateway",
+    )
+}
+
+impl JournalSink {
+    pub fn new(writer: Writer, config: Arc<SourceConfig>, router: Router, all_topics: Topics) -> Self {
+        Self { writer, config, router, all_topics, partitioners: HashMap::new() }
+    }
+
+    pub fn into_writer(self) -> Writer {
+        self.writer
+    }
+
+    /// Adds the topic to `append` if the journal lacks it, and gives its partitioner.
+    fn ensure_topic<'a>(
+        &'a mut self,
+        name: &Arc<str>,
+        append: &mut Append,
+        new: &'a mut HashMap<Arc<str>, Partitioner>,
+    ) -> Result<&'a Partitioner, SourceError> {
+        if self.partitioners.contains_key(name) {
+            return Ok(&self.partitioners[name]);
+        }
+        if let Some(topic) = self.writer.topic(name) {
+            let pinned = Partitioner::new(topic.attributes(), topic.partition_count());
+            return Ok(self.partitioners.entry(name.clone()).or_insert(pinned));
+        }
+        if self.all_topics.find(name).is_some() {
+            let remedy = "give one of the two a route that renames the topic, and restart the gateway";
+            return Err(SourceError::data(format!("the topic {name} belongs to another source"), remedy));
+        }
+        Ok(new.entry(name.clone()).or_insert_with(|| {
+            let (settings, attributes) = (self.config.topic(name), self.router.key_encoding());
+            let (partitions, start_offsets) = (settings.partitions, settings.start_offsets);
+            append.topics.push(NewTopic {
+                name: name.to_string(),
+                partitions,
+                start_offsets,
+                attributes: attributes.clone(),
+            });
+            Partitioner::new(attributes, partitions)
+        }))
+    }
+}
+
+impl Sink for JournalSink {
+    fn state(&self) -> State {
+        self.writer.state()
+    }
+
+    fn hides_columns(&self) -> bool {
+        self.config.routes.columns != ColumnOptions::default()
+    }
+
+    fn topic_of(&mut self, table: &TableSchema) -> Result<Option<Arc<str>>, SourceError> {
+        Ok(self.router.topic_of(table).map_err(route_error)?.map(Arc::from))
+    }
+
+    async fn emit(&mut self, emission: Emission) -> Result<(), SourceError> {
+        let mut append = Append { state: emission.state, decision: emission.decision, ..Append::default() };
+        let mut new = HashMap::new();
+        for table in &emission.tables {
+            if let Some(topic) = self.topic_of(table)? {
+                self.ensure_topic(&topic, &mut append, &mut new)?;
+            }
+        }
+        for batch in emission.batches {
+            for (topic, batch) in self.router.route(batch).map_err(route_error)? {
+                let parts = self.ensure_topic(&topic, &mut append, &mut new)?.split(batch).map_err(route_error)?;
+                append.batches.extend(parts.into_iter().map(|(partition, batch)| (topic.clone(), partition, batch)));
+            }
+        }
+        self.writer.append(append).await.map_err(journal_error)
+    }
+
+    async fn commit(&mut self) -> Result<(), SourceError> {
+        self.writer.committed().await.map_err(journal_error)
+    }
+
+    async fn bind(&mut self, fingerprint: &str) -> Result<(), SourceError> {
+        // A hash that cannot be reversed, because the routes hold the salts of hashed columns.
+        let settings = serde_json::to_vec(&(&self.config.format, &self.config.routes)).unwrap_or_default();
+        let digest = ring::digest::digest(&ring::digest::SHA256, &settings);
+        let digest: String = digest.as_ref().iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+        self.writer.bind(&format!("{fingerprint} routes {digest}")).await.map(drop).map_err(journal_error)
+    }
+
+    fn is_settled(&self) -> bool {
+        self.writer.is_settled()
+    }
+
+    fn pass_horizon(&mut self) {
+        self.writer.pass_horizon();
+    }
+
+    async fn jump(&mut self) -> Result<(), SourceError> {
+        self.writer.jump().await.map_err(journal_error)
+    }
+
+    async fn delete_vanished(
+        &mut self,
+        tables: &[TableSchema],
+        since_sequence: u64,
+        origin: &Origin<'_>,
+        tombstones: bool,
+    ) -> Result<(), SourceError> {
+        self.commit().await?;
+        let names: Option<std::collections::BTreeSet<_>> =
+            tables.iter().map(|table| self.topic_of(table)).collect::<Result<_, _>>()?;
+        let topics = match names {
+            Some(names) => names.iter().filter_map(|name| self.writer.topic(name)).collect(),
+            None => self.writer.journal().topics(),
+        };
+        let tables = tables.iter().map(|table| table.name.clone()).collect();
+        let sweep = Sweep { tables, since_sequence, origin, tombstones, spill_dir: &self.config.options.spill_dir };
+        for topic in topics {
+            for number in 0..topic.partition_count() {
+                sweep.run(&topic, number, &mut self.writer).await?;
+            }
+        }
+        Ok(())
+    }
+}
