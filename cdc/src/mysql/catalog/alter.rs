@@ -12,6 +12,8 @@ use crate::mysql::ddl::syntax::{Clause, ColumnSpec, DEFAULT_CHARSET, Place};
 /// The period columns that MariaDB adds to a versioned table that declares none.
 const IMPLICIT_PERIOD: [(&str, Hidden); 2] = [("row_start", Hidden::RowStart), ("row_end", Hidden::RowEnd)];
 
+const GENERATED_KEY: &str = "my_row_id";
+
 /// A column of the new table.
 pub struct Placed<'a> {
     pub column: ColumnDef,
@@ -38,7 +40,7 @@ impl TableDef {
     }
 
     pub(super) fn altered(&self, name: &str, clauses: &[Clause], context: &Context<'_>) -> Result<Self, String> {
-        let clauses = self.effective(clauses);
+        let (all, clauses) = (clauses, self.effective(clauses));
         let mut table = Self { columns: Vec::new(), indexes: Vec::new(), ..self.clone() };
         let mut versioned = self.columns.iter().any(|column| column.hidden == Some(Hidden::RowEnd));
         let mut converted_to = None;
@@ -68,9 +70,17 @@ impl TableDef {
         if let Some(charset) = &converted_to {
             placed.iter_mut().for_each(|placed| placed.column.convert(charset, context));
         }
-        set_defaults(&mut placed, &clauses, context);
-        keys::rebuild(self, &mut table, name, placed, &clauses, context)?;
-        table.add_implicit_parts(versioned, context);
+        adjust_columns(&mut placed, &clauses, context);
+        if self.has_generated_key()
+            && let Some(at) = placed.iter().position(|placed| placed.was == Some(GENERATED_KEY))
+        {
+            placed[..=at].rotate_right(1);
+        }
+        keys::rebuild(self, &mut table, name, placed, all, context)?;
+        if !context.session.explicit_timestamp_defaults {
+            table.give_timestamps_defaults(&clauses, context);
+        }
+        table.add_hidden_columns(versioned);
         Ok(table)
     }
 
@@ -115,10 +125,13 @@ impl TableDef {
         placed
     }
 
-    fn add_implicit_parts(&mut self, versioned: bool, context: &Context<'_>) {
-        if !context.session.explicit_timestamp_defaults {
-            self.give_timestamps_defaults();
-        }
+    /// Whether it has MySQL's generated invisible primary key, which stays first whatever is put `FIRST`.
+    fn has_generated_key(&self) -> bool {
+        let is_such = |first: &ColumnDef| first.name == GENERATED_KEY && first.invisible && first.auto_increment;
+        self.columns.first().is_some_and(is_such) && self.event_key() == [0]
+    }
+
+    fn add_hidden_columns(&mut self, versioned: bool) {
         let spelt =
             |name: String, sql_type, hidden| ColumnDef { hidden: Some(hidden), ..ColumnDef::new(name, sql_type) };
         if versioned && !self.columns.iter().any(|column| column.hidden.is_some()) {
@@ -134,15 +147,16 @@ impl TableDef {
     }
 
     /// What `explicit_defaults_for_timestamp=OFF` does to `TIMESTAMP NOT NULL`.
-    fn give_timestamps_defaults(&mut self) {
+    fn give_timestamps_defaults(&mut self, clauses: &[&Clause], context: &Context<'_>) {
         let timestamps = self.columns.iter_mut().filter(|column| matches!(column.sql_type, SqlType::Timestamp { .. }));
         for (place, column) in timestamps.enumerate() {
             if column.nullable || column.default.is_some() || column.hidden.is_some() || column.generated {
                 continue;
             }
             let is_promoted = place == 0 && !column.on_update;
-            column.on_update |= is_promoted;
-            column.default = Some(if is_promoted { DefaultValue::Now } else { DefaultValue::ZeroDate });
+            let is_typed = clauses.iter().filter_map(|clause| clause.column()).any(|spec| spec.name == column.name);
+            column.on_update |= is_promoted && (is_typed || !context.session.is_mariadb());
+            column.default = is_typed.then_some(if is_promoted { DefaultValue::Now } else { DefaultValue::ZeroDate });
         }
     }
 }
@@ -208,12 +222,17 @@ fn place_columns(
     Ok(())
 }
 
-fn set_defaults(placed: &mut [Placed<'_>], clauses: &[&Clause], context: &Context<'_>) {
+/// Applies the `ALTER COLUMN` clauses.
+fn adjust_columns(placed: &mut [Placed<'_>], clauses: &[&Clause], context: &Context<'_>) {
     for clause in clauses {
-        let Clause::SetDefault { column: name, default } = clause else { continue };
-        if let Some(found) = placed.iter_mut().find(|placed| same_name(placed.was.unwrap_or(&placed.column.name), name))
-        {
-            found.column.set_default(default, context);
+        let (Clause::SetDefault { column: name, .. } | Clause::ShowColumn { column: name, .. }) = clause else {
+            continue;
+        };
+        let found = placed.iter_mut().find(|placed| same_name(placed.was.unwrap_or(&placed.column.name), name));
+        match (found, clause) {
+            (Some(found), Clause::SetDefault { default, .. }) => found.column.set_default(default, context),
+            (Some(found), Clause::ShowColumn { visible, .. }) => found.column.invisible = !visible,
+            _ => {}
         }
     }
 }

@@ -144,6 +144,10 @@ impl Step<'_> {
         {
             return;
         }
+        if self.query.error_code != 0 {
+            // MariaDB logs a `CREATE OR REPLACE` that failed after it had dropped the old table.
+            return self.set(owner, name, None);
+        }
         let outcome = |table| self.outcome("CREATE TABLE", table);
         let entry = match body {
             Ok(Body::Clauses(clauses)) => outcome(TableDef::created(&name.table, clauses, &self.context(name))),

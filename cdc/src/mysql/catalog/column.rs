@@ -5,6 +5,7 @@ use super::{ColumnDef, Dialect, Figures, SqlType, charset, default};
 use crate::change::DefaultValue;
 use crate::mysql::ddl::Session;
 use crate::mysql::ddl::syntax::{ColumnSpec, DEFAULT_CHARSET, Literal, TypeSpec};
+use crate::mysql::ddl::text::{Encoder, decode_padded};
 
 /// What a statement is interpreted in.
 pub struct Context<'a> {
@@ -27,7 +28,7 @@ impl ColumnDef {
         column.set_charset(charset, context);
         column.auto_increment = spec.auto_increment;
         (column.generated, column.on_update) = (spec.generated, spec.on_update);
-        column.hidden = spec.period_role;
+        (column.hidden, column.invisible) = (spec.period_role, spec.invisible);
         column.spelling =
             Incidental(Spelling { keyword: typed.keyword.clone(), length: typed.figures.width, default: None });
         let is_old_timestamp = matches!(column.sql_type, SqlType::Timestamp { .. })
@@ -36,20 +37,29 @@ impl ColumnDef {
         column.nullable = spec.nullable.unwrap_or(!is_old_timestamp) && spec.period_role.is_none();
         if let Some(literal) = &spec.default {
             column.set_default(literal, context);
+        } else if context.session.is_mariadb() && !column.nullable && (spec.on_update || spec.compressed) {
+            // With either attribute, MariaDB does not mark the column as lacking a default.
+            let zero = if spec.on_update { "0000-00-00" } else { "" };
+            column.set_default(&Literal::Text { bytes: zero.into(), charset: "ascii".to_owned() }, context);
         }
         column
     }
 
     /// `CONVERT TO CHARACTER SET` keeps the number of characters that a column holds, so it can widen a `TEXT`.
     pub(super) fn convert(&mut self, to: &str, context: &Context<'_>) {
-        let Some(from) = self.charset.as_deref().filter(|&from| from != charset::BINARY) else { return };
+        let Some(from) = self.charset.clone().filter(|from| from != charset::BINARY && from != to) else { return };
+        let mut encoder = Encoder::new(&from);
+        if let SqlType::Enum { labels } | SqlType::Set { labels } = &mut self.sql_type {
+            // Servers keep the bytes of the labels, and read them in the new character set.
+            labels.iter_mut().for_each(|label| *label = decode_padded(to, &encoder.encode(label)));
+        }
         if let SqlType::Text { length_bytes } = &mut self.sql_type {
-            let characters = ((1 << (8 * u32::from(*length_bytes).min(4))) - 1) / charset::max_character_bytes(from);
+            let characters = ((1 << (8 * u32::from(*length_bytes).min(4))) - 1) / charset::max_character_bytes(&from);
             *length_bytes = prefix_bytes(characters * charset::max_character_bytes(to));
         }
         self.set_charset(to, context);
         if let (None, Some(DefaultValue::Text(text))) = (&self.charset, &self.default) {
-            let bytes = text.clone().into_bytes();
+            let bytes = encoder.encode(text);
             self.default = Some(DefaultValue::Bytes(match self.sql_type {
                 SqlType::Binary { length } => default::padded(bytes, length),
                 _ => bytes,
@@ -96,15 +106,16 @@ fn prefix_bytes(bytes: u64) -> u8 {
 }
 
 fn sized_type(typed: &TypeSpec, charset: &str) -> SqlType {
-    let labels = || typed.labels.iter().map(|literal| label(literal, charset)).collect();
+    let mut encoder = Encoder::new(charset);
+    let labels = typed.labels.iter().map(|literal| encoder.stored(label(literal, charset))).collect();
     match (&typed.base, typed.figures.width.map(u64::from)) {
         (SqlType::Integer { bytes, .. }, _) => SqlType::Integer { bytes: *bytes, unsigned: typed.figures.unsigned },
         (SqlType::Text { .. }, Some(length @ 1..)) => {
             SqlType::Text { length_bytes: prefix_bytes(length * charset::max_character_bytes(charset)) }
         }
         (SqlType::Blob { .. }, Some(length @ 1..)) => SqlType::Blob { length_bytes: prefix_bytes(length) },
-        (SqlType::Enum { .. }, _) => SqlType::Enum { labels: labels() },
-        (SqlType::Set { .. }, _) => SqlType::Set { labels: labels() },
+        (SqlType::Enum { .. }, _) => SqlType::Enum { labels },
+        (SqlType::Set { .. }, _) => SqlType::Set { labels },
         (other, _) => other.clone(),
     }
 }

@@ -9,7 +9,7 @@ use super::{ColumnDef, SqlType, charset, number, zone};
 use crate::change::DefaultValue;
 use crate::mysql::ddl::Mode;
 use crate::mysql::ddl::syntax::Literal;
-use crate::mysql::ddl::text::decode;
+use crate::mysql::ddl::text::{decode, decode_padded};
 
 impl ColumnDef {
     /// A default takes no part in decoding rows, so one that cannot be worked out is only left out.
@@ -31,6 +31,8 @@ impl ColumnDef {
 fn stored(column: &ColumnDef, literal: &Literal, context: &Context<'_>) -> Option<DefaultValue> {
     use DefaultValue::{Bytes, Decimal, Float, Integer, Text};
     let text = || text(literal, column.charset.as_deref());
+    // Spaces that do not fit are dropped without an error.
+    let cut = |length: u32| Some(text()?.chars().take(length as usize).collect::<String>());
     Some(match (&column.sql_type, literal) {
         (_, Literal::Null | Literal::Expression) => return None,
         (SqlType::DateTime { .. } | SqlType::Timestamp { .. }, Literal::Now) => DefaultValue::Now,
@@ -40,9 +42,10 @@ fn stored(column: &ColumnDef, literal: &Literal, context: &Context<'_>) -> Optio
         (SqlType::Decimal { scale, .. }, _) => Decimal(number::to_scale(&numeral(literal)?, *scale)?),
         (SqlType::Float, _) => Float((float(literal, column)? as f32).into()),
         (SqlType::Double, _) => Float(float(literal, column)?),
-        (SqlType::Char { .. }, _) => Text(text()?.trim_end_matches(' ').to_owned()),
-        // Spaces that do not fit are dropped without an error.
-        (SqlType::VarChar { length }, _) => Text(text()?.chars().take(*length as usize).collect()),
+        // Outside strict mode MySQL accepts `DEFAULT ''` here, and ignores it.
+        (SqlType::Text { .. } | SqlType::Blob { .. }, _) if !context.session.is_mariadb() => return None,
+        (SqlType::Char { length }, _) => Text(cut(*length)?.trim_end_matches(' ').to_owned()),
+        (SqlType::VarChar { length }, _) => Text(cut(*length)?),
         (SqlType::Text { .. }, _) => Text(text()?),
         (SqlType::Binary { length }, _) => Bytes(padded(bytes(literal)?, *length)),
         (SqlType::VarBinary { .. } | SqlType::Blob { .. }, _) => Bytes(bytes(literal)?),
@@ -61,7 +64,7 @@ pub(super) fn text(literal: &Literal, column_charset: Option<&str>) -> Option<St
     match literal {
         Literal::Text { bytes, charset } if charset != charset::BINARY => Some(decode(charset, bytes)),
         Literal::Text { bytes, .. } | Literal::Bytes(bytes) => {
-            Some(decode(column_charset.unwrap_or(charset::BINARY), bytes))
+            Some(decode_padded(column_charset.unwrap_or(charset::BINARY), bytes))
         }
         Literal::Number(digits) => number::to_text(digits),
         Literal::Boolean(value) => Some(u8::from(*value).to_string()),

@@ -48,6 +48,9 @@ pub struct ColumnDef {
     pub generated: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_update: bool,
+    /// `SELECT *` leaves it out. Row images and events do not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub invisible: bool,
     #[serde(default)]
     pub spelling: Incidental<Spelling>,
 }
@@ -66,6 +69,7 @@ impl ColumnDef {
             auto_increment: false,
             generated: false,
             on_update: false,
+            invisible: false,
             spelling: Incidental::default(),
         }
     }
@@ -151,6 +155,8 @@ pub struct KeyPart {
     pub column: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefix: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub descending: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -18,20 +18,12 @@ pub fn rebuild(
     table: &mut TableDef,
     name: &str,
     placed: Vec<Placed<'_>>,
-    clauses: &[&Clause],
+    clauses: &[Clause],
     context: &Context<'_>,
 ) -> Result<(), String> {
-    let new_name = |old_name: &str| {
-        let is_period = old.period.as_ref().is_some_and(|period| same_name(&period.name, old_name));
-        let found = placed.iter().find(|placed| placed.was.is_some_and(|was| same_name(was, old_name)));
-        // A key passes to a new column that takes the name of a dropped one.
-        let found = found
-            .or_else(|| placed.iter().find(|placed| placed.was.is_none() && same_name(&placed.column.name, old_name)));
-        found.map(|placed| placed.column.name.clone()).or_else(|| is_period.then(|| old_name.to_owned()))
-    };
-    table.indexes = old.indexes.iter().filter_map(|index| surviving(index, old, clauses, &new_name)).collect();
+    table.indexes = old.indexes.iter().filter_map(|index| surviving(index, old, clauses, &placed)).collect();
     for column in table.period.iter_mut().flat_map(|period| &mut period.columns) {
-        *column = new_name(column).unwrap_or_default();
+        *column = successor(&placed, column).map(|placed| placed.column.name.clone()).unwrap_or_default();
     }
     table.columns = placed.into_iter().map(|placed| placed.column).collect();
     table.foreign_keys.retain(|key| {
@@ -64,12 +56,12 @@ fn generated_number(key: &str, table: &str) -> Option<u32> {
     key.strip_prefix(table)?.strip_prefix(GENERATED_INFIX)?.parse().ok()
 }
 
-fn surviving(
-    index: &Index,
-    old: &TableDef,
-    clauses: &[&Clause],
-    new_name: &dyn Fn(&str) -> Option<String>,
-) -> Option<Index> {
+/// What became of an old column. Its keys pass to a new column that takes its name when it is dropped.
+fn successor<'p>(placed: &'p [Placed<'p>], name: &str) -> Option<&'p Placed<'p>> {
+    placed.iter().find(|placed| same_name(placed.was.unwrap_or(&placed.column.name), name))
+}
+
+fn surviving(index: &Index, old: &TableDef, clauses: &[Clause], placed: &[Placed<'_>]) -> Option<Index> {
     let is_this = |name: &str| same_name(name, &index.name);
     let names_foreign_key = old.foreign_keys.iter().any(|key| is_this(&key.name));
     let mut kept = Index { hashed: false, ..index.clone() };
@@ -87,15 +79,22 @@ fn surviving(
         }
     }
     kept.parts.retain_mut(|part| {
-        let Some(column) = &part.column else { return true };
-        part.column = new_name(column);
-        part.column.is_some()
+        let Some(was) = old.column_of(part) else { return true };
+        let Some(now) = successor(placed, &was.name) else { return false };
+        part.column = Some(now.column.name.clone());
+        if now.was.is_none() {
+            // The key keeps its length, which can be a prefix of the new column.
+            let character = was.charset.as_deref().map_or(1, charset::max_character_bytes);
+            part.prefix =
+                u32::try_from(key_bytes(was, part.prefix) / character).ok().filter(|&length| length < u32::MAX);
+        }
+        true
     });
     (!kept.parts.is_empty()).then_some(kept)
 }
 
 fn whole_columns(columns: &[String]) -> Vec<KeyPart> {
-    columns.iter().map(|column| KeyPart { column: Some(column.clone()), prefix: None }).collect()
+    columns.iter().map(|column| KeyPart { column: Some(column.clone()), prefix: None, descending: false }).collect()
 }
 
 impl TableDef {
@@ -117,7 +116,12 @@ impl TableDef {
             Clause::AddColumn { column, .. } | Clause::ChangeColumn { column, .. } => {
                 let kind = column.primary.then_some(IndexKind::Primary).or(column.unique.then_some(IndexKind::Unique));
                 let parts = whole_columns(std::slice::from_ref(&column.name));
-                self.indexes.extend(kind.map(|kind| Index::new(String::new(), kind, parts)));
+                let index = kind.map(|kind| Index::new(String::new(), kind, parts));
+                // The key of a column that `IF NOT EXISTS` cancels is still added, under the same condition.
+                let is_conditional = matches!(clause, Clause::AddColumn { if_missing: true, .. });
+                let exists = |index: &Index| self.indexes.iter().any(|other| same_name(&other.name, stem(index)));
+                let index = index.filter(|index| !(is_conditional && exists(index)));
+                self.indexes.extend(index);
                 column.references.as_ref()
             }
             Clause::AddIndex { index, if_missing } => {
@@ -165,7 +169,12 @@ impl TableDef {
             self.columns[at].nullable = false;
         }
         for index in &mut indexes {
-            index.hashed = context.session.is_mariadb() && self.needs_hash(index);
+            if index.kind == IndexKind::Plain {
+                // Servers cut these to what the engine allows, and nothing here depends on them.
+                index.parts.iter_mut().for_each(|part| part.prefix = None);
+            }
+            index.hashed =
+                context.session.is_mariadb() && self.needs_hash(index) && (index.hashed || !context.session.is_printed);
         }
         indexes.sort_by_cached_key(|index| self.rank(index));
         self.indexes = indexes;
@@ -234,6 +243,7 @@ fn key_bytes(column: &ColumnDef, prefix: Option<u32>) -> u64 {
         SqlType::Bit { bits } => bits.div_ceil(8).into(),
         SqlType::Enum { ref labels } => 1 + u64::from(labels.len() > 255),
         SqlType::Set { ref labels } if labels.len() <= 32 => labels.len().div_ceil(8) as u64,
+        SqlType::Geometry { ref shape } if shape == "POINT" => 25,
         SqlType::Year => 1,
         SqlType::Date => 3,
         SqlType::Float | SqlType::Inet4 => 4,
@@ -267,7 +277,8 @@ fn drop_needless_implicit(indexes: &mut Vec<Index>) {
 fn stem(index: &Index) -> &str {
     match index.kind {
         IndexKind::Primary => PRIMARY,
-        _ => index.parts.first().and_then(|part| part.column.as_deref()).unwrap_or("functional_index"),
+        _ if index.parts.iter().any(|part| part.column.is_none()) => "functional_index",
+        _ => index.parts.first().and_then(|part| part.column.as_deref()).unwrap_or_default(),
     }
 }
 

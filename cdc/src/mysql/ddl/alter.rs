@@ -181,8 +181,8 @@ impl Parser<'_> {
             Ok(Some(Clause::SetDefault { column, default: self.default_value()? }))
         } else if self.eat("DROP DEFAULT") {
             Ok(Some(Clause::SetDefault { column, default: Literal::Null }))
-        } else if self.eat_any(&["SET VISIBLE", "SET INVISIBLE"]) {
-            Ok(None)
+        } else if self.eat("SET") {
+            Ok(Some(Clause::ShowColumn { column, visible: self.advance().is("VISIBLE") }))
         } else {
             self.unexpected("SET or DROP")
         }

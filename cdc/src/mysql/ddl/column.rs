@@ -5,10 +5,9 @@ use super::parser::{Parsed, Parser};
 use super::syntax::{ColumnSpec, Place};
 use crate::mysql::catalog::Hidden;
 
-/// Attributes that change neither the row image nor the event. An invisible column is in both.
+/// Attributes that change neither the row image nor the event.
 const IDLE_FLAGS: &[&str] = &[
     "VISIBLE",
-    "INVISIBLE",
     "VIRTUAL",
     "STORED",
     "PERSISTENT",
@@ -17,7 +16,6 @@ const IDLE_FLAGS: &[&str] = &[
     "NOT ENFORCED",
     "ENFORCED",
     "ENABLE",
-    "COMPRESSED",
     "WITHOUT SYSTEM VERSIONING",
 ];
 const IDLE_WITH_VALUE: &[&str] =
@@ -35,6 +33,8 @@ impl Parser<'_> {
             auto_increment: false,
             on_update: false,
             generated: false,
+            invisible: false,
+            compressed: false,
             period_role: None,
             primary: false,
             unique: false,
@@ -69,8 +69,15 @@ impl Parser<'_> {
         } else if self.eat("ON UPDATE") {
             self.default_value()?;
             column.on_update = true;
+        } else if self.eat("COMPRESSED") {
+            column.compressed = true;
+            if self.eat_symbol(b'=') {
+                self.advance();
+            }
         } else if self.eat("AUTO_INCREMENT") {
-            (column.auto_increment, column.nullable) = (true, Some(false));
+            column.auto_increment = true;
+            // Typed, it implies `NOT NULL`. The server prints that itself where it holds.
+            column.nullable = if self.session.is_printed { column.nullable } else { Some(false) };
         } else if self.eat("SERIAL DEFAULT VALUE") {
             make_serial(column);
         } else if self.eat("AS ROW START") {
@@ -99,6 +106,8 @@ impl Parser<'_> {
             column.references = is_honoured.then_some(key);
         } else if self.eat("WITH SYSTEM VERSIONING") {
             column.versioned = true;
+        } else if self.eat("INVISIBLE") {
+            column.invisible = true;
         } else if self.eat("FIRST") {
             column.place = Some(Place::First);
         } else if self.eat("AFTER") {

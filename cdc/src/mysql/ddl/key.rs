@@ -85,13 +85,14 @@ impl Parser<'_> {
     }
 
     fn key_part(&mut self) -> Parsed<KeyPart> {
-        let mut part = KeyPart { column: None, prefix: None };
+        let mut part = KeyPart { column: None, prefix: None, descending: false };
         if !self.at(b'(') {
             part.column = Some(self.name()?);
             if self.at(b'(') {
                 part.prefix = self.group(1, Self::integer)?.pop();
             }
         }
+        part.descending = self.eat("DESC");
         self.skip_item();
         Ok(part)
     }

@@ -34,6 +34,8 @@ pub(in crate::mysql) struct Session<'a> {
     pub server_charset: &'static str,
     pub time_zone: &'a str,
     pub explicit_timestamp_defaults: bool,
+    /// The server printed the statement, so it implies nothing that it does not say.
+    pub is_printed: bool,
     sql_mode: u64,
 }
 
@@ -94,6 +96,7 @@ impl<'a> Query<'a> {
             server_charset: "utf8mb4",
             time_zone: "+00:00",
             explicit_timestamp_defaults: true,
+            is_printed: true,
             sql_mode: 0,
         };
         let database = Cow::Borrowed(database);
@@ -130,7 +133,7 @@ impl<'a> Query<'a> {
         let database = String::from_utf8_lossy(fields.take(database_length)?);
         fields.take(1)?;
         let mut query = Self { thread, database, error_code, ..Self::printed("", fields.0, dialect) };
-        query.session.time_zone = "SYSTEM";
+        (query.session.time_zone, query.session.is_printed) = ("SYSTEM", false);
         // Settings have no lengths of their own, so a new kind ends the list. Servers put new kinds last.
         while query.read_setting(&mut settings, dialect).is_some() {}
         Some(query)

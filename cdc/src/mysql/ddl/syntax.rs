@@ -87,6 +87,10 @@ pub enum Clause {
         column: String,
         default: Literal,
     },
+    ShowColumn {
+        column: String,
+        visible: bool,
+    },
     /// An empty name is the server's to choose.
     AddIndex {
         index: Index,
@@ -139,6 +143,8 @@ pub struct ColumnSpec {
     pub auto_increment: bool,
     pub on_update: bool,
     pub generated: bool,
+    pub invisible: bool,
+    pub compressed: bool,
     pub period_role: Option<Hidden>,
     pub primary: bool,
     pub unique: bool,
