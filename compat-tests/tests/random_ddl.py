@@ -20,13 +20,13 @@ EXPLICIT = "SET explicit_defaults_for_timestamp = 1"
 
 NUMBERS = ["0", "1", "-7", "'12'", "+3", "2.5", "'3.5'", "1e1", "2.5e0", "TRUE", "0x1F", "b'101'", ".125", "1.2345678"]
 NUMBERS += ["'007'", "99.995", "-0.001", "(1 + 2)", "(4)", "' 5'", "'1e1'"]
-TEXTS = ["''", "'x'", "'it''s'", "'ab  '", "'é'", "'😀?'", r"'a\nb\\'", r"'\%\0'", "_latin1 x'e9'", "N'ñ'", "'a' 'b'"]
+TEXTS = ["''", "'x'", "'it''s'", "'ab  '", "'é'", "'😀?'", r"'a\nb\\'", r"'\%\0'", "_latin1 x'65'", "N'ñ'", "'a' 'b'"]
 TEXTS += ["x'41'", "0x4142", "007", "1.50", "1e3", "FALSE", "('hi')", '"q"', "_utf8mb4'u'", "x'ff00'", "(uuid())"]
 MOMENTS = ["'2020-05-06'", "'2020-5-6 7:8:9'", "'1999-12-31 23:59:59.9995'", "20200506", "20200506070809.5", "0"]
 MOMENTS += ["'0000-00-00'", "'2021-00-09'", "'700102'", "'20/05/06 07.08.09'", "'2020-05-06T07:08:09'", "10203"]
 MOMENTS += ["TIMESTAMP'2030-07-01 12:00:00'", "CURRENT_TIMESTAMP", "NOW(3)", "(now())", "'2020-01-01 10:00:00+02:00'"]
 TIMES = ["'1:2:3'", "'-838:59:59'", "'26:07:08.555'", "10203", "'1 02:03'", "'-00:00:00.25'", "'12:30'", "5", "-1.5"]
-LABELS = ["'a'", "'B'", "'c '", "' d'", "'it''s'", r"'x\\y'", "'é'", "'2'", "''", "x'7a'", "'why?'"]
+LABELS = ["'a'", "'B'", "'c '", "' d'", "'it''s'", r"'x\\y'", "'é'", "'2'", "''", "x'7a'", "'why?'", "'😀'"]
 SIGNS = ["", "", "", " UNSIGNED", " ZEROFILL", " SIGNED"]
 
 INTEGERS = ["TINYINT", "TINYINT(1)", "INT1", "SMALLINT(4)", "MEDIUMINT", "MIDDLEINT", "INT", "INTEGER(7)", "INT8"]
@@ -147,7 +147,7 @@ class RandomDdl:
         if roll < 0.5:
             return self.pick(STRINGS) + charset, TEXTS
         if roll < 0.6:
-            labels = self.random.sample(LABELS + ["'😀'"] * self.is_mariadb, self.random.randint(1, 4))
+            labels = self.random.sample(LABELS, self.random.randint(1, 4))
             return f"{self.pick(['ENUM', 'SET'])}({', '.join(labels)}){charset}", [*labels, "'b'", "'b,a'", "1", "'1'"]
         names, defaults = self.pick(KINDS + MARIADB_KINDS * self.is_mariadb)
         return self.pick(names), defaults

@@ -5,7 +5,7 @@
 
 use super::column::Context;
 use super::definition::same_name;
-use super::{ColumnDef, Hidden, SqlType, TableDef, keys};
+use super::{ColumnDef, Hidden, SqlType, TableDef, default, keys};
 use crate::change::DefaultValue;
 use crate::mysql::ddl::syntax::{Clause, ColumnSpec, DEFAULT_CHARSET, Place};
 
@@ -13,6 +13,9 @@ use crate::mysql::ddl::syntax::{Clause, ColumnSpec, DEFAULT_CHARSET, Place};
 const IMPLICIT_PERIOD: [(&str, Hidden); 2] = [("row_start", Hidden::RowStart), ("row_end", Hidden::RowEnd)];
 
 const GENERATED_KEY: &str = "my_row_id";
+
+/// Makes a column from its definition, and from the old column that it redefines.
+type Resolve<'a> = &'a dyn Fn(&ColumnSpec, Option<&ColumnDef>) -> ColumnDef;
 
 /// A column of the new table.
 pub struct Placed<'a> {
@@ -64,8 +67,14 @@ impl TableDef {
             table.charset.clone_from(charset);
         }
         let charset = converted_to.as_ref().unwrap_or(&table.charset);
-        let resolve = |spec: &ColumnSpec| ColumnDef::resolve(spec, charset, converted_to.is_some(), context);
-        let mut placed = self.surviving_columns(&clauses, &resolve);
+        let resolve = |spec: &ColumnSpec, old: Option<&ColumnDef>| {
+            let mut column = ColumnDef::resolve(spec, charset, converted_to.is_some(), context);
+            let is_resized =
+                converted_to.is_some() && !context.session.is_mariadb() && spec.data_type.figures.width.is_none();
+            old.into_iter().filter(|_| is_resized).for_each(|old| column.size_like(old));
+            ColumnDef { hidden: column.hidden.or(old.and_then(|old| old.hidden)), ..column }
+        };
+        let mut placed = self.surviving_columns(&clauses, &resolve, context);
         place_columns(&mut placed, &clauses, &resolve)?;
         if let Some(charset) = &converted_to {
             placed.iter_mut().for_each(|placed| placed.column.convert(charset, context));
@@ -79,6 +88,9 @@ impl TableDef {
         keys::rebuild(self, &mut table, name, placed, all, context)?;
         if !context.session.explicit_timestamp_defaults {
             table.give_timestamps_defaults(&clauses, context);
+        }
+        if context.session.is_mariadb() {
+            table.columns.iter_mut().for_each(|column| default::supply_zero(column, context));
         }
         table.add_hidden_columns(versioned);
         Ok(table)
@@ -106,20 +118,24 @@ impl TableDef {
     }
 
     /// The old columns that stay, changed and renamed, in their old order.
-    fn surviving_columns(&self, clauses: &[&Clause], resolve: &dyn Fn(&ColumnSpec) -> ColumnDef) -> Vec<Placed<'_>> {
+    fn surviving_columns(&self, clauses: &[&Clause], resolve: Resolve<'_>, context: &Context<'_>) -> Vec<Placed<'_>> {
         let mut placed = Vec::new();
         for old in self.columns.iter().filter(|column| !is_implicit(column)) {
+            let mut kept = old.clone();
+            if context.session.is_mariadb() {
+                default::reprint(&mut kept);
+            }
             let fate = clauses.iter().filter_map(|clause| match clause {
                 Clause::DropColumn(name) if same_name(name, &old.name) => Some(None),
                 Clause::ChangeColumn { name, column, .. } if same_name(name, &old.name) => {
-                    Some(Some(ColumnDef { hidden: old.hidden, ..resolve(column) }))
+                    Some(Some(resolve(column, Some(old))))
                 }
                 Clause::RenameColumn { from, to } if same_name(from, &old.name) => {
-                    Some(Some(ColumnDef { name: to.clone(), ..old.clone() }))
+                    Some(Some(ColumnDef { name: to.clone(), ..kept.clone() }))
                 }
                 _ => None,
             });
-            let column = fate.min_by_key(Option::is_some).unwrap_or_else(|| Some(old.clone()));
+            let column = fate.min_by_key(Option::is_some).unwrap_or(Some(kept));
             placed.extend(column.map(|column| Placed { column, was: Some(&old.name) }));
         }
         placed
@@ -132,18 +148,14 @@ impl TableDef {
     }
 
     fn add_hidden_columns(&mut self, versioned: bool) {
-        let spelt =
-            |name: String, sql_type, hidden| ColumnDef { hidden: Some(hidden), ..ColumnDef::new(name, sql_type) };
         if versioned && !self.columns.iter().any(|column| column.hidden.is_some()) {
             self.columns.extend(IMPLICIT_PERIOD.map(|(name, role)| ColumnDef {
                 nullable: false,
-                ..spelt(name.to_owned(), SqlType::Timestamp { digits: 6 }, role)
+                hidden: Some(role),
+                ..ColumnDef::new(name, SqlType::Timestamp { digits: 6 })
             }));
         }
-        for number in 1..=self.indexes.iter().filter(|index| index.hashed).count() {
-            let hash = SqlType::Integer { bytes: 8, unsigned: true };
-            self.columns.push(spelt(format!("DB_ROW_HASH_{number}"), hash, Hidden::Index));
-        }
+        self.columns.extend((1..=self.indexes.iter().filter(|index| index.hashed).count()).map(ColumnDef::hash));
     }
 
     /// What `explicit_defaults_for_timestamp=OFF` does to `TIMESTAMP NOT NULL`.
@@ -187,15 +199,11 @@ fn engine_name(typed: &str) -> &str {
 }
 
 /// Adds the new columns, and moves those with `FIRST` or `AFTER`, in the order of the clauses.
-fn place_columns(
-    placed: &mut Vec<Placed<'_>>,
-    clauses: &[&Clause],
-    resolve: &dyn Fn(&ColumnSpec) -> ColumnDef,
-) -> Result<(), String> {
+fn place_columns(placed: &mut Vec<Placed<'_>>, clauses: &[&Clause], resolve: Resolve<'_>) -> Result<(), String> {
     let missing = |name: &str| format!("it names the column `{name}`, which the table was not known to have");
     for clause in clauses {
         let Some(spec) = clause.column() else { continue };
-        let mut entry = Placed { column: resolve(spec), was: None };
+        let mut entry = Placed { column: resolve(spec, None), was: None };
         if let Clause::ChangeColumn { name, .. } = clause {
             let old = placed.iter().position(|placed| placed.was.is_some_and(|was| same_name(was, name)));
             // MariaDB lets a statement change a column that it has just added.

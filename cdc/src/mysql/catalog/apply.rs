@@ -162,7 +162,10 @@ impl Step<'_> {
     fn copy_of(&self, source: &TableName) -> Entry {
         let table =
             self.source(source).unwrap_or_else(|| Err(format!("it was made from {source}, which is not known")))?;
-        Ok(Arc::new(TableDef { foreign_keys: Vec::new(), ..TableDef::clone(&table) }))
+        // The server makes the copy as it makes an altered table, so it can lose hashes too.
+        let mut context = self.context(source);
+        context.session.explicit_timestamp_defaults = true;
+        Ok(Arc::new(TableDef { foreign_keys: Vec::new(), ..table.altered(&source.table, &[], &context)? }))
     }
 
     fn alter_table(&mut self, name: &TableName, clauses: &[Clause], index_only: bool) {

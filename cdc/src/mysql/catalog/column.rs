@@ -28,7 +28,7 @@ impl ColumnDef {
         column.set_charset(charset, context);
         column.auto_increment = spec.auto_increment;
         (column.generated, column.on_update) = (spec.generated, spec.on_update);
-        (column.hidden, column.invisible) = (spec.period_role, spec.invisible);
+        (column.hidden, column.invisible, column.compressed) = (spec.period_role, spec.invisible, spec.compressed);
         column.spelling =
             Incidental(Spelling { keyword: typed.keyword.clone(), length: typed.figures.width, default: None });
         let is_old_timestamp = matches!(column.sql_type, SqlType::Timestamp { .. })
@@ -37,10 +37,6 @@ impl ColumnDef {
         column.nullable = spec.nullable.unwrap_or(!is_old_timestamp) && spec.period_role.is_none();
         if let Some(literal) = &spec.default {
             column.set_default(literal, context);
-        } else if context.session.is_mariadb() && !column.nullable && (spec.on_update || spec.compressed) {
-            // With either attribute, MariaDB does not mark the column as lacking a default.
-            let zero = if spec.on_update { "0000-00-00" } else { "" };
-            column.set_default(&Literal::Text { bytes: zero.into(), charset: "ascii".to_owned() }, context);
         }
         column
     }
@@ -53,9 +49,9 @@ impl ColumnDef {
             // Servers keep the bytes of the labels, and read them in the new character set.
             labels.iter_mut().for_each(|label| *label = decode_padded(to, &encoder.encode(label)));
         }
+        let bytes = self.capacity() * charset::max_character_bytes(to);
         if let SqlType::Text { length_bytes } = &mut self.sql_type {
-            let characters = ((1 << (8 * u32::from(*length_bytes).min(4))) - 1) / charset::max_character_bytes(&from);
-            *length_bytes = prefix_bytes(characters * charset::max_character_bytes(to));
+            *length_bytes = prefix_bytes(bytes);
         }
         self.set_charset(to, context);
         if let (None, Some(DefaultValue::Text(text))) = (&self.charset, &self.default) {
@@ -65,6 +61,28 @@ impl ColumnDef {
                 _ => bytes,
             }));
         }
+    }
+
+    /// Under `CONVERT TO`, MySQL sizes a redefined `TEXT` or `BLOB` by the old column, whatever size was typed.
+    pub(super) fn size_like(&mut self, old: &Self) {
+        let bytes = old.capacity() * self.charset.as_deref().map_or(1, charset::max_character_bytes);
+        if let SqlType::Text { length_bytes } | SqlType::Blob { length_bytes } = &mut self.sql_type {
+            *length_bytes = prefix_bytes(bytes);
+        }
+    }
+
+    /// How many characters `CONVERT TO` takes the column to hold.
+    fn capacity(&self) -> u64 {
+        let size = match self.sql_type {
+            SqlType::Text { length_bytes } | SqlType::Blob { length_bytes } => (1 << (8 * length_bytes.min(4))) - 1,
+            SqlType::Json | SqlType::Geometry { .. } => u32::MAX.into(),
+            SqlType::Char { length }
+            | SqlType::VarChar { length }
+            | SqlType::Binary { length }
+            | SqlType::VarBinary { length } => length.into(),
+            _ => 0,
+        };
+        size / self.charset.as_deref().map_or(1, charset::max_character_bytes)
     }
 
     fn set_charset(&mut self, name: &str, context: &Context<'_>) {

@@ -14,7 +14,8 @@ use crate::mysql::ddl::text::{decode, decode_padded};
 impl ColumnDef {
     /// A default takes no part in decoding rows, so one that cannot be worked out is only left out.
     pub(super) fn set_default(&mut self, literal: &Literal, context: &Context<'_>) {
-        self.default = stored(self, literal, context);
+        let is_computed = self.auto_increment || self.generated || self.hidden.is_some();
+        self.default = stored(self, literal, context).filter(|_| !is_computed);
         self.spelling.0.default = match literal {
             Literal::Null | Literal::Expression => None,
             Literal::Now => Some("1970-01-01 00:00:00".to_owned()),
@@ -25,6 +26,23 @@ impl ColumnDef {
             }
             _ => text(literal, self.charset.as_deref()),
         };
+    }
+}
+
+/// MariaDB does not mark a `NOT NULL` column as lacking a default if it has `ON UPDATE` or `COMPRESSED`.
+pub(super) fn supply_zero(column: &mut ColumnDef, context: &Context<'_>) {
+    if !column.nullable && column.default.is_none() && (column.on_update || column.compressed) {
+        let bytes = if column.on_update { "0000-00-00" } else { "" }.into();
+        column.default = stored(column, &Literal::Text { bytes, charset: "ascii".to_owned() }, context);
+    }
+}
+
+/// MariaDB carries a default into an altered table as text, in which a `FLOAT` has six digits.
+pub(super) fn reprint(column: &mut ColumnDef) {
+    if let (SqlType::Float, None, Some(DefaultValue::Float(value))) =
+        (&column.sql_type, column.figures.scale, &mut column.default)
+    {
+        *value = format!("{value:.5e}").parse::<f32>().map_or(*value, f64::from);
     }
 }
 
@@ -112,7 +130,15 @@ fn float(literal: &Literal, column: &ColumnDef) -> Option<f64> {
 
 fn find_label(labels: &[String], typed: &str) -> Option<usize> {
     let typed = typed.trim_end_matches(' ');
-    labels.iter().position(|label| label == typed).or_else(|| labels.iter().position(|label| same_name(label, typed)))
+    // Most collations ignore case, and many ignore accents. The server has made sure that one label matches.
+    let is_alike = |label: &str| {
+        let may_match = |(a, b): (char, char)| a.eq_ignore_ascii_case(&b) || !a.is_ascii() || !b.is_ascii();
+        typed.contains(char::is_alphabetic)
+            && label.chars().count() == typed.chars().count()
+            && label.chars().zip(typed.chars()).all(may_match)
+    };
+    let find = |matches: &dyn Fn(&str) -> bool| labels.iter().position(|label| matches(label));
+    find(&|label| label == typed).or_else(|| find(&|label| same_name(label, typed))).or_else(|| find(&is_alike))
 }
 
 fn enum_label(labels: &[String], literal: &Literal, typed: &str) -> String {

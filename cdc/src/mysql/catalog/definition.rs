@@ -51,6 +51,8 @@ pub struct ColumnDef {
     /// `SELECT *` leaves it out. Row images and events do not.
     #[serde(default, skip_serializing_if = "is_default")]
     pub invisible: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compressed: bool,
     #[serde(default)]
     pub spelling: Incidental<Spelling>,
 }
@@ -70,6 +72,7 @@ impl ColumnDef {
             generated: false,
             on_update: false,
             invisible: false,
+            compressed: false,
             spelling: Incidental::default(),
         }
     }
@@ -133,11 +136,22 @@ pub struct Index {
     /// The server made it for a foreign key, and drops it once another index serves.
     #[serde(default)]
     pub implicit: Incidental<bool>,
+    /// It has been hashed, and so may be still. MariaDB forgets a needless `USING HASH` at most alterations only.
+    #[serde(default)]
+    pub once_hashed: Incidental<bool>,
 }
 
 impl Index {
     pub fn new(name: String, kind: IndexKind, parts: Vec<KeyPart>) -> Self {
-        Self { name, kind, parts, hashed: false, invisible: false, implicit: Incidental(false) }
+        Self {
+            name,
+            kind,
+            parts,
+            hashed: false,
+            invisible: false,
+            implicit: Incidental(false),
+            once_hashed: Incidental(false),
+        }
     }
 }
 

@@ -22,6 +22,7 @@ pub fn rebuild(
     context: &Context<'_>,
 ) -> Result<(), String> {
     table.indexes = old.indexes.iter().filter_map(|index| surviving(index, old, clauses, &placed)).collect();
+    let old_count = table.indexes.len();
     for column in table.period.iter_mut().flat_map(|period| &mut period.columns) {
         *column = successor(&placed, column).map(|placed| placed.column.name.clone()).unwrap_or_default();
     }
@@ -46,7 +47,7 @@ pub fn rebuild(
             return Err(format!("it has more than {MAX_INDEXES} indexes"));
         }
     }
-    table.normalise_keys(context);
+    table.normalise_keys(old_count, context);
     Ok(())
 }
 
@@ -117,8 +118,11 @@ impl TableDef {
                 let kind = column.primary.then_some(IndexKind::Primary).or(column.unique.then_some(IndexKind::Unique));
                 let parts = whole_columns(std::slice::from_ref(&column.name));
                 let index = kind.map(|kind| Index::new(String::new(), kind, parts));
-                // The key of a column that `IF NOT EXISTS` cancels is still added, under the same condition.
-                let is_conditional = matches!(clause, Clause::AddColumn { if_missing: true, .. });
+                // A column's key is added even if `IF [NOT] EXISTS` cancels the column, but only if its name is free.
+                let is_conditional = matches!(
+                    clause,
+                    Clause::AddColumn { if_missing: true, .. } | Clause::ChangeColumn { if_exists: true, .. }
+                );
                 let exists = |index: &Index| self.indexes.iter().any(|other| same_name(&other.name, stem(index)));
                 let index = index.filter(|index| !(is_conditional && exists(index)));
                 self.indexes.extend(index);
@@ -150,12 +154,17 @@ impl TableDef {
         Some(key)
     }
 
-    fn normalise_keys(&mut self, context: &Context<'_>) {
+    /// The first `old_count` indexes are those that the table had before.
+    fn normalise_keys(&mut self, old_count: usize, context: &Context<'_>) {
         let mut indexes = std::mem::take(&mut self.indexes);
         for index in &mut indexes {
-            index.parts.retain_mut(|part| self.normalise_part(part));
+            index.parts.iter_mut().for_each(|part| self.normalise_part(part));
+            // MariaDB ends each unique key of a versioned table with the row's end, and prints that only at times.
+            let is_row_end =
+                |part: &KeyPart| self.column_of(part).is_some_and(|column| column.hidden == Some(Hidden::RowEnd));
+            index.parts.retain(|part| index.kind == IndexKind::Plain || !is_row_end(part));
         }
-        drop_needless_implicit(&mut indexes);
+        drop_needless_implicit(&mut indexes, old_count);
         for at in 0..indexes.len() {
             if indexes[at].name.is_empty() || indexes[at].kind == IndexKind::Primary {
                 indexes[at].name = free_name(&indexes[at], &indexes[..at]);
@@ -175,6 +184,8 @@ impl TableDef {
             }
             index.hashed =
                 context.session.is_mariadb() && self.needs_hash(index) && (index.hashed || !context.session.is_printed);
+            index.once_hashed.0 |= index.hashed;
+            index.parts.iter_mut().for_each(|part| part.descending &= !index.hashed);
         }
         indexes.sort_by_cached_key(|index| self.rank(index));
         self.indexes = indexes;
@@ -188,9 +199,8 @@ impl TableDef {
         self.columns.get(self.position(part.column.as_ref()?)?)
     }
 
-    /// Says whether to keep the part. MariaDB ends each unique key of a versioned table with the row's end.
-    fn normalise_part(&self, part: &mut KeyPart) -> bool {
-        let Some(column) = self.column_of(part) else { return true };
+    fn normalise_part(&self, part: &mut KeyPart) {
+        let Some(column) = self.column_of(part) else { return };
         part.column = Some(column.name.clone());
         part.prefix = part.prefix.filter(|&prefix| match column.sql_type {
             SqlType::Char { length }
@@ -200,7 +210,6 @@ impl TableDef {
             SqlType::Text { .. } | SqlType::Blob { .. } => true,
             _ => false,
         });
-        column.hidden != Some(Hidden::RowEnd)
     }
 
     fn needs_hash(&self, index: &Index) -> bool {
@@ -222,6 +231,7 @@ impl TableDef {
         match index.kind {
             IndexKind::Primary => (0, false, false, String::new()),
             IndexKind::Unique if index.hashed => (2, nullable, false, String::new()),
+            IndexKind::Unique if index.parts.iter().any(|part| part.column.is_none()) => (2, true, true, String::new()),
             IndexKind::Unique => (1, nullable, partial, String::new()),
             IndexKind::Plain => (3, false, false, index.name.to_lowercase()),
         }
@@ -261,9 +271,9 @@ fn key_bytes(column: &ColumnDef, prefix: Option<u32>) -> u64 {
 }
 
 /// Of two indexes of which one was made for a foreign key and starts the other, the server keeps one.
-fn drop_needless_implicit(indexes: &mut Vec<Index>) {
+fn drop_needless_implicit(indexes: &mut Vec<Index>, old_count: usize) {
     let serves = |other: &Index, implicit: &Index| implicit.implicit.0 && other.parts.starts_with(&implicit.parts);
-    for index in std::mem::take(indexes) {
+    for index in indexes.split_off(old_count) {
         match indexes.iter().position(|earlier| serves(&index, earlier) || serves(earlier, &index)) {
             Some(at) if serves(&index, &indexes[at]) => drop(indexes.remove(at)),
             Some(_) => continue,

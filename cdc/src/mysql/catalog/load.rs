@@ -100,7 +100,7 @@ impl Catalog {
             let database_charset = self.database_charset(&name.namespace).unwrap_or("utf8mb4");
             let mut table = shown.and_then(|sql| definition(name, &sql, dialect, database_charset));
             if let Ok(table) = &mut table {
-                unprintable::recover(conn, dialect, name, table).await?;
+                unprintable::recover(conn, name, table).await?;
             }
             entries.push((name, table.map(Arc::new)));
         }

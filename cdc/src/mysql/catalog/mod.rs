@@ -20,6 +20,8 @@ mod number;
 mod schema;
 mod store;
 mod temporal;
+#[cfg(test)]
+mod tests;
 mod unprintable;
 mod zone;
 

@@ -1,6 +1,8 @@
 //! What the rest of the reader asks of a definition.
 
-use super::{ColumnDef, Index, IndexKind, SqlType, TableDef};
+use std::borrow::Cow;
+
+use super::{ColumnDef, Hidden, Index, IndexKind, SqlType, TableDef};
 use crate::change::{Column, ColumnType, Content, Engine, TableName, TableSchema};
 
 impl TableDef {
@@ -14,6 +16,18 @@ impl TableDef {
             name: name.clone(),
             columns: self.columns.iter().filter(|column| column.hidden.is_none()).map(ColumnDef::column).collect(),
             key: self.event_key().into_iter().map(|at| shown(&self.columns[..at])).collect(),
+        }
+    }
+
+    /// The columns of a row image that has `count`. Which keys are still hashed is the one thing left to the log.
+    pub fn logged_columns(&self, count: usize) -> Cow<'_, [ColumnDef]> {
+        let certain = self.columns.iter().filter(|column| column.hidden != Some(Hidden::Index));
+        let most_hashes = self.indexes.iter().filter(|index| index.once_hashed.0).count();
+        match count.checked_sub(certain.clone().count()) {
+            Some(hashes) if hashes <= most_hashes && count != self.columns.len() => {
+                certain.cloned().chain((1..=hashes).map(ColumnDef::hash)).collect()
+            }
+            _ => Cow::Borrowed(&self.columns),
         }
     }
 
@@ -57,6 +71,11 @@ impl TableDef {
 }
 
 impl ColumnDef {
+    pub(super) fn hash(number: usize) -> Self {
+        let column = Self::new(format!("DB_ROW_HASH_{number}"), SqlType::Integer { bytes: 8, unsigned: true });
+        Self { hidden: Some(Hidden::Index), ..column }
+    }
+
     fn column(&self) -> Column {
         let (length, scale) = self.size();
         Column {

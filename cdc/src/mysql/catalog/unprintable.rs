@@ -5,16 +5,16 @@ use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Error, Row};
 
 use super::load::{quoted, quoted_table};
-use super::{ColumnDef, Dialect, SqlType, TableDef, charset};
-use crate::change::{DefaultValue, Engine, TableName};
+use super::{ColumnDef, SqlType, TableDef, charset};
+use crate::change::{DefaultValue, TableName};
 
-/// How long MySQL may search one table for rows that show a label.
-const LABEL_SEARCH_MILLIS: u32 = 10_000;
+/// Keeps a query within the servers' limit on the parts of a `UNION`.
+const LABELS_PER_QUERY: usize = 500;
 
-pub async fn recover(conn: &mut Conn, dialect: &Dialect, name: &TableName, table: &mut TableDef) -> Result<(), Error> {
+pub async fn recover(conn: &mut Conn, name: &TableName, table: &mut TableDef) -> Result<(), Error> {
     let name = quoted_table(name);
     for column in &mut table.columns {
-        recover_labels(conn, dialect, &name, column).await?;
+        recover_labels(conn, &name, column).await?;
         recover_default(conn, &name, column).await?;
     }
     Ok(())
@@ -34,60 +34,54 @@ async fn rows_if_any<T: FromRow>(conn: &mut Conn, sql: String) -> Result<Vec<T>,
     }
 }
 
-/// One row with the table's columns, whether or not the table has any.
-fn empty_row(table: &str) -> String {
-    format!("(SELECT 1) one LEFT JOIN {table} t ON FALSE")
-}
-
 async fn recover_default(conn: &mut Conn, table: &str, column: &mut ColumnDef) -> Result<(), Error> {
-    let (default, from) = (format!("DEFAULT(t.{})", quoted(&column.name)), empty_row(table));
+    let name = quoted(&column.name);
+    // One row with the column and its default, whether or not the table has any rows.
+    let from = format!("(SELECT t.{name} FROM (SELECT 1) one LEFT JOIN {table} t ON FALSE LIMIT 1) d");
     match &mut column.default {
         Some(DefaultValue::Float(value)) if column.sql_type == SqlType::Float && *value != 0.0 => {
-            let exact: Option<f64> =
-                rows_if_any(conn, format!("SELECT CAST({default} AS DOUBLE) FROM {from}")).await?.pop();
-            *value = exact.map_or(*value, |exact| (exact as f32).into());
+            let sql = format!("SELECT CAST(DEFAULT(d.{name}) AS DOUBLE) FROM {from}");
+            *value = rows_if_any::<f64>(conn, sql).await?.pop().map_or(*value, |exact| (exact as f32).into());
         }
         Some(DefaultValue::Text(text)) if may_be_lost(text, column.charset.as_deref()) => {
-            if let Some(exact) = rows_if_any(conn, format!("SELECT {default} FROM {from}")).await?.pop() {
-                *text = exact;
-            }
+            let exact = rows_if_any(conn, format!("SELECT DEFAULT(d.{name}) FROM {from}")).await?.pop();
+            restore(text, exact);
         }
         _ => {}
     }
     Ok(())
 }
 
-async fn recover_labels(conn: &mut Conn, dialect: &Dialect, table: &str, column: &mut ColumnDef) -> Result<(), Error> {
+async fn recover_labels(conn: &mut Conn, table: &str, column: &mut ColumnDef) -> Result<(), Error> {
     let is_set = matches!(column.sql_type, SqlType::Set { .. });
     let (SqlType::Enum { labels } | SqlType::Set { labels }) = &mut column.sql_type else { return Ok(()) };
-    let doubtful = (0..).zip(labels.iter_mut()).filter(|(_, label)| may_be_lost(label, column.charset.as_deref()));
-    let name = quoted(&column.name);
-    for (place, label) in doubtful {
-        let number = if is_set { 1_u64.wrapping_shl(place) } else { u64::from(place) + 1 };
-        let sql = match dialect.engine {
-            // A recursive query casts its later rows to the type of its first.
-            Engine::Mariadb => format!(
-                "WITH RECURSIVE r(n, v) AS (SELECT 0, t.{name} FROM {} UNION ALL SELECT 1, {number} FROM r WHERE n = 0) \
-                 SELECT v FROM r WHERE n = 1",
-                empty_row(table)
-            ),
-            // MySQL shows a label only through a row that has it.
-            Engine::Mysql => {
-                let (value, test) = match is_set {
-                    true => {
-                        let members = format!("BIT_COUNT({name} & {}) + 1", number - 1);
-                        (format!("SUBSTRING_INDEX(SUBSTRING_INDEX({name}, ',', {members}), ',', -1)"), '&')
-                    }
-                    false => (name.clone(), '='),
-                };
-                format!(
-                    "SELECT /*+ MAX_EXECUTION_TIME({LABEL_SEARCH_MILLIS}) */ {value} FROM {table} WHERE {name} {test} {number} LIMIT 1"
-                )
+    let doubtful = (1_u32..).zip(labels.iter()).filter(|(_, label)| may_be_lost(label, column.charset.as_deref()));
+    let places: Vec<_> = doubtful.map(|(place, _)| format!("SELECT {place} AS place")).collect();
+    for places in places.chunks(LABELS_PER_QUERY) {
+        // A recursive query stores its later rows in the types of its first, and a number stored in an ENUM or a SET
+        // becomes a label. MySQL keeps such a type only where it follows a NULL.
+        let sql = format!(
+            "WITH RECURSIVE labels(place, label) AS (SELECT 100000, NULL UNION ALL SELECT 0, {} FROM {table} WHERE FALSE \
+             UNION ALL SELECT wanted.place, {} FROM labels, ({}) wanted WHERE labels.place = 100000) \
+             SELECT place, label FROM labels",
+            quoted(&column.name),
+            if is_set { "1 << (wanted.place - 1)" } else { "wanted.place" },
+            places.join(" UNION ALL "),
+        );
+        for (place, exact) in rows_if_any::<(usize, Option<Vec<u8>>)>(conn, sql).await? {
+            if let Some(label) = labels.get_mut(place.wrapping_sub(1)) {
+                restore(label, exact);
             }
-        };
-        if let Some(exact) = rows_if_any::<Vec<u8>>(conn, sql).await?.pop() {
-            *label = String::from_utf8_lossy(&exact).into_owned();
         }
     }
     Ok(())
+}
+
+/// Takes `exact` only if it differs from `printed` in nothing but what was lost.
+fn restore(printed: &mut String, exact: Option<Vec<u8>>) {
+    let kept = |text: &str| text.replace(|character: char| character == '?' || !character.is_ascii(), "");
+    let exact = exact.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    if let Some(exact) = exact.filter(|exact| kept(exact) == kept(printed)) {
+        *printed = exact;
+    }
 }

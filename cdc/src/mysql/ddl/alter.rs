@@ -178,7 +178,7 @@ impl Parser<'_> {
         self.eat("COLUMN");
         let column = self.name_if_exists()?;
         if self.eat("SET DEFAULT") {
-            Ok(Some(Clause::SetDefault { column, default: self.default_value()? }))
+            Ok(Some(Clause::SetDefault { column, default: self.default_value(true)? }))
         } else if self.eat("DROP DEFAULT") {
             Ok(Some(Clause::SetDefault { column, default: Literal::Null }))
         } else if self.eat("SET") {

@@ -65,9 +65,9 @@ impl Parser<'_> {
         } else if self.eat("NULL") {
             column.nullable = Some(true);
         } else if self.eat("DEFAULT") {
-            column.default = Some(self.default_value()?);
+            column.default = Some(self.default_value(false)?);
         } else if self.eat("ON UPDATE") {
-            self.default_value()?;
+            self.default_value(false)?;
             column.on_update = true;
         } else if self.eat("COMPRESSED") {
             column.compressed = true;

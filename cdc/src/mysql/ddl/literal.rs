@@ -9,9 +9,15 @@ use crate::mysql::catalog::charset;
 const NOW: &[&str] = &["CURRENT_TIMESTAMP", "NOW", "LOCALTIME", "LOCALTIMESTAMP"];
 
 impl Parser<'_> {
-    pub(super) fn default_value(&mut self) -> Parsed<Literal> {
+    /// `altering` is for `SET DEFAULT`, the one place where MySQL too sees through parentheses around a constant.
+    pub(super) fn default_value(&mut self, altering: bool) -> Parsed<Literal> {
         if self.at(b'(') {
-            let folded = self.session.is_mariadb().then(|| self.clone().bracketed_constant()).flatten();
+            let folded = self.clone().bracketed_constant().filter(|literal| match literal {
+                _ if self.session.is_mariadb() => true,
+                Literal::Now => false,
+                Literal::Number(digits) => altering && !digits.starts_with('-'),
+                _ => altering,
+            });
             self.skip();
             return Ok(folded.unwrap_or(Literal::Expression));
         }
@@ -22,7 +28,6 @@ impl Parser<'_> {
         }
     }
 
-    /// MariaDB sees through parentheses around a constant. To MySQL they make an expression.
     fn bracketed_constant(&mut self) -> Option<Literal> {
         let depth = std::iter::from_fn(|| self.eat_symbol(b'(').then_some(())).count();
         let literal = self.constant()?;
@@ -54,6 +59,11 @@ impl Parser<'_> {
                 self.skip();
             }
             return Some(Literal::Now);
+        }
+        // ODBC's form, as in `{d '2020-01-01'}`.
+        if self.eat_symbol(b'{') {
+            self.advance();
+            return self.string().filter(|_| self.eat_symbol(b'}'));
         }
         if self.eat("NULL") {
             return Some(Literal::Null);

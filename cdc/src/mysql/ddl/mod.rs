@@ -17,6 +17,8 @@ mod query;
 mod statement;
 pub(super) mod syntax;
 mod table;
+#[cfg(test)]
+pub(super) mod tests;
 pub(super) mod text;
 mod write;
 

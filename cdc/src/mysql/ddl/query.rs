@@ -61,7 +61,7 @@ impl Session<'_> {
         match mode {
             Mode::RealAsFloat => bit(0),
             Mode::AnsiQuotes => bit(2),
-            Mode::NoBackslashEscapes => bit(20),
+            Mode::NoBackslashEscapes => bit(NO_BACKSLASH_ESCAPES_BIT),
             Mode::Oracle => self.is_mariadb() && bit(9),
             Mode::Mssql => self.is_mariadb() && bit(10),
             Mode::Maxdb => self.is_mariadb() && bit(12),
@@ -76,6 +76,7 @@ impl Session<'_> {
 const MARIADB_EXPLICIT_TIMESTAMP_DEFAULTS: u64 = 1 << 24;
 /// Older servers do not log that flag.
 const MARIADB_LOGS_TIMESTAMP_DEFAULTS_SINCE: u32 = 101_000;
+const NO_BACKSLASH_ESCAPES_BIT: u32 = 20;
 const START_ALTER: u64 = 2;
 const COMMIT_ALTER: u64 = 4;
 const ROLLBACK_ALTER: u64 = 8;
@@ -136,6 +137,11 @@ impl<'a> Query<'a> {
         (query.session.time_zone, query.session.is_printed) = ("SYSTEM", false);
         // Settings have no lengths of their own, so a new kind ends the list. Servers put new kinds last.
         while query.read_setting(&mut settings, dialect).is_some() {}
+        // MySQL prints the columns of `CREATE ... SELECT` itself, with backslashes whatever the session's mode.
+        if query.sql.ends_with(b" START TRANSACTION") {
+            query.session.sql_mode &= !(1 << NO_BACKSLASH_ESCAPES_BIT);
+            query.session.is_printed = true;
+        }
         Some(query)
     }
 

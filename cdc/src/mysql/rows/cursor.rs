@@ -41,7 +41,7 @@ impl RowDecoder {
         charset_of_collation: impl Fn(u16) -> Option<&'c str>,
     ) -> Result<Self, Mismatch> {
         let logged = map.columns().map_err(DecodeError::Event)?;
-        let defined = &table.columns;
+        let defined = table.logged_columns(logged.len());
         if defined.len() != logged.len() {
             return Err(Mismatch::ColumnCount { logged: logged.len(), defined: defined.len() });
         }
