@@ -170,7 +170,7 @@ impl ColumnType {
 pub enum DefaultValue {
     /// Also days and microseconds, and the value of `Bits`.
     Integer(i128),
-    Float(f64),
+    Float(#[serde(with = "as_text")] f64),
     /// Plain digits at the column's scale, as `-12.50`.
     Decimal(String),
     Text(String),
@@ -179,4 +179,17 @@ pub enum DefaultValue {
     ZeroDate,
     /// `CURRENT_TIMESTAMP` and its synonyms.
     Now,
+}
+
+/// Read back as a JSON number, a double can be off in its last bit, and the same table would get a second schema.
+mod as_text {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{value:e}"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
 }
