@@ -95,6 +95,22 @@ def test_a_debezium_1_properties_file_runs_with_its_transforms_and_its_secret(db
     assert values == [{"id": 1, "card": "***", "__deleted": deleted} for deleted in ("false", "true")]
 
 
+def test_key_rules_add_up_and_a_change_of_only_an_excluded_column_is_skipped(db, run_import, run_output):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY, tenant INT, name TEXT, seen INT)")
+    properties = {
+        "message.key.columns": f".*:tenant;{db.name}.t:id",
+        "column.exclude.list": f"{db.name}.t.seen",
+        "skip.messages.without.change": True,
+    }
+    gateway = run_output(run_import(json.dumps(connector(db) | properties)))
+
+    db.execute("INSERT INTO t VALUES (1, 7, 'a', NULL); UPDATE t SET seen = 1; UPDATE t SET name = 'b', seen = 2")
+
+    records = gateway.read(db.topic("t"), 2)
+    assert [(record.op, record.after["name"]) for record in records] == [("c", "a"), ("u", "b")]
+    assert list(records[0].key.items()) == [("tenant", 7), ("id", 1)]
+
+
 def test_an_import_names_every_property_that_would_change_the_events_and_prints_nothing(db, run_import):
     refused = {
         "value.converter": "io.confluent.connect.avro.AvroConverter",

@@ -18,7 +18,7 @@ pub struct SourceOptions {
     pub databases: Selection,
     /// Matched against `database.table`.
     pub tables: Selection,
-    /// The first rule that matches a table gives its key.
+    /// The rules that match a table give its key's columns, in order.
     pub keys: Vec<KeyRule>,
     pub snapshot: SnapshotMode,
     pub snapshots: SnapshotOptions,
@@ -26,8 +26,10 @@ pub struct SourceOptions {
     pub start: Option<String>,
     pub tombstones: bool,
     pub skip_operations: Vec<Operation>,
-    /// Leaves out an update that changes no column.
+    /// Leaves out an update that changes neither the key nor any of `kept_columns`.
     pub skip_unchanged: bool,
+    /// The columns that events have, matched against `database.table.column`. Routes drop the others.
+    pub kept_columns: Selection,
     /// Carries the statement in `source.query`, where the server logs it.
     pub include_query: bool,
     pub heartbeat: Option<Duration>,
@@ -55,6 +57,7 @@ impl SourceOptions {
             tombstones: true,
             skip_operations: Vec::new(),
             skip_unchanged: false,
+            kept_columns: Selection::default(),
             include_query: false,
             heartbeat: None,
             heartbeat_query: None,

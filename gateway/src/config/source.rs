@@ -103,6 +103,7 @@ impl SourceKeys {
             tombstones: self.tombstones.unwrap_or(defaults.tombstones),
             skip_operations: self.skip_operations,
             skip_unchanged: self.skip_unchanged,
+            kept_columns: Selection { include: self.columns.include.clone(), exclude: self.columns.exclude.clone() },
             include_query: self.include_query,
             heartbeat: self.heartbeat.map(|span| span.0),
             heartbeat_query: self.heartbeat_query,

@@ -124,7 +124,7 @@ impl<'a> Reader<'a> {
     fn next(&mut self) -> Result<Option<(Event<'a>, usize)>, Mistake> {
         while let Some(parsed) = self.parser.next_event() {
             let (event, span) = parsed.map_err(|error| {
-                let advice = "check the indentation, and put a value that has punctuation in 'single quotes'";
+                let advice = "indent with plain spaces, and put a value that has punctuation in 'single quotes'";
                 Mistake::new(format!("this is not valid YAML ({}); {advice}", error.info()))
                     .on_line(error.marker().line())
             })?;

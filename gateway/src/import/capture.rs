@@ -79,24 +79,22 @@ fn hash_rules(connector: &mut Connector) -> Vec<Value> {
     rules.collect()
 }
 
-/// `table:column,column;table:column`. Entries with the same table add up.
+/// `table:column,column;table:column`.
 fn keys(connector: &mut Connector) -> Option<Vec<Value>> {
     let property = connector.take("message.key.columns")?;
     connector.need_value(&property)?;
-    let mut rules = Keys::new();
+    let mut rules = Vec::new();
     for entry in property.value.split(';').filter(|entry| !entry.trim().is_empty()) {
         let parts = entry.split_once(':').map(|(tables, columns)| (tables.trim(), columns.trim()));
         let Some((tables, columns)) = parts.filter(|(tables, columns)| !tables.is_empty() && !columns.is_empty())
         else {
             return connector.fail(&property.name, "expected database.table:column,column, with `;` between tables");
         };
-        let tables = connector.regex(&property, tables)?;
-        let rule = rules.entry(tables.to_string()).or_insert_with(|| json!({ "tables": tables, "columns": [] }));
-        for column in columns.split(',').map(str::trim).filter(|column| !column.is_empty()) {
-            rule.get_mut("columns")?.as_array_mut()?.push(connector.regex(&property, column)?);
-        }
+        let columns = columns.split(',').map(str::trim).filter(|column| !column.is_empty());
+        let columns: Vec<_> = columns.map(|column| connector.regex(&property, column)).collect::<Option<_>>()?;
+        rules.push(json!({ "tables": connector.regex(&property, tables)?, "columns": columns }));
     }
-    Some(rules.into_values().collect())
+    Some(rules)
 }
 
 fn skipped_operations(connector: &mut Connector) -> Option<Vec<Value>> {

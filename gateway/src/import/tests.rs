@@ -133,7 +133,7 @@ fn each_converter_keeps_its_own_settings() {
 fn masks_hashes_and_keys_are_carried_over() {
     let source = source(
         "column.mask.with.8.chars=a.b.c\ncolumn.mask.hash.v2.sha-256.with.salt.x.y=a.b.d\n\
-         column.truncate.to.6.chars=a.b.e\nmessage.key.columns=a.b:x, y;(.*).c:z;a.b:w",
+         column.truncate.to.6.chars=a.b.e\nmessage.key.columns=a.b:x, y;(.*).c:z;",
     );
     let columns = json!({
         "mask": [{ "columns": ["a.b.c"], "length": 8 }], "truncate": [{ "columns": ["a.b.e"], "length": 6 }],
@@ -141,7 +141,7 @@ fn masks_hashes_and_keys_are_carried_over() {
         "keep_non_text": true,
     });
     assert_eq!(source["columns"], columns);
-    let keys = json!([{ "tables": "a.b", "columns": ["x", "y", "w"] }, { "tables": "(.*).c", "columns": ["z"] }]);
+    let keys = json!([{ "tables": "a.b", "columns": ["x", "y"] }, { "tables": "(.*).c", "columns": ["z"] }]);
     assert_eq!(source["keys"], keys);
 }
 

@@ -94,7 +94,9 @@ impl<S: Sink> Capture<'_, S> {
             if asks_server {
                 self.emit_partial(applying).await?;
             }
-            let slot = self.feed.slot(&self.scope.schema(&table, &definition))?;
+            let schema = self.scope.schema(&table, &definition);
+            let (slot, decoder) =
+                (self.feed.slot(&schema)?, decoder.ignoring(self.scope.unseen_columns(&table, &schema)));
             let (label, transactional) = (table.to_string(), definition.is_transactional());
             target = Some(Arc::new(Target { table, label, decoder, slot, transactional }));
         }

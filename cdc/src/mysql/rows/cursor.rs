@@ -31,6 +31,8 @@ pub struct RowDecoder {
     json_count: usize,
     /// The field that tells a system-versioned table's current rows from its history.
     row_end: Option<usize>,
+    /// The places, in order, of the columns whose changes alone leave an update unchanged.
+    ignored: Vec<usize>,
 }
 
 impl RowDecoder {
@@ -59,7 +61,12 @@ impl RowDecoder {
         check_primary_key(table, &logged)?;
         let json_count = fields.iter().filter(|field| field.is_json()).count();
         let row_end = defined.iter().position(|column| column.hidden == Some(Hidden::RowEnd));
-        Ok(Self { fields, json_count, row_end })
+        Ok(Self { fields, json_count, row_end, ignored: Vec::new() })
+    }
+
+    /// An update of only these visible columns, whose places are in order, counts as unchanged.
+    pub fn ignoring(self, ignored: Vec<usize>) -> Self {
+        Self { ignored, ..self }
     }
 
     /// Refuses an event whose images lack a column.
@@ -124,10 +131,12 @@ impl RowDecoder {
 
     #[inline]
     fn is_unchanged(&self, before: Image, after: Image) -> bool {
-        if after.diffs.is_empty() && self.row_end.is_none() && before.values != after.values {
+        if after.diffs.is_empty() && self.row_end.is_none() && self.ignored.is_empty() && before.values != after.values
+        {
             return false;
         }
         self.cell_pairs(before, after)
+            .filter(|(field, ..)| field.place.is_none_or(|place| self.ignored.binary_search(&place).is_err()))
             .all(|(_, [old, new], is_diff)| if is_diff { new == Some(&[]) } else { old == new })
     }
 }
