@@ -14,7 +14,7 @@ SOURCE = "sources:\n  shop:\n    url: mysql://cdc:hunter2@127.0.0.1:{port}/app\n
     [
         ("    partitons: 2", ["sources.shop.partitons", "did you mean `partitions`?"]),
         ("    snapshot: inital", ["sources.shop.snapshot", "did you mean `initial`?"]),
-        ("    partitions: 0", ["sources.shop.partitions", "from 1 to 1024"]),
+        ("    partitions: 0", ["sources.shop.partitions", "from 1 to 10000"]),
         ("    password: ${NO_SUCH_VARIABLE}", ["sources.shop.password", "NO_SUCH_VARIABLE is not set"]),
         ("   snapshot: never", ["not valid YAML"]),
         ("    format: avro", ["not supported by this version"]),

@@ -150,3 +150,13 @@ def test_a_cut_over_goes_on_from_debeziums_gtids_at_kafkas_offsets(any_db, run_i
         offsets = [record.offset for record in records if record.partition == partition]
         assert offsets
         assert offsets == list(range(first, first + len(offsets)))
+
+
+def test_a_cut_over_goes_on_from_debeziums_file_and_position(db, start_gateway):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
+    log = db.query("SHOW BINARY LOGS")[-1]
+    db.execute("INSERT INTO t VALUES (2)")
+
+    gateway = start_gateway(db, start=f"{log['Log_name']}:{log['File_size']}")
+
+    assert [(record.op, record.after) for record in gateway.read(db.topic("t"), 1)] == [("c", {"id": 2})]

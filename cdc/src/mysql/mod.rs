@@ -13,6 +13,7 @@ mod server;
 mod snapshot;
 pub mod values;
 
+pub use capture::check_start;
 pub(crate) use capture::{Reader, check_rebind};
 pub(crate) use position::transaction_name;
 pub(crate) use server::check;

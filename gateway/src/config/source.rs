@@ -131,6 +131,12 @@ impl SourceKeys {
         if let Some(index) = self.keys.iter().position(|rule| rule.columns.is_empty()) {
             return Err(Mistake::new("a key needs at least one column").under("columns").in_item(index)).under("keys");
         }
+        if let Some(start) = self.start.as_deref().filter(|start| !start.trim().is_empty()) {
+            // The reader's own message quotes the text.
+            let forms = "expected a GTID set (3e11fa47-71ca-11e1-9e33-c80aa9429562:1-23), MariaDB's GTIDs (0-1-23), or \
+                         a file and an offset (binlog.000004:157)";
+            cdc::mysql::check_start(start).map_err(|_| forms).under("start")?;
+        }
         if self.heartbeat_query.is_some() && self.heartbeat.is_none() {
             return Err("this runs at each heartbeat; add an interval, as in `heartbeat: 10s`")
                 .under("heartbeat_query");

@@ -67,13 +67,13 @@ fn a_variable_stays_text_whatever_it_holds() {
     let config = parse(
         "sources:  # ${UNSET}\n  a:\n    url: mysql://${AWKWARD}:${AWKWARD}@${UNSET:-h}:${N}/d\n    partitions: ${N}\n  \
          b:\n    url: mysql://u@h\n    password: ${AWKWARD}\n    snapshot: ${EMPTY:-never}\n  \
-         c:\n    url: ${URL}\n    start: $${N}$N\n  d: {url: 'mysql://u@h', password: 007}",
+         c:\n    url: ${URL}\n    heartbeat: 1s\n    heartbeat_query: $${N}$N\n  d: {url: 'mysql://u@h', password: 007}",
     );
     let [a, b, c, d] = [0, 1, 2, 3].map(|index| &config.sources[index].options);
     assert_eq!((a.url.user.as_str(), a.url.password.reveal(), a.url.hosts[0].port), (AWKWARD, AWKWARD, 3));
     assert_eq!(config.sources[0].topic("any").partitions, 3);
     assert_eq!((b.url.password.reveal(), b.snapshot), (AWKWARD, SnapshotMode::Never));
-    assert_eq!((c.url.password.reveal(), c.start.as_deref()), ("a@b", Some("${N}$N")));
+    assert_eq!((c.url.password.reveal(), c.heartbeat_query.as_deref()), ("a@b", Some("${N}$N")));
     assert_eq!(d.url.password.reveal(), "007");
 }
 
@@ -84,11 +84,12 @@ fn a_mistake_gives_its_line_its_key_and_a_remedy() {
         ("    snapshot: nevr", "line 4: sources.shop.snapshot: `nevr` is not a choice; did you mean `never`?"),
         ("    format:\n      decimal: double", "line 5: sources.shop.format.decimal: unknown key; did you mean"),
         ("    format: JSON", "line 4: sources.shop.format: `JSON` is not a choice; did you mean `json`?"),
-        ("    partitions: 0", "line 4: sources.shop.partitions: must be from 1 to 1024"),
+        ("    partitions: 0", "line 4: sources.shop.partitions: must be from 1 to 10000"),
         ("    partitions: -1", "line 4: sources.shop.partitions: the number must not be negative"),
         ("    heartbeat: 10", "line 4: sources.shop.heartbeat: expected a duration with its unit"),
         ("    tables:\n      include:\n        - a\n        - (", "line 7: sources.shop.tables.include[1]: `(` is not"),
         ("    start: ${NOPE}", "line 4: sources.shop.start: the environment variable NOPE is not set"),
+        ("    start: 3e11fa47:1-5", "line 4: sources.shop.start: expected a GTID set"),
         ("    url: again", "line 4: sources.shop.url: this key is given twice"),
         ("    password: other", "line 4: sources.shop.password: the URL has a password too"),
         ("    topics:\n      a: {start_offsets: [1, 2]}", "line 5: sources.shop.topics.a.start_offsets: there are 2"),

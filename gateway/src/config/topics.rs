@@ -12,7 +12,7 @@ use super::is_name_char;
 use super::mistake::{Mistake, Under};
 use super::quantity::{self, Size, Span};
 
-const MAX_PARTITIONS: u32 = 1_024;
+const MAX_PARTITIONS: u32 = 10_000;
 /// Leaves half of the range of offsets for what follows.
 const MAX_START_OFFSET: i64 = 1 << 62;
 /// Each is tried on every topic. Plain names are not counted.

@@ -21,6 +21,7 @@ use std::sync::Arc;
 pub(super) use scope::Scope;
 pub(crate) use session::Reader;
 pub(crate) use start::check_rebind;
+pub use start::check_start;
 
 use super::catalog::Catalog;
 use super::position::FilePosition;

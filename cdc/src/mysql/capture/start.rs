@@ -18,9 +18,7 @@ const CATALOG_TRIES: usize = 10;
 const END: &str = "end";
 
 pub(crate) fn check_rebind(state: &State, position: &str) -> Result<(), String> {
-    if position != END {
-        Resume::parse(position)?;
-    }
+    check_start(position)?;
     let checkpoint = Checkpoint::restore(state).map_err(|error| error.to_string())?;
     match checkpoint.iter().flat_map(|checkpoint| &checkpoint.open).next() {
         Some(partial) => Err(format!(
@@ -157,4 +155,9 @@ impl<S: Sink> Capture<'_, S> {
         }
         Ok(())
     }
+}
+
+/// Whether `text` has the form of a source's `start`. Only the server can say whether it has that position.
+pub fn check_start(text: &str) -> Result<(), String> {
+    if text == END { Ok(()) } else { Resume::parse(text).map(drop) }
 }
