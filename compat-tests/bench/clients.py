@@ -1,8 +1,10 @@
 """The measuring side: kcat for throughput, and a paced writer with a consumer for latency."""
 
 import itertools
+import json
 import os
 import select
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,19 +15,20 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from harness import Child, Database, Gateway, wait_until
 from harness.process import read_log
 from harness.tools import tool
-from harness.topics import wait_for_partitions
 
 PATIENCE_SECONDS = 900.0
 WRITES_PER_SECOND = 1000
 
 
-def _consumer(gateway: Gateway) -> closing[Consumer]:
-    return closing(Consumer({"bootstrap.servers": gateway.broker, "group.id": "bench", "enable.auto.commit": False}))
-
-
 def wait_for_topic(gateway: Gateway, topic: str) -> None:
-    with _consumer(gateway) as consumer:
-        wait_for_partitions(consumer, topic, gateway.process.expect_running)
+    """Asks with kcat, which starts and ends in a tenth of a consumer's time: this wait is on the clock."""
+
+    def exists() -> bool:
+        gateway.process.expect_running()
+        listing = subprocess.check_output([tool("kcat"), "-b", gateway.broker, "-L", "-J", "-t", topic])
+        return bool(json.loads(listing)["topics"][0]["partitions"])
+
+    wait_until(exists, f"topic {topic} to exist")
 
 
 class Kcat:
@@ -79,8 +82,9 @@ def latencies_ms(gateway: Gateway, database: Database, table: str, go_on: Callab
             sent.append(time.monotonic())
             database.execute(insert)
 
-    with _consumer(gateway) as consumer, ThreadPoolExecutor(1) as pool:
-        wait_for_partitions(consumer, topic, gateway.process.expect_running)
+    wait_for_topic(gateway, topic)
+    options = {"bootstrap.servers": gateway.broker, "group.id": "bench", "enable.auto.commit": False}
+    with closing(Consumer(options)) as consumer, ThreadPoolExecutor(1) as pool:
         _, end = wait_until(lambda: consumer.get_watermark_offsets(TopicPartition(topic, 0)), "the end offset")
         consumer.assign([TopicPartition(topic, 0, end)])
         consumer.poll(0.5)

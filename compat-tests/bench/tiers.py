@@ -16,7 +16,6 @@ from bench.figures import Figure, cost, peak_megabytes, percentile
 from harness import Bucket, Database, Gateway, config_for, wait_until
 
 _CONSUMERS = 20
-_COMMITS = "journals/sources=shop/commits"
 
 
 def replay(data: Datasets) -> list[Figure]:
@@ -138,23 +137,26 @@ def startup(data: Datasets) -> list[Figure]:
 def _history(data: Datasets, commits: int) -> tuple[Database, Bucket]:
     """A bucket whose journal has had `commits` commits and was stopped cleanly.
 
-    They are written in memory, where time can pass 1,000 times faster: both intervals are that much below their
-    defaults, so the bucket holds what it would after as many seconds.
+    They are written in memory, at up to 1,000 a second. `parquet_after` is a thousandth of its default meanwhile, so
+    the bucket holds what it would after one commit a second.
     """
     database, bucket = data.empty_table(f"{commits:,} commits"), data.minio.create_bucket()
     with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
         folder = Path(name)
-        storage = {"url": folder, "commit_interval": "1ms", "parquet_after": "600ms"}
+        # A tail this small commits each change as it comes, sooner than any timer.
+        storage = {"url": folder, "tail_max_bytes": "1KiB", "parquet_after": "600ms"}
         with Gateway(config_for(database, storage)).start() as gateway:
             gateway.wait_for_state()
             for number in paced(WRITES_PER_SECOND):
                 database.execute(f"INSERT INTO t VALUES ({number}, {RANDOM_VALUES})")
-                if number % 200 == 0:
-                    gateway.process.expect_running()
-                    if max(int(path.stem) for path in folder.glob(f"{_COMMITS}/*.commit")) >= commits:
-                        break
+                if number % 100 == 0 and _commits_so_far(gateway) >= commits:
+                    break
             gateway.catch_up(database.server)
             gateway.stop()
         for path in filter(Path.is_file, folder.rglob("*")):
             bucket.put(str(path.relative_to(folder)), path.read_bytes())
     return database, bucket
+
+
+def _commits_so_far(gateway: Gateway) -> int:
+    return int(gateway.wait_for_state()["journal"]["commits"])

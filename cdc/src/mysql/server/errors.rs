@@ -47,7 +47,8 @@ pub(super) fn connecting(error: &Error, user: &str, host: &Host) -> SourceError 
     };
     let remedy = match (error, code(error)) {
         (_, Some(LOGIN_DENIED | LOGIN_DENIED_WITHOUT_PASSWORD | HOST_DENIED)) => format!(
-            "check the user and the password, or create the user: CREATE USER '{}'@'%' IDENTIFIED BY '...'",
+            "check the user and the password, and `tls.mode` if the account or the server requires TLS; or create the \
+             user: CREATE USER '{}'@'%' IDENTIFIED BY '...'",
             user.replace('\'', "''")
         ),
         (_, Some(TLS_REQUIRED)) => "set `tls.mode` to `required` or stricter".to_owned(),

@@ -1,0 +1,101 @@
+"""A bucket on a local folder has one writer, and what is wrong in it is named and never served."""
+
+import pytest
+
+VERSION_BYTES = slice(4, 6)
+
+
+def flip_a_header_byte(content):
+    content[20] ^= 1
+
+
+def truncate(content):
+    del content[25:]
+
+
+def empty(content):
+    content.clear()
+
+
+def raise_the_format_version(content):
+    content[VERSION_BYTES] = (999).to_bytes(2, "little")
+
+
+def alter(path, change):
+    content = bytearray(path.read_bytes())
+    change(content)
+    path.write_bytes(content)
+
+
+def commits(gateway):
+    return sorted(gateway.storage.glob("journals/sources=shop/commits/*.commit"))
+
+
+def test_second_process_on_the_folder_is_refused_and_the_first_carries_on(db, start_gateway, make_gateway):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY)")
+    first = start_gateway(db)
+    second = make_gateway(db, storage={"url": first.storage}).spawn()
+
+    assert second.process.wait() == 1
+    assert f"{first.storage} is in use by another logweir process" in second.log
+    db.execute("INSERT INTO t VALUES (1)")
+    served = first.read(db.topic("t"), 1)
+    first.stop()
+    assert second.start().read(db.topic("t"), 1) == served
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"),
+    [
+        (flip_a_header_byte, "is damaged"),
+        (truncate, "is damaged"),
+        (empty, "is damaged"),
+        (raise_the_format_version, "has format version 999"),
+    ],
+)
+def test_unreadable_commit_is_named_and_left_alone_and_restoring_it_recovers(db, start_gateway, change, verdict):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
+    gateway = start_gateway(db)
+    served = gateway.read(db.topic("t"), 1)
+    gateway.stop()
+    before = commits(gateway)
+    backup = before[-1].read_bytes()
+    alter(before[-1], change)
+
+    gateway.spawn().wait_for_log(f"{before[-1].relative_to(gateway.storage)} {verdict}")
+    gateway.kill()
+    assert commits(gateway) == before
+
+    before[-1].write_bytes(backup)
+    assert gateway.start().read(db.topic("t"), 1) == served
+
+
+def test_bucket_of_a_newer_release_is_refused(db, start_gateway):
+    gateway = start_gateway(db)
+    gateway.stop()
+    alter(gateway.storage / "logweir.bucket", raise_the_format_version)
+
+    assert gateway.spawn().process.wait() == 1
+    assert "logweir.bucket has format version 999" in gateway.log
+    assert "upgrade logweir" in gateway.log
+
+
+def test_damaged_rows_are_named_when_fetched_and_later_rows_are_still_served(db, start_gateway):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY, body TEXT); INSERT INTO t VALUES (1, HEX(RANDOM_BYTES(1024)))")
+    db.execute("UPDATE t SET body = CONCAT(body, HEX(RANDOM_BYTES(1024)), HEX(RANDOM_BYTES(1024)))")
+    gateway = start_gateway(db)
+    gateway.stop()
+    damaged = max(commits(gateway), key=lambda path: path.stat().st_size)
+
+    def flip_a_row_byte(content):
+        content[-500] ^= 1
+
+    alter(damaged, flip_a_row_byte)
+    gateway.start()
+    db.execute("INSERT INTO t VALUES (2, 'later')")
+
+    with gateway.reader(db.topic("t")) as reader:
+        gateway.wait_for_log(f"{damaged.relative_to(gateway.storage)} is damaged")
+        reader.poll()
+        assert reader.records == []
+    assert [record.after["body"] for record in gateway.read(db.topic("t"), 1, offset=1)] == ["later"]
