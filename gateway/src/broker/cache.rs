@@ -58,7 +58,6 @@ impl BatchCache {
         Some(offset)
     }
 
-    /// Keeps the newest entry even if it alone is over the bound: whoever asked for it may have to come back for it.
     pub fn insert(&mut self, partition: PartitionKey, entry: Rendered) {
         let end = entry.batch.next_offset();
         if self.ending_after(partition, end - 1).next().is_some_and(|wider| wider.from <= entry.from) {
@@ -68,7 +67,7 @@ impl BatchCache {
         let narrower = ending_inside.filter(|(_, other)| other.from >= entry.from).map(|(key, _)| *key);
         narrower.collect::<Vec<_>>().iter().for_each(|key| self.remove(key));
 
-        self.size_bytes += cost(&entry);
+        self.size_bytes += self.charge(&entry);
         while self.size_bytes > self.max_bytes
             && let Some(oldest) = self.oldest_first.pop_front()
         {
@@ -79,7 +78,13 @@ impl BatchCache {
     }
 
     fn remove(&mut self, key: &(PartitionKey, i64)) {
-        self.size_bytes -= self.entries.remove(key).as_ref().map_or(0, cost);
+        self.size_bytes -= self.entries.remove(key).map_or(0, |entry| self.charge(&entry));
+    }
+
+    /// A huge row counts as just over half of the bound. So only one is kept, and it outlasts the small batches that
+    /// arrive before its consumer comes back for it.
+    fn charge(&self, entry: &Rendered) -> usize {
+        cost(entry).min(self.max_bytes / 2 + 1)
     }
 
     fn ending_after(&self, partition: PartitionKey, offset: i64) -> impl Iterator<Item = &Rendered> {
@@ -125,7 +130,7 @@ mod tests {
     }
 
     #[test]
-    fn the_oldest_batches_leave_at_the_bound_and_the_newest_always_stays() {
+    fn the_oldest_batches_leave_at_the_bound_and_one_larger_than_the_bound_is_kept() {
         for (max_bytes, kept) in [(3 * cost(&entry(0, 0)), vec![7, 8, 9]), (1, vec![9])] {
             let mut cache = BatchCache::new(max_bytes);
             (0..10).for_each(|offset| cache.insert(PARTITION, entry(offset, offset)));

@@ -1,0 +1,87 @@
+"""Single requests to the broker, encoded and decoded by kafka-python, for what no consumer lets a test choose."""
+
+import socket
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+from kafka.protocol import consumer as api
+from kafka.record import MemoryRecords
+
+from harness import DEADLINE_SECONDS, Gateway
+from harness.process import LOOPBACK
+
+LATEST, EARLIEST, MAX_TIMESTAMP = -1, -2, -3
+OFFSET_OUT_OF_RANGE, NOT_LEADER_OR_FOLLOWER, COORDINATOR_NOT_AVAILABLE, FENCED_LEADER_EPOCH = 1, 6, 15, 74
+
+
+def connect(gateway: Gateway) -> socket.socket:
+    return socket.create_connection((LOOPBACK, gateway.port), timeout=DEADLINE_SECONDS)
+
+
+def call(gateway: Gateway, request: Any, response_class: Any) -> Any:
+    request.with_header()
+    with connect(gateway) as connection, connection.makefile("rb") as stream:
+        connection.sendall(request.encode(header=True, framed=True))
+        (size,) = struct.unpack(">i", stream.read(4))
+        return response_class.decode(stream.read(size), version=request.API_VERSION, header=True)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    error: int
+    high_watermark: int
+    size_bytes: int
+    batches: list[list[tuple[int, bytes | None]]]
+    """The offset and value of each record of each batch."""
+
+    @property
+    def offsets(self) -> list[int]:
+        return [offset for batch in self.batches for offset, _ in batch]
+
+
+def fetch(
+    gateway: Gateway,
+    topic: str,
+    offset: int,
+    partition_max_bytes: int = 1 << 20,
+    wait_ms: int = 30_000,
+    epoch: int = -1,
+) -> Fetched:
+    """Partition 0, in the last version that names topics."""
+    topic_class = api.FetchRequest.FetchTopic
+    partition = topic_class.FetchPartition(
+        partition=0, current_leader_epoch=epoch, fetch_offset=offset, partition_max_bytes=partition_max_bytes
+    )
+    topics = [topic_class(topic=topic, partitions=[partition])]
+    request = api.FetchRequest(version=12, max_wait_ms=wait_ms, min_bytes=1, topics=topics)
+    answer = call(gateway, request, api.FetchResponse).responses[0].partitions[0]
+    batches = [[(record.offset, record.value) for record in batch] for batch in MemoryRecords(bytes(answer.records))]
+    return Fetched(answer.error_code, answer.high_watermark, len(answer.records), batches)
+
+
+def list_offset(gateway: Gateway, topic: str, timestamp: int) -> Any:
+    """Partition 0's `error_code`, `offset`, `timestamp` and `leader_epoch`."""
+    topic_class = api.ListOffsetsRequest.ListOffsetsTopic
+    partitions = [topic_class.ListOffsetsPartition(partition_index=0, timestamp=timestamp)]
+    request = api.ListOffsetsRequest(version=7, replica_id=-1, topics=[topic_class(name=topic, partitions=partitions)])
+    return call(gateway, request, api.ListOffsetsResponse).topics[0].partitions[0]
+
+
+def end_of_epoch(gateway: Gateway, topic: str, epoch: int) -> tuple[int, int]:
+    """Partition 0's error code and end offset."""
+    topic_class = api.OffsetForLeaderEpochRequest.OffsetForLeaderTopic
+    partitions = [topic_class.OffsetForLeaderPartition(partition=0, leader_epoch=epoch)]
+    request = api.OffsetForLeaderEpochRequest(version=4, topics=[topic_class(topic=topic, partitions=partitions)])
+    answer = call(gateway, request, api.OffsetForLeaderEpochResponse).topics[0].partitions[0]
+    return answer.error_code, answer.end_offset
+
+
+def commit(gateway: Gateway, topic: str, offset: int) -> int:
+    """Commits partition 0 for a group with no members, and returns the error code."""
+    topic_class = api.OffsetCommitRequest.OffsetCommitRequestTopic
+    partitions = [topic_class.OffsetCommitRequestPartition(partition_index=0, committed_offset=offset)]
+    request = api.OffsetCommitRequest(
+        version=8, group_id="raw", topics=[topic_class(name=topic, partitions=partitions)]
+    )
+    return int(call(gateway, request, api.OffsetCommitResponse).topics[0].partitions[0].error_code)
