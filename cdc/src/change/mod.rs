@@ -27,5 +27,5 @@ mod table;
 pub use builder::{ChangeBuilder, Op, Origin, SnapshotMark};
 pub use column::ColumnBuilder;
 pub use keys::key_hashes;
-pub use row::{RowBuilder, Rows};
+pub use row::{RowBuilder, Rows, UNAVAILABLE};
 pub use table::{Column, ColumnType, Content, DefaultValue, Engine, TableName, TableSchema};

@@ -7,6 +7,9 @@ use arrow_select::filter::filter;
 
 use super::{ColumnBuilder, TableSchema};
 
+/// The special value of a column that the log leaves out, as PostgreSQL does a large value that did not change.
+pub const UNAVAILABLE: &str = "unavailable";
+
 /// Finished row images.
 #[derive(Clone, Debug)]
 pub struct Rows {
@@ -28,6 +31,12 @@ impl Rows {
     pub(super) fn absent(&self) -> Self {
         let values = StructArray::new_null(self.values.fields().clone(), self.len());
         Self { values, special: new_null_array(&DataType::Utf8, self.len()) }
+    }
+
+    /// Whether the log left a value out of the row.
+    pub fn is_partial(&self, row: usize) -> bool {
+        let special = self.special.as_string_opt::<i32>().filter(|special| special.is_valid(row));
+        special.is_some_and(|special| special.value(row).contains(&format!(":\"{UNAVAILABLE}\"")))
     }
 
     pub fn filter(&self, keep: &BooleanArray) -> Result<Self, ArrowError> {

@@ -1,8 +1,12 @@
 //! The snapshot of one table, and the pieces in which it is read.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_schema::{ArrowError, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use crate::change::{Rows, TableName};
+use crate::change::{Rows, TableName, key_hashes};
 
 pub(crate) type JobId = u64;
 
@@ -47,9 +51,16 @@ impl Job {
     }
 }
 
+/// The schema of a job's batches, and the columns that identify a row.
+pub(crate) struct Shape {
+    pub schema: SchemaRef,
+    pub key: Vec<usize>,
+}
+
 /// Rows of one job. `P` is a place in the database's log.
 pub(crate) struct Chunk<P> {
     pub job: JobId,
+    pub shape: Arc<Shape>,
     pub rows: Rows,
     pub cursor: Cursor,
     /// The stream must have come this far first.
@@ -58,4 +69,14 @@ pub(crate) struct Chunk<P> {
     /// Whether these are the last rows of their table, and of the whole snapshot. Empty chunks may follow.
     pub last_of_table: bool,
     pub last_of_all: bool,
+}
+
+impl<P> Chunk<P> {
+    /// Takes newer values for its rows. Rows that are new are left to the log.
+    pub fn refresh(&mut self, newer: &Rows) -> Result<(), ArrowError> {
+        let own: HashSet<_> = key_hashes(&self.rows, &self.shape.key).into_iter().collect();
+        self.rows =
+            newer.filter(&key_hashes(newer, &self.shape.key).iter().map(|key| Some(own.contains(key))).collect())?;
+        Ok(())
+    }
 }

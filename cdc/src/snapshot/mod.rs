@@ -7,20 +7,35 @@
 //! The reader upholds two conditions. A chunk is read only after all that was streamed before the job is visible to
 //! queries, and it is emitted only after the stream has passed all that its query can have seen.
 //!
+//! An update that lacks an unchanged large value does not deliver its row. A chunk that has such a key is read again
+//! while the stream waits, so that it is no older than that update.
+//!
 //! The first snapshot also keeps the stream waiting for a while, so that it normally shows every table at one
 //! instant, before any change. A table without a key is always read that way, because its rows cannot be matched.
 
+mod backfill;
+mod chunking;
+mod condition;
 mod job;
 mod progress;
+mod queue;
+mod scanner;
 mod touched;
 
 use std::collections::{BTreeMap, HashMap};
 
+use arrow_array::cast::AsArray;
 use arrow_array::{BooleanArray, RecordBatch};
-use arrow_schema::{ArrowError, SchemaRef};
+use arrow_schema::ArrowError;
 
+pub(crate) use backfill::{Backfill, Hold, Tables};
+pub(crate) use chunking::{ChunkSize, Cut, WholeTable};
+pub(crate) use condition::check_condition;
+use job::Shape;
 pub(crate) use job::{Chunk, Cursor, Job, JobId, Purpose};
 use progress::Progress;
+pub(crate) use queue::{enqueue_added, enqueue_initial, enqueue_returning, obey};
+pub(crate) use scanner::{Outbox, Piece, Scanner};
 use touched::Touched;
 
 use crate::change::{ChangeBuilder, Origin, SnapshotMark, TableName, key_hashes, layout};
@@ -29,8 +44,6 @@ use crate::source::{SnapshotProgress, SourceError, State, StateChanges, decode, 
 const JOB_PREFIX: &str = "snapshot/job/";
 const SWEEP_PREFIX: &str = "snapshot/sweep/";
 const BEGUN_KEY: &str = "snapshot/begun";
-/// The most tables that can wait for a snapshot at once.
-pub(crate) const JOBS_MAX: usize = 1_000_000;
 
 /// A table with jobs, and the columns that identify its rows.
 #[derive(Default)]
@@ -78,10 +91,6 @@ impl Snapshots {
         self.jobs.values()
     }
 
-    pub fn job(&self, id: JobId) -> Option<&Job> {
-        self.jobs.get(&id)
-    }
-
     /// The first job with this id or a later one.
     pub fn job_from(&self, id: JobId) -> Option<&Job> {
         self.jobs.range(id..).next().map(|(_, job)| job)
@@ -125,11 +134,27 @@ impl Snapshots {
         std::mem::take(&mut self.stale)
     }
 
+    /// A scanner starts, and sees all that has been streamed.
+    pub fn start_reading(&mut self) {
+        self.stale = false;
+        self.touched.forget_blurred();
+    }
+
+    /// The chunk's job, if one of its rows has had an update that did not deliver it.
+    pub fn blurred_job<P>(&self, chunk: &Chunk<P>) -> Option<&Job> {
+        let job = self.jobs.get(&chunk.job).filter(|_| !chunk.shape.key.is_empty())?;
+        self.touched.is_any_blurred(&job.table, &chunk.rows, &chunk.shape.key).then_some(job)
+    }
+
     /// Notes the keys that a batch from the log changes.
     pub fn observe(&mut self, table: &TableName, batch: &RecordBatch) -> Result<(), ArrowError> {
         let Some(watch) = self.watched.get(table).filter(|watch| !watch.key.is_empty()) else { return Ok(()) };
-        for side in [layout::BEFORE, layout::AFTER] {
-            if !self.touched.extend(table, &layout::rows(batch, side)?, &watch.key) {
+        let (before, after) = (layout::rows(batch, layout::BEFORE)?, layout::rows(batch, layout::AFTER)?);
+        // A key change is three records, and the old key is gone whatever the new row lacks.
+        let moved = layout::column(batch, layout::KEY_CHANGED)?.as_boolean_opt();
+        let stays = |row| moved.is_none_or(|moved| !moved.value(row));
+        for (rows, is_after) in [(&before, false), (&after, true)] {
+            if !self.touched.extend(table, rows, &watch.key, |row| after.is_partial(row) && (is_after || stays(row))) {
                 // Starting afresh is safe: rows changed so far may then be sent again, with their current values.
                 self.touched.clear(&mut self.changes);
                 self.stale = true;
@@ -140,18 +165,13 @@ impl Snapshots {
     }
 
     /// Turns a chunk into changes, and moves its job on. The batches before it must have been observed.
-    pub fn accept<P>(
-        &mut self,
-        chunk: Chunk<P>,
-        schema: &SchemaRef,
-        origin: &Origin,
-    ) -> Result<Option<RecordBatch>, ArrowError> {
+    pub fn accept<P>(&mut self, chunk: Chunk<P>, origin: &Origin) -> Result<Option<RecordBatch>, ArrowError> {
         let Some(job) = self.jobs.get_mut(&chunk.job) else { return Ok(None) };
         let (mut rows, first_in_table) = (chunk.rows, job.rows_done == 0);
         self.progress.advance(rows.len() as u64);
         job.rows_done += rows.len() as u64;
         job.cursor = chunk.cursor;
-        let key = self.watched.get(&job.table).map_or(&[][..], |watch| &watch.key);
+        let Shape { schema, key } = &*chunk.shape;
         if !key.is_empty() && !self.touched.is_empty() {
             let keep = key_hashes(&rows, key).into_iter().map(|hash| !self.touched.contains(&job.table, hash));
             rows = rows.filter(&BooleanArray::from(keep.collect::<Vec<_>>()))?;

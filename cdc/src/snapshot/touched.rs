@@ -17,6 +17,8 @@ const KEYS_MAX: usize = 900_000;
 #[derive(Default)]
 pub(super) struct Touched {
     keys: HashSet<u128>,
+    /// Keys of rows that the log gave in part. They matter only to the running scanner, so they are not stored.
+    blurred: HashSet<u128>,
     full_pages: usize,
     /// The hashes past the full pages, and how many of their bytes are stored.
     rest: Vec<u8>,
@@ -53,14 +55,25 @@ impl Touched {
         self.keys.contains(&(key_hash ^ table_salt(table)))
     }
 
+    pub fn is_any_blurred(&self, table: &TableName, rows: &Rows, key: &[usize]) -> bool {
+        let salt = table_salt(table);
+        !self.blurred.is_empty() && key_hashes(rows, key).iter().any(|hash| self.blurred.contains(&(hash ^ salt)))
+    }
+
+    pub fn forget_blurred(&mut self) {
+        self.blurred = HashSet::new();
+    }
+
     /// Returns false if the set is full.
-    pub fn extend(&mut self, table: &TableName, rows: &Rows, key: &[usize]) -> bool {
+    pub fn extend(&mut self, table: &TableName, rows: &Rows, key: &[usize], partial: impl Fn(usize) -> bool) -> bool {
         let salt = table_salt(table);
         for (row, hash) in key_hashes(rows, key).into_iter().enumerate() {
-            if self.keys.len() >= KEYS_MAX {
+            if self.keys.len() + self.blurred.len() >= KEYS_MAX {
                 return false;
             }
-            if rows.values.is_valid(row) && self.keys.insert(hash ^ salt) {
+            if partial(row) {
+                self.blurred.insert(hash ^ salt);
+            } else if rows.values.is_valid(row) && self.keys.insert(hash ^ salt) {
                 self.rest.extend((hash ^ salt).to_le_bytes());
             }
         }

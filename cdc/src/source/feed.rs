@@ -1,44 +1,103 @@
 //! The half of a reader that is the same for every database: it gathers changes and state, and emits them together.
 //!
-//! A feed lives for one connection, and starts from the sink's state. What it has not emitted when the connection
-//! ends is dropped with it, and is read again.
+//! Each connection starts from the sink's state. What an earlier one did not emit is dropped, and is read again.
+
+use std::fmt::Display;
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
 use super::ledger::Ledger;
 use super::output::Output;
 use super::{
-    Emission, PositionIndex, Shared, Sink, Slot, SourceError, SourceOptions, SourceState, State, StateChanges,
+    Emission, Here, PositionIndex, Shared, Sink, Slot, SourceError, SourceOptions, SourceState, State, StateChanges,
+    now_us, shell_word,
 };
 use crate::change::{ChangeBuilder, Content, Engine, Origin, TableName, TableSchema, notice};
-use crate::snapshot::Snapshots;
+use crate::snapshot::{Job, Purpose, Snapshots};
 
 /// Open batches are emitted once they hold this much.
 const EMISSION_MAX_BYTES: usize = 1 << 20;
 
-pub(crate) struct Feed<'a, S> {
-    pub options: &'a SourceOptions,
-    pub shared: &'a Shared,
-    pub sink: &'a mut S,
+pub(crate) struct Feed<S> {
+    pub options: Arc<SourceOptions>,
+    pub shared: Arc<Shared>,
+    pub sink: S,
     pub ledger: Ledger,
     pub snapshots: Snapshots,
-    engine: Engine,
+    pub engine: Engine,
     output: Output,
     next: Emission,
 }
 
-impl<'a, S: Sink> Feed<'a, S> {
-    pub fn restore(
-        options: &'a SourceOptions,
-        shared: &'a Shared,
-        sink: &'a mut S,
-        engine: Engine,
-        state: &State,
-    ) -> Result<Self, SourceError> {
-        *shared.positions.lock() = PositionIndex::restore(state)?;
-        let (ledger, snapshots) = (Ledger::restore(state)?, Snapshots::restore(state)?);
-        let (output, next) = (Output::default(), Emission::default());
-        Ok(Self { options, shared, sink, ledger, snapshots, engine, output, next })
+impl<S: Sink> Feed<S> {
+    pub fn new(options: Arc<SourceOptions>, shared: Arc<Shared>, sink: S) -> Self {
+        let (ledger, snapshots, output, next) = Default::default();
+        Self { engine: options.url.engine, options, shared, sink, ledger, snapshots, output, next }
+    }
+
+    /// Goes back to the last emission, and returns its state.
+    pub fn restore(&mut self) -> Result<State, SourceError> {
+        let state = self.sink.state();
+        *self.shared.positions.lock() = PositionIndex::restore(&state)?;
+        (self.ledger, self.snapshots) = (Ledger::restore(&state)?, Snapshots::restore(&state)?);
+        (self.output, self.next) = Default::default();
+        self.shared.show_orders(self.ledger.orders());
+        Ok(state)
+    }
+
+    /// For a record that is made between transactions, not read from the log.
+    pub fn origin<'h>(&self, here: &'h Here) -> Origin<'h> {
+        let (now, sequence) = (now_us(), self.shared.positions.lock().last());
+        let (position, file, pos) = (here.position.as_str(), &*here.file, here.offset);
+        Origin { committed_at_us: now, captured_at_us: now, position, sequence, file, pos, ..Origin::default() }
+    }
+
+    /// The first snapshot follows the configuration, so that a mistake in a filter can be mended there.
+    pub fn condition_of(&self, job: &Job) -> Option<String> {
+        let filter = self.options.snapshots.filters.iter().find(|filter| filter.tables.matches(&job.table.to_string()));
+        job.condition.clone().or(filter.filter(|_| job.purpose == Purpose::Initial).map(|f| f.condition.clone()))
+    }
+
+    /// Leaves the orders and jobs from before a new beginning behind. Those of a rebind, which takes no snapshot, stay.
+    pub fn begin(&mut self, position: &str, snapshot: bool) {
+        self.decide();
+        self.shared.positions.lock().start_run(position);
+        self.ledger.amend(|orders| {
+            orders.restart = None;
+            if snapshot {
+                orders.skip.clear();
+                orders.set_aside.clear();
+                orders.returning.clear();
+            }
+        });
+        if snapshot {
+            self.snapshots.clear();
+        }
+    }
+
+    /// An error in the data, with the commands that get past it.
+    pub fn stop(&self, position: &str, table: Option<&TableName>, cause: impl Display) -> SourceError {
+        let source = shell_word(&self.options.name);
+        let skip = format!("run `logweir source skip {source} {}` to leave out this transaction", shell_word(position));
+        let Some(table) = table else {
+            let remedy = format!("{skip}, and then `logweir snapshot {source} --deletes` to make up for it");
+            return SourceError::data(format!("at {position}, {cause}"), remedy);
+        };
+        let name = shell_word(&table.to_string());
+        SourceError::data(
+            format!("at {position}, in the table {table}, {cause}"),
+            format!(
+                "run `logweir source set-aside {source} {name}` to go on without this table, and later `logweir \
+                 snapshot {source} {name}` to backfill it; or {skip}"
+            ),
+        )
+    }
+
+    /// Notes that a transaction that an operator ordered to be skipped has been.
+    pub fn skipped(&mut self, position: &str) {
+        self.ledger.amend(|orders| orders.skip.retain(|name| name != position));
+        self.ledger.record(format!("skipped the transaction {position}"));
     }
 
     /// Gives a table its topic, with the next emission.

@@ -1,6 +1,7 @@
 //! What all sources share: their options, errors and status, the loop that keeps them running, and their interface
 //! to the gateway.
 
+mod capturing;
 mod command;
 mod error;
 mod feed;
@@ -9,10 +10,12 @@ mod options;
 mod output;
 mod pattern;
 mod positions;
+mod reader;
 mod sink;
 mod state;
 mod status;
 mod supervisor;
+mod tally;
 mod url;
 
 pub use self::url::{DatabaseUrl, Host, Secret};
@@ -23,15 +26,17 @@ pub use options::{
 };
 pub use pattern::Pattern;
 pub use positions::{LookupError, PositionIndex};
+pub use reader::check;
 pub use sink::{Emission, Sink};
 pub use state::{State, StateChanges};
 pub use status::{SnapshotProgress, SourceState, SourceStatus};
-pub use supervisor::{Source, SourceHandle, check};
+pub use supervisor::{Attached, Source, SourceHandle};
 
+pub(crate) use capturing::{Capturing, End, Here, Pulse};
 pub(crate) use command::{Request, Restart};
 pub(crate) use error::shell_word;
 pub(crate) use feed::Feed;
-pub(crate) use ledger::Ledger;
 pub(crate) use output::Slot;
-pub(crate) use state::{decode, entries, put};
+pub(crate) use state::{decode, digest, entries, put};
 pub(crate) use status::{Shared, now_us};
+pub(crate) use tally::Tally;

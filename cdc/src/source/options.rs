@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DatabaseUrl, Pattern};
+use super::{DatabaseUrl, Pattern, digest};
+use crate::change::TableSchema;
 
 #[derive(Clone, Debug)]
 pub struct SourceOptions {
@@ -65,6 +66,44 @@ impl SourceOptions {
             schema_change_topic: false,
             spill_dir: std::env::temp_dir(),
         }
+    }
+
+    /// Gives a table the key that `keys` chooses for it, if any.
+    pub(crate) fn with_key(&self, mut table: TableSchema) -> TableSchema {
+        let (name, mut key) = (table.name.to_string(), Vec::new());
+        for pattern in self.keys.iter().filter(|rule| rule.tables.matches(&name)).flat_map(|rule| &rule.columns) {
+            for (index, column) in table.columns.iter().enumerate() {
+                if pattern.matches(&column.name) && !key.contains(&index) {
+                    key.push(index);
+                }
+            }
+        }
+        if !key.is_empty() {
+            table.key = key;
+        }
+        table
+    }
+
+    /// The places of the columns that `skip_unchanged` does not compare, since no event shows them.
+    pub(crate) fn unseen_columns(&self, table: &TableSchema) -> Vec<usize> {
+        let columns = table.columns.iter().enumerate().filter(|_| self.skip_unchanged);
+        let dropped =
+            columns.filter(|(_, column)| !self.kept_columns.selects(&format!("{}.{}", table.name, column.name)));
+        dropped.map(|(place, _)| place).filter(|place| !table.key.contains(place)).collect()
+    }
+
+    /// Changes when the same log could give other records.
+    pub(crate) fn settings_digest(&self) -> u64 {
+        /// Raised by a release that would give the same log other offsets.
+        const MAPPING_VERSION: u32 = 1;
+        let tables = (&self.url.database, &self.databases, &self.tables, &self.keys);
+        let events = (
+            self.tombstones,
+            &self.skip_operations,
+            self.skip_unchanged.then_some(&self.kept_columns),
+            self.include_query,
+        );
+        digest(&(MAPPING_VERSION, tables, events, self.transaction_topic, self.schema_change_topic))
     }
 }
 

@@ -34,3 +34,8 @@ pub(crate) fn decode<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T, 
 pub(crate) fn entries<'a>(state: &'a State, prefix: &'a str) -> impl Iterator<Item = (&'a String, &'a Bytes)> {
     state.range(prefix.to_owned()..).take_while(move |(key, _)| key.starts_with(prefix))
 }
+
+/// Tells whether settings are the ones under which some state was stored.
+pub(crate) fn digest(settings: &impl Serialize) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(settings).unwrap_or_default())
+}

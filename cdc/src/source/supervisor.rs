@@ -1,27 +1,22 @@
 //! Keeps a source running: the one place where an error becomes a retry or a stop, and where commands are obeyed.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::ledger::Ledger;
+use super::reader::Reader;
 use super::{
-    Command, Emission, Finding, LookupError, PositionIndex, Request, Restart, Shared, Sink, SnapshotMode, SourceError,
-    SourceOptions, SourceState, SourceStatus,
+    Command, End, Feed, LookupError, Request, Restart, Shared, Sink, SnapshotMode, SourceError, SourceOptions,
+    SourceState, SourceStatus, State,
 };
-use crate::mysql;
 
 const RETRY_FIRST: Duration = Duration::from_millis(100);
 const RETRY_MAX: Duration = Duration::from_secs(5);
 /// Commands that may wait for the source at once.
 const COMMANDS_MAX: usize = 16;
-
-/// Tests the connection, the grants and the server's settings, on every host.
-pub async fn check(options: &SourceOptions) -> Vec<Finding> {
-    mysql::check(options).await
-}
 
 /// Watches and commands a source from outside its task.
 #[derive(Clone)]
@@ -55,11 +50,11 @@ impl SourceHandle {
     }
 }
 
+/// A source that has no journal yet.
 pub struct Source {
-    options: SourceOptions,
+    options: Arc<SourceOptions>,
     shared: Arc<Shared>,
     requests: mpsc::Receiver<Request>,
-    reader: mysql::Reader,
 }
 
 impl Source {
@@ -67,75 +62,83 @@ impl Source {
         let (sender, requests) = mpsc::channel(COMMANDS_MAX);
         let shared = Arc::new(Shared::default());
         let handle = SourceHandle { shared: shared.clone(), requests: sender };
-        (Self { options, shared, requests, reader: mysql::Reader::default() }, handle)
+        (Self { options: Arc::new(options), shared, requests }, handle)
     }
 
+    pub fn attach<S: Sink>(self, sink: S) -> Attached<S> {
+        let reader = Reader::new(self.options.url.engine);
+        Attached { feed: Feed::new(self.options, self.shared, sink), requests: self.requests, reader }
+    }
+}
+
+pub struct Attached<S> {
+    feed: Feed<S>,
+    requests: mpsc::Receiver<Request>,
+    reader: Reader,
+}
+
+impl<S: Sink> Attached<S> {
     /// Reads until the journal takes no more. Dropping the future stops the source at its last emission.
-    pub async fn run<S: Sink>(mut self, sink: &mut S) -> SourceError {
-        let Err(error) = self.supervise(sink).await;
+    pub async fn run(&mut self) {
+        let Err(error) = self.supervise().await;
         tracing::error!("the source has stopped: {error}");
-        self.shared.set_state(SourceState::Failed, Some(error.problem().clone()));
-        error
+        self.feed.shared.set_state(SourceState::Failed, Some(error.problem().clone()));
     }
 
-    async fn supervise<S: Sink>(&mut self, sink: &mut S) -> Result<std::convert::Infallible, SourceError> {
-        self.prepare(sink).await?;
+    pub fn into_sink(self) -> S {
+        self.feed.sink
+    }
+
+    async fn supervise(&mut self) -> Result<Infallible, SourceError> {
         let mut delay = RETRY_FIRST;
         loop {
             let started = Instant::now();
-            let pause = match self.reader.read(&self.options, &self.shared, sink, &mut self.requests).await {
-                Ok(Some(request)) => {
-                    self.obey(sink, request).await?;
+            let pause = match self.reader.read(&mut self.feed, &mut self.requests).await {
+                Ok(End::Again) => continue,
+                Ok(End::Request(request)) => {
+                    self.obey(request).await?;
                     continue;
                 }
-                Ok(None) => {
-                    self.shared.set_state(SourceState::Paused, None);
+                Ok(End::Done) => {
+                    self.feed.shared.set_state(SourceState::Paused, None);
                     None
                 }
                 Err(SourceError::Environment(problem)) => {
                     delay = if started.elapsed() > RETRY_MAX * 4 { RETRY_FIRST } else { RETRY_MAX.min(delay * 2) };
-                    let last = self.shared.report.lock().status.error.clone();
+                    let last = self.feed.shared.report.lock().status.error.clone();
                     if last.as_ref() != Some(&problem) {
                         tracing::warn!("retrying: {problem}");
                     }
-                    self.shared.set_state(SourceState::Retrying, Some(problem));
+                    self.feed.shared.set_state(SourceState::Retrying, Some(problem));
                     Some(delay.mul_f64(rand::random_range(0.5..1.0)))
                 }
                 Err(error @ SourceError::Journal(_)) => return Err(error),
-                Err(error) => self.stop(sink, &error).await?,
+                Err(error) => self.stop(&error).await?,
             };
-            self.wait(sink, pause).await?;
+            self.wait(pause).await?;
         }
-    }
-
-    async fn prepare<S: Sink>(&mut self, sink: &mut S) -> Result<(), SourceError> {
-        let state = sink.state();
-        *self.shared.positions.lock() = PositionIndex::restore(&state)?;
-        self.shared.show_orders(Ledger::restore(&state)?.orders());
-        Ok(())
     }
 
     /// Returns how long to pause: for good, unless the source may bridge a gap by itself.
-    async fn stop<S: Sink>(&mut self, sink: &mut S, error: &SourceError) -> Result<Option<Duration>, SourceError> {
+    async fn stop(&mut self, error: &SourceError) -> Result<Option<Duration>, SourceError> {
         // The replay cannot reach the horizon now, and consumers are waiting for an end offset.
-        if !sink.is_settled() {
-            sink.jump().await?;
+        if !self.feed.sink.is_settled() {
+            self.feed.sink.jump().await?;
         }
-        if let (SourceError::Gap(problem), SnapshotMode::WhenNeeded) = (error, self.options.snapshot) {
-            let mut ledger = Ledger::restore(&sink.state())?;
-            ledger.amend(|orders| orders.restart = Some(Restart::Resnapshot));
-            ledger.record(format!("took a new snapshot, because {}", problem.cause));
-            self.store(sink, ledger).await?;
+        if let (SourceError::Gap(problem), SnapshotMode::WhenNeeded) = (error, self.feed.options.snapshot) {
+            self.feed.restore()?;
+            self.feed.ledger.amend(|orders| orders.restart = Some(Restart::Resnapshot));
+            self.store(format!("took a new snapshot, because {}", problem.cause)).await?;
             return Ok(Some(RETRY_FIRST));
         }
-        sink.commit().await?;
+        self.feed.sink.commit().await?;
         tracing::error!("the source has failed: {error}");
-        self.shared.set_state(SourceState::Failed, Some(error.problem().clone()));
+        self.feed.shared.set_state(SourceState::Failed, Some(error.problem().clone()));
         Ok(None)
     }
 
     /// Waits out the pause, or until a command makes it worth reading again.
-    async fn wait<S: Sink>(&mut self, sink: &mut S, pause: Option<Duration>) -> Result<(), SourceError> {
+    async fn wait(&mut self, pause: Option<Duration>) -> Result<(), SourceError> {
         let deadline = pause.map(|pause| Instant::now() + pause);
         loop {
             let elapsed = async {
@@ -146,32 +149,32 @@ impl Source {
             };
             tokio::select! {
                 () = elapsed => return Ok(()),
-                Some(request) = self.requests.recv() => if self.obey(sink, request).await? { return Ok(()) },
+                Some(request) = self.requests.recv() => if self.obey(request).await? { return Ok(()) },
             }
         }
     }
 
     /// Carries out a command between connections, and returns whether it was accepted.
-    async fn obey<S: Sink>(&mut self, sink: &mut S, request: Request) -> Result<bool, SourceError> {
-        let mut ledger = Ledger::restore(&sink.state())?;
-        let outcome = self.decide(sink, &mut ledger, &request.command);
+    async fn obey(&mut self, request: Request) -> Result<bool, SourceError> {
+        let state = self.feed.restore()?;
+        let outcome = self.decide(&state, &request.command);
         let accepted = outcome.is_ok();
         if let Ok(what) = &outcome {
             if !matches!(request.command, Command::Retry) {
                 // A replay under other orders could give a served offset to another change.
-                if !sink.is_settled() || matches!(request.command, Command::Jump) {
-                    sink.jump().await?;
+                if !self.feed.sink.is_settled() || matches!(request.command, Command::Jump) {
+                    self.feed.sink.jump().await?;
                 }
-                ledger.record(what.clone());
-                self.store(sink, ledger).await?;
+                self.store(what.clone()).await?;
             }
-            self.shared.set_state(SourceState::Starting, None);
+            self.feed.shared.set_state(SourceState::Starting, None);
         }
         request.answer(outcome);
         Ok(accepted)
     }
 
-    fn decide<S: Sink>(&self, sink: &S, ledger: &mut Ledger, command: &Command) -> Result<String, String> {
+    fn decide(&mut self, state: &State, command: &Command) -> Result<String, String> {
+        let ledger = &mut self.feed.ledger;
         Ok(match command {
             Command::Snapshot { .. } => {
                 return Err("the source is not reading its database; see `logweir status` for why".to_owned());
@@ -183,12 +186,12 @@ impl Source {
                 "ordered a new snapshot".to_owned()
             }
             Command::Rebind { position } => {
-                mysql::check_rebind(&sink.state(), position)?;
+                self.reader.check_rebind(state, position)?;
                 ledger.amend(|orders| orders.restart = Some(Restart::At(position.clone())));
                 format!("rebound the source to {position}")
             }
             Command::Skip { position } => {
-                let position = mysql::transaction_name(position)?;
+                let position = self.reader.transaction_name(position)?;
                 let what = format!("ordered the transaction {position} to be skipped");
                 ledger.amend(|orders| orders.skip.extend([position]));
                 what
@@ -202,10 +205,11 @@ impl Source {
         })
     }
 
-    async fn store<S: Sink>(&mut self, sink: &mut S, mut ledger: Ledger) -> Result<(), SourceError> {
-        sink.emit(Emission { state: ledger.take_changes(), decision: true, ..Emission::default() }).await?;
-        sink.commit().await?;
-        self.shared.show_orders(ledger.orders());
-        Ok(())
+    /// Makes the amended orders durable, with a note for the status.
+    async fn store(&mut self, what: String) -> Result<(), SourceError> {
+        self.feed.ledger.record(what);
+        self.feed.decide();
+        self.feed.emit().await?;
+        self.feed.sink.commit().await
     }
 }

@@ -9,6 +9,7 @@ use serde::de::{Deserialize, IntoDeserializer, value};
 use url::Url;
 
 use super::{TlsMode, TlsOptions};
+use crate::change::Engine;
 
 const MYSQL_PORT: u16 = 3306;
 const FORM: &str = "write it as mysql://user:password@host:3306/database, with any `/`, `?`, `#` or `%` in the \
@@ -52,6 +53,8 @@ impl fmt::Display for Host {
 /// `mysql://user:password@host1:3306,host2:3306/database?ssl-mode=required`
 #[derive(Clone, Debug, PartialEq)]
 pub struct DatabaseUrl {
+    /// What the scheme says. MariaDB is told from MySQL by asking the server.
+    pub engine: Engine,
     pub user: String,
     pub password: Secret,
     /// In the order in which they are tried.
@@ -76,6 +79,7 @@ impl FromStr for DatabaseUrl {
         let (hosts, database) = rest.split_once('/').unwrap_or((rest, ""));
         let decode = |part| percent_decode_str(part).decode_utf8().map_err(|_| invalid("an escape that is not UTF-8"));
         Ok(Self {
+            engine: Engine::Mysql,
             user: decode(user)?.into_owned(),
             password: Secret::new(decode(password)?),
             hosts: hosts.split(',').map(host).collect::<Option<_>>().ok_or_else(|| invalid("a bad host or port"))?,

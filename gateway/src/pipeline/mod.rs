@@ -71,14 +71,14 @@ impl Pipeline {
 
     /// Captures until `stop`, and then closes the journal. A source that fails leaves its history served.
     pub async fn run(self, writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
-        let mut sink = JournalSink::new(writer, self.config, self.router, self.topics);
-        let reading = self.source.run(&mut sink).instrument(tracing::info_span!("source", name = %self.view.name));
+        let mut source = self.source.attach(JournalSink::new(writer, self.config, self.router, self.topics));
+        let reading = source.run().instrument(tracing::info_span!("source", name = %self.view.name));
         // The database driver panics on some damaged packets, which must not take the other sources along.
         if let Some(Err(_)) = stop.run_until_cancelled(AssertUnwindSafe(reading).catch_unwind()).await {
             self.view.handle.fail(&SourceError::data("the reader crashed", "restart the gateway, and report its log"));
         }
         stop.cancelled().await;
-        Ok(sink.into_writer().close().await?)
+        Ok(source.into_sink().into_writer().close().await?)
     }
 }
 

@@ -1,14 +1,14 @@
 //! Turns one committed transaction into changes, going on from wherever the journal has it.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use super::Capture;
 use super::checkpoint::{Partial, Witness};
-use crate::change::notice::TableEvents;
-use crate::change::{Content, Origin, TableName};
+use crate::change::{Origin, TableName};
 use crate::mysql::ddl::{Query, Statement};
 use crate::mysql::log::{Held, HeldEvent, Kind, Outcome, Transaction, query_body};
-use crate::source::{Operation, Sink, SourceError, now_us, shell_word};
+use crate::source::{Capturing, Operation, Sink, SourceError, Tally, now_us};
 
 /// A transaction on its way into the journal.
 pub(super) struct Applying<'t> {
@@ -17,7 +17,7 @@ pub(super) struct Applying<'t> {
     pub resumed: Option<Partial>,
     pub rows: BTreeMap<String, [u64; 3]>,
     statements: u64,
-    events: Vec<TableEvents>,
+    pub events: Tally,
     /// An operator has ordered its rows to be left out. Its DDL is still followed.
     pub skipped: bool,
     pub query: Option<String>,
@@ -25,18 +25,6 @@ pub(super) struct Applying<'t> {
 }
 
 impl Applying<'_> {
-    /// Counts events of a table, and returns how many came before them: in all, and of that table.
-    pub fn count_events(&mut self, table: &str, count: u64) -> (u64, u64) {
-        let total = self.events.iter().map(|events| events.event_count).sum();
-        let Some(events) = self.events.iter_mut().find(|events| events.data_collection == table) else {
-            self.events
-                .extend((count > 0).then(|| TableEvents { data_collection: table.to_owned(), event_count: count }));
-            return (total, 0);
-        };
-        events.event_count += count;
-        (total, events.event_count - count)
-    }
-
     fn partial(&self) -> Partial {
         let (mut rows, mut statements) = (self.rows.clone(), self.statements);
         if let Some(resumed) = &self.resumed {
@@ -77,21 +65,17 @@ impl<S: Sink> Capture<'_, S> {
             ..Origin::default()
         };
         let (rows, events_done) =
-            (BTreeMap::new(), resumed.iter().flat_map(|partial| partial.events.clone()).collect());
+            (BTreeMap::new(), resumed.as_ref().map(|partial| partial.events.clone()).unwrap_or_default());
         let mut applying =
             Applying { origin, resumed, rows, statements: 0, events: events_done, skipped, query: None, transaction };
         self.apply_events(events, &mut applying).await?;
 
-        if !applying.events.is_empty() {
-            let tables = serde_json::to_string(&applying.events).unwrap_or_default();
-            self.feed.notice(Content::Transactions, &applying.origin, &[Some("END"), Some(&tables)])?;
-        }
+        applying.events.end(self.feed, &applying.origin)?;
         if let Outcome::CommitPrepared(xid) | Outcome::RollBackPrepared(xid) = &transaction.outcome {
             self.end_prepared(xid);
         }
         if skipped {
-            self.feed.ledger.amend(|orders| orders.skip.retain(|name| *name != transaction.name));
-            self.feed.ledger.record(format!("skipped the transaction {}", transaction.name));
+            self.feed.skipped(&transaction.name);
         }
         self.checkpoint.resume.advance(transaction.gtid.as_ref(), &transaction.end);
         self.checkpoint.position.clone_from(&transaction.name);
@@ -186,29 +170,7 @@ impl<S: Sink> Capture<'_, S> {
         Ok(())
     }
 
-    /// With transaction metadata, announces the transaction before its first event.
-    pub(super) fn open_transaction(&mut self, applying: &Applying) -> Result<(), SourceError> {
-        if applying.events.is_empty() {
-            self.feed.notice(Content::Transactions, &applying.origin, &[Some("BEGIN"), None])?;
-        }
-        Ok(())
-    }
-
-    /// An error in the data, with the commands that get past it.
-    pub(super) fn stop(&self, applying: &Applying, table: Option<&TableName>, cause: impl ToString) -> SourceError {
-        let (source, position) = (shell_word(&self.feed.options.name), applying.origin.position);
-        let skip = format!("run `logweir source skip {source} {}` to leave out this transaction", shell_word(position));
-        let Some(table) = table else {
-            let remedy = format!("{skip}, and then `logweir snapshot {source} --deletes` to make up for it");
-            return SourceError::data(format!("at {position}, {}", cause.to_string()), remedy);
-        };
-        let name = shell_word(&table.to_string());
-        SourceError::data(
-            format!("at {position}, in the table {table}, {}", cause.to_string()),
-            format!(
-                "run `logweir source set-aside {source} {name}` to go on without this table, and later `logweir \
-                 snapshot {source} {name}` to backfill it; or {skip}"
-            ),
-        )
+    pub(super) fn stop(&self, applying: &Applying, table: Option<&TableName>, cause: impl Display) -> SourceError {
+        self.feed.stop(applying.origin.position, table, cause)
     }
 }

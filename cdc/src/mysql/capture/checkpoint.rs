@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::change::notice::TableEvents;
 use crate::mysql::log::Transaction;
 use crate::mysql::position::{FilePosition, Gtid, Resume};
-use crate::source::{Shared, SourceError, State, StateChanges, decode, put};
+use crate::source::{Shared, SourceError, State, StateChanges, Tally, decode, put};
 
 const KEY: &str = "checkpoint";
 
@@ -57,7 +56,7 @@ pub(super) struct Partial {
     pub rows: BTreeMap<String, [u64; 3]>,
     pub statements: u64,
     /// With transaction metadata, the events so far.
-    pub events: Vec<TableEvents>,
+    pub events: Tally,
 }
 
 impl Checkpoint {

@@ -18,6 +18,9 @@ mod tables;
 
 use std::sync::Arc;
 
+use mysql_async::Conn;
+use mysql_async::prelude::Queryable;
+
 pub(super) use scope::Scope;
 pub(crate) use session::Reader;
 pub(crate) use start::check_rebind;
@@ -26,12 +29,11 @@ pub use start::check_start;
 use super::catalog::Catalog;
 use super::position::FilePosition;
 use super::server::Server;
-use crate::change::Origin;
-use crate::source::{Feed, Sink, SourceError, now_us};
+use crate::source::{Capturing, Feed, Here, Sink, SourceError};
 use checkpoint::Checkpoint;
 
 struct Capture<'a, S> {
-    feed: Feed<'a, S>,
+    feed: &'a mut Feed<S>,
     server: &'a Arc<Server>,
     scope: Scope<'a>,
     checkpoint: Checkpoint,
@@ -41,24 +43,38 @@ struct Capture<'a, S> {
     catalog: Catalog,
     maps: row_events::TableMaps,
     prepared: prepared::Prepared,
+    heartbeat_conn: Option<Conn>,
 }
 
-impl<S: Sink> Capture<'_, S> {
+impl<S: Sink> Capturing for Capture<'_, S> {
+    type Sink = S;
+
+    fn feed(&mut self) -> &mut Feed<S> {
+        self.feed
+    }
+
+    fn here(&self) -> Here {
+        Here { position: self.checkpoint.position.clone(), file: self.place.file.clone(), offset: self.place.offset }
+    }
+
     async fn emit(&mut self) -> Result<(), SourceError> {
         self.feed.state_changes().extend(self.catalog.take_changes());
         if std::mem::take(&mut self.checkpoint_moved) {
             self.checkpoint.store(self.feed.state_changes());
             self.feed.emit().await?;
-            self.checkpoint.show(self.feed.shared);
+            self.checkpoint.show(&self.feed.shared);
             return Ok(());
         }
         self.feed.emit().await
     }
 
-    /// For a record that is made between transactions, not read from the log.
-    fn origin_here<'p>(&self, position: &'p str, place: &'p FilePosition) -> Origin<'p> {
-        let (now, sequence) = (now_us(), self.feed.shared.positions.lock().last());
-        let (file, pos) = (&*place.file, place.offset);
-        Origin { committed_at_us: now, captured_at_us: now, position, sequence, file, pos, ..Origin::default() }
+    async fn execute(&mut self, sql: &str) -> Result<(), SourceError> {
+        let mut conn = match self.heartbeat_conn.take() {
+            Some(conn) => conn,
+            None => self.server.endpoint.connect().await?,
+        };
+        conn.query_drop(sql).await?;
+        self.heartbeat_conn = Some(conn);
+        Ok(())
     }
 }

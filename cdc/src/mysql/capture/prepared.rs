@@ -146,7 +146,7 @@ impl<S: Sink> Capture<'_, S> {
         until: &FilePosition,
     ) -> Result<HashMap<Xid, Box<Transaction>>, SourceError> {
         let from = Resume::File(FilePosition::new(file, FilePosition::FIRST_OFFSET));
-        let (mut log, mut open) = (Log::scan(self.server, self.feed.options, &from).await?, HashMap::new());
+        let (mut log, mut open) = (Log::scan(self.server, self.scope.options, &from).await?, HashMap::new());
         while let Some(item) = log.next().await? {
             if let Item::Transaction(transaction) = item {
                 match transaction.outcome.clone() {

@@ -96,7 +96,7 @@ impl<S: Sink> Capture<'_, S> {
             }
             let schema = self.scope.schema(&table, &definition);
             let (slot, decoder) =
-                (self.feed.slot(&schema)?, decoder.ignoring(self.scope.unseen_columns(&table, &schema)));
+                (self.feed.slot(&schema)?, decoder.ignoring(self.feed.options.unseen_columns(&schema)));
             let (label, transactional) = (table.to_string(), definition.is_transactional());
             target = Some(Arc::new(Target { table, label, decoder, slot, transactional }));
         }
@@ -153,9 +153,9 @@ impl<S: Sink> Capture<'_, S> {
         row: &mut u32,
         done: u64,
     ) -> Result<bool, SourceError> {
-        let options = self.feed.options;
+        let skip_unchanged = self.feed.options.skip_unchanged;
         for _ in 0..ROWS_PER_SIZE_CHECK {
-            let step = if u64::from(*row) < done || options.skip_unchanged && cursor.next_is_unchanged() {
+            let step = if u64::from(*row) < done || skip_unchanged && cursor.next_is_unchanged() {
                 cursor.skip().map(|more| more.then_some(Step::Nothing))
             } else {
                 cursor.next(self.feed.builder(target.slot)?)
@@ -164,7 +164,7 @@ impl<S: Sink> Capture<'_, S> {
                 return Ok(false);
             };
             if step != Step::Nothing {
-                let events_before = options.transaction_topic.then(|| applying.count_events(&target.label, 0));
+                let events_before = applying.events.before(self.feed, &target.label);
                 let origin = Origin { row: *row, query: applying.query.as_deref(), events_before, ..applying.origin };
                 let (builder, mut count) = (self.feed.builder(target.slot)?, 1);
                 match step {
@@ -173,10 +173,7 @@ impl<S: Sink> Capture<'_, S> {
                     Step::Delete => builder.delete(&origin),
                     Step::Nothing => {}
                 }
-                if options.transaction_topic {
-                    self.open_transaction(applying)?;
-                    applying.count_events(&target.label, count);
-                }
+                applying.events.add(self.feed, &applying.origin, &target.label, count)?;
             }
             *row += 1;
         }

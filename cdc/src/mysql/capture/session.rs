@@ -3,22 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mysql_async::Conn;
 use tokio::sync::mpsc;
-use tokio::time::MissedTickBehavior;
 
-use super::backfill::Backfill;
 use super::checkpoint::Checkpoint;
 use super::continuity::Hosts;
 use super::prepared::Prepared;
 use super::start::Beginning;
-use super::stream::{End, Stream};
+use super::stream::Stream;
 use super::{Capture, Scope};
 use crate::mysql::catalog::Catalog;
 use crate::mysql::log::Log;
 use crate::mysql::position::{FilePosition, Gtid};
 use crate::mysql::server::require_database;
-use crate::source::{Feed, Ledger, Request, Shared, Sink, SnapshotMode, SourceError, SourceOptions, now_us};
+use crate::snapshot::{Backfill, enqueue_initial};
+use crate::source::{Capturing, End, Feed, Request, Sink, SnapshotMode, SourceError, now_us};
 
 /// What outlasts a connection.
 #[derive(Default)]
@@ -31,43 +29,25 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    /// Reads until an error, a command that needs the connection closed, or the end of the work (`None`).
     pub async fn read<S: Sink>(
         &mut self,
-        options: &SourceOptions,
-        shared: &Shared,
-        sink: &mut S,
-        requests: &mut mpsc::Receiver<Request>,
-    ) -> Result<Option<Request>, SourceError> {
-        loop {
-            match self.connect_and_read(options, shared, sink, requests).await? {
-                End::Request(request) => return Ok(Some(request)),
-                End::Done => return Ok(None),
-                End::Again => {}
-            }
-        }
-    }
-
-    async fn connect_and_read<S: Sink>(
-        &mut self,
-        options: &SourceOptions,
-        shared: &Shared,
-        sink: &mut S,
+        feed: &mut Feed<S>,
         requests: &mut mpsc::Receiver<Request>,
     ) -> Result<End, SourceError> {
-        let state = sink.state();
-        let restart = Ledger::restore(&state)?.orders().restart.clone();
-        let stored = Checkpoint::restore(&state)?.inspect(|checkpoint| checkpoint.show(shared));
+        let (state, options) = (feed.restore()?, &*feed.options.clone());
+        let restart = feed.ledger.orders().restart.clone();
+        let stored = Checkpoint::restore(&state)?.inspect(|checkpoint| checkpoint.show(&feed.shared));
         let again = stored.is_some();
         let stored = stored.filter(|_| restart.is_none());
         if stored.is_none() {
             // A beginning is a decision, so nothing was served after the state that lacks it.
-            sink.pass_horizon();
+            feed.sink.pass_horizon();
         }
         let (server, mut conn) = self.hosts.connect(options, stored.as_ref()).await?;
         let server = &Arc::new(server);
         let scope = Scope::new(options, server);
-        let fingerprint = format!("{} settings {:016x}", server.incarnation(&mut conn).await?, scope.settings_digest());
+        let fingerprint =
+            format!("{} settings {:016x}", server.incarnation(&mut conn).await?, options.settings_digest());
         let horizon = server.log_end(&mut conn).await?.position;
 
         let is_new = stored.is_none();
@@ -80,17 +60,27 @@ impl Reader {
                 Beginning::find(server, &mut conn, options, restart.as_ref(), &mut catalog).await?
             }
         };
-        sink.bind(&fingerprint).await?;
-        let (feed, prepared) =
-            (Feed::restore(options, shared, sink, server.engine, &state)?, Prepared::restore(&state));
+        feed.sink.bind(&fingerprint).await?;
+        feed.engine = server.engine;
+        let prepared = Prepared::restore(&state);
         drop(state);
         let maps = Default::default();
-        let mut capture =
-            Capture { feed, server, scope, checkpoint, checkpoint_moved: false, place, catalog, maps, prepared };
+        let mut capture = Capture {
+            feed,
+            server,
+            scope,
+            checkpoint,
+            checkpoint_moved: false,
+            place,
+            catalog,
+            maps,
+            prepared,
+            heartbeat_conn: None,
+        };
         if is_new {
             capture.begin(&mut conn, view.is_some(), again).await?;
         } else {
-            capture.resume(&mut conn, !self.has_connected).await?;
+            capture.resume(!self.has_connected).await?;
         }
         capture.emit().await?;
         if is_new {
@@ -100,25 +90,18 @@ impl Reader {
         conn.disconnect().await?;
         capture.show_server();
 
-        let mut backfill = Backfill::default();
+        let mut backfill = Backfill::new();
         if view.is_some() {
-            capture.start_scanner(&mut backfill, view).await?;
+            backfill.start(&mut capture, view).await?;
         }
         let log = Log::follow(server, options, &capture.checkpoint.resume).await?;
         capture.feed.show_activity();
-        let heartbeat = options.heartbeat.map(|period| {
-            let mut ticks = tokio::time::interval(period.max(Duration::from_millis(1)));
-            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            ticks
-        });
-        Stream { capture, log, backfill, horizon, heartbeat, heartbeat_conn: None, suspect: &mut self.suspect }
-            .run(requests)
-            .await
+        Stream { capture, log, backfill, horizon, suspect: &mut self.suspect }.run(requests).await
     }
 }
 
 impl<S: Sink> Capture<'_, S> {
-    async fn resume(&mut self, conn: &mut Conn, is_first_connection: bool) -> Result<(), SourceError> {
+    async fn resume(&mut self, is_first_connection: bool) -> Result<(), SourceError> {
         let identity = self.server.identity();
         if self.checkpoint.server != identity {
             tracing::warn!(
@@ -131,10 +114,10 @@ impl<S: Sink> Capture<'_, S> {
             (self.checkpoint.server, self.checkpoint_moved) = (identity, true);
         }
         let added = self.reconcile()?;
-        self.backfill_added(conn, added).await?;
+        self.backfill_added(added).await?;
         let idle = self.feed.snapshots.jobs().len() == 0;
         if is_first_connection && idle && self.feed.options.snapshot == SnapshotMode::Always {
-            self.enqueue_initial(conn, false).await?;
+            enqueue_initial(self, false).await?;
         }
         Ok(())
     }

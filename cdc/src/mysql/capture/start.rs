@@ -5,13 +5,13 @@ use mysql_async::Conn;
 use super::checkpoint::Checkpoint;
 use super::continuity::require_continuity;
 use super::{Capture, Scope};
-use crate::change::{Engine, Origin, SnapshotMark, TableName};
+use crate::change::{Engine, Origin, SnapshotMark};
 use crate::mysql::catalog::Catalog;
 use crate::mysql::position::{FilePosition, Resume};
 use crate::mysql::server::{Server, log_files, mysql_gtids};
 use crate::mysql::snapshot::View;
-use crate::snapshot::Purpose;
-use crate::source::{Restart, Sink, SnapshotMode, SourceError, SourceOptions, State};
+use crate::snapshot::enqueue_initial;
+use crate::source::{Capturing, Restart, Sink, SnapshotMode, SourceError, SourceOptions, State};
 
 const CATALOG_TRIES: usize = 10;
 /// The position that stands for the end of the log.
@@ -108,48 +108,27 @@ async fn oldest(server: &Server, conn: &mut Conn) -> Result<Option<Resume>, Sour
 impl<S: Sink> Capture<'_, S> {
     /// Makes a beginning the source's state. `again` says that the journal has changes from before it.
     pub(super) async fn begin(&mut self, conn: &mut Conn, snapshot: bool, again: bool) -> Result<(), SourceError> {
-        self.feed.decide();
+        self.feed.begin(&self.checkpoint.position, snapshot);
         self.checkpoint_moved = true;
-        self.feed.shared.positions.lock().start_run(&self.checkpoint.position);
         self.forget_prepared();
-        if again {
-            self.feed.ledger.amend(|orders| {
-                orders.restart = None;
-                if snapshot {
-                    orders.skip.clear();
-                    orders.set_aside.clear();
-                    orders.returning.clear();
-                }
-            });
-        }
-        if snapshot {
-            self.feed.snapshots.clear();
-        }
         let added = self.reconcile()?;
         if snapshot {
             self.announce_definitions(conn).await?;
-            self.enqueue_initial(conn, again).await?;
+            enqueue_initial(self, again).await?;
         } else if again {
-            self.backfill_added(conn, added).await?;
+            self.backfill_added(added).await?;
         } else {
             self.announce_definitions(conn).await?;
         }
         Ok(())
     }
 
-    /// Queues the first snapshot's tables. With `deletes`, keys that have vanished from them are deleted after it.
-    pub(super) async fn enqueue_initial(&mut self, conn: &mut Conn, deletes: bool) -> Result<(), SourceError> {
-        let covered = |table: &&TableName| self.feed.options.snapshots.tables.selects(&table.to_string());
-        let tables = self.feed.ledger.captured().iter().filter(covered).cloned().collect();
-        self.enqueue(conn, tables, Purpose::Initial, None, deletes).await.map(drop)
-    }
-
     async fn announce_definitions(&mut self, conn: &mut Conn) -> Result<(), SourceError> {
         if !self.feed.options.schema_change_topic {
             return Ok(());
         }
-        let (position, place) = (self.checkpoint.position.clone(), self.place.clone());
-        let origin = Origin { snapshot: Some(SnapshotMark::Inside), ..self.origin_here(&position, &place) };
+        let here = self.here();
+        let origin = Origin { snapshot: Some(SnapshotMark::Inside), ..self.feed.origin(&here) };
         for notice in self.catalog.snapshot_notices(conn, &self.server.dialect).await? {
             self.announce(&notice, &origin)?;
         }

@@ -1,51 +1,33 @@
 //! The loop that takes turns between the log, snapshots, heartbeats and commands.
 
 use futures::FutureExt;
-use mysql_async::Conn;
-use mysql_async::prelude::Queryable;
 use tokio::sync::mpsc;
-use tokio::time::Interval;
 
 use super::Capture;
-use super::backfill::Backfill;
-use crate::change::Content;
 use crate::mysql::log::{Item, Log};
 use crate::mysql::position::{FilePosition, Gtid, Resume};
-use crate::source::{Command, Request, Sink, SnapshotMode, SourceError, now_us};
-
-/// Why a connection ended without an error.
-pub(super) enum End {
-    /// A command that is obeyed between connections.
-    Request(Request),
-    /// There is nothing more to read.
-    Done,
-    Again,
-}
+use crate::snapshot::{Backfill, obey};
+use crate::source::{Capturing, End, Pulse, Request, Sink, SourceError, now_us};
 
 pub(super) struct Stream<'a, S> {
     pub capture: Capture<'a, S>,
     pub log: Log<'a>,
-    pub backfill: Backfill,
+    pub backfill: Backfill<FilePosition>,
     /// Where the log ended when this connection began.
     pub horizon: FilePosition,
-    pub heartbeat: Option<Interval>,
-    pub heartbeat_conn: Option<Conn>,
     pub suspect: &'a mut Option<String>,
 }
 
 impl<S: Sink> Stream<'_, S> {
     pub async fn run(mut self, requests: &mut mpsc::Receiver<Request>) -> Result<End, SourceError> {
+        let (mut pulse, mut definitions) = (Pulse::new(&self.capture.feed.options), None);
         loop {
             let settled = self.capture.feed.sink.is_settled();
             if settled {
-                self.capture.advance_backfill(&mut self.backfill).await?;
+                self.capture.renew_definitions(&mut definitions).await?;
+                self.backfill.advance(&mut self.capture).await?;
             }
-            if self.capture.feed.options.snapshot == SnapshotMode::InitialOnly && self.capture.feed.snapshots.is_idle()
-            {
-                // The last chunk was a decision, and nothing is served after it.
-                self.capture.feed.sink.pass_horizon();
-                self.capture.emit().await?;
-                self.capture.feed.sink.commit().await?;
+            if self.capture.finish_if_done().await? {
                 return Ok(End::Done);
             }
             let held = self.backfill.holds_stream();
@@ -56,10 +38,10 @@ impl<S: Sink> Stream<'_, S> {
                 tokio::select! {
                     next = self.log.next(), if !held => item = Some(next),
                     outcome = self.backfill.next() => if let Err(error) = outcome {
-                        self.capture.scan_failed(&mut self.backfill, &error);
+                        self.backfill.failed(&mut self.capture, &error);
                     },
-                    () = tick(&mut self.heartbeat), if settled => self.beat().await?,
-                    Some(request) = requests.recv() => if let Some(request) = self.obey(request).await? {
+                    () = pulse.next(), if settled => self.capture.beat().await?,
+                    Some(request) = requests.recv() => if let Some(request) = obey(&mut self.capture, request).await? {
                         return Ok(End::Request(request));
                     },
                 }
@@ -121,46 +103,5 @@ impl<S: Sink> Stream<'_, S> {
             tokio::task::yield_now().await;
         }
         Ok(true)
-    }
-
-    /// Gives back a request that cannot be met on this connection.
-    async fn obey(&mut self, request: Request) -> Result<Option<Request>, SourceError> {
-        let Command::Snapshot { table, condition, deletes } = &request.command else { return Ok(Some(request)) };
-        let outcome = self.capture.request_snapshot(table.as_deref(), condition.as_deref(), *deletes).await?;
-        self.capture.feed.show_activity();
-        request.answer(outcome);
-        Ok(None)
-    }
-
-    async fn beat(&mut self) -> Result<(), SourceError> {
-        let capture = &mut self.capture;
-        let (position, place) = (capture.checkpoint.position.clone(), capture.place.clone());
-        let origin = capture.origin_here(&position, &place);
-        capture.feed.notice(Content::Heartbeats, &origin, &[Some(&capture.feed.options.name)])?;
-        capture.feed.decide();
-        capture.emit().await?;
-        if let Some(sql) = &capture.feed.options.heartbeat_query {
-            let mut conn = match self.heartbeat_conn.take() {
-                Some(conn) => conn,
-                None => capture.server.endpoint.connect().await?,
-            };
-            match conn.query_drop(sql).await.map_err(SourceError::from) {
-                Ok(()) => {
-                    self.heartbeat_conn = Some(conn);
-                    capture.feed.shared.clear_warning("heartbeat");
-                }
-                Err(error) => {
-                    capture.feed.shared.warn("heartbeat", format!("`heartbeat_query` fails: {}", error.problem().cause))
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-async fn tick(interval: &mut Option<Interval>) {
-    match interval {
-        Some(interval) => drop(interval.tick().await),
-        None => std::future::pending().await,
     }
 }

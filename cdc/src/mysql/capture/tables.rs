@@ -7,7 +7,7 @@ use crate::change::{Content, Origin, TableName};
 use crate::mysql::catalog::{SchemaNotice, TableDef};
 use crate::mysql::ddl::{Ddl, Query};
 use crate::mysql::server::{cascade_warning, is_denied};
-use crate::snapshot::Job;
+use crate::snapshot::{Job, Tables};
 use crate::source::{Sink, SourceError, shell_word};
 
 impl<S: Sink> Capture<'_, S> {
@@ -60,17 +60,10 @@ impl<S: Sink> Capture<'_, S> {
             None => self.feed.shared.clear_warning(&subject),
         }
         if let Some(definition) = definition {
-            self.watch_key(table, &definition);
+            self.feed.snapshots.set_key(table, self.identity(table));
             self.feed.declare(self.scope.schema(table, &definition));
         }
         Ok(())
-    }
-
-    /// Tells the snapshots which columns of a batch identify a row.
-    pub(super) fn watch_key(&mut self, table: &TableName, definition: &TableDef) {
-        let in_batch = |index: &usize| definition.columns.iter().take(*index).filter(|c| c.hidden.is_none()).count();
-        let key = definition.scan_key().map(|(_, key)| key.iter().map(in_batch).collect());
-        self.feed.snapshots.set_key(table, key.unwrap_or_default());
     }
 
     pub(super) fn follow_ddl(&mut self, ddl: &Ddl, query: &Query, origin: &Origin) -> Result<(), SourceError> {

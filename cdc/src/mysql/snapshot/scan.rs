@@ -5,34 +5,22 @@ use std::sync::Arc;
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::check_condition;
-use super::scanner::Outbox;
-use crate::change::{Engine, RowBuilder, Rows, TableName, TableSchema, key_hashes};
+use crate::change::{Engine, RowBuilder, TableName, TableSchema};
 use crate::mysql::catalog::{TableDef, quoted, quoted_table};
+use crate::mysql::position::FilePosition;
 use crate::mysql::server::Server;
 use crate::mysql::values::{DecodeError, SelectDecoder};
-use crate::snapshot::{Cursor, Job};
+use crate::snapshot::{ChunkSize, Cursor, Cut, Job, Outbox, Piece, WholeTable, check_condition};
 use crate::source::SourceError;
-
-const CHUNK_TARGET_BYTES: usize = 2 << 20;
-/// Where rows turn out far larger than the ones before, a chunk is cut here and its rest is read again.
-const CHUNK_MAX_BYTES: usize = 16 << 20;
-/// Rows may be huge, so the first chunk is small, and chunks grow by this factor at most.
-const FIRST_CHUNK_ROWS: usize = 256;
-const CHUNK_GROWTH: usize = 8;
 
 /// A job, with what it takes to read its table.
 pub(in crate::mysql) struct Scan {
     pub job: Job,
     pub definition: Arc<TableDef>,
-}
-
-pub(super) struct Piece {
-    pub rows: Rows,
-    pub cursor: Cursor,
-    pub is_last: bool,
+    pub schema: TableSchema,
+    pub identity: Vec<usize>,
 }
 
 /// The server's guess at each table's rows.
@@ -58,14 +46,10 @@ pub(in crate::mysql) async fn estimate_rows(
 }
 
 impl Scan {
-    pub fn has_key(&self) -> bool {
-        self.definition.scan_key().is_some()
-    }
-
     /// Has the server judge the query, without reading a row.
     pub async fn try_out(&self, server: &Server) -> Result<(), SourceError> {
         let mut conn = super::view::connect(server).await?;
-        let table = TableReader::new(self, server.engine, 1)?;
+        let table = TableReader::new(self, 1)?;
         conn.exec_drop(format!("{} LIMIT 0", table.select(None)), ()).await?;
         Ok(conn.disconnect().await?)
     }
@@ -74,10 +58,9 @@ impl Scan {
 pub(super) struct TableReader<'a> {
     scan: &'a Scan,
     decoder: SelectDecoder,
-    schema: TableSchema,
     cursor: Cursor,
-    limit: usize,
-    limit_max: usize,
+    size: ChunkSize,
+    rows_max: usize,
 }
 
 fn undecodable(table: &TableName, error: &DecodeError) -> SourceError {
@@ -85,21 +68,15 @@ fn undecodable(table: &TableName, error: &DecodeError) -> SourceError {
 }
 
 impl<'a> TableReader<'a> {
-    pub fn new(scan: &'a Scan, engine: Engine, limit_max: usize) -> Result<Self, SourceError> {
+    pub fn new(scan: &'a Scan, rows_max: usize) -> Result<Self, SourceError> {
         let table = &scan.job.table;
-        if let Some(Err(cause)) = scan.job.condition.as_deref().map(check_condition) {
+        if let Some(Err(cause)) =
+            scan.job.condition.as_deref().map(|condition| check_condition(condition, scan.schema.engine))
+        {
             return Err(SourceError::data(cause, "correct the condition"));
         }
         let decoder = SelectDecoder::new(&scan.definition).map_err(|error| undecodable(table, &error))?;
-        let (schema, limit_max) = (scan.definition.table_schema(engine, "", table), limit_max.max(1));
-        Ok(Self {
-            scan,
-            decoder,
-            schema,
-            cursor: scan.job.cursor.clone(),
-            limit: FIRST_CHUNK_ROWS.min(limit_max),
-            limit_max,
-        })
+        Ok(Self { scan, decoder, cursor: scan.job.cursor.clone(), size: ChunkSize::new(rows_max), rows_max })
     }
 
     fn select(&self, range: Option<String>) -> String {
@@ -129,13 +106,12 @@ impl<'a> TableReader<'a> {
             Cursor::After { order: same, literals } if *same == order => Some(after(&names, literals)),
             _ => None,
         };
-        let sql = format!("{} ORDER BY {} LIMIT {}", self.select(range), names.join(", "), self.limit);
+        let sql = format!("{} ORDER BY {} LIMIT {}", self.select(range), names.join(", "), self.size.rows);
         let statement = conn.prep(sql).await?;
         let mut result = conn.exec_iter(&statement, ()).await?;
-        let (mut builder, mut last, mut cut) = (RowBuilder::new(&self.schema), None, false);
+        let (mut builder, mut last) = (RowBuilder::new(&self.scan.schema), None);
         while let Some(row) = result.next().await? {
-            cut = cut || builder.size_bytes() > CHUNK_MAX_BYTES;
-            if !cut {
+            if ChunkSize::has_room(&builder) {
                 self.push(&row, &mut builder)?;
                 last = Some(row);
             }
@@ -147,63 +123,27 @@ impl<'a> TableReader<'a> {
                 self.decoder.key_literals(last, key).map_err(|error| undecodable(&self.scan.job.table, &error))?;
             self.cursor = Cursor::After { order, literals };
         }
-        let is_last = !cut && builder.len() < self.limit;
-        let fitting = CHUNK_TARGET_BYTES * builder.len() / builder.size_bytes().max(1);
-        self.limit = fitting.min(self.limit * CHUNK_GROWTH).clamp(1, self.limit_max);
-        Ok(Piece { rows: builder.finish()?, cursor: self.cursor.clone(), is_last })
+        Ok(self.size.finish(&mut builder, self.cursor.clone())?)
     }
 
-    /// Reads a table without a key in one query. After an interruption it passes over the rows that were delivered,
-    /// if they are still the first ones, and else delivers every row again.
-    pub async fn read_whole(&mut self, conn: &mut Conn, out: &mut Outbox) -> Result<(), SourceError> {
-        if let Cursor::Prefix { rows, digest } = self.cursor {
-            if self.read_after_prefix(conn, rows, digest, out).await? {
-                return Ok(());
-            }
-            tracing::warn!(
-                "{} has no key and changed during its snapshot, so its rows are sent again",
-                self.scan.job.table
-            );
-        }
-        self.read_after_prefix(conn, 0, 0, out).await.map(drop)
-    }
-
-    async fn read_after_prefix(
-        &mut self,
-        conn: &mut Conn,
-        prefix_rows: u64,
-        prefix_digest: u64,
-        out: &mut Outbox,
-    ) -> Result<bool, SourceError> {
-        let all_columns: Vec<_> = (0..self.schema.columns.len()).collect();
-        let mut result = conn.exec_iter(self.select(None), ()).await?;
-        let (mut builder, mut count, mut digest) = (RowBuilder::new(&self.schema), 0, 0);
+    /// Reads a table without a key.
+    pub async fn read_whole(&mut self, conn: &mut Conn, out: &mut Outbox<FilePosition>) -> Result<(), SourceError> {
+        let mut table = WholeTable::new(&self.scan.schema, &self.cursor, self.rows_max);
         loop {
-            let row = result.next().await?;
-            if let Some(row) = &row {
-                self.push(row, &mut builder)?;
-                count += 1;
+            let mut result = conn.exec_iter(self.select(None), ()).await?;
+            loop {
+                let row = result.next().await?;
+                row.iter().try_for_each(|row| self.push(row, &mut table.builder))?;
+                match table.cut(row.is_none())? {
+                    Cut::Nothing => {}
+                    Cut::Piece(piece) => out.put(piece).await,
+                    Cut::Restart => break,
+                }
+                if row.is_none() {
+                    return Ok(result.drop_result().await?);
+                }
             }
-            let full = builder.len() >= self.limit_max || builder.size_bytes() >= CHUNK_TARGET_BYTES;
-            if row.is_some() && !full && count != prefix_rows {
-                continue;
-            }
-            let rows = builder.finish()?;
-            let in_prefix = count - (rows.len() as u64) < prefix_rows;
-            digest = key_hashes(&rows, &all_columns)
-                .iter()
-                .fold(digest, |all, hash| xxh3_64_with_seed(&hash.to_le_bytes(), all));
-            if in_prefix && (row.is_none() || count == prefix_rows && digest != prefix_digest) {
-                result.drop_result().await?;
-                return Ok(false);
-            }
-            if !in_prefix {
-                out.put(Piece { rows, cursor: Cursor::Prefix { rows: count, digest }, is_last: row.is_none() }).await;
-            }
-            if row.is_none() {
-                result.drop_result().await?;
-                return Ok(true);
-            }
+            result.drop_result().await?;
         }
     }
 }

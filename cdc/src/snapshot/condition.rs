@@ -1,17 +1,25 @@
 //! An operator's condition on the rows of a snapshot.
 
+use crate::change::Engine;
+
 const CONDITION_MAX_BYTES: usize = 1 << 20;
 
 /// A condition is SQL by design, but it must stay inside the parentheses that it is given.
-pub(in crate::mysql) fn check_condition(condition: &str) -> Result<(), String> {
+pub(crate) fn check_condition(condition: &str, engine: Engine) -> Result<(), String> {
     if condition.len() > CONDITION_MAX_BYTES {
         return Err(format!("the condition is longer than {CONDITION_MAX_BYTES} bytes"));
     }
     let refuse = |what: &str| Err(format!("the condition has {what}; write one SQL expression, as `id > 100`"));
     let (mut depth, mut quote, mut chars) = (0_usize, None, condition.chars().peekable());
+    let is_mysql = matches!(engine, Engine::Mysql | Engine::Mariadb);
     while let Some(c) = chars.next() {
         match (quote, c, chars.peek()) {
-            (Some('\'' | '"'), '\\', _) => drop(chars.next()),
+            (Some('\'' | '"'), '\\', _) if is_mysql => drop(chars.next()),
+            // In PostgreSQL these can move the end of a string, depending on what comes before them.
+            (Some(_), '\\', Some('\'')) | (None, '$' | '`', _) if !is_mysql => {
+                return refuse("a `$`, a backquote or a `\\'`");
+            }
+            (None, '#', _) if !is_mysql => {}
             (Some(open), _, _) => quote = (c != open).then_some(open),
             (None, '\'' | '"' | '`', _) => quote = Some(c),
             (None, '(', _) => depth += 1,
@@ -32,10 +40,10 @@ mod tests {
     #[test]
     fn a_condition_cannot_leave_its_parentheses() {
         for good in ["id IN (1, 2) AND `a)` = 'x;--)'", r"note = 'it\'s (' OR note = 'it''s'", "a - -1 > 0"] {
-            assert_eq!(check_condition(good), Ok(()));
+            assert_eq!(check_condition(good, Engine::Mysql), Ok(()));
         }
         for bad in ["1) UNION SELECT 1 FROM (t", "1; DROP TABLE t", "1 -- x", "1 /*! OR 1 */", "a = 'x", "(1"] {
-            assert!(check_condition(bad).is_err(), "{bad}");
+            assert!(check_condition(bad, Engine::Mysql).is_err(), "{bad}");
         }
     }
 }
