@@ -16,6 +16,7 @@ from harness.http import Response, request
 from harness.minio import Bucket
 from harness.mysql import SOURCE, Database, Server
 from harness.process import LOOPBACK, Child, bare_environment, free_port, read_log, scratch_folder
+from harness.resource import Resource
 from harness.tools import CHECKOUT, MissingTool
 from harness.topics import Reader, Record
 from harness.waiting import DEADLINE_SECONDS, wait_until
@@ -69,7 +70,7 @@ def config_for(database: Database, storage: Mapping[str, Any] | None = None, **s
     return {"storage": dict(storage or {}), "sources": {SOURCE: {"url": database.url, **source}}}
 
 
-class Gateway:
+class Gateway(Resource):
     """A gateway with its own ports, cache and log, not yet started. `config` and `env` are read at each start.
 
     Its bucket is `bucket`, else the configuration's `storage.url`, else the folder `storage`.
@@ -147,12 +148,6 @@ class Gateway:
         shutil.rmtree(self.folder, ignore_errors=True)
         if panic := _PANIC.search(log):
             raise AssertionError(f"the gateway panicked:\n{log[max(0, panic.start() - 500) : panic.end() + 3000]}")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def http(self, path: str, method: str = "GET", body: object = None) -> Response:
         return request(self.admin_port, path, method, body)

@@ -4,13 +4,13 @@ import io
 import itertools
 import shutil
 from pathlib import Path
-from typing import Self
 
 import minio
 from minio.error import S3Error
 
 from harness.http import request
 from harness.process import LOOPBACK, Child, bare_environment, free_port, scratch_folder
+from harness.resource import Resource
 from harness.tools import tool
 from harness.waiting import wait_until
 
@@ -21,7 +21,7 @@ REGION = "us-east-1"
 _bucket_numbers = itertools.count(1)
 
 
-class Minio:
+class Minio(Resource):
     """A started server, which keeps its port and objects across `kill` and `start`."""
 
     def __init__(self) -> None:
@@ -53,12 +53,6 @@ class Minio:
     def close(self) -> None:
         self.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def create_bucket(self) -> "Bucket":
         bucket = Bucket(self, f"bucket{next(_bucket_numbers)}")

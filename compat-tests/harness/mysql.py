@@ -7,12 +7,13 @@ import shutil
 import urllib.parse
 import weakref
 from collections.abc import Sequence
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import pymysql
 
 from harness import mysqld
 from harness.process import LOOPBACK, Child, free_port, scratch_folder
+from harness.resource import Resource
 from harness.session import Session, quote
 from harness.tls import Authority
 from harness.waiting import wait_until
@@ -30,7 +31,7 @@ _replica_ids = itertools.count(2)
 _database_numbers = itertools.count(1)
 
 
-class Server:
+class Server(Resource):
     """A started server. `settings` override those in `mysqld.py`, and may be changed before a restart."""
 
     def __init__(
@@ -79,12 +80,6 @@ class Server:
     def close(self) -> None:
         self.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def connect(self, database: str | None = None) -> Session:
         """Another connection as root. It opens again by itself after the server restarts."""

@@ -4,14 +4,14 @@ import contextlib
 import socket
 import threading
 import time
-from typing import Self
 
 from harness.process import LOOPBACK, free_port
+from harness.resource import Resource
 
 _CHUNK_BYTES = 1 << 18
 
 
-class Proxy:
+class Proxy(Resource):
     """Forwards `port` to `target_port`, which may be changed to move new connections to another server."""
 
     def __init__(self, target_port: int) -> None:
@@ -66,12 +66,6 @@ class Proxy:
         self._flowing.set()
         _shut(self._listener)
         self._listener.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _accept(self) -> None:
         with contextlib.suppress(OSError):

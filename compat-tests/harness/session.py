@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import pymysql
 from pymysql.constants import CLIENT
+
+from harness.resource import Resource
 
 Row = dict[str, Any]
 
@@ -14,7 +16,7 @@ def quote(identifier: str) -> str:
     return "`" + identifier.replace("`", "``") + "`"
 
 
-class Session:
+class Session(Resource):
     """One connection with autocommit, for one thread. It opens on first use, and again after `close`."""
 
     def __init__(self, socket: Path, database: str | None = None) -> None:
@@ -65,9 +67,3 @@ class Session:
         connection, self._connection = self._connection, None
         if connection is not None and connection.open:
             connection.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

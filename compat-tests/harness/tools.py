@@ -118,7 +118,7 @@ def _run(command: list[str]) -> bool:
 
 def _advice(name: str) -> str:
     wanted = TOOLS[name]
-    ways = [f"put `{wanted.program}` of {name} on PATH"]
+    ways = [f"put its `{wanted.program}` program on PATH"]
     if wanted.conda:
         ways.append(f"install micromamba or conda and run this again, which installs conda-forge's {wanted.conda}")
     if wanted.apt:

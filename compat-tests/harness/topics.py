@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
+from harness.resource import Resource
 from harness.session import Row
 from harness.waiting import DEADLINE_SECONDS, wait_until
 
@@ -102,7 +103,7 @@ def wait_for_partitions(consumer: Consumer, topic: str, check: Callable[[], None
     return wait_until(partitions, f"topic {topic} to exist")
 
 
-class Reader:
+class Reader(Resource):
     """A librdkafka consumer of all partitions of a topic, outside any group. It stays connected across restarts.
 
     It waits for the topic to exist. `records` holds all that it has read. It never resets its offset: an
@@ -188,9 +189,3 @@ class Reader:
 
     def close(self) -> None:
         self._consumer.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
