@@ -25,3 +25,4 @@ pub use error::{Error, Result, Unavailable};
 pub use journal::{Append, Found, Journal, NewTopic, Partition, Read, Replay, Status, Topic, Writer};
 pub use options::{BucketOptions, Compaction, JournalOptions, Retention, RetentionOf, RowKey, RowKeys};
 pub use verify::{Report, verify};
+pub use workers::Workers;

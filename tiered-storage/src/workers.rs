@@ -1,4 +1,4 @@
-//! Threads of low priority for work on history, so that the scheduler always prefers the tail.
+//! Fixed sets of threads. Those for work on history have low priority, so that the scheduler always prefers the tail.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
@@ -11,18 +11,23 @@ use crate::{Error, Result};
 type Job = Box<dyn FnOnce() + Send>;
 
 /// The threads end when this is dropped. Every caller awaits its job, which bounds the queue.
-pub(crate) struct Workers {
+pub struct Workers {
     jobs: mpsc::Sender<Job>,
 }
 
 impl Workers {
-    pub fn start(name: &str, threads: usize) -> Result<Self> {
+    pub(crate) fn start(name: &str, threads: usize) -> Result<Self> {
+        Self::start_with(name, threads, lower_priority)
+    }
+
+    /// Threads that each run `prepare` first, and otherwise have normal priority.
+    pub fn start_with(name: &str, threads: usize, prepare: fn()) -> Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>();
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..threads {
             let queue = Arc::clone(&queue);
             let work = move || {
-                lower_priority();
+                prepare();
                 loop {
                     let Ok(job) = queue.lock().recv() else { return };
                     // A panic in a codec fails its job, through the dropped sender, and no other.

@@ -1,20 +1,21 @@
 //! Decides where and when a partition is rendered, so that many consumers cost one rendering and none delays the tail.
 //!
 //! - The last few rows of a partition are rendered by the fetch that wants them: a thread hop would cost more.
-//! - Anything else is a job on a blocking thread. Fetches at the same offset share it, and it outlives them.
+//! - Anything else is a job on another thread. Fetches at the same offset share it, and it outlives them.
 //! - Jobs near the end and jobs in history have separate lanes, and history never takes every core.
 //! - A job never waits for storage, so a slow store holds no place in a lane.
 //! - While a consumer reads one part of a backlog, the next is rendered.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use tiered_storage::{Block, Partition, Read};
+use tiered_storage::{Block, Partition, Read, Workers};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use wire::Batch;
 
@@ -43,20 +44,38 @@ pub struct Renderings {
     cache: Mutex<BatchCache>,
     renderers: Renderers,
     jobs: Mutex<HashMap<(PartitionKey, i64), Job>>,
-    live: Lane,
-    history: Lane,
+    live: Arc<Lane>,
+    history: Arc<Lane>,
     /// Where a read ahead is under way.
     reads_ahead: Mutex<HashSet<(PartitionKey, i64)>>,
 }
 
 struct Lane {
     places: Arc<Semaphore>,
-    threads: Arc<Semaphore>,
+    threads: usize,
+    /// Not the runtime's blocking threads: jobs would rotate over dozens of those, and the allocator keeps memory for
+    /// each thread.
+    workers: OnceLock<tiered_storage::Result<Workers>>,
 }
 
 impl Lane {
-    fn new(threads: usize) -> Self {
-        Self { places: Arc::new(Semaphore::new(threads + QUEUED_JOBS_MAX)), threads: Arc::new(Semaphore::new(threads)) }
+    fn new(threads: usize) -> Arc<Self> {
+        Arc::new(Self {
+            places: Arc::new(Semaphore::new(threads + QUEUED_JOBS_MAX)),
+            threads,
+            workers: OnceLock::new(),
+        })
+    }
+
+    async fn run(&self, work: impl FnOnce() -> anyhow::Result<Batch> + Send + 'static) -> anyhow::Result<Batch> {
+        let workers = self.workers.get_or_init(|| Workers::start_with("render", self.threads, || ()));
+        // Looking for a block can start a task that loads it.
+        let runtime = Handle::current();
+        let job = move || {
+            let _entered = runtime.enter();
+            Ok(work())
+        };
+        workers.as_ref().map_err(Clone::clone)?.run(job).await?
     }
 }
 
@@ -114,20 +133,20 @@ impl PartitionRenderings {
             if let Some(batch) = self.all.cache.lock().get(self.key, offset) {
                 return Ok(batch);
             }
-            let start = || self.start_job(offset, block, lane.threads.clone(), place);
+            let start = || self.start_job(offset, block, lane.clone(), place);
             jobs.entry((self.key, offset)).or_insert_with(start).clone()
         };
         job.await
     }
 
-    fn start_job(&self, offset: i64, block: Block, threads: Arc<Semaphore>, place: impl Send + 'static) -> Job {
+    fn start_job(&self, offset: i64, block: Block, lane: Arc<Lane>, place: impl Send + 'static) -> Job {
         let (partition, key, all) = (self.clone(), self.key, self.all.clone());
         let task = tokio::spawn(async move {
-            let _held = (place, threads.acquire().await);
             let work = move || partition.run(offset, block, |next| partition.block_in_memory(next));
-            let outcome = tokio::task::spawn_blocking(work).await;
+            let outcome = lane.run(work).await;
             all.jobs.lock().remove(&(key, offset));
-            outcome?
+            drop(place);
+            outcome
         });
         task.map(|outcome| Ok(outcome.map_err(anyhow::Error::from).flatten()?)).boxed().shared()
     }
