@@ -11,7 +11,7 @@ use crate::change::{Engine, RowBuilder, TableName, TableSchema};
 use crate::mysql::catalog::{TableDef, quoted, quoted_table};
 use crate::mysql::position::FilePosition;
 use crate::mysql::server::Server;
-use crate::mysql::values::{DecodeError, SelectDecoder};
+use crate::mysql::values::{DecodeError, SelectDecoder, rows_after};
 use crate::snapshot::{ChunkSize, Cursor, Cut, Job, Outbox, Piece, WholeTable, check_condition};
 use crate::source::SourceError;
 
@@ -103,7 +103,7 @@ impl<'a> TableReader<'a> {
         let names: Vec<_> = columns.iter().map(|column| quoted(&column.name)).collect();
         let order = xxh3_64(&serde_json::to_vec(&columns).unwrap_or_default());
         let range = match &self.cursor {
-            Cursor::After { order: same, literals } if *same == order => Some(after(&names, literals)),
+            Cursor::After { order: same, literals } if *same == order => Some(rows_after(&columns, literals)),
             _ => None,
         };
         let sql = format!("{} ORDER BY {} LIMIT {}", self.select(range), names.join(", "), self.size.rows);
@@ -146,16 +146,4 @@ impl<'a> TableReader<'a> {
             result.drop_result().await?;
         }
     }
-}
-
-/// `a > 1 OR a = 1 AND b > 2`: unlike a row comparison, both servers turn this into an index range.
-fn after(names: &[String], literals: &[String]) -> String {
-    let pairs: Vec<_> = names.iter().zip(literals).collect();
-    let term = |greater: usize| {
-        let compare = |(index, (name, literal)): (usize, &(&String, &String))| {
-            format!("{name} {} {literal}", if index == greater { ">" } else { "=" })
-        };
-        pairs.iter().take(greater + 1).enumerate().map(compare).collect::<Vec<_>>().join(" AND ")
-    };
-    (0..pairs.len()).map(term).collect::<Vec<_>>().join(" OR ")
 }

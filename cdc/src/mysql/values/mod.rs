@@ -7,10 +7,11 @@ pub(super) mod decimal;
 pub(super) mod fuzzing;
 pub(super) mod input;
 pub(super) mod json;
-mod literal;
+mod key;
 mod select;
 pub(super) mod temporal;
 
+pub use key::rows_after;
 pub use select::{SELECT_SESSION, SelectDecoder};
 
 use super::catalog::ColumnDef;

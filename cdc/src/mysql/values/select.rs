@@ -9,9 +9,9 @@ use super::charset::Charset;
 use super::decimal::Decimal;
 use super::input::big_endian;
 use super::temporal::{Civil, clock_micros};
-use super::{DecodeError, Malformed, charset_of, literal};
+use super::{DecodeError, Malformed, charset_of, key};
 use crate::change::{ColumnBuilder, RowBuilder};
-use crate::mysql::catalog::{ColumnDef, SqlType, TableDef};
+use crate::mysql::catalog::{ColumnDef, SqlType, TableDef, quoted};
 
 /// Run on a connection before it selects rows. The mode leaves `CHAR` unpadded, and lets a key be any stored date.
 pub const SELECT_SESSION: &str =
@@ -65,23 +65,25 @@ impl SelectDecoder {
         Ok(())
     }
 
-    /// For each of `columns`, which index the definition's, a literal `L` such that `column > L` follows the index.
+    /// The row's values of `columns`, which index the definition's, as literals for [`super::rows_after`].
     pub fn key_literals(&self, row: &Row, columns: &[usize]) -> Result<Vec<String>, DecodeError> {
         let literal = |index: &usize| {
             let column = self.columns.iter().find(|column| column.index == *index);
             let column = column.ok_or(Malformed("a key with a hidden column"))?;
             let value = row.as_ref(column.key_place).ok_or(OTHER_TYPE);
-            value.and_then(|value| literal::of(&column.definition, value)).map_err(|cause| column.error(cause))
+            value.and_then(|value| key::literal(&column.definition, value)).map_err(|cause| column.error(cause))
         };
         columns.iter().map(literal).collect()
     }
 }
 
 fn expression(column: &ColumnDef) -> String {
-    let name = format!("`{}`", column.name.replace('`', "``"));
+    let name = quoted(&column.name);
     match column.sql_type {
         // MariaDB's YEAR(2) stores the whole year and shows two digits. YEAR() gives 1900 for its zero.
-        SqlType::Year => format!("IF(LENGTH({name}) > 2, {name} + 0, IF(YEAR({name}) = 1900, 0, YEAR({name})))"),
+        SqlType::Year => {
+            format!("CAST(IF(LENGTH({name}) > 2, {name} + 0, IF(YEAR({name}) = 1900, 0, YEAR({name}))) AS SIGNED)")
+        }
         _ => name,
     }
 }

@@ -1,4 +1,4 @@
-//! A selected value as an SQL literal that compares with its column as the column's index orders it.
+//! A selected row's key as SQL, spelt so that the server compares it as the index orders it.
 
 use std::fmt::Write;
 
@@ -6,10 +6,44 @@ use mysql_async::Value;
 
 use super::Malformed;
 use super::input::big_endian;
-use crate::mysql::catalog::{ColumnDef, SqlType};
+use crate::mysql::catalog::{ColumnDef, SqlType, quoted};
+
+/// The most values of an `ENUM` or a `SET` that a condition lists.
+const MAX_LISTED_VALUES: u64 = 4096;
+
+/// The condition on the rows that follow a key: `a > 1 OR a = 1 AND b > 2`. Unlike a row comparison, both servers
+/// turn this into an index range.
+pub fn rows_after(columns: &[&ColumnDef], literals: &[String]) -> String {
+    let (mut terms, mut equal_so_far) = (Vec::new(), String::new());
+    for (column, literal) in columns.iter().zip(literals) {
+        let (greater, equal) = comparisons(column, literal);
+        terms.push(format!("{equal_so_far}{greater}"));
+        equal_so_far += &format!("{equal} AND ");
+    }
+    terms.join(" OR ")
+}
+
+fn comparisons(column: &ColumnDef, literal: &str) -> (String, String) {
+    let name = quoted(&column.name);
+    let value_count = match &column.sql_type {
+        SqlType::Enum { labels } => labels.len() as u64 + 1,
+        SqlType::Set { labels } => 2_u64.saturating_pow(labels.len() as u32),
+        _ => return (format!("{name} > {literal}"), format!("{name} = {literal}")),
+    };
+    match literal.parse::<u64>() {
+        // On these types `>` reads the index from its start, and a list gives ranges. The list ends with a value that
+        // no row has, so that it is never empty.
+        Ok(number) if number < value_count && value_count <= MAX_LISTED_VALUES => {
+            let later: Vec<_> = (number + 1..=value_count).map(|value| value.to_string()).collect();
+            (format!("{name} IN ({})", later.join(", ")), format!("{name} = {literal}"))
+        }
+        // Without the cast, a SET is compared as a double or with a sign, and rows would be missed.
+        _ => (format!("CAST({name} AS UNSIGNED) > {literal}"), format!("CAST({name} AS UNSIGNED) = {literal}")),
+    }
+}
 
 /// Text and bytes are spelt in hexadecimal, so a literal holds nothing that needs quoting.
-pub fn of(column: &ColumnDef, value: &Value) -> Result<String, Malformed> {
+pub fn literal(column: &ColumnDef, value: &Value) -> Result<String, Malformed> {
     Ok(match value {
         Value::NULL => return Err(Malformed("NULL in a key")),
         Value::Int(number) => number.to_string(),
