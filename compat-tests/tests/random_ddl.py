@@ -33,7 +33,17 @@ INTEGERS = ["TINYINT", "TINYINT(1)", "INT1", "SMALLINT(4)", "MEDIUMINT", "MIDDLE
 FRACTIONS = ["DECIMAL", "DEC(6,2)", "NUMERIC(40,12)", "FIXED(5)", "FLOAT", "FLOAT(7,3)", "FLOAT(24)", "FLOAT(25)"]
 FRACTIONS += ["DOUBLE PRECISION", "DOUBLE(12,2)", "REAL", "FLOAT8", "FLOAT4"]
 STRINGS = ["CHAR", "CHAR(8)", "CHARACTER VARYING(20)", "VARCHAR(12)", "VARCHAR(300)", "VARCHAR(1000)", "VARCHAR(17000)"]
-STRINGS += ["TINYTEXT", "TEXT", "TEXT(63)", "TEXT(100)", "TEXT(20000)", "MEDIUMTEXT", "LONG", "LONG VARCHAR", "LONGTEXT"]
+STRINGS += [
+    "TINYTEXT",
+    "TEXT",
+    "TEXT(63)",
+    "TEXT(100)",
+    "TEXT(20000)",
+    "MEDIUMTEXT",
+    "LONG",
+    "LONG VARCHAR",
+    "LONGTEXT",
+]
 OTHER_STRINGS = ["NCHAR(5)", "NATIONAL VARCHAR(9)", "NCHAR VARYING(9)", "NVARCHAR(9)", "BINARY(4)", "VARBINARY(9)"]
 OTHER_STRINGS += ["BLOB", "BLOB(255)", "BLOB(70000)", "LONG VARBINARY", "TINYBLOB", "CHAR(4) BYTE", "CHAR(4) ASCII"]
 KINDS: list[tuple[Sequence[str], Sequence[str]]] = [
@@ -102,7 +112,10 @@ class RandomDdl:
         self.table, self.columns, self.indexes = self.pick(TABLES), [], []
         table, other = quote(self.table), quote(self.pick(tables or TABLES))
         if self.table not in tables:
-            copies = [f"CREATE TABLE {table} LIKE {other}", f"{EXPLICIT}; CREATE TABLE {table} AS SELECT * FROM {other}"]
+            copies = [
+                f"CREATE TABLE {table} LIKE {other}",
+                f"{EXPLICIT}; CREATE TABLE {table} AS SELECT * FROM {other}",
+            ]
             moves = [f"RENAME TABLE {other} TO {table}", f"ALTER TABLE {other} ENGINE=InnoDB, RENAME AS {table}"]
             return self.pick(copies + moves) if self.random.random() < 0.25 else self._create()
         roll = self.random.random()
@@ -130,7 +143,9 @@ class RandomDdl:
         elements += [self._key() for _ in range(self.pick([0, 0, 1, 2]))]
         versioned = self._maria(0.15, " WITH SYSTEM VERSIONING")
         if versioned and self.random.random() < 0.4:
-            elements += ["s TIMESTAMP(6) AS ROW START, z TIMESTAMP(6) AS ROW END INVISIBLE, PERIOD FOR SYSTEM_TIME(s, z)"]
+            elements += [
+                "s TIMESTAMP(6) AS ROW START, z TIMESTAMP(6) AS ROW END INVISIBLE, PERIOD FOR SYSTEM_TIME(s, z)"
+            ]
         options = self._maybe(0.3, self._charset(" DEFAULT ")) + self._maybe(0.1, " /*!50100 ENGINE=MyISAM */")
         opening = self.pick(["TABLE", "TABLE IF NOT EXISTS", f"{self._maria(1, 'OR REPLACE ')}TABLE"])
         return f"CREATE {opening} {quote(self.table)} ({', '.join(elements)}){options}{versioned}"
@@ -142,7 +157,9 @@ class RandomDdl:
     def _type(self) -> tuple[str, Sequence[str]]:
         roll = self.random.random()
         if roll < 0.3:
-            return "INT" if roll < 0.08 else self.pick(INTEGERS if roll < 0.2 else FRACTIONS) + self.pick(SIGNS), NUMBERS
+            return "INT" if roll < 0.08 else self.pick(INTEGERS if roll < 0.2 else FRACTIONS) + self.pick(
+                SIGNS
+            ), NUMBERS
         charset = self._maybe(0.4, self._charset(" ")) or self._maybe(0.1, " BINARY")
         if roll < 0.5:
             return self.pick(STRINGS) + charset, TEXTS

@@ -8,10 +8,10 @@ use mysql_async::{Conn, Row};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::change::{Engine, RowBuilder, TableName, TableSchema};
-use crate::mysql::catalog::{TableDef, quoted, quoted_table};
+use crate::mysql::catalog::{TableDef, quoted_table};
 use crate::mysql::position::FilePosition;
 use crate::mysql::server::Server;
-use crate::mysql::values::{DecodeError, SelectDecoder, rows_after};
+use crate::mysql::values::{DecodeError, KeyOrder, SelectDecoder};
 use crate::snapshot::{ChunkSize, Cursor, Cut, Job, Outbox, Piece, WholeTable, check_condition};
 use crate::source::SourceError;
 
@@ -99,14 +99,14 @@ impl<'a> TableReader<'a> {
     /// The next rows in key order. The server makes every comparison, so collations need no model here. The query is
     /// over when this returns, so a slow journal never keeps a table locked.
     pub async fn next_by_key(&mut self, conn: &mut Conn, key: &[usize]) -> Result<Piece, SourceError> {
-        let columns: Vec<_> = key.iter().filter_map(|index| self.scan.definition.columns.get(*index)).collect();
-        let names: Vec<_> = columns.iter().map(|column| quoted(&column.name)).collect();
-        let order = xxh3_64(&serde_json::to_vec(&columns).unwrap_or_default());
-        let range = match &self.cursor {
-            Cursor::After { order: same, literals } if *same == order => Some(rows_after(&columns, literals)),
-            _ => None,
+        let key_order = KeyOrder::of(&self.scan.definition);
+        let order = xxh3_64(&serde_json::to_vec(&key_order).unwrap_or_default());
+        let after = match &self.cursor {
+            Cursor::After { order: same, literals } if *same == order => literals.as_slice(),
+            _ => &[],
         };
-        let sql = format!("{} ORDER BY {} LIMIT {}", self.select(range), names.join(", "), self.size.rows);
+        let (select, order_by) = (self.select(key_order.rows_after(after)), key_order.order_by(after));
+        let sql = format!("{select} ORDER BY {order_by} LIMIT {}", self.size.rows);
         let statement = conn.prep(sql).await?;
         let mut result = conn.exec_iter(&statement, ()).await?;
         let (mut builder, mut last) = (RowBuilder::new(&self.scan.schema), None);

@@ -1,44 +1,98 @@
 //! A selected row's key as SQL, spelt so that the server compares it as the index orders it.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use mysql_async::Value;
+use serde::Serialize;
 
 use super::Malformed;
 use super::input::big_endian;
-use crate::mysql::catalog::{ColumnDef, SqlType, quoted};
+use crate::mysql::catalog::{ColumnDef, SqlType, TableDef, quoted};
 
 /// The most values of an `ENUM` or a `SET` that a condition lists.
 const MAX_LISTED_VALUES: u64 = 4096;
 
-/// The condition on the rows that follow a key: `a > 1 OR a = 1 AND b > 2`. Unlike a row comparison, both servers
-/// turn this into an index range.
-pub fn rows_after(columns: &[&ColumnDef], literals: &[String]) -> String {
-    let (mut terms, mut equal_so_far) = (Vec::new(), String::new());
-    for (column, literal) in columns.iter().zip(literals) {
-        let (greater, equal) = comparisons(column, literal);
-        terms.push(format!("{equal_so_far}{greater}"));
-        equal_so_far += &format!("{equal} AND ");
-    }
-    terms.join(" OR ")
+/// The order of the index by which a table is read in chunks. Each chunk is one range of it, so that the server
+/// neither sorts nor passes over the rows of earlier chunks.
+#[derive(Serialize)]
+pub struct KeyOrder<'a> {
+    parts: Vec<Part<'a>>,
 }
 
-fn comparisons(column: &ColumnDef, literal: &str) -> (String, String) {
-    let name = quoted(&column.name);
-    let value_count = match &column.sql_type {
-        SqlType::Enum { labels } => labels.len() as u64 + 1,
-        SqlType::Set { labels } => 2_u64.saturating_pow(labels.len() as u32),
-        _ => return (format!("{name} > {literal}"), format!("{name} = {literal}")),
-    };
-    match literal.parse::<u64>() {
-        // On these types `>` reads the index from its start, and a list gives ranges. The list ends with a value that
-        // no row has, so that it is never empty.
-        Ok(number) if number < value_count && value_count <= MAX_LISTED_VALUES => {
-            let later: Vec<_> = (number + 1..=value_count).map(|value| value.to_string()).collect();
-            (format!("{name} IN ({})", later.join(", ")), format!("{name} = {literal}"))
+#[derive(Serialize)]
+struct Part<'a> {
+    column: &'a ColumnDef,
+    descending: bool,
+}
+
+impl<'a> KeyOrder<'a> {
+    /// It has no parts for a table without a [`TableDef::scan_key`].
+    pub fn of(table: &'a TableDef) -> Self {
+        let (name, key) = table.scan_key().unwrap_or_default();
+        let declared = || table.indexes.iter().filter(|index| index.name == name).flat_map(|index| &index.parts);
+        let part = |column: &'a ColumnDef| {
+            let descending = declared().any(|part| part.descending && part.column.as_ref() == Some(&column.name));
+            Part { column, descending }
+        };
+        Self { parts: key.iter().filter_map(|index| table.columns.get(*index)).map(part).collect() }
+    }
+
+    /// The condition on the rows that follow a key: `a > 1 OR a = 1 AND b > 2`. Unlike a row comparison, both servers
+    /// turn this into an index range. With no `literals` there is none.
+    pub fn rows_after(&self, literals: &[String]) -> Option<String> {
+        let (mut terms, mut equal_so_far) = (Vec::new(), String::new());
+        for (part, literal) in self.parts.iter().zip(literals) {
+            terms.push(format!("{equal_so_far}{}", part.beyond(literal)));
+            equal_so_far += &format!("{} = {literal} AND ", part.operand());
         }
-        // Without the cast, a SET is compared as a double or with a sign, and rows would be missed.
-        _ => (format!("CAST({name} AS UNSIGNED) > {literal}"), format!("CAST({name} AS UNSIGNED) = {literal}")),
+        (!terms.is_empty()).then(|| terms.join(" OR "))
+    }
+
+    /// The `ORDER BY` list for those rows. It leaves out a leading `ENUM` or `SET` that can no longer change, because
+    /// the servers would sort by it instead of following the index.
+    pub fn order_by(&self, literals: &[String]) -> String {
+        let is_final =
+            |(part, literal): &(&Part, &String)| part.later_values(literal).is_some_and(|later| later.is_empty());
+        let fixed = self.parts.iter().zip(literals).take_while(is_final).count();
+        let items = self.parts.iter().skip(fixed.min(self.parts.len().saturating_sub(1)));
+        let item = |part: &Part| quoted(&part.column.name) + if part.descending { " DESC" } else { "" };
+        items.map(item).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl Part<'_> {
+    /// How many values an `ENUM` or a `SET` has, the empty one included.
+    fn value_count(&self) -> Option<u64> {
+        match &self.column.sql_type {
+            SqlType::Enum { labels } => Some(labels.len() as u64 + 1),
+            SqlType::Set { labels } => Some(2_u64.saturating_pow(labels.len() as u32)),
+            _ => None,
+        }
+    }
+
+    /// On an `ENUM` or a `SET`, only a list gives index ranges.
+    fn later_values(&self, literal: &str) -> Option<Range<u64>> {
+        let count = self.value_count().filter(|count| *count <= MAX_LISTED_VALUES)?;
+        let number = literal.parse::<u64>().ok()?.min(count);
+        Some(if self.descending { 0..number } else { number + 1..count })
+    }
+
+    fn operand(&self) -> String {
+        let name = quoted(&self.column.name);
+        // Without the cast, a wide SET is compared as a double or with a sign, and rows would be missed.
+        if self.value_count() > Some(MAX_LISTED_VALUES) { format!("CAST({name} AS UNSIGNED)") } else { name }
+    }
+
+    fn beyond(&self, literal: &str) -> String {
+        let operand = self.operand();
+        match self.later_values(literal) {
+            Some(later) if later.is_empty() => "FALSE".to_owned(),
+            Some(later) => {
+                format!("{operand} IN ({})", later.map(|value| value.to_string()).collect::<Vec<_>>().join(", "))
+            }
+            None => format!("{operand} {} {literal}", if self.descending { '<' } else { '>' }),
+        }
     }
 }
 

@@ -11,7 +11,7 @@ mod key;
 mod select;
 pub(super) mod temporal;
 
-pub use key::rows_after;
+pub use key::KeyOrder;
 pub use select::{SELECT_SESSION, SelectDecoder};
 
 use super::catalog::ColumnDef;

@@ -65,7 +65,7 @@ impl SelectDecoder {
         Ok(())
     }
 
-    /// The row's values of `columns`, which index the definition's, as literals for [`super::rows_after`].
+    /// The row's values of `columns`, which index the definition's, as literals for [`super::KeyOrder`].
     pub fn key_literals(&self, row: &Row, columns: &[usize]) -> Result<Vec<String>, DecodeError> {
         let literal = |index: &usize| {
             let column = self.columns.iter().find(|column| column.index == *index);
