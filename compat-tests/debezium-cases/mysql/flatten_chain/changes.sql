@@ -1,0 +1,12 @@
+INSERT INTO a VALUES (2, 'desk', 'south'), (3, 'sofa', NULL), (4, 'rug', ' ');
+UPDATE a SET name = 'light', shelf = 'south' WHERE id = 1;
+UPDATE a SET id = 20 WHERE id = 2;
+DELETE FROM a WHERE id = 1;
+INSERT INTO b VALUES (2, 'desk', 'south'), (3, 'sofa', NULL), (4, 'rug', ' ');
+UPDATE b SET name = 'light', shelf = 'south' WHERE id = 1;
+UPDATE b SET id = 20 WHERE id = 2;
+DELETE FROM b WHERE id = 1;
+INSERT INTO c VALUES (2, 'desk', 'south'), (3, 'sofa', NULL), (4, 'rug', ' ');
+UPDATE c SET name = 'light', shelf = 'south' WHERE id = 1;
+UPDATE c SET id = 20 WHERE id = 2;
+DELETE FROM c WHERE id = 1;

@@ -1,0 +1,1 @@
+CREATE TABLE keyed (n INT, f FLOAT, db DOUBLE, de DECIMAL(12,8), b VARBINARY(4), bit1 BIT(1), bits BIT(9), e ENUM('a', 'b'), s VARCHAR(20), d DATE, t TIME, dt DATETIME, ts TIMESTAMP(3), y YEAR, PRIMARY KEY (n, f, db, de, b, bit1, bits, e, s, d, t, dt, ts, y));

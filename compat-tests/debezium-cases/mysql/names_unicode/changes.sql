@@ -1,0 +1,1 @@
+UPDATE `2024 sales-é` SET `1st id` = 2;

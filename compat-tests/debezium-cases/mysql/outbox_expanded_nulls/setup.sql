@@ -1,0 +1,1 @@
+CREATE TABLE outbox (id INT PRIMARY KEY, aggregatetype VARCHAR(20) NOT NULL, aggregateid VARCHAR(20), payload TEXT);

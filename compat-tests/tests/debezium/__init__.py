@@ -1,0 +1,1 @@
+"""Runs Debezium connectors on the binary, and holds what they should emit."""

@@ -1,0 +1,36 @@
+"""A Debezium connector, imported and running."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+from confluent_kafka.admin import AdminClient
+
+from harness import DEADLINE_SECONDS, Database, Gateway, Record, logweir, scratch_folder
+from harness.mysql import CDC_PASSWORD, CDC_USER, SOURCE
+from harness.process import LOOPBACK
+
+
+def imported(database: Database, properties: Mapping[str, str]) -> dict[str, Any]:
+    """The configuration that `import-debezium` prints for a connector on `database`, without its storage."""
+    connector = {
+        "connector.class": "io.debezium.connector.mysql.MySqlConnector",
+        "database.hostname": LOOPBACK,
+        "database.port": str(database.server.port),
+        "database.user": CDC_USER,
+        "database.password": CDC_PASSWORD,
+        "database.include.list": database.name,
+        "topic.prefix": SOURCE,
+        **properties,
+    }
+    path = scratch_folder("connector") / "connector.json"
+    path.write_text(json.dumps({"name": "shop", "config": connector}), encoding="utf-8")
+    return dict(yaml.safe_load(logweir("import-debezium", path).stdout)) | {"storage": {}}
+
+
+def read_topics(gateway: Gateway, database: Database) -> dict[str, list[Record]]:
+    """Every topic, once the gateway has read all that the database has logged."""
+    gateway.catch_up(database.server)
+    topics = AdminClient({"bootstrap.servers": gateway.broker}).list_topics(timeout=DEADLINE_SECONDS).topics
+    return {topic: gateway.read(topic) for topic in topics}

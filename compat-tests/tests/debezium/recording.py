@@ -1,0 +1,124 @@
+"""The cases in `debezium-cases/`, and records in a form in which recorded and served ones can be compared."""
+
+import copy
+import json
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from harness import Database, Record
+
+FOLDER = Path(__file__).parents[2] / "debezium-cases" / "mysql"
+NAMES = sorted(case.name for case in FOLDER.iterdir())
+
+_TIMES = ("ts_ms", "ts_us", "ts_ns")
+_VOLATILE_IN_SOURCE = (*_TIMES, "version", "file", "pos", "gtid", "thread", "server_id")
+
+
+@dataclass
+class Event:
+    """A record. Its key and value have a `schema` and a `payload`, or else are plain text or null."""
+
+    topic: str
+    key: Any
+    value: Any
+    headers: list[tuple[str, str | None]]
+    # The bytes that the partitioner hashes.
+    key_text: str | None
+
+    @classmethod
+    def served(cls, record: Record) -> Self:
+        key, value = _text(record.raw_key), _text(record.raw_value)
+        headers = [(name, _text(raw)) for name, raw in record.headers]
+        return cls(record.topic, _parsed(key), _parsed(value), headers, key)
+
+    @property
+    def payload(self) -> dict[str, Any]:
+        """The value's fields, if it has any."""
+        payload = self.value["payload"] if isinstance(self.value, dict) else None
+        return payload if isinstance(payload, dict) else {}
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """The rows in the value: `before` and `after`, or the whole of a flat one."""
+        payload = self.payload
+        yield from filter(None, [payload["before"], payload["after"]] if "after" in payload else [payload])
+
+    def columns(self) -> Iterator[dict[str, Any]]:
+        """The schemas of those rows' columns."""
+        fields = self.value["schema"].get("fields", []) if self.payload else []
+        images = [field["fields"] for field in fields if field["field"] in ("before", "after")]
+        for image in images or [fields]:
+            yield from image
+
+    def steady(self) -> Self:
+        """A copy with only the type left of whatever differs from run to run."""
+        event = copy.deepcopy(self)
+        payload = event.payload
+        _blur(payload, _TIMES)
+        _blur(payload.get("source"), _VOLATILE_IN_SOURCE)
+        _blur(payload.get("transaction"), ("id",))
+        if event.topic == "shop.transaction":
+            _blur(payload, ("id",))
+            event.key_text = None
+            _blur(event.key["payload"], ("id",))
+            (payload["data_collections"] or []).sort(key=str)
+        # Java 17 does not always give a float its shortest digits.
+        floats = {column["field"] for column in event.columns() if column["type"] == "float"}
+        for row in event.rows():
+            row |= {name: struct.pack("f", row[name]).hex() for name in floats if row[name] is not None}
+        return event
+
+
+def _text(raw: bytes | None) -> str | None:
+    return None if raw is None else raw.decode()
+
+
+def _parsed(text: str | None) -> Any:
+    return json.loads(text) if text and text.startswith('{"schema":') else text
+
+
+def _key_text(line: str, key: Any) -> str | None:
+    """The key as the line spells it."""
+    if not isinstance(key, dict):
+        return key and str(key)
+    rest = line.partition(',"key":')[2]
+    spelt = rest[: json.JSONDecoder().raw_decode(rest)[1]]
+    schema = json.dumps(key["schema"], separators=(",", ":"), ensure_ascii=False)
+    return spelt.replace('{"schema":"same"', '{"schema":' + schema, 1)
+
+
+def _blur(fields: dict[str, Any] | None, names: tuple[str, ...]) -> None:
+    if fields:
+        fields |= {name: type(fields[name]).__name__ for name in names if name in fields}
+
+
+class Case:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.database = f"c_{name}"
+        connector = FOLDER / name / "connector.json"
+        self.properties: dict[str, str] = json.loads(connector.read_bytes()) if connector.exists() else {}
+
+    def run(self, script: str, database: Database) -> None:
+        lines = (FOLDER / self.name / script).read_text(encoding="utf-8").split("\n")
+        sql = "\n".join(line for line in lines if not line.startswith("--"))
+        with database.connect() as session:
+            for statement in filter(str.strip, re.split(r";$", sql, flags=re.MULTILINE)):
+                session.execute(statement.strip())
+
+    def recorded(self) -> list[Event]:
+        events = []
+        schemas: dict[tuple[str, str], Any] = {}
+        for line in (FOLDER / self.name / "expected.jsonl").read_bytes().splitlines():
+            record = json.loads(line)
+            for side in (side for side in ("key", "value") if isinstance(record[side], dict)):
+                if record[side]["schema"] != "same":
+                    schemas[record["topic"], side] = record[side]["schema"]
+                record[side]["schema"] = copy.deepcopy(schemas[record["topic"], side])
+            headers = [(name, text) for name, text in record["headers"] if not name.startswith("__debezium.context.")]
+            key_text = _key_text(line.decode(), record["key"])
+            events.append(Event(record["topic"], record["key"], record["value"], headers, key_text))
+        return events
