@@ -145,8 +145,7 @@ impl Course {
 
     /// The course of the changes that have `value` in the column of the fork.
     pub fn branch(&self, value: Option<&str>, steps: &[Step], table: &TableSchema) -> Result<Self> {
-        let mut branch =
-            Self { dropped: Vec::new(), on_update: None, timestamp_column: None, fork: None, ..self.clone() };
+        let mut branch = Self { dropped: Vec::new(), fork: None, ..self.clone() };
         match (steps.get(self.step).map(|step| &step.transform), &mut branch.stamp.shape, value) {
             (Some(Transform::Outbox { topic, .. }), Shape::Outbox(event), Some(value)) => {
                 if !event.fields.is_empty() {

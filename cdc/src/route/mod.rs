@@ -11,6 +11,7 @@ mod options;
 mod outbox;
 mod partition;
 mod pattern;
+mod plan;
 mod redact;
 mod router;
 #[cfg(test)]

@@ -174,18 +174,22 @@ fn hidden_values_are_nowhere_in_what_is_stored() {
 
 #[test]
 fn values_that_share_a_topic_keep_the_order_of_their_table() {
-    let routes = json!({"routes": [{"outbox": {"from": "(.).*", "to": "$1"}}]});
     let kinds = ["a1", "b", "a2", "a1", "b", "a1", "a2"];
     let payloads = ["0", "1", "2", "3", "4", "5", "6"];
     let rows: Vec<[&str; 4]> = kinds.iter().zip(payloads).map(|(kind, payload)| ["i", kind, "k", payload]).collect();
     let rows: Vec<&[&str]> = rows.iter().map(|row| &row[..]).collect();
-    let mut builder = inserts(&table(&["id", "aggregatetype", "aggregateid", "payload"]), &rows);
-    let routed = router(json!("string"), routes).route(builder.finish().unwrap()).unwrap();
-    let payloads_of = |name: &str| -> String {
-        let batches = routed.iter().filter(|(topic, _)| &**topic == name);
-        batches.flat_map(|(_, batch)| render(batch)).map(|[_, value]| value).collect()
-    };
-    assert_eq!([payloads_of("a"), payloads_of("b")], ["02356", "14"]);
+    // With a field in the envelope, each value has a schema of its own.
+    for (extra, batches) in [(json!([]), 2), (json!([{"column": "id", "place": "envelope"}]), 5)] {
+        let routes = json!({"routes": [{"outbox": {"from": "(.).*", "to": "$1", "extra": extra}}]});
+        let mut builder = inserts(&table(&["id", "aggregatetype", "aggregateid", "payload"]), &rows);
+        let routed = router(json!("json"), routes).route(builder.finish().unwrap()).unwrap();
+        let digits_of = |name: &str| {
+            let records = routed.iter().filter(|(topic, _)| &**topic == name).flat_map(|(_, batch)| render(batch));
+            records.map(|[_, value]| value.replace(|c: char| !c.is_ascii_digit(), "")).collect::<String>()
+        };
+        assert_eq!([digits_of("a"), digits_of("b")], ["02356", "14"]);
+        assert_eq!(routed.len(), batches);
+    }
 }
 
 #[test]

@@ -1,0 +1,162 @@
+//! Where the batches of one schema go, worked out once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, BooleanArray, RecordBatch, StringArray};
+use arrow_schema::{ArrowError, SchemaRef};
+use arrow_select::filter::filter_record_batch;
+
+use super::course::{Course, Step};
+use super::{Error, OnUpdate, Result, outbox, partition};
+use crate::change::{Op, TableSchema, layout};
+use crate::format::stamp::Shape;
+use crate::format::{NameMode, Renderer, names};
+
+/// How many values of a topic column are remembered for a table. Past that they are worked out again.
+const MAX_BRANCHES: usize = 10_000;
+
+pub type Routed = Vec<(Arc<str>, RecordBatch)>;
+
+pub enum Plan {
+    Fixed(Destination),
+    /// A column gives the topic. No chain forks twice, since a route that forks leaves no envelope for the next.
+    Forked(Box<Fork>),
+}
+
+#[derive(PartialEq)]
+pub struct Destination {
+    topic: Arc<str>,
+    schema: SchemaRef,
+    dropped: Vec<Op>,
+}
+
+pub struct Fork {
+    column: usize,
+    course: Course,
+    table: TableSchema,
+    by_value: HashMap<Option<String>, Arc<Destination>>,
+    /// Lets values that lead to the same place share their batches.
+    by_topic: HashMap<Arc<str>, Arc<Destination>>,
+}
+
+impl Plan {
+    pub fn new(course: Course, table: &TableSchema, schema: &SchemaRef) -> Result<Self> {
+        let Some(column) = course.fork else { return Destination::new(course, table, schema).map(Self::Fixed) };
+        let (by_value, by_topic) = (HashMap::new(), HashMap::new());
+        Ok(Self::Forked(Box::new(Fork { column, course, table: table.clone(), by_value, by_topic })))
+    }
+
+    pub fn follow(&mut self, batch: RecordBatch, steps: &[Step]) -> Result<Routed> {
+        match self {
+            Self::Fixed(destination) => Ok(Vec::from_iter(destination.take(batch)?)),
+            Self::Forked(fork) => fork.follow(batch, steps),
+        }
+    }
+}
+
+impl Destination {
+    fn new(course: Course, table: &TableSchema, schema: &SchemaRef) -> Result<Self> {
+        if course.stamp.shape != Shape::Envelope || course.stamp.format.field_names != NameMode::Unchanged {
+            // Names can collide here, and what cannot be rendered must not be stored.
+            Renderer::new(table, &course.stamp)?;
+        }
+        let topic = names::topic(&course.topic, false).into();
+        Ok(Self { topic, schema: course.stamp.apply(schema)?, dropped: course.dropped })
+    }
+
+    fn take(&self, batch: RecordBatch) -> Result<Option<(Arc<str>, RecordBatch)>> {
+        let batch = without(&self.dropped, batch)?;
+        if batch.num_rows() == 0 {
+            return Ok(None);
+        }
+        Ok(Some((self.topic.clone(), RecordBatch::try_new(self.schema.clone(), batch.into_parts().1)?)))
+    }
+}
+
+impl Fork {
+    fn follow(&mut self, batch: RecordBatch, steps: &[Step]) -> Result<Routed> {
+        self.check_updates(&batch)?;
+        let mut batch = without(&self.course.dropped, batch)?;
+        if let Some(column) = self.course.timestamp_column {
+            batch = outbox::with_event_times(&batch, column)?;
+        }
+        // A row joins only the last group of its topic, so that the topic has the table's order.
+        let mut groups: Vec<(Arc<Destination>, Vec<u32>)> = Vec::new();
+        let mut last_of_topic: HashMap<Arc<str>, usize> = HashMap::new();
+        for (row, value) in (0..).zip(&self.values(&batch)?) {
+            let destination = self.destination(value, batch.schema_ref(), steps)?;
+            match last_of_topic.get(&destination.topic).and_then(|group| groups.get_mut(*group)) {
+                Some((same, rows)) if Arc::ptr_eq(same, &destination) => rows.push(row),
+                _ => {
+                    last_of_topic.insert(destination.topic.clone(), groups.len());
+                    groups.push((destination, vec![row]));
+                }
+            }
+        }
+        let taken = groups.into_iter().map(|(destination, rows)| destination.take(partition::select(&batch, rows)?));
+        taken.filter_map(Result::transpose).collect()
+    }
+
+    fn destination(&mut self, value: Option<&str>, schema: &SchemaRef, steps: &[Step]) -> Result<Arc<Destination>> {
+        let owned = value.map(str::to_owned);
+        if let Some(known) = self.by_value.get(&owned) {
+            return Ok(known.clone());
+        }
+        if self.by_value.len() >= MAX_BRANCHES {
+            self.by_value.clear();
+            self.by_topic.clear();
+        }
+        let new = Arc::new(Destination::new(self.course.branch(value, steps, &self.table)?, &self.table, schema)?);
+        let first = self.by_topic.entry(new.topic.clone()).or_insert_with(|| new.clone());
+        let destination = if *first == new { first.clone() } else { new };
+        self.by_value.insert(owned, destination.clone());
+        Ok(destination)
+    }
+
+    /// Each change's value in the column. A tombstone has none, so it stays in the table's topic, as in Debezium.
+    fn values(&self, batch: &RecordBatch) -> Result<StringArray> {
+        let side = |name| -> Result<StringArray> {
+            let rows = layout::rows(batch, name)?.values;
+            let texts = rows.columns().get(self.column).and_then(|column| column.as_string_opt().cloned());
+            Ok(texts.ok_or_else(|| ArrowError::SchemaError("a route's topic column is missing".to_owned()))?)
+        };
+        let (before, after) = (side(layout::BEFORE)?, side(layout::AFTER)?);
+        let value = |(row, op)| {
+            let image = if op == Some(Op::Delete) { &before } else { &after };
+            (op != Some(Op::Tombstone) && image.is_valid(row)).then(|| image.value(row))
+        };
+        Ok(ops(batch)?.enumerate().map(value).collect())
+    }
+
+    fn check_updates(&self, batch: &RecordBatch) -> Result<()> {
+        let Some(on_update) = self.course.on_update else { return Ok(()) };
+        let (count, table) = (ops(batch)?.filter(|op| *op == Some(Op::Update)).count(), &self.table.name);
+        match on_update {
+            _ if count == 0 => {}
+            OnUpdate::Warn => tracing::warn!(count, "rows of the outbox {table} were updated, which gives no event"),
+            OnUpdate::Error => tracing::error!(count, "rows of the outbox {table} were updated, which gives no event"),
+            OnUpdate::Fatal => {
+                return Err(Error::Options(format!(
+                    "a row of the outbox {table} was updated: skip its transaction, or set the route's `on_update: warn`"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn ops(batch: &RecordBatch) -> Result<impl Iterator<Item = Option<Op>>> {
+    let letters = layout::column(batch, layout::OP)?.as_string_opt::<i32>();
+    let letters = letters.ok_or_else(|| ArrowError::SchemaError("`op` is not text".to_owned()))?;
+    Ok(letters.iter().map(|letter| Op::parse(letter?)))
+}
+
+fn without(dropped: &[Op], batch: RecordBatch) -> Result<RecordBatch> {
+    if dropped.is_empty() {
+        return Ok(batch);
+    }
+    let kept: BooleanArray = ops(&batch)?.map(|op| Some(!op.is_some_and(|op| dropped.contains(&op)))).collect();
+    Ok(if kept.false_count() == 0 { batch } else { filter_record_batch(&batch, &kept)? })
+}
