@@ -1,7 +1,7 @@
 """Debezium's recordings, replayed on the binary. debezium-cases/README.md describes them."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -20,7 +20,8 @@ def replay(mysql, create_database, start_gateway):
         case.run("setup.sql", database)
         gateway = start_gateway(configure(database))
         case.run("changes.sql", database)
-        return {topic: records for topic, records in read_topics(gateway, database).items() if records}
+        topics = read_topics(gateway, database, Counter(event.topic for event in case.recorded()))
+        return {topic: records for topic, records in topics.items() if records}
 
     return run
 

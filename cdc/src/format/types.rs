@@ -251,7 +251,11 @@ fn default_of<'a>(column: &Column, default: &'a DefaultValue, codec: Codec) -> D
             u64::try_from(*value).map_or(Datum::Null, Datum::Unsigned)
         }
         (DefaultValue::Integer(value), _) => i64::try_from(*value).map_or(Datum::Null, Datum::Integer),
-        (DefaultValue::Float(value), ColumnType::Float32) if codec == Codec::AsStored => Datum::Float32(*value as f32),
+        // The default of a `FLOAT(7,3)` has the digits that were declared, although its values are widened.
+        (DefaultValue::Float(value), _) if codec == Codec::Widened => {
+            Datum::Float64((*value as f32).to_string().parse().unwrap_or(*value))
+        }
+        (DefaultValue::Float(value), ColumnType::Float32) => Datum::Float32(*value as f32),
         (DefaultValue::Float(value), _) => Datum::Float64(*value),
         (DefaultValue::Decimal(digits), ColumnType::Decimal { scale, .. }) => {
             i256::from_string(&digits.replace('.', "")).map_or(Datum::Null, |unscaled| Datum::Decimal {

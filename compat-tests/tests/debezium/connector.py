@@ -29,8 +29,9 @@ def imported(database: Database, properties: Mapping[str, str]) -> dict[str, Any
     return dict(yaml.safe_load(logweir("import-debezium", path).stdout)) | {"storage": {}}
 
 
-def read_topics(gateway: Gateway, database: Database) -> dict[str, list[Record]]:
-    """Every topic, once the gateway has read all that the database has logged."""
+def read_topics(gateway: Gateway, database: Database, counts: Mapping[str, int]) -> dict[str, list[Record]]:
+    """Every topic, once the gateway has read all that the database has logged and serves `counts` records."""
     gateway.catch_up(database.server)
+    expected = {topic: gateway.read(topic, count) for topic, count in counts.items()}
     topics = AdminClient({"bootstrap.servers": gateway.broker}).list_topics(timeout=DEADLINE_SECONDS).topics
-    return {topic: gateway.read(topic) for topic in topics}
+    return expected | {topic: gateway.read(topic) for topic in topics.keys() - expected.keys()}

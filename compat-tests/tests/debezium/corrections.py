@@ -81,9 +81,9 @@ def snapshot_as_log(table: str, *columns: str) -> Correction:
 
 def json_as_select(events: list[Event]) -> None:
     """The log gives the text that `SELECT` gave the snapshot. The rows that it never saw hold plain JSON."""
-    rows = list(_rows(events, "docs"))
-    selected = {row["id"]: row for row in rows if row["id"] < 100}
-    for row in (row for row in rows if row["id"] > 100):
+    read = [event for event in events if event.payload.get("op") == "r"]
+    selected = {row["id"]: row for row in _rows(read, "docs")}
+    for row in _rows(events[len(read) :], "docs"):
         for column in row.keys() - {"id"}:
             is_updated = row["id"] == 101 and '"Bo"' in row[column]
             if is_updated or row["id"] % 100 not in selected:

@@ -15,7 +15,7 @@ FOLDER = Path(__file__).parents[2] / "debezium-cases" / "mysql"
 NAMES = sorted(case.name for case in FOLDER.iterdir())
 
 _TIMES = ("ts_ms", "ts_us", "ts_ns")
-_VOLATILE_IN_SOURCE = (*_TIMES, "version", "file", "pos", "gtid", "thread", "server_id")
+_VOLATILE_IN_SOURCE = (*_TIMES, "version", "file", "pos", "gtid", "server_id")
 
 
 @dataclass
@@ -59,6 +59,9 @@ class Event:
         payload = event.payload
         _blur(payload, _TIMES)
         _blur(payload.get("source"), _VOLATILE_IN_SOURCE)
+        if "source" in payload:
+            # Debezium has no thread for a DDL statement, although the log does.
+            payload["source"]["thread"] = None
         _blur(payload.get("transaction"), ("id",))
         if event.topic == "shop.transaction":
             _blur(payload, ("id",))
