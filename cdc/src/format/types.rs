@@ -219,9 +219,11 @@ fn describe_type(column: &Column, format: &FormatOptions, numeric: bool) -> (Sch
     }
 }
 
-/// The labels, with the escapes that let a consumer split them again.
+/// The labels, escaped as in a `CREATE TABLE`, and so that a consumer can split them again.
 fn allowed(labels: &[String]) -> String {
-    labels.iter().map(|label| label.replace('\\', r"\\").replace(',', r"\,")).collect::<Vec<_>>().join(",")
+    let escapes = [('\\', r"\\"), (',', r"\,"), ('\n', r"\n"), ('\r', r"\r"), ('\0', r"\0")];
+    let escaped = |label: &String| escapes.iter().fold(label.clone(), |label, (from, to)| label.replace(*from, to));
+    labels.iter().map(escaped).collect::<Vec<_>>().join(",")
 }
 
 fn decimal(precision: u8, scale: i8) -> Schema {
@@ -247,6 +249,10 @@ fn default_of<'a>(column: &Column, default: &'a DefaultValue, codec: Codec) -> D
         (DefaultValue::Now, ColumnType::DateTime { .. } | ColumnType::Date) => Datum::Integer(0),
         (DefaultValue::Now | DefaultValue::ZeroDate, _) => Datum::Null,
         (DefaultValue::Integer(value), ColumnType::Boolean) => Datum::Boolean(*value != 0),
+        // Unlike a value, a default that is too large does not wrap.
+        (DefaultValue::Integer(value), _) if codec == Codec::Signed => {
+            Datum::Integer((*value).try_into().unwrap_or(i64::MAX))
+        }
         (DefaultValue::Integer(value), ColumnType::UInt64 | ColumnType::Bits { .. }) => {
             u64::try_from(*value).map_or(Datum::Null, Datum::Unsigned)
         }

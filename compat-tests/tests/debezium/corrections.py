@@ -136,6 +136,7 @@ CORRECTIONS: dict[str, list[Correction]] = {
         snapshot_as_log("nums", "f", "f_small"),
         late_as_snapshot("nums", "r"),
     ],
+    "defaults_extremes": [default("t", "path", "a\\b"), values("t", [1], label="x\ny")],
     "enum_set": [
         nulls("choices", [6], "d_set"),
         values("choices", [1], odd="a,b"),

@@ -52,6 +52,7 @@ impl Catalog {
         let mut applied = step.applied;
         applied.changed.sort();
         applied.changed.dedup();
+        SchemaNotice::name_all_tables(&mut applied.notices);
         applied
     }
 }

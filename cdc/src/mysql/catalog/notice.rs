@@ -24,7 +24,18 @@ pub(super) enum Change {
     Index,
 }
 
+/// Past this many tables in a statement each notice names only its own, since the lists grow with the square.
+const MAX_LISTED_TABLES: usize = 100;
+
 impl SchemaNotice {
+    /// In Debezium, each notice of a statement in the log lists all the tables of that statement.
+    pub(super) fn name_all_tables(notices: &mut [Self]) {
+        if notices.len() <= MAX_LISTED_TABLES {
+            let tables = notices.iter().filter_map(|notice| notice.table.as_deref()).collect::<Vec<_>>().join(",");
+            notices.iter_mut().for_each(|notice| notice.table = Some(tables.clone()));
+        }
+    }
+
     pub(super) fn about_database(database: &str, ddl: String) -> Self {
         Self { database: database.to_owned(), table: None, ddl, table_changes: "[]".to_owned() }
     }
