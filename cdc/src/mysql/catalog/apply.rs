@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::column::Context;
-use super::load::quoted_table;
 use super::notice::Change;
+use super::show::quoted_table;
 use super::store::Entry;
 use super::{Catalog, Dialect, SchemaNotice, TableDef, Tracks};
 use crate::change::TableName;

@@ -13,11 +13,13 @@ mod column;
 mod default;
 mod definition;
 mod dialect;
+mod dictionary;
 mod keys;
 mod load;
 mod notice;
 mod number;
 mod schema;
+mod show;
 mod store;
 mod temporal;
 #[cfg(test)]
@@ -29,8 +31,8 @@ pub use apply::Applied;
 pub use definition::{ColumnDef, Hidden, SqlType, TableDef};
 pub(super) use definition::{Figures, Index, IndexKind, KeyPart, PRIMARY, Period};
 pub use dialect::Dialect;
-pub(super) use load::{quoted, quoted_table};
 pub use notice::SchemaNotice;
+pub(super) use show::{quoted, quoted_table};
 pub use store::{Catalog, RestoreError};
 
 /// Says whether the tables of a database are followed.

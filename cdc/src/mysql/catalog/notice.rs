@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::load::quoted_table;
+use super::show::quoted_table;
 use super::{ColumnDef, SqlType, TableDef};
 use crate::change::TableName;
 

@@ -107,10 +107,6 @@ impl Catalog {
         self.unsaved.extend(old.temporary.into_keys().map(|(thread, name)| Key::Temporary(thread, name)));
     }
 
-    pub fn databases(&self) -> impl Iterator<Item = &str> {
-        self.databases.keys().map(String::as_str)
-    }
-
     /// In order of name. MariaDB's sequences are left out.
     pub fn tables(&self) -> impl Iterator<Item = &TableName> {
         self.tables.iter().filter(|(_, entry)| !entry.as_ref().is_ok_and(|table| table.sequence)).map(|(name, _)| name)

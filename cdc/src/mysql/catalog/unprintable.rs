@@ -4,7 +4,7 @@
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Error, Row};
 
-use super::load::{quoted, quoted_table};
+use super::show::{quoted, quoted_table};
 use super::{ColumnDef, SqlType, TableDef, charset};
 use crate::change::{DefaultValue, TableName};
 

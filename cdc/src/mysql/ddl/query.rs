@@ -18,8 +18,7 @@ pub struct Query<'a> {
     pub database: Cow<'a, str>,
     /// Not zero for a statement that failed after it had changed something.
     pub error_code: u16,
-    /// The fraction of the statement's start time, where the server logged it.
-    pub microseconds: Option<u32>,
+
     pub(in crate::mysql) sql: &'a [u8],
     pub(in crate::mysql) session: Session<'a>,
     /// MariaDB's two-phase `ALTER` is logged at its start and again at its end. Only a commit changes the table.
@@ -101,7 +100,7 @@ impl<'a> Query<'a> {
             sql_mode: 0,
         };
         let database = Cow::Borrowed(database);
-        Self { thread: 0, database, error_code: 0, microseconds: None, sql, session, takes_effect: true }
+        Self { thread: 0, database, error_code: 0, sql, session, takes_effect: true }
     }
 
     /// The text of `range`, without the connection strings of federated tables, which hold passwords.
@@ -163,7 +162,7 @@ impl<'a> Query<'a> {
                 (session.client_charset, _, session.server_charset) = (charset()?, charset()?, charset()?);
             }
             5 => session.time_zone = str::from_utf8(fields.counted(1)?).ok()?,
-            13 | 128 => self.microseconds = Some(fields.number(3)? as u32),
+
             16 => session.explicit_timestamp_defaults = fields.number(1)? != 0,
             130 => {
                 let flags = fields.number(1)?;
@@ -196,6 +195,7 @@ impl<'a> Fields<'a> {
         match code {
             19 | 20 => self.take(1),
             7 | 8 | 18 => self.take(2),
+            13 | 128 => self.take(3),
             3 | 10 => self.take(4),
             9 | 17 | 129 => self.take(8),
             6 => self.counted(1),
