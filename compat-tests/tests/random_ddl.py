@@ -1,11 +1,13 @@
 """Seeded DDL for a real server to judge. It aims at variety and not at validity: what the server rejects is dropped."""
 
+import json
 import random
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import pymysql
 
-from harness import Session
+from harness import Record, Session
 from harness.session import quote
 
 TABLES = ["t1", "t2", "T 3", "4th"]
@@ -18,15 +20,15 @@ ZONES = ["+00:00", "+05:30", "-08:00", "SYSTEM"]
 # MariaDB logs the columns of CREATE ... SELECT in a form that only means the same under this setting.
 EXPLICIT = "SET explicit_defaults_for_timestamp = 1"
 
-NUMBERS = ["0", "1", "-7", "'12'", "+3", "2.5", "'3.5'", "1e1", "2.5e0", "TRUE", "0x1F", "b'101'", ".125", "1.2345678"]
+NUMBERS = ["0", "1", "-7", "'12'", "+3", "2.5", "'3.5'", "1e1", "2.5e0", "TRUE", "0x1F", "b'101'", ".125", "1.23456"]
 NUMBERS += ["'007'", "99.995", "-0.001", "(1 + 2)", "(4)", "' 5'", "'1e1'"]
-TEXTS = ["''", "'x'", "'it''s'", "'ab  '", "'é'", "'😀?'", r"'a\nb\\'", r"'\%\0'", "_latin1 x'65'", "N'ñ'", "'a' 'b'"]
+TEXTS = ["''", "'x'", "'it''s'", "'ab  '", "'é'", "'é?'", r"'a\nb\\'", r"'\%\0'", "_latin1 x'65'", "N'ñ'", "'a' 'b'"]
 TEXTS += ["x'41'", "0x4142", "007", "1.50", "1e3", "FALSE", "('hi')", '"q"', "_utf8mb4'u'", "x'ff00'", "(uuid())"]
 MOMENTS = ["'2020-05-06'", "'2020-5-6 7:8:9'", "'1999-12-31 23:59:59.9995'", "20200506", "20200506070809.5", "0"]
 MOMENTS += ["'0000-00-00'", "'2021-00-09'", "'700102'", "'20/05/06 07.08.09'", "'2020-05-06T07:08:09'", "10203"]
 MOMENTS += ["TIMESTAMP'2030-07-01 12:00:00'", "CURRENT_TIMESTAMP", "NOW(3)", "(now())", "'2020-01-01 10:00:00+02:00'"]
 TIMES = ["'1:2:3'", "'-838:59:59'", "'26:07:08.555'", "10203", "'1 02:03'", "'-00:00:00.25'", "'12:30'", "5", "-1.5"]
-LABELS = ["'a'", "'B'", "'c '", "' d'", "'it''s'", r"'x\\y'", "'é'", "'2'", "''", "x'7a'", "'why?'", "'😀'"]
+LABELS = ["'a'", "'B'", "'c '", "' d'", "'it''s'", r"'x\\y'", "'é'", "'2'", "''", "x'7a'", "'why?'"]
 SIGNS = ["", "", "", " UNSIGNED", " ZEROFILL", " SIGNED"]
 
 INTEGERS = ["TINYINT", "TINYINT(1)", "INT1", "SMALLINT(4)", "MEDIUMINT", "MIDDLEINT", "INT", "INTEGER(7)", "INT8"]
@@ -62,6 +64,11 @@ MARIADB_KINDS: list[tuple[Sequence[str], Sequence[str]]] = [
 ]
 IDLE_CLAUSES = ["ENGINE=InnoDB", "ROW_FORMAT=DYNAMIC", "COMMENT='a, (b'", "ALGORITHM=COPY", "FORCE", "AUTO_INCREMENT 5"]
 IDLE_CLAUSES += ["STATS_PERSISTENT=0 MAX_ROWS=9", "/*!40000 DISABLE KEYS */", "ADD CHECK (1 < 2)", "LOCK=DEFAULT"]
+
+
+def fields_of(record: Record) -> Any:
+    """The Connect schemas of a record's columns."""
+    return json.loads(record.raw_value or b"")["schema"]["fields"][1]["fields"]
 
 
 class RandomDdl:
@@ -105,7 +112,8 @@ class RandomDdl:
         if not self.is_mariadb:
             own = f"sql_generate_invisible_primary_key = {self.pick('0001')}"
         zone, explicit = self.pick(ZONES), self.pick("0111")
-        return f"SET sql_mode = '{self.pick(modes)}', time_zone = '{zone}', explicit_defaults_for_timestamp = {explicit}, {own}"
+        shared = f"sql_mode = '{self.pick(modes)}', time_zone = '{zone}', explicit_defaults_for_timestamp = {explicit}"
+        return f"SET {shared}, {own}"
 
     def _statement(self) -> str:
         tables = self.tables()

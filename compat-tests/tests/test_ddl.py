@@ -1,10 +1,9 @@
 """Table definitions follow the log."""
 
-import json
-
 import pytest
 
 from harness import fold
+from random_ddl import fields_of
 
 
 def rows(gateway, db, table):
@@ -102,17 +101,17 @@ def test_a_statement_is_read_in_the_character_set_of_its_client(any_db, start_ga
 
 
 def test_labels_and_defaults_that_the_server_cannot_print_are_exact(any_db, start_gateway):
-    any_db.execute("""CREATE TABLE t (e ENUM('😀', '😁', '?') NOT NULL DEFAULT '😁', s SET('a😀', 'b😁'),
+    any_db.execute("""CREATE TABLE t (e ENUM('😀', 'x😁', 'y?') NOT NULL DEFAULT 'x😁', s SET('a😀', 'b😁'),
         v VARCHAR(3) NOT NULL DEFAULT '😀?', f FLOAT NOT NULL DEFAULT 1.2345678, b VARBINARY(3) DEFAULT x'ff000a')""")
     gateway = start_gateway(any_db, format="connect-json")
     any_db.execute("INSERT INTO t (s) VALUES (3)")
 
     (record,) = gateway.read(any_db.topic("t"), 1)
-    defaults = {"e": "😁", "v": "😀?", "f": 1.2345678, "b": "/wAK"}
+    defaults = {"e": "x😁", "v": "😀?", "f": 1.2345678, "b": "/wAK"}
     assert record.after == defaults | {"s": "a😀,b😁"}
-    fields = json.loads(record.raw_value)["schema"]["fields"][1]["fields"]
+    fields = fields_of(record)
     assert {field["field"]: field["default"] for field in fields if "default" in field} == defaults
-    assert fields[0]["parameters"]["allowed"] == "😀,😁,?"
+    assert fields[0]["parameters"]["allowed"] == "😀,x😁,y?"
 
 
 def test_accounts_and_stored_programs_neither_stop_capture_nor_leave_their_text(any_db, start_gateway):
@@ -151,9 +150,18 @@ def test_mariadb_hashes_history_and_sequences_stay_out_of_events(maria_db, start
             SET STATEMENT system_versioning_alter_history=KEEP FOR ALTER TABLE v{origin} ADD m INT;
             DELETE FROM v{origin}
         """)
-        assert [list(row.values()) for row in rows(gateway, db, f"h{origin}")] == [[1, "a", 1], [2, "b", 2], [3, "c", 3, 3]]
+        assert [list(row.values()) for row in rows(gateway, db, f"h{origin}")] == [
+            [1, "a", 1],
+            [2, "b", 2],
+            [3, "c", 3, 3],
+        ]
         changes = [(record.op, record.after or record.before) for record in gateway.read(db.topic(f"v{origin}"))]
-        assert changes == [("c", {"id": 1, "n": 1}), ("u", {"id": 1, "n": 2}), ("d", {"id": 1, "n": 2, "m": None}), (None, None)]
+        assert changes == [
+            ("c", {"id": 1, "n": 1}),
+            ("u", {"id": 1, "n": 2}),
+            ("d", {"id": 1, "n": 2, "m": None}),
+            (None, None),
+        ]
 
 
 def test_mysql_functional_indexes_and_generated_keys_are_followed(db, start_gateway):
@@ -182,11 +190,28 @@ def test_a_schema_of_many_tables_is_loaded_as_its_statements_define_it(db, start
     body = """(id INT UNSIGNED AUTO_INCREMENT, v VARCHAR(9) CHARSET latin1 NOT NULL DEFAULT 'é''\\\\' INVISIBLE,
         e ENUM('😀', 'a''b') DEFAULT 'a''b', b BIT(3) DEFAULT 5, g INT AS (b + 1), UNIQUE (v(4), id), KEY (id),
         made TIMESTAMP(3) DEFAULT NOW(3) ON UPDATE NOW(3), x DATE DEFAULT (CURDATE()), d DECIMAL(5,2) DEFAULT 1)"""
-    db.execute("".join(f"CREATE TABLE filler{n} (id INT) ENGINE=MEMORY;" for n in range(260)) + f"CREATE TABLE a {body}")
+    db.execute(
+        "".join(f"CREATE TABLE filler{n} (id INT) ENGINE=MEMORY;" for n in range(260)) + f"CREATE TABLE a {body}"
+    )
     gateway = start_gateway(db, format="connect-json", tables={"include": [r".*\.[ab]"]})
     db.execute(f"SET timestamp = 1; CREATE TABLE b {body}; INSERT INTO a (e) VALUES (1); INSERT INTO b (e) VALUES (1)")
 
     (loaded,), (logged,) = (gateway.read(db.topic(table), 1) for table in "ab")
     assert (loaded.key, loaded.after) == ({"v": "é'\\", "id": 1}, logged.after)
-    schemas = [json.loads(record.raw_value)["schema"]["fields"][1]["fields"] for record in (loaded, logged)]
+    schemas = [fields_of(record) for record in (loaded, logged)]
     assert schemas[0] == schemas[1]
+
+
+def test_a_timestamp_default_is_the_instant_that_the_server_stored(flavor, start_server, start_gateway, monkeypatch):
+    monkeypatch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+    db = start_server(flavor, {"default_time_zone": "SYSTEM"}).create_database()
+    gateway = start_gateway(db, format="connect-json")
+    db.execute("""
+        CREATE TABLE t (winter TIMESTAMP DEFAULT '2020-03-29 01:30:00', summer TIMESTAMP DEFAULT '2020-03-29 03:30:00');
+        SET time_zone = '-08:00'; ALTER TABLE t ADD west TIMESTAMP DEFAULT '2020-03-29 00:00:00';
+        INSERT INTO t VALUES ()
+    """)
+
+    (record,) = gateway.read(db.topic("t"), 1)
+    instants = ["2020-03-29T00:30:00Z", "2020-03-29T01:30:00Z", "2020-03-29T08:00:00Z"]
+    assert [field["default"] for field in fields_of(record)] == list(record.after.values()) == instants

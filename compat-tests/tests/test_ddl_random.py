@@ -7,7 +7,7 @@ import pymysql
 import pytest
 
 from harness.session import quote
-from random_ddl import RandomDdl
+from random_ddl import RandomDdl, fields_of
 
 STATEMENTS = 40
 # LOGWEIR_DDL_SEEDS=100-199 runs others.
@@ -54,9 +54,8 @@ def write_row(db, table, witness):
 
 def described(record):
     """All that a record says about its row, without the names that come from its topic."""
-    fields = json.loads(record.raw_value)["schema"]["fields"][1]["fields"]
     key_fields = record.raw_key and json.loads(record.raw_key)["schema"]["fields"]
-    return {"fields": fields, "row": record.after, "key_fields": key_fields, "key": record.key}
+    return {"fields": fields_of(record), "row": record.after, "key_fields": key_fields, "key": record.key}
 
 
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
@@ -85,7 +84,9 @@ def test_each_row_has_the_schema_of_its_time_as_a_snapshot_would_give_it(
 
     followed = gateway.start().read("all", len(history))
     assert not [warning for warning in gateway.status()["warnings"] if "taken from the server" in str(warning)]
-    fresh = sorted(start_gateway(witnesses, **one_topic).read("all", len(history)), key=lambda r: r.value["source"]["table"])
+    fresh = sorted(
+        start_gateway(witnesses, **one_topic).read("all", len(history)), key=lambda r: r.value["source"]["table"]
+    )
     assert len(history) > STATEMENTS // 2
     for statement, from_log, from_snapshot in zip(history, followed, fresh, strict=True):
         assert described(from_log) == described(from_snapshot), statement

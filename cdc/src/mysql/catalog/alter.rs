@@ -74,7 +74,7 @@ impl TableDef {
             old.into_iter().filter(|_| is_resized).for_each(|old| column.size_like(old));
             ColumnDef { hidden: column.hidden.or(old.and_then(|old| old.hidden)), ..column }
         };
-        let mut placed = self.surviving_columns(&clauses, &resolve, context);
+        let mut placed = self.surviving_columns(&clauses, &resolve);
         place_columns(&mut placed, &clauses, &resolve)?;
         if let Some(charset) = &converted_to {
             placed.iter_mut().for_each(|placed| placed.column.convert(charset, context));
@@ -118,13 +118,11 @@ impl TableDef {
     }
 
     /// The old columns that stay, changed and renamed, in their old order.
-    fn surviving_columns(&self, clauses: &[&Clause], resolve: Resolve<'_>, context: &Context<'_>) -> Vec<Placed<'_>> {
+    fn surviving_columns(&self, clauses: &[&Clause], resolve: Resolve<'_>) -> Vec<Placed<'_>> {
         let mut placed = Vec::new();
         for old in self.columns.iter().filter(|column| !is_implicit(column)) {
             let mut kept = old.clone();
-            if context.session.is_mariadb() {
-                default::reprint(&mut kept);
-            }
+            default::reprint(&mut kept);
             let fate = clauses.iter().filter_map(|clause| match clause {
                 Clause::DropColumn(name) if same_name(name, &old.name) => Some(None),
                 Clause::ChangeColumn { name, column, .. } if same_name(name, &old.name) => {

@@ -172,7 +172,7 @@ impl Step<'_> {
     fn alter_table(&mut self, name: &TableName, clauses: &[Clause], index_only: bool) {
         let (owner, mut final_name) = (self.owner(name), name);
         let before = self.catalog.entry(owner, name).and_then(|entry| entry.clone().ok());
-        if let Some(table) = &before {
+        if let Some(table) = before.as_ref().filter(|_| !matches!(clauses, [Clause::RenameTo(_)])) {
             let altered = table.altered(&name.table, clauses, &self.context(name));
             self.set(owner, name, Some(self.outcome("ALTER TABLE", altered)));
         }

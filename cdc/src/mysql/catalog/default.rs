@@ -37,7 +37,7 @@ pub(super) fn supply_zero(column: &mut ColumnDef, context: &Context<'_>) {
     }
 }
 
-/// MariaDB carries a default into an altered table as text, in which a `FLOAT` has six digits.
+/// Servers carry a default into an altered table as text, in which a `FLOAT` has six digits.
 pub(super) fn reprint(column: &mut ColumnDef) {
     if let (SqlType::Float, None, Some(DefaultValue::Float(value))) =
         (&column.sql_type, column.figures.scale, &mut column.default)
