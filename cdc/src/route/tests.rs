@@ -100,6 +100,7 @@ fn a_stamp_of_the_first_release_keeps_its_text_and_its_records() {
         "columns": {"0": {"parameters": [["masked", "true"]]}, "1": {"hidden": true, "key_name": "id"}},
         "shape": {"flat": {
             "deletes": "tombstone",
+            "keep_tombstones": false,
             "fields": [{"name": "__op", "parent": null, "field": "op"}],
             "headers": [],
             "tombstones_share_headers": false,
