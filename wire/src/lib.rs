@@ -6,6 +6,7 @@ mod api;
 mod backend;
 mod batch;
 mod broker;
+mod codec;
 mod connection;
 mod fetch_memory;
 mod frame;
@@ -17,6 +18,7 @@ mod tests;
 pub use backend::{Backend, EpochEnd, FoundOffset, OffsetQuery, Partition, PartitionError, Topic};
 pub use batch::{Batch, BatchTooLarge, BatchWriter, Record};
 pub use broker::{Broker, Node};
+pub use codec::{Codec, CodecError};
 pub use group::{
     CommittedOffset, GroupChange, GroupStore, MemberProfile, Membership, Protocol, SavedMember, StoreUnavailable,
 };
