@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, warn};
 
+use crate::access::Principal;
 use crate::backend::Backend;
 use crate::connection;
 use crate::fetch_memory::FetchMemory;
@@ -33,12 +34,19 @@ pub struct Broker {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) groups: Coordinator,
     pub(crate) fetch_memory: FetchMemory,
+    pub(crate) anonymous: Arc<Principal>,
 }
 
 impl Broker {
     /// `saved` is what `store` holds: the last change to each group's membership and to each of its offsets.
     pub fn new(node: Node, backend: Arc<dyn Backend>, store: Arc<dyn GroupStore>, saved: Vec<GroupChange>) -> Self {
-        Self { node, backend, groups: Coordinator::new(store, saved), fetch_memory: FetchMemory::new() }
+        Self {
+            node,
+            backend,
+            groups: Coordinator::new(store, saved),
+            fetch_memory: FetchMemory::new(),
+            anonymous: Arc::new(Principal::unrestricted()),
+        }
     }
 
     /// Serves until `shutdown`. On return every connection is closed, and nothing more is saved to the store.

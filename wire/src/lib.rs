@@ -2,6 +2,7 @@
 //!
 //! Records come from a [`Backend`], and groups are kept by a [`GroupStore`]. The crate knows nothing else of either.
 
+mod access;
 mod api;
 mod backend;
 mod batch;
@@ -15,6 +16,7 @@ mod guard;
 #[cfg(test)]
 mod tests;
 
+pub use access::{Grant, Operation, Pattern, Principal, Resource, ResourceKind};
 pub use backend::{Backend, EpochEnd, FoundOffset, OffsetQuery, Partition, PartitionError, Topic};
 pub use batch::{Batch, BatchTooLarge, BatchWriter, Record};
 pub use broker::{Broker, Node};

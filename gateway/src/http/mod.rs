@@ -1,5 +1,6 @@
 //! The routes on the `admin` address.
 
+mod caller;
 mod positions;
 mod sources;
 
@@ -9,11 +10,12 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+pub use self::caller::Caller;
 use crate::pipeline::{History, SourceView};
 
 pub struct Node {
@@ -39,7 +41,7 @@ impl Node {
 }
 
 /// An error answer: `{"error": "..."}`.
-struct Refusal(StatusCode, String);
+pub struct Refusal(pub StatusCode, pub String);
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
@@ -57,6 +59,7 @@ pub async fn serve(listener: TcpListener, node: Arc<Node>, stop: CancellationTok
         .route("/v1/topics/{topic}/offsets", get(positions::offsets_of))
         .route("/v1/topics/{topic}/partitions/{partition}/offsets/{offset}", get(positions::position_of))
         .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".into()))
+        .layer(Extension(Caller(Arc::new(wire::Principal::unrestricted()))))
         .with_state(node);
     Ok(stop.run_until_cancelled(axum::serve(listener, routes).into_future()).await.unwrap_or(Ok(()))?)
 }

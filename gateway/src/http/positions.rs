@@ -12,8 +12,9 @@ use cdc::source::LookupError;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tiered_storage::{Block, Read, Topic};
+use wire::{Operation, Resource};
 
-use super::{Node, Refusal};
+use super::{Caller, Node, Refusal};
 
 type Sequences<'a> = Box<dyn Fn(&str) -> Result<u64, LookupError> + Send + Sync + 'a>;
 
@@ -48,8 +49,10 @@ impl From<tiered_storage::Unavailable> for Refusal {
 
 pub(super) async fn position_of(
     State(node): State<Arc<Node>>,
+    caller: Caller,
     Path((name, number, offset)): Path<(String, u32, i64)>,
 ) -> Result<Json<Value>, Refusal> {
+    caller.authorize(Operation::Read, Resource::Topic(&name))?;
     let absent = |what: String| Refusal(StatusCode::NOT_FOUND, format!("{name} has no {what}"));
     let partition = find(&node, &name)?.0.partition(number).ok_or_else(|| absent(format!("partition {number}")))?;
     let found = match partition.read(offset).await? {
@@ -81,9 +84,11 @@ pub(super) struct Wanted {
 /// A partition with no record at or after the position gives its end, where the next one will be.
 pub(super) async fn offsets_of(
     State(node): State<Arc<Node>>,
+    caller: Caller,
     Path(name): Path<String>,
     Query(Wanted { position }): Query<Wanted>,
 ) -> Result<Json<Value>, Refusal> {
+    caller.authorize(Operation::Read, Resource::Topic(&name))?;
     let (topic, sequence_of) = find(&node, &name)?;
     // Taken first, so that a record that arrives meanwhile is not passed over.
     let partitions = (0..topic.partition_count()).filter_map(|number| Some((number, topic.partition(number)?)));

@@ -9,8 +9,9 @@ use axum::http::{HeaderMap, StatusCode, header};
 use cdc::source::{Command, SourceStatus};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use wire::{Operation, Resource};
 
-use super::{Node, Refusal};
+use super::{Caller, Node, Refusal};
 use crate::pipeline::SourceView;
 
 /// A command waits its turn between transactions, and then for its commit.
@@ -75,11 +76,17 @@ fn find<'a>(node: &'a Node, name: &str) -> Result<&'a SourceView, Refusal> {
     })
 }
 
-pub(super) async fn list(State(node): State<Arc<Node>>) -> Json<Value> {
-    Json(json!({ "sources": node.sources.iter().map(|source| status(&node, source)).collect::<Vec<_>>() }))
+pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Value>, Refusal> {
+    caller.authorize(Operation::Describe, Resource::Cluster)?;
+    Ok(Json(json!({ "sources": node.sources.iter().map(|source| status(&node, source)).collect::<Vec<_>>() })))
 }
 
-pub(super) async fn show(State(node): State<Arc<Node>>, Path(name): Path<String>) -> Result<Json<Status>, Refusal> {
+pub(super) async fn show(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path(name): Path<String>,
+) -> Result<Json<Status>, Refusal> {
+    caller.authorize(Operation::Describe, Resource::Cluster)?;
     Ok(Json(status(&node, find(&node, &name)?)))
 }
 
@@ -96,10 +103,12 @@ pub(super) struct Arguments {
 
 pub(super) async fn command(
     State(node): State<Arc<Node>>,
+    caller: Caller,
     Path((name, command)): Path<(String, String)>,
     headers: HeaderMap,
     Json(Arguments { table, condition, deletes, position }): Json<Arguments>,
 ) -> Result<Json<Value>, Refusal> {
+    caller.authorize(Operation::Alter, Resource::Cluster)?;
     // Browsers name the page's origin on every POST, also after a site has pointed its own name at this address.
     if headers.contains_key(header::ORIGIN) {
         return Err(Refusal(StatusCode::FORBIDDEN, "commands are not taken from web pages".into()));

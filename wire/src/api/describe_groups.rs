@@ -6,6 +6,7 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use kafka_protocol::messages::{ApiKey, DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::{Answer, Api, Request, text};
+use crate::access::{Operation, Resource};
 use crate::broker::Broker;
 use crate::group::Membership;
 use crate::guard::Kind::{Text, Values};
@@ -23,6 +24,10 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let mut seen = HashSet::new();
     let mut groups = Vec::with_capacity(body.groups.len());
     for id in body.groups.iter().filter(|id| seen.insert(*id)) {
+        if let Err(error) = request.authorize(Operation::Describe, Resource::Group(id)) {
+            groups.push(DescribedGroup::default().with_group_id(id.clone()).with_error_code(error.code()));
+            continue;
+        }
         let (state, membership) = broker.groups.describe(id).unwrap_or(("Dead", Membership::default()));
         groups.push(describe(membership).with_group_id(id.clone()).with_group_state(state.into()));
     }

@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::fetch_response::{self, FetchedPartition, FetchedTopic};
 use super::partition::led_partition;
 use super::{Answer, Api, Request};
+use crate::access::Operation;
 use crate::backend::{Partition, PartitionError};
 use crate::batch::Batch;
 use crate::broker::Broker;
@@ -70,7 +71,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     if body.session_epoch > 0 {
         return fetch_response::write(&request, Err(ResponseError::FetchSessionIdNotFound), None);
     }
-    let (topics, mut partitions) = resolve(broker, body.topics, request.version);
+    let (topics, mut partitions) = resolve(broker, body.topics, &request);
     let mut wait = Duration::from_millis(body.max_wait_ms.try_into().unwrap_or(0));
     let mut min_bytes = size(body.min_bytes);
     if (wait < WAIT_FOR_EXISTING_MIN || min_bytes == 0) && partitions.iter().any(FetchedPartition::is_behind) {
@@ -96,19 +97,22 @@ fn size(bytes: i32) -> usize {
     bytes.try_into().unwrap_or(0)
 }
 
-fn resolve(broker: &Broker, asked: Vec<FetchTopic>, version: i16) -> (Vec<FetchedTopic>, Vec<FetchedPartition>) {
+fn resolve(broker: &Broker, asked: Vec<FetchTopic>, request: &Request) -> (Vec<FetchedTopic>, Vec<FetchedPartition>) {
     let mut topics = Vec::with_capacity(asked.len());
     let mut partitions = Vec::with_capacity(asked.iter().map(|topic| topic.partitions.len()).sum());
     let mut seen = HashSet::new();
-    let is_by_id = ID.is_in(version);
+    let is_by_id = ID.is_in(request.version);
     for FetchTopic { topic: name, topic_id: id, partitions: wanted, .. } in asked {
-        let topic = if is_by_id { broker.backend.topic_by_id(id) } else { broker.backend.topic(&name) };
+        let topic = if is_by_id {
+            request.topic_by_id(broker, Operation::Read, id)
+        } else {
+            request.topic(broker, Operation::Read, &name)
+        };
         let before = partitions.len();
         for wanted in wanted {
             let found = match &topic {
-                None if is_by_id => Err(ResponseError::UnknownTopicId),
-                Some(topic) if !seen.insert((topic.id(), wanted.partition)) => continue,
-                _ => led_partition(topic.as_deref(), wanted.partition, wanted.current_leader_epoch),
+                Ok(topic) if !seen.insert((topic.id(), wanted.partition)) => continue,
+                _ => led_partition(&topic, wanted.partition, wanted.current_leader_epoch),
             };
             partitions.push(FetchedPartition {
                 index: wanted.partition,

@@ -7,6 +7,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::init_producer_id::NO_TRANSACTIONS;
 use super::{Answer, Api, Request, text};
+use crate::access::{Operation, Resource};
 use crate::broker::Broker;
 use crate::guard::Kind::{Text, Values};
 use crate::guard::{I8, field};
@@ -36,16 +37,23 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         TRANSACTION => refusal(NO_TRANSACTIONS, "Transactions are not supported."),
         _ => refusal(ResponseError::InvalidRequest, "Only consumer groups have a coordinator."),
     };
+    let find = |key: &str| match request.authorize(Operation::Describe, Resource::Group(key)) {
+        Err(error) if body.key_type == GROUP => refusal(error, "The user has no right on this group."),
+        _ => found.clone(),
+    };
     let response = FindCoordinatorResponse::default();
     request.respond(&match request.version {
         4.. => response
-            .with_coordinators(body.coordinator_keys.into_iter().map(|key| found.clone().with_key(key)).collect()),
-        _ => response
-            .with_error_code(found.error_code)
-            .with_error_message(found.error_message)
-            .with_node_id(found.node_id)
-            .with_host(found.host)
-            .with_port(found.port),
+            .with_coordinators(body.coordinator_keys.iter().map(|key| find(key).with_key(key.clone())).collect()),
+        _ => {
+            let found = find(&body.key);
+            response
+                .with_error_code(found.error_code)
+                .with_error_message(found.error_message)
+                .with_node_id(found.node_id)
+                .with_host(found.host)
+                .with_port(found.port)
+        }
     })
 }
 

@@ -4,6 +4,7 @@ use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{ApiKey, LeaveGroupRequest, LeaveGroupResponse};
 
 use super::{Answer, Api, Request, error_code};
+use crate::access::{Operation, Resource};
 use crate::broker::Broker;
 use crate::guard::Kind::{Structs, Text};
 use crate::guard::{Field, field};
@@ -19,6 +20,9 @@ pub(super) const API: Api = Api {
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: LeaveGroupRequest = request.decode()?;
+    if let Err(error) = request.authorize(Operation::Read, Resource::Group(&body.group_id)) {
+        return request.respond(&LeaveGroupResponse::default().with_error_code(error.code()));
+    }
     if request.version < 3 {
         let outcomes = broker.groups.leave(&body.group_id, &[(&body.member_id, None)]).await;
         return request.respond(&LeaveGroupResponse::default().with_error_code(outcomes.first().map_or(0, error_code)));

@@ -7,6 +7,7 @@ use kafka_protocol::messages::{ApiKey, ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Answer, Api, Request, text};
+use crate::access::{Operation, Resource};
 use crate::broker::Broker;
 use crate::guard::Kind::{Text, Values};
 use crate::guard::field;
@@ -23,9 +24,11 @@ pub(super) const API: Api = Api {
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: ListGroupsRequest = request.decode()?;
     let (has_state, has_type) = (filter(&body.states_filter), filter(&body.types_filter));
+    let sees_all = request.may(Operation::Describe, Resource::Cluster);
     let mut groups = Vec::new();
     broker.groups.list(|id, protocol_type, state| {
-        if has_state(state) && has_type(GROUP_TYPE) {
+        let is_visible = sees_all || request.may(Operation::Describe, Resource::Group(id));
+        if is_visible && has_state(state) && has_type(GROUP_TYPE) {
             groups.push(
                 ListedGroup::default()
                     .with_group_id(text(id).into())

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::partition::{LOOKUP_WAIT, led_partition, look_up};
 use super::{Answer, Api, Request};
+use crate::access::Operation;
 use crate::backend::{FoundOffset, OffsetQuery, Partition};
 use crate::broker::Broker;
 use crate::guard::Kind::{Structs, Text};
@@ -40,9 +41,9 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let mut seen = HashSet::new();
     let mut lookups = Vec::new();
     for asked in &body.topics {
-        let topic = broker.backend.topic(&asked.name);
+        let topic = request.topic(broker, Operation::Describe, &asked.name);
         for wanted in &asked.partitions {
-            let found = led_partition(topic.as_deref(), wanted.partition_index, wanted.current_leader_epoch);
+            let found = led_partition(&topic, wanted.partition_index, wanted.current_leader_epoch);
             let is_repeated = found.is_ok() && !seen.insert((&asked.name, wanted.partition_index));
             let partition = if is_repeated { Err(ResponseError::InvalidRequest) } else { found };
             lookups.push(Lookup { partition, timestamp: wanted.timestamp });

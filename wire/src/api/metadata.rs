@@ -1,8 +1,8 @@
 //! Metadata 0–13. Topics are never created on request, and authorized operations are not reported.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
@@ -10,6 +10,7 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{ApiKey, BrokerId, MetadataRequest, MetadataResponse, TopicName};
 
 use super::{Answer, Api, Request, text};
+use crate::access::{Operation, Resource};
 use crate::backend::Topic;
 use crate::broker::Broker;
 use crate::guard::Kind::{Structs, Text};
@@ -30,10 +31,17 @@ pub(super) const API: Api = Api {
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: MetadataRequest = request.decode()?;
     let node = &broker.node;
+    let is_visible = |topic: &&Arc<dyn Topic>| request.may(Operation::Describe, Resource::Topic(topic.name()));
     // Version 0 has no null, and asks for every topic with an empty list.
     let topics = match body.topics.filter(|topics| request.version > 0 || !topics.is_empty()) {
-        None => broker.backend.topics().iter().map(|topic| describe(node.id.into(), topic.as_ref())).collect(),
-        Some(asked) => describe_asked(broker, asked, request.version),
+        None => broker
+            .backend
+            .topics()
+            .iter()
+            .filter(is_visible)
+            .map(|topic| describe(node.id.into(), topic.as_ref()))
+            .collect(),
+        Some(asked) => describe_asked(broker, asked, &request),
     };
     let this_broker = MetadataResponseBroker::default()
         .with_node_id(node.id.into())
@@ -48,13 +56,13 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     )
 }
 
-fn describe_asked(broker: &Broker, asked: Vec<MetadataRequestTopic>, version: i16) -> Vec<MetadataResponseTopic> {
+fn describe_asked(broker: &Broker, asked: Vec<MetadataRequestTopic>, request: &Request) -> Vec<MetadataResponseTopic> {
     let mut described = HashSet::new();
     let mut topics = Vec::with_capacity(asked.len());
     for MetadataRequestTopic { topic_id, name, .. } in asked {
         let found = match &name {
-            Some(name) if topic_id.is_nil() => broker.backend.topic(name).ok_or(ResponseError::UnknownTopicOrPartition),
-            _ => broker.backend.topic_by_id(topic_id).ok_or(ResponseError::UnknownTopicId),
+            Some(name) if topic_id.is_nil() => request.topic(broker, Operation::Describe, name),
+            _ => request.topic_by_id(broker, Operation::Describe, topic_id),
         };
         match found {
             Ok(topic) if described.insert(topic.id()) => topics.push(describe(broker.node.id.into(), topic.as_ref())),
@@ -63,7 +71,7 @@ fn describe_asked(broker: &Broker, asked: Vec<MetadataRequestTopic>, version: i1
                 MetadataResponseTopic::default()
                     .with_error_code(error.code())
                     .with_topic_id(topic_id)
-                    .with_name(name.or_else(|| (version < 12).then(TopicName::default))),
+                    .with_name(name.or_else(|| (request.version < 12).then(TopicName::default))),
             ),
         }
     }

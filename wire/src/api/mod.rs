@@ -4,6 +4,7 @@
 //! much more than the request plus the state that it describes.
 
 mod api_versions;
+mod authorize;
 mod describe_groups;
 mod fetch;
 mod fetch_response;
@@ -24,6 +25,7 @@ mod sync_group;
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use futures::future::BoxFuture;
@@ -31,6 +33,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable, Message, StrBytes};
 
+use crate::access::Principal;
 use crate::broker::Broker;
 use crate::frame::{Hangup, Response, ResponseWriter};
 use crate::guard::{self, Field};
@@ -70,6 +73,7 @@ struct Request {
     correlation_id: i32,
     client_id: Bytes,
     peer: IpAddr,
+    principal: Arc<Principal>,
     body: Bytes,
 }
 
@@ -87,7 +91,9 @@ pub(crate) async fn answer(broker: &Broker, mut frame: Bytes, peer: IpAddr) -> A
     let client_id = take_string(&mut frame).ok_or(Hangup::Header)?;
     let body_start = guard::check(&frame, api.layout, version, is_flexible(api.key, version))?;
     frame.advance(body_start);
-    (api.handle)(broker, Request { key: api.key, version, correlation_id, client_id, peer, body: frame }).await
+    let principal = broker.anonymous.clone();
+    (api.handle)(broker, Request { key: api.key, version, correlation_id, client_id, peer, principal, body: frame })
+        .await
 }
 
 /// Whether a version has compact lengths and tagged fields.

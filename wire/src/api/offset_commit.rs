@@ -7,6 +7,7 @@ use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponseParti
 use kafka_protocol::messages::{ApiKey, OffsetCommitRequest, OffsetCommitResponse};
 
 use super::{Answer, Api, Request, error_code, take_string};
+use crate::access::{Operation, Resource};
 use crate::backend::Topic;
 use crate::broker::Broker;
 use crate::frame::Hangup;
@@ -44,14 +45,15 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         2.. => request.decode()?,
         _ => request.decode_from(as_version_2(&request).ok_or_else(|| Hangup::Decode("it is cut short".into()))?)?,
     };
+    let allowed = request.authorize(Operation::Read, Resource::Group(&body.group_id));
     let mut offsets = Vec::new();
     let mut topics = Vec::with_capacity(body.topics.len());
     for asked in &body.topics {
-        let topic = broker.backend.topic(&asked.name);
+        let topic = allowed.and_then(|()| request.topic(broker, Operation::Read, &asked.name));
         let mut partitions = Vec::with_capacity(asked.partitions.len());
         for partition in &asked.partitions {
             let index = partition.partition_index;
-            let checked = check(topic.as_deref(), partition);
+            let checked = topic.clone().and_then(|topic| check(topic.as_ref(), partition));
             let answer = OffsetCommitResponsePartition::default().with_partition_index(index);
             partitions.push(answer.with_error_code(error_code(&checked)));
             offsets.extend(checked.map(|offset| ((asked.name.as_str(), index), offset)));
@@ -59,6 +61,9 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         topics.push(OffsetCommitResponseTopic::default().with_name(asked.name.clone()).with_partitions(partitions));
     }
 
+    if allowed.is_err() {
+        return request.respond(&OffsetCommitResponse::default().with_topics(topics));
+    }
     let caller = Caller::new(&body.member_id, body.group_instance_id.as_deref(), body.generation_id_or_member_epoch);
     let outcome = broker.groups.commit(&body.group_id, caller, offsets.into_iter().collect()).await;
     for partition in topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
@@ -69,8 +74,8 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     request.respond(&OffsetCommitResponse::default().with_topics(topics))
 }
 
-fn check(topic: Option<&dyn Topic>, asked: &OffsetCommitRequestPartition) -> Result<CommittedOffset, ResponseError> {
-    if !topic.is_some_and(|topic| (0..topic.partition_count()).contains(&asked.partition_index)) {
+fn check(topic: &dyn Topic, asked: &OffsetCommitRequestPartition) -> Result<CommittedOffset, ResponseError> {
+    if !(0..topic.partition_count()).contains(&asked.partition_index) {
         return Err(ResponseError::UnknownTopicOrPartition);
     }
     let metadata = asked.committed_metadata.as_deref().unwrap_or_default();

@@ -8,7 +8,8 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{ApiKey, OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
-use super::{Answer, Api, Request, text};
+use super::{Answer, Api, Request, error_code, text};
+use crate::access::{Operation, Resource};
 use crate::broker::Broker;
 use crate::group::Offsets;
 use crate::guard::Kind::{Structs, Text, Values};
@@ -37,16 +38,21 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: OffsetFetchRequest = request.decode()?;
     if request.version < 8 {
         let asked = body.topics.map(|topics| merge(topics.into_iter().map(|each| (each.name, each.partition_indexes))));
-        let topics = broker.groups.offsets(&body.group_id, |offsets| describe(offsets, asked));
-        return request.respond(&OffsetFetchResponse::default().with_topics(topics));
+        let (error_code, topics) = look_up(broker, &request, &body.group_id, asked);
+        return request.respond(&OffsetFetchResponse::default().with_error_code(error_code).with_topics(topics));
     }
     let mut seen = HashSet::new();
     let mut groups = Vec::with_capacity(body.groups.len());
     for group in body.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
         let asked = group.topics.map(|all| merge(all.into_iter().map(|topic| (topic.name, topic.partition_indexes))));
-        let topics = broker.groups.offsets(&group.group_id, |offsets| describe(offsets, asked));
+        let (error_code, topics) = look_up(broker, &request, &group.group_id, asked);
         let topics = topics.into_iter().map(as_version_8).collect();
-        groups.push(OffsetFetchResponseGroup::default().with_group_id(group.group_id).with_topics(topics));
+        groups.push(
+            OffsetFetchResponseGroup::default()
+                .with_group_id(group.group_id)
+                .with_error_code(error_code)
+                .with_topics(topics),
+        );
     }
     request.respond(&OffsetFetchResponse::default().with_groups(groups))
 }
@@ -57,6 +63,30 @@ fn merge(topics: impl Iterator<Item = (TopicName, Vec<i32>)>) -> Wanted {
         wanted.entry(name).or_default().extend(partitions);
     }
     wanted
+}
+
+/// The group's error code, and its offsets in the topics that the client may see.
+fn look_up(
+    broker: &Broker,
+    request: &Request,
+    group: &str,
+    asked: Option<Wanted>,
+) -> (i16, Vec<OffsetFetchResponseTopic>) {
+    let allowed = request.authorize(Operation::Describe, Resource::Group(group));
+    let lists_all = asked.is_none();
+    let mut topics = broker.groups.offsets(group, |offsets| describe(offsets, asked));
+    topics.retain_mut(|topic| {
+        let Err(error) = allowed.and_then(|()| request.authorize(Operation::Describe, Resource::Topic(&topic.name)))
+        else {
+            return true;
+        };
+        let refused = OffsetFetchResponsePartition::default().with_committed_offset(-1).with_error_code(error.code());
+        for partition in &mut topic.partitions {
+            *partition = refused.clone().with_partition_index(partition.partition_index);
+        }
+        !lists_all
+    });
+    (error_code(&allowed), topics)
 }
 
 /// With nothing `asked`, describes every offset that the group has.

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::partition::{LOOKUP_WAIT, led_partition, look_up};
 use super::{Answer, Api, Request, error_code};
+use crate::access::Operation;
 use crate::backend::EpochEnd;
 use crate::broker::Broker;
 use crate::guard::Kind::{Structs, Text};
@@ -31,10 +32,10 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let deadline = Instant::now() + LOOKUP_WAIT;
     let mut topics = Vec::with_capacity(body.topics.len());
     for asked in body.topics {
-        let topic = broker.backend.topic(&asked.topic);
+        let topic = request.topic(broker, Operation::Describe, &asked.topic);
         let mut partitions = Vec::with_capacity(asked.partitions.len());
         for wanted in asked.partitions {
-            let found = match led_partition(topic.as_deref(), wanted.partition, wanted.current_leader_epoch) {
+            let found = match led_partition(&topic, wanted.partition, wanted.current_leader_epoch) {
                 Ok(partition) => look_up(deadline, partition.end_of_epoch(wanted.leader_epoch)).await,
                 Err(error) => Err(error),
             };

@@ -7,18 +7,19 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use tokio::time::{Instant, timeout_at};
 
-use crate::backend::{Partition, PartitionError, Topic};
+use super::authorize::FoundTopic;
+use crate::backend::{Partition, PartitionError};
 
 /// How long a request with no wait of its own is held for an answer, before it gets a retriable error.
 pub(super) const LOOKUP_WAIT: Duration = Duration::from_secs(5);
 
 /// The partition, if it exists and the client's idea of its leader epoch is current or absent.
 pub(super) fn led_partition(
-    topic: Option<&dyn Topic>,
+    topic: &FoundTopic,
     index: i32,
     client_epoch: i32,
 ) -> Result<Arc<dyn Partition>, ResponseError> {
-    let partition = topic.and_then(|topic| topic.partition(index)).ok_or(ResponseError::UnknownTopicOrPartition)?;
+    let partition = topic.clone()?.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)?;
     match client_epoch.cmp(&partition.leader_epoch()) {
         Ordering::Less if client_epoch >= 0 => Err(ResponseError::FencedLeaderEpoch),
         Ordering::Greater => Err(ResponseError::UnknownLeaderEpoch),

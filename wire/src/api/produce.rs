@@ -9,6 +9,7 @@ use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Answer, Api, Request};
+use crate::access::Operation;
 use crate::broker::Broker;
 use crate::frame::Hangup;
 use crate::guard::Kind::{Blob, Structs, Text};
@@ -45,24 +46,27 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         // The producer reads no response, so Kafka too reports the error by closing the connection.
         return Err(Hangup::UnacknowledgedProduce);
     }
-    let topics: Vec<_> = body.topic_data.into_iter().map(|topic| refuse(broker, topic, request.version)).collect();
+    let topics: Vec<_> = body.topic_data.into_iter().map(|topic| refuse(broker, topic, &request)).collect();
     match request.version {
         2.. => request.respond(&ProduceResponse::default().with_responses(topics)),
         _ => respond_before_version_2(&request, &topics),
     }
 }
 
-fn refuse(broker: &Broker, written: TopicProduceData, version: i16) -> TopicProduceResponse {
-    let is_by_id = ID.is_in(version);
-    let topic =
-        if is_by_id { broker.backend.topic_by_id(written.topic_id) } else { broker.backend.topic(&written.name) };
+fn refuse(broker: &Broker, written: TopicProduceData, request: &Request) -> TopicProduceResponse {
+    let is_by_id = ID.is_in(request.version);
+    let topic = if is_by_id {
+        request.topic_by_id(broker, Operation::Write, written.topic_id)
+    } else {
+        request.topic(broker, Operation::Write, &written.name)
+    };
     let partitions = written.partition_data.iter().map(|partition| {
         let (error, message) = match &topic {
             // Kafka's answer to a write to one of its internal topics. No client retries it.
-            Some(topic) if (0..topic.partition_count()).contains(&partition.index) => {
+            Ok(topic) if (0..topic.partition_count()).contains(&partition.index) => {
                 (ResponseError::InvalidTopicException, Some(StrBytes::from_static_str(READ_ONLY)))
             }
-            None if is_by_id => (ResponseError::UnknownTopicId, None),
+            Err(error) => (*error, None),
             _ => (ResponseError::UnknownTopicOrPartition, None),
         };
         PartitionProduceResponse::default()

@@ -3,6 +3,7 @@
 use kafka_protocol::messages::{ApiKey, SyncGroupRequest, SyncGroupResponse};
 
 use super::{Answer, Api, Request};
+use crate::access::{Operation, Resource};
 use crate::broker::Broker;
 use crate::group::{Caller, Sync};
 use crate::guard::Kind::{Blob, Structs, Text};
@@ -25,6 +26,9 @@ pub(super) const API: Api = Api {
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: SyncGroupRequest = request.decode()?;
+    if let Err(error) = request.authorize(Operation::Read, Resource::Group(&body.group_id)) {
+        return request.respond(&SyncGroupResponse::default().with_error_code(error.code()));
+    }
     let sync = Sync {
         caller: Caller::new(&body.member_id, body.group_instance_id.as_deref(), body.generation_id),
         protocol_type: body.protocol_type.as_deref(),
