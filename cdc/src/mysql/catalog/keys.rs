@@ -11,6 +11,10 @@ use crate::mysql::ddl::syntax::{Clause, ForeignKeySpec};
 
 /// Servers allow 64. MariaDB can be built for 128.
 const MAX_INDEXES: usize = 1024;
+/// Between a table's name and a number, in the names that InnoDB gives to foreign keys.
+const GENERATED_INFIX: &str = "_ibfk_";
+/// When MariaDB alters a table, it turns a hashed key on a geometry into a key on a prefix this long.
+const HASH_BYTES: u32 = 8;
 
 /// Fills in `table`, which is `old` after the clauses, given its columns.
 pub fn rebuild(
@@ -51,8 +55,6 @@ pub fn rebuild(
     Ok(())
 }
 
-const GENERATED_INFIX: &str = "_ibfk_";
-
 fn generated_number(key: &str, table: &str) -> Option<u32> {
     key.strip_prefix(table)?.strip_prefix(GENERATED_INFIX)?.parse().ok()
 }
@@ -83,6 +85,9 @@ fn surviving(index: &Index, old: &TableDef, clauses: &[Clause], placed: &[Placed
         let Some(was) = old.column_of(part) else { return true };
         let Some(now) = successor(placed, &was.name) else { return false };
         part.column = Some(now.column.name.clone());
+        if index.hashed && matches!(was.sql_type, SqlType::Geometry { .. }) {
+            part.prefix = part.prefix.or(Some(HASH_BYTES));
+        }
         if now.was.is_none() {
             // The key keeps its length, which can be a prefix of the new column.
             let character = was.charset.as_deref().map_or(1, charset::max_character_bytes);
@@ -208,6 +213,7 @@ impl TableDef {
             | SqlType::Binary { length }
             | SqlType::VarBinary { length } => prefix < length,
             SqlType::Text { .. } | SqlType::Blob { .. } => true,
+            SqlType::Geometry { ref shape } => shape != "POINT",
             _ => false,
         });
     }

@@ -66,7 +66,11 @@ impl TableDef {
         let required = |name: &String| {
             self.position(name).filter(|&at| !self.columns[at].nullable && self.columns[at].hidden.is_none())
         };
-        names.into_iter().map(required).collect::<Option<_>>().filter(|_| index.kind != IndexKind::Plain)
+        names
+            .into_iter()
+            .map(required)
+            .collect::<Option<_>>()
+            .filter(|_| index.kind != IndexKind::Plain && !index.parts.is_empty())
     }
 }
 

@@ -76,6 +76,10 @@ const MARIADB_EXPLICIT_TIMESTAMP_DEFAULTS: u64 = 1 << 24;
 /// Older servers do not log that flag.
 const MARIADB_LOGS_TIMESTAMP_DEFAULTS_SINCE: u32 = 101_000;
 const NO_BACKSLASH_ESCAPES_BIT: u32 = 20;
+const CREATE_SELECT_ENDING: &[u8] = b" START TRANSACTION";
+const GENERATED_KEY: &[u8] = b"(\n  `my_row_id` bigint unsigned NOT NULL AUTO_INCREMENT /*!80023 INVISIBLE */,";
+/// More than `CREATE TABLE IF NOT EXISTS` and the longest qualified name.
+const MAX_OPENING_BYTES: usize = 1024;
 const START_ALTER: u64 = 2;
 const COMMIT_ALTER: u64 = 4;
 const ROLLBACK_ALTER: u64 = 8;
@@ -136,8 +140,10 @@ impl<'a> Query<'a> {
         (query.session.time_zone, query.session.is_printed) = ("SYSTEM", false);
         // Settings have no lengths of their own, so a new kind ends the list. Servers put new kinds last.
         while query.read_setting(&mut settings, dialect).is_some() {}
-        // MySQL prints the columns of `CREATE ... SELECT` itself, with backslashes whatever the session's mode.
-        if query.sql.ends_with(b" START TRANSACTION") {
+        // MySQL prints these itself, with backslashes whatever the session's mode.
+        let has_generated_key =
+            || query.sql.windows(GENERATED_KEY.len()).take(MAX_OPENING_BYTES).any(|text| text == GENERATED_KEY);
+        if query.sql.ends_with(CREATE_SELECT_ENDING) || (query.sql.starts_with(b"CREATE ") && has_generated_key()) {
             query.session.sql_mode &= !(1 << NO_BACKSLASH_ESCAPES_BIT);
             query.session.is_printed = true;
         }

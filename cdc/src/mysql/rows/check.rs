@@ -102,6 +102,10 @@ pub(super) fn logged_labels(charset: Charset, details: &Details) -> Option<Vec<S
 }
 
 /// The server's catalog shows `?` for a character beyond U+FFFF, and a column holds `?` for one that its set lacks.
+/// `CONVERT TO CHARACTER SET` can leave a label with invalid bytes, at which the catalog cuts it short.
 fn same_label(logged: &str, defined: &str) -> bool {
-    logged == defined || (logged.contains('?') && !defined.is_ascii()) || (defined.contains('?') && !logged.is_ascii())
+    logged == defined
+        || (logged.contains('?') && !defined.is_ascii())
+        || (defined.contains('?') && !logged.is_ascii())
+        || logged.contains(char::REPLACEMENT_CHARACTER)
 }
