@@ -2,12 +2,13 @@
 
 import fcntl
 import functools
+import hashlib
 import os
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +43,7 @@ TOOLS = {
     "kcat": Tool("kcat", r"Version 1\.([7-9]|\d\d)", apt="kcat", version_flag="-V"),
     # Headers that only the `mysql_cdc` crate of the differential test needs.
     "openssl-dev": Tool("pkg-config", r"(?m)^openssl\s", apt="libssl-dev pkg-config", version_flag="--list-all"),
+    "java": Tool("javac", r"javac (1[7-9]|[2-9]\d)", apt="default-jdk-headless"),
     "shellcheck": Tool("shellcheck", "ShellCheck", conda="shellcheck", apt="shellcheck"),
 }
 
@@ -76,6 +78,24 @@ def tools_lock(purpose: str) -> Iterator[None]:
     with (TOOLS_FOLDER / f".{purpose}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def built_once(name: str, inputs: bytes, build: Callable[[Path], None]) -> Path:
+    """A folder under the tools folder, which `build` fills the first time that these inputs are seen."""
+    folder = TOOLS_FOLDER / f"{name}-{hashlib.sha256(inputs).hexdigest()[:12]}"
+    with tools_lock(name):
+        if not folder.exists():
+            unfinished = folder.with_suffix(".unfinished")
+            shutil.rmtree(unfinished, ignore_errors=True)
+            unfinished.mkdir()
+            build(unfinished)
+            unfinished.rename(folder)
+    return folder
+
+
+def run_installer(command: list[str | Path], environment: Mapping[str, str] | None = None) -> None:
+    env = {**os.environ, **(environment or {})}
+    subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2, env=env, check=True)
 
 
 def _find(name: str) -> Path | None:
