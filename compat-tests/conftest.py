@@ -12,6 +12,8 @@ from harness import FLAVORS, Bucket, Database, Gateway, Minio, Proxy, Server, co
 from harness.gateway import Config
 from harness.process import log_tail
 
+pytest_plugins = ["harness.spare"]
+
 _LOGS = pytest.StashKey[list[Path]]()
 _LOG_LINES_SHOWN = 80
 

@@ -50,6 +50,10 @@ class SteadyWrites:
         self._pool.shutdown()
         self._writer.result()
 
+    def move_to(self, database: Database) -> None:
+        """Goes on in a copy of the database, such as a promoted replica's. Call it outside the `with` block."""
+        self._session = database.connect()
+
     def commit_one(self) -> None:
         """One transaction of a few statements."""
         changes: list[Change] = []

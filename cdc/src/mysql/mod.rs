@@ -14,6 +14,5 @@ mod snapshot;
 pub mod values;
 
 pub use capture::check_start;
-pub(crate) use capture::{Reader, check_rebind};
-pub(crate) use position::transaction_name;
+pub(crate) use capture::{Reader, check_rebind, transaction_to_skip};
 pub(crate) use server::check;

@@ -69,6 +69,16 @@ pub(crate) struct Backfill<P> {
     retry_at: Option<Instant>,
 }
 
+/// A snapshot is shown as done only once its last records are served, which takes their commit.
+async fn emit_progress(capture: &mut impl Capturing) -> Result<(), SourceError> {
+    capture.emit().await?;
+    if capture.feed().snapshots.is_idle() {
+        capture.feed().sink.commit().await?;
+    }
+    capture.feed().show_activity();
+    Ok(())
+}
+
 impl<P: Clone + Send + Sync + 'static> Backfill<P> {
     pub fn new() -> Self {
         Self { scanner: None, chunk: None, failures: 0, retry_at: None }
@@ -114,8 +124,7 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
             let (here, feed) = (capture.here(), capture.feed());
             feed.sink.delete_vanished(&tables, since, &feed.origin(&here), feed.options.tombstones).await?;
             feed.snapshots.end_sweep(since);
-            capture.emit().await?;
-            capture.feed().show_activity();
+            emit_progress(capture).await?;
         }
         Ok(())
     }
@@ -138,10 +147,8 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
             feed.push_reads(batch);
         }
         feed.decide();
-        capture.emit().await?;
-        capture.feed().shared.clear_warning(WARNING);
-        capture.feed().show_activity();
-        Ok(())
+        feed.shared.clear_warning(WARNING);
+        emit_progress(capture).await
     }
 
     /// Reads all jobs in the given view; or else the next table without a key, or the tables up to it.

@@ -39,6 +39,8 @@ pub(crate) struct Job {
     pub condition: Option<String>,
     /// After a gap: keys with no record at this sequence or later are deleted when the job is done.
     pub sweep_since: Option<u64>,
+    /// Keeps the keys that the log changes during this job apart from those of other jobs.
+    pub salt: u64,
     pub cursor: Cursor,
     pub rows_done: u64,
     pub rows_estimated: u64,
@@ -46,8 +48,18 @@ pub(crate) struct Job {
 
 impl Job {
     pub fn new(table: TableName, purpose: Purpose) -> Self {
-        let cursor = Cursor::Start;
-        Self { id: 0, table, purpose, condition: None, sweep_since: None, cursor, rows_done: 0, rows_estimated: 0 }
+        let (salt, cursor) = (rand::random(), Cursor::Start);
+        Self {
+            id: 0,
+            table,
+            purpose,
+            condition: None,
+            sweep_since: None,
+            salt,
+            cursor,
+            rows_done: 0,
+            rows_estimated: 0,
+        }
     }
 }
 

@@ -11,7 +11,8 @@
 //! while the stream waits, so that it is no older than that update.
 //!
 //! The first snapshot also keeps the stream waiting for a while, so that it normally shows every table at one
-//! instant, before any change. A table without a key is always read that way, because its rows cannot be matched.
+//! instant, before any change. A table without a key is always read that way. Its rows are matched by all their
+//! values and counted: for each that the log has added by then, one equal row is left out.
 
 mod backfill;
 mod chunking;
@@ -24,8 +25,7 @@ mod touched;
 
 use std::collections::{BTreeMap, HashMap};
 
-use arrow_array::cast::AsArray;
-use arrow_array::{BooleanArray, RecordBatch};
+use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
 
 pub(crate) use backfill::{Backfill, Hold, Tables};
@@ -38,7 +38,7 @@ pub(crate) use queue::{enqueue_added, enqueue_initial, enqueue_returning, obey};
 pub(crate) use scanner::{Outbox, Piece, Scanner};
 use touched::Touched;
 
-use crate::change::{ChangeBuilder, Origin, SnapshotMark, TableName, key_hashes, layout};
+use crate::change::{ChangeBuilder, Origin, SnapshotMark, TableName};
 use crate::source::{SnapshotProgress, SourceError, State, StateChanges, decode, entries, put};
 
 const JOB_PREFIX: &str = "snapshot/job/";
@@ -48,7 +48,8 @@ const BEGUN_KEY: &str = "snapshot/begun";
 /// A table with jobs, and the columns that identify its rows.
 #[derive(Default)]
 struct Watch {
-    jobs: usize,
+    /// One for each job.
+    salts: Vec<u64>,
     key: Vec<usize>,
 }
 
@@ -83,7 +84,7 @@ impl Snapshots {
 
     fn insert(&mut self, job: Job) {
         self.progress.add(&job);
-        self.watched.entry(job.table.clone()).or_default().jobs += 1;
+        self.watched.entry(job.table.clone()).or_default().salts.push(job.salt);
         self.jobs.insert(job.id, job);
     }
 
@@ -106,11 +107,6 @@ impl Snapshots {
     }
 
     pub fn enqueue(&mut self, mut job: Job) {
-        // What the log changed during earlier jobs was asked for again.
-        if self.watched.contains_key(&job.table) && job.purpose == Purpose::Backfill {
-            self.touched.clear(&mut self.changes);
-            self.stale = true;
-        }
         let last = self.jobs.keys().next_back().max(self.sweeps.keys().next_back());
         job.id = last.map_or(0, |last| last + 1);
         put(&mut self.changes, key(JOB_PREFIX, job.id), &job);
@@ -143,18 +139,15 @@ impl Snapshots {
     /// The chunk's job, if one of its rows has had an update that did not deliver it.
     pub fn blurred_job<P>(&self, chunk: &Chunk<P>) -> Option<&Job> {
         let job = self.jobs.get(&chunk.job).filter(|_| !chunk.shape.key.is_empty())?;
-        self.touched.is_any_blurred(&job.table, &chunk.rows, &chunk.shape.key).then_some(job)
+        self.touched.is_any_blurred(job.salt, &chunk.rows, &chunk.shape.key).then_some(job)
     }
 
     /// Notes the keys that a batch from the log changes.
     pub fn observe(&mut self, table: &TableName, batch: &RecordBatch) -> Result<(), ArrowError> {
-        let Some(watch) = self.watched.get(table).filter(|watch| !watch.key.is_empty()) else { return Ok(()) };
-        let (before, after) = (layout::rows(batch, layout::BEFORE)?, layout::rows(batch, layout::AFTER)?);
-        // A key change is three records, and the old key is gone whatever the new row lacks.
-        let moved = layout::column(batch, layout::KEY_CHANGED)?.as_boolean_opt();
-        let stays = |row| moved.is_none_or(|moved| !moved.value(row));
-        for (rows, is_after) in [(&before, false), (&after, true)] {
-            if !self.touched.extend(table, rows, &watch.key, |row| after.is_partial(row) && (is_after || stays(row))) {
+        let Some(watch) = self.watched.get(table) else { return Ok(()) };
+        for salt in &watch.salts {
+            self.touched.observe(*salt, batch, &watch.key)?;
+            if self.touched.is_full() {
                 // Starting afresh is safe: rows changed so far may then be sent again, with their current values.
                 self.touched.clear(&mut self.changes);
                 self.stale = true;
@@ -172,9 +165,8 @@ impl Snapshots {
         job.rows_done += rows.len() as u64;
         job.cursor = chunk.cursor;
         let Shape { schema, key } = &*chunk.shape;
-        if !key.is_empty() && !self.touched.is_empty() {
-            let keep = key_hashes(&rows, key).into_iter().map(|hash| !self.touched.contains(&job.table, hash));
-            rows = rows.filter(&BooleanArray::from(keep.collect::<Vec<_>>()))?;
+        if !self.touched.is_empty() {
+            rows = rows.filter(&self.touched.undelivered(job.salt, &rows, key))?;
         }
         let (purpose, first, count) = (job.purpose, !self.begun, rows.len());
         let mark = |row| match (row == 0, row + 1 == count) {
@@ -205,8 +197,8 @@ impl Snapshots {
         self.changes.push((key(JOB_PREFIX, id), None));
         self.progress.remove(&job);
         if let Some(watch) = self.watched.get_mut(&job.table) {
-            watch.jobs -= 1;
-            if watch.jobs == 0 {
+            watch.salts.retain(|salt| *salt != job.salt);
+            if watch.salts.is_empty() {
                 self.watched.remove(&job.table);
             }
         }

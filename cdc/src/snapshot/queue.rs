@@ -24,12 +24,13 @@ pub(crate) async fn enqueue(
     let estimates = capture.estimate(&tables).await?;
     // Changes from before a job must not count as having delivered its rows.
     capture.feed().gather()?;
+    let since = deletes.then(|| capture.feed().shared.positions.lock().fence());
     for table in &tables {
         let (identity, feed) = (capture.identity(table), capture.feed());
         let mut job = Job::new(table.clone(), purpose);
         job.condition = condition.map(str::to_owned);
         job.rows_estimated = estimates.get(table).copied().unwrap_or(0);
-        job.sweep_since = (deletes && feed.condition_of(&job).is_none()).then(|| feed.shared.positions.lock().last());
+        job.sweep_since = since.filter(|_| feed.condition_of(&job).is_none());
         feed.snapshots.enqueue(job);
         feed.snapshots.set_key(table, identity);
     }

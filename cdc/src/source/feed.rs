@@ -80,18 +80,17 @@ impl<S: Sink> Feed<S> {
     pub fn stop(&self, position: &str, table: Option<&TableName>, cause: impl Display) -> SourceError {
         let source = shell_word(&self.options.name);
         let skip = format!("run `logweir source skip {source} {}` to leave out this transaction", shell_word(position));
-        let Some(table) = table else {
-            let remedy = format!("{skip}, and then `logweir snapshot {source} --deletes` to make up for it");
-            return SourceError::data(format!("at {position}, {cause}"), remedy);
-        };
-        let name = shell_word(&table.to_string());
-        SourceError::data(
-            format!("at {position}, in the table {table}, {cause}"),
-            format!(
-                "run `logweir source set-aside {source} {name}` to go on without this table, and later `logweir \
-                 snapshot {source} {name}` to backfill it; or {skip}"
+        let place = table.map_or_else(|| position.to_owned(), |table| format!("{position}, in the table {table}"));
+        // A view, or a table that the user cannot see, is not captured and so cannot be set aside.
+        let remedy = match table.filter(|table| self.ledger.captured().contains(table)) {
+            Some(table) => format!(
+                "run `logweir source set-aside {source} {0}` to go on without this table, and later `logweir \
+                 snapshot {source} {0}` to backfill it; or {skip}",
+                shell_word(&table.to_string())
             ),
-        )
+            None => format!("{skip}, and then `logweir snapshot {source} --deletes` to make up for it"),
+        };
+        SourceError::data(format!("at {place}, {cause}"), remedy)
     }
 
     /// Notes that a transaction that an operator ordered to be skipped has been.

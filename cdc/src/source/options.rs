@@ -102,6 +102,7 @@ impl SourceOptions {
             &self.skip_operations,
             self.skip_unchanged.then_some(&self.kept_columns),
             self.include_query,
+            self.snapshot == SnapshotMode::InitialOnly,
         );
         digest(&(MAPPING_VERSION, tables, events, self.transaction_topic, self.schema_change_topic))
     }

@@ -94,6 +94,12 @@ impl PositionIndex {
         }
     }
 
+    /// Gives the records that are made from here on a sequence above all earlier ones, and returns it.
+    pub(crate) fn fence(&mut self) -> u64 {
+        self.start_run("");
+        self.last
+    }
+
     pub(crate) fn last(&self) -> u64 {
         self.last
     }

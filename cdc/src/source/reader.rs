@@ -36,10 +36,10 @@ impl Reader {
         }
     }
 
-    /// The position of one transaction, spelt as the reader spells it.
-    pub fn transaction_name(&self, text: &str) -> Result<String, String> {
+    /// The position of one transaction that is still to be read, spelt as the reader spells it.
+    pub fn transaction_name(&self, state: &State, text: &str) -> Result<String, String> {
         match self {
-            Self::Mysql(_) => mysql::transaction_name(text),
+            Self::Mysql(_) => mysql::transaction_to_skip(state, text),
         }
     }
 

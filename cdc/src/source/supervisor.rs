@@ -191,7 +191,7 @@ impl<S: Sink> Attached<S> {
                 format!("rebound the source to {position}")
             }
             Command::Skip { position } => {
-                let position = self.reader.transaction_name(position)?;
+                let position = self.reader.transaction_name(state, position)?;
                 let what = format!("ordered the transaction {position} to be skipped");
                 ledger.amend(|orders| orders.skip.extend([position]));
                 what

@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use super::Capture;
-use super::checkpoint::{Partial, Witness};
+use super::checkpoint::Partial;
+use super::witness::Witness;
 use crate::change::{Origin, TableName};
 use crate::mysql::ddl::{Query, Statement};
 use crate::mysql::log::{Held, HeldEvent, Kind, Outcome, Transaction, query_body};
 use crate::source::{Capturing, Operation, Sink, SourceError, Tally, now_us};
+
+const AS_STATEMENT: &str =
+    "a change was logged as a statement, without its rows (the session that made it did not have binlog_format = ROW)";
 
 /// A transaction on its way into the journal.
 pub(super) struct Applying<'t> {
@@ -142,23 +146,37 @@ impl<S: Sink> Capture<'_, S> {
         let (dialect, body) = (&self.server.dialect, query_body(event.event_type, event.body));
         let query = body.as_ref().and_then(|body| Query::parse(body, dialect).ok());
         let query = query.ok_or_else(|| self.stop(applying, None, "a statement cannot be read"))?;
-        let as_statement = "a change was logged as a statement, without its rows (the session that made it did not \
-                            have binlog_format = ROW)";
         match Statement::parse(&query, dialect) {
             Statement::Ddl(ddl) => self.follow_ddl(&ddl, &query, &applying.origin),
-            _ if applying.skipped || is_undone => Ok(()),
+            _ if applying.skipped => Ok(()),
             Statement::Truncate(table) if self.catalog.is_temporary(query.thread, &table) => Ok(()),
             Statement::Truncate(table) => self.truncate(&table, applying),
-            Statement::Write { tables: None } => Err(self.stop(applying, None, as_statement)),
-            Statement::Write { tables: Some(tables) } => {
-                match tables.iter().find(|table| self.reads(table) && !self.catalog.is_temporary(query.thread, table)) {
-                    Some(table) => Err(self.stop(applying, Some(table), as_statement)),
-                    None => Ok(()),
-                }
-            }
+            Statement::Write { tables: None } => Err(self.stop(applying, None, AS_STATEMENT)),
+            Statement::Write { tables: Some(tables) } => tables
+                .iter()
+                .filter(|table| !self.catalog.is_temporary(query.thread, table))
+                .try_for_each(|table| self.judge_write(table, applying, is_undone)),
             // The log holds back no other kind.
             _ => Ok(()),
         }
+    }
+
+    /// A write that was logged without its rows stops the source, if it left a mark on a table that is read.
+    fn judge_write(&self, table: &TableName, applying: &Applying, is_undone: bool) -> Result<(), SourceError> {
+        if is_undone && matches!(self.catalog.table(table), Some(Ok(definition)) if definition.is_transactional()) {
+            return Ok(());
+        }
+        if self.reads(table) {
+            return Err(self.stop(applying, Some(table), AS_STATEMENT));
+        }
+        if self.scope.tracks(&table.namespace) && !self.feed.ledger.captured().contains(table) {
+            let text = format!(
+                "writes to {table}, which is not captured, are logged as statements. If they change a captured table, \
+                 through a trigger, a view or a function, those changes are missing: use binlog_format = ROW"
+            );
+            self.feed.shared.warn(&format!("statement/{table}"), text);
+        }
+        Ok(())
     }
 
     fn truncate(&mut self, table: &TableName, applying: &mut Applying) -> Result<(), SourceError> {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::mysql::log::Transaction;
-use crate::mysql::position::{FilePosition, Gtid, Resume};
+use super::witness::Witness;
+use crate::mysql::position::Resume;
 use crate::source::{Shared, SourceError, State, StateChanges, Tally, decode, put};
 
 const KEY: &str = "checkpoint";
@@ -26,28 +26,6 @@ pub(super) struct Checkpoint {
     pub databases: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Witness {
-    pub name: String,
-    pub gtid: Option<Gtid>,
-    pub start: FilePosition,
-    pub digest: u64,
-    pub committed_at_us: i64,
-}
-
-impl Witness {
-    pub fn of(transaction: &Transaction) -> Self {
-        let Transaction { name, gtid, start, digest, committed_at_us, .. } = transaction;
-        Self {
-            name: name.clone(),
-            gtid: gtid.clone(),
-            start: start.clone(),
-            digest: *digest,
-            committed_at_us: *committed_at_us,
-        }
-    }
-}
-
 /// How much of a transaction is in the journal. Rows are counted, since a replica may cut its events differently,
 /// and by table and kind, so that the count holds under other filters.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,9 +37,29 @@ pub(super) struct Partial {
     pub events: Tally,
 }
 
+/// The name of a transaction that an operator wants skipped, spelt as the reader spells it.
+pub(crate) fn transaction_to_skip(state: &State, text: &str) -> Result<String, String> {
+    let (gtid, start) = Resume::parse(text)?.only().ok_or(format!("`{text}` names several transactions; give one"))?;
+    let name = gtid.as_ref().map_or_else(|| start.to_string(), ToString::to_string);
+    match Checkpoint::restore(state).map_err(|error| error.to_string())? {
+        Some(checkpoint) if checkpoint.resume.includes(gtid.as_ref(), &start) => {
+            Err(format!("the source has already passed {name}; give the position that its error names"))
+        }
+        _ => Ok(name),
+    }
+}
+
 impl Checkpoint {
     pub fn restore(state: &State) -> Result<Option<Self>, SourceError> {
         state.get(KEY).map(|value| decode(KEY, value)).transpose()
+    }
+
+    /// Goes on from another server, whose files are not those in which the witnesses were read.
+    pub fn move_to(&mut self, server: String) {
+        self.server = server;
+        for witness in self.last.iter_mut().chain(self.open.iter_mut().map(|partial| &mut partial.witness)) {
+            witness.start = None;
+        }
     }
 
     pub fn store(&self, changes: &mut StateChanges) {

@@ -4,17 +4,16 @@ use std::time::{Duration, Instant};
 
 use mysql_async::Conn;
 
-use super::checkpoint::{Checkpoint, Witness};
+use super::checkpoint::Checkpoint;
 use crate::change::Engine;
-use crate::mysql::log::{Item, Log};
-use crate::mysql::position::{FilePosition, Gtid, MysqlGtids, Resume};
-use crate::mysql::server::{Endpoint, Server, log_files, mariadb_gtids, mysql_gtids, require_settings, scalar};
+use crate::mysql::position::{FilePosition, MysqlGtids, Resume};
+use crate::mysql::server::{
+    Endpoint, Server, log_files, mariadb_gtids, mariadb_state, mysql_gtids, require_settings, scalar,
+};
 use crate::source::{Host, SourceError, SourceOptions};
 
 /// How long a writable server may lack the same served transactions before it is taken not to be getting them.
 const LACK_GRACE: Duration = Duration::from_secs(3);
-/// On a replica that logged in another order, the last transaction is looked for among this many.
-const WITNESS_SEARCH_MAX: usize = 10_000;
 
 /// What is remembered from one connection to the next.
 #[derive(Default)]
@@ -99,7 +98,7 @@ pub(super) async fn require_continuity(
     let (same_server, files) = (checkpoint.server == server.identity(), log_files(conn).await?);
     let mut served = checkpoint.resume.clone();
     for witness in checkpoint.open.iter().map(|partial| &partial.witness).filter(|witness| witness.gtid.is_some()) {
-        served.advance(witness.gtid.as_ref(), &witness.start);
+        served.advance(witness.gtid.as_ref(), &FilePosition::default());
     }
     let (lacked, purged) = match (&checkpoint.resume, &served, server.engine) {
         (Resume::Mysql(_), _, Engine::Mysql) if !server.has_gtids() => {
@@ -116,9 +115,9 @@ pub(super) async fn require_continuity(
             (named(lacked), named(purged))
         }
         (Resume::Mariadb(read), Resume::Mariadb(served), Engine::Mariadb) => {
-            let oldest = files.first().map(|file| FilePosition::new(&file.file, FilePosition::FIRST_OFFSET));
-            let purged = mariadb_gtids(conn, oldest.as_ref()).await?.ahead_of(read);
-            (served.ahead_of(&mariadb_gtids(conn, None).await?), purged)
+            let oldest = FilePosition::new(files.first().map_or("", |file| &file.file), FilePosition::FIRST_OFFSET);
+            let purged = mariadb_gtids(conn, &oldest).await?.ahead_of(read);
+            (served.missing_from(&mariadb_state(conn).await?), purged)
         }
         (Resume::File(next), _, Engine::Mysql) if same_server => {
             if !files.iter().any(|file| file.file == next.file && file.offset >= next.offset) {
@@ -134,8 +133,9 @@ pub(super) async fn require_continuity(
     if let Some(purged) = purged {
         return gap(format!("{host} has purged the transactions {purged} from its binlog before they were read"));
     }
+    let by_gtid = matches!(checkpoint.resume, Resume::Mysql(_));
     for witness in checkpoint.last.iter().chain(checkpoint.open.iter().map(|partial| &partial.witness)) {
-        if is_forked(server, conn, options, &served, witness, same_server.then_some(&files)).await? {
+        if witness.is_replaced(server, conn, options, same_server.then_some(&files), by_gtid).await? {
             return gap(format!(
                 "the history of {host} has forked: its transaction {} is not the one that was read, so it was reset \
                  or restored",
@@ -152,49 +152,4 @@ async fn committing(conn: &mut Conn) -> Result<MysqlGtids, SourceError> {
     let without_thread = |item: &str| item.split('#').next().unwrap_or_default().to_owned();
     let groups = owned.split(',').map(|group| group.split(':').map(without_thread).collect::<Vec<_>>().join(":"));
     Ok(MysqlGtids::parse(&groups.collect::<Vec<_>>().join(",")).unwrap_or_default())
-}
-
-/// Reads the start of a transaction again. One that has been purged cannot be checked. `own_files` are the server's,
-/// if it is the one on which the transaction was read.
-async fn is_forked(
-    server: &Server,
-    conn: &mut Conn,
-    options: &SourceOptions,
-    served: &Resume,
-    witness: &Witness,
-    own_files: Option<&Vec<FilePosition>>,
-) -> Result<bool, SourceError> {
-    let from = match (served, &witness.gtid, own_files) {
-        (Resume::Mysql(served), Some(Gtid::Mysql(gtid)), _) => {
-            if mysql_gtids(conn, "gtid_purged").await?.contains(gtid) {
-                return Ok(false);
-            }
-            Resume::Mysql(served.without(&gtid.into()))
-        }
-        (_, _, Some(files)) if files.iter().any(|file| file.file == witness.start.file) => {
-            Resume::File(witness.start.clone())
-        }
-        (_, _, Some(files)) => return Ok(!files.last().is_some_and(|end| end.has_reached(&witness.start))),
-        (_, _, None) => return Ok(false),
-    };
-    let by_place = matches!(from, Resume::File(_));
-    let (mut log, mut passed) = (Log::scan(server, options, &from).await?, 0);
-    while passed < WITNESS_SEARCH_MAX {
-        let step = match log.step().await {
-            Err(SourceError::Gap(_)) if by_place => return Ok(true),
-            other => other?,
-        };
-        let found = match &step {
-            None => break,
-            Some(Some(Item::Transaction(transaction))) => {
-                passed += 1;
-                Some((transaction.name.as_str(), transaction.digest))
-            }
-            Some(_) => log.open_digest(),
-        };
-        if let Some((name, digest)) = found.filter(|(name, _)| by_place || *name == witness.name) {
-            return Ok(name != witness.name || digest != witness.digest);
-        }
-    }
-    Ok(by_place)
 }

@@ -8,19 +8,23 @@ mod apply;
 mod backfill;
 mod checkpoint;
 mod continuity;
+mod lookahead;
 mod prepared;
 mod row_events;
 mod scope;
+mod sentinel;
 mod session;
 mod start;
 mod stream;
 mod tables;
+mod witness;
 
 use std::sync::Arc;
 
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
+pub(crate) use checkpoint::transaction_to_skip;
 pub(super) use scope::Scope;
 pub(crate) use session::Reader;
 pub(crate) use start::check_rebind;

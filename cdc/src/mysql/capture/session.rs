@@ -13,7 +13,7 @@ use super::stream::Stream;
 use super::{Capture, Scope};
 use crate::mysql::catalog::Catalog;
 use crate::mysql::log::Log;
-use crate::mysql::position::{FilePosition, Gtid};
+use crate::mysql::position::FilePosition;
 use crate::mysql::server::require_database;
 use crate::snapshot::{Backfill, enqueue_initial};
 use crate::source::{Capturing, End, Feed, Request, Sink, SnapshotMode, SourceError, now_us};
@@ -43,7 +43,8 @@ impl Reader {
             // A beginning is a decision, so nothing was served after the state that lacks it.
             feed.sink.pass_horizon();
         }
-        let (server, mut conn) = self.hosts.connect(options, stored.as_ref()).await?;
+        let needs_log = options.snapshot != SnapshotMode::InitialOnly || !feed.snapshots.is_idle();
+        let (server, mut conn) = self.hosts.connect(options, stored.as_ref().filter(|_| needs_log)).await?;
         let server = &Arc::new(server);
         let scope = Scope::new(options, server);
         let fingerprint =
@@ -109,9 +110,8 @@ impl<S: Sink> Capture<'_, S> {
                 self.server.endpoint.host,
                 self.checkpoint.resume
             );
-            // Only MySQL's digest means anything on another server.
-            self.checkpoint.last.take_if(|last| !matches!(last.gtid, Some(Gtid::Mysql(_))));
-            (self.checkpoint.server, self.checkpoint_moved) = (identity, true);
+            self.checkpoint.move_to(identity);
+            self.checkpoint_moved = true;
         }
         let added = self.reconcile()?;
         self.backfill_added(added).await?;

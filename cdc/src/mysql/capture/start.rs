@@ -4,6 +4,8 @@ use mysql_async::Conn;
 
 use super::checkpoint::Checkpoint;
 use super::continuity::require_continuity;
+use super::lookahead::Lookahead;
+use super::witness::Witness;
 use super::{Capture, Scope};
 use crate::change::{Engine, Origin, SnapshotMark};
 use crate::mysql::catalog::Catalog;
@@ -74,8 +76,7 @@ impl Beginning {
             (None, None) => (None, !matches!(options.snapshot, SnapshotMode::Never | SnapshotMode::WholeLog)),
         };
         let scope = Scope::new(options, server);
-        let (loaded, view) = catalog_in_view(server, conn, scope, snapshot).await?;
-        catalog.replace(loaded);
+        let (mut loaded, view) = catalog_in_view(server, conn, scope, snapshot).await?;
         let chosen = match given {
             Some(text) => match Resume::parse(text).map_err(|cause| SourceError::data(cause, "correct `start`"))? {
                 Resume::File(at) => Some(server.resume_at(conn, &at, None).await?),
@@ -84,19 +85,54 @@ impl Beginning {
             None if restart.is_none() && options.snapshot == SnapshotMode::WholeLog => oldest(server, conn).await?,
             None => None,
         };
-        let (verify, identity) = (chosen.is_some(), server.identity());
-        let resume = chosen.unwrap_or_else(|| view.resume.clone());
-        let place = if let Resume::File(at) = &resume { at.clone() } else { view.end.clone() };
-        // With no GTID before it, the place before the first one stands for the start.
-        let position =
-            resume.latest(&identity).unwrap_or_else(|| format!("{}:{}", place.file, place.offset.saturating_sub(1)));
-        let databases = scope.databases_digest;
-        let checkpoint = Checkpoint { resume, server: identity, position, last: None, open: Vec::new(), databases };
-        if verify && let Some(lack) = require_continuity(server, conn, options, &checkpoint).await? {
-            return Err(SourceError::environment(lack, "give a position that the server has"));
+        let mut checkpoint = Checkpoint {
+            resume: chosen.clone().unwrap_or_else(|| view.resume.clone()),
+            server: server.identity(),
+            position: String::new(),
+            last: None,
+            open: Vec::new(),
+            databases: scope.databases_digest,
+        };
+        if chosen.is_some() {
+            if let Some(lack) = require_continuity(server, conn, options, &checkpoint).await? {
+                return Err(SourceError::environment(lack, "give a position that the server has"));
+            }
+            let tracked = restart.map(|_| &*catalog);
+            wind_back(server, options, &view, &mut checkpoint.resume, tracked, &mut loaded).await?;
         }
+        catalog.replace(loaded);
+        let resume = &checkpoint.resume;
+        let place = if let Resume::File(at) = resume { at.clone() } else { view.end.clone() };
+        checkpoint.last = Witness::before(server, conn, options, resume, &place).await?;
+        // With no GTID before it, the place before the first one stands for the start.
+        let before_first = || format!("{}:{}", place.file, place.offset.saturating_sub(1));
+        checkpoint.position = resume.latest(&checkpoint.server).unwrap_or_else(before_first);
         Ok(Self { checkpoint, place, view: snapshot.then_some(view) })
     }
+}
+
+/// Takes what is known of the present back to an earlier position. A file and offset become GTIDs, which can follow a
+/// failover. After a rebind, a table that has been altered since gets the definition that was `tracked` before.
+async fn wind_back(
+    server: &Server,
+    options: &SourceOptions,
+    view: &View,
+    resume: &mut Resume,
+    tracked: Option<&Catalog>,
+    loaded: &mut Catalog,
+) -> Result<(), SourceError> {
+    let executed = if let (Resume::File(_), Resume::Mysql(set)) = (&*resume, &view.resume) { Some(set) } else { None };
+    if tracked.is_none() && executed.is_none() {
+        return Ok(());
+    }
+    let ahead = Lookahead::read(server, options, resume, &view.end, tracked.cloned().unwrap_or_default()).await?;
+    if let Some((executed, later)) = executed.zip(ahead.gtids) {
+        *resume = Resume::Mysql(executed.without(&later));
+    }
+    if let Some(tracked) = tracked {
+        ahead.altered.iter().for_each(|table| loaded.copy_table(tracked, table));
+    }
+    Ok(())
 }
 
 async fn oldest(server: &Server, conn: &mut Conn) -> Result<Option<Resume>, SourceError> {

@@ -77,6 +77,7 @@ impl<S: Sink> Capture<'_, S> {
             if let Some(purpose) = orphan
                 && self.catalog.table(table).is_some()
                 && self.scope.selects(table)
+                && self.feed.snapshots.jobs_of(table).next().is_none()
             {
                 self.feed.snapshots.enqueue(Job::new(table.clone(), purpose));
             }

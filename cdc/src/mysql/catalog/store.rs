@@ -107,6 +107,11 @@ impl Catalog {
         self.unsaved.extend(old.temporary.into_keys().map(|(thread, name)| Key::Temporary(thread, name)));
     }
 
+    /// Makes one table what it is in `other`, where it may also be absent.
+    pub fn copy_table(&mut self, other: &Self, name: &TableName) {
+        self.set_entry(None, name, other.tables.get(name).cloned());
+    }
+
     /// In order of name. MariaDB's sequences are left out.
     pub fn tables(&self) -> impl Iterator<Item = &TableName> {
         self.tables.iter().filter(|(_, entry)| !entry.as_ref().is_ok_and(|table| table.sequence)).map(|(name, _)| name)

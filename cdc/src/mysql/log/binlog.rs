@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use mysql_async::binlog::BinlogChecksumAlg;
 use mysql_async::binlog::events::Event;
 use mysql_async::prelude::Queryable;
@@ -17,8 +17,8 @@ use crate::source::SourceError;
 /// An idle server says this often where its log ends, which is how the horizon is passed on a quiet database.
 const HEARTBEAT: Duration = Duration::from_millis(250);
 const SILENCE_MAX: Duration = Duration::from_secs(15);
-/// MariaDB is silent while it searches a file for the starting GTID.
-const FIRST_SILENCE_MAX: Duration = Duration::from_secs(120);
+/// MariaDB is silent while it searches a file for the starting GTID, and one large row can take long to arrive.
+const LONG_SILENCE_MAX: Duration = Duration::from_secs(120);
 
 pub(in crate::mysql) struct Binlog {
     stream: BinlogStream,
@@ -27,7 +27,26 @@ pub(in crate::mysql) struct Binlog {
     position: FilePosition,
     /// Whether the server has found the starting position.
     flowing: bool,
-    silent_since: Option<Instant>,
+    /// How long the next event has been waited for. Time in which nobody asks for it does not count.
+    silence: Duration,
+}
+
+/// Adds its lifetime to a total, also when the wait that it measures is cancelled.
+struct Stopwatch<'a>(Instant, &'a mut Duration);
+
+impl Drop for Stopwatch<'_> {
+    fn drop(&mut self) {
+        *self.1 += self.0.elapsed();
+    }
+}
+
+/// Where in the log the next event is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Inside {
+    Nothing,
+    Transaction,
+    /// Its events have no checksum and no place of their own.
+    CompressedTransaction,
 }
 
 /// Random, because the server drops an older connection that has the same id.
@@ -61,7 +80,7 @@ impl Binlog {
         };
         let stream = conn.get_binlog_stream(request).await?;
         let position = FilePosition::default();
-        Ok(Self { stream, source: source.to_owned(), position, flowing: false, silent_since: None })
+        Ok(Self { stream, source: source.to_owned(), position, flowing: false, silence: Duration::ZERO })
     }
 
     /// Whether the user may read the log at all.
@@ -79,20 +98,26 @@ impl Binlog {
         &self.position
     }
 
-    /// The next event and the offset at which it starts. An event from inside a compressed transaction has no
-    /// checksum and no place of its own. Cancel-safe.
-    pub async fn next(&mut self, compressed: bool) -> Result<Option<(Event, u64)>, SourceError> {
-        let limit = if self.flowing { SILENCE_MAX } else { FIRST_SILENCE_MAX };
-        let deadline = *self.silent_since.get_or_insert_with(Instant::now) + limit;
-        let event = tokio::time::timeout_at(deadline, self.stream.next()).await.map_err(|_| {
-            let cause = format!("the server has sent nothing for {} s", limit.as_secs());
-            SourceError::environment(cause, "check the network; logweir connects again by itself")
-        })?;
-        self.silent_since = None;
+    /// The next event and the offset at which it starts. Cancel-safe.
+    pub(super) async fn next(&mut self, inside: Inside) -> Result<Option<(Event, u64)>, SourceError> {
+        let event = match self.stream.next().now_or_never() {
+            Some(event) => event,
+            None => {
+                let limit = if self.flowing && inside == Inside::Nothing { SILENCE_MAX } else { LONG_SILENCE_MAX };
+                let left = limit.saturating_sub(self.silence);
+                let _waiting = Stopwatch(Instant::now(), &mut self.silence);
+                tokio::time::timeout(left, self.stream.next()).await.map_err(|_| {
+                    let cause = format!("the server has sent nothing for {} s", limit.as_secs());
+                    SourceError::environment(cause, "check the network; logweir connects again by itself")
+                })?
+            }
+        };
+        self.silence = Duration::ZERO;
+        let compressed = inside == Inside::CompressedTransaction;
         let Some(event) = event.transpose().map_err(|error| self.explain(error))? else { return Ok(None) };
         if !compressed {
             self.verify(&event)?;
-            self.locate(&event);
+            self.locate(&event)?;
         }
         let start =
             self.position.offset.saturating_sub(if compressed { 0 } else { event.header().event_size().into() });
@@ -119,12 +144,17 @@ impl Binlog {
         Err(SourceError::gap(&self.source, format!("the binlog event after {} fails its checksum", self.position)))
     }
 
-    fn locate(&mut self, event: &Event) {
+    fn locate(&mut self, event: &Event) -> Result<(), SourceError> {
         let header = event.header();
         match Kind::of(header.event_type_raw()) {
             Kind::Rotate => {
                 if let Some((offset, file)) = without_checksum(event).split_first_chunk() {
-                    self.position = FilePosition::new(&String::from_utf8_lossy(file), u64::from_le_bytes(*offset));
+                    let next = FilePosition::new(&String::from_utf8_lossy(file), u64::from_le_bytes(*offset));
+                    if next.file_number() < self.position.file_number() {
+                        let cause = format!("the server went back from {} to {next}, so it was reset", self.position);
+                        return Err(SourceError::environment(cause, "logweir connects again and checks its history"));
+                    }
+                    self.position = next;
                 }
             }
             Kind::Heartbeat => {
@@ -138,6 +168,7 @@ impl Binlog {
             _ if header.log_pos() == 0 => self.position.offset += u64::from(header.event_size()),
             _ => self.position.advance_to(header.log_pos()),
         }
+        Ok(())
     }
 
     /// Notes that the server has got past finding the starting position.

@@ -9,6 +9,7 @@ use mysql_async::binlog::events::{Event, GtidEvent};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::binlog::Inside;
 use super::event::{mariadb_gtid, xa_prepare};
 use super::{Binlog, Held, HeldEvent, Kind, query_body};
 use crate::mysql::catalog::Dialect;
@@ -130,13 +131,18 @@ impl<'a> Log<'a> {
         &self.boundary
     }
 
-    /// The name and digest of the transaction being read, once the digest is complete.
-    pub fn open_digest(&self) -> Option<(&str, u64)> {
-        let open = self
-            .open
-            .as_ref()
-            .filter(|open| open.digest_is_time || open.transaction.events.count() >= DIGEST_EVENTS)?;
-        Some((&open.transaction.name, open.transaction.digest))
+    /// The next transaction, read only as far as its digest needs. It has no outcome, and the log cannot go on.
+    pub async fn first_head(mut self) -> Result<Option<Box<Transaction>>, SourceError> {
+        while let Some(step) = self.step().await? {
+            if let Some(Item::Transaction(transaction)) = step {
+                return Ok(Some(transaction));
+            }
+            let has_digest = |open: &mut Open| open.digest_is_time || open.transaction.events.count() >= DIGEST_EVENTS;
+            if let Some(open) = self.open.take_if(has_digest) {
+                return Ok(Some(open.transaction));
+            }
+        }
+        Ok(None)
     }
 
     /// `None` where the server ends the stream. Cancel-safe.
@@ -151,9 +157,13 @@ impl<'a> Log<'a> {
     }
 
     /// Reads one event, which may complete an item.
-    pub async fn step(&mut self) -> Result<Option<Option<Item>>, SourceError> {
-        let compressed = self.open.as_ref().is_some_and(|open| open.compressed);
-        let Some((event, offset)) = self.binlog.next(compressed).await? else { return Ok(None) };
+    async fn step(&mut self) -> Result<Option<Option<Item>>, SourceError> {
+        let inside = match &self.open {
+            None => Inside::Nothing,
+            Some(open) if open.compressed => Inside::CompressedTransaction,
+            Some(_) => Inside::Transaction,
+        };
+        let Some((event, offset)) = self.binlog.next(inside).await? else { return Ok(None) };
         let item = self.accept(&event, offset)?;
         if item.is_some() {
             self.boundary.clone_from(self.binlog.position());

@@ -12,6 +12,16 @@ pub(in crate::mysql) struct MariadbGtid {
     pub number: u64,
 }
 
+impl MariadbGtid {
+    pub fn parse_list(text: &str) -> Option<Vec<Self>> {
+        let parse = |part: &str| {
+            let [domain, server, number] = part.split('-').collect::<Vec<_>>()[..] else { return None };
+            Some(Self { domain: domain.parse().ok()?, server: server.parse().ok()?, number: number.parse().ok()? })
+        };
+        text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(parse).collect()
+    }
+}
+
 impl fmt::Display for MariadbGtid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{}-{}", self.domain, self.server, self.number)
@@ -24,13 +34,7 @@ pub(in crate::mysql) struct MariadbGtids(BTreeMap<u32, MariadbGtid>);
 
 impl MariadbGtids {
     pub fn parse(text: &str) -> Option<Self> {
-        let mut set = Self::default();
-        for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
-            let [domain, server, number] = part.split('-').collect::<Vec<_>>()[..] else { return None };
-            let (domain, server, number) = (domain.parse().ok()?, server.parse().ok()?, number.parse().ok()?);
-            set.insert(MariadbGtid { domain, server, number });
-        }
-        Some(set)
+        Some(Self(MariadbGtid::parse_list(text)?.into_iter().map(|gtid| (gtid.domain, gtid)).collect()))
     }
 
     pub fn insert(&mut self, gtid: MariadbGtid) {
@@ -39,6 +43,18 @@ impl MariadbGtids {
 
     pub fn iter(&self) -> impl Iterator<Item = &MariadbGtid> {
         self.0.values()
+    }
+
+    /// Names those of these that are not in a server's `gtid_binlog_state`, which has the last GTID of each server in
+    /// each domain. The number alone would not do, since a promoted replica goes on with the numbers that it missed.
+    pub fn missing_from(&self, state: &[MariadbGtid]) -> Option<String> {
+        let logged = |gtid: &MariadbGtid| {
+            let same = state.iter().find(|other| (other.domain, other.server) == (gtid.domain, gtid.server));
+            // Without one of that server, the domain's numbers below this are taken to be there.
+            let before = state.iter().filter(|other| other.domain == gtid.domain && other.number < gtid.number);
+            same.or(before.max_by_key(|other| other.number)).copied()
+        };
+        self.ahead_of(&Self(self.iter().filter_map(logged).map(|gtid| (gtid.domain, gtid)).collect()))
     }
 
     /// Names what this has reached and `other` has not.

@@ -63,6 +63,28 @@ impl Resume {
         }
     }
 
+    /// Whether a transaction, known by its GTID or by its start, is before this.
+    pub fn includes(&self, gtid: Option<&Gtid>, start: &FilePosition) -> bool {
+        match (self, gtid) {
+            (Self::Mysql(set), Some(Gtid::Mysql(gtid))) => set.contains(gtid),
+            (Self::Mariadb(set), Some(Gtid::Mariadb(gtid))) => {
+                set.iter().any(|last| last.domain == gtid.domain && last.number >= gtid.number)
+            }
+            (Self::File(next), _) => start.file_number().is_some() && !start.has_reached(next),
+            (Self::Mysql(_) | Self::Mariadb(_), _) => false,
+        }
+    }
+
+    /// Reads this as the GTID or the start of one transaction.
+    pub fn only(self) -> Option<(Option<Gtid>, FilePosition)> {
+        let gtid = match self {
+            Self::Mysql(set) => Gtid::Mysql(set.only()?),
+            Self::Mariadb(set) => Gtid::Mariadb(*set.iter().next().filter(|_| set.iter().count() == 1)?),
+            Self::File(start) => return Some((None, start)),
+        };
+        Some((Some(gtid), FilePosition::default()))
+    }
+
     /// One position that stands for all of this, for the rows of a snapshot taken here.
     pub fn latest(&self, server_uuid: &str) -> Option<String> {
         match self {
@@ -81,14 +103,4 @@ impl fmt::Display for Resume {
             Self::File(next) => next.fmt(f),
         }
     }
-}
-
-/// The name of one transaction, spelt as the reader spells it.
-pub(crate) fn transaction_name(text: &str) -> Result<String, String> {
-    let name = match Resume::parse(text)? {
-        Resume::Mysql(set) => set.only().map(|gtid| gtid.to_string()),
-        Resume::Mariadb(set) => Some(set.to_string()).filter(|_| set.iter().count() == 1),
-        Resume::File(start) => Some(start.to_string()),
-    };
-    name.ok_or_else(|| format!("`{text}` names several transactions; give one"))
 }

@@ -9,9 +9,11 @@ const LOGIN_DENIED: u16 = 1045;
 const HOST_DENIED: u16 = 1130;
 const TABLE_DENIED: u16 = 1142;
 const COLUMN_DENIED: u16 = 1143;
+const LOCK_WAIT_TIMEOUT: u16 = 1205;
 const PRIVILEGE_DENIED: u16 = 1227;
 const UNREADABLE_LOG: u16 = 1236;
 const LOGIN_DENIED_WITHOUT_PASSWORD: u16 = 1698;
+const QUERY_TIMEOUT: u16 = 3024;
 const TLS_REQUIRED: u16 = 3159;
 
 fn code(error: &Error) -> Option<u16> {
@@ -20,6 +22,11 @@ fn code(error: &Error) -> Option<u16> {
 
 pub(in crate::mysql) fn is_denied(error: &Error) -> bool {
     matches!(code(error), Some(DATABASE_DENIED | LOGIN_DENIED | TABLE_DENIED | COLUMN_DENIED | PRIVILEGE_DENIED))
+}
+
+/// A statement had to wait longer than it was allowed to.
+pub(in crate::mysql) fn is_timeout(error: &Error) -> bool {
+    matches!(code(error), Some(LOCK_WAIT_TIMEOUT | QUERY_TIMEOUT))
 }
 
 /// The server cannot send its log from the position that was asked for.

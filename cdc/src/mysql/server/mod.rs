@@ -12,11 +12,11 @@ use mysql_async::{Conn, Row};
 pub(crate) use check::check;
 pub(super) use check::{cascade_warning, require_database, require_settings};
 pub(super) use connect::Endpoint;
-pub(super) use errors::{is_denied, is_unreadable_log};
+pub(super) use errors::{is_denied, is_timeout, is_unreadable_log};
 
 use super::catalog::Dialect;
 
-use super::position::{FilePosition, MariadbGtids, MysqlGtids, Resume};
+use super::position::{FilePosition, MariadbGtid, MariadbGtids, MysqlGtids, Resume};
 use crate::change::Engine;
 use crate::source::SourceError;
 
@@ -76,19 +76,18 @@ pub(super) async fn mysql_gtids(conn: &mut Conn, variable: &str) -> Result<Mysql
     text.and_then(|text| MysqlGtids::parse(&text)).ok_or_else(|| unexpected(variable))
 }
 
-/// MariaDB's GTIDs as of a place in its log, or as of its end.
-pub(super) async fn mariadb_gtids(conn: &mut Conn, at: Option<&FilePosition>) -> Result<MariadbGtids, SourceError> {
-    let text = match at {
-        Some(at) => {
-            let row = conn.exec_first::<Row, _, _>("SELECT BINLOG_GTID_POS(?, ?)", (&*at.file, at.offset)).await?;
-            row.and_then(|row| cell::<String>(&row, 0))
-        }
-        None => scalar(conn, "SELECT @@GLOBAL.gtid_binlog_pos").await?,
-    };
-    text.and_then(|text| MariadbGtids::parse(&text)).ok_or_else(|| {
-        let at = at.map_or_else(|| "its end".to_owned(), ToString::to_string);
+/// MariaDB's GTIDs as of a place in its log.
+pub(super) async fn mariadb_gtids(conn: &mut Conn, at: &FilePosition) -> Result<MariadbGtids, SourceError> {
+    let row = conn.exec_first::<Row, _, _>("SELECT BINLOG_GTID_POS(?, ?)", (&*at.file, at.offset)).await?;
+    row.and_then(|row| MariadbGtids::parse(&cell::<String>(&row, 0)?)).ok_or_else(|| {
         SourceError::environment(format!("the server's log has no event at {at}"), "give a position that it has")
     })
+}
+
+/// The last GTID that MariaDB has logged of each server in each domain.
+pub(super) async fn mariadb_state(conn: &mut Conn) -> Result<Vec<MariadbGtid>, SourceError> {
+    let text = scalar::<String>(conn, "SELECT @@GLOBAL.gtid_binlog_state").await?;
+    text.and_then(|text| MariadbGtid::parse_list(&text)).ok_or_else(|| unexpected("gtid_binlog_state"))
 }
 
 impl Server {
@@ -158,7 +157,7 @@ impl Server {
         before: Option<MysqlGtids>,
     ) -> Result<Resume, SourceError> {
         Ok(match (self.engine, before) {
-            (Engine::Mariadb, _) => Resume::Mariadb(mariadb_gtids(conn, Some(at)).await?),
+            (Engine::Mariadb, _) => Resume::Mariadb(mariadb_gtids(conn, at).await?),
             (Engine::Mysql, Some(before)) if self.has_gtids() => Resume::Mysql(before),
             (Engine::Mysql, _) => Resume::File(at.clone()),
         })

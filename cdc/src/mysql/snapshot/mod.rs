@@ -1,5 +1,6 @@
 //! Reads tables for snapshots. `crate::snapshot` says why the rows can be merged with the log.
 
+mod courtesy;
 mod scan;
 mod scanner;
 mod view;

@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use futures::TryFutureExt;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
+use super::courtesy::giving_way;
 use super::scan::{Scan, TableReader};
 use super::view::{self, View};
 use crate::mysql::catalog::quoted_table;
@@ -12,6 +14,9 @@ use crate::mysql::position::{FilePosition, Resume};
 use crate::mysql::server::Server;
 use crate::snapshot::{Hold, Outbox};
 use crate::source::SourceError;
+
+/// How long past the hold a chunk that is under way may take.
+const CHUNK_GRACE: Duration = Duration::from_secs(1);
 
 /// Returns whether every scan was finished.
 pub(in crate::mysql) async fn read(
@@ -40,7 +45,7 @@ pub(in crate::mysql) async fn read(
             (view, Duration::MAX)
         }
     };
-    read_in_view(view, scans, time_max, chunk_rows, out).await
+    read_in_view(server, view, scans, time_max, chunk_rows, out).await
 }
 
 async fn read_live(
@@ -55,7 +60,7 @@ async fn read_live(
         let mut table = TableReader::new(scan, chunk_rows)?;
         out.begin(scan.job.id, &scan.schema, scan.identity.clone())?;
         loop {
-            let piece = table.next_by_key(&mut conn, &key).await?;
+            let piece = giving_way(server, scan, conn.id(), table.next_by_key(&mut conn, &key)).await?;
             let is_last = piece.is_last;
             out.after = Some(server.log_end(&mut conn).await?.position);
             out.put(piece).await;
@@ -70,6 +75,7 @@ async fn read_live(
 
 /// Past `time_max` it still reads the tables without a key, since only the view keeps their rows from repeating.
 async fn read_in_view(
+    server: &Server,
     View { mut conn, swaps, .. }: View,
     scans: Vec<Scan>,
     time_max: Duration,
@@ -84,18 +90,22 @@ async fn read_in_view(
         let mut table = TableReader::new(scan, chunk_rows)?;
         out.begin(scan.job.id, &scan.schema, scan.identity.clone())?;
         let Some((_, key)) = scan.definition.scan_key() else {
-            conn.query_drop(format!("SELECT 1 FROM {} LIMIT 0", quoted_table(&scan.job.table))).await?;
+            let lock = format!("SELECT 1 FROM {} LIMIT 0", quoted_table(&scan.job.table));
+            giving_way(server, scan, conn.id(), conn.query_drop(lock).err_into()).await?;
             if view::table_swaps(&mut conn).await? != swaps {
                 return Ok(false);
             }
-            table.read_whole(&mut conn, out).await?;
+            giving_way(server, scan, conn.id(), table.read_whole(&mut conn, out)).await?;
             conn.query_drop(RELEASE_LOCKS).await?;
             continue;
         };
         // A view does not cover a table without transactions, such as MyISAM's.
         let mut is_last = false;
         while !is_last && started.elapsed() < time_max && scan.definition.is_transactional() {
-            let piece = table.next_by_key(&mut conn, &key).await?;
+            let reading = giving_way(server, scan, conn.id(), table.next_by_key(&mut conn, &key));
+            let left = time_max.saturating_sub(started.elapsed()).saturating_add(CHUNK_GRACE);
+            let Ok(piece) = tokio::time::timeout(left, reading).await else { return Ok(false) };
+            let piece = piece?;
             if view::table_swaps(&mut conn).await? != swaps {
                 return Ok(false);
             }

@@ -70,8 +70,8 @@ impl View {
             && let Some(lock) = lock(server, &mut conn, tables).await?
         {
             conn.query_drop(BEGIN).await?;
-            exact = Some(server.log_end(&mut conn).await?);
-            lock.disconnect().await?;
+            let end = server.log_end(&mut conn).await?;
+            exact = unlock(lock).await.then_some(end);
         }
         let (low, end) = match &exact {
             Some(at) => (at.clone(), at.position.clone()),
@@ -122,9 +122,14 @@ async fn lock(server: &Server, conn: &mut Conn, tables: &[TableName]) -> Result<
     Ok(None)
 }
 
+/// Returns whether the lock had lasted until now.
+async fn unlock(mut locker: Conn) -> bool {
+    locker.query_drop("UNLOCK TABLES").await.is_ok() && locker.disconnect().await.is_ok()
+}
+
 /// Waits out the commits that are under way, also one that a semi-synchronous replica is holding up.
 async fn await_commits(conn: &mut Conn) -> Result<(), SourceError> {
-    let mut first_done = None;
+    let (mut first_done, mut announced) = (None, false);
     loop {
         let status = pairs(conn, r"SHOW GLOBAL STATUS LIKE 'Rpl\_semi\_sync\_%'").await?;
         let sum = |suffixes: &[&str]| -> u64 {
@@ -135,6 +140,9 @@ async fn await_commits(conn: &mut Conn) -> Result<(), SourceError> {
         if sum(&["_wait_sessions"]) == 0 || done != *first_done.get_or_insert(done) {
             tokio::time::sleep(COMMIT_GRACE).await;
             return Ok(());
+        }
+        if !std::mem::replace(&mut announced, true) {
+            tracing::info!("waiting for a commit that a semi-synchronous replica has not yet acknowledged");
         }
         tokio::time::sleep(POLL).await;
     }
@@ -166,7 +174,10 @@ pub(super) async fn await_visible(
             Resume::Mariadb(_) => mariadb_visible(conn).await?.has_reached(&end),
             Resume::File(_) => {
                 return match lock(server, conn, tables).await? {
-                    Some(lock) => Ok(lock.disconnect().await?),
+                    Some(lock) => {
+                        unlock(lock).await;
+                        Ok(())
+                    }
                     None => await_commits(conn).await,
                 };
             }
