@@ -49,6 +49,10 @@ impl Error {
         Self::Damaged { object: object.to_string(), reason: reason.to_string() }
     }
 
+    pub(crate) fn conflict(object: impl Display) -> Self {
+        Self::Store { object: object.to_string(), cause: "a conflicting write".to_owned() }
+    }
+
     pub(crate) fn no_answer(object: impl Display, waited: Duration) -> Self {
         Self::Store { object: object.to_string(), cause: format!("no answer in {waited:?}") }
     }

@@ -8,6 +8,10 @@ use tokio::sync::oneshot;
 
 use crate::{Error, Result};
 
+/// A third of a normal thread's share of a busy core: the tail comes first, and history still moves.
+#[cfg(target_os = "linux")]
+const NICENESS: i32 = 5;
+
 type Job = Box<dyn FnOnce() + Send>;
 
 /// The threads end when this is dropped. Every caller awaits its job, which bounds the queue.
@@ -56,7 +60,7 @@ pub(crate) async fn blocking<T: Send + 'static>(job: impl FnOnce() -> Result<T> 
 /// Only on Linux does a thread have a niceness of its own.
 fn lower_priority() {
     #[cfg(target_os = "linux")]
-    if let Err(error) = rustix::process::nice(10) {
+    if let Err(error) = rustix::process::nice(NICENESS) {
         tracing::debug!(%error, "history is handled at normal priority");
     }
 }

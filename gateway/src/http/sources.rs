@@ -9,6 +9,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use cdc::source::{Command, SourceStatus};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tiered_storage::Unavailable;
 use wire::{Operation, Resource};
 
 use super::{Caller, Node, Refusal};
@@ -42,7 +43,10 @@ fn status(node: &Node, view: &SourceView) -> Status {
     let (mut source, journal) = (view.handle.status(), view.journal.get().map(|journal| journal.status()));
     if let Some(journal) = &journal {
         let waits = if journal.tail_full { "the tail is full, so the reader waits; " } else { "" };
-        source.warnings.extend(journal.stalled.iter().map(|error| format!("{waits}commits are stalled: {error}")));
+        let expired = journal.unavailable == Some(Unavailable::LeaseExpired);
+        let held = if expired { "the lease has ended, so new changes are held back; " } else { "" };
+        let stalled = journal.stalled.iter().map(|error| format!("{held}{waits}commits are stalled: {error}"));
+        source.warnings.extend(stalled);
         source.warnings.extend(journal.history_error.iter().chain(&journal.stopped).map(ToString::to_string));
         if journal.jumps > 0 {
             source.warnings.push(format!(

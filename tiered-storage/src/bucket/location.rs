@@ -11,7 +11,7 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
+use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig};
 use url::Url;
 
 use super::Store;
@@ -62,7 +62,9 @@ impl Location {
 
 fn remote(url: &Url, options: &BucketOptions) -> Result<Box<dyn ObjectStore>> {
     // Callers retry for as long as it takes, and report why meanwhile. The client only smooths over a hiccup.
-    let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(5), ..RetryConfig::default() };
+    let backoff =
+        BackoffConfig { init_backoff: Duration::from_millis(20), max_backoff: Duration::from_millis(200), base: 3.0 };
+    let retry = RetryConfig { backoff, max_retries: 10, retry_timeout: Duration::from_secs(5) };
     // The three builders have the same methods and no common trait.
     macro_rules! build {
         ($builder:ty, $key:ty) => {{

@@ -53,10 +53,15 @@ impl Store {
         created.ok_or_else(|| Error::NoCreateIfAbsent { bucket: self.name.to_string() })
     }
 
-    /// For objects whose name fixes their content, so that a repeat is harmless.
+    /// For objects whose name fixes their content: whichever attempt landed, finding it there is success.
     pub async fn put(&self, path: &Path, payload: PutPayload) -> Result<()> {
-        let put = self.request(path, payload.content_length() as u64, self.objects.put(path, payload)).await;
-        put.map(drop).map_err(|error| self.no_such_bucket(error))
+        let bytes = payload.content_length() as u64;
+        let failure = match self.create(path, payload).await {
+            Ok(Created::New) => return Ok(()),
+            Ok(Created::Exists) => Error::conflict(path),
+            Err(error) => error,
+        };
+        if self.size(path).await == Ok(Some(bytes)) { Ok(()) } else { Err(failure) }
     }
 
     pub async fn get(&self, path: &Path) -> Result<Bytes> {

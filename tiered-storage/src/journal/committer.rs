@@ -40,7 +40,7 @@ pub(super) enum Outcome {
 pub(super) async fn put_commit(store: &Store, path: &Path, payload: PutPayload, token: Uuid) -> Outcome {
     let failure = match store.create(path, payload).await {
         Ok(Created::New) => return Outcome::Ours,
-        Ok(Created::Exists) => Error::Store { object: path.to_string(), cause: "a conflicting write".to_owned() },
+        Ok(Created::Exists) => Error::conflict(path),
         Err(error) => error,
     };
     match read_commit(store, path, None).await {

@@ -7,11 +7,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_select::concat::concat_batches;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::pass::{Pass, Subject};
 use super::rewrite::Rewrite;
+use crate::block::{BLOCK_BYTES, Block};
 use crate::cold::Segment;
 use crate::index::{Edit, Index, SegmentEntry, now_ms};
 use crate::journal::Shared;
@@ -59,13 +61,9 @@ async fn convert_partition(pass: &mut Pass, subject: &Subject, feed: &mut Feed<'
     let mut rewrite = Rewrite::new(pass, subject);
     let mut offsets: Option<Range<i64>> = None;
     while feed.taken < end {
-        let Some((entry, bytes)) = feed.next().await? else { break };
-        let segment = Segment::new(entry, &pass.shared.index.read(), &pass.shared.paths);
-        let decode = move || {
-            let bytes = bytes?;
-            entry.span.check(&segment.path, &bytes).and_then(|()| segment.decode(&bytes))
-        };
-        let block = match pass.shared.bucket.inner.maintainer.run(decode).await {
+        let run = feed.next_run(end).await?;
+        let Some(schema) = run.first().map(|(segment, _)| segment.entry.schema) else { break };
+        let block = match pass.shared.bucket.inner.maintainer.run(move || decode(run)).await {
             Ok(block) => block,
             // What comes before the damage is converted. Files must precede segments, so the rest cannot be.
             Err(error) => {
@@ -73,14 +71,32 @@ async fn convert_partition(pass: &mut Pass, subject: &Subject, feed: &mut Feed<'
                 break;
             }
         };
-        rewrite.push(entry.schema, block).await?;
-        offsets.get_or_insert(entry.extent.first..0).end = entry.extent.end;
+        offsets.get_or_insert(block.first_offset()..0).end = block.last_offset() + 1;
+        rewrite.push(schema, block).await?;
     }
     rewrite.end_file().await?;
     if let Some(Range { start: first, end }) = offsets {
         pass.edit(subject, Edit::Replace { first, end, files: rewrite.written }, &[]);
     }
     Ok(())
+}
+
+/// Checks and joins consecutive segments of one schema.
+fn decode(run: Vec<(Segment, Result<Bytes>)>) -> Result<Block> {
+    let mut blocks = Vec::with_capacity(run.len());
+    for (segment, bytes) in run {
+        let bytes = bytes?;
+        segment.entry.span.check(&segment.path, &bytes)?;
+        blocks.push(segment.decode(&bytes)?);
+    }
+    match blocks.as_slice() {
+        [] => Err(Error::codec("there is no segment to convert")),
+        [only] => Ok(only.clone()),
+        [first, ..] => {
+            let batch = concat_batches(first.batch.schema_ref(), blocks.iter().map(|block| &block.batch));
+            Ok(Block::new(batch.map_err(Error::codec)?, first.offsets.clone()))
+        }
+    }
 }
 
 /// The segments to convert, in order, each with its stored bytes or the damage that keeps them from being read.
@@ -92,12 +108,23 @@ struct Feed<'a> {
 }
 
 impl Feed<'_> {
-    async fn next(&mut self) -> Result<Option<(SegmentEntry, Result<Bytes>)>> {
+    /// Segments that make one block: a job for each of many small ones would cost more than their rows.
+    async fn next_run(&mut self, end: usize) -> Result<Vec<(Segment, Result<Bytes>)>> {
         if self.fetched.is_empty() {
             self.fetch_window().await?;
         }
-        self.taken += 1;
-        Ok(self.fetched.pop_front())
+        let index = self.shared.index.read();
+        let (mut run, mut decoded_bytes, mut last) = (Vec::new(), 0, None::<SegmentEntry>);
+        while self.taken < end && decoded_bytes < BLOCK_BYTES {
+            let follows = |next: &SegmentEntry| {
+                last.is_none_or(|last| (last.schema, last.extent.end) == (next.schema, next.extent.first))
+            };
+            let Some((entry, bytes)) = self.fetched.pop_front_if(|(next, _)| follows(next)) else { break };
+            run.push((Segment::new(entry, &index, &self.shared.paths), bytes));
+            (decoded_bytes, last) = (decoded_bytes + entry.decoded_bytes, Some(entry));
+            self.taken += 1;
+        }
+        Ok(run)
     }
 
     fn skip_to(&mut self, taken: usize) {

@@ -7,8 +7,8 @@ use futures::stream::BoxStream;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMultipartOptions,
+    PutOptions, PutPayload, PutResult, Result,
 };
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -78,9 +78,7 @@ impl ObjectStore for Faulty {
         match self.fault_once_not(&[Fault::Frozen, Fault::PutsFrozen]).await {
             Fault::Down | Fault::Throttled => Err(failure()),
             Fault::RefusesFiles if path.extension() == Some("parquet") => Err(failure()),
-            Fault::LosesReplies if options.mode == PutMode::Create => {
-                self.objects.put_opts(path, payload, options).await.and(Err(failure()))
-            }
+            Fault::LosesReplies => self.objects.put_opts(path, payload, options).await.and(Err(failure())),
             Fault::IgnoresCreateIfAbsent => self.objects.put_opts(path, payload, PutOptions::default()).await,
             _ => self.objects.put_opts(path, payload, options).await,
         }

@@ -22,10 +22,12 @@ async fn three_commits() -> Rig {
 
 #[tokio::test]
 async fn a_put_that_lands_but_reports_failure_is_committed_once() {
-    let rig = Rig::new();
+    let rig = Rig::converting();
     let mut process = rig.first().await;
     process.store.set(Fault::LosesReplies);
     process.append(0..3).await;
+    process.commit().await;
+    assert_eq!(rig.converted().await.parquet_files, 1);
     process.writer.close().await.unwrap();
     assert_eq!(rig.start().await.served().await, dense(0..3));
 }
