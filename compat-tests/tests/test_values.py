@@ -5,6 +5,7 @@ import hashlib
 
 import pytest
 
+from harness import by_key, fold
 from random_values.table import LENIENT
 
 # A table's columns, an inserted row, and the values of its event.
@@ -123,6 +124,49 @@ def test_hash_columns_and_history_rows_stay_out_of_events(maria_db, start_gatewa
         events = [(record.op, record.before, record.after) for record in records]
         assert events == [(first_op, None, a), ("u", a, b), ("d", b, None), (None, None, None)], name
         assert [record.key for record in records] == [{"id": 1}] * 4, name
+
+
+def test_generated_columns_have_their_values_in_every_image(any_db, start_gateway):
+    generated = "twice INT AS (n * 2) VIRTUAL, word TEXT AS (CONCAT('w', n)) VIRTUAL, next INT AS (n + 1) STORED"
+    any_db.execute(f"CREATE TABLE t (id INT PRIMARY KEY, n INT, {generated}, other INT)")
+    any_db.execute("INSERT INTO t (id, n, other) VALUES (1, 1, 0)")
+    gateway = start_gateway(any_db)
+    any_db.execute("INSERT INTO t (id, n, other) VALUES (2, 5, 0); UPDATE t SET n = 3 WHERE id = 1")
+    any_db.execute("UPDATE t SET other = 1; DELETE FROM t")
+
+    records = gateway.read(any_db.topic("t"), 9)
+    images = [image for record in records for image in (record.before, record.after) if image]
+    assert [image["n"] for image in images] == [1, 5, 1, 3, 3, 3, 5, 5, 3, 5]
+    for image in images:
+        assert (image["twice"], image["word"], image["next"]) == (image["n"] * 2, f"w{image['n']}", image["n"] + 1)
+
+
+def test_every_way_of_writing_a_versioned_table_folds_to_its_current_rows(maria_db, start_gateway):
+    columns = "id INT PRIMARY KEY, n INT, plain INT WITHOUT SYSTEM VERSIONING"
+    maria_db.execute(f"CREATE TABLE t ({columns}) WITH SYSTEM VERSIONING PARTITION BY SYSTEM_TIME")
+    maria_db.execute("INSERT INTO t VALUES (1, 0, 0), (2, 0, 0), (3, 0, 0), (4, 0, 0); UPDATE t SET n = 1")
+    gateway = start_gateway(maria_db)
+    for write in [
+        "REPLACE INTO t VALUES (1, 2, 0)",
+        "INSERT INTO t VALUES (2, 0, 0), (5, 0, 0) ON DUPLICATE KEY UPDATE n = 3",
+        "UPDATE t SET id = 6 WHERE id = 3",
+        "UPDATE t SET plain = 1",
+        "BEGIN; DELETE FROM t WHERE id = 4; INSERT INTO t VALUES (4, 9, 9); DELETE FROM t WHERE id = 5; COMMIT",
+        "SET timestamp = UNIX_TIMESTAMP() + 9; INSERT INTO t VALUES (7, 0, 0); DELETE FROM t WHERE id = 7",
+    ]:
+        maria_db.execute(write)
+        gateway.catch_up(maria_db.server)
+        assert fold(gateway.read(maria_db.topic("t"))) == by_key(maria_db.query("SELECT * FROM t")), write
+
+
+def test_a_label_that_the_catalog_cannot_print_is_exact(any_db, start_gateway):
+    any_db.execute("CREATE TABLE t (id INT PRIMARY KEY, e ENUM('a', '😀'), s SET('a', 'b😀'))")
+    any_db.execute("INSERT INTO t VALUES (1, 2, 3)")
+    gateway = start_gateway(any_db)
+    any_db.execute("INSERT INTO t VALUES (2, 2, 3)")
+
+    rows = [record.after for record in gateway.read(any_db.topic("t"), 2)]
+    assert rows == [{"id": n, "e": "😀", "s": "a,b😀"} for n in (1, 2)]
 
 
 def test_a_row_larger_than_a_packet_arrives_whole(any_db, start_gateway):

@@ -41,12 +41,14 @@ def random_tables(db, prefix):
         rng.shuffle(dealt)
         for hand in range(3):
             table = Table(db, f"{prefix}_{seed}_{hand}", rng, dealt[hand::3])
-            table.create(rng.choice(["", "", "PARTITION BY HASH (id) PARTITIONS 1"]) * can_partition(table))
+            table.create(["", "ENGINE = MyISAM", partitioning(table)][hand])
             yield table
 
 
-def can_partition(table):
-    return not any(column.kind.declaration in ["GEOMETRY", *literals.SHAPES] for column in table.columns)
+def partitioning(table):
+    """Row events of a partitioned table have a longer header. Geometry rules partitions out."""
+    has_geometry = any(column.kind.declaration in ["GEOMETRY", *literals.SHAPES] for column in table.columns)
+    return "" if has_geometry else "PARTITION BY HASH (id) PARTITIONS 1"
 
 
 @pytest.mark.parametrize("setup", SETTINGS)

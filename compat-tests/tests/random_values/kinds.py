@@ -150,7 +150,7 @@ def vector(dimensions: int) -> Kind:
     def observed(numbers: list[float]) -> bytes:
         return struct.pack(f"<{len(numbers)}f", *numbers)
 
-    return Kind(f"VECTOR({dimensions})", literal, observed=observed, is_keyable=False)
+    return Kind(f"VECTOR({dimensions})", literal, "UNHEX(HEX({}))", observed=observed, is_keyable=False)
 
 
 def mariadb_kinds(rng: Random) -> list[Kind]:
