@@ -39,6 +39,11 @@ ROWS = {
     ),
     "exact_float": ("a FLOAT, b FLOAT", "1.2345678, 16777216", [1.2345678, 16777216]),
     "null_with_default": ("qty INT NULL DEFAULT 9", "NULL", [None]),
+    "many_columns": (
+        ", ".join(f"c{n} SMALLINT" for n in range(1000)),
+        ", ".join(str(n % 7 or "NULL") for n in range(1000)),
+        [n % 7 or None for n in range(1000)],
+    ),
     "empty_choices": ("e ENUM('a'), s SET('a'), t SET('', 'b', 'c')", "'other', '', 7", ["", "", "b,c"]),
 }
 MYSQL_ROWS = {

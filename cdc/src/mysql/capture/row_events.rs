@@ -169,7 +169,7 @@ impl<S: Sink> Capture<'_, S> {
                 let (builder, mut count) = (self.feed.builder(target.slot)?, 1);
                 match step {
                     Step::Insert => builder.insert(&origin),
-                    Step::Update { .. } => count = builder.update(&origin),
+                    Step::Update => count = builder.update(&origin),
                     Step::Delete => builder.delete(&origin),
                     Step::Nothing => {}
                 }

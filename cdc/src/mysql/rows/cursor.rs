@@ -17,9 +17,7 @@ const PARTIAL_JSON: usize = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Insert,
-    Update {
-        unchanged: bool,
-    },
+    Update,
     Delete,
     /// A row of a system-versioned table's history. Nothing was appended.
     Nothing,
@@ -175,16 +173,13 @@ impl RowCursor<'_> {
             self.push(before, &mut builder.before)?;
         }
         match (before, after) {
-            (Some(before), Some(after)) if !after.diffs.is_empty() => {
-                self.push_patched(before, after, &mut builder.after)?
-            }
-            (None, Some(after)) if !after.diffs.is_empty() => return Err(NO_DOCUMENT.into()),
-            (_, Some(after)) => self.push(after, &mut builder.after)?,
             (_, None) => {}
+            (_, Some(after)) if after.diffs.is_empty() => self.push(after, &mut builder.after)?,
+            (before, Some(after)) => self.push_patched(before.ok_or(NO_DOCUMENT)?, after, &mut builder.after)?,
         }
         Ok(Some(match (before, after) {
             (None, Some(_)) => Step::Insert,
-            (Some(before), Some(after)) => Step::Update { unchanged: self.decoder.is_unchanged(before, after) },
+            (Some(_), Some(_)) => Step::Update,
             (Some(_), None) => Step::Delete,
             (None, None) => Step::Nothing,
         }))

@@ -120,7 +120,7 @@ fn partial_json_gives_whole_documents() {
     let rows = decoded(partial_json());
     let document = format!(r#"{{"a b": [5, 2, 7], "pad": "{}"}}"#, "x".repeat(40));
     assert_eq!(rows.after, [["1", "NULL", &document], ["2", "NULL", &document]]);
-    assert_eq!(rows.steps, [Step::Update { unchanged: false }; 2]);
+    assert_eq!(rows.steps, [Step::Update; 2]);
 }
 
 #[test]
@@ -143,14 +143,14 @@ fn a_versioned_table_gives_its_current_rows_and_no_history() {
     for (event_type, images, step) in [
         (23, current.to_owned(), Step::Insert),
         (23, closed.to_owned(), Step::Nothing),
-        (24, format!("1f {current} {renewed}"), Step::Update { unchanged: true }),
+        (24, format!("1f {current} {renewed}"), Step::Update),
         (24, format!("1f {current} {closed}"), Step::Delete),
         (25, current.to_owned(), Step::Delete),
         (25, closed.to_owned(), Step::Nothing),
     ] {
         let rows = table.decode(event_type, &hex(&format!("1a00000000000100 05 1f {images}"))).unwrap();
         assert_eq!(rows.steps, [step]);
-        let image_count = usize::from(step != Step::Nothing) + usize::from(matches!(step, Step::Update { .. }));
+        let image_count = usize::from(step != Step::Nothing) + usize::from(step == Step::Update);
         assert_eq!([rows.before, rows.after].concat(), vec![["1", "a"]; image_count]);
     }
 }
