@@ -3,6 +3,7 @@
 pub mod change;
 pub mod format;
 pub mod mysql;
+pub mod postgres;
 pub mod route;
 mod snapshot;
 pub mod source;

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, StructArray};
-use arrow_schema::{ArrowError, DataType, SchemaRef};
+use arrow_schema::{ArrowError, DataType, Fields, SchemaRef};
 
-use super::layout::{self, SOURCE_FIELDS, SPECIAL_FIELDS};
+use super::layout::{self, SPECIAL_FIELDS};
 use super::{ColumnBuilder, RowBuilder, Rows, TableSchema};
 
 /// A record's kind. Its letter is what the `op` column holds.
@@ -20,11 +20,12 @@ pub enum Op {
     Truncate = b't',
     /// Follows a delete, and holds only its key, in `before`.
     Tombstone = b'x',
+    Message = b'm',
 }
 
 impl Op {
     pub fn parse(letter: &str) -> Option<Self> {
-        [Self::Read, Self::Create, Self::Update, Self::Delete, Self::Truncate, Self::Tombstone]
+        [Self::Read, Self::Create, Self::Update, Self::Delete, Self::Truncate, Self::Tombstone, Self::Message]
             .into_iter()
             .find(|op| letter.as_bytes() == [*op as u8])
     }
@@ -65,10 +66,16 @@ pub struct Origin<'a> {
     pub has_gtid: bool,
     pub server_id: u32,
     pub file: &'a str,
+    /// The offset in `file`, or the change's LSN.
     pub pos: u64,
     pub row: u32,
     pub thread: Option<u32>,
     pub query: Option<&'a str>,
+    pub tx_id: Option<u32>,
+    /// The LSN of the commit before this transaction's.
+    pub previous_lsn: Option<u64>,
+    /// The replication origin that made the change, and the LSN that it had there.
+    pub replicated_from: Option<(&'a str, u64)>,
     /// How many events its transaction had before it: in all, and of its table. `None` without transaction metadata.
     pub events_before: Option<(u64, u64)>,
 }
@@ -83,14 +90,19 @@ struct Envelope {
     transaction_order: ColumnBuilder,
     table_order: ColumnBuilder,
     captured_at: ColumnBuilder,
-    source: [ColumnBuilder; 8],
+    source_fields: Fields,
+    source: Vec<ColumnBuilder>,
     size_bytes: usize,
 }
 
 const ENVELOPE_FIXED_BYTES: usize = 96;
 
 impl Envelope {
-    fn new() -> Self {
+    fn new(schema: &SchemaRef) -> Self {
+        let source_fields = match schema.column_with_name(layout::SOURCE).map(|(_, field)| field.data_type()) {
+            Some(DataType::Struct(fields)) => fields.clone(),
+            _ => Fields::empty(),
+        };
         Self {
             timestamp: ColumnBuilder::new(layout::instant_type()),
             op: ColumnBuilder::new(DataType::Utf8),
@@ -100,7 +112,8 @@ impl Envelope {
             transaction_order: ColumnBuilder::new(DataType::UInt64),
             table_order: ColumnBuilder::new(DataType::UInt64),
             captured_at: ColumnBuilder::new(layout::instant_type()),
-            source: std::array::from_fn(|index| ColumnBuilder::new(SOURCE_FIELDS[index].data_type().clone())),
+            source: source_fields.iter().map(|field| ColumnBuilder::new(field.data_type().clone())).collect(),
+            source_fields,
             size_bytes: 0,
         }
     }
@@ -116,19 +129,25 @@ impl Envelope {
         self.transaction_order.push_option(origin.events_before.map(|(total, _)| total + ordinal));
         self.table_order.push_option(origin.events_before.map(|(_, table)| table + ordinal));
         self.captured_at.push(origin.captured_at_us);
-        let [snapshot, has_gtid, server_id, file, pos, row, thread, query] = &mut self.source;
-        for (column, text) in [(snapshot, origin.snapshot.map(SnapshotMark::as_str)), (query, origin.query)] {
-            match text {
-                Some(text) => column.push_bytes(text.as_bytes()),
-                None => column.push_null(),
-            }
+        let mark = origin.snapshot.map(SnapshotMark::as_str);
+        // The fields of MySQL's `source`, or of PostgreSQL's. With any others, `finish` fails.
+        if let [snapshot, has_gtid, server_id, file, pos, row, thread, query] = self.source.as_mut_slice() {
+            snapshot.push_text(mark);
+            has_gtid.push(u8::from(origin.has_gtid));
+            server_id.push(origin.server_id);
+            file.push_bytes(origin.file.as_bytes());
+            pos.push(origin.pos);
+            row.push(origin.row);
+            thread.push_option(origin.thread);
+            query.push_text(origin.query);
+        } else if let [snapshot, tx_id, lsn, previous_lsn, name, origin_lsn] = self.source.as_mut_slice() {
+            snapshot.push_text(mark);
+            tx_id.push_option(origin.tx_id);
+            lsn.push(origin.pos);
+            previous_lsn.push_option(origin.previous_lsn);
+            name.push_text(origin.replicated_from.map(|(name, _)| name));
+            origin_lsn.push_option(origin.replicated_from.map(|(_, lsn)| lsn));
         }
-        has_gtid.push(u8::from(origin.has_gtid));
-        server_id.push(origin.server_id);
-        file.push_bytes(origin.file.as_bytes());
-        pos.push(origin.pos);
-        row.push(origin.row);
-        thread.push_option(origin.thread);
         self.size_bytes +=
             ENVELOPE_FIXED_BYTES + origin.position.len() + origin.file.len() + origin.query.map_or(0, str::len);
     }
@@ -148,7 +167,7 @@ impl Envelope {
             self.transaction_order.finish()?,
             self.table_order.finish()?,
             self.captured_at.finish()?,
-            Arc::new(StructArray::try_new(SOURCE_FIELDS.clone(), source, None)?),
+            Arc::new(StructArray::try_new(self.source_fields.clone(), source, None)?),
         ];
         RecordBatch::try_new(schema.clone(), columns)
     }
@@ -167,11 +186,12 @@ pub struct ChangeBuilder {
 impl ChangeBuilder {
     pub fn new(table: &TableSchema, tombstones: bool) -> Result<Self, ArrowError> {
         let fields = table.row_fields();
+        let schema = layout::batch_schema(table)?;
         Ok(Self {
-            schema: layout::batch_schema(table)?,
+            envelope: Envelope::new(&schema),
+            schema,
             key: table.key.clone(),
             tombstones,
-            envelope: Envelope::new(),
             before: RowBuilder::with_fields(fields.clone()),
             after: RowBuilder::with_fields(fields),
         })
@@ -191,8 +211,19 @@ impl ChangeBuilder {
 
     #[inline]
     pub fn insert(&mut self, origin: &Origin) {
+        self.without_before(Op::Create, origin);
+    }
+
+    /// An update that keeps its key, and whose old row is not in the log.
+    #[inline]
+    pub fn update_without_before(&mut self, origin: &Origin) {
+        self.without_before(Op::Update, origin);
+    }
+
+    #[inline]
+    pub(super) fn without_before(&mut self, op: Op, origin: &Origin) {
         self.before.push_absent();
-        self.envelope.push(Op::Create, origin, false, 1);
+        self.envelope.push(op, origin, false, 1);
     }
 
     #[inline]
@@ -210,7 +241,7 @@ impl ChangeBuilder {
     #[inline]
     pub fn update(&mut self, origin: &Origin) -> u64 {
         let row = self.after.len().saturating_sub(1);
-        if self.key.iter().all(|column| self.before.cell(row, *column) == self.after.cell(row, *column)) {
+        if self.key.iter().all(|column| self.before.same(&self.after, row, *column)) {
             self.envelope.push(Op::Update, origin, false, 1);
             return 1;
         }
@@ -245,7 +276,7 @@ impl ChangeBuilder {
         origin: &Origin,
         mark: impl Fn(usize) -> SnapshotMark,
     ) -> Result<RecordBatch, ArrowError> {
-        let mut envelope = Envelope::new();
+        let mut envelope = Envelope::new(schema);
         for row in 0..rows.len() {
             envelope.push(Op::Read, &Origin { snapshot: Some(mark(row)), ..*origin }, false, 1);
         }
@@ -254,7 +285,7 @@ impl ChangeBuilder {
 
     /// A batch that removes rows. `ops` repeat, one for each row.
     pub fn removals(schema: &SchemaRef, rows: Rows, origin: &Origin, ops: &[Op]) -> Result<RecordBatch, ArrowError> {
-        let (mut envelope, absent) = (Envelope::new(), rows.absent());
+        let (mut envelope, absent) = (Envelope::new(schema), rows.absent());
         ops.iter().cycle().take(rows.len()).for_each(|op| envelope.push(*op, origin, false, 1));
         envelope.finish(schema, rows, absent)
     }

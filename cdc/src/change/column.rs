@@ -4,7 +4,7 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BinaryArray, BooleanArray, PrimitiveArray, StringArray, downcast_primitive};
+use arrow_array::{ArrayRef, BinaryArray, BooleanArray, ListArray, PrimitiveArray, StringArray, downcast_primitive};
 use arrow_buffer::{
     ArrowNativeType, BooleanBuffer, MutableBuffer, NullBuffer, NullBufferBuilder, OffsetBuffer, ScalarBuffer,
 };
@@ -18,7 +18,9 @@ pub struct ColumnBuilder {
     width: usize,
     fixed: MutableBuffer,
     bytes: Vec<u8>,
+    /// Where each value ends: in `bytes`, or for a list in `items`.
     ends: Vec<usize>,
+    items: Option<Box<ColumnBuilder>>,
     nulls: NullBufferBuilder,
 }
 
@@ -26,7 +28,11 @@ impl ColumnBuilder {
     pub fn new(data_type: DataType) -> Self {
         let width = if data_type == DataType::Boolean { 1 } else { data_type.primitive_width().unwrap_or(0) };
         let (fixed, nulls) = (MutableBuffer::new(0), NullBufferBuilder::new(0));
-        Self { data_type, width, fixed, bytes: Vec::new(), ends: Vec::new(), nulls }
+        let items = match &data_type {
+            DataType::List(item) => Some(Box::new(Self::new(item.data_type().clone()))),
+            _ => None,
+        };
+        Self { data_type, width, fixed, bytes: Vec::new(), ends: Vec::new(), items, nulls }
     }
 
     /// Appends a fixed-width value of the column's native type; a `u8` for a Boolean.
@@ -51,10 +57,23 @@ impl ColumnBuilder {
         result
     }
 
+    /// Appends whatever `write` appends to the items, as one list. `None` if this is not a column of lists.
+    pub fn push_list<R>(&mut self, write: impl FnOnce(&mut Self) -> R) -> Option<R> {
+        let result = write(self.items.as_mut()?);
+        self.ends.push(self.end());
+        self.nulls.append_non_null();
+        Some(result)
+    }
+
+    #[inline]
+    fn end(&self) -> usize {
+        self.items.as_ref().map_or(self.bytes.len(), |items| items.nulls.len())
+    }
+
     #[inline]
     pub fn push_null(&mut self) {
         if self.width == 0 {
-            self.ends.push(self.bytes.len());
+            self.ends.push(self.end());
         } else {
             self.fixed.extend_zeros(self.width);
         }
@@ -65,6 +84,14 @@ impl ColumnBuilder {
     pub(super) fn push_option<T: ArrowNativeType>(&mut self, value: Option<T>) {
         match value {
             Some(value) => self.push(value),
+            None => self.push_null(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn push_text(&mut self, value: Option<&str>) {
+        match value {
+            Some(text) => self.push_bytes(text.as_bytes()),
             None => self.push_null(),
         }
     }
@@ -80,7 +107,18 @@ impl ColumnBuilder {
         Some(*start..*self.ends.get(row)?)
     }
 
-    /// The bytes of an appended value, or `None` if it is null.
+    /// Whether an appended value equals one of another column of the same type.
+    pub(super) fn same(&self, row: usize, other: &Self, other_row: usize) -> bool {
+        let (Some(items), Some(other_items)) = (&self.items, &other.items) else {
+            return self.get(row) == other.get(other_row);
+        };
+        match (self.range(row), other.range(other_row)) {
+            (Some(own), Some(others)) => own.map(|item| items.get(item)).eq(others.map(|item| other_items.get(item))),
+            (own, others) => own == others,
+        }
+    }
+
+    /// The bytes of an appended value that is not a list, or `None` if it is null.
     pub(super) fn get(&self, row: usize) -> Option<&[u8]> {
         let values = if self.width == 0 { &self.bytes } else { self.fixed.as_slice() };
         values.get(self.range(row)?)
@@ -90,6 +128,9 @@ impl ColumnBuilder {
     pub(super) fn repeat(&mut self, row: usize) {
         match self.range(row) {
             None => self.push_null(),
+            Some(range) if self.items.is_some() => {
+                self.push_list(|items| range.for_each(|item| items.repeat(item)));
+            }
             Some(range) if self.width == 0 => self.push_with(|out| out.extend_from_within(range)),
             Some(range) => {
                 let end = self.fixed.len();
@@ -101,7 +142,8 @@ impl ColumnBuilder {
     }
 
     pub(super) fn size_bytes(&self) -> usize {
-        self.fixed.len() + self.bytes.len() + self.ends.len() * size_of::<i32>()
+        let items = self.items.as_ref().map_or(0, |items| items.size_bytes());
+        self.fixed.len() + self.bytes.len() + self.ends.len() * size_of::<i32>() + items
     }
 
     /// Takes what was appended, and leaves the builder empty.
@@ -112,6 +154,9 @@ impl ColumnBuilder {
         let (bytes, ends) = (mem::take(&mut self.bytes), mem::take(&mut self.ends));
         if fixed.len() != count * self.width || ends.len() != if self.width == 0 { count } else { 0 } {
             return Err(ArrowError::InvalidArgumentError(format!("a value does not fit a {} column", self.data_type)));
+        }
+        if let (DataType::List(item), Some(items)) = (&self.data_type, &mut self.items) {
+            return Ok(Arc::new(ListArray::try_new(item.clone(), offsets(&ends)?, items.finish()?, nulls)?));
         }
         macro_rules! primitive {
             ($type:ty) => {
@@ -132,16 +177,20 @@ impl ColumnBuilder {
     }
 }
 
+fn offsets(ends: &[usize]) -> Result<OffsetBuffer<i32>, ArrowError> {
+    match ends.last() {
+        Some(last) if i32::try_from(*last).is_err() => Err(ArrowError::OffsetOverflowError(*last)),
+        _ => Ok(OffsetBuffer::new(std::iter::once(0).chain(ends.iter().map(|end| *end as i32)).collect())),
+    }
+}
+
 fn variable_array(
     data_type: &DataType,
     bytes: Vec<u8>,
     ends: &[usize],
     nulls: Option<NullBuffer>,
 ) -> Result<ArrayRef, ArrowError> {
-    if i32::try_from(bytes.len()).is_err() {
-        return Err(ArrowError::OffsetOverflowError(bytes.len()));
-    }
-    let offsets = OffsetBuffer::new(std::iter::once(0).chain(ends.iter().map(|end| *end as i32)).collect());
+    let offsets = offsets(ends)?;
     Ok(match data_type {
         DataType::Utf8 => Arc::new(StringArray::try_new(offsets, bytes.into(), nulls)?),
         _ => Arc::new(BinaryArray::try_new(offsets, bytes.into(), nulls)?),

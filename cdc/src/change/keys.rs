@@ -4,7 +4,7 @@ use arrow_array::{Array, ArrayRef, cast::AsArray, downcast_integer_array};
 use arrow_schema::DataType;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use super::Rows;
+use super::{Rows, special};
 
 /// A 128-bit hash of the given columns of each row. Equal values hash alike after a column is widened or renamed.
 /// The hashes are stored while a snapshot runs, so the function is part of the storage format.
@@ -14,8 +14,12 @@ pub fn key_hashes(rows: &Rows, columns: &[usize]) -> Vec<u128> {
         let (Some(array), Some(field)) = (rows.values.columns().get(*index), rows.values.fields().get(*index)) else {
             continue;
         };
-        for_each_value(array, |row, value| {
+        let is_list = matches!(field.data_type(), DataType::List(_));
+        for_each_value(array, &mut |row, value| {
             hashes[row] = match value {
+                Some(value) if is_list => {
+                    mix(mix(hashes[row], value), special_text(rows, row, field.name()).as_bytes())
+                }
                 Some(value) => mix(hashes[row], value),
                 None => !mix(hashes[row], special_text(rows, row, field.name()).as_bytes()),
             };
@@ -28,13 +32,20 @@ fn mix(hash: u128, value: &[u8]) -> u128 {
     xxh3_128_with_seed(value, xxh3_64(&hash.to_le_bytes())) ^ hash.rotate_left(1)
 }
 
-fn special_text(rows: &Rows, row: usize, column: &str) -> String {
+fn special_text<'a>(rows: &'a Rows, row: usize, column: &str) -> &'a str {
     let special = rows.special.as_string_opt::<i32>().filter(|special| special.is_valid(row));
-    let values = special.and_then(|special| serde_json::from_str::<serde_json::Value>(special.value(row)).ok());
-    values.and_then(|values| Some(values.get(column)?.as_str()?.to_owned())).unwrap_or_default()
+    special.and_then(|special| special::find(special.value(row), column)).unwrap_or_default()
 }
 
-fn for_each_value(array: &ArrayRef, mut visit: impl FnMut(usize, Option<&[u8]>)) {
+fn list_hash(items: &ArrayRef) -> u128 {
+    let mut hash = 0;
+    for_each_value(items, &mut |_, item| hash = item.map_or(!mix(hash, &[]), |item| mix(hash, item)));
+    hash
+}
+
+type Visit<'a> = dyn FnMut(usize, Option<&[u8]>) + 'a;
+
+fn for_each_value(array: &ArrayRef, visit: &mut Visit) {
     let mut visit = |row, value: &[u8]| visit(row, array.is_valid(row).then_some(value));
     let rows = 0..array.len();
     downcast_integer_array!(
@@ -42,6 +53,9 @@ fn for_each_value(array: &ArrayRef, mut visit: impl FnMut(usize, Option<&[u8]>))
         DataType::Utf8 => rows.for_each(|row| visit(row, array.as_string::<i32>().value(row).as_bytes())),
         DataType::Binary => rows.for_each(|row| visit(row, array.as_binary::<i32>().value(row))),
         DataType::Boolean => rows.for_each(|row| visit(row, &[u8::from(array.as_boolean().value(row))])),
+        DataType::List(_) => {
+            rows.for_each(|row| visit(row, &list_hash(&array.as_list::<i32>().value(row)).to_le_bytes()));
+        }
         other => {
             let (data, width) = (array.to_data(), other.primitive_width().unwrap_or(0));
             let values = data.buffers().first().map_or(&[][..], |buffer| buffer.as_slice());

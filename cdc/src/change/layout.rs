@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use arrow_array::{Array, ArrayRef, RecordBatch, cast::AsArray};
 use arrow_schema::{ArrowError, DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 
-use super::{Rows, TableSchema};
+use super::{Engine, Rows, TableSchema};
 
 pub const TIMESTAMP: &str = "timestamp";
 pub const OP: &str = "op";
@@ -27,7 +27,7 @@ const TABLE_KEY: &str = "logweir.table";
 pub(super) static SPECIAL_FIELDS: LazyLock<Fields> =
     LazyLock::new(|| [BEFORE, AFTER].into_iter().map(|name| Field::new(name, DataType::Utf8, true)).collect());
 
-pub(super) static SOURCE_FIELDS: LazyLock<Fields> = LazyLock::new(|| {
+static MYSQL_SOURCE: LazyLock<Fields> = LazyLock::new(|| {
     Fields::from(vec![
         // A `SnapshotMark`; null for a change from the log.
         Field::new("snapshot", DataType::Utf8, true),
@@ -42,6 +42,19 @@ pub(super) static SOURCE_FIELDS: LazyLock<Fields> = LazyLock::new(|| {
     ])
 });
 
+static POSTGRES_SOURCE: LazyLock<Fields> = LazyLock::new(|| {
+    Fields::from(vec![
+        Field::new("snapshot", DataType::Utf8, true),
+        Field::new("tx_id", DataType::UInt32, true),
+        // The change's own LSN, and that of the commit before its transaction.
+        Field::new("lsn", DataType::UInt64, false),
+        Field::new("previous_lsn", DataType::UInt64, true),
+        // The replication origin that made the change, and the LSN that it had there.
+        Field::new("origin", DataType::Utf8, true),
+        Field::new("origin_lsn", DataType::UInt64, true),
+    ])
+});
+
 pub(super) fn instant_type() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some(Arc::from("UTC")))
 }
@@ -49,6 +62,10 @@ pub(super) fn instant_type() -> DataType {
 /// The Arrow schema of the table's batches.
 pub fn batch_schema(table: &TableSchema) -> Result<SchemaRef, ArrowError> {
     let row = DataType::Struct(table.row_fields());
+    let source = match table.engine {
+        Engine::Mysql | Engine::Mariadb => &MYSQL_SOURCE,
+        Engine::Postgres => &POSTGRES_SOURCE,
+    };
     let fields = vec![
         Field::new(TIMESTAMP, instant_type(), false),
         Field::new(OP, DataType::Utf8, false),
@@ -61,7 +78,7 @@ pub fn batch_schema(table: &TableSchema) -> Result<SchemaRef, ArrowError> {
         Field::new(TRANSACTION_ORDER, DataType::UInt64, true),
         Field::new(TABLE_ORDER, DataType::UInt64, true),
         Field::new(CAPTURED_AT, instant_type(), false),
-        Field::new(SOURCE, DataType::Struct(SOURCE_FIELDS.clone()), false),
+        Field::new(SOURCE, DataType::Struct(Fields::clone(source)), false),
     ];
     let definition = serde_json::to_string(table).map_err(|error| ArrowError::JsonError(error.to_string()))?;
     Ok(Arc::new(Schema::new_with_metadata(fields, HashMap::from([(TABLE_KEY.to_owned(), definition)]))))

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `timestamp` | The commit time |
 //! | `op` | An [`Op`] |
-//! | `position` | The transaction's GTID, or `file:offset` |
+//! | `position` | The transaction's GTID, its `file:offset` or the LSN of its commit |
 //! | `sequence` | The position as a number that never falls within a source |
 //! | `before`, `after` | The row, in the database's true types |
 //! | `special` | For each of the two, the values that their type cannot hold: see [`RowBuilder::push_special`] |
@@ -17,15 +17,18 @@
 //! | `source` | The details of Debezium's `source` block |
 
 mod builder;
+pub(crate) mod clock;
 mod column;
 mod keys;
 pub mod layout;
 pub mod notice;
 mod row;
+pub(crate) mod special;
 mod table;
 
 pub use builder::{ChangeBuilder, Op, Origin, SnapshotMark};
 pub use column::ColumnBuilder;
 pub use keys::key_hashes;
-pub use row::{RowBuilder, Rows, UNAVAILABLE};
+pub use row::{RowBuilder, Rows};
+pub use special::UNAVAILABLE;
 pub use table::{Column, ColumnType, Content, DefaultValue, Engine, TableName, TableSchema};

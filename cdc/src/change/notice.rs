@@ -1,10 +1,10 @@
-//! Records that are not a table's rows: transaction boundaries, schema changes and heartbeats.
+//! Records that are not a table's rows: transaction boundaries, schema changes, heartbeats and logical messages.
 //!
 //! Each is stored as an insert into a table of text columns, so that it travels and is kept like any change.
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChangeBuilder, Column, ColumnType, Content, Engine, Origin, TableName, TableSchema};
+use super::{ChangeBuilder, Column, ColumnType, Content, Engine, Op, Origin, TableName, TableSchema};
 
 /// How many events one table had in a transaction.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,16 +20,18 @@ pub struct TableEvents {
 /// - Schema changes: `table` is the `source.table` of Debezium's record, and `table_changes` is the JSON text of
 ///   its `tableChanges`.
 /// - Heartbeats: `source` is the source's name.
+/// - Messages: `content` is bytes. They are written by [`push_message`].
 pub fn schema(engine: Engine, source: &str, content: Content) -> TableSchema {
     let names: &[&str] = match content {
         Content::Transactions => &["status", "data_collections"],
         Content::SchemaChanges => &["database", "table", "ddl", "table_changes"],
         Content::Heartbeats => &["source"],
+        Content::Messages => &["prefix", "content"],
         Content::Rows => &[],
     };
     let column = |name: &&str| Column {
         name: (*name).to_owned(),
-        kind: ColumnType::Text,
+        kind: if *name == "content" { ColumnType::Binary } else { ColumnType::Text },
         nullable: true,
         default: None,
         type_name: "TEXT".to_owned(),
@@ -37,17 +39,32 @@ pub fn schema(engine: Engine, source: &str, content: Content) -> TableSchema {
         scale: None,
     };
     let columns = names.iter().map(column).collect();
-    TableSchema { engine, content, source: source.to_owned(), name: TableName::default(), columns, key: Vec::new() }
+    TableSchema {
+        engine,
+        content,
+        source: source.to_owned(),
+        name: TableName::default(),
+        columns,
+        key: Vec::new(),
+        database: String::new(),
+        partial_before: false,
+    }
 }
 
 /// Appends one notice, with a value for each column of its [`schema`].
 pub fn push(builder: &mut ChangeBuilder, origin: &Origin, values: &[Option<&str>]) {
     for (column, value) in builder.after.columns().iter_mut().zip(values) {
-        match value {
-            Some(text) => column.push_bytes(text.as_bytes()),
-            None => column.push_null(),
-        }
+        column.push_text(*value);
     }
     builder.after.end_row();
     builder.insert(origin);
+}
+
+/// Appends a logical message. Its [`schema`] needs its `database`.
+pub fn push_message(builder: &mut ChangeBuilder, origin: &Origin, prefix: &str, content: &[u8]) {
+    for (column, value) in builder.after.columns().iter_mut().zip([prefix.as_bytes(), content]) {
+        column.push_bytes(value);
+    }
+    builder.after.end_row();
+    builder.without_before(Op::Message, origin);
 }

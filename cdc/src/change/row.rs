@@ -5,10 +5,7 @@ use arrow_buffer::NullBufferBuilder;
 use arrow_schema::{ArrowError, DataType, Fields};
 use arrow_select::filter::filter;
 
-use super::{ColumnBuilder, TableSchema};
-
-/// The special value of a column that the log leaves out, as PostgreSQL does a large value that did not change.
-pub const UNAVAILABLE: &str = "unavailable";
+use super::{ColumnBuilder, TableSchema, UNAVAILABLE, special};
 
 /// Finished row images.
 #[derive(Clone, Debug)]
@@ -72,8 +69,13 @@ impl RowBuilder {
 
     /// Appends a value that the column's type cannot hold, such as the date `2024-00-00`: a null, and its text aside.
     pub fn push_special(&mut self, column: usize, text: &str) {
-        let (Some(builder), Some(field)) = (self.columns.get_mut(column), self.fields.get(column)) else { return };
-        builder.push_null();
+        self.columns.get_mut(column).into_iter().for_each(ColumnBuilder::push_null);
+        self.note_special(column, text);
+    }
+
+    /// Keeps text aside for a value that was appended. For a list, it names the items that are special.
+    pub(crate) fn note_special(&mut self, column: usize, text: &str) {
+        let Some(field) = self.fields.get(column) else { return };
         let separator = if self.open_special.is_empty() { b'{' } else { b',' };
         for (lead, string) in [(separator, field.name().as_str()), (b':', text)] {
             self.open_special.push(lead);
@@ -123,8 +125,16 @@ impl RowBuilder {
         self.present.append_non_null();
     }
 
-    pub(super) fn cell(&self, row: usize, column: usize) -> Option<&[u8]> {
-        self.columns.get(column)?.get(row)
+    /// Whether a column has the same value in a row of these images and of the others.
+    #[inline]
+    pub(super) fn same(&self, others: &Self, row: usize, column: usize) -> bool {
+        let mut pair = self.columns.get(column).into_iter().zip(others.columns.get(column));
+        pair.all(|(own, other)| own.same(row, other, row)) && self.special(row, column) == others.special(row, column)
+    }
+
+    #[inline]
+    fn special(&self, row: usize, column: usize) -> Option<&str> {
+        special::find(str::from_utf8(self.special.get(row)?).ok()?, self.fields.get(column)?.name())
     }
 
     /// Takes the rows, and leaves the builder empty.

@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 pub enum Engine {
     Mysql,
     Mariadb,
+    Postgres,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {
-    /// The database on MySQL and MariaDB.
+    /// The database on MySQL and MariaDB, and the schema on PostgreSQL.
     pub namespace: String,
     pub table: String,
 }
@@ -40,6 +41,8 @@ pub enum Content {
     Transactions,
     SchemaChanges,
     Heartbeats,
+    /// What `pg_logical_emit_message` writes.
+    Messages,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +55,12 @@ pub struct TableSchema {
     pub columns: Vec<Column>,
     /// Indexes into `columns`, in the order of the key's fields. Empty for a table without a key.
     pub key: Vec<usize>,
+    /// The database, where it is not the name's namespace.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub database: String,
+    /// Whether `before` holds only what identifies the row, and null in the other columns.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub partial_before: bool,
 }
 
 impl TableSchema {
@@ -132,9 +141,53 @@ pub enum ColumnType {
     Geometry,
     /// Little-endian 32-bit floats.
     Vector,
+    /// A decimal that Parquet has no type for, as its digits. It may have no precision and scale.
+    Numeric {
+        declared: Option<(u16, i16)>,
+    },
+    /// A decimal with the scale of the database's currency.
+    Money {
+        scale: i8,
+    },
+    /// Any number of bits, as the characters `0` and `1`.
+    BitString,
+    /// Microseconds since midnight, up to 24:00.
+    TimeOfDay {
+        digits: u8,
+    },
+    /// A time and its offset, as `13:14:15.5+05:30`.
+    ZonedTime,
+    /// As `1 year 2 mons -3 days +04:05:06.7`. Parquet's own type has neither signs nor microseconds.
+    Interval,
+    Uuid,
+    Xml,
+    Ltree,
+    TsVector,
+    /// A JSON object of strings and nulls.
+    Hstore,
+    /// Stored as [`Self::Geometry`] is.
+    Point,
+    /// Stored as [`Self::Geometry`] is.
+    Geography,
+    /// pgvector's `vector` or `halfvec`, as a list of floats.
+    Embedding {
+        half: bool,
+    },
+    /// pgvector's `sparsevec`, as `{1:0.5,3:2}/5`.
+    SparseEmbedding,
+    /// An array's elements in row-major order. They are not lists themselves.
+    List {
+        element: Box<ColumnType>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        of_domain: bool,
+    },
+    /// A type that only the database understands, as the text that `SELECT` gives.
+    Other,
 }
 
 const DECIMAL128_MAX_PRECISION: u8 = 38;
+/// Money is a 64-bit integer.
+const MONEY_PRECISION: u8 = 19;
 
 impl ColumnType {
     pub fn data_type(&self) -> DataType {
@@ -155,7 +208,14 @@ impl ColumnType {
             }
             Self::Decimal { precision, scale } => DataType::Decimal256(precision, scale),
             Self::Text | Self::Json | Self::Enum { .. } | Self::Set { .. } => DataType::Utf8,
-            Self::Binary | Self::Geometry | Self::Vector => DataType::Binary,
+            Self::Numeric { .. } | Self::BitString | Self::ZonedTime | Self::Interval | Self::Uuid => DataType::Utf8,
+            Self::Xml | Self::Ltree | Self::TsVector | Self::Hstore | Self::SparseEmbedding => DataType::Utf8,
+            Self::Other => DataType::Utf8,
+            Self::Binary | Self::Geometry | Self::Vector | Self::Point | Self::Geography => DataType::Binary,
+            Self::Money { scale } => DataType::Decimal128(MONEY_PRECISION, scale),
+            Self::TimeOfDay { .. } => DataType::Time64(TimeUnit::Microsecond),
+            Self::Embedding { .. } => DataType::new_list(DataType::Float32, true),
+            Self::List { ref element, .. } => DataType::new_list(element.data_type(), true),
             Self::Date => DataType::Date32,
             Self::Time { .. } => DataType::Duration(TimeUnit::Microsecond),
             Self::DateTime { .. } => DataType::Timestamp(TimeUnit::Microsecond, None),
@@ -179,6 +239,8 @@ pub enum DefaultValue {
     ZeroDate,
     /// `CURRENT_TIMESTAMP` and its synonyms.
     Now,
+    /// A call of a function, on PostgreSQL.
+    Computed,
 }
 
 /// Read back as a JSON number, a double can be off in its last bit, and the same table would get a second schema.

@@ -31,7 +31,7 @@ impl Event {
         let builder = Builder { table, stamp };
         let (key, value) = match (table.content, &stamp.shape) {
             (Content::Transactions, _) => notices::transaction(),
-            (Content::Heartbeats, _) => notices::heartbeat(),
+            (Content::Heartbeats | Content::Messages, _) => notices::heartbeat(),
             (Content::SchemaChanges, _) => notices::schema_change(table, builder.connector(), builder.snapshot()),
             (Content::Rows, Shape::Envelope) => return builder.table_event(builder.envelope(builder.snapshot())?),
             (Content::Rows, Shape::Flat(flat)) => return builder.flat(flat),

@@ -15,6 +15,7 @@ pub fn connector_name(connector: Engine) -> &'static str {
     match connector {
         Engine::Mysql => "mysql",
         Engine::Mariadb => "mariadb",
+        Engine::Postgres => "postgresql",
     }
 }
 

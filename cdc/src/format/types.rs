@@ -216,6 +216,7 @@ fn describe_type(column: &Column, format: &FormatOptions, numeric: bool) -> (Sch
         ColumnType::Vector => {
             (Primitive::Float.required().array().named("io.debezium.data.FloatVector"), Codec::Vector)
         }
+        _ => plain(Primitive::String),
     }
 }
 
@@ -247,7 +248,7 @@ fn default_of<'a>(column: &Column, default: &'a DefaultValue, codec: Codec) -> D
     let stored = match (default, &column.kind) {
         // Debezium gives the epoch for the time of the insert, but nothing on a `TIMESTAMP` that can be null.
         (DefaultValue::Now, ColumnType::DateTime { .. } | ColumnType::Date) => Datum::Integer(0),
-        (DefaultValue::Now | DefaultValue::ZeroDate, _) => Datum::Null,
+        (DefaultValue::Now | DefaultValue::ZeroDate | DefaultValue::Computed, _) => Datum::Null,
         (DefaultValue::Integer(value), ColumnType::Boolean) => Datum::Boolean(*value != 0),
         // Unlike a value, a default that is too large does not wrap.
         (DefaultValue::Integer(value), _) if codec == Codec::Signed => {

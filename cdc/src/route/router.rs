@@ -76,6 +76,7 @@ impl Router {
             (Content::Rows, _) => &[source, &table.name.namespace, &table.name.table],
             (Content::SchemaChanges, _) => &[source],
             (Content::Transactions, _) => &[source, names.transaction_suffix.as_deref().unwrap_or("transaction")],
+            (Content::Messages, _) => &[source, "message"],
             (Content::Heartbeats, Some(name)) => &[name],
             (Content::Heartbeats, None) => {
                 &[names.heartbeat_prefix.as_deref().unwrap_or("__debezium-heartbeat"), source]

@@ -23,6 +23,9 @@ const ORIGIN: Origin<'static> = Origin {
     row: 0,
     thread: None,
     query: None,
+    tx_id: None,
+    previous_lsn: None,
+    replicated_from: None,
     events_before: None,
 };
 
@@ -41,6 +44,8 @@ fn table(names: &[&str]) -> TableSchema {
     TableSchema {
         engine: Engine::Mariadb,
         content: Content::Rows,
+        database: String::new(),
+        partial_before: false,
         source: "shop".to_owned(),
         name,
         columns,

@@ -9,7 +9,7 @@ use crate::mysql;
 /// Tests the connection, the grants and the server's settings, on every host.
 pub async fn check(options: &SourceOptions) -> Vec<Finding> {
     match options.url.engine {
-        Engine::Mysql | Engine::Mariadb => mysql::check(options).await,
+        Engine::Mysql | Engine::Mariadb | Engine::Postgres => mysql::check(options).await,
     }
 }
 
@@ -21,7 +21,7 @@ pub(super) enum Reader {
 impl Reader {
     pub fn new(engine: Engine) -> Self {
         match engine {
-            Engine::Mysql | Engine::Mariadb => Self::Mysql(mysql::Reader::default()),
+            Engine::Mysql | Engine::Mariadb | Engine::Postgres => Self::Mysql(mysql::Reader::default()),
         }
     }
 

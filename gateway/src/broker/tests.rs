@@ -39,6 +39,8 @@ impl Served {
         let table = TableSchema {
             engine: Engine::Mariadb,
             content: Content::Rows,
+            database: String::new(),
+            partial_before: false,
             source: "shop".into(),
             name: TableName::new("app", "t"),
             columns: vec![Column { name, kind: ColumnType::Text, nullable: true, default, type_name, length, scale }],

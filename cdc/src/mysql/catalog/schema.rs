@@ -12,6 +12,8 @@ impl TableDef {
         TableSchema {
             engine,
             content: Content::Rows,
+            database: String::new(),
+            partial_before: false,
             source: source.to_owned(),
             name: name.clone(),
             columns: self.columns.iter().filter(|column| column.hidden.is_none()).map(ColumnDef::column).collect(),

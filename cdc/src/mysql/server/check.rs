@@ -86,8 +86,8 @@ async fn grant(conn: &mut Conn, privileges: &str, on: &str) -> Result<String, So
 
 fn setting(server: &Server, name: &str, value: &str) -> String {
     match server.engine {
-        Engine::Mysql => format!("SET PERSIST {name} = {value}"),
         Engine::Mariadb => format!("SET GLOBAL {name} = {value}, and the same in the server's configuration file"),
+        _ => format!("SET PERSIST {name} = {value}"),
     }
 }
 
@@ -136,8 +136,8 @@ async fn drops_replicated_changes(server: &Server, conn: &mut Conn) -> bool {
     // MariaDB shows a replica's status only with a further grant, but anyone may see its counters and its position.
     let sql = match server.engine {
         Engine::Mysql if server.version >= (8, 0, 22) => "SHOW REPLICA STATUS",
-        Engine::Mysql => "SHOW SLAVE STATUS",
         Engine::Mariadb => "SHOW GLOBAL STATUS WHERE Variable_name = 'Slaves_running' AND Value > 0",
+        _ => "SHOW SLAVE STATUS",
     };
     conn.query_first::<mysql_async::Row, _>(sql).await.is_ok_and(|row| row.is_some())
 }

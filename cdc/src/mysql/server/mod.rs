@@ -111,8 +111,8 @@ impl Server {
     /// Names the server whose files a [`FilePosition`] refers to.
     pub fn identity(&self) -> String {
         match self.engine {
-            Engine::Mysql => self.variable("server_uuid").to_owned(),
             Engine::Mariadb => ["server_id", "hostname", "port"].map(|name| self.variable(name)).join("/"),
+            _ => self.variable("server_uuid").to_owned(),
         }
     }
 
@@ -159,7 +159,7 @@ impl Server {
         Ok(match (self.engine, before) {
             (Engine::Mariadb, _) => Resume::Mariadb(mariadb_gtids(conn, at).await?),
             (Engine::Mysql, Some(before)) if self.has_gtids() => Resume::Mysql(before),
-            (Engine::Mysql, _) => Resume::File(at.clone()),
+            _ => Resume::File(at.clone()),
         })
     }
 }

@@ -14,8 +14,8 @@ const MIXED: &str = "(y YEAR, b BIT(3), s INT, u INT UNSIGNED, g POINT, v VARCHA
 /// With FULL metadata. The second label of `e` is an emoji, which the catalog shows as `?`.
 pub fn mixed(engine: Engine, definition: &str) -> (Table, u8, Vec<u8>) {
     let (json, charsets, label_charsets) = match engine {
-        Engine::Mysql => ("f5", "0303083f36", "0b05fcff00233f"),
         Engine::Mariadb => ("fc", "03053f082e3f36", "0b032d233f"),
+        _ => ("f5", "0303083f36", "0b05fcff00233f"),
     };
     let map = format!(
         "6d000000000001000174000161000d0d100303ff0f{json}fefe04fefefe11030004030004f701f70104fe02fe0cf701ff1f0101a0\

@@ -1,0 +1,46 @@
+//! Values that their column's type cannot hold. A row has them aside, as a JSON object from column names to text.
+//!
+//! The text of a list names its special items by their index from zero, as `0=NaN,3=Infinity`.
+
+/// The special value of a column that the log leaves out, as PostgreSQL does a large value that did not change.
+pub const UNAVAILABLE: &str = "unavailable";
+
+/// The text of one column. It never needs escaping, though a name may.
+pub fn find<'a>(object: &'a str, column: &str) -> Option<&'a str> {
+    let mut rest = object;
+    loop {
+        let name = quoted(&mut rest)?;
+        let text = quoted(&mut rest)?;
+        let is_wanted = match name.contains('\\') {
+            true => serde_json::from_str::<String>(name).is_ok_and(|name| name == column),
+            false => name.get(1..name.len() - 1) == Some(column),
+        };
+        if is_wanted {
+            return text.get(1..text.len() - 1);
+        }
+    }
+}
+
+/// Takes a separator and the JSON string after it, and returns the string with its quotes.
+fn quoted<'a>(rest: &mut &'a str) -> Option<&'a str> {
+    let text = rest.get(1..).filter(|text| text.starts_with('"'))?;
+    let mut end = 1;
+    while *text.as_bytes().get(end)? != b'"' {
+        end += if text.as_bytes()[end] == b'\\' { 2 } else { 1 };
+    }
+    let (string, after) = text.split_at_checked(end + 1)?;
+    *rest = after;
+    Some(string)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_column_is_found_whatever_its_name_and_its_neighbours() {
+        let object = r#"{"a\",\"b\\":"NaN","é":"","b":"infinity"}"#;
+        let found = ["a\",\"b\\", "é", "b", "a", "NaN"].map(|column| find(object, column));
+        assert_eq!(found, [Some("NaN"), Some(""), Some("infinity"), None, None]);
+    }
+}
