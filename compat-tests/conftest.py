@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from harness import FLAVORS, Bucket, Database, Gateway, Minio, Proxy, Server, config_for
+from harness import FLAVORS, Bucket, Database, Gateway, Minio, Postgres, PostgresDatabase, Proxy, Server, config_for
 from harness.gateway import Config
 from harness.process import log_tail
 
@@ -20,11 +20,14 @@ _LOG_LINES_SHOWN = 80
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--mysql", choices=["8.0", "8.4", "9"], help="the MySQL series to test against (default 8.4)")
+    parser.addoption("--postgres", choices=["14", "15", "16", "17", "18"], help="the PostgreSQL series (default 18)")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if series := config.getoption("--mysql"):
         os.environ["LOGWEIR_MYSQL"] = series
+    if series := config.getoption("--postgres"):
+        os.environ["LOGWEIR_POSTGRES"] = series
 
 
 @pytest.hookimpl(wrapper=True)
@@ -46,6 +49,12 @@ def mysql() -> Iterator[Server]:
 @pytest.fixture(scope="session")
 def mariadb() -> Iterator[Server]:
     with Server("mariadb") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres() -> Iterator[Postgres]:
+    with Postgres() as server:
         yield server
 
 
@@ -91,6 +100,11 @@ def maria_db(mariadb: Server, create_database: Callable[..., Database]) -> Datab
 
 
 @pytest.fixture
+def pg_db(postgres: Postgres, create_database: Callable[..., PostgresDatabase]) -> PostgresDatabase:
+    return create_database(postgres)
+
+
+@pytest.fixture
 def any_db(request: pytest.FixtureRequest, flavor: str, create_database: Callable[..., Database]) -> Database:
     return create_database(request.getfixturevalue(flavor))
 
@@ -108,6 +122,17 @@ def start_server(request: pytest.FixtureRequest, cleanup: ExitStack) -> Callable
         server = cleanup.enter_context(Server(*arguments, **keywords))
         request.node.stash.setdefault(_LOGS, []).append(server.log_file)
         return server
+
+    return start
+
+
+@pytest.fixture
+def start_postgres(request: pytest.FixtureRequest, cleanup: ExitStack) -> Callable[..., Postgres]:
+    """Starts a private server. It takes the arguments of `Postgres`: with `primary`, it is a standby."""
+
+    def start(*arguments: Any, **keywords: Any) -> Postgres:
+        request.node.stash.setdefault(_LOGS, []).append((server := Postgres(*arguments, **keywords)).log_file)
+        return cleanup.enter_context(server)
 
     return start
 
@@ -135,9 +160,12 @@ def make_gateway(request: pytest.FixtureRequest, cleanup: ExitStack) -> Callable
     """A gateway that is not started, from a configuration, or from a database and the keywords of `config_for`."""
 
     def make(
-        subject: Database | Config, bucket: Bucket | None = None, env: Mapping[str, str] | None = None, **keys: Any
+        subject: Database | PostgresDatabase | Config,
+        bucket: Bucket | None = None,
+        env: Mapping[str, str] | None = None,
+        **keys: Any,
     ) -> Gateway:
-        config = config_for(subject, **keys) if isinstance(subject, Database) else subject | keys
+        config = subject | keys if isinstance(subject, dict) else config_for(subject, **keys)
         gateway = cleanup.enter_context(Gateway(config, bucket, env))
         request.node.stash.setdefault(_LOGS, []).append(gateway.log_file)
         return gateway

@@ -3,6 +3,7 @@
 from harness.gateway import Gateway, config_for, logweir
 from harness.minio import Bucket, Minio
 from harness.mysql import FLAVORS, Database, Server
+from harness.postgres import Postgres, PostgresDatabase, lsn_number
 from harness.process import Child, free_port, scratch_folder
 from harness.proxy import Proxy
 from harness.session import Session
@@ -20,6 +21,8 @@ __all__ = [
     "Database",
     "Gateway",
     "Minio",
+    "Postgres",
+    "PostgresDatabase",
     "Proxy",
     "Reader",
     "Record",
@@ -32,6 +35,7 @@ __all__ = [
     "fold",
     "free_port",
     "logweir",
+    "lsn_number",
     "scratch_folder",
     "wait_until",
 ]

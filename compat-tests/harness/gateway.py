@@ -15,6 +15,7 @@ import yaml
 from harness.http import Response, request
 from harness.minio import Bucket
 from harness.mysql import SOURCE, Database, Server
+from harness.postgres import Postgres, PostgresDatabase, lsn_number
 from harness.process import LOOPBACK, Child, bare_environment, free_port, read_log, scratch_folder
 from harness.resource import Resource
 from harness.tools import CHECKOUT, MissingTool
@@ -65,7 +66,9 @@ def logweir(
     return result
 
 
-def config_for(database: Database, storage: Mapping[str, Any] | None = None, **source: Any) -> Config:
+def config_for(
+    database: Database | PostgresDatabase, storage: Mapping[str, Any] | None = None, **source: Any
+) -> Config:
     """A configuration whose one source, `shop`, captures `database`. Other keywords are keys of that source."""
     return {"storage": dict(storage or {}), "sources": {SOURCE: {"url": database.url, **source}}}
 
@@ -169,15 +172,18 @@ class Gateway(Resource):
 
         return wait_until(reached, lambda: f"state {state}, not {self.status(source)}", timeout)
 
-    def catch_up(self, server: Server, source: str | None = None, timeout: float = DEADLINE_SECONDS) -> None:
-        """Waits until the source has read all that `server` has logged. It needs GTIDs."""
+    def catch_up(self, server: Server | Postgres, source: str | None = None, timeout: float = DEADLINE_SECONDS) -> None:
+        """Waits until the source has read all that `server` has logged. MySQL needs GTIDs for it."""
+        end = server.lsn() if isinstance(server, Postgres) else server.gtids()
 
         def reached() -> bool:
             status = self.status(source)
             assert status["state"] != "failed", f"the source failed: {status}"
+            if isinstance(server, Postgres):
+                return lsn_number(status["checkpoint"] or "0/0") >= lsn_number(end)
             return set((status["checkpoint"] or "").split(",")) == set(server.gtids().split(","))
 
-        wait_until(reached, lambda: f"checkpoint {server.gtids()}, not {self.status(source)}", timeout)
+        wait_until(reached, lambda: f"checkpoint {end}, not {self.status(source)}", timeout)
 
     def wait_for_log(self, text: str) -> None:
         wait_until(lambda: text in self.log, f"{text!r} in the gateway's log")

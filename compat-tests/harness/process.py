@@ -81,6 +81,7 @@ class Child:
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
         pipe: bool = False,
+        user: str | None = None,
     ) -> None:
         self.name = Path(command[0]).name
         self.log = log
@@ -92,6 +93,7 @@ class Child:
                 stderr=output,
                 env=env,
                 cwd=cwd,
+                user=user,
                 process_group=_keeper()[0],
             )
         self.pid = self.popen.pid

@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import shutil
+import stat
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +16,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 TOOLS_FOLDER = Path(os.environ.get("LOGWEIR_TOOLS") or CHECKOUT / ".tools").resolve()
+_OPEN_TOOLS_FOLDER = Path("/opt/logweir-tools")
 # Debian puts database servers here, and leaves it out of an ordinary user's PATH.
 _SYSTEM_FOLDERS = ["/usr/sbin"]
 
@@ -27,13 +29,19 @@ class Tool:
     conda: str | None = None
     apt: str | None = None
     version_flag: str = "--version"
+    refuses_root: bool = False
 
 
 def _mysql(series: str) -> Tool:
     return Tool("mysqld", rf"Ver {re.escape(series)}\.(?!.*MariaDB)", conda=f"mysql-server={series}")
 
 
+def _postgres(series: int) -> Tool:
+    return Tool("postgres", rf"\(PostgreSQL\) {series}\.", conda=f"postgresql={series}", refuses_root=True)
+
+
 TOOLS = {
+    **{f"postgresql-{series}": _postgres(series) for series in range(14, 19)},
     "mysql-8.0": _mysql("8.0"),
     "mysql-8.4": _mysql("8.4"),
     "mysql-9": _mysql("9"),
@@ -98,9 +106,17 @@ def run_installer(command: list[str | Path], environment: Mapping[str, str] | No
     subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2, env=env, check=True)
 
 
+def _prefix(name: str) -> Path:
+    """Root runs some programs as another user, who may be shut out of the tools folder."""
+    folders = [folder for folder in (TOOLS_FOLDER, *TOOLS_FOLDER.parents) if folder.exists()]
+    if not TOOLS[name].refuses_root or os.geteuid() != 0 or all(f.stat().st_mode & stat.S_IXOTH for f in folders):
+        return TOOLS_FOLDER / name
+    return _OPEN_TOOLS_FOLDER / name
+
+
 def _find(name: str) -> Path | None:
     wanted = TOOLS[name]
-    for folder in [*os.get_exec_path(), *_SYSTEM_FOLDERS, str(TOOLS_FOLDER / name / "bin")]:
+    for folder in [*os.get_exec_path(), *_SYSTEM_FOLDERS, str(_prefix(name) / "bin")]:
         path = shutil.which(wanted.program, path=folder)
         if path and re.search(wanted.version_pattern, _ask_version(wanted, Path(path))):
             return Path(path)
@@ -117,7 +133,7 @@ def _install_with_conda(name: str) -> bool:
     if package is None or installer is None:
         return False
     channel = ["--override-channels", "--channel", "conda-forge"]
-    return _run([installer, "create", "--yes", "--quiet", "--prefix", str(TOOLS_FOLDER / name), *channel, package])
+    return _run([installer, "create", "--yes", "--quiet", "--prefix", str(_prefix(name)), *channel, package])
 
 
 def _install_with_apt(name: str) -> bool:

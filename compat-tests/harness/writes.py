@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from harness.mysql import Database
+from harness.postgres import PostgresDatabase
 from harness.topics import Record
 
 Change = tuple[int, str | None, int | None]
@@ -24,7 +25,12 @@ class SteadyWrites:
     """
 
     def __init__(
-        self, database: Database, table: str = "ledger", rows: int = 0, seed: int = 1, pause_seconds: float = 0.005
+        self,
+        database: Database | PostgresDatabase,
+        table: str = "ledger",
+        rows: int = 0,
+        seed: int = 1,
+        pause_seconds: float = 0.005,
     ) -> None:
         self.table = table
         self.topic = database.topic(table)
@@ -50,7 +56,7 @@ class SteadyWrites:
         self._pool.shutdown()
         self._writer.result()
 
-    def move_to(self, database: Database) -> None:
+    def move_to(self, database: Database | PostgresDatabase) -> None:
         """Goes on in a copy of the database, such as a promoted replica's. Call it outside the `with` block."""
         self._session = database.connect()
 
