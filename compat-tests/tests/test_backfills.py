@@ -1,5 +1,6 @@
 """Snapshots while streaming: `logweir snapshot`, and tables that join the configuration."""
 
+import os
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -126,7 +127,7 @@ def write_until(stopping, session, choose):
             session.execute(change)
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LOGWEIR_SEEDS", "1"))))
 def test_under_writes_ddl_backfills_and_kills_each_topic_folds_to_its_table(any_db, make_gateway, cleanup, seed):
     for table in TABLES:
         any_db.execute(f"CREATE TABLE {table} (id INT PRIMARY KEY, n INT) SELECT i AS id, 0 AS n FROM {numbers(600)}")

@@ -2,7 +2,17 @@
 
 import pytest
 
-from capturing import TABLE, await_failure, await_fold, await_warning, events, interventions, read_all, run_printed
+from capturing import (
+    TABLE,
+    Gate,
+    await_failure,
+    await_fold,
+    await_warning,
+    events,
+    interventions,
+    read_all,
+    run_printed,
+)
 from harness import SteadyWrites, change_of, wait_until
 from harness.spare import reset_log
 
@@ -62,6 +72,20 @@ def test_a_replica_promoted_under_load_continues_with_no_gap_duplicate_or_offset
     assert gateway.restart().read(writes.topic) == records
     status = gateway.wait_for_state("streaming")
     assert status["server"].endswith(f":{replica.server.port}") and status["jumps"] == 0
+
+
+def test_a_primary_that_hangs_during_a_snapshot_is_left_for_its_replica(spare, make_gateway, start_proxy):
+    replica, primary = spare("mariadb", "second"), spare("mariadb").create_database()
+    replica.replicate_from(primary.server)
+    primary.execute(f"{TABLE}; INSERT INTO t VALUES (1, 0)")
+    replica.wait_for_gtids(primary.server.gtids())
+    proxy, gate = start_proxy(primary.server.port), Gate(primary, 1)
+    url = url_of(primary, proxy.port, replica.port)
+    gateway = make_gateway(primary, url=url, snapshots=gate.snapshots(hold="1h")).start()
+    gate.await_arrival()
+    proxy.stall()
+    gate.open()
+    assert events(gateway.read(primary.topic("t"), count=1)) == [("r", 1)]
 
 
 def test_a_replica_that_is_behind_is_waited_for(pair, start_gateway, start_proxy):

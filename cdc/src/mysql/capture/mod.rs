@@ -75,7 +75,12 @@ impl<S: Sink> Capturing for Capture<'_, S> {
     async fn execute(&mut self, sql: &str) -> Result<(), SourceError> {
         let mut conn = match self.heartbeat_conn.take() {
             Some(conn) => conn,
-            None => self.server.endpoint.connect().await?,
+            None => {
+                let mut conn = self.server.endpoint.connect().await?;
+                // The stream waits for this statement.
+                conn.query_drop("SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1").await?;
+                conn
+            }
         };
         conn.query_drop(sql).await?;
         self.heartbeat_conn = Some(conn);

@@ -1,44 +1,80 @@
-//! Watches a server from a second connection while its log is followed.
+//! Watches a server from a second connection, for what the binlog connection does not show.
 //!
-//! After a reset, a server goes on sending heartbeats for a file that no longer exists. Only asking it where its log
-//! ends shows that.
+//! After a reset, a server goes on sending heartbeats for a file that no longer exists. And a server that hangs looks
+//! like a slow one while a large row arrives or a snapshot keeps the log waiting.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::task::JoinSet;
 
 use crate::mysql::position::FilePosition;
 use crate::mysql::server::{Server, scalar};
 use crate::source::{Shared, SourceError};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// A server that takes longer to answer has to show that it still takes connections.
+const ANSWER_WAIT_MAX: Duration = Duration::from_secs(5);
 
-/// Ends only if the log is found to end before `idle_at`, the place of the last heartbeat.
-pub(super) async fn watch(server: &Server, shared: &Shared, idle_at: &Mutex<FilePosition>) -> SourceError {
-    loop {
-        tokio::time::sleep(INTERVAL).await;
-        // The binlog connection is the judge of whether the server can be reached.
-        if let Ok(end) = await_retreat(server, shared, idle_at).await {
-            let cause = format!("the server's log has gone back to {end}, so it was reset");
-            return SourceError::environment(cause, "logweir connects again and checks its history");
+pub(super) struct Sentinel {
+    /// The place of the last heartbeat.
+    idle_at: Arc<Mutex<FilePosition>>,
+    task: JoinSet<SourceError>,
+}
+
+impl Sentinel {
+    pub fn start(server: Arc<Server>, shared: Arc<Shared>) -> Self {
+        let mut sentinel = Self { idle_at: Arc::default(), task: JoinSet::new() };
+        let idle_at = sentinel.idle_at.clone();
+        sentinel.task.spawn(async move {
+            loop {
+                // A server that refuses one more connection may well go on sending its log.
+                if let Ok(alarm) = watch(&server, &shared, &idle_at).await {
+                    return alarm;
+                }
+                tokio::time::sleep(INTERVAL).await;
+            }
+        });
+        sentinel
+    }
+
+    pub fn note_heartbeat(&self, place: &FilePosition) {
+        self.idle_at.lock().clone_from(place);
+    }
+
+    /// Cancel-safe.
+    pub async fn alarm(&mut self) -> SourceError {
+        match self.task.join_next().await {
+            Some(Ok(alarm)) => alarm,
+            Some(Err(_)) | None => std::future::pending().await,
         }
     }
 }
 
-async fn await_retreat(
-    server: &Server,
-    shared: &Shared,
-    idle_at: &Mutex<FilePosition>,
-) -> Result<FilePosition, SourceError> {
+/// Returns the reason for an alarm. An error is only the end of this connection.
+async fn watch(server: &Server, shared: &Shared, idle_at: &Mutex<FilePosition>) -> Result<SourceError, SourceError> {
     let mut conn = server.endpoint.connect().await?;
     loop {
         let read = idle_at.lock().clone();
-        let end = server.log_end(&mut conn).await?.position;
+        let mut asking = std::pin::pin!(async {
+            let retention = scalar::<u64>(&mut conn, "SELECT @@GLOBAL.binlog_expire_logs_seconds").await?;
+            shared.report.lock().log_retention = retention.filter(|seconds| *seconds > 0).map(Duration::from_secs);
+            server.log_end(&mut conn).await
+        });
+        let end = loop {
+            if let Ok(end) = tokio::time::timeout(ANSWER_WAIT_MAX, &mut asking).await {
+                break end?.position;
+            }
+            match server.endpoint.connect().await {
+                Ok(other) => other.disconnect().await?,
+                Err(alarm) => return Ok(alarm),
+            }
+        };
         if !end.has_reached(&read) {
-            return Ok(end);
+            let cause = format!("the server's log has gone back to {end}, so it was reset");
+            return Ok(SourceError::environment(cause, "logweir connects again and checks its history"));
         }
-        let retention = scalar::<u64>(&mut conn, "SELECT @@GLOBAL.binlog_expire_logs_seconds").await?;
-        shared.report.lock().log_retention = retention.filter(|seconds| *seconds > 0).map(Duration::from_secs);
         tokio::time::sleep(INTERVAL).await;
     }
 }

@@ -1,7 +1,6 @@
 //! One connection to a server, from choosing the host to the error that ends it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::mpsc;
 
@@ -125,10 +124,9 @@ impl<S: Sink> Capture<'_, S> {
     fn show_server(&self) {
         let host = &self.server.endpoint.host;
         tracing::info!("reading {host} ({}) after {}", self.server.variable("version"), self.checkpoint.resume);
-        let retention = self.server.variable("binlog_expire_logs_seconds").parse().ok().filter(|seconds| *seconds > 0);
         let mut report = self.feed.shared.report.lock();
         report.status.server = Some(host.to_string());
-        report.log_retention = retention.map(Duration::from_secs);
+        report.log_retention = self.server.log_retention();
         report.current_as_of_us.get_or_insert_with(now_us);
     }
 }

@@ -1,10 +1,10 @@
 //! The loop that takes turns between the log, snapshots, heartbeats and commands.
 
 use futures::FutureExt;
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::{Capture, sentinel};
+use super::Capture;
+use super::sentinel::Sentinel;
 use crate::mysql::log::{Item, Log};
 use crate::mysql::position::{FilePosition, Gtid, Resume};
 use crate::snapshot::{Backfill, obey};
@@ -22,8 +22,7 @@ pub(super) struct Stream<'a, S> {
 impl<S: Sink> Stream<'_, S> {
     pub async fn run(mut self, requests: &mut mpsc::Receiver<Request>) -> Result<End, SourceError> {
         let (mut pulse, mut definitions) = (Pulse::new(&self.capture.feed.options), None);
-        let (shared, idle_at) = (self.capture.feed.shared.clone(), Mutex::default());
-        let mut reset = std::pin::pin!(sentinel::watch(self.capture.server, &shared, &idle_at));
+        let mut sentinel = Sentinel::start(self.capture.server.clone(), self.capture.feed.shared.clone());
         loop {
             let settled = self.capture.feed.sink.is_settled();
             if settled {
@@ -43,7 +42,7 @@ impl<S: Sink> Stream<'_, S> {
                     outcome = self.backfill.next() => if let Err(error) = outcome {
                         self.backfill.failed(&mut self.capture, &error);
                     },
-                    error = &mut reset => return Err(error),
+                    error = sentinel.alarm() => return Err(error),
                     () = pulse.next(), if settled => self.capture.beat().await?,
                     Some(request) = requests.recv() => if let Some(request) = obey(&mut self.capture, request).await? {
                         return Ok(End::Request(request));
@@ -51,7 +50,7 @@ impl<S: Sink> Stream<'_, S> {
                 }
             }
             if let Some(Ok(Some(Item::Between { heartbeat: true }))) = item {
-                idle_at.lock().clone_from(self.log.boundary());
+                sentinel.note_heartbeat(self.log.boundary());
             }
             if let Some(item) = item
                 && !self.accept(item).await?

@@ -5,6 +5,7 @@ mod connect;
 mod errors;
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use mysql_async::prelude::{FromValue, Queryable};
 use mysql_async::{Conn, Row};
@@ -131,6 +132,11 @@ impl Server {
             }
         }
         Err(unexpected("its uptime"))
+    }
+
+    /// How long it kept its log when it was inspected. `None` is for ever.
+    pub fn log_retention(&self) -> Option<Duration> {
+        self.variable("binlog_expire_logs_seconds").parse().ok().filter(|seconds| *seconds > 0).map(Duration::from_secs)
     }
 
     pub fn has_gtids(&self) -> bool {
