@@ -68,7 +68,7 @@ async fn serve(
     let bucket = Bucket::open(&config.storage.url, config.storage.bucket_options()).await?;
     let (kafka, admin) = (bind(config.listen, "--listen").await?, bind(config.admin, "--admin").await?);
     let (listen, admin_address) = (kafka.local_addr()?, admin.local_addr()?);
-    let topics = Topics::default();
+    let topics = Topics::new(config.fetch_compression);
     let pipelines = config.sources.into_iter().map(|source| Pipeline::new(source, topics.clone()));
     let pipelines = pipelines.collect::<Result<Vec<_>, _>>()?;
     let node = Arc::new(http::Node::new(config.node_id, pipelines.iter().map(Pipeline::view).collect()));

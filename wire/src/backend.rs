@@ -26,6 +26,8 @@ pub trait Topic: Send + Sync {
 pub trait Partition: Send + Sync {
     fn leader_epoch(&self) -> i32;
     fn start_offset(&self) -> i64;
+    /// What its committed records take in storage.
+    fn stored_bytes(&self) -> u64;
     /// The end offset. It never falls, and covers every batch already returned. While it is not known, `None` lets
     /// clients go on without it, and an error is what a fetch that found no records reports.
     fn high_watermark(&self) -> Result<Option<i64>, PartitionError>;

@@ -1,9 +1,13 @@
-//! Record batches of format 2, uncompressed, so that every client can read them.
+//! Record batches of format 2.
 //!
 //! A record's lengths come before their bytes, as varints. So that formats can still write straight into the batch,
 //! the writer leaves as much room as the previous record's length took, and moves the bytes only when that was wrong.
 
+use std::ops::RangeInclusive;
+
 use bytes::{BufMut, Bytes};
+
+use crate::codec::{Codec, CodecError};
 
 const HEADER_BYTES: usize = 61;
 /// The batch's length counts the bytes from here on.
@@ -12,6 +16,10 @@ const CRC_AT: usize = 17;
 const CRC_COVERS_FROM: usize = 21;
 /// A frame's length is an `i32`, and the rest of the response needs room too.
 const BATCH_MAX_BYTES: usize = (2 << 30) - (128 << 20);
+/// The low byte of the attributes.
+const CODEC_AT: usize = 22;
+/// Less gains nothing, and more would hold up the fetch of a client for which it must be decompressed.
+const COMPRESSED_BYTES: RangeInclusive<usize> = 256..=4 << 20;
 const CONTROL_ATTRIBUTES: i16 = 0x30;
 const NULL: i64 = -1;
 const NULL_VARINT: u8 = 1;
@@ -45,6 +53,29 @@ impl Batch {
 
     pub fn size_bytes(&self) -> usize {
         self.bytes.len()
+    }
+
+    /// An uncompressed batch in `codec`, or as it is where that would not pay.
+    pub fn compressed(self, codec: Codec) -> Self {
+        let (records, mut compressed) = (&self.bytes[HEADER_BYTES..], Vec::new());
+        let pays = COMPRESSED_BYTES.contains(&records.len())
+            && codec.compress(records, &mut compressed).is_ok()
+            && compressed.len() < records.len();
+        if pays { self.with_records(&compressed, codec as u8) } else { self }
+    }
+
+    pub(crate) fn without_zstd(self) -> Result<Self, CodecError> {
+        if self.bytes[CODEC_AT] != Codec::Zstd as u8 {
+            return Ok(self);
+        }
+        Ok(self.with_records(&Codec::Zstd.decompress(&self.bytes[HEADER_BYTES..], *COMPRESSED_BYTES.end())?, 0))
+    }
+
+    fn with_records(&self, records: &[u8], codec: u8) -> Self {
+        let mut out = [&self.bytes[..HEADER_BYTES], records].concat();
+        out[CODEC_AT] = codec;
+        stamp(&mut out);
+        Self { bytes: out.into(), ..*self }
     }
 }
 
@@ -158,10 +189,9 @@ impl BatchWriter {
     }
 
     fn seal(mut self, leader_epoch: i32, attributes: i16, producer_id: i64) -> Batch {
-        let length = self.out.len() - LENGTH_COUNTS_FROM;
         let mut header = &mut self.out[..HEADER_BYTES];
         header.put_i64(self.first_offset);
-        header.put_i32(length as i32);
+        header.put_i32(0); // length
         header.put_i32(leader_epoch);
         header.put_i8(2); // format
         header.put_u32(0); // CRC
@@ -173,8 +203,7 @@ impl BatchWriter {
         header.put_i16(if producer_id == NULL { -1 } else { 0 }); // producer epoch
         header.put_i32(-1); // first sequence
         header.put_i32(self.count);
-        let crc = crc32c::crc32c(&self.out[CRC_COVERS_FROM..]);
-        self.out[CRC_AT..CRC_COVERS_FROM].copy_from_slice(&crc.to_be_bytes());
+        stamp(&mut self.out);
 
         // Memory bounds count a batch by its size, so it must not hold much more.
         if self.out.capacity() - self.out.len() > self.out.len() / 8 {
@@ -183,6 +212,13 @@ impl BatchWriter {
         let is_marker = attributes == CONTROL_ATTRIBUTES;
         Batch { bytes: self.out.into(), first_offset: self.first_offset, next_offset: self.last_offset + 1, is_marker }
     }
+}
+
+/// Fills in a batch's length and its CRC.
+fn stamp(batch: &mut [u8]) {
+    let (length, crc) = ((batch.len() - LENGTH_COUNTS_FROM) as i32, crc32c::crc32c(&batch[CRC_COVERS_FROM..]));
+    batch[LENGTH_COUNTS_FROM - 4..LENGTH_COUNTS_FROM].copy_from_slice(&length.to_be_bytes());
+    batch[CRC_AT..CRC_COVERS_FROM].copy_from_slice(&crc.to_be_bytes());
 }
 
 /// A varint that is known only once the bytes after it are written.

@@ -13,6 +13,7 @@ use crate::access::Principal;
 use crate::backend::Backend;
 use crate::connection;
 use crate::fetch_memory::FetchMemory;
+use crate::fetch_sessions::FetchSessions;
 use crate::frame::Hangup;
 use crate::group::{Coordinator, GroupChange, GroupStore};
 
@@ -34,6 +35,7 @@ pub struct Broker {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) groups: Coordinator,
     pub(crate) fetch_memory: FetchMemory,
+    pub(crate) fetch_sessions: FetchSessions,
     pub(crate) anonymous: Arc<Principal>,
 }
 
@@ -45,6 +47,7 @@ impl Broker {
             backend,
             groups: Coordinator::new(store, saved),
             fetch_memory: FetchMemory::new(),
+            fetch_sessions: FetchSessions::default(),
             anonymous: Arc::new(Principal::unrestricted()),
         }
     }

@@ -10,6 +10,7 @@ mod broker;
 mod codec;
 mod connection;
 mod fetch_memory;
+mod fetch_sessions;
 mod frame;
 mod group;
 mod guard;
@@ -22,5 +23,6 @@ pub use batch::{Batch, BatchTooLarge, BatchWriter, Record};
 pub use broker::{Broker, Node};
 pub use codec::{Codec, CodecError};
 pub use group::{
-    CommittedOffset, GroupChange, GroupStore, MemberProfile, Membership, Protocol, SavedMember, StoreUnavailable,
+    Assignor, CommittedOffset, Consumer, Consumers, GroupChange, GroupStore, MemberProfile, Membership, Partitions,
+    Protocol, SavedMember, StoreUnavailable, Subscription,
 };

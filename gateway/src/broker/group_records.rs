@@ -12,11 +12,14 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use wire::{CommittedOffset, GroupChange, MemberProfile, Membership, Protocol, SavedMember};
 
+use super::consumer_records::{self, StoredConsumers};
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Value {
     OffsetV1 { offset: i64, leader_epoch: i32, metadata: String },
     MembersV1(StoredMembers),
+    ConsumersV1(StoredConsumers),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,8 +48,9 @@ struct StoredMember {
 
 pub fn key(change: &GroupChange) -> String {
     match change {
-        GroupChange::Membership { group, .. } => format!("members/{group}"),
-        GroupChange::Offset { group, topic, partition, .. } => format!("offset/{topic}/{partition}/{group}"),
+        GroupChange::Membership { group, .. } | GroupChange::Consumers { group, .. } => format!("members/{group}"),
+        GroupChange::Offset { group, topic, partition, .. }
+        | GroupChange::OffsetDeleted { group, topic, partition } => format!("offset/{topic}/{partition}/{group}"),
     }
 }
 
@@ -56,7 +60,8 @@ pub fn encode(change: GroupChange) -> anyhow::Result<Option<Bytes>> {
         GroupChange::Offset { offset: CommittedOffset { offset, leader_epoch, metadata }, .. } => {
             Value::OffsetV1 { offset, leader_epoch, metadata }
         }
-        GroupChange::Membership { membership: None, .. } => return Ok(None),
+        GroupChange::Membership { membership: None, .. } | GroupChange::OffsetDeleted { .. } => return Ok(None),
+        GroupChange::Consumers { consumers, .. } => Value::ConsumersV1(consumer_records::store(&consumers)),
         GroupChange::Membership { membership: Some(membership), .. } => {
             let Membership { generation, is_stable, protocol_type, protocol, leader, members } = membership;
             let members = members.into_iter().map(store_member).collect::<Result<_, _>>()?;
@@ -85,6 +90,9 @@ fn parse(key: &str, value: &[u8]) -> anyhow::Result<GroupChange> {
             let members = members.into_iter().map(load_member).collect::<Result<_, _>>()?;
             let membership = Membership { generation, is_stable, protocol_type, protocol, leader, members };
             Ok(GroupChange::Membership { group: group.into(), membership: Some(membership) })
+        }
+        (Some(("members", group)), Value::ConsumersV1(stored)) => {
+            Ok(GroupChange::Consumers { group: group.into(), consumers: consumer_records::load(stored)? })
         }
         _ => bail!("its value is of another kind"),
     }
@@ -130,11 +138,19 @@ mod tests {
             r#""session_timeout_ms":45000,"rebalance_timeout_ms":300000,"protocols":[["range","AP8="]],"#,
             r#""assignment":"AQI="}]}}"#
         );
+        let consumers = concat!(
+            r#"{"consumers_v1":{"epoch":4,"subscriptions":[{"names":["t"],"regex":"u.*","topics":{"ID":3}}],"#,
+            r#""members":{"m":{"epoch":3,"previous_epoch":2,"instance_id":"i","rack_id":null,"client_id":"c","#,
+            r#""client_host":"/::1","rebalance_timeout_ms":300000,"assignor":"range","subscription":0,"#,
+            r#""target":{"ID":[0,1]},"assigned":{"ID":[0]},"revoking":{"ID":[2]}}}}}"#
+        )
+        .replace("ID", "00000000-0000-0000-0000-000000000007");
         let offset = r#"{"offset_v1":{"offset":17,"leader_epoch":2,"metadata":"é"}}"#;
-        for (stored_key, value) in [("members/a/b", members), ("offset/shop.orders/4/a/b", offset)] {
+        for (stored_key, value) in
+            [("members/a/b", members), ("members/a/b", &consumers), ("offset/shop.orders/4/a/b", offset)]
+        {
             let change = decode(stored_key, value.as_bytes()).unwrap();
-            let (GroupChange::Membership { group, .. } | GroupChange::Offset { group, .. }) = &change;
-            assert_eq!((&**group, &*key(&change)), ("a/b", stored_key));
+            assert_eq!((&**change.group(), &*key(&change)), ("a/b", stored_key));
             assert_eq!(encode(change).unwrap().unwrap(), value);
         }
     }

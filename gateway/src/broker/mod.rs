@@ -1,6 +1,7 @@
 //! The Kafka broker: joins `wire` to the journals that hold the changes and to the formats that render them.
 
 mod cache;
+mod consumer_records;
 mod group_records;
 mod groups;
 mod partition;

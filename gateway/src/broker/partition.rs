@@ -143,6 +143,10 @@ impl wire::Partition for ServedPartition {
         self.stored().start_offset()
     }
 
+    fn stored_bytes(&self) -> u64 {
+        self.stored().stored_bytes()
+    }
+
     fn high_watermark(&self) -> Result<Option<i64>, PartitionError> {
         if self.awaits_horizon() { Err(PartitionError::Unavailable) } else { Ok(self.stored().end_offset().ok()) }
     }

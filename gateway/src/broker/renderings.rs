@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tiered_storage::{Block, Partition, Read, Workers};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
-use wire::Batch;
+use wire::{Batch, Codec};
 
 use super::cache::{BatchCache, PartitionKey};
 use super::render::{Renderers, Run};
@@ -41,6 +41,7 @@ pub type Outcome = Result<Batch, Arc<anyhow::Error>>;
 type Job = Shared<BoxFuture<'static, Outcome>>;
 
 pub struct Renderings {
+    compression: Option<Codec>,
     cache: Mutex<BatchCache>,
     renderers: Renderers,
     jobs: Mutex<HashMap<(PartitionKey, i64), Job>>,
@@ -79,10 +80,11 @@ impl Lane {
     }
 }
 
-impl Default for Renderings {
-    fn default() -> Self {
+impl Renderings {
+    pub fn new(compression: Option<Codec>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
+            compression,
             cache: Mutex::new(BatchCache::new(CACHE_MAX_BYTES)),
             renderers: Renderers::default(),
             jobs: Mutex::default(),
@@ -167,7 +169,10 @@ impl PartitionRenderings {
         {
             block = next;
         }
-        let rendered = run.finish()?;
+        let mut rendered = run.finish()?;
+        if let Some(codec) = self.all.compression {
+            rendered.iter_mut().for_each(|entry| entry.batch = entry.batch.clone().compressed(codec));
+        }
         let first = rendered.first().context("storage returned a block without that offset")?.batch.clone();
         let mut cache = self.all.cache.lock();
         rendered.into_iter().for_each(|entry| cache.insert(self.key, entry));

@@ -12,10 +12,9 @@ use super::partition::ServedPartition;
 use super::renderings::Renderings;
 
 /// The journals that are served. Clones share them.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Topics(Arc<Shared>);
 
-#[derive(Default)]
 struct Shared {
     /// Each with the time that it was added.
     journals: RwLock<Vec<(Journal, Instant)>>,
@@ -25,6 +24,12 @@ struct Shared {
 }
 
 impl Topics {
+    /// Batches are served in `compression`.
+    pub fn new(compression: Option<wire::Codec>) -> Self {
+        let renderings = Arc::new(Renderings::new(compression));
+        Self(Arc::new(Shared { journals: RwLock::default(), served: RwLock::default(), renderings }))
+    }
+
     /// Serves a journal's topics, and those that it gains later.
     pub fn add(&self, journal: Journal) {
         let added_at = Instant::now();

@@ -2,6 +2,7 @@
 
 mod address;
 mod args;
+mod compression;
 mod decode;
 mod mistake;
 mod quantity;
@@ -22,6 +23,7 @@ use anyhow::{Context, ensure};
 use serde::Deserialize;
 
 pub use self::args::Args;
+use self::compression::Compression;
 use self::decode::Ordered;
 use self::mistake::{Mistake, Under};
 pub(crate) use self::mistake::{nearest, quotable};
@@ -45,6 +47,7 @@ pub struct Config {
     pub advertise: Option<(String, u16)>,
     pub admin: SocketAddr,
     pub node_id: i32,
+    pub fetch_compression: Option<wire::Codec>,
     pub storage: StorageConfig,
     pub sources: Vec<SourceConfig>,
 }
@@ -56,6 +59,7 @@ struct FileKeys {
     advertise: Option<String>,
     admin: Option<String>,
     node_id: Option<i32>,
+    fetch_compression: Compression,
     storage: StorageKeys,
     sources: Ordered<SourceKeys>,
 }
@@ -89,6 +93,7 @@ impl FileKeys {
         Ok(Config {
             listen: listener(self.listen, KAFKA_PORT).under("listen")?,
             advertise: self.advertise.as_deref().map(address::advertised).transpose().under("advertise")?,
+            fetch_compression: self.fetch_compression.codec(),
             admin: listener(self.admin, ADMIN_PORT).under("admin")?,
             node_id: quantity::number(self.node_id, 0..=i32::MAX).under("node_id")?.unwrap_or(1),
             storage,

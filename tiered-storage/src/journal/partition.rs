@@ -146,6 +146,14 @@ impl Partition {
         }
     }
 
+    /// The size of its files and segments in the bucket.
+    pub fn stored_bytes(&self) -> u64 {
+        let index = self.shared.index.read();
+        let Some(history) = index.partitions.get(&self.slot.id) else { return 0 };
+        let files = history.files.iter().map(|file| file.stored_bytes());
+        files.chain(history.segments.iter().map(|segment| segment.span.length)).sum()
+    }
+
     /// The epoch of the journal's writer.
     pub fn leader_epoch(&self) -> i32 {
         self.shared.epoch

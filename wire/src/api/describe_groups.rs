@@ -1,14 +1,21 @@
-//! DescribeGroups 0–5. A group that does not exist is `Dead`. Authorized operations are not reported.
+//! DescribeGroups 0–5. A group that does not exist is `Dead`.
+//!
+//! Kafka says the same of a group under the consumer protocol. Here it is shown as a classic one, so that older tools
+//! still see who reads what.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
+use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{ApiKey, DescribeGroupsRequest, DescribeGroupsResponse};
 
+use super::consumer_group_heartbeat::by_topic;
 use super::{Answer, Api, Request, text};
 use crate::access::{Operation, Resource};
+use crate::backend::Topic;
 use crate::broker::Broker;
-use crate::group::Membership;
+use crate::group::{Consumers, Membership};
 use crate::guard::Kind::{Text, Values};
 use crate::guard::{I8, field};
 
@@ -28,13 +35,19 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
             groups.push(DescribedGroup::default().with_group_id(id.clone()).with_error_code(error.code()));
             continue;
         }
-        let (state, membership) = broker.groups.describe(id).unwrap_or(("Dead", Membership::default()));
-        groups.push(describe(membership).with_group_id(id.clone()).with_group_state(state.into()));
+        let mut group = match broker.groups.consumers(id) {
+            Some(consumers) => describe_consumers(broker, &request, &consumers),
+            None => describe(broker.groups.describe(id).unwrap_or(("Dead", Membership::default()))),
+        };
+        if body.include_authorized_operations {
+            group.authorized_operations = request.principal.operations(Resource::Group(id));
+        }
+        groups.push(group.with_group_id(id.clone()));
     }
     request.respond(&DescribeGroupsResponse::default().with_groups(groups))
 }
 
-fn describe(membership: Membership) -> DescribedGroup {
+fn describe((state, membership): (&'static str, Membership)) -> DescribedGroup {
     let Membership { is_stable, protocol_type, protocol, members, .. } = membership;
     let members = members.into_iter().map(|member| {
         let described = DescribedGroupMember::default()
@@ -49,7 +62,50 @@ fn describe(membership: Membership) -> DescribedGroup {
         described.with_member_metadata(metadata).with_member_assignment(member.assignment)
     });
     DescribedGroup::default()
+        .with_group_state(state.into())
         .with_members(members.collect())
         .with_protocol_type(protocol_type.into())
         .with_protocol_data(text(if is_stable { &protocol } else { "" }))
+}
+
+fn describe_consumers(broker: &Broker, request: &Request, group: &Consumers) -> DescribedGroup {
+    let members = group.members.iter().map(|(id, member)| {
+        let visible = |id| request.topic_by_id(broker, Operation::Describe, id).ok();
+        let subscribed = member.subscription.topics.keys().filter_map(|id| Some((visible(*id)?, None)));
+        let assigned = by_topic(&member.assigned).filter_map(|(id, numbers)| Some((visible(id)?, Some(numbers))));
+        DescribedGroupMember::default()
+            .with_member_id(text(id))
+            .with_group_instance_id(member.instance_id.as_deref().map(text))
+            .with_client_id(text(&member.client_id))
+            .with_client_host(text(&member.client_host))
+            .with_member_metadata(classic_topics(subscribed.collect()))
+            .with_member_assignment(classic_topics(assigned.collect()))
+    });
+    let state = match group.state_name() {
+        "Reconciling" => "CompletingRebalance",
+        same => same,
+    };
+    DescribedGroup::default()
+        .with_group_state(state.into())
+        .with_members(members.collect())
+        .with_protocol_type("consumer".into())
+        .with_protocol_data(group.assignor().name().into())
+}
+
+type ListedTopic = (Arc<dyn Topic>, Option<Vec<i32>>);
+
+/// Version 0 of a classic consumer's subscription or, with partitions, of its assignment.
+fn classic_topics(topics: Vec<ListedTopic>) -> Bytes {
+    let mut out = vec![0, 0];
+    out.put_i32(topics.len() as i32);
+    for (topic, partitions) in topics {
+        out.put_i16(topic.name().len() as i16);
+        out.put_slice(topic.name().as_bytes());
+        if let Some(partitions) = partitions {
+            out.put_i32(partitions.len() as i32);
+            partitions.into_iter().for_each(|number| out.put_i32(number));
+        }
+    }
+    out.put_i32(-1); // no user data
+    out.into()
 }

@@ -1,5 +1,4 @@
-//! Fetch 4–17. No session is ever created, which makes clients send full requests. Older versions would need the
-//! message formats from before Kafka 0.11.
+//! Fetch 4–17. Older versions would need the message formats from before Kafka 0.11.
 //!
 //! Every partition has one read in flight. A read that completes adds its batch and starts the next, and the fetch is
 //! answered as soon as it has `min_bytes` and no read is ready. So a long poll is woken by the data itself, and a
@@ -67,10 +66,11 @@ pub(super) const API: Api = Api {
 };
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
-    let body: FetchRequest = request.decode()?;
-    if body.session_epoch > 0 {
-        return fetch_response::write(&request, Err(ResponseError::FetchSessionIdNotFound), None);
-    }
+    let mut body: FetchRequest = request.decode()?;
+    let session = match broker.fetch_sessions.enter(&mut body, request.principal.name(), ID.is_in(request.version)) {
+        Ok(session) => session,
+        Err(error) => return fetch_response::write(&request, Err(error), None, None),
+    };
     let (topics, mut partitions) = resolve(broker, body.topics, &request);
     let mut wait = Duration::from_millis(body.max_wait_ms.try_into().unwrap_or(0));
     let mut min_bytes = size(body.min_bytes);
@@ -87,10 +87,11 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         reservation: None,
         // kafka-python up to 2.0 fetches with version 4, and would show a marker as a record.
         sends_markers: request.version > 4,
+        sends_zstd: request.version >= 10,
         is_due: partitions.iter().any(|partition| partition.error.is_some()),
     };
     gathering.run(&mut partitions).await;
-    fetch_response::write(&request, Ok((topics, partitions)), gathering.reservation)
+    fetch_response::write(&request, Ok((topics, partitions)), session, gathering.reservation)
 }
 
 fn size(bytes: i32) -> usize {
@@ -136,6 +137,7 @@ struct Gathering<'a> {
     gathered_bytes: usize,
     reservation: Option<Reservation>,
     sends_markers: bool,
+    sends_zstd: bool,
     /// There is an error to report, or a batch that did not fit: waiting would bring nothing.
     is_due: bool,
 }
@@ -160,7 +162,7 @@ impl Gathering<'_> {
                 },
             };
             let partition = &mut partitions[slot];
-            match outcome {
+            match outcome.and_then(|batch| self.readable(batch)) {
                 Ok(batch) if batch.is_marker && !self.sends_markers => partition.next_offset = batch.next_offset(),
                 Ok(batch) if self.admit(partition, &batch).await => partition.push(batch),
                 Ok(batch) if self.gathered_bytes + batch.size_bytes() > self.max_bytes => return,
@@ -173,6 +175,10 @@ impl Gathering<'_> {
             }
             reads.extend(partition.source.clone().map(|source| read(slot, source, partition.next_offset)));
         }
+    }
+
+    fn readable(&self, batch: Batch) -> Result<Batch, PartitionError> {
+        if self.sends_zstd { Ok(batch) } else { batch.without_zstd().or(Err(PartitionError::Unreadable)) }
     }
 
     /// Makes room for a batch, if the limits allow. The first is exempt, so that a large record cannot block a client.

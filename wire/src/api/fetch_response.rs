@@ -11,6 +11,7 @@ use super::{Answer, Request, error_code, is_flexible};
 use crate::backend::Partition;
 use crate::batch::{Batch, put_unsigned_varint};
 use crate::fetch_memory::Reservation;
+use crate::fetch_sessions::Turn;
 use crate::frame::ResponseWriter;
 
 const UNKNOWN_OFFSET: i64 = -1;
@@ -31,6 +32,14 @@ pub(super) struct FetchedPartition {
     pub batches: Vec<Bytes>,
 }
 
+struct Outcome {
+    index: i32,
+    error: Option<ResponseError>,
+    start_offset: i64,
+    end_offset: i64,
+    batches: Vec<Bytes>,
+}
+
 impl FetchedPartition {
     pub fn is_behind(&self) -> bool {
         let Some(source) = &self.source else { return false };
@@ -42,11 +51,26 @@ impl FetchedPartition {
         self.room_bytes = self.room_bytes.saturating_sub(batch.size_bytes());
         self.batches.push(batch.bytes);
     }
+
+    fn conclude(self) -> Outcome {
+        let source = self.source.filter(|_| self.error.is_none());
+        // Read after the batches, so that it covers them.
+        let high_watermark = source.as_ref().map_or(Ok(None), |source| source.high_watermark());
+        let end_error = high_watermark.err().filter(|_| self.batches.is_empty());
+        Outcome {
+            index: self.index,
+            error: self.error.or(end_error.map(ResponseError::from)),
+            start_offset: source.map_or(UNKNOWN_OFFSET, |source| source.start_offset()),
+            end_offset: high_watermark.ok().flatten().unwrap_or(UNKNOWN_OFFSET),
+            batches: self.batches,
+        }
+    }
 }
 
 pub(super) fn write(
     request: &Request,
     fetched: Result<(Vec<FetchedTopic>, Vec<FetchedPartition>), ResponseError>,
+    session: Option<Turn>,
     reservation: Option<Reservation>,
 ) -> Answer {
     let version = request.version;
@@ -54,14 +78,30 @@ pub(super) fn write(
     encoder.out.fields.put_i32(0); // throttle time
     if version >= 7 {
         encoder.out.fields.put_i16(error_code(&fetched));
-        encoder.out.fields.put_i32(0); // no session
+        encoder.out.fields.put_i32(session.as_ref().map_or(0, |session| session.id));
     }
     let (topics, partitions) = fetched.unwrap_or_default();
     let mut partitions = partitions.into_iter();
-    encoder.length(topics.len());
+    let mut told = Vec::with_capacity(topics.len());
     for topic in topics {
+        let mut outcomes: Vec<_> =
+            partitions.by_ref().take(topic.partition_count).map(FetchedPartition::conclude).collect();
+        if let Some(session) = &session {
+            let name: Arc<str> = topic.name.as_str().into();
+            outcomes.retain(|outcome| {
+                let bounds = outcome.error.is_none().then_some((outcome.start_offset, outcome.end_offset));
+                session.tells(&(name.clone(), topic.id, outcome.index), bounds, !outcome.batches.is_empty())
+            });
+        }
+        if !outcomes.is_empty() {
+            told.push((topic, outcomes));
+        }
+    }
+    encoder.length(told.len());
+    for (topic, outcomes) in told {
         encoder.topic(&topic);
-        partitions.by_ref().take(topic.partition_count).for_each(|partition| encoder.partition(partition));
+        encoder.length(outcomes.len());
+        outcomes.into_iter().for_each(|outcome| encoder.partition(outcome));
         encoder.end_struct();
     }
     encoder.end_struct();
@@ -86,26 +126,20 @@ impl Encoder {
             }
             self.out.fields.put_slice(topic.name.as_bytes());
         }
-        self.length(topic.partition_count);
     }
 
-    fn partition(&mut self, partition: FetchedPartition) {
-        let source = partition.source.filter(|_| partition.error.is_none());
-        // Read after the batches, so that it covers them.
-        let high_watermark = source.as_ref().map_or(Ok(None), |source| source.high_watermark());
-        let end_offset = high_watermark.ok().flatten().unwrap_or(UNKNOWN_OFFSET);
-        let end_error = high_watermark.err().filter(|_| partition.batches.is_empty());
-        let error = match partition.error.or(end_error.map(ResponseError::from)) {
+    fn partition(&mut self, partition: Outcome) {
+        let error = match partition.error {
             // Clients this old do not know the code, and would not retry.
             Some(ResponseError::KafkaStorageError) if self.version <= 5 => Some(ResponseError::NotLeaderOrFollower),
             other => other,
         };
         self.out.fields.put_i32(partition.index);
         self.out.fields.put_i16(error.map_or(0, |error| error.code()));
-        self.out.fields.put_i64(end_offset); // high watermark
-        self.out.fields.put_i64(end_offset); // last stable offset
+        self.out.fields.put_i64(partition.end_offset); // high watermark
+        self.out.fields.put_i64(partition.end_offset); // last stable offset
         if self.version >= 5 {
-            self.out.fields.put_i64(source.map_or(UNKNOWN_OFFSET, |source| source.start_offset()));
+            self.out.fields.put_i64(partition.start_offset);
         }
         self.length(0); // aborted transactions
         if self.version >= 11 {

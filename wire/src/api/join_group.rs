@@ -17,8 +17,6 @@ use crate::guard::{I32, field};
 
 /// A member's id starts with its instance or client id, cut to this so that it always fits a string.
 const MEMBER_ID_PREFIX_MAX_CHARS: usize = 255;
-/// Of a client id that is not UTF-8, each bad byte becomes three.
-const CLIENT_ID_MAX_CHARS: usize = 1024;
 
 pub(super) const API: Api = Api {
     key: ApiKey::JoinGroup,
@@ -54,7 +52,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
 }
 
 fn join(request: &Request, body: &JoinGroupRequest) -> Join {
-    let client_id: String = String::from_utf8_lossy(&request.client_id).chars().take(CLIENT_ID_MAX_CHARS).collect();
+    let client_id = request.client_name();
     let name = body.group_instance_id.as_deref().unwrap_or(&client_id);
     let prefix: String = name.chars().take(MEMBER_ID_PREFIX_MAX_CHARS).collect();
     let session_timeout = Duration::from_millis(body.session_timeout_ms.try_into().unwrap_or(0));
@@ -72,7 +70,7 @@ fn join(request: &Request, body: &JoinGroupRequest) -> Join {
         profile: MemberProfile {
             instance_id: body.group_instance_id.as_deref().map(str::to_owned),
             client_id,
-            client_host: format!("/{}", request.peer),
+            client_host: request.client_host(),
             session_timeout,
             rebalance_timeout: body.rebalance_timeout_ms.try_into().map_or(session_timeout, Duration::from_millis),
             protocols: protocols.collect(),

@@ -1,4 +1,4 @@
-//! ListGroups 0–5. Every group is of the classic type.
+//! ListGroups 0–5. It filters by state and by type.
 
 use std::collections::HashSet;
 
@@ -12,8 +12,6 @@ use crate::broker::Broker;
 use crate::guard::Kind::{Text, Values};
 use crate::guard::field;
 
-const GROUP_TYPE: &str = "classic";
-
 pub(super) const API: Api = Api {
     key: ApiKey::ListGroups,
     versions: 0..=5,
@@ -26,15 +24,15 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let (has_state, has_type) = (filter(&body.states_filter), filter(&body.types_filter));
     let sees_all = request.may(Operation::Describe, Resource::Cluster);
     let mut groups = Vec::new();
-    broker.groups.list(|id, protocol_type, state| {
+    broker.groups.list(|id, group| {
         let is_visible = sees_all || request.may(Operation::Describe, Resource::Group(id));
-        if is_visible && has_state(state) && has_type(GROUP_TYPE) {
+        if is_visible && has_state(group.state) && has_type(group.group_type) {
             groups.push(
                 ListedGroup::default()
                     .with_group_id(text(id).into())
-                    .with_protocol_type(text(protocol_type))
-                    .with_group_state(state.into())
-                    .with_group_type(GROUP_TYPE.into()),
+                    .with_protocol_type(text(group.protocol_type))
+                    .with_group_state(group.state.into())
+                    .with_group_type(group.group_type.into()),
             );
         }
     });

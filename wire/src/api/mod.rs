@@ -5,7 +5,12 @@
 
 mod api_versions;
 mod authorize;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
+mod delete_groups;
+mod describe_cluster;
 mod describe_groups;
+mod describe_log_dirs;
 mod fetch;
 mod fetch_response;
 mod find_coordinator;
@@ -17,6 +22,7 @@ mod list_groups;
 mod list_offsets;
 mod metadata;
 mod offset_commit;
+mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod partition;
@@ -52,10 +58,19 @@ pub(crate) const APIS: &[Api] = &[
     sync_group::API,
     describe_groups::API,
     list_groups::API,
+    consumer_group_describe::API,
+    consumer_group_heartbeat::API,
+    delete_groups::API,
+    describe_cluster::API,
+    describe_log_dirs::API,
+    offset_delete::API,
     api_versions::API,
     init_producer_id::API,
     offset_for_leader_epoch::API,
 ];
+
+/// Of a client id that is not UTF-8, each bad byte becomes three.
+const CLIENT_ID_MAX_CHARS: usize = 1024;
 
 type Answer = Result<Response, Hangup>;
 
@@ -115,6 +130,15 @@ impl Request {
     /// `kafka-protocol` lacks the oldest versions. For those, `body` must have the form of the oldest that it has.
     fn decode_from<T: Decodable + Message>(&self, mut body: Bytes) -> Result<T, Hangup> {
         T::decode(&mut body, self.version.max(T::VERSIONS.min)).map_err(|error| Hangup::Decode(error.to_string()))
+    }
+
+    fn client_name(&self) -> String {
+        String::from_utf8_lossy(&self.client_id).chars().take(CLIENT_ID_MAX_CHARS).collect()
+    }
+
+    /// The peer's address as Kafka shows it.
+    fn client_host(&self) -> String {
+        format!("/{}", self.peer)
     }
 
     fn writer(&self) -> ResponseWriter {

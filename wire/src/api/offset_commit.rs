@@ -46,7 +46,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         _ => request.decode_from(as_version_2(&request).ok_or_else(|| Hangup::Decode("it is cut short".into()))?)?,
     };
     let allowed = request.authorize(Operation::Read, Resource::Group(&body.group_id));
-    let mut offsets = Vec::new();
+    let (mut offsets, mut by_id) = (Vec::new(), Vec::new());
     let mut topics = Vec::with_capacity(body.topics.len());
     for asked in &body.topics {
         let topic = allowed.and_then(|()| request.topic(broker, Operation::Read, &asked.name));
@@ -56,6 +56,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
             let checked = topic.clone().and_then(|topic| check(topic.as_ref(), partition));
             let answer = OffsetCommitResponsePartition::default().with_partition_index(index);
             partitions.push(answer.with_error_code(error_code(&checked)));
+            by_id.extend(topic.iter().filter(|_| checked.is_ok()).map(|topic| (topic.id(), index)));
             offsets.extend(checked.map(|offset| ((asked.name.as_str(), index), offset)));
         }
         topics.push(OffsetCommitResponseTopic::default().with_name(asked.name.clone()).with_partitions(partitions));
@@ -65,7 +66,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         return request.respond(&OffsetCommitResponse::default().with_topics(topics));
     }
     let caller = Caller::new(&body.member_id, body.group_instance_id.as_deref(), body.generation_id_or_member_epoch);
-    let outcome = broker.groups.commit(&body.group_id, caller, offsets.into_iter().collect()).await;
+    let outcome = broker.groups.commit(&body.group_id, caller, offsets.into_iter().collect(), by_id).await;
     for partition in topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
         if partition.error_code == 0 {
             partition.error_code = error_code(&outcome);

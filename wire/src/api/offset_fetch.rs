@@ -46,6 +46,12 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     for group in body.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
         let asked = group.topics.map(|all| merge(all.into_iter().map(|topic| (topic.name, topic.partition_indexes))));
         let (error_code, topics) = look_up(broker, &request, &group.group_id, asked);
+        let member_id = group.member_id.unwrap_or_default();
+        let (error_code, topics) =
+            match broker.groups.allow_offset_fetch(&group.group_id, &member_id, group.member_epoch) {
+                Err(error) if error_code == 0 => (error.code(), Vec::new()),
+                _ => (error_code, topics),
+            };
         let topics = topics.into_iter().map(as_version_8).collect();
         groups.push(
             OffsetFetchResponseGroup::default()

@@ -3,7 +3,7 @@
 //! Changes go to the store under the lock that makes them, so it sees them in order. Whoever is told of an assignment
 //! or a commit first waits until the store has everything so far, so a restart never takes back what a client relies on.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,11 +11,13 @@ use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
-use tracing::{info, warn};
+use tracing::warn;
+use uuid::Uuid;
 
-use super::member::ENTRY_BYTES;
+use super::consumer::{Beat, BeatAnswer, BeatRefusal, Consumers, Subscription};
+use super::entry::{Entry, Offsets, Summary, offset_bytes};
 use super::messages::{Caller, Join, JoinRefusal, Joined, Sync, Synced};
-use super::state::{Group, Phase};
+use super::state::Group;
 use super::store::{CommittedOffset, GroupChange, GroupStore, Membership};
 
 /// The memory of all groups together: members, subscriptions, assignments and offsets.
@@ -24,9 +26,6 @@ const GROUPS_MAX_BYTES: usize = 256 << 20;
 const SAVE_WAIT: Duration = Duration::from_secs(5);
 /// How late a session's or a rebalance's timeout may be noticed.
 const TICK: Duration = Duration::from_millis(200);
-
-/// A group's offsets, by topic and partition.
-pub(crate) type Offsets = BTreeMap<String, BTreeMap<i32, CommittedOffset>>;
 
 pub(crate) struct Coordinator {
     groups: Mutex<Groups>,
@@ -41,21 +40,11 @@ struct Groups {
     size_bytes: usize,
 }
 
-#[derive(Default)]
-struct Entry {
-    group: Group,
-    offsets: Offsets,
-    offsets_bytes: usize,
-    /// This entry's share of `Groups::size_bytes`.
-    counted_bytes: usize,
-    has_saved_membership: bool,
-}
-
 /// One group, while it is being changed.
-struct Update<'a> {
-    id: &'a Arc<str>,
-    entry: &'a mut Entry,
-    changes: &'a mut Vec<GroupChange>,
+pub(super) struct Update<'a> {
+    pub id: &'a Arc<str>,
+    pub entry: &'a mut Entry,
+    pub changes: &'a mut Vec<GroupChange>,
     room_bytes: usize,
     now: Instant,
 }
@@ -64,16 +53,7 @@ impl Coordinator {
     pub fn new(store: Arc<dyn GroupStore>, saved: Vec<GroupChange>) -> Self {
         let mut groups = Groups::default();
         for change in saved {
-            match change {
-                GroupChange::Membership { group, membership } => {
-                    let entry = groups.by_id.entry(group).or_default();
-                    entry.has_saved_membership = membership.is_some();
-                    entry.group = Group::restore(membership.unwrap_or_default(), Instant::now());
-                }
-                GroupChange::Offset { group, topic, partition, offset } => {
-                    groups.by_id.entry(group).or_default().set_offset(&topic, partition, offset);
-                }
-            }
+            groups.by_id.entry(change.group().clone()).or_default().restore(change, Instant::now());
         }
         let ids: Vec<_> = groups.by_id.keys().cloned().collect();
         let coordinator = Self { groups: Mutex::new(groups), store };
@@ -89,7 +69,7 @@ impl Coordinator {
             ticks.tick().await;
             let active: Vec<_> = self.groups.lock().active.iter().cloned().collect();
             for id in active {
-                self.update(&id, |update| update.entry.group.expire(update.now));
+                self.update(&id, |update| update.entry.expire(update.now));
             }
         }
     }
@@ -100,12 +80,18 @@ impl Coordinator {
         }
         let (to, answer) = oneshot::channel();
         self.update(id, |update| {
+            if update.entry.is_active() && update.entry.consumers.is_some() {
+                return Err(ResponseError::InconsistentGroupProtocol);
+            }
             let known = update.entry.group.members.get(&join.member_id);
             let replaced_bytes = known.map_or(0, |member| member.profile.size_bytes());
             update
                 .claim(join.profile.size_bytes().saturating_sub(replaced_bytes), ResponseError::GroupMaxSizeReached)?;
             update.entry.group.join(join, to, update.now);
-            Ok::<_, ResponseError>(())
+            if update.entry.group.is_active() {
+                update.entry.consumers = None;
+            }
+            Ok(())
         })?;
         answer.await.unwrap_or(Err(ResponseError::RebalanceInProgress.into()))
     }
@@ -128,24 +114,63 @@ impl Coordinator {
         groups.by_id.get_mut(id).ok_or(ResponseError::UnknownMemberId)?.group.heartbeat(caller, Instant::now())
     }
 
+    /// A heartbeat of the consumer protocol.
+    pub async fn beat(&self, id: &str, beat: Beat) -> Result<BeatAnswer, BeatRefusal> {
+        let (epoch, leaves) = (beat.epoch, beat.leaves());
+        let answer = self.update(id, |update| {
+            if beat.joins() && update.entry.group.is_active() {
+                let message = "the group has members with group.protocol=classic: stop them all first";
+                return Err(BeatRefusal::new(ResponseError::GroupIdNotFound, message));
+            }
+            // What a member follows already is counted, and it must be able to go on when groups are at their limit.
+            let group = update.entry.consumers.as_ref();
+            let known = group.and_then(|group| group.subscription(&beat.member_id, update.now));
+            let new_bytes = beat.subscription.as_ref().map_or(0, Subscription::size_bytes);
+            let growth = new_bytes.saturating_sub(known.map_or(0, |(known, _)| known.size_bytes()));
+            update.claim(growth, ResponseError::GroupMaxSizeReached)?;
+            if beat.joins() && update.entry.consumers.is_none() {
+                (update.entry.group, update.entry.consumers) = (Group::default(), Some(Default::default()));
+            }
+            update.entry.consumers.as_mut().ok_or(ResponseError::UnknownMemberId)?.heartbeat(beat, update.now)
+        })?;
+        if leaves || answer.epoch != epoch || answer.assignment.is_some() {
+            self.saved().await.or_else(|error| if leaves { Ok(()) } else { Err(error) })?;
+        }
+        Ok(answer)
+    }
+
+    /// See [`super::consumer::ConsumerGroup::subscription`].
+    pub fn subscription(&self, id: &str, member_id: &str) -> Option<(Arc<Subscription>, bool)> {
+        self.groups.lock().by_id.get(id)?.consumers.as_ref()?.subscription(member_id, Instant::now())
+    }
+
     /// Removes members, each named by its member id, its instance id or both.
     pub async fn leave(&self, id: &str, leavers: &[(&str, Option<&str>)]) -> Vec<Result<(), ResponseError>> {
         let outcomes = self.update(id, |Update { entry, now, .. }| {
-            leavers.iter().map(|(member_id, instance_id)| entry.group.leave(member_id, *instance_id, now)).collect()
+            let outcomes = leavers.iter().map(|(member_id, instance_id)| match &mut entry.consumers {
+                Some(group) => group.evict(member_id, *instance_id),
+                None => entry.group.leave(member_id, *instance_id, now),
+            });
+            outcomes.collect()
         });
         // They have left either way. If that is lost in a crash, the group waits for their sessions to end.
         let _ = self.saved().await;
         outcomes
     }
 
+    /// `partitions` are those of `offsets`, by topic id.
     pub async fn commit(
         &self,
         id: &str,
         caller: Caller<'_>,
         offsets: HashMap<(&str, i32), CommittedOffset>,
+        partitions: Vec<(Uuid, i32)>,
     ) -> Result<(), ResponseError> {
         self.update(id, |update| {
-            update.entry.group.allow_commit(caller, update.now)?;
+            match &update.entry.consumers {
+                Some(group) => group.allow_offsets(caller.member_id, caller.generation, partitions.into_iter())?,
+                None => update.entry.group.allow_commit(caller, update.now)?,
+            }
             let growth = offsets.iter().map(|((topic, partition), offset)| {
                 let replaced = update.entry.offset(topic, *partition).map_or(0, |old| offset_bytes(topic, old));
                 offset_bytes(topic, offset).saturating_sub(replaced)
@@ -168,20 +193,32 @@ impl Coordinator {
         read(self.groups.lock().by_id.get(id).map_or(&Offsets::new(), |entry| &entry.offsets))
     }
 
-    /// The group's state and members.
-    pub fn describe(&self, id: &str) -> Option<(&'static str, Membership)> {
-        self.groups.lock().by_id.get(id).map(|entry| (entry.group.state_name(), entry.group.membership()))
+    /// Whether a member that names itself may fetch offsets. Only the consumer protocol checks that.
+    pub fn allow_offset_fetch(&self, id: &str, member_id: &str, epoch: i32) -> Result<(), ResponseError> {
+        let groups = self.groups.lock();
+        let group = groups.by_id.get(id).and_then(|entry| entry.consumers.as_ref()).filter(|_| epoch >= 0);
+        group.map_or(Ok(()), |group| group.allow_offsets(member_id, epoch, std::iter::empty()))
     }
 
-    /// Calls `each` with every group's id, protocol type and state.
-    pub fn list(&self, mut each: impl FnMut(&str, &str, &'static str)) {
-        for (id, entry) in &self.groups.lock().by_id {
-            each(id, &entry.group.protocol_type, entry.group.state_name());
-        }
+    /// The state and the members of a classic group.
+    pub fn describe(&self, id: &str) -> Option<(&'static str, Membership)> {
+        let groups = self.groups.lock();
+        let entry = groups.by_id.get(id).filter(|entry| entry.consumers.is_none())?;
+        Some((entry.group.state_name(), entry.group.membership()))
+    }
+
+    /// A group under the consumer protocol.
+    pub fn consumers(&self, id: &str) -> Option<Consumers> {
+        Some(self.groups.lock().by_id.get(id)?.consumers.as_ref()?.state.clone())
+    }
+
+    /// Calls `each` with every group and its id.
+    pub fn list(&self, mut each: impl FnMut(&str, Summary)) {
+        self.groups.lock().by_id.iter().for_each(|(id, entry)| each(id, entry.summary()));
     }
 
     /// Changes one group, then saves and accounts for it. A group exists while it has members or offsets.
-    fn update<T>(&self, id: &str, change: impl FnOnce(Update) -> T) -> T {
+    pub(super) fn update<T>(&self, id: &str, change: impl FnOnce(Update) -> T) -> T {
         let groups = &mut *self.groups.lock();
         let (id, mut entry) = groups.by_id.remove_entry(id).unwrap_or_else(|| (id.into(), Entry::default()));
         let room_bytes = GROUPS_MAX_BYTES.saturating_sub(groups.size_bytes);
@@ -189,26 +226,26 @@ impl Coordinator {
         let outcome =
             change(Update { id: &id, entry: &mut entry, changes: &mut changes, room_bytes, now: Instant::now() });
 
-        let is_kept = entry.group.is_active() || !entry.offsets.is_empty();
-        changes.extend(entry.membership_change(&id, is_kept));
+        changes.extend(entry.membership_change(&id));
         if !changes.is_empty() {
             self.store.save(changes);
         }
         groups.size_bytes -= entry.counted_bytes;
-        if entry.group.is_active() {
+        if entry.is_active() {
             groups.active.insert(id.clone());
         } else {
             groups.active.remove(&id);
         }
-        if is_kept {
-            entry.counted_bytes = 2 * ENTRY_BYTES + id.len() + entry.group.size_bytes() + entry.offsets_bytes;
+        if entry.exists() {
+            entry.counted_bytes = id.len() + entry.size_bytes();
             groups.size_bytes += entry.counted_bytes;
             groups.by_id.insert(id, entry);
         }
         outcome
     }
 
-    async fn saved(&self) -> Result<(), ResponseError> {
+    /// Waits until every change so far is durable.
+    pub async fn saved(&self) -> Result<(), ResponseError> {
         // A reply can arrive while the update that sent it still holds the lock and has not queued its changes.
         drop(self.groups.lock());
         match timeout(SAVE_WAIT, self.store.saved()).await {
@@ -226,34 +263,4 @@ impl Update<'_> {
         warn!(group = ?self.id, "groups hold their limit of {GROUPS_MAX_BYTES} bytes; use fewer groups or members");
         Err(refusal)
     }
-}
-
-impl Entry {
-    fn offset(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {
-        self.offsets.get(topic)?.get(&partition)
-    }
-
-    fn set_offset(&mut self, topic: &str, partition: i32, offset: CommittedOffset) {
-        self.offsets_bytes += offset_bytes(topic, &offset);
-        if let Some(replaced) = self.offsets.entry(topic.to_owned()).or_default().insert(partition, offset) {
-            self.offsets_bytes -= offset_bytes(topic, &replaced);
-        }
-    }
-
-    fn membership_change(&mut self, id: &Arc<str>, is_kept: bool) -> Option<GroupChange> {
-        let group = &mut self.group;
-        let is_unsaved = std::mem::take(&mut group.is_unsaved);
-        if !(if is_kept { is_unsaved } else { self.has_saved_membership }) {
-            return None;
-        }
-        if group.phase == Phase::Stable {
-            info!(group = ?id, generation = group.generation, members = group.members.len(), "group is stable");
-        }
-        self.has_saved_membership = is_kept;
-        Some(GroupChange::Membership { group: id.clone(), membership: is_kept.then(|| group.membership()) })
-    }
-}
-
-fn offset_bytes(topic: &str, offset: &CommittedOffset) -> usize {
-    ENTRY_BYTES + topic.len() + offset.metadata.len()
 }

@@ -1,9 +1,13 @@
-//! Consumer groups under the classic protocol.
+//! Consumer groups.
 //!
-//! `rebalance` and `state` are one group's state machine: no I/O, and time and fresh ids are passed in. `coordinator`
-//! holds all groups, keeps time for them and hands their changes to the store.
+//! `rebalance` and `state` are one group's state machine under the classic protocol, and `consumer` is that under the
+//! consumer protocol: no I/O, and time and fresh ids are passed in. `coordinator` holds all groups, keeps time for them
+//! and hands their changes to the store.
 
+mod consumer;
 mod coordinator;
+mod deletion;
+mod entry;
 mod member;
 mod messages;
 mod rebalance;
@@ -12,7 +16,10 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use coordinator::{Coordinator, Offsets};
+pub use consumer::{Assignor, Consumer, Consumers, Partitions, Subscription};
+pub(crate) use consumer::{Beat, BeatAnswer, BeatRefusal};
+pub(crate) use coordinator::Coordinator;
+pub(crate) use entry::Offsets;
 pub use member::{MemberProfile, Protocol};
 pub(crate) use messages::{Caller, Join, JoinRefusal, Joined, Sync};
 pub use store::{CommittedOffset, GroupChange, GroupStore, Membership, SavedMember, StoreUnavailable};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 
+use super::consumer::Consumers;
 use super::member::MemberProfile;
 
 pub trait GroupStore: Send + Sync {
@@ -26,12 +27,32 @@ pub enum GroupChange {
         group: Arc<str>,
         membership: Option<Membership>,
     },
+    /// The membership of a group under the consumer protocol.
+    Consumers {
+        group: Arc<str>,
+        consumers: Consumers,
+    },
+    OffsetDeleted {
+        group: Arc<str>,
+        topic: String,
+        partition: i32,
+    },
     Offset {
         group: Arc<str>,
         topic: String,
         partition: i32,
         offset: CommittedOffset,
     },
+}
+
+impl GroupChange {
+    pub fn group(&self) -> &Arc<str> {
+        let (Self::Membership { group, .. }
+        | Self::Consumers { group, .. }
+        | Self::OffsetDeleted { group, .. }
+        | Self::Offset { group, .. }) = self;
+        group
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use crate::fetch_memory::FETCH_MEMORY_BYTES;
 const WAIT: Duration = Duration::from_secs(30);
 
 /// One offset for each partition, from the first.
-fn request(offsets: &[i64], partition_max_bytes: i32) -> FetchRequest {
+pub(super) fn request(offsets: &[i64], partition_max_bytes: i32) -> FetchRequest {
     let partitions = offsets.iter().zip(0..).map(|(offset, index)| {
         let partition = FetchPartition::default().with_partition(index).with_fetch_offset(*offset);
         partition.with_partition_max_bytes(partition_max_bytes)
@@ -22,7 +22,7 @@ fn request(offsets: &[i64], partition_max_bytes: i32) -> FetchRequest {
     request.with_max_wait_ms(WAIT.as_millis() as i32).with_min_bytes(1)
 }
 
-fn offsets(response: &FetchResponse) -> Vec<Vec<i64>> {
+pub(super) fn offsets(response: &FetchResponse) -> Vec<Vec<i64>> {
     let partitions = response.responses.iter().flat_map(|topic| &topic.partitions);
     let sets = partitions.map(|each| RecordBatchDecoder::decode_all(&mut each.records.clone().unwrap()).unwrap());
     sets.map(|sets| sets.iter().flat_map(|set| &set.records).map(|record| record.offset).collect()).collect()
@@ -109,4 +109,18 @@ async fn a_client_that_stops_reading_loses_its_fetch_memory_to_one_that_needs_it
 
     assert_eq!(offsets(&reading.call(&request(&[1, 0], 1 << 20), 12).await), [vec![], vec![0]]);
     assert_eq!(stalled.receive().await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_zstd_batch_is_sent_as_it_is_from_version_10_and_decompressed_before() {
+    let fixture = Fixture::new();
+    fixture.log(0).append(3, 1000);
+    let plain = fixture.log(0).batches.borrow()[0].clone();
+    let compressed = plain.clone().compressed(Codec::Zstd);
+    assert!(compressed.size_bytes() < 200);
+    fixture.log(0).batches.send_replace(vec![compressed.clone()]);
+    for (version, expected) in [(9, plain), (10, compressed)] {
+        let response = fixture.connect().call(&request(&[0], 1 << 20), version).await;
+        assert_eq!(response.responses[0].partitions[0].records, Some(expected.bytes));
+    }
 }

@@ -260,6 +260,8 @@ async fn every_layout_and_every_response_agrees_with_the_codec_in_every_version(
         };
     }
     check! {
+        ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest, DeleteGroupsRequest, DescribeClusterRequest,
+        DescribeLogDirsRequest, OffsetDeleteRequest,
         ApiVersionsRequest, DescribeGroupsRequest, FetchRequest, FindCoordinatorRequest, HeartbeatRequest,
         InitProducerIdRequest, JoinGroupRequest, LeaveGroupRequest, ListGroupsRequest, ListOffsetsRequest,
         MetadataRequest, OffsetCommitRequest, OffsetFetchRequest, OffsetForLeaderEpochRequest, ProduceRequest,

@@ -2,6 +2,7 @@
 
 mod batch;
 mod fetch;
+mod fetch_sessions;
 mod fuzz;
 mod requests;
 
@@ -75,6 +76,10 @@ impl Partition for Log {
 
     fn start_offset(&self) -> i64 {
         0
+    }
+
+    fn stored_bytes(&self) -> u64 {
+        self.batches.borrow().iter().map(|batch| batch.size_bytes() as u64).sum()
     }
 
     fn high_watermark(&self) -> Result<Option<i64>, PartitionError> {

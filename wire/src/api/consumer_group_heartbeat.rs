@@ -1,0 +1,143 @@
+//! ConsumerGroupHeartbeat 0–1. It waits for storage only when it tells a member something new. Racks are ignored.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
+use kafka_protocol::messages::{ApiKey, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
+use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
+
+use super::{Answer, Api, Request, text};
+use crate::access::{Operation, Resource};
+use crate::broker::Broker;
+use crate::group::{Assignor, Beat, BeatAnswer, BeatRefusal, Partitions, Subscription};
+use crate::guard::Kind::{Structs, Text, Values};
+use crate::guard::{I32, UUID, field};
+
+pub(super) const API: Api = Api {
+    key: ApiKey::ConsumerGroupHeartbeat,
+    versions: 0..=1,
+    layout: &[
+        field("group_id", Text),
+        field("member_id", Text),
+        field("member_epoch", I32),
+        field("instance_id", Text),
+        field("rack_id", Text),
+        field("rebalance_timeout_ms", I32),
+        field("subscribed_topic_names", Values(&Text)),
+        field("subscribed_topic_regex", Text).since(1),
+        field("server_assignor", Text),
+        field("topic_partitions", Structs(&[field("topic_id", UUID), field("partitions", Values(&I32))])),
+    ],
+    handle: |broker, request| Box::pin(handle(broker, request)),
+};
+
+async fn handle(broker: &Broker, request: Request) -> Answer {
+    let mut body: ConsumerGroupHeartbeatRequest = request.decode()?;
+    // From version 1 a client makes its own id.
+    if request.version == 0 && body.member_epoch == 0 && body.member_id.is_empty() {
+        body.member_id = Uuid::new_v4().to_string().into();
+    }
+    let response = match answer(broker, &request, &body).await {
+        Ok(BeatAnswer { epoch, interval, assignment }) => ConsumerGroupHeartbeatResponse::default()
+            .with_member_id(Some(body.member_id))
+            .with_member_epoch(epoch)
+            .with_heartbeat_interval_ms(interval.as_millis() as i32)
+            .with_assignment(assignment.as_ref().map(describe)),
+        Err(BeatRefusal { error, message }) => ConsumerGroupHeartbeatResponse::default()
+            .with_error_code(error.code())
+            .with_error_message(message.as_deref().map(text)),
+    };
+    request.respond(&response)
+}
+
+async fn answer(
+    broker: &Broker,
+    request: &Request,
+    body: &ConsumerGroupHeartbeatRequest,
+) -> Result<BeatAnswer, BeatRefusal> {
+    request.authorize(Operation::Read, Resource::Group(&body.group_id))?;
+    for name in body.subscribed_topic_names.iter().flatten() {
+        request.authorize(Operation::Describe, Resource::Topic(name))?;
+    }
+    if let Some(mistake) = mistake(body) {
+        return Err(BeatRefusal::new(ResponseError::InvalidRequest, mistake));
+    }
+    let unsupported = || BeatRefusal::new(ResponseError::UnsupportedAssignor, "the assignors are uniform and range");
+    let owned = body.topic_partitions.as_ref().map(|topics| {
+        topics.iter().flat_map(|topic| topic.partitions.iter().map(|number| (topic.topic_id, *number))).collect()
+    });
+    let mut beat = Beat {
+        member_id: body.member_id.to_string(),
+        epoch: body.member_epoch,
+        instance_id: body.instance_id.as_ref().map(StrBytes::to_string),
+        rack_id: body.rack_id.as_ref().map(StrBytes::to_string),
+        client_id: request.client_name(),
+        client_host: request.client_host(),
+        rebalance_timeout: body.rebalance_timeout_ms.try_into().ok().map(Duration::from_millis),
+        assignor: body
+            .server_assignor
+            .as_ref()
+            .map(|name| Assignor::named(name).ok_or_else(unsupported))
+            .transpose()?,
+        subscription: None,
+        owned,
+    };
+    if !beat.leaves() {
+        beat.subscription = subscription(broker, request, body)?;
+    }
+    broker.groups.beat(&body.group_id, beat).await
+}
+
+fn mistake(body: &ConsumerGroupHeartbeatRequest) -> Option<&'static str> {
+    let has_subscription = body.subscribed_topic_names.is_some() || body.subscribed_topic_regex.is_some();
+    match body.member_epoch {
+        _ if body.group_id.is_empty() || body.member_id.is_empty() => Some("the group or the member has no id"),
+        ..-2 => Some("the member's epoch is below -2"),
+        0 if !has_subscription || body.rebalance_timeout_ms < 0 => {
+            Some("a member that joins must send its subscription and its rebalance timeout")
+        }
+        _ => None,
+    }
+}
+
+/// The member's subscription with its topics as they are now, if it has changed or is due for a look.
+fn subscription(
+    broker: &Broker,
+    request: &Request,
+    body: &ConsumerGroupHeartbeatRequest,
+) -> Result<Option<Subscription>, BeatRefusal> {
+    let known = broker.groups.subscription(&body.group_id, &body.member_id).filter(|_| body.member_epoch != 0);
+    let (old, is_due) = known.unwrap_or_default();
+    if !is_due && body.subscribed_topic_names.is_none() && body.subscribed_topic_regex.is_none() {
+        return Ok(None);
+    }
+    let names: BTreeSet<_> = match &body.subscribed_topic_names {
+        Some(names) => names.iter().map(|name| name.to_string()).collect(),
+        None => old.names.clone(),
+    };
+    let regex = body.subscribed_topic_regex.as_deref().unwrap_or(&old.regex).to_owned();
+    let is_visible = |name: &str| request.may(Operation::Describe, Resource::Topic(name));
+    let resolved = Subscription::resolve(names, regex, broker.backend.as_ref(), is_visible);
+    resolved.map(Some).map_err(|error| {
+        // The parser quotes the expression first, and says what is wrong last.
+        let cause = error.to_string().lines().last().map(str::to_owned);
+        BeatRefusal { error: ResponseError::InvalidRegularExpression, message: cause }
+    })
+}
+
+fn describe(partitions: &Partitions) -> Assignment {
+    let topics =
+        by_topic(partitions).map(|(id, all)| TopicPartitions::default().with_topic_id(id).with_partitions(all));
+    Assignment::default().with_topic_partitions(topics.collect())
+}
+
+pub(super) fn by_topic(partitions: &Partitions) -> impl Iterator<Item = (Uuid, Vec<i32>)> {
+    let mut rest = partitions.iter().peekable();
+    std::iter::from_fn(move || {
+        let topic = rest.peek()?.0;
+        Some((topic, std::iter::from_fn(|| Some(rest.next_if(|(id, _)| *id == topic)?.1)).collect()))
+    })
+}

@@ -1,0 +1,44 @@
+//! DescribeCluster 0–2. As in Kafka it needs no right, since Metadata tells the same. There are no controllers.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::{ApiKey, DescribeClusterRequest, DescribeClusterResponse};
+
+use super::{Answer, Api, Request, text};
+use crate::access::Resource;
+use crate::broker::Broker;
+use crate::guard::{I8, field};
+
+const BROKERS: i8 = 1;
+const CONTROLLERS: i8 = 2;
+
+pub(super) const API: Api = Api {
+    key: ApiKey::DescribeCluster,
+    versions: 0..=2,
+    layout: &[
+        field("include_cluster_authorized_operations", I8),
+        field("endpoint_type", I8).since(1),
+        field("include_fenced_brokers", I8).since(2),
+    ],
+    handle: |broker, request| Box::pin(handle(broker, request)),
+};
+
+async fn handle(broker: &Broker, request: Request) -> Answer {
+    let body: DescribeClusterRequest = request.decode()?;
+    let mut response = DescribeClusterResponse::default();
+    if body.endpoint_type != BROKERS {
+        let error = match body.endpoint_type {
+            CONTROLLERS => ResponseError::MismatchedEndpointType,
+            _ => ResponseError::UnsupportedEndpointType,
+        };
+        let message = "logweir has only brokers: use bootstrap.servers";
+        return request.respond(&response.with_error_code(error.code()).with_error_message(Some(message.into())));
+    }
+    if body.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = request.principal.operations(Resource::Cluster);
+    }
+    let node = &broker.node;
+    let this_broker = DescribeClusterBroker::default().with_host(text(&node.host)).with_port(node.port.into());
+    response.brokers.push(this_broker.with_broker_id(node.id.into()));
+    request.respond(&response.with_cluster_id(text(&node.cluster_id)).with_controller_id(node.id.into()))
+}

@@ -1,0 +1,77 @@
+//! Deleting groups and offsets. Whoever is told of a deletion first waits for [`Coordinator::saved`].
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError;
+
+use super::coordinator::{Coordinator, Update};
+use super::entry::Entry;
+use super::rebalance::CONSUMER;
+use super::store::GroupChange;
+use crate::backend::Topic;
+
+impl Coordinator {
+    pub fn delete(&self, id: &str) -> Result<(), ResponseError> {
+        self.update(id, |mut update| {
+            if update.entry.is_active() {
+                return Err(ResponseError::NonEmptyGroup);
+            }
+            if !update.entry.exists() {
+                return Err(ResponseError::GroupIdNotFound);
+            }
+            for (topic, partitions) in update.entry.offsets.clone() {
+                update.delete_offsets(&topic, partitions.into_keys());
+            }
+            Ok(())
+        })
+    }
+
+    /// Deletes the offsets of the topics that no member follows, and says for each topic whether it was such.
+    pub fn delete_offsets(
+        &self,
+        id: &str,
+        topics: &[(&dyn Topic, Vec<i32>)],
+    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+        self.update(id, |mut update| {
+            if !update.entry.exists() {
+                return Err(ResponseError::GroupIdNotFound);
+            }
+            let followed = followed(update.entry, topics.iter().map(|(topic, _)| *topic))?;
+            let outcomes = topics.iter().zip(followed).map(|((topic, partitions), is_followed)| {
+                if is_followed {
+                    return Err(ResponseError::GroupSubscribedToTopic);
+                }
+                update.delete_offsets(topic.name(), partitions.iter().copied());
+                Ok(())
+            });
+            Ok(outcomes.collect())
+        })
+    }
+}
+
+/// For each topic, whether a member follows it. That cannot be told of members that are not consumers.
+fn followed<'a>(entry: &Entry, topics: impl Iterator<Item = &'a dyn Topic>) -> Result<Vec<bool>, ResponseError> {
+    let mut names = BTreeSet::new();
+    for member in entry.group.members.values() {
+        let offered = member.profile.protocols.first().filter(|_| entry.group.protocol_type == CONSUMER);
+        let subscribed = offered.and_then(|protocol| member.profile.subscription(&protocol.name));
+        names.extend(subscribed.ok_or(ResponseError::NonEmptyGroup)?);
+    }
+    let consumers = entry.consumers.iter().flat_map(|group| group.state.members.values());
+    let ids: BTreeSet<_> = consumers.flat_map(|member| member.subscription.topics.keys()).collect();
+    Ok(topics.map(|topic| names.contains(topic.name().as_bytes()) || ids.contains(&topic.id())).collect())
+}
+
+impl Update<'_> {
+    fn delete_offsets(&mut self, topic: &str, partitions: impl Iterator<Item = i32>) {
+        for partition in partitions {
+            if self.entry.remove_offset(topic, partition).is_some() {
+                self.changes.push(GroupChange::OffsetDeleted {
+                    group: self.id.clone(),
+                    topic: topic.into(),
+                    partition,
+                });
+            }
+        }
+    }
+}

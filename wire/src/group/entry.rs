@@ -1,0 +1,130 @@
+//! One group as the coordinator holds it: its offsets, and its members under either protocol.
+//!
+//! A group has one protocol at a time, and takes the other's only while it has no members. Its offsets stay.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use tracing::info;
+
+use super::consumer::ConsumerGroup;
+use super::member::ENTRY_BYTES;
+use super::rebalance::CONSUMER;
+use super::state::{Group, Phase};
+use super::store::{CommittedOffset, GroupChange};
+
+/// A group's offsets, by topic and partition.
+pub(crate) type Offsets = BTreeMap<String, BTreeMap<i32, CommittedOffset>>;
+
+/// A group in Kafka's words.
+pub(crate) struct Summary<'a> {
+    pub group_type: &'static str,
+    pub protocol_type: &'a str,
+    pub state: &'static str,
+}
+
+#[derive(Default)]
+pub(super) struct Entry {
+    /// Empty while there are `consumers`.
+    pub group: Group,
+    pub consumers: Option<ConsumerGroup>,
+    pub offsets: Offsets,
+    offsets_bytes: usize,
+    /// This entry's share of the size of all groups.
+    pub counted_bytes: usize,
+    has_saved_membership: bool,
+}
+
+impl Entry {
+    pub fn restore(&mut self, change: GroupChange, now: Instant) {
+        match change {
+            GroupChange::Membership { membership, .. } => {
+                self.has_saved_membership = membership.is_some();
+                (self.group, self.consumers) = (Group::restore(membership.unwrap_or_default(), now), None);
+            }
+            GroupChange::Consumers { consumers, .. } => {
+                self.has_saved_membership = true;
+                (self.group, self.consumers) = (Group::default(), Some(ConsumerGroup::restore(consumers, now)));
+            }
+            GroupChange::Offset { topic, partition, offset, .. } => self.set_offset(&topic, partition, offset),
+            GroupChange::OffsetDeleted { topic, partition, .. } => drop(self.remove_offset(&topic, partition)),
+        }
+    }
+
+    /// Whether it has members, or ids that were offered to some.
+    pub fn is_active(&self) -> bool {
+        self.group.is_active() || self.consumers.as_ref().is_some_and(ConsumerGroup::has_members)
+    }
+
+    pub fn exists(&self) -> bool {
+        self.is_active() || !self.offsets.is_empty()
+    }
+
+    pub fn summary(&self) -> Summary<'_> {
+        match &self.consumers {
+            Some(group) => Summary { group_type: CONSUMER, protocol_type: CONSUMER, state: group.state.state_name() },
+            None => Summary {
+                group_type: "classic",
+                protocol_type: &self.group.protocol_type,
+                state: self.group.state_name(),
+            },
+        }
+    }
+
+    pub fn expire(&mut self, now: Instant) {
+        self.group.expire(now);
+        self.consumers.iter_mut().for_each(|group| group.expire(now));
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        let consumers_bytes = self.consumers.as_ref().map_or(0, |group| group.size_bytes);
+        2 * ENTRY_BYTES + self.group.size_bytes() + consumers_bytes + self.offsets_bytes
+    }
+
+    pub fn offset(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {
+        self.offsets.get(topic)?.get(&partition)
+    }
+
+    pub fn set_offset(&mut self, topic: &str, partition: i32, offset: CommittedOffset) {
+        self.offsets_bytes += offset_bytes(topic, &offset);
+        if let Some(replaced) = self.offsets.entry(topic.to_owned()).or_default().insert(partition, offset) {
+            self.offsets_bytes -= offset_bytes(topic, &replaced);
+        }
+    }
+
+    pub fn remove_offset(&mut self, topic: &str, partition: i32) -> Option<CommittedOffset> {
+        let partitions = self.offsets.get_mut(topic)?;
+        let removed = partitions.remove(&partition)?;
+        if partitions.is_empty() {
+            self.offsets.remove(topic);
+        }
+        self.offsets_bytes -= offset_bytes(topic, &removed);
+        Some(removed)
+    }
+
+    /// What the store must be told of the members since the last call.
+    pub fn membership_change(&mut self, id: &Arc<str>) -> Option<GroupChange> {
+        let is_unsaved = std::mem::take(&mut self.group.is_unsaved)
+            | self.consumers.as_mut().is_some_and(ConsumerGroup::take_unsaved);
+        let exists = self.exists();
+        if !(if exists { is_unsaved } else { self.has_saved_membership }) {
+            return None;
+        }
+        self.has_saved_membership = exists;
+        let Self { group, consumers, .. } = self;
+        if group.phase == Phase::Stable {
+            info!(group = ?id, generation = group.generation, members = group.members.len(), "group is stable");
+        }
+        Some(match consumers {
+            Some(consumers) if exists => {
+                GroupChange::Consumers { group: id.clone(), consumers: consumers.state.clone() }
+            }
+            _ => GroupChange::Membership { group: id.clone(), membership: exists.then(|| group.membership()) },
+        })
+    }
+}
+
+pub(super) fn offset_bytes(topic: &str, offset: &CommittedOffset) -> usize {
+    ENTRY_BYTES + topic.len() + offset.metadata.len()
+}
