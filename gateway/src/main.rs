@@ -35,6 +35,8 @@ enum Command {
     /// Gets a stopped source going again
     #[command(subcommand)]
     Source(cli::source::Order),
+    /// Removes a PostgreSQL source's replication slot and publications from its server
+    Teardown(cli::teardown::Args),
     /// Checks a bucket's checksums and the continuity of its offsets
     Verify(cli::verify::Args),
     /// Prints the configuration that behaves as a Debezium connector does
@@ -72,6 +74,7 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Locate(args) => cli::locate::run(&args).await,
         Command::Snapshot(args) => cli::source::snapshot(args).await,
         Command::Source(order) => cli::source::order(order).await,
+        Command::Teardown(args) => cli::teardown::run(&args).await,
         Command::Verify(args) => cli::verify::run(args).await,
         Command::ImportDebezium(args) => cli::import_debezium::run(&args),
     }

@@ -85,6 +85,11 @@ impl RowBuilder {
     }
 
     #[inline]
+    pub fn push_null(&mut self, column: usize) {
+        self.columns.get_mut(column).into_iter().for_each(ColumnBuilder::push_null);
+    }
+
+    #[inline]
     pub fn end_row(&mut self) {
         self.present.append_non_null();
         if self.open_special.is_empty() {

@@ -13,6 +13,5 @@ mod server;
 mod snapshot;
 pub mod values;
 
-pub use capture::check_start;
-pub(crate) use capture::{Reader, check_rebind, transaction_to_skip};
+pub(crate) use capture::{Reader, check_rebind, check_start, transaction_to_skip};
 pub(crate) use server::check;

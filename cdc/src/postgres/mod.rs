@@ -1,3 +1,22 @@
-//! PostgreSQL as a source.
+//! PostgreSQL, through logical replication with `pgoutput`.
+//!
+//! `wal` gives the messages that `pgoutput` decodes, and `capture` turns them into changes. Values arrive as text, from
+//! the log and from `snapshot` alike, so `types` gives both the same stored value. `server` keeps the slot and the
+//! publications.
 
+mod capture;
+mod client;
+mod definition;
+mod lsn;
+mod options;
+mod pgoutput;
+mod server;
+mod snapshot;
 pub mod types;
+mod wal;
+
+pub(crate) use capture::{Reader, check_rebind, transaction_to_skip};
+pub use lsn::Lsn;
+pub use options::{PostgresOptions, PublicationMode, PublicationOptions, SlotOptions};
+pub(crate) use server::check;
+pub use server::tear_down;

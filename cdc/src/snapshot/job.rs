@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_schema::{ArrowError, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use crate::change::{Rows, TableName, key_hashes};
+use crate::change::{Rows, TableName, TableSchema, key_hashes, layout};
 
 pub(crate) type JobId = u64;
 
@@ -84,6 +84,10 @@ pub(crate) struct Chunk<P> {
 }
 
 impl<P> Chunk<P> {
+    pub fn has_schema(&self, table: &TableSchema) -> bool {
+        layout::batch_schema(table).is_ok_and(|schema| schema == self.shape.schema)
+    }
+
     /// Takes newer values for its rows. Rows that are new are left to the log.
     pub fn refresh(&mut self, newer: &Rows) -> Result<(), ArrowError> {
         let own: HashSet<_> = key_hashes(&self.rows, &self.shape.key).into_iter().collect();

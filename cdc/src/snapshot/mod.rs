@@ -34,7 +34,7 @@ pub(crate) use condition::check_condition;
 use job::Shape;
 pub(crate) use job::{Chunk, Cursor, Job, JobId, Purpose};
 use progress::Progress;
-pub(crate) use queue::{enqueue_added, enqueue_initial, enqueue_returning, obey};
+pub(crate) use queue::{enqueue, enqueue_added, enqueue_initial, enqueue_returning, obey};
 pub(crate) use scanner::{Outbox, Piece, Scanner};
 use touched::Touched;
 

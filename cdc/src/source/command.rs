@@ -3,6 +3,11 @@
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
+use super::{SnapshotMode, SourceOptions};
+
+/// The position that stands for the end of the log.
+pub(crate) const END_POSITION: &str = "end";
+
 #[derive(Clone, Debug)]
 pub enum Command {
     /// Backfills one table, or all, while streaming. It also takes a table that was set aside back in. With
@@ -50,4 +55,25 @@ impl Request {
 pub(crate) enum Restart {
     Resnapshot,
     At(String),
+}
+
+impl Restart {
+    /// For a source with no checkpoint to go on from: the position that it was given, and whether it takes a snapshot.
+    pub fn beginning<'a>(restart: Option<&'a Self>, options: &'a SourceOptions) -> (Option<&'a str>, bool) {
+        match (restart, &options.start) {
+            (Some(Self::Resnapshot), _) => (None, true),
+            (Some(Self::At(position)), _) | (None, Some(position)) => {
+                (Some(position.as_str()).filter(|p| *p != END_POSITION), false)
+            }
+            (None, None) => (None, !matches!(options.snapshot, SnapshotMode::Never | SnapshotMode::WholeLog)),
+        }
+    }
+}
+
+/// Why a rebind is refused.
+pub(crate) fn not_drained(transaction: impl std::fmt::Display) -> String {
+    format!(
+        "the source is not drained: it stands inside the transaction {transaction}. Let it finish on the old server, or \
+         order a new snapshot"
+    )
 }

@@ -5,6 +5,9 @@ use std::fmt;
 use arrow_schema::ArrowError;
 use serde::Serialize;
 
+pub(crate) const TLS_REMEDY: &str =
+    "set `tls.ca` to the authority that signed the server's certificate, and use a host name that the certificate has";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Problem {
     pub cause: String,
@@ -47,6 +50,12 @@ impl SourceError {
 
     pub fn data(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self::Data(Problem::new(cause, remedy))
+    }
+
+    /// One error for all that stands in the way, if anything does.
+    pub(crate) fn unless_none(problems: Vec<Problem>) -> Result<(), Self> {
+        let (causes, remedies): (Vec<_>, Vec<_>) = problems.into_iter().map(|p| (p.cause, p.remedy)).unzip();
+        if causes.is_empty() { Ok(()) } else { Err(Self::environment(causes.join("; "), remedies.join("; then "))) }
     }
 
     pub(crate) fn gap(source: &str, cause: impl Into<String>) -> Self {

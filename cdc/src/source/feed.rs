@@ -112,7 +112,7 @@ impl<S: Sink> Feed<S> {
             (Content::Heartbeats, self.options.heartbeat.is_some()),
         ] {
             if wanted {
-                self.declare(notice::schema(self.engine, &self.options.name, content));
+                self.declare(self.notice_schema(content));
             }
         }
     }
@@ -147,12 +147,26 @@ impl<S: Sink> Feed<S> {
     }
 
     pub fn notice(&mut self, content: Content, origin: &Origin, values: &[Option<&str>]) -> Result<(), SourceError> {
+        notice::push(self.notice_builder(content)?, origin, values);
+        Ok(())
+    }
+
+    pub fn message(&mut self, origin: &Origin, prefix: &str, content: &[u8]) -> Result<(), SourceError> {
+        notice::push_message(self.notice_builder(Content::Messages)?, origin, prefix, content);
+        Ok(())
+    }
+
+    fn notice_builder(&mut self, content: Content) -> Result<&mut ChangeBuilder, SourceError> {
         let slot = match self.output.slot(content, &TableName::default()) {
             Some(slot) => slot,
-            None => self.slot(&notice::schema(self.engine, &self.options.name, content))?,
+            None => self.slot(&self.notice_schema(content))?,
         };
-        notice::push(self.builder(slot)?, origin, values);
-        Ok(())
+        self.builder(slot)
+    }
+
+    fn notice_schema(&self, content: Content) -> TableSchema {
+        let database = if self.engine == Engine::Postgres { self.options.database() } else { "" };
+        TableSchema { database: database.to_owned(), ..notice::schema(self.engine, &self.options.name, content) }
     }
 
     /// Adds a snapshot's rows after all changes so far.

@@ -26,15 +26,15 @@ pub use options::{
 };
 pub use pattern::Pattern;
 pub use positions::{LookupError, PositionIndex};
-pub use reader::check;
+pub use reader::{check, check_start};
 pub use sink::{Emission, Sink};
 pub use state::{State, StateChanges};
 pub use status::{SnapshotProgress, SourceState, SourceStatus};
 pub use supervisor::{Attached, Source, SourceHandle};
 
 pub(crate) use capturing::{Capturing, End, Here, Pulse};
-pub(crate) use command::{Request, Restart};
-pub(crate) use error::shell_word;
+pub(crate) use command::{END_POSITION, Request, Restart, not_drained};
+pub(crate) use error::{TLS_REMEDY, shell_word};
 pub(crate) use feed::Feed;
 pub(crate) use output::Slot;
 pub(crate) use state::{decode, digest, entries, put};

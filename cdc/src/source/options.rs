@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DatabaseUrl, Pattern, digest};
+use super::{DatabaseUrl, Pattern, SourceError, digest};
 use crate::change::TableSchema;
+use crate::postgres::PostgresOptions;
 
 #[derive(Clone, Debug)]
 pub struct SourceOptions {
@@ -23,7 +24,7 @@ pub struct SourceOptions {
     pub keys: Vec<KeyRule>,
     pub snapshot: SnapshotMode,
     pub snapshots: SnapshotOptions,
-    /// Where a source with no history starts, in place of a snapshot: after a GTID set, or at `file:offset`.
+    /// Where a source with no history starts, in place of a snapshot: after a GTID set, or at an LSN or `file:offset`.
     pub start: Option<String>,
     pub tombstones: bool,
     pub skip_operations: Vec<Operation>,
@@ -38,6 +39,7 @@ pub struct SourceOptions {
     pub heartbeat_query: Option<String>,
     pub transaction_topic: bool,
     pub schema_change_topic: bool,
+    pub postgres: PostgresOptions,
     /// Where a transaction that is too large for memory waits for its outcome.
     pub spill_dir: PathBuf,
 }
@@ -64,8 +66,30 @@ impl SourceOptions {
             heartbeat_query: None,
             transaction_topic: false,
             schema_change_topic: false,
+            postgres: PostgresOptions::default(),
             spill_dir: std::env::temp_dir(),
         }
+    }
+
+    /// The TLS mode and files, from the `tls` settings or else the URL.
+    pub(crate) fn effective_tls(&self) -> Result<(TlsMode, TlsOptions), SourceError> {
+        let (given, in_url) = (&self.tls, &self.url.tls);
+        let [ca, cert, key] = [(&given.ca, &in_url.ca), (&given.cert, &in_url.cert), (&given.key, &in_url.key)]
+            .map(|(given, in_url)| given.clone().or_else(|| in_url.clone()));
+        for path in [&ca, &cert, &key].into_iter().flatten() {
+            let cause = |error| format!("{} cannot be read: {error}", path.display());
+            std::fs::File::open(path)
+                .map_err(|error| SourceError::environment(cause(error), "correct the `tls` settings"))?;
+        }
+        if cert.is_some() != key.is_some() {
+            return Err(SourceError::environment(
+                "a client certificate needs its key",
+                "set both `tls.cert` and `tls.key`",
+            ));
+        }
+        let mode =
+            given.mode.or(in_url.mode).unwrap_or(if ca.is_some() { TlsMode::VerifyCa } else { TlsMode::Preferred });
+        Ok((mode, TlsOptions { mode: Some(mode), ca, cert, key }))
     }
 
     /// Gives a table the key that `keys` chooses for it, if any.
@@ -96,7 +120,7 @@ impl SourceOptions {
     pub(crate) fn settings_digest(&self) -> u64 {
         /// Raised by a release that would give the same log other offsets.
         const MAPPING_VERSION: u32 = 1;
-        let tables = (&self.url.database, &self.databases, &self.tables, &self.keys);
+        let tables = (&self.url.database, &self.databases, &self.tables, &self.keys, &self.postgres);
         let events = (
             self.tombstones,
             &self.skip_operations,
@@ -126,10 +150,14 @@ pub struct TlsOptions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum TlsMode {
+    #[serde(alias = "disable")]
     Disabled,
+    #[serde(alias = "prefer", alias = "allow")]
     Preferred,
+    #[serde(alias = "require")]
     Required,
     VerifyCa,
+    #[serde(alias = "verify-full")]
     VerifyIdentity,
 }
 

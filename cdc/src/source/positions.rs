@@ -1,8 +1,8 @@
 //! Maps positions to sequence numbers, which is how storage finds them.
 //!
 //! GTIDs have no order of their own: servers and domains interleave, and a hole may be filled late. So each
-//! transaction gets a sequence that rises in the order read. A position is a stream (a server's UUID, a domain or a
-//! file) and a number, and while the number rises within one stream the sequence is the number plus a constant. Only
+//! transaction gets a sequence that rises in the order read. A position is a stream (a server's UUID, a domain, a
+//! file or the WAL) and a number, and while the number rises within one stream the sequence is the number plus a constant. Only
 //! these runs are stored, and a source with one primary has one.
 
 use std::collections::VecDeque;
@@ -10,6 +10,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::{SourceError, State, StateChanges, decode, entries, put};
+use crate::postgres::Lsn;
 
 const RUN_PREFIX: &str = "positions/run/";
 const LAST_KEY: &str = "positions/last";
@@ -33,7 +34,9 @@ impl Run {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LookupError {
-    #[error("a position is one GTID, as `3e11fa47-71ca-11e1-9e33-c80aa9429562:23` or `0-1-23`, or `file:offset`")]
+    #[error(
+        "a position is one GTID, as `3e11fa47-71ca-11e1-9e33-c80aa9429562:23` or `0-1-23`, `file:offset`, or an LSN, as `16/B374D848`"
+    )]
     Malformed,
     #[error("the source has read nothing from that server, domain or file, or no longer has it in its index")]
     Unknown,
@@ -47,10 +50,11 @@ pub struct PositionIndex {
     changes: StateChanges,
 }
 
-/// Splits `uuid[:tag]:23`, `file:23` or `domain-server-23`.
+/// Splits `uuid[:tag]:23`, `file:23`, `domain-server-23` or an LSN.
 fn split(position: &str) -> Option<(&str, u64)> {
     let (stream, number) = match position.rsplit_once(':') {
         Some(parts) => parts,
+        None if position.contains('/') => return position.parse().ok().map(|Lsn(number)| ("wal", number)),
         None => match position.split('-').collect::<Vec<_>>()[..] {
             [domain, server, number] if domain.parse::<u32>().and(server.parse::<u32>()).is_ok() => (domain, number),
             _ => return None,

@@ -2,26 +2,42 @@
 
 use tokio::sync::mpsc;
 
-use super::{End, Feed, Finding, Request, Sink, SourceError, SourceOptions, State};
+use super::{END_POSITION, End, Feed, Finding, Request, Sink, SourceError, SourceOptions, State};
 use crate::change::Engine;
-use crate::mysql;
+use crate::{mysql, postgres};
 
 /// Tests the connection, the grants and the server's settings, on every host.
 pub async fn check(options: &SourceOptions) -> Vec<Finding> {
     match options.url.engine {
-        Engine::Mysql | Engine::Mariadb | Engine::Postgres => mysql::check(options).await,
+        Engine::Mysql | Engine::Mariadb => mysql::check(options).await,
+        Engine::Postgres => postgres::check(options).await,
+    }
+}
+
+/// Whether a source could start at this position. The error does not quote it.
+pub fn check_start(engine: Engine, position: &str) -> Result<(), String> {
+    match engine {
+        _ if position == END_POSITION => Ok(()),
+        Engine::Mysql | Engine::Mariadb => mysql::check_start(position).map_err(|_| {
+            "expected a GTID set (3e11fa47-71ca-11e1-9e33-c80aa9429562:1-23), MariaDB's GTIDs (0-1-23), or a file and an \
+             offset (binlog.000004:157)"
+                .to_owned()
+        }),
+        Engine::Postgres => position.parse::<postgres::Lsn>().map(drop),
     }
 }
 
 /// What a database's reader remembers from one connection to the next.
 pub(super) enum Reader {
     Mysql(mysql::Reader),
+    Postgres(postgres::Reader),
 }
 
 impl Reader {
     pub fn new(engine: Engine) -> Self {
         match engine {
-            Engine::Mysql | Engine::Mariadb | Engine::Postgres => Self::Mysql(mysql::Reader::default()),
+            Engine::Mysql | Engine::Mariadb => Self::Mysql(mysql::Reader::default()),
+            Engine::Postgres => Self::Postgres(postgres::Reader::default()),
         }
     }
 
@@ -32,7 +48,8 @@ impl Reader {
         requests: &mut mpsc::Receiver<Request>,
     ) -> Result<End, SourceError> {
         match self {
-            Self::Mysql(reader) => reader.read(feed, requests).await,
+            Self::Mysql(reader) => Box::pin(reader.read(feed, requests)).await,
+            Self::Postgres(reader) => Box::pin(reader.read(feed, requests)).await,
         }
     }
 
@@ -40,12 +57,14 @@ impl Reader {
     pub fn transaction_name(&self, state: &State, text: &str) -> Result<String, String> {
         match self {
             Self::Mysql(_) => mysql::transaction_to_skip(state, text),
+            Self::Postgres(_) => postgres::transaction_to_skip(state, text),
         }
     }
 
     pub fn check_rebind(&self, state: &State, position: &str) -> Result<(), String> {
         match self {
             Self::Mysql(_) => mysql::check_rebind(state, position),
+            Self::Postgres(_) => postgres::check_rebind(state, position),
         }
     }
 }

@@ -1,8 +1,10 @@
 //! Where a source's changes go. The gateway implements this on a journal.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
+use bytes::Bytes;
 
 use super::{SourceError, State, StateChanges};
 use crate::change::{Origin, TableSchema};
@@ -21,6 +23,9 @@ pub struct Emission {
 pub trait Sink: Send {
     /// The state as of the last emission.
     fn state(&self) -> State;
+
+    /// For use from another task: a key's durable value, and how long the next commit has been waiting.
+    fn watch_commits(&self, key: &'static str) -> Box<dyn Fn() -> (Option<Bytes>, Duration) + Send>;
 
     /// Whether some columns must never be stored as the database has them.
     fn hides_columns(&self) -> bool;

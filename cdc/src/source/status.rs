@@ -32,10 +32,15 @@ pub struct SourceStatus {
     pub server: Option<String>,
     /// The last transaction read.
     pub position: Option<String>,
-    /// All that has been read: a GTID set, or the next `file:offset`.
+    /// All that has been read: a GTID set, or the next LSN or `file:offset`.
     pub checkpoint: Option<String>,
     /// How long ago the database was in the state that has been read.
     pub lag_seconds: Option<f64>,
+    /// On PostgreSQL, the replication slot, and the log that the server keeps for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retained_wal_bytes: Option<u64>,
     pub error: Option<Problem>,
     pub warnings: Vec<String>,
     pub snapshot: Option<SnapshotProgress>,

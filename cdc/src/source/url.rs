@@ -12,7 +12,9 @@ use super::{TlsMode, TlsOptions};
 use crate::change::Engine;
 
 const MYSQL_PORT: u16 = 3306;
-const FORM: &str = "write it as mysql://user:password@host:3306/database, with any `/`, `?`, `#` or `%` in the \
+const POSTGRES_PORT: u16 = 5432;
+const FORM: &str = "write it as mysql://user:password@host:3306/database or postgres://..., \
+                    with any `/`, `?`, `#` or `%` in the \
                     password percent-encoded";
 
 /// Text that is never printed.
@@ -70,29 +72,35 @@ impl FromStr for DatabaseUrl {
     fn from_str(text: &str) -> Result<Self, String> {
         let invalid = |what: &str| format!("the database URL has {what}; {FORM}");
         let (scheme, rest) = text.trim().split_once("://").ok_or_else(|| invalid("no scheme"))?;
-        if !["mysql", "mariadb"].contains(&scheme.to_ascii_lowercase().as_str()) {
-            return Err(invalid("a scheme other than mysql:// and mariadb://"));
-        }
+        let (engine, port) = match scheme.to_ascii_lowercase().as_str() {
+            "mysql" | "mariadb" => (Engine::Mysql, MYSQL_PORT),
+            "postgres" | "postgresql" => (Engine::Postgres, POSTGRES_PORT),
+            _ => return Err(invalid("a scheme other than mysql://, mariadb:// and postgres://")),
+        };
         let (credentials, rest) = rest.rsplit_once('@').ok_or_else(|| invalid("no user"))?;
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, database) = rest.split_once('/').unwrap_or((rest, ""));
         let decode = |part| percent_decode_str(part).decode_utf8().map_err(|_| invalid("an escape that is not UTF-8"));
         Ok(Self {
-            engine: Engine::Mysql,
+            engine,
             user: decode(user)?.into_owned(),
             password: Secret::new(decode(password)?),
-            hosts: hosts.split(',').map(host).collect::<Option<_>>().ok_or_else(|| invalid("a bad host or port"))?,
+            hosts: hosts
+                .split(',')
+                .map(|text| host(text, port))
+                .collect::<Option<_>>()
+                .ok_or_else(|| invalid("a bad host or port"))?,
             database: Some(decode(database.trim_end_matches('/'))?.into_owned()).filter(|name| !name.is_empty()),
             tls: tls_parameters(query)?,
         })
     }
 }
 
-fn host(text: &str) -> Option<Host> {
+fn host(text: &str, default_port: u16) -> Option<Host> {
     let url = Url::parse(&format!("mysql://{}", text.trim())).ok()?;
     let name = url.host_str()?.trim_matches(['[', ']']).to_owned();
-    (!name.is_empty()).then(|| Host { name, port: url.port().unwrap_or(MYSQL_PORT) })
+    (!name.is_empty()).then(|| Host { name, port: url.port().unwrap_or(default_port) })
 }
 
 fn tls_parameters(query: &str) -> Result<TlsOptions, String> {
@@ -105,7 +113,7 @@ fn tls_parameters(query: &str) -> Result<TlsOptions, String> {
                 let modes = "disabled, preferred, required, verify-ca or verify-identity";
                 tls.mode = Some(mode.map_err(|_| format!("the database URL's ssl-mode must be {modes}"))?);
             }
-            "sslca" => tls.ca = Some(PathBuf::from(&*text)),
+            "sslca" | "sslrootcert" => tls.ca = Some(PathBuf::from(&*text)),
             "sslcert" => tls.cert = Some(PathBuf::from(&*text)),
             "sslkey" => tls.key = Some(PathBuf::from(&*text)),
             _ => return Err("the database URL takes only the parameters ssl-mode, ssl-ca, ssl-cert and ssl-key".into()),

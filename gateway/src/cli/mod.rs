@@ -7,6 +7,7 @@ pub mod locate;
 pub mod source;
 pub mod status;
 pub mod tail;
+pub mod teardown;
 pub mod verify;
 
 use std::io::{ErrorKind, Write};

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
+use cdc::change::Engine;
 use cdc::format::FormatOptions;
+use cdc::postgres::{PostgresOptions, PublicationOptions, SlotOptions};
 use cdc::route::{ColumnOptions, Route, RouteOptions, Router, TopicNames};
 use cdc::source::{
     DatabaseUrl, KeyRule, Operation, Secret, Selection, SnapshotMode, SnapshotOptions, SourceOptions, TlsOptions,
@@ -12,10 +14,10 @@ use cdc::source::{
 use serde::Deserialize;
 
 use super::decode::Ordered;
+use super::is_name_char;
 use super::mistake::{Mistake, Under};
 use super::quantity::{self, Span};
 use super::topics::{RetentionKeys, TopicConfig, TopicKeys, Topics};
-use super::{is_name_char, unsupported};
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_CHUNK_ROWS: u32 = 10_000_000;
@@ -39,8 +41,12 @@ impl SourceConfig {
 
     /// The source of `logweir run URL`, named after its database.
     pub(super) fn from_url(text: &str, spill_dir: &Path) -> Result<Self, String> {
-        let url = database_url(text)?;
-        let database = url.database.as_deref().unwrap_or(SERVER_SOURCE_NAME);
+        let url = text.parse::<DatabaseUrl>()?;
+        let database = url.database.as_deref().unwrap_or(if url.engine == Engine::Postgres {
+            &url.user
+        } else {
+            SERVER_SOURCE_NAME
+        });
         let name: String = database.chars().map(|c| if is_name_char(c) { c } else { '_' }).collect();
         check_name(&name)?;
         let options = SourceOptions { spill_dir: spill_dir.join(&name), ..SourceOptions::new(name, url) };
@@ -56,6 +62,7 @@ pub(super) struct SourceKeys {
     tls: TlsOptions,
     server_id: Option<u32>,
     databases: Selection,
+    schemas: Selection,
     tables: Selection,
     columns: ColumnOptions,
     keys: Vec<KeyRule>,
@@ -70,6 +77,9 @@ pub(super) struct SourceKeys {
     heartbeat_query: Option<String>,
     transaction_topic: bool,
     schema_change_topic: bool,
+    slot: SlotOptions,
+    publication: PublicationOptions,
+    messages: Selection,
     format: FormatOptions,
     topic_names: TopicNames,
     routes: Vec<Route>,
@@ -82,8 +92,10 @@ impl SourceKeys {
     pub fn build(self, name: &str, spill_dir: &Path) -> Result<SourceConfig, Mistake> {
         check_name(name)?;
         self.check()?;
-        let url = self.url.ok_or("the key `url` is missing; give it as mysql://user:password@host:3306/database")?;
-        let mut url = database_url(&url).under("url")?;
+        let url =
+            self.url.as_ref().ok_or("the key `url` is missing; give it as mysql://user:password@host:3306/database")?;
+        let mut url = url.parse::<DatabaseUrl>().under("url")?;
+        self.check_for(url.engine)?;
         if let Some(password) = self.password {
             if !url.password.reveal().is_empty() {
                 return Err("the URL has a password too; keep one of the two").under("password");
@@ -109,6 +121,12 @@ impl SourceKeys {
             heartbeat_query: self.heartbeat_query,
             transaction_topic: self.transaction_topic,
             schema_change_topic: self.schema_change_topic,
+            postgres: PostgresOptions {
+                schemas: self.schemas,
+                slot: self.slot,
+                publication: self.publication,
+                messages: self.messages,
+            },
             spill_dir: spill_dir.join(name),
             ..defaults
         };
@@ -116,6 +134,32 @@ impl SourceKeys {
         Router::new(name, &self.format, &routes).map_err(|error| error.to_string()).under("routes")?;
         let topics = Topics::new(self.partitions, self.retention, self.topics)?;
         Ok(SourceConfig { options, format: self.format, routes, topics })
+    }
+
+    /// The keys that depend on the kind of database.
+    fn check_for(&self, engine: Engine) -> Result<(), Mistake> {
+        let of_mysql = [
+            ("server_id", self.server_id.is_some()),
+            ("databases", !self.databases.is_empty()),
+            ("include_query", self.include_query),
+            ("schema_change_topic", self.schema_change_topic),
+        ];
+        let of_postgres = [
+            ("schemas", !self.schemas.is_empty()),
+            ("slot", self.slot != SlotOptions::default()),
+            ("publication", self.publication != PublicationOptions::default()),
+            ("messages", !self.messages.is_empty()),
+        ];
+        let (foreign, owner) =
+            if engine == Engine::Postgres { (of_mysql, "MySQL") } else { (of_postgres, "PostgreSQL") };
+        if let Some((key, _)) = foreign.iter().find(|(_, given)| *given) {
+            return Err(format!("this key is only for a {owner} source; remove it")).under(key);
+        }
+        self.slot.name.as_deref().map_or(Ok(()), PostgresOptions::check_slot_name).under("name").under("slot")?;
+        let publication = self.publication.name.as_deref().map_or(Ok(()), PostgresOptions::check_publication_name);
+        publication.under("name").under("publication")?;
+        let start = self.start.as_deref().filter(|start| !start.trim().is_empty());
+        start.map_or(Ok(()), |start| cdc::source::check_start(engine, start)).under("start")
     }
 
     fn check(&self) -> Result<(), Mistake> {
@@ -131,12 +175,6 @@ impl SourceKeys {
         if let Some(index) = self.keys.iter().position(|rule| rule.columns.is_empty()) {
             return Err(Mistake::new("a key needs at least one column").under("columns").in_item(index)).under("keys");
         }
-        if let Some(start) = self.start.as_deref().filter(|start| !start.trim().is_empty()) {
-            // The reader's own message quotes the text.
-            let forms = "expected a GTID set (3e11fa47-71ca-11e1-9e33-c80aa9429562:1-23), MariaDB's GTIDs (0-1-23), or \
-                         a file and an offset (binlog.000004:157)";
-            cdc::mysql::check_start(start).map_err(|_| forms).under("start")?;
-        }
         if self.heartbeat_query.is_some() && self.heartbeat.is_none() {
             return Err("this runs at each heartbeat; add an interval, as in `heartbeat: 10s`")
                 .under("heartbeat_query");
@@ -145,14 +183,6 @@ impl SourceKeys {
             return Err("a client certificate needs both `cert` and `key`").under("tls");
         }
         Ok(())
-    }
-}
-
-fn database_url(text: &str) -> Result<DatabaseUrl, String> {
-    let scheme = text.trim().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
-    match scheme.as_deref() {
-        Some("postgres" | "postgresql") => Err(unsupported("PostgreSQL", "it reads MySQL and MariaDB")),
-        _ => text.parse(),
     }
 }
 
@@ -189,13 +219,15 @@ fn clash(earlier: &SourceConfig, later: &SourceConfig) -> Option<String> {
         let delimiter = outer.routes.topic_names.delimiter.as_deref().unwrap_or(".");
         inner.strip_prefix(&outer.options.name).is_some_and(|rest| rest.starts_with(delimiter))
     };
+    let same_server = a.url.hosts.iter().any(|host| b.url.hosts.contains(host));
     if a.name.eq_ignore_ascii_case(&b.name) {
         Some(format!("there is already a source named `{}`; names must differ by more than letter case", a.name))
     } else if covers(earlier, &b.name) || covers(later, &a.name) {
         Some(format!("this source and `{}` could share topics, since one name continues the other; rename one", a.name))
-    } else if a.server_id.is_some() && a.server_id == b.server_id && a.url.hosts.iter().any(|h| b.url.hosts.contains(h))
-    {
+    } else if a.server_id.is_some() && a.server_id == b.server_id && same_server {
         Some(format!("source `{}` has the same `server_id` on the same server; change or remove one", a.name))
+    } else if a.postgres.slot.name.is_some() && a.postgres.slot.name == b.postgres.slot.name && same_server {
+        Some(format!("source `{}` has the same `slot.name` on the same server; change or remove one", a.name))
     } else {
         None
     }

@@ -1,6 +1,7 @@
 //! The routes on the `admin` address.
 
 mod caller;
+mod metrics;
 mod positions;
 mod sources;
 
@@ -53,6 +54,7 @@ pub async fn serve(listener: TcpListener, node: Arc<Node>, stop: CancellationTok
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(async |State(node): State<Arc<Node>>| node.retired().map(|_| "ok\n")))
+        .route("/metrics", get(metrics::show))
         .route("/v1/sources", get(sources::list))
         .route("/v1/sources/{name}", get(sources::show))
         .route("/v1/sources/{name}/{command}", post(sources::command))

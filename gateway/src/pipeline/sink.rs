@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::Bytes;
 use cdc::change::{Origin, TableSchema};
 use cdc::route::{self, ColumnOptions, Partitioner, Router};
 use cdc::source::{Emission, Problem, Sink, SourceError, State};
@@ -81,6 +83,11 @@ impl JournalSink {
 impl Sink for JournalSink {
     fn state(&self) -> State {
         self.writer.state()
+    }
+
+    fn watch_commits(&self, key: &'static str) -> Box<dyn Fn() -> (Option<Bytes>, Duration) + Send> {
+        let journal = self.writer.journal();
+        Box::new(move || (journal.committed_state(key), journal.status().commit_age))
     }
 
     fn hides_columns(&self) -> bool {

@@ -189,6 +189,11 @@ impl Journal {
         self.shared.topics.read().get(name).map(|slots| self.handle(slots))
     }
 
+    /// A checkpoint key as of the last commit.
+    pub fn committed_state(&self, key: &str) -> Option<bytes::Bytes> {
+        self.shared.index.read().state.get(key).cloned()
+    }
+
     pub fn status(&self) -> Status {
         let commits = self.shared.index.read().number;
         self.shared.tail.lock().status(commits)

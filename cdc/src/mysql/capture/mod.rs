@@ -28,7 +28,7 @@ pub(crate) use checkpoint::transaction_to_skip;
 pub(super) use scope::Scope;
 pub(crate) use session::Reader;
 pub(crate) use start::check_rebind;
-pub use start::check_start;
+pub(crate) use start::check_start;
 
 use super::catalog::Catalog;
 use super::position::FilePosition;

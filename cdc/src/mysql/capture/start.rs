@@ -13,23 +13,17 @@ use crate::mysql::position::{FilePosition, Resume};
 use crate::mysql::server::{Server, log_files, mysql_gtids};
 use crate::mysql::snapshot::View;
 use crate::snapshot::enqueue_initial;
-use crate::source::{Capturing, Restart, Sink, SnapshotMode, SourceError, SourceOptions, State};
+use crate::source::{
+    Capturing, END_POSITION, Restart, Sink, SnapshotMode, SourceError, SourceOptions, State, not_drained,
+};
 
 const CATALOG_TRIES: usize = 10;
-/// The position that stands for the end of the log.
-const END: &str = "end";
 
 pub(crate) fn check_rebind(state: &State, position: &str) -> Result<(), String> {
     check_start(position)?;
     let checkpoint = Checkpoint::restore(state).map_err(|error| error.to_string())?;
-    match checkpoint.iter().flat_map(|checkpoint| &checkpoint.open).next() {
-        Some(partial) => Err(format!(
-            "the source is not drained: it stands inside the transaction {}. Let it finish on the old server, or \
-             order a new snapshot",
-            partial.witness.name
-        )),
-        None => Ok(()),
-    }
+    let open = checkpoint.iter().flat_map(|checkpoint| &checkpoint.open).next();
+    open.map_or(Ok(()), |partial| Err(not_drained(&partial.witness.name)))
 }
 
 /// Where a connection starts.
@@ -70,11 +64,7 @@ impl Beginning {
         restart: Option<&Restart>,
         catalog: &mut Catalog,
     ) -> Result<Self, SourceError> {
-        let (given, snapshot) = match (restart, &options.start) {
-            (Some(Restart::Resnapshot), _) => (None, true),
-            (Some(Restart::At(position)), _) | (None, Some(position)) => (Some(position).filter(|p| *p != END), false),
-            (None, None) => (None, !matches!(options.snapshot, SnapshotMode::Never | SnapshotMode::WholeLog)),
-        };
+        let (given, snapshot) = Restart::beginning(restart, options);
         let scope = Scope::new(options, server);
         let (mut loaded, view) = catalog_in_view(server, conn, scope, snapshot).await?;
         let chosen = match given {
@@ -173,6 +163,6 @@ impl<S: Sink> Capture<'_, S> {
 }
 
 /// Whether `text` has the form of a source's `start`. Only the server can say whether it has that position.
-pub fn check_start(text: &str) -> Result<(), String> {
-    if text == END { Ok(()) } else { Resume::parse(text).map(drop) }
+pub(crate) fn check_start(text: &str) -> Result<(), String> {
+    if text == END_POSITION { Ok(()) } else { Resume::parse(text).map(drop) }
 }

@@ -53,22 +53,17 @@ async fn check_host(options: &SourceOptions, host: &Host, findings: &mut Vec<Fin
     Ok(conn.disconnect().await?)
 }
 
-fn refuse(problems: Vec<Problem>) -> Result<(), SourceError> {
-    let (causes, remedies): (Vec<_>, Vec<_>) = problems.into_iter().map(|p| (p.cause, p.remedy)).unzip();
-    if causes.is_empty() { Ok(()) } else { Err(SourceError::environment(causes.join("; "), remedies.join("; then "))) }
-}
-
 pub(in crate::mysql) async fn require_settings(
     server: &Server,
     conn: &mut Conn,
     options: &SourceOptions,
 ) -> Result<(), SourceError> {
-    refuse(obstacles(server, conn, options).await?)
+    SourceError::unless_none(obstacles(server, conn, options).await?)
 }
 
 /// Only for a source's first start: later, the database may well have been dropped.
 pub(in crate::mysql) async fn require_database(conn: &mut Conn, options: &SourceOptions) -> Result<(), SourceError> {
-    refuse(database_obstacle(conn, options).await?.into_iter().collect())
+    SourceError::unless_none(database_obstacle(conn, options).await?.into_iter().collect())
 }
 
 async fn is_refused(conn: &mut Conn, sql: &str) -> Result<bool, SourceError> {

@@ -6,7 +6,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, DriverError, Error, Opts, OptsBuilder, SslOpts};
 
 use super::errors;
-use crate::source::{Host, SourceError, SourceOptions, TlsMode};
+use crate::source::{Host, SourceError, SourceOptions, TlsMode, TlsOptions};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -64,28 +64,8 @@ impl Endpoint {
 }
 
 fn tls(options: &SourceOptions) -> Result<(TlsMode, Option<SslOpts>), SourceError> {
-    let (given, in_url) = (&options.tls, &options.url.tls);
-    let [ca, cert, key] = [(&given.ca, &in_url.ca), (&given.cert, &in_url.cert), (&given.key, &in_url.key)]
-        .map(|(given, in_url)| given.clone().or_else(|| in_url.clone()));
-    let mode = given.mode.or(in_url.mode).unwrap_or(if ca.is_some() { TlsMode::VerifyCa } else { TlsMode::Preferred });
-    for path in [&ca, &cert, &key].into_iter().flatten() {
-        std::fs::File::open(path).map_err(|error| {
-            SourceError::environment(
-                format!("{} cannot be read: {error}", path.display()),
-                "correct the `tls` settings",
-            )
-        })?;
-    }
-    let identity = match (cert, key) {
-        (Some(cert), Some(key)) => Some(ClientIdentity::new(cert.into(), key.into())),
-        (None, None) => None,
-        _ => {
-            return Err(SourceError::environment(
-                "a client certificate needs its key",
-                "set both `tls.cert` and `tls.key`",
-            ));
-        }
-    };
+    let (mode, TlsOptions { ca, cert, key, .. }) = options.effective_tls()?;
+    let identity = cert.zip(key).map(|(cert, key)| ClientIdentity::new(cert.into(), key.into()));
     let tls = SslOpts::default()
         .with_client_identity(identity)
         .with_disable_built_in_roots(ca.is_some())

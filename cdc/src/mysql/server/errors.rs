@@ -2,7 +2,7 @@
 
 use mysql_async::{DriverError, Error, IoError};
 
-use crate::source::{Host, SourceError};
+use crate::source::{Host, SourceError, TLS_REMEDY};
 
 const DATABASE_DENIED: u16 = 1044;
 const LOGIN_DENIED: u16 = 1045;
@@ -62,9 +62,7 @@ pub(super) fn connecting(error: &Error, user: &str, host: &Host) -> SourceError 
         (Error::Driver(DriverError::NoClientSslFlagFromServer), _) => {
             "switch TLS on in the server, or set `tls.mode: disabled`".to_owned()
         }
-        _ if is_tls => "set `tls.ca` to the authority that signed the server's certificate, and use a host name that \
-                        the certificate has"
-            .to_owned(),
+        _ if is_tls => TLS_REMEDY.to_owned(),
         _ => "check the host and the port, and that the server is running".to_owned(),
     };
     SourceError::environment(format!("cannot connect to {host}: {}", describe(error)), remedy)

@@ -1,0 +1,206 @@
+//! From a Relation message to the definition and decoder in force.
+//!
+//! A definition holds facts from the catalog, so it is stored, and a replay before the horizon uses the stored one. If
+//! that does not match the message, the first reading made a decision here that was never committed, so nothing after
+//! it was served and the catalog may be asked.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+
+use super::Capture;
+use crate::change::TableName;
+use crate::postgres::definition::{Definition, Facts, load_types};
+use crate::postgres::pgoutput::{Cell, Malformed, Relation, Tuple};
+use crate::postgres::types::TextDecoder;
+use crate::source::{Capturing, Sink, Slot, SourceError, State, StateChanges, decode, entries, put};
+
+const PREFIX: &str = "relations/";
+/// A synchronous standby can keep a commit invisible for any time. The catalog is then read without it.
+const VISIBLE_WAIT_MAX: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(2);
+
+/// How the rows of one captured table are decoded, and where they go.
+pub(super) struct Target {
+    pub definition: Definition,
+    pub label: String,
+    pub decoder: TextDecoder,
+    pub slot: Slot,
+    /// Whether an old row always has the columns of the topic's key.
+    pub key_is_logged: bool,
+    /// The columns that `skip_unchanged` does not compare.
+    pub unseen: Vec<usize>,
+}
+
+struct Announced {
+    relation: Relation,
+    /// Worked out at the first change. The inner `None` is a table that is not read.
+    target: Option<Option<Arc<Target>>>,
+    /// Whether the catalog has been asked since the message came.
+    described: bool,
+}
+
+pub(super) struct Relations {
+    announced: HashMap<u32, Announced>,
+    stored: HashMap<u32, Definition>,
+    /// The version that each name's slot was made for.
+    by_name: HashMap<TableName, Arc<Target>>,
+}
+
+impl Relations {
+    pub fn restore(state: &State) -> Result<Self, SourceError> {
+        let stored =
+            entries(state, PREFIX).map(|(key, value)| decode(key, value).map(|d: Definition| (d.relation.oid, d)));
+        Ok(Self { announced: HashMap::new(), by_name: HashMap::new(), stored: stored.collect::<Result<_, _>>()? })
+    }
+
+    pub fn note(&mut self, relation: Relation) {
+        self.announced.insert(relation.oid, Announced { relation, target: None, described: false });
+    }
+
+    /// Has each table's target worked out again at its next change, with `describe` from the catalog.
+    pub fn forget_targets(&mut self, describe: bool) {
+        for announced in self.announced.values_mut() {
+            announced.target = None;
+            announced.described &= !describe;
+        }
+    }
+
+    /// A stream that is behind may still meet the table, and then describes it anew.
+    pub fn remove(&mut self, oid: u32, changes: &mut StateChanges) {
+        if self.stored.remove(&oid).is_some() {
+            self.announced.entry(oid).and_modify(|announced| announced.target = None);
+            changes.push((format!("{PREFIX}{oid}"), None));
+        }
+    }
+
+    pub fn clear(&mut self, changes: &mut StateChanges) {
+        changes.extend(self.stored.drain().map(|(oid, _)| (format!("{PREFIX}{oid}"), None)));
+    }
+}
+
+impl<S: Sink> Capture<'_, S> {
+    #[inline]
+    pub(super) async fn target(&mut self, oid: u32) -> Result<Option<Arc<Target>>, SourceError> {
+        match self.relations.announced.get(&oid) {
+            Some(Announced { target: Some(target), .. }) => Ok(target.clone()),
+            Some(Announced { relation, described, .. }) => Box::pin(self.resolve(relation.clone(), *described)).await,
+            None => Err(self.malformed(Malformed("a change of a table that it has not described"))),
+        }
+    }
+
+    async fn resolve(&mut self, relation: Relation, described: bool) -> Result<Option<Arc<Target>>, SourceError> {
+        let oid = relation.oid;
+        if !self.feed.options.selects(&relation.name) || self.feed.ledger.orders().set_aside.contains(&relation.name) {
+            self.relations.announced.entry(oid).and_modify(|announced| announced.target = Some(None));
+            return Ok(None);
+        }
+        let stored = self.relations.stored.get(&oid).filter(|stored| stored.relation == relation).cloned();
+        if let Some(stored) = stored.clone().filter(|_| described || !self.feed.sink.is_settled()) {
+            return self.aim(stored).map(Some);
+        }
+        self.await_visible(VISIBLE_WAIT_MAX).await?;
+        let facts = Facts::load(&self.server, &mut self.client, vec![oid]).await?.remove(&oid);
+        let types = load_types(&mut self.client, vec![&relation]).await?;
+        let definition = match stored.clone() {
+            Some(stored) if facts.is_none() => stored,
+            _ => Definition::new(&self.feed.options, relation, facts.as_ref(), &types),
+        };
+        if stored.as_ref() != Some(&definition) {
+            // Before the horizon a decision must stand apart from all rows.
+            self.emit().await?;
+            self.feed.ledger.set_captured(&definition.schema.name, true);
+            self.store_definition(&definition);
+            self.feed.decide();
+            self.emit().await?;
+        }
+        self.relations.announced.entry(oid).and_modify(|announced| announced.described = true);
+        self.aim(definition).map(Some)
+    }
+
+    fn store_definition(&mut self, definition: &Definition) {
+        let oid = definition.relation.oid;
+        put(self.feed.state_changes(), format!("{PREFIX}{oid}"), definition);
+        self.relations.stored.insert(oid, definition.clone());
+    }
+
+    fn aim(&mut self, definition: Definition) -> Result<Arc<Target>, SourceError> {
+        let schema = self.feed.options.with_key(definition.schema.clone());
+        let logged = |place: &usize| definition.relation.columns.get(*place).is_some_and(|column| column.in_identity);
+        let (key_is_logged, label) = (schema.key.iter().all(logged), schema.name.to_string());
+        if !key_is_logged && schema.key != definition.schema.key {
+            let text = format!(
+                "deletes of {label} lack the key that `keys` gives it: ALTER TABLE it to REPLICA IDENTITY FULL"
+            );
+            self.feed.shared.warn(&format!("key/{label}"), text);
+        }
+        // The name may have had another version, or have been another table's that was dropped or renamed.
+        if let Some(earlier) =
+            self.relations.by_name.get(&schema.name).filter(|earlier| earlier.definition != definition)
+        {
+            self.relations.announced.entry(earlier.definition.relation.oid).and_modify(|other| other.target = None);
+            self.feed.forget(&schema.name)?;
+        }
+        self.feed.gather()?;
+        self.feed.snapshots.set_key(&schema.name, definition.schema.key.clone());
+        let (slot, unseen) = (self.feed.slot(&schema)?, self.feed.options.unseen_columns(&schema));
+        let target = Arc::new(Target {
+            decoder: TextDecoder::new(&schema.columns),
+            definition,
+            label,
+            slot,
+            key_is_logged,
+            unseen,
+        });
+        self.relations
+            .announced
+            .entry(target.definition.relation.oid)
+            .and_modify(|a| a.target = Some(Some(target.clone())));
+        self.relations.by_name.insert(schema.name, target.clone());
+        Ok(target)
+    }
+
+    /// The catalog can be newer than a row. A null in a column that it calls required shows that this was not so then.
+    pub(super) fn allow_nulls(&mut self, target: Arc<Target>, tuple: Tuple) -> Result<Arc<Target>, SourceError> {
+        if tuple
+            .cells()
+            .zip(&target.definition.schema.columns)
+            .all(|(cell, column)| column.nullable || cell != Cell::Null)
+        {
+            return Ok(target);
+        }
+        let mut definition = target.definition.clone();
+        tuple
+            .cells()
+            .zip(&mut definition.schema.columns)
+            .for_each(|(cell, column)| column.nullable |= cell == Cell::Null);
+        self.store_definition(&definition);
+        self.aim(definition)
+    }
+
+    /// Waits until queries see every transaction that has been streamed, and returns whether they do.
+    pub(super) async fn await_visible(&mut self, wait_max: Duration) -> Result<bool, SourceError> {
+        #[derive(Deserialize)]
+        struct Running {
+            /// These and later ones have not ended.
+            from: u64,
+            others: Vec<u64>,
+        }
+        const SQL: &str = "SELECT pg_snapshot_xmax(s)::text::int8 AS from, ARRAY(SELECT pg_snapshot_xip(s)::text::int8) AS others \
+            FROM pg_current_snapshot() s";
+        let started = Instant::now();
+        loop {
+            let Running { from, others } = self.client.select_one(SQL, &[]).await?;
+            // The log has only the low half of an id, and that wraps around.
+            self.recent.retain(|xid| {
+                xid.wrapping_sub(from as u32).cast_signed() >= 0 || others.iter().any(|other| *other as u32 == *xid)
+            });
+            if self.recent.is_empty() || started.elapsed() > wait_max {
+                return Ok(self.recent.is_empty());
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}

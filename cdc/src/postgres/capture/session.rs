@@ -1,0 +1,160 @@
+//! One connection to a server, from choosing the host to the error that ends it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use super::checkpoint::{self, Checkpoint};
+use super::members::Members;
+use super::relations::Relations;
+use super::stream::Stream;
+use super::{Capture, start};
+use crate::postgres::Lsn;
+use crate::postgres::client::Client;
+use crate::postgres::server::{History, Server, Watcher, require_settings};
+use crate::postgres::wal::Wal;
+use crate::snapshot::{Backfill, enqueue_initial};
+use crate::source::{Capturing, End, Feed, Request, Sink, SnapshotMode, SourceError, SourceOptions, now_us};
+
+/// What outlasts a connection.
+#[derive(Default)]
+pub(crate) struct Reader {
+    watcher: Option<Watcher>,
+    has_connected: bool,
+    /// A transaction that could not be applied. An error spoils the open batches, so it is read once more with the
+    /// changes before it emitted first.
+    suspect: Option<Lsn>,
+}
+
+struct Connection {
+    server: Server,
+    client: Client,
+    history: History,
+    /// The stored checkpoint, as it continues on this server.
+    checkpoint: Option<Checkpoint>,
+}
+
+/// Of several primaries the one on the latest timeline is the true one.
+async fn connect(options: &Arc<SourceOptions>, stored: Option<&Checkpoint>) -> Result<Connection, SourceError> {
+    let mut chosen: Option<Connection> = None;
+    for (server, mut client) in Server::primaries(options).await? {
+        require_settings(&server, &mut client, stored.is_none()).await?;
+        let history = server.history().await?;
+        let rank = |history: &History| (stored.is_none_or(|stored| stored.system == history.system), history.timeline);
+        if chosen.as_ref().is_none_or(|chosen| rank(&chosen.history) < rank(&history)) {
+            chosen = Some(Connection { server, client, history, checkpoint: None });
+        }
+    }
+    let mut chosen = chosen.ok_or_else(|| SourceError::environment("the URL names no host", "add one"))?;
+    if let Some(stored) = stored {
+        let (checkpoint, slot) = stored.continued_on(&chosen.server, &mut chosen.client, &chosen.history).await?;
+        slot.take_over(&mut chosen.client).await?;
+        slot.enable_failover(&chosen.server).await?;
+        chosen.checkpoint = Some(checkpoint);
+    }
+    Ok(chosen)
+}
+
+impl Reader {
+    pub async fn read<S: Sink>(
+        &mut self,
+        feed: &mut Feed<S>,
+        requests: &mut mpsc::Receiver<Request>,
+    ) -> Result<End, SourceError> {
+        let (state, options) = (feed.restore()?, feed.options.clone());
+        let watcher = self.watcher.get_or_insert_with(|| Watcher::start(options.clone(), feed.shared.clone()));
+        let mut tables_changed = watcher.tables.clone();
+        // While commits are stalled the server is left alone.
+        feed.sink.commit().await?;
+        let restart = feed.ledger.orders().restart.clone();
+        let earlier =
+            Checkpoint::decode(state.get(checkpoint::KEY))?.inspect(|checkpoint| checkpoint.show(&feed.shared));
+        let stored = earlier.as_ref().filter(|_| restart.is_none());
+        if stored.is_none() {
+            // A beginning is a decision, so nothing was served after the state that lacks it.
+            feed.sink.pass_horizon();
+        }
+        let Connection { server, mut client, history, checkpoint } = connect(&options, stored).await?;
+        let is_own = earlier.as_ref().is_some_and(|earlier| earlier.system == history.system);
+        let (checkpoint, view) = match checkpoint {
+            Some(checkpoint) => (checkpoint, None),
+            None => start::begin(&server, &mut client, &history, restart.as_ref(), is_own).await?,
+        };
+        let started = if server.settings.fsync { "" } else { &server.settings.started };
+        let History { system, timeline, end: horizon } = history;
+        feed.sink.bind(&format!("{system}/{timeline} {started} settings {:016x}", options.settings_digest())).await?;
+
+        let (relations, members) = (Relations::restore(&state)?, Members::restore(&state)?);
+        drop(state);
+        let (server, recent, described) = (Arc::new(server), VecDeque::new(), Default::default());
+        let mut capture = Capture {
+            feed,
+            server,
+            client,
+            checkpoint,
+            checkpoint_moved: true,
+            open: None,
+            recent,
+            relations,
+            members,
+            described,
+        };
+        capture.feed.declare_notices();
+        if stored.is_none() {
+            capture.begin(view.is_some(), earlier.is_some()).await?;
+        } else if capture.feed.sink.is_settled() {
+            capture.sync_members().await?;
+        }
+        let again_at_start = !self.has_connected && options.snapshot == SnapshotMode::Always;
+        if again_at_start && capture.feed.snapshots.is_idle() {
+            enqueue_initial(&mut capture, false).await?;
+        }
+        capture.emit().await?;
+        // From here on the server is told the committed position, which must be one of this slot and timeline.
+        capture.feed.sink.commit().await?;
+        self.has_connected = true;
+
+        let mut backfill = Backfill::new();
+        if view.is_some() {
+            backfill.start(&mut capture, view).await?;
+        }
+        let wal = capture.open_wal().await?;
+        capture.feed.show_activity();
+        tables_changed.mark_changed();
+        Stream { capture, wal, backfill, horizon, suspect: &mut self.suspect }.run(requests, tables_changed).await
+    }
+}
+
+impl<S: Sink> Capture<'_, S> {
+    async fn begin(&mut self, snapshot: bool, again: bool) -> Result<(), SourceError> {
+        self.feed.begin(&self.checkpoint.position.to_string(), snapshot);
+        // Object ids may be another cluster's.
+        self.relations.clear(self.feed.state_changes());
+        self.adopt_members().await?;
+        if snapshot {
+            enqueue_initial(self, again).await?;
+        }
+        Ok(())
+    }
+
+    async fn open_wal(&mut self) -> Result<Wal, SourceError> {
+        let committed = self.feed.sink.watch_commits(checkpoint::KEY);
+        let position = move || {
+            let (value, stalled_for) = committed();
+            (
+                Checkpoint::decode(value.as_ref()).ok().flatten().map_or(Lsn(0), |checkpoint| checkpoint.next),
+                stalled_for,
+            )
+        };
+        let publications: Vec<_> = self.checkpoint.publications.iter().map(|(name, _)| name.as_str()).collect();
+        let wal = Wal::open(&self.server, &publications, self.checkpoint.next, position).await?;
+        let host = &self.server.endpoint.host;
+        tracing::info!("reading {host} (PostgreSQL {}) from {}", self.server.version / 10_000, self.checkpoint.next);
+        let mut report = self.feed.shared.report.lock();
+        report.status.server = Some(host.to_string());
+        report.status.slot = Some(self.feed.options.slot_name());
+        report.current_as_of_us.get_or_insert_with(now_us);
+        Ok(wal)
+    }
+}

@@ -1,0 +1,224 @@
+//! The database's tables as they are now: how each is published, how it should be, and what that leaves out.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Publication, Server};
+use crate::change::TableName;
+use crate::postgres::PublicationMode;
+use crate::postgres::client::{Client, Error, identifier, qualified};
+use crate::source::{Problem, SourceOptions};
+
+/// `$1` and `$2` are the two publications. Objects below 16384 are the system's.
+pub(super) const TABLES: &str = "WITH published AS MATERIALIZED (
+      SELECT schemaname, tablename, bool_or(pubname = $1) AS in_first FROM pg_publication_tables
+      WHERE pubname IN ($1, $2) GROUP BY 1, 2)
+    SELECT c.oid::int8, n.nspname AS namespace, c.relname AS name, c.relkind = 'p' AS partitioned,
+      c.relpersistence = 'p' AS logged, CASE WHEN c.relispartition THEN pg_partition_root(c.oid)::oid::int8 END AS root,
+      c.relreplident = 'f' AS full_identity, i.indexrelid IS NOT NULL AS has_identity_index, p.in_first,
+      (SELECT coalesce(string_agg(DISTINCT attgenerated::text, ''), '') FROM pg_attribute WHERE attrelid = c.oid
+         AND attgenerated <> '' AND NOT attisdropped AND (c.relreplident = 'f' OR attnum = ANY (i.indkey))) AS generated,
+      coalesce((SELECT min(h.xmin::text) = min(t.xmin::text) FROM pg_inherits h, pg_type t
+         WHERE c.relispartition AND h.inhrelid = c.oid AND t.oid = c.reltype), false) AS born_attached,
+      pg_has_role(c.relowner, 'USAGE') AS owned,
+      has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE') AS readable
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
+      AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident ELSE false END
+    LEFT JOIN published p ON p.schemaname = n.nspname AND p.tablename = c.relname
+    WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND c.oid >= 16384 ORDER BY c.oid";
+
+#[derive(Deserialize)]
+struct Listed {
+    oid: u32,
+    namespace: String,
+    name: String,
+    partitioned: bool,
+    logged: bool,
+    root: Option<u32>,
+    full_identity: bool,
+    has_identity_index: bool,
+    in_first: Option<bool>,
+    /// The kinds of generated column in the replica identity: `s` for stored, `v` for virtual.
+    generated: String,
+    born_attached: bool,
+    owned: bool,
+    readable: bool,
+}
+
+impl Listed {
+    fn table_name(&self) -> TableName {
+        TableName::new(&self.namespace, &self.name)
+    }
+}
+
+/// Which of a table's changes are published.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(in crate::postgres) enum Coverage {
+    Nothing,
+    Inserts,
+    Everything,
+}
+
+/// A table that can have a topic: a partitioned table or each of its partitions, as the publication has it.
+pub(in crate::postgres) struct Table {
+    pub oid: u32,
+    pub name: TableName,
+    pub selected: bool,
+    pub coverage: Coverage,
+    pub wanted: Coverage,
+    /// Its partitions, and whether each was created as one, so that it brought no rows.
+    pub partitions: BTreeMap<u32, bool>,
+    pub problems: Vec<Problem>,
+}
+
+pub(in crate::postgres) struct Inventory {
+    pub publications: Vec<Publication>,
+    pub tables: Vec<Table>,
+}
+
+impl Inventory {
+    pub async fn load(server: &Server, client: &mut Client) -> Result<Self, Error> {
+        let options = &server.endpoint.options;
+        let ([all, inserts], publications) = (options.publication_names(), Publication::find(server, client).await?);
+        let second = if publications.len() > 1 { &inserts } else { &all };
+        let listed: Vec<Listed> = client.select(TABLES, &[&all, second]).await?;
+        let first = publications.first();
+        let via_root = first.map_or(options.postgres.publication.via_root.unwrap_or(true), |first| first.via_root);
+        let mut partitions: HashMap<u32, Vec<&Listed>> = HashMap::new();
+        for leaf in listed.iter().filter(|table| via_root && !table.partitioned) {
+            leaf.root.into_iter().for_each(|root| partitions.entry(root).or_default().push(leaf));
+        }
+        let judge = Judge {
+            options,
+            managed: options.postgres.publication.mode == PublicationMode::Managed
+                && !first.is_some_and(|first| first.all_tables),
+            has_inserts: publications.len() != 1,
+            unpublished_generated: match first.is_none_or(|first| first.publishes_generated) {
+                _ if server.version < 180_000 => &[],
+                true => &['v'],
+                false => &['v', 's'],
+            },
+        };
+        let has_topic = |table: &&Listed| if via_root { table.root.is_none() } else { !table.partitioned };
+        let tables = listed
+            .iter()
+            .filter(has_topic)
+            .map(|table| judge.table(table, &partitions.remove(&table.oid).unwrap_or_default()));
+        Ok(Self { tables: tables.collect(), publications })
+    }
+
+    pub fn publication(&self, coverage: Coverage) -> Option<&Publication> {
+        match coverage {
+            Coverage::Nothing => None,
+            Coverage::Inserts => self.publications.get(1),
+            Coverage::Everything => self.publications.first(),
+        }
+    }
+}
+
+struct Judge<'a> {
+    options: &'a SourceOptions,
+    managed: bool,
+    /// False for a slot that was adopted with one publication, since the log before now knows no second.
+    has_inserts: bool,
+    /// From version 18, a replica identity with a generated column that is not published makes writes fail too.
+    unpublished_generated: &'a [char],
+}
+
+impl Judge<'_> {
+    fn has_identity(&self, table: &Listed) -> bool {
+        (table.full_identity || table.has_identity_index) && !table.generated.contains(self.unpublished_generated)
+    }
+
+    fn table(&self, table: &Listed, partitions: &[&Listed]) -> Table {
+        let (name, coverage) = (table.table_name(), table.in_first.map_or(Coverage::Nothing, coverage_of));
+        let selected = self.options.selects(&name);
+        let lacking = [table].into_iter().chain(partitions.iter().copied()).find(|table| !self.has_identity(table));
+        let wanted = match lacking {
+            _ if !self.managed || !table.owned || !table.logged => coverage,
+            _ if !selected => Coverage::Nothing,
+            None => Coverage::Everything,
+            Some(_) if self.has_inserts => Coverage::Inserts,
+            Some(_) => coverage,
+        };
+        let problems = if selected { self.problems(table, partitions, lacking, wanted) } else { Vec::new() };
+        let partitions = partitions.iter().map(|partition| (partition.oid, partition.born_attached)).collect();
+        Table { oid: table.oid, name, selected, coverage, wanted, partitions, problems }
+    }
+
+    fn problems(
+        &self,
+        table: &Listed,
+        partitions: &[&Listed],
+        lacking: Option<&Listed>,
+        coverage: Coverage,
+    ) -> Vec<Problem> {
+        let (name, role) = (table.table_name(), identifier(&self.options.url.user));
+        let (quoted, [publication, _]) = (qualified(&name), self.options.publication_names());
+        let mut problems = Vec::new();
+        match (coverage, lacking) {
+            _ if !table.logged => {
+                problems.push(Problem::new(
+                    format!("{name} is not captured, because it is unlogged"),
+                    format!("ALTER TABLE {quoted} SET LOGGED"),
+                ));
+            }
+            (Coverage::Nothing, _) if self.managed && !table.owned => problems.push(Problem::new(
+                format!("{name} is not captured, because only its owner may publish it"),
+                format!("GRANT its owner's role TO {role}, or ALTER TABLE {quoted} OWNER TO {role}"),
+            )),
+            (Coverage::Nothing, _) if !self.managed => problems.push(Problem::new(
+                format!("{name} is not captured, because it is not in the publication {publication}"),
+                format!(
+                    "ALTER PUBLICATION {} ADD TABLE {quoted}, or leave it out with `tables`",
+                    identifier(&publication)
+                ),
+            )),
+            (_, Some(lacking)) => problems.push(identity_problem(&name, lacking, coverage)),
+            (_, None) => {}
+        }
+        if !table.readable && coverage != Coverage::Nothing {
+            let remedy = format!(
+                "GRANT USAGE ON SCHEMA {} TO {role}; GRANT SELECT ON {quoted} TO {role}",
+                identifier(&name.namespace)
+            );
+            problems.push(Problem::new(format!("the user may not read {name}, so it can have no snapshot"), remedy));
+        }
+        if let Some(partition) = partitions.iter().find(|partition| partition.full_identity != table.full_identity) {
+            let (partition, identity) = (partition.table_name(), if table.full_identity { "FULL" } else { "DEFAULT" });
+            problems.push(Problem::new(
+                format!(
+                    "the partition {partition} has another replica identity than {name}, so old rows can lack columns"
+                ),
+                format!("ALTER TABLE {} REPLICA IDENTITY {identity}", qualified(&partition)),
+            ));
+        }
+        problems
+    }
+}
+
+fn coverage_of(in_first: bool) -> Coverage {
+    if in_first { Coverage::Everything } else { Coverage::Inserts }
+}
+
+fn identity_problem(name: &TableName, lacking: &Listed, coverage: Coverage) -> Problem {
+    let effect = match coverage {
+        Coverage::Everything => format!("the application's updates and deletes of {name} fail while it is published"),
+        Coverage::Inserts => format!("updates and deletes of {name} are not captured, only inserts"),
+        Coverage::Nothing => format!("{name} is not captured"),
+    };
+    let (culprit, quoted) = (lacking.table_name(), qualified(&lacking.table_name()));
+    match lacking.generated.is_empty() {
+        true => Problem::new(
+            format!("{effect}, because {culprit} has no replica identity"),
+            format!("give it a primary key, or ALTER TABLE {quoted} REPLICA IDENTITY FULL"),
+        ),
+        false => Problem::new(
+            format!("{effect}, because the replica identity of {culprit} has a generated column that is not published"),
+            format!("ALTER TABLE {quoted} REPLICA IDENTITY DEFAULT, with a primary key of ordinary columns"),
+        ),
+    }
+}

@@ -1,0 +1,161 @@
+//! The replication stream, and what the server is told about it.
+//!
+//! Invariant: the server hears only of positions that are committed in the journal, since it may then discard the
+//! log before them. A task of its own does the telling, so that a reader that waits is not taken for dead.
+
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes};
+use tokio::io::{AsyncWriteExt, WriteHalf};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use super::Lsn;
+use super::client::{Client, Error, Frames, Mode, ServerError, Socket, identifier};
+use super::pgoutput::{EPOCH_US, Input, Malformed};
+use super::server::Server;
+use crate::source::{SourceError, now_us};
+
+/// Each report asks for an answer, which says where the log ends. That is how a quiet database passes the horizon.
+const REPORT_INTERVAL: Duration = Duration::from_millis(250);
+/// A server that shuts down waits until all that it sent is confirmed. So with commits stalled, the reader leaves.
+const STALL_MAX: Duration = Duration::from_secs(10);
+/// Less than a TLS record, so a read that gives this little has emptied the socket.
+const SMALL_READ_BYTES: usize = 16_000;
+const SILENCE_MAX: Duration = Duration::from_secs(60);
+/// Before version 15 a server is silent while it passes over a large transaction.
+const OLD_SERVER_SILENCE_MAX: Duration = Duration::from_secs(600);
+/// A slot that is invalid, or a publication that did not exist when a change was made.
+const CANNOT_DECODE: [&str; 3] = ["55000", "42704", "58P01"];
+/// Text that the database's own encoding does not allow, or that UTF-8 lacks.
+const CANNOT_CONVERT: [&str; 2] = ["22021", "22P05"];
+
+pub(super) enum Frame {
+    /// A message of `pgoutput`, and the place of the record that it came from.
+    Data(Lsn, Bytes),
+    /// Every transaction that ends by here has been sent.
+    Keepalive(Lsn),
+}
+
+pub(super) struct Wal {
+    frames: Frames,
+    reporter: JoinHandle<()>,
+    source: String,
+    silence_max: Duration,
+    silent_since: Option<Instant>,
+}
+
+impl Drop for Wal {
+    fn drop(&mut self) {
+        self.reporter.abort();
+    }
+}
+
+impl Wal {
+    /// `committed` gives the position that is durable, and how long the next commit has been waiting.
+    pub async fn open(
+        server: &Server,
+        publications: &[&str],
+        from: Lsn,
+        committed: impl Fn() -> (Lsn, Duration) + Send + 'static,
+    ) -> Result<Self, SourceError> {
+        let options = &server.endpoint.options;
+        let mut client = server.endpoint.connect(Mode::Replication).await?;
+        let names = publications.iter().map(|name| identifier(name)).collect::<Vec<_>>().join(",");
+        // This grammar knows only plain strings.
+        let names = format!("'{}'", names.replace('\'', "''"));
+        let slot = identifier(&options.slot_name());
+        let sql = format!(
+            "START_REPLICATION SLOT {slot} LOGICAL {from} (proto_version '1', publication_names {names}, messages 'true')"
+        );
+        client.start_command(&sql).await?;
+        let Client { mut frames, writer } = client;
+        loop {
+            match frames.next().await? {
+                (b'W', _) => break,
+                (b'E', fields) => return Err(explain(&options.name, ServerError::parse(&fields))),
+                _ => {}
+            }
+        }
+        let silence_max = if server.version < 150_000 { OLD_SERVER_SILENCE_MAX } else { SILENCE_MAX };
+        let reporter = tokio::spawn(async {
+            // The reader meets the same failure, and reports it.
+            let _ = report(writer, committed).await;
+        });
+        Ok(Self { frames, reporter, source: options.name.clone(), silence_max, silent_since: None })
+    }
+
+    /// The next frame that has been read already.
+    #[inline]
+    pub fn buffered(&mut self) -> Result<Option<Frame>, SourceError> {
+        while let Some((tag, body)) = self.frames.buffered()? {
+            match tag {
+                b'd' => return Ok(Some(frame(body).map_err(Error::from)?)),
+                b'E' => return Err(explain(&self.source, ServerError::parse(&body))),
+                // From version 18 a publication that is missing is only a warning, and its changes are left out.
+                b'N' => match ServerError::parse(&body) {
+                    notice if CANNOT_DECODE.contains(&notice.code.as_str()) => {
+                        return Err(explain(&self.source, notice));
+                    }
+                    notice => tracing::debug!("the server notes: {notice}"),
+                },
+                b'c' | b'C' => return Err(Error::Closed.into()),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether the last read took all that the server had sent.
+    pub fn is_drained(&self) -> bool {
+        self.frames.last_read_bytes < SMALL_READ_BYTES
+    }
+
+    /// Waits for more bytes. Cancel-safe.
+    pub async fn fill(&mut self) -> Result<(), SourceError> {
+        let deadline = *self.silent_since.get_or_insert_with(Instant::now) + self.silence_max;
+        let outcome = tokio::time::timeout_at(deadline, self.frames.fill()).await;
+        self.silent_since = None;
+        Ok(outcome.unwrap_or(Err(Error::Silent(self.silence_max)))?)
+    }
+}
+
+fn frame(body: Bytes) -> Result<Frame, Malformed> {
+    let mut input = Input(&body);
+    match (input.byte()?, input.lsn()?) {
+        (b'k', end) => Ok(Frame::Keepalive(end)),
+        (b'w', start) => {
+            let _end_and_time = input.array::<16>()?;
+            Ok(Frame::Data(start, body.slice_ref(input.0)))
+        }
+        _ => Err(Malformed("a replication message of an unknown kind")),
+    }
+}
+
+fn explain(source: &str, error: ServerError) -> SourceError {
+    if CANNOT_DECODE.contains(&error.code.as_str()) || CANNOT_CONVERT.contains(&error.code.as_str()) {
+        return SourceError::gap(source, format!("the server cannot decode its log from the slot's position: {error}"));
+    }
+    Error::Server(error).into()
+}
+
+async fn report(
+    mut writer: WriteHalf<Box<dyn Socket>>,
+    committed: impl Fn() -> (Lsn, Duration),
+) -> std::io::Result<()> {
+    loop {
+        let (position, stalled_for) = committed();
+        if stalled_for > STALL_MAX {
+            tracing::warn!("commits are stalled, so the reader disconnects from PostgreSQL until they go on");
+            writer.write_all(b"X\0\0\0\x04").await?;
+            return writer.shutdown().await;
+        }
+        let mut message = b"d\0\0\0\x26r".to_vec();
+        [position.0; 3].into_iter().for_each(|written_flushed_applied| message.put_u64(written_flushed_applied));
+        message.put_i64(now_us() - EPOCH_US);
+        message.put_u8(1);
+        writer.write_all(&message).await?;
+        writer.flush().await?;
+        tokio::time::sleep(REPORT_INTERVAL).await;
+    }
+}
