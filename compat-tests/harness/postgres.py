@@ -237,6 +237,11 @@ class Postgres(Resource):
         """Stops replicating, at whatever has been received, and takes writes."""
         assert self.root.scalar("SELECT pg_promote(true, 90)"), "the standby was not promoted"
 
+    def follow(self, primary: "Postgres") -> None:
+        """Starts a stopped server as a standby of one that has all its log."""
+        primary.root.execute("SELECT pg_create_physical_replication_slot(%s, true)", self.physical_slot)
+        self._start_standby(primary)
+
     def _initialise(self) -> None:
         options = ["--auth-local=trust", "--auth-host=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"]
         _run(self.folder, _program("initdb"), "--username", SUPERUSER, *options, self.data)
@@ -244,12 +249,18 @@ class Postgres(Resource):
         self.create_user(CDC_USER, CDC_PASSWORD)
 
     def _copy(self, primary: "Postgres") -> None:
-        origin = f"host={primary.folder} port={primary.port} user={SUPERUSER} dbname={SUPERUSER}"
         options = ["--create-slot", "--slot", self.physical_slot, "--checkpoint=fast", "--no-sync", "--no-manifest"]
-        _run(self.folder, _program("pg_basebackup"), "--dbname", origin, *options, "--pgdata", self.data)
+        _run(self.folder, _program("pg_basebackup"), "--dbname", primary._address(), *options, "--pgdata", self.data)
+        self._start_standby(primary)
+
+    def _address(self) -> str:
+        return f"host={self.folder} port={self.port} user={SUPERUSER} dbname={SUPERUSER}"
+
+    def _start_standby(self, primary: "Postgres") -> None:
+        self.settings.pop("synchronized_standby_slots", None)
         (self.data / "postgresql.auto.conf").write_text("")
         (self.data / "standby.signal").touch()
-        self.settings |= {"primary_conninfo": origin, "primary_slot_name": self.physical_slot}
+        self.settings |= {"primary_conninfo": primary._address(), "primary_slot_name": self.physical_slot}
         self.start()
         self.wait_for_lsn(primary.lsn())
 
