@@ -78,7 +78,7 @@ impl Default for JournalOptions {
             reserve: 1 << 22,
             parquet_after: Duration::from_secs(600),
             parquet_after_bytes: 512 * MIB,
-            parquet_file_bytes: 32 * MIB,
+            parquet_file_bytes: 16 * MIB,
             compaction_max_keys: 900_000,
             retention: Arc::new(|_| Retention::default()),
             row_keys: Arc::new(|batch| Ok(vec![(None, false); batch.num_rows()])),
