@@ -57,7 +57,7 @@ fn stored(column: &ColumnDef, literal: &Literal, context: &Context<'_>) -> Optio
         (_, Literal::Now) => return None,
         (SqlType::Bit { .. }, Literal::Text { bytes, .. }) => Integer(number::from_big_endian(bytes).into()),
         (SqlType::Integer { .. } | SqlType::Bit { .. }, _) => Integer(integer(literal)?),
-        (SqlType::Decimal { scale, .. }, _) => Decimal(number::to_scale(&numeral(literal)?, *scale)?),
+        (SqlType::Decimal { scale, .. }, _) => Decimal(number::to_scale(number::leading(&numeral(literal)?), *scale)?),
         (SqlType::Float, _) => Float((float(literal, column)? as f32).into()),
         (SqlType::Double, _) => Float(float(literal, column)?),
         // Outside strict mode MySQL accepts `DEFAULT ''` here, and ignores it.

@@ -175,12 +175,13 @@ impl TableDef {
                 indexes[at].name = free_name(&indexes[at], &indexes[..at]);
             }
         }
-        let primary = indexes.iter().filter(|index| index.kind == IndexKind::Primary).flat_map(|index| &index.parts);
-        let required = primary
-            .filter_map(|part| part.column.as_ref())
-            .chain(self.period.iter().flat_map(|period| &period.columns));
-        for at in required.filter_map(|name| self.position(name)).collect::<Vec<_>>() {
-            self.columns[at].nullable = false;
+        let period = self.period.iter().flat_map(|period| &period.columns).cloned().collect::<Vec<_>>();
+        self.require(&whole_columns(&period));
+        if !context.session.is_mariadb() {
+            indexes
+                .iter()
+                .filter(|index| index.kind == IndexKind::Primary)
+                .for_each(|index| self.require(&index.parts));
         }
         for index in &mut indexes {
             if index.kind == IndexKind::Plain {
@@ -192,12 +193,32 @@ impl TableDef {
             index.once_hashed.0 |= index.hashed;
             index.parts.iter_mut().for_each(|part| part.descending &= !index.hashed);
         }
-        indexes.sort_by_cached_key(|index| self.rank(index));
-        self.indexes = indexes;
+        self.set_in_order(indexes);
         if !matches!(self.engine.as_str(), "innodb" | "ndbcluster") {
             self.foreign_keys.clear();
         }
         self.foreign_keys.sort_by(|a, b| a.name.cmp(&b.name));
+    }
+
+    /// MariaDB ranks the keys that come before a new primary key while its columns are still nullable.
+    fn set_in_order(&mut self, indexes: Vec<Index>) {
+        let mut ranked = Vec::with_capacity(indexes.len());
+        for index in indexes {
+            if index.kind == IndexKind::Primary {
+                self.require(&index.parts);
+            }
+            ranked.push((self.rank(&index), index));
+        }
+        ranked.sort_by(|(a, _), (b, _)| a.cmp(b));
+        self.indexes = ranked.into_iter().map(|(_, index)| index).collect();
+    }
+
+    fn require(&mut self, parts: &[KeyPart]) {
+        for name in parts.iter().filter_map(|part| part.column.as_ref()) {
+            if let Some(at) = self.position(name) {
+                self.columns[at].nullable = false;
+            }
+        }
     }
 
     fn column_of(&self, part: &KeyPart) -> Option<&ColumnDef> {

@@ -29,6 +29,13 @@ pub fn to_scale(text: &str, scale: u8) -> Option<String> {
     Some(if fraction.is_empty() { format!("{sign}{whole}") } else { format!("{sign}{whole}.{fraction}") })
 }
 
+/// The number that `text` starts with, or zero: MySQL accepts any text as the default of a `DECIMAL`.
+pub fn leading(text: &str) -> &str {
+    let text = text.trim();
+    let mut starts = (1..=text.len().min(MAX_DIGITS as usize)).rev().filter_map(|length| text.get(..length));
+    starts.find(|start| start.parse::<f64>().is_ok_and(f64::is_finite)).unwrap_or("0")
+}
+
 pub fn to_integer(text: &str) -> Option<i128> {
     to_scale(text, 0)?.parse().ok()
 }

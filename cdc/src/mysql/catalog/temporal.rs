@@ -88,7 +88,7 @@ pub fn duration(text: &str, precision: Precision) -> Option<i64> {
     let text = text.trim();
     let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let (days, clock) = match whole.split_once(' ') {
+    let (days, clock) = match whole.split_once([' ', 'T']) {
         Some((date, clock)) if date.contains('-') => (Some(0), clock),
         Some((days, clock)) => (Some(field(days)?), clock),
         None => (None, whole),

@@ -102,10 +102,11 @@ pub(super) fn logged_labels(charset: Charset, details: &Details) -> Option<Vec<S
 }
 
 /// The server's catalog shows `?` for a character beyond U+FFFF, and a column holds `?` for one that its set lacks.
-/// `CONVERT TO CHARACTER SET` can leave a label with invalid bytes, at which the catalog cuts it short.
+/// `CONVERT TO CHARACTER SET` can leave a label with invalid bytes, or with too few for one character.
 fn same_label(logged: &str, defined: &str) -> bool {
     logged == defined
         || (logged.contains('?') && !defined.is_ascii())
         || (defined.contains('?') && !logged.is_ascii())
         || logged.contains(char::REPLACEMENT_CHARACTER)
+        || logged.is_empty()
 }

@@ -93,6 +93,13 @@ fn the_key_is_the_first_unique_index_without_a_nullable_column() {
 }
 
 #[test]
+fn mariadb_ranks_a_key_before_a_later_primary_key_makes_its_column_required() {
+    let script =
+        "CREATE TABLE t (a INT UNIQUE, b INT NOT NULL UNIQUE, PRIMARY KEY (a)); ALTER TABLE t DROP PRIMARY KEY";
+    assert_eq!([Engine::Mysql, Engine::Mariadb].map(|engine| after(engine, script).event_key()), [[0], [1]]);
+}
+
+#[test]
 fn a_timestamp_default_is_read_in_the_zone_of_its_session() {
     for (zone, hours_east) in [("+00:00", 0), ("-08:00", -8), ("Europe/Berlin", 2), ("SYSTEM", 0)] {
         let mut log = Log::new(Engine::Mysql);
