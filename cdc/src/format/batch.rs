@@ -3,15 +3,20 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
     Date32Type, Decimal128Type, Decimal256Type, DurationMicrosecondType, Float32Type, Float64Type, Int8Type, Int16Type,
-    Int32Type, Int64Type, TimestampMicrosecondType, UInt8Type, UInt16Type, UInt32Type, UInt64Type,
+    Int32Type, Int64Type, Time64MicrosecondType, TimestampMicrosecondType, UInt8Type, UInt16Type, UInt32Type,
+    UInt64Type,
 };
-use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, RecordBatch, StringArray, UInt32Array, UInt64Array};
+use arrow_array::{
+    Array, ArrayRef, BinaryArray, BooleanArray, ListArray, RecordBatch, StringArray, StructArray, UInt64Array,
+};
 use arrow_buffer::{NullBuffer, i256};
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 
 use super::datum::Datum;
 use super::node::{Detail, Side, When};
-use crate::change::{Op, layout};
+use super::origin::{Source, downcast, optional_text};
+use super::postgres::List;
+use crate::change::{Op, layout, special};
 
 const DELETE: u8 = Op::Delete as u8;
 const TOMBSTONE: u8 = Op::Tombstone as u8;
@@ -29,18 +34,9 @@ pub struct Batch<'a> {
     transaction_order: &'a UInt64Array,
     table_order: &'a UInt64Array,
     snapshot: &'a StringArray,
-    has_gtid: &'a BooleanArray,
-    server_id: &'a UInt32Array,
-    file: &'a StringArray,
-    pos: &'a UInt64Array,
-    row: &'a UInt32Array,
-    thread: &'a UInt32Array,
-    query: &'a StringArray,
-}
-
-fn downcast<'a, T: 'static>(array: Option<&'a ArrayRef>, name: &str) -> Result<&'a T, ArrowError> {
-    let malformed = || ArrowError::SchemaError(format!("`{name}` is missing or has another type"));
-    array.and_then(|array| array.as_any().downcast_ref()).ok_or_else(malformed)
+    source: Source<'a>,
+    special: [&'a StringArray; 2],
+    before_row: &'a StructArray,
 }
 
 impl<'a> Batch<'a> {
@@ -50,10 +46,10 @@ impl<'a> Batch<'a> {
                 downcast($parent.column_by_name($name), $name)?
             };
         }
-        let structure = |name| downcast::<arrow_array::StructArray>(batch.column_by_name(name), name);
+        let structure = |name| downcast::<StructArray>(batch.column_by_name(name), name);
         let image = |name| structure(name)?.columns().iter().map(Column::bind).collect::<Result<_, _>>();
         let instants = |name| downcast::<arrow_array::TimestampMicrosecondArray>(batch.column_by_name(name), name);
-        let source = structure(layout::SOURCE)?;
+        let (source, special) = (structure(layout::SOURCE)?, structure(layout::SPECIAL)?);
         Ok(Self {
             before: image(layout::BEFORE)?,
             after: image(layout::AFTER)?,
@@ -65,13 +61,9 @@ impl<'a> Batch<'a> {
             transaction_order: column!(batch, layout::TRANSACTION_ORDER),
             table_order: column!(batch, layout::TABLE_ORDER),
             snapshot: column!(source, "snapshot"),
-            has_gtid: column!(source, "has_gtid"),
-            server_id: column!(source, "server_id"),
-            file: column!(source, "file"),
-            pos: column!(source, "pos"),
-            row: column!(source, "row"),
-            thread: column!(source, "thread"),
-            query: column!(source, "query"),
+            source: Source::bind(source)?,
+            special: [column!(special, layout::BEFORE), column!(special, layout::AFTER)],
+            before_row: structure(layout::BEFORE)?,
         })
     }
 
@@ -83,7 +75,7 @@ impl<'a> Batch<'a> {
     #[inline]
     pub fn holds(&self, when: When, row: usize) -> bool {
         match when {
-            When::HasBefore => matches!(self.op(row), UPDATE | DELETE),
+            When::HasBefore => matches!(self.op(row), UPDATE | DELETE) && self.before_row.is_valid(row),
             When::HasAfter => !matches!(self.op(row), DELETE | TOMBSTONE | TRUNCATE),
             When::HasRow => self.op(row) != TRUNCATE,
             When::Deleted => matches!(self.op(row), DELETE | TOMBSTONE),
@@ -92,18 +84,29 @@ impl<'a> Batch<'a> {
             When::KeyLeft => self.key_changed.value(row) && self.holds(When::Deleted, row),
             When::KeyTaken => self.key_changed.value(row) && !self.holds(When::Deleted, row),
             When::InTransaction => self.transaction_order.is_valid(row),
-            When::HasGtid => self.has_gtid.value(row),
+            When::HasGtid => self.source.has_gtid(row),
         }
     }
 
     #[inline]
-    pub fn cell(&self, side: Side, column: usize, row: usize) -> Datum<'a> {
-        let is_before = match side {
+    pub fn is_before(&self, side: Side, row: usize) -> bool {
+        match side {
             Side::Before => true,
             Side::After => false,
             Side::Latest => self.holds(When::Deleted, row),
-        };
-        let image = if is_before { &self.before } else { &self.after };
+        }
+    }
+
+    /// The text of a value that its column's type cannot hold.
+    #[inline]
+    pub fn special(&self, side: Side, column: usize, row: usize) -> Option<&'a str> {
+        let object = optional_text(self.special[usize::from(!self.is_before(side, row))], row)?;
+        special::find(object, self.before_row.fields().get(column)?.name())
+    }
+
+    #[inline]
+    pub fn cell(&self, side: Side, column: usize, row: usize) -> Datum<'a> {
+        let image = if self.is_before(side, row) { &self.before } else { &self.after };
         image.get(column).map_or(Datum::Null, |column| column.get(row))
     }
 
@@ -117,7 +120,6 @@ impl<'a> Batch<'a> {
         let text = |array| optional_text(array, row).map_or(Datum::Null, Datum::Text);
         let count =
             |array: &UInt64Array| if array.is_valid(row) { Datum::Unsigned(array.value(row)) } else { Datum::Null };
-        let small = |array| optional_number(array, row).map_or(Datum::Null, |value| Datum::Integer(value.into()));
         match detail {
             Detail::Op if self.op(row) == TOMBSTONE => Datum::Text("d"),
             Detail::Op => text(self.op),
@@ -129,12 +131,8 @@ impl<'a> Batch<'a> {
             Detail::TableOrder => count(self.table_order),
             Detail::Snapshot => text(self.snapshot),
             Detail::SnapshotOrFalse => Datum::Text(optional_text(self.snapshot, row).unwrap_or("false")),
-            Detail::ServerId => small(self.server_id),
-            Detail::File => text(self.file),
-            Detail::Pos => count(self.pos),
-            Detail::Row => small(self.row),
-            Detail::Thread => small(self.thread),
-            Detail::Query => text(self.query),
+            Detail::TransactionId => self.source.transaction_id(self.position.value(row), row),
+            other => self.source.detail(other, row),
         }
     }
 
@@ -142,30 +140,15 @@ impl<'a> Batch<'a> {
     #[inline]
     pub fn same_origin(&self, a: usize, b: usize) -> bool {
         let same_text = |array| optional_text(array, a) == optional_text(array, b);
-        self.pos.value(a) == self.pos.value(b)
+        self.source.same(a, b)
             && self.committed_at[a] == self.committed_at[b]
             && self.captured_at[a] == self.captured_at[b]
-            && self.server_id.value(a) == self.server_id.value(b)
-            && self.has_gtid.value(a) == self.has_gtid.value(b)
-            && optional_number(self.thread, a) == optional_number(self.thread, b)
             && same_text(self.position)
-            && same_text(self.file)
             && same_text(self.snapshot)
-            && same_text(self.query)
     }
 }
 
-#[inline]
-fn optional_text(array: &StringArray, row: usize) -> Option<&str> {
-    array.is_valid(row).then(|| array.value(row))
-}
-
-#[inline]
-fn optional_number(array: &UInt32Array, row: usize) -> Option<u32> {
-    array.is_valid(row).then(|| array.value(row))
-}
-
-struct Column<'a> {
+pub struct Column<'a> {
     nulls: Option<&'a NullBuffer>,
     values: Values<'a>,
 }
@@ -186,10 +169,11 @@ enum Values<'a> {
     Decimal256(&'a [i256], i8),
     Text(&'a StringArray),
     Bytes(&'a BinaryArray),
+    List(&'a ListArray),
 }
 
 impl<'a> Column<'a> {
-    fn bind(array: &'a ArrayRef) -> Result<Self, ArrowError> {
+    pub fn bind(array: &'a ArrayRef) -> Result<Self, ArrowError> {
         macro_rules! values {
             ($type:ty) => {
                 array.as_primitive::<$type>().values()
@@ -214,13 +198,15 @@ impl<'a> Column<'a> {
             DataType::Decimal256(_, scale) => Values::Decimal256(values!(Decimal256Type), *scale),
             DataType::Utf8 => Values::Text(array.as_string()),
             DataType::Binary => Values::Bytes(array.as_binary()),
+            DataType::Time64(TimeUnit::Microsecond) => Values::Int64(values!(Time64MicrosecondType)),
+            DataType::List(_) => Values::List(array.as_list()),
             other => return Err(ArrowError::SchemaError(format!("no column of a change has the type {other}"))),
         };
         Ok(Self { nulls: array.nulls(), values })
     }
 
     #[inline]
-    fn get(&self, row: usize) -> Datum<'a> {
+    pub fn get(&self, row: usize) -> Datum<'a> {
         if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
             return Datum::Null;
         }
@@ -242,6 +228,9 @@ impl<'a> Column<'a> {
             Values::Decimal256(values, scale) => Datum::Decimal { unscaled: values[row], scale, numeric: false },
             Values::Text(values) => Datum::Text(values.value(row)),
             Values::Bytes(values) => Datum::Bytes(values.value(row)),
+            Values::List(lists) => {
+                Datum::List(List::new(lists.values(), lists.offsets()[row], lists.offsets()[row + 1]))
+            }
         }
     }
 }

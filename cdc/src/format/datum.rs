@@ -7,6 +7,8 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
 use super::calendar::{self, Fraction};
 use super::number;
+use super::postgres::{self, Composed, List};
+use crate::change::clock::Interval;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Datum<'a> {
@@ -37,6 +39,10 @@ pub enum Datum<'a> {
     Geometry(Geometry<'a>),
     /// Little-endian 32-bit floats.
     Vector(&'a [u8]),
+    List(List<'a>),
+    Composed(Composed<'a>),
+    /// PostgreSQL's `source.sequence`: a string that holds a JSON list of two LSNs.
+    Sequence(Option<u64>, u64),
     /// JSON text that is written as it is.
     Json(&'a str),
 }
@@ -51,6 +57,9 @@ pub enum Spelled<'a> {
     Date(i64),
     Time(i64),
     Timestamp(i64, Fraction),
+    Interval(Interval),
+    /// A PostgreSQL transaction: its number and the LSN of its commit.
+    Transaction(u32, u64),
 }
 
 impl Spelled<'_> {
@@ -66,6 +75,12 @@ impl Spelled<'_> {
             }
             Self::Time(micros) => calendar::time(micros, Fraction::Shortest, out),
             Self::Timestamp(micros, fraction) => calendar::timestamp(micros, fraction, out),
+            Self::Interval(interval) => postgres::iso_interval(interval, out),
+            Self::Transaction(id, lsn) => {
+                number::integer(id, out);
+                out.push(b':');
+                number::integer(lsn, out);
+            }
         }
     }
 }

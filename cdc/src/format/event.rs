@@ -8,7 +8,7 @@ use super::node::{Detail, Node, Part, Side, When};
 use super::schema::{Kind, Primitive, Schema};
 use super::stamp::{Flat, Lifted, MergedName, OutboxEvent, Shape, Stamp};
 use super::types::{self, Unit};
-use super::{Error, Result, names, notices, source};
+use super::{Error, Result, names, notices, postgres, source};
 use crate::change::{Column, Content, Engine, TableSchema};
 use crate::route::Deletes;
 
@@ -31,7 +31,8 @@ impl Event {
         let builder = Builder { table, stamp };
         let (key, value) = match (table.content, &stamp.shape) {
             (Content::Transactions, _) => notices::transaction(),
-            (Content::Heartbeats | Content::Messages, _) => notices::heartbeat(),
+            (Content::Heartbeats, _) => notices::heartbeat(),
+            (Content::Messages, _) => notices::message(table, &stamp.format, builder.snapshot()),
             (Content::SchemaChanges, _) => notices::schema_change(table, builder.connector(), builder.snapshot()),
             (Content::Rows, Shape::Envelope) => return builder.table_event(builder.envelope(builder.snapshot())?),
             (Content::Rows, Shape::Flat(flat)) => return builder.flat(flat),
@@ -73,7 +74,13 @@ impl Builder<'_> {
     }
 
     fn cell(&self, side: Side, index: usize, numeric_decimals: bool) -> Result<Node> {
-        let (schema, codec) = types::describe(self.column(index)?, &self.stamp.format, numeric_decimals);
+        let (column, format) = (self.column(index)?, &self.stamp.format);
+        if self.table.engine == Engine::Postgres {
+            let is_missing = self.table.partial_before && !self.table.key.contains(&index);
+            let (schema, reading) = postgres::describe(column, format, numeric_decimals, is_missing);
+            return Ok(Node::new(schema, Part::Typed(side, index, Box::new(reading))));
+        }
+        let (schema, codec) = types::describe(column, format, numeric_decimals);
         Ok(Node::new(schema, Part::Cell(side, index, codec)))
     }
 
@@ -102,7 +109,9 @@ impl Builder<'_> {
 
     fn row_fields(&self, side: Side) -> Result<Fields> {
         let format = &self.stamp.format;
-        let shown = self.table.columns.iter().enumerate().filter(|(index, _)| !self.stamp.is_hidden(*index));
+        let shown = self.table.columns.iter().enumerate().filter(|(index, column)| {
+            !self.stamp.is_hidden(*index) && !postgres::is_omitted(column, format.unknown_types)
+        });
         let field = |(index, column): (usize, &Column)| {
             Ok((names::field(&column.name, format.field_names), self.row_cell(side, index, format.numeric_decimals)?))
         };
@@ -150,7 +159,8 @@ impl Builder<'_> {
 
     fn envelope(&self, snapshot: Detail) -> Result<Node> {
         let name = &self.table.name;
-        let (database, table) = (Part::Text(name.namespace.clone()), Part::Text(name.table.clone()));
+        let database = if self.table.database.is_empty() { &name.namespace } else { &self.table.database };
+        let (database, table) = (Part::Text(database.clone()), Part::Text(name.table.clone()));
         let captured = |unit| source::instant(Primitive::Int64.optional(), Detail::CapturedAt, unit);
         let mut envelope = Node::structure([
             ("before", self.row(Side::Before)?.when(When::HasBefore)),

@@ -91,6 +91,7 @@ fn merge(mut schemas: Vec<Schema>) -> Result<Schema, Mixed> {
             Kind::Primitive(primitive) => primitives.push(primitive),
             Kind::Array(item) => items.push(*item),
             Kind::Struct(fields) => structs.push(fields),
+            Kind::Map(_) => return Err(Mixed),
         }
     }
     let merged = match (primitives.is_empty(), items.is_empty(), structs.is_empty()) {

@@ -32,8 +32,23 @@ pub fn write(datum: Datum<'_>, out: &mut Vec<u8>) {
         Datum::Vector(bytes) => {
             array(bytes.as_chunks().0, out, |value, out| write(Datum::Float32(f32::from_le_bytes(*value)), out));
         }
+        Datum::List(list) => array(list.items(), out, write),
+        Datum::Composed(value) => value.write_json(out),
+        Datum::Sequence(previous, lsn) => quoted_if(true, out, |out| sequence(previous, lsn, br#"\""#, out)),
         Datum::Json(text) => out.extend_from_slice(text.as_bytes()),
     }
+}
+
+/// `["7","9"]`, with `quote` around each number.
+pub fn sequence(previous: Option<u64>, lsn: u64, quote: &[u8], out: &mut Vec<u8>) {
+    array([previous, Some(lsn)], out, |lsn, out| match lsn {
+        Some(lsn) => {
+            out.extend_from_slice(quote);
+            number::integer(lsn, out);
+            out.extend_from_slice(quote);
+        }
+        None => write(Datum::Null, out),
+    });
 }
 
 fn spelled(text: Spelled<'_>, out: &mut Vec<u8>) {

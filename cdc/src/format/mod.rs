@@ -18,6 +18,8 @@ mod node;
 mod notices;
 mod number;
 mod options;
+mod origin;
+mod postgres;
 mod program;
 mod renderer;
 mod schema;
@@ -30,7 +32,11 @@ use arrow_schema::ArrowError;
 
 pub(crate) use datum::hex;
 pub(crate) use options::is_default;
-pub use options::{BinaryMode, Converter, DecimalMode, FormatOptions, NameMode, SourceTypes, TimeMode, UnsignedMode};
+pub use options::{
+    BinaryMode, Converter, DecimalMode, FormatOptions, HstoreMode, IntervalMode, MissingMode, NameMode, SourceTypes,
+    TimeMode, UnknownMode, UnsignedMode,
+};
+pub(crate) use postgres::is_omitted;
 pub use renderer::{Renderer, Rows};
 
 /// Why changes cannot be routed or rendered. Trying again does not help.

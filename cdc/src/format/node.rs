@@ -3,6 +3,7 @@
 use super::batch::Batch;
 use super::datum::Datum;
 use super::notices;
+use super::postgres::Reading;
 use super::schema::{Kind, Schema};
 use super::types::Codec;
 use crate::route::JsonNulls;
@@ -18,6 +19,8 @@ pub enum Part {
     Null,
     Text(String),
     Cell(Side, usize, Codec),
+    /// A column of a PostgreSQL table.
+    Typed(Side, usize, Box<Reading>),
     Detail(Detail, Codec),
     /// The sum of the counts in a column of a transaction's notice.
     EventCount(usize),
@@ -54,6 +57,11 @@ pub enum Detail {
     Row,
     Thread,
     Query,
+    TransactionId,
+    TxId,
+    Sequence,
+    Origin,
+    OriginLsn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,6 +97,7 @@ impl Part {
     pub fn datum<'a>(&'a self, batch: &Batch<'a>, row: usize) -> Datum<'a> {
         match self {
             Self::Cell(side, column, codec) => codec.apply(batch.cell(*side, *column, row)),
+            Self::Typed(side, column, reading) => reading.datum(batch, *side, *column, row),
             Self::Detail(detail, codec) => codec.apply(batch.detail(*detail, row)),
             Self::Text(text) => Datum::Text(text),
             Self::EventCount(column) => notices::event_count(batch.cell(Side::After, *column, row)),

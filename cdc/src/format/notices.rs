@@ -1,12 +1,12 @@
-//! The keys and values of Debezium's transaction, schema-change and heartbeat records, from the columns that
+//! The keys and values of Debezium's transaction, schema-change, heartbeat and message records, from the columns that
 //! [`crate::change::notice`] lists.
 
 use super::datum::Datum;
 use super::node::{Detail, Node, Part, Side};
-use super::schema::Primitive::{Boolean, Int32, Int64, String};
+use super::schema::Primitive::{Boolean, Bytes, Int32, Int64, String};
 use super::schema::Schema;
-use super::source;
 use super::types::{Codec, Unit};
+use super::{BinaryMode, FormatOptions, source};
 use crate::change::notice::TableEvents;
 use crate::change::{Engine, TableSchema};
 
@@ -16,7 +16,7 @@ fn text(column: usize) -> Part {
 
 pub fn transaction() -> (Node, Node) {
     let (status, collections) = (0, 1);
-    let id = ("id", Node::detail(String.required(), Detail::Position));
+    let id = ("id", Node::detail(String.required(), Detail::TransactionId));
     let collection = Schema::structure([("data_collection", String.required()), ("event_count", Int64.required())]);
     let collections_schema = collection.optional().named("event.collection").array().optional();
     let value = Node::structure([
@@ -42,6 +42,22 @@ pub fn heartbeat() -> (Node, Node) {
     let key = Node::structure([("serverName", Node::new(String.required(), text(0)))]);
     let value = Node::structure([("ts_ms", source::instant(Int64.required(), Detail::CapturedAt, Unit::Millis))]);
     (key.named("io.debezium.connector.common.ServerNameKey"), value.named("io.debezium.connector.common.Heartbeat"))
+}
+
+pub fn message(messages: &TableSchema, format: &FormatOptions, snapshot: Detail) -> (Node, Node) {
+    let name = |role| format!("io.debezium.connector.postgresql.Message{role}");
+    let prefix = ("prefix", Node::new(String.optional(), text(0)));
+    let bytes = if format.binary == BinaryMode::Bytes { Bytes } else { String };
+    let content = Node::new(bytes.optional(), Part::Cell(Side::After, 1, Codec::Binary(format.binary)));
+    let (database, table) = (Part::Text(messages.database.clone()), Part::Text("".into()));
+    let value = Node::structure([
+        ("op", Node::detail(String.required(), Detail::Op)),
+        ("ts_ms", source::instant(Int64.optional(), Detail::CapturedAt, Unit::Millis)),
+        ("source", source::block(messages, messages.engine, snapshot, database, table)),
+        ("transaction", source::transaction()),
+        ("message", Node::structure([prefix.clone(), ("content", content)]).named(name(""))),
+    ]);
+    (Node::structure([prefix]).named(name("Key")), value.named(name("Value")))
 }
 
 pub fn schema_change(notices: &TableSchema, connector: Engine, snapshot: Detail) -> (Node, Node) {

@@ -57,7 +57,7 @@ pub fn decimal_to_double(unscaled: i256, scale: i8) -> f64 {
 }
 
 /// The fewest bytes of a big-endian two's complement, as `BigInteger.toByteArray` gives.
-pub fn shortest(bytes: &[u8; 32]) -> &[u8] {
+pub fn shortest(bytes: &[u8]) -> &[u8] {
     let repeats_sign = |pair: &&[u8]| matches!(pair, [0, 0..=0x7f] | [0xff, 0x80..=0xff]);
     &bytes[bytes.windows(2).take_while(repeats_sign).count()..]
 }

@@ -35,15 +35,33 @@ pub struct FormatOptions {
     /// the log. A column's `NULL` is null either way.
     #[serde(skip_serializing_if = "is_default")]
     pub null_snapshot: bool,
-    /// `time.precision.mode`.
+    /// `time.precision.mode`. By default `adaptive` on PostgreSQL, and otherwise `adaptive-time-microseconds`.
     #[serde(skip_serializing_if = "is_default")]
-    pub times: TimeMode,
+    pub times: Option<TimeMode>,
     /// `binary.handling.mode`.
     #[serde(skip_serializing_if = "is_default")]
     pub binary: BinaryMode,
     /// `bigint.unsigned.handling.mode`. Debezium's default is `long`.
     #[serde(skip_serializing_if = "is_default")]
     pub unsigned_bigint: UnsignedMode,
+    /// `interval.handling.mode`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub intervals: IntervalMode,
+    /// `hstore.handling.mode`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hstore: HstoreMode,
+    /// `money.fraction.digits`: the scale of `precise` money. By default that of the currency; Debezium's is 2.
+    #[serde(skip_serializing_if = "is_default")]
+    pub money_digits: Option<u8>,
+    /// `include.unknown.datatypes`. Debezium's default is `omit`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unknown_types: UnknownMode,
+    /// What a `NOT NULL` column is in a `before` that holds only the key. Debezium's is `invented`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub missing_values: MissingMode,
+    /// `unavailable.value.placeholder`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unavailable: Option<String>,
     /// `schema.name.adjustment.mode`.
     #[serde(skip_serializing_if = "is_default")]
     pub schema_names: NameMode,
@@ -125,6 +143,44 @@ pub enum NameMode {
     Avro,
     /// `avro_unicode`.
     AvroUnicode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum IntervalMode {
+    /// Microseconds, with a month of 30.4375 days.
+    #[default]
+    Numeric,
+    String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum HstoreMode {
+    #[default]
+    Json,
+    Map,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum UnknownMode {
+    /// The text that `SELECT` gives.
+    #[default]
+    Text,
+    /// The bytes of that text.
+    Binary,
+    Omit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum MissingMode {
+    /// The column's schema is optional then.
+    #[default]
+    Optional,
+    /// The column's default, or the zero of its type.
+    Invented,
 }
 
 /// The columns whose schemas name the database's own type.

@@ -113,7 +113,7 @@ impl Flattener {
                 }
                 self.literal.push(b'}');
             }
-            Part::Cell(..) | Part::Detail(..) | Part::EventCount(_) | Part::Expanded(..) => {
+            Part::Cell(..) | Part::Typed(..) | Part::Detail(..) | Part::EventCount(_) | Part::Expanded(..) => {
                 self.push(Step::Value(part.clone()));
             }
         }

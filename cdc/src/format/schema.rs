@@ -19,6 +19,8 @@ pub enum Primitive {
 pub enum Kind {
     Primitive(Primitive),
     Array(Box<Schema>),
+    /// The schemas of its keys and its values.
+    Map(Box<(Schema, Schema)>),
     Struct(Vec<(String, Schema)>),
 }
 
@@ -66,6 +68,10 @@ impl Schema {
         Self::new(Kind::Struct(fields.into_iter().map(|(name, schema)| (name.into(), schema)).collect()))
     }
 
+    pub fn map(keys: Self, values: Self) -> Self {
+        Self::new(Kind::Map(Box::new((keys, values))))
+    }
+
     pub fn array(self) -> Self {
         Self::new(Kind::Array(Box::new(self)))
     }
@@ -101,6 +107,12 @@ impl Schema {
             Kind::Array(items) => {
                 out.extend_from_slice(br#""array","items":"#);
                 items.write(out);
+            }
+            Kind::Map(pair) => {
+                out.extend_from_slice(br#""map","keys":"#);
+                pair.0.write(out);
+                out.extend_from_slice(br#","values":"#);
+                pair.1.write(out);
             }
             Kind::Struct(fields) => {
                 out.extend_from_slice(br#""struct","fields":"#);

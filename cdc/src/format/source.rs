@@ -24,19 +24,38 @@ pub fn instant(schema: Schema, detail: Detail, unit: Unit) -> Node {
 }
 
 pub fn block(table: &TableSchema, connector: Engine, snapshot: Detail, database: Part, table_name: Part) -> Node {
+    let own = if table.engine == Engine::Postgres { postgres(table, table_name) } else { mysql(table_name) };
     let connector = connector_name(connector);
     let constant = |text: &str| Node::new(String.required(), Part::Text(text.to_owned()));
     let marks = String.optional().named("io.debezium.data.Enum").parameter("allowed", SNAPSHOT_MARKS);
-    Node::structure([
+    let shared = [
         ("version", constant(VERSION)),
         ("connector", constant(connector)),
         ("name", constant(&table.source)),
         ("ts_ms", instant(Int64.required(), Detail::CommittedAt, Unit::Millis)),
         ("snapshot", Node::detail(marks.with_default(Datum::Text("false")), snapshot)),
         ("db", Node::new(String.required(), database)),
-        ("sequence", Node::new(String.optional(), Part::Null)),
+        ("sequence", Node::detail(String.optional(), Detail::Sequence)),
         ("ts_us", Node::detail(Int64.optional(), Detail::CommittedAt)),
         ("ts_ns", instant(Int64.optional(), Detail::CommittedAt, Unit::Nanos)),
+    ];
+    Node::structure(shared.into_iter().chain(own)).named(format!("io.debezium.connector.{connector}.Source"))
+}
+
+fn postgres(table: &TableSchema, table_name: Part) -> Vec<(&'static str, Node)> {
+    vec![
+        ("schema", Node::new(String.required(), Part::Text(table.name.namespace.clone()))),
+        ("table", Node::new(String.required(), table_name)),
+        ("txId", Node::detail(Int64.optional(), Detail::TxId)),
+        ("lsn", Node::detail(Int64.optional(), Detail::Pos)),
+        ("xmin", Node::new(Int64.optional(), Part::Null)),
+        ("origin", Node::detail(String.optional(), Detail::Origin)),
+        ("origin_lsn", Node::detail(Int64.optional(), Detail::OriginLsn)),
+    ]
+}
+
+fn mysql(table_name: Part) -> Vec<(&'static str, Node)> {
+    vec![
         ("table", Node::new(String.optional(), table_name)),
         ("server_id", Node::detail(Int64.required(), Detail::ServerId)),
         ("gtid", Node::detail(String.required(), Detail::Position).when(When::HasGtid)),
@@ -45,13 +64,12 @@ pub fn block(table: &TableSchema, connector: Engine, snapshot: Detail, database:
         ("row", Node::detail(Int32.required(), Detail::Row)),
         ("thread", Node::detail(Int64.optional(), Detail::Thread)),
         ("query", Node::detail(String.optional(), Detail::Query)),
-    ])
-    .named(format!("io.debezium.connector.{connector}.Source"))
+    ]
 }
 
 pub fn transaction() -> Node {
     Node::structure([
-        ("id", Node::detail(String.required(), Detail::Position)),
+        ("id", Node::detail(String.required(), Detail::TransactionId)),
         ("total_order", Node::detail(Int64.required(), Detail::TransactionOrder)),
         ("data_collection_order", Node::detail(Int64.required(), Detail::TableOrder)),
     ])

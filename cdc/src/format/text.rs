@@ -4,6 +4,7 @@ use super::batch::Batch;
 use super::calendar::{self, DAY_US, Fraction};
 use super::datum::{Datum, Spelled};
 use super::node::Part;
+use super::postgres::Composed;
 use super::{json, number};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -76,6 +77,9 @@ fn write_datum(datum: Datum<'_>, style: Style, nested: bool, out: &mut Vec<u8>) 
             let shown = geometry.fields().filter(|(_, field)| style == Style::Header || *field != Datum::Null);
             write_struct(shown, style, out, |field, out| write_datum(field, style, true, out));
         }
+        Datum::List(list) => json::array(list.items(), out, |item, out| write_datum(item, style, true, out)),
+        Datum::Composed(Composed::Decimal { digits, .. }) => out.extend_from_slice(digits.as_bytes()),
+        Datum::Sequence(previous, lsn) if !quoted => json::sequence(previous, lsn, b"\"", out),
         as_in_json => json::write(as_in_json, out),
     }
 }

@@ -40,6 +40,7 @@ pub enum Codec {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unit {
     AsStored,
+    Days,
     Millis,
     TimeMillis,
     Nanos,
@@ -96,7 +97,7 @@ impl Unit {
             // As in Debezium, a value that the mode's type cannot hold is null where null is allowed.
             Self::ConnectTime | Self::IsoTime if !required && !(0..=DAY_US).contains(&value) => Datum::Null,
             Self::Nanos if !required && value.checked_mul(1000).is_none() => Datum::Null,
-            Self::AsStored => Datum::Integer(value),
+            Self::AsStored | Self::Days => Datum::Integer(value),
             Self::Millis => Datum::Integer(value.div_euclid(1000)),
             Self::TimeMillis => Datum::Integer(value / 1000),
             Self::Nanos => Datum::Integer(value.saturating_mul(1000)),
@@ -128,17 +129,17 @@ pub fn describe(column: &Column, format: &FormatOptions, numeric: bool) -> (Sche
 }
 
 /// A temporal type's primitive, logical name and unit.
-type Temporal = (Primitive, &'static str, Unit);
+pub type Temporal = (Primitive, &'static str, Unit);
 
-fn date(mode: TimeMode) -> Temporal {
+pub fn date(mode: TimeMode) -> Temporal {
     match mode {
         TimeMode::Connect => (Primitive::Int32, "org.apache.kafka.connect.data.Date", Unit::ConnectDate),
         TimeMode::Isostring => (Primitive::String, "io.debezium.time.IsoDate", Unit::IsoDate),
-        _ => (Primitive::Int32, "io.debezium.time.Date", Unit::AsStored),
+        _ => (Primitive::Int32, "io.debezium.time.Date", Unit::Days),
     }
 }
 
-fn time(mode: TimeMode, digits: u8) -> Temporal {
+pub fn time(mode: TimeMode, digits: u8) -> Temporal {
     match mode {
         TimeMode::Connect => (Primitive::Int32, "org.apache.kafka.connect.data.Time", Unit::ConnectTime),
         TimeMode::Isostring => (Primitive::String, "io.debezium.time.IsoTime", Unit::IsoTime),
@@ -148,7 +149,7 @@ fn time(mode: TimeMode, digits: u8) -> Temporal {
     }
 }
 
-fn date_time(mode: TimeMode, digits: u8) -> Temporal {
+pub fn date_time(mode: TimeMode, digits: u8) -> Temporal {
     match mode {
         TimeMode::Connect => (Primitive::Int64, "org.apache.kafka.connect.data.Timestamp", Unit::ConnectTimestamp),
         TimeMode::Isostring => {
@@ -162,11 +163,11 @@ fn date_time(mode: TimeMode, digits: u8) -> Temporal {
     }
 }
 
-fn instant(digits: u8) -> Temporal {
+pub fn instant(digits: u8) -> Temporal {
     (Primitive::String, "io.debezium.time.ZonedTimestamp", Unit::IsoTimestamp(Fraction::Digits(digits)))
 }
 
-fn describe_type(column: &Column, format: &FormatOptions, numeric: bool) -> (Schema, Codec) {
+pub fn describe_type(column: &Column, format: &FormatOptions, numeric: bool) -> (Schema, Codec) {
     let plain = |primitive: Primitive| (primitive.required(), Codec::AsStored);
     let text = |name| Primitive::String.required().named(name);
     let labelled = |name, labels: &[String]| (text(name).parameter("allowed", allowed(labels)), Codec::AsStored);
@@ -207,15 +208,16 @@ fn describe_type(column: &Column, format: &FormatOptions, numeric: bool) -> (Sch
             Primitive::Bytes.required().named("io.debezium.data.Bits").parameter("length", count),
             Codec::Bits { bytes: count.div_ceil(8) },
         ),
-        ColumnType::Date => temporal(date(format.times)),
-        ColumnType::Time { digits } => temporal(time(format.times, *digits)),
-        ColumnType::DateTime { digits } => temporal(date_time(format.times, *digits)),
+        ColumnType::Date => temporal(date(format.times.unwrap_or_default())),
+        ColumnType::Time { digits } => temporal(time(format.times.unwrap_or_default(), *digits)),
+        ColumnType::DateTime { digits } => temporal(date_time(format.times.unwrap_or_default(), *digits)),
         ColumnType::Timestamp { digits } => temporal(instant(*digits)),
         ColumnType::Year => (Primitive::Int32.required().named("io.debezium.time.Year"), Codec::AsStored),
         ColumnType::Geometry => geometry(column.type_name == "POINT"),
         ColumnType::Vector => {
             (Primitive::Float.required().array().named("io.debezium.data.FloatVector"), Codec::Vector)
         }
+        // PostgreSQL's own types, which `postgres` describes.
         _ => plain(Primitive::String),
     }
 }
@@ -232,7 +234,7 @@ fn decimal(precision: u8, scale: i8) -> Schema {
     schema.parameter("scale", scale).parameter("connect.decimal.precision", precision)
 }
 
-fn geometry(is_point: bool) -> (Schema, Codec) {
+pub fn geometry(is_point: bool) -> (Schema, Codec) {
     let (coordinate, srid) = (Primitive::Double.required(), ("srid", Primitive::Int32.optional()));
     let schema = if is_point {
         let fields = [("x", coordinate.clone()), ("y", coordinate), ("wkb", Primitive::Bytes.optional()), srid];
@@ -244,7 +246,7 @@ fn geometry(is_point: bool) -> (Schema, Codec) {
     (schema, Codec::Geometry { is_point })
 }
 
-fn default_of<'a>(column: &Column, default: &'a DefaultValue, codec: Codec) -> Datum<'a> {
+pub fn default_of<'a>(column: &Column, default: &'a DefaultValue, codec: Codec) -> Datum<'a> {
     let stored = match (default, &column.kind) {
         // Debezium gives the epoch for the time of the insert, but nothing on a `TIMESTAMP` that can be null.
         (DefaultValue::Now, ColumnType::DateTime { .. } | ColumnType::Date) => Datum::Integer(0),

@@ -12,7 +12,7 @@ use super::cache::SchemaCache;
 use super::{Error, Result};
 use crate::change::layout;
 use crate::format::stamp::{Stamp, malformed};
-use crate::format::{Converter, FormatOptions, Renderer};
+use crate::format::{Converter, FormatOptions, MissingMode, Renderer};
 
 /// Splits the batches of one topic.
 pub struct Partitioner {
@@ -28,6 +28,8 @@ pub(super) fn key_encoding(format: &FormatOptions) -> String {
         key: None,
         numeric_decimals: false,
         null_snapshot: false,
+        missing_values: MissingMode::default(),
+        unavailable: None,
         ..format.clone()
     };
     // Options are plain data, which always has a JSON form.

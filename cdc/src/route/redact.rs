@@ -12,7 +12,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch, StructArray, new_null_array};
 use arrow_schema::{ArrowError, DataType, Fields, SchemaRef};
 
 use super::{ColumnOptions, HashRule, Result, digest};
-use crate::change::{Column, ColumnBuilder, ColumnType, Rows, TableSchema, layout};
+use crate::change::{Column, ColumnBuilder, ColumnType, Rows, TableSchema, UNAVAILABLE, layout};
 use crate::format::SourceTypes;
 use crate::format::stamp::{ColumnNote, malformed};
 use crate::source::Pattern;
@@ -74,7 +74,17 @@ fn judge(options: &ColumnOptions, name: &str, column: &Column) -> Option<(Treatm
     Some(match truncation.map(|rule| rule.length as usize).filter(|length| *length < declared) {
         None => (Treatment::Keep, Vec::new()),
         Some(length) => {
-            let can_be_cut = column.kind == ColumnType::Binary || column.kind.data_type() == DataType::Utf8;
+            // Other types that are stored as text are read again when they are rendered.
+            let can_be_cut = matches!(
+                column.kind,
+                ColumnType::Binary
+                    | ColumnType::Text
+                    | ColumnType::Json
+                    | ColumnType::Enum { .. }
+                    | ColumnType::Set { .. }
+                    | ColumnType::Xml
+                    | ColumnType::Other
+            );
             let treatment = if can_be_cut { Treatment::Truncate(length) } else { Treatment::Keep };
             (treatment, vec![("truncateLength".to_owned(), length.to_string())])
         }
@@ -179,7 +189,7 @@ impl Redaction {
         Ok(Arc::new(StructArray::try_new(fields.clone(), columns, rows.nulls().cloned())?))
     }
 
-    /// Keeps the special values of the columns that are kept.
+    /// Keeps the special values of the columns that are kept. A value that did not change stays marked so, and not null.
     fn special(&self, rows: &Rows) -> Result<ArrayRef> {
         if rows.special.null_count() == rows.len() {
             return Ok(rows.special.clone());
@@ -188,9 +198,14 @@ impl Redaction {
         for text in rows.special.as_string::<i32>() {
             let all: BTreeMap<String, String> = serde_json::from_str(text.unwrap_or("{}")).map_err(malformed)?;
             let kept: BTreeMap<_, _> = (self.outputs.iter().zip(&self.table.columns))
-                .filter(|(output, _)| output.treatment == Treatment::Keep)
                 .filter_map(|(output, column)| {
-                    Some((&column.name, all.get(rows.values.fields().get(output.input)?.name())?))
+                    let text = all.get(rows.values.fields().get(output.input)?.name())?;
+                    let is_kept = match output.treatment {
+                        Treatment::Keep => true,
+                        Treatment::Hash(..) | Treatment::Truncate(_) => text == UNAVAILABLE,
+                        Treatment::Blank | Treatment::Mask(_) => false,
+                    };
+                    is_kept.then_some((&column.name, text))
                 })
                 .collect();
             match kept.is_empty() {

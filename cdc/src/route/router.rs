@@ -54,6 +54,17 @@ impl Router {
         Ok(course.fork.is_none().then(|| names::topic(&course.topic, false)))
     }
 
+    /// A warning, if the format leaves columns of the table out of its events.
+    pub fn omissions(&self, table: &TableSchema) -> Option<String> {
+        let omitted =
+            table.columns.iter().filter(|column| crate::format::is_omitted(column, self.format.unknown_types));
+        let names: Vec<_> = omitted.map(|column| column.name.as_str()).collect();
+        (!names.is_empty()).then(|| {
+            let (table, names) = (&table.name, names.join(", "));
+            format!("the events of {table} are without {names}, as Debezium's are: `unknown_types: text` adds them")
+        })
+    }
+
     /// What a [`super::Partitioner`] needs to keep a topic's keys in their partitions when the format changes.
     pub fn key_encoding(&self) -> String {
         partition::key_encoding(&self.format)

@@ -101,7 +101,16 @@ impl<S: Sink> Feed<S> {
 
     /// Gives a table its topic, with the next emission.
     pub fn declare(&mut self, table: TableSchema) {
+        self.show_omissions(&table);
         self.next.tables.push(table);
+    }
+
+    fn show_omissions(&self, table: &TableSchema) {
+        let subject = format!("omissions {}", table.name);
+        match self.sink.omissions(table) {
+            Some(warning) => self.shared.warn(&subject, warning),
+            None => self.shared.clear_warning(&subject),
+        }
     }
 
     /// Gives the notices that are switched on their topics.
@@ -130,6 +139,7 @@ impl<S: Sink> Feed<S> {
         if let Some(slot) = self.output.slot(table.content, &table.name) {
             return Ok(slot);
         }
+        self.show_omissions(table);
         let topic = self.sink.topic_of(table)?;
         Ok(self.output.add(table, topic, self.options.tombstones)?)
     }

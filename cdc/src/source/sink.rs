@@ -33,6 +33,9 @@ pub trait Sink: Send {
     /// The topic of all of a table's changes, or `None` if each row's values choose it.
     fn topic_of(&mut self, table: &TableSchema) -> Result<Option<Arc<str>>, SourceError>;
 
+    /// A warning, if the table's events are without some of its columns for their types.
+    fn omissions(&self, table: &TableSchema) -> Option<String>;
+
     /// Waits while the journal's tail is full.
     fn emit(&mut self, emission: Emission) -> impl Future<Output = Result<(), SourceError>> + Send;
 

@@ -11,7 +11,7 @@ use super::connector::{Connector, Property};
 use super::references::{has_reference, literal};
 use crate::config::is_name_char;
 
-const ESCAPED_IN_USER: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
+const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
 /// MySQL's words, then MariaDB's.
 const TLS_MODES: &Words = &[
     ("disabled", "disabled"),
@@ -38,12 +38,16 @@ pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
         }
         set(source, "password", connector.template(&password, &password.value, literal));
     }
-    tls(connector, source);
+    if !connector.is_postgres {
+        tls(connector, source);
+    }
 }
 
 fn url(connector: &mut Connector) -> Option<String> {
     let (hosts, user) = (connector.require("database.hostname"), connector.require("database.user"));
+    let database = connector.is_postgres.then(|| connector.require("database.dbname"));
     let port = match connector.take("database.port") {
+        None if connector.is_postgres => "5432".to_owned(),
         None => "3306".to_owned(),
         Some(port) if has_reference(&port.value) || port.value.parse::<u16>().is_ok() => {
             connector.template(&port, &port.value, literal)
@@ -59,8 +63,14 @@ fn url(connector: &mut Connector) -> Option<String> {
     let Some(addresses) = addresses.collect::<Option<Vec<_>>>() else {
         return connector.fail(&hosts.name, "expected a host's name or IP address, with the port in database.port");
     };
-    let user = connector.template(&user, &user.value, |text| utf8_percent_encode(text, ESCAPED_IN_USER).to_string());
-    Some(format!("mysql://{user}@{}", addresses.join(",")))
+    let mut escaped = |name: &Property| {
+        connector.template(name, &name.value, |text| utf8_percent_encode(text, ESCAPED_IN_NAMES).to_string())
+    };
+    let (user, addresses) = (escaped(&user), addresses.join(","));
+    Some(match database {
+        Some(database) => format!("postgres://{user}@{addresses}/{}", escaped(&database?)),
+        None => format!("mysql://{user}@{addresses}"),
+    })
 }
 
 fn tls(connector: &mut Connector, source: &mut Keys) {

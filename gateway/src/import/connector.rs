@@ -36,6 +36,7 @@ pub(super) struct Connector {
     pub properties: BTreeMap<String, String>,
     /// Written for Debezium 1, some of whose defaults differ.
     pub is_version_1: bool,
+    pub is_postgres: bool,
     /// From a config provider's reference to the variable that stands for it.
     pub variables: BTreeMap<String, String>,
     pub errors: Vec<String>,

@@ -9,6 +9,7 @@ mod connection;
 mod connector;
 mod converters;
 mod file;
+mod postgres;
 mod properties;
 mod references;
 mod snapshots;
@@ -19,7 +20,7 @@ mod transforms;
 
 use serde_json::{Value, json};
 
-use self::classes::set;
+use self::classes::{Table, set};
 use self::connector::Connector;
 use self::properties::{CONNECTOR, DEFAULTS, DRIVER, PLUMBING};
 use crate::config;
@@ -28,13 +29,17 @@ use crate::config;
 type Keys = serde_json::Map<String, Value>;
 
 /// The order in which a source's keys are printed.
-const KEY_ORDER: [&str; 21] = [
+const KEY_ORDER: &[&str] = &[
     "url",
     "password",
     "tls",
+    "slot",
+    "publication",
     "databases",
+    "schemas",
     "tables",
     "columns",
+    "messages",
     "keys",
     "snapshot",
     "snapshots",
@@ -53,7 +58,13 @@ const KEY_ORDER: [&str; 21] = [
 ];
 
 /// The modes that lose values: the key under `format`, its value, and the warning.
-const LOSSY_MODES: [(&str, &str, &str); 3] = [
+const LOSSY_MODES: &[(&str, &str, &str)] = &[
+    (
+        "unknown_types",
+        "omit",
+        "include.unknown.datatypes=false leaves out the columns of types that Debezium does not know, such as \
+         composites and multiranges; `unknown_types: text` keeps them",
+    ),
     (
         "unsigned_bigint",
         "long",
@@ -88,10 +99,14 @@ pub fn debezium(text: &str) -> Result<Import, Vec<String>> {
     let mut connector =
         Connector { properties: file::parse(text).map_err(|error| vec![error])?, ..Connector::default() };
     let Some(engine) = engine(&mut connector) else { return Err(connector.errors) };
+    connector.is_postgres = engine == "postgres";
     modernise(&mut connector);
     let name = source_name(&mut connector).unwrap_or_default();
 
     let mut source = Keys::new();
+    if connector.is_postgres {
+        postgres::carry(&mut connector, &mut source);
+    }
     connection::carry(&mut connector, &mut source);
     capture::carry(&mut connector, &mut source);
     snapshots::carry(&mut connector, &mut source);
@@ -114,10 +129,11 @@ fn engine(connector: &mut Connector) -> Option<&'static str> {
     let class = connector.require("connector.class")?;
     match class.class().trim_end_matches("Connector") {
         "MySql" => Some("mysql"),
+        "Postgres" => Some("postgres"),
         "MariaDb" => Some("mariadb"),
         _ => {
             let class_name = config::quotable(class.class());
-            let known = "it imports MySqlConnector and MariaDbConnector";
+            let known = "it imports MySqlConnector, MariaDbConnector and PostgresConnector";
             connector.fail(&class.name, &format!("{class_name} is not supported by this version of logweir; {known}"))
         }
     }
@@ -129,6 +145,10 @@ fn modernise(connector: &mut Connector) {
     connector.is_version_1 = has("database.server.name") && !has("topic.prefix");
     connector.rename_old_properties(CONNECTOR);
     let mut defaults = DEFAULTS.to_vec();
+    if connector.is_postgres {
+        connector.rename_old_properties(postgres::PROPERTIES);
+        defaults = postgres::DEFAULTS.to_vec();
+    }
     if connector.take_flag("sanitize.field.names") == Some(true) {
         defaults.push(("field.name.adjustment.mode", "avro"));
     }
@@ -153,21 +173,22 @@ fn source_name(connector: &mut Connector) -> Option<String> {
 }
 
 fn account_for_the_rest(connector: &mut Connector) {
+    let known = [if connector.is_postgres { postgres::PROPERTIES } else { &[] }, CONNECTOR].concat();
     for name in std::mem::take(&mut connector.properties).into_keys() {
         match PLUMBING.iter().find(|(prefix, _)| name.starts_with(prefix)) {
             Some((_, reason)) => connector.ignore(&name, reason),
-            None if is_driver_setting(&name) => connector.ignore(&name, DRIVER),
-            None => connector.refuse_unknown("", &name, CONNECTOR),
+            None if is_driver_setting(&name, &known) => connector.ignore(&name, DRIVER),
+            None => connector.refuse_unknown("", &name, &known),
         }
     }
 }
 
 /// Debezium hands the driver whatever else is under `database.`. The driver's names are in camel case, which tells
 /// them from a slip in one of Debezium's own.
-fn is_driver_setting(name: &str) -> bool {
+fn is_driver_setting(name: &str, known: &Table) -> bool {
     let Some(setting) = name.strip_prefix("database.") else { return false };
     let is_camel_case = setting.contains(char::is_uppercase) && !setting.contains('.');
-    (is_camel_case || setting == "timezone") && !CONNECTOR.iter().any(|(known, _)| known.eq_ignore_ascii_case(name))
+    (is_camel_case || setting == "timezone") && !known.iter().any(|(known, _)| known.eq_ignore_ascii_case(name))
 }
 
 fn remarks(connector: Connector, source: &Keys) -> Vec<String> {

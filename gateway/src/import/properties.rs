@@ -1,4 +1,5 @@
 //! Every property of Debezium's MySQL and MariaDB connectors, and of Connect around them, each in one class.
+//! The PostgreSQL connector shares most of them.
 
 use super::classes::Class::{Carried, Combined, Obsolete, Renamed, Unsupported};
 use super::classes::Kind::{Choice, Flag, Patterns, Text};
@@ -10,8 +11,8 @@ pub(super) const DRIVER: &str = "logweir sets up its own connections, without JD
 pub(super) const NULLS: &str = "NULL always stays null, and never becomes the column's default";
 const HISTORY: &str = "table definitions and the position are kept in the bucket";
 const SIGNALS: &str = "`logweir snapshot` starts a backfill, and `logweir status` follows it";
-const SNAPSHOTS: &str = "snapshots are read in chunks by key, and hold no long lock";
-const FAILURES: &str = "logweir retries a lost connection, and stops the source rather than skip an event";
+pub(super) const SNAPSHOTS: &str = "snapshots are read in chunks by key, and hold no long lock";
+pub(super) const FAILURES: &str = "logweir retries a lost connection, and stops the source rather than skip an event";
 const MONITORING: &str = "metrics are at /metrics on the admin address";
 
 /// Debezium's defaults, where ours differ.

@@ -12,11 +12,12 @@ use super::references::literal;
 
 const OVERRIDES: &str = "snapshot.select.statement.overrides";
 const FROM_FLAGS: &str = "configuration-based";
-/// Debezium's `never` reads the whole log; its `no_data` is our `never`.
+/// Debezium's `never` reads MySQL's whole log; its `no_data` is our `never`.
 const MODES: &Words = &[
     ("initial", "initial"),
     ("initial_only", "initial-only"),
     ("when_needed", "when-needed"),
+    ("exported", "initial"),
     ("always", "always"),
     ("never", "whole-log"),
     ("no_data", "never"),
@@ -43,6 +44,9 @@ fn mode(connector: &mut Connector) -> Option<&'static str> {
         connector.warnings.push(warning.into());
     }
     let mode = connector.choice(&property, MODES)?;
+    if mode == "whole-log" && connector.is_postgres {
+        return Some("never");
+    }
     if mode != FROM_FLAGS {
         return Some(mode);
     }

@@ -222,3 +222,34 @@ fn any_user_and_password_reach_the_source_as_they_were() {
         assert_eq!((&url.user, url.password.reveal()), (&format!("u{text}u"), text.as_str()));
     }
 }
+
+const POSTGRES: &str = "connector.class=PostgresConnector\ndatabase.dbname=my app\nplugin.name=pgoutput\n";
+
+#[test]
+fn a_bare_postgres_connector_keeps_its_slot_its_publication_and_debeziums_defaults() {
+    let expected = json!({
+        "url": "postgres://cdc@db:5432/my%20app", "password": "hunter2", "slot": { "name": "debezium" },
+        "publication": { "name": "dbz_publication", "mode": "all-tables", "via_root": false },
+        "snapshot": "never", "skip_operations": ["truncate"],
+        "format": {
+            "type": "connect-json", "decimals": "precise", "connector": "postgres", "money_digits": 2,
+            "missing_values": "invented", "unknown_types": "omit",
+        },
+    });
+    assert_eq!(source(&format!("{POSTGRES}snapshot.mode=never\ninclude.schema.changes=true")), expected);
+    let errors = errors(&format!("{POSTGRES}slot.nam=a\nslot.stream.params=origin=none\nmoney.fraction.digits=99"));
+    assert_eq!(errors.len(), 3);
+    assert!(errors.concat().contains("did you mean `slot.name`"), "{errors:?}");
+}
+
+#[test]
+fn every_word_of_a_postgres_property_gives_a_valid_configuration() {
+    for (name, class) in super::postgres::PROPERTIES {
+        let Class::Carried(key, super::classes::Kind::Choice(words)) = class else { continue };
+        for (theirs, ours) in *words {
+            let source = source(&format!("{POSTGRES}{name}={theirs}"));
+            let value = source.pointer(&format!("/{}", key.replace('.', "/")));
+            assert_eq!(value.and_then(Value::as_str).unwrap_or_default(), *ours, "{name}");
+        }
+    }
+}

@@ -94,6 +94,10 @@ impl Sink for JournalSink {
         self.config.routes.columns != ColumnOptions::default()
     }
 
+    fn omissions(&self, table: &TableSchema) -> Option<String> {
+        self.router.omissions(table)
+    }
+
     fn topic_of(&mut self, table: &TableSchema) -> Result<Option<Arc<str>>, SourceError> {
         Ok(self.router.topic_of(table).map_err(route_error)?.map(Arc::from))
     }

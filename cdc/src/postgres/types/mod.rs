@@ -11,6 +11,8 @@ mod default;
 mod extension;
 mod number;
 mod temporal;
+#[cfg(test)]
+mod tests;
 
 pub use catalog::{Attribute, TypeCatalog, column, is_builtin};
 pub use decoder::{DecodeError, TextDecoder};
