@@ -7,7 +7,7 @@ import time
 import traceback
 from contextlib import ExitStack
 
-from bench import capture, tiers
+from bench import capture, crowd, tiers
 from bench.datasets import Datasets
 from bench.figures import TABLE_HEAD, table_rows
 from harness.gateway import binary
@@ -21,6 +21,7 @@ WORKLOADS = {
         capture.snapshot,
         capture.transaction,
         capture.tables,
+        crowd.consumers,
         tiers.replay,
         tiers.puts,
         tiers.startup,

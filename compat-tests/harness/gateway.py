@@ -18,6 +18,7 @@ from harness.mysql import SOURCE, Database, Server
 from harness.postgres import Postgres, PostgresDatabase, lsn_number
 from harness.process import LOOPBACK, Child, bare_environment, free_port, read_log, scratch_folder
 from harness.resource import Resource
+from harness.security import EVERY_RIGHT, SaslSsl
 from harness.tools import CHECKOUT, MissingTool
 from harness.topics import Reader, Record
 from harness.waiting import DEADLINE_SECONDS, wait_until
@@ -93,6 +94,27 @@ class Gateway(Resource):
             self.config["storage"]["url"] = bucket.url
             self.env = bucket.environment() | self.env
         self._process: Child | None = None
+        self._sasl_ssl: SaslSsl | None = None
+
+    def secure(self, users: Mapping[str, Any] | None = None) -> Self:
+        """Before a start, adds `users`, and the listener `sasl_ssl` with its user, who may do everything.
+
+        `broker` stays open, as that user, and `http` and `cli` log in as that user.
+        """
+        self._sasl_ssl = secure = SaslSsl()
+        cert, key = secure.authority.issue()
+        self.config["users"] = {secure.user: {"password": secure.password, "acls": EVERY_RIGHT}, **(users or {})}
+        self.config["listeners"] = {
+            "open": {"listen": self.config.pop("listen"), "anonymous": secure.user},
+            "secure": {"listen": secure.broker, "tls": {"cert": cert, "key": key}},
+        }
+        self.env |= {"LOGWEIR_USER": secure.user, "LOGWEIR_PASSWORD": secure.password}
+        return self
+
+    @property
+    def sasl_ssl(self) -> SaslSsl:
+        assert self._sasl_ssl is not None, "call `secure` first"
+        return self._sasl_ssl
 
     @property
     def source(self) -> Config:
@@ -153,7 +175,8 @@ class Gateway(Resource):
             raise AssertionError(f"the gateway panicked:\n{log[max(0, panic.start() - 500) : panic.end() + 3000]}")
 
     def http(self, path: str, method: str = "GET", body: object = None) -> Response:
-        return request(self.admin_port, path, method, body)
+        login = (self._sasl_ssl.user, self._sasl_ssl.password) if self._sasl_ssl else None
+        return request(self.admin_port, path, method, body, login)
 
     def status(self, source: str | None = None) -> dict[str, Any]:
         """`GET /v1/sources/{source}`, by default of the only source."""

@@ -5,6 +5,7 @@ mod cli;
 mod config;
 mod http;
 mod import;
+mod listeners;
 mod node;
 mod pipeline;
 
@@ -46,8 +47,7 @@ enum Command {
 #[tokio::main]
 async fn main() -> ExitCode {
     // The TLS clients of several crates take the process's provider. This fails only if there is one already.
-    #[expect(deprecated, reason = "the other provider needs more than a C compiler to build on some platforms")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = wire::crypto_provider().install_default();
     let command = Command::parse();
     let level = if matches!(command, Command::Run(_)) { "info" } else { "warn" };
     tracing_subscriber::fmt()

@@ -1,14 +1,12 @@
 //! `logweir run`: starts the parts of a node in order, and stops them cleanly.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use futures::future::try_join_all;
 use tiered_storage::Bucket;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -16,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::broker::{self, BrokerOptions, Topics};
 use crate::config::Config;
 use crate::http;
+use crate::listeners::Listeners;
 use crate::pipeline::{self, Pipeline};
 
 const GROUPS_JOURNAL: &str = "groups";
@@ -66,8 +65,9 @@ async fn serve(
 ) -> anyhow::Result<()> {
     // Opening a journal fences its last writer, so all that can be refused comes first.
     let bucket = Bucket::open(&config.storage.url, config.storage.bucket_options()).await?;
-    let (kafka, admin) = (bind(config.listen, "--listen").await?, bind(config.admin, "--admin").await?);
-    let (listen, admin_address) = (kafka.local_addr()?, admin.local_addr()?);
+    let Listeners { kafka, admin, summary } = Listeners::bind(&config)?;
+    let users = Arc::new(wire::Users::new(config.users.0, config.limits.failed_logins_per_minute));
+    let admin = http::Server { listener: admin, users: users.clone(), limits: config.limits.clone() };
     let topics = Topics::new(config.fetch_compression);
     let pipelines = config.sources.into_iter().map(|source| Pipeline::new(source, topics.clone()));
     let pipelines = pipelines.collect::<Result<Vec<_>, _>>()?;
@@ -100,14 +100,11 @@ async fn serve(
         histories.push(pipeline::History::of(&writer)?);
         tasks.spawn(pipeline::keep(writer, stop.clone()));
     }
-    if listen.ip().is_unspecified() && config.advertise.is_none() {
-        tracing::warn!("clients are told to connect to {listen}, which works only on this machine: set `advertise`");
-    }
-    let advertise = config.advertise.unwrap_or_else(|| (listen.ip().to_string(), listen.port()));
-    let options = BrokerOptions { node_id: config.node_id, advertise, cluster_id: CLUSTER_ID.to_owned() };
+    let options =
+        BrokerOptions { node_id: config.node_id, users, limits: config.limits, cluster_id: CLUSTER_ID.to_owned() };
     tasks.spawn(broker::serve(kafka, options, topics, groups, stop.clone()));
     node.set_ready(histories);
-    tracing::info!("serving Kafka clients on {listen}, and HTTP on {admin_address}");
+    tracing::info!("serving {summary}");
 
     tokio::select! {
         (error, _, _) = stopped => Err(error.into()),
@@ -116,8 +113,4 @@ async fn serve(
             bail!("a part of the node ended by itself")
         }
     }
-}
-
-async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (choose another with {flag})"))
 }

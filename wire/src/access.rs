@@ -1,7 +1,10 @@
 //! Who may do what. A principal may do nothing but what one of its grants allows.
 
 use std::collections::HashMap;
+use std::num::NonZeroU64;
 use std::ops::BitOr;
+
+use crate::quota::Quota;
 
 /// Kafka's operations, with their codes in its protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,10 +89,12 @@ struct Index {
 pub struct Principal {
     name: String,
     indexes: HashMap<ResourceKind, Index>,
+    pub(crate) grants: Vec<Grant>,
+    pub(crate) quota: Option<Quota>,
 }
 
 impl Principal {
-    pub fn new(name: String, grants: Vec<Grant>) -> Self {
+    pub fn new(name: String, grants: Vec<Grant>, max_bytes_per_second: Option<NonZeroU64>) -> Self {
         let mut indexes = HashMap::<_, Index>::new();
         for grant in &grants {
             let bits = grant.operations.iter().map(|operation| operation.implied_bits()).fold(0, BitOr::bitor);
@@ -99,14 +104,19 @@ impl Principal {
                 Pattern::Prefix(prefix) => index.prefixes.push((prefix.clone(), bits)),
             }
         }
-        Self { name, indexes }
+        Self { name, indexes, grants, quota: max_bytes_per_second.map(Quota::new) }
     }
 
     /// Everyone, while there are no users.
-    pub fn unrestricted() -> Self {
+    pub(crate) fn unrestricted() -> Self {
         let kinds = [ResourceKind::Topic, ResourceKind::Group, ResourceKind::Subject, ResourceKind::Cluster];
         let grant = |kind| Grant { kind, pattern: Pattern::Prefix(String::new()), operations: Operation::ALL.into() };
-        Self::new("ANONYMOUS".into(), kinds.map(grant).into())
+        Self::new("ANONYMOUS".into(), kinds.map(grant).into(), None)
+    }
+
+    /// A client that has yet to log in.
+    pub(crate) fn nobody() -> Self {
+        Self::new(String::new(), Vec::new(), None)
     }
 
     pub fn name(&self) -> &str {
@@ -115,6 +125,10 @@ impl Principal {
 
     pub fn may(&self, operation: Operation, resource: Resource<'_>) -> bool {
         self.operations(resource) & operation.bit() != 0
+    }
+
+    pub(crate) fn may_on_some_topic(&self, operation: Operation) -> bool {
+        self.grants.iter().any(|grant| grant.kind == ResourceKind::Topic && grant.operations.contains(&operation))
     }
 
     /// What the principal may do with a resource, in the form of Kafka's `authorized_operations` fields.

@@ -1,37 +1,128 @@
 //! One client's connection. Requests are answered one at a time and in order, as Kafka does.
+//!
+//! A large request and the records of a response hold memory that all connections share. A connection keeps it only
+//! while it keeps pace or nobody else needs it, so a client that stalls loses its own connection and nothing more.
 
-use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::time::{sleep, timeout};
+use bytes::{BufMut, Bytes};
+use kafka_protocol::messages::ApiKey;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::api;
 use crate::broker::Broker;
-use crate::frame::{Hangup, Response, read_frame};
+use crate::frame::{Hangup, Response};
+use crate::memory_budget::{MemoryBudget, Reservation};
+use crate::quota::Quota;
+use crate::session::Session;
 
-/// How long a client may send no request, or read nothing of a response. Kafka's default; clients reconnect.
-const IDLE_MAX: Duration = Duration::from_secs(600);
-/// How long a client may read nothing while another fetch needs the memory that its response holds.
+/// A request up to this size takes no shared memory, so heartbeats and most fetches never wait for it.
+/// It is also the largest request before a login.
+const SMALL_REQUEST_MAX_BYTES: usize = 16 << 10;
+/// How far a client may fall behind `PACE_MIN_BYTES_PER_SECOND` while another needs the memory that it holds.
 const STALL_MAX: Duration = Duration::from_secs(1);
+const PACE_MIN_BYTES_PER_SECOND: f64 = 128.0 * 1024.0;
+/// How long a large request may wait for its answer while another needs its memory. Clients time out by then.
+const HOLD_MAX: Duration = Duration::from_secs(30);
+
+struct Frame {
+    /// Without its length.
+    bytes: Bytes,
+    reservation: Option<Reservation>,
+}
 
 pub(crate) async fn serve(
     broker: &Broker,
     reader: impl AsyncRead + Unpin,
     mut writer: impl AsyncWrite + Unpin,
-    peer: IpAddr,
+    session: Arc<Session>,
 ) -> Result<(), Hangup> {
     let mut reader = BufReader::new(reader);
-    loop {
-        let Ok(frame) = timeout(IDLE_MAX, read_frame(&mut reader)).await else { return Ok(()) };
-        let Some(frame) = frame? else { return Ok(()) };
+    let login_deadline = Instant::now() + broker.limits.login;
+    while !session.is_refused() {
+        let principal = session.principal();
+        let (deadline, max_bytes) = match principal {
+            Some(_) => (Instant::now() + broker.limits.idle, broker.limits.request_bytes),
+            None => (login_deadline, SMALL_REQUEST_MAX_BYTES),
+        };
+        let Ok(frame) = timeout_at(deadline, read_frame(broker, &mut reader, max_bytes)).await else { break };
+        let Some(Frame { bytes, reservation }) = frame? else { break };
+        let quota = principal.as_ref().and_then(|principal| principal.quota.as_ref()).filter(|_| moves_records(&bytes));
         let response = tokio::select! {
             biased;
-            response = api::answer(broker, frame, peer) => response?,
-            () = closed(&mut reader) => return Ok(()),
+            response = answer(broker, bytes, &session, quota) => response?,
+            () = closed(&mut reader) => break,
+            () = in_the_way(Instant::now() + HOLD_MAX, &broker.request_memory), if reservation.is_some() => {
+                return Err(Hangup::Stalled);
+            }
         };
+        drop(reservation);
         send(broker, response, &mut writer).await?;
+        if let Some(quota) = quota {
+            // The next request waits in the client's socket, where it takes none of the shared memory.
+            quota.wait().await;
+        }
     }
+    // A TLS client takes an end without notice for an attack.
+    let _ = timeout(STALL_MAX, writer.shutdown()).await;
+    Ok(())
+}
+
+/// Only these count towards a quota and wait for it: a delayed heartbeat would cost a consumer its partitions.
+fn moves_records(frame: &[u8]) -> bool {
+    [ApiKey::Fetch, ApiKey::Produce].iter().any(|key| frame.starts_with(&(*key as i16).to_be_bytes()))
+}
+
+async fn answer(
+    broker: &Broker,
+    frame: Bytes,
+    session: &Arc<Session>,
+    quota: Option<&Quota>,
+) -> Result<Response, Hangup> {
+    if session.expects_bare_message() {
+        return Ok(Response::bare(&session.continue_login(&broker.users, &frame).await?));
+    }
+    let Some(quota) = quota else { return api::answer(broker, frame, session).await };
+    quota.wait().await;
+    quota.charge(frame.len());
+    api::answer(broker, frame, session).await.inspect(|response| quota.charge(response.unsent_bytes()))
+}
+
+/// The next request, or `None` if the client has closed the connection.
+async fn read_frame(
+    broker: &Broker,
+    reader: &mut BufReader<impl AsyncRead + Unpin>,
+    max_bytes: usize,
+) -> Result<Option<Frame>, Hangup> {
+    if reader.fill_buf().await?.is_empty() {
+        return Ok(None);
+    }
+    let size = reader.read_u32().await? as usize;
+    if size > max_bytes {
+        return Err(Hangup::FrameSize { max_bytes });
+    }
+    // All at once, or two requests could each wait for the other's half.
+    let reservation = if size > SMALL_REQUEST_MAX_BYTES { broker.request_memory.reserve(size).await } else { None };
+    let (mut frame, mut pace) = (Vec::new(), Pace::new());
+    while frame.len() < size {
+        let missing = size - frame.len();
+        if frame.len() == frame.capacity() {
+            // The buffer grows as bytes arrive, so that a claimed length costs nothing.
+            frame.reserve_exact(frame.len().max(SMALL_REQUEST_MAX_BYTES).min(missing));
+        }
+        let mut room = (&mut frame).limit(missing);
+        tokio::select! {
+            biased;
+            read = reader.read_buf(&mut room) => match read? {
+                0 => return Ok(None),
+                bytes => pace.advance(bytes),
+            },
+            () = in_the_way(pace.due, &broker.request_memory), if reservation.is_some() => return Err(Hangup::Stalled),
+        }
+    }
+    Ok(Some(Frame { bytes: frame.into(), reservation }))
 }
 
 /// Resolves if the client goes away with no further request, so that its long poll does not outlive it.
@@ -42,17 +133,36 @@ async fn closed(reader: &mut BufReader<impl AsyncRead + Unpin>) {
 }
 
 async fn send(broker: &Broker, mut response: Response, writer: &mut (impl AsyncWrite + Unpin)) -> Result<(), Hangup> {
-    let holds_fetch_memory = response.holds_fetch_memory();
+    let (holds_memory, idle, mut pace) = (response.holds_fetch_memory(), broker.limits.idle, Pace::new());
     while !response.is_sent() {
-        let in_the_way = async {
-            sleep(STALL_MAX).await;
-            broker.fetch_memory.wanted().await;
-        };
         tokio::select! {
             biased;
-            sent = timeout(IDLE_MAX, response.send_some(writer)) => sent.map_err(|_| Hangup::Stalled)??,
-            () = in_the_way, if holds_fetch_memory => return Err(Hangup::Stalled),
+            sent = timeout(idle, response.send_some(writer)) => pace.advance(sent.map_err(|_| Hangup::Stalled)??),
+            () = in_the_way(pace.due, &broker.fetch_memory), if holds_memory => return Err(Hangup::Stalled),
         }
     }
-    Ok(writer.flush().await?)
+    drop(response);
+    Ok(timeout(idle, writer.flush()).await.map_err(|_| Hangup::Stalled)??)
+}
+
+/// Resolves once it is past `due` and another connection waits for `memory`.
+async fn in_the_way(due: Instant, memory: &MemoryBudget) {
+    sleep_until(due).await;
+    memory.wanted().await;
+}
+
+/// When a transfer counts as stalled, unless more of it moves.
+struct Pace {
+    due: Instant,
+}
+
+impl Pace {
+    fn new() -> Self {
+        Self { due: Instant::now() + STALL_MAX }
+    }
+
+    fn advance(&mut self, bytes: usize) {
+        let (now, earned) = (Instant::now(), Duration::from_secs_f64(bytes as f64 / PACE_MIN_BYTES_PER_SECOND));
+        self.due = (self.due.max(now) + earned).min(now + STALL_MAX);
+    }
 }

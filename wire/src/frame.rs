@@ -1,18 +1,17 @@
-//! Frames: requests as they arrive, and responses as lists of chunks, so that record batches are sent without a copy.
+//! Responses as lists of chunks, so that record batches are sent without a copy, and why a connection ends.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 
 use bytes::{Buf, BufMut, Bytes};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use crate::fetch_memory::Reservation;
 use crate::guard::Rejection;
+use crate::login::LoginError;
+use crate::memory_budget::Reservation;
 
 /// The most memory that one request may take: its bytes, and all that they decode into.
 pub(crate) const FRAME_MAX_BYTES: usize = 64 << 20;
-/// A frame's buffer starts no larger than this and grows as bytes arrive, so that a claimed length costs nothing.
-const FRAME_START_BYTES: usize = 64 << 10;
 /// A smaller chunk is cheaper to copy than to send on its own.
 const SHARED_CHUNK_MIN_BYTES: usize = 2 << 10;
 const CHUNKS_PER_WRITE: usize = 64;
@@ -22,8 +21,12 @@ const CHUNKS_PER_WRITE: usize = 64;
 pub(crate) enum Hangup {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("a frame claims {0} bytes, over the limit of {FRAME_MAX_BYTES}: use a Kafka client, without TLS")]
-    FrameSize(u32),
+    #[error("a request is over {max_bytes} bytes: match the listener's TLS and SASL, or see `limits.request_bytes`")]
+    FrameSize { max_bytes: usize },
+    #[error("a request came before a login: set the client's `security.protocol` to SASL_SSL or SASL_PLAINTEXT")]
+    NotLoggedIn,
+    #[error(transparent)]
+    Login(#[from] LoginError),
     #[error("the request's header is malformed")]
     Header,
     #[error("API {key} is not served at version {version}: let the client negotiate versions")]
@@ -36,29 +39,8 @@ pub(crate) enum Hangup {
     Encode(String),
     #[error("a producer with acks=0 wrote to a read-only topic: write to the database instead")]
     UnacknowledgedProduce,
-    #[error("the client stopped reading a response")]
+    #[error("the client stalled, or kept memory that others need for too long")]
     Stalled,
-}
-
-/// The next request without its length, or `None` if the client has closed the connection.
-pub(crate) async fn read_frame(reader: &mut BufReader<impl AsyncRead + Unpin>) -> Result<Option<Bytes>, Hangup> {
-    if reader.fill_buf().await?.is_empty() {
-        return Ok(None);
-    }
-    let claimed = reader.read_u32().await?;
-    let size = claimed as usize;
-    if size > FRAME_MAX_BYTES {
-        return Err(Hangup::FrameSize(claimed));
-    }
-    let mut frame = Vec::new();
-    while frame.len() < size {
-        let filled = frame.len();
-        let more = filled.max(FRAME_START_BYTES).min(size - filled);
-        frame.reserve_exact(more);
-        frame.resize(filled + more, 0);
-        reader.read_exact(&mut frame[filled..]).await?;
-    }
-    Ok(Some(frame.into()))
 }
 
 /// Builds a response from small fields, which are copied, and large chunks, which are shared.
@@ -116,6 +98,16 @@ pub(crate) struct Response {
 }
 
 impl Response {
+    /// A frame with no header.
+    pub fn bare(message: &str) -> Self {
+        let frame = [&(message.len() as u32).to_be_bytes(), message.as_bytes()].concat();
+        Self { chunks: [frame.into()].into(), reservation: None }
+    }
+
+    pub fn unsent_bytes(&self) -> usize {
+        self.chunks.iter().map(Bytes::len).sum()
+    }
+
     pub fn is_sent(&self) -> bool {
         self.chunks.is_empty()
     }
@@ -124,10 +116,11 @@ impl Response {
         self.reservation.is_some()
     }
 
-    /// Makes one write. Cancel-safe.
-    pub async fn send_some(&mut self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    /// Makes one write, and returns its size. Cancel-safe.
+    pub async fn send_some(&mut self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<usize> {
         let slices: Vec<_> = self.chunks.iter().take(CHUNKS_PER_WRITE).map(|chunk| IoSlice::new(chunk)).collect();
-        let mut written = writer.write_vectored(&slices).await?;
+        let size = writer.write_vectored(&slices).await?;
+        let mut written = size;
         if written == 0 {
             return Err(io::ErrorKind::WriteZero.into());
         }
@@ -139,6 +132,6 @@ impl Response {
             written -= chunk.len();
             self.chunks.pop_front();
         }
-        Ok(())
+        Ok(size)
     }
 }

@@ -7,15 +7,22 @@ mod api;
 mod backend;
 mod batch;
 mod broker;
+mod certificate_names;
 mod codec;
 mod connection;
-mod fetch_memory;
 mod fetch_sessions;
 mod frame;
 mod group;
 mod guard;
+mod limits;
+mod listener;
+mod login;
+mod memory_budget;
+mod quota;
+mod session;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 pub use access::{Grant, Operation, Pattern, Principal, Resource, ResourceKind};
 pub use backend::{Backend, EpochEnd, FoundOffset, OffsetQuery, Partition, PartitionError, Topic};
@@ -26,3 +33,8 @@ pub use group::{
     Assignor, CommittedOffset, Consumer, Consumers, GroupChange, GroupStore, MemberProfile, Membership, Partitions,
     Protocol, SavedMember, StoreUnavailable, Subscription,
 };
+pub use limits::Limits;
+pub use listener::{Accepted, Listener, Stream, accept};
+pub use login::{LoginError, ScramClient, User, Users};
+pub use session::Endpoint;
+pub use tls::{PemFile, ServerTls, TlsError, TlsFiles, crypto_provider};

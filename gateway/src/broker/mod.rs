@@ -14,7 +14,6 @@ mod topics;
 use std::sync::Arc;
 
 use tiered_storage::Writer;
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::groups::JournalGroups;
@@ -22,26 +21,26 @@ pub use self::topics::Topics;
 
 pub struct BrokerOptions {
     pub node_id: i32,
-    /// The host and port that clients are told to connect to.
-    pub advertise: (String, u16),
+    pub users: Arc<wire::Users>,
+    pub limits: wire::Limits,
     pub cluster_id: String,
 }
 
 /// Serves Kafka clients until `shutdown`, then closes `groups`, the journal of consumer groups.
 pub async fn serve(
-    listener: TcpListener,
+    listeners: Vec<wire::Listener<Arc<wire::Endpoint>>>,
     options: BrokerOptions,
     topics: Topics,
     groups: Writer,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let BrokerOptions { node_id: id, advertise: (host, port), cluster_id } = options;
+    let BrokerOptions { node_id: id, users, limits, cluster_id } = options;
     let saved =
         groups.state().iter().map(|(key, value)| group_records::decode(key, value)).collect::<Result<_, _>>()?;
     let store = Arc::new(JournalGroups::default());
-    let broker = wire::Broker::new(wire::Node { id, host, port, cluster_id }, Arc::new(topics), store.clone(), saved);
+    let broker = wire::Broker::new(wire::Node { id, cluster_id }, Arc::new(topics), store.clone(), saved);
     let serving = async {
-        broker.serve(listener, shutdown).await;
+        broker.restrict(users, limits).serve(listeners, shutdown).await;
         store.finish();
     };
     let ((), written) = tokio::join!(serving, store.write_to(groups));

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
-use reqwest::{Client, RequestBuilder};
+use anyhow::{Context, anyhow, ensure};
+use reqwest::{Client, RequestBuilder, StatusCode};
 use serde_json::Value;
 use url::Url;
+
+use super::credentials::{Credentials, HOW_TO_LOG_IN};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the gateway lets a command wait.
@@ -16,6 +18,8 @@ pub struct Admin {
     /// The gateway's HTTP address
     #[arg(long = "admin", value_name = "ADDR", default_value = "127.0.0.1:9644")]
     address: String,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 impl Admin {
@@ -28,17 +32,26 @@ impl Admin {
     }
 
     async fn send(&self, path: &[&str], request: impl FnOnce(&Client, Url) -> RequestBuilder) -> anyhow::Result<Value> {
-        let address = self.address.trim_start_matches("http://");
+        let is_tls = self.credentials.wants_tls() || self.address.starts_with("https://");
+        let scheme = if is_tls { "https" } else { "http" };
+        let address = self.address.trim_start_matches("http://").trim_start_matches("https://");
+        ensure!(!address.contains('@'), "--admin takes no credentials; {HOW_TO_LOG_IN}");
         let bad_address = || anyhow!("--admin takes a host and a port, as 127.0.0.1:9644");
-        let mut url = Url::parse(&format!("http://{address}")).map_err(|_| bad_address())?;
+        let mut url = Url::parse(&format!("{scheme}://{address}")).map_err(|_| bad_address())?;
         url.path_segments_mut().map_err(|()| bad_address())?.clear().extend(path);
-        // The address is plain HTTP, so the machine needs no certificates.
+        let client = Client::builder().no_proxy().connect_timeout(CONNECT_TIMEOUT).timeout(ANSWER_TIMEOUT);
+        // For plain HTTP the machine needs no certificates.
         let client =
-            Client::builder().no_proxy().tls_certs_only([]).connect_timeout(CONNECT_TIMEOUT).timeout(ANSWER_TIMEOUT);
-        let response = request(&client.build()?, url).send().await.map_err(reqwest::Error::without_url);
+            if is_tls { client.tls_backend_preconfigured(self.credentials.tls()?) } else { client.tls_certs_only([]) };
+        let mut request = request(&client.build()?, url);
+        if let Some((user, password)) = self.credentials.login()? {
+            request = request.basic_auth(user, Some(password));
+        }
+        let response = request.send().await.map_err(reqwest::Error::without_url);
         let response =
-            response.with_context(|| format!("no gateway answers at {address} (name its address with --admin)"))?;
+            response.with_context(|| format!("no gateway answers at {address} (name its address with --admin, and its authority with --tls-ca if it has TLS)"))?;
         let (status, text) = (response.status(), response.text().await?);
+        ensure!(status != StatusCode::UNAUTHORIZED, "the gateway needs a user and the right password; {HOW_TO_LOG_IN}");
         let body = serde_json::from_str::<Value>(&text);
         if status.is_success() {
             return body.with_context(|| format!("{address} is not logweir's admin address"));

@@ -9,6 +9,9 @@ use crate::config::Config;
 
 pub async fn run(config: &Config) -> anyhow::Result<()> {
     ensure!(!config.sources.is_empty(), "there is no source to check: give a database URL, or --config FILE");
+    for files in config.listeners.iter().map(|listener| &listener.tls).chain([&config.admin_tls]).flatten() {
+        wire::ServerTls::load(files.clone())?;
+    }
     let mut errors = 0;
     for source in &config.sources {
         let name = &source.options.name;

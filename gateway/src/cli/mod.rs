@@ -2,7 +2,9 @@
 
 mod admin;
 pub mod check;
+mod credentials;
 pub mod import_debezium;
+mod kafka_client;
 pub mod locate;
 pub mod source;
 pub mod status;

@@ -3,29 +3,26 @@
 use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use bytes::{BufMut, Bytes};
+use anyhow::{Context, bail};
+use bytes::BufMut;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest, MetadataRequest, RequestHeader, TopicName};
-use kafka_protocol::protocol::{Decodable, Encodable, Request, StrBytes};
+use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest, MetadataRequest, TopicName};
 use kafka_protocol::records::{Record, RecordBatchDecoder};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
+
+use super::credentials::{Credentials, HOW_TO_LOG_IN};
+use super::kafka_client::{Client, Connector, LoginRefused};
 
 /// The last versions whose headers have no tagged fields.
 const METADATA_VERSION: i16 = 8;
 const LIST_OFFSETS_VERSION: i16 = 5;
 const FETCH_VERSION: i16 = 11;
-const CORRELATION_ID: i32 = 0x7461_696c;
 const EARLIEST: i64 = -2;
 const LATEST: i64 = -1;
 const FETCH_WAIT_MS: i32 = 5000;
 const PARTITION_FETCH_BYTES: i32 = 1 << 20;
-/// Longer than the broker holds any of these requests.
-const ANSWER_WAIT: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Debug, clap::Args)]
@@ -44,14 +41,21 @@ pub struct Args {
     /// Print each event's key and a tab before it
     #[arg(long)]
     keys: bool,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 /// Prints one event a line, and `null` for a tombstone. It goes on where it was when the gateway restarts.
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let unreachable = || format!("no gateway answers at {}; start one, or give its address with --broker", args.broker);
-    let mut client = Client::connect(&args.broker).await.with_context(unreachable)?;
+    let explain =
+        |error: anyhow::Error, cause: String| if error.is::<LoginRefused>() { error } else { error.context(cause) };
+    let connector = Connector::new(&args.broker, &args.credentials)?;
+    let absent = format!("no gateway answers at {}; start one, or give its address with --broker", args.broker);
+    let mut client = connector.connect().await.map_err(|error| explain(error, absent))?;
     let topics = client.call(&MetadataRequest::default().with_topics(None), METADATA_VERSION).await;
-    let topics = topics.with_context(unreachable)?.topics;
+    let unanswered =
+        || format!("no gateway answers at {}; for TLS pass --tls-ca, and to log in {HOW_TO_LOG_IN}", args.broker);
+    let topics = topics.with_context(unanswered)?.topics;
     let topics: Vec<_> = topics.iter().filter_map(|each| Some((each.name.as_ref()?, each.partitions.len()))).collect();
     let Some(&(topic, partitions)) = topics.iter().find(|(name, _)| name.as_str() == args.topic) else {
         let likeness = |name: &str| (name.contains(&args.topic), -(strsim::levenshtein(name, &args.topic) as i64));
@@ -76,7 +80,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                     eprintln!("waiting for the gateway: {cause}");
                 }
                 sleep(RETRY_PAUSE).await;
-                connection = Client::connect(&tail.args.broker).await;
+                connection = match connector.connect().await {
+                    Err(error) if error.is::<LoginRefused>() => return Err(error),
+                    other => other,
+                };
             }
             Err(Interruption::OutputClosed) => break,
             Err(Interruption::Fatal(error)) => return Err(error),
@@ -158,6 +165,7 @@ impl Tail {
                 None => "it was not asked for".to_owned(),
             },
             Some(ResponseError::OffsetOutOfRange) => "the next event is no longer kept; start again".to_owned(),
+            Some(ResponseError::TopicAuthorizationFailed) => "the user lacks the right `read` on it".to_owned(),
             Some(error) if error.is_retriable() => {
                 return Err(Interruption::Retry(failure("it cannot be read now; see `logweir status`")));
             }
@@ -187,31 +195,4 @@ impl Tail {
 
 fn retry(error: anyhow::Error) -> Interruption {
     Interruption::Retry(format!("{error:#}"))
-}
-
-struct Client(TcpStream);
-
-impl Client {
-    async fn connect(address: &str) -> anyhow::Result<Self> {
-        Ok(Self(timeout(ANSWER_WAIT, TcpStream::connect(address)).await??))
-    }
-
-    async fn call<R: Request>(&mut self, request: &R, version: i16) -> anyhow::Result<R::Response> {
-        let header = RequestHeader::default()
-            .with_request_api_key(R::KEY)
-            .with_request_api_version(version)
-            .with_correlation_id(CORRELATION_ID)
-            .with_client_id(Some(StrBytes::from_static_str("logweir-tail")));
-        let mut frame = Vec::new();
-        header.encode(&mut frame, R::header_version(version))?;
-        request.encode(&mut frame, version)?;
-        self.0.write_all(&[&u32::try_from(frame.len())?.to_be_bytes(), &frame[..]].concat()).await?;
-
-        let start = async { anyhow::Ok((self.0.read_u32().await?, self.0.read_i32().await?)) };
-        let (size, correlation_id) = timeout(ANSWER_WAIT, start).await??;
-        ensure!(correlation_id == CORRELATION_ID, "the answer is not in Kafka's protocol");
-        let mut body = Vec::new();
-        (&mut self.0).take(u64::from(size).saturating_sub(4)).read_to_end(&mut body).await?;
-        R::Response::decode(&mut Bytes::from(body), version)
-    }
 }

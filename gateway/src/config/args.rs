@@ -27,6 +27,9 @@ pub struct Args {
     /// Where to listen for HTTP: health, status and metrics [default: 127.0.0.1:9644]
     #[arg(long, value_name = "ADDR")]
     admin: Option<String>,
+    /// Let in clients from other machines without a login or a certificate
+    #[arg(long)]
+    allow_unauthenticated: bool,
     /// The bucket: a folder, or an s3://, gs:// or az:// URL [default: ./logweir-data]
     #[arg(long, value_name = "URL_OR_FOLDER")]
     storage: Option<String>,
@@ -38,7 +41,7 @@ pub struct Args {
 impl Args {
     /// For a command that needs only the bucket.
     pub fn for_storage(config: Option<PathBuf>, storage: Option<String>) -> Self {
-        Self { config, storage, ..Self::default() }
+        Self { config, storage, allow_unauthenticated: true, ..Self::default() }
     }
 
     pub fn load(&self) -> anyhow::Result<Config> {
@@ -51,16 +54,15 @@ impl Args {
                 .map_err(|mistake| anyhow!("{}, {mistake}", path.display()))?,
             None => Config::parse("", environment)?,
         };
-        config.listen = flag("--listen", &self.listen, address::listener)?.unwrap_or(config.listen);
-        config.advertise = flag("--advertise", &self.advertise, address::advertised)?.or(config.advertise);
+        if let Some(first) = config.listeners.first_mut() {
+            first.listen = flag("--listen", &self.listen, address::listener)?.unwrap_or(first.listen);
+            first.advertise = flag("--advertise", &self.advertise, address::advertised)?.or(first.advertise.take());
+        }
         config.admin = flag("--admin", &self.admin, address::listener)?.unwrap_or(config.admin);
         config.storage.url = flag("--storage", &self.storage, storage::location)?.unwrap_or(config.storage.url);
         config.node_id = self.node_id.unwrap_or(config.node_id);
-        ensure!(
-            config.listen != config.admin || config.listen.port() == 0,
-            "`listen` and `admin` are both {}; give each a port of its own",
-            config.listen
-        );
+        config.allow_unauthenticated |= self.allow_unauthenticated;
+        config.check_addresses()?;
         if let Some(url) = self.url.as_ref().map(Secret::reveal) {
             let is_file = !url.contains("://") && (url.ends_with(".yaml") || url.ends_with(".yml"));
             ensure!(!is_file, "expected a database URL; to name a configuration file, put --config before it");

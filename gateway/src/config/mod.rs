@@ -4,6 +4,8 @@ mod address;
 mod args;
 mod compression;
 mod decode;
+mod limits;
+mod listeners;
 mod mistake;
 mod quantity;
 mod source;
@@ -11,6 +13,7 @@ mod storage;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod users;
 mod variables;
 mod yaml;
 
@@ -25,6 +28,8 @@ use serde::Deserialize;
 pub use self::args::Args;
 use self::compression::Compression;
 use self::decode::Ordered;
+use self::limits::LimitKeys;
+use self::listeners::{ListenerConfig, ListenerKeys, TlsKeys};
 use self::mistake::{Mistake, Under};
 pub(crate) use self::mistake::{nearest, quotable};
 pub use self::source::SourceConfig;
@@ -32,6 +37,7 @@ use self::source::SourceKeys;
 pub(crate) use self::source::check_name;
 pub use self::storage::StorageConfig;
 use self::storage::StorageKeys;
+use self::users::{UserKeys, UserList};
 use self::variables::Environment;
 use self::yaml::{Node, Value};
 
@@ -42,10 +48,13 @@ const ADMIN_PORT: u16 = 9644;
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    pub listen: SocketAddr,
-    /// What clients are told to connect to, where that is not `listen`.
-    pub advertise: Option<(String, u16)>,
+    /// Kafka's. There is at least one, and flags apply to the first.
+    pub listeners: Vec<ListenerConfig>,
     pub admin: SocketAddr,
+    pub admin_tls: Option<wire::TlsFiles>,
+    pub users: UserList,
+    allow_unauthenticated: bool,
+    pub limits: wire::Limits,
     pub node_id: i32,
     pub fetch_compression: Option<wire::Codec>,
     pub storage: StorageConfig,
@@ -57,7 +66,13 @@ pub struct Config {
 struct FileKeys {
     listen: Option<String>,
     advertise: Option<String>,
+    tls: Option<TlsKeys>,
+    listeners: Ordered<ListenerKeys>,
     admin: Option<String>,
+    admin_tls: Option<TlsKeys>,
+    users: Ordered<UserKeys>,
+    allow_unauthenticated: bool,
+    limits: LimitKeys,
     node_id: Option<i32>,
     fetch_compression: Compression,
     storage: StorageKeys,
@@ -78,10 +93,9 @@ impl Config {
 
 impl FileKeys {
     fn build(self) -> Result<Config, Mistake> {
-        let listener = |text: Option<String>, port| match text {
-            Some(text) => address::listener(&text),
-            None => Ok(SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
-        };
+        let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+        let top = ListenerKeys { listen: self.listen, advertise: self.advertise, tls: self.tls, anonymous: None };
+        let users = UserList::build(self.users).under("users")?;
         if self.sources.0.len() > MAX_SOURCES {
             return Err(format!("there may be at most {MAX_SOURCES} sources")).under("sources");
         }
@@ -91,10 +105,13 @@ impl FileKeys {
         let sources = sources.collect::<Result<Vec<_>, _>>().under("sources")?;
         source::check_distinct(&sources).under("sources")?;
         Ok(Config {
-            listen: listener(self.listen, KAFKA_PORT).under("listen")?,
-            advertise: self.advertise.as_deref().map(address::advertised).transpose().under("advertise")?,
+            listeners: listeners::build(top, self.listeners, &users, loopback(KAFKA_PORT))?,
+            admin_tls: self.admin_tls.map(TlsKeys::build).transpose().under("admin_tls")?,
+            users,
+            allow_unauthenticated: self.allow_unauthenticated,
+            limits: self.limits.build().under("limits")?,
+            admin: self.admin.as_deref().map_or(Ok(loopback(ADMIN_PORT)), address::listener).under("admin")?,
             fetch_compression: self.fetch_compression.codec(),
-            admin: listener(self.admin, ADMIN_PORT).under("admin")?,
             node_id: quantity::number(self.node_id, 0..=i32::MAX).under("node_id")?.unwrap_or(1),
             storage,
             sources,

@@ -126,7 +126,7 @@ impl CaravanKeys {
 }
 
 /// Replaces a default by the user's value, if there is one.
-fn set<T>(option: &mut T, checked: Result<Option<T>, String>) -> Result<(), String> {
+pub(super) fn set<T>(option: &mut T, checked: Result<Option<T>, String>) -> Result<(), String> {
     if let Some(value) = checked? {
         *option = value;
     }

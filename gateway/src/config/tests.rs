@@ -37,7 +37,7 @@ fn load(flags: &[&str]) -> anyhow::Result<Config> {
 fn a_file_without_sources_is_valid_and_listens_on_loopback() {
     for text in ["", "# nothing\n", "---\nsources:\n", "sources: {}\n---\n"] {
         let config = parse(text);
-        assert_eq!((config.listen.to_string(), config.admin.port()), ("127.0.0.1:9092".into(), 9644));
+        assert_eq!((config.listeners[0].listen.to_string(), config.admin.port()), ("127.0.0.1:9092".into(), 9644));
         assert!(config.admin.ip().is_loopback() && config.sources.is_empty());
     }
 }
@@ -56,8 +56,11 @@ fn flags_override_a_file_saved_on_windows() {
     std::fs::write(&file, format!("{text}{SOURCE}")).unwrap();
     let path = file.path().to_str().unwrap();
     let config = load(&["--config", path, "--listen", "[::1]:7", "--advertise", "gw:8", "--storage", "b"]).unwrap();
-    assert_eq!((config.listen.to_string(), config.admin.to_string()), ("[::1]:7".into(), "127.0.0.1:2".into()));
-    assert_eq!((config.advertise, config.storage.url.as_str()), (Some(("gw".into(), 8)), "b"));
+    assert_eq!(
+        (config.listeners[0].listen.to_string(), config.admin.to_string()),
+        ("[::1]:7".into(), "127.0.0.1:2".into())
+    );
+    assert_eq!((config.listeners[0].advertise.clone(), config.storage.url.as_str()), (Some(("gw".into(), 8)), "b"));
     assert_eq!(config.storage.journal_options().parquet_after, Duration::from_secs(3));
     assert!(config.sources[0].options.spill_dir.starts_with(config.storage.bucket_options().cache_dir.unwrap()));
 }

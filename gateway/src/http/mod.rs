@@ -3,6 +3,7 @@
 mod caller;
 mod metrics;
 mod positions;
+mod server;
 mod sources;
 
 use std::sync::{Arc, OnceLock};
@@ -11,12 +12,12 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Extension, Json, Router};
+use axum::{Json, Router};
 use serde_json::json;
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 pub use self::caller::Caller;
+pub use self::server::Server;
 use crate::pipeline::{History, SourceView};
 
 pub struct Node {
@@ -50,7 +51,7 @@ impl IntoResponse for Refusal {
     }
 }
 
-pub async fn serve(listener: TcpListener, node: Arc<Node>, stop: CancellationToken) -> anyhow::Result<()> {
+pub async fn serve(server: Server, node: Arc<Node>, stop: CancellationToken) -> anyhow::Result<()> {
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(async |State(node): State<Arc<Node>>| node.retired().map(|_| "ok\n")))
@@ -61,7 +62,7 @@ pub async fn serve(listener: TcpListener, node: Arc<Node>, stop: CancellationTok
         .route("/v1/topics/{topic}/offsets", get(positions::offsets_of))
         .route("/v1/topics/{topic}/partitions/{partition}/offsets/{offset}", get(positions::position_of))
         .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".into()))
-        .layer(Extension(Caller(Arc::new(wire::Principal::unrestricted()))))
         .with_state(node);
-    Ok(stop.run_until_cancelled(axum::serve(listener, routes).into_future()).await.unwrap_or(Ok(()))?)
+    stop.run_until_cancelled(server.serve(routes)).await;
+    Ok(())
 }

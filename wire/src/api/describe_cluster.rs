@@ -38,7 +38,9 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         response.cluster_authorized_operations = request.principal.operations(Resource::Cluster);
     }
     let node = &broker.node;
-    let this_broker = DescribeClusterBroker::default().with_host(text(&node.host)).with_port(node.port.into());
+    let this_broker = DescribeClusterBroker::default()
+        .with_host(text(&request.session.endpoint.host))
+        .with_port(request.session.endpoint.port.into());
     response.brokers.push(this_broker.with_broker_id(node.id.into()));
     request.respond(&response.with_cluster_id(text(&node.cluster_id)).with_controller_id(node.id.into()))
 }

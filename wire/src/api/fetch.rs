@@ -23,9 +23,10 @@ use crate::access::Operation;
 use crate::backend::{Partition, PartitionError};
 use crate::batch::Batch;
 use crate::broker::Broker;
-use crate::fetch_memory::{FetchMemory, Reservation};
 use crate::guard::Kind::{Struct, Structs, Text, Values};
 use crate::guard::{Field, I8, I32, I64, UUID, field};
+use crate::memory_budget::{MemoryBudget, Reservation};
+use crate::quota::Quota;
 
 /// The most record bytes in a response, whatever the client allows, unless its first batch alone is larger.
 const RESPONSE_MAX_BYTES: usize = 8 << 20;
@@ -78,11 +79,12 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         min_bytes = if wait.is_zero() { 1 } else { min_bytes.max(1) };
         wait = wait.max(WAIT_FOR_EXISTING_MIN);
     }
+    let quota_bytes = request.principal.quota.as_ref().map_or(usize::MAX, Quota::burst_bytes);
     let mut gathering = Gathering {
         memory: &broker.fetch_memory,
         deadline: Instant::now() + wait,
         min_bytes,
-        max_bytes: size(body.max_bytes).min(RESPONSE_MAX_BYTES),
+        max_bytes: size(body.max_bytes).min(RESPONSE_MAX_BYTES).min(quota_bytes),
         gathered_bytes: 0,
         reservation: None,
         // kafka-python up to 2.0 fetches with version 4, and would show a marker as a record.
@@ -130,7 +132,7 @@ fn resolve(broker: &Broker, asked: Vec<FetchTopic>, request: &Request) -> (Vec<F
 }
 
 struct Gathering<'a> {
-    memory: &'a FetchMemory,
+    memory: &'a MemoryBudget,
     deadline: Instant,
     min_bytes: usize,
     max_bytes: usize,

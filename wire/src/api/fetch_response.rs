@@ -10,9 +10,9 @@ use uuid::Uuid;
 use super::{Answer, Request, error_code, is_flexible};
 use crate::backend::Partition;
 use crate::batch::{Batch, put_unsigned_varint};
-use crate::fetch_memory::Reservation;
 use crate::fetch_sessions::Turn;
 use crate::frame::ResponseWriter;
+use crate::memory_budget::Reservation;
 
 const UNKNOWN_OFFSET: i64 = -1;
 

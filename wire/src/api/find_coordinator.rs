@@ -31,8 +31,8 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let found = match body.key_type {
         GROUP => Coordinator::default()
             .with_node_id(broker.node.id.into())
-            .with_host(text(&broker.node.host))
-            .with_port(broker.node.port.into())
+            .with_host(text(&request.session.endpoint.host))
+            .with_port(request.session.endpoint.port.into())
             .with_error_message(None),
         TRANSACTION => refusal(NO_TRANSACTIONS, "Transactions are not supported."),
         _ => refusal(ResponseError::InvalidRequest, "Only consumer groups have a coordinator."),

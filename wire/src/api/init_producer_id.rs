@@ -5,6 +5,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, InitProducerIdResponse};
 
 use super::{Answer, Api, Request};
+use crate::access::Operation;
 use crate::guard::Kind::Text;
 use crate::guard::{I16, I32, I64, field};
 
@@ -28,6 +29,9 @@ async fn handle(request: Request) -> Answer {
     let response = InitProducerIdResponse::default();
     request.respond(&match body.transactional_id {
         Some(_) => response.with_error_code(NO_TRANSACTIONS.code()).with_producer_epoch(-1),
+        None if !request.principal.may_on_some_topic(Operation::Write) => {
+            response.with_error_code(ResponseError::ClusterAuthorizationFailed.code()).with_producer_epoch(-1)
+        }
         None => response.with_producer_id(rand::random_range(1..i64::MAX).into()),
     })
 }

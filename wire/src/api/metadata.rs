@@ -45,8 +45,8 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     };
     let this_broker = MetadataResponseBroker::default()
         .with_node_id(node.id.into())
-        .with_host(text(&node.host))
-        .with_port(node.port.into());
+        .with_host(text(&request.session.endpoint.host))
+        .with_port(request.session.endpoint.port.into());
     request.respond(
         &MetadataResponse::default()
             .with_brokers(vec![this_broker])

@@ -5,9 +5,11 @@
 
 mod api_versions;
 mod authorize;
+mod change_acls;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod delete_groups;
+mod describe_acls;
 mod describe_cluster;
 mod describe_groups;
 mod describe_log_dirs;
@@ -27,9 +29,10 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod partition;
 mod produce;
+mod sasl_authenticate;
+mod sasl_handshake;
 mod sync_group;
 
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -43,8 +46,14 @@ use crate::access::Principal;
 use crate::broker::Broker;
 use crate::frame::{Hangup, Response, ResponseWriter};
 use crate::guard::{self, Field};
+use crate::session::Session;
 
 pub(crate) const APIS: &[Api] = &[
+    sasl_handshake::API,
+    sasl_authenticate::API,
+    describe_acls::API,
+    change_acls::CREATE,
+    change_acls::DELETE,
     produce::API,
     fetch::API,
     list_offsets::API,
@@ -69,6 +78,7 @@ pub(crate) const APIS: &[Api] = &[
     offset_for_leader_epoch::API,
 ];
 
+const BEFORE_LOGIN: [ApiKey; 3] = [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
 /// Of a client id that is not UTF-8, each bad byte becomes three.
 const CLIENT_ID_MAX_CHARS: usize = 1024;
 
@@ -87,12 +97,12 @@ struct Request {
     version: i16,
     correlation_id: i32,
     client_id: Bytes,
-    peer: IpAddr,
+    session: Arc<Session>,
     principal: Arc<Principal>,
     body: Bytes,
 }
 
-pub(crate) async fn answer(broker: &Broker, mut frame: Bytes, peer: IpAddr) -> Answer {
+pub(crate) async fn answer(broker: &Broker, mut frame: Bytes, session: &Arc<Session>) -> Answer {
     let (Ok(key), Ok(version), Ok(correlation_id)) = (frame.try_get_i16(), frame.try_get_i16(), frame.try_get_i32())
     else {
         return Err(Hangup::Header);
@@ -103,11 +113,16 @@ pub(crate) async fn answer(broker: &Broker, mut frame: Bytes, peer: IpAddr) -> A
         }
         return Err(Hangup::Unsupported { key, version });
     };
+    let principal = match session.principal() {
+        Some(principal) => principal,
+        None if BEFORE_LOGIN.contains(&api.key) => Arc::new(Principal::nobody()),
+        None => return Err(Hangup::NotLoggedIn),
+    };
     let client_id = take_string(&mut frame).ok_or(Hangup::Header)?;
     let body_start = guard::check(&frame, api.layout, version, is_flexible(api.key, version))?;
     frame.advance(body_start);
-    let principal = broker.anonymous.clone();
-    (api.handle)(broker, Request { key: api.key, version, correlation_id, client_id, peer, principal, body: frame })
+    let session = session.clone();
+    (api.handle)(broker, Request { key: api.key, version, correlation_id, client_id, session, principal, body: frame })
         .await
 }
 
@@ -138,7 +153,7 @@ impl Request {
 
     /// The peer's address as Kafka shows it.
     fn client_host(&self) -> String {
-        format!("/{}", self.peer)
+        format!("/{}", self.session.peer)
     }
 
     fn writer(&self) -> ResponseWriter {

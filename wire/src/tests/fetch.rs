@@ -7,7 +7,6 @@ use kafka_protocol::records::RecordBatchDecoder;
 use tokio::time::{Instant, sleep};
 
 use super::*;
-use crate::fetch_memory::FETCH_MEMORY_BYTES;
 
 const WAIT: Duration = Duration::from_secs(30);
 
@@ -101,7 +100,7 @@ async fn only_the_first_batch_may_exceed_the_byte_limits() {
 #[tokio::test(start_paused = true)]
 async fn a_client_that_stops_reading_loses_its_fetch_memory_to_one_that_needs_it() {
     let fixture = Fixture::new();
-    fixture.log(0).append(1, FETCH_MEMORY_BYTES);
+    fixture.log(0).append(1, Limits::default().fetch_memory_bytes);
     fixture.log(1).append(1, 10);
     let (mut stalled, mut reading) = (fixture.connect(), fixture.connect());
     stalled.send(&frame(&request(&[0], 1), 12)).await;

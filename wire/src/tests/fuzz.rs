@@ -46,8 +46,9 @@ unsafe impl GlobalAlloc for Counting {
 
 /// Answers one frame. Returns whether it was answered, and the most memory that this took.
 async fn measure(fixture: &Fixture, frame: &[u8]) -> (bool, usize) {
+    let session = fixture.session();
     HELD.set((0, 0));
-    let answer = api::answer(&fixture.broker, Bytes::copy_from_slice(frame), Ipv4Addr::LOCALHOST.into());
+    let answer = api::answer(&fixture.broker, Bytes::copy_from_slice(frame), &session);
     let outcome = tokio::time::timeout(Duration::from_secs(60), answer).await;
     assert!(!matches!(outcome, Ok(Err(Hangup::Encode(_)))), "the response to {frame:02x?} cannot be encoded");
     (matches!(outcome, Ok(Ok(_))), HELD.get().1 as usize)
@@ -260,6 +261,7 @@ async fn every_layout_and_every_response_agrees_with_the_codec_in_every_version(
         };
     }
     check! {
+        CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
         ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest, DeleteGroupsRequest, DescribeClusterRequest,
         DescribeLogDirsRequest, OffsetDeleteRequest,
         ApiVersionsRequest, DescribeGroupsRequest, FetchRequest, FindCoordinatorRequest, HeartbeatRequest,

@@ -173,7 +173,7 @@ impl Fixture {
 
     fn restored(saved: Vec<GroupChange>) -> Self {
         let (logs, store) = (Logs::default(), Arc::new(Store::default()));
-        let node = Node { id: 1, host: "localhost".into(), port: 9092, cluster_id: "test".into() };
+        let node = Node { id: 1, cluster_id: "test".into() };
         Self { broker: Arc::new(Broker::new(node, Arc::new(logs.clone()), store.clone(), saved)), logs, store }
     }
 
@@ -181,10 +181,16 @@ impl Fixture {
         &self.logs.0[partition]
     }
 
+    fn session(&self) -> Arc<session::Session> {
+        let endpoint = Arc::new(Endpoint { host: "localhost".into(), port: 9092, anonymous: None });
+        Arc::new(session::Session::new(&self.broker.users, endpoint, Ipv4Addr::LOCALHOST.into(), &[]))
+    }
+
     fn connect(&self) -> Client {
         let (client, server) = tokio::io::duplex(64 << 10);
         let (broker, (reader, writer)) = (self.broker.clone(), tokio::io::split(server));
-        tokio::spawn(async move { connection::serve(&broker, reader, writer, Ipv4Addr::LOCALHOST.into()).await });
+        let session = self.session();
+        tokio::spawn(async move { connection::serve(&broker, reader, writer, session).await });
         Client(client)
     }
 }

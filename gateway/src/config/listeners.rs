@@ -1,0 +1,122 @@
+//! Where clients connect: Kafka's listeners, the HTTP address, and their TLS.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{bail, ensure};
+use serde::Deserialize;
+use wire::TlsFiles;
+
+use super::decode::Ordered;
+use super::mistake::{Mistake, Under};
+use super::users::UserList;
+use super::{Config, address};
+
+const MAX_LISTENERS: usize = 64;
+
+#[derive(Clone, Debug)]
+pub struct ListenerConfig {
+    pub listen: SocketAddr,
+    /// What clients are told to connect to, where that is not `listen`.
+    pub advertise: Option<(String, u16)>,
+    pub tls: Option<TlsFiles>,
+    /// The user that a client counts as if it does not log in.
+    pub anonymous: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ListenerKeys {
+    pub listen: Option<String>,
+    pub advertise: Option<String>,
+    pub tls: Option<TlsKeys>,
+    pub anonymous: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TlsKeys {
+    cert: PathBuf,
+    key: PathBuf,
+    client_ca: Option<PathBuf>,
+    client_auth: Option<ClientAuth>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum ClientAuth {
+    Required,
+    Optional,
+}
+
+impl TlsKeys {
+    pub fn build(self) -> Result<TlsFiles, Mistake> {
+        let Self { cert, key, client_ca, client_auth } = self;
+        // Errors name these files, so a key that is given in place of its path must go no further.
+        for (name, path) in [("cert", Some(&cert)), ("key", Some(&key)), ("client_ca", client_ca.as_ref())] {
+            if path.is_some_and(|path| path.to_string_lossy().contains("-----")) {
+                return Err("expected the path of a PEM file, not its content").under(name);
+            }
+        }
+        if client_auth.is_some() && client_ca.is_none() {
+            return Err("this needs `client_ca`, the authority of clients' certificates").under("client_auth");
+        }
+        Ok(TlsFiles { cert, key, client_ca, is_client_cert_optional: client_auth == Some(ClientAuth::Optional) })
+    }
+}
+
+impl ListenerKeys {
+    fn build(self, users: &UserList, default: Option<SocketAddr>) -> Result<ListenerConfig, Mistake> {
+        if self.anonymous.as_ref().is_some_and(|name| users.principal(name).is_none()) {
+            return Err("expected the name of one of `users`").under("anonymous");
+        }
+        let listen = self.listen.as_deref().map(address::listener).transpose().under("listen")?;
+        Ok(ListenerConfig {
+            listen: listen.or(default).ok_or("the key `listen` is missing")?,
+            advertise: self.advertise.as_deref().map(address::advertised).transpose().under("advertise")?,
+            tls: self.tls.map(TlsKeys::build).transpose().under("tls")?,
+            anonymous: self.anonymous,
+        })
+    }
+}
+
+/// The listener of the file's top level, unless that says nothing and there are `named` ones; then those.
+pub(super) fn build(
+    top: ListenerKeys,
+    named: Ordered<ListenerKeys>,
+    users: &UserList,
+    default: SocketAddr,
+) -> Result<Vec<ListenerConfig>, Mistake> {
+    if named.0.len() > MAX_LISTENERS {
+        return Err(format!("there may be at most {MAX_LISTENERS} listeners")).under("listeners");
+    }
+    let has_top = named.0.is_empty() || top.listen.is_some() || top.advertise.is_some() || top.tls.is_some();
+    let named = named.0.into_iter().map(|(name, keys)| keys.build(users, None).under(&name).under("listeners"));
+    has_top.then(|| top.build(users, Some(default))).into_iter().chain(named).collect()
+}
+
+impl Config {
+    /// Runs once the flags have had their say.
+    pub(super) fn check_addresses(&self) -> anyhow::Result<()> {
+        let kafka = self.listeners.iter().map(|each| (each.listen, &each.tls, each.anonymous.is_some()));
+        let mut taken = Vec::new();
+        for (address, tls, is_anonymous) in kafka.chain([(self.admin, &self.admin_tls, false)]) {
+            ensure!(
+                address.port() == 0 || !taken.contains(&address),
+                "two of `listen`, `listeners` and `admin` are both {address}; give each a port of its own"
+            );
+            taken.push(address);
+            let needs_certificate =
+                tls.as_ref().is_some_and(|tls| tls.client_ca.is_some() && !tls.is_client_cert_optional);
+            let authenticates = needs_certificate || !(self.users.0.is_empty() || is_anonymous);
+            if !(authenticates || address.ip().to_canonical().is_loopback() || self.allow_unauthenticated) {
+                bail!(
+                    "{address} would let in clients from other machines without authentication. Require a login \
+                     (`users`, and no `anonymous`) or a certificate (`client_ca`); or, on a network that you trust, \
+                     set `allow_unauthenticated: true` or pass --allow-unauthenticated"
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! The `users` section.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use wire::{Grant, Operation, Pattern, Principal, ResourceKind, User};
+
+use super::decode::Ordered;
+use super::mistake::{Mistake, Under};
+use super::quantity::{self, Size};
+
+const MAX_USERS: usize = 10_000;
+const MAX_NAME_BYTES: usize = 255;
+const MAX_PASSWORD_BYTES: usize = 4096;
+
+#[derive(Clone)]
+pub struct UserList(pub Vec<User>);
+
+impl UserList {
+    pub fn principal(&self, name: &str) -> Option<Arc<Principal>> {
+        self.0.iter().map(|user| &user.principal).find(|principal| principal.name() == name).cloned()
+    }
+
+    pub(super) fn build(keys: Ordered<UserKeys>) -> Result<Self, Mistake> {
+        if keys.0.len() > MAX_USERS {
+            return Err(format!("there may be at most {MAX_USERS} users").into());
+        }
+        let mut certificates = HashSet::new();
+        let users = keys.0.into_iter().map(|(name, keys)| {
+            if keys.certificate.as_ref().is_some_and(|certificate| !certificates.insert(certificate.clone())) {
+                return Err("another user has this certificate").under("certificate").under(&name);
+            }
+            keys.build(&name).under(&name)
+        });
+        Ok(Self(users.collect::<Result<_, _>>()?))
+    }
+}
+
+impl fmt::Debug for UserList {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|user| &user.principal)).finish()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct UserKeys {
+    password: Option<String>,
+    certificate: Option<String>,
+    max_bytes_per_second: Option<Size>,
+    acls: Vec<AclKeys>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AclKeys {
+    allow: Vec<Right>,
+    #[serde(default)]
+    topics: Vec<String>,
+    #[serde(default)]
+    groups: Vec<String>,
+    #[serde(default)]
+    subjects: Vec<String>,
+    #[serde(default)]
+    cluster: bool,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Right {
+    All,
+    Read,
+    Write,
+    Create,
+    Delete,
+    Alter,
+    Describe,
+    DescribeConfigs,
+    AlterConfigs,
+}
+
+impl Right {
+    fn operations(self) -> &'static [Operation] {
+        match self {
+            Self::All => &Operation::ALL,
+            Self::Read => &[Operation::Read],
+            Self::Write => &[Operation::Write],
+            Self::Create => &[Operation::Create],
+            Self::Delete => &[Operation::Delete],
+            Self::Alter => &[Operation::Alter],
+            Self::Describe => &[Operation::Describe],
+            Self::DescribeConfigs => &[Operation::DescribeConfigs],
+            Self::AlterConfigs => &[Operation::AlterConfigs],
+        }
+    }
+}
+
+impl UserKeys {
+    fn build(self, name: &str) -> Result<User, Mistake> {
+        // HTTP's Basic scheme ends a name at its first colon.
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains(|c: char| c.is_control() || c == ':') {
+            return Err(format!("a user's name has 1 to {MAX_NAME_BYTES} bytes, and no colon").into());
+        }
+        if self.password.as_ref().is_some_and(|password| !(1..=MAX_PASSWORD_BYTES).contains(&password.len())) {
+            return Err(format!("a password has 1 to {MAX_PASSWORD_BYTES} bytes")).under("password");
+        }
+        let rate = quantity::size(self.max_bytes_per_second, 1 << 10..=1 << 40).under("max_bytes_per_second")?;
+        let mut grants = Vec::new();
+        for (index, acl) in self.acls.into_iter().enumerate() {
+            grants.extend(acl.build().map_err(|mistake| mistake.in_item(index)).under("acls")?);
+        }
+        let principal = Principal::new(name.to_owned(), grants, rate.and_then(NonZeroU64::new));
+        Ok(User { principal: Arc::new(principal), password: self.password, certificate: self.certificate })
+    }
+}
+
+impl AclKeys {
+    fn build(self) -> Result<Vec<Grant>, Mistake> {
+        let operations: Vec<_> = self.allow.iter().flat_map(|right| right.operations()).copied().collect();
+        let grant = |kind, pattern| Grant { kind, pattern, operations: operations.clone() };
+        let mut grants = Vec::new();
+        for (key, kind, names) in [
+            ("topics", ResourceKind::Topic, self.topics),
+            ("groups", ResourceKind::Group, self.groups),
+            ("subjects", ResourceKind::Subject, self.subjects),
+        ] {
+            for name in names {
+                grants.push(grant(kind, pattern(&name).under(key)?));
+            }
+        }
+        grants.extend(self.cluster.then(|| grant(ResourceKind::Cluster, Pattern::Prefix(String::new()))));
+        if grants.is_empty() {
+            return Err("say what this applies to, with `topics`, `groups`, `subjects` or `cluster: true`".into());
+        }
+        Ok(grants)
+    }
+}
+
+fn pattern(text: &str) -> Result<Pattern, String> {
+    let prefix = text.strip_suffix('*');
+    if !(1..=MAX_NAME_BYTES).contains(&text.len()) || prefix.unwrap_or(text).contains('*') {
+        return Err(format!("expected a name, or a prefix and a final `*`, in at most {MAX_NAME_BYTES} bytes"));
+    }
+    Ok(prefix.map_or_else(|| Pattern::Name(text.to_owned()), |prefix| Pattern::Prefix(prefix.to_owned())))
+}

@@ -1,0 +1,105 @@
+//! HTTP connections, and the login that every request passes before it reaches a route.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::{HeaderValue, Request, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use wire::{Accepted, Limits, Listener, LoginError, Principal, Users};
+
+use super::{Caller, Refusal};
+
+/// Probes have no credentials.
+const OPEN_PATHS: [&str; 2] = ["/healthz", "/readyz"];
+/// The most that a request's line and headers may take.
+const HEAD_MAX_BYTES: usize = 64 << 10;
+/// Longer than any route waits, so it ends only a request whose body does not arrive.
+const REQUEST_TIME_MAX: std::time::Duration = std::time::Duration::from_secs(140);
+
+pub struct Server {
+    pub listener: Listener<()>,
+    pub users: Arc<Users>,
+    pub limits: Limits,
+}
+
+impl Server {
+    /// Serves for as long as it is polled.
+    pub(super) async fn serve(self, routes: Router) {
+        let Self { listener, users, limits } = self;
+        let mut protocol = http1::Builder::new();
+        protocol.timer(TokioTimer::new()).header_read_timeout(limits.idle).max_buf_size(HEAD_MAX_BYTES);
+        let converse = move |(), Accepted { stream, peer, certified_names }| {
+            let known = users.recognize(&certified_names);
+            let client = Client { peer: peer.ip(), known, users: users.clone(), routes: routes.clone() };
+            let service = service_fn(move |request| client.clone().answer(request));
+            let connection = protocol.serve_connection(TokioIo::new(stream), service);
+            async move {
+                if let Err(error) = connection.await {
+                    tracing::debug!(%peer, %error, "lost an HTTP connection");
+                }
+            }
+        };
+        wire::accept(&[listener], &limits, &mut JoinSet::new(), converse).await;
+    }
+}
+
+#[derive(Clone)]
+struct Client {
+    peer: IpAddr,
+    /// Who the client is without a password.
+    known: Option<Arc<Principal>>,
+    users: Arc<Users>,
+    routes: Router,
+}
+
+impl Client {
+    async fn answer(self, mut request: Request<Incoming>) -> Result<Response, Infallible> {
+        if !OPEN_PATHS.contains(&request.uri().path()) {
+            match self.log_in(request.headers_mut().remove(header::AUTHORIZATION)).await {
+                Ok(principal) => drop(request.extensions_mut().insert(Caller(principal))),
+                Err(refusal) => {
+                    let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="logweir", charset="UTF-8""#)];
+                    // A client that has not logged in does not get to hold a connection.
+                    return Ok((challenge, [(header::CONNECTION, "close")], refusal).into_response());
+                }
+            }
+        }
+        let late = Refusal(StatusCode::REQUEST_TIMEOUT, "the request took too long".into());
+        let answer = timeout(REQUEST_TIME_MAX, TowerToHyperService::new(self.routes).call(request)).await;
+        answer.unwrap_or_else(|_| Ok(late.into_response()))
+    }
+
+    async fn log_in(&self, authorization: Option<HeaderValue>) -> Result<Arc<Principal>, Refusal> {
+        let absent = || Refusal(StatusCode::UNAUTHORIZED, "give a user and a password, by Basic authentication".into());
+        let Some(authorization) = authorization.filter(|_| !self.users.is_empty()) else {
+            return self.known.clone().ok_or_else(absent);
+        };
+        let credentials = basic_credentials(&authorization).ok_or_else(absent)?;
+        let (name, password) = credentials.split_once(':').ok_or_else(absent)?;
+        self.users.log_in(self.peer, name, password.as_bytes()).await.map_err(|error| {
+            let is_limited = error == LoginError::TooMany;
+            Refusal(
+                if is_limited { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::UNAUTHORIZED },
+                error.to_string(),
+            )
+        })
+    }
+}
+
+fn basic_credentials(authorization: &HeaderValue) -> Option<String> {
+    let (scheme, encoded) = authorization.to_str().ok()?.split_once(' ')?;
+    String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?)
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))
+}

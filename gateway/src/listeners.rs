@@ -1,0 +1,67 @@
+//! Binds the addresses that clients connect to.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+use tracing::{debug, warn};
+use wire::{Endpoint, Listener, ServerTls, TlsFiles};
+
+use crate::config::Config;
+
+/// After a restart every client connects at once. The system may allow fewer.
+const BACKLOG: u32 = 4096;
+
+pub struct Listeners {
+    pub kafka: Vec<Listener<Arc<Endpoint>>>,
+    pub admin: Listener<()>,
+    /// The addresses, for the log.
+    pub summary: String,
+}
+
+impl Listeners {
+    pub fn bind(config: &Config) -> anyhow::Result<Self> {
+        raise_open_files_limit();
+        let (mut kafka, mut addresses) = (Vec::new(), Vec::new());
+        for listener in &config.listeners {
+            let Listener { socket, tls, .. } = bind(config, listener.listen, &listener.tls, "--listen")?;
+            let local = socket.local_addr()?;
+            if local.ip().is_unspecified() && listener.advertise.is_none() {
+                warn!("clients are told to connect to {local}, which works only on this machine: set `advertise`");
+            }
+            let (host, port) = listener.advertise.clone().unwrap_or_else(|| (local.ip().to_string(), local.port()));
+            let anonymous = listener.anonymous.as_ref().and_then(|name| config.users.principal(name));
+            kafka.push(Listener { socket, tls, context: Arc::new(Endpoint { host, port, anonymous }) });
+            addresses.push(local.to_string());
+        }
+        let admin = bind(config, config.admin, &config.admin_tls, "--admin")?;
+        let summary = format!("Kafka clients on {}, and HTTP on {}", addresses.join(", "), admin.socket.local_addr()?);
+        Ok(Self { kafka, admin, summary })
+    }
+}
+
+fn bind(config: &Config, address: SocketAddr, tls: &Option<TlsFiles>, flag: &str) -> anyhow::Result<Listener<()>> {
+    if tls.is_none() && !address.ip().is_loopback() && !config.users.0.is_empty() {
+        warn!("{address} has no TLS, so passwords and records can be read on the network");
+    }
+    let tls = tls.clone().map(ServerTls::load).transpose().with_context(|| format!("no TLS on {address}"))?;
+    let socket = listen(address).with_context(|| format!("cannot listen on {address} (choose another with {flag})"))?;
+    Ok(Listener { socket, tls: tls.map(Arc::new), context: () })
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// The usual soft limit, 1,024, is far below `limits.connections`.
+fn raise_open_files_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        debug!(%error, "cannot raise the limit on open files");
+    }
+}

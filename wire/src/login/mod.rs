@@ -1,0 +1,115 @@
+//! Users, and how a client proves to be one.
+//!
+//! A client cannot tell an unknown user from a wrong password: both get a salt, count against the same limits, and
+//! are refused in the same words at the same time after the attempt.
+
+mod failures;
+mod sasl;
+mod scram;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use ring::hmac;
+use tokio::time::{Instant, sleep_until};
+use tracing::warn;
+
+use self::failures::Failures;
+pub(crate) use self::sasl::{Exchange, MECHANISMS, Step};
+pub use self::scram::ScramClient;
+use crate::access::Principal;
+
+/// Kafka's default. It hides the time that checking took, and slows guessing.
+const REFUSAL_DELAY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LoginError {
+    #[error("the user or the password is wrong")]
+    Wrong,
+    #[error("too many logins have failed; wait a minute")]
+    TooMany,
+    #[error("the login's message is malformed or out of turn")]
+    Malformed,
+}
+
+#[derive(Clone)]
+pub struct User {
+    pub principal: Arc<Principal>,
+    pub password: Option<String>,
+    /// The name in a client's certificate that stands for this user.
+    pub certificate: Option<String>,
+}
+
+struct Account {
+    user: User,
+    /// For each of SCRAM's hashes. They take milliseconds each, so they are derived when first needed.
+    scram_keys: [OnceLock<scram::Keys>; 2],
+}
+
+pub struct Users {
+    accounts: HashMap<String, Account>,
+    certified: HashMap<String, Arc<Principal>>,
+    unrestricted: Arc<Principal>,
+    /// Random. It makes salts, and the digests by which passwords are compared.
+    key: hmac::Key,
+    failures: Failures,
+}
+
+impl Users {
+    pub fn new(users: Vec<User>, failed_logins_per_minute: u32) -> Self {
+        let certified = users.iter().filter_map(|user| Some((user.certificate.clone()?, user.principal.clone())));
+        let account = |user: User| (user.principal.name().to_owned(), Account { user, scram_keys: Default::default() });
+        Self {
+            certified: certified.collect(),
+            accounts: users.into_iter().map(account).collect(),
+            unrestricted: Arc::new(Principal::unrestricted()),
+            key: hmac::Key::new(hmac::HMAC_SHA256, &rand::random::<[u8; 32]>()),
+            failures: Failures::new(failed_logins_per_minute),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.accounts.is_empty()
+    }
+
+    pub(crate) fn principals(&self) -> impl Iterator<Item = &Principal> {
+        self.accounts.values().map(|account| account.user.principal.as_ref())
+    }
+
+    /// Who a client is before it gives a password. With no users, everyone may do everything.
+    pub fn recognize(&self, certified_names: &[String]) -> Option<Arc<Principal>> {
+        if self.is_empty() {
+            return Some(self.unrestricted.clone());
+        }
+        certified_names.iter().find_map(|name| self.certified.get(name)).cloned()
+    }
+
+    pub async fn log_in(&self, peer: IpAddr, name: &str, password: &[u8]) -> Result<Arc<Principal>, LoginError> {
+        let given = hmac::sign(&self.key, password);
+        let check = |_: &Account, right: &str| hmac::verify(&self.key, right.as_bytes(), given.as_ref()).ok();
+        self.attempt(peer, name, check).await.map(|(principal, ())| principal)
+    }
+
+    /// `check` is given the user's password, and compares in constant time.
+    async fn attempt<T>(
+        &self,
+        peer: IpAddr,
+        name: &str,
+        check: impl FnOnce(&Account, &str) -> Option<T>,
+    ) -> Result<(Arc<Principal>, T), LoginError> {
+        let refuse_at = Instant::now() + REFUSAL_DELAY;
+        let account = self.accounts.get(name);
+        let outcome = self.failures.attempt(peer, name, || {
+            let user = &account?.user;
+            Some((user.principal.clone(), check(account?, user.password.as_ref()?)?))
+        });
+        if let Err(error) = outcome {
+            // An unknown name may be a password that was put in the wrong place.
+            warn!(%peer, user = account.map_or("(unknown)", |_| name), "refused a login: {error}");
+            sleep_until(refuse_at).await;
+        }
+        outcome
+    }
+}
