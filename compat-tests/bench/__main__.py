@@ -8,6 +8,7 @@ import traceback
 from contextlib import ExitStack
 
 from bench import capture, crowd, tiers
+from bench import capture, postgres, tiers
 from bench.datasets import Datasets
 from bench.figures import TABLE_HEAD, table_rows
 from harness.gateway import binary
@@ -22,6 +23,10 @@ WORKLOADS = {
         capture.transaction,
         capture.tables,
         crowd.consumers,
+        postgres.pg_backlog,
+        postgres.pg_latency,
+        postgres.pg_snapshot,
+        postgres.pg_transaction,
         tiers.replay,
         tiers.puts,
         tiers.startup,
@@ -32,7 +37,7 @@ WORKLOADS = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
-        epilog="workloads:\n" + "\n".join(f"  {name:<13}{run.__doc__}" for name, run in WORKLOADS.items()),
+        epilog="workloads:\n" + "\n".join(f"  {name:<16}{run.__doc__}" for name, run in WORKLOADS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="default: all")

@@ -5,13 +5,13 @@ import time
 from bench.clients import PATIENCE_SECONDS, Kcat, latencies_ms, wait_for_topic
 from bench.datasets import Datasets
 from bench.figures import Figure, cost, percentile
-from harness import Gateway, config_for
+from harness import Database, Gateway, PostgresDatabase, config_for
 from harness.gateway import Config
 
-_MEMORY_GOAL = "< 300"
+MEMORY_GOAL = "< 300"
 
 
-def _into_kcat(config: Config, topic: str, records: int, rate_goal: str, memory_goal: str) -> list[Figure]:
+def into_kcat(config: Config, topic: str, records: int, rate_goal: str, memory_goal: str) -> list[Figure]:
     with Gateway(config) as gateway:
         began = time.monotonic()
         wait_for_topic(gateway.start(), topic)
@@ -26,30 +26,34 @@ def _into_kcat(config: Config, topic: str, records: int, rate_goal: str, memory_
 def backlog(data: Datasets) -> list[Figure]:
     """inserts, updates and deletes that are already in the log, into kcat"""
     log = data.backlog
-    return _into_kcat(log.config(), log.topic, log.records, "≥ 400,000", _MEMORY_GOAL)
+    return into_kcat(log.config(), log.topic, log.records, "≥ 400,000", MEMORY_GOAL)
 
 
 def latency(data: Datasets) -> list[Figure]:
     """from INSERT to the event's arrival, at 1,000 rows a second"""
+    return latency_of(data, data.idle, "< 2")
+
+
+def latency_of(data: Datasets, database: Database | PostgresDatabase, goal: str) -> list[Figure]:
     rows = data.scaled(10_000, 10)
-    with Gateway(config_for(data.idle, snapshot="never")).start() as gateway:
+    with Gateway(config_for(database, snapshot="never")).start() as gateway:
         gateway.wait_for_state()
-        samples = latencies_ms(gateway, data.idle, "t", lambda done: done < 2 * rows)[rows:]
+        samples = latencies_ms(gateway, database, "t", lambda done: done < 2 * rows)[rows:]
         p50, p99 = percentile(samples, 50), percentile(samples, 99)
-        return [Figure("p50, ms", p50, "< 2"), Figure("p99, ms", p99), *cost(gateway)]
+        return [Figure("p50, ms", p50, goal), Figure("p99, ms", p99), *cost(gateway)]
 
 
 def snapshot(data: Datasets) -> list[Figure]:
     """the first snapshot of a table, into kcat"""
     log = data.inserts
     config = config_for(log.database, tables={"include": [f"{log.database.name}.t"]})
-    return _into_kcat(config, log.topic, log.records, "≥ 400,000", "")
+    return into_kcat(config, log.topic, log.records, "≥ 400,000", "")
 
 
 def transaction(data: Datasets) -> list[Figure]:
     """one transaction of 10 million rows, into kcat"""
     log = data.transaction
-    return _into_kcat(log.config(), log.topic, log.records, "", _MEMORY_GOAL)
+    return into_kcat(log.config(), log.topic, log.records, "", MEMORY_GOAL)
 
 
 def tables(data: Datasets) -> list[Figure]:
@@ -63,4 +67,4 @@ def tables(data: Datasets) -> list[Figure]:
         for name in names:
             database.execute(f"UPDATE {name} SET k = k + 1")
         Kcat(gateway, 2 * len(names), "-G", "bench", f"^{database.topic('t')}[0-9]+$").wait()
-        return [Figure(f"Start to streaming with {len(names):,} tables, s", to_streaming), *cost(gateway, _MEMORY_GOAL)]
+        return [Figure(f"Start to streaming with {len(names):,} tables, s", to_streaming), *cost(gateway, MEMORY_GOAL)]

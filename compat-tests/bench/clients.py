@@ -12,7 +12,7 @@ from contextlib import closing
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from harness import Child, Database, Gateway, wait_until
+from harness import Child, Database, Gateway, PostgresDatabase, wait_until
 from harness.process import read_log
 from harness.tools import tool
 
@@ -65,7 +65,9 @@ def paced(per_second: int) -> Iterator[int]:
         yield number
 
 
-def latencies_ms(gateway: Gateway, database: Database, table: str, go_on: Callable[[int], bool]) -> list[float]:
+def latencies_ms(
+    gateway: Gateway, database: Database | PostgresDatabase, table: str, go_on: Callable[[int], bool]
+) -> list[float]:
     """Inserts single rows while `go_on(rows so far)`, and times each from before its INSERT to its event's arrival.
 
     The gateway must have caught up with the table, so that the nth new record is the nth new row.

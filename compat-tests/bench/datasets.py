@@ -12,7 +12,7 @@ from harness.gateway import Config
 
 COLUMNS = "(id INT PRIMARY KEY, k INT, c VARCHAR(120), pad VARCHAR(60))"
 RANDOM_VALUES = "FLOOR(RAND() * 1000000), HEX(RANDOM_BYTES(60)), HEX(RANDOM_BYTES(30))"
-_STATEMENT_ROWS = 1000
+STATEMENT_ROWS = 1000
 _SETTINGS = {
     "innodb_buffer_pool_size": "1G",
     "innodb_redo_log_capacity": "1G",
@@ -42,7 +42,7 @@ class Log:
 class Datasets:
     def __init__(self, scale: float, stack: ExitStack) -> None:
         self.scale = scale
-        self._stack = stack
+        self.stack = stack
 
     def scaled(self, count: int, step: int = 1) -> int:
         """`count` at this scale, as a positive multiple of `step`."""
@@ -50,7 +50,7 @@ class Datasets:
 
     def _new_database(self, purpose: str) -> Database:
         print(f"loading {purpose}", file=sys.stderr)
-        return self._stack.enter_context(Server("mysql", _SETTINGS)).create_database("bench")
+        return self.stack.enter_context(Server("mysql", _SETTINGS)).create_database("bench")
 
     def empty_table(self, purpose: str) -> Database:
         database = self._new_database(purpose)
@@ -59,7 +59,7 @@ class Datasets:
 
     @cached_property
     def minio(self) -> Minio:
-        return self._stack.enter_context(Minio())
+        return self.stack.enter_context(Minio())
 
     @cached_property
     def idle(self) -> Database:
@@ -68,25 +68,25 @@ class Datasets:
 
     @cached_property
     def inserts(self) -> Log:
-        log = self._new_log("inserts", self.scaled(1_000_000, _STATEMENT_ROWS))
+        log = self._new_log("inserts", self.scaled(1_000_000, STATEMENT_ROWS))
         _insert(log.database, log.records)
         return log
 
     @cached_property
     def backlog(self) -> Log:
-        deletes = self.scaled(250_000, _STATEMENT_ROWS)
+        deletes = self.scaled(250_000, STATEMENT_ROWS)
         inserts, updates = 4 * deletes, 2 * deletes
         log = self._new_log("the backlog", inserts + updates + 2 * deletes)
         _insert(log.database, inserts)
-        for ids in _id_ranges(0, updates):
+        for ids in id_ranges(0, updates):
             log.database.execute(f"UPDATE t SET k = k + 1, c = HEX(RANDOM_BYTES(60)) WHERE {ids}")
-        for ids in _id_ranges(updates, deletes):
+        for ids in id_ranges(updates, deletes):
             log.database.execute(f"DELETE FROM t WHERE {ids}")
         return log
 
     @cached_property
     def transaction(self) -> Log:
-        log = self._new_log("one large transaction", self.scaled(10_000_000, _STATEMENT_ROWS))
+        log = self._new_log("one large transaction", self.scaled(10_000_000, STATEMENT_ROWS))
         log.database.execute("BEGIN")
         _insert(log.database, log.records)
         log.database.execute("COMMIT")
@@ -105,15 +105,15 @@ class Datasets:
         database = self.empty_table(purpose)
         database.execute(f"CREATE TABLE live {COLUMNS}")
         database.execute("CREATE TEMPORARY TABLE numbers (n INT PRIMARY KEY)")
-        database.insert("numbers", [(number,) for number in range(_STATEMENT_ROWS)])
+        database.insert("numbers", [(number,) for number in range(STATEMENT_ROWS)])
         return Log(database, database.server.gtids(), records)
 
 
 def _insert(database: Database, rows: int) -> None:
-    for first in range(0, rows, _STATEMENT_ROWS):
+    for first in range(0, rows, STATEMENT_ROWS):
         database.execute(f"INSERT INTO t SELECT {first} + n, {RANDOM_VALUES} FROM numbers")
 
 
-def _id_ranges(start: int, rows: int) -> Iterator[str]:
-    for first in range(start, start + rows, _STATEMENT_ROWS):
-        yield f"id >= {first} AND id < {first + _STATEMENT_ROWS}"
+def id_ranges(start: int, rows: int) -> Iterator[str]:
+    for first in range(start, start + rows, STATEMENT_ROWS):
+        yield f"id >= {first} AND id < {first + STATEMENT_ROWS}"

@@ -1,0 +1,126 @@
+"""The workloads on PostgreSQL."""
+
+import itertools
+import select
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
+
+import psycopg
+
+from bench.capture import MEMORY_GOAL, into_kcat, latency_of
+from bench.datasets import COLUMNS, STATEMENT_ROWS, Datasets, id_ranges
+from bench.figures import Figure
+from harness import Postgres, PostgresDatabase, config_for
+
+_HEX = "encode(sha512(gen_random_uuid()::text::bytea), 'hex')"
+_SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "16GB", "autovacuum": "off"}
+_END = "the end of the benchmark's log"
+_slot_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class Log:
+    """Table `t`, whose changes after the slot `start` make `records` records."""
+
+    database: PostgresDatabase
+    records: int
+
+    def new_slot(self) -> str:
+        name = f"run{next(_slot_numbers)}"
+        self.database.execute("SELECT pg_copy_logical_replication_slot('start', %s)", name)
+        return name
+
+    def stream(self, memory_goal: str) -> list[Figure]:
+        publication = {"name": "bench", "mode": "existing"}
+        config = config_for(self.database, snapshot="never", slot={"name": self.new_slot()}, publication=publication)
+        return into_kcat(config, self.database.topic("t"), self.records, "", memory_goal)
+
+
+def _load(data: Datasets, purpose: str, write: Callable[[PostgresDatabase], int]) -> Log:
+    print(f"loading {purpose} into PostgreSQL", file=sys.stderr)
+    database = data.stack.enter_context(Postgres(_SETTINGS)).create_database("bench")
+    database.execute(f"CREATE TABLE t {COLUMNS}; CREATE PUBLICATION bench FOR TABLE t")
+    database.execute("SELECT pg_create_logical_replication_slot('start', 'pgoutput')")
+    records = write(database)
+    database.execute("SELECT pg_logical_emit_message(true, 'bench', %s::text)", _END)
+    return Log(database, records)
+
+
+def _insert(database: PostgresDatabase, rows: int, rows_per_transaction: int = STATEMENT_ROWS) -> int:
+    values = f"id, random() * 1000000, left({_HEX}, 120), left({_HEX}, 60)"
+    for first in range(0, rows, rows_per_transaction):
+        last = first + rows_per_transaction - 1
+        database.execute(f"INSERT INTO t SELECT {values} FROM generate_series({first}, {last}) id")
+    return rows
+
+
+@cache
+def _backlog(data: Datasets) -> Log:
+    def write(database: PostgresDatabase) -> int:
+        deletes = data.scaled(250_000, STATEMENT_ROWS)
+        _insert(database, 4 * deletes)
+        for ids in id_ranges(0, 2 * deletes):
+            database.execute(f"UPDATE t SET k = k + 1, c = left({_HEX}, 120) WHERE {ids}")
+        for ids in id_ranges(2 * deletes, deletes):
+            database.execute(f"DELETE FROM t WHERE {ids}")
+        return 8 * deletes
+
+    return _load(data, "the backlog", write)
+
+
+@cache
+def _inserts(data: Datasets) -> Log:
+    return _load(data, "inserts", lambda database: _insert(database, data.scaled(1_000_000, STATEMENT_ROWS)))
+
+
+@cache
+def _transaction(data: Datasets) -> Log:
+    rows = data.scaled(10_000_000, STATEMENT_ROWS)
+    return _load(data, "one large transaction", lambda database: _insert(database, rows, rows))
+
+
+def _bare_socket_seconds(log: Log) -> float:
+    """How long the walsender takes to send the log to a socket that decodes nothing."""
+    options = "proto_version '1', publication_names 'bench', messages 'true'"
+    command = f"START_REPLICATION SLOT {log.new_slot()} LOGICAL 0/0 ({options})"
+    with closing(psycopg.connect(f"{log.database.url}?replication=database", autocommit=True)) as connection:
+        began, buffer, end = time.monotonic(), bytearray(1 << 20), _END.encode()
+        connection.pgconn.send_query(command.encode())
+        with socket.fromfd(connection.pgconn.socket, socket.AF_INET, socket.SOCK_STREAM) as raw:
+            tail = b""
+            while end not in tail:
+                assert select.select([raw], [], [], 60)[0], "the walsender has gone silent"
+                size = raw.recv_into(buffer)
+                tail = tail[-len(end) :] + buffer[max(0, size - 256) : size]
+        return time.monotonic() - began
+
+
+def pg_backlog(data: Datasets) -> list[Figure]:
+    """the backlog from PostgreSQL into kcat, and into a bare socket"""
+    log = _backlog(data)
+    bare = log.records / _bare_socket_seconds(log)
+    figures = log.stream(MEMORY_GOAL)
+    share = Figure("Of the bare socket's rate, %", 100 * figures[0].value / bare, "≥ 85")
+    return [*figures, Figure("Records/s into a bare socket", bare), share]
+
+
+def pg_latency(data: Datasets) -> list[Figure]:
+    """from INSERT on PostgreSQL to the event's arrival, at 1,000 rows a second"""
+    return latency_of(data, _load(data, "an empty table", lambda _: 0).database, "")
+
+
+def pg_snapshot(data: Datasets) -> list[Figure]:
+    """the first snapshot of a PostgreSQL table, into kcat"""
+    log = _inserts(data)
+    config = config_for(log.database, slot={"name": f"run{next(_slot_numbers)}"})
+    return into_kcat(config, log.database.topic("t"), log.records, "≥ 500,000", "")
+
+
+def pg_transaction(data: Datasets) -> list[Figure]:
+    """one PostgreSQL transaction of 10 million rows, into kcat"""
+    return _transaction(data).stream(MEMORY_GOAL)
