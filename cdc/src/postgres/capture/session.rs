@@ -65,6 +65,7 @@ impl Reader {
         let (state, options) = (feed.restore()?, feed.options.clone());
         let watcher = self.watcher.get_or_insert_with(|| Watcher::start(options.clone(), feed.shared.clone()));
         let mut tables_changed = watcher.tables.clone();
+        feed.shared.report.lock().status.slot = Some(options.slot_name());
         // While commits are stalled the server is left alone.
         feed.sink.commit().await?;
         let restart = feed.ledger.orders().restart.clone();
@@ -153,7 +154,6 @@ impl<S: Sink> Capture<'_, S> {
         tracing::info!("reading {host} (PostgreSQL {}) from {}", self.server.version / 10_000, self.checkpoint.next);
         let mut report = self.feed.shared.report.lock();
         report.status.server = Some(host.to_string());
-        report.status.slot = Some(self.feed.options.slot_name());
         report.current_as_of_us.get_or_insert_with(now_us);
         Ok(wal)
     }
