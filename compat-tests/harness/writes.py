@@ -43,6 +43,8 @@ class SteadyWrites:
         self._next_id = rows
         self._stopping = threading.Event()
         self._session.execute(f"CREATE TABLE {table} (id INT PRIMARY KEY, version INT NOT NULL)")
+        if isinstance(database, PostgresDatabase):
+            self._session.execute(f"ALTER TABLE {table} REPLICA IDENTITY FULL")
         self._session.insert(table, self._rows)
 
     def __enter__(self) -> Self:

@@ -115,7 +115,7 @@ def test_a_stall_longer_than_the_senders_timeout_loses_nothing(start_postgres, s
     writes = SteadyWrites(db := server.create_database())
     gateway = start_gateway(db)
     with writes:
-        gateway.read(writes.topic, 20)
+        gateway.read_until(writes.topic, len)
         gateway.process.signal(signal.SIGSTOP)
         wait_until(lambda: "replication timeout" in server.log_file.read_text(), "the server to give up")
         gateway.process.signal(signal.SIGCONT)

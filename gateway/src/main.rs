@@ -79,3 +79,13 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::ImportDebezium(args) => cli::import_debezium::run(&args),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_commands_flags_are_consistent() {
+        super::Command::command().debug_assert();
+    }
+}

@@ -7,6 +7,7 @@ use super::say;
 use crate::config;
 
 #[derive(Debug, clap::Args)]
+#[group(skip)]
 pub struct Args {
     #[command(flatten)]
     config: config::Args,
