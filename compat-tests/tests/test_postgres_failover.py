@@ -114,8 +114,8 @@ def test_two_switchovers_in_a_row_give_no_gap_duplicate_or_change_of_offset(pair
     with gateway.reader(writes.topic) as reader:
         for _ in range(2):
             primary.configure(synchronized_standby_slots=standby.physical_slot)
+            standby.wait_for_synced_slot(primary, slot)
             with writes:
-                standby.wait_for_synced_slot(primary, slot)
                 reader.to_count(len(reader.records) + 50)
             primary.stop()
             standby.promote()
