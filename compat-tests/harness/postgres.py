@@ -239,7 +239,8 @@ class Postgres(Resource):
 
     def follow(self, primary: "Postgres") -> None:
         """Starts a stopped server as a standby of one that has all its log."""
-        primary.root.execute("SELECT pg_create_physical_replication_slot(%s, true)", self.physical_slot)
+        if self.physical_slot not in primary.slots():
+            primary.root.execute("SELECT pg_create_physical_replication_slot(%s, true)", self.physical_slot)
         self._start_standby(primary)
 
     def _initialise(self) -> None:

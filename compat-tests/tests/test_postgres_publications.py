@@ -191,3 +191,13 @@ def test_check_explains_settings_grants_slots_and_identities(start_postgres):
     server.settings |= {"wal_level": "logical", "max_replication_slots": 4}
     server.restart()
     assert 'ALTER TABLE "public"."t" REPLICA IDENTITY FULL' in logweir("check", db.url).stdout
+
+
+def test_a_table_that_ddl_keeps_locked_does_not_stop_the_stream_of_another(pg_db, start_gateway):
+    pg_db.execute("CREATE TABLE busy (id int PRIMARY KEY); CREATE TABLE t (id int PRIMARY KEY)")
+    gateway = start_gateway(pg_db)
+    with pg_db.connect() as migration:
+        migration.execute("BEGIN; ALTER TABLE busy ADD n int")
+        gateway.restart()
+        pg_db.execute("INSERT INTO t VALUES (1)")
+        assert len(gateway.read(pg_db.topic("t"), 1)) == 1

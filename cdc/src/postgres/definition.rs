@@ -64,16 +64,17 @@ struct KeyFacts {
 }
 
 impl Facts {
-    /// Tables that no longer exist are left out.
-    pub async fn load(server: &Server, client: &mut Client, oids: Vec<u32>) -> Result<HashMap<u32, Self>, Error> {
-        let published = match server.version >= 150_000 {
+    /// Tables that no longer exist are left out. Asking how they are `published` waits for DDL on any published table.
+    pub async fn load(server: &Server, client: &mut Client, oids: Vec<u32>, published: bool) -> Result<HashMap<u32, Self>, Error> {
+        let details = match server.version >= 150_000 {
             true => "attnames AS published, rowfilter AS filter",
             false => "NULL::name[] AS published, NULL::text AS filter",
         };
         let publishes_generated = server.version >= 180_000;
         let sql = format!(
             "WITH published AS MATERIALIZED (
-               SELECT DISTINCT ON (1, 2) schemaname, tablename, {published} FROM pg_publication_tables WHERE pubname IN ($2, $3))
+               SELECT DISTINCT ON (1, 2) schemaname, tablename, {details} FROM pg_publication_tables
+               WHERE {published} AND pubname IN ($2, $3))
              SELECT c.oid::int8, n.nspname AS namespace, c.relname AS name, c.relkind = 'p' AS partitioned,
                c.relreplident AS identity, greatest(c.reltuples, 0) AS rows, {SIGNATURE} AS signature, p.published, p.filter,
                {publishes_generated} AS publishes_generated,

@@ -30,7 +30,7 @@ impl<S: Sink> Capture<'_, S> {
         if oids.is_empty() {
             return Ok(());
         }
-        let facts = Facts::load(&self.server, &mut self.client, oids).await?;
+        let facts = Facts::load(&self.server, &mut self.client, oids, true).await?;
         let described: Vec<_> = facts.into_values().map(|facts| (facts.relation(), facts)).collect();
         let types = load_types(&mut self.client, described.iter().map(|(relation, _)| relation).collect()).await?;
         for (relation, facts) in described {

@@ -84,7 +84,11 @@ impl<S: Sink> Capture<'_, S> {
 
     /// Returns false if some table could not be published as it should be, so that it is worth trying again.
     pub(super) async fn sync_members(&mut self) -> Result<bool, SourceError> {
-        let mut inventory = Inventory::load(&self.server, &mut self.client).await?;
+        let mut inventory = match Inventory::load(&self.server, &mut self.client).await {
+            // DDL on one table must not hold up the stream of all.
+            Err(error) if error.is_lock_timeout() => return Ok(false),
+            inventory => inventory?,
+        };
         // A table that someone else took out, and that is put back here, has missed changes too.
         let widened: HashSet<_> =
             inventory.tables.iter().filter(|table| table.wanted > table.coverage).map(|t| t.oid).collect();

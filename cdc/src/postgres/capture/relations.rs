@@ -102,7 +102,7 @@ impl<S: Sink> Capture<'_, S> {
             return self.aim(stored).map(Some);
         }
         self.await_visible(VISIBLE_WAIT_MAX).await?;
-        let facts = Facts::load(&self.server, &mut self.client, vec![oid]).await?.remove(&oid);
+        let facts = Facts::load(&self.server, &mut self.client, vec![oid], false).await?.remove(&oid);
         let types = load_types(&mut self.client, vec![&relation]).await?;
         let definition = match stored.clone() {
             Some(stored) if facts.is_none() => stored,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::postgres::pgoutput::{Input, Malformed};
 use crate::source::SourceError;
 
+const LOCK_NOT_AVAILABLE: &str = "55P03";
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
 /// An error or a notice. Its detail is left out, since that can quote a row.
@@ -44,6 +45,10 @@ pub(in crate::postgres) enum Error {
 }
 
 impl Error {
+    pub fn is_lock_timeout(&self) -> bool {
+        self.code() == Some(LOCK_NOT_AVAILABLE)
+    }
+
     pub fn code(&self) -> Option<&str> {
         if let Self::Server(error) = self { Some(&error.code) } else { None }
     }
