@@ -65,7 +65,12 @@ struct KeyFacts {
 
 impl Facts {
     /// Tables that no longer exist are left out. Asking how they are `published` waits for DDL on any published table.
-    pub async fn load(server: &Server, client: &mut Client, oids: Vec<u32>, published: bool) -> Result<HashMap<u32, Self>, Error> {
+    pub async fn load(
+        server: &Server,
+        client: &mut Client,
+        oids: Vec<u32>,
+        published: bool,
+    ) -> Result<HashMap<u32, Self>, Error> {
         let details = match server.version >= 150_000 {
             true => "attnames AS published, rowfilter AS filter",
             false => "NULL::name[] AS published, NULL::text AS filter",
