@@ -157,6 +157,15 @@ def test_mariadb_domains_are_each_resumed_where_they_stood(spare, start_gateway)
     assert [record.value["source"]["gtid"] for record in records[4:]] == ["9-7-1", "5-101-3"]
 
 
+def test_a_transaction_with_no_captured_event_is_announced_and_ddl_is_not(any_db, start_gateway):
+    any_db.execute(f"{TABLE}; CREATE TABLE noise LIKE t")
+    gateway = start_gateway(any_db, tables={"include": [r".*\.t"]}, transaction_topic=True)
+    any_db.execute("ALTER TABLE t ADD extra INT; TRUNCATE noise; INSERT INTO noise VALUES (1, 0)")
+    gateway.catch_up(any_db.server)
+    begin, end = (record.value for record in gateway.read("shop.transaction", count=2))
+    assert (begin["status"], end["status"], end["event_count"], end["data_collections"]) == ("BEGIN", "END", 0, [])
+
+
 WIDE = "CREATE TABLE t (id INT PRIMARY KEY, pad TEXT)"
 WIDE_ROWS = 6_000
 

@@ -24,6 +24,9 @@ struct Run {
     stream: String,
     first_number: u64,
     first_sequence: u64,
+    /// The highest number in the stream's earlier runs. Below it this run steps over none, since they may have it.
+    #[serde(default)]
+    highest_before: u64,
 }
 
 impl Run {
@@ -75,7 +78,8 @@ impl PositionIndex {
         let (stream, number) = split(position).unwrap_or((position, 0));
         let same_run = self.runs.back().filter(|run| run.stream == stream).and_then(|run| {
             let sequence = run.first_sequence.checked_add(number.checked_sub(run.first_number)?)?;
-            (sequence.checked_sub(self.last)? <= STEP_MAX).then_some(sequence)
+            let step = sequence.checked_sub(self.last)?;
+            (step <= 1 || step <= STEP_MAX && number.saturating_sub(step) >= run.highest_before).then_some(sequence)
         });
         match same_run {
             Some(sequence) => self.last = sequence,
@@ -88,7 +92,12 @@ impl PositionIndex {
     pub(crate) fn start_run(&mut self, position: &str) {
         let (stream, first_number) = split(position).unwrap_or((position, 0));
         self.last += 1;
-        let run = Run { stream: stream.to_owned(), first_number, first_sequence: self.last };
+        let ends = [self.last].into_iter().chain(self.runs.iter().rev().map(|run| run.first_sequence));
+        let highest_before =
+            self.runs.iter().rev().zip(ends).find(|(run, _)| run.stream == stream).map_or(0, |(run, end)| {
+                run.highest_before.max(run.first_number.saturating_add(end.saturating_sub(run.first_sequence + 1)))
+            });
+        let run = Run { stream: stream.to_owned(), first_number, first_sequence: self.last, highest_before };
         put(&mut self.changes, run.key(), &run);
         self.runs.push_back(run);
         if self.runs.len() > RUNS_MAX
@@ -137,6 +146,14 @@ impl PositionIndex {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn filling_holes_does_not_claim_the_positions_between_them() {
+        let read = ["a:1", "a:3", "a:7", "a:2", "a:6", "a:4", "a:9"];
+        let mut index = PositionIndex::default();
+        let sequences = read.map(|position| index.advance(position));
+        assert_eq!(read.map(|position| index.sequence_of(position).unwrap()), sequences);
+    }
 
     #[test]
     fn positions_map_to_the_order_read_across_holes_servers_and_a_restart() {

@@ -41,6 +41,15 @@ impl Tally {
         Ok(())
     }
 
+    /// Announces a transaction that has no events, which would otherwise get no notice.
+    pub fn end_if_empty<S: Sink>(&self, feed: &mut Feed<S>, origin: &Origin) -> Result<(), SourceError> {
+        if !self.0.is_empty() || !feed.options.transaction_topic {
+            return Ok(());
+        }
+        feed.notice(Content::Transactions, origin, &[Some("BEGIN"), None])?;
+        feed.notice(Content::Transactions, origin, &[Some("END"), Some("[]")])
+    }
+
     pub fn end<S: Sink>(&self, feed: &mut Feed<S>, origin: &Origin) -> Result<(), SourceError> {
         if self.0.is_empty() {
             return Ok(());

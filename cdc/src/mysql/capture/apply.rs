@@ -75,6 +75,9 @@ impl<S: Sink> Capture<'_, S> {
         self.apply_events(events, &mut applying).await?;
 
         applying.events.end(self.feed, &applying.origin)?;
+        if transaction.is_block && !skipped {
+            applying.events.end_if_empty(self.feed, &applying.origin)?;
+        }
         if let Outcome::CommitPrepared(xid) | Outcome::RollBackPrepared(xid) = &transaction.outcome {
             self.end_prepared(xid);
         }

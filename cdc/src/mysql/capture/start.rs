@@ -97,6 +97,9 @@ impl Beginning {
         // With no GTID before it, the place before the first one stands for the start.
         let before_first = || format!("{}:{}", place.file, place.offset.saturating_sub(1));
         checkpoint.position = resume.latest(&checkpoint.server).unwrap_or_else(before_first);
+        // Chunks wait for the stream to reach a place, so it must not seem to be at one that it has yet to read up to.
+        let is_there = chosen.is_none() && view.exact || matches!(checkpoint.resume, Resume::File(_));
+        let place = if is_there { place } else { FilePosition { offset: FilePosition::FIRST_OFFSET, ..place } };
         Ok(Self { checkpoint, place, view: snapshot.then_some(view) })
     }
 }

@@ -45,6 +45,8 @@ pub(in crate::mysql) struct Transaction {
     /// The events, by index, that were rolled back. In order, and apart.
     pub undone: Vec<Range<u64>>,
     pub outcome: Outcome,
+    /// Whether it ran from a `BEGIN` to a commit, unlike DDL and what was rolled back.
+    pub is_block: bool,
 }
 
 pub(in crate::mysql) enum Item {
@@ -83,6 +85,7 @@ impl Open {
             Statement::RollbackTo(name) => self.undo_from(self.savepoints.get(&name).map_or(0, |at| *at)),
             Statement::Rollback => {
                 self.undo_from(0);
+                self.begun = false;
                 return (false, Some(Outcome::Commit));
             }
             Statement::Commit | Statement::XaCommit { one_phase: true, .. } => return (false, Some(Outcome::Commit)),
@@ -237,6 +240,7 @@ impl<'a> Log<'a> {
             events: Held::expecting(size_bytes),
             undone: Vec::new(),
             outcome: Outcome::Commit,
+            is_block: false,
         });
         Ok(Open { transaction, begun, compressed: false, digest_is_time, savepoints: HashMap::new() })
     }
@@ -280,6 +284,7 @@ impl<'a> Log<'a> {
             return Ok(None);
         };
         self.binlog.mark_flowing();
+        transaction.is_block = open.begun && outcome == Outcome::Commit;
         (transaction.outcome, transaction.end) = (outcome, self.binlog.position().clone());
         Ok(Some(Item::Transaction(open.transaction)))
     }

@@ -46,11 +46,12 @@ pub(in crate::mysql) async fn estimate_rows(
 }
 
 impl Scan {
-    /// Has the server judge the query, without reading a row.
+    /// Has the server judge the job's condition, without reading a row.
     pub async fn try_out(&self, server: &Server) -> Result<(), SourceError> {
         let mut conn = super::view::connect(server).await?;
-        let table = TableReader::new(self, 1)?;
-        conn.exec_drop(format!("{} LIMIT 0", table.select(None)), ()).await?;
+        // It names no column, since the tracked definition may be behind the server's.
+        let (table, condition) = (quoted_table(&self.job.table), self.job.condition.as_deref().unwrap_or("TRUE"));
+        conn.exec_drop(format!("SELECT 1 FROM {table} WHERE ({condition}) LIMIT 0"), ()).await?;
         Ok(conn.disconnect().await?)
     }
 }
