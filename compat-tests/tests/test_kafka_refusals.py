@@ -52,7 +52,7 @@ def test_kcat_is_refused_a_write_and_one_without_acks_is_logged(served):
     subprocess.run(
         [*command, "-Xacks=0"], input=b"forged\n", capture_output=True, timeout=DEADLINE_SECONDS, check=False
     )
-    gateway.wait_for_log("read-only topic")
+    gateway.wait_for_log("acks=0 was refused")
     assert fetch(gateway, topic, 0).high_watermark == 1
 
 

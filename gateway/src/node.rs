@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
+use futures::TryFutureExt;
 use futures::future::try_join_all;
 use tiered_storage::Bucket;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::broker::{self, BrokerOptions, Topics};
+use crate::broker::{self, BrokerOptions, Produced, Topics};
 use crate::config::Config;
 use crate::http;
 use crate::listeners::Listeners;
@@ -74,21 +75,26 @@ async fn serve(
     let node = Arc::new(http::Node::new(config.node_id, pipelines.iter().map(Pipeline::view).collect()));
     tasks.spawn(http::serve(admin, node.clone(), stop.clone()));
 
-    let configured: BTreeSet<_> = pipelines.iter().map(Pipeline::journal_name).collect();
-    let retired =
-        bucket.journals().await?.into_iter().filter(|name| name != GROUPS_JOURNAL && !configured.contains(name));
+    let own = [GROUPS_JOURNAL, Produced::JOURNAL].map(str::to_owned);
+    let configured: BTreeSet<_> = pipelines.iter().map(Pipeline::journal_name).chain(own).collect();
+    let source_names = pipelines.iter().map(|pipeline| pipeline.view().name).collect();
+    let retired = bucket.journals().await?.into_iter().filter(|name| !configured.contains(name));
     let (bucket, storage) = (&bucket, &config.storage);
-    let (groups, writers, retired) = tokio::try_join!(
-        bucket.open_journal(GROUPS_JOURNAL, storage.journal_options()),
-        try_join_all(pipelines.iter().map(|pipeline| pipeline.open(bucket, storage.journal_options()))),
-        try_join_all(retired.map(|name| async move { bucket.open_journal(&name, storage.journal_options()).await })),
+    let produced =
+        Produced::open(bucket, storage.journal_options(), topics.clone(), config.produced_topics, source_names);
+    let (produced, groups, writers, retired) = tokio::try_join!(
+        produced,
+        bucket.open_journal(GROUPS_JOURNAL, storage.journal_options()).err_into(),
+        try_join_all(pipelines.iter().map(|pipeline| pipeline.open(bucket, storage.journal_options()))).err_into(),
+        try_join_all(retired.map(|name| async move { bucket.open_journal(&name, storage.journal_options()).await }))
+            .err_into(),
     )?;
     let journals: Vec<_> = writers.iter().chain(&retired).map(|writer| writer.journal()).collect();
     journals.iter().for_each(|journal| topics.add(journal.clone()));
     let stopped = journals
         .iter()
         .cloned()
-        .chain([groups.journal()])
+        .chain([groups.journal(), produced.journal()])
         .map(|journal| Box::pin(async move { journal.stopped().await }));
     let stopped = futures::future::select_all(stopped);
 
@@ -102,7 +108,7 @@ async fn serve(
     }
     let options =
         BrokerOptions { node_id: config.node_id, users, limits: config.limits, cluster_id: CLUSTER_ID.to_owned() };
-    tasks.spawn(broker::serve(kafka, options, topics, groups, stop.clone()));
+    tasks.spawn(broker::serve(kafka, options, topics, produced, groups, stop.clone()));
     node.set_ready(histories);
     tracing::info!("serving {summary}");
 

@@ -22,7 +22,7 @@ mod workers;
 pub use block::{Block, Offsets};
 pub use bucket::Bucket;
 pub use error::{Error, Result, Unavailable};
-pub use journal::{Append, Found, Journal, NewTopic, Partition, Read, Replay, Status, Topic, Writer};
+pub use journal::{Alteration, Append, Found, Journal, NewTopic, Partition, Read, Replay, Status, Topic, Writer};
 pub use options::{BucketOptions, Compaction, JournalOptions, Retention, RetentionOf, RowKey, RowKeys};
 pub use verify::{Report, verify};
 pub use workers::Workers;

@@ -101,10 +101,12 @@ pub struct Retention {
 pub struct Compaction {
     /// How long a tombstone stays after it was first compacted: the time a consumer has to finish a replay.
     pub tombstone_retention: Duration,
+    /// A file takes no part in compaction until its newest timestamp is this old.
+    pub min_age: Duration,
 }
 
 impl Default for Compaction {
     fn default() -> Self {
-        Self { tombstone_retention: Duration::from_secs(24 * 3600) }
+        Self { tombstone_retention: Duration::from_secs(24 * 3600), min_age: Duration::ZERO }
     }
 }

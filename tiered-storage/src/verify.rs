@@ -193,7 +193,7 @@ fn check_continuity(folder: &Path, history: &History) -> Result<()> {
     let files = history.files.iter().map(|file| (file.extent.first, file.extent.end, file.rows));
     let segments = history.segments.iter().map(|segment| segment.extent);
     let segments = segments.map(|extent| (extent.first, extent.end, extent.end.abs_diff(extent.first)));
-    let mut previous_end = history.start;
+    let mut previous_end = history.extents().next().map_or(history.start, |first| first.first.min(history.start));
     for (first, end, rows) in files.chain(segments).chain([(history.end, history.end, 0)]) {
         let overlap = |&(from, to): &(i64, i64)| (to.min(end) - from.max(previous_end)).max(0);
         let expected = end - previous_end - history.gaps.iter().map(overlap).sum::<i64>();

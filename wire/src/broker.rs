@@ -15,6 +15,7 @@ use crate::limits::Limits;
 use crate::listener::{self, Accepted, Listener};
 use crate::login::Users;
 use crate::memory_budget::MemoryBudget;
+use crate::produce::TopicStore;
 use crate::session::{Endpoint, Session};
 
 /// How clients know this broker.
@@ -27,6 +28,7 @@ pub struct Node {
 pub struct Broker {
     pub(crate) node: Node,
     pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) topics: Arc<dyn TopicStore>,
     pub(crate) groups: Coordinator,
     pub(crate) fetch_memory: MemoryBudget,
     pub(crate) request_memory: MemoryBudget,
@@ -37,11 +39,18 @@ pub struct Broker {
 
 impl Broker {
     /// `saved` is what `store` holds: the last change to each group's membership and to each of its offsets.
-    pub fn new(node: Node, backend: Arc<dyn Backend>, store: Arc<dyn GroupStore>, saved: Vec<GroupChange>) -> Self {
+    pub fn new(
+        node: Node,
+        backend: Arc<dyn Backend>,
+        topics: Arc<dyn TopicStore>,
+        store: Arc<dyn GroupStore>,
+        saved: Vec<GroupChange>,
+    ) -> Self {
         let limits = Limits::default();
         Self {
             node,
             backend,
+            topics,
             groups: Coordinator::new(store, saved),
             fetch_memory: MemoryBudget::new(limits.fetch_memory_bytes),
             request_memory: MemoryBudget::new(limits.request_memory_bytes),

@@ -1,4 +1,4 @@
-//! One client's connection. Requests are answered one at a time and in order, as Kafka does.
+//! One client's connection. Requests are answered in order, and but for writes one at a time, as Kafka does.
 //!
 //! A large request and the records of a response hold memory that all connections share. A connection keeps it only
 //! while it keeps pace or nobody else needs it, so a client that stalls loses its own connection and nothing more.
@@ -15,6 +15,7 @@ use crate::api;
 use crate::broker::Broker;
 use crate::frame::{Hangup, Response};
 use crate::memory_budget::{MemoryBudget, Reservation};
+use crate::produce::{Unanswered, is_write};
 use crate::quota::Quota;
 use crate::session::Session;
 
@@ -41,29 +42,37 @@ pub(crate) async fn serve(
 ) -> Result<(), Hangup> {
     let mut reader = BufReader::new(reader);
     let login_deadline = Instant::now() + broker.limits.login;
-    while !session.is_refused() {
+    let (mut unanswered, mut has_moved_records) = (Unanswered::default(), false);
+    loop {
+        while let Some(response) = unanswered.next(&mut reader).await? {
+            send(broker, response, &mut writer).await?;
+        }
+        if session.is_refused() {
+            break;
+        }
         let principal = session.principal();
+        let quota = principal.as_ref().and_then(|principal| principal.quota.as_ref());
+        if let Some(quota) = quota.filter(|_| has_moved_records) {
+            // The next request waits in the client's socket, where it takes none of the shared memory.
+            quota.wait().await;
+        }
         let (deadline, max_bytes) = match principal {
             Some(_) => (Instant::now() + broker.limits.idle, broker.limits.request_bytes),
             None => (login_deadline, SMALL_REQUEST_MAX_BYTES),
         };
         let Ok(frame) = timeout_at(deadline, read_frame(broker, &mut reader, max_bytes)).await else { break };
         let Some(Frame { bytes, reservation }) = frame? else { break };
-        let quota = principal.as_ref().and_then(|principal| principal.quota.as_ref()).filter(|_| moves_records(&bytes));
+        has_moved_records = moves_records(&bytes);
+        let may_be_dropped = !is_write(&bytes);
         let response = tokio::select! {
             biased;
-            response = answer(broker, bytes, &session, quota) => response?,
-            () = closed(&mut reader) => break,
+            response = answer(broker, bytes, &session, quota.filter(|_| has_moved_records)) => response?,
+            () = closed(&mut reader), if may_be_dropped => break,
             () = in_the_way(Instant::now() + HOLD_MAX, &broker.request_memory), if reservation.is_some() => {
                 return Err(Hangup::Stalled);
             }
         };
-        drop(reservation);
-        send(broker, response, &mut writer).await?;
-        if let Some(quota) = quota {
-            // The next request waits in the client's socket, where it takes none of the shared memory.
-            quota.wait().await;
-        }
+        unanswered.push(response);
     }
     // A TLS client takes an end without notice for an attack.
     let _ = timeout(STALL_MAX, writer.shutdown()).await;
@@ -87,7 +96,7 @@ async fn answer(
     let Some(quota) = quota else { return api::answer(broker, frame, session).await };
     quota.wait().await;
     quota.charge(frame.len());
-    api::answer(broker, frame, session).await.inspect(|response| quota.charge(response.unsent_bytes()))
+    api::answer(broker, frame, session).await.inspect(|response| quota.charge(response.size_bytes()))
 }
 
 /// The next request, or `None` if the client has closed the connection.

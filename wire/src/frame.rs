@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 
 use bytes::{Buf, BufMut, Bytes};
+use futures::future::BoxFuture;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::guard::Rejection;
@@ -37,8 +38,8 @@ pub(crate) enum Hangup {
     Decode(String),
     #[error("the response cannot be encoded: {0}")]
     Encode(String),
-    #[error("a producer with acks=0 wrote to a read-only topic: write to the database instead")]
-    UnacknowledgedProduce,
+    #[error("a producer with acks=0 was refused with {0}: set acks=1 to see why")]
+    UnacknowledgedProduce(kafka_protocol::ResponseError),
     #[error("the client stalled, or kept memory that others need for too long")]
     Stalled,
 }
@@ -87,24 +88,44 @@ impl ResponseWriter {
         let size = i32::try_from(size).map_err(|_| Hangup::Encode(format!("it has {size} bytes")))?;
         self.head[..4].copy_from_slice(&size.to_be_bytes());
         self.chunks.push_front(self.head.into());
-        Ok(Response { chunks: self.chunks, reservation })
+        Ok(Response { chunks: self.chunks, reservation, correction: None })
     }
 }
 
 /// What is left to send of a response.
+#[derive(Default)]
 pub(crate) struct Response {
     chunks: VecDeque<Bytes>,
     reservation: Option<Reservation>,
+    correction: Option<BoxFuture<'static, Correction>>,
 }
+
+/// What to send in place of a response that turned out not to be true.
+type Correction = Option<Result<Response, Hangup>>;
 
 impl Response {
     /// A frame with no header.
     pub fn bare(message: &str) -> Self {
         let frame = [&(message.len() as u32).to_be_bytes(), message.as_bytes()].concat();
-        Self { chunks: [frame.into()].into(), reservation: None }
+        Self { chunks: [frame.into()].into(), reservation: None, correction: None }
     }
 
-    pub fn unsent_bytes(&self) -> usize {
+    /// Holds the response back until `correction` resolves.
+    pub fn unless(self, correction: impl Future<Output = Correction> + Send + 'static) -> Self {
+        Self { correction: Some(Box::pin(correction)), ..self }
+    }
+
+    /// Waits until the response may be sent. Cancel-safe.
+    pub async fn settle(&mut self) -> Result<(), Hangup> {
+        let Some(correction) = &mut self.correction else { return Ok(()) };
+        match correction.await {
+            Some(corrected) => *self = corrected?,
+            None => self.correction = None,
+        }
+        Ok(())
+    }
+
+    pub fn size_bytes(&self) -> usize {
         self.chunks.iter().map(Bytes::len).sum()
     }
 

@@ -1,6 +1,7 @@
 //! The broker side of Kafka's protocol: framing, one file per API, record batches and consumer groups.
 //!
-//! Records come from a [`Backend`], and groups are kept by a [`GroupStore`]. The crate knows nothing else of either.
+//! Records come from a [`Backend`], groups are kept by a [`GroupStore`], and what clients write goes to a
+//! [`TopicStore`]. The crate knows nothing else of them.
 
 mod access;
 mod api;
@@ -18,6 +19,7 @@ mod limits;
 mod listener;
 mod login;
 mod memory_budget;
+mod produce;
 mod quota;
 mod session;
 #[cfg(test)]
@@ -36,5 +38,9 @@ pub use group::{
 pub use limits::Limits;
 pub use listener::{Accepted, Listener, Stream, accept};
 pub use login::{LoginError, ScramClient, User, Users};
+pub use produce::{
+    Mode, ProducedBatch, ProducedRecord, Producer, Refusal, Sequences, Settings, TopicChange, TopicDefaults,
+    TopicStore, Write,
+};
 pub use session::Endpoint;
 pub use tls::{PemFile, ServerTls, TlsError, TlsFiles, crypto_provider};

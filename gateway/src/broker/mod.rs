@@ -5,6 +5,7 @@ mod consumer_records;
 mod group_records;
 mod groups;
 mod partition;
+mod produced;
 mod render;
 mod renderings;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use tiered_storage::Writer;
 use tokio_util::sync::CancellationToken;
 
 use self::groups::JournalGroups;
+pub use self::produced::Produced;
 pub use self::topics::Topics;
 
 pub struct BrokerOptions {
@@ -26,11 +28,12 @@ pub struct BrokerOptions {
     pub cluster_id: String,
 }
 
-/// Serves Kafka clients until `shutdown`, then closes `groups`, the journal of consumer groups.
+/// Serves Kafka clients until `shutdown`, then closes `produced` and `groups`, the journal of consumer groups.
 pub async fn serve(
     listeners: Vec<wire::Listener<Arc<wire::Endpoint>>>,
     options: BrokerOptions,
     topics: Topics,
+    produced: Produced,
     groups: Writer,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
@@ -38,11 +41,14 @@ pub async fn serve(
     let saved =
         groups.state().iter().map(|(key, value)| group_records::decode(key, value)).collect::<Result<_, _>>()?;
     let store = Arc::new(JournalGroups::default());
-    let broker = wire::Broker::new(wire::Node { id, cluster_id }, Arc::new(topics), store.clone(), saved);
+    let produced = Arc::new(produced);
+    let broker =
+        wire::Broker::new(wire::Node { id, cluster_id }, Arc::new(topics), produced.clone(), store.clone(), saved);
     let serving = async {
         broker.restrict(users, limits).serve(listeners, shutdown).await;
         store.finish();
+        produced.close().await
     };
-    let ((), written) = tokio::join!(serving, store.write_to(groups));
-    written
+    let (closed, written) = tokio::join!(serving, store.write_to(groups));
+    written.and(closed)
 }

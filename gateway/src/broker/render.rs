@@ -1,4 +1,4 @@
-//! Turns blocks of changes into record batches.
+//! Turns blocks of changes, or of produced records, into record batches.
 
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
@@ -12,6 +12,7 @@ use tiered_storage::Block;
 use wire::{BatchWriter, Record};
 
 use super::cache::Rendered;
+use super::produced::rows as produced;
 
 /// A batch ends with the record that takes it past this. Clients ask for 1 MiB of a partition by default, and get only
 /// whole batches, so this must be a fraction of that.
@@ -32,7 +33,12 @@ impl Default for Renderers {
 }
 
 impl Renderers {
-    pub fn compiled(&self, schema: &SchemaRef) -> Option<Arc<Renderer>> {
+    /// Whether rows of this schema can be rendered with nothing to compile first.
+    pub fn is_ready(&self, schema: &SchemaRef) -> bool {
+        self.compiled(schema).is_some() || produced::is_produced(schema)
+    }
+
+    fn compiled(&self, schema: &SchemaRef) -> Option<Arc<Renderer>> {
         self.0.lock().get(&Arc::as_ptr(schema).addr()).map(|(_, renderer)| renderer.clone())
     }
 
@@ -74,8 +80,21 @@ impl Run {
 
     /// Renders a block's rows from where the run has got to. Continues with the offset that it wants next.
     pub fn add(&mut self, block: &Block, renderers: &Renderers) -> anyhow::Result<ControlFlow<(), i64>> {
+        if produced::is_produced(block.batch.schema_ref()) {
+            let rows = produced::Rows::bind(&block.batch)?;
+            return self.add_records(block, |row| rows.record(row));
+        }
         let renderer = renderers.compile(block.batch.schema_ref())?;
         let rows = renderer.bind(&block.batch)?;
+        self.add_records(block, |row| (rows.timestamp_ms(row), Row { rows: &rows, row }))
+    }
+
+    /// `record_at` gives a row's time in milliseconds, and its record.
+    fn add_records<R: Record>(
+        &mut self,
+        block: &Block,
+        record_at: impl Fn(usize) -> (i64, R),
+    ) -> anyhow::Result<ControlFlow<(), i64>> {
         let row_count = block.batch.num_rows();
         for row in block.row_at(self.next_offset)..row_count {
             let offset = block.offset(row);
@@ -92,7 +111,8 @@ impl Run {
                 let capacity = ((row_count - row) * RECORD_BYTES).min(BATCH_BYTES + BATCH_SLACK_BYTES);
                 (BatchWriter::with_capacity(capacity), block.leader_epoch)
             });
-            writer.push(offset, rows.timestamp_ms(row), &Row { rows: &rows, row });
+            let (timestamp_ms, record) = record_at(row);
+            writer.push(offset, timestamp_ms, &record);
             self.next_offset = offset + 1;
         }
         Ok(ControlFlow::Continue(self.next_offset))

@@ -122,7 +122,7 @@ impl PartitionRenderings {
     pub async fn render(&self, offset: i64, block: Block) -> Outcome {
         let behind = self.stored.served_end() - offset;
         if behind <= INLINE_RECORDS_MAX
-            && self.all.renderers.compiled(block.batch.schema_ref()).is_some()
+            && self.all.renderers.is_ready(block.batch.schema_ref())
             && block.batch.get_array_memory_size() <= INLINE_BLOCK_MAX_BYTES
         {
             return Ok(self.run(offset, block, |_| None)?);

@@ -1,7 +1,7 @@
 //! The topics of all journals, by name and by id.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 use tiered_storage::{Journal, Topic};
@@ -16,8 +16,9 @@ use super::renderings::Renderings;
 pub struct Topics(Arc<Shared>);
 
 struct Shared {
-    /// Each with the time that it was added.
+    /// The sources', each with the time that it was added.
     journals: RwLock<Vec<(Journal, Instant)>>,
+    produced: OnceLock<(Journal, Instant)>,
     /// Every topic whose id a client can know: those that a journal had when it was added, and those described since.
     served: RwLock<HashMap<Uuid, Arc<ServedTopic>>>,
     renderings: Arc<Renderings>,
@@ -27,10 +28,15 @@ impl Topics {
     /// Batches are served in `compression`.
     pub fn new(compression: Option<wire::Codec>) -> Self {
         let renderings = Arc::new(Renderings::new(compression));
-        Self(Arc::new(Shared { journals: RwLock::default(), served: RwLock::default(), renderings }))
+        Self(Arc::new(Shared {
+            journals: RwLock::default(),
+            produced: OnceLock::new(),
+            served: RwLock::default(),
+            renderings,
+        }))
     }
 
-    /// Serves a journal's topics, and those that it gains later.
+    /// Serves a source's topics, and those that it gains later.
     pub fn add(&self, journal: Journal) {
         let added_at = Instant::now();
         for topic in journal.topics() {
@@ -39,38 +45,71 @@ impl Topics {
         self.0.journals.write().push((journal, added_at));
     }
 
-    pub fn find(&self, name: &str) -> Option<Topic> {
-        self.find_with_time(name).map(|(topic, _)| topic)
+    pub(super) fn add_produced(&self, journal: Journal) {
+        let (journal, added_at) = self.0.produced.get_or_init(|| (journal, Instant::now()));
+        for topic in journal.topics() {
+            self.serve(topic, *added_at);
+        }
     }
 
-    fn find_with_time(&self, name: &str) -> Option<(Topic, Instant)> {
+    /// Whether a source may not create this topic. A produced topic that was never written to gives way: a consumer
+    /// that asked for the topic too early may have caused it.
+    pub fn is_taken(&self, name: &str) -> bool {
+        let is_written = |(topic, _): (Topic, _)| {
+            (0..topic.partition_count()).filter_map(|number| topic.partition(number)).any(|each| each.next_offset() > 0)
+        };
+        self.captured(name).is_some() || self.find_produced(name).is_some_and(is_written)
+    }
+
+    pub(super) fn captured(&self, name: &str) -> Option<Topic> {
+        self.find_captured(name).map(|(topic, _)| topic)
+    }
+
+    /// Frees what was kept for serving a topic that is deleted.
+    pub(super) fn forget(&self, id: Uuid) {
+        self.0.served.write().remove(&id);
+    }
+
+    fn find_captured(&self, name: &str) -> Option<(Topic, Instant)> {
         self.0.journals.read().iter().find_map(|(journal, added_at)| Some((journal.topic(name)?, *added_at)))
     }
 
+    fn find_produced(&self, name: &str) -> Option<(Topic, Instant)> {
+        self.0.produced.get().and_then(|(journal, added_at)| Some((journal.topic(name)?, *added_at)))
+    }
+
     fn serve(&self, topic: Topic, added_at: Instant) -> Arc<dyn wire::Topic> {
-        if let Some(served) = self.0.served.read().get(&topic.id()) {
+        let has_all = |served: &&Arc<ServedTopic>| served.partitions.len() >= topic.partition_count() as usize;
+        if let Some(served) = self.0.served.read().get(&topic.id()).filter(has_all) {
             return served.clone();
         }
         let partitions = (0..topic.partition_count())
             .filter_map(|number| ServedPartition::new(&topic, number, added_at, self.0.renderings.clone()))
             .collect();
-        self.0.served.write().entry(topic.id()).or_insert(Arc::new(ServedTopic { topic, partitions })).clone()
+        let served = Arc::new(ServedTopic { topic, partitions });
+        self.0.served.write().insert(served.topic.id(), served.clone());
+        served
     }
 }
 
 impl wire::Backend for Topics {
     fn topics(&self) -> Vec<Arc<dyn wire::Topic>> {
-        let journals = self.0.journals.read();
-        let topics = journals.iter().flat_map(|(journal, at)| journal.topics().into_iter().map(|topic| (topic, *at)));
-        topics.map(|(topic, added_at)| self.serve(topic, added_at)).collect()
+        let of = |(journal, at): &(Journal, Instant)| journal.topics().into_iter().zip(std::iter::repeat(*at));
+        let captured: Vec<_> = self.0.journals.read().iter().flat_map(of).collect();
+        let produced = self.0.produced.get().into_iter().flat_map(of);
+        let produced = produced.filter(|(topic, _)| self.captured(topic.name()).is_none());
+        captured.into_iter().chain(produced).map(|(topic, added_at)| self.serve(topic, added_at)).collect()
     }
 
     fn topic(&self, name: &str) -> Option<Arc<dyn wire::Topic>> {
-        self.find_with_time(name).map(|(topic, added_at)| self.serve(topic, added_at))
+        let (topic, added_at) = self.find_captured(name).or_else(|| self.find_produced(name))?;
+        Some(self.serve(topic, added_at))
     }
 
     fn topic_by_id(&self, id: Uuid) -> Option<Arc<dyn wire::Topic>> {
-        Some(self.0.served.read().get(&id)?.clone())
+        // Its name tells whether it has since grown or gone.
+        let name = self.0.served.read().get(&id)?.topic.name().clone();
+        self.topic(&name).filter(|topic| topic.id() == id)
     }
 }
 

@@ -7,6 +7,7 @@ mod decode;
 mod limits;
 mod listeners;
 mod mistake;
+mod produced;
 mod quantity;
 mod source;
 mod storage;
@@ -32,6 +33,7 @@ use self::limits::LimitKeys;
 use self::listeners::{ListenerConfig, ListenerKeys, TlsKeys};
 use self::mistake::{Mistake, Under};
 pub(crate) use self::mistake::{nearest, quotable};
+use self::produced::ProducedKeys;
 pub use self::source::SourceConfig;
 use self::source::SourceKeys;
 pub(crate) use self::source::check_name;
@@ -59,6 +61,7 @@ pub struct Config {
     pub fetch_compression: Option<wire::Codec>,
     pub storage: StorageConfig,
     pub sources: Vec<SourceConfig>,
+    pub produced_topics: wire::TopicDefaults,
 }
 
 #[derive(Default, Deserialize)]
@@ -77,6 +80,7 @@ struct FileKeys {
     fetch_compression: Compression,
     storage: StorageKeys,
     sources: Ordered<SourceKeys>,
+    produced_topics: ProducedKeys,
 }
 
 impl Config {
@@ -115,6 +119,7 @@ impl FileKeys {
             node_id: quantity::number(self.node_id, 0..=i32::MAX).under("node_id")?.unwrap_or(1),
             storage,
             sources,
+            produced_topics: self.produced_topics.build().under("produced_topics")?,
         })
     }
 }

@@ -12,7 +12,7 @@ use super::is_name_char;
 use super::mistake::{Mistake, Under};
 use super::quantity::{self, Size, Span};
 
-const MAX_PARTITIONS: u32 = 10_000;
+pub(super) const MAX_PARTITIONS: u32 = 10_000;
 /// Leaves half of the range of offsets for what follows.
 const MAX_START_OFFSET: i64 = 1 << 62;
 /// Each is tried on every topic. Plain names are not counted.
@@ -134,7 +134,8 @@ impl RetentionKeys {
             return Err("only compaction removes tombstones; add `compact: true`").under("tombstone_age");
         }
         let tombstone_age = quantity::span(self.tombstone_age, Duration::ZERO..=MAX_AGE).under("tombstone_age")?;
-        let compaction = tombstone_age.map_or_else(Compaction::default, |age| Compaction { tombstone_retention: age });
+        let compaction = tombstone_age
+            .map_or_else(Compaction::default, |age| Compaction { tombstone_retention: age, ..Compaction::default() });
         Ok(Retention {
             max_age: quantity::span(self.max_age, Duration::from_millis(1)..=MAX_AGE).under("max_age")?,
             max_bytes: quantity::size(self.max_bytes, 1..=u64::MAX).under("max_bytes")?,

@@ -62,9 +62,12 @@ impl JournalSink {
             let pinned = Partitioner::new(topic.attributes(), topic.partition_count());
             return Ok(self.partitioners.entry(name.clone()).or_insert(pinned));
         }
-        if self.all_topics.find(name).is_some() {
+        if self.all_topics.is_taken(name) {
             let remedy = "give one of the two a route that renames the topic, and restart the gateway";
-            return Err(SourceError::data(format!("the topic {name} belongs to another source"), remedy));
+            return Err(SourceError::data(
+                format!("the topic {name} belongs to another source, or a client has written to it"),
+                remedy,
+            ));
         }
         Ok(new.entry(name.clone()).or_insert_with(|| {
             let (settings, attributes) = (self.config.topic(name), self.router.key_encoding());

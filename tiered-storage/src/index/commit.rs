@@ -22,6 +22,12 @@ pub(crate) struct Commit {
     pub written_ms: u64,
     pub standing: Standing,
     pub topics: Vec<TopicEntry>,
+    /// Empty partitions for topics that exist, each with its topic's id.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grown: Vec<(Uuid, PartitionId)>,
+    /// Topics that are gone after this commit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deleted: Vec<Uuid>,
     /// The schemas that the index does not hold yet.
     pub schemas: BTreeMap<SchemaId, Bytes>,
     /// In the order of their bytes, which is that of partitions and then offsets.
@@ -109,6 +115,10 @@ pub(crate) enum Edit {
     },
     /// Everything before this offset is dropped.
     Trim {
+        start: i64,
+    },
+    /// Nothing before this offset is served, though a file or a segment may still hold it.
+    Start {
         start: i64,
     },
     Compacted(Compacted),

@@ -11,6 +11,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 pub(crate) use self::commit::*;
 use crate::block::Extent;
@@ -26,6 +27,12 @@ pub(crate) struct Index {
     /// The first commit of each epoch. These are never deleted.
     pub seals: BTreeSet<u64>,
     pub topics: Vec<TopicEntry>,
+    /// The topics that were deleted. A file with one of these ids is an orphan.
+    #[serde(default)]
+    pub deleted: BTreeSet<Uuid>,
+    /// Above the id of every partition that was deleted.
+    #[serde(default)]
+    pub deleted_partitions_end: u32,
     pub partitions: BTreeMap<PartitionId, History>,
     /// The schemas of the segments. A Parquet file holds its own.
     pub schemas: BTreeMap<SchemaId, Bytes>,
@@ -42,6 +49,8 @@ pub(crate) struct Churn {
     pub envelope_bytes: u64,
     /// Commits whose last segment was dropped.
     pub released_commits: u64,
+    /// How often a topic has been deleted, has grown or has had its retention changed.
+    pub alterations: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -102,6 +111,7 @@ impl Index {
             }
             self.topics.push(topic);
         }
+        self.grow(commit.grown)?;
         self.schemas.extend(commit.schemas);
         for segment in commit.segments {
             self.add_segment(segment, envelope_bytes, commit.written_ms)?;
@@ -115,7 +125,39 @@ impl Index {
                 None => self.state.remove(&key),
             };
         }
-        self.edit(commit.edits)
+        self.edit(commit.edits)?;
+        self.delete(commit.deleted)
+    }
+
+    pub fn next_partition(&self) -> u32 {
+        self.partitions.last_key_value().map_or(0, |(id, _)| id.0.saturating_add(1)).max(self.deleted_partitions_end)
+    }
+
+    fn grow(&mut self, grown: Vec<(Uuid, PartitionId)>) -> Result<(), String> {
+        for added in grown.chunk_by(|a, b| a.0 == b.0) {
+            let topic = self.topics.iter_mut().find(|topic| added.first().is_some_and(|(id, _)| *id == topic.id));
+            let topic = topic.ok_or("it adds partitions to an unknown topic")?;
+            topic.partitions.extend(added.iter().map(|&(_, id)| (id, 0)));
+            self.partitions.extend(added.iter().map(|&(_, id)| (id, History::default())));
+            self.churn.alterations += 1;
+        }
+        Ok(())
+    }
+
+    fn delete(&mut self, deleted: Vec<Uuid>) -> Result<(), String> {
+        if deleted.is_empty() {
+            return Ok(());
+        }
+        self.deleted.extend(deleted);
+        self.churn.alterations += 1;
+        let topics = self.topics.extract_if(.., |topic| self.deleted.contains(&topic.id));
+        let ids: Vec<_> = topics.flat_map(|topic| topic.partitions).map(|(id, _)| id).collect();
+        self.edit(ids.iter().map(|&id| (id, Edit::Trim { start: i64::MAX })).collect())?;
+        for id in ids {
+            self.partitions.remove(&id);
+            self.deleted_partitions_end = self.deleted_partitions_end.max(id.0.saturating_add(1));
+        }
+        Ok(())
     }
 
     fn history(&mut self, id: PartitionId) -> Result<&mut History, String> {
@@ -140,6 +182,10 @@ impl Index {
     fn edit(&mut self, edits: Vec<(PartitionId, Edit)>) -> Result<(), String> {
         let released_before = self.churn.released_commits;
         for (id, edit) in edits {
+            // Maintenance may have been at work on a partition when it was deleted.
+            if id.0 < self.deleted_partitions_end && !self.partitions.contains_key(&id) {
+                continue;
+            }
             for dropped in self.history(id)?.edit(edit) {
                 let Some(holder) = self.holders.get_mut(&dropped.commit) else { continue };
                 holder.segments = holder.segments.saturating_sub(1);
@@ -188,6 +234,10 @@ impl History {
                 self.start = self.start.max(start);
                 self.gaps.retain(|&(_, end)| end > start);
                 (i64::MIN, start, Vec::new())
+            }
+            Edit::Start { start } => {
+                self.start = self.start.max(start);
+                return Vec::new();
             }
             Edit::Compacted(compacted) => {
                 self.compacted = compacted;

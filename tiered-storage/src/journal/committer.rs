@@ -99,14 +99,15 @@ impl Committer {
     async fn commit(&mut self) -> Result<()> {
         let shared = Arc::clone(&self.shared);
         let (ticket, standing, pending) = shared.tail.lock().cut();
-        let (topics, new_topics): (Vec<_>, Vec<_>) = pending.topics.into_iter().unzip();
         let mut ends: Vec<_> = pending.rows.iter().map(|rows| (Arc::clone(&rows.slot), rows.extent.end)).collect();
         ends.extend(pending.ends.iter().cloned());
         let commit = Commit {
             number: shared.index.read().number + 1,
             written_ms: now_ms(),
             standing,
-            topics,
+            topics: pending.topics,
+            grown: pending.grown,
+            deleted: pending.deleted,
             ends: if pending.ends.is_empty() { Vec::new() } else { last_ends(&ends) },
             state: pending.state,
             edits: pending.edits,
@@ -120,7 +121,12 @@ impl Committer {
         fail_point("commit.written");
 
         self.apply(commit, envelope_bytes).map_err(|reason| Error::damaged(path, reason))?;
-        shared.topics.write().extend(new_topics.into_iter().map(|topic| (Arc::clone(&topic.name), topic)));
+        for (name, handle) in pending.handles {
+            match handle {
+                Some(topic) => shared.topics.write().insert(name, topic),
+                None => shared.topics.write().remove(&name),
+            };
+        }
         let mut tail = shared.tail.lock();
         tail.commit(ticket, &ends);
         let evicted = tail.evict();
@@ -145,7 +151,10 @@ impl Committer {
     }
 
     fn apply(&self, commit: Commit, envelope_bytes: u64) -> Result<(), String> {
-        let removes = commit.edits.iter().any(|(_, edit)| matches!(edit, Edit::Trim { .. } | Edit::Sift { .. }));
+        let removes = commit
+            .edits
+            .iter()
+            .any(|(_, edit)| matches!(edit, Edit::Trim { .. } | Edit::Start { .. } | Edit::Sift { .. }));
         let mut index = self.shared.index.write();
         index.apply(commit, envelope_bytes)?;
         if removes {

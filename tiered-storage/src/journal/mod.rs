@@ -14,6 +14,7 @@
 //! | Jump | Otherwise every partition skips the reserve | `writer` |
 //! | Clean | A stop is clean only past the horizon, with everything committed | `writer` |
 
+mod alter;
 mod committer;
 mod encode;
 mod partition;
@@ -31,6 +32,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use uuid::Uuid;
 
+pub use self::alter::Alteration;
 pub use self::partition::{Found, Partition, Read};
 use self::slot::Slot;
 use self::tail::Tail;
@@ -38,7 +40,7 @@ pub use self::writer::{Append, NewTopic, Replay, Writer};
 use crate::fail_point::fail_point;
 use crate::index::{Edit, Index, PartitionId};
 use crate::layout::paths::JournalPaths;
-use crate::{Bucket, Error, JournalOptions, Result, Unavailable};
+use crate::{Bucket, Error, JournalOptions, Result, Retention, Unavailable};
 
 /// What the writer, its background tasks and the readers share. Locks are taken in the order of the fields.
 pub(crate) struct Shared {
@@ -199,6 +201,11 @@ impl Journal {
         self.shared.tail.lock().status(commits)
     }
 
+    /// As [`Writer::committed`].
+    pub fn committed(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.shared.committed()
+    }
+
     /// Waits until the writer stops for good, and says why.
     pub async fn stopped(&self) -> Error {
         let mut progress = self.shared.progress.subscribe();
@@ -235,6 +242,10 @@ impl Topic {
     /// What [`NewTopic::attributes`] pinned.
     pub fn attributes(&self) -> &str {
         &self.slots.attributes
+    }
+
+    pub fn retention(&self) -> Retention {
+        (self.shared.options.retention)(&self.slots.name)
     }
 
     pub fn partition_count(&self) -> u32 {

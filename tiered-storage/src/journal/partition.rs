@@ -70,6 +70,11 @@ impl Partition {
         self.slot.served_end()
     }
 
+    /// The offset that the next appended row gets.
+    pub fn next_offset(&self) -> i64 {
+        self.slot.next()
+    }
+
     /// Waits until the served end is greater than `offset`. Other partitions do not wake it.
     pub async fn served_past(&self, offset: i64) {
         loop {
@@ -178,8 +183,19 @@ impl Partition {
     }
 
     async fn seek(&self, target: Target) -> Result<Option<Found>> {
-        let Some(Chunk { block, .. }) = self.load(target).await? else { return Ok(None) };
-        let Some(row) = block.find(target)? else { return Ok(None) };
+        let Some(Chunk { mut block, .. }) = self.load(target).await? else { return Ok(None) };
+        let Some(mut row) = block.find(target)? else { return Ok(None) };
+        // A start inside a file hides rows that the summaries still count, so the search goes on row by row.
+        let mut from = self.start_offset();
+        while block.offset(row) < from {
+            let Some(Chunk { block: next, .. }) = self.load(Target::Offset(from)).await? else { return Ok(None) };
+            let (first, rows) = (next.row_at(from), next.batch.num_rows());
+            let next = next.slice(first, rows);
+            match next.find(target)? {
+                Some(found) => (block, row) = (next, found),
+                None => from = next.last_offset().max(from).saturating_add(1),
+            }
+        }
         let (offset, timestamp) = (block.offset(row), timestamps(&block.batch)?.get(row).copied());
         let timestamp = timestamp.filter(|_| offset < self.served_end());
         Ok(timestamp.map(|timestamp| Found { offset, timestamp, leader_epoch: self.epoch_at(offset) }))

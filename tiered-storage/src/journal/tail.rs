@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
+use uuid::Uuid;
 
 use super::slot::Slot;
 use super::{Status, TopicSlots};
@@ -34,7 +35,11 @@ pub(super) struct Rows {
 /// What the next commit holds.
 #[derive(Default)]
 pub(super) struct Pending {
-    pub topics: Vec<(TopicEntry, Arc<TopicSlots>)>,
+    pub topics: Vec<TopicEntry>,
+    pub grown: Vec<(Uuid, PartitionId)>,
+    pub deleted: Vec<Uuid>,
+    /// What readers will find under each name, in the order of the changes.
+    pub handles: Vec<(Arc<str>, Option<Arc<TopicSlots>>)>,
     pub rows: Vec<Rows>,
     pub ends: Vec<(Arc<Slot>, i64)>,
     pub state: BTreeMap<String, Option<Bytes>>,

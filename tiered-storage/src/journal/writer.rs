@@ -10,6 +10,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
+use super::alter::{Alteration, Altered};
 use super::committer::Committer;
 use super::seal::{Sealed, seal};
 use super::slot::Slot;
@@ -21,7 +22,7 @@ use crate::layout::paths::{self, JournalPaths};
 use crate::maintenance::Maintenance;
 use crate::{Bucket, Error, JournalOptions, Result};
 
-const PARTITIONS_PER_TOPIC_MAX: u32 = 10_000;
+pub(super) const PARTITIONS_PER_TOPIC_MAX: u32 = 10_000;
 /// Leaves room for more rows and jumps than can ever happen, so that offsets need no checked arithmetic.
 const START_OFFSET_MAX: i64 = 1 << 62;
 /// What a batch costs beyond its arrays' own account: reference counts, buffer headers and the tail's queues.
@@ -103,7 +104,7 @@ impl Writer {
             let topic = slots(entry, &index.partitions)?;
             topics.insert(Arc::clone(&topic.name), topic);
         }
-        let next_partition = index.partitions.last_key_value().map_or(0, |(id, _)| id.0 + 1);
+        let next_partition = index.next_partition();
         let state = index.state.clone();
         let lease_until = bucket.inner.lease.map(|lease| confirmed_at + lease);
         let shared = Arc::new(Shared {
@@ -164,11 +165,37 @@ impl Writer {
             self.topics.insert(Arc::clone(&topic.name), Arc::clone(topic));
         }
         self.shared.change(decision, |tail| {
-            tail.pending.topics.extend(topics);
+            for (entry, topic) in topics {
+                tail.pending.topics.push(entry);
+                tail.pending.handles.push((Arc::clone(&topic.name), Some(topic)));
+            }
             tail.pending.state.extend(state);
             rows.into_iter().for_each(|rows| tail.push(rows));
         });
         Ok(())
+    }
+
+    /// Changes a topic and some checkpoint keys in one atomic step.
+    pub fn alter(&mut self, name: &str, alteration: Alteration, mut state: Vec<(String, Option<Bytes>)>) -> Result<()> {
+        self.shared.tail.lock().running()?;
+        let topic = self.topic(name).ok_or_else(|| Error::refused(format!("there is no topic {name}")))?;
+        let altered = Altered::new(topic, alteration, self.next_partition)?;
+        self.next_partition += altered.added().len() as u32;
+        match &altered.after {
+            Some(after) => self.topics.insert(Arc::clone(&after.name), Arc::clone(after)),
+            None => self.topics.remove(name),
+        };
+        state.retain(|(key, value)| set(&mut self.state, key, value.as_ref()));
+        self.shared.change(true, |tail| {
+            altered.add_to(&mut tail.pending);
+            tail.pending.state.extend(state);
+        });
+        Ok(())
+    }
+
+    /// Call when [`JournalOptions::retention`] has another answer for a topic that exists.
+    pub fn retention_changed(&self) {
+        self.shared.index.write().churn.alterations += 1;
     }
 
     /// Commits all that is appended, at once. Concurrent waits share a commit.

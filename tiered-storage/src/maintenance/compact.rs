@@ -38,7 +38,8 @@ pub(super) async fn compact(pass: &mut Pass) -> Result<()> {
     for subject in pass.subjects().iter() {
         let Some(compaction) = subject.retention.compaction else { continue };
         let due = |history: &History| {
-            is_due(history, subject, compaction).then(|| (history.files.clone(), history.compacted.clone()))
+            let files = old_enough(&history.files, compaction);
+            is_due(files, &history.compacted, subject, compaction).then(|| (files.to_vec(), history.compacted.clone()))
         };
         if let Some((files, compacted)) = pass.inspect(subject, due) {
             let result = compact_partition(pass, subject, &files, compacted, compaction).await;
@@ -48,6 +49,13 @@ pub(super) async fn compact(pass: &mut Pass) -> Result<()> {
     pass.flush("compact").await
 }
 
+fn old_enough(files: &[FileEntry], compaction: Compaction) -> &[FileEntry] {
+    let latest_micros = i128::from(now_ms()) * 1000 - compaction.min_age.as_micros() as i128;
+    let is_young =
+        |file: &FileEntry| !compaction.min_age.is_zero() && i128::from(file.extent.max_timestamp) > latest_micros;
+    files.split(is_young).next().unwrap_or_default()
+}
+
 /// The offset before which tombstones have been kept long enough.
 fn expired_end(compacted: &Compacted, compaction: Compaction) -> Option<i64> {
     let expired = |at_ms: u64| u128::from(now_ms().saturating_sub(at_ms)) >= compaction.tombstone_retention.as_millis();
@@ -55,14 +63,14 @@ fn expired_end(compacted: &Compacted, compaction: Compaction) -> Option<i64> {
 }
 
 /// A round reads the whole partition, so a large one waits until a third of it is new.
-fn is_due(history: &History, subject: &Subject, compaction: Compaction) -> bool {
+fn is_due(files: &[FileEntry], compacted: &Compacted, subject: &Subject, compaction: Compaction) -> bool {
     let (mut old_bytes, mut new_bytes) = (0, 0);
-    for file in &history.files {
-        *(if file.extent.end > history.compacted.end { &mut new_bytes } else { &mut old_bytes }) += file.stored_bytes();
+    for file in files {
+        *(if file.extent.end > compacted.end { &mut new_bytes } else { &mut old_bytes }) += file.stored_bytes();
     }
     (new_bytes > 0 && (old_bytes <= subject.file_max_bytes || 2 * new_bytes >= old_bytes))
-        || history.compacted.unfinished
-        || expired_end(&history.compacted, compaction).is_some()
+        || compacted.unfinished
+        || expired_end(compacted, compaction).is_some()
 }
 
 async fn compact_partition(

@@ -10,13 +10,14 @@ use crate::layout::paths::{self, FileName};
 
 /// The caller has no file in the making, and no edit that is not committed.
 pub(super) async fn collect(shared: &Shared) -> Result<()> {
-    if shared.index.read().topics.is_empty() {
+    if shared.index.read().next_partition() == 0 {
         return Ok(());
     }
     let objects = shared.bucket.inner.store.list(&Path::from(paths::TOPICS), None).await?;
     let orphans: Vec<Path> = {
         let index = shared.index.read();
-        let topics: HashSet<_> = index.topics.iter().map(|topic| topic.id).collect();
+        let topics: HashSet<_> =
+            index.topics.iter().map(|topic| topic.id).chain(index.deleted.iter().copied()).collect();
         let files = index.partitions.values().flat_map(|history| &history.files);
         let named: HashSet<_> = files.map(|file| file.name.as_str()).collect();
         // A file of a later epoch is a successor's, which this index cannot know of.

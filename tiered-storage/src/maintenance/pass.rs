@@ -48,6 +48,9 @@ pub(super) struct Pass {
     subjects: Arc<Vec<Subject>>,
     /// How many of the index's topics `subjects` covers.
     topics: usize,
+    /// The index's counts of alterations and of deleted topics when `subjects` was made.
+    alterations: u64,
+    deleted: usize,
     edits: Vec<(PartitionId, Edit)>,
     replaced: Vec<Path>,
     first_edit_at: Option<Instant>,
@@ -62,6 +65,8 @@ impl Pass {
             may_have_orphans: true,
             subjects: Arc::default(),
             topics: 0,
+            alterations: 0,
+            deleted: 0,
             edits: Vec::new(),
             replaced: Vec::new(),
             first_edit_at: None,
@@ -72,11 +77,12 @@ impl Pass {
     pub async fn begin(&mut self) -> Result<()> {
         // What a failed round had finished is still good.
         self.flush("resume").await?;
+        self.update_subjects()?;
         if self.may_have_orphans {
             orphans::collect(&self.shared).await?;
             self.may_have_orphans = false;
         }
-        self.add_new_subjects()
+        Ok(())
     }
 
     /// Reports the first damage that the round had to step around.
@@ -85,9 +91,17 @@ impl Pass {
         self.damage.take().map_or(Ok(()), Err)
     }
 
-    fn add_new_subjects(&mut self) -> Result<()> {
+    fn update_subjects(&mut self) -> Result<()> {
         let options = &self.shared.options;
-        let new = self.shared.index.read().topics.get(self.topics..).unwrap_or_default().to_vec();
+        let new = {
+            let index = self.shared.index.read();
+            if self.alterations != index.churn.alterations {
+                self.may_have_orphans |= self.deleted != index.deleted.len();
+                (self.alterations, self.deleted) = (index.churn.alterations, index.deleted.len());
+                (self.subjects, self.topics) = (Arc::default(), 0);
+            }
+            index.topics.get(self.topics..).unwrap_or_default().to_vec()
+        };
         for topic in new {
             let retention = (options.retention)(&topic.name);
             let share = retention.max_bytes.map(|max| (max / u64::from(FILES_PER_LIMIT)).max(FILE_MIN_BYTES));
@@ -98,6 +112,10 @@ impl Pass {
                 Arc::make_mut(&mut self.subjects).push(subject);
             }
             self.topics += 1;
+        }
+        // A topic that has grown has ids on both sides of later topics'.
+        if !self.subjects.is_sorted_by_key(|subject| subject.id) {
+            Arc::make_mut(&mut self.subjects).sort_by_key(|subject| subject.id);
         }
         Ok(())
     }

@@ -95,7 +95,7 @@ async fn a_size_limit_keeps_the_newest_records_and_at_least_that_many_bytes() {
 #[tokio::test]
 async fn compaction_keeps_each_keys_last_record_at_its_offset_however_few_keys_fit_in_memory() {
     for max_keys in [1000, 10] {
-        let compaction = Some(Compaction { tombstone_retention: NEVER });
+        let compaction = Some(Compaction { tombstone_retention: NEVER, ..Compaction::default() });
         let mut rig = keeping(Rig::converting(), Retention { compaction, ..Retention::default() });
         (rig.journal.compaction_max_keys, rig.journal.parquet_file_bytes) = (max_keys, 4000);
         let mut process = rig.first().await;
@@ -107,7 +107,7 @@ async fn compaction_keeps_each_keys_last_record_at_its_offset_however_few_keys_f
 
 #[tokio::test]
 async fn tombstones_expire_without_new_writes_and_the_end_stays() {
-    let compaction = Some(Compaction { tombstone_retention: Duration::from_millis(100) });
+    let compaction = Some(Compaction { tombstone_retention: Duration::from_millis(100), ..Compaction::default() });
     let rig = keeping(Rig::converting(), Retention { compaction, ..Retention::default() });
     let mut process = rig.first().await;
     fill(&mut process, 201, 201).await;

@@ -1,5 +1,6 @@
 //! Tests of the whole crate, through its public interface, on a store that can be made to fail.
 
+mod alterations;
 mod faulty;
 mod history;
 mod lifetime;

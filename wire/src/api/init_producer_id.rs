@@ -1,5 +1,5 @@
-//! InitProducerId 0–5. An idempotent producer gets an id, so that it goes on to Produce and learns there that the
-//! topic is read-only. Transactions are refused.
+//! InitProducerId 0–5. An idempotent producer gets a random id of 63 bits, which needs no counter to survive a
+//! restart. Transactions are refused.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, InitProducerIdResponse};

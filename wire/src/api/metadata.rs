@@ -1,4 +1,4 @@
-//! Metadata 0–13. Topics are never created on request, and authorized operations are not reported.
+//! Metadata 0–13. Authorized operations are not reported.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -30,6 +30,7 @@ pub(super) const API: Api = Api {
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: MetadataRequest = request.decode()?;
+    super::create_topics::create_asked(broker, &request, &body).await;
     let node = &broker.node;
     let is_visible = |topic: &&Arc<dyn Topic>| request.may(Operation::Describe, Resource::Topic(topic.name()));
     // Version 0 has no null, and asks for every topic with an empty list.

@@ -3,14 +3,20 @@
 //! A handler answers a repeated name once wherever the answer is larger than the name, so that a response is never
 //! much more than the request plus the state that it describes.
 
+mod alter_configs;
 mod api_versions;
 mod authorize;
 mod change_acls;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
+mod create_partitions;
+mod create_topics;
 mod delete_groups;
+mod delete_records;
+mod delete_topics;
 mod describe_acls;
 mod describe_cluster;
+mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
 mod fetch;
@@ -32,11 +38,12 @@ mod produce;
 mod sasl_authenticate;
 mod sasl_handshake;
 mod sync_group;
+mod topic_changes;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use futures::future::BoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
@@ -74,7 +81,14 @@ pub(crate) const APIS: &[Api] = &[
     describe_log_dirs::API,
     offset_delete::API,
     api_versions::API,
+    create_topics::API,
+    delete_topics::API,
+    delete_records::API,
     init_producer_id::API,
+    describe_configs::API,
+    alter_configs::API,
+    create_partitions::API,
+    alter_configs::INCREMENTAL_API,
     offset_for_leader_epoch::API,
 ];
 
@@ -135,6 +149,12 @@ pub(crate) fn is_flexible(key: ApiKey, version: i16) -> bool {
 fn take_string(bytes: &mut Bytes) -> Option<Bytes> {
     let length = usize::try_from(bytes.try_get_i16().ok()?).unwrap_or(0);
     (length <= bytes.len()).then(|| bytes.split_to(length))
+}
+
+/// For the versions that `kafka-protocol` cannot encode.
+fn put_string(out: &mut Vec<u8>, text: Option<&str>) {
+    out.put_i16(text.map_or(-1, |text| text.len() as i16));
+    out.put_slice(text.unwrap_or_default().as_bytes());
 }
 
 impl Request {

@@ -1,22 +1,33 @@
-//! Produce 0–13. Every write is refused. The API is served all the same, from version 0, because librdkafka turns off
-//! record batches and compression for a broker that lacks it.
+//! Produce 0–13. Whatever `acks` asks for, a write is answered only once it is committed.
+//!
+//! Only record batches of format 2 are accepted. Versions 0–2, which carry the older formats, are served all the same,
+//! because librdkafka turns off compression for a broker that lacks them.
+
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::produce_request::TopicProduceData;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
-use kafka_protocol::protocol::StrBytes;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::init_producer_id::NO_TRANSACTIONS;
+use super::topic_changes::{committed_by, deadline};
 use super::{Answer, Api, Request};
 use crate::access::Operation;
+use crate::backend::Topic;
 use crate::broker::Broker;
-use crate::frame::Hangup;
+use crate::frame::{Hangup, Response};
 use crate::guard::Kind::{Blob, Structs, Text};
 use crate::guard::{Field, I16, I32, UUID, field};
+use crate::produce::{ProducedBatch, Refusal, Settings, Write};
 
-const READ_ONLY: &str = "This topic is read-only: write to the database that it captures.";
 const NULL_STRING: [u8; 2] = [0xff; 2];
+/// What the batches of one request may come to.
+const DECOMPRESSED_MAX_BYTES: usize = 64 << 20;
+/// How many requests may hold decompressed records that the store has not yet taken.
+static DECOMPRESSING: Semaphore = Semaphore::const_new(2);
 
 const ID: Field = field("topic_id", UUID).since(13);
 const TOPIC: &[Field] = &[
@@ -37,57 +48,135 @@ pub(super) const API: Api = Api {
     handle: |broker, request| Box::pin(handle(broker, request)),
 };
 
-async fn handle(broker: &Broker, request: Request) -> Answer {
+/// Records for a partition that the client may write to.
+struct Sent {
+    /// Of its topic in the response, and of its partition within that.
+    place: (usize, usize),
+    topic: Arc<dyn Topic>,
+    partition: u32,
+    settings: Arc<Settings>,
+    records: Bytes,
+}
+
+async fn handle(broker: &Broker, mut request: Request) -> Answer {
     let body: ProduceRequest = match request.version {
         3.. => request.decode()?,
         _ => request.decode_from(Bytes::from([&NULL_STRING, &request.body[..]].concat()))?,
     };
-    if body.acks == 0 {
-        // The producer reads no response, so Kafka too reports the error by closing the connection.
-        return Err(Hangup::UnacknowledgedProduce);
-    }
-    let topics: Vec<_> = body.topic_data.into_iter().map(|topic| refuse(broker, topic, &request)).collect();
-    match request.version {
-        2.. => request.respond(&ProduceResponse::default().with_responses(topics)),
-        _ => respond_before_version_2(&request, &topics),
-    }
-}
-
-fn refuse(broker: &Broker, written: TopicProduceData, request: &Request) -> TopicProduceResponse {
-    let is_by_id = ID.is_in(request.version);
-    let topic = if is_by_id {
-        request.topic_by_id(broker, Operation::Write, written.topic_id)
-    } else {
-        request.topic(broker, Operation::Write, &written.name)
-    };
-    let partitions = written.partition_data.iter().map(|partition| {
-        let (error, message) = match &topic {
-            // Kafka's answer to a write to one of its internal topics. No client retries it.
-            Ok(topic) if (0..topic.partition_count()).contains(&partition.index) => {
-                (ResponseError::InvalidTopicException, Some(StrBytes::from_static_str(READ_ONLY)))
-            }
-            Err(error) => (*error, None),
-            _ => (ResponseError::UnknownTopicOrPartition, None),
+    request.body = Bytes::new();
+    let (acks, deadline) = (body.acks, deadline(body.timeout_ms));
+    let (mut topics, sent) = address(broker, &request, body);
+    write(broker, sent, &mut topics).await?;
+    if acks == 0 {
+        // The producer reads no response, so Kafka too reports an error by closing the connection.
+        let refused = topics.iter().flat_map(|topic| &topic.partition_responses).find(|each| each.error_code != 0);
+        return match refused.and_then(|each| ResponseError::try_from_code(each.error_code)) {
+            Some(error) => Err(Hangup::UnacknowledgedProduce(error)),
+            None => Ok(Response::default()),
         };
-        PartitionProduceResponse::default()
-            .with_index(partition.index)
-            .with_base_offset(-1)
-            .with_error_code(error.code())
-            .with_error_message(message)
-    });
-    TopicProduceResponse::default()
-        .with_partition_responses(partitions.collect())
-        .with_name(written.name)
-        .with_topic_id(written.topic_id)
+    }
+    let committed = committed_by(broker, deadline);
+    Ok(respond(&request, topics.clone())?.unless(async move {
+        let refusal = committed.await.err()?;
+        let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+        partitions.filter(|each| each.error_code == 0).for_each(|each| refuse(each, &refusal));
+        Some(respond(&request, topics))
+    }))
 }
 
-fn respond_before_version_2(request: &Request, topics: &[TopicProduceResponse]) -> Answer {
+fn refuse(answer: &mut PartitionProduceResponse, refusal: &Refusal) {
+    (answer.error_code, answer.error_message) = (refusal.error.code(), refusal.message.clone());
+    (answer.base_offset, answer.log_append_time_ms) = (-1, -1);
+}
+
+/// The response, with the refusals that need no look at the records, and the records that are left.
+fn address(broker: &Broker, request: &Request, body: ProduceRequest) -> (Vec<TopicProduceResponse>, Vec<Sent>) {
+    let allowed = match (&body.transactional_id, body.acks) {
+        (Some(id), _) if !id.is_empty() => Err(NO_TRANSACTIONS),
+        (_, -1..=1) => Ok(()),
+        _ => Err(ResponseError::InvalidRequiredAcks),
+    };
+    let (mut topics, mut sent, mut seen) = (Vec::with_capacity(body.topic_data.len()), Vec::new(), HashSet::new());
+    for data in body.topic_data {
+        let found = allowed.and_then(|()| match ID.is_in(request.version) {
+            true => request.topic_by_id(broker, Operation::Write, data.topic_id),
+            false => request.topic(broker, Operation::Write, &data.name),
+        });
+        let found = found.map(|topic| (Arc::new(broker.topics.settings(topic.as_ref())), topic));
+        let mut answers = Vec::with_capacity(data.partition_data.len());
+        for partition in data.partition_data {
+            let mut answer = PartitionProduceResponse::default().with_index(partition.index);
+            match found.clone().map(|(settings, topic)| (topic.partition(partition.index), settings, topic)) {
+                Err(error) => refuse(&mut answer, &error.into()),
+                Ok((None, ..)) => refuse(&mut answer, &Refusal::unknown_topic()),
+                Ok((_, settings, _)) if settings.is_read_only => refuse(&mut answer, &Refusal::read_only()),
+                Ok((.., topic)) if !seen.insert((topic.id(), partition.index)) => {
+                    refuse(&mut answer, &Refusal::new(ResponseError::InvalidRequest, "The partition is named twice."));
+                }
+                Ok((Some(stored), settings, topic)) => {
+                    answer.log_start_offset = stored.start_offset();
+                    let (place, records) = ((topics.len(), answers.len()), partition.records.unwrap_or_default());
+                    sent.push(Sent { place, topic, partition: partition.index as u32, settings, records });
+                }
+            }
+            answers.push(answer);
+        }
+        let answer = TopicProduceResponse::default().with_name(data.name).with_topic_id(data.topic_id);
+        topics.push(answer.with_partition_responses(answers));
+    }
+    (topics, sent)
+}
+
+async fn write(broker: &Broker, sent: Vec<Sent>, topics: &mut [TopicProduceResponse]) -> Result<(), Hangup> {
+    let (batches, _permit) = read_batches(sent).await?;
+    let (mut places, mut writes) = (Vec::new(), Vec::new());
+    for (Sent { place, topic, partition, .. }, batch) in batches {
+        let answer = &mut topics[place.0].partition_responses[place.1];
+        match batch {
+            Ok(batch) => {
+                answer.log_append_time_ms = batch.append_time_ms.unwrap_or(-1);
+                places.push(place);
+                writes.push(Write { topic, partition, batch });
+            }
+            Err(refusal) => refuse(answer, &refusal),
+        }
+    }
+    for (place, written) in places.into_iter().zip(broker.topics.write(writes).await) {
+        let answer = &mut topics[place.0].partition_responses[place.1];
+        match written {
+            Ok(offset) => answer.base_offset = offset,
+            Err(refusal) => refuse(answer, &refusal),
+        }
+    }
+    Ok(())
+}
+
+type Batches = Vec<(Sent, Result<ProducedBatch, Refusal>)>;
+
+async fn read_batches(sent: Vec<Sent>) -> Result<(Batches, Option<SemaphorePermit<'static>>), Hangup> {
+    let is_compressed = sent.iter().any(|sent| ProducedBatch::is_compressed(&sent.records));
+    let permit = if is_compressed { DECOMPRESSING.acquire().await.ok() } else { None };
+    let read = move || {
+        let mut room_bytes = DECOMPRESSED_MAX_BYTES;
+        let batches = sent.into_iter().map(|sent| {
+            let batch = ProducedBatch::read(&sent.records, &sent.settings, &mut room_bytes);
+            (sent, batch)
+        });
+        (batches.collect(), permit)
+    };
+    // A few bytes can take long to decompress, and this thread serves other connections.
+    if is_compressed { Ok(tokio::task::spawn_blocking(read).await.map_err(std::io::Error::from)?) } else { Ok(read()) }
+}
+
+fn respond(request: &Request, topics: Vec<TopicProduceResponse>) -> Answer {
+    if request.version >= 2 {
+        return request.respond(&ProduceResponse::default().with_responses(topics));
+    }
     let mut writer = request.writer();
     let out = &mut writer.fields;
     out.put_i32(topics.len() as i32);
     for topic in topics {
-        out.put_i16(topic.name.len() as i16);
-        out.put_slice(topic.name.as_bytes());
+        super::put_string(out, Some(&topic.name));
         out.put_i32(topic.partition_responses.len() as i32);
         for partition in &topic.partition_responses {
             out.put_i32(partition.index);

@@ -4,6 +4,7 @@ mod batch;
 mod fetch;
 mod fetch_sessions;
 mod fuzz;
+mod produce;
 mod requests;
 
 use std::net::Ipv4Addr;
@@ -164,6 +165,7 @@ struct Fixture {
     broker: Arc<Broker>,
     logs: Logs,
     store: Arc<Store>,
+    inbox: Arc<produce::Inbox>,
 }
 
 impl Fixture {
@@ -174,7 +176,9 @@ impl Fixture {
     fn restored(saved: Vec<GroupChange>) -> Self {
         let (logs, store) = (Logs::default(), Arc::new(Store::default()));
         let node = Node { id: 1, cluster_id: "test".into() };
-        Self { broker: Arc::new(Broker::new(node, Arc::new(logs.clone()), store.clone(), saved)), logs, store }
+        let inbox = Arc::new(produce::Inbox::default());
+        let broker = Broker::new(node, Arc::new(logs.clone()), inbox.clone(), store.clone(), saved);
+        Self { broker: Arc::new(broker), logs, store, inbox }
     }
 
     fn log(&self, partition: usize) -> &Log {

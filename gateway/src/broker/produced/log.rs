@@ -1,0 +1,95 @@
+//! Appends produced records to the journal.
+//!
+//! A batch and its producer's sequences are one append, so a commit holds both or neither, and a batch that is sent
+//! again after a crash is stored exactly once. Every append is a decision: nothing is served before it is committed.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use lru::LruCache;
+use tiered_storage::{Append, Writer};
+use wire::{Refusal, Sequences, Write};
+
+use super::rows::Columns;
+use super::stored;
+
+/// How long a producer that writes nothing to a partition is remembered there. Kafka's default.
+const PRODUCER_IDLE_MAX_MS: u64 = 24 * 3600 * 1000;
+/// Pairs of a producer and a partition. Past this, the one that has been idle longest is forgotten.
+const PRODUCERS_MAX: usize = 100_000;
+/// A row's `sequence` is the journal's epoch above this many bits, and a count of the epoch's appends below.
+const APPEND_BITS: u32 = 40;
+
+pub struct Log {
+    pub writer: Writer,
+    /// By checkpoint key, each with the time of its last batch.
+    producers: LruCache<String, (Sequences, u64)>,
+    /// Keys that the next append removes.
+    forgotten: Vec<String>,
+    sequence: u64,
+}
+
+impl Log {
+    pub fn new(writer: Writer) -> anyhow::Result<Self> {
+        let mut stored = stored::producers(&writer.state()).collect::<anyhow::Result<Vec<_>>>()?;
+        stored.sort_by_key(|&(.., written_ms)| written_ms);
+        let mut producers = LruCache::unbounded();
+        for (key, sequences, written_ms) in stored {
+            producers.put(key, (sequences, written_ms));
+        }
+        let sequence = (writer.journal().status().epoch as u64) << APPEND_BITS;
+        Ok(Self { writer, producers, forgotten: Vec::new(), sequence })
+    }
+
+    /// Gives each write its first offset. If this is cancelled, nothing was written.
+    pub async fn write(&mut self, writes: Vec<(Write, Result<Columns, Refusal>)>) -> Vec<Result<i64, Refusal>> {
+        let now_ms = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64);
+        let (mut append, mut advanced) = (Append { decision: true, ..Append::default() }, Vec::new());
+        let offsets = writes.into_iter().map(|(write, columns)| self.add(write, columns?, &mut append, &mut advanced));
+        let offsets: Vec<_> = offsets.collect();
+        if append.batches.is_empty() {
+            return offsets;
+        }
+        append.state.extend(self.forgotten.iter().map(|key| (key.clone(), None)));
+        let stored = |(key, sequences): &(String, _)| (key.clone(), Some(stored::encode_producer(sequences, now_ms)));
+        append.state.extend(advanced.iter().map(stored));
+        if let Err(error) = self.writer.append(append).await {
+            return vec![Err(super::failed(error)); offsets.len()];
+        }
+        self.sequence += 1;
+        self.forgotten.clear();
+        for (key, sequences) in advanced {
+            self.producers.put(key, (sequences, now_ms));
+        }
+        while let Some((_, (_, written_ms))) = self.producers.peek_lru()
+            && (self.producers.len() > PRODUCERS_MAX || now_ms.saturating_sub(*written_ms) > PRODUCER_IDLE_MAX_MS)
+        {
+            self.forgotten.extend(self.producers.pop_lru().map(|(key, _)| key));
+        }
+        offsets
+    }
+
+    fn add(
+        &self,
+        Write { topic, partition, batch }: Write,
+        columns: Columns,
+        append: &mut Append,
+        advanced: &mut Vec<(String, Sequences)>,
+    ) -> Result<i64, Refusal> {
+        // The topic may have been deleted, and made again, since the request found it.
+        let topic = self.writer.topic(topic.name()).filter(|current| current.id() == topic.id());
+        let topic = topic.ok_or_else(Refusal::unknown_topic)?;
+        let offset = topic.partition(partition).ok_or_else(Refusal::unknown_topic)?.next_offset();
+        let rows = columns.finish(self.sequence).map_err(super::failed)?;
+        if let Some(producer) = batch.producer {
+            let key = stored::producer_key(topic.id(), partition, producer.id);
+            let mut sequences = self.producers.peek(&key).map(|(sequences, _)| sequences.clone()).unwrap_or_default();
+            if let Some(earlier) = sequences.check(producer)? {
+                return Ok(earlier);
+            }
+            sequences.record(producer, offset);
+            advanced.push((key, sequences));
+        }
+        append.batches.push((topic.name().clone(), partition, rows));
+        Ok(offset)
+    }
+}

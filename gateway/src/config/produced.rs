@@ -1,0 +1,24 @@
+//! `produced_topics`: the topics that clients create.
+
+use serde::Deserialize;
+use wire::TopicDefaults;
+
+use super::mistake::{Mistake, Under};
+use super::quantity;
+use super::topics::MAX_PARTITIONS;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ProducedKeys {
+    auto_create: Option<bool>,
+    partitions: Option<u32>,
+}
+
+impl ProducedKeys {
+    pub fn build(self) -> Result<TopicDefaults, Mistake> {
+        Ok(TopicDefaults {
+            auto_create: self.auto_create.unwrap_or(true),
+            partitions: quantity::number(self.partitions, 1..=MAX_PARTITIONS).under("partitions")?.unwrap_or(1),
+        })
+    }
+}

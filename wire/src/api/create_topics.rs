@@ -1,0 +1,148 @@
+//! CreateTopics 0–7, and the creation of topics that a Metadata request asks for.
+//!
+//! Any replication factor is accepted and 1 is reported: durability is the store's.
+
+use bytes::{BufMut, Bytes};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
+use kafka_protocol::messages::{ApiKey, CreateTopicsRequest, CreateTopicsResponse, MetadataRequest, TopicName};
+
+use super::describe_configs::topic_entries;
+use super::partition::LOOKUP_WAIT;
+use super::topic_changes::{check_placement, commit, committed_by};
+use super::{Answer, Api, Request, put_string};
+use crate::access::{Operation, Resource};
+use crate::broker::Broker;
+use crate::guard::Kind::{Structs, Text, Values};
+use crate::guard::{Field, I8, I16, I32, field};
+use crate::produce::{Mode, Refusal, Settings, TopicChange};
+
+const NAME_MAX_BYTES: usize = 249;
+/// Tools would read these as Kafka's own.
+const RESERVED_NAMES: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__cluster_metadata"];
+
+const TOPIC: &[Field] = &[
+    field("name", Text),
+    field("num_partitions", I32),
+    field("replication_factor", I16),
+    field("assignments", Structs(&[field("partition_index", I32), field("broker_ids", Values(&I32))])),
+    field("configs", Structs(&[field("name", Text), field("value", Text)])),
+];
+
+pub(super) const API: Api = Api {
+    key: ApiKey::CreateTopics,
+    versions: 0..=7,
+    layout: &[field("topics", Structs(TOPIC)), field("timeout_ms", I32), field("validate_only", I8).since(1)],
+    handle: |broker, request| Box::pin(handle(broker, request)),
+};
+
+/// Settings are far larger than a name, so only this many topics of a request are answered with theirs.
+const DESCRIBED_MAX: usize = 64;
+
+async fn handle(broker: &Broker, request: Request) -> Answer {
+    let body: CreateTopicsRequest = match request.version {
+        1.. => request.decode()?,
+        _ => request.decode_from(Bytes::from([&request.body[..], &[0]].concat()))?,
+    };
+    let mut outcomes = Vec::with_capacity(body.topics.len());
+    for topic in &body.topics {
+        outcomes.push(create(broker, &request, topic, Mode::new(body.validate_only)).await);
+    }
+    commit(broker, body.timeout_ms, &mut outcomes).await;
+    let results = body.topics.into_iter().zip(outcomes).enumerate().map(|(index, (topic, outcome))| {
+        let may_describe = request.may(Operation::DescribeConfigs, Resource::Topic(&topic.name));
+        result(broker, topic.name, outcome, may_describe && index < DESCRIBED_MAX)
+    });
+    let response = CreateTopicsResponse::default().with_topics(results.collect());
+    if request.version >= 2 {
+        return request.respond(&response);
+    }
+    let mut writer = request.writer();
+    writer.fields.put_i32(response.topics.len() as i32);
+    for topic in &response.topics {
+        put_string(&mut writer.fields, Some(&topic.name));
+        writer.fields.put_i16(topic.error_code);
+        if request.version == 1 {
+            put_string(&mut writer.fields, topic.error_message.as_deref());
+        }
+    }
+    writer.finish(None)
+}
+
+/// Creates the missing topics that a Metadata request names, if it allows that. Before version 4 it always does.
+pub(super) async fn create_asked(broker: &Broker, request: &Request, asked: &MetadataRequest) {
+    let names = asked.topics.iter().flatten().filter_map(|topic| topic.name.as_ref());
+    let mut is_creating = false;
+    for name in names.filter(|_| asked.allow_auto_topic_creation) {
+        if broker.backend.topic(name).is_none() && broker.topics.creates_on_request(name) {
+            let topic = CreatableTopic::default().with_name(name.clone()).with_num_partitions(-1);
+            let created = create(broker, request, &topic.with_replication_factor(-1), Mode::Apply).await;
+            is_creating |= created.err().is_none_or(|refusal| refusal.error == ResponseError::TopicAlreadyExists);
+        }
+    }
+    if is_creating {
+        // Until it is committed the topic is reported as unknown, and clients ask again.
+        let _ = committed_by(broker, tokio::time::Instant::now() + LOOKUP_WAIT).await;
+    }
+}
+
+/// Returns the topic's partition count and settings.
+async fn create(
+    broker: &Broker,
+    request: &Request,
+    topic: &CreatableTopic,
+    mode: Mode,
+) -> Result<(u32, Settings), Refusal> {
+    if !request.may(Operation::Create, Resource::Cluster) {
+        request.authorize(Operation::Create, Resource::Topic(&topic.name))?;
+    }
+    check_name(&topic.name)?;
+    let (partitions, mut settings) = (partition_count(broker, topic)?, Settings::default());
+    topic.configs.iter().try_for_each(|config| settings.set(&config.name, config.value.as_deref()))?;
+    broker.topics.change(&topic.name, TopicChange::Create { partitions, settings: settings.clone() }, mode).await?;
+    Ok((partitions, settings))
+}
+
+fn check_name(name: &str) -> Result<(), Refusal> {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    let message = if matches!(name, "" | "." | "..") || name.len() > NAME_MAX_BYTES || !name.chars().all(is_legal) {
+        "A topic's name has 1 to 249 ASCII letters, digits, '.', '_' and '-'."
+    } else if RESERVED_NAMES.contains(&name) {
+        "This is the name of one of Kafka's internal topics."
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(ResponseError::InvalidTopicException, message))
+}
+
+fn partition_count(broker: &Broker, topic: &CreatableTopic) -> Result<u32, Refusal> {
+    check_placement(broker, topic.assignments.iter().map(|assignment| &assignment.broker_ids))?;
+    match (topic.num_partitions, topic.replication_factor, topic.assignments.len()) {
+        (-1, -1, assigned @ 1..) => Ok(assigned as u32),
+        (_, _, 1..) => Err(Refusal::new(ResponseError::InvalidRequest, "Give either counts or assignments.")),
+        (_, ..=-2 | 0, _) => Err(ResponseError::InvalidReplicationFactor.into()),
+        (-1, ..) => Ok(broker.topics.defaults().partitions),
+        (count, ..) => Ok(count.max(0) as u32),
+    }
+}
+
+fn result(
+    broker: &Broker,
+    name: TopicName,
+    outcome: Result<(u32, Settings), Refusal>,
+    with_settings: bool,
+) -> CreatableTopicResult {
+    let mut result = CreatableTopicResult::default();
+    (result.error_code, result.error_message) = Refusal::fields(&outcome);
+    if let Ok((partitions, settings)) = outcome {
+        let configs = topic_entries(&settings).filter(|_| with_settings).map(|entry| {
+            let config = CreatableTopicConfigs::default().with_name(entry.name).with_value(entry.value);
+            config.with_config_source(entry.config_source)
+        });
+        result.configs = Some(configs.collect());
+        result.topic_id = broker.backend.topic(&name).map(|topic| topic.id()).unwrap_or_default();
+        (result.num_partitions, result.replication_factor) = (partitions as i32, 1);
+    }
+    result.with_name(name)
+}

@@ -1,0 +1,61 @@
+//! What the APIs that change topics have in common. A request's changes share one commit.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::BrokerId;
+use tokio::time::{Instant, timeout_at};
+
+use super::Request;
+use crate::access::{Operation, Resource};
+use crate::broker::Broker;
+use crate::produce::{Mode, Refusal, TopicChange};
+
+/// The wait of a request that states none.
+const WAIT: Duration = Duration::from_secs(30);
+
+pub(super) fn deadline(timeout_ms: i32) -> Instant {
+    Instant::now() + if timeout_ms > 0 { Duration::from_millis(timeout_ms as u64) } else { WAIT }
+}
+
+/// After a timeout the commit may still happen, as in Kafka.
+pub(super) fn committed_by(broker: &Broker, deadline: Instant) -> impl Future<Output = Result<(), Refusal>> + use<> {
+    let committed = broker.topics.committed();
+    async move {
+        let late = || Refusal::new(ResponseError::RequestTimedOut, "The broker's storage has not committed in time.");
+        timeout_at(deadline, committed).await.unwrap_or_else(|_| Err(late()))
+    }
+}
+
+/// Waits until the changes that were accepted are committed, and refuses them if they are not.
+pub(super) async fn commit<T>(broker: &Broker, timeout_ms: i32, outcomes: &mut [Result<T, Refusal>]) {
+    if let Err(refusal) = committed_by(broker, deadline(timeout_ms)).await {
+        outcomes.iter_mut().filter(|outcome| outcome.is_ok()).for_each(|outcome| *outcome = Err(refusal.clone()));
+    }
+}
+
+/// Checks that each partition is placed on this broker alone.
+pub(super) fn check_placement<'a>(
+    broker: &Broker,
+    mut replicas: impl Iterator<Item = &'a Vec<BrokerId>>,
+) -> Result<(), Refusal> {
+    let id = broker.node.id;
+    if replicas.all(|replicas| *replicas == [BrokerId(id)]) {
+        return Ok(());
+    }
+    Err(Refusal::new(ResponseError::InvalidReplicaAssignment, format!("The only broker is {id}.")))
+}
+
+impl Request {
+    pub(super) async fn change_topic(
+        &self,
+        broker: &Broker,
+        operation: Operation,
+        name: &str,
+        change: Result<TopicChange, Refusal>,
+        mode: Mode,
+    ) -> Result<(), Refusal> {
+        self.authorize(operation, Resource::Topic(name))?;
+        broker.topics.change(name, change?, mode).await
+    }
+}

@@ -1,0 +1,77 @@
+//! Topics that clients create and write to: what the broker checks, and what it needs from whoever stores them.
+
+mod pipeline;
+mod records;
+mod refusal;
+mod sequences;
+mod settings;
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+
+pub(crate) use self::pipeline::{Unanswered, is_write};
+pub use self::records::{ProducedBatch, ProducedRecord};
+pub use self::refusal::Refusal;
+pub use self::sequences::{Producer, Sequences};
+pub use self::settings::Settings;
+pub(crate) use self::settings::{SETTINGS, ValueType};
+use crate::backend::Topic;
+
+/// A write or a change is checked against all earlier ones. Readers see it once it is [committed](Self::committed).
+pub trait TopicStore: Send + Sync {
+    fn defaults(&self) -> TopicDefaults;
+    /// Whether asking for a topic of this name creates it.
+    fn creates_on_request(&self, name: &str) -> bool;
+    fn settings(&self, topic: &dyn Topic) -> Settings;
+    /// Gives each write its first offset. No two are for the same partition.
+    fn write(&self, writes: Vec<Write>) -> BoxFuture<'_, Vec<Result<i64, Refusal>>>;
+    fn change<'a>(&'a self, name: &'a str, change: TopicChange, mode: Mode) -> BoxFuture<'a, Result<(), Refusal>>;
+    /// Resolves when all earlier writes and changes are durable.
+    fn committed(&self) -> BoxFuture<'static, Result<(), Refusal>>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TopicDefaults {
+    pub auto_create: bool,
+    pub partitions: u32,
+}
+
+pub struct Write {
+    pub topic: Arc<dyn Topic>,
+    pub partition: u32,
+    pub batch: ProducedBatch,
+}
+
+pub enum TopicChange {
+    Create {
+        partitions: u32,
+        settings: Settings,
+    },
+    Delete,
+    /// To this many partitions in all.
+    Grow {
+        partitions: u32,
+    },
+    /// Gives the new settings from the current ones.
+    Configure(Box<Reconfigure>),
+    /// Moves a partition's start up to an offset.
+    Trim {
+        partition: u32,
+        start: i64,
+    },
+}
+
+type Reconfigure = dyn FnOnce(&Settings) -> Result<Settings, Refusal> + Send;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Apply,
+    ValidateOnly,
+}
+
+impl Mode {
+    pub(crate) fn new(validate_only: bool) -> Self {
+        if validate_only { Self::ValidateOnly } else { Self::Apply }
+    }
+}

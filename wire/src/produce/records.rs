@@ -1,0 +1,204 @@
+//! Reads the record batch that a producer sent.
+//!
+//! The invariant: a [`ProducedBatch`] has been walked to its end once, so reading its records again cannot fail, and
+//! its counts are those of bytes that exist, not of bytes that were claimed.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::{Buf, Bytes};
+use kafka_protocol::ResponseError;
+
+use super::{Producer, Refusal, Settings};
+use crate::codec::{Codec, CodecError};
+
+const HEADER_BYTES: usize = 61;
+const LENGTH_COUNTS_FROM: usize = 12;
+const FORMAT_AT: usize = 16;
+const CRC_COVERS_FROM: usize = 21;
+const CODEC_ATTRIBUTES: i16 = 0x07;
+const TRANSACTION_ATTRIBUTES: i16 = 0x30;
+/// The latest time that fits an `i64` of microseconds.
+const TIMESTAMP_MAX_MS: i64 = i64::MAX / 1000;
+
+#[derive(Debug, Default)]
+pub struct ProducedBatch {
+    /// `None` if the producer is not idempotent.
+    pub producer: Option<Producer>,
+    pub count: usize,
+    pub key_bytes: usize,
+    pub value_bytes: usize,
+    /// The time of every record, in a topic that does not keep its producers' times.
+    pub(crate) append_time_ms: Option<i64>,
+    received_ms: i64,
+    first_timestamp_ms: i64,
+    records: Bytes,
+}
+
+pub struct ProducedRecord<'a> {
+    /// Not negative, and small enough to be counted in microseconds.
+    pub timestamp_ms: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    header_count: usize,
+    headers: Reader<'a>,
+}
+
+impl<'a> ProducedRecord<'a> {
+    pub fn headers(&self) -> impl Iterator<Item = (&'a str, Option<&'a [u8]>)> + use<'a> {
+        let mut reader = self.headers;
+        (0..self.header_count).map_while(move |_| reader.header())
+    }
+}
+
+fn invalid(message: &'static str) -> Refusal {
+    Refusal::new(ResponseError::InvalidRecord, message)
+}
+
+impl ProducedBatch {
+    /// Whether reading `bytes` means decompressing them.
+    pub(crate) fn is_compressed(bytes: &[u8]) -> bool {
+        bytes.get(CRC_COVERS_FROM + 1).is_some_and(|&attributes| i16::from(attributes) & CODEC_ATTRIBUTES != 0)
+    }
+
+    /// What is decompressed is taken from `room_bytes`.
+    pub(crate) fn read(bytes: &Bytes, settings: &Settings, room_bytes: &mut usize) -> Result<Self, Refusal> {
+        let mut header = check_frame(bytes, settings)?;
+        let (attributes, _last_offset_delta) = (header.get_i16(), header.get_i32());
+        let (first_timestamp_ms, _max_timestamp_ms) = (header.get_i64(), header.get_i64());
+        let (id, epoch, first_sequence, records) =
+            (header.get_i64(), header.get_i16(), header.get_i32(), header.get_i32());
+        if attributes & TRANSACTION_ATTRIBUTES != 0 {
+            return Err(invalid("Transactions are not supported: remove transactional.id."));
+        }
+        if records <= 0 || (id >= 0 && (epoch < 0 || first_sequence < 0)) {
+            return Err(invalid("The batch has no records, or a negative epoch or sequence."));
+        }
+        let received_ms = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
+        let mut batch = Self {
+            producer: (id >= 0).then_some(Producer { id, epoch, first_sequence, records }),
+            count: records as usize,
+            append_time_ms: settings.uses_append_time().then_some(received_ms),
+            received_ms,
+            first_timestamp_ms,
+            records: decompress(bytes.slice(HEADER_BYTES..), attributes & CODEC_ATTRIBUTES, room_bytes)?,
+            ..Self::default()
+        };
+        (batch.key_bytes, batch.value_bytes) = batch.walk(settings)?;
+        Ok(batch)
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = ProducedRecord<'_>> {
+        let mut reader = Reader(&self.records);
+        std::iter::from_fn(move || self.next_record(&mut reader))
+    }
+
+    /// Checks every record, and returns the bytes of their keys and of their values.
+    fn walk(&self, settings: &Settings) -> Result<(usize, usize), Refusal> {
+        let malformed = || invalid("The batch's records are malformed, or not as many as it states.");
+        let (before_ms, after_ms) = settings.timestamp_leeway_ms();
+        let times = self.received_ms.saturating_sub(before_ms)
+            ..=self.received_ms.saturating_add(after_ms).min(TIMESTAMP_MAX_MS);
+        let needs_keys = settings.tombstone_age().is_some();
+        let (mut reader, mut key_bytes, mut value_bytes) = (Reader(&self.records), 0, 0);
+        for _ in 0..self.count {
+            let mut record = self.next_record(&mut reader).ok_or_else(malformed)?;
+            if !(0..record.header_count).all(|_| record.headers.header().is_some()) || !record.headers.0.is_empty() {
+                return Err(malformed());
+            }
+            if needs_keys && record.key.is_none() {
+                return Err(invalid("A compacted topic takes no record without a key."));
+            }
+            if !times.contains(&record.timestamp_ms) {
+                let message = format!("The timestamp {} is outside {times:?}.", record.timestamp_ms);
+                return Err(Refusal::new(ResponseError::InvalidTimestamp, message));
+            }
+            key_bytes += record.key.map_or(0, <[u8]>::len);
+            value_bytes += record.value.map_or(0, <[u8]>::len);
+        }
+        if reader.0.is_empty() { Ok((key_bytes, value_bytes)) } else { Err(malformed()) }
+    }
+
+    fn next_record<'a>(&self, reader: &mut Reader<'a>) -> Option<ProducedRecord<'a>> {
+        let mut record = Reader(reader.nullable()??);
+        let (_attributes, timestamp_delta, _offset_delta) =
+            (record.0.split_off_first()?, record.varint()?, record.varint()?);
+        // A record with no time would be the first to go by age.
+        let stated_ms = Some(self.first_timestamp_ms.saturating_add(timestamp_delta)).filter(|ms| *ms >= 0);
+        Some(ProducedRecord {
+            timestamp_ms: self.append_time_ms.or(stated_ms).unwrap_or(self.received_ms),
+            key: record.nullable()?,
+            value: record.nullable()?,
+            header_count: usize::try_from(record.varint()?).ok()?,
+            headers: record,
+        })
+    }
+}
+
+/// Checks a batch's format, length and checksum, and returns the part of its header that the checksum covers.
+fn check_frame<'a>(bytes: &'a [u8], settings: &Settings) -> Result<&'a [u8], Refusal> {
+    if bytes.get(FORMAT_AT).is_some_and(|format| *format != 2) {
+        let message = "Only the record format of Kafka 0.11 and later is accepted: raise the client's version.";
+        return Err(Refusal::new(ResponseError::UnsupportedForMessageFormat, message));
+    }
+    let mut header = bytes.get(..HEADER_BYTES).ok_or_else(|| invalid("The record batch is cut short."))?;
+    let (_first_offset, length, _leader_epoch) = (header.get_i64(), header.get_u32(), header.get_i32());
+    let (_format, crc) = (header.get_i8(), header.get_u32());
+    if length as usize != bytes.len() - LENGTH_COUNTS_FROM {
+        return Err(invalid("A partition takes exactly one whole record batch in a request."));
+    }
+    let max_bytes = settings.batch_max_bytes();
+    if bytes.len() > max_bytes {
+        let message = format!("The batch has {} bytes, and the topic's max.message.bytes is {max_bytes}.", bytes.len());
+        return Err(Refusal::new(ResponseError::MessageTooLarge, message));
+    }
+    if crc != crc32c::crc32c(&bytes[CRC_COVERS_FROM..]) {
+        return Err(Refusal::new(ResponseError::CorruptMessage, "The batch does not match its checksum."));
+    }
+    Ok(header)
+}
+
+fn decompress(records: Bytes, code: i16, room_bytes: &mut usize) -> Result<Bytes, Refusal> {
+    if code == 0 {
+        return Ok(records);
+    }
+    let codec = Codec::ALL.into_iter().find(|codec| *codec as i16 == code);
+    // A failure uses up the room, or each of a request's batches could waste all of it.
+    let max_bytes = std::mem::take(room_bytes);
+    match codec.ok_or(ResponseError::UnsupportedCompressionType)?.decompress(&records, max_bytes) {
+        Ok(plain) => {
+            *room_bytes = max_bytes - plain.len();
+            Ok(plain.into())
+        }
+        Err(error @ CodecError::TooLarge(_)) => Err(Refusal::new(ResponseError::MessageTooLarge, error.to_string())),
+        Err(error @ CodecError::Corrupt(_)) => Err(Refusal::new(ResponseError::InvalidRecord, error.to_string())),
+    }
+}
+
+/// Each method gives `None` for bytes that are malformed.
+#[derive(Clone, Copy)]
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn varint(&mut self) -> Option<i64> {
+        let mut zigzag = 0_u64;
+        for shift in (0..64).step_by(7) {
+            let byte = *self.0.split_off_first()?;
+            zigzag |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+            }
+        }
+        None
+    }
+
+    fn nullable(&mut self) -> Option<Option<&'a [u8]>> {
+        match usize::try_from(self.varint()?) {
+            Ok(length) => self.0.split_off(..length).map(Some),
+            Err(_) => Some(None),
+        }
+    }
+
+    fn header(&mut self) -> Option<(&'a str, Option<&'a [u8]>)> {
+        Some((str::from_utf8(self.nullable()??).ok()?, self.nullable()?))
+    }
+}

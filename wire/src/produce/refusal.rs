@@ -1,0 +1,56 @@
+//! Why a write or a change to a topic is refused, and the code that tells a client whether to retry.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub(crate) error: ResponseError,
+    /// Without one, clients show their own text for the code.
+    pub(crate) message: Option<StrBytes>,
+}
+
+impl Refusal {
+    pub(crate) fn new(error: ResponseError, message: impl Into<StrBytes>) -> Self {
+        Self { error, message: Some(message.into()) }
+    }
+
+    /// Kafka's answer to a write to one of its internal topics. No client retries it.
+    pub(crate) fn read_only() -> Self {
+        let message = "This topic is read-only: write to the database that it captures.";
+        Self::new(ResponseError::InvalidTopicException, message)
+    }
+
+    pub fn captured() -> Self {
+        let message = "This topic is captured from a database: change it in logweir's configuration.";
+        Self::new(ResponseError::PolicyViolation, message)
+    }
+
+    pub fn unknown_topic() -> Self {
+        ResponseError::UnknownTopicOrPartition.into()
+    }
+
+    pub fn topic_exists(name: &str) -> Self {
+        Self::new(ResponseError::TopicAlreadyExists, format!("Topic '{name}' already exists."))
+    }
+
+    pub fn partitions(message: String) -> Self {
+        Self::new(ResponseError::InvalidPartitions, message)
+    }
+
+    /// Clients retry.
+    pub fn unavailable() -> Self {
+        Self::new(ResponseError::NotLeaderOrFollower, "The broker has stopped writing to its storage.")
+    }
+
+    /// An outcome as the two fields of a response.
+    pub(crate) fn fields<T>(outcome: &Result<T, Self>) -> (i16, Option<StrBytes>) {
+        outcome.as_ref().err().map_or((0, None), |refusal| (refusal.error.code(), refusal.message.clone()))
+    }
+}
+
+impl From<ResponseError> for Refusal {
+    fn from(error: ResponseError) -> Self {
+        Self { error, message: None }
+    }
+}

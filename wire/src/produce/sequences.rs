@@ -1,0 +1,59 @@
+//! What makes a producer idempotent: its last batches to one partition, by which a repeat is known.
+
+use std::cmp::Ordering;
+
+use kafka_protocol::ResponseError;
+
+use super::Refusal;
+
+/// As many as an idempotent producer may have in flight.
+const REMEMBERED_BATCHES: usize = 5;
+
+/// A batch's place among those of its producer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Producer {
+    pub id: i64,
+    pub epoch: i16,
+    pub first_sequence: i32,
+    pub records: i32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sequences {
+    pub epoch: i16,
+    /// Each batch's first sequence, count of records and first offset, oldest first.
+    pub batches: Vec<(i32, i32, i64)>,
+}
+
+impl Sequences {
+    /// The offset that the batch already has, or `None` if it is the next one. As in Kafka, a producer that is not
+    /// remembered may go on from any sequence.
+    pub fn check(&self, batch: Producer) -> Result<Option<i64>, Refusal> {
+        let Some(&(last_first, last_records, _)) = self.batches.last() else { return Ok(None) };
+        let expected = match batch.epoch.cmp(&self.epoch) {
+            Ordering::Less => return Err(ResponseError::InvalidProducerEpoch.into()),
+            Ordering::Greater => 0,
+            Ordering::Equal => {
+                let sent = (batch.first_sequence, batch.records);
+                if let Some(&(.., offset)) = self.batches.iter().find(|&&(first, records, _)| (first, records) == sent)
+                {
+                    return Ok(Some(offset));
+                }
+                last_first.wrapping_add(last_records) & i32::MAX
+            }
+        };
+        if batch.first_sequence != expected {
+            let message = format!("The batch has sequence {}, and {expected} is next.", batch.first_sequence);
+            return Err(Refusal::new(ResponseError::OutOfOrderSequenceNumber, message));
+        }
+        Ok(None)
+    }
+
+    /// Remembers a batch that [`check`](Self::check) found to be the next.
+    pub fn record(&mut self, batch: Producer, offset: i64) {
+        let kept = if batch.epoch == self.epoch { REMEMBERED_BATCHES - 1 } else { 0 };
+        self.batches.drain(..self.batches.len().saturating_sub(kept));
+        self.batches.push((batch.first_sequence, batch.records, offset));
+        self.epoch = batch.epoch;
+    }
+}
