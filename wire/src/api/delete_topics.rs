@@ -1,4 +1,6 @@
-//! DeleteTopics 0–6.
+//! DeleteTopics 0–6. The offsets that groups have committed in a topic go with it.
+
+use std::collections::BTreeSet;
 
 use bytes::BufMut;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
@@ -30,6 +32,13 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let mut outcomes = Vec::with_capacity(topics.len());
     for topic in &mut topics {
         outcomes.push(delete(broker, &request, topic).await);
+    }
+    let deleted = topics.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
+    let deleted: BTreeSet<_> = deleted.filter_map(|(topic, _)| Some(topic.name.as_ref()?.as_str())).collect();
+    if !deleted.is_empty() {
+        broker.groups.forget_topics(&deleted);
+        // The topics are deleted whether or not the groups' store answers, and it keeps trying.
+        let _ = broker.groups.saved().await;
     }
     commit(broker, timeout_ms, &mut outcomes).await;
     let results = topics.into_iter().zip(outcomes).map(|(topic, outcome)| {

@@ -26,6 +26,21 @@ impl Coordinator {
         })
     }
 
+    /// Deletes every group's offsets in topics that are gone, which would mislead it in new ones of the same names.
+    pub fn forget_topics(&self, names: &BTreeSet<&str>) {
+        let mut ids = Vec::new();
+        self.list(|id, _| ids.push(id.to_owned()));
+        for id in ids {
+            self.update(&id, |mut update| {
+                let gone = update.entry.offsets.iter().filter(|(topic, _)| names.contains(topic.as_str()));
+                let gone: Vec<_> = gone.map(|(topic, partitions)| (topic.clone(), partitions.clone())).collect();
+                for (topic, partitions) in gone {
+                    update.delete_offsets(&topic, partitions.into_keys());
+                }
+            });
+        }
+    }
+
     /// Deletes the offsets of the topics that no member follows, and says for each topic whether it was such.
     pub fn delete_offsets(
         &self,
