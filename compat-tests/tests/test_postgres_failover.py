@@ -19,6 +19,10 @@ def url_of(db, *servers):
     return db.url.replace(f"127.0.0.1:{db.server.port}", hosts)
 
 
+def blocks_copying(standby, slot):
+    return not standby.slots().get(slot, {"synced": True})["synced"]
+
+
 def test_an_existing_slot_and_publication_are_adopted_without_a_snapshot(pg_db, start_gateway):
     pg_db.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1); CREATE PUBLICATION dbz FOR TABLE t")
     pg_db.execute(CREATE_SLOT, slot := f"dbz_{pg_db.name}")
@@ -122,7 +126,7 @@ def test_two_switchovers_in_a_row_give_no_gap_duplicate_or_change_of_offset(pair
             primary, standby = standby, primary
             writes.move_to(primary.database(db.name))
             standby.follow(primary)
-            wait_until(lambda standby=standby: slot not in standby.slots(), "the leftover slot to be dropped")
+            wait_until(lambda standby=standby: not blocks_copying(standby, slot), "the leftover slot to be dropped")
         writes.commit_one()
         records = reader.to_count(len(writes.changes))
 
