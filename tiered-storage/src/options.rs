@@ -73,7 +73,7 @@ pub struct JournalOptions {
 impl Default for JournalOptions {
     fn default() -> Self {
         Self {
-            tail_max_bytes: 48 * MIB,
+            tail_max_bytes: 32 * MIB,
             commit_interval: Duration::from_secs(1),
             reserve: 1 << 22,
             parquet_after: Duration::from_secs(600),
