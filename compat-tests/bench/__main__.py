@@ -7,7 +7,7 @@ import time
 import traceback
 from contextlib import ExitStack
 
-from bench import capture, crowd, postgres, tiers
+from bench import capture, crowd, postgres, produce, tiers
 from bench.datasets import Datasets
 from bench.figures import TABLE_HEAD, table_rows
 from harness.gateway import binary
@@ -29,6 +29,7 @@ WORKLOADS = {
         tiers.replay,
         tiers.puts,
         tiers.startup,
+        produce.produce,
     ]
 }
 
