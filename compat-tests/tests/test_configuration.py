@@ -17,7 +17,6 @@ SOURCE = "sources:\n  shop:\n    url: mysql://cdc:hunter2@127.0.0.1:{port}/app\n
         ("    partitions: 0", ["sources.shop.partitions", "from 1 to 10000"]),
         ("    password: ${NO_SUCH_VARIABLE}", ["sources.shop.password", "NO_SUCH_VARIABLE is not set"]),
         ("   snapshot: never", ["not valid YAML"]),
-        ("    format: avro", ["not supported by this version"]),
         ("views: {}", ["not supported by this version"]),
     ],
 )

@@ -8,6 +8,7 @@ mod import;
 mod listeners;
 mod node;
 mod pipeline;
+mod registry;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -42,6 +43,8 @@ enum Command {
     Verify(cli::verify::Args),
     /// Prints the configuration that behaves as a Debezium connector does
     ImportDebezium(cli::import_debezium::Args),
+    /// Copies the subjects of another schema registry, with their ids
+    ImportRegistry(cli::import_registry::Args),
 }
 
 #[tokio::main]
@@ -76,6 +79,7 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Source(order) => cli::source::order(order).await,
         Command::Teardown(args) => cli::teardown::run(&args).await,
         Command::Verify(args) => cli::verify::run(args).await,
+        Command::ImportRegistry(args) => cli::import_registry::run(&args).await,
         Command::ImportDebezium(args) => cli::import_debezium::run(&args),
     }
 }

@@ -17,6 +17,7 @@ use crate::config::Config;
 use crate::http;
 use crate::listeners::Listeners;
 use crate::pipeline::{self, Pipeline};
+use crate::registry;
 
 const GROUPS_JOURNAL: &str = "groups";
 const CLUSTER_ID: &str = "logweir";
@@ -75,16 +76,17 @@ async fn serve(
     let node = Arc::new(http::Node::new(config.node_id, pipelines.iter().map(Pipeline::view).collect()));
     tasks.spawn(http::serve(admin, node.clone(), stop.clone()));
 
-    let own = [GROUPS_JOURNAL, Produced::JOURNAL].map(str::to_owned);
+    let own = [GROUPS_JOURNAL, Produced::JOURNAL, registry::JOURNAL].map(str::to_owned);
     let configured: BTreeSet<_> = pipelines.iter().map(Pipeline::journal_name).chain(own).collect();
     let source_names = pipelines.iter().map(|pipeline| pipeline.view().name).collect();
     let retired = bucket.journals().await?.into_iter().filter(|name| !configured.contains(name));
     let (bucket, storage) = (&bucket, &config.storage);
     let produced =
         Produced::open(bucket, storage.journal_options(), topics.clone(), config.produced_topics, source_names);
-    let (produced, groups, writers, retired) = tokio::try_join!(
+    let (produced, groups, schemas, writers, retired) = tokio::try_join!(
         produced,
         bucket.open_journal(GROUPS_JOURNAL, storage.journal_options()).err_into(),
+        bucket.open_journal(registry::JOURNAL, storage.journal_options()).err_into(),
         try_join_all(pipelines.iter().map(|pipeline| pipeline.open(bucket, storage.journal_options()))).err_into(),
         try_join_all(retired.map(|name| async move { bucket.open_journal(&name, storage.journal_options()).await }))
             .err_into(),
@@ -94,12 +96,14 @@ async fn serve(
     let stopped = journals
         .iter()
         .cloned()
-        .chain([groups.journal(), produced.journal()])
+        .chain([groups.journal(), produced.journal(), schemas.journal()])
         .map(|journal| Box::pin(async move { journal.stopped().await }));
     let stopped = futures::future::select_all(stopped);
 
+    node.registry.open(schemas).await?;
+    tasks.spawn(node.registry.clone().close_at(stop.clone()));
     for (pipeline, writer) in pipelines.into_iter().zip(writers) {
-        tasks.spawn(pipeline.run(writer, stop.clone()));
+        tasks.spawn(pipeline.run(writer, node.registry.clone(), stop.clone()));
     }
     let mut histories = Vec::new();
     for writer in retired {

@@ -7,6 +7,7 @@
 //! From those two, `event` builds a tree for the key, the value and each header. `program` flattens a tree into
 //! steps, which write straight into the caller's buffer.
 
+mod avro;
 mod batch;
 mod calendar;
 mod datum;
@@ -30,6 +31,7 @@ mod types;
 
 use arrow_schema::ArrowError;
 
+pub use avro::AvroSchemas;
 pub(crate) use datum::hex;
 pub(crate) use options::is_default;
 pub use options::{

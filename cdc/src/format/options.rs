@@ -84,6 +84,8 @@ pub enum Converter {
     Json,
     /// `JsonConverter` with `schemas.enable=true`, which is Connect's default.
     ConnectJson,
+    /// Confluent's `AvroConverter`.
+    Avro,
     /// `StringConverter`.
     String,
     /// `ByteArrayConverter` and Debezium's `BinaryDataConverter`.
@@ -228,7 +230,7 @@ impl<'de> Visitor<'de> for WordOrMap {
     type Value = FormatOptions;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("`json`, `connect-json`, or a map with `type` and handling modes")
+        f.write_str("`json`, `connect-json`, `avro`, or a map with `type` and handling modes")
     }
 
     fn visit_str<E: serde::de::Error>(self, word: &str) -> Result<FormatOptions, E> {

@@ -14,7 +14,7 @@ use super::program::{Memo, Program};
 use super::schema::{Kind, Primitive, Schema};
 use super::stamp::{OutboxEvent, Shape, Stamp};
 use super::text::{self, Style};
-use super::{Converter, Result};
+use super::{Converter, Error, Result, avro};
 use crate::change::{Content, TableSchema, layout};
 use crate::route::Deletes;
 
@@ -44,6 +44,7 @@ enum Encoder {
     Json(Program),
     /// An outbox's value whose schema depends on the row. The program follows the schema.
     VaryingSchema(Box<(Schema, OutboxEvent)>, Program),
+    Avro(Box<avro::Encoder>),
     Text(Part),
     Bytes(Part),
 }
@@ -74,15 +75,34 @@ impl Renderer {
             }
             Shape::Flat(_) | Shape::Envelope => {}
         }
-        let encoder = |node, converter, varying| Encoder::new(node, converter, format.delegate, varying);
+        let encoder = |node, converter, varying, id: Option<i32>| {
+            Encoder::new(node, converter, format.delegate, varying, id.unwrap_or_default())
+        };
+        let ids = &stamp.schema_ids;
+        let value = encoder(event.value, format.value, outbox, ids.value);
+        if outbox.is_some() && value.avro().is_some() {
+            return Err(Error::Options(format!(
+                "the outbox {} would need an Avro schema for each row: remove `expand_json` and `version_column` from \
+                 its route, or use another format",
+                table.name
+            )));
+        }
         Ok(Self {
-            key: event.key.map(|key| encoder(key, format.key.unwrap_or(format.value), None)),
-            value: encoder(event.value, format.value, outbox),
-            deleted: event.deleted.map(|deleted| encoder(deleted, format.value, None)),
+            key: event.key.map(|key| encoder(key, format.key.unwrap_or(format.value), None, ids.key)),
+            value,
+            deleted: event.deleted.map(|deleted| encoder(deleted, format.value, None, ids.value)),
             headers: event.headers,
             valueless,
             partition,
         })
+    }
+
+    pub(super) fn avro_key(&self) -> Option<&avro::Encoder> {
+        self.key.as_ref()?.avro()
+    }
+
+    pub(super) fn avro_value(&self) -> Option<&avro::Encoder> {
+        self.value.avro()
     }
 
     /// `batch` has the schema that this was compiled from. Columns that storage has added do not matter.
@@ -92,11 +112,12 @@ impl Renderer {
 }
 
 impl Encoder {
-    fn new(node: Node, converter: Converter, delegate: Converter, varying: Option<&OutboxEvent>) -> Self {
+    fn new(node: Node, converter: Converter, delegate: Converter, varying: Option<&OutboxEvent>, id: i32) -> Self {
         let is_bytes = node.schema.kind == Kind::Primitive(Primitive::Bytes) && node.schema.name.is_none();
         match (converter, varying) {
             (Converter::Bytes, _) if is_bytes => Self::Bytes(node.part),
-            (Converter::Bytes, _) => Self::new(node, delegate, Converter::Json, varying),
+            (Converter::Bytes, _) => Self::new(node, delegate, Converter::Json, varying, id),
+            (Converter::Avro, _) => Self::Avro(Box::new(avro::Encoder::new(node, id))),
             (Converter::String, _) => Self::Text(node.part),
             (Converter::Json, _) => Self::Json(Program::new(b"", &node.part, b"")),
             (Converter::ConnectJson, Some(outbox)) => {
@@ -112,6 +133,10 @@ impl Encoder {
         }
     }
 
+    fn avro(&self) -> Option<&avro::Encoder> {
+        if let Self::Avro(encoder) = self { Some(encoder) } else { None }
+    }
+
     #[inline]
     fn write(&self, batch: &Batch<'_>, row: usize, memo: &mut Memo, out: &mut Vec<u8>) -> bool {
         match self {
@@ -121,6 +146,7 @@ impl Encoder {
                 schema_of_row(&outbox.0, &outbox.1, batch, row).write(out);
                 program.write(batch, row, memo, out);
             }
+            Self::Avro(encoder) => return encoder.write(batch, row, out),
             Self::Text(part) => return text::write(part, Style::Java, batch, row, out),
             Self::Bytes(part) => match part.datum(batch, row) {
                 Datum::Bytes(bytes) => out.extend_from_slice(bytes),
@@ -211,6 +237,7 @@ impl Rows<'_> {
         self.is_valueless(row)
             || match deleted.unwrap_or(&self.renderer.value) {
                 Encoder::Text(part) | Encoder::Bytes(part) => part.is_null(&self.batch, row),
+                Encoder::Avro(encoder) => encoder.part.is_null(&self.batch, row),
                 Encoder::Json(_) | Encoder::VaryingSchema(..) => false,
             }
     }

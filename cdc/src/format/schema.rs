@@ -45,7 +45,7 @@ impl Primitive {
         self.required().optional()
     }
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Boolean => "boolean",
             Self::Int16 => "int16",

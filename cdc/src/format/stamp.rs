@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow_schema::{ArrowError, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use super::{Error, FormatOptions, NameMode, Result, is_default};
+use super::{AvroSchemas, Error, FormatOptions, NameMode, Result, is_default};
 use crate::route::{Deletes, JsonNulls};
 
 const METADATA_KEY: &str = "logweir.format";
@@ -33,6 +33,9 @@ pub struct Stamp {
     pub columns: BTreeMap<usize, ColumnNote>,
     #[serde(skip_serializing_if = "is_default")]
     pub shape: Shape,
+    /// Added once the registry has committed them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub schema_ids: AvroSchemas<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -18,6 +18,7 @@ mod router;
 mod tests;
 mod vanished;
 
+pub use cache::SchemaCache;
 pub use options::{
     Action, ColumnOptions, Deletes, ExtraField, Flatten, HashAlgorithm, HashRule, HashVersion, JsonNulls, LengthRule,
     Merge, OnUpdate, Outbox, Placement, Rename, Route, RouteOptions, TopicNames,

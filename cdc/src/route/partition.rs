@@ -65,7 +65,11 @@ impl Partitioner {
 
     fn compile(&self, schema: &SchemaRef) -> Result<Renderer> {
         let format = serde_json::from_str(&self.key_encoding).map_err(malformed)?;
-        Renderer::new(&layout::table_of(schema)?, &Stamp { format, ..Stamp::read(schema)? })
+        let mut stamp = Stamp { format, ..Stamp::read(schema)? };
+        stamp.schema_ids.key = stamp.schema_ids.hashed_key.or(stamp.schema_ids.key);
+        // Only keys are rendered, so what Avro cannot do with a value does not matter.
+        (stamp.format.key, stamp.format.value) = (Some(stamp.format.value), Converter::Json);
+        Renderer::new(&layout::table_of(schema)?, &stamp)
     }
 
     fn existing(&self, partition: i64) -> Result<u32> {

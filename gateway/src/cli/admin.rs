@@ -31,7 +31,11 @@ impl Admin {
         self.send(path, |client, url| client.post(url).json(body)).await
     }
 
-    async fn send(&self, path: &[&str], request: impl FnOnce(&Client, Url) -> RequestBuilder) -> anyhow::Result<Value> {
+    pub async fn send(
+        &self,
+        path: &[&str],
+        request: impl FnOnce(&Client, Url) -> RequestBuilder,
+    ) -> anyhow::Result<Value> {
         let is_tls = self.credentials.wants_tls() || self.address.starts_with("https://");
         let scheme = if is_tls { "https" } else { "http" };
         let address = self.address.trim_start_matches("http://").trim_start_matches("https://");
@@ -56,6 +60,11 @@ impl Admin {
         if status.is_success() {
             return body.with_context(|| format!("{address} is not logweir's admin address"));
         }
-        Err(anyhow!("{}", body.ok().and_then(|body| Some(body.get("error")?.as_str()?.to_owned())).unwrap_or(text)))
+        Err(anyhow!(
+            "{}",
+            body.ok()
+                .and_then(|body| Some(body.get("error").or(body.get("message"))?.as_str()?.to_owned()))
+                .unwrap_or(text)
+        ))
     }
 }

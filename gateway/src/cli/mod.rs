@@ -4,6 +4,7 @@ mod admin;
 pub mod check;
 mod credentials;
 pub mod import_debezium;
+pub mod import_registry;
 mod kafka_client;
 pub mod locate;
 pub mod source;

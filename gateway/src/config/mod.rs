@@ -130,15 +130,6 @@ fn check_supported(root: &Node) -> Result<(), Mistake> {
             return Err(unsupported(&format!("`{key}`"), remedy)).under(key);
         }
     }
-    let Some(Value::Map(sources)) = root.get("sources").map(|node| &node.value) else { return Ok(()) };
-    for (name, source) in sources {
-        let Some(format) = source.get("format") else { continue };
-        let mut words = [Some(format), format.get("type"), format.get("key")].into_iter().flatten();
-        if let Some(word) = words.find(|word| word.text().is_some_and(|text| text.eq_ignore_ascii_case("avro"))) {
-            let mistake = Mistake::new(unsupported("`avro`", "use `json` or `connect-json`")).on_line(word.line);
-            return Err(mistake).under("format").under(name).under("sources");
-        }
-    }
     Ok(())
 }
 

@@ -19,17 +19,19 @@ use tokio_util::sync::CancellationToken;
 pub use self::caller::Caller;
 pub use self::server::Server;
 use crate::pipeline::{History, SourceView};
+use crate::registry::{self, Registry};
 
 pub struct Node {
     id: i32,
     sources: Vec<SourceView>,
+    pub registry: Registry,
     /// Set when Kafka clients are served.
     retired: OnceLock<Vec<History>>,
 }
 
 impl Node {
     pub fn new(id: i32, sources: Vec<SourceView>) -> Self {
-        Self { id, sources, retired: OnceLock::new() }
+        Self { id, sources, registry: Registry::default(), retired: OnceLock::new() }
     }
 
     pub fn set_ready(&self, retired: Vec<History>) {
@@ -61,6 +63,7 @@ pub async fn serve(server: Server, node: Arc<Node>, stop: CancellationToken) -> 
         .route("/v1/sources/{name}/{command}", post(sources::command))
         .route("/v1/topics/{topic}/offsets", get(positions::offsets_of))
         .route("/v1/topics/{topic}/partitions/{partition}/offsets/{offset}", get(positions::position_of))
+        .merge(registry::routes(node.registry.clone()))
         .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".into()))
         .with_state(node);
     stop.run_until_cancelled(server.serve(routes)).await;

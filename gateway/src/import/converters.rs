@@ -1,7 +1,7 @@
 //! `key.converter` and `value.converter`, and Debezium's own plug-ins for values.
 
 use super::Keys;
-use super::classes::Class::{Carried, Combined, Obsolete};
+use super::classes::Class::{Carried, Combined, Obsolete, Unsupported};
 use super::classes::Kind::Choice;
 use super::classes::{Table, set};
 use super::connector::{Connector, Property};
@@ -20,6 +20,17 @@ const SETTINGS: &Table = &[
     ("converter.type", Obsolete(KAFKA)),
     ("plugin.version", Obsolete(KAFKA)),
     ("schema.registry.url", Obsolete("this converter uses no registry")),
+];
+
+const BY_TOPIC: &[&str] = &["io.confluent.kafka.serializers.subject.TopicNameStrategy"];
+const AVRO_SETTINGS: &Table = &[
+    ("connect.meta.data", Unsupported(&["true"])),
+    ("enhanced.avro.schema.support", Unsupported(&["false", "true"])),
+    ("scrub.invalid.names", Unsupported(&["false"])),
+    ("use.latest.version", Unsupported(&["false"])),
+    ("key.subject.name.strategy", Unsupported(BY_TOPIC)),
+    ("value.subject.name.strategy", Unsupported(BY_TOPIC)),
+    ("ignore.default.for.nullables", Obsolete(NULLS)),
 ];
 
 pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
@@ -68,15 +79,31 @@ fn classify(connector: &mut Connector, class: &Property) -> Option<&'static str>
     match class.class().trim_end_matches("Converter") {
         "Json" if connector.take_flag(&format!("{prefix}schemas.enable")) == Some(false) => Some("json"),
         "Json" => Some("connect-json"),
+        "Avro" if !class.value.contains("apicurio") => {
+            registry_settings(connector, &prefix);
+            Some("avro")
+        }
         "String" => Some("string"),
         "ByteArray" | "BinaryData" | "ByteBuffer" => Some("bytes"),
         _ => {
             connector.discard_under(&prefix);
             connector.need_value(class)?;
-            let known = "JsonConverter, StringConverter, ByteArrayConverter and BinaryDataConverter";
+            let known =
+                "JsonConverter, Confluent's AvroConverter, StringConverter, ByteArrayConverter and BinaryDataConverter";
             connector.unsupported(&class.name, &format!("this version has {known}, not {}", quotable(class.class())))
         }
     }
+}
+
+/// Takes the settings of Confluent's converter, but for those that would change its schemas or subjects.
+fn registry_settings(connector: &mut Connector, prefix: &str) {
+    for start in ["schema.registry.", "basic.auth.", "bearer.auth.", "auto.register.", "max.schemas.", "schemas."] {
+        for name in connector.names_under(&format!("{prefix}{start}")) {
+            connector.take(&name);
+            connector.ignore(&name, "the schema registry is built in, and `logweir import-registry` copies yours");
+        }
+    }
+    connector.apply(prefix, AVRO_SETTINGS, &mut Keys::new());
 }
 
 fn refuse_plug_ins(connector: &mut Connector) {

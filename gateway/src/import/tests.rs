@@ -72,7 +72,7 @@ fn the_table_names_each_property_once_and_every_carried_one_gives_a_valid_key() 
 fn all_that_stands_in_the_way_is_named_at_once() {
     let errors = errors(
         "include.schema.comments=true\ntable.ignore.builtin=TRUE\ntable.includ.list=a\ndatabase.whiteList=a\n\
-         converters=b\nb.type=X\nvalue.converter=io.confluent.connect.avro.AvroConverter\nvalue.converter.x.y=1\n\
+         converters=b\nb.type=X\nvalue.converter=io.confluent.connect.protobuf.ProtobufConverter\nvalue.converter.x.y=1\n\
          transforms=t\ntransforms.t.type=org.apache.kafka.connect.transforms.Cast$Value\ntransforms.t.spec=a\n\
          snapshot.mode=custom\ngtid.source.includes=a\ncolumn.mask.hash.MD2.with.salt.hunter2=a",
     );

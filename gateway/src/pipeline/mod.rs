@@ -1,5 +1,6 @@
 //! A source joined to its journal: changes are routed, partitioned and appended.
 
+mod schema_ids;
 mod sink;
 mod sweep;
 
@@ -16,6 +17,7 @@ use tracing::Instrument;
 
 use crate::broker::Topics;
 use crate::config::SourceConfig;
+use crate::registry::Registry;
 use sink::JournalSink;
 
 /// A source as the HTTP routes see it.
@@ -70,8 +72,8 @@ impl Pipeline {
     }
 
     /// Captures until `stop`, and then closes the journal. A source that fails leaves its history served.
-    pub async fn run(self, writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
-        let mut source = self.source.attach(JournalSink::new(writer, self.config, self.router, self.topics));
+    pub async fn run(self, writer: Writer, registry: Registry, stop: CancellationToken) -> anyhow::Result<()> {
+        let mut source = self.source.attach(JournalSink::new(writer, self.config, self.router, registry, self.topics));
         let reading = source.run().instrument(tracing::info_span!("source", name = %self.view.name));
         // The database driver panics on some damaged packets, which must not take the other sources along.
         if let Some(Err(_)) = stop.run_until_cancelled(AssertUnwindSafe(reading).catch_unwind()).await {

@@ -10,14 +10,17 @@ use cdc::route::{self, ColumnOptions, Partitioner, Router};
 use cdc::source::{Emission, Problem, Sink, SourceError, State};
 use tiered_storage::{Append, NewTopic, Writer};
 
+use super::schema_ids::SchemaIds;
 use super::sweep::Sweep;
 use crate::broker::Topics;
 use crate::config::SourceConfig;
+use crate::registry::Registry;
 
 pub struct JournalSink {
     writer: Writer,
     config: Arc<SourceConfig>,
     router: Router,
+    schema_ids: SchemaIds,
     /// Of all journals, so that two sources never make the same topic.
     all_topics: Topics,
     /// One for each topic of the journal that this process has written to.
@@ -40,8 +43,14 @@ pub(super) fn route_error(error: route::Error) -> SourceError {
 }
 
 impl JournalSink {
-    pub fn new(writer: Writer, config: Arc<SourceConfig>, router: Router, all_topics: Topics) -> Self {
-        Self { writer, config, router, all_topics, partitioners: HashMap::new() }
+    pub fn new(
+        writer: Writer,
+        config: Arc<SourceConfig>,
+        router: Router,
+        registry: Registry,
+        all_topics: Topics,
+    ) -> Self {
+        Self { writer, config, router, schema_ids: SchemaIds::new(registry), all_topics, partitioners: HashMap::new() }
     }
 
     pub fn into_writer(self) -> Writer {
@@ -115,6 +124,7 @@ impl Sink for JournalSink {
         }
         for batch in emission.batches {
             for (topic, batch) in self.router.route(batch).map_err(route_error)? {
+                let batch = self.schema_ids.stamp(&topic, batch, &mut self.writer).await?;
                 let parts = self.ensure_topic(&topic, &mut append, &mut new)?.split(batch).map_err(route_error)?;
                 append.batches.extend(parts.into_iter().map(|(partition, batch)| (topic.clone(), partition, batch)));
             }

@@ -1,0 +1,199 @@
+//! Avro's binary encoding of a tree.
+//!
+//! The schema alone decides what is written, so the bytes always decode: a null where the schema allows none is the
+//! type's zero.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::value::RawValue;
+
+use super::schema::{bytes_of, is_null_first};
+use crate::format::batch::Batch;
+use crate::format::datum::Datum;
+use crate::format::node::{Node, Part};
+use crate::format::schema::{Kind, Primitive, Schema};
+use crate::format::{json, number};
+
+pub struct Encoder {
+    pub(super) schema: Schema,
+    pub part: Part,
+    id: i32,
+    layout: Layout,
+}
+
+/// What the encoding needs of a schema.
+struct Layout {
+    /// The index of null in the union, if there is one.
+    null_branch: Option<u8>,
+    shape: Shape,
+}
+
+enum Shape {
+    Primitive(Primitive),
+    Array(Box<Layout>),
+    /// Of its keys and its values. An Avro map and an array of entries have the same bytes.
+    Map(Box<[Layout; 2]>),
+    Record(Vec<(String, Layout)>),
+}
+
+impl Encoder {
+    pub fn new(node: Node, id: i32) -> Self {
+        Self { layout: Layout::of(&node.schema), schema: node.schema, part: node.part, id }
+    }
+
+    /// Returns false, having written nothing, for null.
+    pub fn write(&self, batch: &Batch<'_>, row: usize, out: &mut Vec<u8>) -> bool {
+        if self.part.is_null(batch, row) {
+            return false;
+        }
+        out.push(0);
+        out.extend_from_slice(&self.id.to_be_bytes());
+        let start = out.len();
+        self.layout.part(&self.part, batch, row, out);
+        // Confluent's format leaves out the length where the whole schema is `bytes`.
+        if let Layout { null_branch: None, shape: Shape::Primitive(Primitive::Bytes) } = self.layout {
+            let length_bytes = out[start..].iter().take_while(|byte| **byte >= 0x80).count() + 1;
+            out.drain(start..start + length_bytes);
+        }
+        true
+    }
+}
+
+impl Layout {
+    fn of(schema: &Schema) -> Self {
+        let shape = match &schema.kind {
+            Kind::Primitive(primitive) => Shape::Primitive(*primitive),
+            Kind::Array(items) => Shape::Array(Box::new(Self::of(items))),
+            Kind::Map(pair) => Shape::Map(Box::new([Self::of(&pair.0), Self::of(&pair.1)])),
+            Kind::Struct(fields) => {
+                Shape::Record(fields.iter().map(|(name, field)| (name.clone(), Self::of(field))).collect())
+            }
+        };
+        Self { null_branch: schema.optional.then(|| u8::from(!is_null_first(schema))), shape }
+    }
+
+    /// Writes the union's branch, and says whether a value has to follow.
+    #[inline]
+    fn branch(&self, is_null: bool, out: &mut Vec<u8>) -> bool {
+        let Some(null) = self.null_branch else { return true };
+        out.push((null ^ u8::from(!is_null)) << 1);
+        !is_null
+    }
+
+    fn part(&self, part: &Part, batch: &Batch<'_>, row: usize, out: &mut Vec<u8>) {
+        match (part, &self.shape) {
+            (Part::When(when, inner), _) if batch.holds(*when, row) => self.part(inner, batch, row, out),
+            (Part::Struct(parts), Shape::Record(fields)) => {
+                self.branch(false, out);
+                fields.iter().zip(parts).for_each(|((_, field), (_, part))| field.part(part, batch, row, out));
+            }
+            _ => self.datum(part.datum(batch, row), out),
+        }
+    }
+
+    fn datum(&self, datum: Datum<'_>, out: &mut Vec<u8>) {
+        use Primitive::{Boolean, Bytes, Double, Float, Int16, Int32, Int64, String};
+        if !self.branch(matches!(datum, Datum::Null), out) {
+            return;
+        }
+        match (&self.shape, datum) {
+            (
+                Shape::Primitive(Int16 | Int32 | Int64),
+                Datum::Integer(value) | Datum::Days(value) | Datum::TimeMs(value) | Datum::TimestampMs(value),
+            ) => long(value, out),
+            (Shape::Primitive(Int16 | Int32 | Int64), Datum::Unsigned(value)) => long(value.cast_signed(), out),
+            (Shape::Primitive(Boolean), Datum::Boolean(value)) => out.push(value.into()),
+            (Shape::Primitive(Float), Datum::Float32(value)) => out.extend_from_slice(&value.to_le_bytes()),
+            (Shape::Primitive(Double), Datum::Float64(value)) => out.extend_from_slice(&value.to_le_bytes()),
+            (Shape::Primitive(String), Datum::Text(text)) => bytes(text.as_bytes(), out),
+            (Shape::Primitive(String), Datum::Spelled(text)) => {
+                let start = out.len();
+                text.write(out);
+                let length = out.len() - start;
+                long(length as i64, out);
+                out[start..].rotate_left(length);
+            }
+            (Shape::Primitive(Bytes), Datum::Bytes(value)) => bytes(value, out),
+            (Shape::Primitive(Bytes), Datum::Decimal { unscaled, .. }) => {
+                bytes(number::shortest(&unscaled.to_be_bytes()), out);
+            }
+            // Rare and nested values go by way of their JSON, so that their structure is spelt in one place.
+            _ => {
+                let mut text = Vec::new();
+                json::write(datum, &mut text);
+                self.json_value(str::from_utf8(&text).unwrap_or_default(), out);
+            }
+        }
+    }
+
+    fn json(&self, value: Option<&RawValue>, out: &mut Vec<u8>) {
+        let text = value.map_or("null", RawValue::get);
+        if self.branch(text == "null", out) {
+            self.json_value(text, out);
+        }
+    }
+
+    fn json_value(&self, text: &str, out: &mut Vec<u8>) {
+        // NaN and the infinities are quoted.
+        let number = text.trim_matches('"');
+        match &self.shape {
+            Shape::Primitive(Primitive::Boolean) => out.push((text == "true").into()),
+            Shape::Primitive(Primitive::Float) => out.extend(number.parse().unwrap_or(0_f32).to_le_bytes()),
+            Shape::Primitive(Primitive::Double) => out.extend(number.parse().unwrap_or(0_f64).to_le_bytes()),
+            Shape::Primitive(Primitive::Bytes) => bytes(&bytes_of(text), out),
+            Shape::Primitive(Primitive::String) => {
+                bytes(serde_json::from_str::<String>(text).unwrap_or_default().as_bytes(), out);
+            }
+            Shape::Primitive(Primitive::Int16 | Primitive::Int32 | Primitive::Int64) => {
+                long(number.parse().unwrap_or(0), out);
+            }
+            Shape::Array(layout) => {
+                let items: Vec<&RawValue> = serde_json::from_str(text).unwrap_or_default();
+                block(items.into_iter(), out, |item, out| layout.json(Some(item), out));
+            }
+            Shape::Map(pair) if text.starts_with('{') => {
+                let entries: BTreeMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
+                block(entries.into_iter(), out, |(key, value), out| {
+                    pair[0].datum(Datum::Text(&key), out);
+                    pair[1].json(Some(value), out);
+                });
+            }
+            Shape::Map(pair) => {
+                let entries: Vec<(&RawValue, &RawValue)> = serde_json::from_str(text).unwrap_or_default();
+                block(entries.into_iter(), out, |(key, value), out| {
+                    pair[0].json(Some(key), out);
+                    pair[1].json(Some(value), out);
+                });
+            }
+            Shape::Record(fields) => {
+                let values: HashMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
+                fields.iter().for_each(|(name, field)| field.json(values.get(name).copied(), out));
+            }
+        }
+    }
+}
+
+fn block<T>(items: impl ExactSizeIterator<Item = T>, out: &mut Vec<u8>, write: impl Fn(T, &mut Vec<u8>)) {
+    if items.len() > 0 {
+        long(items.len() as i64, out);
+    }
+    items.for_each(|item| write(item, out));
+    out.push(0);
+}
+
+/// Zigzag, seven bits a byte.
+#[inline]
+fn long(value: i64, out: &mut Vec<u8>) {
+    let mut rest = ((value << 1) ^ (value >> 63)).cast_unsigned();
+    while rest >= 0x80 {
+        out.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    out.push(rest as u8);
+}
+
+#[inline]
+fn bytes(value: &[u8], out: &mut Vec<u8>) {
+    long(value.len() as i64, out);
+    out.extend_from_slice(value);
+}

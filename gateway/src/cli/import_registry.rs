@@ -1,0 +1,128 @@
+//! `logweir import-registry`: copies another schema registry's subjects, with their ids and versions.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use reqwest::{Client, StatusCode};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use url::Url;
+
+use super::admin::Admin;
+use super::{complain, say};
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The registry to copy, as http[s]://[user:password@]host:port
+    #[arg(value_name = "URL", env = "LOGWEIR_IMPORT_REGISTRY_URL", hide_env_values = true)]
+    url: String,
+    #[command(flatten)]
+    admin: Admin,
+}
+
+struct Origin {
+    client: Client,
+    url: Url,
+}
+
+#[derive(Default)]
+struct Contents {
+    versions: Vec<Version>,
+    /// By subject, or `None` for the whole registry.
+    levels: Vec<(Option<String>, Value)>,
+}
+
+struct Version {
+    subject: String,
+    number: String,
+    is_deleted: bool,
+    body: Value,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<()> {
+    let url = Url::parse(&args.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.context("the registry's URL looks like http://registry:8081")?;
+    let client = Client::builder().timeout(ANSWER_TIMEOUT);
+    // For plain HTTP the machine needs no certificates.
+    let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client };
+    let contents = Origin { client: client.build()?, url }.contents().await.context("cannot read the registry")?;
+
+    let admin = &args.admin;
+    let mode = admin.get(&["mode"], &[]).await?;
+    // An import that was interrupted has left its mode behind.
+    let mode = if mode["mode"] == "IMPORT" { json!({ "mode": "READWRITE" }) } else { mode };
+    let set_mode = async |mode: &Value| {
+        admin.send(&["mode"], |client, url| client.put(url).query(&[("force", "true")]).json(mode)).await
+    };
+    set_mode(&json!({ "mode": "IMPORT" })).await?;
+    let outcome = write(&contents, admin).await;
+    outcome.and(set_mode(&mode).await)?;
+    say(&format!("imported {} versions", contents.versions.len()))
+}
+
+async fn write(contents: &Contents, admin: &Admin) -> anyhow::Result<()> {
+    for Version { subject, number, body, .. } in &contents.versions {
+        let posted = admin.post(&["subjects", subject, "versions"], body).await;
+        posted.with_context(|| format!("cannot import version {number} of {subject}"))?;
+    }
+    // Last first, since a version cannot be deleted before those that refer to it.
+    for Version { subject, number, .. } in contents.versions.iter().rev().filter(|version| version.is_deleted) {
+        admin.send(&["subjects", subject, "versions", number], |client, url| client.delete(url)).await?;
+    }
+    for (subject, level) in &contents.levels {
+        let path: Vec<_> = ["config"].into_iter().chain(subject.as_deref()).collect();
+        admin.send(&path, |client, url| client.put(url).json(&json!({ "compatibility": level }))).await?;
+    }
+    Ok(())
+}
+
+impl Origin {
+    /// `None` if it is not found.
+    async fn get<T: DeserializeOwned>(&self, path: &[&str], deleted: bool) -> anyhow::Result<Option<T>> {
+        let mut url = self.url.clone();
+        url.path_segments_mut().map_err(|()| anyhow!("its URL has no host"))?.pop_if_empty().extend(path);
+        let response = self.client.get(url).query(&[("deleted", deleted)]).send().await;
+        let response = response.map_err(reqwest::Error::without_url)?;
+        if response.status() == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
+        ensure!(response.status().is_success(), "it answers {} for /{}", response.status(), path.join("/"));
+        Ok(Some(response.json().await.map_err(reqwest::Error::without_url)?))
+    }
+
+    async fn contents(&self) -> anyhow::Result<Contents> {
+        let subjects: Vec<String> = self.get(&["subjects"], true).await?.context("it has no /subjects")?;
+        let mut contents = Contents::default();
+        for subject in &subjects {
+            contents.versions.extend(self.versions(subject).await?);
+        }
+        // A schema refers only to those that were registered before it.
+        contents.versions.sort_by_key(|version| version.body["id"].as_i64());
+        for subject in subjects.into_iter().map(Some).chain([None]) {
+            let path: Vec<_> = ["config"].into_iter().chain(subject.as_deref()).collect();
+            let config = self.get::<Value>(&path, false).await?;
+            let level = config.and_then(|config| config.get("compatibilityLevel").cloned());
+            contents.levels.extend(level.map(|level| (subject, level)));
+        }
+        Ok(contents)
+    }
+
+    async fn versions(&self, subject: &str) -> anyhow::Result<Vec<Version>> {
+        let path = ["subjects", subject, "versions"];
+        let live: Vec<i32> = self.get(&path, false).await?.unwrap_or_default();
+        let mut versions = Vec::new();
+        for number in self.get::<Vec<i32>>(&path, true).await?.unwrap_or_default() {
+            let (is_deleted, number) = (!live.contains(&number), number.to_string());
+            let Some(body) = self.get::<Value>(&["subjects", subject, "versions", &number], true).await? else {
+                continue;
+            };
+            match body["schemaType"].as_str() {
+                None | Some("AVRO") => versions.push(Version { subject: subject.to_owned(), number, is_deleted, body }),
+                Some(kind) => complain(&format!("left out: version {number} of {subject} is {kind}, not Avro")),
+            }
+        }
+        Ok(versions)
+    }
+}

@@ -1,0 +1,223 @@
+//! When a schema may be registered or deleted.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::catalog::{Catalog, Change, Draft, Level, Mode, Reference, Stored, Version};
+use super::schema::{Parser, Schema};
+use super::{Error, Result, resolution};
+
+const SUBJECT_MAX_BYTES: usize = 1024;
+/// Of a schema together with all that it refers to.
+pub const SCHEMA_MAX_BYTES: usize = 8 << 20;
+const REFERENCES_MAX_DEPTH: usize = 64;
+const VERSIONS_MAX: usize = 10_000;
+/// Clients can fill the registry up to this many schemas. Captured topics are never refused.
+const SCHEMAS_MAX: usize = 1_000_000;
+
+/// A schema as a client sends it.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Submission {
+    schema: String,
+    schema_type: Option<String>,
+    pub references: Option<Vec<Reference>>,
+    id: Option<i32>,
+    version: Option<i32>,
+}
+
+pub struct Candidate {
+    pub schema: Schema,
+    references: Vec<Reference>,
+}
+
+pub fn check_subject(subject: &str) -> Result<()> {
+    let is_legal = !subject.starts_with(":.") && !subject.contains(char::is_control);
+    let fits = (1..=SUBJECT_MAX_BYTES).contains(&subject.len());
+    if is_legal && fits { Ok(()) } else { Err(Error::InvalidSubject(SUBJECT_MAX_BYTES)) }
+}
+
+impl Catalog {
+    pub fn candidate(&self, submission: &Submission) -> Result<Candidate> {
+        if submission.schema_type.as_ref().is_some_and(|kind| !kind.eq_ignore_ascii_case("AVRO")) {
+            return Err(Error::InvalidSchema("this registry holds only Avro, not JSON Schema or Protobuf".into()));
+        }
+        let mut references = submission.references.clone().unwrap_or_default();
+        for reference in references.iter_mut().filter(|reference| reference.version == -1) {
+            reference.version = self.version(&reference.subject, None, false)?.0;
+        }
+        Ok(Candidate { schema: self.parse(&submission.schema, &references)?, references })
+    }
+
+    fn parse(&self, text: &str, references: &[Reference]) -> Result<Schema> {
+        let mut parser = Parser::new(SCHEMA_MAX_BYTES);
+        self.include(references, &mut parser, &mut HashSet::new(), 0).map_err(Error::InvalidSchema)?;
+        let referred: Vec<_> = references.iter().map(|to| (&to.name, &to.subject, to.version)).collect();
+        parser.finish(text, &serde_json::json!(referred)).map_err(Error::InvalidSchema)
+    }
+
+    fn include(
+        &self,
+        references: &[Reference],
+        parser: &mut Parser,
+        included: &mut HashSet<i32>,
+        depth: usize,
+    ) -> std::result::Result<(), String> {
+        if depth > REFERENCES_MAX_DEPTH {
+            return Err(format!("its references are more than {REFERENCES_MAX_DEPTH} deep"));
+        }
+        for Reference { subject, version, .. } in references {
+            let missing = |_| format!("it refers to version {version} of '{subject}': register that first");
+            let id = self.version(subject, Some(*version), true).map_err(missing)?.1.id;
+            if included.insert(id) {
+                let stored = self.schema(id).map_err(missing)?;
+                self.include(&stored.references, parser, included, depth + 1)?;
+                parser.include(&stored.text)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Why the subject's level refuses the schema, if it does. With `only`, against that version alone.
+    pub fn conflict(&self, subject: &str, new: &Schema, only: Option<(i32, Version)>) -> Result<Option<String>> {
+        let (backward, forward, count) = match self.level(&Some(subject.to_owned())) {
+            Level::None => return Ok(None),
+            Level::Backward => (true, false, 1),
+            Level::Forward => (false, true, 1),
+            Level::Full => (true, true, 1),
+            Level::BackwardTransitive => (true, false, usize::MAX),
+            Level::ForwardTransitive => (false, true, usize::MAX),
+            Level::FullTransitive => (true, true, usize::MAX),
+        };
+        let earlier = || self.versions(subject, false).rev().take(count).collect();
+        for (number, version) in only.map_or_else(earlier, |only| vec![only]) {
+            let stored = self.schema(version.id)?;
+            let old = self.parse(&stored.text, &stored.references)?;
+            if backward && let Err(reason) = resolution::check(new, &old) {
+                return Ok(Some(format!("it cannot read what version {number} wrote: {reason}")));
+            }
+            if forward && let Err(reason) = resolution::check(&old, new) {
+                return Ok(Some(format!("version {number} cannot read what it writes: {reason}")));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn check_writable(&self, subject: Option<&str>) -> Result<Mode> {
+        match self.mode(&subject.map(str::to_owned)) {
+            Mode::Readonly | Mode::ReadonlyOverride => {
+                let what = subject.map_or("The registry".to_owned(), |subject| format!("Subject {subject}"));
+                Err(Error::NotPermitted(format!("{what} is in read-only mode")))
+            }
+            mode => Ok(mode),
+        }
+    }
+}
+
+impl Draft {
+    pub fn register(&mut self, subject: &str, submission: &Submission) -> Result<i32> {
+        check_subject(subject)?;
+        let candidate = self.candidate(submission)?;
+        let (id, number) = (submission.id.filter(|id| *id >= 0), submission.version.filter(|number| *number > 0));
+        if let Some((found, version)) = self.find(subject, &candidate.schema.digest, false)
+            && id.is_none_or(|id| id == version.id && number.is_none_or(|number| number == found))
+        {
+            return Ok(version.id);
+        }
+        let refuse = |reason: String| Err(Error::NotPermitted(reason));
+        if self.schemas.len() >= SCHEMAS_MAX || self.versions(subject, true).count() >= VERSIONS_MAX {
+            return refuse(format!(
+                "The registry holds at most {SCHEMAS_MAX} schemas, and {VERSIONS_MAX} in a subject"
+            ));
+        }
+        match (self.check_writable(Some(subject))?, id) {
+            (Mode::Import, Some(id)) => self.import(subject, candidate, id, number),
+            (Mode::Import, None) => refuse(format!("Subject {subject} is in import mode: give the schema's id")),
+            (_, Some(_)) => refuse(format!("Subject {subject} is not in import mode")),
+            (_, None) => match self.conflict(subject, &candidate.schema, None)? {
+                Some(reason) => Err(Error::Incompatible(subject.to_owned(), reason)),
+                None => self.add(subject, candidate, None, None),
+            },
+        }
+    }
+
+    pub fn register_captured(&mut self, subject: &str, text: &str) -> Result<i32> {
+        let schema = Parser::new(usize::MAX).finish(text, &serde_json::json!([])).map_err(Error::InvalidSchema)?;
+        match self.find(subject, &schema.digest, false) {
+            Some((_, version)) => Ok(version.id),
+            None => {
+                // A topic's keys are hashed with their id, so it stays the subject's own after a soft delete.
+                let id = self.find(subject, &schema.digest, true).map(|(_, version)| version.id);
+                self.add(subject, Candidate { schema, references: Vec::new() }, id, None)
+            }
+        }
+    }
+
+    fn import(&mut self, subject: &str, candidate: Candidate, id: i32, number: Option<i32>) -> Result<i32> {
+        let remedy = "import before any source or producer registers a schema";
+        if self.schema(id).is_ok_and(|stored| stored.digest != candidate.schema.digest) {
+            return Err(Error::NotPermitted(format!("The id {id} belongs to another schema: {remedy}")));
+        }
+        if let Some((number, version)) = number.and_then(|number| self.version(subject, Some(number), true).ok())
+            && version.id != id
+        {
+            return Err(Error::NotPermitted(format!("Version {number} of {subject} has another schema: {remedy}")));
+        }
+        self.add(subject, candidate, Some(id), number)
+    }
+
+    fn add(&mut self, subject: &str, candidate: Candidate, id: Option<i32>, number: Option<i32>) -> Result<i32> {
+        let after = |last: Option<i32>| {
+            last.unwrap_or(0)
+                .checked_add(1)
+                .ok_or_else(|| Error::NotPermitted("No higher id or version is left".into()))
+        };
+        let Candidate { schema: Schema { text, digest, .. }, references } = candidate;
+        let id =
+            id.or_else(|| self.id_of(&digest)).map_or_else(|| after(self.schemas.keys().next_back().copied()), Ok)?;
+        let number = number.map_or_else(|| after(self.versions(subject, true).next_back().map(|last| last.0)), Ok)?;
+        if !self.schemas.contains_key(&id) {
+            let stored = Stored { text, references, digest, first_subject: subject.to_owned() };
+            self.record(Change::Schema(id, Arc::new(stored)));
+        }
+        self.record(Change::Version(subject.to_owned(), number, Some(Version { id, is_deleted: false })));
+        Ok(id)
+    }
+
+    pub fn delete_version(&mut self, subject: &str, number: Option<i32>, permanent: bool) -> Result<i32> {
+        let (number, version) = self.version(subject, number, permanent || number.is_some())?;
+        match (permanent, version.is_deleted) {
+            (true, false) => Err(Error::VersionNotDeleted(number)),
+            (false, true) => Err(Error::VersionDeleted(number)),
+            _ => self.delete(subject, &[(number, version)], permanent).map(|()| number),
+        }
+    }
+
+    pub fn delete_subject(&mut self, subject: &str, permanent: bool) -> Result<Vec<i32>> {
+        self.version(subject, None, true)?;
+        match (permanent, self.version(subject, None, false).is_ok()) {
+            (true, true) => return Err(Error::SubjectNotDeleted(subject.to_owned())),
+            (false, false) => return Err(Error::SubjectDeleted(subject.to_owned())),
+            _ => {}
+        }
+        let versions: Vec<_> = self.versions(subject, permanent).collect();
+        self.delete(subject, &versions, permanent)?;
+        self.record(Change::Level(Some(subject.to_owned()), None));
+        self.record(Change::Mode(Some(subject.to_owned()), None));
+        Ok(versions.iter().map(|(number, _)| *number).collect())
+    }
+
+    fn delete(&mut self, subject: &str, versions: &[(i32, Version)], permanent: bool) -> Result<()> {
+        self.check_writable(Some(subject))?;
+        if let Some(id) = versions.iter().find_map(|(number, _)| self.referrers(subject, *number, permanent).next()) {
+            return Err(Error::Referenced(id));
+        }
+        for (number, version) in versions {
+            let kept = (!permanent).then_some(Version { is_deleted: true, ..*version });
+            self.record(Change::Version(subject.to_owned(), *number, kept));
+        }
+        Ok(())
+    }
+}
