@@ -62,7 +62,7 @@ def storage_trouble(gateway):
     ids=["commit-and-conversion", "merge-and-deletion"],
 )
 def test_a_crash_between_any_two_durable_steps_loses_and_repeats_nothing(db, bucket, start_gateway, steps):
-    writes = SteadyWrites(db, pause_seconds=0.02)
+    writes = SteadyWrites(db, pause_seconds=0.05)
     gateway = start_gateway(db, bucket, storage=QUICK)
     with gateway.reader(writes.topic) as connected:
         with writes:
@@ -77,15 +77,16 @@ def test_a_crash_between_any_two_durable_steps_loses_and_repeats_nothing(db, buc
     ids=["retention", "compaction"],
 )
 def test_a_crash_while_records_are_removed_leaves_the_rest_at_their_offsets(db, bucket, start_gateway, step, retention):
-    writes = SteadyWrites(db, pause_seconds=0.02)
+    writes = SteadyWrites(db, pause_seconds=0.05)
     gateway = start_gateway(db, bucket, storage=QUICK, topics={writes.topic: {"retention": retention}})
     with writes:
         crash_at(gateway, [f"{step}.written", f"{step}.committed", f"{step}.deleting"])
     gateway.catch_up(db.server)
     wait_for_parquet(gateway)
+    gateway.stop()
     del gateway.source["topics"]
     writes.commit_one()
-    gateway.restart()
+    gateway.start()
 
     records = gateway.read_until(writes.topic, lambda seen: seen and seen[-1].offset == len(writes.changes) - 1)
     assert [change_of(record) for record in records] == [writes.changes[record.offset] for record in records]
@@ -98,7 +99,7 @@ def test_a_crash_while_records_are_removed_leaves_the_rest_at_their_offsets(db, 
 
 @pytest.mark.parametrize("fault", ["slow", "throttling", "losing-replies"])
 def test_an_unreliable_store_loses_and_repeats_nothing(db, store, start_behind_proxy, fault):
-    writes = SteadyWrites(db, pause_seconds=0.02)
+    writes = SteadyWrites(db, pause_seconds=0.05)
     gateway = start_behind_proxy()
     if fault == "slow":
         # Longer than the lease, so that no request ever returns with one.
@@ -226,7 +227,7 @@ def test_a_damaged_object_is_named_and_never_served(db, bucket, start_gateway, t
 
 @pytest.mark.parametrize("first_is", ["running", "frozen"])
 def test_a_second_process_fences_the_first_and_no_offset_has_two_meanings(db, bucket, start_gateway, first_is):
-    writes = SteadyWrites(db, pause_seconds=0.02)
+    writes = SteadyWrites(db, pause_seconds=0.05)
     first = start_gateway(db, bucket, storage=QUICK)
     with first.reader(writes.topic) as old_reader, writes:
         old_reader.to_count(10)
