@@ -146,6 +146,26 @@ def test_listening_beyond_loopback_without_authentication_is_refused_with_the_re
     assert "--allow-unauthenticated" in result.stderr
 
 
+ANN = {"users": {"ann": {"password": "p"}}}
+CERTIFICATES = {"cert": "cert.pem", "key": "key.pem", "client_ca": "ca.pem"}
+
+
+@pytest.mark.parametrize(
+    ("config", "is_allowed"),
+    [
+        (ANN, True),
+        ({"allow_unauthenticated": True}, True),
+        ({"tls": CERTIFICATES}, True),
+        ({"tls": CERTIFICATES | {"client_auth": "optional"}}, False),
+        (ANN | {"listeners": {"open": {"listen": "[::]:0", "anonymous": "ann"}}}, False),
+    ],
+)
+def test_users_required_certificates_or_the_setting_allow_an_address_beyond_loopback(make_gateway, config, is_allowed):
+    """`check` judges the configuration as `run` does, but listens on nothing."""
+    result = logweir("check", "-c", make_gateway(config).write_config(), "--listen", "0.0.0.0:0", check=False)
+    assert ("there is no source" if is_allowed else "without authentication") in result.stderr
+
+
 def test_a_client_certificate_names_a_user_on_kafka_and_on_http(make_gateway, db):
     db.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
     authority, gateway = Authority(), make_gateway(config_for(db))

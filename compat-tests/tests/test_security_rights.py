@@ -57,7 +57,7 @@ MESSAGES = {
 }
 # kafka-python lacks the new group protocol: each version's body, and where the answer has its error code.
 BY_HAND = {
-    68: lambda version: (b"\4raw\2m\0\0\0\0\0\0\0\0\0\1\1" + b"\0" * version + b"\0\1\0", 9),
+    68: lambda version: (b"\4raw\2m\0\0\0\5\0\0\0\0\0\1\1" + b"\0" * version + b"\0\1\0", 9),
     69: lambda _: (b"\2\4raw\0\0", 10),
 }
 BEFORE_LOGIN = {17: "SaslHandshake", 18: "ApiVersions", 36: "SaslAuthenticate"}
@@ -208,7 +208,7 @@ def test_http_routes_need_their_rights_and_health_routes_need_none(gateway, db):
     offset = "/v1/topics/{}/partitions/0/offsets/0"
     position = gateway.http(offset.format(db.topic("orders"))).json()["position"]
     assert statuses("/healthz") == statuses("/readyz") == [200] * 5
-    assert statuses("/v1/sources") == statuses("/v1/sources/shop") == [401, 401, 403, 403, 200]
+    assert statuses("/v1/sources") == statuses("/v1/sources/shop") == statuses("/metrics") == [401, 401, 403, 403, 200]
     assert statuses("/v1/sources/shop/snapshot", "POST", {}) == [401, 401, 403, 403, 403]
     assert statuses(offset.format(db.topic("orders"))) == [401, 401, 403, 200, 403]
     assert statuses(f"/v1/topics/{db.topic('salaries')}/offsets?position={position}") == [401, 401, 403, 403, 403]

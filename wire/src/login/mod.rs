@@ -6,6 +6,8 @@
 mod failures;
 mod sasl;
 mod scram;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
