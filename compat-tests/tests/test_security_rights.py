@@ -115,9 +115,11 @@ def test_every_version_of_every_advertised_api_refuses_a_user_without_the_right(
         for key, versions in advertised(gateway).items():
             for version in () if key in BEFORE_LOGIN | NO_RIGHT_NEEDED else versions:
                 refused, allowed = ask(nobody, key, version, topic), ask(root, key, version, topic)
-                if not refused or not refused & DENIED or not refused <= DENIED | {0} or allowed & DENIED:
+                # Before version 3, DescribeLogDirs has no error code of its own, and Kafka refuses by listing nothing.
+                is_refused = refused == set() if key == 35 and version < 3 else refused and refused - {0} <= DENIED
+                if not is_refused or refused == {0} or allowed & DENIED:
                     wrong.append((key, version, refused, allowed))
-    assert wrong == []
+    assert not wrong, f"key, version, and the codes without and with the right: {wrong}"
 
 
 def test_every_advertised_api_but_those_of_the_login_closes_a_connection_that_has_not_logged_in(gateway):
@@ -231,3 +233,18 @@ def test_commands_log_in_with_a_password_from_the_environment(gateway, db):
     assert "lacks the right `read`" in run(*tail, "--user", "viewer").stderr
     assert "the user or the password is wrong" in run(*tail, "--user", "billing", password="other").stderr
     assert "LOGWEIR_PASSWORD" in run(*tail).stderr
+
+
+def test_the_registry_extends_a_topics_rights_to_its_subjects(gateway, db):
+    def call(user, path, method="GET", body=None):
+        return request(gateway.admin_port, path, method, body, user and (user, PASSWORD))
+
+    own, other = (f"/subjects/{db.topic(table)}-value/versions" for table in ("orders", "salaries"))
+    own_id = gateway.http(own, "POST", {"schema": '"int"'}).json()["id"]
+    other_id = gateway.http(other, "POST", {"schema": '"long"'}).json()["id"]
+    assert call(None, "/subjects").status == 401
+    assert [call(user, "/subjects").json() for user in ("nobody", "billing")] == [[], [db.topic("orders") + "-value"]]
+    assert [call("billing", path).status for path in (own, f"/schemas/ids/{own_id}", other)] == [200, 200, 403]
+    assert call("billing", f"/schemas/ids/{other_id}").status in (403, 404)
+    assert call("billing", own, "POST", {"schema": '"long"'}).status == 403
+    assert call("billing", "/config", "PUT", {"compatibility": "NONE"}).status == 403
