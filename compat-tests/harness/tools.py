@@ -52,6 +52,9 @@ TOOLS = {
     # Headers that only the `mysql_cdc` crate of the differential test needs.
     "openssl-dev": Tool("pkg-config", r"(?m)^openssl\s", apt="libssl-dev pkg-config", version_flag="--list-all"),
     "java": Tool("javac", r"javac (1[7-9]|[2-9]\d)", apt="default-jdk-headless"),
+    "go": Tool("go", r"go1\.(19|[2-9]\d)", apt="golang-go", version_flag="version"),
+    "node": Tool("node", r"v(1[89]|[2-9]\d)", apt="nodejs"),
+    "npm": Tool("npm", r"^([7-9]|\d\d)\.", apt="npm"),
     "shellcheck": Tool("shellcheck", "ShellCheck", conda="shellcheck", apt="shellcheck"),
 }
 
@@ -101,6 +104,15 @@ def built_once(name: str, inputs: bytes, build: Callable[[Path], None]) -> Path:
     return folder
 
 
+def require_packages(packages: list[str]) -> None:
+    """Installs Debian packages that hold no program, unless they are there."""
+    with tools_lock("install"):
+        query = ["dpkg", "--status", *packages]
+        is_there = shutil.which("dpkg") and subprocess.run(query, capture_output=True, check=False).returncode == 0
+        if not (is_there or _apt_install(packages)):
+            raise MissingTool(f"packages are missing: run `sudo apt-get install {' '.join(packages)}`")
+
+
 def run_installer(command: list[str | Path], environment: Mapping[str, str] | None = None) -> None:
     env = {**os.environ, **(environment or {})}
     subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2, env=env, check=True)
@@ -138,13 +150,17 @@ def _install_with_conda(name: str) -> bool:
 
 def _install_with_apt(name: str) -> bool:
     packages = TOOLS[name].apt
+    return packages is not None and _apt_install(packages.split())
+
+
+def _apt_install(packages: list[str]) -> bool:
     is_root = os.geteuid() == 0
-    if packages is None or not shutil.which("apt-get") or not (is_root or shutil.which("sudo")):
+    if not shutil.which("apt-get") or not (is_root or shutil.which("sudo")):
         return False
     apt = [*([] if is_root else ["sudo"]), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
     # One unreachable source fails the update, while the package may well come from another.
     _run([*apt, "update"])
-    return _run([*apt, "install", "--yes", "--no-remove", "--no-install-recommends", *packages.split()])
+    return _run([*apt, "install", "--yes", "--no-remove", "--no-install-recommends", *packages])
 
 
 def _run(command: list[str]) -> bool:

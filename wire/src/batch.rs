@@ -64,18 +64,25 @@ impl Batch {
         if pays { self.with_records(&compressed, codec as u8) } else { self }
     }
 
-    pub(crate) fn without_zstd(self) -> Result<Self, CodecError> {
-        if self.bytes[CODEC_AT] != Codec::Zstd as u8 {
-            return Ok(self);
-        }
-        Ok(self.with_records(&Codec::Zstd.decompress(&self.bytes[HEADER_BYTES..], *COMPRESSED_BYTES.end())?, 0))
+    pub(crate) fn codec(&self) -> Option<Codec> {
+        Codec::ALL.into_iter().find(|codec| *codec as u8 == self.bytes[CODEC_AT])
+    }
+
+    pub(crate) fn decompressed(self) -> Result<Self, CodecError> {
+        let Some(codec) = self.codec() else { return Ok(self) };
+        Ok(self.with_records(&codec.decompress(&self.bytes[HEADER_BYTES..], *COMPRESSED_BYTES.end())?, 0))
+    }
+
+    /// The same offsets in another encoding.
+    pub(crate) fn with_bytes(&self, bytes: Vec<u8>) -> Self {
+        Self { bytes: bytes.into(), ..*self }
     }
 
     fn with_records(&self, records: &[u8], codec: u8) -> Self {
         let mut out = [&self.bytes[..HEADER_BYTES], records].concat();
         out[CODEC_AT] = codec;
         stamp(&mut out);
-        Self { bytes: out.into(), ..*self }
+        self.with_bytes(out)
     }
 }
 

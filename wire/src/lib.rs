@@ -19,6 +19,7 @@ mod limits;
 mod listener;
 mod login;
 mod memory_budget;
+mod message_set;
 mod produce;
 mod quota;
 mod session;

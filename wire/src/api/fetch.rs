@@ -1,4 +1,4 @@
-//! Fetch 4–17. Older versions would need the message formats from before Kafka 0.11.
+//! Fetch 2–17. Older versions would need the message format from before Kafka 0.10.
 //!
 //! Every partition has one read in flight. A read that completes adds its batch and starts the next, and the fetch is
 //! answered as soon as it has `min_bytes` and no read is ready. So a long poll is woken by the data itself, and a
@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use kafka_protocol::ResponseError;
@@ -23,9 +24,11 @@ use crate::access::Operation;
 use crate::backend::{Partition, PartitionError};
 use crate::batch::Batch;
 use crate::broker::Broker;
+use crate::codec::Codec;
 use crate::guard::Kind::{Struct, Structs, Text, Values};
 use crate::guard::{Field, I8, I32, I64, UUID, field};
 use crate::memory_budget::{MemoryBudget, Reservation};
+use crate::message_set;
 use crate::quota::Quota;
 
 /// The most record bytes in a response, whatever the client allows, unless its first batch alone is larger.
@@ -48,13 +51,13 @@ const ID: Field = field("topic_id", UUID).since(13);
 
 pub(super) const API: Api = Api {
     key: ApiKey::Fetch,
-    versions: 4..=17,
+    versions: 2..=17,
     layout: &[
         field("replica_id", I32).until(14),
         field("max_wait_ms", I32),
         field("min_bytes", I32),
-        field("max_bytes", I32),
-        field("isolation_level", I8),
+        field("max_bytes", I32).since(3),
+        field("isolation_level", I8).since(4),
         field("session_id", I32).since(7),
         field("session_epoch", I32).since(7),
         field("topics", Structs(&[NAME, ID, field("partitions", Structs(PARTITION))])),
@@ -67,7 +70,7 @@ pub(super) const API: Api = Api {
 };
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
-    let mut body: FetchRequest = request.decode()?;
+    let mut body: FetchRequest = request.decode_from(as_version_4(&request))?;
     let session = match broker.fetch_sessions.enter(&mut body, request.principal.name(), ID.is_in(request.version)) {
         Ok(session) => session,
         Err(error) => return fetch_response::write(&request, Err(error), None, None),
@@ -89,11 +92,22 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         reservation: None,
         // kafka-python up to 2.0 fetches with version 4, and would show a marker as a record.
         sends_markers: request.version > 4,
-        sends_zstd: request.version >= 10,
+        version: request.version,
         is_due: partitions.iter().any(|partition| partition.error.is_some()),
     };
     gathering.run(&mut partitions).await;
     fetch_response::write(&request, Ok((topics, partitions)), session, gathering.reservation)
+}
+
+/// Adds the fields that versions 2 and 3 lack: no limit on the response, and an isolation level.
+fn as_version_4(request: &Request) -> Bytes {
+    let (at, added): (_, &[u8]) = match request.version {
+        2 => (12, &[0x7f, 0xff, 0xff, 0xff, 0]),
+        3 => (16, &[0]),
+        _ => return request.body.clone(),
+    };
+    let (before, after) = request.body.split_at_checked(at).unwrap_or_default();
+    [before, added, after].concat().into()
 }
 
 fn size(bytes: i32) -> usize {
@@ -139,7 +153,7 @@ struct Gathering<'a> {
     gathered_bytes: usize,
     reservation: Option<Reservation>,
     sends_markers: bool,
-    sends_zstd: bool,
+    version: i16,
     /// There is an error to report, or a batch that did not fit: waiting would bring nothing.
     is_due: bool,
 }
@@ -164,7 +178,7 @@ impl Gathering<'_> {
                 },
             };
             let partition = &mut partitions[slot];
-            match outcome.and_then(|batch| self.readable(batch)) {
+            match outcome.and_then(|batch| self.readable(batch, partition.next_offset)) {
                 Ok(batch) if batch.is_marker && !self.sends_markers => partition.next_offset = batch.next_offset(),
                 Ok(batch) if self.admit(partition, &batch).await => partition.push(batch),
                 Ok(batch) if self.gathered_bytes + batch.size_bytes() > self.max_bytes => return,
@@ -179,8 +193,14 @@ impl Gathering<'_> {
         }
     }
 
-    fn readable(&self, batch: Batch) -> Result<Batch, PartitionError> {
-        if self.sends_zstd { Ok(batch) } else { batch.without_zstd().or(Err(PartitionError::Unreadable)) }
+    /// The batch in a form that a client of this version can read.
+    fn readable(&self, batch: Batch, offset: i64) -> Result<Batch, PartitionError> {
+        let converted = match self.version {
+            ..4 if !batch.is_marker => message_set::from_batch(batch, offset),
+            ..10 if batch.codec() == Some(Codec::Zstd) => batch.decompressed().ok(),
+            _ => Some(batch),
+        };
+        converted.ok_or(PartitionError::Unreadable)
     }
 
     /// Makes room for a batch, if the limits allow. The first is exempt, so that a large record cannot block a client.

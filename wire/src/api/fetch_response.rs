@@ -137,11 +137,15 @@ impl Encoder {
         self.out.fields.put_i32(partition.index);
         self.out.fields.put_i16(error.map_or(0, |error| error.code()));
         self.out.fields.put_i64(partition.end_offset); // high watermark
-        self.out.fields.put_i64(partition.end_offset); // last stable offset
+        if self.version >= 4 {
+            self.out.fields.put_i64(partition.end_offset); // last stable offset
+        }
         if self.version >= 5 {
             self.out.fields.put_i64(partition.start_offset);
         }
-        self.length(0); // aborted transactions
+        if self.version >= 4 {
+            self.length(0); // aborted transactions
+        }
         if self.version >= 11 {
             self.out.fields.put_i32(-1); // no preferred replica
         }

@@ -1,7 +1,6 @@
 //! Produce 0–13. Whatever `acks` asks for, a write is answered only once it is committed.
 //!
-//! Only record batches of format 2 are accepted. Versions 0–2, which carry the older formats, are served all the same,
-//! because librdkafka turns off compression for a broker that lacks them.
+//! Records come as a batch of format 2 or, in versions 0–2, as a message set of format 1.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -21,6 +20,7 @@ use crate::broker::Broker;
 use crate::frame::{Hangup, Response};
 use crate::guard::Kind::{Blob, Structs, Text};
 use crate::guard::{Field, I16, I32, UUID, field};
+use crate::message_set;
 use crate::produce::{ProducedBatch, Refusal, Settings, Write};
 
 const NULL_STRING: [u8; 2] = [0xff; 2];
@@ -56,6 +56,7 @@ struct Sent {
     partition: u32,
     settings: Arc<Settings>,
     records: Bytes,
+    is_message_set: bool,
 }
 
 async fn handle(broker: &Broker, mut request: Request) -> Answer {
@@ -116,7 +117,15 @@ fn address(broker: &Broker, request: &Request, body: ProduceRequest) -> (Vec<Top
                 Ok((Some(stored), settings, topic)) => {
                     answer.log_start_offset = stored.start_offset();
                     let (place, records) = ((topics.len(), answers.len()), partition.records.unwrap_or_default());
-                    sent.push(Sent { place, topic, partition: partition.index as u32, settings, records });
+                    let is_message_set = request.version < 3 && message_set::is_message_set(&records);
+                    sent.push(Sent {
+                        place,
+                        topic,
+                        partition: partition.index as u32,
+                        settings,
+                        records,
+                        is_message_set,
+                    });
                 }
             }
             answers.push(answer);
@@ -154,18 +163,27 @@ async fn write(broker: &Broker, sent: Vec<Sent>, topics: &mut [TopicProduceRespo
 type Batches = Vec<(Sent, Result<ProducedBatch, Refusal>)>;
 
 async fn read_batches(sent: Vec<Sent>) -> Result<(Batches, Option<SemaphorePermit<'static>>), Hangup> {
-    let is_compressed = sent.iter().any(|sent| ProducedBatch::is_compressed(&sent.records));
+    let is_compressed = sent.iter().any(|sent| sent.is_message_set || ProducedBatch::is_compressed(&sent.records));
     let permit = if is_compressed { DECOMPRESSING.acquire().await.ok() } else { None };
     let read = move || {
         let mut room_bytes = DECOMPRESSED_MAX_BYTES;
         let batches = sent.into_iter().map(|sent| {
-            let batch = ProducedBatch::read(&sent.records, &sent.settings, &mut room_bytes);
+            let batch = read_batch(&sent, &mut room_bytes);
             (sent, batch)
         });
         (batches.collect(), permit)
     };
     // A few bytes can take long to decompress, and this thread serves other connections.
     if is_compressed { Ok(tokio::task::spawn_blocking(read).await.map_err(std::io::Error::from)?) } else { Ok(read()) }
+}
+
+fn read_batch(sent: &Sent, room_bytes: &mut usize) -> Result<ProducedBatch, Refusal> {
+    if !sent.is_message_set {
+        return ProducedBatch::read(&sent.records, &sent.settings, room_bytes);
+    }
+    let malformed = || Refusal::new(ResponseError::InvalidRecord, "The message set is malformed or too large.");
+    let batch = message_set::to_batch(&sent.records, room_bytes).ok_or_else(malformed)?;
+    ProducedBatch::read(&batch, &sent.settings, room_bytes)
 }
 
 fn respond(request: &Request, topics: Vec<TopicProduceResponse>) -> Answer {

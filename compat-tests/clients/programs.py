@@ -1,0 +1,64 @@
+"""Builds each client's program, once, and says how to run it. `python -m clients.programs` builds them all."""
+
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.java import compiled, jars, java_command
+from harness.tools import built_once, require_packages, run_installer, tool
+
+_HERE = Path(__file__).parent
+# Where Debian installs the sources of Go libraries.
+_GOPATH = "/usr/share/gocode"
+
+
+def java() -> list[str]:
+    libraries = jars("kafka-clients-*", "slf4j-api-*", "lz4-java-*", "zstd-jni-*")
+    return [*java_command(compiled(_HERE / "Relay.java", libraries), *libraries), "Relay"]
+
+
+def python() -> list[str]:
+    return [sys.executable, str(_HERE / "relay.py")]
+
+
+def node() -> list[str]:
+    sources = [_HERE / name for name in ("package.json", "package-lock.json", "relay.js")]
+
+    def install(folder: Path) -> None:
+        for source in sources:
+            shutil.copy(source, folder)
+        run_installer([tool("npm"), "ci", "--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund"])
+
+    folder = built_once("kafkajs", b"".join(source.read_bytes() for source in sources), install)
+    return [str(tool("node")), str(folder / "relay.js")]
+
+
+def go() -> list[str]:
+    source = _HERE / "relay.go"
+
+    def build(folder: Path) -> None:
+        require_packages(["golang-github-shopify-sarama-dev", "golang-github-segmentio-kafka-go-dev"])
+        settings = {"GO111MODULE": "off", "GOPATH": _GOPATH, "GOCACHE": str(folder / "cache")}
+        run_installer([tool("go"), "build", "-o", folder / "relay", source], settings)
+        shutil.rmtree(folder / "cache")
+
+    return [str(built_once("go-clients", source.read_bytes(), build) / "relay")]
+
+
+PROGRAMS: dict[str, Callable[[], list[str]]] = {
+    "java-classic": java,
+    "java-consumer": java,
+    "kcat": python,
+    "confluent-kafka-classic": python,
+    "confluent-kafka-consumer": python,
+    "kafka-python": python,
+    "aiokafka": python,
+    "kafkajs": node,
+    "sarama": go,
+    "kafka-go": go,
+}
+
+if __name__ == "__main__":
+    for program in dict.fromkeys(PROGRAMS.values()):
+        program()

@@ -1,0 +1,124 @@
+"""The Python clients, and kcat, as __init__.py describes."""
+
+import asyncio
+import os
+import ssl
+import subprocess
+import sys
+from typing import Any
+
+ENV = os.environ
+SOURCE, TARGET, SEEK_OFFSET = ENV["SOURCE_TOPIC"], ENV["TARGET_TOPIC"], int(ENV["SEEK_OFFSET"])
+GROUP = {"group.id": ENV["GROUP"], "auto.commit.interval.ms": 200}
+
+
+def report(*words: object) -> None:
+    print(*words, flush=True)
+
+
+def librdkafka_settings() -> dict[str, Any]:
+    return {
+        "bootstrap.servers": ENV["BROKER"],
+        "reconnect.backoff.max.ms": 500,
+        "security.protocol": "SASL_SSL",
+        "ssl.ca.location": ENV["CA_FILE"],
+        "sasl.mechanism": ENV["MECHANISM"],
+        "sasl.username": ENV["USERNAME"],
+        "sasl.password": ENV["PASSWORD"],
+    }
+
+
+def python_settings() -> dict[str, Any]:
+    return {
+        "bootstrap_servers": ENV["BROKER"],
+        "security_protocol": "SASL_SSL",
+        "ssl_context": ssl.create_default_context(cafile=ENV["CA_FILE"]),
+        "sasl_mechanism": ENV["MECHANISM"],
+        "sasl_plain_username": ENV["USERNAME"],
+        "sasl_plain_password": ENV["PASSWORD"],
+    }
+
+
+def python_group() -> dict[str, Any]:
+    return {name.replace(".", "_"): value for name, value in GROUP.items()} | python_settings()
+
+
+def kcat() -> None:
+    command = [ENV["KCAT"], *(f"-X{name}={value}" for name, value in librdkafka_settings().items())]
+    seek = ["-C", "-t", SOURCE, "-p", "0", "-o", str(SEEK_OFFSET), "-c", "1", "-f", "%o"]
+    report("sought", subprocess.check_output([*command, *seek], text=True))
+    # -E keeps it running while the broker is down, and -u shows each record at once.
+    consume = ["-G", ENV["GROUP"], "-Xauto.commit.interval.ms=200", "-E", "-u", "-f", "%p %o\t%k\t%s\n", SOURCE]
+    with subprocess.Popen([*command, *consume], stdout=subprocess.PIPE, text=True) as consumer:
+        for line in consumer.stdout or ():
+            place, record = line.split("\t", 1)
+            # A kcat that stays up sends nothing until its input buffer is full.
+            subprocess.run([*command, "-P", "-t", TARGET, "-K", "\t"], input=record, text=True, check=True)
+            report("relayed", place)
+
+
+def confluent(protocol: str) -> None:
+    from confluent_kafka import Consumer, Producer, TopicPartition
+
+    def messages(consumer: Consumer) -> Any:
+        while True:
+            if (message := consumer.poll(0.1)) is not None:
+                assert message.error() is None, message.error()
+                yield message
+
+    seeker = Consumer(librdkafka_settings() | {"group.id": ENV["GROUP"], "enable.auto.commit": False})
+    seeker.assign([TopicPartition(SOURCE, 0, SEEK_OFFSET)])
+    report("sought", next(messages(seeker)).offset())
+    seeker.close()
+
+    producer = Producer(librdkafka_settings() | {"enable.idempotence": True})
+    consumer = Consumer(librdkafka_settings() | GROUP | {"group.protocol": protocol, "auto.offset.reset": "error"})
+    consumer.subscribe([SOURCE])
+    errors: list[object] = []
+    for message in messages(consumer):
+        producer.produce(TARGET, message.value(), message.key(), on_delivery=lambda error, _: errors.append(error))
+        producer.flush()
+        assert errors.pop() is None
+        report("relayed", message.partition(), message.offset())
+
+
+def kafka_python() -> None:
+    from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+
+    with KafkaConsumer(**python_settings()) as seeker:
+        seeker.assign([TopicPartition(SOURCE, 0)])
+        seeker.seek(TopicPartition(SOURCE, 0), SEEK_OFFSET)
+        report("sought", next(seeker).offset)
+
+    producer = KafkaProducer(**python_settings())
+    for record in KafkaConsumer(SOURCE, **python_group()):
+        producer.send(TARGET, record.value, record.key).get()
+        report("relayed", record.partition, record.offset)
+
+
+async def aiokafka() -> None:
+    from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+
+    async with AIOKafkaConsumer(**python_settings()) as seeker:
+        seeker.assign([TopicPartition(SOURCE, 0)])
+        seeker.seek(TopicPartition(SOURCE, 0), SEEK_OFFSET)
+        report("sought", (await seeker.getone()).offset)
+
+    async with (
+        AIOKafkaProducer(enable_idempotence=True, **python_settings()) as producer,
+        AIOKafkaConsumer(SOURCE, **python_group()) as consumer,
+    ):
+        async for record in consumer:
+            await producer.send_and_wait(TARGET, record.value, record.key)
+            report("relayed", record.partition, record.offset)
+
+
+match sys.argv[-1]:
+    case "kcat":
+        kcat()
+    case "kafka-python":
+        kafka_python()
+    case "aiokafka":
+        asyncio.run(aiokafka())
+    case name:
+        confluent(name.removeprefix("confluent-kafka-"))
