@@ -54,12 +54,12 @@ def lsn_number(lsn: str) -> int:
     return int(high, 16) << 32 | int(low, 16)
 
 
-def _series() -> int:
+def series() -> int:
     return int(os.environ.get("LOGWEIR_POSTGRES", "18"))
 
 
 def _program(name: str) -> Path:
-    return tool(f"postgresql-{_series()}").resolve().with_name(name)
+    return tool(f"postgresql-{series()}").resolve().with_name(name)
 
 
 def _hand_over(*paths: Path) -> None:
@@ -136,7 +136,7 @@ class Postgres(Resource):
         self, settings: Mapping[str, object] | None = None, tls: bool = False, primary: "Postgres | None" = None
     ) -> None:
         """`tls` gives the server a certificate from `self.authority`. With `primary` it is a standby of that."""
-        self.series = _series()
+        self.series = series()
         self.folder = _server_folder()
         self.data = self.folder / "data"
         self.log_file = self.folder / "server.log"

@@ -1,26 +1,32 @@
 """Debezium's recordings, replayed on the binary. debezium-cases/README.md describes them."""
 
+import difflib
 import json
 from collections import Counter, defaultdict
 
 import pytest
 
+from debezium import corrections, postgres_corrections
 from debezium.connector import imported, read_topics
 from debezium.corrections import corrected
 from debezium.recording import NAMES, Case, Event
 from harness import config_for
+from harness.mysql import CDC_PASSWORD
 
 
 @pytest.fixture
-def replay(mysql, create_database, start_gateway):
+def replay(request, create_database, start_gateway):
     """Runs a case with the configuration that `configure(database)` gives, and returns the topics that have records."""
 
-    def run(case, configure):
-        database = create_database(mysql, case.database)
+    def run(case, configure, expected=None):
+        database = create_database(request.getfixturevalue(case.folder.parent.name), case.database)
         case.run("setup.sql", database)
         gateway = start_gateway(configure(database))
-        case.run("changes.sql", database)
-        topics = read_topics(gateway, database, Counter(event.topic for event in case.recorded()))
+        # PostgreSQL's log has no nullability and no defaults, so the catalog is read before it changes again.
+        case.run(
+            "changes.sql", database, lambda: case.folder.parent.name == "postgres" and gateway.catch_up(database.server)
+        )
+        topics = read_topics(gateway, database, Counter(event.topic for event in expected or case.recorded()))
         return {topic: records for topic, records in topics.items() if records}
 
     return run
@@ -37,34 +43,61 @@ def assert_same(served, expected):
     for offset, (ours, theirs) in enumerate(zip(served, expected, strict=False)):
         ours, theirs = vars(ours.steady()), vars(theirs.steady())
         # As text, so that the order of fields counts, and `true` is not `1`.
-        assert json.dumps(ours, indent=1) == json.dumps(theirs, indent=1), f"offset {offset} of {ours['topic']}"
+        lines = [json.dumps(event, indent=0).splitlines() for event in (theirs, ours)]
+        difference = " ".join(difflib.unified_diff(*lines, "recorded", "served", n=1, lineterm=""))
+        assert not difference, f"offset {offset} of {ours['topic']}: {difference}"
     assert len(served) == len(expected)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_an_imported_connector_gives_the_recorded_events(name, replay):
-    case = Case(name)
-    recorded = corrected(name, case.recorded())
+def sources_of_same_topics(topics, recorded):
+    """Asserts that the topics are the recorded ones, and returns their `source` blocks in the recorded order."""
     expected = by_topic(recorded)
+    assert sorted(topics) == sorted(expected)
+    for topic, records in topics.items():
+        assert_same([Event.served(record) for record in records], expected[topic])
+    unread = {topic: iter(records) for topic, records in topics.items()}
+    values = [Event.served(next(unread[event.topic])).payload for event in recorded]
+    return [value["source"] for value in values if "source" in value]
+
+
+@pytest.mark.parametrize("name", NAMES["mysql"])
+def test_an_imported_connector_gives_the_recorded_events(name, replay):
+    case = Case("mysql", name)
+    recorded = corrected(corrections.CORRECTIONS.get(name, []), case.recorded())
 
     topics = replay(case, lambda database: imported(database, case.properties))
 
     if "include.schema.changes" not in case.properties:
         assert topics.pop("shop"), "Debezium has the schema-change topic by default"
-    assert sorted(topics) == sorted(expected)
-    for topic, records in topics.items():
-        assert_same([Event.served(record) for record in records], expected[topic])
-
-    unread = {topic: iter(records) for topic, records in topics.items()}
-    values = [Event.served(next(unread[event.topic])).payload for event in recorded]
-    sources = [value["source"] for value in values if "source" in value]
+    sources = sources_of_same_topics(topics, recorded)
     positions = [(source["file"], source["pos"], source["row"]) for source in sources if source["gtid"]]
+    assert positions == sorted(positions), "the order across topics is not the recorded one"
+
+
+@pytest.fixture(scope="module")
+def superuser(postgres):
+    """Debezium's default publication is of all tables, which only a superuser can create."""
+    postgres.create_user("debezium", CDC_PASSWORD, "SUPERUSER")
+    yield "debezium"
+    postgres.root.execute("DROP ROLE debezium")
+
+
+@pytest.mark.parametrize("name", NAMES["postgres"])
+def test_an_imported_postgres_connector_gives_the_recorded_events(name, replay, superuser):
+    case = Case("postgres", name)
+    recorded = corrected(postgres_corrections.CORRECTIONS.get(name, []), case.recorded())
+
+    topics = replay(
+        case, lambda database: imported(database, {"database.user": superuser, **case.properties}), recorded
+    )
+
+    positions = [source["lsn"] for source in sources_of_same_topics(topics, recorded) if source["snapshot"] == "false"]
     assert positions == sorted(positions), "the order across topics is not the recorded one"
 
 
 @pytest.mark.parametrize("name", ["crud", "composite_key", "key_update", "no_key"])
 def test_the_json_format_gives_the_recorded_payloads_without_schemas(name, replay):
-    case = Case(name)
+    case = Case("mysql", name)
     expected = by_topic(case.recorded())
 
     topics = replay(case, lambda database: config_for(database, format={"type": "json", "decimals": "precise"}))

@@ -15,20 +15,23 @@ from debezium.recording import Event
 Correction = Callable[[list[Event]], None]
 
 
-def _events_of(events: list[Event], table: str) -> Iterator[Event]:
+def events_of(events: list[Event], table: str) -> Iterator[Event]:
     return (event for event in events if event.topic.rsplit(".", 1)[-1] in (table, f"{table}_late"))
 
 
-def _rows(events: list[Event], table: str) -> Iterator[dict[str, Any]]:
-    return (row for event in _events_of(events, table) for row in event.rows())
+def rows_of(events: list[Event], table: str) -> Iterator[dict[str, Any]]:
+    return (row for event in events_of(events, table) for row in event.rows())
 
 
 def values(table: str, ids: list[int], **columns: object) -> Correction:
-    """The values of the rows that have one of `ids`, from the snapshot, from the log and in the late table."""
+    """The values of the rows that have one of `ids`, from the snapshot, from the log and in the late table.
+
+    Without `ids`, of all rows.
+    """
 
     def correct(events: list[Event]) -> None:
-        for row in _rows(events, table):
-            if row["id"] % 100 in ids:
+        for row in rows_of(events, table):
+            if not ids or row["id"] % 100 in ids:
                 assert columns.keys() <= row.keys()
                 row |= columns
 
@@ -42,7 +45,7 @@ def nulls(table: str, ids: list[int], *columns: str) -> Correction:
 
 def default(table: str, column: str, value: object) -> Correction:
     def correct(events: list[Event]) -> None:
-        for schema in (schema for event in _events_of(events, table) for schema in event.columns()):
+        for schema in (schema for event in events_of(events, table) for schema in event.columns()):
             if schema["field"] == column:
                 schema["default"] = value
 
@@ -53,7 +56,7 @@ def late_as_snapshot(table: str, *columns: str) -> Correction:
     """A table that is created while streaming has the schemas and values of the one that the snapshot saw."""
 
     def correct(events: list[Event]) -> None:
-        early = [event for event in _events_of(events, table) if not event.topic.endswith("_late")]
+        early = [event for event in events_of(events, table) if not event.topic.endswith("_late")]
         schemas = {schema["field"]: schema for schema in early[0].columns()}
         logged = {row["id"]: row for event in early for row in event.rows()}
         for event in (event for event in events if event.topic.endswith(f"{table}_late")):
@@ -71,7 +74,7 @@ def snapshot_as_log(table: str, *columns: str) -> Correction:
     """The snapshot gives the values that the log gave for the same row."""
 
     def correct(events: list[Event]) -> None:
-        rows = list(_rows(events, table))
+        rows = list(rows_of(events, table))
         logged = {row["id"] - 100: row for row in rows}
         for row in (row for row in rows if row["id"] < 100):
             row |= {column: logged[row["id"]][column] for column in columns}
@@ -82,8 +85,8 @@ def snapshot_as_log(table: str, *columns: str) -> Correction:
 def json_as_select(events: list[Event]) -> None:
     """The log gives the text that `SELECT` gave the snapshot. The rows that it never saw hold plain JSON."""
     read = [event for event in events if event.payload.get("op") == "r"]
-    selected = {row["id"]: row for row in _rows(read, "docs")}
-    for row in _rows(events[len(read) :], "docs"):
+    selected = {row["id"]: row for row in rows_of(read, "docs")}
+    for row in rows_of(events[len(read) :], "docs"):
         for column in row.keys() - {"id"}:
             is_updated = row["id"] == 101 and '"Bo"' in row[column]
             if is_updated or row["id"] % 100 not in selected:
@@ -109,7 +112,7 @@ def excluded_key(events: list[Event]) -> None:
     first.key_text = first.key_text and first.key_text.replace('{"id":0,', '{"id":1,')
 
 
-def _days(*day: int) -> int:
+def days(*day: int) -> int:
     return (date(*day) - date(1970, 1, 1)).days
 
 
@@ -117,7 +120,7 @@ def _millis(instant: str) -> int:
     return (datetime.fromisoformat(instant) - datetime(1970, 1, 1)) // timedelta(milliseconds=1)
 
 
-def _base64(digits: str) -> str:
+def base64_of(digits: str) -> str:
     return base64.b64encode(bytes.fromhex(digits)).decode()
 
 
@@ -126,7 +129,7 @@ _TIMESTAMP_DIGITS = snapshot_as_log("vals", "ts")
 CORRECTIONS: dict[str, list[Correction]] = {
     "binary_bit": [
         nulls("bins", [5], "d_bit12", "d_var", "d_fixed"),
-        default("bins", "d_fixed", _base64("0A0B0C")),
+        default("bins", "d_fixed", base64_of("0A0B0C")),
         late_as_snapshot("bins", "text_binary"),
     ],
     "charsets": [nulls("texts", [4], "d_l1"), values("texts", [3], l1="A\x81\x8d\x8f\x90\x9dZ")],
@@ -163,7 +166,7 @@ CORRECTIONS: dict[str, list[Correction]] = {
         values("times", [1], dt_old=_millis("1582-10-10 12:00")),
         values("times", [2], dt_old=_millis("0001-01-01")),
         values("times", [3], dt_old=_millis("0099-06-15")),
-        values("times", [6], d=_days(1, 1, 1), y=0),
+        values("times", [6], d=days(1, 1, 1), y=0),
         snapshot_as_log("times", "ts3", "ts6"),
         snapshot_as_log("defaults", "ts"),
     ],
@@ -175,9 +178,9 @@ CORRECTIONS: dict[str, list[Correction]] = {
 }
 
 
-def corrected(case: str, events: list[Event]) -> list[Event]:
-    for number, correct in enumerate(CORRECTIONS.get(case, [])):
+def corrected(corrections: list[Correction], events: list[Event]) -> list[Event]:
+    for number, correct in enumerate(corrections):
         before = copy.deepcopy(events)
         correct(events)
-        assert repr(events) != repr(before), f"correction {number} of {case} changes nothing"
+        assert repr(events) != repr(before), f"correction {number} changes nothing"
     return events

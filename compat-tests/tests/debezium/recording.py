@@ -4,18 +4,18 @@ import copy
 import json
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from harness import Database, Record
+from harness import Database, PostgresDatabase, Record
 
-FOLDER = Path(__file__).parents[2] / "debezium-cases" / "mysql"
-NAMES = sorted(case.name for case in FOLDER.iterdir())
+FOLDER = Path(__file__).parents[2] / "debezium-cases"
+NAMES = {engine: sorted(case.name for case in (FOLDER / engine).iterdir()) for engine in ("mysql", "postgres")}
 
 _TIMES = ("ts_ms", "ts_us", "ts_ns")
-_VOLATILE_IN_SOURCE = (*_TIMES, "version", "file", "pos", "gtid", "server_id")
+_VOLATILE_IN_SOURCE = (*_TIMES, "version", "file", "pos", "gtid", "server_id", "lsn", "txId", "sequence")
 
 
 @dataclass
@@ -59,9 +59,12 @@ class Event:
         payload = event.payload
         _blur(payload, _TIMES)
         _blur(payload.get("source"), _VOLATILE_IN_SOURCE)
-        if "source" in payload:
+        if "thread" in payload.get("source", {}):
             # Debezium has no thread for a DDL statement, although the log does.
             payload["source"]["thread"] = None
+        elif "source" in payload and payload["op"] == "r":
+            # Debezium's snapshot takes a transaction number, and logweir's only reads.
+            payload["source"]["txId"] = None
         _blur(payload.get("transaction"), ("id",))
         if event.topic == "shop.transaction":
             _blur(payload, ("id",))
@@ -71,7 +74,7 @@ class Event:
         # Java 17 does not always give a float its shortest digits.
         floats = {column["field"] for column in event.columns() if column["type"] == "float"}
         for row in event.rows():
-            row |= {name: struct.pack("f", row[name]).hex() for name in floats if row[name] is not None}
+            row |= {name: struct.pack("f", float(row[name])).hex() for name in floats if row[name] is not None}
         return event
 
 
@@ -99,23 +102,27 @@ def _blur(fields: dict[str, Any] | None, names: tuple[str, ...]) -> None:
 
 
 class Case:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, engine: str, name: str) -> None:
+        self.folder = FOLDER / engine / name
         self.database = f"c_{name}"
-        connector = FOLDER / name / "connector.json"
+        connector = self.folder / "connector.json"
         self.properties: dict[str, str] = json.loads(connector.read_bytes()) if connector.exists() else {}
 
-    def run(self, script: str, database: Database) -> None:
-        lines = (FOLDER / self.name / script).read_text(encoding="utf-8").split("\n")
+    def run(
+        self, script: str, database: Database | PostgresDatabase, before_ddl: Callable[[], None] = lambda: None
+    ) -> None:
+        lines = (self.folder / script).read_text(encoding="utf-8").split("\n")
         sql = "\n".join(line for line in lines if not line.startswith("--"))
         with database.connect() as session:
             for statement in filter(str.strip, re.split(r";$", sql, flags=re.MULTILINE)):
+                if statement.split()[0] in ("CREATE", "ALTER", "DROP"):
+                    before_ddl()
                 session.execute(statement.strip())
 
     def recorded(self) -> list[Event]:
         events = []
         schemas: dict[tuple[str, str], Any] = {}
-        for line in (FOLDER / self.name / "expected.jsonl").read_bytes().splitlines():
+        for line in (self.folder / "expected.jsonl").read_bytes().splitlines():
             record = json.loads(line)
             for side in (side for side in ("key", "value") if isinstance(record[side], dict)):
                 if record[side]["schema"] != "same":

@@ -14,7 +14,7 @@ use super::Capture;
 use crate::change::TableName;
 use crate::postgres::definition::{Definition, Facts, load_types};
 use crate::postgres::pgoutput::{Cell, Malformed, Relation, Tuple};
-use crate::postgres::types::TextDecoder;
+use crate::postgres::types::{Labels, TextDecoder, add_label};
 use crate::source::{Capturing, Sink, Slot, SourceError, State, StateChanges, decode, entries, put};
 
 const PREFIX: &str = "relations/";
@@ -27,6 +27,7 @@ pub(super) struct Target {
     pub definition: Definition,
     pub label: String,
     pub decoder: TextDecoder,
+    pub labels: Labels,
     pub slot: Slot,
     /// Whether an old row always has the columns of the topic's key.
     pub key_is_logged: bool,
@@ -148,6 +149,7 @@ impl<S: Sink> Capture<'_, S> {
         let (slot, unseen) = (self.feed.slot(&schema)?, self.feed.options.unseen_columns(&schema));
         let target = Arc::new(Target {
             decoder: TextDecoder::new(&schema.columns),
+            labels: Labels::new(&schema.columns),
             definition,
             label,
             slot,
@@ -176,6 +178,27 @@ impl<S: Sink> Capture<'_, S> {
             .cells()
             .zip(&mut definition.schema.columns)
             .for_each(|(cell, column)| column.nullable |= cell == Cell::Null);
+        self.store_definition(&definition);
+        self.aim(definition)
+    }
+
+    /// Gives the definition the labels of a row: from the catalog, or from the row if they were renamed since.
+    pub(super) async fn learn_labels(
+        &mut self,
+        mut target: Arc<Target>,
+        tuple: Tuple<'_>,
+    ) -> Result<Arc<Target>, SourceError> {
+        self.await_visible(VISIBLE_WAIT_MAX).await?;
+        let types = load_types(&mut self.client, vec![&target.definition.relation]).await?;
+        if target.unknown_labels(tuple).iter().any(|(_, label)| types.has_label(label)) {
+            target = self.resolve(target.definition.relation.clone(), false).await?.unwrap_or(target);
+        }
+        let mut definition = target.definition.clone();
+        for (column, label) in target.unknown_labels(tuple) {
+            if let Some(column) = definition.schema.columns.get_mut(column) {
+                add_label(&mut column.kind, label);
+            }
+        }
         self.store_definition(&definition);
         self.aim(definition)
     }

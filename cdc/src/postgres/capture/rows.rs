@@ -29,6 +29,9 @@ impl<S: Sink> Capture<'_, S> {
         {
             return Ok(());
         }
+        if let Some(tuple) = new.filter(|tuple| !target.unknown_labels(*tuple).is_empty()) {
+            target = Box::pin(self.learn_labels(target, tuple)).await?;
+        }
         for tuple in whole_old.into_iter().chain(new).filter(|tuple| tuple.has_null) {
             target = self.allow_nulls(target, tuple)?;
         }
@@ -86,6 +89,11 @@ impl Target {
         }
         row.end_row();
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn unknown_labels(&self, tuple: Tuple) -> Vec<(usize, String)> {
+        self.labels.unknown(tuple.cells().map(|cell| if let Cell::Text(text) = cell { Some(text) } else { None }))
     }
 
     fn is_unchanged(&self, old: Tuple, new: Tuple) -> bool {

@@ -80,6 +80,13 @@ impl TypeCatalog {
         Self(rows.iter().filter_map(|row| entry(row)).collect())
     }
 
+    /// Whether any of the enums has the label.
+    pub fn has_label(&self, label: &str) -> bool {
+        self.0
+            .values()
+            .any(|entry| matches!(&entry.form, Form::Enum { labels } if labels.iter().any(|own| own == label)))
+    }
+
     fn name(&self, oid: u32) -> Option<String> {
         match builtin::find(oid) {
             Some((name, is_array)) => Some(format!("{}{name}", if is_array { "_" } else { "" })),

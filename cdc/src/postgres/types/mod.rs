@@ -9,6 +9,7 @@ mod catalog;
 mod decoder;
 mod default;
 mod extension;
+mod labels;
 mod number;
 mod temporal;
 #[cfg(test)]
@@ -16,6 +17,7 @@ mod tests;
 
 pub use catalog::{Attribute, TypeCatalog, column, is_builtin};
 pub use decoder::{DecodeError, TextDecoder};
+pub use labels::{Labels, add_label};
 
 /// The settings that decide how values and defaults are spelt, for every connection.
 ///
