@@ -21,7 +21,7 @@ CONVERTERS = {
     for side in ("key", "value")
     for setting, value in [("", "io.confluent.connect.avro.AvroConverter"), (".schema.registry.url", "http://old:8081")]
 }
-RECORDED = sorted(path.parent.name for path in FOLDER.glob("*/avro-schemas.json"))
+RECORDED = [(path.parents[1].name, path.parent.name) for path in FOLDER.glob("*/*/avro-schemas.json")]
 # The cases whose values or shapes the encoder treats in a way of their own.
 DECODED = ["binary_bit", "geometry", "integers", "outbox", "schema_change_topic", "transaction_metadata"]
 # Debezium narrows a REAL in a table that is created while it streams: see debezium/corrections.py.
@@ -45,11 +45,11 @@ def schema_id(raw):
 
 
 def assert_equivalent(avro, plain, path=""):
-    """`plain` is what JSON makes of the same value. Two gateways differ in when they captured a change."""
+    """`plain` is what JSON makes of the same value. Two gateways differ in their times and slots."""
     if isinstance(avro, dict):
         assert list(avro) == list(plain), path
         for name in avro:
-            if not name.lstrip("_").startswith("ts_"):
+            if not name.lstrip("_").startswith("ts_") and f"{path}.{name}" not in (".source.sequence", ".source.lsn"):
                 assert_equivalent(avro[name], plain[name], f"{path}.{name}")
     elif isinstance(avro, list):
         for ours, theirs in zip(avro, plain, strict=True):
@@ -66,13 +66,16 @@ def assert_equivalent(avro, plain, path=""):
         assert avro == plain, path
 
 
-@pytest.mark.parametrize("name", sorted({*RECORDED, *DECODED}))
-def test_avro_has_the_recorded_schemas_and_the_values_of_json(name, mysql, create_database, start_gateway):
-    case = Case(name)
-    database = create_database(mysql, case.database)
+@pytest.mark.parametrize(("engine", "name"), sorted({*RECORDED, *(("mysql", name) for name in DECODED)}))
+def test_avro_has_the_recorded_schemas_and_the_values_of_json(engine, name, request, create_database, start_gateway):
+    case = Case(engine, name)
+    database = create_database(request.getfixturevalue(engine), case.database)
     case.run("setup.sql", database)
-    in_json = start_gateway(imported(database, case.properties))
-    in_avro = start_gateway(imported(database, case.properties | CONVERTERS))
+    # On PostgreSQL the two need a slot each, and a publication that takes no superuser.
+    slots = [{"slot.name": slot, "publication.autocreate.mode": "filtered"} for slot in ("json", "avro")]
+    json_slot, avro_slot = slots if engine == "postgres" else ({}, {})
+    in_json = start_gateway(imported(database, case.properties | json_slot))
+    in_avro = start_gateway(imported(database, case.properties | avro_slot | CONVERTERS))
     case.run("changes.sql", database)
 
     counts = Counter(event.topic for event in case.recorded())
@@ -82,8 +85,8 @@ def test_avro_has_the_recorded_schemas_and_the_values_of_json(name, mysql, creat
         for (key, value), event in zip(decoded(in_avro, records), events[topic], strict=True):
             assert_equivalent(key, event.key)
             assert_equivalent(value, event.value)
-    if name in RECORDED:
-        for subject, texts in json.loads((FOLDER / name / "avro-schemas.json").read_text("utf-8")).items():
+    if (engine, name) in RECORDED:
+        for subject, texts in json.loads((case.folder / "avro-schemas.json").read_text("utf-8")).items():
             versions = in_avro.http(f"/schemas?subjectPrefix={subject}").json()
             assert [version["schema"] for version in versions] == [text.replace(*REAL_IS_DOUBLE) for text in texts]
 
