@@ -56,7 +56,7 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content,
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["postgres://cdc:hunter2@127.0.0.1/app"],
+        ["oracle://cdc:hunter2@127.0.0.1/app"],
         ["mysql://cdc:hunter2@127.0.0.1:port/app"],
         ["--config", "mysql://cdc:hunter2@127.0.0.1/app"],
         ["--storage", "mysql://cdc:hunter2@127.0.0.1/app"],
