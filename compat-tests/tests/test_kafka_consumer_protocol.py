@@ -36,6 +36,10 @@ class Group:
         self.members.append(member)
         return member
 
+    def renew_admin(self):
+        """An admin call of librdkafka can time out when its connection was lost just before."""
+        self.admin = AdminClient(self.options)
+
     def leave(self, member):
         self.members.remove(member)
         member.close()
@@ -140,9 +144,11 @@ def test_a_group_is_reset_deleted_or_taken_over_by_the_other_protocol_only_once_
     group.wait_for_shares(4)
     group.leave(successor)
     group.gateway.restart()
+    group.renew_admin()
     assert group.offsets() == {1: 0, 2: 0, 3: 0}
     group.admin.delete_consumer_groups([GROUP])[GROUP].result()
     group.gateway.kill()
     group.gateway.start()
+    group.renew_admin()
     assert (group.offsets(), group.listed()) == ({}, [])
     assert refusal(group.admin.delete_consumer_groups([GROUP])[GROUP].result) == KafkaError.GROUP_ID_NOT_FOUND
