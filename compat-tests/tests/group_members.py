@@ -147,8 +147,6 @@ class KafkaPython(_InProcess):
         }
         listener = type("Listener", (kafka.ConsumerRebalanceListener,), methods)
         with consumer:
-            # Without an initial rebalance delay, it can assign before its metadata is in and stay without partitions.
-            consumer.partitions_for_topic(settings.topic)
             consumer.subscribe([settings.topic], listener=listener())
             while not self._closing.is_set():
                 for records in consumer.poll(timeout_ms=_POLL_SECONDS * 1000).values():
