@@ -1,8 +1,11 @@
 """The workload of many connected consumers."""
 
+import multiprocessing
 import resource
 import time
-from contextlib import ExitStack, closing
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from typing import Any
 
 from confluent_kafka import Consumer, KafkaException
 
@@ -13,6 +16,10 @@ from harness import Gateway, config_for
 
 _ROWS_PER_ROUND = 100
 _ROUNDS = 10
+# Each client of librdkafka takes one of the 1,024 thread-local keys of its process.
+_CONSUMERS_PER_PROCESS = 250
+
+_consumers_here: list[Consumer] = []
 
 
 def consumers(data: Datasets) -> list[Figure]:
@@ -25,22 +32,41 @@ def consumers(data: Datasets) -> list[Figure]:
         gateway.wait_for_state()
         wait_for_topic(gateway, database.topic("t"))
         options = gateway.sasl_ssl.librdkafka() | {"auto.offset.reset": "earliest"}
-        crowd = []
-        for number in range(count):
-            crowd.append(stack.enter_context(closing(Consumer(options | {"group.id": f"crowd-{number}"}))))
-            crowd[-1].subscribe([database.topic("t")])
+        processes = []
+        for start in range(0, count, _CONSUMERS_PER_PROCESS):
+            process = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+            stack.callback(process.submit, _disconnect)
+            process.submit(
+                _connect, options, database.topic("t"), range(count)[start : start + _CONSUMERS_PER_PROCESS]
+            ).result()
+            processes.append(process)
         for first in range(first_id, first_id + _ROUNDS * _ROWS_PER_ROUND, _ROWS_PER_ROUND):
             rows = ", ".join(f"({key}, {RANDOM_VALUES})" for key in range(first, first + _ROWS_PER_ROUND))
             database.execute(f"INSERT INTO t VALUES {rows}")
-            for consumer in crowd:
-                _receive(gateway, consumer, _ROWS_PER_ROUND)
-        return [Figure("Consumers that received every record", len(crowd)), *cost(gateway, "< 400")]
+            for process in processes:
+                process.submit(_receive_round).result()
+        return [Figure("Consumers that received every record", count), *cost(gateway, "< 400")]
 
 
-def _receive(gateway: Gateway, consumer: Consumer, count: int) -> None:
+def _connect(options: dict[str, Any], topic: str, numbers: range) -> None:
+    for number in numbers:
+        _consumers_here.append(Consumer(options | {"group.id": f"crowd-{number}"}))
+        _consumers_here[-1].subscribe([topic])
+
+
+def _receive_round() -> None:
+    for consumer in _consumers_here:
+        _receive(consumer, _ROWS_PER_ROUND)
+
+
+def _disconnect() -> None:
+    for consumer in _consumers_here:
+        consumer.close()
+
+
+def _receive(consumer: Consumer, count: int) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while count:
-        gateway.process.expect_running()
         assert time.monotonic() < deadline, f"a consumer still lacks {count} records"
         for message in consumer.consume(count, 1):
             if error := message.error():
