@@ -26,7 +26,17 @@ pub(super) const CONSUMER: &str = "consumer";
 /// Version 0, no partitions and no user data. Some consumers cannot decode an assignment of no bytes.
 pub(super) const NO_PARTITIONS: &[u8] = &[0, 0, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff];
 
+/// kafka-python assigns from metadata that it may still be fetching, and can then stay without partitions.
+pub(super) const INITIAL_DELAY: Duration = Duration::from_millis(500);
+
 impl Group {
+    /// Makes the first rebalance of an empty group wait, as Kafka's `group.initial.rebalance.delay.ms` does.
+    pub fn gather_first_members(&mut self, now: Instant) {
+        if self.phase == Phase::Empty {
+            self.gathers_until = Some(now + INITIAL_DELAY);
+        }
+    }
+
     pub fn join(&mut self, join: Join, to: JoinReply, now: Instant) {
         let predecessor = match self.admit(&join, now) {
             Ok(predecessor) => predecessor,
@@ -134,6 +144,9 @@ impl Group {
 
     pub fn complete_join_if_ready(&mut self, now: Instant) {
         let Phase::Joining { deadline } = self.phase else { return };
+        if !self.members.is_empty() && self.gathers_until.is_some_and(|until| now < until) {
+            return;
+        }
         let has_joined = |member: &Member| member.awaited_join.is_some();
         let is_excused = |member: &Member| now >= deadline && member.profile.instance_id.is_some();
         if !self.members.values().all(|member| has_joined(member) || is_excused(member)) {

@@ -38,6 +38,8 @@ pub(super) struct Group {
     pub offered_ids: HashMap<String, Instant>,
     /// The membership has changed in a way that must survive a restart.
     pub is_unsaved: bool,
+    /// No generation begins before this.
+    pub gathers_until: Option<Instant>,
 }
 
 impl Group {

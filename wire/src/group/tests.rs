@@ -100,6 +100,18 @@ impl World {
 type SyncAnswer = Receiver<Result<messages::Synced, ResponseError>>;
 
 #[test]
+fn members_that_join_an_empty_group_together_share_its_first_generation() {
+    let mut world = World::new();
+    world.group.gather_first_members(world.now);
+    let mut leader = world.join(first("a", None));
+    world.join(first("b", None));
+    assert!(leader.try_recv().is_err());
+    world.pass(rebalance::INITIAL_DELAY);
+    let joined = leader.try_recv().unwrap().unwrap();
+    assert_eq!((joined.generation, joined.members.len()), (1, 2));
+}
+
+#[test]
 fn a_follower_waits_for_the_leader_and_gets_a_decodable_assignment_of_nothing() {
     let mut world = World::new();
     world.join_all([first("a", None), first("b", None), again("a", None)]);

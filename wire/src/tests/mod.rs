@@ -195,6 +195,9 @@ impl Fixture {
         let (broker, (reader, writer)) = (self.broker.clone(), tokio::io::split(server));
         let session = self.session();
         tokio::spawn(async move { connection::serve(&broker, reader, writer, session).await });
+        // Long enough for a first rebalance. For ever, a paused clock would tick through every long poll.
+        let (broker, span) = (self.broker.clone(), std::time::Duration::from_secs(2));
+        tokio::spawn(async move { tokio::time::timeout(span, broker.groups.keep_time()).await });
         Client(client)
     }
 }
