@@ -10,7 +10,7 @@ use crate::backend::Backend;
 use crate::connection;
 use crate::fetch_sessions::FetchSessions;
 use crate::frame::Hangup;
-use crate::group::{Coordinator, GroupChange, GroupStore};
+use crate::group::Groups;
 use crate::limits::Limits;
 use crate::listener::{self, Accepted, Listener};
 use crate::login::Users;
@@ -29,7 +29,7 @@ pub struct Broker {
     pub(crate) node: Node,
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) topics: Arc<dyn TopicStore>,
-    pub(crate) groups: Coordinator,
+    pub(crate) groups: Groups,
     pub(crate) fetch_memory: MemoryBudget,
     pub(crate) request_memory: MemoryBudget,
     pub(crate) users: Arc<Users>,
@@ -38,20 +38,13 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// `saved` is what `store` holds: the last change to each group's membership and to each of its offsets.
-    pub fn new(
-        node: Node,
-        backend: Arc<dyn Backend>,
-        topics: Arc<dyn TopicStore>,
-        store: Arc<dyn GroupStore>,
-        saved: Vec<GroupChange>,
-    ) -> Self {
+    pub fn new(node: Node, backend: Arc<dyn Backend>, topics: Arc<dyn TopicStore>, groups: Groups) -> Self {
         let limits = Limits::default();
         Self {
             node,
             backend,
             topics,
-            groups: Coordinator::new(store, saved),
+            groups,
             fetch_memory: MemoryBudget::new(limits.fetch_memory_bytes),
             request_memory: MemoryBudget::new(limits.request_memory_bytes),
             users: Arc::new(Users::new(Vec::new(), limits.failed_logins_per_minute)),
@@ -66,7 +59,7 @@ impl Broker {
         Self { fetch_memory, request_memory: MemoryBudget::new(limits.request_memory_bytes), users, limits, ..self }
     }
 
-    /// Serves until `shutdown`. On return every connection is closed, and nothing more is saved to the store.
+    /// Serves until `shutdown`. On return every connection is closed.
     pub async fn serve(self, listeners: Vec<Listener<Arc<Endpoint>>>, shutdown: CancellationToken) {
         let broker = Arc::new(self);
         let mut connections = JoinSet::new();

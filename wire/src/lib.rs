@@ -33,14 +33,14 @@ pub use batch::{Batch, BatchTooLarge, BatchWriter, Record};
 pub use broker::{Broker, Node};
 pub use codec::{Codec, CodecError};
 pub use group::{
-    Assignor, CommittedOffset, Consumer, Consumers, GroupChange, GroupStore, MemberProfile, Membership, Partitions,
-    Protocol, SavedMember, StoreUnavailable, Subscription,
+    Assignor, CommittedOffset, Consumer, Consumers, GroupChange, GroupStore, Groups, MemberProfile, Membership,
+    Partitions, Protocol, SavedMember, StoreUnavailable, Subscription, shard_of,
 };
 pub use limits::Limits;
 pub use listener::{Accepted, Listener, Stream, accept};
 pub use login::{LoginError, ScramClient, User, Users};
 pub use produce::{
-    Mode, ProducedBatch, ProducedRecord, Producer, Refusal, Sequences, Settings, TopicChange, TopicDefaults,
+    Commits, Mode, ProducedBatch, ProducedRecord, Producer, Refusal, Sequences, Settings, TopicChange, TopicDefaults,
     TopicStore, Write,
 };
 pub use session::Endpoint;

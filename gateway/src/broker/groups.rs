@@ -79,6 +79,10 @@ impl GroupStore for JournalGroups {
         self.queued.notify_one();
     }
 
+    fn is_leased(&self) -> bool {
+        true
+    }
+
     fn saved(&self) -> BoxFuture<'_, Result<(), StoreUnavailable>> {
         let saves = self.queue.lock().saves;
         let mut progress = self.progress.subscribe();

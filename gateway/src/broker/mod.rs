@@ -42,8 +42,9 @@ pub async fn serve(
         groups.state().iter().map(|(key, value)| group_records::decode(key, value)).collect::<Result<_, _>>()?;
     let store = Arc::new(JournalGroups::default());
     let produced = Arc::new(produced);
-    let broker =
-        wire::Broker::new(wire::Node { id, cluster_id }, Arc::new(topics), produced.clone(), store.clone(), saved);
+    let shards = wire::Groups::new(1);
+    shards.open(0, store.clone(), saved);
+    let broker = wire::Broker::new(wire::Node { id, cluster_id }, Arc::new(topics), produced.clone(), shards);
     let serving = async {
         broker.restrict(users, limits).serve(listeners, shutdown).await;
         store.finish();

@@ -14,7 +14,7 @@ use crate::access::{Operation, Resource};
 use crate::broker::Broker;
 use crate::guard::Kind::{Structs, Text};
 use crate::guard::{Field, I8, field};
-use crate::produce::{Mode, Refusal, Settings, TopicChange};
+use crate::produce::{Commits, Mode, Refusal, Settings, TopicChange};
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -45,6 +45,7 @@ pub(super) const INCREMENTAL_API: Api = Api {
 async fn replace(broker: &Broker, request: Request) -> Answer {
     let mut body: AlterConfigsRequest = request.decode()?;
     let (mut outcomes, mode) = (Vec::with_capacity(body.resources.len()), Mode::new(body.validate_only));
+    let mut commits = Commits::default();
     for resource in &mut body.resources {
         let configs = std::mem::take(&mut resource.configs);
         let new = move |_: &Settings| {
@@ -52,9 +53,12 @@ async fn replace(broker: &Broker, request: Request) -> Answer {
             configs.iter().try_for_each(|config| settings.set(&config.name, config.value.as_deref()))?;
             Ok(settings)
         };
-        outcomes.push(configure(broker, &request, resource.resource_type, &resource.resource_name, new, mode).await);
+        outcomes.push(
+            configure(broker, &request, (resource.resource_type, &resource.resource_name), new, mode, &mut commits)
+                .await,
+        );
     }
-    commit(broker, 0, &mut outcomes).await;
+    commit(commits, 0, &mut outcomes).await;
     let results = body.resources.into_iter().zip(outcomes).map(|(resource, outcome)| {
         let mut result = alter_configs_response::AlterConfigsResourceResponse::default();
         (result.error_code, result.error_message) = Refusal::fields(&outcome);
@@ -66,12 +70,16 @@ async fn replace(broker: &Broker, request: Request) -> Answer {
 async fn edit(broker: &Broker, request: Request) -> Answer {
     let mut body: IncrementalAlterConfigsRequest = request.decode()?;
     let (mut outcomes, mode) = (Vec::with_capacity(body.resources.len()), Mode::new(body.validate_only));
+    let mut commits = Commits::default();
     for resource in &mut body.resources {
         let edits = std::mem::take(&mut resource.configs);
         let new = move |old: &Settings| edits.iter().try_fold(old.clone(), edited);
-        outcomes.push(configure(broker, &request, resource.resource_type, &resource.resource_name, new, mode).await);
+        outcomes.push(
+            configure(broker, &request, (resource.resource_type, &resource.resource_name), new, mode, &mut commits)
+                .await,
+        );
     }
-    commit(broker, 0, &mut outcomes).await;
+    commit(commits, 0, &mut outcomes).await;
     let results = body.resources.into_iter().zip(outcomes).map(|(resource, outcome)| {
         let mut result = incremental_alter_configs_response::AlterConfigsResourceResponse::default();
         (result.error_code, result.error_message) = Refusal::fields(&outcome);
@@ -97,15 +105,16 @@ fn edited(
 async fn configure(
     broker: &Broker,
     request: &Request,
-    resource_type: i8,
-    name: &str,
-    new: impl FnOnce(&Settings) -> Result<Settings, Refusal> + Send + 'static,
+    (resource_type, name): (i8, &str),
+    new: impl Fn(&Settings) -> Result<Settings, Refusal> + Send + Sync + 'static,
     mode: Mode,
+    commits: &mut Commits,
 ) -> Result<(), Refusal> {
     if resource_type != TOPIC_RESOURCE {
         request.authorize(Operation::AlterConfigs, Resource::Cluster)?;
         let message = "Only topics can be configured: edit logweir's configuration.";
         return Err(Refusal::new(ResponseError::InvalidRequest, message));
     }
-    request.change_topic(broker, Operation::AlterConfigs, name, Ok(TopicChange::Configure(Box::new(new))), mode).await
+    request.authorize(Operation::AlterConfigs, Resource::Topic(name))?;
+    broker.topics.change(name, TopicChange::Configure(Box::new(new)), mode, commits).await
 }

@@ -11,6 +11,7 @@ use super::Request;
 use crate::access::{Operation, Resource};
 use crate::backend::Topic;
 use crate::broker::Broker;
+use crate::group::Coordinator;
 
 pub(super) type FoundTopic = Result<Arc<dyn Topic>, ResponseError>;
 
@@ -30,6 +31,17 @@ impl Request {
             Resource::Group(_) => ResponseError::GroupAuthorizationFailed,
             Resource::Subject(_) | Resource::Cluster => ResponseError::ClusterAuthorizationFailed,
         })
+    }
+
+    /// The shard that holds a group, if this broker coordinates it.
+    pub(super) fn group(
+        &self,
+        broker: &Broker,
+        operation: Operation,
+        id: &str,
+    ) -> Result<Arc<Coordinator>, ResponseError> {
+        self.authorize(operation, Resource::Group(id))?;
+        broker.groups.of(id)
     }
 
     pub(super) fn topic(&self, broker: &Broker, operation: Operation, name: &str) -> FoundTopic {

@@ -41,8 +41,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
 }
 
 fn describe(broker: &Broker, request: &Request, id: &str) -> Result<DescribedGroup, ResponseError> {
-    request.authorize(Operation::Describe, Resource::Group(id))?;
-    let group = broker.groups.consumers(id).ok_or(ResponseError::GroupIdNotFound)?;
+    let group = request.group(broker, Operation::Describe, id)?.consumers(id).ok_or(ResponseError::GroupIdNotFound)?;
     let members = group.members.iter().map(|(id, member)| {
         describe_member(broker, request, member).map(|described| described.with_member_id(text(id)))
     });

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::{Answer, Api, Request, text};
 use crate::access::{Operation, Resource};
 use crate::broker::Broker;
-use crate::group::{Assignor, Beat, BeatAnswer, BeatRefusal, Partitions, Subscription};
+use crate::group::{Assignor, Beat, BeatAnswer, BeatRefusal, Coordinator, Partitions, Subscription};
 use crate::guard::Kind::{Structs, Text, Values};
 use crate::guard::{I32, UUID, field};
 
@@ -58,7 +58,7 @@ async fn answer(
     request: &Request,
     body: &ConsumerGroupHeartbeatRequest,
 ) -> Result<BeatAnswer, BeatRefusal> {
-    request.authorize(Operation::Read, Resource::Group(&body.group_id))?;
+    let shard = request.group(broker, Operation::Read, &body.group_id)?;
     for name in body.subscribed_topic_names.iter().flatten() {
         request.authorize(Operation::Describe, Resource::Topic(name))?;
     }
@@ -86,9 +86,9 @@ async fn answer(
         owned,
     };
     if !beat.leaves() {
-        beat.subscription = subscription(broker, request, body)?;
+        beat.subscription = subscription(broker, &shard, request, body)?;
     }
-    broker.groups.beat(&body.group_id, beat).await
+    shard.beat(&body.group_id, beat).await
 }
 
 fn mistake(body: &ConsumerGroupHeartbeatRequest) -> Option<&'static str> {
@@ -106,10 +106,11 @@ fn mistake(body: &ConsumerGroupHeartbeatRequest) -> Option<&'static str> {
 /// The member's subscription with its topics as they are now, if it has changed or is due for a look.
 fn subscription(
     broker: &Broker,
+    shard: &Coordinator,
     request: &Request,
     body: &ConsumerGroupHeartbeatRequest,
 ) -> Result<Option<Subscription>, BeatRefusal> {
-    let known = broker.groups.subscription(&body.group_id, &body.member_id).filter(|_| body.member_epoch != 0);
+    let known = shard.subscription(&body.group_id, &body.member_id).filter(|_| body.member_epoch != 0);
     let (old, is_due) = known.unwrap_or_default();
     if !is_due && body.subscribed_topic_names.is_none() && body.subscribed_topic_regex.is_none() {
         return Ok(None);

@@ -5,11 +5,11 @@ use kafka_protocol::messages::{ApiKey, CreatePartitionsRequest, CreatePartitions
 
 use super::topic_changes::{check_placement, commit};
 use super::{Answer, Api, Request};
-use crate::access::Operation;
+use crate::access::{Operation, Resource};
 use crate::broker::Broker;
 use crate::guard::Kind::{Structs, Text, Values};
 use crate::guard::{Field, I8, I32, field};
-use crate::produce::{Mode, Refusal, TopicChange};
+use crate::produce::{Commits, Mode, Refusal, TopicChange};
 
 const TOPIC: &[Field] =
     &[field("name", Text), field("count", I32), field("assignments", Structs(&[field("broker_ids", Values(&I32))]))];
@@ -24,12 +24,17 @@ pub(super) const API: Api = Api {
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: CreatePartitionsRequest = request.decode()?;
     let (mut outcomes, mode) = (Vec::with_capacity(body.topics.len()), Mode::new(body.validate_only));
+    let mut commits = Commits::default();
     for topic in &body.topics {
         let placed = check_placement(broker, topic.assignments.iter().flatten().map(|each| &each.broker_ids));
-        let change = placed.map(|()| TopicChange::Grow { partitions: topic.count.max(0) as u32 });
-        outcomes.push(request.change_topic(broker, Operation::Alter, &topic.name, change, mode).await);
+        let allowed = request.authorize(Operation::Alter, Resource::Topic(&topic.name)).map_err(Refusal::from);
+        let change = TopicChange::Grow { partitions: topic.count.max(0) as u32 };
+        outcomes.push(match allowed.and(placed) {
+            Ok(()) => broker.topics.change(&topic.name, change, mode, &mut commits).await,
+            refused => refused,
+        });
     }
-    commit(broker, body.timeout_ms, &mut outcomes).await;
+    commit(commits, body.timeout_ms, &mut outcomes).await;
     let results = body.topics.into_iter().zip(outcomes).map(|(topic, outcome)| {
         let (code, message) = Refusal::fields(&outcome);
         CreatePartitionsTopicResult::default().with_name(topic.name).with_error_code(code).with_error_message(message)

@@ -10,13 +10,13 @@ use kafka_protocol::messages::{ApiKey, CreateTopicsRequest, CreateTopicsResponse
 
 use super::describe_configs::topic_entries;
 use super::partition::LOOKUP_WAIT;
-use super::topic_changes::{check_placement, commit, committed_by};
+use super::topic_changes::{check_placement, commit};
 use super::{Answer, Api, Request, put_string};
 use crate::access::{Operation, Resource};
 use crate::broker::Broker;
 use crate::guard::Kind::{Structs, Text, Values};
 use crate::guard::{Field, I8, I16, I32, field};
-use crate::produce::{Mode, Refusal, Settings, TopicChange};
+use crate::produce::{Commits, Mode, Refusal, Settings, TopicChange};
 
 const NAME_MAX_BYTES: usize = 249;
 /// Tools would read these as Kafka's own.
@@ -46,10 +46,11 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         _ => request.decode_from(Bytes::from([&request.body[..], &[0]].concat()))?,
     };
     let mut outcomes = Vec::with_capacity(body.topics.len());
+    let mut commits = Commits::default();
     for topic in &body.topics {
-        outcomes.push(create(broker, &request, topic, Mode::new(body.validate_only)).await);
+        outcomes.push(create(broker, &request, topic, Mode::new(body.validate_only), &mut commits).await);
     }
-    commit(broker, body.timeout_ms, &mut outcomes).await;
+    commit(commits, body.timeout_ms, &mut outcomes).await;
     let results = body.topics.into_iter().zip(outcomes).enumerate().map(|(index, (topic, outcome))| {
         let may_describe = request.may(Operation::DescribeConfigs, Resource::Topic(&topic.name));
         result(broker, topic.name, outcome, may_describe && index < DESCRIBED_MAX)
@@ -73,18 +74,18 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
 /// Creates the missing topics that a Metadata request names, if it allows that. Before version 4 it always does.
 pub(super) async fn create_asked(broker: &Broker, request: &Request, asked: &MetadataRequest) {
     let names = asked.topics.iter().flatten().filter_map(|topic| topic.name.as_ref());
-    let mut is_creating = false;
-    for name in names.filter(|_| asked.allow_auto_topic_creation) {
-        if broker.backend.topic(name).is_none() && broker.topics.creates_on_request(name) {
-            let topic = CreatableTopic::default().with_name(name.clone()).with_num_partitions(-1);
-            let created = create(broker, request, &topic.with_replication_factor(-1), Mode::Apply).await;
-            is_creating |= created.err().is_none_or(|refusal| refusal.error == ResponseError::TopicAlreadyExists);
+    let creating = async {
+        let mut commits = Commits::default();
+        for name in names.filter(|_| asked.allow_auto_topic_creation) {
+            if broker.backend.topic(name).is_none() && broker.topics.creates_on_request(name) {
+                let topic = CreatableTopic::default().with_name(name.clone()).with_num_partitions(-1);
+                let _ = create(broker, request, &topic.with_replication_factor(-1), Mode::Apply, &mut commits).await;
+            }
         }
-    }
-    if is_creating {
-        // Until it is committed the topic is reported as unknown, and clients ask again.
-        let _ = committed_by(broker, tokio::time::Instant::now() + LOOKUP_WAIT).await;
-    }
+        commits.done().await
+    };
+    // Until it is committed a topic is reported as unknown, and clients ask again.
+    let _ = tokio::time::timeout(LOOKUP_WAIT, creating).await;
 }
 
 /// Returns the topic's partition count and settings.
@@ -93,6 +94,7 @@ async fn create(
     request: &Request,
     topic: &CreatableTopic,
     mode: Mode,
+    commits: &mut Commits,
 ) -> Result<(u32, Settings), Refusal> {
     if !request.may(Operation::Create, Resource::Cluster) {
         request.authorize(Operation::Create, Resource::Topic(&topic.name))?;
@@ -100,7 +102,10 @@ async fn create(
     check_name(&topic.name)?;
     let (partitions, mut settings) = (partition_count(broker, topic)?, Settings::default());
     topic.configs.iter().try_for_each(|config| settings.set(&config.name, config.value.as_deref()))?;
-    broker.topics.change(&topic.name, TopicChange::Create { partitions, settings: settings.clone() }, mode).await?;
+    broker
+        .topics
+        .change(&topic.name, TopicChange::Create { partitions, settings: settings.clone() }, mode, commits)
+        .await?;
     Ok((partitions, settings))
 }
 

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
+use futures::future::join_all;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{ApiKey, DeleteGroupsRequest, DeleteGroupsResponse};
 
 use super::{Answer, Api, Request, error_code};
-use crate::access::{Operation, Resource};
+use crate::access::Operation;
 use crate::broker::Broker;
 use crate::guard::Kind::{Text, Values};
 use crate::guard::field;
@@ -21,14 +22,15 @@ pub(super) const API: Api = Api {
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: DeleteGroupsRequest = request.decode()?;
     let mut seen = HashSet::new();
-    let delete =
-        |id: &str| request.authorize(Operation::Delete, Resource::Group(id)).map(|()| broker.groups.delete(id));
+    let delete = |id: &str| request.group(broker, Operation::Delete, id).map(|shard| (shard.delete(id), shard));
     let outcomes: Vec<_> = body.groups_names.iter().filter(|id| seen.insert(*id)).map(|id| (id, delete(id))).collect();
-    let saved = broker.groups.saved().await;
-    let results = outcomes.into_iter().map(|(id, allowed)| {
+    let results = outcomes.into_iter().map(|(id, found)| async move {
         // That a group is not found must be durable too: an earlier attempt may have deleted it.
-        let outcome = allowed.and_then(|deleted| saved.and(deleted));
+        let outcome = match found {
+            Ok((deleted, shard)) => shard.saved().await.and(deleted),
+            Err(error) => Err(error),
+        };
         DeletableGroupResult::default().with_group_id(id.clone()).with_error_code(error_code(&outcome))
     });
-    request.respond(&DeleteGroupsResponse::default().with_results(results.collect()))
+    request.respond(&DeleteGroupsResponse::default().with_results(join_all(results).await))
 }

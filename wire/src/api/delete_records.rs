@@ -11,7 +11,7 @@ use crate::access::Operation;
 use crate::broker::Broker;
 use crate::guard::Kind::{Structs, Text};
 use crate::guard::{Field, I32, I64, field};
-use crate::produce::{Mode, Refusal, TopicChange};
+use crate::produce::{Commits, Mode, Refusal, TopicChange};
 
 /// Asks for all records to go.
 const END: i64 = -1;
@@ -29,12 +29,13 @@ pub(super) const API: Api = Api {
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: DeleteRecordsRequest = request.decode()?;
     let mut outcomes = Vec::new();
+    let mut commits = Commits::default();
     for topic in &body.topics {
         for partition in &topic.partitions {
-            outcomes.push(trim(broker, &request, &topic.name, partition).await);
+            outcomes.push(trim(broker, &request, &topic.name, partition, &mut commits).await);
         }
     }
-    commit(broker, body.timeout_ms, &mut outcomes).await;
+    commit(commits, body.timeout_ms, &mut outcomes).await;
     let mut outcomes = outcomes.into_iter();
     let topics = body.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(partition, outcome)| {
@@ -49,7 +50,13 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
 }
 
 /// Returns where the partition now starts.
-async fn trim(broker: &Broker, request: &Request, name: &str, asked: &DeleteRecordsPartition) -> Result<i64, Refusal> {
+async fn trim(
+    broker: &Broker,
+    request: &Request,
+    name: &str,
+    asked: &DeleteRecordsPartition,
+    commits: &mut Commits,
+) -> Result<i64, Refusal> {
     let topic = request.topic(broker, Operation::Delete, name)?;
     let partition = topic.partition(asked.partition_index).ok_or_else(Refusal::unknown_topic)?;
     let settings = broker.topics.settings(topic.as_ref());
@@ -63,7 +70,7 @@ async fn trim(broker: &Broker, request: &Request, name: &str, asked: &DeleteReco
     }
     if start > partition.start_offset() {
         let change = TopicChange::Trim { partition: asked.partition_index as u32, start };
-        broker.topics.change(name, change, Mode::Apply).await?;
+        broker.topics.change(name, change, Mode::Apply, commits).await?;
     }
     Ok(start.max(partition.start_offset()))
 }

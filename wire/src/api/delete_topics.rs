@@ -13,7 +13,7 @@ use crate::access::Operation;
 use crate::broker::Broker;
 use crate::guard::Kind::{Structs, Text, Values};
 use crate::guard::{I32, UUID, field};
-use crate::produce::{Mode, Refusal, TopicChange};
+use crate::produce::{Commits, Mode, Refusal, TopicChange};
 
 pub(super) const API: Api = Api {
     key: ApiKey::DeleteTopics,
@@ -30,17 +30,16 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let DeleteTopicsRequest { mut topics, topic_names, timeout_ms, .. } = request.decode()?;
     topics.extend(topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name))));
     let mut outcomes = Vec::with_capacity(topics.len());
+    let mut commits = Commits::default();
     for topic in &mut topics {
-        outcomes.push(delete(broker, &request, topic).await);
+        outcomes.push(delete(broker, &request, topic, &mut commits).await);
     }
     let deleted = topics.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
     let deleted: BTreeSet<_> = deleted.filter_map(|(topic, _)| Some(topic.name.as_ref()?.as_str())).collect();
     if !deleted.is_empty() {
-        broker.groups.forget_topics(&deleted);
-        // The topics are deleted whether or not the groups' store answers, and it keeps trying.
-        let _ = broker.groups.saved().await;
+        broker.groups.forget_topics(&deleted).await;
     }
-    commit(broker, timeout_ms, &mut outcomes).await;
+    commit(commits, timeout_ms, &mut outcomes).await;
     let results = topics.into_iter().zip(outcomes).map(|(topic, outcome)| {
         let (code, message) = Refusal::fields(&outcome);
         let result = DeletableTopicResult::default().with_name(topic.name).with_topic_id(topic.topic_id);
@@ -59,11 +58,16 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
 }
 
 /// Fills in the name or the id that the request left out.
-async fn delete(broker: &Broker, request: &Request, asked: &mut DeleteTopicState) -> Result<(), Refusal> {
+async fn delete(
+    broker: &Broker,
+    request: &Request,
+    asked: &mut DeleteTopicState,
+    commits: &mut Commits,
+) -> Result<(), Refusal> {
     let topic = match &asked.name {
         Some(name) if asked.topic_id.is_nil() => request.topic(broker, Operation::Delete, name)?,
         _ => request.topic_by_id(broker, Operation::Delete, asked.topic_id)?,
     };
     (asked.name, asked.topic_id) = (Some(text(topic.name()).into()), topic.id());
-    broker.topics.change(topic.name(), TopicChange::Delete, Mode::Apply).await
+    broker.topics.change(topic.name(), TopicChange::Delete, Mode::Apply, commits).await
 }

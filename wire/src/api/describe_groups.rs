@@ -31,13 +31,16 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let mut seen = HashSet::new();
     let mut groups = Vec::with_capacity(body.groups.len());
     for id in body.groups.iter().filter(|id| seen.insert(*id)) {
-        if let Err(error) = request.authorize(Operation::Describe, Resource::Group(id)) {
-            groups.push(DescribedGroup::default().with_group_id(id.clone()).with_error_code(error.code()));
-            continue;
-        }
-        let mut group = match broker.groups.consumers(id) {
+        let shard = match request.group(broker, Operation::Describe, id) {
+            Ok(shard) => shard,
+            Err(error) => {
+                groups.push(DescribedGroup::default().with_group_id(id.clone()).with_error_code(error.code()));
+                continue;
+            }
+        };
+        let mut group = match shard.consumers(id) {
             Some(consumers) => describe_consumers(broker, &request, &consumers),
-            None => describe(broker.groups.describe(id).unwrap_or(("Dead", Membership::default()))),
+            None => describe(shard.describe(id).unwrap_or(("Dead", Membership::default()))),
         };
         if body.include_authorized_operations {
             group.authorized_operations = request.principal.operations(Resource::Group(id));

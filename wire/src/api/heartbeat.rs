@@ -3,7 +3,7 @@
 use kafka_protocol::messages::{ApiKey, HeartbeatRequest, HeartbeatResponse};
 
 use super::{Answer, Api, Request, error_code};
-use crate::access::{Operation, Resource};
+use crate::access::Operation;
 use crate::broker::Broker;
 use crate::group::Caller;
 use crate::guard::Kind::Text;
@@ -25,7 +25,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: HeartbeatRequest = request.decode()?;
     let caller = Caller::new(&body.member_id, body.group_instance_id.as_deref(), body.generation_id);
     let outcome = request
-        .authorize(Operation::Read, Resource::Group(&body.group_id))
-        .and_then(|()| broker.groups.heartbeat(&body.group_id, caller));
+        .group(broker, Operation::Read, &body.group_id)
+        .and_then(|shard| shard.heartbeat(&body.group_id, caller));
     request.respond(&HeartbeatResponse::default().with_error_code(error_code(&outcome)))
 }

@@ -9,7 +9,7 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::{Answer, Api, Request, text};
-use crate::access::{Operation, Resource};
+use crate::access::Operation;
 use crate::broker::Broker;
 use crate::group::{Join, JoinRefusal, Joined, MemberProfile, Protocol};
 use crate::guard::Kind::{Blob, Structs, Text};
@@ -36,8 +36,8 @@ pub(super) const API: Api = Api {
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: JoinGroupRequest = request.decode()?;
-    let joined = match request.authorize(Operation::Read, Resource::Group(&body.group_id)) {
-        Ok(()) => broker.groups.join(&body.group_id, join(&request, &body)).await,
+    let joined = match request.group(broker, Operation::Read, &body.group_id) {
+        Ok(shard) => shard.join(&body.group_id, join(&request, &body)).await,
         Err(error) => Err(JoinRefusal { error, assigned_id: None }),
     };
     let response = match joined {

@@ -4,7 +4,7 @@ use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{ApiKey, LeaveGroupRequest, LeaveGroupResponse};
 
 use super::{Answer, Api, Request, error_code};
-use crate::access::{Operation, Resource};
+use crate::access::Operation;
 use crate::broker::Broker;
 use crate::guard::Kind::{Structs, Text};
 use crate::guard::{Field, field};
@@ -20,16 +20,17 @@ pub(super) const API: Api = Api {
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: LeaveGroupRequest = request.decode()?;
-    if let Err(error) = request.authorize(Operation::Read, Resource::Group(&body.group_id)) {
-        return request.respond(&LeaveGroupResponse::default().with_error_code(error.code()));
-    }
+    let shard = match request.group(broker, Operation::Read, &body.group_id) {
+        Ok(shard) => shard,
+        Err(error) => return request.respond(&LeaveGroupResponse::default().with_error_code(error.code())),
+    };
     if request.version < 3 {
-        let outcomes = broker.groups.leave(&body.group_id, &[(&body.member_id, None)]).await;
+        let outcomes = shard.leave(&body.group_id, &[(&body.member_id, None)]).await;
         return request.respond(&LeaveGroupResponse::default().with_error_code(outcomes.first().map_or(0, error_code)));
     }
     let leavers: Vec<_> =
         body.members.iter().map(|member| (member.member_id.as_str(), member.group_instance_id.as_deref())).collect();
-    let outcomes = broker.groups.leave(&body.group_id, &leavers).await;
+    let outcomes = shard.leave(&body.group_id, &leavers).await;
     let members = body.members.into_iter().zip(outcomes).map(|(member, outcome)| {
         MemberResponse::default()
             .with_member_id(member.member_id)

@@ -1,4 +1,4 @@
-//! ListGroups 0–5. It filters by state and by type.
+//! ListGroups 0–5. It filters by state and by type. Clients ask every broker, and each lists its own groups.
 
 use std::collections::HashSet;
 
@@ -9,6 +9,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::{Answer, Api, Request, text};
 use crate::access::{Operation, Resource};
 use crate::broker::Broker;
+use crate::group::Summary;
 use crate::guard::Kind::{Text, Values};
 use crate::guard::field;
 
@@ -24,7 +25,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let (has_state, has_type) = (filter(&body.states_filter), filter(&body.types_filter));
     let sees_all = request.may(Operation::Describe, Resource::Cluster);
     let mut groups = Vec::new();
-    broker.groups.list(|id, group| {
+    let mut add = |id: &str, group: Summary| {
         let is_visible = sees_all || request.may(Operation::Describe, Resource::Group(id));
         if is_visible && has_state(group.state) && has_type(group.group_type) {
             groups.push(
@@ -35,7 +36,8 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
                     .with_group_type(group.group_type.into()),
             );
         }
-    });
+    };
+    broker.groups.open_shards().iter().for_each(|shard| shard.list(&mut add));
     request.respond(&ListGroupsResponse::default().with_groups(groups))
 }
 

@@ -7,7 +7,7 @@ use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponseParti
 use kafka_protocol::messages::{ApiKey, OffsetCommitRequest, OffsetCommitResponse};
 
 use super::{Answer, Api, Request, error_code, take_string};
-use crate::access::{Operation, Resource};
+use crate::access::Operation;
 use crate::backend::Topic;
 use crate::broker::Broker;
 use crate::frame::Hangup;
@@ -45,11 +45,11 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         2.. => request.decode()?,
         _ => request.decode_from(as_version_2(&request).ok_or_else(|| Hangup::Decode("it is cut short".into()))?)?,
     };
-    let allowed = request.authorize(Operation::Read, Resource::Group(&body.group_id));
+    let shard = request.group(broker, Operation::Read, &body.group_id);
     let (mut offsets, mut by_id) = (Vec::new(), Vec::new());
     let mut topics = Vec::with_capacity(body.topics.len());
     for asked in &body.topics {
-        let topic = allowed.and_then(|()| request.topic(broker, Operation::Read, &asked.name));
+        let topic = shard.clone().and_then(|_| request.topic(broker, Operation::Read, &asked.name));
         let mut partitions = Vec::with_capacity(asked.partitions.len());
         for partition in &asked.partitions {
             let index = partition.partition_index;
@@ -62,11 +62,11 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         topics.push(OffsetCommitResponseTopic::default().with_name(asked.name.clone()).with_partitions(partitions));
     }
 
-    if allowed.is_err() {
+    let Ok(shard) = shard else {
         return request.respond(&OffsetCommitResponse::default().with_topics(topics));
-    }
+    };
     let caller = Caller::new(&body.member_id, body.group_instance_id.as_deref(), body.generation_id_or_member_epoch);
-    let outcome = broker.groups.commit(&body.group_id, caller, offsets.into_iter().collect(), by_id).await;
+    let outcome = shard.commit(&body.group_id, caller, offsets.into_iter().collect(), by_id).await;
     for partition in topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
         if partition.error_code == 0 {
             partition.error_code = error_code(&outcome);

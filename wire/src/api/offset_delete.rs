@@ -5,7 +5,7 @@ use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponseParti
 use kafka_protocol::messages::{ApiKey, OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::{Answer, Api, Request, error_code};
-use crate::access::{Operation, Resource};
+use crate::access::Operation;
 use crate::broker::Broker;
 use crate::guard::Kind::{Structs, Text};
 use crate::guard::{Field, I32, field};
@@ -30,13 +30,13 @@ async fn delete(
     request: &Request,
     body: OffsetDeleteRequest,
 ) -> Result<Vec<OffsetDeleteResponseTopic>, ResponseError> {
-    request.authorize(Operation::Delete, Resource::Group(&body.group_id))?;
+    let shard = request.group(broker, Operation::Delete, &body.group_id)?;
     let found: Vec<_> = body.topics.iter().map(|asked| request.topic(broker, Operation::Read, &asked.name)).collect();
     let wanted = found.iter().zip(&body.topics).filter_map(|(topic, asked)| {
         Some((topic.as_deref().ok()?, asked.partitions.iter().map(|each| each.partition_index).collect()))
     });
-    let deleted = broker.groups.delete_offsets(&body.group_id, &wanted.collect::<Vec<_>>());
-    broker.groups.saved().await?;
+    let deleted = shard.delete_offsets(&body.group_id, &wanted.collect::<Vec<_>>());
+    shard.saved().await?;
     let mut deleted = deleted?.into_iter();
     let topics = found.into_iter().zip(body.topics).map(|(topic, asked)| {
         let count = topic.and_then(|topic| deleted.next().unwrap_or(Ok(())).map(|()| topic.partition_count()));

@@ -38,20 +38,15 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: OffsetFetchRequest = request.decode()?;
     if request.version < 8 {
         let asked = body.topics.map(|topics| merge(topics.into_iter().map(|each| (each.name, each.partition_indexes))));
-        let (error_code, topics) = look_up(broker, &request, &body.group_id, asked);
+        let (error_code, topics) = look_up(broker, &request, &body.group_id, ("", -1), asked).await;
         return request.respond(&OffsetFetchResponse::default().with_error_code(error_code).with_topics(topics));
     }
     let mut seen = HashSet::new();
     let mut groups = Vec::with_capacity(body.groups.len());
     for group in body.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
         let asked = group.topics.map(|all| merge(all.into_iter().map(|topic| (topic.name, topic.partition_indexes))));
-        let (error_code, topics) = look_up(broker, &request, &group.group_id, asked);
-        let member_id = group.member_id.unwrap_or_default();
-        let (error_code, topics) =
-            match broker.groups.allow_offset_fetch(&group.group_id, &member_id, group.member_epoch) {
-                Err(error) if error_code == 0 => (error.code(), Vec::new()),
-                _ => (error_code, topics),
-            };
+        let member = (group.member_id.as_deref().unwrap_or_default(), group.member_epoch);
+        let (error_code, topics) = look_up(broker, &request, &group.group_id, member, asked).await;
         let topics = topics.into_iter().map(as_version_8).collect();
         groups.push(
             OffsetFetchResponseGroup::default()
@@ -72,15 +67,23 @@ fn merge(topics: impl Iterator<Item = (TopicName, Vec<i32>)>) -> Wanted {
 }
 
 /// The group's error code, and its offsets in the topics that the client may see.
-fn look_up(
+async fn look_up(
     broker: &Broker,
     request: &Request,
     group: &str,
+    (member_id, member_epoch): (&str, i32),
     asked: Option<Wanted>,
 ) -> (i16, Vec<OffsetFetchResponseTopic>) {
-    let allowed = request.authorize(Operation::Describe, Resource::Group(group));
+    let shard = request.group(broker, Operation::Describe, group);
+    let allowed = match &shard {
+        Ok(shard) => shard.confirm().await.and_then(|()| shard.allow_offset_fetch(group, member_id, member_epoch)),
+        Err(error) => Err(*error),
+    };
     let lists_all = asked.is_none();
-    let mut topics = broker.groups.offsets(group, |offsets| describe(offsets, asked));
+    let mut topics = match shard {
+        Ok(shard) => shard.offsets(group, |offsets| describe(offsets, asked)),
+        Err(_) => describe(&Offsets::new(), asked),
+    };
     topics.retain_mut(|topic| {
         let Err(error) = allowed.and_then(|()| request.authorize(Operation::Describe, Resource::Topic(&topic.name)))
         else {

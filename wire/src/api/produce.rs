@@ -21,7 +21,7 @@ use crate::frame::{Hangup, Response};
 use crate::guard::Kind::{Blob, Structs, Text};
 use crate::guard::{Field, I16, I32, UUID, field};
 use crate::message_set;
-use crate::produce::{ProducedBatch, Refusal, Settings, Write};
+use crate::produce::{Commits, ProducedBatch, Refusal, Settings, Write};
 
 const NULL_STRING: [u8; 2] = [0xff; 2];
 /// What the batches of one request may come to.
@@ -67,7 +67,7 @@ async fn handle(broker: &Broker, mut request: Request) -> Answer {
     request.body = Bytes::new();
     let (acks, deadline) = (body.acks, deadline(body.timeout_ms));
     let (mut topics, sent) = address(broker, &request, body);
-    write(broker, sent, &mut topics).await?;
+    let commits = write(broker, sent, &mut topics).await?;
     if acks == 0 {
         // The producer reads no response, so Kafka too reports an error by closing the connection.
         let refused = topics.iter().flat_map(|topic| &topic.partition_responses).find(|each| each.error_code != 0);
@@ -76,7 +76,7 @@ async fn handle(broker: &Broker, mut request: Request) -> Answer {
             None => Ok(Response::default()),
         };
     }
-    let committed = committed_by(broker, deadline);
+    let committed = committed_by(commits, deadline);
     Ok(respond(&request, topics.clone())?.unless(async move {
         let refusal = committed.await.err()?;
         let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partition_responses);
@@ -136,7 +136,7 @@ fn address(broker: &Broker, request: &Request, body: ProduceRequest) -> (Vec<Top
     (topics, sent)
 }
 
-async fn write(broker: &Broker, sent: Vec<Sent>, topics: &mut [TopicProduceResponse]) -> Result<(), Hangup> {
+async fn write(broker: &Broker, sent: Vec<Sent>, topics: &mut [TopicProduceResponse]) -> Result<Commits, Hangup> {
     let (batches, _permit) = read_batches(sent).await?;
     let (mut places, mut writes) = (Vec::new(), Vec::new());
     for (Sent { place, topic, partition, .. }, batch) in batches {
@@ -150,14 +150,15 @@ async fn write(broker: &Broker, sent: Vec<Sent>, topics: &mut [TopicProduceRespo
             Err(refusal) => refuse(answer, &refusal),
         }
     }
-    for (place, written) in places.into_iter().zip(broker.topics.write(writes).await) {
+    let mut commits = Commits::default();
+    for (place, written) in places.into_iter().zip(broker.topics.write(writes, &mut commits).await) {
         let answer = &mut topics[place.0].partition_responses[place.1];
         match written {
             Ok(offset) => answer.base_offset = offset,
             Err(refusal) => refuse(answer, &refusal),
         }
     }
-    Ok(())
+    Ok(commits)
 }
 
 type Batches = Vec<(Sent, Result<ProducedBatch, Refusal>)>;

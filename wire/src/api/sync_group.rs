@@ -3,7 +3,7 @@
 use kafka_protocol::messages::{ApiKey, SyncGroupRequest, SyncGroupResponse};
 
 use super::{Answer, Api, Request};
-use crate::access::{Operation, Resource};
+use crate::access::Operation;
 use crate::broker::Broker;
 use crate::group::{Caller, Sync};
 use crate::guard::Kind::{Blob, Structs, Text};
@@ -26,16 +26,17 @@ pub(super) const API: Api = Api {
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: SyncGroupRequest = request.decode()?;
-    if let Err(error) = request.authorize(Operation::Read, Resource::Group(&body.group_id)) {
-        return request.respond(&SyncGroupResponse::default().with_error_code(error.code()));
-    }
+    let shard = match request.group(broker, Operation::Read, &body.group_id) {
+        Ok(shard) => shard,
+        Err(error) => return request.respond(&SyncGroupResponse::default().with_error_code(error.code())),
+    };
     let sync = Sync {
         caller: Caller::new(&body.member_id, body.group_instance_id.as_deref(), body.generation_id),
         protocol_type: body.protocol_type.as_deref(),
         protocol: body.protocol_name.as_deref(),
         assignments: body.assignments.iter().map(|each| (each.member_id.as_str(), &each.assignment[..])).collect(),
     };
-    request.respond(&match broker.groups.sync(&body.group_id, sync).await {
+    request.respond(&match shard.sync(&body.group_id, sync).await {
         Ok(synced) => SyncGroupResponse::default()
             .with_protocol_type(Some(synced.protocol_type.into()))
             .with_protocol_name(Some(synced.protocol.into()))

@@ -6,10 +6,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::BrokerId;
 use tokio::time::{Instant, timeout_at};
 
-use super::Request;
-use crate::access::{Operation, Resource};
 use crate::broker::Broker;
-use crate::produce::{Mode, Refusal, TopicChange};
+use crate::produce::{Commits, Refusal};
 
 /// The wait of a request that states none.
 const WAIT: Duration = Duration::from_secs(30);
@@ -19,17 +17,14 @@ pub(super) fn deadline(timeout_ms: i32) -> Instant {
 }
 
 /// After a timeout the commit may still happen, as in Kafka.
-pub(super) fn committed_by(broker: &Broker, deadline: Instant) -> impl Future<Output = Result<(), Refusal>> + use<> {
-    let committed = broker.topics.committed();
-    async move {
-        let late = || Refusal::new(ResponseError::RequestTimedOut, "The broker's storage has not committed in time.");
-        timeout_at(deadline, committed).await.unwrap_or_else(|_| Err(late()))
-    }
+pub(super) async fn committed_by(commits: Commits, deadline: Instant) -> Result<(), Refusal> {
+    let late = || Refusal::new(ResponseError::RequestTimedOut, "The broker's storage has not committed in time.");
+    timeout_at(deadline, commits.done()).await.unwrap_or_else(|_| Err(late()))
 }
 
 /// Waits until the changes that were accepted are committed, and refuses them if they are not.
-pub(super) async fn commit<T>(broker: &Broker, timeout_ms: i32, outcomes: &mut [Result<T, Refusal>]) {
-    if let Err(refusal) = committed_by(broker, deadline(timeout_ms)).await {
+pub(super) async fn commit<T>(commits: Commits, timeout_ms: i32, outcomes: &mut [Result<T, Refusal>]) {
+    if let Err(refusal) = committed_by(commits, deadline(timeout_ms)).await {
         outcomes.iter_mut().filter(|outcome| outcome.is_ok()).for_each(|outcome| *outcome = Err(refusal.clone()));
     }
 }
@@ -44,18 +39,4 @@ pub(super) fn check_placement<'a>(
         return Ok(());
     }
     Err(Refusal::new(ResponseError::InvalidReplicaAssignment, format!("The only broker is {id}.")))
-}
-
-impl Request {
-    pub(super) async fn change_topic(
-        &self,
-        broker: &Broker,
-        operation: Operation,
-        name: &str,
-        change: Result<TopicChange, Refusal>,
-        mode: Mode,
-    ) -> Result<(), Refusal> {
-        self.authorize(operation, Resource::Topic(name))?;
-        broker.topics.change(name, change?, mode).await
-    }
 }

@@ -1,4 +1,4 @@
-//! All groups, with their clock and their store.
+//! One shard's groups, with their store.
 //!
 //! Changes go to the store under the lock that makes them, so it sees them in order. Whoever is told of an assignment
 //! or a commit first waits until the store has everything so far, so a restart never takes back what a client relies on.
@@ -10,7 +10,8 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 use uuid::Uuid;
 
@@ -20,16 +21,15 @@ use super::messages::{Caller, Join, JoinRefusal, Joined, Sync, Synced};
 use super::state::Group;
 use super::store::{CommittedOffset, GroupChange, GroupStore, Membership};
 
-/// The memory of all groups together: members, subscriptions, assignments and offsets.
+/// The memory of a shard's groups together: members, subscriptions, assignments and offsets.
 const GROUPS_MAX_BYTES: usize = 256 << 20;
 /// How long a client waits for the store before it is told to retry. Kafka's default.
 const SAVE_WAIT: Duration = Duration::from_secs(5);
-/// How late a session's or a rebalance's timeout may be noticed.
-const TICK: Duration = Duration::from_millis(200);
 
 pub(crate) struct Coordinator {
     groups: Mutex<Groups>,
     store: Arc<dyn GroupStore>,
+    closed: CancellationToken,
 }
 
 #[derive(Default)]
@@ -56,22 +56,27 @@ impl Coordinator {
             groups.by_id.entry(change.group().clone()).or_default().restore(change, Instant::now());
         }
         let ids: Vec<_> = groups.by_id.keys().cloned().collect();
-        let coordinator = Self { groups: Mutex::new(groups), store };
+        let coordinator = Self { groups: Mutex::new(groups), store, closed: CancellationToken::new() };
         ids.iter().for_each(|id| coordinator.update(id, |_| ()));
         coordinator
     }
 
-    /// Applies timeouts, for ever.
-    pub async fn keep_time(&self) {
-        let mut ticks = interval(TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            ticks.tick().await;
-            let active: Vec<_> = self.groups.lock().active.iter().cloned().collect();
-            for id in active {
-                self.update(&id, |update| update.entry.expire(update.now));
-            }
+    /// Applies timeouts.
+    pub(super) fn expire(&self) {
+        let active: Vec<_> = self.groups.lock().active.iter().cloned().collect();
+        for id in active {
+            self.update(&id, |update| update.entry.expire(update.now));
         }
+    }
+
+    pub(super) fn close(&self) {
+        self.closed.cancel();
+    }
+
+    /// Waits for the rest of a group, unless the shard moves meanwhile.
+    async fn rebalanced<T>(&self, answer: oneshot::Receiver<T>) -> Result<T, ResponseError> {
+        let answer = self.closed.run_until_cancelled(answer).await.ok_or(ResponseError::NotCoordinator)?;
+        answer.map_err(|_| ResponseError::RebalanceInProgress)
     }
 
     pub async fn join(&self, id: &str, join: Join) -> Result<Joined, JoinRefusal> {
@@ -94,7 +99,7 @@ impl Coordinator {
             }
             Ok(())
         })?;
-        answer.await.unwrap_or(Err(ResponseError::RebalanceInProgress.into()))
+        self.rebalanced(answer).await?
     }
 
     pub async fn sync(&self, id: &str, sync: Sync<'_>) -> Result<Synced, ResponseError> {
@@ -106,7 +111,7 @@ impl Coordinator {
             update.entry.group.sync(&sync, to, update.now);
             Ok::<_, ResponseError>(())
         })?;
-        let synced = answer.await.unwrap_or(Err(ResponseError::RebalanceInProgress))?;
+        let synced = self.rebalanced(answer).await??;
         self.saved().await.map(|()| synced)
     }
 
@@ -251,8 +256,14 @@ impl Coordinator {
         drop(self.groups.lock());
         match timeout(SAVE_WAIT, self.store.saved()).await {
             Ok(Ok(())) => Ok(()),
-            Ok(Err(_)) | Err(_) => Err(ResponseError::CoordinatorNotAvailable),
+            Ok(Err(_)) => Err(ResponseError::NotCoordinator),
+            Err(_) => Err(ResponseError::CoordinatorNotAvailable),
         }
+    }
+
+    /// Makes sure that no other broker has newer offsets: a consumer that started from old ones would repeat records.
+    pub async fn confirm(&self) -> Result<(), ResponseError> {
+        if self.store.is_leased() { Ok(()) } else { self.saved().await }
     }
 }
 

@@ -26,8 +26,7 @@ impl Coordinator {
         })
     }
 
-    /// Deletes every group's offsets in topics that are gone, which would mislead it in new ones of the same names.
-    pub fn forget_topics(&self, names: &BTreeSet<&str>) {
+    pub(super) fn forget_topics(&self, names: &BTreeSet<&str>) {
         let mut ids = Vec::new();
         self.list(|id, _| ids.push(id.to_owned()));
         for id in ids {

@@ -1,8 +1,8 @@
 //! Consumer groups.
 //!
 //! `rebalance` and `state` are one group's state machine under the classic protocol, and `consumer` is that under the
-//! consumer protocol: no I/O, and time and fresh ids are passed in. `coordinator` holds all groups, keeps time for them
-//! and hands their changes to the store.
+//! consumer protocol: no I/O, and time and fresh ids are passed in. `coordinator` holds one shard's groups and hands
+//! their changes to its store, and `shards` keeps time for all.
 
 mod consumer;
 mod coordinator;
@@ -11,6 +11,7 @@ mod entry;
 mod member;
 mod messages;
 mod rebalance;
+mod shards;
 mod state;
 mod store;
 #[cfg(test)]
@@ -19,7 +20,8 @@ mod tests;
 pub use consumer::{Assignor, Consumer, Consumers, Partitions, Subscription};
 pub(crate) use consumer::{Beat, BeatAnswer, BeatRefusal};
 pub(crate) use coordinator::Coordinator;
-pub(crate) use entry::Offsets;
+pub(crate) use entry::{Offsets, Summary};
 pub use member::{MemberProfile, Protocol};
 pub(crate) use messages::{Caller, Join, JoinRefusal, Joined, Sync};
+pub use shards::{Groups, shard_of};
 pub use store::{CommittedOffset, GroupChange, GroupStore, Membership, SavedMember, StoreUnavailable};

@@ -14,6 +14,8 @@ pub trait GroupStore: Send + Sync {
     fn save(&self, changes: Vec<GroupChange>);
     /// Resolves once every change queued before the call is durable.
     fn saved(&self) -> BoxFuture<'_, Result<(), StoreUnavailable>>;
+    /// Whether no other broker can have taken these groups over. If one may have, `saved` finds out.
+    fn is_leased(&self) -> bool;
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -18,17 +18,38 @@ pub use self::settings::Settings;
 pub(crate) use self::settings::{SETTINGS, ValueType};
 use crate::backend::Topic;
 
-/// A write or a change is checked against all earlier ones. Readers see it once it is [committed](Self::committed).
+/// A write or a change is checked against all earlier ones. Readers see it once it is committed.
 pub trait TopicStore: Send + Sync {
     fn defaults(&self) -> TopicDefaults;
     /// Whether asking for a topic of this name creates it.
     fn creates_on_request(&self, name: &str) -> bool;
     fn settings(&self, topic: &dyn Topic) -> Settings;
     /// Gives each write its first offset. No two are for the same partition.
-    fn write(&self, writes: Vec<Write>) -> BoxFuture<'_, Vec<Result<i64, Refusal>>>;
-    fn change<'a>(&'a self, name: &'a str, change: TopicChange, mode: Mode) -> BoxFuture<'a, Result<(), Refusal>>;
-    /// Resolves when all earlier writes and changes are durable.
-    fn committed(&self) -> BoxFuture<'static, Result<(), Refusal>>;
+    fn write<'a>(&'a self, writes: Vec<Write>, commits: &'a mut Commits) -> BoxFuture<'a, Vec<Result<i64, Refusal>>>;
+    fn change<'a>(
+        &'a self,
+        name: &'a str,
+        change: TopicChange,
+        mode: Mode,
+        commits: &'a mut Commits,
+    ) -> BoxFuture<'a, Result<(), Refusal>>;
+}
+
+/// What must become durable before a request's writes or changes are acknowledged.
+#[derive(Default)]
+pub struct Commits(Vec<BoxFuture<'static, Result<(), Refusal>>>);
+
+impl Commits {
+    pub fn push(&mut self, commit: impl Future<Output = Result<(), Refusal>> + Send + 'static) {
+        self.0.push(Box::pin(commit));
+    }
+
+    pub async fn done(self) -> Result<(), Refusal> {
+        for commit in self.0 {
+            commit.await?;
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +83,7 @@ pub enum TopicChange {
     },
 }
 
-type Reconfigure = dyn FnOnce(&Settings) -> Result<Settings, Refusal> + Send;
+type Reconfigure = dyn Fn(&Settings) -> Result<Settings, Refusal> + Send + Sync;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {

@@ -40,7 +40,17 @@ impl Refusal {
 
     /// Clients retry.
     pub fn unavailable() -> Self {
-        Self::new(ResponseError::NotLeaderOrFollower, "The broker has stopped writing to its storage.")
+        Self::new(ResponseError::NotLeaderOrFollower, "This broker does not lead the topic now.")
+    }
+
+    /// The code and the message, for another broker to make the same refusal of.
+    pub fn parts(&self) -> (i16, Option<String>) {
+        (self.error.code(), self.message.as_ref().map(StrBytes::to_string))
+    }
+
+    pub fn from_parts((code, message): (i16, Option<String>)) -> Self {
+        let error = ResponseError::try_from_code(code).unwrap_or(ResponseError::UnknownServerError);
+        Self { error, message: message.map(StrBytes::from_string) }
     }
 
     /// An outcome as the two fields of a response.

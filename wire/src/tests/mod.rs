@@ -159,6 +159,10 @@ impl GroupStore for Store {
     fn saved(&self) -> BoxFuture<'_, Result<(), StoreUnavailable>> {
         Box::pin(async { self.is_down.subscribe().wait_for(|down| !down).await.map(drop).or(Err(StoreUnavailable)) })
     }
+
+    fn is_leased(&self) -> bool {
+        true
+    }
 }
 
 struct Fixture {
@@ -177,7 +181,9 @@ impl Fixture {
         let (logs, store) = (Logs::default(), Arc::new(Store::default()));
         let node = Node { id: 1, cluster_id: "test".into() };
         let inbox = Arc::new(produce::Inbox::default());
-        let broker = Broker::new(node, Arc::new(logs.clone()), inbox.clone(), store.clone(), saved);
+        let groups = Groups::new(1);
+        groups.open(0, store.clone(), saved);
+        let broker = Broker::new(node, Arc::new(logs.clone()), inbox.clone(), groups);
         Self { broker: Arc::new(broker), logs, store, inbox }
     }
 

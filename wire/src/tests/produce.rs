@@ -31,7 +31,9 @@ impl TopicStore for Inbox {
         Settings { is_read_only: !*self.is_open.lock(), ..Settings::default() }
     }
 
-    fn write(&self, writes: Vec<Write>) -> BoxFuture<'_, Vec<Result<i64, Refusal>>> {
+    fn write<'a>(&'a self, writes: Vec<Write>, commits: &'a mut Commits) -> BoxFuture<'a, Vec<Result<i64, Refusal>>> {
+        let mut is_down = self.is_down.subscribe();
+        commits.push(async move { is_down.wait_for(|down| !down).await.map(drop).map_err(|_| Refusal::unavailable()) });
         let append = |write: Write| {
             let first = *self.records.borrow();
             Ok(self.records.send_replace(first + write.batch.records().count() as i64))
@@ -39,13 +41,14 @@ impl TopicStore for Inbox {
         Box::pin(std::future::ready(writes.into_iter().map(append).collect()))
     }
 
-    fn change<'a>(&'a self, _: &'a str, _: TopicChange, _: Mode) -> BoxFuture<'a, Result<(), Refusal>> {
+    fn change<'a>(
+        &'a self,
+        _: &'a str,
+        _: TopicChange,
+        _: Mode,
+        _: &'a mut Commits,
+    ) -> BoxFuture<'a, Result<(), Refusal>> {
         Box::pin(async { Err(Refusal::captured()) })
-    }
-
-    fn committed(&self) -> BoxFuture<'static, Result<(), Refusal>> {
-        let mut is_down = self.is_down.subscribe();
-        Box::pin(async move { is_down.wait_for(|down| !down).await.map(drop).map_err(|_| Refusal::unavailable()) })
     }
 }
 

@@ -13,7 +13,7 @@ use futures::future::BoxFuture;
 use parking_lot::RwLock;
 use tiered_storage::{Alteration, Append, Bucket, Compaction, Journal, JournalOptions, NewTopic, Retention};
 use tokio::sync::Mutex;
-use wire::{Mode, Refusal, Settings, TopicChange, TopicDefaults, TopicStore, Write};
+use wire::{Commits, Mode, Refusal, Settings, TopicChange, TopicDefaults, TopicStore, Write};
 
 use self::log::Log;
 use self::rows::Columns;
@@ -72,6 +72,11 @@ impl Produced {
     pub(super) async fn close(&self) -> anyhow::Result<()> {
         let Some(log) = self.log.lock().await.take() else { return Ok(()) };
         log.writer.close().await.context("cannot close the journal of produced topics")
+    }
+
+    fn committed(&self) -> impl Future<Output = Result<(), Refusal>> + use<> {
+        let committed = self.journal.committed();
+        async move { committed.await.map_err(|_| Refusal::unavailable()) }
     }
 
     async fn apply(&self, name: &str, change: TopicChange, mode: Mode) -> Result<(), Refusal> {
@@ -174,7 +179,7 @@ impl TopicStore for Produced {
         Settings::read_only(max_age, max_bytes, compaction.map(|compaction| compaction.tombstone_retention))
     }
 
-    fn write(&self, writes: Vec<Write>) -> BoxFuture<'_, Vec<Result<i64, Refusal>>> {
+    fn write<'a>(&'a self, writes: Vec<Write>, commits: &'a mut Commits) -> BoxFuture<'a, Vec<Result<i64, Refusal>>> {
         Box::pin(async move {
             let with_columns = |write: Write| {
                 let columns = Columns::new(&write.batch).map_err(failed);
@@ -182,18 +187,27 @@ impl TopicStore for Produced {
             };
             let writes: Vec<_> = writes.into_iter().map(with_columns).collect();
             match self.log.lock().await.as_mut() {
-                Some(log) => log.write(writes).await,
+                Some(log) => {
+                    let offsets = log.write(writes).await;
+                    commits.push(self.committed());
+                    offsets
+                }
                 None => vec![Err(Refusal::unavailable()); writes.len()],
             }
         })
     }
 
-    fn change<'a>(&'a self, name: &'a str, change: TopicChange, mode: Mode) -> BoxFuture<'a, Result<(), Refusal>> {
-        Box::pin(self.apply(name, change, mode))
-    }
-
-    fn committed(&self) -> BoxFuture<'static, Result<(), Refusal>> {
-        let committed = self.journal.committed();
-        Box::pin(async move { committed.await.map_err(|_| Refusal::unavailable()) })
+    fn change<'a>(
+        &'a self,
+        name: &'a str,
+        change: TopicChange,
+        mode: Mode,
+        commits: &'a mut Commits,
+    ) -> BoxFuture<'a, Result<(), Refusal>> {
+        Box::pin(async move {
+            let outcome = self.apply(name, change, mode).await;
+            commits.push(self.committed());
+            outcome
+        })
     }
 }
