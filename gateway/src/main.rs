@@ -34,7 +34,7 @@ enum Command {
     Locate(cli::locate::Args),
     /// Backfills a table, or all of a source's, while the source streams
     Snapshot(cli::source::SnapshotArgs),
-    /// Gets a stopped source going again
+    /// Pauses or resumes a source, or gets a stopped one going again
     #[command(subcommand)]
     Source(cli::source::Order),
     /// Removes a PostgreSQL source's replication slot and publications from its server

@@ -1,12 +1,10 @@
 //! `logweir run`: starts the parts of a node in order, and stops them cleanly.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use futures::TryFutureExt;
-use futures::future::try_join_all;
 use tiered_storage::Bucket;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
@@ -16,8 +14,8 @@ use crate::broker::{self, BrokerOptions, Produced, Topics};
 use crate::config::Config;
 use crate::http;
 use crate::listeners::Listeners;
-use crate::pipeline::{self, Pipeline};
-use crate::registry;
+use crate::pipeline::{Role, Solo, Sources};
+use crate::registry::{self, Registry};
 
 const GROUPS_JOURNAL: &str = "groups";
 const CLUSTER_ID: &str = "logweir";
@@ -71,49 +69,32 @@ async fn serve(
     let users = Arc::new(wire::Users::new(config.users.0, config.limits.failed_logins_per_minute));
     let admin = http::Server { listener: admin, users: users.clone(), limits: config.limits.clone() };
     let topics = Topics::new(config.fetch_compression);
-    let pipelines = config.sources.into_iter().map(|source| Pipeline::new(source, topics.clone()));
-    let pipelines = pipelines.collect::<Result<Vec<_>, _>>()?;
-    let node = Arc::new(http::Node::new(config.node_id, pipelines.iter().map(Pipeline::view).collect()));
+    let registry = Registry::default();
+    let sources = Sources::new(topics.clone(), registry.clone());
+    let wanted = config.sources.into_iter().map(|source| (source.options.name.clone(), Role::Capture(source.into())));
+    sources.configure(wanted.collect());
+    let node = Arc::new(http::Node::new(config.node_id, sources.clone(), registry.clone()));
     tasks.spawn(http::serve(admin, node.clone(), stop.clone()));
 
-    let own = [GROUPS_JOURNAL, Produced::JOURNAL, registry::JOURNAL].map(str::to_owned);
-    let configured: BTreeSet<_> = pipelines.iter().map(Pipeline::journal_name).chain(own).collect();
-    let source_names = pipelines.iter().map(|pipeline| pipeline.view().name).collect();
-    let retired = bucket.journals().await?.into_iter().filter(|name| !configured.contains(name));
-    let (bucket, storage) = (&bucket, &config.storage);
-    let produced =
-        Produced::open(bucket, storage.journal_options(), topics.clone(), config.produced_topics, source_names);
-    let (produced, groups, schemas, writers, retired) = tokio::try_join!(
-        produced,
-        bucket.open_journal(GROUPS_JOURNAL, storage.journal_options()).err_into(),
-        bucket.open_journal(registry::JOURNAL, storage.journal_options()).err_into(),
-        try_join_all(pipelines.iter().map(|pipeline| pipeline.open(bucket, storage.journal_options()))).err_into(),
-        try_join_all(retired.map(|name| async move { bucket.open_journal(&name, storage.journal_options()).await }))
-            .err_into(),
+    let (bucket, options) = (&bucket, || config.storage.journal_options());
+    let solo = Solo { sources: sources.clone(), bucket: bucket.clone(), options: options(), stop: stop.clone() };
+    solo.find_stored().await?;
+    let (produced, groups, schemas, opened) = tokio::try_join!(
+        Produced::open(bucket, options(), topics.clone(), config.produced_topics, sources),
+        bucket.open_journal(GROUPS_JOURNAL, options()).err_into(),
+        bucket.open_journal(registry::JOURNAL, options()).err_into(),
+        solo.open_new(),
     )?;
-    let journals: Vec<_> = writers.iter().chain(&retired).map(|writer| writer.journal()).collect();
-    journals.iter().for_each(|journal| topics.add(journal.clone()));
-    let stopped = journals
-        .iter()
-        .cloned()
-        .chain([groups.journal(), produced.journal(), schemas.journal()])
-        .map(|journal| Box::pin(async move { journal.stopped().await }));
-    let stopped = futures::future::select_all(stopped);
+    let stopped = [groups.journal(), produced.journal(), schemas.journal()];
+    let stopped = futures::future::select_all(stopped.map(|journal| Box::pin(async move { journal.stopped().await })));
 
-    node.registry.open(schemas).await?;
-    tasks.spawn(node.registry.clone().close_at(stop.clone()));
-    for (pipeline, writer) in pipelines.into_iter().zip(writers) {
-        tasks.spawn(pipeline.run(writer, node.registry.clone(), stop.clone()));
-    }
-    let mut histories = Vec::new();
-    for writer in retired {
-        histories.push(pipeline::History::of(&writer)?);
-        tasks.spawn(pipeline::keep(writer, stop.clone()));
-    }
+    registry.open(schemas).await?;
+    tasks.spawn(registry.close_at(stop.clone()));
+    solo.start(opened, tasks);
     let options =
         BrokerOptions { node_id: config.node_id, users, limits: config.limits, cluster_id: CLUSTER_ID.to_owned() };
     tasks.spawn(broker::serve(kafka, options, topics, produced, groups, stop.clone()));
-    node.set_ready(histories);
+    node.set_ready();
     tracing::info!("serving {summary}");
 
     tokio::select! {

@@ -26,6 +26,8 @@ pub(crate) enum End {
     Done,
     /// The reader wants a new connection at once.
     Again,
+    /// The source was asked to halt, and has emitted whole transactions only.
+    Halted,
 }
 
 pub(crate) trait Capturing {

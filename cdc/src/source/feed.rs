@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use tokio_util::sync::CancellationToken;
 
 use super::ledger::Ledger;
 use super::output::Output;
@@ -26,14 +27,18 @@ pub(crate) struct Feed<S> {
     pub ledger: Ledger,
     pub snapshots: Snapshots,
     pub engine: Engine,
+    /// Asks the reader to stop between two transactions.
+    pub halt: CancellationToken,
+    /// Whether the source has got as far as its log since the gateway started.
+    pub has_connected: bool,
     output: Output,
     next: Emission,
 }
 
 impl<S: Sink> Feed<S> {
     pub fn new(options: Arc<SourceOptions>, shared: Arc<Shared>, sink: S) -> Self {
-        let (ledger, snapshots, output, next) = Default::default();
-        Self { engine: options.url.engine, options, shared, sink, ledger, snapshots, output, next }
+        let (ledger, snapshots, halt, has_connected, output, next) = Default::default();
+        Self { engine: options.url.engine, options, shared, sink, ledger, snapshots, halt, has_connected, output, next }
     }
 
     /// Goes back to the last emission, and returns its state.

@@ -9,7 +9,7 @@ use super::{DatabaseUrl, Pattern, SourceError, digest};
 use crate::change::TableSchema;
 use crate::postgres::PostgresOptions;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SourceOptions {
     pub name: String,
     pub url: DatabaseUrl,

@@ -53,6 +53,14 @@ impl Reader {
         }
     }
 
+    /// Keeps the status true while the source is paused.
+    pub fn rest<S: Sink>(&mut self, feed: &Feed<S>, state: &State) -> Result<(), SourceError> {
+        match self {
+            Self::Mysql(_) => mysql::Reader::rest(feed, state),
+            Self::Postgres(reader) => reader.rest(feed, state),
+        }
+    }
+
     /// The position of one transaction that is still to be read, spelt as the reader spells it.
     pub fn transaction_name(&self, state: &State, text: &str) -> Result<String, String> {
         match self {

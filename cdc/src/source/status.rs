@@ -20,7 +20,7 @@ pub enum SourceState {
     Snapshotting,
     Streaming,
     Retrying,
-    /// The one snapshot that was asked for is done, and the log is not followed.
+    /// The log is not followed: an operator has paused the source, or the one snapshot that was asked for is done.
     Paused,
     Failed,
 }
@@ -90,6 +90,10 @@ impl Shared {
 
     pub fn clear_warning(&self, subject: &str) {
         self.report.lock().warnings.remove(subject);
+    }
+
+    pub fn clear_warnings(&self) {
+        self.report.lock().warnings.clear();
     }
 
     pub fn set_state(&self, state: SourceState, error: Option<Problem>) {

@@ -1,22 +1,23 @@
 //! Keeps a source running: the one place where an error becomes a retry or a stop, and where commands are obeyed.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::reader::Reader;
 use super::{
-    Command, End, Feed, LookupError, Request, Restart, Shared, Sink, SnapshotMode, SourceError, SourceOptions,
-    SourceState, SourceStatus, State,
+    Command, End, Feed, LookupError, PositionIndex, Problem, Request, Restart, Shared, Sink, SnapshotMode, SourceError,
+    SourceOptions, SourceState, SourceStatus, State, shell_word,
 };
 
 const RETRY_FIRST: Duration = Duration::from_millis(100);
 const RETRY_MAX: Duration = Duration::from_secs(5);
 /// Commands that may wait for the source at once.
 const COMMANDS_MAX: usize = 16;
+const NOT_READING: &str = "the source is not reading its database; see `logweir status` for why";
 
 /// Watches and commands a source from outside its task.
 #[derive(Clone)]
@@ -39,35 +40,55 @@ impl SourceHandle {
         let (reply, outcome) = oneshot::channel();
         self.requests.try_send(Request { command, reply }).map_err(|error| match error {
             mpsc::error::TrySendError::Full(_) => format!("{COMMANDS_MAX} commands are waiting already; try later"),
-            mpsc::error::TrySendError::Closed(_) => "the source has stopped; restart the gateway".to_owned(),
+            mpsc::error::TrySendError::Closed(_) => "the source is not running at the moment; try again".to_owned(),
         })?;
         outcome.await.map_err(|_| "the source lost its connection before it could do that; try again".to_owned())?
     }
 
-    /// Reports that the source's task ended abnormally.
-    pub fn fail(&self, error: &SourceError) {
-        self.shared.set_state(SourceState::Failed, Some(error.problem().clone()));
+    /// Reports that the source cannot be read, for a reason that lies outside its reader.
+    pub fn fail(&self, problem: Problem) {
+        self.shared.set_state(SourceState::Failed, Some(problem));
     }
 }
 
-/// A source that has no journal yet.
+/// What outlasts a source's settings: its status, and its commands.
 pub struct Source {
-    options: Arc<SourceOptions>,
     shared: Arc<Shared>,
     requests: mpsc::Receiver<Request>,
+    has_connected: bool,
 }
 
 impl Source {
-    pub fn new(options: SourceOptions) -> (Self, SourceHandle) {
+    pub fn new() -> (Self, SourceHandle) {
         let (sender, requests) = mpsc::channel(COMMANDS_MAX);
         let shared = Arc::new(Shared::default());
         let handle = SourceHandle { shared: shared.clone(), requests: sender };
-        (Self { options: Arc::new(options), shared, requests }, handle)
+        (Self { shared, requests, has_connected: false }, handle)
     }
 
-    pub fn attach<S: Sink>(self, sink: S) -> Attached<S> {
-        let reader = Reader::new(self.options.url.engine);
-        Attached { feed: Feed::new(self.options, self.shared, sink), requests: self.requests, reader }
+    /// Takes the positions from a journal's state, and clears the status of what was found under earlier settings.
+    pub fn prepare(&self, state: &State, is_paused: bool) {
+        self.shared.clear_warnings();
+        self.shared.set_state(if is_paused { SourceState::Paused } else { SourceState::Starting }, None);
+        match PositionIndex::restore(state) {
+            Ok(positions) => *self.shared.positions.lock() = positions,
+            Err(error) => tracing::error!("positions cannot be looked up: {error}"),
+        }
+    }
+
+    /// For a source that has no settings to be read with. It never ends.
+    pub async fn refuse_commands(&mut self) {
+        while let Some(request) = self.requests.recv().await {
+            request.answer(Err(NOT_READING.to_owned()));
+        }
+        std::future::pending().await
+    }
+
+    pub fn attach<S: Sink>(self, options: SourceOptions, sink: S) -> Attached<S> {
+        let reader = Reader::new(options.url.engine);
+        let mut feed = Feed::new(Arc::new(options), self.shared, sink);
+        feed.has_connected = self.has_connected;
+        Attached { feed, requests: self.requests, reader }
     }
 }
 
@@ -78,23 +99,47 @@ pub struct Attached<S> {
 }
 
 impl<S: Sink> Attached<S> {
-    /// Reads until the journal takes no more. Dropping the future stops the source at its last emission.
-    pub async fn run(&mut self) {
-        let Err(error) = self.supervise().await;
-        tracing::error!("the source has stopped: {error}");
-        self.feed.shared.set_state(SourceState::Failed, Some(error.problem().clone()));
+    /// Reads until the journal takes no more or, after `halt`, until it is between transactions and past the horizon,
+    /// or has no connection. While paused it only obeys commands. Dropping the future stops it at its last emission.
+    pub async fn run(&mut self, is_paused: bool, halt: &CancellationToken) {
+        self.feed.halt = halt.clone();
+        if let Err(error) = if is_paused { self.rest().await } else { self.supervise().await } {
+            tracing::error!("the source has stopped: {error}");
+            self.feed.shared.set_state(SourceState::Failed, Some(error.problem().clone()));
+        }
     }
 
-    pub fn into_sink(self) -> S {
-        self.feed.sink
+    pub fn detach(self) -> (Source, S) {
+        let Feed { shared, has_connected, sink, .. } = self.feed;
+        (Source { shared, requests: self.requests, has_connected }, sink)
     }
 
-    async fn supervise(&mut self) -> Result<Infallible, SourceError> {
+    async fn rest(&mut self) -> Result<(), SourceError> {
+        let state = self.feed.restore()?;
+        self.reader.rest(&self.feed, &state)?;
+        drop(state);
+        while let Some(Some(request)) = self.feed.halt.run_until_cancelled(self.requests.recv()).await {
+            match request.command {
+                Command::Snapshot { .. } | Command::Retry => {
+                    let name = shell_word(&self.feed.options.name);
+                    request.answer(Err(format!("the source is paused; run `logweir source resume {name}` first")));
+                }
+                _ => {
+                    let outcome = self.carry_out(&request.command).await?;
+                    request.answer(outcome);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn supervise(&mut self) -> Result<(), SourceError> {
         let mut delay = RETRY_FIRST;
         loop {
             let started = Instant::now();
             let pause = match self.reader.read(&mut self.feed, &mut self.requests).await {
                 Ok(End::Again) => continue,
+                Ok(End::Halted) => return Ok(()),
                 Ok(End::Request(request)) => {
                     self.obey(request).await?;
                     continue;
@@ -116,6 +161,9 @@ impl<S: Sink> Attached<S> {
                 Err(error) => self.stop(&error).await?,
             };
             self.wait(pause).await?;
+            if self.feed.halt.is_cancelled() {
+                return Ok(());
+            }
         }
     }
 
@@ -149,6 +197,7 @@ impl<S: Sink> Attached<S> {
             };
             tokio::select! {
                 () = elapsed => return Ok(()),
+                () = self.feed.halt.cancelled() => return Ok(()),
                 Some(request) = self.requests.recv() => if self.obey(request).await? { return Ok(()) },
             }
         }
@@ -156,29 +205,35 @@ impl<S: Sink> Attached<S> {
 
     /// Carries out a command between connections, and returns whether it was accepted.
     async fn obey(&mut self, request: Request) -> Result<bool, SourceError> {
-        let state = self.feed.restore()?;
-        let outcome = self.decide(&state, &request.command);
+        let outcome = self.carry_out(&request.command).await?;
         let accepted = outcome.is_ok();
-        if let Ok(what) = &outcome {
-            if !matches!(request.command, Command::Retry) {
-                // A replay under other orders could give a served offset to another change.
-                if !self.feed.sink.is_settled() || matches!(request.command, Command::Jump) {
-                    self.feed.sink.jump().await?;
-                }
-                self.store(what.clone()).await?;
-            }
+        if accepted {
             self.feed.shared.set_state(SourceState::Starting, None);
         }
         request.answer(outcome);
         Ok(accepted)
     }
 
+    /// Says what was done, or why the command is refused.
+    async fn carry_out(&mut self, command: &Command) -> Result<Result<String, String>, SourceError> {
+        let state = self.feed.restore()?;
+        let outcome = self.decide(&state, command);
+        if let Ok(what) = &outcome
+            && !matches!(command, Command::Retry)
+        {
+            // A replay under other orders could give a served offset to another change.
+            if !self.feed.sink.is_settled() || matches!(command, Command::Jump) {
+                self.feed.sink.jump().await?;
+            }
+            self.store(what.clone()).await?;
+        }
+        Ok(outcome)
+    }
+
     fn decide(&mut self, state: &State, command: &Command) -> Result<String, String> {
         let ledger = &mut self.feed.ledger;
         Ok(match command {
-            Command::Snapshot { .. } => {
-                return Err("the source is not reading its database; see `logweir status` for why".to_owned());
-            }
+            Command::Snapshot { .. } => return Err(NOT_READING.to_owned()),
             Command::Retry => "connecting again".to_owned(),
             Command::Jump => "ordered a jump of the offsets".to_owned(),
             Command::Resnapshot => {

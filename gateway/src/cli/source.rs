@@ -29,6 +29,10 @@ pub struct SnapshotArgs {
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Order {
+    /// Stops reading between two transactions, until it is resumed; its topics are still served
+    Pause(Target),
+    /// Goes on from where it was paused
+    Resume(Target),
     /// Starts again from a new snapshot, at later offsets, and deletes the keys that have vanished
     Resnapshot(Target),
     /// Leaves out the rows of one transaction
@@ -72,6 +76,8 @@ pub async fn snapshot(SnapshotArgs { target, table, condition, deletes }: Snapsh
 
 pub async fn order(order: Order) -> anyhow::Result<()> {
     match order {
+        Order::Pause(target) => target.send("pause", json!({})).await,
+        Order::Resume(target) => target.send("resume", json!({})).await,
         Order::Resnapshot(target) => target.send("resnapshot", json!({})).await,
         Order::Skip { target, position } => target.send("skip", json!({ "position": position })).await,
         Order::SetAside { target, table } => target.send("set-aside", json!({ "table": table })).await,

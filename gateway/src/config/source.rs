@@ -39,6 +39,16 @@ impl SourceConfig {
         self.topics.settings(name)
     }
 
+    /// Whether the two differ at most in the settings of their topics.
+    pub fn reads_as(&self, other: &Self) -> bool {
+        (&self.options, &self.format, &self.routes) == (&other.options, &other.format, &other.routes)
+    }
+
+    /// Whether the two give their topics the same settings.
+    pub fn keeps_as(&self, other: &Self) -> bool {
+        self.topics == other.topics
+    }
+
     /// The source of `logweir run URL`, named after its database.
     pub(super) fn from_url(text: &str, spill_dir: &Path) -> Result<Self, String> {
         let url = text.parse::<DatabaseUrl>()?;

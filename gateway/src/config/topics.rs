@@ -44,7 +44,7 @@ pub(super) struct RetentionKeys {
     tombstone_age: Option<Span>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 struct Rule {
     partitions: Option<u32>,
     start_offsets: Option<Vec<i64>>,
@@ -53,7 +53,7 @@ struct Rule {
 
 /// Each setting of a topic comes from the first of these that gives it: the entry with the topic's name, the patterns
 /// that match it, in order, and the source.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Topics {
     names: HashMap<String, Rule>,
     patterns: Vec<(TopicPattern, Rule)>,

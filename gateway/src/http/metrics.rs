@@ -36,8 +36,8 @@ const METRICS: [(&str, &str, Measure); 7] = [
 
 pub(super) async fn show(State(node): State<Arc<Node>>, caller: Caller) -> Result<impl IntoResponse, Refusal> {
     caller.authorize(Operation::Describe, Resource::Cluster)?;
-    let statuses =
-        node.sources.iter().map(|view| (&view.name, view.handle.status(), view.journal.get().map(|j| j.status())));
+    let views = node.sources.views();
+    let statuses = views.iter().map(|view| (&view.name, view.handle().status(), view.journal().map(|j| j.status())));
     let (statuses, mut text): (Vec<_>, _) = (statuses.collect(), String::new());
     for (name, help, measure) in METRICS {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };

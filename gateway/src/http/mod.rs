@@ -6,7 +6,8 @@ mod positions;
 mod server;
 mod sources;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -18,29 +19,29 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::caller::Caller;
 pub use self::server::Server;
-use crate::pipeline::{History, SourceView};
+use crate::pipeline::Sources;
 use crate::registry::{self, Registry};
 
 pub struct Node {
     id: i32,
-    sources: Vec<SourceView>,
-    pub registry: Registry,
-    /// Set when Kafka clients are served.
-    retired: OnceLock<Vec<History>>,
+    sources: Sources,
+    registry: Registry,
+    /// Whether Kafka clients are served.
+    is_ready: AtomicBool,
 }
 
 impl Node {
-    pub fn new(id: i32, sources: Vec<SourceView>) -> Self {
-        Self { id, sources, registry: Registry::default(), retired: OnceLock::new() }
+    pub fn new(id: i32, sources: Sources, registry: Registry) -> Self {
+        Self { id, sources, registry, is_ready: AtomicBool::new(false) }
     }
 
-    pub fn set_ready(&self, retired: Vec<History>) {
-        self.retired.get_or_init(|| retired);
+    pub fn set_ready(&self) {
+        self.is_ready.store(true, Ordering::Release);
     }
 
-    fn retired(&self) -> Result<&[History], Refusal> {
+    fn require_ready(&self) -> Result<(), Refusal> {
         let starting = || Refusal(StatusCode::SERVICE_UNAVAILABLE, "the journals are being opened; try again".into());
-        self.retired.get().map(Vec::as_slice).ok_or_else(starting)
+        self.is_ready.load(Ordering::Acquire).then_some(()).ok_or_else(starting)
     }
 }
 
@@ -56,7 +57,7 @@ impl IntoResponse for Refusal {
 pub async fn serve(server: Server, node: Arc<Node>, stop: CancellationToken) -> anyhow::Result<()> {
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(async |State(node): State<Arc<Node>>| node.retired().map(|_| "ok\n")))
+        .route("/readyz", get(async |State(node): State<Arc<Node>>| node.require_ready().map(|()| "ok\n")))
         .route("/metrics", get(metrics::show))
         .route("/v1/sources", get(sources::list))
         .route("/v1/sources/{name}", get(sources::show))

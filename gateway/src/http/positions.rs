@@ -15,22 +15,12 @@ use tiered_storage::{Block, Read, Topic};
 use wire::{Operation, Resource};
 
 use super::{Caller, Node, Refusal};
+use crate::pipeline::SourceView;
 
-type Sequences<'a> = Box<dyn Fn(&str) -> Result<u64, LookupError> + Send + Sync + 'a>;
-
-/// A topic, and how its source turns positions into sequences.
-fn find<'a>(node: &'a Node, name: &str) -> Result<(Topic, Sequences<'a>), Refusal> {
-    for history in node.retired()? {
-        if let Some(topic) = history.journal.topic(name) {
-            return Ok((topic, Box::new(|position| history.positions.sequence_of(position))));
-        }
-    }
-    for source in &node.sources {
-        if let Some(topic) = source.journal.get().and_then(|journal| journal.topic(name)) {
-            return Ok((topic, Box::new(|position| source.handle.sequence_of(position))));
-        }
-    }
-    Err(Refusal(StatusCode::NOT_FOUND, format!("there is no topic `{name}`")))
+/// A topic, and its source, which turns positions into sequences.
+fn find(node: &Node, name: &str) -> Result<(Topic, Arc<SourceView>), Refusal> {
+    node.require_ready()?;
+    node.sources.find_topic(name).ok_or_else(|| Refusal(StatusCode::NOT_FOUND, format!("there is no topic `{name}`")))
 }
 
 impl From<tiered_storage::Error> for Refusal {
@@ -89,12 +79,12 @@ pub(super) async fn offsets_of(
     Query(Wanted { position }): Query<Wanted>,
 ) -> Result<Json<Value>, Refusal> {
     caller.authorize(Operation::Read, Resource::Topic(&name))?;
-    let (topic, sequence_of) = find(&node, &name)?;
+    let (topic, source) = find(&node, &name)?;
     // Taken first, so that a record that arrives meanwhile is not passed over.
     let partitions = (0..topic.partition_count()).filter_map(|number| Some((number, topic.partition(number)?)));
     let partitions: Vec<_> =
         partitions.map(|(number, partition)| (number, partition.end_offset(), partition)).collect();
-    let sequence = sequence_of(&position).map_err(|error| {
+    let sequence = source.handle().sequence_of(&position).map_err(|error| {
         let status = if error == LookupError::Malformed { StatusCode::BAD_REQUEST } else { StatusCode::NOT_FOUND };
         Refusal(status, format!("`{position}` cannot be found: {error}"))
     })?;

@@ -7,6 +7,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use cdc::source::{Command, SourceStatus};
+use futures::TryFutureExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tiered_storage::Unavailable;
@@ -40,7 +41,7 @@ struct JournalStatus {
 }
 
 fn status(node: &Node, view: &SourceView) -> Status {
-    let (mut source, journal) = (view.handle.status(), view.journal.get().map(|journal| journal.status()));
+    let (mut source, journal) = (view.handle().status(), view.journal().map(|journal| journal.status()));
     if let Some(journal) = &journal {
         let waits = if journal.tail_full { "the tail is full, so the reader waits; " } else { "" };
         let expired = journal.unavailable == Some(Unavailable::LeaseExpired);
@@ -73,16 +74,16 @@ fn status(node: &Node, view: &SourceView) -> Status {
     }
 }
 
-fn find<'a>(node: &'a Node, name: &str) -> Result<&'a SourceView, Refusal> {
-    node.sources.iter().find(|source| source.name == name).ok_or_else(|| {
-        let names = node.sources.iter().map(|source| source.name.as_str()).collect::<Vec<_>>().join(", ");
+fn find(node: &Node, name: &str) -> Result<Arc<SourceView>, Refusal> {
+    node.sources.view(name).ok_or_else(|| {
+        let names = node.sources.views().iter().map(|source| source.name.clone()).collect::<Vec<_>>().join(", ");
         Refusal(StatusCode::NOT_FOUND, format!("there is no source `{name}`; the sources are: {names}"))
     })
 }
 
 pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Value>, Refusal> {
     caller.authorize(Operation::Describe, Resource::Cluster)?;
-    Ok(Json(json!({ "sources": node.sources.iter().map(|source| status(&node, source)).collect::<Vec<_>>() })))
+    Ok(Json(json!({ "sources": node.sources.views().iter().map(|source| status(&node, source)).collect::<Vec<_>>() })))
 }
 
 pub(super) async fn show(
@@ -91,10 +92,10 @@ pub(super) async fn show(
     Path(name): Path<String>,
 ) -> Result<Json<Status>, Refusal> {
     caller.authorize(Operation::Describe, Resource::Cluster)?;
-    Ok(Json(status(&node, find(&node, &name)?)))
+    Ok(Json(status(&node, &*find(&node, &name)?)))
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Arguments {
     table: Option<String>,
@@ -110,8 +111,9 @@ pub(super) async fn command(
     caller: Caller,
     Path((name, command)): Path<(String, String)>,
     headers: HeaderMap,
-    Json(Arguments { table, condition, deletes, position }): Json<Arguments>,
+    body: Option<Json<Arguments>>,
 ) -> Result<Json<Value>, Refusal> {
+    let Json(Arguments { table, condition, deletes, position }) = body.unwrap_or_default();
     caller.authorize(Operation::Alter, Resource::Cluster)?;
     // Browsers name the page's origin on every POST, also after a site has pointed its own name at this address.
     if headers.contains_key(header::ORIGIN) {
@@ -120,7 +122,10 @@ pub(super) async fn command(
     let required = |value: Option<String>, key: &str| {
         value.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, format!("`{command}` needs `{key}` in its body")))
     };
+    let source = find(&node, &name)?;
     let order = match command.as_str() {
+        "pause" => return outcome(source.set_paused(true).map_ok(|()| "paused".to_owned())).await,
+        "resume" => return outcome(source.set_paused(false).map_ok(|()| "resumed".to_owned())).await,
         "snapshot" => Command::Snapshot { table, condition, deletes },
         "resnapshot" => Command::Resnapshot,
         "rebind" => Command::Rebind { position: required(position, "position")? },
@@ -130,7 +135,11 @@ pub(super) async fn command(
         "retry" => Command::Retry,
         _ => return Err(Refusal(StatusCode::NOT_FOUND, format!("a source has no command `{command}`"))),
     };
-    match tokio::time::timeout(COMMAND_WAIT_MAX, find(&node, &name)?.handle.command(order)).await {
+    outcome(source.handle().command(order)).await
+}
+
+async fn outcome(command: impl Future<Output = Result<String, String>>) -> Result<Json<Value>, Refusal> {
+    match tokio::time::timeout(COMMAND_WAIT_MAX, command).await {
         Ok(Ok(done)) => Ok(Json(json!({ "done": done }))),
         Ok(Err(refusal)) => Err(Refusal(StatusCode::CONFLICT, refusal)),
         Err(_) => {

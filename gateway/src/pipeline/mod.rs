@@ -1,106 +1,160 @@
-//! A source joined to its journal: changes are routed, partitioned and appended.
+//! Sources joined to their journals: changes are routed, partitioned and appended.
+//!
+//! [`Sources`] knows every source of the bucket and what the configuration wants of it. Whoever holds a journal's
+//! writer gives it to [`Sources::run`], which follows the configuration from then on.
 
+mod rest;
+mod runner;
 mod schema_ids;
 mod sink;
+mod solo;
 mod sweep;
+mod view;
 
-use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use anyhow::Context;
-use cdc::route::{self, Router};
-use cdc::source::{PositionIndex, Source, SourceError, SourceHandle};
-use futures::FutureExt;
-use tiered_storage::{Bucket, Journal, JournalOptions, Writer};
+use cdc::route;
+use cdc::source::Problem;
+use parking_lot::RwLock;
+use tiered_storage::{Journal, JournalOptions, Topic, Writer};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use self::runner::Runner;
+pub use self::solo::Solo;
+pub use self::view::SourceView;
 use crate::broker::Topics;
 use crate::config::SourceConfig;
 use crate::registry::Registry;
-use sink::JournalSink;
 
-/// A source as the HTTP routes see it.
+const JOURNAL_PREFIX: &str = "sources/";
+
+/// What the configuration wants of a source. Its history is served in every case.
 #[derive(Clone)]
-pub struct SourceView {
-    pub name: String,
-    pub handle: SourceHandle,
-    /// Set once it is open.
-    pub journal: Arc<OnceLock<Journal>>,
+pub enum Role {
+    Capture(Arc<SourceConfig>),
+    /// It is configured, but this node cannot read it.
+    Blocked(Problem),
+    /// It is no longer configured.
+    Keep,
 }
 
-pub struct Pipeline {
-    config: Arc<SourceConfig>,
-    source: Source,
-    router: Router,
+impl Role {
+    fn config(&self) -> Option<&Arc<SourceConfig>> {
+        match self {
+            Self::Capture(config) => Some(config),
+            Self::Blocked(_) | Self::Keep => None,
+        }
+    }
+
+    /// Whether a source can pass from one to the other with its reader left alone.
+    fn reads_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Capture(one), Self::Capture(other)) => one.reads_as(other),
+            (Self::Blocked(one), Self::Blocked(other)) => one == other,
+            (Self::Keep, Self::Keep) => true,
+            _ => false,
+        }
+    }
+}
+
+/// By the names of the sources.
+pub type Wanted = BTreeMap<String, Role>;
+
+/// Clones share the sources.
+#[derive(Clone)]
+pub struct Sources {
+    views: Arc<RwLock<BTreeMap<String, Arc<SourceView>>>>,
     topics: Topics,
-    view: SourceView,
+    registry: Registry,
 }
 
-impl Pipeline {
-    pub fn new(config: SourceConfig, topics: Topics) -> anyhow::Result<Self> {
-        let name = config.options.name.clone();
-        let router = Router::new(&name, &config.format, &config.routes).with_context(|| format!("source {name}"))?;
-        let (source, handle) = Source::new(config.options.clone());
-        Ok(Self {
-            config: Arc::new(config),
-            source,
-            router,
-            topics,
-            view: SourceView { name, handle, journal: Arc::default() },
-        })
+fn journal_name(source: &str) -> String {
+    format!("{JOURNAL_PREFIX}{source}")
+}
+
+/// The source that a journal is of, if any.
+fn source_name(journal: &str) -> Option<&str> {
+    journal.strip_prefix(JOURNAL_PREFIX)
+}
+
+impl Sources {
+    pub fn new(topics: Topics, registry: Registry) -> Self {
+        Self { views: Arc::default(), topics, registry }
     }
 
-    pub fn view(&self) -> SourceView {
-        self.view.clone()
+    /// Sources that are left out are kept as history. A running source takes up its part between two transactions.
+    pub fn configure(&self, mut wanted: Wanted) {
+        let mut views = self.views.write();
+        for (name, view) in views.iter() {
+            view.assign(wanted.remove(name).unwrap_or(Role::Keep));
+        }
+        views.extend(wanted.into_iter().map(|(name, role)| (name.clone(), SourceView::new(name, role))));
     }
 
-    pub fn journal_name(&self) -> String {
-        format!("sources/{}", self.view.name)
+    /// Waits until the sources that run here have taken up what they were last given.
+    pub async fn adopted(&self) {
+        for view in self.all() {
+            view.adopted().await;
+        }
     }
 
-    pub async fn open(&self, bucket: &Bucket, options: JournalOptions) -> tiered_storage::Result<Writer> {
-        let config = self.config.clone();
-        let options = JournalOptions {
-            retention: Arc::new(move |topic| config.topic(topic).retention),
+    /// `options` with the source's retention, as it is at any time, and its keys.
+    pub fn journal_options(&self, name: &str, options: JournalOptions) -> JournalOptions {
+        let role = self.entry(name).role();
+        let retention = move |topic: &str| role.borrow().config().map(|config| config.topic(topic).retention);
+        JournalOptions {
+            retention: Arc::new(move |topic| retention(topic).unwrap_or_default()),
             row_keys: Arc::new(|batch| route::row_keys(batch).map_err(|error| error.to_string())),
             ..options
-        };
-        let writer = bucket.open_journal(&self.journal_name(), options).await?;
-        self.view.journal.get_or_init(|| writer.journal());
-        Ok(writer)
-    }
-
-    /// Captures until `stop`, and then closes the journal. A source that fails leaves its history served.
-    pub async fn run(self, writer: Writer, registry: Registry, stop: CancellationToken) -> anyhow::Result<()> {
-        let mut source = self.source.attach(JournalSink::new(writer, self.config, self.router, registry, self.topics));
-        let reading = source.run().instrument(tracing::info_span!("source", name = %self.view.name));
-        // The database driver panics on some damaged packets, which must not take the other sources along.
-        if let Some(Err(_)) = stop.run_until_cancelled(AssertUnwindSafe(reading).catch_unwind()).await {
-            self.view.handle.fail(&SourceError::data("the reader crashed", "restart the gateway, and report its log"));
         }
-        stop.cancelled().await;
-        Ok(source.into_sink().into_writer().close().await?)
     }
-}
 
-/// The journal of a source that is no longer configured.
-pub struct History {
-    pub journal: Journal,
-    pub positions: PositionIndex,
-}
-
-impl History {
-    pub fn of(writer: &Writer) -> anyhow::Result<Self> {
-        Ok(Self { journal: writer.journal(), positions: PositionIndex::restore(&writer.state())? })
+    /// Serves a source's journal to clients.
+    pub fn serve(&self, name: &str, journal: Journal) {
+        self.entry(name).set_journal(journal.clone());
+        self.topics.add(journal);
     }
-}
 
-/// Serves a journal that has no source until `stop`. With no log to replay, only a jump can settle it.
-pub async fn keep(mut writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
-    if !writer.is_settled() {
-        writer.jump().await?;
+    /// Does what is wanted of the source until `stop`, and then closes its journal. A source that fails does not end it.
+    pub fn run(
+        &self,
+        name: &str,
+        writer: Writer,
+        stop: CancellationToken,
+    ) -> impl Future<Output = anyhow::Result<()>> + use<> {
+        let (runner, source) = Runner::new(self.entry(name), self.topics.clone(), self.registry.clone(), stop);
+        runner.run(source, writer).instrument(tracing::info_span!("source", name = %name))
     }
-    stop.cancelled().await;
-    Ok(writer.close().await?)
+
+    /// The configured sources, in the order of their names.
+    pub fn views(&self) -> Vec<Arc<SourceView>> {
+        self.views.read().values().filter(|view| view.is_configured()).cloned().collect()
+    }
+
+    pub fn view(&self, name: &str) -> Option<Arc<SourceView>> {
+        self.views.read().get(name).filter(|view| view.is_configured()).cloned()
+    }
+
+    /// Those that are only history too.
+    pub fn all(&self) -> Vec<Arc<SourceView>> {
+        self.views.read().values().cloned().collect()
+    }
+
+    /// A captured topic, and its source.
+    pub fn find_topic(&self, name: &str) -> Option<(Topic, Arc<SourceView>)> {
+        self.views.read().values().find_map(|view| Some((view.journal()?.topic(name)?, view.clone())))
+    }
+
+    /// Whether a topic's name is under that of a configured source.
+    pub fn claims(&self, topic: &str) -> bool {
+        let mut prefixes = topic.match_indices('.').filter_map(|(at, _)| topic.get(..at)).chain([topic]);
+        prefixes.any(|name| self.view(name).is_some())
+    }
+
+    fn entry(&self, name: &str) -> Arc<SourceView> {
+        let mut views = self.views.write();
+        views.entry(name.to_owned()).or_insert_with(|| SourceView::new(name.to_owned(), Role::Keep)).clone()
+    }
 }

@@ -9,7 +9,9 @@ use cdc::change::{Origin, TableSchema};
 use cdc::route::{self, ColumnOptions, Partitioner, Router};
 use cdc::source::{Emission, Problem, Sink, SourceError, State};
 use tiered_storage::{Append, NewTopic, Writer};
+use tokio::sync::watch;
 
+use super::Role;
 use super::schema_ids::SchemaIds;
 use super::sweep::Sweep;
 use crate::broker::Topics;
@@ -19,6 +21,8 @@ use crate::registry::Registry;
 pub struct JournalSink {
     writer: Writer,
     config: Arc<SourceConfig>,
+    /// The settings of topics change without a new sink.
+    latest: watch::Receiver<Role>,
     router: Router,
     schema_ids: SchemaIds,
     /// Of all journals, so that two sources never make the same topic.
@@ -36,21 +40,27 @@ pub(super) fn journal_error(error: tiered_storage::Error) -> SourceError {
 }
 
 pub(super) fn route_error(error: route::Error) -> SourceError {
-    SourceError::data(
-        error.to_string(),
-        "correct the source's `routes`, `columns` or `format`, and restart the gateway",
-    )
+    SourceError::data(error.to_string(), "correct the source's `routes`, `columns` or `format`")
 }
 
 impl JournalSink {
     pub fn new(
         writer: Writer,
         config: Arc<SourceConfig>,
+        latest: watch::Receiver<Role>,
         router: Router,
         registry: Registry,
         all_topics: Topics,
     ) -> Self {
-        Self { writer, config, router, schema_ids: SchemaIds::new(registry), all_topics, partitioners: HashMap::new() }
+        Self {
+            writer,
+            config,
+            latest,
+            router,
+            schema_ids: SchemaIds::new(registry),
+            all_topics,
+            partitioners: HashMap::new(),
+        }
     }
 
     pub fn into_writer(self) -> Writer {
@@ -72,14 +82,15 @@ impl JournalSink {
             return Ok(self.partitioners.entry(name.clone()).or_insert(pinned));
         }
         if self.all_topics.is_taken(name) {
-            let remedy = "give one of the two a route that renames the topic, and restart the gateway";
+            let remedy = "give one of the two a route that renames the topic";
             return Err(SourceError::data(
                 format!("the topic {name} belongs to another source, or a client has written to it"),
                 remedy,
             ));
         }
         Ok(new.entry(name.clone()).or_insert_with(|| {
-            let (settings, attributes) = (self.config.topic(name), self.router.key_encoding());
+            let settings = self.latest.borrow().config().unwrap_or(&self.config).topic(name);
+            let attributes = self.router.key_encoding();
             let (partitions, start_offsets) = (settings.partitions, settings.start_offsets);
             append.topics.push(NewTopic {
                 name: name.to_string(),

@@ -201,6 +201,11 @@ impl Journal {
         self.shared.tail.lock().status(commits)
     }
 
+    /// As [`Writer::retention_changed`].
+    pub fn retention_changed(&self) {
+        self.shared.index.write().churn.alterations += 1;
+    }
+
     /// As [`Writer::committed`].
     pub fn committed(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         self.shared.committed()

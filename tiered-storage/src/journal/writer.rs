@@ -195,7 +195,7 @@ impl Writer {
 
     /// Call when [`JournalOptions::retention`] has another answer for a topic that exists.
     pub fn retention_changed(&self) {
-        self.shared.index.write().churn.alterations += 1;
+        self.journal().retention_changed();
     }
 
     /// Commits all that is appended, at once. Concurrent waits share a commit.

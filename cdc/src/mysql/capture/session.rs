@@ -15,19 +15,23 @@ use crate::mysql::log::Log;
 use crate::mysql::position::FilePosition;
 use crate::mysql::server::require_database;
 use crate::snapshot::{Backfill, enqueue_initial};
-use crate::source::{Capturing, End, Feed, Request, Sink, SnapshotMode, SourceError, now_us};
+use crate::source::{Capturing, End, Feed, Request, Sink, SnapshotMode, SourceError, State, now_us};
 
 /// What outlasts a connection.
 #[derive(Default)]
 pub(crate) struct Reader {
     hosts: Hosts,
-    has_connected: bool,
     /// A transaction that could not be applied. An error spoils the open batches, so it is read once more with the
     /// changes before it emitted first.
     suspect: Option<String>,
 }
 
 impl Reader {
+    pub fn rest<S>(feed: &Feed<S>, state: &State) -> Result<(), SourceError> {
+        Checkpoint::restore(state)?.inspect(|checkpoint| checkpoint.show(&feed.shared));
+        Ok(())
+    }
+
     pub async fn read<S: Sink>(
         &mut self,
         feed: &mut Feed<S>,
@@ -80,13 +84,13 @@ impl Reader {
         if is_new {
             capture.begin(&mut conn, view.is_some(), again).await?;
         } else {
-            capture.resume(!self.has_connected).await?;
+            capture.resume().await?;
         }
         capture.emit().await?;
         if is_new {
             capture.feed.sink.commit().await?;
         }
-        self.has_connected = true;
+        capture.feed.has_connected = true;
         conn.disconnect().await?;
         capture.show_server();
 
@@ -101,7 +105,7 @@ impl Reader {
 }
 
 impl<S: Sink> Capture<'_, S> {
-    async fn resume(&mut self, is_first_connection: bool) -> Result<(), SourceError> {
+    async fn resume(&mut self) -> Result<(), SourceError> {
         let identity = self.server.identity();
         if self.checkpoint.server != identity {
             tracing::warn!(
@@ -115,7 +119,7 @@ impl<S: Sink> Capture<'_, S> {
         let added = self.reconcile()?;
         self.backfill_added(added).await?;
         let idle = self.feed.snapshots.jobs().len() == 0;
-        if is_first_connection && idle && self.feed.options.snapshot == SnapshotMode::Always {
+        if !self.feed.has_connected && idle && self.feed.options.snapshot == SnapshotMode::Always {
             enqueue_initial(self, false).await?;
         }
         Ok(())

@@ -23,8 +23,13 @@ impl<S: Sink> Stream<'_, S> {
     pub async fn run(mut self, requests: &mut mpsc::Receiver<Request>) -> Result<End, SourceError> {
         let (mut pulse, mut definitions) = (Pulse::new(&self.capture.feed.options), None);
         let mut sentinel = Sentinel::start(self.capture.server.clone(), self.capture.feed.shared.clone());
+        let halt = self.capture.feed.halt.clone();
         loop {
             let settled = self.capture.feed.sink.is_settled();
+            let may_halt = settled && (self.capture.checkpoint.open.is_empty() || self.has_read_all());
+            if may_halt && halt.is_cancelled() {
+                return self.capture.emit().await.map(|()| End::Halted);
+            }
             if settled {
                 self.capture.renew_definitions(&mut definitions).await?;
                 self.backfill.advance(&mut self.capture).await?;
@@ -42,6 +47,7 @@ impl<S: Sink> Stream<'_, S> {
                     outcome = self.backfill.next() => if let Err(error) = outcome {
                         self.backfill.failed(&mut self.capture, &error);
                     },
+                    () = halt.cancelled(), if may_halt => {}
                     error = sentinel.alarm() => return Err(error),
                     () = pulse.next(), if settled => self.capture.beat().await?,
                     Some(request) = requests.recv() => if let Some(request) = obey(&mut self.capture, request).await? {
@@ -58,6 +64,11 @@ impl<S: Sink> Stream<'_, S> {
                 return Ok(End::Again);
             }
         }
+    }
+
+    /// After a failover, the rest of an open transaction may never come.
+    fn has_read_all(&self) -> bool {
+        self.capture.place.has_reached(&self.horizon)
     }
 
     /// Returns false if the connection must start over.

@@ -15,13 +15,12 @@ use crate::postgres::client::Client;
 use crate::postgres::server::{History, Server, Watcher, require_settings};
 use crate::postgres::wal::Wal;
 use crate::snapshot::{Backfill, enqueue_initial};
-use crate::source::{Capturing, End, Feed, Request, Sink, SnapshotMode, SourceError, SourceOptions, now_us};
+use crate::source::{Capturing, End, Feed, Request, Sink, SnapshotMode, SourceError, SourceOptions, State, now_us};
 
 /// What outlasts a connection.
 #[derive(Default)]
 pub(crate) struct Reader {
     watcher: Option<Watcher>,
-    has_connected: bool,
     /// A transaction that could not be applied. An error spoils the open batches, so it is read once more with the
     /// changes before it emitted first.
     suspect: Option<Lsn>,
@@ -57,6 +56,13 @@ async fn connect(options: &Arc<SourceOptions>, stored: Option<&Checkpoint>) -> R
 }
 
 impl Reader {
+    /// The slot goes on holding the log, so it is still watched.
+    pub fn rest<S>(&mut self, feed: &Feed<S>, state: &State) -> Result<(), SourceError> {
+        self.watcher.get_or_insert_with(|| Watcher::start(feed.options.clone(), feed.shared.clone()));
+        Checkpoint::decode(state.get(checkpoint::KEY))?.inspect(|checkpoint| checkpoint.show(&feed.shared));
+        Ok(())
+    }
+
     pub async fn read<S: Sink>(
         &mut self,
         feed: &mut Feed<S>,
@@ -107,14 +113,14 @@ impl Reader {
         } else if capture.feed.sink.is_settled() {
             capture.sync_members().await?;
         }
-        let again_at_start = !self.has_connected && options.snapshot == SnapshotMode::Always;
+        let again_at_start = !capture.feed.has_connected && options.snapshot == SnapshotMode::Always;
         if again_at_start && capture.feed.snapshots.is_idle() {
             enqueue_initial(&mut capture, false).await?;
         }
         capture.emit().await?;
         // From here on the server is told the committed position, which must be one of this slot and timeline.
         capture.feed.sink.commit().await?;
-        self.has_connected = true;
+        capture.feed.has_connected = true;
 
         let mut backfill = Backfill::new();
         if view.is_some() {

@@ -37,8 +37,13 @@ impl<S: Sink> Stream<'_, S> {
         mut tables_changed: watch::Receiver<Vec<Row>>,
     ) -> Result<End, SourceError> {
         let (mut pulse, mut sync_at) = (Pulse::new(&self.capture.feed.options), None);
+        let halt = self.capture.feed.halt.clone();
         loop {
             let settled = self.settle().await?;
+            let may_halt = settled && self.capture.checkpoint.open.is_none();
+            if may_halt && halt.is_cancelled() {
+                return self.capture.emit().await.map(|()| End::Halted);
+            }
             if settled {
                 if !self.capture.feed.ledger.orders().returning.is_empty() {
                     enqueue_returning(&mut self.capture).await?;
@@ -69,6 +74,7 @@ impl<S: Sink> Stream<'_, S> {
                 outcome = self.backfill.next() => if let Err(error) = outcome {
                     self.backfill.failed(&mut self.capture, &error);
                 },
+                () = halt.cancelled(), if may_halt => {}
                 Ok(()) = tables_changed.changed(), if settled => sync = true,
                 () = tokio::time::sleep_until(sync_at.unwrap_or_else(Instant::now)), if sync_at.is_some() => sync = true,
                 () = pulse.next(), if settled => self.capture.beat().await?,

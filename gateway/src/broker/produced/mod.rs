@@ -18,6 +18,7 @@ use wire::{Commits, Mode, Refusal, Settings, TopicChange, TopicDefaults, TopicSt
 use self::log::Log;
 use self::rows::Columns;
 use super::Topics;
+use crate::pipeline::Sources;
 
 const TOPIC_PARTITIONS_MAX: u32 = 10_000;
 const ALL_PARTITIONS_MAX: u32 = 50_000;
@@ -32,7 +33,7 @@ pub struct Produced {
     catalog: Catalog,
     all_topics: Topics,
     defaults: TopicDefaults,
-    source_names: Vec<String>,
+    sources: Sources,
 }
 
 impl Produced {
@@ -43,7 +44,7 @@ impl Produced {
         options: JournalOptions,
         all_topics: Topics,
         defaults: TopicDefaults,
-        source_names: Vec<String>,
+        sources: Sources,
     ) -> anyhow::Result<Self> {
         let catalog = Catalog::default();
         let known = catalog.clone();
@@ -62,7 +63,7 @@ impl Produced {
         writer.committed().await?;
         let journal = writer.journal();
         all_topics.add_produced(journal.clone());
-        Ok(Self { log: Mutex::new(Some(Log::new(writer)?)), journal, catalog, all_topics, defaults, source_names })
+        Ok(Self { log: Mutex::new(Some(Log::new(writer)?)), journal, catalog, all_topics, defaults, sources })
     }
 
     pub fn journal(&self) -> Journal {
@@ -165,10 +166,7 @@ impl TopicStore for Produced {
     }
 
     fn creates_on_request(&self, name: &str) -> bool {
-        let is_under = |source: &String| {
-            name.strip_prefix(source).is_some_and(|rest| matches!(rest.bytes().next(), None | Some(b'.')))
-        };
-        self.defaults.auto_create && !self.source_names.iter().any(is_under)
+        self.defaults.auto_create && !self.sources.claims(name)
     }
 
     fn settings(&self, topic: &dyn wire::Topic) -> Settings {

@@ -1,0 +1,151 @@
+//! One source's life with one writer: a turn for each role that it is given, and for each pause.
+//!
+//! Invariant: a change of settings costs no record and repeats none. The writer outlives the turns, so its offsets go
+//! on. A reader that is following the log ends its turn between two transactions and past the horizon, and the next
+//! one binds its own settings as a decision before it emits anything.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use cdc::route::Router;
+use cdc::source::{Attached, Problem, Source, SourceState};
+use futures::FutureExt;
+use tiered_storage::{Journal, Writer};
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::rest::Rest;
+use super::sink::JournalSink;
+use super::view::Pause;
+use super::{Role, SourceView};
+use crate::broker::Topics;
+use crate::config::SourceConfig;
+use crate::registry::Registry;
+
+/// How long a reader that is still connecting is given, once its turn is over.
+const CONNECTING_WAIT: Duration = Duration::from_secs(2);
+
+pub(super) struct Runner {
+    view: Arc<SourceView>,
+    role: watch::Receiver<Role>,
+    pauses: mpsc::Receiver<Pause>,
+    /// The order that ended the last turn.
+    order: Option<Pause>,
+    topics: Topics,
+    registry: Registry,
+    stop: CancellationToken,
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        self.view.set_acting(None);
+    }
+}
+
+impl Runner {
+    pub fn new(view: Arc<SourceView>, topics: Topics, registry: Registry, stop: CancellationToken) -> (Self, Source) {
+        let (source, pauses) = view.connect();
+        (Self { role: view.role(), view, pauses, order: None, topics, registry, stop }, source)
+    }
+
+    pub async fn run(mut self, mut source: Source, mut writer: Writer) -> anyhow::Result<()> {
+        let mut rest = Rest::restore(&mut writer);
+        while !self.stop.is_cancelled() {
+            let order = self.order.take();
+            if let Some(order) = order.as_ref().filter(|order| order.is_paused != rest.is_paused) {
+                rest.set_paused(&mut writer, order.is_paused).await?;
+                tracing::info!("{}", if order.is_paused { "paused" } else { "resumed" });
+            }
+            let role = self.role.borrow_and_update().clone();
+            // With no log to replay, only a jump can settle it.
+            if matches!(role, Role::Keep) && !writer.is_settled() {
+                writer.jump().await?;
+            }
+            rest.set_reading(&mut writer, role.config().is_some() && !rest.is_paused).await?;
+            source.prepare(&writer.state(), rest.is_paused);
+            if let Role::Blocked(problem) = &role {
+                self.view.handle().fail(problem.clone());
+            }
+            self.view.set_acting(Some(role.clone()));
+            if let Some(order) = order {
+                // The operator may have stopped waiting.
+                let _ = order.done.send(());
+            }
+            match role.config() {
+                Some(config) => (source, writer) = self.capture(source, writer, config, rest.is_paused).await?,
+                None => tokio::select! {
+                    () = source.refuse_commands() => {}
+                    () = self.end_of_turn(&role, rest.is_paused) => {}
+                },
+            }
+        }
+        Ok(writer.close().await?)
+    }
+
+    async fn capture(
+        &mut self,
+        source: Source,
+        writer: Writer,
+        config: &Arc<SourceConfig>,
+        is_paused: bool,
+    ) -> anyhow::Result<(Source, Writer)> {
+        let (name, journal) = (&self.view.name, writer.journal());
+        let router = Router::new(name, &config.format, &config.routes).with_context(|| format!("source {name}"))?;
+        let (registry, topics) = (self.registry.clone(), self.topics.clone());
+        let sink = JournalSink::new(writer, config.clone(), self.role.clone(), router, registry, topics);
+        let mut attached = source.attach(config.options.clone(), sink);
+        let (halt, view, stop) = (CancellationToken::new(), self.view.clone(), self.stop.clone());
+        let ending = async {
+            self.end_of_turn(&Role::Capture(config.clone()), is_paused).await;
+            halt.cancel();
+            stuck_connecting(&view, &journal).await;
+        };
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => {}
+            () = read(&mut attached, &view, is_paused, &halt) => {}
+            () = ending => {}
+        }
+        let (source, sink) = attached.detach();
+        Ok((source, sink.into_writer()))
+    }
+
+    async fn end_of_turn(&mut self, current: &Role, is_paused: bool) {
+        loop {
+            tokio::select! {
+                () = self.stop.cancelled() => return,
+                _ = self.role.wait_for(|role| !role.reads_as(current)) => return,
+                Some(order) = self.pauses.recv() => {
+                    if order.is_paused != is_paused {
+                        self.order = Some(order);
+                        return;
+                    }
+                    let _ = order.done.send(());
+                }
+            }
+        }
+    }
+}
+
+/// Returns only after `halt`.
+async fn read(attached: &mut Attached<JournalSink>, view: &SourceView, is_paused: bool, halt: &CancellationToken) {
+    // The database driver panics on some damaged packets, which must not take the other sources along.
+    if AssertUnwindSafe(attached.run(is_paused, halt)).catch_unwind().await.is_err() {
+        view.handle().fail(Problem::new("the reader crashed", "pause and resume the source, and report the log"));
+    }
+    halt.cancelled().await;
+}
+
+/// Resolves if the reader is not following the log, and so would not notice a halt for long.
+async fn stuck_connecting(view: &SourceView, journal: &Journal) {
+    loop {
+        tokio::time::sleep(CONNECTING_WAIT).await;
+        match view.handle().status().state {
+            SourceState::Retrying => return,
+            SourceState::Starting if journal.status().settled => return,
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! The sources of a node that is alone with its bucket: it writes every journal.
+
+use anyhow::anyhow;
+use futures::future::try_join_all;
+use tiered_storage::{Bucket, JournalOptions};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::{Sources, journal_name, source_name};
+
+pub struct Solo {
+    pub sources: Sources,
+    pub bucket: Bucket,
+    pub options: JournalOptions,
+    pub stop: CancellationToken,
+}
+
+impl Solo {
+    /// Takes in the journals of sources that are no longer configured.
+    pub async fn find_stored(&self) -> anyhow::Result<()> {
+        for name in self.bucket.journals().await?.iter().filter_map(|journal| source_name(journal)) {
+            self.sources.entry(name);
+        }
+        Ok(())
+    }
+
+    /// Opens the journals that are not open yet, and gives the work that runs their sources.
+    pub async fn open_new(&self) -> anyhow::Result<Opened> {
+        let new = self.sources.all().into_iter().filter(|view| view.journal().is_none());
+        let opened = try_join_all(new.map(|view| async move {
+            let options = self.sources.journal_options(&view.name, self.options.clone());
+            let writer = self.bucket.open_journal(&journal_name(&view.name), options).await?;
+            anyhow::Ok((view.name.clone(), writer))
+        }));
+        Ok(Opened(opened.await?))
+    }
+
+    /// Each task ends before `stop` only if its journal is fenced or broken.
+    pub fn start(&self, opened: Opened, tasks: &mut JoinSet<anyhow::Result<()>>) {
+        for (name, writer) in &opened.0 {
+            self.sources.serve(name, writer.journal());
+        }
+        for (name, writer) in opened.0 {
+            let (journal, stop) = (writer.journal(), self.stop.clone());
+            tasks.spawn(self.sources.run(&name, writer, stop.clone()));
+            tasks.spawn(async move {
+                tokio::select! {
+                    biased;
+                    () = stop.cancelled() => Ok(()),
+                    error = journal.stopped() => Err(anyhow!(error)),
+                }
+            });
+        }
+    }
+}
+
+/// Journals whose sources have not started.
+pub struct Opened(Vec<(String, tiered_storage::Writer)>);

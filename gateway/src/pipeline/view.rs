@@ -1,0 +1,112 @@
+//! One source as the rest of the node sees it, whether or not it runs here.
+
+use std::sync::Arc;
+
+use cdc::source::{Source, SourceHandle};
+use parking_lot::RwLock;
+use tiered_storage::Journal;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::Role;
+
+/// Orders to pause or resume that may wait for a source at once.
+const PAUSES_MAX: usize = 16;
+
+/// An order to pause or to resume. `done` is answered once it is durable.
+pub(super) struct Pause {
+    pub is_paused: bool,
+    pub done: oneshot::Sender<()>,
+}
+
+pub struct SourceView {
+    pub name: String,
+    role: watch::Sender<Role>,
+    /// The role that the source is in, while it runs here.
+    acting: watch::Sender<Option<Role>>,
+    controls: RwLock<Controls>,
+    journal: RwLock<Option<Journal>>,
+}
+
+/// The ways into one run of a source.
+struct Controls {
+    handle: SourceHandle,
+    pauses: mpsc::Sender<Pause>,
+}
+
+impl Controls {
+    fn new() -> (Self, Source, mpsc::Receiver<Pause>) {
+        let ((source, handle), (pauses, orders)) = (Source::new(), mpsc::channel(PAUSES_MAX));
+        (Self { handle, pauses }, source, orders)
+    }
+}
+
+impl SourceView {
+    pub(super) fn new(name: String, role: Role) -> Arc<Self> {
+        Arc::new(Self {
+            name,
+            role: watch::Sender::new(role),
+            acting: watch::Sender::new(None),
+            controls: RwLock::new(Controls::new().0),
+            journal: RwLock::default(),
+        })
+    }
+
+    pub fn handle(&self) -> SourceHandle {
+        self.controls.read().handle.clone()
+    }
+
+    /// `None` until it is open.
+    pub fn journal(&self) -> Option<Journal> {
+        self.journal.read().clone()
+    }
+
+    /// Returns once the order is durable. A source pauses between two transactions.
+    pub async fn set_paused(&self, is_paused: bool) -> Result<(), String> {
+        let ((done, outcome), pauses) = (oneshot::channel(), self.controls.read().pauses.clone());
+        let absent = || "the source is not running at the moment; try again".to_owned();
+        pauses.send(Pause { is_paused, done }).await.map_err(|_| absent())?;
+        outcome.await.map_err(|_| absent())
+    }
+
+    pub(super) fn is_configured(&self) -> bool {
+        !matches!(*self.role.borrow(), Role::Keep)
+    }
+
+    pub(super) fn role(&self) -> watch::Receiver<Role> {
+        self.role.subscribe()
+    }
+
+    pub(super) fn assign(&self, role: Role) {
+        let earlier = self.role.send_replace(role.clone());
+        let same_topics = earlier.config().zip(role.config()).is_some_and(|(one, other)| one.keeps_as(other));
+        if let Some(journal) = self.journal().filter(|_| !same_topics && role.config().is_some()) {
+            journal.retention_changed();
+        }
+    }
+
+    pub(super) fn set_journal(&self, journal: Journal) {
+        *self.journal.write() = Some(journal);
+    }
+
+    /// Points the controls at a new run.
+    pub(super) fn connect(&self) -> (Source, mpsc::Receiver<Pause>) {
+        let (controls, source, pauses) = Controls::new();
+        *self.controls.write() = controls;
+        (source, pauses)
+    }
+
+    pub(super) fn set_acting(&self, role: Option<Role>) {
+        self.acting.send_replace(role);
+    }
+
+    pub(super) async fn adopted(&self) {
+        let (mut acting, mut role) = (self.acting.subscribe(), self.role());
+        loop {
+            let wanted = role.borrow_and_update().clone();
+            tokio::select! {
+                _ = acting.wait_for(|acting| acting.as_ref().is_none_or(|acting| acting.reads_as(&wanted))) => return,
+                _ = role.changed() => {}
+            }
+        }
+    }
+}
