@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -32,6 +34,8 @@ pub enum Error {
     Fenced { journal: String },
     #[error("journal {journal} is closed")]
     Closed { journal: String },
+    #[error("the stream from a journal's leader ended: {cause}")]
+    Stream { cause: String },
     /// The caller broke the journal's contract. Nothing was changed.
     #[error("the journal refused: {reason}")]
     Refused { reason: String },
@@ -42,7 +46,7 @@ pub enum Error {
 impl Error {
     /// Whether the same call may succeed later with nobody's help.
     pub fn is_retriable(&self) -> bool {
-        matches!(self, Self::Store { .. })
+        matches!(self, Self::Store { .. } | Self::Stream { .. })
     }
 
     pub(crate) fn damaged(object: impl Display, reason: impl Display) -> Self {
@@ -65,18 +69,24 @@ impl Error {
         Self::Location { reason: reason.to_string() }
     }
 
+    pub(crate) fn stream(cause: impl Display) -> Self {
+        Self::Stream { cause: cause.to_string() }
+    }
+
     pub(crate) fn codec(cause: impl Display) -> Self {
         Self::Codec { cause: cause.to_string() }
     }
 }
 
 /// Why a partition cannot state its end now. A client should be told to retry.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Unavailable {
     #[error("the writer has not yet read as far as an earlier one may have served")]
     BeforeHorizon,
-    #[error("the store has not confirmed the lease recently")]
+    #[error("the store or the coordinator has not confirmed the lease recently")]
     LeaseExpired,
     #[error("the journal's writer has stopped or was fenced")]
     Stopped,
+    #[error("this node has not heard from the journal's leader recently")]
+    NoLeader,
 }

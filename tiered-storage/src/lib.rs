@@ -3,6 +3,8 @@
 //! A [`Bucket`] holds journals. Each has one [`Writer`], which gives rows their offsets, and any number of readers,
 //! which reach a [`Partition`] through the [`Journal`]. A row is first in the tail (memory), then in a segment (part of
 //! a commit), then in Parquet. Storage reads two of its columns: `timestamp` (microseconds) and `sequence` (`UInt64`).
+//!
+//! In a cluster every node has a [`Follower`] of each journal, with the same read side, and one of them leads it.
 
 mod block;
 mod bucket;
@@ -22,7 +24,10 @@ mod workers;
 pub use block::{Block, Offsets};
 pub use bucket::Bucket;
 pub use error::{Error, Result, Unavailable};
-pub use journal::{Alteration, Append, Found, Journal, NewTopic, Partition, Read, Replay, Status, Topic, Writer};
+pub use journal::{
+    Alteration, Append, Follower, Found, Journal, Leader, Lease, NewTopic, Partition, Read, Replay, Status, Topic,
+    Writer,
+};
 pub use options::{BucketOptions, Compaction, JournalOptions, Retention, RetentionOf, RowKey, RowKeys};
 pub use verify::{Report, verify};
 pub use workers::Workers;

@@ -128,7 +128,9 @@ async fn when_known<T>(ask: impl Fn() -> Result<T, Unavailable>) -> Result<T, Pa
     loop {
         match ask() {
             Ok(known) => return Ok(known),
-            Err(Unavailable::BeforeHorizon | Unavailable::LeaseExpired) => sleep(END_POLL).await,
+            Err(Unavailable::BeforeHorizon | Unavailable::LeaseExpired | Unavailable::NoLeader) => {
+                sleep(END_POLL).await
+            }
             Err(Unavailable::Stopped) => return Err(PartitionError::Unavailable),
         }
     }

@@ -11,12 +11,13 @@ use std::time::Duration;
 use object_store::path::Path;
 use parking_lot::Mutex;
 
+use self::folder::Tenancy;
 pub(crate) use self::location::Location;
 pub(crate) use self::store::{Created, Store};
 use crate::cold::Cold;
 use crate::layout::{envelope, paths};
 use crate::workers::{Workers, blocking};
-use crate::{BucketOptions, Error, JournalOptions, Result, Writer};
+use crate::{BucketOptions, Error, Follower, JournalOptions, Result, Writer};
 
 /// A store may answer a refused create with a dropped connection, so the probe asks a few times.
 const PROBE_ATTEMPTS: usize = 5;
@@ -33,7 +34,7 @@ pub(crate) struct Inner {
     pub maintainer: Workers,
     /// Held by the journal that is rewriting history, so that the memory for that is spent once.
     pub rewriting: tokio::sync::Mutex<()>,
-    /// `None` on a local folder, whose lock is the lease.
+    /// `None` on a local folder that is not shared, whose lock is the lease.
     pub lease: Option<Duration>,
     /// The journals that have a writer in this process.
     pub writing: Mutex<HashSet<String>>,
@@ -43,30 +44,39 @@ pub(crate) struct Inner {
 impl Bucket {
     /// Opens a local folder (creating and locking it) or an `s3://`, `gs://` or `az://` URL.
     pub async fn open(url_or_folder: &str, options: BucketOptions) -> Result<Self> {
+        Self::open_as(url_or_folder, Tenancy::Sole, options).await
+    }
+
+    /// The same for a node of a cluster. A local folder is then shared with the other nodes, and needs a lease too.
+    pub async fn open_shared(url_or_folder: &str, options: BucketOptions) -> Result<Self> {
+        Self::open_as(url_or_folder, Tenancy::Shared, options).await
+    }
+
+    async fn open_as(url_or_folder: &str, tenancy: Tenancy, options: BucketOptions) -> Result<Self> {
         let location = Location::parse(url_or_folder)?;
         let lock = match &location {
             Location::Folder(path) => {
                 let path = path.clone();
-                Some(blocking(move || folder::Lock::take(&path)).await?)
+                Some(blocking(move || folder::Lock::take(&path, tenancy)).await?)
             }
             Location::Remote(_) => None,
         };
-        Self::on(location.connect(&options)?, lock.is_none(), lock, &options).await
+        Self::on(location.connect(&options)?, lock.is_none() || tenancy == Tenancy::Shared, lock, &options).await
     }
 
     pub(crate) async fn on(
         store: Store,
-        remote: bool,
+        needs_lease: bool,
         lock: Option<folder::Lock>,
         options: &BucketOptions,
     ) -> Result<Self> {
         probe(&store).await?;
         let inner = Inner {
-            cold: Cold::start(store.clone(), options, remote).await?,
+            cold: Cold::start(store.clone(), options, needs_lease && lock.is_none()).await?,
             maintainer: Workers::start("history-writer", 1)?,
             rewriting: tokio::sync::Mutex::default(),
             store,
-            lease: remote.then_some(options.lease),
+            lease: needs_lease.then_some(options.lease),
             writing: Mutex::default(),
             _lock: lock,
         };
@@ -83,6 +93,11 @@ impl Bucket {
     /// After an unclean stop on a remote store this waits out the earlier lease, so open journals concurrently.
     pub async fn open_journal(&self, name: &str, options: JournalOptions) -> Result<Writer> {
         Writer::open(self.clone(), name, options).await
+    }
+
+    /// Reads a journal that another node may lead. It writes nothing, and the journal need not exist yet.
+    pub async fn follow_journal(&self, name: &str, options: JournalOptions) -> Result<Follower> {
+        Follower::open(self.clone(), name, &options).await
     }
 }
 

@@ -239,7 +239,7 @@ impl Cold {
         }
     }
 
-    fn intern(&self, id: SchemaId, schema: SchemaRef) -> SchemaRef {
+    pub fn intern(&self, id: SchemaId, schema: SchemaRef) -> SchemaRef {
         let mut schemas = self.schemas.lock();
         if let Some(known) = schemas.get(&id).and_then(Weak::upgrade) {
             return known;

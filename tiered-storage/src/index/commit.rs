@@ -54,6 +54,12 @@ pub(crate) struct Standing {
     pub reserve: u32,
     pub lease_ms: u64,
     pub jumps: u64,
+    /// The writer's id in its cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<i32>,
+    /// Whether all that may have been served uncommitted was served under a coordinator's lease.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub coordinated: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

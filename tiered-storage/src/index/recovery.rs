@@ -1,6 +1,8 @@
 //! Rebuilds the index from the newest snapshot and the commits after it. It only reads, so it is safe beside a writer.
 
-use futures::{StreamExt, stream};
+use std::pin::pin;
+
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 
 use super::{Commit, Index};
@@ -64,26 +66,29 @@ async fn recover_from(store: &Store, paths: &JournalPaths, snapshot: Snapshot) -
         })
         .await?;
     }
-    catch_up(store, paths, &mut index).await?;
+    let mut commits = pin!(commits_after(store, paths, index.number).await?);
+    while let Some((commit, envelope_bytes)) = commits.try_next().await? {
+        let path = paths.commits.path(index.number + 1);
+        index.apply(commit, envelope_bytes).map_err(|reason| Error::damaged(path, reason))?;
+    }
     Ok(index)
 }
 
-/// Applies the commits that follow the index. A number that is missing before the last is an error.
-async fn catch_up(store: &Store, paths: &JournalPaths, index: &mut Index) -> Result<()> {
-    let listed = list(store, &paths.commits, index.number).await?;
-    let last = listed.last().map_or(index.number, |&(number, _)| number);
+/// The commits after a number, as [`read_commit`] gives them. A number that is missing before the last is an error.
+pub(crate) async fn commits_after(
+    store: &Store,
+    paths: &JournalPaths,
+    after: u64,
+) -> Result<impl Stream<Item = Result<(Commit, u64)>>> {
+    let listed = list(store, &paths.commits, after).await?;
+    let last = listed.last().map_or(after, |&(number, _)| number);
     // A listing made beside a writer can skip a number that exists, so each one is asked for.
-    let reads = stream::iter(index.number + 1..=last).map(|number| {
+    let reads = stream::iter(after + 1..=last).map(move |number| {
         let size = listed.binary_search_by_key(&number, |&(number, _)| number).ok().and_then(|at| listed.get(at));
         let (path, size) = (paths.commits.path(number), size.map(|&(_, size)| size));
-        async move { Ok::<_, Error>((read_commit(store, &path, size).await?, path)) }
+        async move { read_commit(store, &path, size).await }
     });
-    let mut reads = reads.buffered(CONCURRENT_READS);
-    while let Some(read) = reads.next().await {
-        let ((commit, envelope_bytes), path) = read?;
-        index.apply(commit, envelope_bytes).map_err(|reason| Error::damaged(path, reason))?;
-    }
-    Ok(())
+    Ok(reads.buffered(CONCURRENT_READS))
 }
 
 /// A commit without its segments, and the length of its envelope. `size` saves a request.

@@ -8,13 +8,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use object_store::PutPayload;
 use object_store::path::Path;
 use uuid::Uuid;
 
 use super::slot::Slot;
 use super::tail::{Rows, Ticket};
-use super::{Shared, encode};
+use super::{Shared, Term, TopicSlots, encode};
 use crate::bucket::{Created, Store};
 use crate::fail_point::fail_point;
 use crate::index::recovery::read_commit;
@@ -63,6 +64,7 @@ fn last_ends(ends: &[(Arc<Slot>, i64)]) -> Vec<(PartitionId, i64)> {
 
 pub(super) struct Committer {
     pub shared: Arc<Shared>,
+    pub term: Arc<Term>,
     /// When the lease was last asked for.
     pub asked_at: Instant,
 }
@@ -74,12 +76,17 @@ impl Committer {
                 break reason;
             }
         };
-        tracing::error!(journal = self.shared.paths.name, "{reason}");
-        self.shared.stop(reason);
+        let journal = &self.shared.paths.name;
+        if matches!(reason, Error::Fenced { .. }) && self.shared.leader.borrow().node.is_some() {
+            tracing::warn!(journal, "another node has taken the journal over");
+        } else if self.term.is_running() {
+            tracing::error!(journal, "{reason}");
+        }
+        self.term.stop(reason);
     }
 
     async fn step(&mut self) -> Result<()> {
-        let commit_in = self.shared.tail.lock().commit_due_in(Instant::now());
+        let commit_in = self.term.tail.lock().commit_due_in(Instant::now());
         let lease = self.shared.bucket.inner.lease;
         let renew_in = lease.map(|lease| (lease / RENEWALS_PER_LEASE).saturating_sub(self.asked_at.elapsed()));
         if commit_in == Some(Duration::ZERO) {
@@ -88,7 +95,7 @@ impl Committer {
         if let (Some(lease), Some(Duration::ZERO)) = (lease, renew_in) {
             return self.renew(lease).await;
         }
-        let woken = self.shared.commit_due.notified();
+        let woken = self.term.commit_due.notified();
         match commit_in.into_iter().chain(renew_in).min() {
             Some(wait) => drop(tokio::time::timeout(wait, woken).await),
             None => woken.await,
@@ -98,7 +105,7 @@ impl Committer {
 
     async fn commit(&mut self) -> Result<()> {
         let shared = Arc::clone(&self.shared);
-        let (ticket, standing, pending) = shared.tail.lock().cut();
+        let (ticket, standing, pending) = self.term.tail.lock().cut();
         let mut ends: Vec<_> = pending.rows.iter().map(|rows| (Arc::clone(&rows.slot), rows.extent.end)).collect();
         ends.extend(pending.ends.iter().cloned());
         let commit = Commit {
@@ -113,30 +120,41 @@ impl Committer {
             edits: pending.edits,
             ..Commit::default()
         };
-        let (commit, envelope_bytes, payload) = self.encode(commit, pending.rows).await?;
+        let (commit, envelope, payload) = self.encode(commit, pending.rows).await?;
 
         let path = shared.paths.commits.path(commit.number);
         fail_point("commit.encoded");
         self.put(&path, payload, commit.standing.token).await?;
         fail_point("commit.written");
 
-        self.apply(commit, envelope_bytes).map_err(|reason| Error::damaged(path, reason))?;
-        for (name, handle) in pending.handles {
-            match handle {
-                Some(topic) => shared.topics.write().insert(name, topic),
-                None => shared.topics.write().remove(&name),
-            };
-        }
-        let mut tail = shared.tail.lock();
-        tail.commit(ticket, &ends);
+        // The writer may be dropped while this task is polled, and the partitions are then no longer its own.
+        let replica = shared.replica.lock();
+        self.term.tail.lock().running()?;
+        let number = commit.number;
+        self.apply(commit, envelope.len() as u64).map_err(|reason| Error::damaged(path, reason))?;
+        self.publish(pending.handles);
+        let mut tail = self.term.tail.lock();
+        tail.commit(ticket, envelope, &ends);
         let evicted = tail.evict();
         drop(tail);
+        shared.commits.send_replace(number);
+        drop(replica);
+        self.term.news.notify_waiters();
         drop(evicted);
-        shared.progress.send_replace(());
+        self.term.progress.send_replace(());
         Ok(())
     }
 
-    async fn encode(&self, mut commit: Commit, rows: Vec<Rows>) -> Result<(Commit, u64, PutPayload)> {
+    fn publish(&self, handles: Vec<(Arc<str>, Option<Arc<TopicSlots>>)>) {
+        for (name, handle) in handles {
+            match handle {
+                Some(topic) => self.shared.topics.write().insert(name, topic),
+                None => self.shared.topics.write().remove(&name),
+            };
+        }
+    }
+
+    async fn encode(&self, mut commit: Commit, rows: Vec<Rows>) -> Result<(Commit, Bytes, PutPayload)> {
         let shared = Arc::clone(&self.shared);
         blocking(move || {
             let segments = encode::segments(rows)?;
@@ -145,7 +163,7 @@ impl Committer {
             commit.schemas.retain(|id, _| !index.schemas.contains_key(id));
             drop(index);
             let envelope = envelope::encode(&commit)?;
-            Ok((commit, envelope.len() as u64, std::iter::once(envelope).chain(segments.bytes).collect()))
+            Ok((commit, envelope.clone(), std::iter::once(envelope).chain(segments.bytes).collect()))
         })
         .await
     }
@@ -217,19 +235,20 @@ impl Committer {
 
     fn ask(&mut self) -> (Ticket, Instant) {
         self.asked_at = Instant::now();
-        (self.shared.tail.lock().last_ticket(), self.asked_at)
+        (self.term.tail.lock().last_ticket(), self.asked_at)
     }
 
     fn confirm(&mut self, (ticket, asked_at): (Ticket, Instant), stalled: Option<Error>) {
         if let Some(lease) = self.shared.bucket.inner.lease {
             self.asked_at = asked_at;
-            self.shared.tail.lock().renew(ticket, asked_at + lease, Instant::now());
+            self.term.tail.lock().renew(ticket, asked_at + lease, Instant::now());
+            self.term.news.notify_waiters();
         }
         self.report(stalled);
     }
 
     fn report(&self, stalled: Option<Error>) {
-        let before = std::mem::replace(&mut self.shared.tail.lock().stalled, stalled.clone());
+        let before = std::mem::replace(&mut self.term.tail.lock().stalled, stalled.clone());
         let journal = &self.shared.paths.name;
         match (before, stalled) {
             (None, Some(error)) => tracing::warn!(journal, "commits are stalled, and will be retried: {error}"),

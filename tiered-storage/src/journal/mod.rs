@@ -13,50 +13,45 @@
 //! | Same server | A replay counts only under the last commit's fingerprint | `writer` |
 //! | Jump | Otherwise every partition skips the reserve | `writer` |
 //! | Clean | A stop is clean only past the horizon, with everything committed | `writer` |
+//!
+//! In a cluster the other nodes are followers. They serve only what the leader has released (`stream`), and state an
+//! end only while it does.
 
 mod alter;
+mod claim;
 mod committer;
 mod encode;
+mod follower;
 mod partition;
+mod replica;
 mod seal;
+mod shared;
 mod slot;
+mod stream;
 mod tail;
+mod term;
 mod writer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use object_store::path::Path;
-use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Notify, watch};
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::watch;
 use uuid::Uuid;
 
 pub use self::alter::Alteration;
+pub use self::follower::Follower;
 pub use self::partition::{Found, Partition, Read};
+pub(crate) use self::shared::Shared;
 use self::slot::Slot;
-use self::tail::Tail;
+pub use self::term::Lease;
+pub(crate) use self::term::Term;
 pub use self::writer::{Append, NewTopic, Replay, Writer};
-use crate::fail_point::fail_point;
-use crate::index::{Edit, Index, PartitionId};
-use crate::layout::paths::JournalPaths;
-use crate::{Bucket, Error, JournalOptions, Result, Retention, Unavailable};
-
-/// What the writer, its background tasks and the readers share. Locks are taken in the order of the fields.
-pub(crate) struct Shared {
-    pub bucket: Bucket,
-    pub paths: JournalPaths,
-    pub options: JournalOptions,
-    pub epoch: i32,
-    pub index: RwLock<Index>,
-    tail: Mutex<Tail>,
-    /// Only committed topics: a new one is a decision.
-    topics: RwLock<BTreeMap<Arc<str>, Arc<TopicSlots>>>,
-    /// Wakes the committer when a commit becomes due, or due sooner.
-    commit_due: Notify,
-    /// Signalled after every commit, and when the writer stops.
-    progress: watch::Sender<()>,
-}
+use crate::index::{History, PartitionId, TopicEntry};
+use crate::layout::paths;
+use crate::{Error, Result, Retention, Unavailable};
 
 struct TopicSlots {
     name: Arc<str>,
@@ -65,96 +60,38 @@ struct TopicSlots {
     slots: Vec<Arc<Slot>>,
 }
 
-impl Shared {
-    /// Commits all that is pending now, at once.
-    pub fn committed(self: &Arc<Self>) -> impl Future<Output = Result<()>> + Send + use<> {
-        let ticket = self.tail.lock().hurry();
-        self.commit_due.notify_one();
-        let shared = Arc::clone(self);
-        async move {
-            let mut progress = shared.progress.subscribe();
-            while !shared.tail.lock().is_committed(ticket)? {
-                progress.changed().await.map_err(|_| shared.closed())?;
-            }
-            Ok(())
+impl TopicSlots {
+    /// A partition keeps its slot if that is among the `known`, since readers may hold it.
+    fn new(
+        entry: &TopicEntry,
+        histories: &BTreeMap<PartitionId, History>,
+        known: &HashMap<PartitionId, Arc<Slot>>,
+    ) -> Result<Arc<Self>> {
+        let mut slots = Vec::with_capacity(entry.partitions.len());
+        for (number, &(id, start)) in entry.partitions.iter().enumerate() {
+            let empty = History { start, end: start, ..History::default() };
+            let folder = paths::partition_folder(&entry.name, number)?;
+            let new = || Arc::new(Slot::new(id, folder, histories.get(&id).unwrap_or(&empty)));
+            slots.push(known.get(&id).cloned().unwrap_or_else(new));
         }
-    }
-
-    /// Commits changes to history.
-    pub async fn edit(self: &Arc<Self>, edits: Vec<(PartitionId, Edit)>) -> Result<()> {
-        self.change(false, |tail| tail.pending.edits.extend(edits));
-        self.committed().await
-    }
-
-    /// Deletes objects that a committed index has dropped. A test can end the process when only the first is gone.
-    pub async fn delete(&self, mut paths: Vec<Path>, step: &str) -> Result<()> {
-        if paths.is_empty() {
-            return Ok(());
-        }
-        let rest = paths.split_off(1);
-        self.bucket.inner.store.delete(paths).await?;
-        fail_point(&format!("{step}.deleting"));
-        self.bucket.inner.store.delete(rest).await
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.tail.lock().running().is_ok()
-    }
-
-    /// Makes one atomic change to the tail.
-    fn change(&self, decision: bool, change: impl FnOnce(&mut Tail)) {
-        let mut tail = self.tail.lock();
-        let due_sooner = tail.change(decision, Instant::now(), change);
-        let evicted = tail.evict();
-        drop(tail);
-        drop(evicted);
-        if due_sooner {
-            self.commit_due.notify_one();
-        }
-    }
-
-    /// Asks for a commit at once and waits for the next one to finish, unless the tail is `ready` or stopped.
-    async fn next_commit(&self, ready: impl Fn(&Tail) -> bool) {
-        let mut progress = self.progress.subscribe();
-        {
-            let mut tail = self.tail.lock();
-            if ready(&tail) || tail.running().is_err() {
-                return;
-            }
-            tail.hurry();
-        }
-        self.commit_due.notify_one();
-        // The sender is a field of `self`, so this cannot fail.
-        let _ = progress.changed().await;
-    }
-
-    /// Notes how reading a partition's history ended or, with `None`, maintaining the journal's.
-    pub fn note_history(&self, partition: Option<PartitionId>, error: Option<&Error>) {
-        let errors = &mut self.tail.lock().history_errors;
-        match error {
-            Some(error) if errors.insert(partition, error.clone()).is_none() => {
-                tracing::warn!(journal = self.paths.name, "{error}");
-            }
-            Some(_) => {}
-            None => drop(errors.remove(&partition)),
-        }
-    }
-
-    /// Nothing more is appended, released or committed. The first reason stays.
-    fn stop(&self, reason: Error) {
-        self.tail.lock().stop(reason);
-        self.progress.send_replace(());
-    }
-
-    fn closed(&self) -> Error {
-        Error::Closed { journal: self.paths.name.clone() }
+        let name = entry.name.as_str().into();
+        Ok(Arc::new(Self { name, id: entry.id, attributes: entry.attributes.clone(), slots }))
     }
 }
 
-/// The read side of a journal. It outlives the writer, and then serves what was released, without stating an end.
+/// The read side of a journal. It outlives the writer: a [`Follower`]'s then follows the next, and any other serves
+/// what was released, without stating an end.
 #[derive(Clone)]
 pub struct Journal {
     shared: Arc<Shared>,
+}
+
+/// The last writer to seal a journal, who may have stopped since. The seal names both, so an epoch has one leader.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Leader {
+    pub epoch: i32,
+    /// `None` outside a cluster.
+    pub node: Option<i32>,
 }
 
 #[derive(Debug, Clone)]
@@ -191,14 +128,69 @@ impl Journal {
         self.shared.topics.read().get(name).map(|slots| self.handle(slots))
     }
 
+    pub fn name(&self) -> &str {
+        &self.shared.paths.name
+    }
+
     /// A checkpoint key as of the last commit.
-    pub fn committed_state(&self, key: &str) -> Option<bytes::Bytes> {
+    pub fn committed_state(&self, key: &str) -> Option<Bytes> {
         self.shared.index.read().state.get(key).cloned()
     }
 
+    /// All checkpoint keys as of the last commit.
+    pub fn committed_states(&self) -> BTreeMap<String, Bytes> {
+        self.shared.index.read().state.clone()
+    }
+
+    /// The number of the last commit that readers see.
+    pub fn commits(&self) -> watch::Receiver<u64> {
+        self.shared.commits.subscribe()
+    }
+
+    pub fn leader(&self) -> Leader {
+        *self.shared.leader.borrow()
+    }
+
+    /// Whether this process has a writer that has not stopped.
+    pub fn is_leading(&self) -> bool {
+        self.shared.term().is_some_and(|term| term.is_running())
+    }
+
+    /// On the leader, the nodes that keep up with it.
+    pub fn followers(&self) -> Vec<i32> {
+        self.shared.term().map(|term| term.followers.in_step()).unwrap_or_default()
+    }
+
+    /// On success, all that the leader had committed or served before the call is here too. A follower asks it.
+    pub async fn confirm(&self) -> Result<(), Unavailable> {
+        self.shared.confirm().await
+    }
+
+    /// Sends commits and rows to [`Follower::follow`] on another node, until the stream ends or the writer stops.
+    pub async fn feed(&self, node: i32, stream: impl AsyncRead + AsyncWrite) -> Result<()> {
+        stream::feed(&*self.term()?, node, stream).await
+    }
+
     pub fn status(&self) -> Status {
-        let commits = self.shared.index.read().number;
-        self.shared.tail.lock().status(commits)
+        let history_error = self.shared.history_errors.lock().values().next().cloned();
+        if let Some(term) = self.shared.term() {
+            return Status { history_error, ..term.tail.lock().status() };
+        }
+        let unavailable = self.shared.stating(|| ()).err();
+        let (replica, index) = (self.shared.replica.lock(), self.shared.index.read());
+        Status {
+            settled: index.standing.record_epoch == index.standing.epoch,
+            unavailable,
+            epoch: index.standing.epoch,
+            jumps: index.standing.jumps,
+            commits: index.number,
+            commit_age: Duration::ZERO,
+            tail_bytes: replica.resident_bytes,
+            tail_full: false,
+            stalled: replica.stalled.clone(),
+            stopped: None,
+            history_error,
+        }
     }
 
     /// As [`Writer::retention_changed`].
@@ -206,22 +198,22 @@ impl Journal {
         self.shared.index.write().churn.alterations += 1;
     }
 
-    /// As [`Writer::committed`].
+    /// As [`Writer::committed`]. It fails on a follower.
     pub fn committed(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        self.shared.committed()
+        let committed = self.term().map(|term| term.committed());
+        async { committed?.await }
     }
 
-    /// Waits until the writer stops for good, and says why.
+    /// Waits until this process's writer stops for good, and says why.
     pub async fn stopped(&self) -> Error {
-        let mut progress = self.shared.progress.subscribe();
-        loop {
-            if let Err(reason) = self.shared.tail.lock().running() {
-                return reason;
-            }
-            if progress.changed().await.is_err() {
-                return self.shared.closed();
-            }
+        match self.term() {
+            Ok(term) => term.stopped().await,
+            Err(closed) => closed,
         }
+    }
+
+    fn term(&self) -> Result<Arc<Term>> {
+        self.shared.term().ok_or_else(|| Error::Closed { journal: self.name().to_owned() })
     }
 
     fn handle(&self, slots: &Arc<TopicSlots>) -> Topic {
@@ -250,7 +242,12 @@ impl Topic {
     }
 
     pub fn retention(&self) -> Retention {
-        (self.shared.options.retention)(&self.slots.name)
+        let retention = Arc::clone(&self.shared.retention.read());
+        retention(&self.slots.name)
+    }
+
+    pub fn journal(&self) -> Journal {
+        Journal { shared: Arc::clone(&self.shared) }
     }
 
     pub fn partition_count(&self) -> u32 {

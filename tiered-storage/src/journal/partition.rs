@@ -1,10 +1,9 @@
 //! Reading a partition, from whichever tier holds the rows.
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use super::Shared;
 use super::slot::Slot;
+use super::{Journal, Shared};
 use crate::block::{Block, Target, timestamps};
 use crate::cold::{Chunk, Stored};
 use crate::{Error, Result, Unavailable};
@@ -54,18 +53,28 @@ impl Partition {
     }
 
     /// Rises whenever compaction removes records. What was read before must not be served with what is read after:
-    /// it may hold a row whose tombstone is gone.
+    /// it may hold a row whose tombstone is gone. It also rises when the served end falls.
     pub fn revision(&self) -> u64 {
         self.slot.revision()
     }
 
-    /// The served end, when it is also the true end.
+    /// The served end, when it is also the true end. It never falls.
+    ///
+    /// On a follower it trails the leader's by the stream's delay, which [`Partition::confirm`] makes up for.
     pub fn end_offset(&self) -> Result<i64, Unavailable> {
-        self.shared.tail.lock().states_ends(Instant::now())?;
-        Ok(self.served_end())
+        self.shared.stating(|| self.served_end())
     }
 
-    /// Offsets below this may be served now. It never falls.
+    /// As [`Journal::confirm`].
+    pub async fn confirm(&self) -> Result<(), Unavailable> {
+        self.shared.confirm().await
+    }
+
+    pub fn journal(&self) -> Journal {
+        Journal { shared: Arc::clone(&self.shared) }
+    }
+
+    /// Offsets below this may be served now. It falls only to the last commit, when a cluster changes the leader.
     pub fn served_end(&self) -> i64 {
         self.slot.served_end()
     }
@@ -88,6 +97,22 @@ impl Partition {
 
     /// Completes without waiting if the rows are in memory. If it is cancelled, loading them goes on.
     pub async fn read(&self, offset: i64) -> Result<Read> {
+        if offset > self.served_end()
+            && let Err(why) = self.confirm().await
+        {
+            return Ok(Read::Unavailable(why));
+        }
+        loop {
+            let rewinds = self.slot.rewinds();
+            let read = self.read_served(offset).await;
+            // Rows that were dropped with their leader must not look like a gap.
+            if self.slot.rewinds() == rewinds {
+                return read;
+            }
+        }
+    }
+
+    async fn read_served(&self, offset: i64) -> Result<Read> {
         let end = self.served_end();
         if offset < self.start_offset() {
             return Ok(Read::OutOfRange);
@@ -108,9 +133,9 @@ impl Partition {
     }
 
     fn past_end(&self, offset: i64) -> Read {
-        match self.end_offset() {
+        match self.shared.stating(|| self.slot.next()) {
             Err(why) => Read::Unavailable(why),
-            Ok(_) if offset <= self.slot.next() => Read::AtEnd,
+            Ok(next) if offset <= next => Read::AtEnd,
             Ok(_) => Read::OutOfRange,
         }
     }
@@ -161,7 +186,7 @@ impl Partition {
 
     /// The epoch of the journal's writer.
     pub fn leader_epoch(&self) -> i32 {
-        self.shared.epoch
+        self.shared.leader.borrow().epoch
     }
 
     /// The leader epoch of the record at `offset`; the writer's own from the served end on.
@@ -211,8 +236,11 @@ impl Partition {
                 Some(Place::Stored(stored)) => stored,
             };
             match self.shared.bucket.inner.cold.read(&self.slot.folder, &stored, target).await {
-                // An object is deleted only after the index has moved on, so the index now says where its rows went.
-                Err(error @ Error::Missing { .. }) if missing.as_ref() != Some(&error) => missing = Some(error),
+                // An object is deleted only after the index has moved on, so a fresh one says where its rows went.
+                Err(error @ Error::Missing { .. }) if missing.as_ref() != Some(&error) => {
+                    missing = Some(error);
+                    self.shared.refresh().await?;
+                }
                 result => {
                     self.shared.note_history(Some(self.slot.id), result.as_ref().err());
                     return result.map(Some);

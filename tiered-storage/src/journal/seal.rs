@@ -2,18 +2,20 @@
 //!
 //! A writer only ever creates the number after its own last commit. A seal takes exactly that number, and is never
 //! deleted, so the earlier writer fails at its next commit however long it has stalled.
+//!
+//! Until then it may serve, so its lease is waited out. Between two nodes of a cluster the coordinator has done that.
 
 use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
 use super::committer::{Outcome, put_commit};
+use super::{Lease, Shared};
 use crate::fail_point::fail_point;
 use crate::index::recovery::{self, Snapshot};
 use crate::index::{Commit, Index, Standing, now_ms};
 use crate::layout::envelope;
-use crate::layout::paths::JournalPaths;
-use crate::{Bucket, Error, JournalOptions, Result};
+use crate::{Error, JournalOptions, Result};
 
 /// How many commits of a running writer a new one may lose the race to.
 const RACES_MAX: usize = 1000;
@@ -27,15 +29,22 @@ pub(super) struct Sealed {
     pub confirmed_at: Instant,
 }
 
-pub(super) async fn seal(bucket: &Bucket, paths: &JournalPaths, options: &JournalOptions) -> Result<Sealed> {
-    let store = &bucket.inner.store;
-    let (mut index, mut snapshot) = recovery::recover(store, paths).await?;
+pub(super) async fn seal(shared: &Shared, options: &JournalOptions, lease: Option<&Lease>) -> Result<Sealed> {
+    let (bucket, paths, mut index) = (&shared.bucket.inner, &shared.paths, shared.index.read().clone());
+    let (store, node) = (&bucket.store, lease.map(|lease| lease.node));
+    let check_lease = || match lease {
+        Some(lease) if !lease.is_held(Instant::now()) => Err(Error::Fenced { journal: paths.name.clone() }),
+        _ => Ok(()),
+    };
     let (token, mut failures) = (Uuid::new_v4(), 0);
     for _ in 0..RACES_MAX {
+        check_lease()?;
         // Creating a topic is a decision, so a journal without one has served nothing.
         let served_ahead = !index.standing.clean && !index.topics.is_empty();
-        let earlier_lease = Duration::from_millis(if served_ahead { index.standing.lease_ms } else { 0 });
-        let standing = succeed(&index.standing, served_ahead, token, options.reserve, bucket.inner.lease);
+        let own = Standing { token, node, reserve: options.reserve, ..Standing::default() };
+        let standing = succeed(&index.standing, served_ahead, own, bucket.lease);
+        let must_wait = served_ahead && !standing.coordinated;
+        let earlier_lease = Duration::from_millis(if must_wait { index.standing.lease_ms } else { 0 });
         let seal = Commit { number: index.number + 1, written_ms: now_ms(), standing, ..Commit::default() };
         let (path, bytes, mut confirmed_at) =
             (paths.commits.path(seal.number), envelope::encode(&seal)?, Instant::now());
@@ -51,9 +60,10 @@ pub(super) async fn seal(bucket: &Bucket, paths: &JournalPaths, options: &Journa
             }
         };
         let won = commit.standing.token == token;
+        let snapshot = if won { recovery::newest_snapshot(store, paths).await? } else { Snapshot::default() };
         // If this process stalled after recovering, the number may have been free only because it was collected.
-        if won && recovery::newest_snapshot(store, paths).await?.number >= commit.number {
-            (index, snapshot) = recovery::recover(store, paths).await?;
+        if snapshot.number >= commit.number {
+            (index, _) = recovery::recover(store, paths).await?;
             continue;
         }
         index.apply(commit, envelope_bytes).map_err(|reason| Error::damaged(&path, reason))?;
@@ -61,28 +71,45 @@ pub(super) async fn seal(bucket: &Bucket, paths: &JournalPaths, options: &Journa
             continue;
         }
         fail_point("seal.written");
+        // A node that froze on its way here may have sealed against the lease's next holder, which still serves.
+        check_lease()?;
         if !earlier_lease.is_zero() {
-            tracing::info!(journal = paths.name, "the last stop was unclean: waiting out its {earlier_lease:?} lease");
-            // The margin covers clocks that run at different rates.
-            tokio::time::sleep(earlier_lease + earlier_lease / 20).await;
-            confirmed_at = Instant::now();
-            if store.size(&paths.commits.path(index.number + 1)).await?.is_some() {
-                return Err(Error::Fenced { journal: paths.name.clone() });
-            }
+            confirmed_at = wait_out(shared, earlier_lease, index.number).await?;
         }
         return Ok(Sealed { index, snapshot, confirmed_at });
     }
     Err(Error::refused(format!("another process commits to {} too fast to be taken over; stop it", paths.name)))
 }
 
-fn succeed(old: &Standing, served_ahead: bool, token: Uuid, reserve: u32, lease: Option<Duration>) -> Standing {
+/// Returns when a request then showed that the commit `seal` has no successor.
+async fn wait_out(shared: &Shared, lease: Duration, seal: u64) -> Result<Instant> {
+    tracing::info!(journal = shared.paths.name, "the last stop was unclean: waiting out its {lease:?} lease");
+    // The margin covers clocks that run at different rates.
+    tokio::time::sleep(lease + lease / 20).await;
+    let asked_at = Instant::now();
+    match shared.bucket.inner.store.size(&shared.paths.commits.path(seal + 1)).await? {
+        Some(_) => Err(Error::Fenced { journal: shared.paths.name.clone() }),
+        None => Ok(asked_at),
+    }
+}
+
+/// `own` has the new writer's token, node and reserve.
+fn succeed(old: &Standing, served_ahead: bool, own: Standing, lease: Option<Duration>) -> Standing {
     let epoch = old.epoch.saturating_add(1);
-    let lease_ms = lease.map_or(0, |lease| lease.as_millis() as u64);
-    let mut new = Standing { token, epoch, record_epoch: epoch, clean: false, reserve, lease_ms, ..old.clone() };
+    let mut new = Standing {
+        epoch,
+        record_epoch: epoch,
+        lease_ms: lease.map_or(0, |lease| lease.as_millis() as u64),
+        coordinated: own.node.is_some(),
+        fingerprint: old.fingerprint.clone(),
+        jumps: old.jumps,
+        ..own
+    };
     if served_ahead {
         new.record_epoch = old.record_epoch;
-        new.reserve = reserve.max(old.reserve);
-        new.lease_ms = lease_ms.max(old.lease_ms);
+        new.reserve = new.reserve.max(old.reserve);
+        new.lease_ms = new.lease_ms.max(old.lease_ms);
+        new.coordinated &= old.coordinated;
     }
     new
 }

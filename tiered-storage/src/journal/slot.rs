@@ -18,7 +18,8 @@ pub(super) struct Slot {
     start: AtomicI64,
     /// Before this, the tail may hold records that compaction has removed.
     sparse_end: AtomicI64,
-    revision: AtomicU64,
+    sifts: AtomicU64,
+    rewinds: AtomicU64,
     served_end: AtomicI64,
     /// Signalled when `served_end` moves.
     pub moved: Notify,
@@ -44,7 +45,8 @@ impl Slot {
             folder,
             start: AtomicI64::new(history.start),
             sparse_end: AtomicI64::new(history.sparse_end),
-            revision: AtomicU64::new(history.sifts),
+            sifts: AtomicU64::new(history.sifts),
+            rewinds: AtomicU64::new(0),
             served_end: AtomicI64::new(end),
             moved: Notify::new(),
             recent: Mutex::new(Recent { batches: VecDeque::new(), next: end, released: end, committed: end, epochs }),
@@ -59,11 +61,42 @@ impl Slot {
     pub fn follow(&self, history: &History) {
         self.start.store(history.start, Ordering::Release);
         self.sparse_end.store(history.sparse_end, Ordering::Release);
-        self.revision.store(history.sifts, Ordering::Release);
+        self.sifts.store(history.sifts, Ordering::Release);
+    }
+
+    /// On a follower: serves all that is committed, whether its rows were streamed or not.
+    pub fn adopt(&self, history: &History) {
+        self.follow(history);
+        self.advance(u32::MAX, |recent| {
+            if history.end > recent.next {
+                (recent.batches, recent.next, recent.epochs) = (VecDeque::new(), history.end, history.epochs.clone());
+            }
+            (recent.committed, recent.released) = (history.end, recent.released.max(history.end));
+        });
+    }
+
+    /// Goes back to the last commit, with nothing in memory.
+    pub fn rewind(&self) {
+        let mut recent = self.recent.lock();
+        let end = recent.committed;
+        // In this order, a reader that finds its rows gone also finds the revision changed.
+        if self.served_end.fetch_min(end, Ordering::AcqRel) > end {
+            self.rewinds.fetch_add(1, Ordering::AcqRel);
+        }
+        (recent.batches, recent.next, recent.released) = (VecDeque::new(), end, end);
+        recent.epochs.retain(|&(_, first)| first < end);
+    }
+
+    pub fn rewinds(&self) -> u64 {
+        self.rewinds.load(Ordering::Acquire)
+    }
+
+    pub fn committed(&self) -> i64 {
+        self.recent.lock().committed
     }
 
     pub fn revision(&self) -> u64 {
-        self.revision.load(Ordering::Acquire)
+        self.sifts.load(Ordering::Acquire) + self.rewinds()
     }
 
     pub fn served_end(&self) -> i64 {
@@ -104,7 +137,7 @@ impl Slot {
     fn advance(&self, reserve: u32, change: impl FnOnce(&mut Recent)) -> i64 {
         let mut recent = self.recent.lock();
         change(&mut recent);
-        let end = recent.released.min(recent.committed + i64::from(reserve));
+        let end = recent.released.min(recent.committed.saturating_add(reserve.into()));
         drop(recent);
         if self.served_end.fetch_max(end, Ordering::AcqRel) < end {
             self.moved.notify_waiters();
@@ -112,10 +145,10 @@ impl Slot {
         end
     }
 
-    /// Takes the oldest batch out of memory.
-    pub fn evict(&self) -> Option<RecordBatch> {
+    /// Takes the oldest batch out of memory, if it lies before `end`.
+    pub fn evict(&self, end: i64) -> Option<RecordBatch> {
         let mut recent = self.recent.lock();
-        let (_, batch) = recent.batches.pop_front()?;
+        let (_, batch) = recent.batches.pop_front_if(|(extent, _)| extent.end <= end)?;
         if recent.batches.len() < recent.batches.capacity() / 4 {
             recent.batches.shrink_to_fit();
         }

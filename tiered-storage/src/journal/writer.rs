@@ -5,20 +5,18 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
-use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use super::alter::{Alteration, Altered};
+use super::claim::Claim;
 use super::committer::Committer;
 use super::seal::{Sealed, seal};
 use super::slot::Slot;
 use super::tail::{Rows, Tail};
-use super::{Journal, Shared, Topic, TopicSlots};
+use super::{Journal, Lease, Shared, Term, Topic, TopicSlots};
 use crate::block::{Block, Offsets};
-use crate::index::{History, PartitionId, TopicEntry};
-use crate::layout::paths::{self, JournalPaths};
+use crate::index::{PartitionId, TopicEntry};
 use crate::maintenance::Maintenance;
 use crate::{Bucket, Error, JournalOptions, Result};
 
@@ -66,6 +64,7 @@ pub enum Replay {
 /// Dropping a writer without [`Writer::close`] is an unclean stop: what is not committed is abandoned.
 pub struct Writer {
     shared: Arc<Shared>,
+    term: Arc<Term>,
     /// Uncommitted topics too.
     topics: HashMap<Arc<str>, Arc<TopicSlots>>,
     next_partition: u32,
@@ -75,60 +74,30 @@ pub struct Writer {
     _claim: Claim,
 }
 
-/// Keeps a second writer of the journal out of this process, where a folder's lock would not.
-struct Claim(Bucket, String);
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        self.0.inner.writing.lock().remove(&self.1);
-    }
-}
-
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.shared.stop(self.shared.closed());
+        self.term.stop(self.term.closed());
     }
 }
 
 impl Writer {
     pub(crate) async fn open(bucket: Bucket, name: &str, options: JournalOptions) -> Result<Self> {
-        let paths = JournalPaths::new(name)?;
-        if !bucket.inner.writing.lock().insert(name.to_owned()) {
-            return Err(Error::refused(format!("{name} already has a writer in this process")));
-        }
-        let claim = Claim(bucket.clone(), name.to_owned());
-        let Sealed { index, snapshot, confirmed_at } = seal(&bucket, &paths, &options).await?;
+        Self::take_over(Shared::load(bucket, name, &options).await?, options, None).await
+    }
 
-        let mut topics = HashMap::new();
-        for entry in &index.topics {
-            let topic = slots(entry, &index.partitions)?;
-            topics.insert(Arc::clone(&topic.name), topic);
-        }
-        let next_partition = index.next_partition();
-        let state = index.state.clone();
-        let lease_until = bucket.inner.lease.map(|lease| confirmed_at + lease);
-        let shared = Arc::new(Shared {
-            epoch: index.standing.epoch,
-            tail: Mutex::new(Tail::new(&options, index.standing.clone(), lease_until)),
-            index: RwLock::new(index),
-            topics: RwLock::new(topics.clone().into_iter().collect()),
-            commit_due: Notify::new(),
-            progress: watch::Sender::new(()),
-            bucket,
-            paths,
-            options,
-        });
-        let committer = tokio::spawn(Committer { shared: Arc::clone(&shared), asked_at: confirmed_at }.run());
-        let maintenance = Maintenance::start(&shared, snapshot);
-        Ok(Self {
-            shared,
-            maintenance,
-            topics,
-            next_partition,
-            state,
-            _committer: AbortOnDropHandle::new(committer),
-            _claim: claim,
-        })
+    pub(super) async fn take_over(shared: Arc<Shared>, options: JournalOptions, lease: Option<Lease>) -> Result<Self> {
+        let claim = Claim::take(&shared, lease.is_some())?;
+        let Sealed { index, snapshot, confirmed_at } = seal(&shared, &options, lease.as_ref()).await?;
+        let (next_partition, state) = (index.next_partition(), index.state.clone());
+        let tail = Tail::new(&options, &index, shared.bucket.inner.lease.map(|lease| confirmed_at + lease), lease);
+        let term = Arc::new(Term::new(&shared.paths.name, options, tail));
+        claim.begin(&term, index)?;
+
+        let topics = shared.topics.read().clone().into_iter().collect();
+        let committer = Committer { shared: Arc::clone(&shared), term: Arc::clone(&term), asked_at: confirmed_at };
+        let _committer = AbortOnDropHandle::new(tokio::spawn(committer.run()));
+        let maintenance = Maintenance::start(&shared, &term, snapshot);
+        Ok(Self { shared, term, maintenance, topics, next_partition, state, _committer, _claim: claim })
     }
 
     pub fn journal(&self) -> Journal {
@@ -164,7 +133,7 @@ impl Writer {
             self.next_partition += topic.slots.len() as u32;
             self.topics.insert(Arc::clone(&topic.name), Arc::clone(topic));
         }
-        self.shared.change(decision, |tail| {
+        self.term.change(decision, |tail| {
             for (entry, topic) in topics {
                 tail.pending.topics.push(entry);
                 tail.pending.handles.push((Arc::clone(&topic.name), Some(topic)));
@@ -177,7 +146,7 @@ impl Writer {
 
     /// Changes a topic and some checkpoint keys in one atomic step.
     pub fn alter(&mut self, name: &str, alteration: Alteration, mut state: Vec<(String, Option<Bytes>)>) -> Result<()> {
-        self.shared.tail.lock().running()?;
+        self.term.tail.lock().running()?;
         let topic = self.topic(name).ok_or_else(|| Error::refused(format!("there is no topic {name}")))?;
         let altered = Altered::new(topic, alteration, self.next_partition)?;
         self.next_partition += altered.added().len() as u32;
@@ -186,7 +155,7 @@ impl Writer {
             None => self.topics.remove(name),
         };
         state.retain(|(key, value)| set(&mut self.state, key, value.as_ref()));
-        self.shared.change(true, |tail| {
+        self.term.change(true, |tail| {
             altered.add_to(&mut tail.pending);
             tail.pending.state.extend(state);
         });
@@ -200,21 +169,21 @@ impl Writer {
 
     /// Commits all that is appended, at once. Concurrent waits share a commit.
     pub fn committed(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        self.shared.committed()
+        self.term.committed()
     }
 
     /// Call on every connection to the database, before appending what it sends. The fingerprint stands for all that
     /// must be equal for a replay to give the same offsets.
     pub async fn bind(&mut self, fingerprint: &str) -> Result<Replay> {
         let (same, settled) = {
-            let tail = self.shared.tail.lock();
+            let tail = self.term.tail.lock();
             tail.running()?;
             (tail.standing.fingerprint.as_deref() == Some(fingerprint), tail.is_settled())
         };
         if same {
             return Ok(if settled { Replay::Settled } else { Replay::UntilHorizon });
         }
-        self.shared.change(true, |tail| {
+        self.term.change(true, |tail| {
             tail.standing.fingerprint = Some(fingerprint.to_owned());
             if !settled {
                 tail.jump(self.slots());
@@ -231,18 +200,18 @@ impl Writer {
     pub fn pass_horizon(&mut self) {
         // A decision, because the rows that follow get this writer's leader epoch, and a replay must give them the same.
         if !self.is_settled() {
-            self.shared.change(true, Tail::settle);
+            self.term.change(true, Tail::settle);
         }
     }
 
     pub fn is_settled(&self) -> bool {
-        self.shared.tail.lock().is_settled()
+        self.term.tail.lock().is_settled()
     }
 
     /// Gives up on the replay: every partition skips the reserve, and the journal is settled.
     pub async fn jump(&mut self) -> Result<()> {
-        self.shared.tail.lock().running()?;
-        self.shared.change(true, |tail| tail.jump(self.slots()));
+        self.term.tail.lock().running()?;
+        self.term.change(true, |tail| tail.jump(self.slots()));
         self.log_jump("the replay was given up");
         self.committed().await
     }
@@ -252,10 +221,10 @@ impl Writer {
     /// It waits for as long as the store is down; cancelling it is an unclean stop.
     pub async fn close(mut self) -> Result<()> {
         let last_commit = async {
-            if self.shared.tail.lock().is_settled() {
-                self.shared.change(true, |tail| tail.standing.clean = true);
+            if self.term.tail.lock().is_settled() {
+                self.term.change(true, |tail| tail.standing.clean = true);
             }
-            self.shared.committed().await
+            self.term.committed().await
         };
         self.maintenance.close(last_commit).await
     }
@@ -271,14 +240,14 @@ impl Writer {
     async fn room(&self, bytes: u64) -> Result<()> {
         loop {
             {
-                let mut tail = self.shared.tail.lock();
+                let mut tail = self.term.tail.lock();
                 tail.running()?;
                 if tail.has_room(bytes) {
                     return Ok(());
                 }
                 tail.append_waits = true;
             }
-            self.shared.next_commit(|tail| tail.has_room(bytes)).await;
+            self.term.next_commit(|tail| tail.has_room(bytes)).await;
         }
     }
 
@@ -300,7 +269,7 @@ impl Writer {
             let starts = start_offsets.into_iter().chain(std::iter::repeat(0));
             let partitions = (next..end).map(PartitionId).zip(starts).collect();
             let entry = TopicEntry { name: name.clone(), id: Uuid::new_v4(), attributes, partitions };
-            let topic = slots(&entry, &BTreeMap::new())?;
+            let topic = TopicSlots::new(&entry, &BTreeMap::new(), &HashMap::new())?;
             topics.insert(name, (entry, topic));
             next = end;
         }
@@ -319,23 +288,28 @@ impl Writer {
             let topic = self.topics.get(&name).or_else(|| Some(&new_topic(&name)?.1));
             let slot = topic.and_then(|topic| topic.slots.get(partition as usize));
             let slot = slot.ok_or_else(|| Error::refused(format!("there is no partition {partition} of {name}")))?;
-            // Every array and buffer is an allocation of its own, which its account leaves out.
-            let arrays = batch.get_array_memory_size() as u64;
-            let bookkeeping = arrays.saturating_sub(buffer_bytes(&batch));
+            let buffer_bytes = buffer_bytes(&batch);
+            let memory_bytes = buffer_bytes + overhead_bytes(&batch, buffer_bytes);
             let block = Block::new(batch, Offsets::Dense(0));
             rows.push(Rows {
                 slot: Arc::clone(slot),
                 extent: block.extent()?,
                 batch: block.batch,
                 leader_epoch: 0,
-                memory_bytes: arrays + bookkeeping + OVERHEAD_BYTES_PER_BATCH,
+                memory_bytes,
             });
         }
         Ok(rows)
     }
 }
 
-fn buffer_bytes(batch: &RecordBatch) -> u64 {
+/// What a batch takes beside its buffers.
+pub(super) fn overhead_bytes(batch: &RecordBatch, buffer_bytes: u64) -> u64 {
+    // Every array and buffer is an allocation of its own, which its account leaves out.
+    2 * (batch.get_array_memory_size() as u64).saturating_sub(buffer_bytes) + OVERHEAD_BYTES_PER_BATCH
+}
+
+pub(super) fn buffer_bytes(batch: &RecordBatch) -> u64 {
     batch.columns().iter().map(|column| column.get_buffer_memory_size() as u64).sum()
 }
 
@@ -346,15 +320,4 @@ fn set(state: &mut BTreeMap<String, Bytes>, key: &str, value: Option<&Bytes>) ->
         (None, Some(new)) => state.insert(key.to_owned(), new.clone()).is_none(),
         (_, None) => state.remove(key).is_some(),
     }
-}
-
-fn slots(entry: &TopicEntry, histories: &BTreeMap<PartitionId, History>) -> Result<Arc<TopicSlots>> {
-    let mut slots = Vec::with_capacity(entry.partitions.len());
-    for (number, &(id, start)) in entry.partitions.iter().enumerate() {
-        let empty = History { start, end: start, ..History::default() };
-        let folder = paths::partition_folder(&entry.name, number)?;
-        slots.push(Arc::new(Slot::new(id, folder, histories.get(&id).unwrap_or(&empty))));
-    }
-    let name = entry.name.as_str().into();
-    Ok(Arc::new(TopicSlots { name, id: entry.id, attributes: entry.attributes.clone(), slots }))
 }

@@ -23,6 +23,12 @@ const ALIGNMENT_BYTES: usize = 16;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct SchemaId(u64);
 
+impl SchemaId {
+    pub fn of(message: &[u8]) -> Self {
+        Self(xxh3_64(message))
+    }
+}
+
 pub(crate) struct Encoded {
     pub schema_id: SchemaId,
     pub schema: Bytes,
@@ -50,11 +56,12 @@ impl Encoder {
         let mut rows = self.compressor.compress(&self.messages).map_err(Error::codec)?;
         rows.shrink_to_fit();
         let decoded_bytes = self.messages.len() as u64;
-        Ok(Encoded { schema_id: SchemaId(xxh3_64(&schema)), schema, rows: rows.into(), decoded_bytes })
+        Ok(Encoded { schema_id: SchemaId::of(&schema), schema, rows: rows.into(), decoded_bytes })
     }
 }
 
-fn stream<'a>(output: &'a mut Vec<u8>, schema: &Schema) -> Result<StreamWriter<&'a mut Vec<u8>>> {
+/// Writes the schema message.
+pub(crate) fn stream<W: std::io::Write>(output: W, schema: &Schema) -> Result<StreamWriter<W>> {
     let options = IpcWriteOptions::try_new(ALIGNMENT_BYTES, false, MetadataVersion::V5).map_err(Error::codec)?;
     StreamWriter::try_new_with_options(output, schema, options).map_err(Error::codec)
 }

@@ -14,7 +14,6 @@ use super::pass::{Pass, Subject};
 use super::rewrite::{Rewrite, scan};
 use crate::block::{Block, Offsets};
 use crate::index::{Compacted, Edit, FileEntry, History, now_ms};
-use crate::journal::Shared;
 use crate::{Compaction, Error, Result, RowKey, RowKeys};
 
 /// The times at which tombstones were compacted are kept to one part in this many of their retention.
@@ -80,9 +79,9 @@ async fn compact_partition(
     mut compacted: Compacted,
     compaction: Compaction,
 ) -> Result<()> {
-    let latest = Arc::new(note_keys(&pass.shared, subject, files, compacted.end).await?);
+    let latest = Arc::new(note_keys(pass, subject, files, compacted.end).await?);
     let expired_end = expired_end(&compacted, compaction).unwrap_or(i64::MIN);
-    let sieve = Sieve { latest: Arc::clone(&latest), expired_end, row_keys: Arc::clone(&pass.shared.options.row_keys) };
+    let sieve = Sieve { latest: Arc::clone(&latest), expired_end, row_keys: Arc::clone(&pass.term.options.row_keys) };
     for file in files.iter().take_while(|file| file.extent.first < latest.end) {
         compact_file(pass, subject, file, &sieve).await?;
         pass.flush_if_due("compact").await?;
@@ -100,13 +99,14 @@ async fn compact_partition(
     Ok(())
 }
 
-async fn note_keys(shared: &Shared, subject: &Subject, files: &[FileEntry], from: i64) -> Result<Latest> {
+async fn note_keys(pass: &Pass, subject: &Subject, files: &[FileEntry], from: i64) -> Result<Latest> {
+    let (shared, options) = (&pass.shared, &pass.term.options);
     let mut latest = Latest { end: from, ..Latest::default() };
     for file in files.iter().filter(|file| file.extent.end > from) {
         let mut blocks = scan(&shared.bucket, subject, file).await?;
         blocks.skip_to(from);
         while let Some(block) = blocks.next().await? {
-            let (row_keys, max_keys) = (Arc::clone(&shared.options.row_keys), shared.options.compaction_max_keys);
+            let (row_keys, max_keys) = (Arc::clone(&options.row_keys), options.compaction_max_keys);
             let note = move || {
                 latest.note(&block, &keys(&row_keys, &block)?, max_keys.max(1));
                 Ok(latest)

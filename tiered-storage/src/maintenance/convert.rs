@@ -38,7 +38,7 @@ pub(super) async fn convert(pass: &mut Pass) -> Result<()> {
     let (shared, subjects) = (Arc::clone(&pass.shared), pass.subjects());
     let (mut feed, counts) = {
         let index = shared.index.read();
-        if !is_due(&index, &shared.options) {
+        if !is_due(&index, &pass.term.options) {
             return Ok(());
         }
         let segments = |subject: &Subject| index.partitions.get(&subject.id).map_or(&[][..], |found| &found.segments);

@@ -24,7 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::pass::Pass;
 use self::snapshots::Snapshots;
 use crate::index::recovery::Snapshot;
-use crate::journal::Shared;
+use crate::journal::{Shared, Term};
 use crate::{Error, Result};
 
 /// How often maintenance looks for work. Looking costs no request.
@@ -44,14 +44,14 @@ pub(crate) struct Maintenance {
 }
 
 impl Maintenance {
-    pub fn start(shared: &Arc<Shared>, snapshot: Snapshot) -> Self {
+    pub fn start(shared: &Arc<Shared>, term: &Arc<Term>, snapshot: Snapshot) -> Self {
         let stop = CancellationToken::new();
-        let (mut pass, stopped) = (Pass::new(Arc::clone(shared)), stop.clone());
+        let (mut pass, stopped) = (Pass::new(Arc::clone(shared), Arc::clone(term)), stop.clone());
         let history = tokio::spawn(async move {
             stopped.run_until_cancelled(maintain(&mut pass)).await;
             pass
         });
-        let (mut snapshots, stopped) = (Snapshots::new(Arc::clone(shared), snapshot), stop.clone());
+        let (mut snapshots, stopped) = (Snapshots::new(Arc::clone(shared), Arc::clone(term), snapshot), stop.clone());
         let snapshots = tokio::spawn(async move {
             stopped.run_until_cancelled(snapshots.run()).await;
             snapshots
@@ -69,7 +69,7 @@ impl Maintenance {
             if pass.may_have_orphans {
                 // Whether they failed no longer matters: no edit names them.
                 let _ = pass.uploads.finish().await;
-                orphans::collect(&pass.shared).await?;
+                orphans::collect(&pass.shared, pass.term.epoch).await?;
             }
             snapshots.map_err(Error::codec)?.finish().await
         };
@@ -80,26 +80,26 @@ impl Maintenance {
     }
 }
 
-fn tick(shared: &Shared) -> Duration {
-    (shared.options.parquet_after / 4).clamp(TICK_MIN, TICK_MAX)
+fn tick(term: &Term) -> Duration {
+    (term.options.parquet_after / 4).clamp(TICK_MIN, TICK_MAX)
 }
 
 async fn maintain(pass: &mut Pass) {
-    let shared = Arc::clone(&pass.shared);
-    let (mut wait, mut collected_at) = (tick(&shared), Instant::now());
-    while shared.is_running() {
+    let term = Arc::clone(&pass.term);
+    let (mut wait, mut collected_at) = (tick(&term), Instant::now());
+    while term.is_running() {
         if collected_at.elapsed() >= ORPHAN_INTERVAL {
             (pass.may_have_orphans, collected_at) = (true, Instant::now());
         }
         let error = run_once(pass).await.err();
-        if shared.is_running() {
-            shared.note_history(None, error.as_ref());
+        if term.is_running() {
+            pass.shared.note_history(None, error.as_ref());
         }
         wait = match error {
-            None => tick(&shared),
+            None => tick(&term),
             Some(error) if error.is_retriable() => (wait * 2).min(BACKOFF_MAX),
             // Damage does not heal, and each attempt would cut all other partitions' segments into small files.
-            Some(_) => shared.options.parquet_after.clamp(BACKOFF_MAX, ORPHAN_INTERVAL),
+            Some(_) => term.options.parquet_after.clamp(BACKOFF_MAX, ORPHAN_INTERVAL),
         };
         tokio::time::sleep(wait).await;
     }

@@ -9,7 +9,7 @@ use crate::journal::Shared;
 use crate::layout::paths::{self, FileName};
 
 /// The caller has no file in the making, and no edit that is not committed.
-pub(super) async fn collect(shared: &Shared) -> Result<()> {
+pub(super) async fn collect(shared: &Shared, epoch: i32) -> Result<()> {
     if shared.index.read().next_partition() == 0 {
         return Ok(());
     }
@@ -21,7 +21,7 @@ pub(super) async fn collect(shared: &Shared) -> Result<()> {
         let files = index.partitions.values().flat_map(|history| &history.files);
         let named: HashSet<_> = files.map(|file| file.name.as_str()).collect();
         // A file of a later epoch is a successor's, which this index cannot know of.
-        let is_ours = |file: FileName| topics.contains(&file.topic_id) && file.epoch <= shared.epoch;
+        let is_ours = |file: FileName| topics.contains(&file.topic_id) && file.epoch <= epoch;
         let is_orphan = |name: &str| FileName::parse(name).is_some_and(is_ours) && !named.contains(name);
         objects
             .into_iter()

@@ -10,7 +10,7 @@ use super::orphans;
 use super::uploads::Uploads;
 use crate::fail_point::fail_point;
 use crate::index::{Edit, FileEntry, History, PartitionId};
-use crate::journal::Shared;
+use crate::journal::{Shared, Term};
 use crate::layout::paths;
 use crate::{Error, Result, Retention};
 
@@ -41,6 +41,7 @@ impl Subject {
 
 pub(super) struct Pass {
     pub shared: Arc<Shared>,
+    pub term: Arc<Term>,
     /// Set while files exist, or may, that the index does not name.
     pub may_have_orphans: bool,
     pub uploads: Uploads,
@@ -58,10 +59,11 @@ pub(super) struct Pass {
 }
 
 impl Pass {
-    pub fn new(shared: Arc<Shared>) -> Self {
+    pub fn new(shared: Arc<Shared>, term: Arc<Term>) -> Self {
         Self {
             uploads: Uploads::new(shared.bucket.inner.store.clone()),
             shared,
+            term,
             may_have_orphans: true,
             subjects: Arc::default(),
             topics: 0,
@@ -79,7 +81,7 @@ impl Pass {
         self.flush("resume").await?;
         self.update_subjects()?;
         if self.may_have_orphans {
-            orphans::collect(&self.shared).await?;
+            orphans::collect(&self.shared, self.term.epoch).await?;
             self.may_have_orphans = false;
         }
         Ok(())
@@ -92,7 +94,7 @@ impl Pass {
     }
 
     fn update_subjects(&mut self) -> Result<()> {
-        let options = &self.shared.options;
+        let options = &self.term.options;
         let new = {
             let index = self.shared.index.read();
             if self.alterations != index.churn.alterations {
@@ -132,7 +134,7 @@ impl Pass {
     /// Lets the round go on past one partition's damage, but not past a store that fails.
     pub fn tolerate(&mut self, result: Result<()>) -> Result<()> {
         match result {
-            Err(error) if !error.is_retriable() && self.shared.is_running() => {
+            Err(error) if !error.is_retriable() && self.term.is_running() => {
                 self.damage.get_or_insert(error);
                 Ok(())
             }
@@ -164,7 +166,7 @@ impl Pass {
             return Ok(());
         }
         fail_point(&format!("{step}.written"));
-        self.shared.edit(edits).await?;
+        self.term.edit(edits).await?;
         fail_point(&format!("{step}.committed"));
         self.shared.delete(replaced, step).await
     }

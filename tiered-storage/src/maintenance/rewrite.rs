@@ -19,6 +19,7 @@ const ROW_GROUP_MAX_BYTES: u64 = 4 << 20;
 /// Writes blocks, in offset order, to as many files as their schemas and size require.
 pub(super) struct Rewrite {
     shared: Arc<Shared>,
+    epoch: i32,
     uploads: Uploads,
     subject: Subject,
     open: Option<FileWriter>,
@@ -30,7 +31,7 @@ impl Rewrite {
     pub fn new(pass: &mut Pass, subject: &Subject) -> Self {
         pass.may_have_orphans = true;
         let (shared, uploads) = (Arc::clone(&pass.shared), pass.uploads.clone());
-        Self { shared, uploads, subject: subject.clone(), open: None, written: Vec::new() }
+        Self { shared, epoch: pass.term.epoch, uploads, subject: subject.clone(), open: None, written: Vec::new() }
     }
 
     pub async fn push(&mut self, schema: SchemaId, block: Block) -> Result<()> {
@@ -60,7 +61,7 @@ impl Rewrite {
 
     pub async fn end_file(&mut self) -> Result<()> {
         let Some(open) = self.open.take() else { return Ok(()) };
-        let (topic_id, epoch, bucket) = (self.subject.topic_id, self.shared.epoch, &self.shared.bucket.inner);
+        let (topic_id, epoch, bucket) = (self.subject.topic_id, self.epoch, &self.shared.bucket.inner);
         let finish = move || open.finish(|extent| FileName { topic_id, epoch }.unique(extent));
         if let Some((entry, parts)) = bucket.maintainer.run(finish).await? {
             self.uploads.put(entry.path(&self.subject.folder), parts.into_iter().collect()).await?;

@@ -12,7 +12,7 @@ use crate::Result;
 use crate::fail_point::fail_point;
 use crate::index::Churn;
 use crate::index::recovery::{Snapshot, list};
-use crate::journal::Shared;
+use crate::journal::{Shared, Term};
 use crate::layout::envelope;
 
 /// A snapshot follows this many commits, if they amount to a share of the last snapshot's size,
@@ -27,6 +27,7 @@ const REST_PER_WORK: u32 = 4;
 
 pub(super) struct Snapshots {
     shared: Arc<Shared>,
+    term: Arc<Term>,
     last: Snapshot,
     /// As of the last snapshot.
     churn: Churn,
@@ -35,16 +36,16 @@ pub(super) struct Snapshots {
 }
 
 impl Snapshots {
-    pub fn new(shared: Arc<Shared>, last: Snapshot) -> Self {
-        Self { shared, last, churn: Churn::default(), collected: last.number == 0 }
+    pub fn new(shared: Arc<Shared>, term: Arc<Term>, last: Snapshot) -> Self {
+        Self { shared, term, last, churn: Churn::default(), collected: last.number == 0 }
     }
 
     pub async fn run(&mut self) {
-        let mut wait = tick(&self.shared);
-        while self.shared.is_running() {
+        let mut wait = tick(&self.term);
+        while self.term.is_running() {
             let started = Instant::now();
             wait = match self.step(COMMITS_MAX).await {
-                Ok(()) => tick(&self.shared).max(started.elapsed() * REST_PER_WORK).min(BACKOFF_MAX),
+                Ok(()) => tick(&self.term).max(started.elapsed() * REST_PER_WORK).min(BACKOFF_MAX),
                 Err(error) => {
                     tracing::warn!(journal = self.shared.paths.name, "old commits are kept for now: {error}");
                     (wait * 2).min(BACKOFF_MAX)

@@ -1,11 +1,16 @@
 //! Tests of the whole crate, through its public interface, on a store that can be made to fail.
 
 mod alterations;
+mod cluster_simulation;
 mod faulty;
+mod followers;
 mod history;
 mod lifetime;
+mod nodes;
 mod offset_rules;
 mod reading;
 mod rig;
 mod simulation;
 mod store_faults;
+mod stream_bytes;
+mod takeovers;

@@ -52,9 +52,12 @@ impl Rig {
         rig
     }
 
+    pub async fn bucket_on(&self, store: &Arc<Faulty>) -> Result<Bucket> {
+        Bucket::on(Store::new(Arc::clone(store) as _, "memory".to_owned()), self.remote, None, &self.bucket).await
+    }
+
     pub async fn open_on(&self, store: &Arc<Faulty>) -> Result<Writer> {
-        let store = Store::new(Arc::clone(store) as _, "memory".to_owned());
-        Bucket::on(store, self.remote, None, &self.bucket).await?.open_journal(JOURNAL, self.journal.clone()).await
+        self.bucket_on(store).await?.open_journal(JOURNAL, self.journal.clone()).await
     }
 
     pub async fn try_start(&self) -> Result<Process> {

@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::faulty::Fault;
 use super::rig::{Process, Rig, TOPIC, append, batch, served};
-use crate::{Append, Replay};
+use crate::{Append, Replay, Result};
 
 const SEEDS: u64 = 30;
 const STEPS: u64 = 60;
@@ -22,17 +22,25 @@ struct World {
     seen: BTreeMap<i64, u64>,
 }
 
+pub fn position(process: &Process) -> u64 {
+    process.writer.state().get("position").map_or(0, |bytes| str::from_utf8(bytes).unwrap().parse().unwrap())
+}
+
+/// Each server logs a change as another number of rows, so a replay on the wrong one would shift offsets.
+pub async fn read(process: &mut Process, server: u64) -> Result<()> {
+    let change = position(process);
+    let mut append = append(change..change + 1);
+    append.batches.extend((0..server % 2).map(|_| (TOPIC.into(), 0, batch(change..change + 1))));
+    process.writer.append(append).await
+}
+
 impl World {
     fn position(&self) -> u64 {
-        self.process.writer.state().get("position").map_or(0, |bytes| str::from_utf8(bytes).unwrap().parse().unwrap())
+        position(&self.process)
     }
 
-    /// Each server logs a change as another number of rows, so a replay on the wrong one would shift offsets.
     async fn read(&mut self) {
-        let change = self.position();
-        let mut append = append(change..change + 1);
-        append.batches.extend((0..self.server % 2).map(|_| (TOPIC.into(), 0, batch(change..change + 1))));
-        self.process.writer.append(append).await.unwrap();
+        read(&mut self.process, self.server).await.unwrap();
     }
 
     async fn restart(&mut self) {

@@ -3,7 +3,10 @@
 //! Every change takes the next ticket. Tickets are committed in order, and released to readers in order. A ticket is
 //! released once it is committed; or before, if no decision up to it is uncommitted and the lease was held after it.
 
+mod news;
+
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,10 +14,12 @@ use arrow_array::RecordBatch;
 use bytes::Bytes;
 use uuid::Uuid;
 
+use self::news::RecentCommits;
+pub(super) use self::news::{Cursor, News};
 use super::slot::Slot;
-use super::{Status, TopicSlots};
+use super::{Lease, Status, TopicSlots};
 use crate::block::Extent;
-use crate::index::{Edit, PartitionId, Standing, TopicEntry};
+use crate::index::{Edit, Index, PartitionId, Standing, TopicEntry};
 use crate::{Error, JournalOptions, Result, Unavailable};
 
 /// A commit starts when this share of the tail waits for one, so that appends go on while it is written.
@@ -49,6 +54,13 @@ pub(super) struct Pending {
     urgent: bool,
 }
 
+struct Resident {
+    ticket: Ticket,
+    slot: Arc<Slot>,
+    offsets: Range<i64>,
+    memory_bytes: u64,
+}
+
 pub(super) struct Tail {
     max_bytes: u64,
     reserve: u32,
@@ -58,6 +70,7 @@ pub(super) struct Tail {
     pub pending: Pending,
     last: Ticket,
     committed: Ticket,
+    commits: RecentCommits,
     /// When the oldest change of the commit in flight was made.
     in_flight_since: Option<Instant>,
     decisions: VecDeque<Ticket>,
@@ -65,24 +78,31 @@ pub(super) struct Tail {
     leased: Ticket,
     /// `None` for a lease that does not run out.
     lease_until: Option<Instant>,
+    /// In a cluster, this must be held too.
+    coordinator_lease: Option<Lease>,
     /// The ticket that passed the horizon.
     settled_at: Option<Ticket>,
     /// Ends of partitions that are not yet released.
     held: VecDeque<(Ticket, Arc<Slot>, i64)>,
-    /// Every batch in memory, oldest first, with its size.
-    resident: VecDeque<(Ticket, Arc<Slot>, u64)>,
+    /// Every batch in memory, oldest first.
+    resident: VecDeque<Resident>,
+    evicted_batches: u64,
     resident_bytes: u64,
     uncommitted_bytes: u64,
     /// Whether an append found no room since the last commit.
     pub append_waits: bool,
     pub stalled: Option<Error>,
     stopped: Option<Error>,
-    /// The last failure on history, by what failed: a partition's reads, or (`None`) maintenance.
-    pub history_errors: BTreeMap<Option<PartitionId>, Error>,
 }
 
 impl Tail {
-    pub fn new(options: &JournalOptions, standing: Standing, lease_until: Option<Instant>) -> Self {
+    pub fn new(
+        options: &JournalOptions,
+        index: &Index,
+        lease_until: Option<Instant>,
+        coordinator_lease: Option<Lease>,
+    ) -> Self {
+        let standing = index.standing.clone();
         Self {
             max_bytes: options.tail_max_bytes,
             reserve: options.reserve,
@@ -92,18 +112,20 @@ impl Tail {
             pending: Pending::default(),
             last: Ticket(0),
             committed: Ticket(0),
+            commits: RecentCommits::after(index.number),
             in_flight_since: None,
             decisions: VecDeque::new(),
             leased: Ticket(0),
             lease_until,
+            coordinator_lease,
             held: VecDeque::new(),
             resident: VecDeque::new(),
+            evicted_batches: 0,
             resident_bytes: 0,
             uncommitted_bytes: 0,
             append_waits: false,
             stalled: None,
             stopped: None,
-            history_errors: BTreeMap::new(),
         }
     }
 
@@ -142,7 +164,8 @@ impl Tail {
         rows.leader_epoch = self.standing.record_epoch;
         rows.extent = rows.slot.push(rows.batch.clone(), rows.extent, rows.leader_epoch);
         self.held.push_back((self.last, Arc::clone(&rows.slot), rows.extent.end));
-        self.resident.push_back((self.last, Arc::clone(&rows.slot), rows.memory_bytes));
+        let (slot, offsets) = (Arc::clone(&rows.slot), rows.extent.first..rows.extent.end);
+        self.resident.push_back(Resident { ticket: self.last, slot, offsets, memory_bytes: rows.memory_bytes });
         self.resident_bytes += rows.memory_bytes;
         self.uncommitted_bytes += rows.memory_bytes;
         self.pending.memory_bytes += rows.memory_bytes;
@@ -166,6 +189,7 @@ impl Tail {
         self.settled_at.get_or_insert(self.last);
         self.standing.record_epoch = self.standing.epoch;
         self.standing.reserve = self.reserve;
+        self.standing.coordinated = self.coordinator_lease.is_some();
     }
 
     pub fn is_settled(&self) -> bool {
@@ -176,10 +200,11 @@ impl Tail {
     pub fn evict(&mut self) -> Vec<RecordBatch> {
         let mut evicted = Vec::new();
         while self.resident_bytes > self.max_bytes
-            && let Some((_, slot, bytes)) = self.resident.pop_front_if(|(ticket, ..)| *ticket <= self.committed)
+            && let Some(batch) = self.resident.pop_front_if(|batch| batch.ticket <= self.committed)
         {
-            self.resident_bytes -= bytes;
-            evicted.extend(slot.evict());
+            self.resident_bytes -= batch.memory_bytes;
+            self.evicted_batches += 1;
+            evicted.extend(batch.slot.evict(batch.offsets.end));
         }
         evicted
     }
@@ -212,8 +237,9 @@ impl Tail {
     }
 
     /// The last cut is durable and in the index. `ends` are the partitions' ends in it.
-    pub fn commit(&mut self, ticket: Ticket, ends: &[(Arc<Slot>, i64)]) {
+    pub fn commit(&mut self, ticket: Ticket, envelope: Bytes, ends: &[(Arc<Slot>, i64)]) {
         self.committed = ticket;
+        self.commits.push(ticket, envelope);
         self.in_flight_since = None;
         self.append_waits = false;
         self.uncommitted_bytes = self.pending.memory_bytes;
@@ -227,13 +253,18 @@ impl Tail {
 
     /// A request that was sent after `ticket` showed no successor, and grants a lease until the given time.
     pub fn renew(&mut self, ticket: Ticket, until: Instant, now: Instant) {
+        if self.stopped.is_some() {
+            return;
+        }
         self.lease_until = self.lease_until.map(|old| old.max(until));
         self.leased = if self.holds_lease(now) { self.last } else { self.leased.max(ticket) };
         self.release();
     }
 
     fn holds_lease(&self, now: Instant) -> bool {
-        self.stopped.is_none() && self.lease_until.is_none_or(|until| now < until)
+        self.stopped.is_none()
+            && self.lease_until.is_none_or(|until| now < until)
+            && self.coordinator_lease.as_ref().is_none_or(|lease| lease.is_held(now))
     }
 
     fn release(&mut self) {
@@ -264,19 +295,19 @@ impl Tail {
         self.settled_at.is_some_and(|ticket| ticket <= self.committed)
     }
 
-    pub fn status(&self, commits: u64) -> Status {
+    pub fn status(&self) -> Status {
         Status {
             settled: self.settling_is_committed(),
             unavailable: self.states_ends(Instant::now()).err(),
             epoch: self.standing.epoch,
             jumps: self.standing.jumps,
-            commits,
+            commits: self.commits.number,
             commit_age: self.in_flight_since.or(self.pending.since).map_or(Duration::ZERO, |since| since.elapsed()),
             tail_bytes: self.resident_bytes,
             tail_full: self.append_waits,
             stalled: self.stalled.clone(),
             stopped: self.stopped.clone(),
-            history_error: self.history_errors.values().next().cloned(),
+            history_error: None,
         }
     }
 }

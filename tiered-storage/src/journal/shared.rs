@@ -1,0 +1,111 @@
+//! What a journal's readers see. It outlives every writer, so their handles stay good when the leader changes.
+//!
+//! It has one source of changes at a time: the writer while there is a term, and the replica otherwise.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use object_store::path::Path;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+
+use super::replica::Replica;
+use super::stream::Contact;
+use super::term::Term;
+use super::{Leader, TopicSlots};
+use crate::fail_point::fail_point;
+use crate::index::{Index, PartitionId, recovery};
+use crate::layout::paths::JournalPaths;
+use crate::{Bucket, Error, JournalOptions, Result, RetentionOf, Unavailable};
+
+/// Locks are taken in the order of the fields.
+pub(crate) struct Shared {
+    pub bucket: Bucket,
+    pub paths: JournalPaths,
+    /// Held while the replica reads the bucket.
+    pub(super) refreshing: tokio::sync::Mutex<()>,
+    pub(super) replica: Mutex<Replica>,
+    pub index: RwLock<Index>,
+    /// This process's writer. On a single node it stays after it has stopped.
+    pub(super) term: RwLock<Option<Arc<Term>>>,
+    pub(super) contact: Contact,
+    /// Only committed topics: a new one is a decision.
+    pub(super) topics: RwLock<BTreeMap<Arc<str>, Arc<TopicSlots>>>,
+    pub(super) retention: RwLock<RetentionOf>,
+    /// As of the index.
+    pub(super) leader: watch::Sender<Leader>,
+    pub(super) commits: watch::Sender<u64>,
+    /// The last failure on history, by what failed: a partition's reads, or (`None`) maintenance.
+    pub(super) history_errors: Mutex<BTreeMap<Option<PartitionId>, Error>>,
+}
+
+impl Shared {
+    /// Reads the journal as of its last commit. One that does not exist is empty.
+    pub(super) async fn load(bucket: Bucket, name: &str, options: &JournalOptions) -> Result<Arc<Self>> {
+        let paths = JournalPaths::new(name)?;
+        let (index, _) = recovery::recover(&bucket.inner.store, &paths).await?;
+        let shared = Arc::new(Self {
+            bucket,
+            paths,
+            refreshing: tokio::sync::Mutex::default(),
+            replica: Mutex::new(Replica::new(options.tail_max_bytes)),
+            index: RwLock::default(),
+            term: RwLock::default(),
+            contact: Contact::default(),
+            topics: RwLock::default(),
+            retention: RwLock::new(Arc::clone(&options.retention)),
+            leader: watch::Sender::default(),
+            commits: watch::Sender::default(),
+            history_errors: Mutex::default(),
+        });
+        shared.replica.lock().replace(&shared, index)?;
+        Ok(shared)
+    }
+
+    pub(super) fn term(&self) -> Option<Arc<Term>> {
+        self.term.read().clone()
+    }
+
+    /// Reads served ends, if they are the true ends. They cannot be taken back while `read` runs.
+    pub(super) fn stating<T>(&self, read: impl FnOnce() -> T) -> Result<T, Unavailable> {
+        match &*self.term.read() {
+            Some(term) => {
+                let tail = term.tail.lock();
+                tail.states_ends(Instant::now()).map(|()| read())
+            }
+            None => self.contact.stating(read),
+        }
+    }
+
+    /// On success, all that the leader had committed or served before the call is here too.
+    pub(super) async fn confirm(&self) -> Result<(), Unavailable> {
+        if self.term().is_none() {
+            self.contact.ask().await?;
+        }
+        self.stating(|| ())
+    }
+
+    /// Deletes objects that a committed index has dropped. A test can end the process when only the first is gone.
+    pub async fn delete(&self, mut paths: Vec<Path>, step: &str) -> Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let rest = paths.split_off(1);
+        self.bucket.inner.store.delete(paths).await?;
+        fail_point(&format!("{step}.deleting"));
+        self.bucket.inner.store.delete(rest).await
+    }
+
+    /// Notes how reading a partition's history ended or, with `None`, maintaining the journal's.
+    pub fn note_history(&self, partition: Option<PartitionId>, error: Option<&Error>) {
+        let mut errors = self.history_errors.lock();
+        match error {
+            Some(error) if errors.insert(partition, error.clone()).is_none() => {
+                tracing::warn!(journal = self.paths.name, "{error}");
+            }
+            Some(_) => {}
+            None => drop(errors.remove(&partition)),
+        }
+    }
+}

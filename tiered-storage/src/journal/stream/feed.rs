@@ -1,0 +1,140 @@
+//! The leader's end of a stream.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+
+use super::ANSWER_LIFETIME;
+use super::message::Message;
+use super::rows::RowEncoder;
+use crate::journal::tail::{Cursor, News, Tail};
+use crate::journal::term::Term;
+use crate::{Error, Result, Unavailable};
+
+/// Messages that are ready together are written together, up to about this size.
+const WRITE_BYTES: usize = 256 << 10;
+/// Consumers that have just found a new leader are not sent on at once: some clients pause when they are.
+const SETTLING_IN: Duration = Duration::from_secs(2);
+
+/// For each node that is fed: since when it has kept up, and when it last showed that.
+#[derive(Default)]
+pub(in crate::journal) struct Followers(Mutex<BTreeMap<i32, (Instant, Instant)>>);
+
+impl Followers {
+    pub fn in_step(&self) -> Vec<i32> {
+        let is_in_step =
+            |(since, last): &(Instant, Instant)| since.elapsed() >= SETTLING_IN && last.elapsed() < ANSWER_LIFETIME;
+        self.0.lock().iter().filter(|(_, times)| is_in_step(times)).map(|(node, _)| *node).collect()
+    }
+
+    fn note(&self, node: i32, asked_at: Instant) {
+        let mut followers = self.0.lock();
+        let kept_up = followers.get(&node).filter(|(_, last)| last.elapsed() < ANSWER_LIFETIME);
+        let since = kept_up.map_or(asked_at, |(since, _)| *since);
+        followers.insert(node, (since, asked_at));
+    }
+}
+
+struct Question {
+    number: u64,
+    asked_at: Instant,
+    ends: Result<(), Unavailable>,
+    /// How many batches had been appended when it arrived.
+    batches: u64,
+    /// The last commit when those had been sent or passed over. It holds any that were passed over.
+    commit: Option<u64>,
+}
+
+struct Feed<'a> {
+    term: &'a Term,
+    node: i32,
+    cursor: Cursor,
+    question: Option<Question>,
+    rows: RowEncoder,
+}
+
+impl Drop for Feed<'_> {
+    fn drop(&mut self) {
+        self.term.followers.0.lock().remove(&self.node);
+    }
+}
+
+pub(in crate::journal) async fn feed(term: &Term, node: i32, stream: impl AsyncRead + AsyncWrite) -> Result<()> {
+    let (mut input, output) = tokio::io::split(stream);
+    let (asked, questions) = mpsc::channel(1);
+    let listening = async {
+        loop {
+            asked.send(input.read_u64().await.map_err(Error::stream)?).await.map_err(Error::stream)?;
+        }
+    };
+    let mut feed = Feed { term, node, cursor: Cursor::default(), question: None, rows: RowEncoder::default() };
+    tokio::select! {
+        biased;
+        ended = listening => ended,
+        ended = feed.run(questions, output) => ended,
+    }
+}
+
+impl Feed<'_> {
+    /// Returns once the writer has stopped and its last commit is sent.
+    async fn run(&mut self, mut questions: mpsc::Receiver<u64>, mut output: impl AsyncWrite + Unpin) -> Result<()> {
+        loop {
+            let (news, is_running) = (self.term.news.notified(), self.term.is_running());
+            if let Ok(number) = questions.try_recv() {
+                self.hear(number);
+            }
+            let mut bytes = Vec::new();
+            while bytes.len() < WRITE_BYTES
+                && let Some(message) = self.next()?
+            {
+                message.write(&mut bytes)?;
+            }
+            if !bytes.is_empty() {
+                output.write_all(&bytes).await.and(output.flush().await).map_err(Error::stream)?;
+            } else if is_running {
+                tokio::select! {
+                    () = news => {}
+                    Some(number) = questions.recv() => self.hear(number),
+                }
+            } else {
+                return output.shutdown().await.map_err(Error::stream);
+            }
+        }
+    }
+
+    fn hear(&mut self, number: u64) {
+        let (tail, asked_at) = (self.term.tail.lock(), Instant::now());
+        let ends = tail.states_ends(asked_at);
+        // A refusal promises nothing, so it need not wait for rows that are held back.
+        let batches = if ends.is_ok() { tail.head().batches } else { 0 };
+        self.question = Some(Question { number, asked_at, ends, batches, commit: None });
+    }
+
+    fn next(&mut self) -> Result<Option<Message>> {
+        let tail = self.term.tail.lock();
+        if let Some(answer) = self.answer(&tail) {
+            return Ok(Some(answer));
+        }
+        let Some(news) = tail.news(&mut self.cursor) else { return Ok(self.answer(&tail)) };
+        drop(tail);
+        Ok(Some(match news {
+            News::Behind => Message::CatchUp { epoch: self.term.epoch, number: self.cursor.commits },
+            News::Commit(envelope) => Message::Commit(envelope),
+            News::Rows(partition, block) => Message::Rows(self.rows.encode(partition, &block)?),
+        }))
+    }
+
+    fn answer(&mut self, tail: &Tail) -> Option<Message> {
+        let cursor = self.cursor;
+        let question = self.question.take_if(|question| {
+            cursor.batches >= question.batches && cursor.commits >= *question.commit.get_or_insert(tail.head().commits)
+        })?;
+        if question.ends.is_ok() {
+            self.term.followers.note(self.node, question.asked_at);
+        }
+        Some(Message::Answer { question: question.number, ends: question.ends })
+    }
+}

@@ -1,0 +1,130 @@
+//! One writer's time as a journal's leader: what it shares with its background tasks.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::stream::Followers;
+use super::tail::Tail;
+use crate::index::{Edit, PartitionId};
+use crate::{Error, JournalOptions, Result};
+
+/// A node's lease on a journal, from a cluster's coordinator. The bucket's own lease applies as well.
+#[derive(Debug, Clone)]
+pub struct Lease {
+    pub node: i32,
+    /// No other node can hold the lease before this. It may pass and then move on, if none took it meanwhile.
+    pub deadline: watch::Receiver<Instant>,
+}
+
+impl Lease {
+    pub(super) fn is_held(&self, now: Instant) -> bool {
+        now < *self.deadline.borrow()
+    }
+}
+
+pub(crate) struct Term {
+    journal: String,
+    pub options: JournalOptions,
+    pub epoch: i32,
+    pub(super) tail: Mutex<Tail>,
+    /// Wakes the committer when a commit becomes due, or due sooner.
+    pub(super) commit_due: Notify,
+    /// Signalled after every commit, and when the writer stops.
+    pub(super) progress: watch::Sender<()>,
+    /// Signalled whenever there may be more to send to followers.
+    pub(super) news: Notify,
+    pub(super) followers: Followers,
+}
+
+impl Term {
+    pub(super) fn new(journal: &str, options: JournalOptions, tail: Tail) -> Self {
+        Self {
+            journal: journal.to_owned(),
+            options,
+            epoch: tail.standing.epoch,
+            tail: Mutex::new(tail),
+            commit_due: Notify::new(),
+            progress: watch::Sender::new(()),
+            news: Notify::new(),
+            followers: Followers::default(),
+        }
+    }
+
+    /// Commits all that is pending now, at once.
+    pub fn committed(self: &Arc<Self>) -> impl Future<Output = Result<()>> + Send + use<> {
+        let ticket = self.tail.lock().hurry();
+        self.commit_due.notify_one();
+        let term = Arc::clone(self);
+        async move {
+            let mut progress = term.progress.subscribe();
+            while !term.tail.lock().is_committed(ticket)? {
+                progress.changed().await.map_err(|_| term.closed())?;
+            }
+            Ok(())
+        }
+    }
+
+    /// Commits changes to history.
+    pub async fn edit(self: &Arc<Self>, edits: Vec<(PartitionId, Edit)>) -> Result<()> {
+        self.change(false, |tail| tail.pending.edits.extend(edits));
+        self.committed().await
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.tail.lock().running().is_ok()
+    }
+
+    /// Makes one atomic change to the tail.
+    pub(super) fn change(&self, decision: bool, change: impl FnOnce(&mut Tail)) {
+        let mut tail = self.tail.lock();
+        let due_sooner = tail.change(decision, Instant::now(), change);
+        let evicted = tail.evict();
+        drop(tail);
+        self.news.notify_waiters();
+        drop(evicted);
+        if due_sooner {
+            self.commit_due.notify_one();
+        }
+    }
+
+    /// Asks for a commit at once and waits for the next one to finish, unless the tail is `ready` or stopped.
+    pub(super) async fn next_commit(&self, ready: impl Fn(&Tail) -> bool) {
+        let mut progress = self.progress.subscribe();
+        {
+            let mut tail = self.tail.lock();
+            if ready(&tail) || tail.running().is_err() {
+                return;
+            }
+            tail.hurry();
+        }
+        self.commit_due.notify_one();
+        // The sender is a field of `self`, so this cannot fail.
+        let _ = progress.changed().await;
+    }
+
+    /// Nothing more is appended, released or committed. The first reason stays.
+    pub(super) fn stop(&self, reason: Error) {
+        self.tail.lock().stop(reason);
+        self.progress.send_replace(());
+        self.news.notify_waiters();
+    }
+
+    pub(super) async fn stopped(&self) -> Error {
+        let mut progress = self.progress.subscribe();
+        loop {
+            if let Err(reason) = self.tail.lock().running() {
+                return reason;
+            }
+            if progress.changed().await.is_err() {
+                return self.closed();
+            }
+        }
+    }
+
+    pub(super) fn closed(&self) -> Error {
+        Error::Closed { journal: self.journal.clone() }
+    }
+}

@@ -1,0 +1,143 @@
+//! Seeded histories of three nodes: appends, decisions, cut streams, lost leases and database failovers.
+
+use std::collections::BTreeMap;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::nodes::{Link, Node};
+use super::rig::{Process, Rig, TOPIC, batch};
+use super::simulation::{position, read};
+use crate::{Append, Replay};
+
+const SEEDS: u64 = 16;
+const STEPS: u64 = 60;
+
+struct World {
+    rig: Rig,
+    nodes: Vec<Node>,
+    /// Each node's stream, which may be from an earlier leader.
+    links: [Option<Link>; 3],
+    leader: usize,
+    process: Process,
+    /// An earlier leader that has lost its lease, and goes on reading the database.
+    deposed: Option<(usize, Process)>,
+    head: u64,
+    server: u64,
+    /// What each offset was served as, by any node, and under which epoch.
+    seen: BTreeMap<i64, (u64, i32)>,
+    /// The last end that each node stated.
+    ends: [i64; 3],
+}
+
+impl World {
+    async fn take_over(&mut self) {
+        let next = (self.leader + 1) % self.nodes.len();
+        self.deposed = None;
+        self.nodes[self.leader].lose_lease();
+        let old = std::mem::replace(&mut self.process, self.nodes[next].lead(&self.rig).await);
+        self.deposed = Some((self.leader, old));
+        self.leader = next;
+        if self.process.writer.bind(&self.server.to_string()).await.unwrap() == Replay::UntilHorizon {
+            while position(&self.process) < self.head {
+                read(&mut self.process, self.server).await.unwrap();
+                self.observe().await;
+            }
+            self.process.writer.pass_horizon();
+        }
+    }
+
+    async fn reconnect(&mut self, node: usize) {
+        self.links[node] = None;
+        // The old stream's tasks end first.
+        tokio::task::yield_now().await;
+        if node != self.leader {
+            self.deposed.take_if(|(deposed, _)| *deposed == node);
+            self.links[node] = Some(self.nodes[node].connect(&self.nodes[self.leader]));
+        }
+    }
+
+    async fn step(&mut self, random: &mut StdRng) {
+        match random.random_range(0..16) {
+            0 => self.take_over().await,
+            1 => {
+                self.server += 1;
+                self.take_over().await;
+            }
+            2 => {
+                let change = position(&self.process);
+                let batches = vec![(TOPIC.into(), 0, batch(change..change + 1))];
+                self.process.writer.append(Append { batches, decision: true, ..Append::default() }).await.unwrap();
+            }
+            3 | 4 => self.process.commit().await,
+            5 => self.links[random.random_range(0..3)] = None,
+            6..=8 => self.reconnect(random.random_range(0..3)).await,
+            9 => {
+                if let Some((_, process)) = &mut self.deposed {
+                    // It fails once the writer has noticed its successor.
+                    let _ = read(process, self.server + 1).await;
+                }
+            }
+            _ => {
+                read(&mut self.process, self.server).await.unwrap();
+                self.head = self.head.max(position(&self.process));
+            }
+        }
+        tokio::task::yield_now().await;
+    }
+
+    async fn observe(&mut self) {
+        for (node, last_end) in self.nodes.iter().zip(&mut self.ends) {
+            let (partition, seen_end) = (node.partition(), self.seen.last_key_value().map_or(0, |(last, _)| last + 1));
+            if node.journal().is_leading()
+                && let Ok(end) = partition.end_offset()
+            {
+                assert!(end >= seen_end, "node {} states {end}, and {seen_end} was served", node.id);
+            }
+            if let Ok(end) = partition.end_offset() {
+                assert!(end >= std::mem::replace(last_end, end), "the end fell on node {}", node.id);
+            }
+            let revision = partition.revision();
+            let mut served = node.served().await;
+            served.retain(|_| partition.revision() == revision);
+            for (offset, change) in served {
+                let record = (change, partition.epoch_at(offset));
+                assert_eq!(*self.seen.entry(offset).or_insert(record), record, "node {}, offset {offset}", node.id);
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_offset_names_two_changes_on_any_node_no_end_falls_and_all_nodes_come_to_serve_everything() {
+    for seed in 0..SEEDS {
+        println!("seed {seed}");
+        let mut rig = Rig::converting().clustered();
+        (rig.journal.reserve, rig.journal.tail_max_bytes) = (3, 16 << 10);
+        let (one, process, two, link) = rig.pair().await;
+        let (nodes, links) = (vec![one, two, rig.node(3).await], [None, Some(link), None]);
+        let (seen, ends) = Default::default();
+        let mut world = World { rig, nodes, links, leader: 0, process, deposed: None, head: 0, server: 0, seen, ends };
+        let mut random = StdRng::seed_from_u64(seed);
+        for _ in 0..STEPS {
+            world.step(&mut random).await;
+            world.observe().await;
+        }
+
+        while position(&world.process) < world.head {
+            read(&mut world.process, world.server).await.unwrap();
+        }
+        world.process.commit().await;
+        let all = world.process.served().await;
+        for node in 0..world.nodes.len() {
+            world.reconnect(node).await;
+            world.nodes[node].confirmed().await;
+            assert_eq!(world.nodes[node].served().await, all);
+        }
+        world.observe().await;
+        let mut changes: Vec<_> = all.into_iter().map(|(_, change)| change).collect();
+        changes.dedup();
+        changes.retain(|&change| change < world.head);
+        assert_eq!(changes, Vec::from_iter(0..world.head));
+    }
+}
