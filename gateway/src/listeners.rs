@@ -33,7 +33,11 @@ impl Listeners {
             }
             let (host, port) = listener.advertise.clone().unwrap_or_else(|| (local.ip().to_string(), local.port()));
             let anonymous = listener.anonymous.as_ref().and_then(|name| config.users.principal(name));
-            kafka.push(Listener { socket, tls, context: Arc::new(Endpoint { host, port, anonymous }) });
+            kafka.push(Listener {
+                socket,
+                tls,
+                context: Arc::new(Endpoint { index: kafka.len(), host, port, anonymous }),
+            });
             addresses.push(local.to_string());
         }
         let admin = bind(config, config.admin, &config.admin_tls, "--admin")?;

@@ -25,6 +25,13 @@ pub trait Topic: Send + Sync {
 /// Every future here may take any time, and is dropped when its request runs out of time.
 pub trait Partition: Send + Sync {
     fn leader_epoch(&self) -> i32;
+    fn leadership(&self) -> Leadership {
+        Leadership { epoch: self.leader_epoch(), node: None }
+    }
+    /// On its leader, the other brokers that can serve it without delay.
+    fn followers(&self) -> Vec<i32> {
+        Vec::new()
+    }
     fn start_offset(&self) -> i64;
     /// What its committed records take in storage.
     fn stored_bytes(&self) -> u64;
@@ -38,6 +45,14 @@ pub trait Partition: Send + Sync {
     fn find_offset(&self, query: OffsetQuery) -> BoxFuture<'_, Result<Option<FoundOffset>, PartitionError>>;
     /// The end of the latest epoch that is not after `epoch`.
     fn end_of_epoch(&self, epoch: i32) -> BoxFuture<'_, Result<Option<EpochEnd>, PartitionError>>;
+}
+
+/// An epoch and its one leader, read together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Leadership {
+    pub epoch: i32,
+    /// It matters only in a cluster.
+    pub node: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
 use crate::backend::Backend;
+use crate::cluster::Cluster;
 use crate::connection;
 use crate::fetch_sessions::FetchSessions;
 use crate::frame::Hangup;
@@ -17,6 +18,7 @@ use crate::login::Users;
 use crate::memory_budget::MemoryBudget;
 use crate::produce::TopicStore;
 use crate::session::{Endpoint, Session};
+use crate::spread::Turns;
 
 /// How clients know this broker.
 #[derive(Clone, Debug)]
@@ -27,6 +29,8 @@ pub struct Node {
 
 pub struct Broker {
     pub(crate) node: Node,
+    pub(crate) cluster: Option<Arc<dyn Cluster>>,
+    pub(crate) turns: Turns,
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) topics: Arc<dyn TopicStore>,
     pub(crate) groups: Groups,
@@ -41,7 +45,9 @@ impl Broker {
     pub fn new(node: Node, backend: Arc<dyn Backend>, topics: Arc<dyn TopicStore>, groups: Groups) -> Self {
         let limits = Limits::default();
         Self {
+            turns: Turns::of(node.id),
             node,
+            cluster: None,
             backend,
             topics,
             groups,
@@ -57,6 +63,11 @@ impl Broker {
     pub fn restrict(self, users: Arc<Users>, limits: Limits) -> Self {
         let fetch_memory = MemoryBudget::new(limits.fetch_memory_bytes);
         Self { fetch_memory, request_memory: MemoryBudget::new(limits.request_memory_bytes), users, limits, ..self }
+    }
+
+    /// Without this it is the only broker.
+    pub fn join(self, cluster: Arc<dyn Cluster>) -> Self {
+        Self { cluster: Some(cluster), ..self }
     }
 
     /// Serves until `shutdown`. On return every connection is closed.

@@ -179,7 +179,7 @@ impl Session {
 }
 
 impl Turn {
-    /// Whether the client must be told of a partition. `bounds` are its start and end, or `None` with an error.
+    /// Whether the client must be told of a partition. `bounds` are its start and end, or `None` with an error or a replica.
     pub fn tells(&self, key: &Key, bounds: Option<(i64, i64)>, has_records: bool) -> bool {
         let session = &mut *self.session.lock();
         let Some(followed) = session.partitions.get_mut(key) else { return self.is_full };

@@ -9,6 +9,7 @@ mod backend;
 mod batch;
 mod broker;
 mod certificate_names;
+mod cluster;
 mod codec;
 mod connection;
 mod fetch_sessions;
@@ -23,14 +24,16 @@ mod message_set;
 mod produce;
 mod quota;
 mod session;
+mod spread;
 #[cfg(test)]
 mod tests;
 mod tls;
 
 pub use access::{Grant, Operation, Pattern, Principal, Resource, ResourceKind};
-pub use backend::{Backend, EpochEnd, FoundOffset, OffsetQuery, Partition, PartitionError, Topic};
+pub use backend::{Backend, EpochEnd, FoundOffset, Leadership, OffsetQuery, Partition, PartitionError, Topic};
 pub use batch::{Batch, BatchTooLarge, BatchWriter, Record};
 pub use broker::{Broker, Node};
+pub use cluster::{Cluster, Member};
 pub use codec::{Codec, CodecError};
 pub use group::{
     Assignor, CommittedOffset, Consumer, Consumers, GroupChange, GroupStore, Groups, MemberProfile, Membership,

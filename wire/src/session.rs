@@ -11,10 +11,13 @@ use parking_lot::Mutex;
 
 use crate::access::Principal;
 use crate::login::{Exchange, LoginError, MECHANISMS, Step, Users};
+use crate::spread::Spread;
 
 /// What sets one listener apart from the others.
 #[derive(Clone, Debug)]
 pub struct Endpoint {
+    /// Its place among the listeners. Its clients are sent to the same one of other brokers.
+    pub index: usize,
     /// With `port`, where its clients are told to connect.
     pub host: String,
     pub port: u16,
@@ -25,6 +28,7 @@ pub struct Endpoint {
 pub(crate) struct Session {
     pub peer: IpAddr,
     pub endpoint: Arc<Endpoint>,
+    pub spread: Spread,
     state: Mutex<State>,
 }
 
@@ -43,7 +47,7 @@ enum State {
 impl Session {
     pub fn new(users: &Users, endpoint: Arc<Endpoint>, peer: IpAddr, certified_names: &[String]) -> Self {
         let principal = users.recognize(certified_names).or_else(|| endpoint.anonymous.clone());
-        Self { peer, endpoint, state: Mutex::new(State::Fresh(principal)) }
+        Self { peer, endpoint, spread: Spread::default(), state: Mutex::new(State::Fresh(principal)) }
     }
 
     pub fn principal(&self) -> Option<Arc<Principal>> {

@@ -4,15 +4,18 @@
 //! horizon the end is unknown: a fetch past what is here waits, and a request for the end waits or is retried. That is
 //! usually over in a moment, so for a few seconds all fetches wait too. If it lasts, as with the database down,
 //! history is served with no high watermark.
+//!
+//! In a cluster the end is also unknown on a node that is out of touch. It serves what it has, and a fetch that finds
+//! nothing there is refused, so that the client looks for the leader.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use tiered_storage::{Found, Read, Topic, Unavailable};
+use tiered_storage::{Found, Journal, Leader, Read, Topic, Unavailable};
 use tokio::time::{Instant, sleep};
-use wire::{Batch, EpochEnd, FoundOffset, OffsetQuery, PartitionError};
+use wire::{Batch, EpochEnd, FoundOffset, Leadership, OffsetQuery, PartitionError};
 
 use super::renderings::{Outcome, PartitionRenderings, Renderings};
 
@@ -25,6 +28,7 @@ const FAILURE_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct ServedPartition {
     topic: Arc<str>,
+    journal: Journal,
     renderings: PartitionRenderings,
     opened_at: Instant,
     /// So that a client's retries do not repeat the message.
@@ -34,7 +38,13 @@ pub struct ServedPartition {
 impl ServedPartition {
     pub fn new(topic: &Topic, number: u32, opened_at: Instant, all: Arc<Renderings>) -> Option<Arc<Self>> {
         let renderings = PartitionRenderings { all, key: (topic.id(), number, 0), stored: topic.partition(number)? };
-        Some(Arc::new(Self { topic: topic.name().clone(), renderings, opened_at, has_reported_failure: false.into() }))
+        Some(Arc::new(Self {
+            topic: topic.name().clone(),
+            journal: topic.journal(),
+            renderings,
+            opened_at,
+            has_reported_failure: false.into(),
+        }))
     }
 
     fn stored(&self) -> &tiered_storage::Partition {
@@ -91,21 +101,21 @@ impl ServedPartition {
             |offset| Ok(Some(FoundOffset { offset, timestamp_ms: None, leader_epoch: stored.epoch_at(offset) }));
         let found = match query {
             OffsetQuery::Start => return bound(stored.start_offset()),
-            OffsetQuery::End => return bound(when_known(|| stored.end_offset()).await?),
+            OffsetQuery::End => return bound(self.when_known(|| stored.end_offset()).await?),
             OffsetQuery::Timestamp(timestamp_ms) => {
                 let timestamp = timestamp_ms.saturating_mul(1000);
-                let is_complete = stored.end_offset().is_ok();
+                let is_complete = self.journal.confirm().await.is_ok();
                 match stored.offset_for_timestamp(timestamp).await {
                     // That there is no such record is a statement about the end.
                     Ok(None) if !is_complete => {
-                        when_known(|| stored.end_offset()).await?;
+                        self.when_known(|| stored.end_offset()).await?;
                         stored.offset_for_timestamp(timestamp).await
                     }
                     found => found,
                 }
             }
             OffsetQuery::MaxTimestamp => {
-                when_known(|| stored.end_offset()).await?;
+                self.when_known(|| stored.end_offset()).await?;
                 stored.offset_of_max_timestamp().await
             }
         };
@@ -116,6 +126,22 @@ impl ServedPartition {
         };
         found.map(|found| found.map(describe)).map_err(|_| PartitionError::Unreadable)
     }
+
+    /// Waits for something that depends on the end. The request's own deadline ends the wait.
+    async fn when_known<T>(&self, ask: impl Fn() -> Result<T, Unavailable>) -> Result<T, PartitionError> {
+        let leader = self.journal.leader();
+        loop {
+            let confirmed = self.journal.confirm().await;
+            match ask().and_then(|known| if self.journal.is_leading() { Ok(known) } else { confirmed.map(|()| known) })
+            {
+                Ok(known) => return Ok(known),
+                Err(Unavailable::Stopped) => return Err(PartitionError::Unavailable),
+                // The client should ask the new leader.
+                Err(_) if self.journal.leader() != leader => return Err(PartitionError::Unavailable),
+                Err(_) => sleep(END_POLL).await,
+            }
+        }
+    }
 }
 
 async fn unreadable<T>() -> Result<T, PartitionError> {
@@ -123,22 +149,18 @@ async fn unreadable<T>() -> Result<T, PartitionError> {
     Err(PartitionError::Unreadable)
 }
 
-/// Waits for something that depends on the end. The request's own deadline ends the wait.
-async fn when_known<T>(ask: impl Fn() -> Result<T, Unavailable>) -> Result<T, PartitionError> {
-    loop {
-        match ask() {
-            Ok(known) => return Ok(known),
-            Err(Unavailable::BeforeHorizon | Unavailable::LeaseExpired | Unavailable::NoLeader) => {
-                sleep(END_POLL).await
-            }
-            Err(Unavailable::Stopped) => return Err(PartitionError::Unavailable),
-        }
-    }
-}
-
 impl wire::Partition for ServedPartition {
     fn leader_epoch(&self) -> i32 {
         self.stored().leader_epoch()
+    }
+
+    fn leadership(&self) -> Leadership {
+        let Leader { epoch, node } = self.journal.leader();
+        Leadership { epoch, node }
+    }
+
+    fn followers(&self) -> Vec<i32> {
+        self.journal.followers()
     }
 
     fn start_offset(&self) -> i64 {
@@ -150,7 +172,13 @@ impl wire::Partition for ServedPartition {
     }
 
     fn high_watermark(&self) -> Result<Option<i64>, PartitionError> {
-        if self.awaits_horizon() { Err(PartitionError::Unavailable) } else { Ok(self.stored().end_offset().ok()) }
+        match self.stored().end_offset() {
+            Ok(end) => Ok(Some(end)),
+            Err(Unavailable::BeforeHorizon) if self.awaits_horizon() => Err(PartitionError::Unavailable),
+            Err(Unavailable::BeforeHorizon) => Ok(None),
+            Err(Unavailable::LeaseExpired | Unavailable::Stopped) if self.journal.leader().node.is_none() => Ok(None),
+            Err(_) => Err(PartitionError::Unavailable),
+        }
     }
 
     fn read(&self, offset: i64) -> BoxFuture<'_, Result<Batch, PartitionError>> {
@@ -163,7 +191,7 @@ impl wire::Partition for ServedPartition {
 
     fn end_of_epoch(&self, leader_epoch: i32) -> BoxFuture<'_, Result<Option<EpochEnd>, PartitionError>> {
         Box::pin(async move {
-            let end = when_known(|| self.stored().end_of_epoch(leader_epoch)).await?;
+            let end = self.when_known(|| self.stored().end_of_epoch(leader_epoch)).await?;
             Ok(end.map(|end_offset| EpochEnd { leader_epoch, end_offset }))
         })
     }

@@ -37,10 +37,14 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     if body.include_cluster_authorized_operations {
         response.cluster_authorized_operations = request.principal.operations(Resource::Cluster);
     }
-    let node = &broker.node;
-    let this_broker = DescribeClusterBroker::default()
-        .with_host(text(&request.session.endpoint.host))
-        .with_port(request.session.endpoint.port.into());
-    response.brokers.push(this_broker.with_broker_id(node.id.into()));
-    request.respond(&response.with_cluster_id(text(&node.cluster_id)).with_controller_id(node.id.into()))
+    let brokers = broker.brokers(&request.session.endpoint);
+    response.brokers.extend(brokers.all.iter().map(|each| {
+        DescribeClusterBroker::default()
+            .with_broker_id(each.id.into())
+            .with_host(text(&each.host))
+            .with_port(each.port.into())
+            .with_rack(each.rack.as_deref().map(text))
+    }));
+    let response = response.with_cluster_id(text(&broker.node.cluster_id));
+    request.respond(&response.with_controller_id(brokers.controller().into()))
 }

@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::fetch_response::{self, FetchedPartition, FetchedTopic};
 use super::partition::led_partition;
+use super::read_replica::ReadReplicas;
 use super::{Answer, Api, Request};
 use crate::access::Operation;
 use crate::backend::{Partition, PartitionError};
@@ -75,7 +76,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         Ok(session) => session,
         Err(error) => return fetch_response::write(&request, Err(error), None, None),
     };
-    let (topics, mut partitions) = resolve(broker, body.topics, &request);
+    let (topics, mut partitions) = resolve(broker, body.topics, &body.rack_id, &request);
     let mut wait = Duration::from_millis(body.max_wait_ms.try_into().unwrap_or(0));
     let mut min_bytes = size(body.min_bytes);
     if (wait < WAIT_FOR_EXISTING_MIN || min_bytes == 0) && partitions.iter().any(FetchedPartition::is_behind) {
@@ -93,7 +94,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         // kafka-python up to 2.0 fetches with version 4, and would show a marker as a record.
         sends_markers: request.version > 4,
         version: request.version,
-        is_due: partitions.iter().any(|partition| partition.error.is_some()),
+        is_due: partitions.iter().any(|partition| partition.error.is_some() || partition.replica.is_some()),
     };
     gathering.run(&mut partitions).await;
     fetch_response::write(&request, Ok((topics, partitions)), session, gathering.reservation)
@@ -114,10 +115,16 @@ fn size(bytes: i32) -> usize {
     bytes.try_into().unwrap_or(0)
 }
 
-fn resolve(broker: &Broker, asked: Vec<FetchTopic>, request: &Request) -> (Vec<FetchedTopic>, Vec<FetchedPartition>) {
+fn resolve(
+    broker: &Broker,
+    asked: Vec<FetchTopic>,
+    rack: &str,
+    request: &Request,
+) -> (Vec<FetchedTopic>, Vec<FetchedPartition>) {
     let mut topics = Vec::with_capacity(asked.len());
     let mut partitions = Vec::with_capacity(asked.iter().map(|topic| topic.partitions.len()).sum());
     let mut seen = HashSet::new();
+    let replicas = ReadReplicas::new(broker, request, rack);
     let is_by_id = ID.is_in(request.version);
     for FetchTopic { topic: name, topic_id: id, partitions: wanted, .. } in asked {
         let topic = if is_by_id {
@@ -131,7 +138,12 @@ fn resolve(broker: &Broker, asked: Vec<FetchTopic>, request: &Request) -> (Vec<F
                 Ok(topic) if !seen.insert((topic.id(), wanted.partition)) => continue,
                 _ => led_partition(&topic, wanted.partition, wanted.current_leader_epoch),
             };
+            let replica = match (&replicas, &topic, &found) {
+                (Some(replicas), Ok(topic), Ok(partition)) => replicas.prefer(topic.id(), &wanted, partition.as_ref()),
+                _ => None,
+            };
             partitions.push(FetchedPartition {
+                replica,
                 index: wanted.partition,
                 error: found.as_ref().err().copied(),
                 source: found.ok(),
@@ -154,7 +166,7 @@ struct Gathering<'a> {
     reservation: Option<Reservation>,
     sends_markers: bool,
     version: i16,
-    /// There is an error to report, or a batch that did not fit: waiting would bring nothing.
+    /// There is an error or a replica to report, or a batch that did not fit: waiting would bring nothing.
     is_due: bool,
 }
 
@@ -163,6 +175,7 @@ impl Gathering<'_> {
         let mut reads: FuturesUnordered<_> = partitions
             .iter()
             .enumerate()
+            .filter(|(_, partition)| partition.replica.is_none())
             .filter_map(|(slot, partition)| Some(read(slot, partition.source.clone()?, partition.next_offset)))
             .collect();
         loop {

@@ -27,6 +27,8 @@ pub(super) struct FetchedPartition {
     pub index: i32,
     pub source: Option<Arc<dyn Partition>>,
     pub error: Option<ResponseError>,
+    /// Where the client is sent, in place of records.
+    pub replica: Option<i32>,
     pub next_offset: i64,
     pub room_bytes: usize,
     pub batches: Vec<Bytes>,
@@ -35,6 +37,7 @@ pub(super) struct FetchedPartition {
 struct Outcome {
     index: i32,
     error: Option<ResponseError>,
+    replica: Option<i32>,
     start_offset: i64,
     end_offset: i64,
     batches: Vec<Bytes>,
@@ -60,8 +63,10 @@ impl FetchedPartition {
         Outcome {
             index: self.index,
             error: self.error.or(end_error.map(ResponseError::from)),
+            replica: self.replica,
             start_offset: source.map_or(UNKNOWN_OFFSET, |source| source.start_offset()),
-            end_offset: high_watermark.ok().flatten().unwrap_or(UNKNOWN_OFFSET),
+            // The client may have read further on another broker.
+            end_offset: high_watermark.ok().flatten().filter(|end| *end >= self.next_offset).unwrap_or(UNKNOWN_OFFSET),
             batches: self.batches,
         }
     }
@@ -89,7 +94,8 @@ pub(super) fn write(
         if let Some(session) = &session {
             let name: Arc<str> = topic.name.as_str().into();
             outcomes.retain(|outcome| {
-                let bounds = outcome.error.is_none().then_some((outcome.start_offset, outcome.end_offset));
+                let is_plain = outcome.error.is_none() && outcome.replica.is_none();
+                let bounds = is_plain.then_some((outcome.start_offset, outcome.end_offset));
                 session.tells(&(name.clone(), topic.id, outcome.index), bounds, !outcome.batches.is_empty())
             });
         }
@@ -147,7 +153,7 @@ impl Encoder {
             self.length(0); // aborted transactions
         }
         if self.version >= 11 {
-            self.out.fields.put_i32(-1); // no preferred replica
+            self.out.fields.put_i32(partition.replica.unwrap_or(-1));
         }
         // No records are a length of 0: librdkafka rejects null.
         self.length(partition.batches.iter().map(Bytes::len).sum());

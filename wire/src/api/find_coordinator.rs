@@ -1,4 +1,4 @@
-//! FindCoordinator 0–6. This node coordinates every group, and no transaction.
+//! FindCoordinator 0–6. Groups have a coordinator, and transactions have none.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
@@ -28,18 +28,24 @@ pub(super) const API: Api = Api {
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: FindCoordinatorRequest = request.decode()?;
-    let found = match body.key_type {
-        GROUP => Coordinator::default()
-            .with_node_id(broker.node.id.into())
-            .with_host(text(&request.session.endpoint.host))
-            .with_port(request.session.endpoint.port.into())
-            .with_error_message(None),
+    let brokers = broker.brokers(&request.session.endpoint);
+    let of_group = |group: &str| {
+        if let Err(error) = request.authorize(Operation::Describe, Resource::Group(group)) {
+            return refusal(error, "The user has no right on this group.");
+        }
+        match brokers.holder(broker.cluster.as_ref().and_then(|cluster| cluster.coordinator(group))) {
+            Some(found) => Coordinator::default()
+                .with_node_id(found.id.into())
+                .with_host(text(&found.host))
+                .with_port(found.port.into())
+                .with_error_message(None),
+            None => refusal(ResponseError::CoordinatorNotAvailable, "No broker coordinates this group yet."),
+        }
+    };
+    let find = |key: &str| match body.key_type {
+        GROUP => of_group(key),
         TRANSACTION => refusal(NO_TRANSACTIONS, "Transactions are not supported."),
         _ => refusal(ResponseError::InvalidRequest, "Only consumer groups have a coordinator."),
-    };
-    let find = |key: &str| match request.authorize(Operation::Describe, Resource::Group(key)) {
-        Err(error) if body.key_type == GROUP => refusal(error, "The user has no right on this group."),
-        _ => found.clone(),
     };
     let response = FindCoordinatorResponse::default();
     request.respond(&match request.version {

@@ -1,18 +1,20 @@
-//! Metadata 0–13. Authorized operations are not reported.
+//! Metadata 0–13. Every broker is a replica of every partition. Authorized operations are not reported.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{ApiKey, BrokerId, MetadataRequest, MetadataResponse, TopicName};
 
-use super::{Answer, Api, Request, text};
+use super::{Answer, Api, Request, error_code, text};
 use crate::access::{Operation, Resource};
-use crate::backend::Topic;
+use crate::backend::{Leadership, Topic};
 use crate::broker::Broker;
+use crate::cluster::Brokers;
 use crate::guard::Kind::{Structs, Text};
 use crate::guard::{I8, UUID, field};
 
@@ -28,69 +30,92 @@ pub(super) const API: Api = Api {
     handle: |broker, request| Box::pin(handle(broker, request)),
 };
 
+/// Clients act on leader epochs from this version on, and can be sent to a replica when they fetch.
+const FIRST_VERSION_WITH_EPOCHS: i16 = 9;
+
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: MetadataRequest = request.decode()?;
     super::create_topics::create_asked(broker, &request, &body).await;
-    let node = &broker.node;
-    let is_visible = |topic: &&Arc<dyn Topic>| request.may(Operation::Describe, Resource::Topic(topic.name()));
+    let describer = Describer { broker, request: &request, brokers: broker.brokers(&request.session.endpoint) };
     // Version 0 has no null, and asks for every topic with an empty list.
     let topics = match body.topics.filter(|topics| request.version > 0 || !topics.is_empty()) {
-        None => broker
-            .backend
-            .topics()
-            .iter()
-            .filter(is_visible)
-            .map(|topic| describe(node.id.into(), topic.as_ref()))
-            .collect(),
-        Some(asked) => describe_asked(broker, asked, &request),
+        None => describer.all(),
+        Some(asked) => describer.asked(asked),
     };
-    let this_broker = MetadataResponseBroker::default()
-        .with_node_id(node.id.into())
-        .with_host(text(&request.session.endpoint.host))
-        .with_port(request.session.endpoint.port.into());
+    let brokers = describer.brokers.all.iter().map(|each| {
+        MetadataResponseBroker::default()
+            .with_node_id(each.id.into())
+            .with_host(text(&each.host))
+            .with_port(each.port.into())
+            .with_rack(each.rack.as_deref().map(text))
+    });
     request.respond(
         &MetadataResponse::default()
-            .with_brokers(vec![this_broker])
-            .with_cluster_id(Some(text(&node.cluster_id)))
-            .with_controller_id(node.id.into())
+            .with_brokers(brokers.collect())
+            .with_cluster_id(Some(text(&broker.node.cluster_id)))
+            .with_controller_id(describer.brokers.controller().into())
             .with_topics(topics),
     )
 }
 
-fn describe_asked(broker: &Broker, asked: Vec<MetadataRequestTopic>, request: &Request) -> Vec<MetadataResponseTopic> {
-    let mut described = HashSet::new();
-    let mut topics = Vec::with_capacity(asked.len());
-    for MetadataRequestTopic { topic_id, name, .. } in asked {
-        let found = match &name {
-            Some(name) if topic_id.is_nil() => request.topic(broker, Operation::Describe, name),
-            _ => request.topic_by_id(broker, Operation::Describe, topic_id),
-        };
-        match found {
-            Ok(topic) if described.insert(topic.id()) => topics.push(describe(broker.node.id.into(), topic.as_ref())),
-            Ok(_) => {}
-            Err(error) => topics.push(
-                MetadataResponseTopic::default()
-                    .with_error_code(error.code())
-                    .with_topic_id(topic_id)
-                    .with_name(name.or_else(|| (request.version < 12).then(TopicName::default))),
-            ),
-        }
-    }
-    topics
+struct Describer<'a> {
+    broker: &'a Broker,
+    request: &'a Request,
+    brokers: Brokers,
 }
 
-fn describe(leader: BrokerId, topic: &dyn Topic) -> MetadataResponseTopic {
-    let partitions = (0..topic.partition_count()).filter_map(|index| {
-        let described = MetadataResponsePartition::default()
-            .with_partition_index(index)
-            .with_leader_id(leader)
-            .with_leader_epoch(topic.partition(index)?.leader_epoch())
-            .with_replica_nodes(vec![leader])
-            .with_isr_nodes(vec![leader]);
-        Some(described)
-    });
-    MetadataResponseTopic::default()
-        .with_name(Some(text(topic.name()).into()))
-        .with_topic_id(topic.id())
-        .with_partitions(partitions.collect())
+impl Describer<'_> {
+    fn all(&self) -> Vec<MetadataResponseTopic> {
+        let is_visible = |topic: &&Arc<dyn Topic>| self.request.may(Operation::Describe, Resource::Topic(topic.name()));
+        self.broker.backend.topics().iter().filter(is_visible).map(|topic| self.topic(topic.as_ref())).collect()
+    }
+
+    fn asked(&self, asked: Vec<MetadataRequestTopic>) -> Vec<MetadataResponseTopic> {
+        let Self { broker, request, .. } = self;
+        let mut described = HashSet::new();
+        let mut topics = Vec::with_capacity(asked.len());
+        for MetadataRequestTopic { topic_id, name, .. } in asked {
+            let found = match &name {
+                Some(name) if topic_id.is_nil() => request.topic(broker, Operation::Describe, name),
+                _ => request.topic_by_id(broker, Operation::Describe, topic_id),
+            };
+            match found {
+                Ok(topic) if described.insert(topic.id()) => topics.push(self.topic(topic.as_ref())),
+                Ok(_) => {}
+                Err(error) => topics.push(
+                    MetadataResponseTopic::default()
+                        .with_error_code(error.code())
+                        .with_topic_id(topic_id)
+                        .with_name(name.or_else(|| (request.version < 12).then(TopicName::default))),
+                ),
+            }
+        }
+        topics
+    }
+
+    fn topic(&self, topic: &dyn Topic) -> MetadataResponseTopic {
+        let Self { broker, request, brokers } = self;
+        // A producer must find the true leader.
+        let is_spread = broker.cluster.is_some()
+            && request.version < FIRST_VERSION_WITH_EPOCHS
+            && broker.topics.settings(topic).is_read_only;
+        let replicas: Vec<BrokerId> = brokers.all.iter().map(|each| each.id.into()).collect();
+        let partitions = (0..topic.partition_count()).filter_map(|index| {
+            let Leadership { epoch, node } = topic.partition(index)?.leadership();
+            let choose = || request.session.spread.choose(&broker.turns, (topic.id(), index), "", brokers.all.iter());
+            let leader = is_spread.then(choose).flatten().or_else(|| brokers.holder(node));
+            let described = MetadataResponsePartition::default()
+                .with_partition_index(index)
+                .with_error_code(error_code(&leader.ok_or(ResponseError::LeaderNotAvailable)))
+                .with_leader_id(leader.map_or(-1, |leader| leader.id).into())
+                .with_leader_epoch(epoch)
+                .with_replica_nodes(replicas.clone())
+                .with_isr_nodes(replicas.clone());
+            Some(described)
+        });
+        MetadataResponseTopic::default()
+            .with_name(Some(text(topic.name()).into()))
+            .with_topic_id(topic.id())
+            .with_partitions(partitions.collect())
+    }
 }

@@ -35,6 +35,7 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod partition;
 mod produce;
+mod read_replica;
 mod sasl_authenticate;
 mod sasl_handshake;
 mod sync_group;

@@ -1,6 +1,7 @@
 //! The broker as a client sees it, over a connection in memory and on a paused clock.
 
 mod batch;
+mod cluster;
 mod fetch;
 mod fetch_sessions;
 mod fuzz;
@@ -53,6 +54,8 @@ impl Record for TestRecord<'_> {
 #[derive(Default)]
 struct Log {
     batches: watch::Sender<Vec<Batch>>,
+    leader: Mutex<Option<i32>>,
+    followers: Mutex<Vec<i32>>,
 }
 
 impl Log {
@@ -73,6 +76,14 @@ impl Log {
 impl Partition for Log {
     fn leader_epoch(&self) -> i32 {
         EPOCH
+    }
+
+    fn leadership(&self) -> Leadership {
+        Leadership { epoch: EPOCH, node: *self.leader.lock() }
+    }
+
+    fn followers(&self) -> Vec<i32> {
+        self.followers.lock().clone()
     }
 
     fn start_offset(&self) -> i64 {
@@ -192,7 +203,7 @@ impl Fixture {
     }
 
     fn session(&self) -> Arc<session::Session> {
-        let endpoint = Arc::new(Endpoint { host: "localhost".into(), port: 9092, anonymous: None });
+        let endpoint = Arc::new(Endpoint { index: 0, host: "localhost".into(), port: 9092, anonymous: None });
         Arc::new(session::Session::new(&self.broker.users, endpoint, Ipv4Addr::LOCALHOST.into(), &[]))
     }
 

@@ -13,7 +13,7 @@ use super::*;
 /// Counts what is written. Its topics are read-only until a test opens them.
 #[derive(Default)]
 pub(super) struct Inbox {
-    is_open: Mutex<bool>,
+    pub is_open: Mutex<bool>,
     records: watch::Sender<i64>,
     is_down: watch::Sender<bool>,
 }

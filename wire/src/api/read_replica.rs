@@ -1,0 +1,48 @@
+//! Sends a consumer to another broker, in answer to its fetch.
+
+use kafka_protocol::messages::fetch_request::FetchPartition;
+use uuid::Uuid;
+
+use super::Request;
+use crate::backend::Partition;
+use crate::broker::Broker;
+use crate::cluster::{Brokers, Reachable};
+
+/// The first version of Fetch whose response can name a replica.
+const FIRST_VERSION: i16 = 11;
+
+pub(super) struct ReadReplicas<'a> {
+    broker: &'a Broker,
+    request: &'a Request,
+    rack: &'a str,
+    brokers: Brokers,
+}
+
+impl<'a> ReadReplicas<'a> {
+    /// `None` if this client cannot be sent anywhere.
+    pub fn new(broker: &'a Broker, request: &'a Request, rack: &'a str) -> Option<Self> {
+        let is_possible = broker.cluster.is_some() && request.version >= FIRST_VERSION;
+        is_possible.then(|| Self { broker, request, rack, brokers: broker.brokers(&request.session.endpoint) })
+    }
+
+    pub fn prefer(&self, topic: Uuid, wanted: &FetchPartition, partition: &dyn Partition) -> Option<i32> {
+        let (here, key) = (self.broker.node.id, (topic, wanted.partition));
+        let end = partition.high_watermark().ok()??;
+        if !(partition.start_offset()..=end).contains(&wanted.fetch_offset) {
+            return None;
+        }
+        let (leads, followers) = (partition.leadership().node == Some(here), partition.followers());
+        // A client that states no epoch may have been told that this broker leads, before its rack was known.
+        let is_astray = wanted.current_leader_epoch < 0 && !self.brokers.holder(Some(here))?.is_in(self.rack);
+        let is_candidate = |broker: &&Reachable| {
+            if leads {
+                broker.id == here || followers.contains(&broker.id)
+            } else {
+                is_astray && broker.is_in(self.rack)
+            }
+        };
+        let (spread, candidates) = (&self.request.session.spread, self.brokers.all.iter().filter(is_candidate));
+        let chosen = spread.choose(&self.broker.turns, key, self.rack, candidates)?.id;
+        (chosen != here && spread.claim_redirect(key)).then_some(chosen)
+    }
+}

@@ -1,0 +1,77 @@
+//! The other brokers, as this one describes them to clients.
+
+use std::sync::Arc;
+
+use crate::broker::Broker;
+use crate::session::Endpoint;
+
+/// What a broker is told of its cluster. Who leads a partition is the partition's to say.
+pub trait Cluster: Send + Sync {
+    /// The live brokers. This one counts whether it is among them or not.
+    fn brokers(&self) -> Arc<[Member]>;
+    fn coordinator(&self, group: &str) -> Option<i32>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Member {
+    pub id: i32,
+    pub rack: Option<String>,
+    /// The advertised host and port of each listener, by [`Endpoint::index`].
+    pub addresses: Vec<(String, u16)>,
+    /// It is about to stop, so no consumer is sent to it.
+    pub is_draining: bool,
+}
+
+/// A broker as the clients of one listener reach it.
+pub(crate) struct Reachable {
+    pub id: i32,
+    pub host: String,
+    pub port: u16,
+    pub rack: Option<String>,
+    pub is_draining: bool,
+}
+
+impl Reachable {
+    /// A client without a rack gives an empty one.
+    pub fn is_in(&self, rack: &str) -> bool {
+        !rack.is_empty() && self.rack.as_deref() == Some(rack)
+    }
+}
+
+/// The brokers that the clients of one listener can reach, in the order of their ids.
+pub(crate) struct Brokers {
+    pub all: Vec<Reachable>,
+    /// The id of this broker, if it is not in a cluster.
+    alone: Option<i32>,
+}
+
+impl Broker {
+    pub(crate) fn brokers(&self, endpoint: &Endpoint) -> Brokers {
+        let (id, members) = (self.node.id, self.cluster.as_ref().map(|cluster| cluster.brokers()).unwrap_or_default());
+        let reach = |member: &Member, (host, port): (String, u16)| {
+            let Member { id, ref rack, is_draining, .. } = *member;
+            Reachable { id, host, port, rack: rack.clone(), is_draining }
+        };
+        let others = members.iter().filter(|member| member.id != id);
+        let mut all: Vec<_> =
+            others.filter_map(|member| Some(reach(member, member.addresses.get(endpoint.index)?.clone()))).collect();
+        let unlisted = Member { id, ..Member::default() };
+        let this = members.iter().find(|member| member.id == id).unwrap_or(&unlisted);
+        all.push(reach(this, (endpoint.host.clone(), endpoint.port)));
+        all.sort_by_key(|broker| broker.id);
+        Brokers { all, alone: self.cluster.is_none().then_some(id) }
+    }
+}
+
+impl Brokers {
+    /// The broker that has a role, given the node that holds it. A broker on its own has every role.
+    pub fn holder(&self, node: Option<i32>) -> Option<&Reachable> {
+        let id = self.alone.or(node)?;
+        self.all.iter().find(|broker| broker.id == id)
+    }
+
+    /// Any broker takes what clients send to a controller, and all name the same.
+    pub fn controller(&self) -> i32 {
+        self.all.iter().min_by_key(|broker| broker.is_draining).map_or(-1, |broker| broker.id)
+    }
+}

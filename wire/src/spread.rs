@@ -1,0 +1,66 @@
+//! Which broker a consumer reads a partition from.
+//!
+//! Every broker can serve every partition. A client that acts on leader epochs must be told one leader for an epoch,
+//! so it is told the true one, which then names a preferred read replica. An older client knows of neither, and is
+//! told that the broker chosen for it leads.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use crate::cluster::Reachable;
+
+/// A consumer that is back sooner than this cannot reach its replica or has ignored it, and is served here.
+const REDIRECT_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Connections take the brokers in turn.
+pub(crate) struct Turns(AtomicUsize);
+
+impl Turns {
+    /// Brokers start at different turns, or the first client of each would go to the same one.
+    pub fn of(node: i32) -> Self {
+        Self(AtomicUsize::new(node.unsigned_abs() as usize))
+    }
+}
+
+/// One connection's part in the spreading.
+#[derive(Default)]
+pub(crate) struct Spread {
+    turn: OnceLock<usize>,
+    redirected_at: Mutex<HashMap<(Uuid, i32), Instant>>,
+}
+
+impl Spread {
+    /// One of the candidates, in the client's rack if any is. It stays the same for as long as they do.
+    pub fn choose<'a>(
+        &self,
+        turns: &Turns,
+        (topic, partition): (Uuid, i32),
+        rack: &str,
+        candidates: impl Iterator<Item = &'a Reachable>,
+    ) -> Option<&'a Reachable> {
+        let serving = candidates.filter(|broker| !broker.is_draining);
+        let (near, far): (Vec<_>, Vec<_>) = serving.partition(|broker| broker.is_in(rack));
+        let candidates = if near.is_empty() { far } else { near };
+        let count = NonZeroUsize::new(candidates.len())?;
+        let turn = *self.turn.get_or_init(|| turns.0.fetch_add(1, Ordering::Relaxed));
+        let place = turn.wrapping_add(topic.as_fields().0 as usize).wrapping_add(partition as usize);
+        candidates.get(place % count).copied()
+    }
+
+    /// Whether the client may be sent elsewhere for this partition now. If so, it counts as sent.
+    pub fn claim_redirect(&self, partition: (Uuid, i32)) -> bool {
+        let mut redirected_at = self.redirected_at.lock();
+        if redirected_at.get(&partition).is_some_and(|at| at.elapsed() < REDIRECT_INTERVAL) {
+            return false;
+        }
+        redirected_at.insert(partition, Instant::now());
+        true
+    }
+}
