@@ -8,7 +8,22 @@ from typing import Any
 
 import pytest
 
-from harness import FLAVORS, Bucket, Database, Gateway, Minio, Postgres, PostgresDatabase, Proxy, Server, config_for
+from harness import (
+    FLAVORS,
+    Bucket,
+    Cluster,
+    Database,
+    Etcd,
+    Gateway,
+    KubeApiServer,
+    Minio,
+    Namespace,
+    Postgres,
+    PostgresDatabase,
+    Proxy,
+    Server,
+    config_for,
+)
 from harness.gateway import Config
 from harness.process import log_tail
 
@@ -61,6 +76,18 @@ def postgres() -> Iterator[Postgres]:
 @pytest.fixture(scope="session")
 def minio() -> Iterator[Minio]:
     with Minio() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def etcd() -> Iterator[Etcd]:
+    with Etcd() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def kubernetes() -> Iterator[KubeApiServer]:
+    with KubeApiServer() as server:
         yield server
 
 
@@ -182,5 +209,37 @@ def start_gateway(make_gateway: Callable[..., Gateway]) -> Callable[..., Gateway
         for source in gateway.config["sources"]:
             gateway.wait_for_state("streaming", source)
         return gateway
+
+    return start
+
+
+@pytest.fixture
+def make_cluster(request: pytest.FixtureRequest, cleanup: ExitStack, bucket: Bucket) -> Callable[..., Cluster]:
+    """A cluster without nodes on `bucket`, by default with the shared etcd. The rest is as for `make_gateway`."""
+
+    def make(
+        subject: Database | PostgresDatabase | Config,
+        coordinator: Etcd | Namespace | None = None,
+        cluster: Mapping[str, Any] | None = None,
+        **keys: Any,
+    ) -> Cluster:
+        config = subject | keys if isinstance(subject, dict) else config_for(subject, **keys)
+        config["cluster"] = config.get("cluster", {}) | dict(cluster or {})
+        on_log = request.node.stash.setdefault(_LOGS, []).append
+        coordinator = coordinator or request.getfixturevalue("etcd")
+        return cleanup.enter_context(Cluster(config, coordinator, bucket, on_log=on_log))
+
+    return make
+
+
+@pytest.fixture
+def start_cluster(make_cluster: Callable[..., Cluster]) -> Callable[..., Cluster]:
+    """`make_cluster` with `size` nodes that are ready, and every source streaming."""
+
+    def start(subject: Database | PostgresDatabase | Config, size: int = 3, **keywords: Any) -> Cluster:
+        cluster = make_cluster(subject, **keywords).start(size)
+        for source in cluster.config.get("sources", {}):
+            cluster.leader_of(source)
+        return cluster
 
     return start

@@ -1,6 +1,9 @@
 """Real servers, the built binary and stock clients, for tests, the benchmark and the demo. See docs/testing.md."""
 
+from harness.cluster import Cluster, Node
+from harness.etcd import Etcd
 from harness.gateway import Gateway, config_for, logweir
+from harness.kubernetes import KubeApiServer, Namespace
 from harness.minio import Bucket, Minio
 from harness.mysql import FLAVORS, Database, Server
 from harness.postgres import Postgres, PostgresDatabase, lsn_number
@@ -18,9 +21,14 @@ __all__ = [
     "Authority",
     "Bucket",
     "Child",
+    "Cluster",
     "Database",
+    "Etcd",
     "Gateway",
+    "KubeApiServer",
     "Minio",
+    "Namespace",
+    "Node",
     "Postgres",
     "PostgresDatabase",
     "Proxy",

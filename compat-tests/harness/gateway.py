@@ -149,9 +149,11 @@ class Gateway(Resource):
 
     def start(self, *arguments: object) -> Self:
         """`spawn`, then waits until Kafka clients are served."""
-        self.spawn(*arguments)
-        wait_until(self._is_ready, "the gateway to be ready")
+        self.spawn(*arguments).wait_until_ready()
         return self
+
+    def wait_until_ready(self) -> None:
+        wait_until(self._is_ready, "the gateway to be ready")
 
     def stop(self) -> None:
         """SIGTERM, which must end in exit code 0."""

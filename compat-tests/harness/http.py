@@ -28,12 +28,14 @@ def request(
     path: str,
     method: str = "GET",
     body: object = None,
-    login: tuple[str, str] | None = None,
+    login: tuple[str, str] | str | None = None,
     tls: ssl.SSLContext | None = None,
 ) -> Response:
-    """`body` is sent as JSON. `login` is a user's name and password."""
+    """`body` is sent as JSON. `login` is a user's name and password, or a bearer token."""
     headers = {} if body is None else {"Content-Type": "application/json"}
-    if login is not None:
+    if isinstance(login, str):
+        headers["Authorization"] = f"Bearer {login}"
+    elif login is not None:
         headers["Authorization"] = "Basic " + base64.b64encode(":".join(login).encode()).decode()
     connection = HTTPConnection(LOOPBACK, port, timeout=DEADLINE_SECONDS)
     if tls is not None:

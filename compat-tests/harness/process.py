@@ -123,6 +123,14 @@ class Child:
         self.popen.wait()
 
 
+def output_of(command: Sequence[str | Path], home: Path) -> str:
+    """Runs a command that must succeed, in a bare environment."""
+    environment = bare_environment(home)
+    result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=DEADLINE_SECONDS)
+    assert result.returncode == 0, f"{Path(command[0]).name} exited with {result.returncode}:\n{result.stderr}"
+    return result.stdout
+
+
 def read_log(log: Path) -> str:
     return log.read_text(errors="replace") if log.exists() else ""
 

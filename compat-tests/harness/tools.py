@@ -48,6 +48,9 @@ TOOLS = {
     # The core packages have the server without a system service.
     "mariadb": Tool("mariadbd", r"Ver (10\.11|1[1-9])\..*MariaDB", apt="mariadb-server-core mariadb-client-core"),
     "minio": Tool("minio", r"RELEASE\.20(2[5-9]|[3-9])", conda="minio-server"),
+    "etcd": Tool("etcd", r"etcd Version: 3\.([4-9]|\d\d)", conda="etcd"),
+    "kube-apiserver": Tool("kube-apiserver", r"Kubernetes v1\.[3-9]\d", conda="kubernetes-server"),
+    "helm": Tool("helm", r'Version:"v[3-9]', conda="kubernetes-helm", version_flag="version"),
     "kcat": Tool("kcat", r"Version 1\.([7-9]|\d\d)", apt="kcat", version_flag="-V"),
     # Headers that only the `mysql_cdc` crate of the differential test needs.
     "openssl-dev": Tool("pkg-config", r"(?m)^openssl\s", apt="libssl-dev pkg-config", version_flag="--list-all"),

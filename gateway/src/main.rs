@@ -2,6 +2,9 @@
 
 mod broker;
 mod cli;
+mod client_tls;
+#[allow(dead_code)]
+mod cluster;
 mod config;
 mod http;
 mod import;

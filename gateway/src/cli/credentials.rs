@@ -1,12 +1,11 @@
 //! How a command proves who it is to a gateway, and checks the gateway's certificate.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::Context;
 use rustls::ClientConfig;
-use rustls_platform_verifier::BuilderVerifierExt;
-use wire::PemFile;
+
+use crate::client_tls::ClientTls;
 
 /// There is no flag for it, because a command line is visible to the machine's other users.
 const PASSWORD_VARIABLE: &str = "LOGWEIR_PASSWORD";
@@ -45,17 +44,6 @@ impl Credentials {
     }
 
     pub(super) fn tls(&self) -> anyhow::Result<ClientConfig> {
-        let builder = ClientConfig::builder_with_provider(Arc::new(wire::crypto_provider()));
-        let builder = builder.with_safe_default_protocol_versions()?;
-        let builder = match &self.tls_ca {
-            Some(path) => builder.with_root_certificates(PemFile::read(path)?.authorities()?),
-            None => builder.with_platform_verifier().context("the system trusts no authority; pass --tls-ca")?,
-        };
-        Ok(match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
-            Some((cert, key)) => {
-                builder.with_client_auth_cert(PemFile::read(cert)?.certificates()?, PemFile::read(key)?.key()?)?
-            }
-            None => builder.with_no_client_auth(),
-        })
+        ClientTls { ca: self.tls_ca.clone(), identity: self.tls_cert.clone().zip(self.tls_key.clone()) }.load()
     }
 }

@@ -52,16 +52,19 @@ enum ClientAuth {
 impl TlsKeys {
     pub fn build(self) -> Result<TlsFiles, Mistake> {
         let Self { cert, key, client_ca, client_auth } = self;
-        // Errors name these files, so a key that is given in place of its path must go no further.
-        for (name, path) in [("cert", Some(&cert)), ("key", Some(&key)), ("client_ca", client_ca.as_ref())] {
-            if path.is_some_and(|path| path.to_string_lossy().contains("-----")) {
-                return Err("expected the path of a PEM file, not its content").under(name);
-            }
-        }
+        check_pem_paths([("cert", Some(&cert)), ("key", Some(&key)), ("client_ca", client_ca.as_ref())])?;
         if client_auth.is_some() && client_ca.is_none() {
             return Err("this needs `client_ca`, the authority of clients' certificates").under("client_auth");
         }
         Ok(TlsFiles { cert, key, client_ca, is_client_cert_optional: client_auth == Some(ClientAuth::Optional) })
+    }
+}
+
+/// Errors name these files, so a key that is given in place of its path must go no further.
+pub(super) fn check_pem_paths<const N: usize>(paths: [(&str, Option<&PathBuf>); N]) -> Result<(), Mistake> {
+    match paths.iter().find(|(_, path)| path.is_some_and(|path| path.to_string_lossy().contains("-----"))) {
+        Some((name, _)) => Err("expected the path of a PEM file, not its content").under(name),
+        None => Ok(()),
     }
 }
 
@@ -117,6 +120,6 @@ impl Config {
                 );
             }
         }
-        Ok(())
+        self.check_peer_address()
     }
 }

@@ -2,6 +2,8 @@
 
 mod address;
 mod args;
+#[allow(dead_code)]
+mod cluster;
 mod compression;
 mod decode;
 mod limits;
@@ -27,6 +29,8 @@ use anyhow::{Context, ensure};
 use serde::Deserialize;
 
 pub use self::args::Args;
+use self::cluster::ClusterKeys;
+pub use self::cluster::{ClusterConfig, CoordinatorConfig, EtcdConfig, KubernetesConfig};
 use self::compression::Compression;
 use self::decode::Ordered;
 use self::limits::LimitKeys;
@@ -58,6 +62,7 @@ pub struct Config {
     allow_unauthenticated: bool,
     pub limits: wire::Limits,
     pub node_id: i32,
+    pub cluster: Option<ClusterConfig>,
     pub fetch_compression: Option<wire::Codec>,
     pub storage: StorageConfig,
     pub sources: Vec<SourceConfig>,
@@ -77,6 +82,7 @@ struct FileKeys {
     allow_unauthenticated: bool,
     limits: LimitKeys,
     node_id: Option<i32>,
+    cluster: Option<ClusterKeys>,
     fetch_compression: Compression,
     storage: StorageKeys,
     sources: Ordered<SourceKeys>,
@@ -117,6 +123,7 @@ impl FileKeys {
             admin: self.admin.as_deref().map_or(Ok(loopback(ADMIN_PORT)), address::listener).under("admin")?,
             fetch_compression: self.fetch_compression.codec(),
             node_id: quantity::number(self.node_id, 0..=i32::MAX).under("node_id")?.unwrap_or(1),
+            cluster: self.cluster.map(ClusterKeys::build).transpose().under("cluster")?,
             storage,
             sources,
             produced_topics: self.produced_topics.build().under("produced_topics")?,
@@ -125,7 +132,7 @@ impl FileKeys {
 }
 
 fn check_supported(root: &Node) -> Result<(), Mistake> {
-    for (key, remedy) in [("views", "remove the key"), ("cluster", "remove the key to run one node")] {
+    for (key, remedy) in [("views", "remove the key")] {
         if root.get(key).is_some() {
             return Err(unsupported(&format!("`{key}`"), remedy)).under(key);
         }

@@ -98,7 +98,6 @@ fn a_mistake_gives_its_line_its_key_and_a_remedy() {
         ("    topics:\n      a: {start_offsets: [1, 2]}", "line 5: sources.shop.topics.a.start_offsets: there are 2"),
         ("    routes:\n      - rename: {from: a, to: $1}", "line 4: sources.shop.routes: "),
         ("views: {}", "line 4: views: `views` is not supported by this version"),
-        ("cluster: {}", "line 4: cluster: `cluster` is not supported by this version"),
         ("  pg: {url: 'postgres://u@h/d', server_id: 7}", "line 4: sources.pg.server_id: this key is only for a MySQL"),
         ("  ../x: {url: 'mysql://u@h'}", "line 4: sources.../x: a source's name has 1 to 128"),
         ("  SHOP: {url: 'mysql://u@h'}", "line 4: sources.SHOP: there is already a source named `shop`"),

@@ -1,0 +1,168 @@
+//! The three loops behind a `Coordinator`: one stays a member, one follows the records, one removes what is stale.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tracing::{debug, info, warn};
+
+use super::backend::{Error, Revision, Session};
+use super::{Shared, Standing};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+const RENEWALS_PER_LEASE: u32 = 5;
+/// The share of a lease that its holder counts on. The rest allows for clocks that run at different rates.
+const TRUSTED_SHARE: f64 = 0.9;
+/// A node id whose holder outlasts this many of its leases is in use, and not left over from a crash.
+const ID_WAIT_LEASES: u32 = 3;
+/// The least time between two listings, should watches keep failing.
+const LIST_INTERVAL_MIN: Duration = Duration::from_millis(500);
+const REMOVALS_AT_ONCE: usize = 16;
+
+pub(super) async fn run(shared: Arc<Shared>) {
+    tokio::join!(stay_member(&shared), follow(&shared), tidy(&shared));
+}
+
+async fn stay_member(shared: &Shared) {
+    loop {
+        let session = join(shared).await;
+        renew(shared, session).await;
+        shared.state.lock().end_session();
+        warn!("this node's lease has expired, so it leads nothing until it has joined again");
+        stand(shared, Standing::Joining);
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+async fn join(shared: &Shared) -> Session {
+    // Pauses are counted, not time: this process may be frozen meanwhile.
+    let (mut rival, mut waited) = (None, Duration::ZERO);
+    loop {
+        // A new one each time, or a request that arrives late could revive a session that has ended.
+        let session = Session::random();
+        match shared.backend.join(&shared.member_record(session)).await {
+            Ok(None) => return session,
+            Ok(Some(holder)) => {
+                if rival.replace(holder.session) != Some(holder.session) {
+                    info!("waiting for the lease of an earlier node {} to expire", shared.node_id);
+                    waited = Duration::ZERO;
+                }
+                waited += RETRY_PAUSE;
+                let is_alive = waited > holder.lease() * ID_WAIT_LEASES;
+                stand(shared, if is_alive { Standing::IdInUse } else { Standing::Joining });
+            }
+            Err(error) => {
+                waited = Duration::ZERO;
+                stand(shared, Standing::Unreachable(error.to_string()));
+            }
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// Returns when the session has ended.
+async fn renew(shared: &Shared, session: Session) {
+    let mut member = shared.member.subscribe();
+    loop {
+        let sent = Instant::now();
+        let pause = match shared.backend.renew(&shared.member_record(session)).await {
+            Ok(false) => return,
+            Ok(true) => {
+                let mut state = shared.state.lock();
+                // `leave` may have ended the session since the answer came.
+                if shared.stop.is_cancelled() {
+                    return;
+                }
+                state.extend_session(session, (sent + shared.lease.mul_f64(TRUSTED_SHARE)).into_std());
+                drop(state);
+                stand(shared, Standing::Joined);
+                shared.lease / RENEWALS_PER_LEASE
+            }
+            Err(error) => {
+                stand(shared, Standing::Unreachable(error.to_string()));
+                RETRY_PAUSE
+            }
+        };
+        tokio::select! {
+            () = sleep_until(sent + pause) => {}
+            _ = member.changed() => {}
+        }
+    }
+}
+
+/// Logs an outage once, however its cause varies.
+fn stand(shared: &Shared, new: Standing) {
+    shared.standing.send_if_modified(|standing| {
+        match (&*standing, &new) {
+            (Standing::Unreachable(_), Standing::Unreachable(_)) | (Standing::Joined, Standing::Joined) => {}
+            (_, Standing::Unreachable(cause)) => warn!("{cause}; retrying"),
+            (_, Standing::Joined) => info!("node {} is a member of the cluster", shared.node_id),
+            (_, Standing::Joining | Standing::IdInUse) => {}
+        }
+        std::mem::replace(standing, new) != *standing
+    });
+}
+
+async fn follow(shared: &Shared) {
+    let (mut is_after_outage, mut has_warned) = (false, false);
+    loop {
+        let began = Instant::now();
+        let outcome = match shared.backend.list().await {
+            Ok((all, revision)) => {
+                shared.state.lock().replace(all, revision, std::mem::take(&mut is_after_outage));
+                publish(shared);
+                watch(shared, revision).await
+            }
+            Err(error) => {
+                is_after_outage = true;
+                Err(error)
+            }
+        };
+        shared.state.lock().stop_watching();
+        match outcome {
+            Ok(()) => has_warned = false,
+            Err(error @ Error::Refused(_)) if !std::mem::replace(&mut has_warned, true) => {
+                warn!("cannot follow the cluster's members: {error}");
+            }
+            Err(error) => debug!(%error, "cannot follow the cluster's members"),
+        }
+        sleep_until(began + LIST_INTERVAL_MIN).await;
+    }
+}
+
+/// Returns when nothing has come for a while, since a quiet connection cannot be told from a broken one.
+async fn watch(shared: &Shared, after: Revision) -> Result<(), Error> {
+    let mut changes = shared.backend.watch(after).await?;
+    while let Ok(Some(batch)) = timeout(shared.lease / 2, changes.next()).await {
+        shared.state.lock().apply(batch?);
+        publish(shared);
+    }
+    Ok(())
+}
+
+fn publish(shared: &Shared) {
+    let roster = Arc::new(shared.state.lock().roster());
+    shared.roster.send_if_modified(|known| std::mem::replace(known, roster) != *known);
+    shared.untidy.notify_one();
+}
+
+async fn tidy(shared: &Shared) {
+    loop {
+        let mut stale = shared.state.lock().unclaimed();
+        if !shared.backend.expires_sessions() {
+            stale.extend(shared.state.lock().silent());
+        }
+        let removals =
+            futures::stream::iter(stale).for_each_concurrent(REMOVALS_AT_ONCE, |(key, revision)| async move {
+                if let Err(error) = shared.backend.remove(&key, revision).await {
+                    debug!(%error, key, "cannot remove a stale record");
+                }
+            });
+        removals.await;
+        tokio::select! {
+            () = shared.untidy.notified() => {}
+            () = sleep(RETRY_PAUSE) => {}
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Several nodes on one bucket, as one Kafka cluster.
+
+pub mod coordinator;
