@@ -92,7 +92,6 @@ impl Coordinator {
             let replaced_bytes = known.map_or(0, |member| member.profile.size_bytes());
             update
                 .claim(join.profile.size_bytes().saturating_sub(replaced_bytes), ResponseError::GroupMaxSizeReached)?;
-            update.entry.group.gather_first_members(update.now);
             update.entry.group.join(join, to, update.now);
             if update.entry.group.is_active() {
                 update.entry.consumers = None;

@@ -26,17 +26,11 @@ pub(super) const CONSUMER: &str = "consumer";
 /// Version 0, no partitions and no user data. Some consumers cannot decode an assignment of no bytes.
 pub(super) const NO_PARTITIONS: &[u8] = &[0, 0, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff];
 
+/// How long the first rebalance of an empty group waits, like Kafka's `group.initial.rebalance.delay.ms`.
 /// kafka-python assigns from metadata that it may still be fetching, and can then stay without partitions.
 pub(super) const INITIAL_DELAY: Duration = Duration::from_millis(500);
 
 impl Group {
-    /// Makes the first rebalance of an empty group wait, as Kafka's `group.initial.rebalance.delay.ms` does.
-    pub fn gather_first_members(&mut self, now: Instant) {
-        if self.phase == Phase::Empty {
-            self.gathers_until = Some(now + INITIAL_DELAY);
-        }
-    }
-
     pub fn join(&mut self, join: Join, to: JoinReply, now: Instant) {
         let predecessor = match self.admit(&join, now) {
             Ok(predecessor) => predecessor,
@@ -137,14 +131,15 @@ impl Group {
                     reply(to, Err(ResponseError::RebalanceInProgress));
                 }
             }
-            self.phase = Phase::Joining { deadline: self.deadline(now) };
+            let not_before = if self.phase == Phase::Empty { now + INITIAL_DELAY } else { now };
+            self.phase = Phase::Joining { not_before, deadline: self.deadline(now) };
         }
         self.complete_join_if_ready(now);
     }
 
     pub fn complete_join_if_ready(&mut self, now: Instant) {
-        let Phase::Joining { deadline } = self.phase else { return };
-        if !self.members.is_empty() && self.gathers_until.is_some_and(|until| now < until) {
+        let Phase::Joining { not_before, deadline } = self.phase else { return };
+        if !self.members.is_empty() && now < not_before {
             return;
         }
         let has_joined = |member: &Member| member.awaited_join.is_some();

@@ -15,6 +15,7 @@ pub(super) enum Phase {
     Empty,
     /// Waiting for every member to join.
     Joining {
+        not_before: Instant,
         deadline: Instant,
     },
     /// Waiting for the leader's assignment.
@@ -38,8 +39,6 @@ pub(super) struct Group {
     pub offered_ids: HashMap<String, Instant>,
     /// The membership has changed in a way that must survive a restart.
     pub is_unsaved: bool,
-    /// No generation begins before this.
-    pub gathers_until: Option<Instant>,
 }
 
 impl Group {
@@ -51,7 +50,8 @@ impl Group {
             group.insert(id, Member::new(profile, assignment, now));
         }
         if !group.members.is_empty() {
-            group.phase = if is_stable { Phase::Stable } else { Phase::Joining { deadline: group.deadline(now) } };
+            let joining = Phase::Joining { not_before: now, deadline: group.deadline(now) };
+            group.phase = if is_stable { Phase::Stable } else { joining };
         }
         group
     }
@@ -131,7 +131,7 @@ impl Group {
         self.offered_ids.retain(|_, lapses_at| *lapses_at > now);
         let is_late = |member: &Member| match self.phase {
             // A static member keeps its place for as long as its session lasts.
-            Phase::Joining { deadline } => {
+            Phase::Joining { deadline, .. } => {
                 now >= deadline && member.awaited_join.is_none() && member.profile.instance_id.is_none()
             }
             Phase::Syncing { deadline } => now >= deadline && member.awaited_sync.is_none(),

@@ -62,7 +62,17 @@ impl World {
         world
     }
 
+    /// The first member of a group also waits out the initial delay.
     fn join(&mut self, join: Join) -> Receiver<Result<Joined, JoinRefusal>> {
+        let was_empty = self.group.phase == Phase::Empty;
+        let answer = self.ask_to_join(join);
+        if was_empty && self.group.phase != Phase::Empty {
+            self.pass(rebalance::INITIAL_DELAY);
+        }
+        answer
+    }
+
+    fn ask_to_join(&mut self, join: Join) -> Receiver<Result<Joined, JoinRefusal>> {
         let (to, answer) = oneshot::channel();
         self.group.join(join, to, self.now);
         answer
@@ -102,8 +112,7 @@ type SyncAnswer = Receiver<Result<messages::Synced, ResponseError>>;
 #[test]
 fn members_that_join_an_empty_group_together_share_its_first_generation() {
     let mut world = World::new();
-    world.group.gather_first_members(world.now);
-    let mut leader = world.join(first("a", None));
+    let mut leader = world.ask_to_join(first("a", None));
     world.join(first("b", None));
     assert!(leader.try_recv().is_err());
     world.pass(rebalance::INITIAL_DELAY);
