@@ -3,7 +3,7 @@
 import multiprocessing
 import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any
 
@@ -44,8 +44,18 @@ def consumers(data: Datasets) -> list[Figure]:
             rows = ", ".join(f"({key}, {RANDOM_VALUES})" for key in range(first, first + _ROWS_PER_ROUND))
             database.execute(f"INSERT INTO t VALUES {rows}")
             for process in processes:
-                process.submit(_receive_round).result()
+                _outcome(process.submit(_receive_round), gateway)
         return [Figure("Consumers that received every record", count), *cost(gateway, "< 400")]
+
+
+def _outcome(work: Future[None], gateway: Gateway) -> None:
+    while wait([work], 1).not_done:
+        if not gateway.process.running:
+            # The consumers would go on waiting for it, and so would their pools.
+            for child in multiprocessing.active_children():
+                child.kill()
+        gateway.process.expect_running()
+    work.result()
 
 
 def _connect(options: dict[str, Any], topic: str, numbers: range) -> None:
