@@ -31,6 +31,15 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         Self { max_bytes, entries: Arc::new(Mutex::new(entries)) }
     }
 
+    pub fn peek(&self, key: &Key) -> Option<V> {
+        self.entries.lock().loaded.peek(key).map(|(value, _)| value.clone())
+    }
+
+    pub fn is_loaded_or_loading(&self, key: &Key) -> bool {
+        let entries = self.entries.lock();
+        entries.loaded.contains(key) || entries.loading.contains_key(key)
+    }
+
     /// `load` gives the value and its size. It runs to its end even if nobody waits, and failures are not kept.
     pub fn get<F, L>(&self, key: Key, load: L) -> impl Future<Output = Result<V>> + use<V, F, L>
     where

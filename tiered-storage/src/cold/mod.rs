@@ -34,6 +34,8 @@ use crate::{BucketOptions, Error, Result};
 
 /// With a few MiB a chunk, this bounds the memory of loads in flight.
 const CONCURRENT_LOADS: usize = 8;
+/// A fetch of thousands of partitions wants them all. What is read for it must still be cached when it comes back.
+const READS_UNDER_WAY_MAX: usize = 64;
 const DECODER_THREADS_MAX: usize = 8;
 const READ_AHEAD_MAX_BYTES: u64 = 16 << 20;
 /// Footers get one part in this many of the memory cache.
@@ -84,6 +86,7 @@ pub(crate) struct Cold {
     disk: Option<DiskCache>,
     caravans: Mutex<Caravans>,
     loads: Semaphore,
+    reads: Arc<Semaphore>,
     read_max_bytes_per_second: u64,
     /// When the reads so far are paid for, at the permitted rate.
     paid_at: Mutex<Instant>,
@@ -110,6 +113,7 @@ impl Cold {
             disk,
             caravans: Mutex::new(Caravans::new(options.max_caravans)),
             loads: Semaphore::new(CONCURRENT_LOADS),
+            reads: Arc::new(Semaphore::new(READS_UNDER_WAY_MAX)),
             read_max_bytes_per_second: options.read_max_bytes_per_second.max(1),
             paid_at: Mutex::new(Instant::now()),
             schemas: Mutex::default(),
@@ -117,7 +121,37 @@ impl Cold {
     }
 
     /// The first chunk of `stored[0]` that reaches the target. A read by offset may start reading ahead.
-    pub async fn read(self: &Arc<Self>, partition: &Path, stored: &[Stored], target: Target) -> Result<Chunk> {
+    ///
+    /// A read that is cancelled while it waits for its turn leaves nothing behind. After that it runs to its end.
+    pub async fn read(self: &Arc<Self>, partition: &Path, stored: Vec<Stored>, target: Target) -> Result<Chunk> {
+        if stored.first().is_none_or(|first| self.is_under_way(first, target)) {
+            return self.read_now(partition, &stored, target).await;
+        }
+        let turn = Arc::clone(&self.reads).acquire_owned().await;
+        let (cold, partition) = (Arc::clone(self), partition.clone());
+        let reading = tokio::spawn(async move {
+            let _turn = turn;
+            cold.read_now(&partition, &stored, target).await
+        });
+        reading.await.map_err(Error::codec)?
+    }
+
+    /// Whether a read would start no load of its own.
+    fn is_under_way(&self, stored: &Stored, target: Target) -> bool {
+        let (path, span) = match stored {
+            Stored::Segment(segment) => (&segment.path, segment.entry.span),
+            Stored::File(path, entry) => {
+                let key = (path.clone(), entry.footer);
+                let Some(footer) = self.footers.peek(&key) else { return self.footers.is_loaded_or_loading(&key) };
+                let wanted = footer.groups.get(target.position(&footer.groups, |group| &group.extent));
+                let Some(group) = wanted else { return true };
+                (path, group.span)
+            }
+        };
+        self.chunks.is_loaded_or_loading(&(path.clone(), span))
+    }
+
+    async fn read_now(self: &Arc<Self>, partition: &Path, stored: &[Stored], target: Target) -> Result<Chunk> {
         let mut pieces = match stored.first() {
             Some(Stored::File(path, entry)) => row_groups(path, &self.footer(path, entry).await?, target),
             Some(Stored::Segment(segment)) => vec![Piece::Segment(segment.clone())],

@@ -84,6 +84,11 @@ impl Partition {
         self.slot.next()
     }
 
+    /// Whether the record at `offset` has left the tail's memory.
+    pub fn is_history(&self, offset: i64) -> bool {
+        offset < self.slot.tail_start()
+    }
+
     /// Waits until the served end is greater than `offset`. Other partitions do not wake it.
     pub async fn served_past(&self, offset: i64) {
         loop {
@@ -235,7 +240,7 @@ impl Partition {
                 Some(Place::Tail(block)) => return Ok(Some(Chunk::whole(block))),
                 Some(Place::Stored(stored)) => stored,
             };
-            match self.shared.bucket.inner.cold.read(&self.slot.folder, &stored, target).await {
+            match self.shared.bucket.inner.cold.read(&self.slot.folder, stored, target).await {
                 // An object is deleted only after the index has moved on, so a fresh one says where its rows went.
                 Err(error @ Error::Missing { .. }) if missing.as_ref() != Some(&error) => {
                     missing = Some(error);

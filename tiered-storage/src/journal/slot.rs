@@ -108,6 +108,11 @@ impl Slot {
         self.recent.lock().next
     }
 
+    pub fn tail_start(&self) -> i64 {
+        let recent = self.recent.lock();
+        recent.batches.front().map_or(recent.next, |(oldest, _)| oldest.first)
+    }
+
     /// Gives the rows their offsets. `summary` is their extent as if they started at zero.
     pub fn push(&self, batch: RecordBatch, summary: Extent, leader_epoch: i32) -> Extent {
         let mut recent = self.recent.lock();

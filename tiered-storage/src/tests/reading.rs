@@ -119,6 +119,24 @@ async fn seeks_find_the_first_record_at_or_after_a_time_or_sequence_in_segments_
 }
 
 #[tokio::test]
+async fn a_reader_that_gives_up_on_many_partitions_leaves_few_loads_behind() {
+    let rig = Rig::new();
+    let mut first = rig.first().await;
+    first.create("wide", 500).await;
+    let batches = (0..500).map(|partition| ("wide".into(), partition, batch(0..1))).collect();
+    first.writer.append(Append { batches, ..Append::default() }).await.unwrap();
+    first.writer.close().await.unwrap();
+
+    let second = rig.start().await;
+    second.store.counts.lock().gets.clear();
+    let topic = second.writer.topic("wide").unwrap();
+    let partitions: Vec<_> = (0..500).map(|number| topic.partition(number).unwrap()).collect();
+    assert!(partitions.iter().all(|partition| partition.read(0).now_or_never().is_none()));
+    assert_eq!(served(&partitions[499]).await.unwrap(), dense(0..1));
+    assert!(second.store.counts.lock().gets.len() <= 65);
+}
+
+#[tokio::test]
 async fn a_load_goes_on_after_its_reader_gives_up_and_is_shared() {
     let rig = Rig::new();
     let mut first = rig.first().await;
