@@ -30,4 +30,4 @@ pub use journal::{
 };
 pub use options::{BucketOptions, Compaction, JournalOptions, Retention, RetentionOf, RowKey, RowKeys};
 pub use verify::{Report, verify};
-pub use workers::Workers;
+pub use workers::{Workers, history_runtime, lower_priority};

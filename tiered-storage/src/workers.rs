@@ -1,9 +1,10 @@
 //! Fixed sets of threads. Those for work on history have low priority, so that the scheduler always prefers the tail.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, LazyLock, mpsc};
 
 use parking_lot::Mutex;
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 
 use crate::{Error, Result};
@@ -52,13 +53,22 @@ impl Workers {
     }
 }
 
+/// Threads of low priority for moving history through sockets. They last as long as the process.
+pub fn history_runtime() -> Result<Handle> {
+    static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+        Builder::new_multi_thread().thread_name("history-io").on_thread_start(lower_priority).enable_all().build()
+    });
+    let runtime = RUNTIME.as_ref().map_err(|error| Error::location(format!("cannot start a thread: {error}")))?;
+    Ok(runtime.handle().clone())
+}
+
 /// Runs work that the tail waits for, off the async threads and at normal priority.
 pub(crate) async fn blocking<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(job).await.map_err(Error::codec)?
 }
 
-/// Only on Linux does a thread have a niceness of its own.
-fn lower_priority() {
+/// Makes the calling thread one for history. Only on Linux does a thread have a niceness of its own.
+pub fn lower_priority() {
     #[cfg(target_os = "linux")]
     if let Err(error) = rustix::process::nice(NICENESS) {
         tracing::debug!(%error, "history is handled at normal priority");

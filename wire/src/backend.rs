@@ -35,6 +35,8 @@ pub trait Partition: Send + Sync {
     fn start_offset(&self) -> i64;
     /// What its committed records take in storage.
     fn stored_bytes(&self) -> u64;
+    /// Whether the record at `offset` has left the tail's memory. Serving it then gives way to the tail.
+    fn is_history(&self, offset: i64) -> bool;
     /// The end offset. It never falls, and covers every batch already returned. While it is not known, `None` lets
     /// clients go on without it, and an error is what a fetch that found no records reports.
     fn high_watermark(&self) -> Result<Option<i64>, PartitionError>;

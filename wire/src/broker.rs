@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
@@ -16,6 +17,7 @@ use crate::limits::Limits;
 use crate::listener::{self, Accepted, Listener};
 use crate::login::Users;
 use crate::memory_budget::MemoryBudget;
+use crate::precedence::Precedence;
 use crate::produce::TopicStore;
 use crate::session::{Endpoint, Session};
 use crate::spread::Turns;
@@ -39,6 +41,7 @@ pub struct Broker {
     pub(crate) users: Arc<Users>,
     pub(crate) limits: Limits,
     pub(crate) fetch_sessions: FetchSessions,
+    pub(crate) precedence: Precedence,
 }
 
 impl Broker {
@@ -53,6 +56,7 @@ impl Broker {
             groups,
             fetch_memory: MemoryBudget::new(limits.fetch_memory_bytes),
             request_memory: MemoryBudget::new(limits.request_memory_bytes),
+            precedence: Precedence::new(limits.replay_bytes_per_second),
             users: Arc::new(Users::new(Vec::new(), limits.failed_logins_per_minute)),
             limits,
             fetch_sessions: FetchSessions::default(),
@@ -62,7 +66,15 @@ impl Broker {
     /// Without this there are no users, and the limits are the defaults.
     pub fn restrict(self, users: Arc<Users>, limits: Limits) -> Self {
         let fetch_memory = MemoryBudget::new(limits.fetch_memory_bytes);
-        Self { fetch_memory, request_memory: MemoryBudget::new(limits.request_memory_bytes), users, limits, ..self }
+        let request_memory = MemoryBudget::new(limits.request_memory_bytes);
+        let precedence = Precedence::new(limits.replay_bytes_per_second);
+        Self { fetch_memory, request_memory, precedence, users, limits, ..self }
+    }
+
+    /// Writes responses with history on `runtime`, whose threads should give way to others. Call it after `restrict`.
+    pub fn write_history_on(mut self, runtime: Handle) -> Self {
+        self.precedence.runtime = Some(runtime);
+        self
     }
 
     /// Without this it is the only broker.

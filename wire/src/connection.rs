@@ -10,6 +10,7 @@ use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::api;
 use crate::broker::Broker;
@@ -35,9 +36,9 @@ struct Frame {
 }
 
 pub(crate) async fn serve(
-    broker: &Broker,
+    broker: &Arc<Broker>,
     reader: impl AsyncRead + Unpin,
-    mut writer: impl AsyncWrite + Unpin,
+    mut writer: impl AsyncWrite + Send + Unpin + 'static,
     session: Arc<Session>,
 ) -> Result<(), Hangup> {
     let mut reader = BufReader::new(reader);
@@ -45,7 +46,7 @@ pub(crate) async fn serve(
     let (mut unanswered, mut has_moved_records) = (Unanswered::default(), false);
     loop {
         while let Some(response) = unanswered.next(&mut reader).await? {
-            send(broker, response, &mut writer).await?;
+            writer = deliver(broker, response, writer).await?;
         }
         if session.is_refused() {
             break;
@@ -141,17 +142,33 @@ async fn closed(reader: &mut BufReader<impl AsyncRead + Unpin>) {
     }
 }
 
-async fn send(broker: &Broker, mut response: Response, writer: &mut (impl AsyncWrite + Unpin)) -> Result<(), Hangup> {
+/// Sends a response on the threads that suit it, and gives the writer back.
+async fn deliver<W>(broker: &Arc<Broker>, response: Response, writer: W) -> Result<W, Hangup>
+where
+    W: AsyncWrite + Send + Unpin + 'static,
+{
+    let Some(runtime) = broker.precedence.runtime.as_ref().filter(|_| response.has_history) else {
+        return send(broker, response, writer).await;
+    };
+    let broker = broker.clone();
+    let sending = runtime.spawn(async move { send(&broker, response, writer).await });
+    AbortOnDropHandle::new(sending).await.map_err(std::io::Error::from)?
+}
+
+async fn send<W: AsyncWrite + Unpin>(broker: &Broker, mut response: Response, mut writer: W) -> Result<W, Hangup> {
     let (holds_memory, idle, mut pace) = (response.holds_fetch_memory(), broker.limits.idle, Pace::new());
     while !response.is_sent() {
         tokio::select! {
             biased;
-            sent = timeout(idle, response.send_some(writer)) => pace.advance(sent.map_err(|_| Hangup::Stalled)??),
+            sent = timeout(idle, response.send_some(&mut writer)) => {
+                pace.advance(sent.map_err(|_| Hangup::Stalled)??);
+            }
             () = in_the_way(pace.due, &broker.fetch_memory), if holds_memory => return Err(Hangup::Stalled),
         }
     }
     drop(response);
-    Ok(timeout(idle, writer.flush()).await.map_err(|_| Hangup::Stalled)??)
+    timeout(idle, writer.flush()).await.map_err(|_| Hangup::Stalled)??;
+    Ok(writer)
 }
 
 /// Resolves once it is past `due` and another connection waits for `memory`.

@@ -88,7 +88,7 @@ impl ResponseWriter {
         let size = i32::try_from(size).map_err(|_| Hangup::Encode(format!("it has {size} bytes")))?;
         self.head[..4].copy_from_slice(&size.to_be_bytes());
         self.chunks.push_front(self.head.into());
-        Ok(Response { chunks: self.chunks, reservation, correction: None })
+        Ok(Response { chunks: self.chunks, reservation, ..Response::default() })
     }
 }
 
@@ -98,6 +98,7 @@ pub(crate) struct Response {
     chunks: VecDeque<Bytes>,
     reservation: Option<Reservation>,
     correction: Option<BoxFuture<'static, Correction>>,
+    pub has_history: bool,
 }
 
 /// What to send in place of a response that turned out not to be true.
@@ -107,7 +108,7 @@ impl Response {
     /// A frame with no header.
     pub fn bare(message: &str) -> Self {
         let frame = [&(message.len() as u32).to_be_bytes(), message.as_bytes()].concat();
-        Self { chunks: [frame.into()].into(), reservation: None, correction: None }
+        Self { chunks: [frame.into()].into(), ..Self::default() }
     }
 
     /// Holds the response back until `correction` resolves.

@@ -21,6 +21,7 @@ mod listener;
 mod login;
 mod memory_budget;
 mod message_set;
+mod precedence;
 mod produce;
 mod quota;
 mod session;

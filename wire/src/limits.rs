@@ -1,8 +1,11 @@
 //! What clients may take of a broker.
 
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use crate::frame::FRAME_MAX_BYTES;
+
+const REPLAY_BYTES_PER_SECOND_AND_CORE: u64 = 128 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Limits {
@@ -13,6 +16,8 @@ pub struct Limits {
     pub request_memory_bytes: usize,
     /// Of the records in all fetch responses together, until they are sent.
     pub fetch_memory_bytes: usize,
+    /// Of all replays of history together, while other consumers are being served from the tail.
+    pub replay_bytes_per_second: NonZeroU64,
     /// How long a client may send no request, or read nothing of a response.
     pub idle: Duration,
     /// How long the TLS handshake may take, and then the login.
@@ -23,12 +28,14 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
         Self {
             connections: 10_000,
             connections_per_address: 5_000,
             request_bytes: FRAME_MAX_BYTES,
             request_memory_bytes: 2 * FRAME_MAX_BYTES,
             fetch_memory_bytes: 64 << 20,
+            replay_bytes_per_second: NonZeroU64::MIN.saturating_add(cores * REPLAY_BYTES_PER_SECOND_AND_CORE - 1),
             // Kafka's default; clients reconnect.
             idle: Duration::from_secs(600),
             login: Duration::from_secs(30),

@@ -2,10 +2,16 @@
 //!
 //! Only one that holds nothing waits for memory, so they cannot deadlock. While one waits, the others give way: a
 //! fetch that is waiting for more records answers with what it has, and a client that has stalled is dropped.
+//!
+//! A fetch does not wait for one batch of the usual size. It overdraws the budget, and the others give way as if it
+//! waited. So stalled clients can make its response smaller, but not later.
 
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+
+/// Twice the size at which the gateway ends a batch.
+const OVERDRAFT_MAX_BYTES: usize = 256 << 10;
 
 pub(crate) struct MemoryBudget {
     max_bytes: usize,
@@ -13,7 +19,10 @@ pub(crate) struct MemoryBudget {
     waiters: watch::Sender<usize>,
 }
 
-pub(crate) struct Reservation(OwnedSemaphorePermit);
+pub(crate) enum Reservation {
+    Covered(OwnedSemaphorePermit),
+    Overdrawn { _waiting: Waiting },
+}
 
 impl MemoryBudget {
     pub fn new(max_bytes: usize) -> Self {
@@ -22,25 +31,35 @@ impl MemoryBudget {
 
     /// Waits for room. A batch larger than the whole bound takes all of it.
     pub async fn reserve(&self, bytes: usize) -> Option<Reservation> {
-        if let Some(reservation) = self.try_reserve(bytes) {
-            return Some(reservation);
+        if let Some(permit) = self.try_take(bytes) {
+            return Some(Reservation::Covered(permit));
         }
         let _waiting = Waiting::new(&self.waiters);
-        self.free_bytes.clone().acquire_many_owned(self.permits(bytes)).await.ok().map(Reservation)
+        self.free_bytes.clone().acquire_many_owned(self.permits(bytes)).await.ok().map(Reservation::Covered)
+    }
+
+    /// Like `reserve`, but waits only for more than may be overdrawn.
+    pub async fn reserve_or_overdraw(&self, bytes: usize) -> Option<Reservation> {
+        if bytes > OVERDRAFT_MAX_BYTES {
+            return self.reserve(bytes).await;
+        }
+        let overdrawn = || Reservation::Overdrawn { _waiting: Waiting::new(&self.waiters) };
+        Some(self.try_take(bytes).map_or_else(overdrawn, Reservation::Covered))
     }
 
     /// Adds to a reservation if there is room now. Half of the memory is kept for first batches, so that large
     /// responses to stalled clients do not make the others wait.
     pub fn try_extend(&self, reservation: &mut Reservation, bytes: usize) -> bool {
+        let Reservation::Covered(permit) = reservation else { return false };
         self.free_bytes.available_permits() >= bytes.saturating_add(self.max_bytes / 2)
-            && self.try_reserve(bytes).map(|more| reservation.0.merge(more.0)).is_some()
+            && self.try_take(bytes).map(|more| permit.merge(more)).is_some()
     }
 
-    fn try_reserve(&self, bytes: usize) -> Option<Reservation> {
-        self.free_bytes.clone().try_acquire_many_owned(self.permits(bytes)).ok().map(Reservation)
+    fn try_take(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        self.free_bytes.clone().try_acquire_many_owned(self.permits(bytes)).ok()
     }
 
-    /// Resolves when a connection is waiting for memory.
+    /// Resolves when a connection is waiting for memory, or has overdrawn it.
     pub async fn wanted(&self) {
         // The sender is `self`, so the channel is open.
         let _ = self.waiters.subscribe().wait_for(|waiters| *waiters > 0).await;
@@ -51,16 +70,16 @@ impl MemoryBudget {
     }
 }
 
-struct Waiting<'a>(&'a watch::Sender<usize>);
+pub(crate) struct Waiting(watch::Sender<usize>);
 
-impl<'a> Waiting<'a> {
-    fn new(waiters: &'a watch::Sender<usize>) -> Self {
+impl Waiting {
+    fn new(waiters: &watch::Sender<usize>) -> Self {
         waiters.send_modify(|waiters| *waiters += 1);
-        Self(waiters)
+        Self(waiters.clone())
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for Waiting {
     fn drop(&mut self) {
         self.0.send_modify(|waiters| *waiters -= 1);
     }

@@ -45,8 +45,9 @@ pub async fn serve(
     let shards = wire::Groups::new(1);
     shards.open(0, store.clone(), saved);
     let broker = wire::Broker::new(wire::Node { id, cluster_id }, Arc::new(topics), produced.clone(), shards);
+    let broker = broker.restrict(users, limits).write_history_on(tiered_storage::history_runtime()?);
     let serving = async {
-        broker.restrict(users, limits).serve(listeners, shutdown).await;
+        broker.serve(listeners, shutdown).await;
         store.finish();
         produced.close().await
     };

@@ -171,6 +171,10 @@ impl wire::Partition for ServedPartition {
         self.stored().stored_bytes()
     }
 
+    fn is_history(&self, offset: i64) -> bool {
+        self.stored().is_history(offset)
+    }
+
     fn high_watermark(&self) -> Result<Option<i64>, PartitionError> {
         match self.stored().end_offset() {
             Ok(end) => Ok(Some(end)),

@@ -2,7 +2,7 @@
 //!
 //! - The last few rows of a partition are rendered by the fetch that wants them: a thread hop would cost more.
 //! - Anything else is a job on another thread. Fetches at the same offset share it, and it outlives them.
-//! - Jobs near the end and jobs in history have separate lanes, and history never takes every core.
+//! - Jobs near the end, further back in the tail and in history have separate lanes. That of history has low priority.
 //! - A job never waits for storage, so a slow store holds no place in a lane.
 //! - While a consumer reads one part of a backlog, the next is rendered.
 
@@ -46,6 +46,7 @@ pub struct Renderings {
     renderers: Renderers,
     jobs: Mutex<HashMap<(PartitionKey, i64), Job>>,
     live: Arc<Lane>,
+    backlog: Arc<Lane>,
     history: Arc<Lane>,
     /// Where a read ahead is under way.
     reads_ahead: Mutex<HashSet<(PartitionKey, i64)>>,
@@ -54,22 +55,24 @@ pub struct Renderings {
 struct Lane {
     places: Arc<Semaphore>,
     threads: usize,
+    prepare: fn(),
     /// Not the runtime's blocking threads: jobs would rotate over dozens of those, and the allocator keeps memory for
     /// each thread.
     workers: OnceLock<tiered_storage::Result<Workers>>,
 }
 
 impl Lane {
-    fn new(threads: usize) -> Arc<Self> {
+    fn new(threads: usize, prepare: fn()) -> Arc<Self> {
         Arc::new(Self {
             places: Arc::new(Semaphore::new(threads + QUEUED_JOBS_MAX)),
             threads,
+            prepare,
             workers: OnceLock::new(),
         })
     }
 
     async fn run(&self, work: impl FnOnce() -> anyhow::Result<Batch> + Send + 'static) -> anyhow::Result<Batch> {
-        let workers = self.workers.get_or_init(|| Workers::start_with("render", self.threads, || ()));
+        let workers = self.workers.get_or_init(|| Workers::start_with("render", self.threads, self.prepare));
         // Looking for a block can start a task that loads it.
         let runtime = Handle::current();
         let job = move || {
@@ -88,8 +91,9 @@ impl Renderings {
             cache: Mutex::new(BatchCache::new(CACHE_MAX_BYTES)),
             renderers: Renderers::default(),
             jobs: Mutex::default(),
-            live: Lane::new(cores),
-            history: Lane::new(cores.div_ceil(2)),
+            live: Lane::new(cores, || ()),
+            backlog: Lane::new(cores.div_ceil(2), || ()),
+            history: Lane::new(cores, tiered_storage::lower_priority),
             reads_ahead: Mutex::default(),
         }
     }
@@ -127,7 +131,11 @@ impl PartitionRenderings {
         {
             return Ok(self.run(offset, block, |_| None)?);
         }
-        let lane = if behind <= LIVE_RECORDS_MAX { &self.all.live } else { &self.all.history };
+        let lane = match behind {
+            ..=LIVE_RECORDS_MAX => &self.all.live,
+            _ if self.stored.is_history(offset) => &self.all.history,
+            _ => &self.all.backlog,
+        };
         let place = lane.places.clone().acquire_owned().await;
         let job = {
             // A job is forgotten only after its batches are cached, so under this lock it is in one place or the other.

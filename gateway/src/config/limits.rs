@@ -1,5 +1,6 @@
 //! The `limits` section.
 
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -20,6 +21,7 @@ pub(super) struct LimitKeys {
     request_bytes: Option<Size>,
     request_memory_bytes: Option<Size>,
     fetch_memory_bytes: Option<Size>,
+    replay_bytes_per_second: Option<Size>,
     idle: Option<Span>,
     login: Option<Span>,
     failed_logins_per_minute: Option<u32>,
@@ -39,6 +41,9 @@ impl LimitKeys {
         set(&mut limits.request_memory_bytes, size(self.request_memory_bytes, MEMORY_BYTES))
             .under("request_memory_bytes")?;
         set(&mut limits.fetch_memory_bytes, size(self.fetch_memory_bytes, MEMORY_BYTES)).under("fetch_memory_bytes")?;
+        let replay_rate = quantity::size(self.replay_bytes_per_second, 1 << 20..=1 << 40);
+        set(&mut limits.replay_bytes_per_second, replay_rate.map(|bytes| bytes.and_then(NonZeroU64::new)))
+            .under("replay_bytes_per_second")?;
         set(&mut limits.idle, span(self.idle)).under("idle")?;
         set(&mut limits.login, span(self.login)).under("login")?;
         let failed_logins = quantity::number(self.failed_logins_per_minute, 1..=MAX_COUNT);

@@ -96,8 +96,19 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         version: request.version,
         is_due: partitions.iter().any(|partition| partition.error.is_some() || partition.replica.is_some()),
     };
+    let has_history = partitions.iter().any(FetchedPartition::is_in_history);
+    if has_history {
+        broker.precedence.give_way(wait / 2).await;
+    }
     gathering.run(&mut partitions).await;
-    fetch_response::write(&request, Ok((topics, partitions)), session, gathering.reservation)
+    match gathering.gathered_bytes {
+        0 => {}
+        bytes if has_history => broker.precedence.served_history(bytes),
+        _ => broker.precedence.served_tail(),
+    }
+    let mut response = fetch_response::write(&request, Ok((topics, partitions)), session, gathering.reservation)?;
+    response.has_history = has_history;
+    Ok(response)
 }
 
 /// Adds the fields that versions 2 and 3 lack: no limit on the response, and an isolation level.
@@ -221,7 +232,8 @@ impl Gathering<'_> {
         let bytes = batch.size_bytes();
         let is_admitted = match &mut self.reservation {
             None => {
-                self.reservation = timeout_at(self.deadline, self.memory.reserve(bytes)).await.ok().flatten();
+                let reserving = self.memory.reserve_or_overdraw(bytes);
+                self.reservation = timeout_at(self.deadline, reserving).await.ok().flatten();
                 self.reservation.is_some()
             }
             Some(reservation) => {

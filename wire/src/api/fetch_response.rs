@@ -49,6 +49,10 @@ impl FetchedPartition {
         source.high_watermark().ok().flatten().is_none_or(|end| self.next_offset < end)
     }
 
+    pub fn is_in_history(&self) -> bool {
+        self.source.as_ref().is_some_and(|source| source.is_history(self.next_offset))
+    }
+
     pub fn push(&mut self, batch: Batch) {
         self.next_offset = batch.next_offset();
         self.room_bytes = self.room_bytes.saturating_sub(batch.size_bytes());

@@ -101,13 +101,54 @@ async fn only_the_first_batch_may_exceed_the_byte_limits() {
 async fn a_client_that_stops_reading_loses_its_fetch_memory_to_one_that_needs_it() {
     let fixture = Fixture::new();
     fixture.log(0).append(1, Limits::default().fetch_memory_bytes);
-    fixture.log(1).append(1, 10);
+    fixture.log(1).append(1, 1 << 20);
     let (mut stalled, mut reading) = (fixture.connect(), fixture.connect());
     stalled.send(&frame(&request(&[0], 1), 12)).await;
     sleep(WAIT).await;
 
     assert_eq!(offsets(&reading.call(&request(&[1, 0], 1 << 20), 12).await), [vec![], vec![0]]);
     assert_eq!(stalled.receive().await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn clients_that_stop_reading_with_all_the_fetch_memory_do_not_delay_another_by_a_tick() {
+    let fixture = Fixture::new();
+    fixture.log(0).append(1, 1 << 20);
+    (0..2).for_each(|_| fixture.log(1).append(100, 1000));
+    let mut stalled: Vec<_> = (0..100).map(|_| fixture.connect()).collect();
+    for client in &mut stalled {
+        client.send(&frame(&request(&[0], 1), 12)).await;
+    }
+    sleep(Duration::from_millis(1)).await;
+
+    let began = Instant::now();
+    let response = fixture.connect().call(&request(&[1, 0], 1 << 20), 12).await;
+    assert_eq!(offsets(&response), [vec![], (0..100).collect()]);
+    assert_eq!(began.elapsed(), Duration::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_keeps_to_its_rate_only_while_the_tail_is_served_and_still_answers_in_time() {
+    let fixture = Fixture::new();
+    (0..2).for_each(|partition| fixture.log(partition).append(1, 1000));
+    *fixture.log(0).history_end.lock() = 1;
+    let (replay, tail) = (request(&[0], 1 << 20).with_max_wait_ms(400), request(&[1, 0], 1 << 20));
+    let mut client = fixture.connect();
+    let mut time_of = async |request: &FetchRequest| {
+        let began = Instant::now();
+        assert_eq!(offsets(&client.call(request, 12).await).concat(), [0]);
+        began.elapsed()
+    };
+    let overspend = || fixture.broker.precedence.served_history(1 << 45);
+    overspend();
+    assert_eq!(time_of(&replay).await, Duration::ZERO);
+    assert_eq!(time_of(&tail).await, Duration::ZERO);
+    assert_eq!(time_of(&replay).await, Duration::ZERO);
+    overspend();
+    assert_eq!(time_of(&replay).await, Duration::from_millis(200));
+    assert_eq!(time_of(&tail).await, Duration::ZERO);
+    sleep(Duration::from_secs(2)).await;
+    assert_eq!(time_of(&replay).await, Duration::ZERO);
 }
 
 #[tokio::test(start_paused = true)]

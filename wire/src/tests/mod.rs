@@ -56,6 +56,7 @@ struct Log {
     batches: watch::Sender<Vec<Batch>>,
     leader: Mutex<Option<i32>>,
     followers: Mutex<Vec<i32>>,
+    history_end: Mutex<i64>,
 }
 
 impl Log {
@@ -74,6 +75,10 @@ impl Log {
 }
 
 impl Partition for Log {
+    fn is_history(&self, offset: i64) -> bool {
+        offset < *self.history_end.lock()
+    }
+
     fn leader_epoch(&self) -> i32 {
         EPOCH
     }
