@@ -101,21 +101,21 @@ impl ServedPartition {
             |offset| Ok(Some(FoundOffset { offset, timestamp_ms: None, leader_epoch: stored.epoch_at(offset) }));
         let found = match query {
             OffsetQuery::Start => return bound(stored.start_offset()),
-            OffsetQuery::End => return bound(self.when_known(|| stored.end_offset()).await?),
+            OffsetQuery::End => return bound(self.true_end().await?),
             OffsetQuery::Timestamp(timestamp_ms) => {
                 let timestamp = timestamp_ms.saturating_mul(1000);
                 let is_complete = self.journal.confirm().await.is_ok();
                 match stored.offset_for_timestamp(timestamp).await {
                     // That there is no such record is a statement about the end.
                     Ok(None) if !is_complete => {
-                        self.when_known(|| stored.end_offset()).await?;
+                        self.true_end().await?;
                         stored.offset_for_timestamp(timestamp).await
                     }
                     found => found,
                 }
             }
             OffsetQuery::MaxTimestamp => {
-                self.when_known(|| stored.end_offset()).await?;
+                self.true_end().await?;
                 stored.offset_of_max_timestamp().await
             }
         };
@@ -127,13 +127,18 @@ impl ServedPartition {
         found.map(|found| found.map(describe)).map_err(|_| PartitionError::Unreadable)
     }
 
+    async fn true_end(&self) -> Result<i64, PartitionError> {
+        self.when_known(|| async { self.journal.confirm().await.and_then(|()| self.stored().end_offset()) }).await
+    }
+
     /// Waits for something that depends on the end. The request's own deadline ends the wait.
-    async fn when_known<T>(&self, ask: impl Fn() -> Result<T, Unavailable>) -> Result<T, PartitionError> {
+    async fn when_known<T, F>(&self, ask: impl Fn() -> F) -> Result<T, PartitionError>
+    where
+        F: Future<Output = Result<T, Unavailable>>,
+    {
         let leader = self.journal.leader();
         loop {
-            let confirmed = self.journal.confirm().await;
-            match ask().and_then(|known| if self.journal.is_leading() { Ok(known) } else { confirmed.map(|()| known) })
-            {
+            match ask().await {
                 Ok(known) => return Ok(known),
                 Err(Unavailable::Stopped) => return Err(PartitionError::Unavailable),
                 // The client should ask the new leader.

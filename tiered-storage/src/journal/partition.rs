@@ -202,13 +202,19 @@ impl Partition {
 
     /// An offset above every record that was ever served under `epoch`: where the next epoch begins, or the end.
     /// `None` for an epoch that has not begun.
-    pub fn end_of_epoch(&self, epoch: i32) -> Result<Option<i64>, Unavailable> {
+    ///
+    /// Consumers ask this before they resume, so it is answered even while the coordinator is down.
+    pub async fn end_of_epoch(&self, epoch: i32) -> Result<Option<i64>, Unavailable> {
+        let confirmed = self.confirm().await;
         if !(0..=self.leader_epoch()).contains(&epoch) {
-            return Ok(None);
+            return if self.shared.term().is_some() { Ok(None) } else { confirmed.map(|()| None) };
         }
-        match self.slot.first_after_epoch(epoch).filter(|&first| first < self.served_end()) {
-            Some(first) => Ok(Some(first)),
-            None => self.end_offset().map(Some),
+        if let Some(first) = self.slot.first_after_epoch(epoch).filter(|&first| first < self.served_end()) {
+            return Ok(Some(first));
+        }
+        match confirmed.and_then(|()| self.end_offset()) {
+            Ok(end) => Ok(Some(end)),
+            Err(why) => self.shared.unsucceeded(|| Some(self.served_end())).await.ok_or(why),
         }
     }
 

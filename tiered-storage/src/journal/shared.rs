@@ -86,6 +86,17 @@ impl Shared {
         self.stating(|| ())
     }
 
+    /// For a writer that is out of touch with its coordinator: asks the bucket whether a successor has sealed. If
+    /// none has, nobody had served beyond the ends that `read` then finds.
+    pub(super) async fn unsucceeded<T>(&self, read: impl FnOnce() -> T) -> Option<T> {
+        let term = self.term().filter(|term| term.tail.lock().lacks_only_coordinator(Instant::now()))?;
+        let number = self.index.read().number;
+        let is_free = self.bucket.inner.store.size(&self.paths.commits.path(number + 1)).await == Ok(None);
+        let tail = term.tail.lock();
+        // One of this writer's own later commits may have been collected meanwhile.
+        (is_free && tail.running().is_ok() && tail.head().commits == number).then(read)
+    }
+
     /// Deletes objects that a committed index has dropped. A test can end the process when only the first is gone.
     pub async fn delete(&self, mut paths: Vec<Path>, step: &str) -> Result<()> {
         if paths.is_empty() {

@@ -59,7 +59,7 @@ async fn a_follower_calls_an_offset_out_of_range_only_on_its_leaders_word() {
     drop(link);
     eventually("the loss", async || two.partition().end_offset() == Err(Unavailable::NoLeader)).await;
     assert!(matches!(two.partition().read(4).await.unwrap(), Read::Unavailable(Unavailable::NoLeader)));
-    assert_eq!(two.partition().end_of_epoch(1), Err(Unavailable::NoLeader));
+    assert_eq!(two.partition().end_of_epoch(1).await, Err(Unavailable::NoLeader));
     assert_eq!(two.served().await, dense(0..3));
 }
 

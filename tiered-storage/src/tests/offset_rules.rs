@@ -1,5 +1,7 @@
 //! For each offset rule, the shortest history in which an offset would name two changes without it.
 
+use futures::future::try_join_all;
+
 use super::faulty::Fault;
 use super::rig::{Process, Rig, append, dense, eventually, served};
 use crate::{Append, Error, Read, Replay, Unavailable};
@@ -189,7 +191,7 @@ async fn a_leader_epoch_ends_at_the_horizon_and_replayed_records_keep_theirs() {
     let mut second = rig.start().await;
     let partition = second.partition();
     assert_eq!(partition.leader_epoch(), 2);
-    assert_eq!(partition.end_of_epoch(1), Err(Unavailable::BeforeHorizon));
+    assert_eq!(partition.end_of_epoch(1).await, Err(Unavailable::BeforeHorizon));
     second.append(1..2).await;
     second.writer.pass_horizon();
     second.append(2..3).await;
@@ -199,5 +201,8 @@ async fn a_leader_epoch_ends_at_the_horizon_and_replayed_records_keep_theirs() {
     let third = rig.start().await;
     let partition = third.partition();
     assert_eq!([0, 1, 2].map(|offset| partition.epoch_at(offset)), [1, 2, 3]);
-    assert_eq!([1, 2, 3, 4].map(|epoch| partition.end_of_epoch(epoch).unwrap()), [Some(1), Some(2), Some(2), None]);
+    assert_eq!(
+        try_join_all([1, 2, 3, 4].map(|epoch| partition.end_of_epoch(epoch))).await.unwrap(),
+        [Some(1), Some(2), Some(2), None]
+    );
 }

@@ -23,14 +23,14 @@ async fn a_follower_that_takes_over_replays_to_the_same_offsets_and_states_no_lo
     let mut new = two.lead(&rig).await;
     assert_eq!(new.writer.bind("primary").await, Ok(Replay::UntilHorizon));
     assert_eq!(partition.end_offset(), Err(Unavailable::BeforeHorizon));
-    assert_eq!(partition.end_of_epoch(1), Err(Unavailable::BeforeHorizon));
+    assert_eq!(partition.end_of_epoch(1).await, Err(Unavailable::BeforeHorizon));
     assert!(matches!(partition.read(5).await.unwrap(), Read::Unavailable(_)));
     new.append(2..5).await;
     new.writer.pass_horizon();
     new.append(5..6).await;
     new.commit().await;
     assert_eq!(two.served().await, dense(0..6));
-    assert_eq!((partition.epoch_at(4), partition.epoch_at(5), partition.end_of_epoch(1)), (1, 2, Ok(Some(5))));
+    assert_eq!((partition.epoch_at(4), partition.epoch_at(5), partition.end_of_epoch(1).await), (1, 2, Ok(Some(5))));
     assert_eq!(two.journal().leader(), Leader { epoch: 2, node: Some(2) });
 }
 
@@ -55,6 +55,18 @@ async fn a_leader_that_wakes_after_its_lease_serves_nothing_new_and_then_follows
     assert_eq!(one.served().await, new.served().await);
     assert_eq!(partition.end_offset(), Ok(i64::from(rig.journal.reserve) + 3));
     assert!(partition.revision() > revision);
+}
+
+#[tokio::test]
+async fn without_the_coordinator_an_epochs_end_is_given_until_a_successor_has_sealed() {
+    let rig = Rig::new().clustered();
+    let (one, mut old, mut two, _link) = rig.pair().await;
+    old.append(0..2).await;
+    one.lose_lease();
+    assert_eq!(one.partition().end_offset(), Err(Unavailable::LeaseExpired));
+    assert_eq!(one.partition().end_of_epoch(1).await, Ok(Some(2)));
+    let _new = two.lead(&rig).await;
+    assert_eq!(one.partition().end_of_epoch(1).await, Err(Unavailable::LeaseExpired));
 }
 
 #[tokio::test]

@@ -291,6 +291,13 @@ impl Tail {
         }
     }
 
+    /// Whether nothing but the coordinator's lease keeps it from stating ends.
+    pub fn lacks_only_coordinator(&self, now: Instant) -> bool {
+        self.states_ends(now) == Err(Unavailable::LeaseExpired)
+            && self.lease_until.is_some_and(|until| now < until)
+            && self.settling_is_committed()
+    }
+
     fn settling_is_committed(&self) -> bool {
         self.settled_at.is_some_and(|ticket| ticket <= self.committed)
     }
