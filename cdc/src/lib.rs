@@ -7,3 +7,4 @@ pub mod postgres;
 pub mod route;
 mod snapshot;
 pub mod source;
+pub mod view;

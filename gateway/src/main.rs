@@ -12,6 +12,7 @@ mod listeners;
 mod node;
 mod pipeline;
 mod registry;
+mod views;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;

@@ -16,6 +16,7 @@ use crate::http;
 use crate::listeners::Listeners;
 use crate::pipeline::{Role, Solo, Sources};
 use crate::registry::{self, Registry};
+use crate::views::{Upcoming, Views};
 
 const GROUPS_JOURNAL: &str = "groups";
 const CLUSTER_ID: &str = "logweir";
@@ -73,7 +74,9 @@ async fn serve(
     let sources = Sources::new(topics.clone(), registry.clone());
     let wanted = config.sources.into_iter().map(|source| (source.options.name.clone(), Role::Capture(source.into())));
     sources.configure(wanted.collect());
-    let node = Arc::new(http::Node::new(config.node_id, sources.clone(), registry.clone()));
+    let views = Views::new(topics.clone(), registry.clone());
+    views.start(&config.views, &Upcoming::new());
+    let node = Arc::new(http::Node::new(config.node_id, sources.clone(), topics.clone(), views, registry.clone()));
     tasks.spawn(http::serve(admin, node.clone(), stop.clone()));
 
     let (bucket, options) = (&bucket, || config.storage.journal_options());

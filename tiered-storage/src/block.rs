@@ -53,6 +53,21 @@ impl Block {
         }
     }
 
+    /// The rows from offset `from` up to `until`, without a copy. `None` if there are none.
+    pub fn within(self, from: i64, until: i64) -> Option<Self> {
+        let (start, end) = (self.row_at(from), self.row_at(until));
+        (start < end).then(|| self.slice(start, end))
+    }
+
+    /// In microseconds.
+    pub fn timestamps(&self) -> Result<&[i64]> {
+        timestamps(&self.batch)
+    }
+
+    pub fn last_sequence(&self) -> Result<u64> {
+        Ok(sequences(&self.batch)?.last().copied().unwrap_or(0))
+    }
+
     /// A block whose epoch is yet to be looked up: only a partition knows it.
     pub(crate) fn new(batch: RecordBatch, offsets: Offsets) -> Self {
         Self { batch, offsets, leader_epoch: 0 }

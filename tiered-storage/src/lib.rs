@@ -25,9 +25,10 @@ pub use block::{Block, Offsets};
 pub use bucket::Bucket;
 pub use error::{Error, Result, Unavailable};
 pub use journal::{
-    Alteration, Append, Follower, Found, Journal, Leader, Lease, NewTopic, Partition, Read, Replay, Status, Topic,
-    Writer,
+    Alteration, Append, Follower, Found, Journal, Leader, Lease, NewTopic, Partition, Read, Replay, Scanned, Status,
+    Topic, Writer,
 };
+pub use layout::sieve::{Sieve, Summary};
 pub use options::{BucketOptions, Compaction, JournalOptions, Retention, RetentionOf, RowKey, RowKeys};
 pub use verify::{Report, verify};
 pub use workers::{Workers, history_runtime, lower_priority};

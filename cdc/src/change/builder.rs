@@ -24,10 +24,34 @@ pub enum Op {
 }
 
 impl Op {
+    pub fn letter(self) -> &'static str {
+        match self {
+            Self::Read => "r",
+            Self::Create => "c",
+            Self::Update => "u",
+            Self::Delete => "d",
+            Self::Truncate => "t",
+            Self::Tombstone => "x",
+            Self::Message => "m",
+        }
+    }
+
     pub fn parse(letter: &str) -> Option<Self> {
-        [Self::Read, Self::Create, Self::Update, Self::Delete, Self::Truncate, Self::Tombstone, Self::Message]
-            .into_iter()
-            .find(|op| letter.as_bytes() == [*op as u8])
+        if let [letter] = letter.as_bytes() { Self::from_byte(*letter) } else { None }
+    }
+
+    #[inline]
+    pub fn from_byte(letter: u8) -> Option<Self> {
+        Some(match letter {
+            b'r' => Self::Read,
+            b'c' => Self::Create,
+            b'u' => Self::Update,
+            b'd' => Self::Delete,
+            b't' => Self::Truncate,
+            b'x' => Self::Tombstone,
+            b'm' => Self::Message,
+            _ => return None,
+        })
     }
 }
 

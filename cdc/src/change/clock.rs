@@ -40,6 +40,15 @@ pub fn clock(text: &mut &[u8]) -> Option<i64> {
     (sign * seconds).checked_mul(SECOND_US)?.checked_add(sign * micros)
 }
 
+/// Days since 1970-01-01, in the proleptic Gregorian calendar.
+#[inline]
+pub fn days_since_epoch(year: i64, month: i64, day: i64) -> i64 {
+    // Years begin on the first of March here, so that a leap day is a year's last.
+    let year = year - i64::from(month <= 2);
+    let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
+    year * 365 + leap_days + (153 * ((month + 9) % 12) + 2) / 5 + day - 719_469
+}
+
 /// A time with its offset, as microseconds from midnight in UTC. That may be on the day before or after.
 pub fn zoned_time(mut text: &[u8]) -> Option<i64> {
     clock(&mut text)?.checked_sub(clock(&mut text)?).filter(|_| text.is_empty())

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use arrow_array::{Array, ArrayRef, RecordBatch, cast::AsArray};
 use arrow_schema::{ArrowError, DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 
-use super::{Engine, Rows, TableSchema};
+use super::{Engine, Op, Rows, TableSchema};
 
 pub const TIMESTAMP: &str = "timestamp";
 pub const OP: &str = "op";
@@ -92,6 +92,16 @@ pub fn table_of(schema: &Schema) -> Result<TableSchema, ArrowError> {
 
 pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef, ArrowError> {
     batch.column_by_name(name).ok_or_else(|| missing(name))
+}
+
+/// Each row's operation.
+pub(crate) fn ops(batch: &RecordBatch) -> Result<impl Iterator<Item = Op>, ArrowError> {
+    let texts = column(batch, OP)?.as_string_opt::<i32>();
+    let letters = texts.and_then(|texts| {
+        let (first, last) = texts.value_offsets().first().zip(texts.value_offsets().last())?;
+        texts.value_data().get(*first as usize..*last as usize).filter(|letters| letters.len() == texts.len())
+    });
+    Ok(letters.ok_or_else(|| missing(OP))?.iter().map(|letter| Op::from_byte(*letter).unwrap_or(Op::Message)))
 }
 
 /// A batch's [`BEFORE`] or [`AFTER`], with its special values.

@@ -21,6 +21,13 @@ pub fn find<'a>(object: &'a str, column: &str) -> Option<&'a str> {
     }
 }
 
+/// The object with only these columns, or `None` if it has none of them.
+pub fn only(object: &str, columns: &[&str]) -> Option<String> {
+    let kept = columns.iter().filter_map(|column| Some((*column, find(object, column)?)));
+    let kept: std::collections::BTreeMap<_, _> = kept.collect();
+    serde_json::to_string(&kept).ok().filter(|_| !kept.is_empty())
+}
+
 /// Takes a separator and the JSON string after it, and returns the string with its quotes.
 fn quoted<'a>(rest: &mut &'a str) -> Option<&'a str> {
     let text = rest.get(1..).filter(|text| text.starts_with('"'))?;

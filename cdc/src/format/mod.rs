@@ -32,7 +32,8 @@ mod types;
 use arrow_schema::ArrowError;
 
 pub use avro::AvroSchemas;
-pub(crate) use datum::hex;
+pub(crate) use batch::Column as Cells;
+pub(crate) use datum::{Datum, hex};
 pub(crate) use options::is_default;
 pub use options::{
     BinaryMode, Converter, DecimalMode, FormatOptions, HstoreMode, IntervalMode, MissingMode, NameMode, SourceTypes,
@@ -53,4 +54,4 @@ pub enum Error {
     Newer(u32),
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;

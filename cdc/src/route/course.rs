@@ -66,7 +66,7 @@ impl Step {
     }
 }
 
-fn flat(options: &Flatten) -> Result<Flat> {
+pub fn flat(options: &Flatten) -> Result<Flat> {
     let lift = |entries: &[String], prefix: &Option<String>| {
         entries.iter().map(|entry| lifted(entry.trim(), prefix.as_deref().unwrap_or("__"))).collect::<Result<_>>()
     };

@@ -19,12 +19,14 @@ mod tests;
 mod vanished;
 
 pub use cache::SchemaCache;
+pub(crate) use course::flat;
 pub use options::{
     Action, ColumnOptions, Deletes, ExtraField, Flatten, HashAlgorithm, HashRule, HashVersion, JsonNulls, LengthRule,
     Merge, OnUpdate, Outbox, Placement, Rename, Route, RouteOptions, TopicNames,
 };
 pub use partition::{Partitioner, row_keys};
 pub use pattern::TopicPattern;
+pub(crate) use redact::{Redaction, Treatment, without_query};
 pub use router::Router;
 pub use vanished::deletes_of;
 

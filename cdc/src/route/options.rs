@@ -63,6 +63,12 @@ pub struct HashRule {
     pub version: HashVersion,
 }
 
+impl HashRule {
+    pub(crate) fn sha256(salt: &str) -> Self {
+        Self { columns: Vec::new(), algorithm: HashAlgorithm::Sha256, salt: salt.to_owned(), version: HashVersion::V2 }
+    }
+}
+
 impl fmt::Debug for HashRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HashRule").field("columns", &self.columns).finish_non_exhaustive()

@@ -12,22 +12,26 @@ use arrow_array::{Array, ArrayRef, RecordBatch, StructArray, new_null_array};
 use arrow_schema::{ArrowError, DataType, Fields, SchemaRef};
 
 use super::{ColumnOptions, HashRule, Result, digest};
-use crate::change::{Column, ColumnBuilder, ColumnType, Rows, TableSchema, UNAVAILABLE, layout};
+use crate::change::{Column, ColumnBuilder, ColumnType, Rows, TableSchema, UNAVAILABLE, key_hashes, layout};
 use crate::format::SourceTypes;
 use crate::format::stamp::{ColumnNote, malformed};
 use crate::source::Pattern;
 
 /// A mask is stored in every row, so its length is bounded.
 pub const MAX_MASK_CHARS: u32 = 4096;
+/// 128 bits, in hexadecimal.
+const TOKEN_CHARS: usize = 32;
 
 #[derive(Clone, PartialEq)]
-enum Treatment {
+pub enum Treatment {
     Keep,
     Blank,
     Mask(usize),
     /// The hash is cut to the column's length.
     Hash(HashRule, usize),
     Truncate(usize),
+    /// In place of the column, a hash of these others.
+    Token(HashRule, Vec<usize>),
 }
 
 /// One column of the result.
@@ -111,9 +115,7 @@ fn source_type_parameters(wanted: &SourceTypes, table: &TableSchema, column: &Co
 impl Redaction {
     /// `None` if the options say nothing about the table.
     pub fn new(source: &TableSchema, options: &ColumnOptions, types: &SourceTypes) -> Result<Option<Self>> {
-        let table = TableSchema { columns: Vec::new(), ..source.clone() };
-        let schema = layout::batch_schema(&table)?;
-        let mut this = Self { table, notes: BTreeMap::new(), schema, outputs: Vec::new() };
+        let mut this = Self::empty(source)?;
         for (input, column) in source.columns.iter().enumerate() {
             let verdict = judge(options, &format!("{}.{}", source.name, column.name), column);
             let mut kept = None;
@@ -128,15 +130,26 @@ impl Redaction {
                 this.table.key[place] = kept.unwrap_or_else(|| this.push_key(source, input));
             }
         }
-        if let (Some(first), true) = (source.columns.first(), this.outputs.is_empty()) {
-            // Parquet cannot hold a struct without fields.
-            this.push(0, first.clone(), Treatment::Blank, ColumnNote { hidden: true, ..ColumnNote::default() });
-        }
-        this.schema = layout::batch_schema(&this.table)?;
+        this.finish(source)?;
         Ok((this.table != *source || !this.notes.is_empty()).then_some(this))
     }
 
-    fn push(&mut self, input: usize, mut column: Column, treatment: Treatment, note: ColumnNote) {
+    /// One that keeps nothing yet: [`Redaction::push`] its columns, then [`Redaction::finish`] it.
+    pub fn empty(source: &TableSchema) -> Result<Self> {
+        let table = TableSchema { columns: Vec::new(), ..source.clone() };
+        Ok(Self { schema: layout::batch_schema(&table)?, table, notes: BTreeMap::new(), outputs: Vec::new() })
+    }
+
+    pub fn finish(&mut self, source: &TableSchema) -> Result<()> {
+        if let (Some(first), true) = (source.columns.first(), self.outputs.is_empty()) {
+            // Parquet cannot hold a struct without fields.
+            self.push(0, first.clone(), Treatment::Blank, ColumnNote { hidden: true, ..ColumnNote::default() });
+        }
+        self.schema = layout::batch_schema(&self.table)?;
+        Ok(())
+    }
+
+    pub fn push(&mut self, input: usize, mut column: Column, treatment: Treatment, note: ColumnNote) {
         if treatment.hides() {
             column.default = None;
             column.nullable |= treatment == Treatment::Blank;
@@ -169,8 +182,8 @@ impl Redaction {
             || self.notes.values().any(|note| note.hidden);
         let column = |field: &arrow_schema::FieldRef| -> Result<ArrayRef> {
             Ok(match (field.name().as_str(), field.data_type()) {
-                (layout::BEFORE, DataType::Struct(fields)) => self.image(&before.values, fields)?,
-                (layout::AFTER, DataType::Struct(fields)) => self.image(&after.values, fields)?,
+                (layout::BEFORE, DataType::Struct(fields)) => self.image(&before, fields)?,
+                (layout::AFTER, DataType::Struct(fields)) => self.image(&after, fields)?,
                 (layout::SPECIAL, DataType::Struct(fields)) => Arc::new(StructArray::try_new(
                     fields.clone(),
                     vec![self.special(&before)?, self.special(&after)?],
@@ -183,10 +196,10 @@ impl Redaction {
         self.schema.fields().iter().map(column).collect()
     }
 
-    fn image(&self, rows: &StructArray, fields: &Fields) -> Result<ArrayRef> {
+    fn image(&self, rows: &Rows, fields: &Fields) -> Result<ArrayRef> {
         let columns = self.outputs.iter().map(|output| output.treatment.apply(rows, output.input));
         let columns = columns.collect::<std::result::Result<_, _>>()?;
-        Ok(Arc::new(StructArray::try_new(fields.clone(), columns, rows.nulls().cloned())?))
+        Ok(Arc::new(StructArray::try_new(fields.clone(), columns, rows.values.nulls().cloned())?))
     }
 
     /// Keeps the special values of the columns that are kept. A value that did not change stays marked so, and not null.
@@ -203,7 +216,7 @@ impl Redaction {
                     let is_kept = match output.treatment {
                         Treatment::Keep => true,
                         Treatment::Hash(..) | Treatment::Truncate(_) => text == UNAVAILABLE,
-                        Treatment::Blank | Treatment::Mask(_) => false,
+                        Treatment::Blank | Treatment::Mask(_) | Treatment::Token(..) => false,
                     };
                     is_kept.then_some((&column.name, text))
                 })
@@ -217,7 +230,7 @@ impl Redaction {
     }
 }
 
-fn without_query(source: &ArrayRef) -> Result<ArrayRef> {
+pub fn without_query(source: &ArrayRef) -> Result<ArrayRef> {
     let Some(source) = source.as_struct_opt() else { return Ok(source.clone()) };
     let columns = source.fields().iter().zip(source.columns()).map(|(field, column)| match field.name().as_str() {
         "query" => new_null_array(field.data_type(), column.len()),
@@ -231,12 +244,14 @@ impl Treatment {
         matches!(self, Self::Blank | Self::Mask(_) | Self::Hash(..))
     }
 
-    fn apply(&self, rows: &StructArray, input: usize) -> std::result::Result<ArrayRef, ArrowError> {
+    fn apply(&self, image: &Rows, input: usize) -> std::result::Result<ArrayRef, ArrowError> {
+        let rows = &image.values;
         let missing = || ArrowError::SchemaError(format!("the rows have no column {input}"));
         let values = rows.columns().get(input).ok_or_else(missing)?;
         match self {
             Self::Keep => return Ok(values.clone()),
             Self::Blank => return Ok(new_null_array(values.data_type(), values.len())),
+            Self::Token(rule, columns) => return tokens(image, columns, rule),
             Self::Mask(_) | Self::Hash(..) | Self::Truncate(_) => {}
         }
         let mut result = ColumnBuilder::new(values.data_type().clone());
@@ -265,6 +280,22 @@ impl Treatment {
         }
         result.finish()
     }
+}
+
+fn tokens(rows: &Rows, columns: &[usize], rule: &HashRule) -> std::result::Result<ArrayRef, ArrowError> {
+    let mut result = ColumnBuilder::new(DataType::Utf8);
+    for (row, hash) in key_hashes(rows, columns).into_iter().enumerate() {
+        if rows.values.is_null(row) {
+            result.push_null();
+            continue;
+        }
+        result.push_with(|out| {
+            let end = out.len() + TOKEN_CHARS;
+            digest::write(rule, itoa::Buffer::new().format(hash), out);
+            out.truncate(end);
+        });
+    }
+    result.finish()
 }
 
 /// At most `length` of Java's characters, of which an emoji is two. Half of one is never kept.

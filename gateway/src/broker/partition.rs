@@ -13,11 +13,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use tiered_storage::{Found, Journal, Leader, Read, Topic, Unavailable};
+use tiered_storage::{Found, Journal, Leader, Read, Unavailable};
 use tokio::time::{Instant, sleep};
 use wire::{Batch, EpochEnd, FoundOffset, Leadership, OffsetQuery, PartitionError};
 
 use super::renderings::{Outcome, PartitionRenderings, Renderings};
+use crate::views::{Fault, Readable, Records};
 
 /// How long after a start fetches wait for the horizon.
 const HORIZON_WAIT: Duration = Duration::from_secs(3);
@@ -36,19 +37,23 @@ pub struct ServedPartition {
 }
 
 impl ServedPartition {
-    pub fn new(topic: &Topic, number: u32, opened_at: Instant, all: Arc<Renderings>) -> Option<Arc<Self>> {
-        let renderings = PartitionRenderings { all, key: (topic.id(), number, 0), stored: topic.partition(number)? };
+    pub fn new(topic: &Readable, number: u32, opened_at: Instant, all: Arc<Renderings>) -> Option<Arc<Self>> {
+        let renderings = PartitionRenderings { all, key: (topic.id(), number, 0), records: topic.partition(number)? };
         Some(Arc::new(Self {
-            topic: topic.name().clone(),
-            journal: topic.journal(),
+            topic: topic.name().into(),
+            journal: topic.stored().journal(),
             renderings,
             opened_at,
             has_reported_failure: false.into(),
         }))
     }
 
+    fn records(&self) -> &Records {
+        &self.renderings.records
+    }
+
     fn stored(&self) -> &tiered_storage::Partition {
-        &self.renderings.stored
+        self.records().stored()
     }
 
     fn awaits_horizon(&self) -> bool {
@@ -59,21 +64,22 @@ impl ServedPartition {
         while self.awaits_horizon() {
             sleep(END_POLL).await;
         }
-        let stored = self.stored();
+        let (stored, records) = (self.stored(), self.records());
         loop {
             let renderings = self.renderings.current();
-            if (stored.start_offset()..stored.served_end()).contains(&offset)
+            if (stored.start_offset()..records.served_end()).contains(&offset)
                 && let Some(outcome) = renderings.existing(offset).await
             {
                 return self.deliver(outcome).await;
             }
-            match stored.read(offset).await {
+            match records.read(offset).await {
                 Ok(Read::Block(block)) => return self.deliver(renderings.render(offset, block).await).await,
-                Ok(Read::AtEnd | Read::Unavailable(_)) => stored.served_past(offset).await,
+                Ok(Read::AtEnd | Read::Unavailable(_)) => records.served_past(offset).await,
                 // A consumer moves only by what it receives, and its lag would never reach zero.
                 Ok(Read::Gap { end }) => return Ok(Batch::marker(end - 1, stored.epoch_at(end - 1))),
                 Ok(Read::OutOfRange) => return Err(PartitionError::OutOfRange),
-                // The journal reports it, in the log and in its status.
+                Err(Fault::Unavailable) => return Err(PartitionError::Unavailable),
+                // The journal or the view reports it, in the log and in its status.
                 Err(_) => return unreadable().await,
             }
         }
@@ -96,27 +102,30 @@ impl ServedPartition {
     }
 
     async fn find(&self, query: OffsetQuery) -> Result<Option<FoundOffset>, PartitionError> {
-        let stored = self.stored();
+        let (stored, records) = (self.stored(), self.records());
         let bound =
             |offset| Ok(Some(FoundOffset { offset, timestamp_ms: None, leader_epoch: stored.epoch_at(offset) }));
         let found = match query {
             OffsetQuery::Start => return bound(stored.start_offset()),
-            OffsetQuery::End => return bound(self.true_end().await?),
+            OffsetQuery::End => {
+                let end = records.end_within(self.true_end().await?).await;
+                return bound(end.map_err(|_| PartitionError::Unreadable)?);
+            }
             OffsetQuery::Timestamp(timestamp_ms) => {
                 let timestamp = timestamp_ms.saturating_mul(1000);
                 let is_complete = self.journal.confirm().await.is_ok();
-                match stored.offset_for_timestamp(timestamp).await {
+                match records.offset_for_timestamp(timestamp).await {
                     // That there is no such record is a statement about the end.
                     Ok(None) if !is_complete => {
                         self.true_end().await?;
-                        stored.offset_for_timestamp(timestamp).await
+                        records.offset_for_timestamp(timestamp).await
                     }
                     found => found,
                 }
             }
             OffsetQuery::MaxTimestamp => {
                 self.true_end().await?;
-                stored.offset_of_max_timestamp().await
+                records.offset_of_max_timestamp().await
             }
         };
         let describe = |Found { offset, timestamp, leader_epoch }| FoundOffset {
@@ -173,16 +182,16 @@ impl wire::Partition for ServedPartition {
     }
 
     fn stored_bytes(&self) -> u64 {
-        self.stored().stored_bytes()
+        self.records().stored_bytes()
     }
 
     fn is_history(&self, offset: i64) -> bool {
-        self.stored().is_history(offset)
+        self.records().is_history(offset)
     }
 
     fn high_watermark(&self) -> Result<Option<i64>, PartitionError> {
         match self.stored().end_offset() {
-            Ok(end) => Ok(Some(end)),
+            Ok(end) => Ok(self.records().end_now_within(end)),
             Err(Unavailable::BeforeHorizon) if self.awaits_horizon() => Err(PartitionError::Unavailable),
             Err(Unavailable::BeforeHorizon) => Ok(None),
             Err(Unavailable::LeaseExpired | Unavailable::Stopped) if self.journal.leader().node.is_none() => Ok(None),

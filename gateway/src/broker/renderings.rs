@@ -14,13 +14,14 @@ use anyhow::Context;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use tiered_storage::{Block, Partition, Read, Workers};
+use tiered_storage::{Block, Read, Workers};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use wire::{Batch, Codec};
 
 use super::cache::{BatchCache, PartitionKey};
 use super::render::{Renderers, Run};
+use crate::views::Records;
 
 const CACHE_MAX_BYTES: usize = 32 << 20;
 /// What one job renders: a client's default fetch of a partition.
@@ -104,13 +105,13 @@ impl Renderings {
 pub struct PartitionRenderings {
     pub all: Arc<Renderings>,
     pub key: PartitionKey,
-    pub stored: Partition,
+    pub records: Records,
 }
 
 impl PartitionRenderings {
     /// The same, but blind to what was rendered before the last compaction.
     pub fn current(&self) -> Self {
-        Self { key: (self.key.0, self.key.1, self.stored.revision()), ..self.clone() }
+        Self { key: (self.key.0, self.key.1, self.records.revision()), ..self.clone() }
     }
 
     /// The batch for `offset`, if it is cached or being rendered.
@@ -124,8 +125,11 @@ impl PartitionRenderings {
 
     /// The batch for `offset`, whose first record is in `block`.
     pub async fn render(&self, offset: i64, block: Block) -> Outcome {
-        let behind = self.stored.served_end() - offset;
-        if behind <= INLINE_RECORDS_MAX
+        let behind = self.records.served_end() - offset;
+        // A view has fewer records than offsets.
+        let records =
+            (block.batch.num_rows() - block.row_at(offset)) as i64 + offset + behind - block.last_offset() - 1;
+        if records <= INLINE_RECORDS_MAX
             && self.all.renderers.is_ready(block.batch.schema_ref())
             && block.batch.get_array_memory_size() <= INLINE_BLOCK_MAX_BYTES
         {
@@ -133,7 +137,7 @@ impl PartitionRenderings {
         }
         let lane = match behind {
             ..=LIVE_RECORDS_MAX => &self.all.live,
-            _ if self.stored.is_history(offset) => &self.all.history,
+            _ if self.records.is_history(offset) => &self.all.history,
             _ => &self.all.backlog,
         };
         let place = lane.places.clone().acquire_owned().await;
@@ -162,7 +166,7 @@ impl PartitionRenderings {
     }
 
     fn block_in_memory(&self, offset: i64) -> Option<Block> {
-        match self.stored.read(offset).now_or_never()? {
+        match self.records.read(offset).now_or_never()? {
             Ok(Read::Block(block)) => Some(block),
             _ => None,
         }
@@ -189,7 +193,7 @@ impl PartitionRenderings {
 
     /// Starts on what a consumer that is about to be at `offset` will want next.
     pub fn prepare(&self, offset: i64) {
-        let end = self.stored.served_end();
+        let end = self.records.served_end();
         if end - offset <= INLINE_RECORDS_MAX {
             return;
         }
@@ -202,7 +206,7 @@ impl PartitionRenderings {
         let partition = self.clone();
         tokio::spawn(async move {
             // A failure is reported when the consumer gets there.
-            if let Ok(Read::Block(block)) = partition.stored.read(missing).await {
+            if let Ok(Read::Block(block)) = partition.records.read(missing).await {
                 let _ = partition.render(missing, block).await;
             }
             partition.all.reads_ahead.lock().remove(&(partition.key, missing));

@@ -1,4 +1,4 @@
-//! The topics of all journals, by name and by id.
+//! The topics of all journals and the views, by name and by id.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::partition::ServedPartition;
 use super::renderings::Renderings;
+use crate::views::{Catalog, Readable};
 
 /// The journals that are served. Clones share them.
 #[derive(Clone)]
@@ -19,6 +20,7 @@ struct Shared {
     /// The sources', each with the time that it was added.
     journals: RwLock<Vec<(Journal, Instant)>>,
     produced: OnceLock<(Journal, Instant)>,
+    views: Catalog,
     /// Every topic whose id a client can know: those that a journal had when it was added, and those described since.
     served: RwLock<HashMap<Uuid, Arc<ServedTopic>>>,
     renderings: Arc<Renderings>,
@@ -31,6 +33,7 @@ impl Topics {
         Self(Arc::new(Shared {
             journals: RwLock::default(),
             produced: OnceLock::new(),
+            views: Catalog::default(),
             served: RwLock::default(),
             renderings,
         }))
@@ -43,6 +46,7 @@ impl Topics {
             self.serve(topic, added_at);
         }
         self.0.journals.write().push((journal, added_at));
+        self.serve_views();
     }
 
     pub(super) fn add_produced(&self, journal: Journal) {
@@ -52,22 +56,62 @@ impl Topics {
         }
     }
 
-    /// Whether a source may not create this topic. A produced topic that was never written to gives way: a consumer
-    /// that asked for the topic too early may have caused it.
+    pub fn views(&self) -> &Catalog {
+        &self.0.views
+    }
+
+    /// The views whose stored topics exist.
+    pub fn serve_views(&self) -> Vec<Arc<dyn wire::Topic>> {
+        let views = self.0.views.names().into_iter().filter_map(|name| self.find_view(&name));
+        views.map(|(view, added_at)| self.serve(view, added_at)).collect()
+    }
+
+    /// Whether a source may not create this topic.
     pub fn is_taken(&self, name: &str) -> bool {
+        self.is_stored(name) || self.find_view(name).is_some()
+    }
+
+    /// A produced topic that was never written to gives way: a consumer that asked too early may have caused it.
+    pub fn is_stored(&self, name: &str) -> bool {
         let is_written = |(topic, _): (Topic, _)| {
             (0..topic.partition_count()).filter_map(|number| topic.partition(number)).any(|each| each.next_offset() > 0)
         };
-        self.captured(name).is_some() || self.find_produced(name).is_some_and(is_written)
+        self.stored(name).is_some() || self.find_produced(name).is_some_and(is_written)
     }
 
-    pub(super) fn captured(&self, name: &str) -> Option<Topic> {
+    /// A source's topic.
+    pub fn stored(&self, name: &str) -> Option<Topic> {
         self.find_captured(name).map(|(topic, _)| topic)
     }
 
+    pub fn stored_names(&self) -> Vec<String> {
+        let journals = self.0.journals.read();
+        journals.iter().flat_map(|(journal, _)| journal.topics()).map(|topic| topic.name().to_string()).collect()
+    }
+
+    /// A source's topic, or the one that a view of this name stems from. Clients write neither.
+    pub(super) fn captured(&self, name: &str) -> Option<Topic> {
+        self.stored(name).or_else(|| self.find_view(name).map(|(view, _)| view.stored().clone()))
+    }
+
+    pub fn readable(&self, name: &str) -> Option<Readable> {
+        self.find(name).map(|(topic, _)| topic)
+    }
+
     /// Frees what was kept for serving a topic that is deleted.
-    pub(super) fn forget(&self, id: Uuid) {
+    pub fn forget(&self, id: Uuid) {
         self.0.served.write().remove(&id);
+    }
+
+    fn find(&self, name: &str) -> Option<(Readable, Instant)> {
+        let readable = |(topic, added_at): (Topic, _)| (topic.into(), added_at);
+        let captured = self.find_captured(name).map(readable);
+        captured.or_else(|| self.find_view(name)).or_else(|| self.find_produced(name).map(readable))
+    }
+
+    fn find_view(&self, name: &str) -> Option<(Readable, Instant)> {
+        let (topic, added_at) = self.find_captured(&self.0.views.root_of(name)?)?;
+        self.0.views.open(name, topic).filter(|_| self.stored(name).is_none()).map(|view| (view, added_at))
     }
 
     fn find_captured(&self, name: &str) -> Option<(Topic, Instant)> {
@@ -78,9 +122,13 @@ impl Topics {
         self.0.produced.get().and_then(|(journal, added_at)| Some((journal.topic(name)?, *added_at)))
     }
 
-    fn serve(&self, topic: Topic, added_at: Instant) -> Arc<dyn wire::Topic> {
-        let has_all = |served: &&Arc<ServedTopic>| served.partitions.len() >= topic.partition_count() as usize;
-        if let Some(served) = self.0.served.read().get(&topic.id()).filter(has_all) {
+    fn serve(&self, topic: impl Into<Readable>, added_at: Instant) -> Arc<dyn wire::Topic> {
+        let topic = topic.into();
+        let is_current = |served: &&Arc<ServedTopic>| {
+            served.partitions.len() >= topic.partition_count() as usize
+                && served.topic.generation() >= topic.generation()
+        };
+        if let Some(served) = self.0.served.read().get(&topic.id()).filter(is_current) {
             return served.clone();
         }
         let partitions = (0..topic.partition_count())
@@ -98,23 +146,24 @@ impl wire::Backend for Topics {
         let captured: Vec<_> = self.0.journals.read().iter().flat_map(of).collect();
         let produced = self.0.produced.get().into_iter().flat_map(of);
         let produced = produced.filter(|(topic, _)| self.captured(topic.name()).is_none());
-        captured.into_iter().chain(produced).map(|(topic, added_at)| self.serve(topic, added_at)).collect()
+        let stored = captured.into_iter().chain(produced).map(|(topic, added_at)| self.serve(topic, added_at));
+        stored.chain(self.serve_views()).collect()
     }
 
     fn topic(&self, name: &str) -> Option<Arc<dyn wire::Topic>> {
-        let (topic, added_at) = self.find_captured(name).or_else(|| self.find_produced(name))?;
+        let (topic, added_at) = self.find(name)?;
         Some(self.serve(topic, added_at))
     }
 
     fn topic_by_id(&self, id: Uuid) -> Option<Arc<dyn wire::Topic>> {
         // Its name tells whether it has since grown or gone.
-        let name = self.0.served.read().get(&id)?.topic.name().clone();
+        let name = self.0.served.read().get(&id)?.topic.name().to_owned();
         self.topic(&name).filter(|topic| topic.id() == id)
     }
 }
 
 struct ServedTopic {
-    topic: Topic,
+    topic: Readable,
     partitions: Vec<Arc<ServedPartition>>,
 }
 

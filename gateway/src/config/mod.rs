@@ -18,6 +18,7 @@ mod tests;
 mod topics;
 mod users;
 mod variables;
+mod views;
 mod yaml;
 
 use std::fs::File;
@@ -45,7 +46,9 @@ pub use self::storage::StorageConfig;
 use self::storage::StorageKeys;
 use self::users::{UserKeys, UserList};
 use self::variables::Environment;
-use self::yaml::{Node, Value};
+pub use self::views::ViewConfig;
+use self::views::ViewKeys;
+use self::yaml::Value;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_SOURCES: usize = 1_000;
@@ -66,6 +69,8 @@ pub struct Config {
     pub fetch_compression: Option<wire::Codec>,
     pub storage: StorageConfig,
     pub sources: Vec<SourceConfig>,
+    /// Each comes after its base.
+    pub views: Vec<ViewConfig>,
     pub produced_topics: wire::TopicDefaults,
 }
 
@@ -86,6 +91,7 @@ struct FileKeys {
     fetch_compression: Compression,
     storage: StorageKeys,
     sources: Ordered<SourceKeys>,
+    views: Ordered<ViewKeys>,
     produced_topics: ProducedKeys,
 }
 
@@ -96,7 +102,7 @@ impl Config {
             // As in Compose files, these hold anchors for the rest of the file.
             entries.retain(|(key, _)| !key.starts_with("x-"));
         }
-        let config = check_supported(&root).and_then(|()| FileKeys::deserialize(&root)?.build());
+        let config = FileKeys::deserialize(&root).and_then(FileKeys::build);
         config.map_err(|mistake| root.locate(mistake))
     }
 }
@@ -126,22 +132,10 @@ impl FileKeys {
             cluster: self.cluster.map(ClusterKeys::build).transpose().under("cluster")?,
             storage,
             sources,
+            views: views::build(self.views).under("views")?,
             produced_topics: self.produced_topics.build().under("produced_topics")?,
         })
     }
-}
-
-fn check_supported(root: &Node) -> Result<(), Mistake> {
-    for (key, remedy) in [("views", "remove the key")] {
-        if root.get(key).is_some() {
-            return Err(unsupported(&format!("`{key}`"), remedy)).under(key);
-        }
-    }
-    Ok(())
-}
-
-fn unsupported(what: &str, remedy: &str) -> String {
-    format!("{what} is not supported by this version of logweir; {remedy}")
 }
 
 /// The characters of a Kafka topic's name, which are those of a host's too.

@@ -97,7 +97,7 @@ fn a_mistake_gives_its_line_its_key_and_a_remedy() {
         ("    password: other", "line 4: sources.shop.password: the URL has a password too"),
         ("    topics:\n      a: {start_offsets: [1, 2]}", "line 5: sources.shop.topics.a.start_offsets: there are 2"),
         ("    routes:\n      - rename: {from: a, to: $1}", "line 4: sources.shop.routes: "),
-        ("views: {}", "line 4: views: `views` is not supported by this version"),
+        ("views: {v: {from: v}}", "line 4: views.v.from: this view is made from itself"),
         ("  pg: {url: 'postgres://u@h/d', server_id: 7}", "line 4: sources.pg.server_id: this key is only for a MySQL"),
         ("  ../x: {url: 'mysql://u@h'}", "line 4: sources.../x: a source's name has 1 to 128"),
         ("  SHOP: {url: 'mysql://u@h'}", "line 4: sources.SHOP: there is already a source named `shop`"),

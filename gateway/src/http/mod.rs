@@ -5,6 +5,7 @@ mod metrics;
 mod positions;
 mod server;
 mod sources;
+mod views;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,20 +20,24 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::caller::Caller;
 pub use self::server::Server;
+use crate::broker::Topics;
 use crate::pipeline::Sources;
 use crate::registry::{self, Registry};
+use crate::views::Views;
 
 pub struct Node {
     id: i32,
     sources: Sources,
+    topics: Topics,
+    views: Views,
     registry: Registry,
     /// Whether Kafka clients are served.
     is_ready: AtomicBool,
 }
 
 impl Node {
-    pub fn new(id: i32, sources: Sources, registry: Registry) -> Self {
-        Self { id, sources, registry, is_ready: AtomicBool::new(false) }
+    pub fn new(id: i32, sources: Sources, topics: Topics, views: Views, registry: Registry) -> Self {
+        Self { id, sources, topics, views, registry, is_ready: AtomicBool::new(false) }
     }
 
     pub fn set_ready(&self) {
@@ -62,6 +67,7 @@ pub async fn serve(server: Server, node: Arc<Node>, stop: CancellationToken) -> 
         .route("/v1/sources", get(sources::list))
         .route("/v1/sources/{name}", get(sources::show))
         .route("/v1/sources/{name}/{command}", post(sources::command))
+        .route("/v1/views", get(views::list))
         .route("/v1/topics/{topic}/offsets", get(positions::offsets_of))
         .route("/v1/topics/{topic}/partitions/{partition}/offsets/{offset}", get(positions::position_of))
         .merge(registry::routes(node.registry.clone()))

@@ -11,16 +11,31 @@ use cdc::change::layout;
 use cdc::source::LookupError;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tiered_storage::{Block, Read, Topic};
+use tiered_storage::{Block, Read};
 use wire::{Operation, Resource};
 
 use super::{Caller, Node, Refusal};
 use crate::pipeline::SourceView;
+use crate::views::{Fault, Readable};
 
 /// A topic, and its source, which turns positions into sequences.
-fn find(node: &Node, name: &str) -> Result<(Topic, Arc<SourceView>), Refusal> {
+fn find(node: &Node, name: &str) -> Result<(Readable, Arc<SourceView>), Refusal> {
     node.require_ready()?;
-    node.sources.find_topic(name).ok_or_else(|| Refusal(StatusCode::NOT_FOUND, format!("there is no topic `{name}`")))
+    let found = node.topics.readable(name).and_then(|topic| {
+        let (_, source) = node.sources.find_topic(topic.stored().name())?;
+        Some((topic, source))
+    });
+    found.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, format!("there is no topic `{name}`")))
+}
+
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Storage(error) => error.into(),
+            Fault::Unfit(why) => Self(StatusCode::CONFLICT, why),
+            Fault::NoEnd(_) | Fault::Unavailable => Self(StatusCode::SERVICE_UNAVAILABLE, fault.to_string()),
+        }
+    }
 }
 
 impl From<tiered_storage::Error> for Refusal {
@@ -48,7 +63,7 @@ pub(super) async fn position_of(
     let found = match partition.read(offset).await? {
         Read::Block(block) => describe(&block, offset),
         Read::Unavailable(why) => return Err(why.into()),
-        Read::AtEnd => partition.end_offset().map(|_| None)?,
+        Read::AtEnd => partition.stored().end_offset().map(|_| None)?,
         Read::Gap { .. } | Read::OutOfRange => None,
     };
     let (position, timestamp_ms) =
@@ -82,14 +97,16 @@ pub(super) async fn offsets_of(
     let (topic, source) = find(&node, &name)?;
     // Taken first, so that a record that arrives meanwhile is not passed over.
     let partitions = (0..topic.partition_count()).filter_map(|number| Some((number, topic.partition(number)?)));
-    let partitions: Vec<_> =
-        partitions.map(|(number, partition)| (number, partition.end_offset(), partition)).collect();
+    let mut ends = Vec::new();
+    for (number, partition) in partitions {
+        ends.push((number, partition.end_offset().await, partition));
+    }
     let sequence = source.handle().sequence_of(&position).map_err(|error| {
         let status = if error == LookupError::Malformed { StatusCode::BAD_REQUEST } else { StatusCode::NOT_FOUND };
         Refusal(status, format!("`{position}` cannot be found: {error}"))
     })?;
     let mut offsets = Map::new();
-    for (number, end, partition) in partitions {
+    for (number, end, partition) in ends {
         let found = partition.offset_for_sequence(sequence).await?;
         offsets.insert(number.to_string(), found.map_or(end, |found| Ok(found.offset))?.into());
     }

@@ -4,6 +4,7 @@ mod cache;
 mod caravan;
 mod disk;
 mod scan;
+mod sift;
 mod stored;
 
 use std::collections::HashMap;
@@ -22,6 +23,7 @@ use self::cache::Cache;
 use self::caravan::Caravans;
 use self::disk::DiskCache;
 pub(crate) use self::scan::FileScan;
+pub(crate) use self::sift::OpenFile;
 pub(crate) use self::stored::{Segment, Stored};
 use crate::block::{BLOCK_BYTES, Block, Extent, Target};
 use crate::bucket::Store;

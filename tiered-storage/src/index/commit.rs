@@ -135,6 +135,9 @@ pub(crate) enum Edit {
 pub(crate) struct Compacted {
     /// No key occurs twice before this offset.
     pub end: i64,
+    /// Records before this offset may have superseded others. It is committed before any of those is removed.
+    #[serde(default)]
+    pub reach: i64,
     /// Whether the last round stopped for lack of room for keys.
     pub unfinished: bool,
     /// Offsets, rising, each with the time by which the tombstones before it had been compacted.

@@ -33,11 +33,11 @@ pub struct Found {
 
 #[derive(Clone)]
 pub struct Partition {
-    shared: Arc<Shared>,
-    slot: Arc<Slot>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) slot: Arc<Slot>,
 }
 
-enum Place {
+pub(super) enum Place {
     Tail(Block),
     /// What holds the target, then some of what follows it.
     Stored(Vec<Stored>),
@@ -146,7 +146,7 @@ impl Partition {
     }
 
     /// The part of the block below `end` that shares a leader epoch with its first record at or after `offset`.
-    fn servable(&self, mut block: Block, offset: i64, end: i64) -> Option<Block> {
+    pub(super) fn servable(&self, mut block: Block, offset: i64, end: i64) -> Option<Block> {
         let row = block.row_at(offset);
         if row >= block.row_at(end) {
             return None;
@@ -260,7 +260,7 @@ impl Partition {
         }
     }
 
-    fn locate(&self, target: Target) -> Option<Place> {
+    pub(super) fn locate(&self, target: Target) -> Option<Place> {
         // While this is held no commit is applied, so whatever the index lacks is still in the tail.
         let index = self.shared.index.read();
         let history = index.partitions.get(&self.slot.id)?;

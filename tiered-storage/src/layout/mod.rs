@@ -4,6 +4,7 @@ pub(crate) mod envelope;
 pub(crate) mod parquet;
 pub(crate) mod paths;
 pub(crate) mod segment;
+pub(crate) mod sieve;
 
 use std::fmt::Display;
 use std::ops::Range;

@@ -22,6 +22,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use serde::{Deserialize, Serialize};
 
 use super::segment::SchemaId;
+use super::sieve::Ops;
 use super::{FORMAT_VERSION, Span};
 use crate::block::{Block, Extent, Offsets, value_bytes};
 use crate::index::FileEntry;
@@ -42,6 +43,8 @@ pub(crate) struct RowGroup {
     pub rows: u64,
     pub span: Span,
     pub decoded_bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ops: Option<Ops>,
 }
 
 /// Builds one file in memory.
@@ -105,7 +108,9 @@ impl FileWriter {
         let batch = RecordBatch::try_new(Arc::clone(&self.file_schema), columns).map_err(Error::codec)?;
         self.writer.write(&batch).map_err(Error::codec)?;
 
-        let open = self.open.get_or_insert(RowGroup { extent, rows: 0, span: Span::of(0, &[]), decoded_bytes: 0 });
+        let ops = Ops::of(&block.batch);
+        let open = self.open.get_or_insert(RowGroup { extent, rows: 0, span: Span::of(0, &[]), decoded_bytes: 0, ops });
+        open.ops = open.ops.zip(ops).map(|(earlier, later)| earlier.then(later));
         open.extent = open.extent.then(extent);
         open.rows += rows as u64;
         open.decoded_bytes += decoded_bytes;
@@ -189,7 +194,7 @@ fn original_column((field, column): (&FieldRef, &ArrayRef)) -> ArrayRef {
 }
 
 pub(crate) struct Footer {
-    metadata: ArrowReaderMetadata,
+    pub(super) metadata: ArrowReaderMetadata,
     /// That of the batches that were appended.
     pub schema: SchemaRef,
     pub groups: Vec<RowGroup>,
@@ -220,26 +225,47 @@ impl Footer {
 
     /// The caller has checked `bytes` against the row group's checksum.
     pub fn decode_row_group(&self, number: usize, bytes: Bytes) -> Result<Block> {
-        let group = self.groups.get(number).ok_or_else(|| Error::codec("there is no such row group"))?;
-        let window = Window { start: group.span.start, bytes };
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(window, self.metadata.clone());
-        let reader = reader.with_row_groups(vec![number]).with_batch_size(group.rows as usize).build();
-        let batch = reader.map_err(Error::codec)?.next().transpose().map_err(Error::codec)?;
-        let batch = batch.filter(|batch| batch.num_rows() as u64 == group.rows);
-        let columns = batch.as_ref().and_then(|batch| batch.columns().split_first());
-        let columns = columns.and_then(|(offsets, rest)| Some((offsets.as_primitive_opt::<Int64Type>()?, rest)));
-        let (offsets, columns) = columns.ok_or_else(|| Error::codec("a row group does not match its footer"))?;
+        self.block(number, &self.decode_with(number, bytes, |reader| reader)?, self.group(number)?.rows as usize)
+    }
 
-        let dense = group.extent.end - group.extent.first == group.rows as i64;
-        let offsets =
-            if dense { Offsets::Dense(group.extent.first) } else { Offsets::Sparse(offsets.values().clone()) };
+    fn group(&self, number: usize) -> Result<&RowGroup> {
+        self.groups.get(number).ok_or_else(|| Error::codec("there is no such row group"))
+    }
+
+    /// The file's own columns of a row group, or those of them and of its rows that `narrow` leaves.
+    pub(super) fn decode_with(
+        &self,
+        number: usize,
+        bytes: Bytes,
+        narrow: impl FnOnce(Reader) -> Reader,
+    ) -> Result<RecordBatch> {
+        let group = self.group(number)?;
+        let reader = Reader::new_with_metadata(Window { start: group.span.start, bytes }, self.metadata.clone());
+        let reader = narrow(reader.with_row_groups(vec![number]).with_batch_size(group.rows as usize)).build();
+        reader.map_err(Error::codec)?.next().ok_or_else(mismatch)?.map_err(Error::codec)
+    }
+
+    /// `batch` has all the file's columns, and should have this many rows of the row group.
+    pub(super) fn block(&self, number: usize, batch: &RecordBatch, rows: usize) -> Result<Block> {
+        let columns = batch.columns().split_first().filter(|_| batch.num_rows() == rows);
+        let columns = columns.and_then(|(offsets, rest)| Some((offsets.as_primitive_opt::<Int64Type>()?, rest)));
+        let ((offsets, columns), extent) = (columns.ok_or_else(mismatch)?, self.group(number)?.extent);
+
+        let dense = extent.end - extent.first == rows as i64;
+        let offsets = if dense { Offsets::Dense(extent.first) } else { Offsets::Sparse(offsets.values().clone()) };
         let columns = self.schema.fields().iter().zip(columns).map(original_column).collect();
         Ok(Block::new(RecordBatch::try_new(Arc::clone(&self.schema), columns).map_err(Error::codec)?, offsets))
     }
 }
 
+fn mismatch() -> Error {
+    Error::codec("a row group does not match its footer")
+}
+
+type Reader = ParquetRecordBatchReaderBuilder<Window>;
+
 /// One row group's bytes, addressed as they are in the file.
-struct Window {
+pub(super) struct Window {
     start: u64,
     bytes: Bytes,
 }

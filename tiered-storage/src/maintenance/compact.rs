@@ -82,6 +82,8 @@ async fn compact_partition(
     let latest = Arc::new(note_keys(pass, subject, files, compacted.end).await?);
     let expired_end = expired_end(&compacted, compaction).unwrap_or(i64::MIN);
     let sieve = Sieve { latest: Arc::clone(&latest), expired_end, row_keys: Arc::clone(&pass.term.options.row_keys) };
+    compacted.reach = latest.end;
+    pass.edit(subject, Edit::Compacted(compacted.clone()), &[]);
     for file in files.iter().take_while(|file| file.extent.first < latest.end) {
         compact_file(pass, subject, file, &sieve).await?;
         pass.flush_if_due("compact").await?;

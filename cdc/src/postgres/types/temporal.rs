@@ -1,6 +1,6 @@
 //! Dates and times in the ISO style, in the proleptic Gregorian calendar.
 
-use crate::change::clock::{clock, number, take};
+use crate::change::clock::{clock, days_since_epoch, number, take};
 
 const DAY_US: i64 = 86_400_000_000;
 const YEAR_MAX: i64 = 5_874_897;
@@ -17,10 +17,7 @@ fn days(text: &mut &[u8], is_bc: bool) -> Option<i64> {
     let year = number(text).filter(|year| *year <= YEAR_MAX)?;
     let mut part = |max| take(text, b"-").then(|| number(text))?.filter(|part| (1..=max).contains(part));
     let (month, day) = (part(12)?, part(31)?);
-    // Years begin on the first of March here, so that a leap day is a year's last.
-    let year = if is_bc { 1 - year } else { year } - i64::from(month <= 2);
-    let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
-    Some(year * 365 + leap_days + (153 * ((month + 9) % 12) + 2) / 5 + day - 719_469)
+    Some(days_since_epoch(if is_bc { 1 - year } else { year }, month, day))
 }
 
 pub fn date(text: &[u8]) -> Option<i32> {

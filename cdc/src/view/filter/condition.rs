@@ -1,0 +1,122 @@
+//! A filter that is bound to a table: its columns are found, and its literals have their columns' types.
+
+use std::borrow::Borrow;
+
+use super::domain::{Domain, Value};
+use super::like::Like;
+
+#[derive(Debug)]
+pub(super) enum Condition {
+    And(Vec<Self>),
+    Or(Vec<Self>),
+    Not(Box<Self>),
+    IsTrue(Box<Self>),
+    /// `None` is `NULL`.
+    Constant(Option<bool>),
+    IsNull(Subject),
+    Test(Subject, Test),
+    /// Two columns, and whether it holds where the first is less and where they are equal.
+    Pair {
+        left: Subject,
+        right: Subject,
+        if_less: bool,
+        if_equal: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Subject {
+    /// `None` is the operation.
+    pub column: Option<String>,
+    pub domain: Domain,
+}
+
+#[derive(Debug)]
+pub(super) enum Test {
+    /// The set, and where cells have a cheaper form than [`Value`], the same set in that form.
+    Among(Set<Value>, Option<Stored>),
+    Like(Like),
+}
+
+#[derive(Debug)]
+pub(super) enum Stored {
+    Integers(Set<i128>),
+    Floats(Set<i64>),
+    Bytes(Set<Vec<u8>>),
+}
+
+#[derive(Debug)]
+pub(super) enum Set<T> {
+    Below {
+        limit: T,
+        or_equal: bool,
+    },
+    /// In order.
+    Points(Vec<T>),
+}
+
+impl<T> Set<T> {
+    #[inline]
+    pub fn contains<V: Ord + ?Sized>(&self, value: &V) -> bool
+    where
+        T: Borrow<V>,
+    {
+        match self {
+            Self::Below { limit, or_equal: true } => value <= limit.borrow(),
+            Self::Below { limit, or_equal: false } => value < limit.borrow(),
+            Self::Points(points) => points.binary_search_by(|point| point.borrow().cmp(value)).is_ok(),
+        }
+    }
+
+    fn convert<U>(&self, convert: impl Fn(&T) -> Option<U>) -> Option<Set<U>> {
+        Some(match self {
+            Self::Below { limit, or_equal } => Set::Below { limit: convert(limit)?, or_equal: *or_equal },
+            Self::Points(points) => Set::Points(points.iter().filter_map(convert).collect()),
+        })
+    }
+}
+
+impl Test {
+    pub fn among(mut set: Set<Value>, domain: &Domain) -> Self {
+        if let Set::Points(points) = &mut set {
+            points.sort_unstable();
+        }
+        let stored = if domain.is_plain_bytes() {
+            set.convert(|value| if let Value::Bytes(bytes) = value { Some(bytes.clone()) } else { None })
+                .map(Stored::Bytes)
+        } else if matches!(domain, Domain::Float { .. }) {
+            set.convert(|value| if let Value::Float(rank) = value { Some(*rank) } else { None }).map(Stored::Floats)
+        } else {
+            domain.of_integer(0).map(|_| Stored::Integers(integers(&set, domain)))
+        };
+        Self::Among(set, stored)
+    }
+}
+
+/// The stored integers whose values are in the set. Searching for them leaves no rounding to get wrong: `price < 9.995`
+/// is `cents <= 999`, and `price = 9.995` is no integer at all.
+fn integers(set: &Set<Value>, domain: &Domain) -> Set<i128> {
+    let last_below = |limit: &Value, or_equal: bool| {
+        let is_below =
+            |stored| domain.of_integer(stored).is_some_and(|value| value < *limit || or_equal && value == *limit);
+        // No column holds either end, so they stand for "none" and "all".
+        let mut reach: i128 = 1 << 8;
+        while reach < i128::MAX && (is_below(reach) || !is_below(-reach)) {
+            reach = reach.saturating_mul(1 << 8);
+        }
+        let (mut low, mut high) = (-reach, reach);
+        while low + 1 < high {
+            let middle = low.midpoint(high);
+            *(if is_below(middle) { &mut low } else { &mut high }) = middle;
+        }
+        low
+    };
+    match set {
+        Set::Below { limit, or_equal } => Set::Below { limit: last_below(limit, *or_equal), or_equal: true },
+        Set::Points(points) => {
+            let stored =
+                |point| Some(last_below(point, true)).filter(|at| domain.of_integer(*at).as_ref() == Some(point));
+            Set::Points(points.iter().filter_map(stored).collect())
+        }
+    }
+}

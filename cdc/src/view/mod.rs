@@ -1,0 +1,20 @@
+//! Views: what a filter, a sample, a choice of columns and another format make of stored changes.
+//!
+//! A [`Lens`] turns batches of a topic into batches of a view. These have a definition and a stamp of their own, so they
+//! are rendered like any other, and another lens can take them in turn. Nothing here knows of tiers or clocks.
+
+mod columns;
+mod conflation;
+mod fate;
+mod filter;
+mod identity;
+mod lens;
+mod options;
+mod rewrite;
+mod sql;
+
+pub use conflation::Conflation;
+pub use filter::{BoundFilter, Filter, Statistics};
+pub use lens::{Lens, Past};
+pub use options::{Form, Mask, ViewOptions};
+pub use sql::FilterError;

@@ -1,0 +1,173 @@
+//! The keys of the views.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::time::Duration;
+
+use cdc::format::{FormatOptions, SourceTypes};
+use cdc::route::Flatten;
+use cdc::view::{Filter, Form, Mask, ViewOptions};
+use serde::Deserialize;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Deserializer, MapAccess, Visitor};
+
+use super::decode::{Ordered, boolean};
+use super::is_name_char;
+use super::mistake::{Mistake, Under};
+use super::quantity::{self, Span};
+
+const MAX_VIEWS: usize = 10_000;
+/// How many views may lie between a view and its stored topic.
+const MAX_DEPTH: usize = 8;
+/// Kafka's limit.
+const MAX_NAME_BYTES: usize = 249;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ViewConfig {
+    pub name: String,
+    /// A captured topic, or another view.
+    pub from: String,
+    pub options: ViewOptions,
+    pub delay: Option<Duration>,
+    pub conflate: Option<Duration>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ViewKeys {
+    from: Option<String>,
+    /// These two are not optional values: left empty by a slip, they must not show everything.
+    #[serde(rename = "where", deserialize_with = "given")]
+    condition: Option<String>,
+    #[serde(deserialize_with = "given")]
+    columns: Option<Vec<String>>,
+    masks: Ordered<Mask>,
+    format: Option<FormatOptions>,
+    flatten: Option<FormKeys>,
+    sample: Option<String>,
+    delay: Option<Span>,
+    conflate: Option<Span>,
+}
+
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+/// Each view comes after its base. A mistake is under the name of a view.
+pub(super) fn build(Ordered(views): Ordered<ViewKeys>) -> Result<Vec<ViewConfig>, Mistake> {
+    if views.len() > MAX_VIEWS {
+        return Err(format!("there may be at most {MAX_VIEWS} views").into());
+    }
+    let views = views.into_iter().map(|(name, keys)| keys.build(&name).under(&name)).collect::<Result<Vec<_>, _>>()?;
+    let bases: HashMap<_, _> = views.iter().map(|view| (view.name.clone(), view.from.clone())).collect();
+    let mut by_depth = Vec::new();
+    for view in views {
+        let chain = std::iter::successors(Some(&view.from), |name| bases.get(*name)).take(MAX_DEPTH + 2);
+        let chain: Vec<_> = chain.collect();
+        let mistake = match chain.len() - 1 {
+            _ if chain.contains(&&view.name) => "this view is made from itself; name a captured topic".to_owned(),
+            depth @ ..=MAX_DEPTH => {
+                by_depth.push((depth, view));
+                continue;
+            }
+            _ => format!("at most {MAX_DEPTH} views may lie between a view and a captured topic"),
+        };
+        return Err(mistake).under("from").under(&view.name);
+    }
+    by_depth.sort_by_key(|(depth, _)| *depth);
+    Ok(by_depth.into_iter().map(|(_, view)| view).collect())
+}
+
+impl ViewKeys {
+    fn build(self, name: &str) -> Result<ViewConfig, Mistake> {
+        if !is_topic_name(name) {
+            let rule = "ASCII letters, digits, `_`, `-` and `.`";
+            return Err(format!("a view is a topic, so its name has 1 to {MAX_NAME_BYTES} {rule}").into());
+        }
+        self.check()?;
+        let from = self.from.ok_or("the key `from` is missing; name a topic, as in `from: shop.app.orders`")?;
+        if !is_topic_name(from.trim()) {
+            return Err("expected the name of one topic or view").under("from");
+        }
+        let filter = self.condition.map(|text| Filter::parse(&text).map_err(|error| error.to_string()));
+        let options = ViewOptions {
+            filter: filter.transpose().under("where")?,
+            sample: self.sample.as_deref().map(share).transpose().under("sample")?,
+            columns: self.columns,
+            masks: self.masks.0,
+            format: self.format,
+            form: self.flatten.map(|keys| keys.0),
+        };
+        Ok(ViewConfig {
+            name: name.to_owned(),
+            from: from.trim().to_owned(),
+            options,
+            delay: quantity::span(self.delay, Duration::ZERO..=quantity::YEAR).under("delay")?.filter(|d| !d.is_zero()),
+            conflate: quantity::span(self.conflate, Duration::from_millis(1)..=quantity::DAY).under("conflate")?,
+        })
+    }
+
+    fn check(&self) -> Result<(), Mistake> {
+        if self.columns.as_ref().is_some_and(Vec::is_empty) {
+            return Err("list at least one column, or remove the key to show them all").under("columns");
+        }
+        if self.format.as_ref().is_some_and(|format| format.source_types != SourceTypes::default()) {
+            return Err("a view has its source's; set it there").under("source_types").under("format");
+        }
+        if matches!(&self.flatten, Some(FormKeys(Form::Flat(Flatten { topic_column: Some(_), .. })))) {
+            return Err("a view is one topic; use a route, or a view for each value")
+                .under("topic_column")
+                .under("flatten");
+        }
+        let is_unsalted = |(_, mask): &&(String, Mask)| matches!(mask, Mask::Hash { salt } if salt.is_empty());
+        match self.masks.0.iter().find(is_unsalted) {
+            Some((column, _)) => Err("without a salt a hash can be guessed; give one").under(column).under("masks"),
+            None => Ok(()),
+        }
+    }
+}
+
+fn is_topic_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(is_name_char) && !matches!(name, "." | "..")
+}
+
+/// Reads `0.05` or `5%`.
+fn share(text: &str) -> Result<f64, &'static str> {
+    let (number, whole) = text.trim().strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
+    let share = number.trim().parse().ok().map(|number: f64| number / whole);
+    share
+        .filter(|share| *share > 0.0 && *share <= 1.0)
+        .ok_or("expected a share above 0 and up to 1, such as 0.05 or 5%")
+}
+
+/// `true`, `false`, or the keys of a `flatten` route.
+struct FormKeys(Form);
+
+impl<'de> Deserialize<'de> for FormKeys {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(FlagOrMap).map(Self)
+    }
+}
+
+struct FlagOrMap;
+
+impl<'de> Visitor<'de> for FlagOrMap {
+    type Value = Form;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("true, false, or a map such as `deletes: rewrite`")
+    }
+
+    fn visit_bool<E>(self, is_flat: bool) -> Result<Form, E> {
+        Ok(if is_flat { Form::Flat(Flatten::default()) } else { Form::Envelope })
+    }
+
+    fn visit_str<E: serde::de::Error>(self, word: &str) -> Result<Form, E> {
+        let flag = boolean(word).ok_or_else(|| E::invalid_value(serde::de::Unexpected::Str(word), &self))?;
+        self.visit_bool(flag)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Form, A::Error> {
+        Flatten::deserialize(MapAccessDeserializer::new(map)).map(Form::Flat)
+    }
+}

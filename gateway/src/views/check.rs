@@ -1,0 +1,65 @@
+//! Whether a view may be declared: its name is free, its base exists, and its options fit the base's tables.
+
+use arrow_schema::SchemaRef;
+use tiered_storage::{Partition, Read, Topic};
+
+use super::Upcoming;
+use super::view::View;
+use crate::broker::Topics;
+use crate::config::nearest;
+
+pub async fn admit(view: &View, topics: &Topics, upcoming: &Upcoming) -> Result<(), String> {
+    let (name, stored) = (&view.config.name, topics.stored(&view.root));
+    if upcoming.contains_key(name) || topics.is_stored(name) {
+        return Err(TAKEN.to_owned());
+    }
+    let schemas = match (upcoming.get(&view.root), &stored) {
+        (Some(schemas), _) => schemas.clone(),
+        (None, Some(topic)) => Vec::from_iter(newest_schema(topic).await.map_err(|error| error.to_string())?),
+        (None, None) => return Err(no_base(view, topics, upcoming)),
+    };
+    schemas.iter().try_for_each(|schema| view.fit(schema).map(drop))?;
+    view.judge(&schemas, stored.as_ref());
+    Ok(())
+}
+
+const TAKEN: &str = "there is a topic of this name already: give the view another";
+
+/// Why a view that is in force is not served at all.
+pub fn misplacement(view: &View, topics: &Topics) -> Option<String> {
+    if topics.stored(&view.config.name).is_some() {
+        return Some(TAKEN.to_owned());
+    }
+    topics.stored(&view.root).is_none().then(|| no_base(view, topics, &Upcoming::new()))
+}
+
+fn no_base(view: &View, topics: &Topics, upcoming: &Upcoming) -> String {
+    let root = &view.root;
+    if topics.is_stored(root) {
+        return format!("clients write the topic `{root}`, so it has no columns: make the view from a captured topic");
+    }
+    let names: Vec<_> = topics.stored_names().into_iter().chain(upcoming.keys().cloned()).collect();
+    match nearest(root, names.iter().map(String::as_str)) {
+        Some(meant) => format!("no source has a topic `{root}`; did you mean `{meant}`?"),
+        None => format!("no source has a topic `{root}`: correct `from`, or add the table to its source"),
+    }
+}
+
+/// The schema of the topic's last change, if it has any.
+pub async fn newest_schema(topic: &Topic) -> tiered_storage::Result<Option<SchemaRef>> {
+    let mut newest: Option<(u64, SchemaRef)> = None;
+    for partition in partitions(topic) {
+        let Some(last) = partition.last_offset() else { continue };
+        if let Read::Block(block) = partition.read(last).await? {
+            let sequence = block.last_sequence()?;
+            if newest.as_ref().is_none_or(|(newest, _)| sequence > *newest) {
+                newest = Some((sequence, block.batch.schema()));
+            }
+        }
+    }
+    Ok(newest.map(|(_, schema)| schema))
+}
+
+pub fn partitions(topic: &Topic) -> impl Iterator<Item = Partition> {
+    (0..topic.partition_count()).filter_map(|number| topic.partition(number))
+}

@@ -1,0 +1,164 @@
+//! Views: topics that are computed from another when they are read, and share its partitions and offsets.
+//!
+//! `cdc::view` says what a batch becomes. This module finds the batches, in any tier, and knows where a view ends. A
+//! view reads its base only through a journal's read side, so any node can serve it.
+
+mod check;
+mod conflated;
+mod known;
+mod partition;
+mod readable;
+mod release;
+mod scan;
+mod view;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use arrow_schema::SchemaRef;
+use parking_lot::RwLock;
+use serde::Serialize;
+use tiered_storage::Topic;
+
+pub use self::readable::{Fault, Readable, Records};
+use self::view::View;
+use crate::broker::Topics;
+use crate::config::ViewConfig;
+use crate::registry::Registry;
+
+/// How often each view is held against the newest definition of its table.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+
+/// By topic, the schemas that its batches will have, given the tables as the database now has them.
+pub type Upcoming = HashMap<String, Vec<SchemaRef>>;
+
+/// The views in force, by name.
+#[derive(Clone, Default)]
+pub struct Catalog(Arc<RwLock<BTreeMap<String, Arc<Entry>>>>);
+
+struct Entry {
+    view: Arc<View>,
+    /// Set once the stored topic exists.
+    opened: OnceLock<Readable>,
+}
+
+impl Catalog {
+    /// The name of the stored topic that a view stems from.
+    pub fn root_of(&self, name: &str) -> Option<String> {
+        self.0.read().get(name).map(|entry| entry.view.root.clone())
+    }
+
+    pub fn open(&self, name: &str, root: Topic) -> Option<Readable> {
+        let entry = self.0.read().get(name).filter(|entry| entry.view.root == **root.name())?.clone();
+        Some(entry.opened.get_or_init(|| Readable::of_view(root, &entry.view)).clone())
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.0.read().keys().cloned().collect()
+    }
+
+    fn views(&self) -> Vec<Arc<View>> {
+        self.0.read().values().map(|entry| entry.view.clone()).collect()
+    }
+}
+
+#[derive(Clone)]
+pub struct Views(Arc<Shared>);
+
+struct Shared {
+    topics: Topics,
+    registry: Registry,
+}
+
+/// A whole set of views. Those that do not change are the very ones in force.
+pub struct ViewsPlan(BTreeMap<String, Arc<Entry>>);
+
+#[derive(Serialize)]
+pub struct ViewStatus {
+    pub name: String,
+    pub from: String,
+    /// Why its consumers get nothing, or stop at some offset, with the remedy.
+    pub problem: Option<String>,
+}
+
+impl Views {
+    pub fn new(topics: Topics, registry: Registry) -> Self {
+        let shared = Arc::new(Shared { topics, registry });
+        tokio::spawn(keep_reviewing(Arc::downgrade(&shared)));
+        Self(shared)
+    }
+
+    /// Checks the views that are new or changed against `upcoming`, or else against their base's newest record.
+    pub async fn plan(&self, configs: &[ViewConfig], upcoming: &Upcoming) -> Result<ViewsPlan, String> {
+        let (plan, new) = self.arrange(configs);
+        for view in new {
+            let checked = check::admit(&view, &self.0.topics, upcoming).await;
+            checked.map_err(|problem| format!("view `{}`: {problem}", view.config.name))?;
+        }
+        Ok(plan)
+    }
+
+    pub fn install(&self, ViewsPlan(entries): ViewsPlan) {
+        let former = std::mem::replace(&mut *self.0.topics.views().0.write(), entries.clone());
+        for (name, entry) in former {
+            if entries.get(&name).is_none_or(|kept| !Arc::ptr_eq(kept, &entry)) {
+                entry.view.retire();
+                entry.opened.get().inspect(|opened| self.0.topics.forget(opened.id()));
+            }
+        }
+        self.0.topics.serve_views();
+    }
+
+    /// Installs views that can no longer be refused. One that does not fit reports that in its status.
+    pub fn start(&self, configs: &[ViewConfig], upcoming: &Upcoming) {
+        let (plan, new) = self.arrange(configs);
+        for view in new {
+            if let Some(schemas) = upcoming.get(&view.root) {
+                view.judge(schemas, self.0.topics.stored(&view.root).as_ref());
+            }
+        }
+        self.install(plan);
+    }
+
+    pub fn statuses(&self) -> Vec<ViewStatus> {
+        let status = |view: Arc<View>| ViewStatus {
+            name: view.config.name.clone(),
+            from: view.config.from.clone(),
+            problem: check::misplacement(&view, &self.0.topics).or_else(|| view.problem()),
+        };
+        self.0.topics.views().views().into_iter().map(status).collect()
+    }
+
+    /// The plan, and those of its views that are not in force. `configs` has each view after its base.
+    fn arrange(&self, configs: &[ViewConfig]) -> (ViewsPlan, Vec<Arc<View>>) {
+        let (in_force, mut new) = (self.0.topics.views().0.read(), Vec::new());
+        let mut entries = BTreeMap::<String, Arc<Entry>>::new();
+        for config in configs {
+            let parent = entries.get(&config.from).map(|parent| parent.view.clone());
+            let is_same = |entry: &&Arc<Entry>| {
+                entry.view.config == *config
+                    && entry.view.parent.as_ref().map(Arc::as_ptr) == parent.as_ref().map(Arc::as_ptr)
+            };
+            let entry = in_force.get(&config.name).filter(is_same).cloned().unwrap_or_else(|| {
+                let view = Arc::new(View::new(config.clone(), parent, self.0.registry.clone()));
+                new.push(view.clone());
+                Arc::new(Entry { view, opened: OnceLock::new() })
+            });
+            entries.insert(config.name.clone(), entry);
+        }
+        (ViewsPlan(entries), new)
+    }
+}
+
+/// So that a change of a table shows in the status, and in the registry, before any consumer meets it.
+async fn keep_reviewing(shared: Weak<Shared>) {
+    while let Some(topics) = shared.upgrade().map(|shared| shared.topics.clone()) {
+        for view in topics.views().views() {
+            if let Some(topic) = topics.stored(&view.root) {
+                view.review(&topic).await;
+            }
+        }
+        tokio::time::sleep(REVIEW_INTERVAL).await;
+    }
+}

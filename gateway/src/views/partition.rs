@@ -1,0 +1,191 @@
+//! A view's partition, as it is read.
+//!
+//! Its end is its last record plus one, so that a consumer who has all the records has no lag. That record is looked
+//! for backwards from where the base ends, and afterwards only in what is new.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use tiered_storage::{Block, Found, Read, Scanned, Topic};
+
+use super::Fault;
+use super::known::Known;
+use super::scan::Scanner;
+use super::view::View;
+
+/// How many offsets the search for the last record looks back at first. Each further step is wider by the factor.
+const LOOK_BACK_FIRST: i64 = 64;
+const LOOK_BACK_FACTOR: i64 = 4;
+const LOOK_BACK_MAX: i64 = 1 << 20;
+
+pub struct ViewPartition {
+    pub(super) scanner: Scanner,
+    known: Mutex<Known>,
+    is_seeking_end: AtomicBool,
+}
+
+impl ViewPartition {
+    pub(super) fn new(view: &Arc<View>, topic: &Topic, number: u32) -> Option<Arc<Self>> {
+        let scanner = Scanner::new(view, topic, number)?;
+        Some(Arc::new(Self { scanner, known: Mutex::default(), is_seeking_end: AtomicBool::new(false) }))
+    }
+
+    /// Changes whenever an offset may get another record, or lose one.
+    pub fn revision(&self) -> u64 {
+        self.scanner.revision().wrapping_add(self.scanner.view.generation.rotate_right(24))
+    }
+
+    fn known<T>(&self, ask: impl FnOnce(&mut Known) -> T) -> T {
+        let revision = self.scanner.revision();
+        ask(self.known.lock().under(revision))
+    }
+
+    /// The first offset from `offset` on that may have a record.
+    pub fn skip(&self, offset: i64) -> i64 {
+        self.known(|known| known.skip(offset))
+    }
+
+    pub fn served_end(&self) -> i64 {
+        self.known.lock().end.max(self.scanner.stored.start_offset())
+    }
+
+    pub async fn read(&self, offset: i64) -> Result<Read, Fault> {
+        let stored = &self.scanner.stored;
+        if offset > stored.served_end() {
+            match stored.read(offset).await? {
+                Read::Block(_) | Read::Gap { .. } => {}
+                beyond => return Ok(beyond),
+            }
+        }
+        // Retention may pass a consumer that waits for a rare record. If it dropped none of the view's, that is no loss.
+        let is_gone = || self.skip(offset) < stored.start_offset();
+        let from = self.skip(offset);
+        let (end, revision) = (self.served_end(), self.scanner.revision());
+        let until = self.scanner.bound().await?.until;
+        let found = if is_gone() { None } else { self.first_block(from, until).await? };
+        Ok(match found {
+            _ if self.scanner.view.is_retired() => return Err(Fault::Unavailable),
+            _ if self.scanner.revision() != revision => Read::AtEnd,
+            _ if offset < stored.start_offset() && is_gone() => Read::OutOfRange,
+            Some(block) => Read::Block(block),
+            None if offset < end && end <= until => Read::Gap { end },
+            None => Read::AtEnd,
+        })
+    }
+
+    pub async fn wait_past(&self, offset: i64) {
+        let from = self.skip(offset);
+        // A failure shows in the read that follows.
+        let Ok(bound) = self.scanner.bound().await else { return };
+        match bound.moves_in {
+            _ if from < bound.until => {}
+            Some(wait) => tokio::time::sleep(wait).await,
+            None => self.scanner.stored.served_past(from).await,
+        }
+    }
+
+    /// The view's first records from `from` on and before `until`.
+    async fn first_block(&self, mut from: i64, until: i64) -> Result<Option<Block>, Fault> {
+        while from < until {
+            let scanned = self.noting(from, self.scanner.scan(from, until)).await?;
+            if scanned.block.is_some() {
+                return Ok(scanned.block);
+            }
+            from = self.skip(scanned.next);
+        }
+        Ok(None)
+    }
+
+    async fn noting(&self, from: i64, scan: impl Future<Output = Result<Scanned, Fault>>) -> Result<Scanned, Fault> {
+        let revision = self.scanner.revision();
+        let scanned = scan.await?;
+        let records = scanned.block.as_ref().map(|block| (block.first_offset(), block.last_offset()));
+        // What retention has dropped was not seen to be empty.
+        let from = from.max(self.scanner.stored.start_offset());
+        if self.scanner.revision() == revision {
+            self.known.lock().under(revision).note(from..scanned.next, records);
+        }
+        Ok(scanned)
+    }
+
+    pub async fn end(&self) -> Result<i64, Fault> {
+        let (revision, until) = (self.scanner.revision(), self.scanner.bound().await?.until);
+        let (mut high, mut width) = (until, LOOK_BACK_FIRST);
+        while let floor = self.known(|known| known.checked.unwrap_or(0)).max(self.served_end())
+            && high > floor
+        {
+            let low = floor.max(high - width);
+            match self.survey(low, high).await {
+                // Its consumers stop somewhere before this, and their lag should say so.
+                Err(Fault::Unfit(_)) => return Ok(until.max(self.served_end())),
+                other => other?,
+            }
+            (high, width) = (low, (width * LOOK_BACK_FACTOR).min(LOOK_BACK_MAX));
+        }
+        if self.scanner.revision() == revision {
+            self.known(|known| known.checked = known.checked.max(Some(until)));
+        }
+        Ok(self.served_end())
+    }
+
+    /// Makes the last record of a range known. Conflation never takes away the last of all, so it is left out.
+    async fn survey(&self, mut from: i64, until: i64) -> Result<(), Fault> {
+        while let next = self.skip(from)
+            && next < until
+        {
+            from = self.noting(next, self.scanner.unconflated(next, until)).await?.next;
+        }
+        Ok(())
+    }
+
+    pub fn end_now(self: &Arc<Self>) -> Option<i64> {
+        if self.is_seeking_end.load(Ordering::Acquire) {
+            return None;
+        }
+        let end = tokio::task::unconstrained(self.end()).now_or_never();
+        if end.is_none() && !self.is_seeking_end.swap(true, Ordering::AcqRel) {
+            let this = self.clone();
+            tokio::spawn(async move {
+                // Whoever reads there is told of a failure.
+                let _ = this.end().await;
+                this.is_seeking_end.store(false, Ordering::Release);
+            });
+        }
+        end?.ok()
+    }
+
+    /// The first record from `offset` on whose time is at least `timestamp`.
+    pub async fn first_from(&self, mut offset: i64, timestamp: i64) -> Result<Option<Found>, Fault> {
+        let until = self.scanner.bound().await?.until;
+        while let Some(block) = self.first_block(self.skip(offset), until).await? {
+            if let Some((row, timestamp)) = block.timestamps()?.iter().enumerate().find(|(_, each)| **each >= timestamp)
+            {
+                return Ok(Some(Found {
+                    offset: block.offset(row),
+                    timestamp: *timestamp,
+                    leader_epoch: block.leader_epoch,
+                }));
+            }
+            offset = block.last_offset() + 1;
+        }
+        Ok(None)
+    }
+
+    pub async fn offset_for_timestamp(&self, timestamp: i64) -> Result<Option<Found>, Fault> {
+        let Some(found) = self.scanner.stored.offset_for_timestamp(timestamp).await? else { return Ok(None) };
+        self.first_from(found.offset, timestamp).await
+    }
+
+    /// Times rise but for small steps back, so the greatest is near the last record's.
+    pub async fn offset_of_max_timestamp(&self) -> Result<Option<Found>, Fault> {
+        let Some(mut greatest) = self.first_from(self.end().await? - 1, i64::MIN).await? else { return Ok(None) };
+        let mut found = self.offset_for_timestamp(greatest.timestamp).await?;
+        while let Some(later) = found {
+            greatest = later;
+            found = self.first_from(later.offset + 1, later.timestamp.saturating_add(1)).await?;
+        }
+        Ok(Some(greatest))
+    }
+}

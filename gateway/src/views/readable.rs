@@ -1,0 +1,189 @@
+//! A topic as it is read, whether it is stored or a view.
+
+use std::sync::Arc;
+
+use tiered_storage::{Found, Partition, Read, Topic};
+use uuid::Uuid;
+
+use super::partition::ViewPartition;
+use super::view::View;
+use crate::config::ViewConfig;
+
+/// Why records cannot be read.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Fault {
+    #[error(transparent)]
+    Storage(#[from] tiered_storage::Error),
+    #[error("{0}; try again")]
+    NoEnd(#[from] tiered_storage::Unavailable),
+    /// The view does not fit the records. The text has the remedy.
+    #[error("{0}")]
+    Unfit(String),
+    #[error("the view has just changed, or the schema registry is not ready; try again")]
+    Unavailable,
+}
+
+impl From<cdc::format::Error> for Fault {
+    fn from(error: cdc::format::Error) -> Self {
+        Self::Unfit(error.to_string())
+    }
+}
+
+#[derive(Clone)]
+pub struct Readable {
+    stored: Topic,
+    view: Option<Arc<ViewTopic>>,
+}
+
+struct ViewTopic {
+    view: Arc<View>,
+    id: Uuid,
+    partitions: Vec<Arc<ViewPartition>>,
+}
+
+impl From<Topic> for Readable {
+    fn from(stored: Topic) -> Self {
+        Self { stored, view: None }
+    }
+}
+
+impl Readable {
+    pub(super) fn of_view(stored: Topic, view: &Arc<View>) -> Self {
+        let partitions = (0..stored.partition_count()).filter_map(|number| ViewPartition::new(view, &stored, number));
+        let topic = ViewTopic { view: view.clone(), id: view.id(&stored), partitions: partitions.collect() };
+        Self { stored, view: Some(Arc::new(topic)) }
+    }
+
+    /// The topic itself, or the one that a view stems from.
+    pub fn stored(&self) -> &Topic {
+        &self.stored
+    }
+
+    pub fn view(&self) -> Option<&ViewConfig> {
+        self.view.as_ref().map(|topic| &topic.view.config)
+    }
+
+    pub fn name(&self) -> &str {
+        self.view().map_or(self.stored.name(), |config| &config.name)
+    }
+
+    pub fn id(&self) -> Uuid {
+        self.view.as_ref().map_or(self.stored.id(), |topic| topic.id)
+    }
+
+    /// Unlike the id, it changes with a view's definition.
+    pub fn generation(&self) -> u64 {
+        self.view.as_ref().map_or(0, |topic| topic.view.generation)
+    }
+
+    pub fn partition_count(&self) -> u32 {
+        self.stored.partition_count()
+    }
+
+    pub fn partition(&self, number: u32) -> Option<Records> {
+        match &self.view {
+            Some(topic) => topic.partitions.get(number as usize).cloned().map(Records::View),
+            None => self.stored.partition(number).map(Records::Stored),
+        }
+    }
+}
+
+/// A partition's records. The methods are those of [`Partition`].
+#[derive(Clone)]
+pub enum Records {
+    Stored(Partition),
+    View(Arc<ViewPartition>),
+}
+
+impl Records {
+    /// What holds the records. Its start, its epochs and its leader are a view's too.
+    pub fn stored(&self) -> &Partition {
+        match self {
+            Self::Stored(partition) => partition,
+            Self::View(partition) => &partition.scanner.stored,
+        }
+    }
+
+    /// A view stores nothing.
+    pub fn stored_bytes(&self) -> u64 {
+        if let Self::Stored(partition) = self { partition.stored_bytes() } else { 0 }
+    }
+
+    pub fn is_history(&self, offset: i64) -> bool {
+        match self {
+            Self::Stored(partition) => partition.is_history(offset),
+            Self::View(partition) => self.stored().is_history(partition.skip(offset)),
+        }
+    }
+
+    pub fn revision(&self) -> u64 {
+        match self {
+            Self::Stored(partition) => partition.revision(),
+            Self::View(partition) => partition.revision(),
+        }
+    }
+
+    /// Covers all that has been read. A view may have more that nobody has looked for yet.
+    pub fn served_end(&self) -> i64 {
+        match self {
+            Self::Stored(partition) => partition.served_end(),
+            Self::View(partition) => partition.served_end(),
+        }
+    }
+
+    pub async fn end_offset(&self) -> Result<i64, Fault> {
+        self.end_within(self.stored().end_offset()?).await
+    }
+
+    /// The end, given the one that the stored partition has just stated.
+    pub async fn end_within(&self, stored_end: i64) -> Result<i64, Fault> {
+        match self {
+            Self::Stored(_) => Ok(stored_end),
+            Self::View(partition) => partition.end().await,
+        }
+    }
+
+    /// The same without waiting. `None` while a view's last record is being looked for in storage.
+    pub fn end_now_within(&self, stored_end: i64) -> Option<i64> {
+        match self {
+            Self::Stored(_) => Some(stored_end),
+            Self::View(partition) => partition.end_now(),
+        }
+    }
+
+    /// For a view, this may also return when there only may be a record.
+    pub async fn served_past(&self, offset: i64) {
+        match self {
+            Self::Stored(partition) => partition.served_past(offset).await,
+            Self::View(partition) => partition.wait_past(offset).await,
+        }
+    }
+
+    pub async fn read(&self, offset: i64) -> Result<Read, Fault> {
+        match self {
+            Self::Stored(partition) => Ok(partition.read(offset).await?),
+            Self::View(partition) => Box::pin(partition.read(offset)).await,
+        }
+    }
+
+    pub async fn offset_for_timestamp(&self, timestamp: i64) -> Result<Option<Found>, Fault> {
+        match self {
+            Self::Stored(partition) => Ok(partition.offset_for_timestamp(timestamp).await?),
+            Self::View(partition) => partition.offset_for_timestamp(timestamp).await,
+        }
+    }
+
+    pub async fn offset_for_sequence(&self, sequence: u64) -> Result<Option<Found>, Fault> {
+        match (self, self.stored().offset_for_sequence(sequence).await?) {
+            (Self::View(partition), Some(found)) => partition.first_from(found.offset, i64::MIN).await,
+            (_, found) => Ok(found),
+        }
+    }
+
+    pub async fn offset_of_max_timestamp(&self) -> Result<Option<Found>, Fault> {
+        match self {
+            Self::Stored(partition) => Ok(partition.offset_of_max_timestamp().await?),
+            Self::View(partition) => partition.offset_of_max_timestamp().await,
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! How far a view that is delayed or conflated may be served.
+//!
+//! Records are released in their order: the first whose commit time is not yet due holds back all after it. A window
+//! of conflation is due once it is over, and the source has read past it or fallen silent.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::TimestampMicrosecondType;
+use cdc::change::layout;
+use parking_lot::Mutex;
+use tiered_storage::{Partition, Read};
+
+use super::Fault;
+use super::conflated::SPAN_OFFSETS;
+use super::view::View;
+
+/// Records that come due within this time of one another are released together.
+const TICK_US: i64 = 20_000;
+/// How long changes of a window that is over may take to arrive. It is also the silence that ends a backlog.
+const GRACE_US: i64 = 200_000;
+
+#[derive(Clone, Copy)]
+pub struct Bound {
+    pub until: i64,
+    /// `None` if it moves only with the stored partition's end.
+    pub moves_in: Option<Duration>,
+}
+
+#[derive(Default)]
+pub struct Release(Mutex<Released>);
+
+#[derive(Clone, Copy, Default)]
+struct Released {
+    /// It never falls, even if the clock does.
+    until: i64,
+    /// Nothing more is due before this time.
+    held_until_us: i64,
+}
+
+fn micros(span: Duration) -> i64 {
+    span.as_micros().try_into().unwrap_or(i64::MAX)
+}
+
+impl Release {
+    pub async fn bound(&self, view: &View, stored: &Partition) -> Result<Bound, Fault> {
+        let end = stored.served_end();
+        if view.config.delay.is_none() && view.config.conflate.is_none() {
+            return Ok(Bound { until: end, moves_in: None });
+        }
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, micros);
+        let mut released = *self.0.lock();
+        if released.until < end && now >= released.held_until_us {
+            let (until, due_us) = look(view, stored, end, now).await?;
+            let mut shared = self.0.lock();
+            *shared = Released { until: shared.until.max(until), held_until_us: due_us.max(now + TICK_US) };
+            released = *shared;
+        }
+        let wait = Duration::from_micros(released.held_until_us.saturating_sub(now).max(0).cast_unsigned());
+        Ok(Bound { until: released.until.min(end), moves_in: (released.until < end).then_some(wait) })
+    }
+}
+
+/// The first offset that is not due, and when it will be.
+async fn look(view: &View, stored: &Partition, end: i64, now: i64) -> Result<(i64, i64), Fault> {
+    if let Some(held) = stored.offset_for_timestamp(cutoff(view, now)).await? {
+        return Ok((held.offset, due(view, held.timestamp)));
+    }
+    let Some(window) = view.config.conflate.map(micros) else { return Ok((end, now)) };
+    let Read::Block(last) = stored.read(end - 1).await? else { return Ok((end, now)) };
+    let captured = last.batch.column_by_name(layout::CAPTURED_AT);
+    let captured = captured.and_then(|times| times.as_primitive_opt::<TimestampMicrosecondType>()?.values().last());
+    let (Some(captured), Some(committed)) = (captured, last.timestamps()?.last()) else { return Ok((end, now)) };
+    if now.abs_diff(*captured) >= GRACE_US.cast_unsigned() {
+        return Ok((end, now));
+    }
+    // The source is reading a backlog, so more of this window may follow.
+    let first = stored.offset_for_timestamp(floor(*committed, window)).await?.map_or(end, |first| first.offset);
+    Ok((first.max(floor(end, SPAN_OFFSETS)), now))
+}
+
+fn floor(value: i64, step: i64) -> i64 {
+    value.saturating_sub(value.rem_euclid(step.max(1)))
+}
+
+/// How long after its commit time, or after the end of its window, a record is due.
+fn wait_us(view: &View) -> i64 {
+    view.config.delay.map_or(0, micros).max(view.config.conflate.map_or(0, |_| GRACE_US))
+}
+
+/// The earliest commit time that is not due at `now`.
+fn cutoff(view: &View, now: i64) -> i64 {
+    let own = now.saturating_sub(wait_us(view));
+    let cutoff = view.parent.as_ref().map_or(own, |parent| own.min(cutoff(parent, now)));
+    floor(cutoff, view.config.conflate.map_or(1, micros))
+}
+
+/// When [`cutoff`] passes a commit time.
+fn due(view: &View, committed: i64) -> i64 {
+    let window = view.config.conflate.map_or(1, micros);
+    let passed = floor(committed, window).saturating_add(window);
+    let own = passed.saturating_add(wait_us(view));
+    view.parent.as_ref().map_or(own, |parent| own.max(due(parent, passed - 1)))
+}

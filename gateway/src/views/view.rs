@@ -1,0 +1,219 @@
+//! One definition of a view: its lenses, and whether it fits its table.
+//!
+//! A table changes under a view. Records whose definition does not fit are served as well as they can be, provided
+//! that a later definition does: they are history. While the newest does not fit, consumers stop before the first such
+//! record, since to go on would leave out changes in silence.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use arrow_schema::SchemaRef;
+use cdc::format::AvroSchemas;
+use cdc::view::{Conflation, Lens};
+use lru::LruCache;
+use parking_lot::Mutex;
+use ring::digest::{SHA256, digest};
+use tiered_storage::{Partition, Topic};
+use uuid::Uuid;
+
+use super::Fault;
+use super::check::{newest_schema, partitions};
+use crate::config::ViewConfig;
+use crate::registry::{self, Registry};
+
+/// A topic that merges shards has a schema for each.
+const LENSES_MAX: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+pub struct View {
+    pub config: ViewConfig,
+    pub parent: Option<Arc<View>>,
+    /// The stored topic that the chain of views starts from.
+    pub root: String,
+    /// Tells this definition from every other that the process has had.
+    pub generation: u64,
+    registry: Registry,
+    /// By the address of the base's schema. An entry holds its schema, so the address is not used again.
+    lenses: Mutex<LruCache<usize, (SchemaRef, Arc<Compiled>)>>,
+    standing: Mutex<Standing>,
+    is_retired: AtomicBool,
+}
+
+pub struct Compiled {
+    pub lens: Lens,
+    /// Tells it from every other that the process has had.
+    pub serial: u64,
+}
+
+#[derive(Default)]
+struct Standing {
+    /// Each partition's end when the view was last judged.
+    judged_at: Vec<i64>,
+    /// Each partition's end when it last fitted.
+    fitted_at: Vec<i64>,
+    /// It fitted before the topic was open, so `fitted_at` is still to be taken.
+    is_vouched_for: bool,
+    misfit: Option<String>,
+    /// What stopped a consumer in history, whatever the newest definition is.
+    obstacle: Option<String>,
+}
+
+fn next_serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+fn ends(topic: &Topic) -> Vec<i64> {
+    partitions(topic).map(|partition| Partition::served_end(&partition)).collect()
+}
+
+impl View {
+    pub fn new(config: ViewConfig, parent: Option<Arc<View>>, registry: Registry) -> Self {
+        Self {
+            root: parent.as_ref().map_or(&config.from, |parent| &parent.root).clone(),
+            config,
+            parent,
+            generation: next_serial(),
+            registry,
+            lenses: Mutex::new(LruCache::sparse(LENSES_MAX)),
+            standing: Mutex::default(),
+            is_retired: AtomicBool::new(false),
+        }
+    }
+
+    /// The same on every node, and for as long as the offsets are those of `topic`. It does not reveal the topic's id.
+    pub fn id(&self, topic: &Topic) -> Uuid {
+        self.derive("id", topic)
+    }
+
+    fn derive(&self, purpose: &str, topic: &Topic) -> Uuid {
+        let hash = digest(&SHA256, format!("{purpose} {} {}", topic.id(), self.config.name).as_bytes());
+        uuid::Builder::from_random_bytes(hash.as_ref().first_chunk().copied().unwrap_or_default()).into_uuid()
+    }
+
+    /// A fetch that is waiting must not be served under a definition that no longer holds.
+    pub fn retire(&self) {
+        self.is_retired.store(true, Ordering::Release);
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::Acquire)
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        let standing = self.standing.lock();
+        standing.misfit.clone().or_else(|| standing.obstacle.clone())
+    }
+
+    /// The view's schema for one of the stored topic's, or why the two do not fit.
+    pub fn fit(&self, stored: &SchemaRef) -> Result<SchemaRef, String> {
+        let base = match &self.parent {
+            Some(parent) => parent.fit(stored).map_err(|why| format!("its base `{}`: {why}", parent.config.name))?,
+            None => stored.clone(),
+        };
+        let lens = self.compile(&base, "")?;
+        lens.misfit().map_or_else(|| Ok(lens.schema().clone()), |misfit| Err(misfit.to_owned()))
+    }
+
+    fn compile(&self, base: &SchemaRef, secret: &str) -> Result<Lens, String> {
+        let lens = Lens::compile(&self.config.options, base, secret).map_err(|error| error.to_string())?;
+        self.config.conflate.map_or(Ok(()), |_| Conflation::check(lens.schema())).map_err(|error| error.to_string())?;
+        Ok(lens)
+    }
+
+    /// Notes whether the view fits `schemas`, which are newer than all that `topic` holds.
+    pub fn judge(&self, schemas: &[SchemaRef], topic: Option<&Topic>) {
+        if !schemas.is_empty() {
+            let misfit = schemas.iter().find_map(|schema| self.fit(schema).err());
+            self.standing.lock().is_vouched_for = misfit.is_none() && topic.is_none();
+            self.note_verdict(misfit, topic.map(ends).unwrap_or_default());
+        }
+    }
+
+    fn note_verdict(&self, misfit: Option<String>, ends: Vec<i64>) {
+        let mut standing = self.standing.lock();
+        match &misfit {
+            None => standing.fitted_at.clone_from(&ends),
+            Some(misfit) if standing.misfit.as_ref() == Some(misfit) => {}
+            Some(misfit) => tracing::error!(view = self.config.name, "the view does not fit its base: {misfit}"),
+        }
+        (standing.misfit, standing.judged_at) = (misfit, ends);
+    }
+
+    /// Judges the view by the topic's newest record, if there has been one since it was last judged.
+    pub async fn review(&self, topic: &Topic) {
+        let ends = ends(topic);
+        if std::mem::take(&mut self.standing.lock().is_vouched_for) {
+            self.note_verdict(None, ends.clone());
+        }
+        if self.standing.lock().judged_at == ends {
+            return;
+        }
+        // What cannot be read now is tried again, and the journal reports it.
+        let Ok(Some(newest)) = newest_schema(topic).await else { return };
+        match self.lens_from_root(&newest, topic).await {
+            Ok(_) => self.note_verdict(None, ends),
+            Err(Fault::Unfit(misfit)) => self.note_verdict(Some(misfit), ends),
+            Err(Fault::Storage(_) | Fault::NoEnd(_) | Fault::Unavailable) => {}
+        }
+    }
+
+    async fn lens_from_root(&self, stored: &SchemaRef, topic: &Topic) -> Result<Arc<Compiled>, Fault> {
+        let base = match &self.parent {
+            Some(parent) => Box::pin(parent.lens_from_root(stored, topic)).await?.lens.schema().clone(),
+            None => stored.clone(),
+        };
+        let compiled = self.compiled(&base, topic).await?;
+        compiled.lens.misfit().map(|misfit| Fault::Unfit(misfit.to_owned())).map_or(Ok(compiled), Err)
+    }
+
+    /// The lens for the base's record at `offset` of partition `number`, which has this schema.
+    pub async fn lens(
+        &self,
+        base: &SchemaRef,
+        topic: &Topic,
+        (number, offset): (u32, i64),
+    ) -> Result<Arc<Compiled>, Fault> {
+        let compiled = self.compiled(base, topic).await.inspect_err(|fault| self.note_obstacle(fault))?;
+        let Some(misfit) = compiled.lens.misfit() else { return Ok(compiled) };
+        let is_history = || self.standing.lock().fitted_at.get(number as usize).is_some_and(|end| offset < *end);
+        if !is_history() {
+            self.review(topic).await;
+        }
+        if is_history() { Ok(compiled) } else { Err(Fault::Unfit(misfit.to_owned())) }
+    }
+
+    fn note_obstacle(&self, fault: &Fault) {
+        if let Fault::Unfit(why) = fault
+            && self.standing.lock().obstacle.replace(why.clone()).is_none()
+        {
+            tracing::error!(view = self.config.name, "consumers stop before records that the view cannot take: {why}");
+        }
+    }
+
+    async fn compiled(&self, base: &SchemaRef, topic: &Topic) -> Result<Arc<Compiled>, Fault> {
+        let address = Arc::as_ptr(base).addr();
+        if let Some((_, compiled)) = self.lenses.lock().get(&address) {
+            return Ok(compiled.clone());
+        }
+        let mut lens = self.compile(base, &self.derive("key", topic).to_string()).map_err(Fault::Unfit)?;
+        self.register(&mut lens).await?;
+        let entry = || (base.clone(), Arc::new(Compiled { lens, serial: next_serial() }));
+        Ok(self.lenses.lock().get_or_insert(address, entry).1.clone())
+    }
+
+    /// Avro's schemas go under the view's own subjects. The same text always gets the same id.
+    async fn register(&self, lens: &mut Lens) -> Result<(), Fault> {
+        let texts = AvroSchemas::of(lens.schema(), None)?;
+        if texts == AvroSchemas::default() {
+            return Ok(());
+        }
+        let subjects = [("key", texts.key), ("value", texts.value)];
+        let subjects = subjects.map(|(role, text)| (format!("{}-{role}", self.config.name), text));
+        let [key, value] = self.registry.register_captured(subjects).await.map_err(|error| match error {
+            registry::Error::Unavailable => Fault::Unavailable,
+            refused => Fault::Unfit(format!("cannot register its schemas: {refused}; use another `format`")),
+        })?;
+        Ok(lens.set_schema_ids(AvroSchemas { hashed_key: None, key, value })?)
+    }
+}

@@ -1,0 +1,76 @@
+//! Reads the rows of a Parquet file that a sieve picks. Row groups that its statistics rule out are never fetched.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use object_store::path::Path;
+
+use super::{Chunk, Cold, OVERHEAD_BYTES_PER_CHUNK, Stored};
+use crate::Result;
+use crate::block::BLOCK_BYTES;
+use crate::layout::parquet::{Footer, RowGroup};
+use crate::layout::sieve::Sieve;
+
+/// A sieve that picks few rows is bound by decoding, so some row groups are at work at once.
+const GROUPS_AHEAD: usize = 3;
+
+pub(crate) struct OpenFile {
+    pub footer: Arc<Footer>,
+    cold: Arc<Cold>,
+    path: Path,
+    following: Option<Stored>,
+}
+
+impl Cold {
+    /// `None` unless the first of `stored` is a file.
+    pub async fn open_file(self: &Arc<Self>, stored: Vec<Stored>) -> Result<Option<OpenFile>> {
+        let mut stored = stored.into_iter();
+        let Some(Stored::File(path, entry)) = stored.next() else { return Ok(None) };
+        let footer = self.footer(&path, &entry).await?;
+        Ok(Some(OpenFile { footer, cold: Arc::clone(self), path, following: stored.next() }))
+    }
+}
+
+impl OpenFile {
+    /// The picked rows of the first row group in the range that may have any, and where that group ends.
+    pub async fn sift(&self, from: i64, until: i64, sieve: &Arc<dyn Sieve>) -> Result<Option<(Chunk, i64)>> {
+        let groups = &self.footer.groups;
+        let first = groups.partition_point(|group| group.extent.end <= from);
+        let in_range = groups.iter().enumerate().skip(first).take_while(|(_, group)| group.extent.first < until);
+        let mut candidates = in_range.filter(|(number, _)| sieve.may_pass(&self.footer.summary(*number)));
+        let Some((number, group)) = candidates.next() else { return Ok(None) };
+        let chunk = self.chunk(number, group, sieve);
+        let ahead = candidates.take(GROUPS_AHEAD).map(|(number, group)| drop(self.chunk(number, group, sieve))).count();
+        if let Some(Stored::File(path, entry)) = &self.following
+            && ahead < GROUPS_AHEAD
+            && entry.extent.first < until
+            && let Some(Ok(footer)) = self.cold.footer(path, entry).now_or_never()
+            && Arc::ptr_eq(&footer.schema, &self.footer.schema)
+        {
+            let next = Self { footer, cold: Arc::clone(&self.cold), path: path.clone(), following: None };
+            let groups = next.footer.groups.iter().enumerate().take(GROUPS_AHEAD - ahead);
+            let wanted = groups.filter(|(number, _)| sieve.may_pass(&next.footer.summary(*number)));
+            wanted.for_each(|(number, group)| drop(next.chunk(number, group, sieve)));
+        }
+        Ok(Some((chunk.await?, group.extent.end)))
+    }
+
+    fn chunk(
+        &self,
+        number: usize,
+        group: &RowGroup,
+        sieve: &Arc<dyn Sieve>,
+    ) -> impl Future<Output = Result<Chunk>> + use<> {
+        let (cold, path, footer, sieve) = (self.cold.clone(), self.path.clone(), self.footer.clone(), sieve.clone());
+        // No object lies under a file's name, so this key is no whole row group's.
+        let (key, span) = (path.clone().join(sieve.id().to_string()), group.span);
+        let rows_per_block = (group.rows / group.decoded_bytes.div_ceil(BLOCK_BYTES).max(1)).max(1) as usize;
+        self.cold.chunks.get((key, span), move || {
+            cold.load(path, span, move |_, bytes| {
+                let block = footer.sift_row_group(number, bytes, &*sieve)?;
+                let memory_bytes = block.batch.get_array_memory_size() as u64 + OVERHEAD_BYTES_PER_CHUNK;
+                Ok((Chunk { block, rows_per_block }, memory_bytes))
+            })
+        })
+    }
+}
