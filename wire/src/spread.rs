@@ -16,7 +16,9 @@ use uuid::Uuid;
 
 use crate::cluster::Reachable;
 
-/// A consumer that is back sooner than this cannot reach its replica or has ignored it, and is served here.
+/// A consumer that comes back this often without its records cannot reach its replica,
+const IN_VAIN_MAX: u8 = 3;
+/// and is served here until this long after it was first sent for them.
 const REDIRECT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Connections take the brokers in turn.
@@ -33,7 +35,13 @@ impl Turns {
 #[derive(Default)]
 pub(crate) struct Spread {
     turn: OnceLock<usize>,
-    redirected_at: Mutex<HashMap<(Uuid, i32), Instant>>,
+    redirects: Mutex<HashMap<(Uuid, i32), Redirect>>,
+}
+
+struct Redirect {
+    at: Instant,
+    offset: i64,
+    in_vain: u8,
 }
 
 impl Spread {
@@ -54,13 +62,23 @@ impl Spread {
         candidates.get(place % count).copied()
     }
 
-    /// Whether the client may be sent elsewhere for this partition now. If so, it counts as sent.
-    pub fn claim_redirect(&self, partition: (Uuid, i32)) -> bool {
-        let mut redirected_at = self.redirected_at.lock();
-        if redirected_at.get(&partition).is_some_and(|at| at.elapsed() < REDIRECT_INTERVAL) {
-            return false;
+    /// Whether a client that fetches at `offset` may be sent elsewhere for this partition. If so, it counts as sent.
+    ///
+    /// kafka-python comes back after each answer from its replica, so coming back is not always a failure.
+    pub fn claim_redirect(&self, partition: (Uuid, i32), offset: i64, is_at_end: bool, is_to_rack: bool) -> bool {
+        let (mut redirects, fresh) = (self.redirects.lock(), Redirect { at: Instant::now(), offset, in_vain: 0 });
+        let Some(last) = redirects.get_mut(&partition).filter(|last| last.at.elapsed() < REDIRECT_INTERVAL) else {
+            redirects.insert(partition, fresh);
+            return true;
+        };
+        if last.in_vain < IN_VAIN_MAX {
+            match (offset != last.offset, is_to_rack) {
+                (true, _) => *last = fresh,
+                (false, true) => last.in_vain += u8::from(!is_at_end),
+                // It may know nothing of replicas.
+                (false, false) => last.in_vain = IN_VAIN_MAX,
+            }
         }
-        redirected_at.insert(partition, Instant::now());
-        true
+        last.in_vain < IN_VAIN_MAX
     }
 }

@@ -27,8 +27,8 @@ impl<'a> ReadReplicas<'a> {
 
     pub fn prefer(&self, topic: Uuid, wanted: &FetchPartition, partition: &dyn Partition) -> Option<i32> {
         let (here, key) = (self.broker.node.id, (topic, wanted.partition));
-        let end = partition.high_watermark().ok()??;
-        if !(partition.start_offset()..=end).contains(&wanted.fetch_offset) {
+        let (offset, end) = (wanted.fetch_offset, partition.high_watermark().ok()??);
+        if !(partition.start_offset()..=end).contains(&offset) {
             return None;
         }
         let (leads, followers) = (partition.leadership().node == Some(here), partition.followers());
@@ -42,7 +42,7 @@ impl<'a> ReadReplicas<'a> {
             }
         };
         let (spread, candidates) = (&self.request.session.spread, self.brokers.all.iter().filter(is_candidate));
-        let chosen = spread.choose(&self.broker.turns, key, self.rack, candidates)?.id;
-        (chosen != here && spread.claim_redirect(key)).then_some(chosen)
+        let chosen = spread.choose(&self.broker.turns, key, self.rack, candidates).filter(|it| it.id != here)?;
+        spread.claim_redirect(key, offset, offset == end, chosen.is_in(self.rack)).then_some(chosen.id)
     }
 }

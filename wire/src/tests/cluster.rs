@@ -97,12 +97,27 @@ async fn the_leader_sends_consumers_in_turn_to_the_followers_in_step_or_to_their
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_consumer_that_comes_back_is_served_and_is_sent_on_again_only_much_later() {
+async fn a_consumer_that_comes_back_without_its_records_is_served_and_is_sent_on_again_only_much_later() {
+    let fixture = fixture();
+    *fixture.log(0).followers.lock() = vec![2];
+    for (rack, expected) in [("b", [2, 2, 2, 1, 1]), ("", [2, 1, 1, 1, 1])] {
+        let mut client = fixture.connect();
+        while source(&mut client, &fetch(rack)).await == 1 {
+            client = fixture.connect();
+        }
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        for expected in expected {
+            assert_eq!(source(&mut client, &fetch(rack)).await, expected, "rack {rack:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_consumer_that_comes_back_with_its_records_or_with_none_to_get_is_sent_to_its_rack_again() {
     let mut client = fixture().connect();
-    assert_eq!(source(&mut client, &fetch("b")).await, 2);
-    assert_eq!(source(&mut client, &fetch("b")).await, 1);
-    tokio::time::sleep(Duration::from_secs(60)).await;
-    assert_eq!(source(&mut client, &fetch("b")).await, 2);
+    for offset in [0, 1, 1, 1, 1, 1] {
+        assert_eq!(source(&mut client, &request(&[offset], 1 << 20).with_rack_id("b".into())).await, 2);
+    }
 }
 
 #[tokio::test(start_paused = true)]
