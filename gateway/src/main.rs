@@ -22,6 +22,9 @@ use tracing_subscriber::EnvFilter;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+/// Batches are made on one thread and freed on another, and the maker gets their memory back only this often, counted
+/// in allocations. The allocator's default of 10,000 leaves about 70 MB unused under load.
+const ALLOCATIONS_PER_COLLECTION: std::ffi::c_long = 1000;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -53,6 +56,7 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> ExitCode {
+    mimalloc::option_set(mimalloc::sys::mi_option_generic_collect, ALLOCATIONS_PER_COLLECTION);
     // The TLS clients of several crates take the process's provider. This fails only if there is one already.
     let _ = wire::crypto_provider().install_default();
     let command = Command::parse();

@@ -11,6 +11,9 @@ use crate::{Error, Result};
 /// The size of the blocks that are stored in segments and served from Parquet.
 pub(crate) const BLOCK_BYTES: u64 = 1 << 20;
 
+/// What a batch costs beyond its arrays' own account: reference counts, buffer headers and the queues that hold it.
+const OVERHEAD_BYTES_PER_BATCH: u64 = 1024;
+
 /// One or more records of a partition, in offset order.
 #[derive(Debug, Clone)]
 pub struct Block {
@@ -116,6 +119,21 @@ fn sequences(batch: &RecordBatch) -> Result<&[u64]> {
     let column = batch.column_by_name("sequence").and_then(|any| any.as_primitive_opt::<UInt64Type>());
     let column = column.filter(|column| column.null_count() == 0);
     Ok(column.ok_or_else(|| Error::refused("a batch needs a `sequence` column of UInt64, not null"))?.values())
+}
+
+/// What a batch that owns its buffers takes.
+pub(crate) fn memory_bytes(batch: &RecordBatch) -> u64 {
+    buffer_bytes(batch) + overhead_bytes(batch)
+}
+
+/// What a batch takes beside its buffers.
+pub(crate) fn overhead_bytes(batch: &RecordBatch) -> u64 {
+    // Every array and buffer is an allocation of its own, which its account leaves out.
+    2 * (batch.get_array_memory_size() as u64).saturating_sub(buffer_bytes(batch)) + OVERHEAD_BYTES_PER_BATCH
+}
+
+fn buffer_bytes(batch: &RecordBatch) -> u64 {
+    batch.columns().iter().map(|column| column.get_buffer_memory_size() as u64).sum()
 }
 
 /// The bytes of the values alone: what the rows take once merged with others.

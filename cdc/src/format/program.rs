@@ -11,17 +11,18 @@ use super::expand::Expanded;
 use super::json;
 use super::node::{Part, When};
 
+/// Thousands may be compiled at once, so nothing in it has room to spare.
 pub struct Program {
-    steps: Vec<Step>,
+    steps: Box<[Step]>,
 }
 
 enum Step {
-    Literal(Vec<u8>),
+    Literal(Box<[u8]>),
     Value(Part),
     /// The steps, or else `null`.
-    When(When, Vec<Step>),
+    When(When, Box<[Step]>),
     /// A run that [`Memo`] keeps under this number.
-    Steady(usize, Vec<Step>),
+    Steady(usize, Box<[Step]>),
 }
 
 /// The steady runs of one program, as they were rendered for `row`.
@@ -34,7 +35,7 @@ pub struct Memo {
 
 impl Program {
     pub fn new(opening: &[u8], part: &Part, closing: &[u8]) -> Self {
-        Self { steps: group_steady(Flattener::steps(opening, part, closing)) }
+        Self { steps: group_steady(Flattener::steps(opening, part, closing)).into() }
     }
 
     #[inline]
@@ -89,7 +90,7 @@ impl Flattener {
 
     fn end_literal(&mut self) {
         if !self.literal.is_empty() {
-            self.steps.push(Step::Literal(mem::take(&mut self.literal)));
+            self.steps.push(Step::Literal(mem::take(&mut self.literal).into()));
         }
     }
 
@@ -102,7 +103,7 @@ impl Flattener {
         match part {
             Part::Null => self.literal.extend_from_slice(b"null"),
             Part::Text(text) => json::string(text, &mut self.literal),
-            Part::When(when, inner) => self.push(Step::When(*when, Self::steps(b"", inner, b""))),
+            Part::When(when, inner) => self.push(Step::When(*when, Self::steps(b"", inner, b"").into())),
             Part::Struct(fields) => {
                 self.literal.push(b'{');
                 for (index, (name, field)) in fields.iter().enumerate() {
@@ -137,7 +138,7 @@ fn group_steady(steps: Vec<Step>) -> Vec<Step> {
     while steps.peek().is_some() {
         let steady: Vec<_> = std::iter::from_fn(|| steps.next_if(Step::is_steady)).collect();
         if steady.len() > 1 {
-            grouped.push(Step::Steady(runs, steady));
+            grouped.push(Step::Steady(runs, steady.into()));
             runs += 1;
         } else {
             grouped.extend(steady);

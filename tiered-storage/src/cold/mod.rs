@@ -25,7 +25,7 @@ use self::disk::DiskCache;
 pub(crate) use self::scan::FileScan;
 pub(crate) use self::sift::OpenFile;
 pub(crate) use self::stored::{Segment, Stored};
-use crate::block::{BLOCK_BYTES, Block, Extent, Target};
+use crate::block::{BLOCK_BYTES, Block, Extent, Target, memory_bytes, overhead_bytes};
 use crate::bucket::Store;
 use crate::index::FileEntry;
 use crate::layout::Span;
@@ -42,8 +42,8 @@ const DECODER_THREADS_MAX: usize = 8;
 const READ_AHEAD_MAX_BYTES: u64 = 16 << 20;
 /// Footers get one part in this many of the memory cache.
 const FOOTERS_SHARE: u64 = 8;
-/// What a cached chunk costs beyond its values.
-const OVERHEAD_BYTES_PER_CHUNK: u64 = 8 << 10;
+/// A cached chunk keeps its schema alive, and among thousands of tables it is the only one to do so.
+const SCHEMA_BYTES_PER_CHUNK: u64 = 16 << 10;
 
 /// A decoded segment or row group, served as blocks of a fixed number of rows.
 #[derive(Clone)]
@@ -221,11 +221,13 @@ impl Cold {
                     let (schema, columns, _) = batch.into_parts();
                     let batch = RecordBatch::try_new(cold.intern(segment.entry.schema, schema), columns);
                     let block = Block::new(batch.map_err(Error::codec)?, offsets);
-                    Ok((Chunk::whole(block), decoded_bytes + OVERHEAD_BYTES_PER_CHUNK))
+                    // Its arrays are slices of one buffer.
+                    let memory_bytes = decoded_bytes + overhead_bytes(&block.batch) + SCHEMA_BYTES_PER_CHUNK;
+                    Ok((Chunk::whole(block), memory_bytes))
                 }
                 Piece::RowGroup { footer, number, .. } => {
                     let block = footer.decode_row_group(number, bytes)?;
-                    let memory_bytes = block.batch.get_array_memory_size() as u64 + OVERHEAD_BYTES_PER_CHUNK;
+                    let memory_bytes = memory_bytes(&block.batch) + SCHEMA_BYTES_PER_CHUNK;
                     let blocks = decoded_bytes.div_ceil(BLOCK_BYTES).max(1) as usize;
                     Ok((Chunk { rows_per_block: block.batch.num_rows().div_ceil(blocks).max(1), block }, memory_bytes))
                 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use object_store::path::Path;
 
-use super::{Chunk, Cold, OVERHEAD_BYTES_PER_CHUNK, Stored};
+use super::{Chunk, Cold, SCHEMA_BYTES_PER_CHUNK, Stored};
 use crate::Result;
 use crate::block::BLOCK_BYTES;
 use crate::layout::parquet::{Footer, RowGroup};
@@ -68,7 +68,7 @@ impl OpenFile {
         self.cold.chunks.get((key, span), move || {
             cold.load(path, span, move |_, bytes| {
                 let block = footer.sift_row_group(number, bytes, &*sieve)?;
-                let memory_bytes = block.batch.get_array_memory_size() as u64 + OVERHEAD_BYTES_PER_CHUNK;
+                let memory_bytes = crate::block::memory_bytes(&block.batch) + SCHEMA_BYTES_PER_CHUNK;
                 Ok((Chunk { block, rows_per_block }, memory_bytes))
             })
         })

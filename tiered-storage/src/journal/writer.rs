@@ -15,7 +15,7 @@ use super::seal::{Sealed, seal};
 use super::slot::Slot;
 use super::tail::{Rows, Tail};
 use super::{Journal, Lease, Shared, Term, Topic, TopicSlots};
-use crate::block::{Block, Offsets};
+use crate::block::{Block, Offsets, memory_bytes};
 use crate::index::{PartitionId, TopicEntry};
 use crate::maintenance::Maintenance;
 use crate::{Bucket, Error, JournalOptions, Result};
@@ -23,8 +23,6 @@ use crate::{Bucket, Error, JournalOptions, Result};
 pub(super) const PARTITIONS_PER_TOPIC_MAX: u32 = 10_000;
 /// Leaves room for more rows and jumps than can ever happen, so that offsets need no checked arithmetic.
 const START_OFFSET_MAX: i64 = 1 << 62;
-/// What a batch costs beyond its arrays' own account: reference counts, buffer headers and the tail's queues.
-const OVERHEAD_BYTES_PER_BATCH: u64 = 1024;
 
 /// One atomic step: a commit holds all of it or none.
 #[derive(Debug, Default)]
@@ -288,8 +286,7 @@ impl Writer {
             let topic = self.topics.get(&name).or_else(|| Some(&new_topic(&name)?.1));
             let slot = topic.and_then(|topic| topic.slots.get(partition as usize));
             let slot = slot.ok_or_else(|| Error::refused(format!("there is no partition {partition} of {name}")))?;
-            let buffer_bytes = buffer_bytes(&batch);
-            let memory_bytes = buffer_bytes + overhead_bytes(&batch, buffer_bytes);
+            let memory_bytes = memory_bytes(&batch);
             let block = Block::new(batch, Offsets::Dense(0));
             rows.push(Rows {
                 slot: Arc::clone(slot),
@@ -301,16 +298,6 @@ impl Writer {
         }
         Ok(rows)
     }
-}
-
-/// What a batch takes beside its buffers.
-pub(super) fn overhead_bytes(batch: &RecordBatch, buffer_bytes: u64) -> u64 {
-    // Every array and buffer is an allocation of its own, which its account leaves out.
-    2 * (batch.get_array_memory_size() as u64).saturating_sub(buffer_bytes) + OVERHEAD_BYTES_PER_BATCH
-}
-
-pub(super) fn buffer_bytes(batch: &RecordBatch) -> u64 {
-    batch.columns().iter().map(|column| column.get_buffer_memory_size() as u64).sum()
 }
 
 /// Returns whether that changed anything.

@@ -7,9 +7,9 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use super::Contact;
 use super::message::Message;
 use super::rows::RowDecoder;
+use crate::block::overhead_bytes;
 use crate::journal::Shared;
 use crate::journal::replica::Replica;
-use crate::journal::writer::{buffer_bytes, overhead_bytes};
 use crate::layout::envelope;
 use crate::{Error, Result};
 
@@ -71,7 +71,7 @@ impl Following<'_> {
                 let (partition, first, bytes) = (rows.partition, rows.first, rows.batch.len() as u64);
                 let block = self.rows.decode(rows, &shared.bucket.inner.cold)?;
                 // All its buffers are parts of the one that it came in.
-                let memory_bytes = bytes + overhead_bytes(&block.batch, buffer_bytes(&block.batch));
+                let memory_bytes = bytes + overhead_bytes(&block.batch);
                 let summary = block.extent()?;
                 self.replicate(|replica| {
                     replica.push(partition, first, block, summary, memory_bytes);
