@@ -32,12 +32,8 @@ impl Listeners {
                 warn!("clients are told to connect to {local}, which works only on this machine: set `advertise`");
             }
             let (host, port) = listener.advertise.clone().unwrap_or_else(|| (local.ip().to_string(), local.port()));
-            let anonymous = listener.anonymous.as_ref().and_then(|name| config.users.principal(name));
-            kafka.push(Listener {
-                socket,
-                tls,
-                context: Arc::new(Endpoint { index: kafka.len(), host, port, anonymous }),
-            });
+            let endpoint = Endpoint { index: kafka.len(), host, port, anonymous: listener.anonymous.clone() };
+            kafka.push(Listener { socket, tls, context: Arc::new(endpoint) });
             addresses.push(local.to_string());
         }
         let admin = bind(config, config.admin, &config.admin_tls, "--admin")?;

@@ -9,6 +9,7 @@ mod config;
 mod http;
 mod import;
 mod listeners;
+mod live;
 mod node;
 mod pipeline;
 mod registry;
@@ -33,6 +34,8 @@ enum Command {
     Run(config::Args),
     /// Tests each source's connection, grants and server settings, and says how to mend them
     Check(config::Args),
+    /// Changes a running gateway's sources, views and users to those of a file
+    Apply(cli::apply::Args),
     /// Prints a topic's events
     Tail(cli::tail::Args),
     /// Prints the state of the sources
@@ -78,8 +81,9 @@ async fn main() -> ExitCode {
 
 async fn execute(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Run(args) => node::run(args.load()?).await,
+        Command::Run(args) => node::run(args).await,
         Command::Check(args) => cli::check::run(&args.load()?).await,
+        Command::Apply(args) => cli::apply::run(args).await,
         Command::Tail(args) => cli::tail::run(args).await,
         Command::Status(args) => cli::status::run(&args).await,
         Command::Locate(args) => cli::locate::run(&args).await,

@@ -11,12 +11,13 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::broker::{self, BrokerOptions, Produced, Topics};
-use crate::config::Config;
+use crate::config::{Args, Config};
 use crate::http;
 use crate::listeners::Listeners;
-use crate::pipeline::{Role, Solo, Sources};
+use crate::live::{Live, Parts};
+use crate::pipeline::{Solo, Sources};
 use crate::registry::{self, Registry};
-use crate::views::{Upcoming, Views};
+use crate::views::Views;
 
 const GROUPS_JOURNAL: &str = "groups";
 const CLUSTER_ID: &str = "logweir";
@@ -35,11 +36,12 @@ impl Signals {
     }
 }
 
-pub async fn run(config: Config) -> anyhow::Result<()> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let config = args.load()?;
     let mut signals = Signals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
     let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
     let outcome = tokio::select! {
-        outcome = serve(config, &stop, &mut tasks) => outcome,
+        outcome = serve(args, config, &stop, &mut tasks) => outcome,
         () = signals.next() => Ok(()),
     };
     stop.cancel();
@@ -60,6 +62,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
 
 /// Returns only when the node cannot go on.
 async fn serve(
+    args: Args,
     config: Config,
     stop: &CancellationToken,
     tasks: &mut JoinSet<anyhow::Result<()>>,
@@ -67,16 +70,18 @@ async fn serve(
     // Opening a journal fences its last writer, so all that can be refused comes first.
     let bucket = Bucket::open(&config.storage.url, config.storage.bucket_options()).await?;
     let Listeners { kafka, admin, summary } = Listeners::bind(&config)?;
-    let users = Arc::new(wire::Users::new(config.users.0, config.limits.failed_logins_per_minute));
-    let admin = http::Server { listener: admin, users: users.clone(), limits: config.limits.clone() };
+    let users = Arc::new(wire::Users::new(Vec::new(), config.limits.failed_logins_per_minute));
+    let site = http::Site { hosts: config.admin_hosts.clone(), is_loopback: config.admin.ip().is_loopback() };
+    let admin = http::Server { listener: admin, users: users.clone(), limits: config.limits.clone(), site };
     let topics = Topics::new(config.fetch_compression);
     let registry = Registry::default();
     let sources = Sources::new(topics.clone(), registry.clone());
-    let wanted = config.sources.into_iter().map(|source| (source.options.name.clone(), Role::Capture(source.into())));
-    sources.configure(wanted.collect());
     let views = Views::new(topics.clone(), registry.clone());
-    views.start(&config.views, &Upcoming::new());
-    let node = Arc::new(http::Node::new(config.node_id, sources.clone(), topics.clone(), views, registry.clone()));
+    let parts = Parts { users: users.clone(), sources: sources.clone(), topics: topics.clone(), views: views.clone() };
+    let live = Live::start(args, config.clone(), bucket.clone(), parts).await?;
+    let mut versions = live.versions();
+    let node = http::Node::new(config.node_id, live.clone(), sources.clone(), topics.clone(), views, registry.clone());
+    let node = Arc::new(node);
     tasks.spawn(http::serve(admin, node.clone(), stop.clone()));
 
     let (bucket, options) = (&bucket, || config.storage.journal_options());
@@ -86,10 +91,11 @@ async fn serve(
         Produced::open(bucket, options(), topics.clone(), config.produced_topics, sources),
         bucket.open_journal(GROUPS_JOURNAL, options()).err_into(),
         bucket.open_journal(registry::JOURNAL, options()).err_into(),
-        solo.open_new(),
+        solo.open_new().err_into(),
     )?;
     let stopped = [groups.journal(), produced.journal(), schemas.journal()];
-    let stopped = futures::future::select_all(stopped.map(|journal| Box::pin(async move { journal.stopped().await })));
+    let mut stopped =
+        futures::future::select_all(stopped.map(|journal| Box::pin(async move { journal.stopped().await })));
 
     registry.open(schemas).await?;
     tasks.spawn(registry.close_at(stop.clone()));
@@ -100,11 +106,16 @@ async fn serve(
     node.set_ready();
     tracing::info!("serving {summary}");
 
-    tokio::select! {
-        (error, _, _) = stopped => Err(error.into()),
-        Some(ended) = tasks.join_next() => {
-            ended??;
-            bail!("a part of the node ended by itself")
+    tasks.spawn(live.follow(stop.clone()));
+
+    loop {
+        tokio::select! {
+            (error, _, _) = &mut stopped => return Err(error.into()),
+            Ok(()) = versions.changed() => solo.start(solo.open_persistently().await?, tasks),
+            Some(ended) = tasks.join_next() => {
+                ended??;
+                bail!("a part of the node ended by itself")
+            }
         }
     }
 }

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::num::NonZeroU64;
 use std::ops::BitOr;
 
+use tokio_util::sync::CancellationToken;
+
 use crate::quota::Quota;
 
 /// Kafka's operations, with their codes in its protocol.
@@ -91,6 +93,8 @@ pub struct Principal {
     indexes: HashMap<ResourceKind, Index>,
     pub(crate) grants: Vec<Grant>,
     pub(crate) quota: Option<Quota>,
+    /// Cancelled once the user is changed or removed, which ends its connections.
+    pub(crate) revoked: CancellationToken,
 }
 
 impl Principal {
@@ -104,7 +108,16 @@ impl Principal {
                 Pattern::Prefix(prefix) => index.prefixes.push((prefix.clone(), bits)),
             }
         }
-        Self { name, indexes, grants, quota: max_bytes_per_second.map(Quota::new) }
+        Self { name, indexes, grants, quota: max_bytes_per_second.map(Quota::new), revoked: CancellationToken::new() }
+    }
+
+    /// The same rights and rate, with a life of its own.
+    pub(crate) fn renewed(&self) -> Self {
+        Self::new(self.name.clone(), self.grants.clone(), self.rate())
+    }
+
+    pub(crate) fn rate(&self) -> Option<NonZeroU64> {
+        self.quota.as_ref().map(|quota| quota.bytes_per_second)
     }
 
     /// Everyone, while there are no users.

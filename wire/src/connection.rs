@@ -3,6 +3,7 @@
 //! A large request and the records of a response hold memory that all connections share. A connection keeps it only
 //! while it keeps pace or nobody else needs it, so a client that stalls loses its own connection and nothing more.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::access::Principal;
 use crate::api;
 use crate::broker::Broker;
 use crate::frame::{Hangup, Response};
@@ -61,12 +63,19 @@ pub(crate) async fn serve(
             Some(_) => (Instant::now() + broker.limits.idle, broker.limits.request_bytes),
             None => (login_deadline, SMALL_REQUEST_MAX_BYTES),
         };
-        let Ok(frame) = timeout_at(deadline, read_frame(broker, &mut reader, max_bytes)).await else { break };
+        let mut revoked = pin!(revocation(principal.as_deref()));
+        let frame = tokio::select! {
+            biased;
+            () = &mut revoked => break,
+            frame = timeout_at(deadline, read_frame(broker, &mut reader, max_bytes)) => frame,
+        };
+        let Ok(frame) = frame else { break };
         let Some(Frame { bytes, reservation }) = frame? else { break };
         has_moved_records = moves_records(&bytes);
         let may_be_dropped = !is_write(&bytes);
         let response = tokio::select! {
             biased;
+            () = &mut revoked, if may_be_dropped => break,
             response = answer(broker, bytes, &session, quota.filter(|_| has_moved_records)) => response?,
             () = closed(&mut reader), if may_be_dropped => break,
             () = in_the_way(Instant::now() + HOLD_MAX, &broker.request_memory), if reservation.is_some() => {
@@ -78,6 +87,14 @@ pub(crate) async fn serve(
     // A TLS client takes an end without notice for an attack.
     let _ = timeout(STALL_MAX, writer.shutdown()).await;
     Ok(())
+}
+
+/// Resolves when the user is changed or removed. Its client connects again, and gets the rights that it has then.
+async fn revocation(principal: Option<&Principal>) {
+    match principal {
+        Some(principal) => principal.revoked.cancelled().await,
+        None => std::future::pending().await,
+    }
 }
 
 /// Only these count towards a quota and wait for it: a delayed heartbeat would cost a consumer its partitions.

@@ -12,7 +12,7 @@ const BURST: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct Quota {
-    bytes_per_second: NonZeroU64,
+    pub bytes_per_second: NonZeroU64,
     paid_at: Mutex<Instant>,
 }
 

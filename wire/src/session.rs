@@ -21,8 +21,8 @@ pub struct Endpoint {
     /// With `port`, where its clients are told to connect.
     pub host: String,
     pub port: u16,
-    /// Whom a client counts as if it does not log in.
-    pub anonymous: Option<Arc<Principal>>,
+    /// The user that a client counts as if it does not log in.
+    pub anonymous: Option<String>,
 }
 
 pub(crate) struct Session {
@@ -46,7 +46,7 @@ enum State {
 
 impl Session {
     pub fn new(users: &Users, endpoint: Arc<Endpoint>, peer: IpAddr, certified_names: &[String]) -> Self {
-        let principal = users.recognize(certified_names).or_else(|| endpoint.anonymous.clone());
+        let principal = users.recognize(certified_names).or_else(|| users.principal(endpoint.anonymous.as_ref()?));
         Self { peer, endpoint, spread: Spread::default(), state: Mutex::new(State::Fresh(principal)) }
     }
 

@@ -14,4 +14,4 @@ mod snapshot;
 pub mod values;
 
 pub(crate) use capture::{Reader, check_rebind, check_start, transaction_to_skip};
-pub(crate) use server::check;
+pub(crate) use server::{check, tables};

@@ -18,5 +18,5 @@ mod wal;
 pub(crate) use capture::{Reader, check_rebind, transaction_to_skip};
 pub use lsn::Lsn;
 pub use options::{PostgresOptions, PublicationMode, PublicationOptions, SlotOptions};
-pub(crate) use server::check;
 pub use server::tear_down;
+pub(crate) use server::{check, tables};

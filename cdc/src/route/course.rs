@@ -4,6 +4,7 @@
 //! kinds of change that are dropped. Only a route that takes the topic from a column makes the course fork, by value.
 
 use super::pattern::Rewrite;
+use super::split::Splitter;
 use super::{Action, Deletes, Error, Flatten, Merge, OnUpdate, Outbox, Result, Route, TopicPattern, outbox};
 use crate::change::{Content, Op, TableSchema};
 use crate::format::names;
@@ -18,9 +19,22 @@ pub struct Step {
 
 enum Transform {
     Rename(Rewrite),
-    Merge { topic: Rewrite, key_value: Box<Option<Rewrite>>, options: Box<Merge> },
-    Flatten { flat: Flat, topic_column: Option<String> },
-    Outbox { topic: Rewrite, options: Box<Outbox> },
+    Merge {
+        topic: Rewrite,
+        key_value: Box<Option<Rewrite>>,
+        options: Box<Merge>,
+    },
+    Flatten {
+        flat: Flat,
+        topic_column: Option<String>,
+    },
+    Outbox {
+        topic: Rewrite,
+        options: Box<Outbox>,
+    },
+    Split(Box<Splitter>),
+    /// The reader has done it.
+    Rekey,
 }
 
 #[derive(Clone)]
@@ -37,6 +51,8 @@ pub struct Course {
     /// The step that is next, or that forked.
     step: usize,
     is_renamed: bool,
+    /// The steps that have had an effect.
+    pub taken: Vec<usize>,
 }
 
 impl Step {
@@ -56,6 +72,8 @@ impl Step {
             Action::Outbox(options) => {
                 Transform::Outbox { topic: outbox::topic_rewrite(options)?, options: Box::new(options.clone()) }
             }
+            Action::Split(options) => Transform::Split(Box::new(Splitter::new(options)?)),
+            Action::Rekey(_) => Transform::Rekey,
         };
         Ok(Self { when: route.when.clone(), unless: route.unless.clone(), transform })
     }
@@ -126,6 +144,7 @@ impl Course {
             fork: None,
             step: 0,
             is_renamed: false,
+            taken: Vec::new(),
         }
     }
 
@@ -133,7 +152,11 @@ impl Course {
     pub fn advance(mut self, steps: &[Step], table: &TableSchema) -> Result<Self> {
         while let Some(step) = steps.get(self.step) {
             if step.applies_to(&self.topic) {
+                let before = (self.topic.clone(), self.stamp.shape.clone());
                 self.apply(&step.transform, table)?;
+                if self.fork.is_some() || before != (self.topic.clone(), self.stamp.shape.clone()) {
+                    self.taken.push(self.step);
+                }
             }
             if self.fork.is_some() {
                 break;
@@ -160,11 +183,31 @@ impl Course {
                     table.name
                 )));
             }
+            (Some(Transform::Split(splitter)), _, value) => {
+                if let Some(topic) = value.and_then(|value| splitter.topic(&self.topic, value)) {
+                    (branch.topic, branch.is_renamed) = (topic, true);
+                }
+            }
             (_, _, Some(value)) if !value.trim().is_empty() => branch.topic = value.to_owned(),
             _ => {}
         }
         branch.step += 1;
-        branch.advance(steps, table)
+        let branch = branch.advance(steps, table)?;
+        if branch.fork.is_some() {
+            let table = &table.name;
+            return Err(Error::Options(format!(
+                "two routes take the topic of {table} from a column: limit one of them to other topics with `when`"
+            )));
+        }
+        Ok(branch)
+    }
+
+    /// The `split` at which the course has forked, if it was one.
+    pub fn splitter<'a>(&self, steps: &'a [Step]) -> Option<&'a Splitter> {
+        match &steps.get(self.step)?.transform {
+            Transform::Split(splitter) => Some(splitter),
+            _ => None,
+        }
     }
 
     fn apply(&mut self, transform: &Transform, table: &TableSchema) -> Result<()> {
@@ -194,6 +237,14 @@ impl Course {
                 self.timestamp_column = outbox::timestamp_column(options, table, &self.stamp)?;
                 self.stamp.shape = Shape::Outbox(outbox::event(options, table, &self.stamp)?);
             }
+            Transform::Split(splitter) if is_envelope => self.fork = Some(splitter.column(table, &self.stamp)?),
+            Transform::Split(_) if table.content == Content::Rows => {
+                let table = &table.name;
+                return Err(Error::Options(format!(
+                    "`split` needs the old and the new row of {table}: put it before `flatten`, and not on an outbox"
+                )));
+            }
+            Transform::Split(_) | Transform::Rekey => {}
             Transform::Flatten { flat: Flat { keep_tombstones: true, .. }, .. } => {}
             // Both let through what is not an envelope, unless it has no value.
             Transform::Flatten { .. } | Transform::Outbox { .. } => {

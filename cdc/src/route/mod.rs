@@ -14,6 +14,7 @@ mod pattern;
 mod plan;
 mod redact;
 mod router;
+mod split;
 #[cfg(test)]
 mod tests;
 mod vanished;
@@ -22,12 +23,12 @@ pub use cache::SchemaCache;
 pub(crate) use course::flat;
 pub use options::{
     Action, ColumnOptions, Deletes, ExtraField, Flatten, HashAlgorithm, HashRule, HashVersion, JsonNulls, LengthRule,
-    Merge, OnUpdate, Outbox, Placement, Rename, Route, RouteOptions, TopicNames,
+    Merge, OnUpdate, Outbox, Placement, Rename, Route, RouteOptions, Split, TopicNames,
 };
 pub use partition::{Partitioner, row_keys};
 pub use pattern::TopicPattern;
 pub(crate) use redact::{Redaction, Treatment, without_query};
-pub use router::Router;
+pub use router::{Router, Trial};
 pub use vanished::deletes_of;
 
 pub use crate::format::{Error, Result};

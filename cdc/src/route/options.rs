@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::TopicPattern;
 use crate::format::{NameMode, is_default};
-use crate::source::Pattern;
+use crate::source::{KeyRule, Pattern};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -145,6 +145,25 @@ pub enum Action {
     Merge(Merge),
     Flatten(Flatten),
     Outbox(Outbox),
+    Split(Split),
+    /// The reader carries it out, since an update that changes the key is two changes.
+    Rekey(KeyRule),
+}
+
+/// Sends each change to the topic that a column's value names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Split {
+    pub column: String,
+    /// The values that are sent elsewhere: by default all but the empty one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<TopicPattern>,
+    /// Made from the groups of `from`. By default it is the topic so far, a dot and the value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
+    /// The source's setting, for the deletes of rows that move.
+    #[serde(skip)]
+    pub tombstones: bool,
 }
 
 /// `RegexRouter`.
@@ -319,19 +338,37 @@ struct RouteKeys {
     flatten: Option<Flatten>,
     #[serde(skip_serializing_if = "Option::is_none")]
     outbox: Option<Outbox>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    split: Option<Split>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rekey: Option<KeyRule>,
 }
 
 impl TryFrom<RouteKeys> for Route {
     type Error = &'static str;
 
     fn try_from(keys: RouteKeys) -> Result<Self, Self::Error> {
-        let action = match (keys.rename, keys.merge, keys.flatten, keys.outbox) {
-            (Some(rename), None, None, None) => Action::Rename(rename),
-            (None, Some(merge), None, None) => Action::Merge(merge),
-            (None, None, Some(flatten), None) => Action::Flatten(flatten),
-            (None, None, None, Some(outbox)) => Action::Outbox(outbox),
-            _ => return Err("a route has one of `rename`, `merge`, `flatten` and `outbox`, as in `- flatten: {}`"),
+        let actions = [
+            keys.rename.map(Action::Rename),
+            keys.merge.map(Action::Merge),
+            keys.split.map(Action::Split),
+            keys.rekey.map(Action::Rekey),
+            keys.flatten.map(Action::Flatten),
+            keys.outbox.map(Action::Outbox),
+        ];
+        let mut actions = actions.into_iter().flatten();
+        let (Some(action), None) = (actions.next(), actions.next()) else {
+            return Err(
+                "a route has one of `rename`, `merge`, `split`, `rekey`, `flatten` and `outbox`, as in `- flatten: {}`",
+            );
         };
+        match &action {
+            Action::Rekey(rule) if rule.columns.is_empty() => return Err("a key needs at least one column"),
+            Action::Rekey(_) if keys.when.is_some() || keys.unless.is_some() => {
+                return Err("`rekey` acts before there are topics; choose its tables with `tables`");
+            }
+            _ => {}
+        }
         Ok(Self { when: keys.when, unless: keys.unless, action })
     }
 }
@@ -344,6 +381,8 @@ impl From<Route> for RouteKeys {
             Action::Merge(merge) => keys.merge = Some(merge),
             Action::Flatten(flatten) => keys.flatten = Some(flatten),
             Action::Outbox(outbox) => keys.outbox = Some(outbox),
+            Action::Split(split) => keys.split = Some(split),
+            Action::Rekey(rule) => keys.rekey = Some(rule),
         }
         keys
     }

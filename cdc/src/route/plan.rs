@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, BooleanArray, RecordBatch, StringArray};
+use arrow_array::{BooleanArray, RecordBatch, StringArray};
 use arrow_schema::{ArrowError, SchemaRef};
 use arrow_select::filter::filter_record_batch;
 
 use super::course::{Course, Step};
-use super::{Error, OnUpdate, Result, outbox, partition};
+use super::{Error, OnUpdate, Result, outbox, partition, split};
 use crate::change::{Op, TableSchema, layout};
 use crate::format::stamp::Shape;
 use crate::format::{NameMode, Renderer, names};
@@ -21,7 +21,7 @@ pub type Routed = Vec<(Arc<str>, RecordBatch)>;
 
 pub enum Plan {
     Fixed(Destination),
-    /// A column gives the topic. No chain forks twice, since a route that forks leaves no envelope for the next.
+    /// A column gives the topic. No chain forks twice.
     Forked(Box<Fork>),
 }
 
@@ -46,6 +46,14 @@ impl Plan {
         let Some(column) = course.fork else { return Destination::new(course, table, schema).map(Self::Fixed) };
         let (by_value, by_topic) = (HashMap::new(), HashMap::new());
         Ok(Self::Forked(Box::new(Fork { column, course, table: table.clone(), by_value, by_topic })))
+    }
+
+    /// The topic and the schema that are stored, unless the rows choose them.
+    pub fn fixed(&self) -> Option<(Arc<str>, SchemaRef)> {
+        match self {
+            Self::Fixed(destination) => Some((destination.topic.clone(), destination.schema.clone())),
+            Self::Forked(_) => None,
+        }
     }
 
     pub fn follow(&mut self, batch: RecordBatch, steps: &[Step]) -> Result<Routed> {
@@ -82,10 +90,17 @@ impl Fork {
         if let Some(column) = self.course.timestamp_column {
             batch = outbox::with_event_times(&batch, column)?;
         }
+        let splitter = self.course.splitter(steps);
+        if let Some(splitter) = splitter {
+            let moved = self.moved(&batch, steps)?;
+            if !moved.is_empty() {
+                batch = split::with_moves(&batch, &moved, splitter.tombstones)?;
+            }
+        }
         // A row joins only the last group of its topic, so that the topic has the table's order.
         let mut groups: Vec<(Arc<Destination>, Vec<u32>)> = Vec::new();
         let mut last_of_topic: HashMap<Arc<str>, usize> = HashMap::new();
-        for (row, value) in (0..).zip(&self.values(&batch)?) {
+        for (row, value) in (0..).zip(&self.values(&batch, splitter.is_some())?) {
             let destination = self.destination(value, batch.schema_ref(), steps)?;
             match last_of_topic.get(&destination.topic).and_then(|group| groups.get_mut(*group)) {
                 Some((same, rows)) if Arc::ptr_eq(same, &destination) => rows.push(row),
@@ -115,17 +130,33 @@ impl Fork {
         Ok(destination)
     }
 
-    /// Each change's value in the column. A tombstone has none, so it stays in the table's topic, as in Debezium.
-    fn values(&self, batch: &RecordBatch) -> Result<StringArray> {
-        let side = |name| -> Result<StringArray> {
-            let rows = layout::rows(batch, name)?.values;
-            let texts = rows.columns().get(self.column).and_then(|column| column.as_string_opt().cloned());
-            Ok(texts.ok_or_else(|| ArrowError::SchemaError("a route's topic column is missing".to_owned()))?)
-        };
-        let (before, after) = (side(layout::BEFORE)?, side(layout::AFTER)?);
-        let value = |(row, op)| {
-            let image = if op == Some(Op::Delete) { &before } else { &after };
-            (op != Some(Op::Tombstone) && image.is_valid(row)).then(|| image.value(row))
+    fn sides(&self, batch: &RecordBatch) -> Result<(StringArray, StringArray)> {
+        Ok((split::texts(batch, layout::BEFORE, self.column)?, split::texts(batch, layout::AFTER, self.column)?))
+    }
+
+    /// The updates whose old and new rows have different topics.
+    fn moved(&mut self, batch: &RecordBatch, steps: &[Step]) -> Result<Vec<usize>> {
+        let ((before, after), mut moved) = (self.sides(batch)?, Vec::new());
+        // Where the old row is partial the column is part of the key, which an update never changes.
+        let may_move = !self.table.partial_before;
+        for (row, _) in ops(batch)?.enumerate().filter(|(_, op)| may_move && *op == Some(Op::Update)) {
+            let (old, new) = (split::value(&before, row), split::value(&after, row));
+            let mut topic = |value| self.destination(value, batch.schema_ref(), steps).map(|it| it.topic.clone());
+            if old != new && topic(old)? != topic(new)? {
+                moved.push(row);
+            }
+        }
+        Ok(moved)
+    }
+
+    /// Each change's value in the column. A tombstone has that of the delete before it with `tombstones_follow`.
+    /// Otherwise it has none, and stays in the table's topic, as in Debezium.
+    fn values(&self, batch: &RecordBatch, tombstones_follow: bool) -> Result<StringArray> {
+        let (before, after) = self.sides(batch)?;
+        let value = |(row, op): (usize, _)| match op {
+            Some(Op::Delete) => split::value(&before, row),
+            Some(Op::Tombstone) => split::value(&before, row.checked_sub(1).filter(|_| tombstones_follow)?),
+            _ => split::value(&after, row),
         };
         Ok(ops(batch)?.enumerate().map(value).collect())
     }

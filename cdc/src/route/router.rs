@@ -1,5 +1,7 @@
 //! Takes a reader's batches to their topics.
 
+use std::sync::Arc;
+
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use parking_lot::Mutex;
@@ -8,10 +10,11 @@ use super::cache::SchemaCache;
 use super::course::{Course, Step};
 use super::plan::{Plan, Routed};
 use super::redact::{MAX_MASK_CHARS, Redaction};
-use super::{ColumnOptions, Error, Result, RouteOptions, TopicNames, partition};
+use super::{Action, ColumnOptions, Error, Result, RouteOptions, TopicNames, partition};
 use crate::change::{Content, TableSchema, layout};
 use crate::format::stamp::Stamp;
 use crate::format::{FormatOptions, SourceTypes, names};
+use crate::source::KeyRule;
 
 pub struct Router {
     source: String,
@@ -21,7 +24,17 @@ pub struct Router {
     columns: ColumnOptions,
     topic_names: TopicNames,
     steps: Vec<Step>,
+    /// The `rekey` routes, by their places among the steps.
+    rekeys: Vec<(usize, KeyRule)>,
     tables: Mutex<SchemaCache<TablePlan>>,
+}
+
+/// What the routes would do with a table.
+pub struct Trial {
+    /// Its topic and the schema of its batches there, unless its rows choose their topics.
+    pub stored: Option<(Arc<str>, SchemaRef)>,
+    /// The places of the routes that act on it.
+    pub taken: Vec<usize>,
 }
 
 struct TablePlan {
@@ -44,6 +57,11 @@ impl Router {
             columns: options.columns.clone(),
             topic_names: options.topic_names.clone(),
             steps: options.routes.iter().map(Step::new).collect::<Result<_>>()?,
+            rekeys: (options.routes.iter().enumerate())
+                .filter_map(
+                    |(at, route)| if let Action::Rekey(rule) = &route.action { Some((at, rule.clone())) } else { None },
+                )
+                .collect(),
             tables: Mutex::default(),
         })
     }
@@ -52,6 +70,25 @@ impl Router {
     pub fn topic_of(&self, table: &TableSchema) -> Result<Option<String>> {
         let (_, course) = self.course(table)?;
         Ok(course.fork.is_none().then(|| names::topic(&course.topic, false)))
+    }
+
+    /// Plans a table's changes as [`Self::route`] would, and so fails where that would for any of them.
+    pub fn try_out(&self, table: &TableSchema) -> Result<Trial> {
+        let (redaction, course) = self.course(table)?;
+        let mut taken = course.taken.clone();
+        if course.fork.is_some() {
+            course.branch(Some("value"), &self.steps, redaction.as_ref().map_or(table, |it| &it.table))?;
+            // What the later routes do depends on the values.
+            taken.extend(taken.last().map_or(0, |fork| fork + 1)..self.steps.len());
+        }
+        taken.extend(self.rekeys_of(table).map(|(at, _)| at));
+        Ok(Trial { stored: self.plan_table(&layout::batch_schema(table)?)?.plan.fixed(), taken })
+    }
+
+    fn rekeys_of(&self, table: &TableSchema) -> impl Iterator<Item = &(usize, KeyRule)> {
+        self.rekeys
+            .iter()
+            .filter(|(_, rule)| table.content == Content::Rows && rule.tables.matches(&table.name.to_string()))
     }
 
     /// A warning, if the format leaves columns of the table out of its events.
@@ -98,6 +135,11 @@ impl Router {
     }
 
     fn course(&self, table: &TableSchema) -> Result<(Option<Redaction>, Course)> {
+        let mut key_columns = self.rekeys_of(table).flat_map(|(_, rule)| &rule.columns);
+        if let Some(absent) = key_columns.find(|wanted| !table.columns.iter().any(|it| wanted.matches(&it.name))) {
+            let (table, absent) = (&table.name, absent.as_str());
+            return Err(Error::Options(format!("`rekey` names the column `{absent}`, which {table} does not have")));
+        }
         let has_rules = self.columns != ColumnOptions::default() || self.source_types != SourceTypes::default();
         let redaction = match table.content {
             Content::Rows if has_rules => Redaction::new(table, &self.columns, &self.source_types)?,

@@ -15,6 +15,7 @@ mod sink;
 mod state;
 mod status;
 mod supervisor;
+mod survey;
 mod tally;
 mod url;
 
@@ -31,6 +32,7 @@ pub use sink::{Emission, Sink};
 pub use state::{State, StateChanges};
 pub use status::{SnapshotProgress, SourceState, SourceStatus};
 pub use supervisor::{Attached, Source, SourceHandle};
+pub use survey::{Survey, survey};
 
 pub(crate) use capturing::{Capturing, End, Here, Pulse};
 pub(crate) use command::{END_POSITION, Request, Restart, not_drained};

@@ -1,21 +1,21 @@
 //! `logweir check`.
 
-use anyhow::{Context, ensure};
-use cdc::route::Router;
+use anyhow::ensure;
 use cdc::source::Severity;
 
 use super::say;
 use crate::config::Config;
+use crate::live::{Survey, check_views};
+use crate::views::Upcoming;
 
 pub async fn run(config: &Config) -> anyhow::Result<()> {
     ensure!(!config.sources.is_empty(), "there is no source to check: give a database URL, or --config FILE");
     for files in config.listeners.iter().map(|listener| &listener.tls).chain([&config.admin_tls]).flatten() {
         wire::ServerTls::load(files.clone())?;
     }
-    let mut errors = 0;
+    let (mut errors, mut upcoming) = (0, Upcoming::new());
     for source in &config.sources {
         let name = &source.options.name;
-        Router::new(name, &source.format, &source.routes).with_context(|| format!("source {name}"))?;
         let findings = cdc::source::check(&source.options).await;
         let errors_before = errors;
         for finding in &findings {
@@ -23,8 +23,24 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
             let label = if finding.severity == Severity::Error { "error" } else { "warning" };
             say(&format!("{name}: {label}: {}\n  to mend it: {}", finding.problem.cause, finding.problem.remedy))?;
         }
-        if errors == errors_before {
-            say(&format!("{name}: ok"))?;
+        if errors > errors_before {
+            continue;
+        }
+        match Survey::of(source).await {
+            Ok(survey) => {
+                survey.warnings.iter().try_for_each(|warning| say(&format!("warning: {warning}")))?;
+                upcoming.extend(survey.topics);
+                say(&format!("{name}: ok"))?;
+            }
+            Err(rejection) => {
+                errors += 1;
+                say(&format!("error: {rejection}"))?;
+            }
+        }
+    }
+    if errors == 0 {
+        for view in check_views(config, &upcoming).await.map_err(anyhow::Error::msg)? {
+            say(&format!("warning: view `{}` is not checked: no table has the topic `{}` yet", view.name, view.from))?;
         }
     }
     ensure!(errors == 0, "{errors} problem{} would stop capture", if errors == 1 { "" } else { "s" });

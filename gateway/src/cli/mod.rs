@@ -1,6 +1,7 @@
 //! The commands other than `run`.
 
 mod admin;
+pub mod apply;
 pub mod check;
 mod credentials;
 pub mod import_debezium;

@@ -36,3 +36,8 @@ fn split(text: &str) -> Result<(&str, u16), String> {
     }
     Ok((ipv6.unwrap_or(host), port.parse().map_err(|_| format!("the port must be from 0 to 65535; {FORM}"))?))
 }
+
+pub(super) fn host_name(text: &str) -> Result<String, String> {
+    let name = Some(text.trim()).filter(|name| !name.is_empty() && name.chars().all(super::is_name_char));
+    name.map(str::to_ascii_lowercase).ok_or_else(|| "expected a host's name, with no scheme or port".to_owned())
+}

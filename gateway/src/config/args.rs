@@ -1,12 +1,13 @@
 //! The flags of the commands that take a configuration.
 
 use std::convert::Infallible;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{anyhow, ensure};
 use cdc::source::Secret;
 
-use super::variables::Environment;
+use super::variables::{self, Environment};
 use super::{Config, SourceConfig, address, read_text, source, storage};
 
 // The values are checked in `load`, because clap repeats a value that it refuses, and one may be a URL with a password.
@@ -44,16 +45,36 @@ impl Args {
         Self { config, storage, allow_unauthenticated: true, ..Self::default() }
     }
 
+    pub fn file(&self) -> Option<&Path> {
+        self.config.as_deref()
+    }
+
     pub fn load(&self) -> anyhow::Result<Config> {
-        self.load_in(&|name| std::env::var(name))
+        self.load_in(&variables::look_up)
+    }
+
+    /// With `text` as the file's content.
+    pub fn load_text(&self, text: &str) -> anyhow::Result<Config> {
+        self.override_in(Config::parse(text, &variables::look_up)?)
     }
 
     pub(super) fn load_in(&self, environment: Environment<'_>) -> anyhow::Result<Config> {
-        let mut config = match &self.config {
+        self.override_in(match &self.config {
             Some(path) => Config::parse(&read_text(path)?, environment)
                 .map_err(|mistake| anyhow!("{}, {mistake}", path.display()))?,
             None => Config::parse("", environment)?,
-        };
+        })
+    }
+
+    fn override_in(&self, mut config: Config) -> anyhow::Result<Config> {
+        let flags = [
+            ("listen", self.listen.is_some()),
+            ("advertise", self.advertise.is_some()),
+            ("admin", self.admin.is_some()),
+            ("storage.url", self.storage.is_some()),
+            ("node_id", self.node_id.is_some()),
+        ];
+        config.overridden = flags.into_iter().filter_map(|(key, is_given)| is_given.then_some(key)).collect();
         if let Some(first) = config.listeners.first_mut() {
             first.listen = flag("--listen", &self.listen, address::listener)?.unwrap_or(first.listen);
             first.advertise = flag("--advertise", &self.advertise, address::advertised)?.or(first.advertise.take());
@@ -66,7 +87,9 @@ impl Args {
         if let Some(url) = self.url.as_ref().map(Secret::reveal) {
             let is_file = !url.contains("://") && (url.ends_with(".yaml") || url.ends_with(".yml"));
             ensure!(!is_file, "expected a database URL; to name a configuration file, put --config before it");
-            config.sources.push(SourceConfig::from_url(url, &config.storage.spill_dir()).map_err(anyhow::Error::msg)?);
+            let source = SourceConfig::from_url(url, &config.storage.spill_dir()).map_err(anyhow::Error::msg)?;
+            Arc::make_mut(&mut config.tree).insert(&["sources", &source.options.name, "url"], url);
+            config.sources.push(source);
             source::check_distinct(&config.sources)?;
         }
         Ok(config)

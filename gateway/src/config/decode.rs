@@ -26,9 +26,9 @@ impl Node {
 
     /// Takes this value out of a message from a type that quotes what it was given, unless it is a plain word.
     fn redact(&self, mut mistake: Mistake) -> Mistake {
-        if let Value::Scalar(Scalar { text, has_variables, .. }) = &self.value {
+        if let Value::Scalar(Scalar { text, template, .. }) = &self.value {
             let word = quotable(text);
-            if *has_variables {
+            if template.is_some() {
                 for quoted in [text, &word] {
                     mistake.message = mistake.message.replace(&format!("`{quoted}`"), "the variable's value");
                 }

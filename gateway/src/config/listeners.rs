@@ -70,7 +70,7 @@ pub(super) fn check_pem_paths<const N: usize>(paths: [(&str, Option<&PathBuf>); 
 
 impl ListenerKeys {
     fn build(self, users: &UserList, default: Option<SocketAddr>) -> Result<ListenerConfig, Mistake> {
-        if self.anonymous.as_ref().is_some_and(|name| users.principal(name).is_none()) {
+        if self.anonymous.as_ref().is_some_and(|name| !users.has(name)) {
             return Err("expected the name of one of `users`").under("anonymous");
         }
         let listen = self.listen.as_deref().map(address::listener).transpose().under("listen")?;

@@ -6,11 +6,14 @@ mod args;
 mod cluster;
 mod compression;
 mod decode;
+mod difference;
+mod document;
 mod limits;
 mod listeners;
 mod mistake;
 mod produced;
 mod quantity;
+mod resolve;
 mod source;
 mod storage;
 #[cfg(test)]
@@ -25,6 +28,7 @@ use std::fs::File;
 use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use serde::Deserialize;
@@ -34,11 +38,15 @@ use self::cluster::ClusterKeys;
 pub use self::cluster::{ClusterConfig, CoordinatorConfig, EtcdConfig, KubernetesConfig};
 use self::compression::Compression;
 use self::decode::Ordered;
+pub use self::difference::{Action, Change};
+use self::document::Slots;
+pub use self::document::{Document, Withheld};
 use self::limits::LimitKeys;
 use self::listeners::{ListenerConfig, ListenerKeys, TlsKeys};
 use self::mistake::{Mistake, Under};
 pub(crate) use self::mistake::{nearest, quotable};
 use self::produced::ProducedKeys;
+pub use self::resolve::Resolved;
 pub use self::source::SourceConfig;
 use self::source::SourceKeys;
 pub(crate) use self::source::check_name;
@@ -48,9 +56,9 @@ use self::users::{UserKeys, UserList};
 use self::variables::Environment;
 pub use self::views::ViewConfig;
 use self::views::ViewKeys;
-use self::yaml::Value;
+use self::yaml::{Node, Value};
 
-const MAX_FILE_BYTES: u64 = 4 << 20;
+pub(crate) const MAX_FILE_BYTES: usize = 4 << 20;
 const MAX_SOURCES: usize = 1_000;
 const KAFKA_PORT: u16 = 9092;
 const ADMIN_PORT: u16 = 9644;
@@ -61,6 +69,8 @@ pub struct Config {
     pub listeners: Vec<ListenerConfig>,
     pub admin: SocketAddr,
     pub admin_tls: Option<wire::TlsFiles>,
+    /// The names, in lower case, under which browsers may reach `admin`.
+    pub admin_hosts: Vec<String>,
     pub users: UserList,
     allow_unauthenticated: bool,
     pub limits: wire::Limits,
@@ -72,6 +82,10 @@ pub struct Config {
     /// Each comes after its base.
     pub views: Vec<ViewConfig>,
     pub produced_topics: wire::TopicDefaults,
+    /// As it was written.
+    tree: Arc<Node>,
+    /// The keys for which a flag was given.
+    overridden: Vec<&'static str>,
 }
 
 #[derive(Default, Deserialize)]
@@ -83,6 +97,7 @@ struct FileKeys {
     listeners: Ordered<ListenerKeys>,
     admin: Option<String>,
     admin_tls: Option<TlsKeys>,
+    admin_hosts: Vec<String>,
     users: Ordered<UserKeys>,
     allow_unauthenticated: bool,
     limits: LimitKeys,
@@ -97,13 +112,21 @@ struct FileKeys {
 
 impl Config {
     fn parse(text: &str, environment: Environment<'_>) -> Result<Self, Mistake> {
-        let mut root = yaml::parse(text, environment)?;
+        let mut root = yaml::parse(text, environment, None)?;
         if let Value::Map(entries) = &mut root.value {
             // As in Compose files, these hold anchors for the rest of the file.
             entries.retain(|(key, _)| !key.starts_with("x-"));
         }
-        let config = FileKeys::deserialize(&root).and_then(FileKeys::build);
-        config.map_err(|mistake| root.locate(mistake))
+        Self::build(root)
+    }
+
+    fn build(root: Node) -> Result<Self, Mistake> {
+        let config = FileKeys::deserialize(&root).and_then(FileKeys::build).map_err(|mistake| root.locate(mistake))?;
+        Ok(Self { tree: Arc::new(root), ..config })
+    }
+
+    pub fn document(&self, slots: Slots<'_>) -> Document {
+        Document::of(&self.tree, slots)
     }
 }
 
@@ -123,6 +146,14 @@ impl FileKeys {
         Ok(Config {
             listeners: listeners::build(top, self.listeners, &users, loopback(KAFKA_PORT))?,
             admin_tls: self.admin_tls.map(TlsKeys::build).transpose().under("admin_tls")?,
+            admin_hosts: self
+                .admin_hosts
+                .iter()
+                .map(|name| address::host_name(name))
+                .collect::<Result<_, _>>()
+                .under("admin_hosts")?,
+            tree: Arc::default(),
+            overridden: Vec::new(),
             users,
             allow_unauthenticated: self.allow_unauthenticated,
             limits: self.limits.build().under("limits")?,
@@ -155,10 +186,14 @@ pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
     let name = path.to_string_lossy();
     ensure!(!name.contains("://"), "expected the path of a file, not a URL");
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
     let length = read.with_context(|| format!("cannot read {name}"))?;
-    ensure!(length as u64 <= MAX_FILE_BYTES, "{name} is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(length <= MAX_FILE_BYTES, "{name} is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
+    decode_text(&bytes, &name)
+}
+
+pub(crate) fn decode_text(bytes: &[u8], name: &str) -> anyhow::Result<String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!is_malformed && !text.contains('\0'), "{name} is not UTF-8 text; save it as UTF-8");
     Ok(text.into_owned())
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use cdc::change::Engine;
 use cdc::format::FormatOptions;
 use cdc::postgres::{PostgresOptions, PublicationOptions, SlotOptions};
-use cdc::route::{ColumnOptions, Route, RouteOptions, Router, TopicNames};
+use cdc::route::{Action, ColumnOptions, Route, RouteOptions, Router, TopicNames};
 use cdc::source::{
     DatabaseUrl, KeyRule, Operation, Secret, Selection, SnapshotMode, SnapshotOptions, SourceOptions, TlsOptions,
 };
@@ -99,7 +99,7 @@ pub(super) struct SourceKeys {
 }
 
 impl SourceKeys {
-    pub fn build(self, name: &str, spill_dir: &Path) -> Result<SourceConfig, Mistake> {
+    pub fn build(mut self, name: &str, spill_dir: &Path) -> Result<SourceConfig, Mistake> {
         check_name(name)?;
         self.check()?;
         let url =
@@ -113,6 +113,14 @@ impl SourceKeys {
             url.password = Secret::new(password);
         }
         let defaults = SourceOptions::new(name.to_owned(), url);
+        let tombstones = self.tombstones.unwrap_or(defaults.tombstones);
+        for route in &mut self.routes {
+            match &mut route.action {
+                Action::Rekey(rule) => self.keys.push(rule.clone()),
+                Action::Split(split) => split.tombstones = tombstones,
+                _ => {}
+            }
+        }
         let options = SourceOptions {
             tls: self.tls,
             server_id: self.server_id,
@@ -122,7 +130,7 @@ impl SourceKeys {
             snapshot: self.snapshot,
             snapshots: self.snapshots,
             start: self.start.filter(|start| !start.trim().is_empty()),
-            tombstones: self.tombstones.unwrap_or(defaults.tombstones),
+            tombstones,
             skip_operations: self.skip_operations,
             skip_unchanged: self.skip_unchanged,
             kept_columns: Selection { include: self.columns.include.clone(), exclude: self.columns.exclude.clone() },
@@ -245,12 +253,13 @@ fn clash(earlier: &SourceConfig, later: &SourceConfig) -> Option<String> {
 
 /// The topics whose names owe nothing to the source's name or to a table's.
 fn fixed_topics(source: &SourceConfig) -> impl Iterator<Item = &str> {
-    use cdc::route::Action::{Flatten, Merge, Outbox, Rename};
+    use cdc::route::Action::{Flatten, Merge, Outbox, Rekey, Rename, Split};
     let last_target = source.routes.routes.iter().rev().find_map(|route| match &route.action {
         Rename(rename) => Some(Some(rename.to.as_str())),
         Merge(merge) => Some(Some(merge.to.as_str())),
         Outbox(outbox) => Some(outbox.to.as_deref()),
-        Flatten(_) => None,
+        Split(split) => Some(split.to.as_deref()),
+        Flatten(_) | Rekey(_) => None,
     });
     let heartbeat = source.options.heartbeat.and(source.routes.topic_names.heartbeat.as_deref());
     last_target.flatten().filter(|target| !target.contains('$')).into_iter().chain(heartbeat)

@@ -6,7 +6,7 @@ use clap::Parser;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::{Args, Config};
+use super::{Args, Config, Document};
 
 const AWKWARD: &str = "p@ss:/?#%41 '\"\n- x: ${OTHER} é";
 const SOURCE: &str = "sources:\n  shop:\n    url: mysql://cdc:hunter2@db/app\n";
@@ -176,4 +176,45 @@ fn each_setting_of_a_topic_comes_from_its_name_then_the_patterns_then_the_source
     assert!(orders.retention.compaction.is_some());
     assert_eq!((other.start_offsets, other.retention.max_age), (vec![0; 3], Some(Duration::from_secs(86_400))));
     assert_eq!(rest.partitions, 4);
+}
+
+fn stored(text: &str) -> (Config, Document) {
+    let config = parse(text);
+    let document = config.document(&|place, _| place.to_owned());
+    (config, document)
+}
+
+#[test]
+fn a_document_gives_back_the_same_configuration_and_holds_no_secret_however_it_was_written() {
+    for keys in [
+        "url: mysql://cdc:hunter2@db/app",
+        "url: 'mysql://cdc:hunter2@:/%25%41${EMPTY}@db/app'",
+        "url: 'mysql://cdc:@hunter2%25:$${x}@db/app'",
+        "url: mysql://cdc:hunter2@db${N}/app",
+        "url: mysql://cdc:${PW}@db/app",
+        "url: mysql://cdc:${UNSET:-hunter2}@db/app",
+        "url: ${UNSET:-mysql://cdc:hunter2@db/app}",
+        "url: ${UNSET:-mysql}://cdc:hunter2@db/app",
+        "url: mysql://cdc@db:3306/app\n    password: hunter2${N}",
+        "url: ${URL}\n    columns: {hash: [{columns: a, salt: hunter2}]}",
+        "url: ${URL}\n    heartbeat: 1s\n    heartbeat_query: \"a: \\\"\\\\ #\\n\\t\\x7f\\N\\L é😀 ${AWKWARD} $${x}\"",
+        "url: ${URL}\n    format: avro\n    topics: {'a b|-': {retention: {}}, 'null': {partitions: '${N}'}}\n    routes: [{flatten: {}}]",
+    ] {
+        let (config, document) =
+            stored(&format!("users: {{é.#: {{password: hunter2}}}}\nsources:\n  shop:\n    {keys}\n"));
+        assert!(!document.text.contains("hunter2"), "{}", document.text);
+        let back = config.resolve_in(&document.text, &document.withheld, &environment).unwrap().config;
+        assert!(back.sources[0].reads_as(&config.sources[0]) && back.sources[0].keeps_as(&config.sources[0]), "{keys}");
+        assert_eq!(back.users.0[0].password.as_deref(), Some("hunter2"));
+        assert_eq!(back.document(&|place, _| place.to_owned()).text, document.text);
+    }
+}
+
+#[test]
+fn a_secret_that_a_node_lacks_costs_only_the_entries_that_need_it() {
+    let (config, document) = stored(&format!("{SOURCE}  crm: {{url: '${{URL}}'}}\nusers: {{ann: {{password: x}}}}"));
+    let resolved = config.resolve_in(&document.text, &Default::default(), &environment).unwrap();
+    assert_eq!(Vec::from_iter(resolved.lacking.into_keys()), [("sources", "shop".into()), ("users", "ann".into())]);
+    assert_eq!(Vec::from_iter(resolved.config.sources.iter().map(|source| &source.options.name)), ["crm"]);
+    assert_eq!(Vec::from_iter(resolved.config.users.0.iter().map(|user| &user.password)), [&None]);
 }

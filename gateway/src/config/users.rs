@@ -20,8 +20,8 @@ const MAX_PASSWORD_BYTES: usize = 4096;
 pub struct UserList(pub Vec<User>);
 
 impl UserList {
-    pub fn principal(&self, name: &str) -> Option<Arc<Principal>> {
-        self.0.iter().map(|user| &user.principal).find(|principal| principal.name() == name).cloned()
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|user| user.principal.name() == name)
     }
 
     pub(super) fn build(keys: Ordered<UserKeys>) -> Result<Self, Mistake> {

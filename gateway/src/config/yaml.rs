@@ -15,15 +15,16 @@ const MAX_VALUES: usize = 250_000;
 const MAX_TEXT_BYTES: usize = 16 << 20;
 const MERGE_KEY: &str = "<<";
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Node {
     /// For the value of a key, the key's line.
     pub line: usize,
     pub value: Value,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) enum Value {
+    #[default]
     Empty,
     Scalar(Scalar),
     List(Vec<Node>),
@@ -34,13 +35,40 @@ pub(super) enum Value {
 pub(super) struct Scalar {
     pub text: String,
     pub is_quoted: bool,
-    pub has_variables: bool,
+    /// As it was written, if that is not `text`.
+    pub template: Option<String>,
+}
+
+/// Values may be secret.
+impl std::fmt::Debug for Node {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Node").finish_non_exhaustive()
+    }
 }
 
 impl Node {
     pub fn get(&self, key: &str) -> Option<&Node> {
-        let Value::Map(entries) = &self.value else { return None };
-        entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
+        self.entries().iter().find(|(name, _)| name == key).map(|(_, node)| node)
+    }
+
+    /// None, unless it is a map.
+    pub fn entries(&self) -> &[(String, Node)] {
+        if let Value::Map(entries) = &self.value { entries } else { &[] }
+    }
+
+    /// Puts text that has no variables at `path`, making maps on the way.
+    pub fn insert(&mut self, path: &[&str], text: &str) {
+        let Some((key, rest)) = path.split_first() else {
+            let template = text.contains("${").then(|| text.replace("${", "$${"));
+            self.value = Value::Scalar(Scalar { text: text.to_owned(), is_quoted: true, template });
+            return;
+        };
+        let mut entries = self.entries().to_vec();
+        if self.get(key).is_none() {
+            entries.push(((*key).to_owned(), Node::default()));
+        }
+        entries.iter_mut().filter(|(name, _)| name == key).for_each(|(_, node)| node.insert(rest, text));
+        self.value = Value::Map(entries);
     }
 
     pub fn text(&self) -> Option<&str> {
@@ -64,9 +92,10 @@ impl Node {
     }
 }
 
-pub(super) fn parse(text: &str, environment: Environment<'_>) -> Result<Node, Mistake> {
+/// `stand_in` takes the place of variables that are not set, which are otherwise errors.
+pub(super) fn parse(text: &str, environment: Environment<'_>, stand_in: Option<&str>) -> Result<Node, Mistake> {
     let parser = Parser::new_from_str(text);
-    let mut reader = Reader { parser, environment, anchors: HashMap::new(), budget: Budget::default() };
+    let mut reader = Reader { parser, environment, stand_in, anchors: HashMap::new(), budget: Budget::default() };
     let mut root = Node { line: 1, value: Value::Empty };
     while let Some((event, line)) = reader.next()? {
         let document = reader.node(event, line, 0)?;
@@ -115,6 +144,7 @@ impl Budget {
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     environment: Environment<'a>,
+    stand_in: Option<&'a str>,
     anchors: HashMap<usize, Node>,
     budget: Budget,
 }
@@ -169,9 +199,9 @@ impl<'a> Reader<'a> {
             return Ok(Value::Empty);
         }
         let room = MAX_TEXT_BYTES.saturating_sub(self.budget.text_bytes);
-        let text = variables::expand(template, self.environment, room)?;
+        let text = variables::expand(template, self.environment, self.stand_in, room)?;
         self.budget.text_bytes += text.len();
-        Ok(Value::Scalar(Scalar { has_variables: text != template, text, is_quoted }))
+        Ok(Value::Scalar(Scalar { template: (text != template).then(|| template.to_owned()), text, is_quoted }))
     }
 
     fn list(&mut self, depth: usize) -> Result<Value, Mistake> {

@@ -1,9 +1,11 @@
 //! The routes on the `admin` address.
 
 mod caller;
+mod config;
 mod metrics;
 mod positions;
 mod server;
+mod site;
 mod sources;
 mod views;
 
@@ -20,13 +22,16 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::caller::Caller;
 pub use self::server::Server;
+pub use self::site::Site;
 use crate::broker::Topics;
+use crate::live::Live;
 use crate::pipeline::Sources;
 use crate::registry::{self, Registry};
 use crate::views::Views;
 
 pub struct Node {
     id: i32,
+    live: Live,
     sources: Sources,
     topics: Topics,
     views: Views,
@@ -36,8 +41,8 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(id: i32, sources: Sources, topics: Topics, views: Views, registry: Registry) -> Self {
-        Self { id, sources, topics, views, registry, is_ready: AtomicBool::new(false) }
+    pub fn new(id: i32, live: Live, sources: Sources, topics: Topics, views: Views, registry: Registry) -> Self {
+        Self { id, live, sources, topics, views, registry, is_ready: AtomicBool::new(false) }
     }
 
     pub fn set_ready(&self) {
@@ -64,6 +69,9 @@ pub async fn serve(server: Server, node: Arc<Node>, stop: CancellationToken) -> 
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(async |State(node): State<Arc<Node>>| node.require_ready().map(|()| "ok\n")))
         .route("/metrics", get(metrics::show))
+        .route("/v1/config", get(config::show).post(config::apply))
+        .route("/v1/config/schema", get(config::schema))
+        .route("/v1/openapi.json", get(config::openapi))
         .route("/v1/sources", get(sources::list))
         .route("/v1/sources/{name}", get(sources::show))
         .route("/v1/sources/{name}/{command}", post(sources::command))

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use wire::{Accepted, Limits, Listener, LoginError, Principal, Users};
 
-use super::{Caller, Refusal};
+use super::{Caller, Refusal, Site};
 
 /// Probes have no credentials.
 const OPEN_PATHS: [&str; 2] = ["/healthz", "/readyz"];
@@ -31,17 +31,24 @@ pub struct Server {
     pub listener: Listener<()>,
     pub users: Arc<Users>,
     pub limits: Limits,
+    pub site: Site,
 }
 
 impl Server {
     /// Serves for as long as it is polled.
     pub(super) async fn serve(self, routes: Router) {
-        let Self { listener, users, limits } = self;
+        let Self { listener, users, limits, site } = self;
+        let site = Arc::new(site);
         let mut protocol = http1::Builder::new();
         protocol.timer(TokioTimer::new()).header_read_timeout(limits.idle).max_buf_size(HEAD_MAX_BYTES);
         let converse = move |(), Accepted { stream, peer, certified_names }| {
-            let known = users.recognize(&certified_names);
-            let client = Client { peer: peer.ip(), known, users: users.clone(), routes: routes.clone() };
+            let client = Client {
+                peer: peer.ip(),
+                certified_names,
+                site: site.clone(),
+                users: users.clone(),
+                routes: routes.clone(),
+            };
             let service = service_fn(move |request| client.clone().answer(request));
             let connection = protocol.serve_connection(TokioIo::new(stream), service);
             async move {
@@ -57,8 +64,9 @@ impl Server {
 #[derive(Clone)]
 struct Client {
     peer: IpAddr,
-    /// Who the client is without a password.
-    known: Option<Arc<Principal>>,
+    /// Looked up for each request, since users change.
+    certified_names: Vec<String>,
+    site: Arc<Site>,
     users: Arc<Users>,
     routes: Router,
 }
@@ -66,6 +74,9 @@ struct Client {
 impl Client {
     async fn answer(self, mut request: Request<Incoming>) -> Result<Response, Infallible> {
         if !OPEN_PATHS.contains(&request.uri().path()) {
+            if let Err(refusal) = self.site.check(request.method(), request.headers(), self.users.is_empty()) {
+                return Ok(refusal.into_response());
+            }
             match self.log_in(request.headers_mut().remove(header::AUTHORIZATION)).await {
                 Ok(principal) => drop(request.extensions_mut().insert(Caller(principal))),
                 Err(refusal) => {
@@ -83,7 +94,7 @@ impl Client {
     async fn log_in(&self, authorization: Option<HeaderValue>) -> Result<Arc<Principal>, Refusal> {
         let absent = || Refusal(StatusCode::UNAUTHORIZED, "give a user and a password, by Basic authentication".into());
         let Some(authorization) = authorization.filter(|_| !self.users.is_empty()) else {
-            return self.known.clone().ok_or_else(absent);
+            return self.users.recognize(&self.certified_names).ok_or_else(absent);
         };
         let credentials = basic_credentials(&authorization).ok_or_else(absent)?;
         let (name, password) = credentials.split_once(':').ok_or_else(absent)?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::StatusCode;
 use cdc::source::{Command, SourceStatus};
 use futures::TryFutureExt;
 use serde::{Deserialize, Serialize};
@@ -110,15 +110,10 @@ pub(super) async fn command(
     State(node): State<Arc<Node>>,
     caller: Caller,
     Path((name, command)): Path<(String, String)>,
-    headers: HeaderMap,
     body: Option<Json<Arguments>>,
 ) -> Result<Json<Value>, Refusal> {
     let Json(Arguments { table, condition, deletes, position }) = body.unwrap_or_default();
     caller.authorize(Operation::Alter, Resource::Cluster)?;
-    // Browsers name the page's origin on every POST, also after a site has pointed its own name at this address.
-    if headers.contains_key(header::ORIGIN) {
-        return Err(Refusal(StatusCode::FORBIDDEN, "commands are not taken from web pages".into()));
-    }
     let required = |value: Option<String>, key: &str| {
         value.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, format!("`{command}` needs `{key}` in its body")))
     };

@@ -147,6 +147,10 @@ impl Sources {
         self.views.read().values().find_map(|view| Some((view.journal()?.topic(name)?, view.clone())))
     }
 
+    pub fn stored_topics(&self, source: &str) -> Vec<Topic> {
+        self.views.read().get(source).and_then(|view| view.journal()).map(|it| it.topics()).unwrap_or_default()
+    }
+
     /// Whether a topic's name is under that of a configured source.
     pub fn claims(&self, topic: &str) -> bool {
         let mut prefixes = topic.match_indices('.').filter_map(|(at, _)| topic.get(..at)).chain([topic]);

@@ -89,9 +89,17 @@ impl Views {
         Self(shared)
     }
 
-    /// Checks the views that are new or changed against `upcoming`, or else against their base's newest record.
+    /// Checks the views that are new or changed against `upcoming`, or else against their base's newest record,
+    /// and that the others go on fitting.
     pub async fn plan(&self, configs: &[ViewConfig], upcoming: &Upcoming) -> Result<ViewsPlan, String> {
         let (plan, new) = self.arrange(configs);
+        // One that is broken already must not stand in the way of other changes.
+        for view in plan.0.values().map(|entry| &entry.view).filter(|view| view.problem().is_none()) {
+            let mut schemas = upcoming.get(&view.root).into_iter().flatten();
+            if let Some(misfit) = schemas.find_map(|schema| view.fit(schema).err()) {
+                return Err(format!("view `{}`: {misfit}", view.config.name));
+            }
+        }
         for view in new {
             let checked = check::admit(&view, &self.0.topics, upcoming).await;
             checked.map_err(|problem| format!("view `{}`: {problem}", view.config.name))?;
@@ -111,14 +119,17 @@ impl Views {
     }
 
     /// Installs views that can no longer be refused. One that does not fit reports that in its status.
-    pub fn start(&self, configs: &[ViewConfig], upcoming: &Upcoming) {
-        let (plan, new) = self.arrange(configs);
-        for view in new {
+    pub fn start(&self, configs: &[ViewConfig]) {
+        self.install(self.arrange(configs).0);
+    }
+
+    /// Holds the views in force against what the databases have now.
+    pub fn judge(&self, upcoming: &Upcoming) {
+        for view in self.0.topics.views().views() {
             if let Some(schemas) = upcoming.get(&view.root) {
                 view.judge(schemas, self.0.topics.stored(&view.root).as_ref());
             }
         }
-        self.install(plan);
     }
 
     pub fn statuses(&self) -> Vec<ViewStatus> {

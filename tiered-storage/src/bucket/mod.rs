@@ -3,6 +3,7 @@
 mod folder;
 mod location;
 mod store;
+mod versions;
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -9,6 +9,7 @@ use crate::{Error, Result};
 
 pub(crate) const MARKER: &str = "logweir.bucket";
 pub(crate) const JOURNALS: &str = "journals";
+const CONFIGURATIONS: &str = "config";
 pub(crate) const TOPICS: &str = "topics";
 
 /// What file systems allow in one name.
@@ -62,7 +63,7 @@ impl FileName {
     }
 }
 
-/// A folder of objects named by commit number.
+/// A folder of objects named by number.
 #[derive(Debug, Clone)]
 pub(crate) struct Numbered {
     pub folder: Path,
@@ -70,6 +71,10 @@ pub(crate) struct Numbered {
 }
 
 impl Numbered {
+    pub fn configurations() -> Self {
+        Self { folder: Path::from(CONFIGURATIONS), extension: "version" }
+    }
+
     pub fn path(&self, number: u64) -> Path {
         self.folder.clone().join(format!("{number:020}.{}", self.extension))
     }

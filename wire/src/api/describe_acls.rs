@@ -90,10 +90,11 @@ fn describe(users: &Users, filter: &DescribeAclsRequest) -> Vec<DescribeAclsReso
     if !has_host || ![ANY, ALLOW].contains(&filter.permission_type) {
         return Vec::new();
     }
+    let principals = users.principals();
     let mut found = BTreeMap::<Target<'_>, BTreeSet<(&str, i8)>>::new();
     let is_wanted =
         |name| filter.principal_filter.as_deref().is_none_or(|wanted| wanted.strip_prefix("User:") == Some(name));
-    for principal in users.principals().filter(|principal| is_wanted(principal.name())) {
+    for principal in principals.iter().filter(|principal| is_wanted(principal.name())) {
         for grant in &principal.grants {
             let Some(target) = Target::of(grant).filter(|target| target.passes(filter)) else { continue };
             let operations = grant.operations.iter().map(|operation| *operation as i8);

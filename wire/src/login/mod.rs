@@ -14,6 +14,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use ring::hmac;
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
@@ -50,10 +51,29 @@ struct Account {
     scram_keys: [OnceLock<scram::Keys>; 2],
 }
 
-pub struct Users {
-    accounts: HashMap<String, Account>,
+impl Account {
+    fn new(user: User) -> Arc<Self> {
+        let user = User { principal: Arc::new(user.principal.renewed()), ..user };
+        Arc::new(Self { user, scram_keys: Default::default() })
+    }
+
+    fn is_of(&self, user: &User) -> bool {
+        let facts = |User { principal, password, certificate }: &User| {
+            (principal.grants.clone(), principal.rate(), password.clone(), certificate.clone())
+        };
+        facts(&self.user) == facts(user)
+    }
+}
+
+struct Directory {
+    accounts: HashMap<String, Arc<Account>>,
     certified: HashMap<String, Arc<Principal>>,
+    /// Everyone, while there are no accounts.
     unrestricted: Arc<Principal>,
+}
+
+pub struct Users {
+    directory: RwLock<Directory>,
     /// Random. It makes salts, and the digests by which passwords are compared.
     key: hmac::Key,
     failures: Failures,
@@ -61,31 +81,54 @@ pub struct Users {
 
 impl Users {
     pub fn new(users: Vec<User>, failed_logins_per_minute: u32) -> Self {
-        let certified = users.iter().filter_map(|user| Some((user.certificate.clone()?, user.principal.clone())));
-        let account = |user: User| (user.principal.name().to_owned(), Account { user, scram_keys: Default::default() });
-        Self {
-            certified: certified.collect(),
-            accounts: users.into_iter().map(account).collect(),
-            unrestricted: Arc::new(Principal::unrestricted()),
+        let (accounts, certified, unrestricted) = (HashMap::new(), HashMap::new(), Arc::new(Principal::unrestricted()));
+        let this = Self {
+            directory: RwLock::new(Directory { accounts, certified, unrestricted }),
             key: hmac::Key::new(hmac::HMAC_SHA256, &rand::random::<[u8; 32]>()),
             failures: Failures::new(failed_logins_per_minute),
+        };
+        this.replace(users);
+        this
+    }
+
+    /// Closes the connections of the users that are changed or left out. The others notice nothing.
+    pub fn replace(&self, users: Vec<User>) {
+        let directory = &mut *self.directory.write();
+        let mut earlier = std::mem::take(&mut directory.accounts);
+        for user in users {
+            let name = user.principal.name().to_owned();
+            let is_same = earlier.get(&name).is_some_and(|account| account.is_of(&user));
+            let kept = if is_same { earlier.remove(&name) } else { None };
+            directory.accounts.insert(name, kept.unwrap_or_else(|| Account::new(user)));
+        }
+        earlier.values().for_each(|account| account.user.principal.revoked.cancel());
+        let users = directory.accounts.values().map(|account| &account.user);
+        directory.certified =
+            users.filter_map(|user| Some((user.certificate.clone()?, user.principal.clone()))).collect();
+        if !directory.accounts.is_empty() {
+            std::mem::replace(&mut directory.unrestricted, Arc::new(Principal::unrestricted())).revoked.cancel();
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.accounts.is_empty()
+        self.directory.read().accounts.is_empty()
     }
 
-    pub(crate) fn principals(&self) -> impl Iterator<Item = &Principal> {
-        self.accounts.values().map(|account| account.user.principal.as_ref())
+    pub(crate) fn principals(&self) -> Vec<Arc<Principal>> {
+        self.directory.read().accounts.values().map(|account| account.user.principal.clone()).collect()
+    }
+
+    pub(crate) fn principal(&self, name: &str) -> Option<Arc<Principal>> {
+        self.directory.read().accounts.get(name).map(|account| account.user.principal.clone())
     }
 
     /// Who a client is before it gives a password. With no users, everyone may do everything.
     pub fn recognize(&self, certified_names: &[String]) -> Option<Arc<Principal>> {
-        if self.is_empty() {
-            return Some(self.unrestricted.clone());
+        let directory = self.directory.read();
+        if directory.accounts.is_empty() {
+            return Some(directory.unrestricted.clone());
         }
-        certified_names.iter().find_map(|name| self.certified.get(name)).cloned()
+        certified_names.iter().find_map(|name| directory.certified.get(name)).cloned()
     }
 
     pub async fn log_in(&self, peer: IpAddr, name: &str, password: &[u8]) -> Result<Arc<Principal>, LoginError> {
@@ -102,7 +145,8 @@ impl Users {
         check: impl FnOnce(&Account, &str) -> Option<T>,
     ) -> Result<(Arc<Principal>, T), LoginError> {
         let refuse_at = Instant::now() + REFUSAL_DELAY;
-        let account = self.accounts.get(name);
+        let account = self.directory.read().accounts.get(name).cloned();
+        let account = account.as_deref();
         let outcome = self.failures.attempt(peer, name, || {
             let user = &account?.user;
             Some((user.principal.clone(), check(account?, user.password.as_ref()?)?))

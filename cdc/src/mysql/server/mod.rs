@@ -3,6 +3,7 @@
 mod check;
 mod connect;
 mod errors;
+mod tables;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -14,6 +15,7 @@ pub(crate) use check::check;
 pub(super) use check::{cascade_warning, require_database, require_settings};
 pub(super) use connect::Endpoint;
 pub(super) use errors::{is_denied, is_timeout, is_unreadable_log};
+pub(crate) use tables::tables;
 
 use super::catalog::Dialect;
 

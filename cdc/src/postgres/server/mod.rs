@@ -4,6 +4,7 @@ mod check;
 mod inventory;
 mod publication;
 mod slot;
+mod tables;
 mod watch;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub(super) use inventory::{Coverage, Inventory, Table};
 pub(super) use publication::{Publication, create_publications, publish};
 pub(super) use slot::Slot;
 pub use slot::tear_down;
+pub(crate) use tables::tables;
 pub(super) use watch::Watcher;
 
 use super::Lsn;

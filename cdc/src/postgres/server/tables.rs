@@ -1,0 +1,21 @@
+//! The tables that a source would capture, as the server has them now.
+
+use std::sync::Arc;
+
+use super::{Inventory, Server};
+use crate::change::TableSchema;
+use crate::postgres::definition::{Definition, Facts, load_types};
+use crate::source::{SourceError, SourceOptions};
+
+pub(crate) async fn tables(options: &SourceOptions) -> Result<Vec<TableSchema>, SourceError> {
+    let primary = Server::primaries(&Arc::new(options.clone())).await?.into_iter().next();
+    let Some((server, mut client)) = primary else { return Ok(Vec::new()) };
+    let inventory = Inventory::load(&server, &mut client).await?;
+    let oids = inventory.tables.iter().filter(|table| table.selected).map(|table| table.oid).collect();
+    let facts = Facts::load(&server, &mut client, oids, false).await?;
+    let described: Vec<_> = facts.into_values().map(|facts| (facts.relation(), facts)).collect();
+    let types = load_types(&mut client, described.iter().map(|(relation, _)| relation).collect()).await?;
+    client.close().await;
+    let define = |(relation, facts)| Definition::new(options, relation, Some(&facts), &types).schema;
+    Ok(described.into_iter().map(define).collect())
+}

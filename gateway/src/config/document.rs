@@ -1,0 +1,146 @@
+//! The live sections of a configuration, in the form that the bucket keeps.
+//!
+//! Invariant: a document holds no secret, nor anything derived from one. References stay unexpanded, and a secret
+//! that was written out becomes `${withheld:SLOT}`, which only a node that has seen the secret can resolve.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use cdc::source::Secret;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::variables::{self, WITHHELD};
+use super::yaml::{Node, Scalar, Value};
+
+/// The sections that change without a restart.
+pub(super) const LIVE_KEYS: [&str; 3] = ["sources", "views", "users"];
+const ESCAPED_IN_SLOTS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
+/// Stands for a reference, where only the literal text of a value matters.
+const REFERENCE: &str = "\0";
+
+/// The secrets that were written out, by slot.
+pub type Withheld = BTreeMap<String, Secret>;
+
+/// YAML with the live sections only.
+pub struct Document {
+    pub text: String,
+    pub withheld: Withheld,
+}
+
+/// Gives a secret's slot, from the place where it was written.
+pub type Slots<'a> = &'a dyn Fn(&str, &Secret) -> String;
+
+struct Printer<'a> {
+    document: Document,
+    slots: Slots<'a>,
+    path: Vec<String>,
+}
+
+impl Document {
+    pub(super) fn of(root: &Node, slots: Slots<'_>) -> Self {
+        let document = Self { text: String::new(), withheld: Withheld::new() };
+        let mut printer = Printer { document, slots, path: Vec::new() };
+        for key in LIVE_KEYS {
+            if let Some(section) = root.get(key).filter(|section| !section.entries().is_empty()) {
+                printer.entry(key, section);
+            }
+        }
+        printer.document
+    }
+}
+
+impl Printer<'_> {
+    fn entry(&mut self, key: &str, node: &Node) {
+        let label = if is_word(key) { key.to_owned() } else { quoted(key) };
+        self.child(&format!("{label}:"), key, node);
+    }
+
+    fn child(&mut self, label: &str, step: &str, node: &Node) {
+        let _ = write!(self.document.text, "{:1$}{label}", "", 2 * self.path.len());
+        self.path.push(step.to_owned());
+        let rest = match &node.value {
+            Value::Scalar(scalar) => format!(" {}\n", self.scalar(scalar)),
+            Value::List(items) if items.is_empty() => " []\n".to_owned(),
+            Value::Map(entries) if entries.is_empty() => " {}\n".to_owned(),
+            Value::Empty | Value::List(_) | Value::Map(_) => "\n".to_owned(),
+        };
+        self.document.text.push_str(&rest);
+        if let Value::List(items) = &node.value {
+            items.iter().enumerate().for_each(|(index, item)| self.child("-", &index.to_string(), item));
+        }
+        node.entries().iter().for_each(|(key, value)| self.entry(key, value));
+        self.path.pop();
+    }
+
+    fn scalar(&mut self, scalar: &Scalar) -> String {
+        let template = scalar.template.as_deref().unwrap_or(&scalar.text);
+        let literal = || variables::literal_text(template, REFERENCE);
+        let path: Vec<_> = self.path.iter().map(String::as_str).collect();
+        let safe = match path.as_slice() {
+            ["sources", _, "url"] => match split_password(&literal()) {
+                Some((_, password, _)) if !password.replace(REFERENCE, "").is_empty() => Some(self.url(scalar)),
+                _ => None,
+            },
+            ["sources" | "users", _, "password"] | [.., "hash", "salt"] | [.., "hash", _, "salt"]
+                if !literal().replace(REFERENCE, "").is_empty() =>
+            {
+                Some(self.withhold(&scalar.text))
+            }
+            _ => None,
+        };
+        match safe {
+            Some(safe) => quoted(&safe),
+            None if !scalar.is_quoted && is_word(template) => template.to_owned(),
+            None => quoted(template),
+        }
+    }
+
+    /// A URL that has references too is withheld whole.
+    fn url(&mut self, scalar: &Scalar) -> String {
+        match split_password(&scalar.text).filter(|_| scalar.template.is_none()) {
+            Some((before, password, after)) => {
+                self.path.push("password".to_owned());
+                let reference = self.withhold(&percent_decode_str(password).decode_utf8_lossy());
+                self.path.pop();
+                format!("{before}{reference}{after}")
+            }
+            None => self.withhold(&scalar.text),
+        }
+    }
+
+    fn withhold(&mut self, secret: &str) -> String {
+        let steps = self.path.iter().map(|step| utf8_percent_encode(step, ESCAPED_IN_SLOTS).to_string());
+        let secret = Secret::new(secret);
+        let slot = (self.slots)(&steps.collect::<Vec<_>>().join("."), &secret);
+        let reference = format!("${{{WITHHELD}{slot}}}");
+        self.document.withheld.insert(slot, secret);
+        reference
+    }
+}
+
+/// A URL before its password, the password, and the rest. The scheme may be hidden in a reference.
+fn split_password(url: &str) -> Option<(&str, &str, &str)> {
+    let (credentials, rest) = url.split_at_checked(url.rfind('@').unwrap_or(url.len()))?;
+    let user = credentials.find("://").map_or(0, |scheme| scheme + "://".len());
+    let (before, password) = credentials.split_at_checked(user + credentials.get(user..)?.find(':')? + 1)?;
+    Some((before, password, rest))
+}
+
+/// Whether YAML reads the text back as it is, without quotes.
+fn is_word(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(super::is_name_char)
+}
+
+fn quoted(text: &str) -> String {
+    let mut quoted = String::from('"');
+    for c in text.chars() {
+        match c {
+            '"' | '\\' => quoted.extend(['\\', c]),
+            _ if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}') => {
+                let _ = write!(quoted, "\\u{:04x}", u32::from(c));
+            }
+            _ => quoted.push(c),
+        }
+    }
+    quoted + "\""
+}

@@ -1,0 +1,123 @@
+//! Turns a stored document into the configuration of this node.
+//!
+//! A reference that this node cannot resolve costs only the entry that has it, so that a restart without one secret
+//! still serves everything else.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::env::VarError;
+
+use anyhow::{anyhow, ensure};
+use cdc::source::{Problem, Secret};
+
+use super::Config;
+use super::document::{LIVE_KEYS, Withheld};
+use super::variables::{self, Environment, SECRET, WITHHELD};
+use super::yaml::{self, Node, Value};
+
+/// What an unresolved reference expands to. No file, variable or secret has this character.
+const UNRESOLVED: &str = "\0";
+
+pub struct Resolved {
+    pub config: Config,
+    /// The entries that are left out, or for a user the login, by section and name.
+    pub lacking: BTreeMap<(&'static str, String), Problem>,
+    /// The secrets that were read from files, which may change.
+    secrets: Vec<(String, Option<Secret>)>,
+}
+
+impl Resolved {
+    pub fn has_stale_secrets(&self) -> bool {
+        self.secrets.iter().any(|(name, read)| variables::look_up(name).ok().map(Secret::new) != *read)
+    }
+}
+
+impl Config {
+    /// This node's own settings, with the live sections of `document`.
+    pub fn resolve(&self, document: &str, withheld: &Withheld) -> anyhow::Result<Resolved> {
+        self.resolve_in(document, withheld, &variables::look_up)
+    }
+
+    pub(super) fn resolve_in(
+        &self,
+        document: &str,
+        withheld: &Withheld,
+        environment: Environment<'_>,
+    ) -> anyhow::Result<Resolved> {
+        let secrets = RefCell::new(Vec::new());
+        let strict = |name: &str| {
+            let found = with_withheld(withheld, environment, name);
+            if name.starts_with(SECRET) {
+                secrets.borrow_mut().push((name.to_owned(), found.clone().ok().map(Secret::new)));
+            }
+            found
+        };
+        // The document's lines are not those of any file.
+        let unplaced = |mistake| anyhow!("{}", super::Mistake { line: None, ..mistake });
+        let mut root = yaml::parse(document, &strict, Some(UNRESOLVED)).map_err(unplaced)?;
+        let lacking = prune(&mut root, &|name| with_withheld(withheld, environment, name));
+        let mut live = Self::build(root).map_err(unplaced)?;
+        for source in &mut live.sources {
+            source.options.spill_dir = self.storage.spill_dir().join(&source.options.name);
+        }
+        let config =
+            Self { sources: live.sources, views: live.views, users: live.users, tree: live.tree, ..self.clone() };
+        config.check_addresses()?;
+        for name in config.listeners.iter().filter_map(|listener| listener.anonymous.as_ref()) {
+            ensure!(config.users.has(name), "a listener's `anonymous` is `{name}`, so `users` must keep that user");
+        }
+        Ok(Resolved { config, lacking, secrets: secrets.into_inner() })
+    }
+
+    /// Reads a file that is applied to a running node. Its references are the node's.
+    pub fn applied(text: &str, withheld: &Withheld) -> Result<Self, String> {
+        let environment = |name: &str| with_withheld(withheld, &variables::look_up, name);
+        Self::parse(text, &environment).map_err(|mistake| mistake.to_string())
+    }
+
+    /// Whether the text had no key at all, as a file that is still being written.
+    pub fn is_blank(&self) -> bool {
+        self.tree.entries().is_empty()
+    }
+
+    /// Whether the text had any of the live sections, even an empty one.
+    pub fn has_live_keys(&self) -> bool {
+        LIVE_KEYS.iter().any(|key| self.tree.get(key).is_some())
+    }
+}
+
+fn with_withheld(withheld: &Withheld, environment: Environment<'_>, name: &str) -> Result<String, VarError> {
+    match name.strip_prefix(WITHHELD) {
+        Some(slot) => withheld.get(slot).map(|secret| secret.reveal().to_owned()).ok_or(VarError::NotPresent),
+        None => environment(name),
+    }
+}
+
+/// Takes out the entries that have an unresolved reference. A user stays, with no rights and no way to log in.
+fn prune(root: &mut Node, environment: Environment<'_>) -> BTreeMap<(&'static str, String), Problem> {
+    let mut lacking = BTreeMap::new();
+    let Value::Map(sections) = &mut root.value else { return lacking };
+    for (key, section) in sections {
+        let (Some(key), Value::Map(entries)) = (LIVE_KEYS.into_iter().find(|live| live == key), &mut section.value)
+        else {
+            continue;
+        };
+        entries.retain_mut(|(name, entry)| {
+            let Some(cause) = unresolved(entry, environment) else { return true };
+            let remedy = "give this node the secret, or apply the configuration again";
+            lacking.insert((key, name.clone()), Problem::new(cause, remedy));
+            entry.value = Value::Empty;
+            key == "users"
+        });
+    }
+    lacking
+}
+
+fn unresolved(node: &Node, environment: Environment<'_>) -> Option<String> {
+    match &node.value {
+        Value::Empty => None,
+        Value::Scalar(scalar) => variables::expand(scalar.template.as_ref()?, environment, None, usize::MAX).err(),
+        Value::List(items) => items.iter().find_map(|item| unresolved(item, environment)),
+        Value::Map(entries) => entries.iter().find_map(|(_, value)| unresolved(value, environment)),
+    }
+}

@@ -1,0 +1,81 @@
+//! The tables under views, as their databases have them now. An empty table, or a replica identity that has just
+//! changed, is known nowhere else.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+
+use super::plan::DATABASES_AT_ONCE;
+use super::{Live, Survey};
+use crate::broker::Topics;
+use crate::config::{Config, SourceConfig, ViewConfig};
+use crate::pipeline::Sources;
+use crate::registry::Registry;
+use crate::views::{Upcoming, Views};
+
+/// After this a view is checked against its base's newest record, so that it can be made while a database is down.
+const ANSWER_WAIT: Duration = Duration::from_secs(10);
+
+/// The captured topic that each view stems from. `views` has each after its base.
+fn roots(views: &[ViewConfig]) -> HashMap<&str, &str> {
+    let mut roots = HashMap::new();
+    for view in views {
+        roots.insert(view.name.as_str(), roots.get(view.from.as_str()).copied().unwrap_or(view.from.as_str()));
+    }
+    roots
+}
+
+/// The sources that the named views may stem from: all of them, for a topic that is not stored yet.
+pub(super) fn sources_of<'a>(
+    config: &'a Config,
+    views: impl Iterator<Item = &'a str>,
+    sources: &Sources,
+) -> Vec<&'a SourceConfig> {
+    let roots = roots(&config.views);
+    let topics: BTreeSet<_> = views.filter_map(|view| roots.get(view)).collect();
+    let owners: Option<BTreeSet<_>> =
+        topics.iter().map(|topic| Some(sources.find_topic(topic)?.1.name.clone())).collect();
+    config.sources.iter().filter(|it| owners.as_ref().is_none_or(|owners| owners.contains(&it.options.name))).collect()
+}
+
+/// With a warning for each source that does not answer.
+pub(super) async fn ask(sources: Vec<&SourceConfig>) -> (Upcoming, Vec<String>) {
+    let asking = Vec::from_iter(sources.into_iter().map(ask_one));
+    let (mut upcoming, mut warnings) = (Upcoming::new(), Vec::new());
+    for answer in stream::iter(asking).buffer_unordered(DATABASES_AT_ONCE).collect::<Vec<_>>().await {
+        match answer {
+            Ok(topics) => upcoming.extend(topics),
+            Err(cause) => warnings.push(format!("views are checked against stored records only, for {cause}")),
+        }
+    }
+    (upcoming, warnings)
+}
+
+async fn ask_one(source: &SourceConfig) -> Result<Upcoming, String> {
+    let answer = tokio::time::timeout(ANSWER_WAIT, Survey::of(source)).await;
+    let answer = answer.map_err(|_| format!("source {}: no answer in {ANSWER_WAIT:?}", source.options.name))?;
+    answer.map(|survey| survey.topics).map_err(|rejection| rejection.to_string())
+}
+
+/// For a command that has no bucket. Gives the views that it cannot check, since no table has their base.
+pub async fn check_views(config: &Config, upcoming: &Upcoming) -> Result<Vec<ViewConfig>, String> {
+    let roots = roots(&config.views);
+    let has_base = |view: &ViewConfig| roots.get(view.name.as_str()).is_some_and(|root| upcoming.contains_key(*root));
+    let (known, unknown): (Vec<_>, _) = config.views.iter().cloned().partition(has_base);
+    Views::new(Topics::new(None), Registry::default()).plan(&known, upcoming).await.map(|_| unknown)
+}
+
+impl Live {
+    /// Lets the views that a node starts with, which nothing could refuse, report what is wrong with them.
+    pub(super) async fn judge_views(&self) {
+        let (version, parts) = (self.current(), &self.0.parts);
+        let config = &version.resolved.config;
+        let (upcoming, _) =
+            ask(sources_of(config, config.views.iter().map(|it| it.name.as_str()), &parts.sources)).await;
+        let _changing = self.0.changing.lock().await;
+        if self.current().number == version.number {
+            parts.views.judge(&upcoming);
+        }
+    }
+}

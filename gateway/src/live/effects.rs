@@ -1,0 +1,76 @@
+//! What a change means for topics and clients, in words for the plan.
+
+use std::collections::BTreeSet;
+
+use tiered_storage::{Retention, Topic};
+
+use crate::config::{Config, SourceConfig};
+
+/// How many topics one line names.
+const NAMES_MAX: usize = 10;
+
+/// `upcoming` has the topics of the source's tables, if its reader changes.
+pub(super) fn of_source(
+    old: Option<&SourceConfig>,
+    new: Option<&SourceConfig>,
+    stored: &[Topic],
+    upcoming: Option<BTreeSet<&str>>,
+) -> Vec<String> {
+    let Some(new) = new else {
+        let slot = old.filter(|old| old.options.url.engine == cdc::change::Engine::Postgres);
+        let slot = slot.map(|_| "its slot stays, and holds WAL until `logweir teardown` drops it");
+        return ["its topics stay, and are kept in full"].into_iter().chain(slot).map(str::to_owned).collect();
+    };
+    let mut effects = Vec::new();
+    if old.is_some_and(|old| !old.reads_as(new)) {
+        effects.push("it connects again between two transactions; records already served stay as they are".to_owned());
+    }
+    let those = |test: &dyn Fn(&Topic) -> bool| stored.iter().filter(|it| test(it)).map(|it| &**it.name()).collect();
+    let mut list = |what: &str, names: BTreeSet<&str>| effects.extend(line(what, &names));
+    if let Some(upcoming) = upcoming {
+        list("new topics", &upcoming - &those(&|_| true));
+    }
+    let before = |name: &str| old.map(|old| old.topic(name));
+    list(
+        "retention may DELETE records of",
+        those(&|topic| {
+            let kept = before(topic.name()).map(|settings| settings.retention).unwrap_or_default();
+            keeps_less(new.topic(topic.name()).retention, kept)
+        }),
+    );
+    list(
+        "partitions are fixed when a topic is created, so they stay as they are for",
+        those(&|topic| {
+            let (count, earlier) = (new.topic(topic.name()).partitions, before(topic.name()));
+            count != topic.partition_count() && earlier.is_none_or(|earlier| earlier.partitions != count)
+        }),
+    );
+    effects
+}
+
+pub(super) fn of_users(old: &Config, new: &Config) -> Option<String> {
+    match (old.users.0.is_empty(), new.users.0.is_empty()) {
+        (true, false) => Some("clients must log in from now on, and the open connections are closed".to_owned()),
+        (false, true) => Some("no user is left, so every client may do everything".to_owned()),
+        _ => None,
+    }
+}
+
+fn keeps_less(new: Retention, old: Retention) -> bool {
+    fn is_lower<T: Ord>(new: Option<T>, old: Option<T>) -> bool {
+        new.is_some_and(|new| old.is_none_or(|old| new < old))
+    }
+    let tombstone_age = |retention: Retention| retention.compaction.map(|it| it.tombstone_retention);
+    is_lower(new.max_age, old.max_age)
+        || is_lower(new.max_bytes, old.max_bytes)
+        || is_lower(tombstone_age(new), tombstone_age(old))
+}
+
+fn line(what: &str, names: &BTreeSet<&str>) -> Option<String> {
+    let shown = names.iter().take(NAMES_MAX).copied().collect::<Vec<_>>().join(", ");
+    match names.len() {
+        0 => None,
+        1..=NAMES_MAX => Some(format!("{what}: {shown}")),
+        count => Some(format!("{what}: {shown} and {} more", count - NAMES_MAX)),
+    }
+}

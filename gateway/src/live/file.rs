@@ -1,0 +1,118 @@
+//! Follows the configuration file and the files of secrets.
+//!
+//! The path is polled, which sees a rewrite, an editor's rename and a swapped link alike, on any file system.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::change::Proposal;
+use super::{Live, Rejection};
+use crate::config::{self, Config};
+
+/// A file is taken once it has stayed the same from one look to the next.
+const POLL: Duration = Duration::from_millis(250);
+/// A file that is the last one cut short may be valid, and still being written.
+const CUT_SHORT_WAIT: Duration = Duration::from_secs(3);
+const RETRY: Duration = Duration::from_secs(5);
+const SECRETS_POLL: Duration = Duration::from_secs(1);
+
+/// Differs after any write or replacement. `None` if there is no file.
+type Signature = Option<[i128; 5]>;
+
+async fn signature(path: &Path) -> Signature {
+    let file = tokio::fs::metadata(path).await.ok()?;
+    Some([file.dev().into(), file.ino().into(), file.len().into(), file.ctime().into(), file.ctime_nsec().into()])
+}
+
+impl Live {
+    pub async fn follow(self, stop: CancellationToken) -> anyhow::Result<()> {
+        stop.run_until_cancelled(async { tokio::join!(self.follow_file(), self.follow_secrets(), self.judge_views()) })
+            .await;
+        Ok(())
+    }
+
+    /// The node's file as it is now, with its flags.
+    pub(super) async fn read_file(&self) -> anyhow::Result<Config> {
+        let args = self.0.args.clone();
+        ensure!(args.file().is_none_or(Path::is_file), "the file is gone, or was a pipe");
+        tokio::task::spawn_blocking(move || args.load()).await?
+    }
+
+    async fn follow_file(&self) {
+        // A pipe can be read only once.
+        let Some(path) = self.0.args.file().filter(|path| path.is_file()) else { return };
+        let (mut taken, mut text) = (None, config::read_text(path).unwrap_or_default());
+        // With the version that it would have followed: a later change is not undone by it.
+        let mut retry: Option<(Instant, u64)> = None;
+        loop {
+            let seen = signature(path).await;
+            sleep(POLL).await;
+            let is_due = retry.is_some_and(|(at, number)| at <= Instant::now() && number == self.current().number);
+            if taken == Some(seen) && !is_due {
+                continue;
+            }
+            let read = config::read_text(path);
+            if read.as_ref().is_ok_and(|read| read.len() < text.len() && text.starts_with(read)) {
+                sleep(CUT_SHORT_WAIT).await;
+            }
+            if signature(path).await != seen {
+                continue;
+            }
+            let outcome = match read {
+                Ok(read) => self.take(&read).await.map(|()| text = read),
+                Err(error) => Err(Rejection::Invalid(format!("{error:#}"))),
+            };
+            let may_pass = matches!(outcome, Err(Rejection::Unavailable(_) | Rejection::Overtaken(_)));
+            (taken, retry) = (Some(seen), may_pass.then(|| (Instant::now() + RETRY, self.current().number)));
+            self.show(outcome.err().map(|error| format!("the file {} is not applied: {error}", path.display())));
+        }
+    }
+
+    async fn take(&self, text: &str) -> Result<(), Rejection> {
+        let loaded = self.0.args.load_text(text).and_then(|config| match config.is_blank() {
+            true if !self.0.local.is_blank() => {
+                Err(anyhow!("it is empty; to remove everything, write `sources: {{}}`"))
+            }
+            _ => Ok(config),
+        });
+        let config = loaded.map_err(|error| Rejection::Invalid(format!("{error:#}")))?;
+        let (document, current) = (config.document(&|place, _| place.to_owned()), self.current());
+        let has_secrets = document.withheld.iter().all(|(slot, secret)| current.withheld.get(slot) == Some(secret));
+        if !has_secrets || self.0.standing.lock().file != document.text {
+            let plan = self.propose(&Proposal::of_file(document)).await?;
+            plan.warnings.iter().for_each(|warning| tracing::warn!("configuration: {warning}"));
+        }
+        let keys = self.0.local.local_changes_to(&config, true);
+        if let Some(note) = super::plan::restart_note(&keys) {
+            tracing::warn!("configuration: {note}");
+        }
+        self.0.standing.lock().restart_for = keys;
+        Ok(())
+    }
+
+    fn show(&self, error: Option<String>) {
+        let earlier = std::mem::replace(&mut self.0.standing.lock().file_error, error.clone());
+        if let Some(error) = error.filter(|error| earlier.as_ref() != Some(error)) {
+            tracing::error!("{error}");
+        }
+    }
+
+    async fn follow_secrets(&self) {
+        loop {
+            sleep(SECRETS_POLL).await;
+            if self.0.standing.lock().is_unsure {
+                self.refresh().await;
+            }
+            if self.current().resolved.has_stale_secrets() {
+                let _changing = self.0.changing.lock().await;
+                let current = self.current();
+                self.adopt(current.number, current.record.clone(), current.withheld.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Checks a change against the databases as they are, and says what it would do. Nothing is changed here.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use cdc::source::{Problem, Severity};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+use super::{Parts, Rejection, Survey, bases, effects};
+use crate::config::{Action, Change, Config, Resolved, SourceConfig};
+use crate::views::ViewsPlan;
+
+/// How long all the databases together may take to answer.
+const CHECK_TIME_MAX: Duration = Duration::from_secs(90);
+pub(super) const DATABASES_AT_ONCE: usize = 8;
+
+#[derive(Serialize)]
+pub struct Plan {
+    /// The current version, after the change if it was made.
+    pub version: u64,
+    pub applied: bool,
+    pub changes: Vec<Change>,
+    pub warnings: Vec<String>,
+}
+
+impl Plan {
+    pub(super) async fn make(
+        current: &Resolved,
+        next: &Resolved,
+        parts: &Parts,
+    ) -> Result<(Self, ViewsPlan), Rejection> {
+        let (old, new) = (by_name(current), by_name(next));
+        let mut surveys = Vec::new();
+        for (name, source) in &new {
+            let earlier = old.get(name).copied();
+            if earlier.is_none_or(|earlier| !earlier.reads_as(source)) {
+                surveys.push(survey(source, earlier));
+            }
+        }
+        let surveys = stream::iter(surveys).buffer_unordered(DATABASES_AT_ONCE).try_collect::<HashMap<_, _>>();
+        let late = |_| Rejection::Unavailable(format!("the databases did not answer in {CHECK_TIME_MAX:?}; try again"));
+        let surveys = tokio::time::timeout(CHECK_TIME_MAX, surveys).await.map_err(late)??;
+        check_owners(&surveys, &next.config, parts)?;
+
+        let mut changes = current.config.changes_to(&next.config);
+        for change in &mut changes {
+            let name = change.name.as_str();
+            let topics = surveys.get(name).map(|survey| survey.topics.keys().map(String::as_str).collect());
+            change.effects = match (change.kind, change.action) {
+                ("source", _) => {
+                    let stored = parts.sources.stored_topics(name);
+                    effects::of_source(old.get(name).copied(), new.get(name).copied(), &stored, topics)
+                }
+                ("user", Action::Change | Action::Remove) => vec!["its open connections are closed".to_owned()],
+                ("view", Action::Remove) => vec!["its topic goes; its base keeps all the data".to_owned()],
+                _ => Vec::new(),
+            };
+        }
+        let new_views = changes.iter().filter(|change| change.kind == "view").map(|change| change.name.as_str());
+        let mut unasked = bases::sources_of(&next.config, new_views, &parts.sources);
+        unasked.retain(|source| !surveys.contains_key(&source.options.name));
+        let (mut upcoming, mut warnings) = bases::ask(unasked).await;
+        for survey in surveys.into_values() {
+            upcoming.extend(survey.topics);
+            warnings.extend(survey.warnings);
+        }
+        let views = parts.views.plan(&next.config.views, &upcoming).await.map_err(Rejection::Invalid)?;
+        warnings.sort();
+        warnings.extend(effects::of_users(&current.config, &next.config));
+        Ok((Self { version: 0, applied: false, changes, warnings }, views))
+    }
+}
+
+fn by_name(resolved: &Resolved) -> HashMap<&str, &SourceConfig> {
+    resolved.config.sources.iter().map(|source| (source.options.name.as_str(), source)).collect()
+}
+
+async fn survey(source: &SourceConfig, earlier: Option<&SourceConfig>) -> Result<(String, Survey), Rejection> {
+    let (options, name) = (&source.options, &source.options.name);
+    let about = |problem: &Problem| format!("source {name}: {problem}");
+    if earlier.is_some_and(|earlier| earlier.options.url.engine != options.url.engine) {
+        let problem = Problem::new("its history is of another kind of database", "give the new source another name");
+        return Err(Rejection::Invalid(about(&problem)));
+    }
+    let mut survey = Survey::of(source).await?;
+    if earlier.is_none_or(|earlier| earlier.options.url != options.url) {
+        for finding in cdc::source::check(options).await {
+            // Of several hosts, one may well be down.
+            if finding.severity == Severity::Error && options.url.hosts.len() == 1 {
+                return Err(Rejection::Unavailable(about(&finding.problem)));
+            }
+            survey.warnings.push(about(&finding.problem));
+        }
+    }
+    Ok((name.clone(), survey))
+}
+
+/// A topic has one source, for good.
+fn check_owners(surveys: &HashMap<String, Survey>, next: &Config, parts: &Parts) -> Result<(), Rejection> {
+    let (mut owners, views) = (HashMap::new(), BTreeSet::from_iter(next.views.iter().map(|view| &view.name)));
+    for (name, survey) in surveys {
+        for topic in survey.topics.keys() {
+            let stored = parts.sources.find_topic(topic).map(|(_, owner)| owner.name.clone());
+            let owner = match stored.or_else(|| owners.insert(topic, name).cloned()) {
+                Some(owner) if owner == *name => continue,
+                Some(owner) => format!("the source {owner}"),
+                None if views.contains(topic) => "a view".to_owned(),
+                None if parts.topics.is_stored(topic) => "the clients that have written to it".to_owned(),
+                None => continue,
+            };
+            let problem = Problem::new(format!("the topic {topic} belongs to {owner}"), "rename it with a route");
+            return Err(Rejection::Invalid(format!("source {name}: {problem}")));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn describe(change: &Change) -> String {
+    let Change { kind, name, keys, .. } = change;
+    match change.action {
+        Action::Add => format!("added the {kind} {name}"),
+        Action::Change => format!("changed the {kind} {name}: {}", keys.join(", ")),
+        Action::Remove => format!("removed the {kind} {name}"),
+    }
+}
+
+pub(super) fn restart_note(keys: &[String]) -> Option<String> {
+    (!keys.is_empty())
+        .then(|| format!("these change only when a node restarts with them in its file: {}", keys.join(", ")))
+}
