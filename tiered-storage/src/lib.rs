@@ -18,6 +18,7 @@ mod maintenance;
 mod options;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod verify;
 mod workers;
 
@@ -30,5 +31,6 @@ pub use journal::{
 };
 pub use layout::sieve::{Sieve, Summary};
 pub use options::{BucketOptions, Compaction, JournalOptions, Retention, RetentionOf, RowKey, RowKeys};
+pub use usage::{Tiers, Usage};
 pub use verify::{Report, verify};
 pub use workers::{Workers, history_runtime, lower_priority};

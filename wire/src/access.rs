@@ -140,6 +140,14 @@ impl Principal {
         self.operations(resource) & operation.bit() != 0
     }
 
+    /// Waits until the user's quota has paid for earlier records, and charges it for these.
+    pub async fn pace(&self, bytes: usize) {
+        if let Some(quota) = &self.quota {
+            quota.wait().await;
+            quota.charge(bytes);
+        }
+    }
+
     pub(crate) fn may_on_some_topic(&self, operation: Operation) -> bool {
         self.grants.iter().any(|grant| grant.kind == ResourceKind::Topic && grant.operations.contains(&operation))
     }

@@ -21,6 +21,7 @@ use crate::precedence::Precedence;
 use crate::produce::TopicStore;
 use crate::session::{Endpoint, Session};
 use crate::spread::Turns;
+use crate::traffic::Traffic;
 
 /// How clients know this broker.
 #[derive(Clone, Debug)]
@@ -42,6 +43,7 @@ pub struct Broker {
     pub(crate) limits: Limits,
     pub(crate) fetch_sessions: FetchSessions,
     pub(crate) precedence: Precedence,
+    pub(crate) traffic: Arc<Traffic>,
 }
 
 impl Broker {
@@ -60,6 +62,7 @@ impl Broker {
             users: Arc::new(Users::new(Vec::new(), limits.failed_logins_per_minute)),
             limits,
             fetch_sessions: FetchSessions::default(),
+            traffic: Arc::default(),
         }
     }
 
@@ -82,6 +85,10 @@ impl Broker {
         Self { cluster: Some(cluster), ..self }
     }
 
+    pub fn count_in(self, traffic: Arc<Traffic>) -> Self {
+        Self { traffic, ..self }
+    }
+
     /// Serves until `shutdown`. On return every connection is closed.
     pub async fn serve(self, listeners: Vec<Listener<Arc<Endpoint>>>, shutdown: CancellationToken) {
         let broker = Arc::new(self);
@@ -99,6 +106,7 @@ impl Broker {
 
     async fn converse(self: Arc<Self>, endpoint: Arc<Endpoint>, Accepted { stream, peer, certified_names }: Accepted) {
         let session = Session::new(&self.users, endpoint, peer.ip(), &certified_names);
+        let _connected = self.traffic.connect();
         let (reader, writer) = tokio::io::split(stream);
         let served = connection::serve(&self, reader, writer, Arc::new(session));
         match served.await {

@@ -29,6 +29,7 @@ mod spread;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod traffic;
 
 pub use access::{Grant, Operation, Pattern, Principal, Resource, ResourceKind};
 pub use backend::{Backend, EpochEnd, FoundOffset, Leadership, OffsetQuery, Partition, PartitionError, Topic};
@@ -37,8 +38,8 @@ pub use broker::{Broker, Node};
 pub use cluster::{Cluster, Member};
 pub use codec::{Codec, CodecError};
 pub use group::{
-    Assignor, CommittedOffset, Consumer, Consumers, GroupChange, GroupStore, Groups, MemberProfile, Membership,
-    Partitions, Protocol, SavedMember, StoreUnavailable, Subscription, shard_of,
+    Assignor, CommittedOffset, Consumer, Consumers, GroupChange, GroupOverview, GroupStore, Groups, MemberProfile,
+    Membership, Partitions, Protocol, ResetRefusal, SavedMember, StoreUnavailable, Subscription, shard_of,
 };
 pub use limits::Limits;
 pub use listener::{Accepted, Listener, Stream, accept};
@@ -49,3 +50,4 @@ pub use produce::{
 };
 pub use session::Endpoint;
 pub use tls::{PemFile, ServerTls, TlsError, TlsFiles, crypto_provider};
+pub use traffic::{DURATION_BOUNDS, Requests, Traffic};

@@ -10,6 +10,7 @@
 mod avro;
 mod batch;
 mod calendar;
+mod cells;
 mod datum;
 mod event;
 mod expand;
@@ -34,6 +35,7 @@ use arrow_schema::ArrowError;
 pub use avro::AvroSchemas;
 pub(crate) use batch::Column as Cells;
 pub(crate) use datum::{Datum, hex};
+pub use cells::Outline;
 pub(crate) use options::is_default;
 pub use options::{
     BinaryMode, Converter, DecimalMode, FormatOptions, HstoreMode, IntervalMode, MissingMode, NameMode, SourceTypes,

@@ -1,6 +1,7 @@
 //! What all sources share: their options, errors and status, the loop that keeps them running, and their interface
 //! to the gateway.
 
+mod backlog;
 mod capturing;
 mod command;
 mod error;

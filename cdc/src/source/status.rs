@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::backlog::Backlog;
 use super::ledger::{Intervention, Orders};
 use super::{PositionIndex, Problem};
 
@@ -36,6 +37,8 @@ pub struct SourceStatus {
     pub checkpoint: Option<String>,
     /// How long ago the database was in the state that has been read.
     pub lag_seconds: Option<f64>,
+    /// How much of the server's log is still to be read.
+    pub lag_bytes: Option<u64>,
     /// On PostgreSQL, the replication slot, and the log that the server keeps for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slot: Option<String>,
@@ -64,6 +67,7 @@ pub(crate) struct Report {
     pub status: SourceStatus,
     /// The time of the last transaction read, or at which the server last said that there is no more.
     pub current_as_of_us: Option<i64>,
+    pub backlog: Backlog,
     /// How long the server keeps its log.
     pub log_retention: Option<Duration>,
     warnings: BTreeMap<String, String>,
@@ -123,7 +127,8 @@ impl Shared {
                 retention.as_secs(),
             ));
         }
-        SourceStatus { lag_seconds: lag.map(|lag| lag.as_secs_f64()), warnings, ..report.status.clone() }
+        let (lag_seconds, lag_bytes) = (lag.map(|lag| lag.as_secs_f64()), report.backlog.bytes());
+        SourceStatus { lag_seconds, lag_bytes, warnings, ..report.status.clone() }
     }
 }
 

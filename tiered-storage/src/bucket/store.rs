@@ -10,6 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 
+use crate::usage::Counter;
 use crate::{Error, Result};
 
 /// A request may take this long, plus the time to move its bytes at [`SLOWEST_BYTES_PER_SECOND`].
@@ -27,11 +28,18 @@ pub(crate) enum Created {
 pub(crate) struct Store {
     objects: Arc<dyn ObjectStore>,
     name: Arc<str>,
+    requests: Arc<Counter>,
+    failures: Arc<Counter>,
 }
 
 impl Store {
     pub fn new(objects: Arc<dyn ObjectStore>, name: String) -> Self {
-        Self { objects, name: name.into() }
+        Self { objects, name: name.into(), requests: Arc::default(), failures: Arc::default() }
+    }
+
+    /// How many requests were made, and how many of them failed.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.requests.get(), self.failures.get())
     }
 
     /// The folder or URL, which holds no secret.
@@ -41,6 +49,7 @@ impl Store {
 
     pub async fn create(&self, path: &Path, payload: PutPayload) -> Result<Created> {
         let bytes = payload.content_length() as u64;
+        self.requests.add_one();
         let request = async {
             match self.objects.put_opts(path, payload, PutMode::Create.into()).await {
                 Ok(_) => Ok(Some(Created::New)),
@@ -65,6 +74,7 @@ impl Store {
     }
 
     pub async fn get(&self, path: &Path) -> Result<Bytes> {
+        self.requests.add_one();
         let found = self.request(path, 0, self.objects.get(path)).await?;
         self.request(path, found.meta.size, found.bytes()).await
     }
@@ -73,6 +83,7 @@ impl Store {
     pub async fn get_range(&self, path: &Path, range: Range<u64>) -> Result<Bytes> {
         let (length, end) = (range.end.saturating_sub(range.start), range.end);
         let truncated = || Error::damaged(path, format!("it is truncated to less than {end} bytes"));
+        self.requests.add_one();
         match self.request(path, length, self.objects.get_range(path, range)).await {
             Ok(bytes) if bytes.len() as u64 == length => Ok(bytes),
             Ok(_) => Err(truncated()),
@@ -87,6 +98,7 @@ impl Store {
 
     /// `None` if there is no such object.
     pub async fn size(&self, path: &Path) -> Result<Option<u64>> {
+        self.requests.add_one();
         match self.request(path, 0, self.objects.head(path)).await {
             Ok(meta) => Ok(Some(meta.size)),
             Err(Error::Missing { .. }) => Ok(None),
@@ -96,6 +108,7 @@ impl Store {
 
     /// The objects under `folder`, at any depth and in no order; only those that sort after `after`, if given.
     pub async fn list(&self, folder: &Path, after: Option<&Path>) -> Result<Vec<ObjectMeta>> {
+        self.requests.add_one();
         let mut listing = match after {
             Some(after) => self.objects.list_with_offset(Some(folder), after),
             None => self.objects.list(Some(folder)),
@@ -108,12 +121,14 @@ impl Store {
     }
 
     pub async fn folders(&self, parent: &Path) -> Result<Vec<Path>> {
+        self.requests.add_one();
         Ok(self.request(parent, 0, self.objects.list_with_delimiter(Some(parent))).await?.common_prefixes)
     }
 
     /// Deletes in bulk where the store can. An object that is already gone is no error.
     pub async fn delete(&self, paths: Vec<Path>) -> Result<()> {
         let Some(first) = paths.first().cloned() else { return Ok(()) };
+        self.requests.add_one();
         let mut results = self.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
         loop {
             match self.request(&first, 0, results.try_next()).await {
@@ -131,12 +146,14 @@ impl Store {
         request: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T> {
         let deadline = REQUEST_TIMEOUT + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND);
-        match tokio::time::timeout(deadline, request).await {
-            Ok(Ok(value)) => Ok(value),
-            Ok(Err(object_store::Error::NotFound { .. })) => Err(Error::Missing { object: path.to_string() }),
-            Ok(Err(error)) => Err(Error::Store { object: path.to_string(), cause: describe(&error) }),
-            Err(_) => Err(Error::no_answer(path, deadline)),
-        }
+        let failure = match tokio::time::timeout(deadline, request).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(object_store::Error::NotFound { .. })) => return Err(Error::Missing { object: path.to_string() }),
+            Ok(Err(error)) => Error::Store { object: path.to_string(), cause: describe(&error) },
+            Err(_) => Error::no_answer(path, deadline),
+        };
+        self.failures.add_one();
+        Err(failure)
     }
 
     /// A write that is "not found" has no bucket to go to.

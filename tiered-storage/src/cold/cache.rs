@@ -10,6 +10,7 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 
 use crate::layout::Span;
+use crate::usage::Counter;
 use crate::{Error, Result};
 
 pub(super) type Key = (Path, Span);
@@ -17,6 +18,7 @@ pub(super) type Key = (Path, Span);
 pub(super) struct Cache<V> {
     max_bytes: u64,
     entries: Arc<Mutex<Entries<V>>>,
+    pub hits: Counter,
 }
 
 struct Entries<V> {
@@ -28,7 +30,11 @@ struct Entries<V> {
 impl<V: Clone + Send + Sync + 'static> Cache<V> {
     pub fn new(max_bytes: u64) -> Self {
         let entries = Entries { loaded: LruCache::unbounded(), loaded_bytes: 0, loading: HashMap::new() };
-        Self { max_bytes, entries: Arc::new(Mutex::new(entries)) }
+        Self { max_bytes, entries: Arc::new(Mutex::new(entries)), hits: Counter::default() }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.entries.lock().loaded_bytes
     }
 
     pub fn peek(&self, key: &Key) -> Option<V> {
@@ -48,6 +54,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     {
         let mut entries = self.entries.lock();
         if let Some((value, _)) = entries.loaded.get(&key) {
+            self.hits.add_one();
             return Either::Left(ready(Ok(value.clone())));
         }
         let loading = entries.loading.entry(key).or_insert_with_key(|key| {

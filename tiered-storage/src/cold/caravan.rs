@@ -30,6 +30,10 @@ struct Caravan {
 }
 
 impl Caravan {
+    fn is_idle(&self, now: Instant) -> bool {
+        now.saturating_duration_since(self.used_at) >= IDLE_MAX
+    }
+
     fn covers(&self, partition: &Path, offset: i64) -> bool {
         self.partition == *partition && (self.rear..=self.ahead).contains(&offset)
     }
@@ -38,6 +42,11 @@ impl Caravan {
 impl Caravans {
     pub fn new(max: usize) -> Self {
         Self { max, all: Vec::new() }
+    }
+
+    /// How many are under way, and how many may be.
+    pub fn count(&self, now: Instant) -> (usize, usize) {
+        (self.all.iter().filter(|caravan| !caravan.is_idle(now)).count(), self.max)
     }
 
     /// Notes that `chunk` is read for `offset`. If that moves a caravan forward, `read_ahead` is called with the number
@@ -51,7 +60,7 @@ impl Caravans {
         now: Instant,
         read_ahead: impl FnOnce(usize) -> Option<i64>,
     ) {
-        self.all.retain(|caravan| now.saturating_duration_since(caravan.used_at) < IDLE_MAX);
+        self.all.retain(|caravan| !caravan.is_idle(now));
         let count = self.all.len();
         let covering = self.all.iter_mut().filter(|caravan| caravan.covers(partition, offset));
         let Some(caravan) = covering.max_by_key(|caravan| caravan.head) else {

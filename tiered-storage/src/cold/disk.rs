@@ -43,6 +43,10 @@ impl DiskCache {
         cache
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.files.lock().bytes
+    }
+
     pub fn get(&self, object: &Path, span: Span) -> Option<Bytes> {
         let id = id(object, span);
         self.files.lock().sizes.get(&id)?;

@@ -31,6 +31,7 @@ use crate::index::FileEntry;
 use crate::layout::Span;
 use crate::layout::parquet::{Footer, RowGroup};
 use crate::layout::segment::SchemaId;
+use crate::usage::{Counter, Usage};
 use crate::workers::{Workers, blocking};
 use crate::{BucketOptions, Error, Result};
 
@@ -94,6 +95,8 @@ pub(crate) struct Cold {
     paid_at: Mutex<Instant>,
     /// One `Arc` for each schema in use, so that callers can key what they compile on its address.
     schemas: Mutex<HashMap<SchemaId, Weak<Schema>>>,
+    disk_reads: Counter,
+    store_reads: Counter,
 }
 
 impl Cold {
@@ -119,7 +122,23 @@ impl Cold {
             read_max_bytes_per_second: options.read_max_bytes_per_second.max(1),
             paid_at: Mutex::new(Instant::now()),
             schemas: Mutex::default(),
+            disk_reads: Counter::default(),
+            store_reads: Counter::default(),
         }))
+    }
+
+    pub fn usage(&self) -> Usage {
+        let (caravans, caravans_max) = self.caravans.lock().count(Instant::now());
+        Usage {
+            memory_reads: self.chunks.hits.get(),
+            disk_reads: self.disk_reads.get(),
+            store_reads: self.store_reads.get(),
+            memory_cache_bytes: self.chunks.bytes() + self.footers.bytes(),
+            disk_cache_bytes: self.disk.as_ref().map_or(0, DiskCache::bytes),
+            caravans,
+            caravans_max,
+            ..Usage::default()
+        }
     }
 
     /// The first chunk of `stored[0]` that reaches the target. A read by offset may start reading ahead.
@@ -248,10 +267,12 @@ impl Cold {
             let (reader, path) = (Arc::clone(&self), path.clone());
             let cached = self.decoders.run(move || Ok(reader.disk.as_ref().and_then(|disk| disk.get(&path, span))));
             if let Some(bytes) = cached.await? {
+                self.disk_reads.add_one();
                 return self.decoders.run(move || decode(&cold, bytes)).await;
             }
         }
         self.pace(span.length).await;
+        self.store_reads.add_one();
         let bytes = self.store.get_range(&path, span.range()).await?;
         let work = move || {
             span.check(&path, &bytes)?;

@@ -53,7 +53,7 @@ pub(crate) use self::term::Term;
 pub use self::writer::{Append, NewTopic, Replay, Writer};
 use crate::index::{History, PartitionId, TopicEntry};
 use crate::layout::paths;
-use crate::{Error, Result, Retention, Unavailable};
+use crate::{Error, Result, Retention, Tiers, Unavailable};
 
 struct TopicSlots {
     name: Arc<str>,
@@ -198,6 +198,10 @@ impl Journal {
     /// As [`Writer::retention_changed`].
     pub fn retention_changed(&self) {
         self.shared.index.write().churn.alterations += 1;
+    }
+
+    pub fn tiers(&self) -> Tiers {
+        Tiers::of(self.shared.index.read().partitions.values())
     }
 
     /// As [`Writer::committed`]. It fails on a follower.

@@ -1,12 +1,13 @@
 //! Reading a partition, from whichever tier holds the rows.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::slot::Slot;
 use super::{Journal, Shared};
-use crate::block::{Block, Target, timestamps};
+use crate::block::{Block, Extent, Target, timestamps};
 use crate::cold::{Chunk, Stored};
-use crate::{Error, Result, Unavailable};
+use crate::{Error, Result, Tiers, Unavailable};
 
 #[derive(Debug, Clone)]
 pub enum Read {
@@ -181,12 +182,31 @@ impl Partition {
         }
     }
 
+    /// Offsets, in order, that include each at which the rows' schema changes. Past `max` they are only the first
+    /// stored one of each schema and the newest, since tables that share a partition take turns without end.
+    pub fn schema_starts(&self, max: usize) -> Vec<i64> {
+        let index = self.shared.index.read();
+        let Some(history) = index.partitions.get(&self.slot.id) else { return Vec::new() };
+        let files = history.files.iter().map(|file| (file.extent, file.schema));
+        let all = files.chain(history.segments.iter().map(|segment| (segment.extent, segment.schema)));
+        let mut stored: Vec<_> = all.filter(|(extent, _)| extent.end > history.start).collect();
+        stored.dedup_by_key(|(_, schema)| *schema);
+        let recent = self.slot.schema_starts(history.end);
+        let start_of = |(extent, _): &(Extent, _)| extent.first.max(history.start);
+        let mut starts: Vec<_> = stored.iter().map(start_of).chain(recent).collect();
+        if starts.len() > max {
+            let (mut seen, newest) = (HashSet::new(), starts.pop());
+            starts = stored.iter().filter(|(_, schema)| seen.insert(*schema)).map(start_of).collect();
+            starts.extend(newest.filter(|newest| starts.last() != Some(newest)));
+            starts.drain(..starts.len().saturating_sub(max));
+        }
+        starts
+    }
+
     /// The size of its files and segments in the bucket.
     pub fn stored_bytes(&self) -> u64 {
-        let index = self.shared.index.read();
-        let Some(history) = index.partitions.get(&self.slot.id) else { return 0 };
-        let files = history.files.iter().map(|file| file.stored_bytes());
-        files.chain(history.segments.iter().map(|segment| segment.span.length)).sum()
+        let tiers = Tiers::of(self.shared.index.read().partitions.get(&self.slot.id));
+        tiers.segment_bytes + tiers.parquet_bytes
     }
 
     /// The epoch of the journal's writer.

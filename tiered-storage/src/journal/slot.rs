@@ -177,6 +177,14 @@ impl Slot {
         recent.batches.range(skipped..).find(|(extent, _)| extent.reaches(target)).map(block)
     }
 
+    /// The first offset of each batch, from `from` on, whose schema is not that of the batch before it.
+    pub fn schema_starts(&self, from: i64) -> Vec<i64> {
+        let recent = self.recent.lock();
+        let mut batches: Vec<_> = recent.batches.iter().filter(|(extent, _)| extent.first >= from).collect();
+        batches.dedup_by(|(_, one), (_, other)| one.schema_ref() == other.schema_ref());
+        batches.iter().map(|(extent, _)| extent.first).collect()
+    }
+
     /// The newest timestamp of the served batches that start at or after `from`.
     pub fn max_timestamp(&self, from: i64) -> Option<i64> {
         let (recent, end) = (self.recent.lock(), self.served_end());

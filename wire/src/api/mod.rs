@@ -43,6 +43,7 @@ mod topic_changes;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::{Buf, BufMut, Bytes};
 use futures::future::BoxFuture;
@@ -118,11 +119,13 @@ struct Request {
 }
 
 pub(crate) async fn answer(broker: &Broker, mut frame: Bytes, session: &Arc<Session>) -> Answer {
+    let (started, received_bytes) = (Instant::now(), frame.len());
     let (Ok(key), Ok(version), Ok(correlation_id)) = (frame.try_get_i16(), frame.try_get_i16(), frame.try_get_i32())
     else {
         return Err(Hangup::Header);
     };
-    let Some(api) = APIS.iter().find(|api| api.key as i16 == key && api.versions.contains(&version)) else {
+    let is_asked = |(_, api): &(usize, &Api)| api.key as i16 == key && api.versions.contains(&version);
+    let Some((index, api)) = APIS.iter().enumerate().find(is_asked) else {
         if key == ApiKey::ApiVersions as i16 {
             return api_versions::refuse_version(correlation_id);
         }
@@ -137,8 +140,10 @@ pub(crate) async fn answer(broker: &Broker, mut frame: Bytes, session: &Arc<Sess
     let body_start = guard::check(&frame, api.layout, version, is_flexible(api.key, version))?;
     frame.advance(body_start);
     let session = session.clone();
-    (api.handle)(broker, Request { key: api.key, version, correlation_id, client_id, session, principal, body: frame })
-        .await
+    let request = Request { key: api.key, version, correlation_id, client_id, session, principal, body: frame };
+    let response = (api.handle)(broker, request).await?;
+    broker.traffic.count(index, started.elapsed(), received_bytes, response.size_bytes());
+    Ok(response)
 }
 
 /// Whether a version has compact lengths and tagged fields.

@@ -18,6 +18,7 @@ use uuid::Uuid;
 use super::consumer::{Beat, BeatAnswer, BeatRefusal, Consumers, Subscription};
 use super::entry::{Entry, Offsets, Summary, offset_bytes};
 use super::messages::{Caller, Join, JoinRefusal, Joined, Sync, Synced};
+use super::oversight::GroupOverview;
 use super::state::Group;
 use super::store::{CommittedOffset, GroupChange, GroupStore, Membership};
 
@@ -215,6 +216,10 @@ impl Coordinator {
     /// A group under the consumer protocol.
     pub fn consumers(&self, id: &str) -> Option<Consumers> {
         Some(self.groups.lock().by_id.get(id)?.consumers.as_ref()?.state.clone())
+    }
+
+    pub(super) fn overview(&self, id: &str) -> Option<GroupOverview> {
+        Some(GroupOverview::of(id, self.groups.lock().by_id.get(id)?))
     }
 
     /// Calls `each` with every group and its id.

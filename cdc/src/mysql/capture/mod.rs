@@ -62,6 +62,7 @@ impl<S: Sink> Capturing for Capture<'_, S> {
     }
 
     async fn emit(&mut self) -> Result<(), SourceError> {
+        self.feed.shared.report.lock().backlog.read = self.place.numbers();
         self.feed.state_changes().extend(self.catalog.take_changes());
         if std::mem::take(&mut self.checkpoint_moved) {
             self.checkpoint.store(self.feed.state_changes());

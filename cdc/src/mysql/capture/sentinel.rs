@@ -6,11 +6,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use mysql_async::Conn;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use crate::mysql::position::FilePosition;
-use crate::mysql::server::{Server, scalar};
+use crate::mysql::server::{Server, log_files, scalar};
 use crate::source::{Shared, SourceError};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -20,12 +21,19 @@ const ANSWER_WAIT_MAX: Duration = Duration::from_secs(5);
 pub(super) struct Sentinel {
     /// The place of the last heartbeat.
     idle_at: Arc<Mutex<FilePosition>>,
+    shared: Arc<Shared>,
     task: JoinSet<SourceError>,
+}
+
+impl Drop for Sentinel {
+    fn drop(&mut self) {
+        self.shared.report.lock().backlog.ends.clear();
+    }
 }
 
 impl Sentinel {
     pub fn start(server: Arc<Server>, shared: Arc<Shared>) -> Self {
-        let mut sentinel = Self { idle_at: Arc::default(), task: JoinSet::new() };
+        let mut sentinel = Self { idle_at: Arc::default(), shared: shared.clone(), task: JoinSet::new() };
         let idle_at = sentinel.idle_at.clone();
         sentinel.task.spawn(async move {
             loop {
@@ -60,11 +68,12 @@ async fn watch(server: &Server, shared: &Shared, idle_at: &Mutex<FilePosition>) 
         let mut asking = std::pin::pin!(async {
             let retention = scalar::<u64>(&mut conn, "SELECT @@GLOBAL.binlog_expire_logs_seconds").await?;
             shared.report.lock().log_retention = retention.filter(|seconds| *seconds > 0).map(Duration::from_secs);
-            server.log_end(&mut conn).await
+            let end = server.log_end(&mut conn).await?.position;
+            show_backlog(&mut conn, shared, &end).await.map(|()| end)
         });
         let end = loop {
             if let Ok(end) = tokio::time::timeout(ANSWER_WAIT_MAX, &mut asking).await {
-                break end?.position;
+                break end?;
             }
             match server.endpoint.connect().await {
                 Ok(other) => other.disconnect().await?,
@@ -77,4 +86,13 @@ async fn watch(server: &Server, shared: &Shared, idle_at: &Mutex<FilePosition>) 
         }
         tokio::time::sleep(INTERVAL).await;
     }
+}
+
+async fn show_backlog(conn: &mut Conn, shared: &Shared, end: &FilePosition) -> Result<(), SourceError> {
+    let read = shared.report.lock().backlog.read;
+    // Listing the files makes the server look at each, so that is left for when the reader is in an earlier one.
+    let is_far = read.is_some_and(|(file, _)| Some(file) != end.file_number());
+    let files = if is_far { log_files(conn).await? } else { vec![end.clone()] };
+    shared.report.lock().backlog.ends = files.iter().filter_map(FilePosition::numbers).collect();
+    Ok(())
 }

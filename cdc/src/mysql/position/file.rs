@@ -29,6 +29,11 @@ impl FilePosition {
         self.file.rsplit_once('.')?.1.parse().ok()
     }
 
+    /// The file's number, and the offset.
+    pub fn numbers(&self) -> Option<(u64, u64)> {
+        Some((self.file_number()?, self.offset))
+    }
+
     pub fn has_reached(&self, other: &Self) -> bool {
         (self.file_number(), self.offset) >= (other.file_number(), other.offset)
     }

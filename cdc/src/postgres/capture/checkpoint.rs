@@ -45,7 +45,9 @@ impl Checkpoint {
     }
 
     pub fn show(&self, shared: &Shared) {
-        let status = &mut shared.report.lock().status;
+        let mut report = shared.report.lock();
+        report.backlog.read = Some((0, self.next.0));
+        let status = &mut report.status;
         (status.position, status.checkpoint) = (Some(self.position.to_string()), Some(self.next.to_string()));
     }
 

@@ -24,6 +24,8 @@ pub(in crate::postgres) struct Slot {
     /// How much more can be written before the slot is lost, where the server sets a limit.
     pub safe_wal_size: Option<i64>,
     pub retained_bytes: Option<i64>,
+    /// How far the server could send its log.
+    pub log_end: Option<Lsn>,
     #[serde(default)]
     invalidation_reason: Option<String>,
     #[serde(default)]
@@ -36,7 +38,8 @@ pub(in crate::postgres) struct Slot {
 impl Slot {
     pub async fn find(server: &Server, client: &mut Client) -> Result<Option<Self>, Error> {
         const SQL: &str = "SELECT *, CASE WHEN NOT pg_is_in_recovery() THEN (pg_current_wal_lsn() - restart_lsn)::int8 END \
-            AS retained_bytes FROM pg_replication_slots WHERE slot_name = $1";
+            AS retained_bytes, CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END AS log_end \
+            FROM pg_replication_slots WHERE slot_name = $1";
         Ok(client.select(SQL, &[&server.endpoint.options.slot_name()]).await?.pop())
     }
 

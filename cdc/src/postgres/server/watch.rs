@@ -41,6 +41,7 @@ impl Watcher {
                 if let Err(error) = watch_primary(&options, &shared, &sender).await {
                     tracing::debug!("the server cannot be watched: {error}");
                 }
+                shared.report.lock().backlog.ends.clear();
                 tokio::time::sleep(RETRY).await;
             }
         });
@@ -76,6 +77,7 @@ async fn show_retained(server: &Server, client: &mut Client, shared: &Shared) ->
     let slot = Slot::find(server, client).await?;
     let retained = slot.as_ref().and_then(|slot| slot.retained_bytes);
     shared.report.lock().status.retained_wal_bytes = retained.map(|bytes| bytes.max(0).unsigned_abs());
+    shared.report.lock().backlog.ends = slot.iter().filter_map(|slot| Some((0, slot.log_end?.0))).collect();
     let name = server.endpoint.options.slot_name();
     match (retained, slot.and_then(|slot| slot.safe_wal_size)) {
         (Some(retained), Some(left)) if left < retained => shared.warn(

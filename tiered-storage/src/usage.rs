@@ -1,0 +1,60 @@
+//! What the tiers hold and how they are read, for metrics.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::Bucket;
+use crate::index::History;
+
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    pub fn add_one(&self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// This process's use of a bucket. Counts are since it was opened.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Usage {
+    /// Reads of history that the memory cache answered.
+    pub memory_reads: u64,
+    /// Loads of a segment, a row group or a footer from the disk cache.
+    pub disk_reads: u64,
+    pub store_reads: u64,
+    pub memory_cache_bytes: u64,
+    pub disk_cache_bytes: u64,
+    pub caravans: usize,
+    pub caravans_max: usize,
+    pub store_requests: u64,
+    pub store_failures: u64,
+}
+
+impl Bucket {
+    pub fn usage(&self) -> Usage {
+        let (store_requests, store_failures) = self.inner.store.counts();
+        Usage { store_requests, store_failures, ..self.inner.cold.usage() }
+    }
+}
+
+/// What history takes in the bucket.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Tiers {
+    pub segment_bytes: u64,
+    pub parquet_bytes: u64,
+}
+
+impl Tiers {
+    pub(crate) fn of<'a>(histories: impl IntoIterator<Item = &'a History>) -> Self {
+        let mut tiers = Self::default();
+        for history in histories {
+            tiers.segment_bytes += history.segments.iter().map(|segment| segment.span.length).sum::<u64>();
+            tiers.parquet_bytes += history.files.iter().map(|file| file.stored_bytes()).sum::<u64>();
+        }
+        tiers
+    }
+}
