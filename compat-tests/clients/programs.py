@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.java import compiled, jars, java_command
-from harness.tools import built_once, require_packages, run_installer, tool
+from harness.tools import built_once, node_packages, require_packages, run_installer, tool
 
 _HERE = Path(__file__).parent
 # Where Debian installs the sources of Go libraries.
@@ -23,15 +23,7 @@ def python() -> list[str]:
 
 
 def node() -> list[str]:
-    sources = [_HERE / name for name in ("package.json", "package-lock.json", "relay.js")]
-
-    def install(folder: Path) -> None:
-        for source in sources:
-            shutil.copy(source, folder)
-        run_installer([tool("npm"), "ci", "--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund"])
-
-    folder = built_once("kafkajs", b"".join(source.read_bytes() for source in sources), install)
-    return [str(tool("node")), str(folder / "relay.js")]
+    return [str(tool("node")), str(node_packages("kafkajs", _HERE, "relay.js") / "relay.js")]
 
 
 def go() -> list[str]:

@@ -58,6 +58,7 @@ TOOLS = {
     "go": Tool("go", r"go1\.(19|[2-9]\d)", apt="golang-go", version_flag="version"),
     "node": Tool("node", r"v(1[89]|[2-9]\d)", apt="nodejs"),
     "npm": Tool("npm", r"^([7-9]|\d\d)\.", apt="npm"),
+    "chromium": Tool("chromium", r"Chromium \d{3}", apt="chromium"),
     "shellcheck": Tool("shellcheck", "ShellCheck", conda="shellcheck", apt="shellcheck"),
 }
 
@@ -105,6 +106,18 @@ def built_once(name: str, inputs: bytes, build: Callable[[Path], None]) -> Path:
             build(unfinished)
             unfinished.rename(folder)
     return folder
+
+
+def node_packages(name: str, project: Path, *scripts: str) -> Path:
+    """A folder with the locked npm packages of `project`, and copies of its `scripts`."""
+    sources = [project / file for file in ("package.json", "package-lock.json", *scripts)]
+
+    def install(folder: Path) -> None:
+        for source in sources:
+            shutil.copy(source, folder)
+        run_installer([tool("npm"), "ci", "--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund"])
+
+    return built_once(name, b"".join(source.read_bytes() for source in sources), install)
 
 
 def require_packages(packages: list[str]) -> None:

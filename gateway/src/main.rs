@@ -10,16 +10,18 @@ mod http;
 mod import;
 mod listeners;
 mod live;
+mod logs;
+mod moment;
 mod node;
 mod pipeline;
 mod registry;
 mod views;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::Parser;
-use tracing_subscriber::EnvFilter;
+use clap::{CommandFactory, Parser};
+
+use crate::logs::LogFormat;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -29,6 +31,23 @@ const ALLOCATIONS_PER_COLLECTION: std::ffi::c_long = 1000;
 
 #[derive(Parser)]
 #[command(version, about)]
+struct Invocation {
+    #[command(subcommand)]
+    command: Command,
+    /// How the log on standard error is written
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        env = "LOGWEIR_LOG_FORMAT",
+        ignore_case = true,
+        help_heading = "Logging"
+    )]
+    log_format: LogFormat,
+}
+
+#[derive(clap::Subcommand)]
 enum Command {
     /// Captures the sources and serves them to Kafka clients
     Run(config::Args),
@@ -38,8 +57,11 @@ enum Command {
     Apply(cli::apply::Args),
     /// Prints a topic's events
     Tail(cli::tail::Args),
-    /// Prints the state of the sources
+    /// Prints the sources with their lag and snapshots, the topics, and the groups' lag
     Status(cli::status::Args),
+    /// Shows the lag of consumer groups, or moves one to a time or a position
+    #[command(subcommand)]
+    Group(cli::group::Order),
     /// Finds the position of an offset, or the offsets of a position
     Locate(cli::locate::Args),
     /// Backfills a table, or all of a source's, while the source streams
@@ -55,6 +77,10 @@ enum Command {
     ImportDebezium(cli::import_debezium::Args),
     /// Copies the subjects of another schema registry, with their ids
     ImportRegistry(cli::import_registry::Args),
+    /// Starts a throwaway database with a small shop, and a gateway on it, until Ctrl-C
+    Demo(cli::demo::Args),
+    /// Prints the script with which a shell completes logweir's commands and flags
+    Completions { shell: clap_complete::Shell },
 }
 
 #[tokio::main]
@@ -62,18 +88,12 @@ async fn main() -> ExitCode {
     mimalloc::option_set(mimalloc::sys::mi_option_generic_collect, ALLOCATIONS_PER_COLLECTION);
     // The TLS clients of several crates take the process's provider. This fails only if there is one already.
     let _ = wire::crypto_provider().install_default();
-    let command = Command::parse();
-    let level = if matches!(command, Command::Run(_)) { "info" } else { "warn" };
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level)))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .init();
+    let Invocation { command, log_format } = Invocation::parse();
+    log_format.install(if matches!(command, Command::Run(_)) { "info" } else { "warn" });
     match execute(command).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            cli::complain(&format!("error: {error:#}"));
+            log_format.report(&error);
             ExitCode::FAILURE
         }
     }
@@ -86,6 +106,7 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Apply(args) => cli::apply::run(args).await,
         Command::Tail(args) => cli::tail::run(args).await,
         Command::Status(args) => cli::status::run(&args).await,
+        Command::Group(order) => cli::group::order(order).await,
         Command::Locate(args) => cli::locate::run(&args).await,
         Command::Snapshot(args) => cli::source::snapshot(args).await,
         Command::Source(order) => cli::source::order(order).await,
@@ -93,6 +114,8 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Verify(args) => cli::verify::run(args).await,
         Command::ImportRegistry(args) => cli::import_registry::run(&args).await,
         Command::ImportDebezium(args) => cli::import_debezium::run(&args),
+        Command::Demo(args) => cli::demo::run(args).await,
+        Command::Completions { shell } => cli::print_completions(shell, Invocation::command()),
     }
 }
 
@@ -102,6 +125,6 @@ mod tests {
 
     #[test]
     fn every_commands_flags_are_consistent() {
-        super::Command::command().debug_assert();
+        super::Invocation::command().debug_assert();
     }
 }

@@ -80,7 +80,17 @@ async fn serve(
     let parts = Parts { users: users.clone(), sources: sources.clone(), topics: topics.clone(), views: views.clone() };
     let live = Live::start(args, config.clone(), bucket.clone(), parts).await?;
     let mut versions = live.versions();
-    let node = http::Node::new(config.node_id, live.clone(), sources.clone(), topics.clone(), views, registry.clone());
+    let (shards, traffic) = (wire::Groups::new(1), Arc::<wire::Traffic>::default());
+    let watched = http::Watched::new(shards.clone(), bucket.clone(), traffic.clone());
+    let node = http::Node::new(
+        config.node_id,
+        live.clone(),
+        sources.clone(),
+        topics.clone(),
+        views,
+        registry.clone(),
+        watched,
+    );
     let node = Arc::new(node);
     tasks.spawn(http::serve(admin, node.clone(), stop.clone()));
 
@@ -100,8 +110,14 @@ async fn serve(
     registry.open(schemas).await?;
     tasks.spawn(registry.close_at(stop.clone()));
     solo.start(opened, tasks);
-    let options =
-        BrokerOptions { node_id: config.node_id, users, limits: config.limits, cluster_id: CLUSTER_ID.to_owned() };
+    let options = BrokerOptions {
+        node_id: config.node_id,
+        users,
+        limits: config.limits,
+        cluster_id: CLUSTER_ID.to_owned(),
+        shards,
+        traffic,
+    };
     tasks.spawn(broker::serve(kafka, options, topics, produced, groups, stop.clone()));
     node.set_ready();
     tracing::info!("serving {summary}");

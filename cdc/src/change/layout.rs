@@ -95,7 +95,7 @@ pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef, Ar
 }
 
 /// Each row's operation.
-pub(crate) fn ops(batch: &RecordBatch) -> Result<impl Iterator<Item = Op>, ArrowError> {
+pub fn ops(batch: &RecordBatch) -> Result<impl Iterator<Item = Op>, ArrowError> {
     let texts = column(batch, OP)?.as_string_opt::<i32>();
     let letters = texts.and_then(|texts| {
         let (first, last) = texts.value_offsets().first().zip(texts.value_offsets().last())?;

@@ -34,8 +34,8 @@ use arrow_schema::ArrowError;
 
 pub use avro::AvroSchemas;
 pub(crate) use batch::Column as Cells;
-pub(crate) use datum::{Datum, hex};
 pub use cells::Outline;
+pub(crate) use datum::{Datum, hex};
 pub(crate) use options::is_default;
 pub use options::{
     BinaryMode, Converter, DecimalMode, FormatOptions, HstoreMode, IntervalMode, MissingMode, NameMode, SourceTypes,

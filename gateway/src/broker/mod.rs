@@ -8,6 +8,7 @@ mod partition;
 mod produced;
 mod render;
 mod renderings;
+mod served;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -19,6 +20,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::groups::JournalGroups;
 pub use self::produced::Produced;
+pub use self::render::Renderers;
+pub use self::served::Served;
 pub use self::topics::Topics;
 
 pub struct BrokerOptions {
@@ -26,6 +29,8 @@ pub struct BrokerOptions {
     pub users: Arc<wire::Users>,
     pub limits: wire::Limits,
     pub cluster_id: String,
+    pub shards: wire::Groups,
+    pub traffic: Arc<wire::Traffic>,
 }
 
 /// Serves Kafka clients until `shutdown`, then closes `produced` and `groups`, the journal of consumer groups.
@@ -37,15 +42,14 @@ pub async fn serve(
     groups: Writer,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let BrokerOptions { node_id: id, users, limits, cluster_id } = options;
+    let BrokerOptions { node_id: id, users, limits, cluster_id, shards, traffic } = options;
     let saved =
         groups.state().iter().map(|(key, value)| group_records::decode(key, value)).collect::<Result<_, _>>()?;
     let store = Arc::new(JournalGroups::default());
     let produced = Arc::new(produced);
-    let shards = wire::Groups::new(1);
     shards.open(0, store.clone(), saved);
     let broker = wire::Broker::new(wire::Node { id, cluster_id }, Arc::new(topics), produced.clone(), shards);
-    let broker = broker.restrict(users, limits).write_history_on(tiered_storage::history_runtime()?);
+    let broker = broker.count_in(traffic).restrict(users, limits).write_history_on(tiered_storage::history_runtime()?);
     let serving = async {
         broker.serve(listeners, shutdown).await;
         store.finish();

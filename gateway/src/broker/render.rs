@@ -42,7 +42,7 @@ impl Renderers {
         self.0.lock().get(&Arc::as_ptr(schema).addr()).map(|(_, renderer)| renderer.clone())
     }
 
-    fn compile(&self, schema: &SchemaRef) -> anyhow::Result<Arc<Renderer>> {
+    pub(super) fn compile(&self, schema: &SchemaRef) -> anyhow::Result<Arc<Renderer>> {
         if let Some(renderer) = self.compiled(schema) {
             return Ok(renderer);
         }
@@ -132,9 +132,9 @@ impl Run {
     }
 }
 
-struct Row<'a, 'b> {
-    rows: &'a Rows<'b>,
-    row: usize,
+pub(super) struct Row<'a, 'b> {
+    pub rows: &'a Rows<'b>,
+    pub row: usize,
 }
 
 impl Record for Row<'_, '_> {

@@ -9,6 +9,7 @@ use url::Url;
 
 use super::credentials::{Credentials, HOW_TO_LOG_IN};
 
+const DEFAULT_ADDRESS: &str = "127.0.0.1:9644";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the gateway lets a command wait.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(150);
@@ -16,13 +17,22 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(150);
 #[derive(Debug, clap::Args)]
 pub struct Admin {
     /// The gateway's HTTP address
-    #[arg(long = "admin", value_name = "ADDR", default_value = "127.0.0.1:9644")]
+    #[arg(long = "admin", value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     address: String,
     #[command(flatten)]
     credentials: Credentials,
 }
 
+/// Trying again may help.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Passing(String);
+
 impl Admin {
+    pub(super) fn new(address: Option<String>, credentials: Credentials) -> Self {
+        Self { address: address.unwrap_or_else(|| DEFAULT_ADDRESS.to_owned()), credentials }
+    }
+
     pub async fn get(&self, path: &[&str], query: &[(&str, &str)]) -> anyhow::Result<Value> {
         self.send(path, |client, url| client.get(url).query(query)).await
     }
@@ -51,20 +61,23 @@ impl Admin {
         if let Some((user, password)) = self.credentials.login()? {
             request = request.basic_auth(user, Some(password));
         }
-        let response = request.send().await.map_err(reqwest::Error::without_url);
-        let response =
-            response.with_context(|| format!("no gateway answers at {address} (name its address with --admin, and its authority with --tls-ca if it has TLS)"))?;
-        let (status, text) = (response.status(), response.text().await?);
+        let exchange = async {
+            let response = request.send().await?;
+            Ok((response.status(), response.text().await?))
+        };
+        let (status, text) = exchange.await.map_err(reqwest::Error::without_url).with_context(|| {
+            Passing(format!(
+                "no gateway answers at {address} (name its address with --admin, and its authority with --tls-ca if \
+                 it has TLS)"
+            ))
+        })?;
         ensure!(status != StatusCode::UNAUTHORIZED, "the gateway needs a user and the right password; {HOW_TO_LOG_IN}");
         let body = serde_json::from_str::<Value>(&text);
         if status.is_success() {
             return body.with_context(|| format!("{address} is not logweir's admin address"));
         }
-        Err(anyhow!(
-            "{}",
-            body.ok()
-                .and_then(|body| Some(body.get("error").or(body.get("message"))?.as_str()?.to_owned()))
-                .unwrap_or(text)
-        ))
+        let message = body.ok().and_then(|body| Some(body.get("error").or(body.get("message"))?.as_str()?.to_owned()));
+        let message = message.unwrap_or(text);
+        Err(if status == StatusCode::SERVICE_UNAVAILABLE { Passing(message).into() } else { anyhow!(message) })
     }
 }

@@ -11,7 +11,7 @@ use crate::client_tls::ClientTls;
 const PASSWORD_VARIABLE: &str = "LOGWEIR_PASSWORD";
 pub(super) const HOW_TO_LOG_IN: &str = "pass --user, with the password in LOGWEIR_PASSWORD";
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Credentials")]
 pub struct Credentials {
     /// The user to log in as; the password is read from LOGWEIR_PASSWORD

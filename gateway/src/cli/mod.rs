@@ -4,12 +4,16 @@ mod admin;
 pub mod apply;
 pub mod check;
 mod credentials;
+pub mod demo;
+pub mod group;
 pub mod import_debezium;
 pub mod import_registry;
 mod kafka_client;
 pub mod locate;
+mod pages;
 pub mod source;
 pub mod status;
+mod table;
 pub mod tail;
 pub mod teardown;
 pub mod verify;
@@ -27,4 +31,11 @@ fn say(line: &str) -> anyhow::Result<()> {
 /// Prints a line on standard error, where a failure has nowhere to be reported.
 pub fn complain(line: &str) {
     let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+pub fn print_completions(shell: clap_complete::Shell, mut command: clap::Command) -> anyhow::Result<()> {
+    // Into memory, since the generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, env!("CARGO_BIN_NAME"), &mut script);
+    say(String::from_utf8_lossy(&script).trim_end())
 }

@@ -3,64 +3,126 @@
 use serde_json::Value;
 
 use super::admin::Admin;
-use super::say;
+use super::table::{self, bytes, items, text};
+use super::{group, say};
+
+/// Without `--all`, of the topics and of the groups' topics.
+const ROWS_MAX: usize = 100;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Print the answer of /v1/sources as it is
+    /// Print the answers of /v1/sources, /v1/topics and /v1/groups, as one object
     #[arg(long)]
     json: bool,
+    /// Print every topic and group, not only the largest and those furthest behind
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     admin: Admin,
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<()> {
-    let answer = args.admin.get(&["v1", "sources"], &[]).await?;
+    let mut answer = args.admin.get(&["v1", "sources"], &[]).await?;
+    for list in ["topics", "groups"] {
+        let found = args.admin.get(&["v1", list], &[]).await?.get_mut(list).map(Value::take);
+        answer.as_object_mut().into_iter().for_each(|all| all.extend(found.clone().map(|found| (list.into(), found))));
+    }
     if args.json {
         return say(&format!("{answer:#}"));
     }
-    let sources: Vec<_> = items(&answer["sources"]).collect();
-    let mut rows = vec![["SOURCE", "STATE", "SERVER", "LAG", "POSITION"].map(str::to_owned)];
-    rows.extend(sources.iter().map(|source| {
+    let (sources, topics) = (items(&answer["sources"]), items(&answer["topics"]));
+    let rows_max = if args.all { usize::MAX } else { ROWS_MAX };
+    print_sources(sources)?;
+    print_snapshots(sources)?;
+    let rows = topics.iter().map(|topic| (offsets(topic), topic_row(topic))).collect();
+    print_foremost(["TOPIC", "KIND", "FROM", "PARTITIONS ", "OFFSETS ", "STORED "], rows, rows_max)?;
+    print_foremost(group::HEADINGS, group::rows(items(&answer["groups"])), rows_max)?;
+
+    let configuration = args.admin.get(&["v1", "config"], &[]).await?;
+    let named = sources.iter().chain(topics).map(|each| (text(&each["name"]), each));
+    let notes: Vec<_> = (named.chain([("configuration".to_owned(), &configuration)]))
+        .flat_map(|(name, each)| notes(each).into_iter().map(move |note| format!("{name}: {note}")))
+        .collect();
+    if notes.is_empty() { Ok(()) } else { say(&format!("\n{}", notes.join("\n"))) }
+}
+
+fn print_sources(sources: &[Value]) -> anyhow::Result<()> {
+    let rows = sources.iter().map(|source| {
         let lag = source["lag_seconds"].as_f64().map_or_else(|| "-".to_owned(), |lag| format!("{lag:.1} s"));
-        [text(&source["name"]), text(&source["state"]), text(&source["server"]), lag, text(&source["position"])]
-    }));
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    for row in &rows {
-        let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column)));
-        say(cells.collect::<Vec<_>>().join("  ").trim_end())?;
-    }
-    for source in sources {
-        details(source).iter().try_for_each(|line| say(&format!("{}: {line}", text(&source["name"]))))?;
-    }
-    Ok(())
+        let [name, state, server, position] = ["name", "state", "server", "position"].map(|key| text(&source[key]));
+        [name, state, server, lag, position, bytes(&source["lag_bytes"])]
+    });
+    table::print(["SOURCE", "STATE", "SERVER", "LAG ", "POSITION", "TO READ "], rows)
 }
 
-fn details(source: &Value) -> Vec<String> {
+fn print_snapshots(sources: &[Value]) -> anyhow::Result<()> {
+    let rows = sources.iter().filter(|source| source["snapshot"].is_object()).map(|source| {
+        let snapshot = &source["snapshot"];
+        let [table, tables, done, all, rate, left] =
+            ["table", "tables_left", "rows_done", "rows_estimated", "rows_per_second", "seconds_left"]
+                .map(|key| text(&snapshot[key]));
+        let share = snapshot["rows_done"].as_f64().zip(snapshot["rows_estimated"].as_f64());
+        let percent = share.map_or(0.0, |(done, all)| (100.0 * done / all.max(1.0)).floor());
+        let rows = format!("{done} of about {all} rows");
+        (
+            0,
+            [
+                text(&source["name"]),
+                table,
+                tables,
+                format!("{percent}%"),
+                rows,
+                format!("{rate} rows/s"),
+                format!("{left} s left"),
+            ],
+        )
+    });
+    print_foremost(["SNAPSHOT OF", "AT", "TABLES LEFT ", "DONE ", "ROWS", "RATE ", "TIME "], rows.collect(), usize::MAX)
+}
+
+fn offsets(topic: &Value) -> i64 {
+    let [start, end] = ["start_offset", "end_offset"].map(|key| topic[key].as_i64().unwrap_or(0));
+    end.saturating_sub(start)
+}
+
+fn topic_row(topic: &Value) -> [String; 6] {
+    let (from, stored) =
+        if topic["kind"] == "view" { ("base", &Value::Null) } else { ("source", &topic["stored_bytes"]) };
+    let [name, kind, from, partitions] = ["name", "kind", from, "partitions"].map(|key| text(&topic[key]));
+    [name, kind, from, partitions, offsets(topic).to_string(), bytes(stored)]
+}
+
+/// Prints a further table, unless it is empty. Of too many rows it keeps those with the greatest weight.
+fn print_foremost<const N: usize>(
+    headings: [&str; N],
+    mut rows: Vec<(i64, [String; N])>,
+    rows_max: usize,
+) -> anyhow::Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let omitted = rows.len().saturating_sub(rows_max);
+    if omitted > 0 {
+        rows.sort_by_key(|(weight, _)| std::cmp::Reverse(*weight));
+    }
+    say("")?;
+    table::print(headings, rows.into_iter().take(rows_max).map(|(_, row)| row))?;
+    if omitted > 0 { say(&format!("and {omitted} more, which --all prints")) } else { Ok(()) }
+}
+
+/// What is wrong with a source, a view or the configuration, and what operators have ordered.
+fn notes(subject: &Value) -> Vec<String> {
     let mut lines = Vec::new();
-    if let error @ Value::Object(_) = &source["error"] {
-        lines.push(format!("error: {}\n  to mend it: {}", text(&error["cause"]), text(&error["remedy"])));
+    match &subject["error"] {
+        Value::Null => {}
+        error @ Value::Object(_) => {
+            lines.push(format!("error: {}\n  to mend it: {}", text(&error["cause"]), text(&error["remedy"])));
+        }
+        error => lines.push(format!("error: {}", text(error))),
     }
-    if let snapshot @ Value::Object(_) = &source["snapshot"] {
-        let [table, done, all, rate, left] =
-            ["table", "rows_done", "rows_estimated", "rows_per_second", "seconds_left"].map(|key| text(&snapshot[key]));
-        lines.push(format!("snapshot at {table}: {done} of about {all} rows, {rate} rows/s, {left} s left"));
-    }
-    lines.extend(items(&source["warnings"]).map(|warning| format!("warning: {}", text(warning))));
-    lines.extend(items(&source["set_aside"]).map(|table| format!("set aside: {}", text(table))));
-    lines.extend(items(&source["interventions"]).map(|item| format!("{}: {}", text(&item["at"]), text(&item["what"]))));
+    let each = |key: &str| items(&subject[key]).iter();
+    lines.extend(each("warnings").map(|warning| format!("warning: {}", text(warning))));
+    lines.extend(each("set_aside").map(|table| format!("set aside: {}", text(table))));
+    lines.extend(each("interventions").map(|item| format!("{}: {}", text(&item["at"]), text(&item["what"]))));
     lines
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> String {
-    match value {
-        Value::Null => "-".to_owned(),
-        // Table names come from the database, and must not steer the terminal.
-        Value::String(text) => text.replace(char::is_control, "\u{fffd}"),
-        other => other.to_string(),
-    }
 }

@@ -40,6 +40,10 @@ pub struct Args {
 }
 
 impl Args {
+    pub fn for_file(path: PathBuf) -> Self {
+        Self { config: Some(path), ..Self::default() }
+    }
+
     /// For a command that needs only the bucket.
     pub fn for_storage(config: Option<PathBuf>, storage: Option<String>) -> Self {
         Self { config, storage, allow_unauthenticated: true, ..Self::default() }

@@ -2,12 +2,11 @@
 
 mod caller;
 mod config;
-mod metrics;
-mod positions;
 mod server;
 mod site;
 mod sources;
 mod views;
+mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -23,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::caller::Caller;
 pub use self::server::Server;
 pub use self::site::Site;
+pub use self::watch::Watched;
 use crate::broker::Topics;
 use crate::live::Live;
 use crate::pipeline::Sources;
@@ -36,13 +36,22 @@ pub struct Node {
     topics: Topics,
     views: Views,
     registry: Registry,
+    watched: Watched,
     /// Whether Kafka clients are served.
     is_ready: AtomicBool,
 }
 
 impl Node {
-    pub fn new(id: i32, live: Live, sources: Sources, topics: Topics, views: Views, registry: Registry) -> Self {
-        Self { id, live, sources, topics, views, registry, is_ready: AtomicBool::new(false) }
+    pub fn new(
+        id: i32,
+        live: Live,
+        sources: Sources,
+        topics: Topics,
+        views: Views,
+        registry: Registry,
+        watched: Watched,
+    ) -> Self {
+        Self { id, live, sources, topics, views, registry, watched, is_ready: AtomicBool::new(false) }
     }
 
     pub fn set_ready(&self) {
@@ -65,10 +74,10 @@ impl IntoResponse for Refusal {
 }
 
 pub async fn serve(server: Server, node: Arc<Node>, stop: CancellationToken) -> anyhow::Result<()> {
+    let answers = node.watched.answers.clone();
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(async |State(node): State<Arc<Node>>| node.require_ready().map(|()| "ok\n")))
-        .route("/metrics", get(metrics::show))
         .route("/v1/config", get(config::show).post(config::apply))
         .route("/v1/config/schema", get(config::schema))
         .route("/v1/openapi.json", get(config::openapi))
@@ -76,11 +85,10 @@ pub async fn serve(server: Server, node: Arc<Node>, stop: CancellationToken) -> 
         .route("/v1/sources/{name}", get(sources::show))
         .route("/v1/sources/{name}/{command}", post(sources::command))
         .route("/v1/views", get(views::list))
-        .route("/v1/topics/{topic}/offsets", get(positions::offsets_of))
-        .route("/v1/topics/{topic}/partitions/{partition}/offsets/{offset}", get(positions::position_of))
+        .merge(watch::routes())
         .merge(registry::routes(node.registry.clone()))
         .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".into()))
         .with_state(node);
-    stop.run_until_cancelled(server.serve(routes)).await;
+    stop.run_until_cancelled(server.serve(routes, answers)).await;
     Ok(())
 }

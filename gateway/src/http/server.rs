@@ -9,6 +9,7 @@ use axum::http::{HeaderValue, Request, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures::TryFutureExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -18,6 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use wire::{Accepted, Limits, Listener, LoginError, Principal, Users};
 
+use super::watch::Answers;
 use super::{Caller, Refusal, Site};
 
 /// Probes have no credentials.
@@ -36,7 +38,7 @@ pub struct Server {
 
 impl Server {
     /// Serves for as long as it is polled.
-    pub(super) async fn serve(self, routes: Router) {
+    pub(super) async fn serve(self, routes: Router, answers: Answers) {
         let Self { listener, users, limits, site } = self;
         let site = Arc::new(site);
         let mut protocol = http1::Builder::new();
@@ -49,7 +51,11 @@ impl Server {
                 users: users.clone(),
                 routes: routes.clone(),
             };
-            let service = service_fn(move |request| client.clone().answer(request));
+            let answers = answers.clone();
+            let service = service_fn(move |request| {
+                let answers = answers.clone();
+                client.clone().answer(request).inspect_ok(move |response| answers.count(response.status()))
+            });
             let connection = protocol.serve_connection(TokioIo::new(stream), service);
             async move {
                 if let Err(error) = connection.await {

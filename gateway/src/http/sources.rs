@@ -24,7 +24,7 @@ pub(super) struct Status {
     name: String,
     node: i32,
     #[serde(flatten)]
-    source: SourceStatus,
+    pub source: SourceStatus,
     jumps: u64,
     journal: Option<JournalStatus>,
 }
@@ -40,7 +40,7 @@ struct JournalStatus {
     tail_full: bool,
 }
 
-fn status(node: &Node, view: &SourceView) -> Status {
+pub(super) fn status(node: &Node, view: &SourceView) -> Status {
     let (mut source, journal) = (view.handle().status(), view.journal().map(|journal| journal.status()));
     if let Some(journal) = &journal {
         let waits = if journal.tail_full { "the tail is full, so the reader waits; " } else { "" };

@@ -125,7 +125,7 @@ impl Sources {
         stop: CancellationToken,
     ) -> impl Future<Output = anyhow::Result<()>> + use<> {
         let (runner, source) = Runner::new(self.entry(name), self.topics.clone(), self.registry.clone(), stop);
-        runner.run(source, writer).instrument(tracing::info_span!("source", name = %name))
+        runner.run(source, writer).instrument(tracing::info_span!("source", source = %name))
     }
 
     /// The configured sources, in the order of their names.

@@ -26,7 +26,6 @@ pub(super) type Answer = Result<Json<Value>>;
 
 pub fn routes<S: Clone + Send + Sync + 'static>(registry: Registry) -> Router<S> {
     Router::new()
-        .route("/", get(async |_: Call| Json(json!({}))))
         .route("/contexts", get(async |_: Call| Json(json!(["."]))))
         .route("/schemas", get(list_schemas))
         .route("/schemas/types", get(async |_: Call| Json(json!(["AVRO"]))))

@@ -63,6 +63,11 @@ impl Readable {
         self.view.as_ref().map(|topic| &topic.view.config)
     }
 
+    /// Why a view does not work as it was declared.
+    pub fn problem(&self) -> Option<String> {
+        self.view.as_ref()?.view.problem()
+    }
+
     pub fn name(&self) -> &str {
         self.view().map_or(self.stored.name(), |config| &config.name)
     }

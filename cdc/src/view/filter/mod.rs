@@ -55,10 +55,19 @@ impl Filter {
 
     /// Finds the columns in the batches of `schema`, and gives each literal the type of its column.
     pub fn bind(&self, schema: &SchemaRef) -> Result<BoundFilter, FilterError> {
+        let (bound, misfit) = self.bind_stored(schema)?;
+        misfit.map_or(Ok(bound), Err)
+    }
+
+    /// As [`Self::bind`], for a schema of the past: what does not fit it is `NULL`.
+    pub fn bind_any(&self, schema: &SchemaRef) -> Result<BoundFilter, FilterError> {
+        self.bind_stored(schema).map(|(bound, _)| bound)
+    }
+
+    fn bind_stored(&self, schema: &SchemaRef) -> Result<(BoundFilter, Option<FilterError>), FilterError> {
         let unfiltered = |_| Flaw::new(0, "only captured changes can be filtered").within(&self.text);
         let table = layout::table_of(schema).map_err(unfiltered)?;
-        let (bound, misfit) = self.bind_leniently(&table, &Stamp::read(schema).unwrap_or_default());
-        misfit.map_or(Ok(bound), Err)
+        Ok(self.bind_leniently(&table, &Stamp::read(schema).unwrap_or_default()))
     }
 
     /// What does not fit the table is `NULL` in the result, and the first such thing is given beside it.

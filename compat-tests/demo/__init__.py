@@ -1,1 +1,0 @@
-"""What `scripts/demo` runs: a small shop, a gateway on its database, and the events."""

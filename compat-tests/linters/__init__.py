@@ -1,0 +1,1 @@
+"""Checkers that are not Python packages, and are installed into the tools folder."""

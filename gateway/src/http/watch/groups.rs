@@ -1,0 +1,124 @@
+//! Consumer groups, and how far each is behind.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use serde::Serialize;
+use wire::{GroupOverview, Operation, Resource};
+
+use super::{Caller, Node, Refusal, aside, not_found, topics};
+
+#[derive(Serialize)]
+pub(super) struct Group {
+    pub name: String,
+    state: &'static str,
+    pub members: usize,
+    lag: i64,
+    pub topics: Vec<TopicLag>,
+    /// Left out of the list of all groups.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offsets: Option<Vec<PartitionLag>>,
+}
+
+#[derive(Serialize)]
+pub(super) struct TopicLag {
+    pub topic: String,
+    pub lag: i64,
+}
+
+#[derive(Serialize)]
+struct PartitionLag {
+    topic: String,
+    partition: i32,
+    committed_offset: i64,
+    end_offset: i64,
+    lag: i64,
+}
+
+/// Measures groups against one look at each topic, however many of them read it.
+struct Gauge<'a, F> {
+    node: &'a Node,
+    is_visible: F,
+    /// The start and the end of each partition.
+    bounds: HashMap<String, Vec<(i64, i64)>>,
+}
+
+impl<F: Fn(&str) -> bool> Gauge<'_, F> {
+    async fn measure(&mut self, overview: GroupOverview) -> Group {
+        let GroupOverview { name, state, members, offsets: committed } = overview;
+        let (mut topics, mut offsets) = (Vec::new(), Vec::new());
+        for (topic, committed) in committed {
+            let (bounds, first) = (self.bounds_of(&topic).await, offsets.len());
+            offsets.extend(committed.into_iter().filter_map(|(partition, committed_offset)| {
+                let &(start, end_offset) = bounds.get(usize::try_from(partition).ok()?)?;
+                // What retention has removed can no longer be read, and a client may commit any number.
+                let lag = (end_offset - committed_offset.max(start)).max(0);
+                Some(PartitionLag { topic: topic.clone(), partition, committed_offset, end_offset, lag })
+            }));
+            if offsets.len() > first {
+                topics.push(TopicLag { topic, lag: offsets.iter().skip(first).map(|each| each.lag).sum() });
+            }
+        }
+        Group { name, state, members, lag: topics.iter().map(|each| each.lag).sum(), topics, offsets: Some(offsets) }
+    }
+
+    /// Empty for a topic that is gone, or may not be seen.
+    async fn bounds_of(&mut self, name: &str) -> &[(i64, i64)] {
+        if !self.bounds.contains_key(name) {
+            let (topic, mut bounds) = (self.node.topics.readable(name), Vec::new());
+            if let Some(topic) = topic.filter(|_| (self.is_visible)(name)) {
+                for (_, partition) in topics::partitions(&topic) {
+                    bounds.push((partition.stored().start_offset(), topics::known_end(&partition).await));
+                }
+            }
+            self.bounds.insert(name.to_owned(), bounds);
+        }
+        self.bounds.get(name).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// The groups that this node coordinates, as far as `is_visible` lets them and their topics be seen.
+pub(super) async fn all(node: &Node, is_visible: impl Fn(Resource<'_>) -> bool) -> Result<Vec<Group>, Refusal> {
+    let shards = node.watched.groups.clone();
+    let mut overviews = aside(move || shards.overviews()).await?;
+    overviews.retain(|group| is_visible(Resource::Group(&group.name)));
+    let is_visible = |topic: &str| is_visible(Resource::Topic(topic));
+    let (mut gauge, mut groups) = (Gauge { node, is_visible, bounds: HashMap::new() }, Vec::new());
+    for overview in overviews {
+        groups.push(Group { offsets: None, ..gauge.measure(overview).await });
+        tokio::task::consume_budget().await;
+    }
+    Ok(groups)
+}
+
+/// As in Kafka, who may describe the cluster sees every group.
+fn sees(caller: &Caller, resource: Resource<'_>) -> bool {
+    caller.may(Operation::Describe, resource)
+        || (matches!(resource, Resource::Group(_)) && caller.may(Operation::Describe, Resource::Cluster))
+}
+
+#[derive(Serialize)]
+pub(super) struct List {
+    groups: Vec<Group>,
+}
+
+pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<List>, Refusal> {
+    Ok(Json(List { groups: all(&node, |resource| sees(&caller, resource)).await? }))
+}
+
+pub(super) async fn show(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path(name): Path<String>,
+) -> Result<Json<Group>, Refusal> {
+    if !sees(&caller, Resource::Group(&name)) {
+        caller.authorize(Operation::Describe, Resource::Group(&name))?;
+    }
+    node.require_ready()?;
+    let overview =
+        node.watched.groups.overview(&name).ok_or_else(|| not_found(format!("there is no group `{name}`")))?;
+    let is_visible = |topic: &str| sees(&caller, Resource::Topic(topic));
+    Ok(Json(Gauge { node: &node, is_visible, bounds: HashMap::new() }.measure(overview).await))
+}

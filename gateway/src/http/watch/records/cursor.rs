@@ -1,0 +1,93 @@
+//! Walks through a partition in either direction, a block at a time.
+
+use axum::http::StatusCode;
+use tiered_storage::{Block, Read};
+
+use super::Refusal;
+use crate::views::Records;
+
+/// How much further back each probe looks than the one before.
+const GALLOP: i64 = 4;
+
+pub(super) struct Cursor {
+    pub number: u32,
+    pub partition: Records,
+    /// Forward, the first offset that is wanted. Backward, the first that is not.
+    pub offset: i64,
+    pub is_backward: bool,
+}
+
+impl Cursor {
+    /// The next block with a record that is wanted. It may hold others too.
+    pub async fn block(&mut self) -> Result<Option<Block>, Refusal> {
+        if self.is_backward {
+            let block = block_before(&self.partition, self.offset).await?;
+            if block.is_none() {
+                self.offset = self.offset.min(self.partition.stored().start_offset());
+            }
+            return Ok(block);
+        }
+        match self.partition.read(self.offset).await? {
+            Read::Block(block) => return Ok(Some(block)),
+            Read::Gap { end } => self.offset = end,
+            Read::AtEnd | Read::Unavailable(_) => {}
+            Read::OutOfRange => {
+                let (Self { number, offset, .. }, start) = (&*self, self.partition.stored().start_offset());
+                let why = if *offset < start { format!("it now starts at {start}") } else { "it ends before".into() };
+                let text = format!("partition {number} has no offset {offset}: {why}");
+                return Err(Refusal(StatusCode::RANGE_NOT_SATISFIABLE, text));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The rows of a block that are wanted, in the order of the walk.
+    pub fn rows(&self, block: &Block) -> Box<dyn Iterator<Item = usize> + Send> {
+        let here = block.row_at(self.offset);
+        if self.is_backward {
+            Box::new((block.row_at(self.partition.stored().start_offset())..here).rev())
+        } else {
+            Box::new(here..block.batch.num_rows())
+        }
+    }
+
+    /// Moves past the record at `last`, or else past the whole block.
+    pub fn pass(&mut self, block: &Block, last: Option<i64>) {
+        self.offset = if self.is_backward {
+            last.unwrap_or(block.first_offset())
+        } else {
+            last.unwrap_or(block.last_offset()) + 1
+        };
+    }
+}
+
+/// The block of the last record before `end`. Partitions are read forward only, and a jump, compaction or a view may
+/// leave any number of offsets empty, so this gallops back to some record and then halves the rest.
+pub(super) async fn block_before(partition: &Records, end: i64) -> Result<Option<Block>, Refusal> {
+    let (start, end) = (partition.stored().start_offset(), end.min(partition.stored().served_end()));
+    let first_from = async |offset| {
+        Ok::<_, Refusal>(match partition.read(offset).await? {
+            Read::Block(block) if block.row_at(offset) < block.row_at(end) => Some(block),
+            _ => None,
+        })
+    };
+    let (mut empty_from, mut step) = (end, 1_i64);
+    let mut block = loop {
+        if empty_from <= start {
+            return Ok(None);
+        }
+        let probe = empty_from.saturating_sub(step).max(start);
+        match first_from(probe).await? {
+            Some(block) => break block,
+            None => (empty_from, step) = (probe, step.saturating_mul(GALLOP)),
+        }
+    };
+    while block.last_offset() + 1 < empty_from {
+        let probe = i64::midpoint(block.last_offset() + 1, empty_from);
+        match first_from(probe).await? {
+            Some(later) => block = later,
+            None => empty_from = probe,
+        }
+    }
+    Ok(Some(block))
+}

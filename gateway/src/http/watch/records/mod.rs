@@ -1,0 +1,137 @@
+//! A page of a topic's records, forward or backward from any offsets, and optionally through a filter.
+//!
+//! A request does a bounded amount of work, and says where the next one goes on. So a filter that passes little takes
+//! many requests, never a long one.
+
+mod cursor;
+mod page;
+mod sieve;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Path, Query, State};
+use futures::future::select_all;
+use serde::Deserialize;
+use tokio::time::{Instant, timeout, timeout_at};
+use wire::Operation;
+
+use self::cursor::Cursor;
+use self::page::Page;
+use self::sieve::Sieve;
+use super::{Caller, Node, Refusal, bad_request, topics};
+use crate::views::Readable;
+
+const RECORDS_DEFAULT: usize = 100;
+const RECORDS_MAX: usize = 10_000;
+const WAIT_MAX_MS: u64 = 30_000;
+/// No further block is read after this long. The first always is, however slow the store.
+const SEARCH_TIME_MAX: Duration = Duration::from_secs(2);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Wanted {
+    /// As `0:17,1:5`. By default every partition, from its start or, backward, from its end.
+    offsets: Option<String>,
+    #[serde(default)]
+    backward: bool,
+    limit: Option<usize>,
+    /// Keeps the changes whose old or new row passes.
+    #[serde(rename = "where")]
+    filter: Option<String>,
+    /// Gives what a view with the filter would hold instead.
+    #[serde(default)]
+    as_view: bool,
+    /// How long to wait while every partition is at its end.
+    #[serde(default)]
+    wait_ms: u64,
+    /// Only what a Kafka client gets, and all of it.
+    #[serde(default)]
+    raw: bool,
+}
+
+pub(super) async fn show(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path(name): Path<String>,
+    wanted: Result<Query<Wanted>, QueryRejection>,
+) -> Result<Json<Page>, Refusal> {
+    let (topic, Query(wanted)) = (topics::find(&node, &caller, Operation::Read, &name)?, wanted?);
+    let limit = wanted.limit.unwrap_or(RECORDS_DEFAULT);
+    if !(1..=RECORDS_MAX).contains(&limit) || wanted.wait_ms > WAIT_MAX_MS {
+        return Err(bad_request(format!("`limit` is from 1 to {RECORDS_MAX}, and `wait_ms` at most {WAIT_MAX_MS}")));
+    }
+    let mut sieve = Sieve::new(&topic, wanted.filter.as_deref(), wanted.as_view).await?;
+    let mut cursors = cursors(&topic, &wanted)?;
+    if !wanted.backward && !cursors.is_empty() {
+        let arrivals = cursors.iter().map(|cursor| Box::pin(cursor.partition.served_past(cursor.offset)));
+        let _ = timeout(Duration::from_millis(wanted.wait_ms), select_all(arrivals)).await;
+    }
+    let mut page = Page::new(limit, wanted.raw);
+    search(&node, &mut cursors, &mut sieve, &mut page).await?;
+    page.finish(&cursors, wanted.backward);
+    caller.0.pace(page.size_bytes).await;
+    Ok(Json(page))
+}
+
+fn cursors(topic: &Readable, wanted: &Wanted) -> Result<Vec<Cursor>, Refusal> {
+    let mut cursors = Vec::new();
+    let Some(offsets) = &wanted.offsets else {
+        for (number, partition) in topics::partitions(topic) {
+            let offset =
+                if wanted.backward { partition.stored().served_end() } else { partition.stored().start_offset() };
+            cursors.push(Cursor { number, partition, offset, is_backward: wanted.backward });
+        }
+        return Ok(cursors);
+    };
+    let mut seen = std::collections::HashSet::new();
+    for pair in offsets.split(',') {
+        let parsed = pair.split_once(':').and_then(|(number, offset)| number.parse().ok().zip(offset.parse().ok()));
+        let parsed = parsed.filter(|&(number, offset): &(u32, i64)| offset >= 0 && seen.insert(number));
+        let (number, offset) =
+            parsed.ok_or_else(|| bad_request("`offsets` names partitions once each, with an offset, as `0:17,1:5`"))?;
+        cursors.push(Cursor {
+            number,
+            partition: topics::partition(topic, number)?,
+            offset,
+            is_backward: wanted.backward,
+        });
+    }
+    Ok(cursors)
+}
+
+/// The partitions take turns, each for a block or its share of the page.
+async fn search(node: &Node, cursors: &mut [Cursor], sieve: &mut Sieve, page: &mut Page) -> Result<(), Refusal> {
+    let share = page.room().div_ceil(cursors.len().max(1));
+    let (mut turns, mut deadline) = (cursors.iter_mut().collect::<std::collections::VecDeque<_>>(), None);
+    while let Some(cursor) = turns.pop_front().filter(|_| page.room() > 0) {
+        let block = match deadline {
+            None => cursor.block().await?,
+            Some(deadline) if Instant::now() >= deadline => break,
+            Some(deadline) => match timeout_at(deadline, cursor.block()).await {
+                Ok(block) => block?,
+                Err(_) => break,
+            },
+        };
+        let Some(block) = block else { continue };
+        deadline.get_or_insert(Instant::now() + SEARCH_TIME_MAX);
+        let kept = sieve.apply(&cursor.partition, &block).await?;
+        let (first, mut rows) = (block.row_at(cursor.offset), cursor.rows(&kept));
+        let mut last = None;
+        for row in rows.by_ref().take(share) {
+            page.add(cursor.number, &kept, row, &node.watched.renderers)?;
+            last = Some(kept.offset(row));
+            if page.room() == 0 {
+                break;
+            }
+        }
+        let is_cut = page.room() == 0 || rows.next().is_some();
+        cursor.pass(&block, last.filter(|_| is_cut));
+        page.scanned += first.abs_diff(block.row_at(cursor.offset));
+        turns.push_back(cursor);
+        tokio::task::yield_now().await;
+    }
+    Ok(())
+}

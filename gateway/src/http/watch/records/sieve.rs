@@ -1,0 +1,97 @@
+//! A request's filter, over blocks of any schema version.
+
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_schema::SchemaRef;
+use arrow_select::filter::filter_record_batch;
+use cdc::change::{Op, layout};
+use cdc::view::{BoundFilter, Filter, Lens, Past, ViewOptions};
+use tiered_storage::{Block, Offsets};
+
+use super::super::{Refusal, bad_request, broken, topics};
+use super::cursor::block_before;
+use crate::views::{Readable, Records};
+
+pub(super) struct Sieve {
+    filter: Option<Filter>,
+    as_view: bool,
+    /// For the schema that was last met.
+    compiled: Option<(SchemaRef, Compiled)>,
+}
+
+enum Compiled {
+    Changes(BoundFilter),
+    View(Box<Lens>),
+}
+
+impl Sieve {
+    /// The filter must fit the newest record of some partition. To older records, a column that they lack is `NULL`.
+    pub async fn new(topic: &Readable, filter: Option<&str>, as_view: bool) -> Result<Self, Refusal> {
+        let filter = filter.map(Filter::parse).transpose().map_err(|error| bad_request(error.to_string()))?;
+        let mut verdict = Ok(());
+        if let Some(filter) = &filter {
+            for (_, partition) in topics::partitions(topic) {
+                let Some(newest) = block_before(&partition, i64::MAX).await? else { continue };
+                verdict = check(filter, as_view, newest.batch.schema_ref());
+                if verdict.is_ok() {
+                    break;
+                }
+            }
+        }
+        verdict.map(|()| Self { filter, as_view, compiled: None })
+    }
+
+    /// The records of `block` that pass. There may be none.
+    pub async fn apply(&mut self, partition: &Records, block: &Block) -> Result<Block, Refusal> {
+        let (Some(filter), batch) = (&self.filter, &block.batch) else { return Ok(block.clone()) };
+        let compiled = match &mut self.compiled {
+            Some((schema, compiled)) if schema == batch.schema_ref() => compiled,
+            other => &mut other.insert((batch.schema(), compile(filter, self.as_view, batch.schema_ref())?)).1,
+        };
+        let previous = previous(partition, block).await?;
+        let (batch, rows) = match compiled {
+            Compiled::View(lens) => {
+                let shown =
+                    lens.apply(batch, Past { previous: previous.as_ref(), ..Past::default() }).map_err(broken)?;
+                let (batch, rows) = shown.unwrap_or_else(|| (batch.slice(0, 0), Vec::new()));
+                (batch, rows.into_iter().map(|row| row as usize).collect::<Vec<_>>())
+            }
+            Compiled::Changes(filter) => {
+                let mut passes: Vec<_> = filter.matches(batch).map_err(broken)?.iter().collect();
+                if let (Some(first), Some(previous)) = (passes.first_mut(), &previous) {
+                    *first = filter.matches(previous).map_err(broken)?.count_set_bits() > 0;
+                }
+                let passes = BooleanArray::from(passes);
+                (filter_record_batch(batch, &passes).map_err(broken)?, passes.values().set_indices().collect())
+            }
+        };
+        let offsets = Offsets::Sparse(rows.into_iter().map(|row| block.offset(row)).collect());
+        Ok(Block { batch, offsets, leader_epoch: block.leader_epoch })
+    }
+}
+
+fn check(filter: &Filter, as_view: bool, schema: &SchemaRef) -> Result<(), Refusal> {
+    filter.bind(schema).map_err(|error| bad_request(error.to_string()))?;
+    match compile(filter, as_view, schema)? {
+        Compiled::View(lens) => lens.misfit().map_or(Ok(()), |misfit| Err(bad_request(misfit))),
+        Compiled::Changes(_) => Ok(()),
+    }
+}
+
+fn compile(filter: &Filter, as_view: bool, schema: &SchemaRef) -> Result<Compiled, Refusal> {
+    if !as_view {
+        return filter.bind_any(schema).map(Compiled::Changes).map_err(|error| bad_request(error.to_string()));
+    }
+    // The secret is for hiding keys, which a filter alone does not do.
+    let lens = Lens::compile(&ViewOptions { filter: Some(filter.clone()), ..ViewOptions::default() }, schema, "");
+    lens.map(|lens| Compiled::View(Box::new(lens))).map_err(|error| bad_request(error.to_string()))
+}
+
+/// A tombstone holds only its key, so one that opens a block goes by the delete just before it.
+async fn previous(partition: &Records, block: &Block) -> Result<Option<RecordBatch>, Refusal> {
+    if !layout::ops(&block.batch).is_ok_and(|mut ops| ops.next() == Some(Op::Tombstone)) {
+        return Ok(None);
+    }
+    let earlier = block_before(partition, block.first_offset()).await?;
+    let earlier = earlier.filter(|earlier| earlier.batch.schema_ref() == block.batch.schema_ref());
+    Ok(earlier.and_then(|earlier| Some(earlier.batch.slice(earlier.row_at(block.first_offset()).checked_sub(1)?, 1))))
+}

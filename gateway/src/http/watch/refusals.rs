@@ -1,0 +1,58 @@
+//! Which status each kind of failure gets.
+
+use axum::extract::rejection::{JsonRejection, QueryRejection};
+use axum::http::StatusCode;
+
+use super::Refusal;
+use crate::views::Fault;
+
+pub(super) const UNFIT: &str = "the view does not fit its records; `logweir status` tells an operator why";
+
+pub(super) fn bad_request(text: impl Into<String>) -> Refusal {
+    Refusal(StatusCode::BAD_REQUEST, text.into())
+}
+
+pub(super) fn not_found(text: String) -> Refusal {
+    Refusal(StatusCode::NOT_FOUND, text)
+}
+
+pub(super) fn broken(error: impl std::fmt::Display) -> Refusal {
+    Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
+}
+
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Storage(error) => error.into(),
+            // The reason may name what the view hides from the caller.
+            Fault::Unfit(_) => Self(StatusCode::CONFLICT, UNFIT.to_owned()),
+            Fault::NoEnd(_) | Fault::Unavailable => Self(StatusCode::SERVICE_UNAVAILABLE, fault.to_string()),
+        }
+    }
+}
+
+impl From<tiered_storage::Error> for Refusal {
+    fn from(error: tiered_storage::Error) -> Self {
+        let status =
+            if error.is_retriable() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::INTERNAL_SERVER_ERROR };
+        Self(status, error.to_string())
+    }
+}
+
+impl From<tiered_storage::Unavailable> for Refusal {
+    fn from(why: tiered_storage::Unavailable) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, format!("{why}; try again"))
+    }
+}
+
+impl From<QueryRejection> for Refusal {
+    fn from(rejection: QueryRejection) -> Self {
+        Self(rejection.status(), rejection.body_text())
+    }
+}
+
+impl From<JsonRejection> for Refusal {
+    fn from(rejection: JsonRejection) -> Self {
+        Self(rejection.status(), rejection.body_text())
+    }
+}

@@ -1,0 +1,103 @@
+//! Where to start reading a topic: each partition's offset for a time, a position, or one of the ends.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Path, Query, State};
+use cdc::source::LookupError;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use wire::Operation;
+
+use super::{Caller, Node, Refusal, bad_request, not_found, topics};
+use crate::moment;
+use crate::views::Readable;
+
+/// One of these is given.
+#[derive(Deserialize)]
+pub(super) struct Start {
+    position: Option<String>,
+    time: Option<Time>,
+    at: Option<End>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Time {
+    Text(String),
+    Milliseconds(i64),
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum End {
+    Earliest,
+    Latest,
+}
+
+/// A [`Start`] with its time fixed, so that `15m ago` is the same for every topic.
+#[derive(Clone, Copy)]
+pub(super) enum Target<'a> {
+    Position(&'a str),
+    Milliseconds(i64),
+    Earliest,
+    Latest,
+}
+
+impl Start {
+    pub fn target(&self) -> Result<Target<'_>, Refusal> {
+        let time = |text: &str| moment::parse(text).map(Target::Milliseconds).map_err(bad_request);
+        match (&self.position, &self.time, self.at) {
+            (Some(position), None, None) => Ok(Target::Position(position)),
+            (None, Some(Time::Text(text)), None) => time(text),
+            (None, Some(Time::Milliseconds(number)), None) => time(&number.to_string()),
+            (None, None, Some(End::Earliest)) => Ok(Target::Earliest),
+            (None, None, Some(End::Latest)) => Ok(Target::Latest),
+            _ => Err(bad_request("give one of `position`, `time`, and `at` (`earliest` or `latest`)")),
+        }
+    }
+}
+
+impl Target<'_> {
+    /// A partition with no record at or after the target gives its end, where the next one will be.
+    pub async fn offsets(self, node: &Node, topic: &Readable) -> Result<BTreeMap<u32, i64>, Refusal> {
+        let mut offsets = BTreeMap::new();
+        for (number, partition) in topics::partitions(topic) {
+            // Taken first, so that a record that arrives meanwhile is not passed over.
+            let end = partition.end_offset().await;
+            let found = match self {
+                Self::Position(position) => {
+                    partition.offset_for_sequence(sequence(node, topic, position)?).await?.map(|found| found.offset)
+                }
+                Self::Milliseconds(time) => {
+                    partition.offset_for_timestamp(time.saturating_mul(1000)).await?.map(|found| found.offset)
+                }
+                Self::Earliest => Some(partition.stored().start_offset()),
+                Self::Latest => None,
+            };
+            offsets.insert(number, found.map_or(end, Ok)?);
+        }
+        Ok(offsets)
+    }
+}
+
+fn sequence(node: &Node, topic: &Readable, position: &str) -> Result<u64, Refusal> {
+    let produced = || bad_request(format!("{} is not captured from a database, so it has no positions", topic.name()));
+    let (_, source) = node.sources.find_topic(topic.stored().name()).ok_or_else(produced)?;
+    source.handle().sequence_of(position).map_err(|error| {
+        let text = format!("`{position}` cannot be found: {error}");
+        if error == LookupError::Malformed { bad_request(text) } else { not_found(text) }
+    })
+}
+
+pub(super) async fn show(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path(name): Path<String>,
+    start: Result<Query<Start>, QueryRejection>,
+) -> Result<Json<Value>, Refusal> {
+    let (topic, Query(start)) = (topics::find(&node, &caller, Operation::Read, &name)?, start?);
+    Ok(Json(json!({ "offsets": start.target()?.offsets(&node, &topic).await? })))
+}

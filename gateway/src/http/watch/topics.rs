@@ -1,0 +1,146 @@
+//! Topics and their offsets. A caller learns nothing of a topic, or of a view's base, without a right on it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde_json::{Value, json};
+use wire::{Backend, Operation, Resource};
+
+use super::{Caller, Node, Refusal, UNFIT, aside, not_found};
+use crate::views::{Readable, Records};
+
+/// How long a view's last record is looked for. The next search goes on where this one stopped.
+const END_WAIT_MAX: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Captured,
+    View,
+    Produced,
+}
+
+#[derive(Serialize)]
+pub(super) struct Summary {
+    pub name: String,
+    kind: Kind,
+    source: Option<String>,
+    base: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    partitions: u32,
+    /// These are sums over the partitions.
+    start_offset: i64,
+    pub end_offset: i64,
+    pub stored_bytes: u64,
+}
+
+impl Summary {
+    pub fn of(node: &Node, topic: &Readable) -> Self {
+        let source = node.sources.find_topic(topic.stored().name()).map(|(_, source)| source.name.clone());
+        let kind = match (topic.view(), &source) {
+            (Some(_), _) => Kind::View,
+            (None, Some(_)) => Kind::Captured,
+            (None, None) => Kind::Produced,
+        };
+        let mut summary = Self {
+            name: topic.name().to_string(),
+            kind,
+            source,
+            base: topic.view().map(|view| view.from.clone()),
+            error: topic.problem(),
+            partitions: topic.partition_count(),
+            start_offset: 0,
+            end_offset: 0,
+            stored_bytes: 0,
+        };
+        for (_, partition) in partitions(topic) {
+            let end = partition.end_now_within(partition.stored().served_end());
+            summary.start_offset += partition.stored().start_offset();
+            summary.end_offset += end.unwrap_or_else(|| partition.served_end());
+            summary.stored_bytes += partition.stored_bytes();
+        }
+        summary
+    }
+
+    fn seen_by(mut self, caller: &Caller) -> Self {
+        let knows = |base: &String| caller.may(Operation::Describe, Resource::Topic(base));
+        if self.base.take_if(|base| !knows(base)).is_some() {
+            self.error = self.error.map(|_| UNFIT.to_owned());
+        }
+        Self { source: self.source.filter(|_| caller.may(Operation::Describe, Resource::Cluster)), ..self }
+    }
+}
+
+/// In the order of their names.
+pub(super) fn all(node: &Node) -> Vec<Readable> {
+    let topics = &node.topics;
+    let mut all: Vec<_> = topics.topics().iter().filter_map(|topic| topics.readable(topic.name())).collect();
+    all.sort_unstable_by(|a, b| a.name().cmp(b.name()));
+    all
+}
+
+/// Without the right, a topic that exists looks the same as one that does not.
+pub(super) fn find(node: &Node, caller: &Caller, operation: Operation, name: &str) -> Result<Readable, Refusal> {
+    caller.authorize(operation, Resource::Topic(name))?;
+    node.require_ready()?;
+    node.topics.readable(name).ok_or_else(|| not_found(format!("there is no topic `{name}`")))
+}
+
+pub(super) fn partition(topic: &Readable, number: u32) -> Result<Records, Refusal> {
+    topic.partition(number).ok_or_else(|| not_found(format!("{} has no partition {number}", topic.name())))
+}
+
+pub(super) fn partitions(topic: &Readable) -> impl Iterator<Item = (u32, Records)> {
+    (0..topic.partition_count()).filter_map(|number| Some((number, topic.partition(number)?)))
+}
+
+/// How far records are served. Unlike the end that Kafka clients are told, it is known at all times.
+pub(super) async fn known_end(partition: &Records) -> i64 {
+    let end = tokio::time::timeout(END_WAIT_MAX, partition.end_within(partition.stored().served_end())).await;
+    end.ok().and_then(Result::ok).unwrap_or_else(|| partition.served_end())
+}
+
+pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Response, Refusal> {
+    #[derive(Serialize)]
+    struct List {
+        topics: Vec<Summary>,
+    }
+    aside(move || {
+        let visible =
+            all(&node).into_iter().filter(|topic| caller.may(Operation::Describe, Resource::Topic(topic.name())));
+        Json(List { topics: visible.map(|topic| Summary::of(&node, &topic).seen_by(&caller)).collect() })
+            .into_response()
+    })
+    .await
+}
+
+#[derive(Serialize)]
+pub(super) struct Detail {
+    #[serde(flatten)]
+    summary: Summary,
+    #[serde(rename = "where")]
+    filter: Option<String>,
+    offsets: Vec<Value>,
+}
+
+pub(super) async fn show(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path(name): Path<String>,
+) -> Result<Json<Detail>, Refusal> {
+    let topic = find(&node, &caller, Operation::Describe, &name)?;
+    let mut offsets = Vec::new();
+    for (number, partition) in partitions(&topic) {
+        let (start, end) = (partition.stored().start_offset(), known_end(&partition).await);
+        offsets.push(json!({ "partition": number, "start_offset": start, "end_offset": end }));
+    }
+    // A filter may name columns that the view hides, and tells their values in every record.
+    let view = topic.view().filter(|view| caller.may(Operation::Read, Resource::Topic(&view.from)));
+    let filter = view.and_then(|view| Some(view.options.filter.as_ref()?.text().to_owned()));
+    Ok(Json(Detail { summary: Summary::of(&node, &topic).seen_by(&caller), filter, offsets }))
+}
