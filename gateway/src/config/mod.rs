@@ -14,6 +14,8 @@ mod mistake;
 mod produced;
 mod quantity;
 mod resolve;
+#[cfg(test)]
+mod schema_tests;
 mod source;
 mod storage;
 #[cfg(test)]

@@ -18,6 +18,9 @@ use crate::broker::Topics;
 use crate::config::SourceConfig;
 use crate::registry::Registry;
 
+/// A route that takes topics from a column could otherwise make one for every row.
+const TOPICS_MAX: usize = 100_000;
+
 pub struct JournalSink {
     writer: Writer,
     config: Arc<SourceConfig>,
@@ -29,6 +32,7 @@ pub struct JournalSink {
     all_topics: Topics,
     /// One for each topic of the journal that this process has written to.
     partitioners: HashMap<Arc<str>, Partitioner>,
+    topic_count: usize,
 }
 
 pub(super) fn journal_error(error: tiered_storage::Error) -> SourceError {
@@ -52,6 +56,7 @@ impl JournalSink {
         registry: Registry,
         all_topics: Topics,
     ) -> Self {
+        let topic_count = writer.journal().topics().len();
         Self {
             writer,
             config,
@@ -59,7 +64,7 @@ impl JournalSink {
             router,
             schema_ids: SchemaIds::new(registry),
             all_topics,
-            partitioners: HashMap::new(),
+            topic_count, partitioners: HashMap::new(),
         }
     }
 
@@ -87,6 +92,10 @@ impl JournalSink {
                 format!("the topic {name} belongs to another source, or a client has written to it"),
                 remedy,
             ));
+        }
+        if self.topic_count + new.len() >= TOPICS_MAX && !new.contains_key(name) {
+            let cause = format!("the topic {name} would be one more than the {TOPICS_MAX} that a source may have");
+            return Err(SourceError::data(cause, "narrow its `tables`, or the `from` of the route that makes topics"));
         }
         Ok(new.entry(name.clone()).or_insert_with(|| {
             let settings = self.latest.borrow().config().unwrap_or(&self.config).topic(name);
@@ -140,7 +149,9 @@ impl Sink for JournalSink {
                 append.batches.extend(parts.into_iter().map(|(partition, batch)| (topic.clone(), partition, batch)));
             }
         }
-        self.writer.append(append).await.map_err(journal_error)
+        self.writer.append(append).await.map_err(journal_error)?;
+        self.topic_count += new.len();
+        Ok(())
     }
 
     async fn commit(&mut self) -> Result<(), SourceError> {
