@@ -7,7 +7,7 @@ import time
 import traceback
 from contextlib import ExitStack
 
-from bench import capture, crowd, postgres, produce, tiers
+from bench import capture, crowd, postgres, produce, tiers, versus
 from bench.datasets import Datasets
 from bench.figures import TABLE_HEAD, table_rows
 from harness.gateway import binary
@@ -30,6 +30,7 @@ WORKLOADS = {
         tiers.puts,
         tiers.startup,
         produce.produce,
+        *versus.WORKLOADS,
     ]
 }
 
@@ -37,7 +38,7 @@ WORKLOADS = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
-        epilog="workloads:\n" + "\n".join(f"  {name:<16}{run.__doc__}" for name, run in WORKLOADS.items()),
+        epilog="workloads:\n" + "\n".join(f"  {name:<22}{run.__doc__}" for name, run in WORKLOADS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="default: all")

@@ -65,6 +65,18 @@ def paced(per_second: int) -> Iterator[int]:
         yield number
 
 
+def paced_inserts(
+    database: Database | PostgresDatabase, table: str, go_on: Callable[[int], bool], sent: list[float]
+) -> None:
+    """Inserts single rows while `go_on(rows so far)`, and adds the time just before each to `sent`."""
+    first_id = database.scalar(f"SELECT COALESCE(MAX(id), 0) + 1 FROM {table}")
+    for number in itertools.takewhile(go_on, paced(WRITES_PER_SECOND)):
+        text = os.urandom(90).hex()
+        insert = f"INSERT INTO {table} VALUES ({first_id + number}, {number}, '{text[:120]}', '{text[120:]}')"
+        sent.append(time.monotonic())
+        database.execute(insert)
+
+
 def latencies_ms(
     gateway: Gateway, database: Database | PostgresDatabase, table: str, go_on: Callable[[int], bool]
 ) -> list[float]:
@@ -73,24 +85,15 @@ def latencies_ms(
     The gateway must have caught up with the table, so that the nth new record is the nth new row.
     """
     topic = database.topic(table)
-    first_id = database.scalar(f"SELECT COALESCE(MAX(id), 0) + 1 FROM {table}")
     sent: list[float] = []
     arrived: list[float] = []
-
-    def write() -> None:
-        for number in itertools.takewhile(go_on, paced(WRITES_PER_SECOND)):
-            text = os.urandom(90).hex()
-            insert = f"INSERT INTO {table} VALUES ({first_id + number}, {number}, '{text[:120]}', '{text[120:]}')"
-            sent.append(time.monotonic())
-            database.execute(insert)
-
     wait_for_topic(gateway, topic)
     options = {"bootstrap.servers": gateway.broker, "group.id": "bench", "enable.auto.commit": False}
     with closing(Consumer(options)) as consumer, ThreadPoolExecutor(1) as pool:
         _, end = wait_until(lambda: consumer.get_watermark_offsets(TopicPartition(topic, 0)), "the end offset")
         consumer.assign([TopicPartition(topic, 0, end)])
         consumer.poll(0.5)
-        writer = pool.submit(write)
+        writer = pool.submit(paced_inserts, database, table, go_on, sent)
         while not writer.done() or len(arrived) < len(sent):
             message = consumer.poll(0.2)
             if message is None:

@@ -1,9 +1,10 @@
 """The data of the workloads. Each set is loaded once, on a server of its own, so that no log holds another's."""
 
+import itertools
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,13 @@ from harness.gateway import Config
 COLUMNS = "(id INT PRIMARY KEY, k INT, c VARCHAR(120), pad VARCHAR(60))"
 RANDOM_VALUES = "FLOOR(RAND() * 1000000), HEX(RANDOM_BYTES(60)), HEX(RANDOM_BYTES(30))"
 STATEMENT_ROWS = 1000
+_WIDE_COLUMNS = {
+    "BIGINT": "FLOOR(RAND() * 1e12)",
+    "VARCHAR(20)": "HEX(RANDOM_BYTES(8))",
+    "DECIMAL(12, 2)": "RAND() * 1e6",
+    "DATETIME(6)": "NOW(6) - INTERVAL n MINUTE",
+    "DOUBLE": "RAND()",
+}
 _SETTINGS = {
     "innodb_buffer_pool_size": "1G",
     "innodb_redo_log_capacity": "1G",
@@ -35,8 +43,8 @@ class Log:
     def topic(self) -> str:
         return self.database.topic("t")
 
-    def config(self, **storage: Any) -> Config:
-        return config_for(self.database, storage, snapshot="never", start=self.start)
+    def config(self, output: str = "json", **storage: Any) -> Config:
+        return config_for(self.database, storage, snapshot="never", start=self.start, format=output)
 
 
 class Datasets:
@@ -93,6 +101,25 @@ class Datasets:
         return log
 
     @cached_property
+    def single_rows(self) -> Log:
+        log = self._new_log("single-row transactions", self.scaled(300_000, STATEMENT_ROWS))
+        for first in range(0, log.records, STATEMENT_ROWS):
+            keys = range(first, first + STATEMENT_ROWS)
+            log.database.execute(";".join(f"INSERT INTO t VALUES ({key}, {RANDOM_VALUES})" for key in keys))
+        return log
+
+    @cached_property
+    def wide(self) -> Log:
+        """The table has 46 more columns."""
+        extra = list(itertools.islice(itertools.cycle(_WIDE_COLUMNS.items()), 46))
+        additions = ", ".join(f"ADD extra{number} {kind}" for number, (kind, _) in enumerate(extra))
+        log = self._new_log("a wide table", self.scaled(300_000, STATEMENT_ROWS))
+        log.database.execute(f"ALTER TABLE t {additions}")
+        log = replace(log, start=log.database.server.gtids())
+        _insert(log.database, log.records, ", ".join([RANDOM_VALUES, *(value for _, value in extra)]))
+        return log
+
+    @cached_property
     def many_tables(self) -> tuple[Database, list[str]]:
         """Each table has one row."""
         database = self._new_database("many tables")
@@ -109,9 +136,9 @@ class Datasets:
         return Log(database, database.server.gtids(), records)
 
 
-def _insert(database: Database, rows: int) -> None:
+def _insert(database: Database, rows: int, values: str = RANDOM_VALUES) -> None:
     for first in range(0, rows, STATEMENT_ROWS):
-        database.execute(f"INSERT INTO t SELECT {first} + n, {RANDOM_VALUES} FROM numbers")
+        database.execute(f"INSERT INTO t SELECT {first} + n, {values} FROM numbers")
 
 
 def id_ranges(start: int, rows: int) -> Iterator[str]:

@@ -5,8 +5,14 @@ import re
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
-from harness import Gateway
+from harness import Child
+
+
+class Running(Protocol):
+    @property
+    def process(self) -> Child: ...
 
 
 @dataclass(frozen=True)
@@ -16,21 +22,22 @@ class Figure:
     goal: str = ""
 
 
-def peak_megabytes(gateway: Gateway) -> float:
-    peak = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{gateway.process.pid}/status").read_text())
-    assert peak is not None, f"the gateway has exited:\n{gateway.log}"
+def peak_megabytes(program: Running) -> float:
+    program.process.expect_running()
+    peak = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{program.process.pid}/status").read_text())
+    assert peak is not None
     return int(peak[1]) * 1024 / 1e6
 
 
-def cpu_seconds(gateway: Gateway) -> float:
-    after_name = Path(f"/proc/{gateway.process.pid}/stat").read_text().rpartition(")")[2].split()
+def cpu_seconds(program: Running) -> float:
+    after_name = Path(f"/proc/{program.process.pid}/stat").read_text().rpartition(")")[2].split()
     user_ticks, system_ticks = map(int, after_name[11:13])
     return (user_ticks + system_ticks) / os.sysconf("SC_CLK_TCK")
 
 
-def cost(gateway: Gateway, memory_goal: str = "") -> list[Figure]:
-    """What the gateway's process has used since it started."""
-    return [Figure("Peak memory, MB", peak_megabytes(gateway), memory_goal), Figure("CPU, s", cpu_seconds(gateway))]
+def cost(program: Running, memory_goal: str = "") -> list[Figure]:
+    """What the program's process has used since it started."""
+    return [Figure("Peak memory, MB", peak_megabytes(program), memory_goal), Figure("CPU, s", cpu_seconds(program))]
 
 
 def percentile(samples: list[float], percent: int) -> float:

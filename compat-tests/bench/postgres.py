@@ -23,6 +23,10 @@ _END = "the end of the benchmark's log"
 _slot_numbers = itertools.count()
 
 
+def unused_slot_name() -> str:
+    return f"run{next(_slot_numbers)}"
+
+
 @dataclass(frozen=True)
 class Log:
     """Table `t`, whose changes after the slot `start` make `records` records."""
@@ -31,7 +35,7 @@ class Log:
     records: int
 
     def new_slot(self) -> str:
-        name = f"run{next(_slot_numbers)}"
+        name = unused_slot_name()
         self.database.execute("SELECT pg_copy_logical_replication_slot('start', %s)", name)
         return name
 
@@ -60,7 +64,7 @@ def _insert(database: PostgresDatabase, rows: int, rows_per_transaction: int = S
 
 
 @cache
-def _backlog(data: Datasets) -> Log:
+def backlog_log(data: Datasets) -> Log:
     def write(database: PostgresDatabase) -> int:
         deletes = data.scaled(250_000, STATEMENT_ROWS)
         _insert(database, 4 * deletes)
@@ -74,7 +78,7 @@ def _backlog(data: Datasets) -> Log:
 
 
 @cache
-def _inserts(data: Datasets) -> Log:
+def inserts_log(data: Datasets) -> Log:
     return _load(data, "inserts", lambda database: _insert(database, data.scaled(1_000_000, STATEMENT_ROWS)))
 
 
@@ -82,6 +86,10 @@ def _inserts(data: Datasets) -> Log:
 def _transaction(data: Datasets) -> Log:
     rows = data.scaled(10_000_000, STATEMENT_ROWS)
     return _load(data, "one large transaction", lambda database: _insert(database, rows, rows))
+
+
+def empty_log(data: Datasets) -> Log:
+    return _load(data, "an empty table", lambda _: 0)
 
 
 def _bare_socket_seconds(log: Log) -> float:
@@ -97,12 +105,14 @@ def _bare_socket_seconds(log: Log) -> float:
                 assert select.select([raw], [], [], 60)[0], "the walsender has gone silent"
                 size = raw.recv_into(buffer)
                 tail = tail[-len(end) :] + buffer[max(0, size - 256) : size]
+                # The walsender is slowed by waking its reader for every row.
+                time.sleep(0.001)
         return time.monotonic() - began
 
 
 def pg_backlog(data: Datasets) -> list[Figure]:
     """the backlog from PostgreSQL into kcat, and into a bare socket"""
-    log = _backlog(data)
+    log = backlog_log(data)
     bare = log.records / _bare_socket_seconds(log)
     figures = log.stream(MEMORY_GOAL)
     share = Figure("Of the bare socket's rate, %", 100 * figures[0].value / bare, "≥ 85")
@@ -111,13 +121,13 @@ def pg_backlog(data: Datasets) -> list[Figure]:
 
 def pg_latency(data: Datasets) -> list[Figure]:
     """from INSERT on PostgreSQL to the event's arrival, at 1,000 rows a second"""
-    return latency_of(data, _load(data, "an empty table", lambda _: 0).database, "")
+    return latency_of(data, empty_log(data).database, "")
 
 
 def pg_snapshot(data: Datasets) -> list[Figure]:
     """the first snapshot of a PostgreSQL table, into kcat"""
-    log = _inserts(data)
-    config = config_for(log.database, slot={"name": f"run{next(_slot_numbers)}"})
+    log = inserts_log(data)
+    config = config_for(log.database, slot={"name": unused_slot_name()})
     return into_kcat(config, log.database.topic("t"), log.records, "≥ 500,000", "")
 
 

@@ -27,9 +27,13 @@ def class_path(*entries: Path) -> str:
     return ":".join(map(str, entries))
 
 
+def java() -> str:
+    return str(tool("java").resolve().with_name("java"))
+
+
 def java_command(*entries: Path) -> list[str]:
     """The start of a command line, with `entries` as its class path: `[*java_command(*jars()), MAIN_CLASS]`."""
-    return [str(tool("java").resolve().with_name("java")), *_JVM_OPTIONS, "-cp", class_path(*entries)]
+    return [java(), *_JVM_OPTIONS, "-cp", class_path(*entries)]
 
 
 def compiled(source: Path, libraries: list[Path]) -> Path:

@@ -1,0 +1,154 @@
+"""logweir beside Debezium and a bare reader of the log, on the same data in the same run."""
+
+import itertools
+import struct
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from bench import capture, postgres
+from bench.clients import paced_inserts
+from bench.datasets import Datasets, Log
+from bench.debezium import NO_SNAPSHOT, Debezium, Properties, from_gtids
+from bench.figures import Figure, cost, percentile
+from harness import Database, Gateway, PostgresDatabase, wait_until
+
+_COM_BINLOG_DUMP, _NON_BLOCKING = 0x12, 1
+
+# For the rate, the memory and the CPU time.
+Goals = tuple[str, str, str]
+_NO_GOALS: Goals = ("", "", "")
+
+
+def _beside(ours: Figure, theirs: float, goal: str, lower_is_better: bool = False) -> list[Figure]:
+    ratio = theirs / ours.value if lower_is_better else ours.value / theirs
+    name = "  Debezium's, times logweir's" if lower_is_better else "  logweir's, times Debezium's"
+    return [replace(ours, goal=""), Figure("  Debezium", theirs), Figure(name, ratio, goal)]
+
+
+def _throughput(ours: list[Figure], start: Callable[[], Debezium], records: int, goals: Goals) -> list[Figure]:
+    with start() as debezium:
+        rate, (memory, cpu) = debezium.rate(records), cost(debezium)
+    return [
+        *_beside(ours[0], rate, goals[0]),
+        *_beside(ours[1], memory.value, goals[1], lower_is_better=True),
+        *_beside(ours[2], cpu.value, goals[2], lower_is_better=True),
+    ]
+
+
+def _stream(
+    log: Log, output: str = "json", converter: Properties | None = None, goals: Goals = _NO_GOALS
+) -> list[Figure]:
+    ours = capture.into_kcat(log.config(output), log.topic, log.records, "", "")
+    properties = from_gtids(log.start) | (converter or {})
+    figures = _throughput(ours, lambda: Debezium(log.database, properties), log.records, goals)
+    return [*figures, Figure("Records/s into a bare socket", log.records / _bare_socket_seconds(log))]
+
+
+def _bare_socket_seconds(log: Log) -> float:
+    """How long MySQL takes to send its whole log to a socket that decodes nothing."""
+    with log.database.connect() as session:
+        session.execute("SET @source_binlog_checksum = 'CRC32'")
+        began, buffer = time.monotonic(), bytearray(1 << 20)
+        request = struct.pack("<BIHI", _COM_BINLOG_DUMP, 4, _NON_BLOCKING, 5401)
+        raw = session.connection._sock  # type: ignore[attr-defined]
+        raw.sendall(struct.pack("<I", len(request)) + request)
+        while raw.recv_into(buffer):
+            pass
+        return time.monotonic() - began
+
+
+def versus_backlog(data: Datasets) -> list[Figure]:
+    """the backlog, beside Debezium"""
+    return _stream(data.backlog, goals=("≥ 10", "≥ 4", "≥ 12"))
+
+
+def versus_connect_json(data: Datasets) -> list[Figure]:
+    """the backlog as JSON with schemas, beside Debezium"""
+    return _stream(data.backlog, "connect-json", {"converter.schemas.enable": "true"})
+
+
+def versus_avro(data: Datasets) -> list[Figure]:
+    """the backlog as Avro, beside Debezium"""
+    with Gateway({}).start() as registry:
+        return _stream(data.backlog, "avro", {"converter.schema.registry.url": f"http://{registry.admin}"})
+
+
+def versus_single_rows(data: Datasets) -> list[Figure]:
+    """a backlog of single-row transactions, beside Debezium"""
+    return _stream(data.single_rows)
+
+
+def versus_wide(data: Datasets) -> list[Figure]:
+    """a backlog of inserts into 50 columns, beside Debezium"""
+    return _stream(data.wide)
+
+
+def versus_snapshot(data: Datasets) -> list[Figure]:
+    """the first snapshot, beside Debezium"""
+    log = data.inserts
+    return _throughput(capture.snapshot(data), lambda: Debezium(log.database, {}), log.records, ("≥ 8", "", ""))
+
+
+def versus_latency(data: Datasets) -> list[Figure]:
+    """latency at 1,000 commits a second, beside Debezium"""
+    readers = "SELECT COUNT(*) FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'"
+    ours = capture.latency(data)
+    wait_until(lambda: not data.idle.scalar(readers), "the gateway's connection to end")
+    return _latency(data, ours, data.idle, NO_SNAPSHOT, readers)
+
+
+def pg_versus_backlog(data: Datasets) -> list[Figure]:
+    """the backlog from PostgreSQL, beside Debezium"""
+    log, ours = postgres.backlog_log(data), postgres.pg_backlog(data)
+    properties = NO_SNAPSHOT | {"slot.name": log.new_slot()}
+    goals = ("≥ 4", "≥ 4", "≥ 12")
+    return [*_throughput(ours, lambda: Debezium(log.database, properties), log.records, goals), *ours[3:]]
+
+
+def pg_versus_snapshot(data: Datasets) -> list[Figure]:
+    """the first snapshot of a PostgreSQL table, beside Debezium"""
+    log, ours = postgres.inserts_log(data), postgres.pg_snapshot(data)
+    properties: Properties = {"slot.name": postgres.unused_slot_name()}
+    return _throughput(ours, lambda: Debezium(log.database, properties), log.records, ("≥ 8", "", ""))
+
+
+def pg_versus_latency(data: Datasets) -> list[Figure]:
+    """latency on PostgreSQL at 1,000 commits a second, beside Debezium"""
+    ours, log = postgres.pg_latency(data), postgres.empty_log(data)
+    readers = "SELECT COUNT(*) FROM pg_replication_slots WHERE active"
+    return _latency(data, ours, log.database, NO_SNAPSHOT | {"slot.name": log.new_slot()}, readers)
+
+
+def _latency(
+    data: Datasets, ours: list[Figure], database: Database | PostgresDatabase, properties: Properties, readers: str
+) -> list[Figure]:
+    """`readers` counts the connections that stream the log."""
+    rows = data.scaled(10_000, 10)
+    sent: list[float] = []
+    with Debezium(database, properties) as debezium, ThreadPoolExecutor(1) as pool:
+        wait_until(lambda: database.scalar(readers) or not debezium.process.running, "Debezium to stream")
+        writer = pool.submit(paced_inserts, database, "t", lambda done: done < 2 * rows, sent)
+        arrivals = itertools.chain.from_iterable([at] * count for at, count in debezium.batches())
+        arrived = list(itertools.islice(arrivals, 2 * rows))
+        writer.result()
+    samples = [(end - start) * 1000 for start, end in zip(sent, arrived, strict=True)][rows:]
+    return [
+        *_beside(ours[0], percentile(samples, 50), "", lower_is_better=True),
+        *_beside(ours[1], percentile(samples, 99), "≥ 2", lower_is_better=True),
+    ]
+
+
+WORKLOADS = [
+    versus_backlog,
+    versus_connect_json,
+    versus_avro,
+    versus_single_rows,
+    versus_wide,
+    versus_snapshot,
+    versus_latency,
+    pg_versus_backlog,
+    pg_versus_snapshot,
+    pg_versus_latency,
+]
