@@ -7,7 +7,7 @@ import time
 import traceback
 from contextlib import ExitStack
 
-from bench import capture, crowd, postgres, produce, tiers, versus
+from bench import capture, crowd, failover, postgres, produce, tiers, versus
 from bench.datasets import Datasets
 from bench.figures import TABLE_HEAD, table_rows
 from harness.gateway import binary
@@ -30,6 +30,7 @@ WORKLOADS = {
         tiers.puts,
         tiers.startup,
         produce.produce,
+        failover.failover,
         *versus.WORKLOADS,
     ]
 }

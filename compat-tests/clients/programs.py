@@ -13,9 +13,9 @@ _HERE = Path(__file__).parent
 _GOPATH = "/usr/share/gocode"
 
 
-def java() -> list[str]:
+def java(main_class: str = "Relay") -> list[str]:
     libraries = jars("kafka-clients-*", "slf4j-api-*", "lz4-java-*", "zstd-jni-*")
-    return [*java_command(compiled(_HERE / "Relay.java", libraries), *libraries), "Relay"]
+    return [*java_command(compiled(_HERE / f"{main_class}.java", libraries), *libraries), main_class]
 
 
 def python() -> list[str]:
@@ -54,3 +54,4 @@ PROGRAMS: dict[str, Callable[[], list[str]]] = {
 if __name__ == "__main__":
     for program in dict.fromkeys(PROGRAMS.values()):
         program()
+    java("Observer")

@@ -9,6 +9,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tracing::{debug, warn};
 use wire::{Endpoint, Listener, ServerTls, TlsFiles};
 
+use crate::cluster::coordinator::Member;
 use crate::config::Config;
 
 /// After a restart every client connects at once. The system may allow fewer.
@@ -17,6 +18,8 @@ const BACKLOG: u32 = 4096;
 pub struct Listeners {
     pub kafka: Vec<Listener<Arc<Endpoint>>>,
     pub admin: Listener<()>,
+    /// In a cluster: where the other nodes connect, and what they are told of this one.
+    pub peer: Option<(TcpListener, Member)>,
     /// The addresses, for the log.
     pub summary: String,
 }
@@ -38,8 +41,35 @@ impl Listeners {
         }
         let admin = bind(config, config.admin, &config.admin_tls, "--admin")?;
         let summary = format!("Kafka clients on {}, and HTTP on {}", addresses.join(", "), admin.socket.local_addr()?);
-        Ok(Self { kafka, admin, summary })
+        let peer = bind_peer(config, &kafka, admin.socket.local_addr()?)?;
+        Ok(Self { kafka, admin, peer, summary })
     }
+}
+
+fn bind_peer(
+    config: &Config,
+    kafka: &[Listener<Arc<Endpoint>>],
+    admin: SocketAddr,
+) -> anyhow::Result<Option<(TcpListener, Member)>> {
+    let Some((cluster, address)) = config.cluster.as_ref().zip(config.peer_listen()) else { return Ok(None) };
+    let socket = listen(address)
+        .with_context(|| format!("cannot listen on {address} (choose another with `cluster.listen`)"))?;
+    let listeners: Vec<_> = kafka.iter().map(|each| (each.context.host.clone(), each.context.port)).collect();
+    // A socket on every address of the machine is reached at the host that clients are told.
+    let reachable = |bound: SocketAddr| match listeners.first().filter(|_| bound.ip().is_unspecified()) {
+        Some((host, _)) => host_and_port(host, bound.port()),
+        None => bound.to_string(),
+    };
+    let peer = match &cluster.advertise {
+        Some((host, port)) => host_and_port(host, *port),
+        None => reachable(socket.local_addr()?),
+    };
+    let (node_id, rack, admin) = (config.node_id, cluster.rack.clone(), reachable(admin));
+    Ok(Some((socket, Member { node_id, listeners, admin, peer, rack, is_draining: true, token: Member::new_token() })))
+}
+
+pub fn host_and_port(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 fn bind(config: &Config, address: SocketAddr, tls: &Option<TlsFiles>, flag: &str) -> anyhow::Result<Listener<()>> {

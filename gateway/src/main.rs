@@ -3,7 +3,6 @@
 mod broker;
 mod cli;
 mod client_tls;
-#[allow(dead_code)]
 mod cluster;
 mod config;
 mod http;

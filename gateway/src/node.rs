@@ -1,25 +1,26 @@
 //! `logweir run`: starts the parts of a node in order, and stops them cleanly.
 
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
-use futures::TryFutureExt;
+use anyhow::anyhow;
+use futures::future::OptionFuture;
 use tiered_storage::Bucket;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::broker::{self, BrokerOptions, Produced, Topics};
+use crate::broker::{GroupShards, Produced, Topics};
+use crate::cluster::{self, Brokers, Duties, Leaders, Membership, Name, Ownership};
 use crate::config::{Args, Config};
 use crate::http;
 use crate::listeners::Listeners;
 use crate::live::{Live, Parts};
-use crate::pipeline::{Solo, Sources};
-use crate::registry::{self, Registry};
+use crate::pipeline::Sources;
+use crate::registry::Registry;
 use crate::views::Views;
 
-const GROUPS_JOURNAL: &str = "groups";
 const CLUSTER_ID: &str = "logweir";
 /// How long the last commits may take. After that the stop is an unclean one, which is safe.
 const STOP_MAX: Duration = Duration::from_secs(20);
@@ -36,102 +37,127 @@ impl Signals {
     }
 }
 
+/// What has been started, and must be stopped.
+#[derive(Default)]
+struct Running {
+    /// Ends `servers`.
+    stop: CancellationToken,
+    servers: JoinSet<()>,
+    http: Option<Arc<http::Node>>,
+    ownership: Option<Ownership>,
+    membership: Option<Membership>,
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.load()?;
     let mut signals = Signals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
-    let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
+    let mut running = Running::default();
     let outcome = tokio::select! {
-        outcome = serve(args, config, &stop, &mut tasks) => outcome,
+        outcome = running.serve(args, config) => outcome,
         () = signals.next() => Ok(()),
-    };
-    stop.cancel();
-    let stopping = async {
-        let mut outcome = Ok(());
-        while let Some(ended) = tasks.join_next().await {
-            outcome = outcome.and(ended?);
-        }
-        outcome
     };
     let unclean = "stopped before the last commit; the next start reads the last changes again";
     let stopped = tokio::select! {
-        stopped = tokio::time::timeout(STOP_MAX, stopping) => stopped.unwrap_or_else(|_| Err(anyhow!(unclean))),
+        stopped = tokio::time::timeout(STOP_MAX, running.stop()) => stopped.unwrap_or_else(|_| Err(anyhow!(unclean))),
         () = signals.next() => Err(anyhow!(unclean)),
     };
     outcome.and(stopped).inspect(|()| tracing::info!("stopped"))
 }
 
-/// Returns only when the node cannot go on.
-async fn serve(
-    args: Args,
-    config: Config,
-    stop: &CancellationToken,
-    tasks: &mut JoinSet<anyhow::Result<()>>,
-) -> anyhow::Result<()> {
-    // Opening a journal fences its last writer, so all that can be refused comes first.
-    let bucket = Bucket::open(&config.storage.url, config.storage.bucket_options()).await?;
-    let Listeners { kafka, admin, summary } = Listeners::bind(&config)?;
-    let users = Arc::new(wire::Users::new(Vec::new(), config.limits.failed_logins_per_minute));
-    let site = http::Site { hosts: config.admin_hosts.clone(), is_loopback: config.admin.ip().is_loopback() };
-    let admin = http::Server { listener: admin, users: users.clone(), limits: config.limits.clone(), site };
-    let topics = Topics::new(config.fetch_compression);
-    let registry = Registry::default();
-    let sources = Sources::new(topics.clone(), registry.clone());
-    let views = Views::new(topics.clone(), registry.clone());
-    let parts = Parts { users: users.clone(), sources: sources.clone(), topics: topics.clone(), views: views.clone() };
-    let live = Live::start(args, config.clone(), bucket.clone(), parts).await?;
-    let mut versions = live.versions();
-    let (shards, traffic) = (wire::Groups::new(1), Arc::<wire::Traffic>::default());
-    let watched = http::Watched::new(shards.clone(), bucket.clone(), traffic.clone());
-    let node = http::Node::new(
-        config.node_id,
-        live.clone(),
-        sources.clone(),
-        topics.clone(),
-        views,
-        registry.clone(),
-        watched,
-    );
-    let node = Arc::new(node);
-    tasks.spawn(http::serve(admin, node.clone(), stop.clone()));
+/// The parts of a node, joined but not started.
+struct Assembly {
+    live: Live,
+    users: Arc<wire::Users>,
+    broker: wire::Broker,
+    http: Arc<http::Node>,
+    ownership: Ownership,
+}
 
-    let (bucket, options) = (&bucket, || config.storage.journal_options());
-    let solo = Solo { sources: sources.clone(), bucket: bucket.clone(), options: options(), stop: stop.clone() };
-    solo.find_stored().await?;
-    let (produced, groups, schemas, opened) = tokio::try_join!(
-        Produced::open(bucket, options(), topics.clone(), config.produced_topics, sources),
-        bucket.open_journal(GROUPS_JOURNAL, options()).err_into(),
-        bucket.open_journal(registry::JOURNAL, options()).err_into(),
-        solo.open_new().err_into(),
-    )?;
-    let stopped = [groups.journal(), produced.journal(), schemas.journal()];
-    let mut stopped =
-        futures::future::select_all(stopped.map(|journal| Box::pin(async move { journal.stopped().await })));
+impl Assembly {
+    async fn new(args: Args, config: &Config, bucket: Bucket) -> anyhow::Result<Self> {
+        let stored: Vec<_> = bucket.journals().await?.iter().filter_map(|name| Name::parse(name)).collect();
+        let shard_count = Name::shard_count(config.cluster.is_some(), &stored);
+        let users = Arc::new(wire::Users::new(Vec::new(), config.limits.failed_logins_per_minute));
+        let (leaders, topics) = (Leaders::new(config.node_id), Topics::new(config.fetch_compression));
+        let registry = Registry::new(leaders.clone());
+        let sources = Sources::new(topics.clone(), registry.clone());
+        let views = Views::new(topics.clone(), registry.clone());
+        let parts = Parts { users: users.clone(), sources: sources.clone(), topics: topics.clone(), views };
+        let live = Live::start(args, config.clone(), bucket.clone(), parts.clone()).await?;
+        let produced =
+            Produced::new(shard_count, topics.clone(), config.produced_topics, sources.clone(), leaders.clone());
+        let (produced, groups) = (Arc::new(produced), GroupShards::new(shard_count));
 
-    registry.open(schemas).await?;
-    tasks.spawn(registry.close_at(stop.clone()));
-    solo.start(opened, tasks);
-    let options = BrokerOptions {
-        node_id: config.node_id,
-        users,
-        limits: config.limits,
-        cluster_id: CLUSTER_ID.to_owned(),
-        shards,
-        traffic,
-    };
-    tasks.spawn(broker::serve(kafka, options, topics, produced, groups, stop.clone()));
-    node.set_ready();
-    tracing::info!("serving {summary}");
-
-    tasks.spawn(live.follow(stop.clone()));
-
-    loop {
-        tokio::select! {
-            (error, _, _) = &mut stopped => return Err(error.into()),
-            Ok(()) = versions.changed() => solo.start(solo.open_persistently().await?, tasks),
-            Some(ended) = tasks.join_next() => {
-                ended??;
-                bail!("a part of the node ended by itself")
-            }
+        let cluster_id = config.cluster.as_ref().map_or(CLUSTER_ID, |cluster| &cluster.name).to_owned();
+        let (node, traffic) = (wire::Node { id: config.node_id, cluster_id }, Arc::<wire::Traffic>::default());
+        let mut broker = wire::Broker::new(node, Arc::new(topics), produced.clone(), groups.groups.clone())
+            .count_in(traffic.clone())
+            .restrict(users.clone(), config.limits.clone())
+            .write_history_on(tiered_storage::history_runtime()?);
+        if config.cluster.is_some() {
+            broker = broker.join(Arc::new(Brokers { leaders: leaders.clone(), groups: groups.groups.clone() }));
         }
+        let watched = http::Watched::new(groups.groups.clone(), bucket.clone(), traffic);
+        let http = Arc::new(http::Node::new(leaders.clone(), live.clone(), parts, registry.clone(), watched));
+
+        let options = config.storage.journal_options();
+        let duties = Duties { options, live: live.clone(), sources, groups, produced, registry };
+        let ownership = Ownership::new(bucket, leaders, duties, Name::own(shard_count).chain(stored).collect());
+        Ok(Self { live, users, broker, http, ownership })
+    }
+}
+
+impl Running {
+    /// Returns only when the node cannot go on.
+    async fn serve(&mut self, args: Args, config: Config) -> anyhow::Result<()> {
+        // Opening a journal fences its last writer, so all that can be refused comes first.
+        let (url, options) = (&config.storage.url, config.storage.bucket_options());
+        let bucket = match config.cluster {
+            Some(_) => Bucket::open_shared(url, options).await?,
+            None => Bucket::open(url, options).await?,
+        };
+        let Listeners { kafka, admin, peer, summary } = Listeners::bind(&config)?;
+        let Assembly { live, users, broker, http, ownership } = Assembly::new(args, &config, bucket).await?;
+        (self.http, self.ownership) = (Some(http.clone()), Some(ownership.clone()));
+
+        let routes = http::Routes::default();
+        if let Some((cluster, (socket, me))) = config.cluster.as_ref().zip(peer) {
+            let handler = cluster::handler(ownership.clone(), routes.clone());
+            self.membership = Some(Membership::join(cluster, me, socket, handler, ownership.clone())?);
+        }
+        let site = http::Site { hosts: config.admin_hosts, is_loopback: config.admin.ip().is_loopback() };
+        let admin = http::Server { listener: admin, users, limits: config.limits, site };
+        self.servers.spawn(http::serve(admin, http.clone(), routes, self.stop.clone()));
+        ownership.open_new().await?;
+        self.servers.spawn(broker.serve(kafka, self.stop.clone()));
+        self.servers.spawn(live.follow(self.stop.clone()));
+
+        let membership = self.membership.as_ref();
+        let becoming_ready = async {
+            match membership {
+                Some(membership) => membership.enter().await,
+                None => ownership.leads_all().await,
+            }
+            http.set_ready(true);
+            tracing::info!("serving {summary}");
+            pending().await
+        };
+        Err(tokio::select! {
+            never = becoming_ready => never,
+            error = ownership.run() => error,
+            Some(error) = OptionFuture::from(membership.map(Membership::run)) => error,
+            Some(_) = self.servers.join_next() => anyhow!("a part of the node ended by itself"),
+        })
+    }
+
+    /// A node of a cluster serves its clients until others lead its journals.
+    async fn stop(mut self) -> anyhow::Result<()> {
+        self.http.inspect(|http| http.set_ready(false));
+        if let Some(membership) = &self.membership {
+            membership.leave().await;
+        }
+        self.stop.cancel();
+        while self.servers.join_next().await.is_some() {}
+        OptionFuture::from(self.ownership.as_ref().map(Ownership::resign)).await.unwrap_or(Ok(()))
     }
 }

@@ -1,9 +1,10 @@
 //! The topics of all journals and the views, by name and by id.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tiered_storage::{Journal, Topic};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -12,6 +13,9 @@ use super::partition::ServedPartition;
 use super::renderings::Renderings;
 use crate::views::{Catalog, Readable};
 
+/// How often an unknown id makes the broker go through all topics. A client that is refused tries again.
+const SEARCH_PAUSE: Duration = Duration::from_millis(50);
+
 /// The journals that are served. Clones share them.
 #[derive(Clone)]
 pub struct Topics(Arc<Shared>);
@@ -19,10 +23,11 @@ pub struct Topics(Arc<Shared>);
 struct Shared {
     /// The sources', each with the time that it was added.
     journals: RwLock<Vec<(Journal, Instant)>>,
-    produced: OnceLock<(Journal, Instant)>,
+    produced: RwLock<Vec<(Journal, Instant)>>,
     views: Catalog,
-    /// Every topic whose id a client can know: those that a journal had when it was added, and those described since.
+    /// The topics that a journal had when it was added, and those described or searched for since.
     served: RwLock<HashMap<Uuid, Arc<ServedTopic>>>,
+    searched_at: Mutex<Option<Instant>>,
     renderings: Arc<Renderings>,
 }
 
@@ -32,28 +37,30 @@ impl Topics {
         let renderings = Arc::new(Renderings::new(compression));
         Self(Arc::new(Shared {
             journals: RwLock::default(),
-            produced: OnceLock::new(),
+            produced: RwLock::default(),
             views: Catalog::default(),
             served: RwLock::default(),
+            searched_at: Mutex::default(),
             renderings,
         }))
     }
 
     /// Serves a source's topics, and those that it gains later.
     pub fn add(&self, journal: Journal) {
-        let added_at = Instant::now();
-        for topic in journal.topics() {
-            self.serve(topic, added_at);
-        }
-        self.0.journals.write().push((journal, added_at));
+        self.add_to(&self.0.journals, journal);
         self.serve_views();
     }
 
     pub(super) fn add_produced(&self, journal: Journal) {
-        let (journal, added_at) = self.0.produced.get_or_init(|| (journal, Instant::now()));
+        self.add_to(&self.0.produced, journal);
+    }
+
+    fn add_to(&self, journals: &RwLock<Vec<(Journal, Instant)>>, journal: Journal) {
+        let added_at = Instant::now();
         for topic in journal.topics() {
-            self.serve(topic, *added_at);
+            self.serve(topic, added_at);
         }
+        journals.write().push((journal, added_at));
     }
 
     pub fn views(&self) -> &Catalog {
@@ -119,7 +126,16 @@ impl Topics {
     }
 
     fn find_produced(&self, name: &str) -> Option<(Topic, Instant)> {
-        self.0.produced.get().and_then(|(journal, added_at)| Some((journal.topic(name)?, *added_at)))
+        self.0.produced.read().iter().find_map(|(journal, added_at)| Some((journal.topic(name)?, *added_at)))
+    }
+
+    fn may_search(&self) -> bool {
+        let mut searched_at = self.0.searched_at.lock();
+        let is_due = searched_at.is_none_or(|at| at.elapsed() > SEARCH_PAUSE);
+        if is_due {
+            *searched_at = Some(Instant::now());
+        }
+        is_due
     }
 
     fn serve(&self, topic: impl Into<Readable>, added_at: Instant) -> Arc<dyn wire::Topic> {
@@ -144,8 +160,8 @@ impl wire::Backend for Topics {
     fn topics(&self) -> Vec<Arc<dyn wire::Topic>> {
         let of = |(journal, at): &(Journal, Instant)| journal.topics().into_iter().zip(std::iter::repeat(*at));
         let captured: Vec<_> = self.0.journals.read().iter().flat_map(of).collect();
-        let produced = self.0.produced.get().into_iter().flat_map(of);
-        let produced = produced.filter(|(topic, _)| self.captured(topic.name()).is_none());
+        let produced: Vec<_> = self.0.produced.read().iter().flat_map(of).collect();
+        let produced = produced.into_iter().filter(|(topic, _)| self.captured(topic.name()).is_none());
         let stored = captured.into_iter().chain(produced).map(|(topic, added_at)| self.serve(topic, added_at));
         stored.chain(self.serve_views()).collect()
     }
@@ -156,6 +172,10 @@ impl wire::Backend for Topics {
     }
 
     fn topic_by_id(&self, id: Uuid) -> Option<Arc<dyn wire::Topic>> {
+        // A client may have learnt of a new topic from another node.
+        if !self.0.served.read().contains_key(&id) && self.may_search() {
+            self.topics();
+        }
         // Its name tells whether it has since grown or gone.
         let name = self.0.served.read().get(&id)?.topic.name().to_owned();
         self.topic(&name).filter(|topic| topic.id() == id)

@@ -2,7 +2,6 @@
 
 mod address;
 mod args;
-#[allow(dead_code)]
 mod cluster;
 mod compression;
 mod decode;

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use wire::{Operation, Resource};
 
 use super::{Caller, Node, Refusal};
+use crate::cluster;
 use crate::config::{self, MAX_FILE_BYTES};
 use crate::live::{Application, Plan, Rejection, Status};
 
@@ -57,7 +58,9 @@ pub(super) async fn apply(
     let text = config::decode_text(&bytes, "the configuration");
     let text = text.map_err(|error| Refusal(StatusCode::BAD_REQUEST, error.to_string()))?;
     let application = Application { text, user: Some(caller.0.name().to_owned()), is_dry_run: dry_run, if_version };
-    node.live.apply(application).await.map(Json).map_err(|rejection| {
+    let applied = node.live.apply(application).await;
+    cluster::announce(&node.live, &node.leaders).await;
+    applied.map(Json).map_err(|rejection| {
         let status = match rejection {
             Rejection::Invalid(_) => StatusCode::BAD_REQUEST,
             Rejection::Overtaken(_) => StatusCode::CONFLICT,

@@ -2,6 +2,7 @@
 
 mod caller;
 mod config;
+mod forward;
 mod server;
 mod site;
 mod sources;
@@ -13,24 +14,28 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
+use wire::{Operation, Resource};
 
 pub use self::caller::Caller;
+pub use self::forward::{Forwarded, Routes};
 pub use self::server::Server;
 pub use self::site::Site;
 pub use self::watch::Watched;
 use crate::broker::Topics;
-use crate::live::Live;
+use crate::cluster::{Leaders, Overview};
+use crate::live::{Live, Parts};
 use crate::pipeline::Sources;
 use crate::registry::{self, Registry};
 use crate::views::Views;
 
 pub struct Node {
-    id: i32,
+    leaders: Leaders,
     live: Live,
     sources: Sources,
     topics: Topics,
@@ -43,23 +48,22 @@ pub struct Node {
 
 impl Node {
     pub fn new(
-        id: i32,
+        leaders: Leaders,
         live: Live,
-        sources: Sources,
-        topics: Topics,
-        views: Views,
+        Parts { sources, topics, views, .. }: Parts,
         registry: Registry,
         watched: Watched,
     ) -> Self {
-        Self { id, live, sources, topics, views, registry, watched, is_ready: AtomicBool::new(false) }
+        Self { leaders, live, sources, topics, views, registry, watched, is_ready: AtomicBool::new(false) }
     }
 
-    pub fn set_ready(&self) {
-        self.is_ready.store(true, Ordering::Release);
+    pub fn set_ready(&self, is_ready: bool) {
+        self.is_ready.store(is_ready, Ordering::Release);
     }
 
     fn require_ready(&self) -> Result<(), Refusal> {
-        let starting = || Refusal(StatusCode::SERVICE_UNAVAILABLE, "the journals are being opened; try again".into());
+        let starting =
+            || Refusal(StatusCode::SERVICE_UNAVAILABLE, "the node is starting or stopping; try again".into());
         self.is_ready.load(Ordering::Acquire).then_some(()).ok_or_else(starting)
     }
 }
@@ -73,7 +77,7 @@ impl IntoResponse for Refusal {
     }
 }
 
-pub async fn serve(server: Server, node: Arc<Node>, stop: CancellationToken) -> anyhow::Result<()> {
+pub async fn serve(server: Server, node: Arc<Node>, for_peers: Routes, stop: CancellationToken) {
     let answers = node.watched.answers.clone();
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
@@ -81,14 +85,26 @@ pub async fn serve(server: Server, node: Arc<Node>, stop: CancellationToken) -> 
         .route("/v1/config", get(config::show).post(config::apply))
         .route("/v1/config/schema", get(config::schema))
         .route("/v1/openapi.json", get(config::openapi))
+        .route("/v1/cluster", get(cluster))
         .route("/v1/sources", get(sources::list))
         .route("/v1/sources/{name}", get(sources::show))
         .route("/v1/sources/{name}/{command}", post(sources::command))
         .route("/v1/views", get(views::list))
         .merge(watch::routes())
-        .merge(registry::routes(node.registry.clone()))
+        .route_layer(from_fn_with_state(node.clone(), forward::by_route))
+        .merge(
+            registry::routes(node.registry.clone()).route_layer(from_fn_with_state(node.clone(), forward::to_registry)),
+        )
         .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".into()))
-        .with_state(node);
+        .with_state(node.clone());
+    for_peers.open(routes.clone(), node, server.users.clone());
     stop.run_until_cancelled(server.serve(routes, answers)).await;
-    Ok(())
+}
+
+async fn cluster(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Overview>, Refusal> {
+    caller.authorize(Operation::Describe, Resource::Cluster)?;
+    node.leaders
+        .overview()
+        .map(Json)
+        .ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "this node is not in a cluster".into()))
 }

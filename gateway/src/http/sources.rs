@@ -14,6 +14,7 @@ use tiered_storage::Unavailable;
 use wire::{Operation, Resource};
 
 use super::{Caller, Node, Refusal};
+use crate::cluster::Name;
 use crate::pipeline::SourceView;
 
 /// A command waits its turn between transactions, and then for its commit.
@@ -22,7 +23,8 @@ const COMMAND_WAIT_MAX: Duration = Duration::from_secs(120);
 #[derive(Serialize)]
 pub(super) struct Status {
     name: String,
-    node: i32,
+    /// `None` while no node leads it.
+    node: Option<i32>,
     #[serde(flatten)]
     pub source: SourceStatus,
     jumps: u64,
@@ -42,12 +44,22 @@ struct JournalStatus {
 
 pub(super) fn status(node: &Node, view: &SourceView) -> Status {
     let (mut source, journal) = (view.handle().status(), view.journal().map(|journal| journal.status()));
+    let is_here = !node.leaders.is_clustered() || node.leaders.is_here(&Name::Source(view.name.clone()));
+    if !is_here {
+        let warnings = vec!["no node that answers leads this source; see GET /v1/cluster".to_owned()];
+        source = SourceStatus { warnings, ..SourceStatus::default() };
+    }
     if let Some(journal) = &journal {
         let waits = if journal.tail_full { "the tail is full, so the reader waits; " } else { "" };
         let expired = journal.unavailable == Some(Unavailable::LeaseExpired);
         let held = if expired { "the lease has ended, so new changes are held back; " } else { "" };
         let stalled = journal.stalled.iter().map(|error| format!("{held}{waits}commits are stalled: {error}"));
         source.warnings.extend(stalled);
+        if expired && journal.stalled.is_none() && node.leaders.is_clustered() {
+            source
+                .warnings
+                .push("the coordinator has not renewed the lease, so changes are served only once committed".into());
+        }
         source.warnings.extend(journal.history_error.iter().chain(&journal.stopped).map(ToString::to_string));
         if journal.jumps > 0 {
             source.warnings.push(format!(
@@ -60,7 +72,7 @@ pub(super) fn status(node: &Node, view: &SourceView) -> Status {
     }
     Status {
         name: view.name.clone(),
-        node: node.id,
+        node: is_here.then_some(node.leaders.node_id()),
         source,
         jumps: journal.as_ref().map_or(0, |journal| journal.jumps),
         journal: journal.map(|journal| JournalStatus {

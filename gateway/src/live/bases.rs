@@ -9,6 +9,7 @@ use futures::{StreamExt, stream};
 use super::plan::DATABASES_AT_ONCE;
 use super::{Live, Survey};
 use crate::broker::Topics;
+use crate::cluster::Leaders;
 use crate::config::{Config, SourceConfig, ViewConfig};
 use crate::pipeline::Sources;
 use crate::registry::Registry;
@@ -63,7 +64,10 @@ pub async fn check_views(config: &Config, upcoming: &Upcoming) -> Result<Vec<Vie
     let roots = roots(&config.views);
     let has_base = |view: &ViewConfig| roots.get(view.name.as_str()).is_some_and(|root| upcoming.contains_key(*root));
     let (known, unknown): (Vec<_>, _) = config.views.iter().cloned().partition(has_base);
-    Views::new(Topics::new(None), Registry::default()).plan(&known, upcoming).await.map(|_| unknown)
+    Views::new(Topics::new(None), Registry::new(Leaders::new(config.node_id)))
+        .plan(&known, upcoming)
+        .await
+        .map(|_| unknown)
 }
 
 impl Live {

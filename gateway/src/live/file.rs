@@ -30,10 +30,9 @@ async fn signature(path: &Path) -> Signature {
 }
 
 impl Live {
-    pub async fn follow(self, stop: CancellationToken) -> anyhow::Result<()> {
+    pub async fn follow(self, stop: CancellationToken) {
         stop.run_until_cancelled(async { tokio::join!(self.follow_file(), self.follow_secrets(), self.judge_views()) })
             .await;
-        Ok(())
     }
 
     /// The node's file as it is now, with its flags.

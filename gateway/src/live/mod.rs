@@ -31,6 +31,7 @@ use crate::pipeline::{Role, Sources};
 use crate::views::{Views, ViewsPlan};
 
 /// What a version is installed in.
+#[derive(Clone)]
 pub struct Parts {
     pub users: Arc<wire::Users>,
     pub sources: Sources,

@@ -7,7 +7,6 @@ mod rest;
 mod runner;
 mod schema_ids;
 mod sink;
-mod solo;
 mod sweep;
 mod view;
 
@@ -22,13 +21,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use self::runner::Runner;
-pub use self::solo::Solo;
 pub use self::view::SourceView;
 use crate::broker::Topics;
 use crate::config::SourceConfig;
 use crate::registry::Registry;
-
-const JOURNAL_PREFIX: &str = "sources/";
 
 /// What the configuration wants of a source. Its history is served in every case.
 #[derive(Clone)]
@@ -68,15 +64,6 @@ pub struct Sources {
     views: Arc<RwLock<BTreeMap<String, Arc<SourceView>>>>,
     topics: Topics,
     registry: Registry,
-}
-
-fn journal_name(source: &str) -> String {
-    format!("{JOURNAL_PREFIX}{source}")
-}
-
-/// The source that a journal is of, if any.
-fn source_name(journal: &str) -> Option<&str> {
-    journal.strip_prefix(JOURNAL_PREFIX)
 }
 
 impl Sources {

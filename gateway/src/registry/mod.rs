@@ -1,7 +1,8 @@
 //! A schema registry with Confluent's API, kept in a journal's checkpoint keys.
 //!
 //! No id is shown to anyone before it is committed, and a committed id never gets another schema. Changes are made to
-//! a draft, one caller at a time, and reach the catalog that is read only after their commit.
+//! a draft, one caller at a time, and reach the catalog that is read only after their commit. Only the journal's
+//! leader makes them. Any node can read.
 
 mod catalog;
 mod error;
@@ -11,41 +12,65 @@ mod rules;
 mod schema;
 mod settings;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use parking_lot::RwLock;
-use tiered_storage::{Append, Writer};
-use tokio::sync::Mutex;
+use serde::{Deserialize, Serialize};
+use tiered_storage::{Append, Journal, Writer};
 use tokio_util::sync::CancellationToken;
 
 use self::catalog::{Catalog, Draft};
 pub use self::error::Error;
 use self::error::Result;
 pub use self::routes::routes;
+use crate::cluster::{Call, Leaders, Name, Tenure, Tries};
 
-pub const JOURNAL: &str = "registry";
+/// Answers [`Error::Unavailable`] until it has its journal.
+#[derive(Clone)]
+pub struct Registry(Arc<Shared>);
 
-/// Answers [`Error::Unavailable`] until it is open.
-#[derive(Clone, Default)]
-pub struct Registry {
-    committed: Arc<RwLock<Option<Catalog>>>,
-    writing: Arc<Mutex<Option<(Writer, Draft)>>>,
+struct Shared {
+    leaders: Leaders,
+    journal: OnceLock<Journal>,
+    committed: RwLock<Committed>,
+    writing: Tenure<(Writer, Draft)>,
+}
+
+#[derive(Default)]
+struct Committed {
+    catalog: Catalog,
+    /// The commit that it was read from. The leader keeps it up to date instead.
+    read_at: Option<u64>,
+}
+
+/// Schemas of a captured topic, each with its subject.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RegisterCaptured(Vec<(String, Option<String>)>);
+
+impl Call for RegisterCaptured {
+    const METHOD: &str = "register-captured";
+    /// The ids, or why there are none. `None` from a node that does not lead.
+    type Answer = Option<std::result::Result<Vec<Option<i32>>, String>>;
 }
 
 impl Registry {
-    pub async fn open(&self, mut writer: Writer) -> anyhow::Result<()> {
+    pub fn new(leaders: Leaders) -> Self {
+        let (journal, committed, writing) = Default::default();
+        Self(Arc::new(Shared { leaders, journal, committed, writing }))
+    }
+
+    pub fn add(&self, journal: Journal) {
+        self.0.journal.get_or_init(|| journal);
+    }
+
+    /// Takes changes until `stop`, then closes the journal.
+    pub async fn lead(&self, mut writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
         // Nothing is served from this journal before it is committed, so there is nothing to replay.
         writer.pass_horizon();
         let catalog = Catalog::restore(&writer.state()).context("cannot read the schema registry")?;
-        *self.writing.lock().await = Some((writer, Draft::new(catalog.clone())));
-        *self.committed.write() = Some(catalog);
-        Ok(())
-    }
-
-    pub async fn close_at(self, stop: CancellationToken) -> anyhow::Result<()> {
-        stop.cancelled().await;
-        let Some((writer, _)) = self.writing.lock().await.take() else { return Ok(()) };
+        *self.0.committed.write() = Committed { catalog: catalog.clone(), read_at: None };
+        let Some((writer, _)) = self.0.writing.hold((writer, Draft::new(catalog)), stop).await else { return Ok(()) };
         writer.close().await.context("cannot close the journal of the schema registry")
     }
 
@@ -55,41 +80,65 @@ impl Registry {
         &self,
         schemas: [(String, Option<String>); N],
     ) -> Result<[Option<i32>; N]> {
-        self.change(move |draft| {
-            let mut ids = [None; N];
-            for (id, (subject, text)) in ids.iter_mut().zip(schemas) {
-                *id = text.map(|text| draft.register_captured(&subject, &text)).transpose()?;
+        let (call, tries) = (RegisterCaptured(schemas.into()), Tries::through_a_takeover());
+        loop {
+            let mut answer = self.register_here(call.clone()).await;
+            if answer.is_none() {
+                answer = self.0.leaders.ask(&Name::Registry, &call).await.flatten();
             }
-            Ok(ids)
-        })
-        .await
+            match answer {
+                Some(ids) => return ids.map_err(Error::NotPermitted)?.try_into().map_err(|_| Error::Unavailable),
+                None if tries.again().await => {}
+                None => return Err(Error::Unavailable),
+            }
+        }
+    }
+
+    pub async fn register_here(
+        &self,
+        RegisterCaptured(schemas): RegisterCaptured,
+    ) -> <RegisterCaptured as Call>::Answer {
+        let registered = self.change(move |draft| {
+            let register = |(subject, text): (String, Option<String>)| {
+                text.map(|text| draft.register_captured(&subject, &text)).transpose()
+            };
+            schemas.into_iter().map(register).collect()
+        });
+        match registered.await {
+            Err(Error::Unavailable) => None,
+            outcome => Some(outcome.map_err(|error| error.to_string())),
+        }
     }
 
     fn read<T>(&self, query: impl FnOnce(&Catalog) -> Result<T>) -> Result<T> {
-        query(self.committed.read().as_ref().ok_or(Error::Unavailable)?)
+        if !self.0.writing.is_held() {
+            let journal = self.0.journal.get().ok_or(Error::Unavailable)?;
+            let (mut committed, read_at) = (self.0.committed.write(), Some(journal.status().commits));
+            if committed.read_at != read_at && !self.0.writing.is_held() {
+                let catalog = Catalog::restore(&journal.committed_states()).map_err(|_| Error::Unavailable)?;
+                *committed = Committed { catalog, read_at };
+            }
+        }
+        query(&self.0.committed.read().catalog)
     }
 
     async fn change<T: Send + 'static>(
         &self,
         edit: impl FnOnce(&mut Draft) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (mut writing, committed) = (self.writing.clone().lock_owned().await, self.committed.clone());
+        let shared = self.0.clone();
         // In a task of its own, so that a caller who leaves does not leave the draft ahead of the journal.
         let task = tokio::spawn(async move {
-            let (mut writer, mut draft) = writing.take().ok_or(Error::Unavailable)?;
-            let outcome = edit(&mut draft);
-            let changes = draft.take_changes();
-            if !changes.is_empty() {
-                commit(&mut writer, &changes).await.map_err(|error| {
-                    tracing::error!("the schema registry can no longer commit: {error:#}");
-                    Error::Unavailable
-                })?;
-                if let Some(catalog) = committed.write().as_mut() {
-                    changes.into_iter().for_each(|change| catalog.apply(change));
-                }
-            }
-            *writing = Some((writer, draft));
-            outcome
+            let changing = shared.writing.with(async |(writer, draft): &mut (Writer, Draft)| {
+                let outcome = edit(draft);
+                let changes = draft.take_changes();
+                // With no changes too: after a commit that failed, the draft holds ids that must not be shown.
+                commit(writer, &changes).await.map_err(|_| Error::Unavailable)?;
+                let mut committed = shared.committed.write();
+                changes.into_iter().for_each(|change| committed.catalog.apply(change));
+                outcome
+            });
+            changing.await.unwrap_or(Err(Error::Unavailable))
         });
         task.await.map_err(|_| Error::Unavailable)?
     }

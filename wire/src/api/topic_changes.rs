@@ -1,5 +1,6 @@
 //! What the APIs that change topics have in common. A request's changes share one commit.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
@@ -29,14 +30,22 @@ pub(super) async fn commit<T>(commits: Commits, timeout_ms: i32, outcomes: &mut 
     }
 }
 
-/// Checks that each partition is placed on this broker alone.
+/// Checks that each partition is placed on brokers that exist. Where it is led does not depend on that.
 pub(super) fn check_placement<'a>(
     broker: &Broker,
     mut replicas: impl Iterator<Item = &'a Vec<BrokerId>>,
 ) -> Result<(), Refusal> {
-    let id = broker.node.id;
-    if replicas.all(|replicas| *replicas == [BrokerId(id)]) {
+    let members = broker.cluster.as_ref().map(|cluster| cluster.brokers()).unwrap_or_default();
+    let ids: BTreeSet<_> = members.iter().map(|member| member.id).chain([broker.node.id]).collect();
+    let is_valid = |replicas: &Vec<BrokerId>| {
+        let known: BTreeSet<_> = replicas.iter().filter(|id| ids.contains(&id.0)).collect();
+        !known.is_empty() && known.len() == replicas.len()
+    };
+    if replicas.all(is_valid) {
         return Ok(());
     }
-    Err(Refusal::new(ResponseError::InvalidReplicaAssignment, format!("The only broker is {id}.")))
+    Err(Refusal::new(
+        ResponseError::InvalidReplicaAssignment,
+        format!("Name each of the brokers {ids:?} at most once."),
+    ))
 }

@@ -131,6 +131,11 @@ impl Users {
         certified_names.iter().find_map(|name| directory.certified.get(name)).cloned()
     }
 
+    /// The user that another broker has logged in.
+    pub fn vouched_for(&self, name: &str) -> Option<Arc<Principal>> {
+        self.recognize(&[]).or_else(|| self.principal(name))
+    }
+
     pub async fn log_in(&self, peer: IpAddr, name: &str, password: &[u8]) -> Result<Arc<Principal>, LoginError> {
         let given = hmac::sign(&self.key, password);
         let check = |_: &Account, right: &str| hmac::verify(&self.key, right.as_bytes(), given.as_ref()).ok();

@@ -1,158 +1,181 @@
-//! Topics that clients create and write to. They share one journal, so that all concurrent writes share a commit.
+//! Topics that clients create and write to, spread over shards that each have a journal.
+//!
+//! A topic is created in the shard that its name gives. Those that a single node made before a cluster took its
+//! bucket over stay in shard 0. Writes must come to the shard's leader; other changes are sent on to it.
 
 mod log;
 pub(super) mod rows;
+mod shard;
 mod stored;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::sync::Arc;
 
-use anyhow::Context;
 use futures::future::BoxFuture;
-use parking_lot::RwLock;
-use tiered_storage::{Alteration, Append, Bucket, Compaction, Journal, JournalOptions, NewTopic, Retention};
-use tokio::sync::Mutex;
+use serde::{Deserialize, Serialize};
+use tiered_storage::{Journal, JournalOptions, Retention, Writer};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 use wire::{Commits, Mode, Refusal, Settings, TopicChange, TopicDefaults, TopicStore, Write};
 
-use self::log::Log;
-use self::rows::Columns;
+use self::shard::{Change, Shard};
 use super::Topics;
+use crate::cluster::{Call, Leaders, Name, Tries};
 use crate::pipeline::Sources;
 
-const TOPIC_PARTITIONS_MAX: u32 = 10_000;
-const ALL_PARTITIONS_MAX: u32 = 50_000;
-
-/// Each topic's settings and partition count, as of the last change.
-type Catalog = Arc<RwLock<HashMap<String, (Settings, u32)>>>;
-
 pub struct Produced {
-    /// `None` once closed. The lock is fair, so writes are appended in the order in which they came.
-    log: Mutex<Option<Log>>,
-    journal: Journal,
-    catalog: Catalog,
+    /// Never empty.
+    shards: Vec<Shard>,
     all_topics: Topics,
     defaults: TopicDefaults,
     sources: Sources,
+    leaders: Leaders,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ChangeTopic {
+    name: String,
+    change: Change,
+    validate_only: bool,
+}
+
+impl Call for ChangeTopic {
+    const METHOD: &str = "change-topic";
+    type Answer = Option<Result<(), (i16, Option<String>)>>;
+}
+
+/// Tells a node that a topic was deleted.
+#[derive(Serialize, Deserialize)]
+pub struct ForgetTopic {
+    name: String,
+    id: Uuid,
+}
+
+impl Call for ForgetTopic {
+    const METHOD: &str = "forget-topic";
+    type Answer = ();
 }
 
 impl Produced {
-    pub const JOURNAL: &str = "produced";
-
-    pub async fn open(
-        bucket: &Bucket,
-        options: JournalOptions,
+    pub fn new(
+        shard_count: usize,
         all_topics: Topics,
         defaults: TopicDefaults,
         sources: Sources,
-    ) -> anyhow::Result<Self> {
-        let catalog = Catalog::default();
-        let known = catalog.clone();
-        // Until the settings are read, everything is kept.
-        let retention = move |name: &str| known.read().get(name).map(|(kept, _)| retention(kept)).unwrap_or_default();
-        let options = JournalOptions { retention: Arc::new(retention), row_keys: Arc::new(rows::row_keys), ..options };
-        let mut writer = bucket.open_journal(Self::JOURNAL, options).await?;
-        for stored in stored::settings(&writer.state()) {
-            let (name, settings) = stored?;
-            let partitions = writer.topic(&name).map_or(0, |topic| topic.partition_count());
-            catalog.write().insert(name, (settings, partitions));
+        leaders: Leaders,
+    ) -> Self {
+        let shards = std::iter::repeat_with(Shard::default).take(shard_count.max(1)).collect();
+        Self { shards, all_topics, defaults, sources, leaders }
+    }
+
+    pub fn journal_options(&self, shard: usize, options: JournalOptions) -> JournalOptions {
+        self.shards[shard].journal_options(options)
+    }
+
+    /// Call once for each shard, before any is led.
+    pub fn add(&self, shard: usize, journal: Journal) {
+        self.all_topics.add_produced(journal.clone());
+        self.shards[shard].journal.get_or_init(|| journal);
+    }
+
+    pub async fn lead(&self, shard: usize, writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
+        self.shards[shard].lead(writer, stop).await
+    }
+
+    /// Makes a change that a client asked another node for.
+    pub async fn change_for_peer(&self, call: ChangeTopic) -> <ChangeTopic as Call>::Answer {
+        let mut commits = Commits::default();
+        let outcome = self.change_here(&call, &mut commits).await?;
+        Some(commits.done().await.and(outcome).map_err(|refusal| refusal.parts()))
+    }
+
+    pub async fn forget_for_peer(&self, ForgetTopic { name, id }: ForgetTopic, groups: &wire::Groups) {
+        self.all_topics.forget(id);
+        groups.forget_topics(&[name.as_str()].into()).await;
+    }
+
+    /// A name leaves shard 0 only once its deletion there is committed, so no two shards ever have it.
+    fn shard_of(&self, name: &str) -> usize {
+        let is_in_first = || self.shards[0].journal.get().is_some_and(|first| first.topic(name).is_some());
+        Some(self.home_of(name)).filter(|&home| home == 0 || !is_in_first()).unwrap_or(0)
+    }
+
+    fn home_of(&self, name: &str) -> usize {
+        wire::shard_of(name, self.shards.len())
+    }
+
+    async fn change_here(&self, call: &ChangeTopic, commits: &mut Commits) -> Option<Result<(), Refusal>> {
+        let ChangeTopic { name, change, validate_only } = call;
+        let shard = self.shard_of(name);
+        if matches!(change, Change::Create { .. }) && shard != self.home_of(name) {
+            return Some(Err(Refusal::topic_exists(name)));
         }
-        writer.retention_changed();
-        // Nothing is served from this journal before it is committed, so there is nothing to replay.
-        writer.pass_horizon();
-        writer.committed().await?;
-        let journal = writer.journal();
-        all_topics.add_produced(journal.clone());
-        Ok(Self { log: Mutex::new(Some(Log::new(writer)?)), journal, catalog, all_topics, defaults, sources })
+        let mode = if *validate_only { Mode::ValidateOnly } else { Mode::Apply };
+        self.shards[shard].change(name, change.clone(), mode, commits).await
     }
 
-    pub fn journal(&self) -> Journal {
-        self.journal.clone()
-    }
-
-    pub(super) async fn close(&self) -> anyhow::Result<()> {
-        let Some(log) = self.log.lock().await.take() else { return Ok(()) };
-        log.writer.close().await.context("cannot close the journal of produced topics")
-    }
-
-    fn committed(&self) -> impl Future<Output = Result<(), Refusal>> + use<> {
-        let committed = self.journal.committed();
-        async move { committed.await.map_err(|_| Refusal::unavailable()) }
-    }
-
-    async fn apply(&self, name: &str, change: TopicChange, mode: Mode) -> Result<(), Refusal> {
-        let mut log = self.log.lock().await;
-        let writer = &mut log.as_mut().ok_or_else(Refusal::unavailable)?.writer;
-        let (after, alteration) = self.plan(name, change)?;
-        if mode == Mode::ValidateOnly {
-            return Ok(());
+    /// `None` if it is worth another try.
+    async fn try_change(
+        &self,
+        name: &str,
+        change: &TopicChange,
+        mode: Mode,
+        commits: &mut Commits,
+    ) -> Option<Result<(), Refusal>> {
+        let shard = self.shard_of(name);
+        let change = match sendable(change, self.shards[shard].settings(name)) {
+            Ok(change) => change,
+            Err(refusal) => return Some(Err(refusal)),
+        };
+        let call = ChangeTopic { name: name.to_owned(), change, validate_only: mode == Mode::ValidateOnly };
+        if let Some(outcome) = self.change_here(&call, commits).await {
+            return Some(outcome);
         }
-        let stored = after.as_ref().map(|(settings, _)| stored::encode_settings(settings));
-        let state = vec![(stored::settings_key(name), stored)];
-        let (id, is_configured) = (writer.topic(name).map(|topic| topic.id()), alteration.is_none());
-        match alteration {
-            Some(alteration) => writer.alter(name, alteration, state).map_err(failed)?,
-            None => {
-                let topic = |&(_, partitions): &_| NewTopic { name: name.into(), partitions, ..NewTopic::default() };
-                let topics = after.iter().filter(|_| id.is_none()).map(topic).collect();
-                writer.append(Append { topics, state, decision: true, ..Append::default() }).await.map_err(failed)?;
+        let outcome = self.leaders.ask(&Name::Produced(shard), &call).await??;
+        // So that this node's next answer to the client shows the change.
+        let _ = self.shards[shard].journal.get()?.confirm().await;
+        Some(outcome.map_err(Refusal::from_parts))
+    }
+
+    async fn apply(&self, name: &str, change: TopicChange, mode: Mode, commits: &mut Commits) -> Result<(), Refusal> {
+        if self.all_topics.captured(name).is_some() {
+            let creates = matches!(change, TopicChange::Create { .. });
+            return Err(if creates { Refusal::topic_exists(name) } else { Refusal::captured() });
+        }
+        let before = self.shards[self.shard_of(name)].journal.get().and_then(|journal| journal.topic(name));
+        let tries = Tries::through_a_takeover();
+        loop {
+            match self.try_change(name, &change, mode, commits).await {
+                Some(outcome) => break outcome?,
+                None if tries.again().await => {}
+                None => return Err(Refusal::unavailable()),
             }
         }
-        match after {
-            Some(after) => drop(self.catalog.write().insert(name.to_owned(), after)),
-            None => {
-                self.catalog.write().remove(name);
-                id.into_iter().for_each(|id| self.all_topics.forget(id));
-            }
-        }
-        // A new topic too: its commit may have been seen before the catalog had it.
-        if is_configured {
-            writer.retention_changed();
-        }
-        Ok(())
-    }
-
-    /// Checks a change. Returns the catalog's entry after it, and what it does to stored partitions.
-    #[expect(clippy::type_complexity, reason = "it is taken apart by its one caller")]
-    fn plan(&self, name: &str, change: TopicChange) -> Result<(Option<(Settings, u32)>, Option<Alteration>), Refusal> {
-        let is_captured = self.all_topics.captured(name).is_some();
-        let current = self.catalog.read().get(name).cloned();
-        Ok(match (change, current) {
-            (TopicChange::Create { partitions, settings }, None) if !is_captured => {
-                self.check_growth(0, partitions)?;
-                (Some((settings, partitions)), None)
-            }
-            (TopicChange::Create { .. }, _) => return Err(Refusal::topic_exists(name)),
-            _ if is_captured => return Err(Refusal::captured()),
-            (_, None) => return Err(Refusal::unknown_topic()),
-            (TopicChange::Delete, _) => (None, Some(Alteration::Delete)),
-            (TopicChange::Grow { partitions }, Some((settings, count))) => {
-                self.check_growth(count, partitions)?;
-                (Some((settings, partitions)), Some(Alteration::Grow { partitions }))
-            }
-            (TopicChange::Configure(change), Some((settings, count))) => (Some((change(&settings)?, count)), None),
-            (TopicChange::Trim { partition, start }, current) => (current, Some(Alteration::Trim { partition, start })),
-        })
-    }
-
-    fn check_growth(&self, from: u32, to: u32) -> Result<(), Refusal> {
-        if to <= from || to > TOPIC_PARTITIONS_MAX {
-            let message = format!("The count of partitions must be above {from} and at most {TOPIC_PARTITIONS_MAX}.");
-            return Err(Refusal::partitions(message));
-        }
-        let all: u32 = self.catalog.read().values().map(|(_, partitions)| partitions).sum();
-        if all + (to - from) > ALL_PARTITIONS_MAX {
-            let message = format!("Produced topics may have {ALL_PARTITIONS_MAX} partitions in all: delete some.");
-            return Err(Refusal::partitions(message));
+        if let (TopicChange::Delete, Some(topic)) = (change, before) {
+            self.all_topics.forget(topic.id());
+            let (leaders, call) = (self.leaders.clone(), ForgetTopic { name: name.to_owned(), id: topic.id() });
+            commits.push(async move {
+                leaders.ask_others(&call).await;
+                Ok(())
+            });
         }
         Ok(())
     }
 }
 
-fn retention(settings: &Settings) -> Retention {
-    let min_age = settings.compaction_lag();
-    let compaction = settings.tombstone_age().map(|tombstone_retention| Compaction { tombstone_retention, min_age });
-    Retention { max_age: settings.max_age(), max_bytes: settings.max_bytes(), compaction }
+fn sendable(change: &TopicChange, current: Option<Settings>) -> Result<Change, Refusal> {
+    Ok(match *change {
+        TopicChange::Create { partitions, ref settings } => {
+            Change::Create { partitions, given: settings.given.clone() }
+        }
+        TopicChange::Delete => Change::Delete,
+        TopicChange::Grow { partitions } => Change::Grow { partitions },
+        TopicChange::Trim { partition, start } => Change::Trim { partition, start },
+        TopicChange::Configure(ref edit) => {
+            let to = current.as_ref().map(edit).transpose()?.unwrap_or_default().given;
+            Change::Configure { from: current.map(|settings| settings.given), to }
+        }
+    })
 }
 
 fn failed(error: impl Display) -> Refusal {
@@ -171,7 +194,7 @@ impl TopicStore for Produced {
 
     fn settings(&self, topic: &dyn wire::Topic) -> Settings {
         let Some(captured) = self.all_topics.captured(topic.name()) else {
-            return self.catalog.read().get(topic.name()).map(|(settings, _)| settings.clone()).unwrap_or_default();
+            return self.shards[self.shard_of(topic.name())].settings(topic.name()).unwrap_or_default();
         };
         let Retention { max_age, max_bytes, compaction } = captured.retention();
         Settings::read_only(max_age, max_bytes, compaction.map(|compaction| compaction.tombstone_retention))
@@ -179,19 +202,15 @@ impl TopicStore for Produced {
 
     fn write<'a>(&'a self, writes: Vec<Write>, commits: &'a mut Commits) -> BoxFuture<'a, Vec<Result<i64, Refusal>>> {
         Box::pin(async move {
-            let with_columns = |write: Write| {
-                let columns = Columns::new(&write.batch).map_err(failed);
-                (write, columns)
-            };
-            let writes: Vec<_> = writes.into_iter().map(with_columns).collect();
-            match self.log.lock().await.as_mut() {
-                Some(log) => {
-                    let offsets = log.write(writes).await;
-                    commits.push(self.committed());
-                    offsets
-                }
-                None => vec![Err(Refusal::unavailable()); writes.len()],
+            let mut by_shard = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+            for (place, write) in writes.into_iter().enumerate() {
+                by_shard.entry(self.shard_of(write.topic.name())).or_default().extend([(place, write)]);
             }
+            let mut offsets = BTreeMap::new();
+            for (shard, (places, writes)) in by_shard {
+                offsets.extend(places.into_iter().zip(self.shards[shard].write(writes, commits).await));
+            }
+            offsets.into_values().collect()
         })
     }
 
@@ -202,10 +221,6 @@ impl TopicStore for Produced {
         mode: Mode,
         commits: &'a mut Commits,
     ) -> BoxFuture<'a, Result<(), Refusal>> {
-        Box::pin(async move {
-            let outcome = self.apply(name, change, mode).await;
-            commits.push(self.committed());
-            outcome
-        })
+        Box::pin(self.apply(name, change, mode, commits))
     }
 }

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use tiered_storage::Journal;
 use uuid::Uuid;
 use wire::{Sequences, Settings};
 
@@ -39,14 +40,24 @@ pub fn encode_producer(Sequences { epoch, batches }: &Sequences, written_ms: u64
 
 /// Each topic's name with its settings.
 pub fn settings(keys: &Keys) -> impl Iterator<Item = anyhow::Result<(String, Settings)>> {
+    keys.iter().filter_map(|(key, value)| {
+        let topic = key.strip_prefix(SETTINGS)?.to_owned();
+        Some(decode_settings(key, value).map(|settings| (topic, settings)))
+    })
+}
+
+/// As of the journal's last commit.
+pub fn settings_of(journal: &Journal, topic: &str) -> Option<Settings> {
+    let key = settings_key(topic);
+    decode_settings(&key, &journal.committed_state(&key)?).ok()
+}
+
+fn decode_settings(key: &str, value: &[u8]) -> anyhow::Result<Settings> {
     #[derive(Deserialize)]
     struct Stored {
         given: BTreeMap<String, String>,
     }
-    keys.iter().filter_map(|(key, value)| {
-        let topic = key.strip_prefix(SETTINGS)?.to_owned();
-        Some(decode(key, value).map(|Stored { given }| (topic, Settings { given, is_read_only: false })))
-    })
+    decode(key, value).map(|Stored { given }| Settings { given, is_read_only: false })
 }
 
 /// Each producer's key with its batches and the time of the last.

@@ -27,7 +27,7 @@ use crate::broker::Renderers;
 
 /// The parts of a node that are watched.
 pub struct Watched {
-    groups: wire::Groups,
+    pub(super) groups: wire::Groups,
     bucket: Bucket,
     traffic: Arc<wire::Traffic>,
     pub(super) answers: Answers,
@@ -59,7 +59,7 @@ pub(super) fn routes() -> Router<Arc<Node>> {
 
 async fn node(State(node): State<Arc<Node>>, caller: Caller) -> Json<Value> {
     Json(json!({
-        "node": node.id,
+        "node": node.leaders.node_id(),
         "version": env!("CARGO_PKG_VERSION"),
         "user": caller.0.name(),
         "sees_cluster": caller.may(Operation::Describe, Resource::Cluster),

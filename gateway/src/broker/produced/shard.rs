@@ -1,0 +1,207 @@
+//! One journal of produced topics. All concurrent writes to it share a commit.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Context;
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+use tiered_storage::{Alteration, Append, Compaction, Journal, JournalOptions, NewTopic, Retention, Writer};
+use tokio_util::sync::CancellationToken;
+use wire::{Commits, Mode, Refusal, Settings, Write};
+
+use super::log::Log;
+use super::rows::{self, Columns};
+use super::{failed, stored};
+use crate::cluster::Tenure;
+
+const TOPIC_PARTITIONS_MAX: u32 = 10_000;
+const ALL_PARTITIONS_MAX: u32 = 50_000;
+
+/// A topic's settings and partition count.
+type Entry = (Settings, u32);
+/// The settings that a client gave.
+pub type Given = BTreeMap<String, String>;
+
+/// A change to a topic, in a form that can be sent to the leader of its shard.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Create {
+        partitions: u32,
+        given: Given,
+    },
+    Delete,
+    Grow {
+        partitions: u32,
+    },
+    /// Takes effect only if the settings are still `from`.
+    Configure {
+        from: Option<Given>,
+        to: Given,
+    },
+    Trim {
+        partition: u32,
+        start: i64,
+    },
+}
+
+#[derive(Default)]
+pub struct Shard {
+    pub journal: OnceLock<Journal>,
+    log: Tenure<Log>,
+    /// As of the last change, while this node leads. Without it, everything is kept.
+    catalog: Arc<RwLock<Option<HashMap<String, Entry>>>>,
+}
+
+/// Another leader may change the settings, and old ones must never decide what is dropped.
+struct Catalogued<'a>(&'a Shard);
+
+impl Drop for Catalogued<'_> {
+    fn drop(&mut self) {
+        *self.0.catalog.write() = None;
+    }
+}
+
+impl Shard {
+    pub fn journal_options(&self, options: JournalOptions) -> JournalOptions {
+        let catalog = self.catalog.clone();
+        let retention = move |name: &str| Some(retention(&catalog.read().as_ref()?.get(name)?.0));
+        let retention = Arc::new(move |name: &str| retention(name).unwrap_or_default());
+        JournalOptions { retention, row_keys: Arc::new(rows::row_keys), ..options }
+    }
+
+    /// Takes writes and changes until `stop`, then closes the journal.
+    pub async fn lead(&self, mut writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
+        let mut catalog = HashMap::new();
+        for stored in stored::settings(&writer.state()) {
+            let (name, settings) = stored?;
+            let partitions = writer.topic(&name).map_or(0, |topic| topic.partition_count());
+            catalog.insert(name, (settings, partitions));
+        }
+        *self.catalog.write() = Some(catalog);
+        let _catalogued = Catalogued(self);
+        writer.retention_changed();
+        // Nothing is served from this journal before it is committed, so there is nothing to replay.
+        writer.pass_horizon();
+        let Some(log) = self.log.hold(Log::new(writer)?, stop).await else { return Ok(()) };
+        log.writer.close().await.context("cannot close the journal of produced topics")
+    }
+
+    /// As of the last change on the leader, and of the last commit elsewhere.
+    pub fn settings(&self, name: &str) -> Option<Settings> {
+        match self.catalog.read().as_ref() {
+            Some(catalog) => catalog.get(name).map(|(settings, _)| settings.clone()),
+            None => stored::settings_of(self.journal.get()?, name),
+        }
+    }
+
+    pub async fn write(&self, writes: Vec<Write>, commits: &mut Commits) -> Vec<Result<i64, Refusal>> {
+        let count = writes.len();
+        let with_columns = |write: Write| {
+            let columns = Columns::new(&write.batch).map_err(failed);
+            (write, columns)
+        };
+        let writes: Vec<_> = writes.into_iter().map(with_columns).collect();
+        let written = self.log.with(async |log| {
+            let offsets = log.write(writes).await;
+            commits.push(committed(&log.writer));
+            offsets
+        });
+        written.await.unwrap_or_else(|| vec![Err(Refusal::unavailable()); count])
+    }
+
+    /// `None` if this node does not lead the shard, or the settings are not those that the change was made from.
+    pub async fn change(
+        &self,
+        name: &str,
+        change: Change,
+        mode: Mode,
+        commits: &mut Commits,
+    ) -> Option<Result<(), Refusal>> {
+        let changed = self.log.with(async |log| {
+            let outcome = match self.plan(name, change).transpose()? {
+                Ok(planned) if mode == Mode::Apply => self.apply(&mut log.writer, name, planned).await,
+                other => other.map(drop),
+            };
+            // A refusal too: that a topic exists is said of one that may not be committed yet.
+            commits.push(committed(&log.writer));
+            Some(outcome)
+        });
+        changed.await.flatten()
+    }
+
+    async fn apply(&self, writer: &mut Writer, name: &str, (after, alteration): Planned) -> Result<(), Refusal> {
+        let stored = after.as_ref().map(|(settings, _)| stored::encode_settings(settings));
+        let state = vec![(stored::settings_key(name), stored)];
+        let is_configured = alteration.is_none();
+        match alteration {
+            Some(alteration) => writer.alter(name, alteration, state).map_err(failed)?,
+            None => {
+                let topic = |&(_, partitions): &_| NewTopic { name: name.into(), partitions, ..NewTopic::default() };
+                let topics = after.iter().map(topic).collect();
+                writer.append(Append { topics, state, decision: true, ..Append::default() }).await.map_err(failed)?;
+            }
+        }
+        if let Some(catalog) = self.catalog.write().as_mut() {
+            match after {
+                Some(after) => catalog.insert(name.to_owned(), after),
+                None => catalog.remove(name),
+            };
+        }
+        // A new topic too: its commit may have been seen before the catalog had it.
+        if is_configured {
+            writer.retention_changed();
+        }
+        Ok(())
+    }
+
+    fn plan(&self, name: &str, change: Change) -> Result<Option<Planned>, Refusal> {
+        let catalog = self.catalog.read();
+        let Some(catalog) = catalog.as_ref() else { return Ok(None) };
+        let settings = |given| Settings { given, is_read_only: false };
+        Ok(Some(match (change, catalog.get(name).cloned()) {
+            (Change::Create { partitions, given }, None) => {
+                check_growth(catalog, 0, partitions)?;
+                (Some((settings(given), partitions)), None)
+            }
+            (Change::Create { .. }, Some(_)) => return Err(Refusal::topic_exists(name)),
+            (_, None) => return Err(Refusal::unknown_topic()),
+            (Change::Delete, _) => (None, Some(Alteration::Delete)),
+            (Change::Grow { partitions }, Some((settings, count))) => {
+                check_growth(catalog, count, partitions)?;
+                (Some((settings, partitions)), Some(Alteration::Grow { partitions }))
+            }
+            (Change::Configure { from, .. }, Some((now, _))) if from.as_ref() != Some(&now.given) => return Ok(None),
+            (Change::Configure { to, .. }, Some((_, count))) => (Some((settings(to), count)), None),
+            (Change::Trim { partition, start }, current) => (current, Some(Alteration::Trim { partition, start })),
+        }))
+    }
+}
+
+/// The catalog's entry after a change, and what it does to stored partitions.
+type Planned = (Option<Entry>, Option<Alteration>);
+
+fn committed(writer: &Writer) -> impl Future<Output = Result<(), Refusal>> + use<> {
+    let committed = writer.committed();
+    async move { committed.await.map_err(|_| Refusal::unavailable()) }
+}
+
+fn check_growth(catalog: &HashMap<String, Entry>, from: u32, to: u32) -> Result<(), Refusal> {
+    if to <= from || to > TOPIC_PARTITIONS_MAX {
+        let message = format!("The count of partitions must be above {from} and at most {TOPIC_PARTITIONS_MAX}.");
+        return Err(Refusal::partitions(message));
+    }
+    let all: u32 = catalog.values().map(|(_, partitions)| partitions).sum();
+    if all + (to - from) > ALL_PARTITIONS_MAX {
+        let message = format!("Produced topics may have {ALL_PARTITIONS_MAX} partitions in all: delete some.");
+        return Err(Refusal::partitions(message));
+    }
+    Ok(())
+}
+
+fn retention(settings: &Settings) -> Retention {
+    let min_age = settings.compaction_lag();
+    let compaction = settings.tombstone_age().map(|tombstone_retention| Compaction { tombstone_retention, min_age });
+    Retention { max_age: settings.max_age(), max_bytes: settings.max_bytes(), compaction }
+}

@@ -1,0 +1,227 @@
+//! Makes every node give the same answers: a request about a journal goes to its leader, and lists are gathered from
+//! all nodes. The node that a client called has logged it in; the one that answers checks its rights.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use axum::body::{Body, Bytes, to_bytes};
+use axum::extract::{Path, Request, State};
+use axum::http::{HeaderMap, Method, StatusCode, header, request};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use axum::{Json, RequestPartsExt, Router};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Caller, Node, Refusal};
+use crate::cluster::{Call, Name, Tries};
+
+/// Of a request or an answer that passes between nodes. Encoded, it must fit one call.
+const BODY_MAX_BYTES: usize = 11 << 20;
+/// How long a read waits for a leader before this node answers as well as it can.
+const READ_WAIT: Duration = Duration::from_secs(1);
+const PASSED_ON: [header::HeaderName; 2] = [header::CONTENT_TYPE, header::ACCEPT];
+
+/// A client's request, for the leader of `journal` or, without one, for any node's own part of a list.
+#[derive(Serialize, Deserialize)]
+pub struct Forwarded {
+    journal: Option<String>,
+    user: String,
+    method: String,
+    uri: String,
+    content: Content,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Content {
+    headers: BTreeMap<String, String>,
+    /// In base64.
+    body: String,
+}
+
+impl Call for Forwarded {
+    const METHOD: &str = "http";
+    /// `None` from a node that does not lead the journal.
+    type Answer = Option<(u16, Content)>;
+}
+
+/// Marks a request that came from another node, and must go no further.
+#[derive(Clone)]
+struct FromPeer;
+
+/// This node's routes, once it serves them.
+#[derive(Clone, Default)]
+pub struct Routes(Arc<OnceLock<Served>>);
+
+struct Served {
+    router: Router,
+    node: Arc<Node>,
+    users: Arc<wire::Users>,
+}
+
+impl Routes {
+    pub(super) fn open(&self, router: Router, node: Arc<Node>, users: Arc<wire::Users>) {
+        self.0.get_or_init(|| Served { router, node, users });
+    }
+
+    pub async fn answer_peer(&self, call: Forwarded) -> <Forwarded as Call>::Answer {
+        let Served { router, node, users } = self.0.get()?;
+        if call.journal.is_some_and(|name| Name::parse(&name).is_none_or(|name| !node.leaders.is_here(&name))) {
+            return None;
+        }
+        let caller = Caller(users.vouched_for(&call.user)?);
+        let request = Request::builder().method(&*call.method).uri(call.uri).extension(caller).extension(FromPeer);
+        let (headers, body) = call.content.decode()?;
+        let mut request = request.body(Body::from(body)).ok()?;
+        *request.headers_mut() = headers;
+        let Ok(response) = TowerToHyperService::new(router.clone()).call(request).await;
+        let (head, body) = response.into_parts();
+        Some((head.status.as_u16(), Content::encode(&head.headers, &to_bytes(body, BODY_MAX_BYTES).await.ok()?)))
+    }
+}
+
+impl Content {
+    fn encode(headers: &HeaderMap, body: &[u8]) -> Self {
+        let text = |name| Some(String::from_utf8_lossy(headers.get(name)?.as_bytes()).into_owned());
+        let headers = PASSED_ON.iter().filter_map(|name| Some((name.to_string(), text(name)?)));
+        Self { headers: headers.collect(), body: BASE64_STANDARD.encode(body) }
+    }
+
+    fn decode(self) -> Option<(HeaderMap, Vec<u8>)> {
+        let headers = self.headers.into_iter().map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)));
+        Some((
+            headers.collect::<Option<Vec<(header::HeaderName, _)>>>()?.into_iter().collect(),
+            BASE64_STANDARD.decode(self.body).ok()?,
+        ))
+    }
+}
+
+/// A request that can be made more than once.
+struct Asked {
+    head: request::Parts,
+    body: Bytes,
+    user: String,
+}
+
+impl Asked {
+    async fn read(mut head: request::Parts, body: Body) -> Result<Self, Refusal> {
+        let user = head.extract::<Caller>().await?.0.name().to_owned();
+        let large = |_| Refusal(StatusCode::PAYLOAD_TOO_LARGE, "the request is cut off, or too large".into());
+        Ok(Self { head, body: to_bytes(body, BODY_MAX_BYTES).await.map_err(large)?, user })
+    }
+
+    fn for_peer(&self, journal: Option<&Name>) -> Forwarded {
+        Forwarded {
+            journal: journal.map(Name::to_string),
+            user: self.user.clone(),
+            method: self.head.method.to_string(),
+            uri: self.head.uri.to_string(),
+            content: Content::encode(&self.head.headers, &self.body),
+        }
+    }
+
+    async fn answer_here(self, next: Next) -> Response {
+        next.run(Request::from_parts(self.head, self.body.into())).await
+    }
+}
+
+/// For the routes under `/v1`.
+pub(super) async fn by_route(State(node): State<Arc<Node>>, request: Request, next: Next) -> Response {
+    if !node.leaders.is_clustered() || request.extensions().get::<FromPeer>().is_some() {
+        return next.run(request).await;
+    }
+    let (mut head, body) = request.into_parts();
+    let name = head.extract::<Path<Vec<String>>>().await.ok().and_then(|Path(all)| all.into_iter().next());
+    let uri = head.uri.clone();
+    let journal = match (&uri.path().split('/').collect::<Vec<_>>()[..], name) {
+        (["", "v1", list @ ("sources" | "groups")], _) => {
+            return gather(&node, list, head, body, next).await.into_response();
+        }
+        (["", "v1", "sources", ..], Some(name)) => node.sources.view(&name).map(|_| Name::Source(name)),
+        (["", "v1", "groups", ..], Some(name)) => Some(Name::Groups(node.watched.groups.shard_of(&name))),
+        (["", "v1", "topics", _, "offsets"], Some(name)) => {
+            let stored = node.topics.readable(&name).and_then(|topic| node.sources.find_topic(topic.stored().name()));
+            stored.map(|(_, source)| Name::Source(source.name.clone()))
+        }
+        _ => None,
+    };
+    match journal {
+        Some(journal) => to_leader(&node, &journal, head, body, next).await.into_response(),
+        None => next.run(Request::from_parts(head, body)).await,
+    }
+}
+
+pub(super) async fn to_registry(State(node): State<Arc<Node>>, request: Request, next: Next) -> Response {
+    if !node.leaders.is_clustered() || request.extensions().get::<FromPeer>().is_some() {
+        return next.run(request).await;
+    }
+    let (head, body) = request.into_parts();
+    to_leader(&node, &Name::Registry, head, body, next).await.into_response()
+}
+
+async fn to_leader(
+    node: &Node,
+    journal: &Name,
+    head: request::Parts,
+    body: Body,
+    next: Next,
+) -> Result<Response, Refusal> {
+    let asked = Asked::read(head, body).await?;
+    let (call, is_read) = (asked.for_peer(Some(journal)), asked.head.method == Method::GET);
+    let tries = if is_read { Tries::within(READ_WAIT) } else { Tries::through_a_takeover() };
+    let unavailable = |text: &str| Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("the journal {journal} {text}"));
+    while !node.leaders.is_here(journal) {
+        // An order must not be carried out twice, so it is sent only to a leader that has just answered.
+        if is_read || node.leaders.answers_for(journal).await {
+            match node.leaders.ask(journal, &call).await {
+                Some(Some(answer)) => return respond(answer).ok_or_else(|| unavailable("gave a malformed answer")),
+                None if !is_read => return Err(unavailable("lost its leader, which may have carried this out")),
+                Some(None) | None => {}
+            }
+        }
+        if !tries.again().await {
+            if is_read {
+                break;
+            }
+            return Err(unavailable("has no leader at the moment; see GET /v1/cluster, and try again"));
+        }
+    }
+    Ok(asked.answer_here(next).await)
+}
+
+fn respond((status, content): (u16, Content)) -> Option<Response> {
+    let (headers, body) = content.decode()?;
+    Some((StatusCode::from_u16(status).ok()?, headers, body).into_response())
+}
+
+/// Joins the lists under `key`, by the `name` of their entries. Of a source, its leader's entry counts.
+async fn gather(node: &Node, key: &str, head: request::Parts, body: Body, next: Next) -> Result<Response, Refusal> {
+    let asked = Asked::read(head, body).await?;
+    let call = asked.for_peer(None);
+    let (own, others) = tokio::join!(asked.answer_here(next), node.leaders.ask_others(&call));
+    if !own.status().is_success() {
+        return Ok(own);
+    }
+    let own = to_bytes(own.into_body(), usize::MAX).await.unwrap_or_default();
+    let mut own: Value = serde_json::from_slice(&own).unwrap_or_default();
+    let others = others.into_iter().filter_map(|answer| serde_json::from_slice(&answer?.1.decode()?.1).ok());
+    let mut entries = BTreeMap::new();
+    for mut part in [own.clone()].into_iter().chain(others) {
+        let Some(Value::Array(list)) = part.get_mut(key).map(Value::take) else { continue };
+        for entry in list {
+            let name = entry["name"].as_str().unwrap_or_default().to_owned();
+            let leader = node.leaders.leader_of(&Name::Source(name.clone()));
+            if !entries.contains_key(&name) || leader.is_some_and(|leader| entry["node"] == leader) {
+                entries.insert(name, entry);
+            }
+        }
+    }
+    if let Some(list) = own.get_mut(key) {
+        *list = entries.into_values().collect();
+    }
+    Ok(Json(own).into_response())
+}
