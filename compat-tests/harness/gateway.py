@@ -89,6 +89,7 @@ class Gateway(Resource):
         self.broker, self.admin = f"{LOOPBACK}:{self.port}", f"{LOOPBACK}:{self.admin_port}"
         self.config: Config = copy.deepcopy(config) | {"listen": self.broker, "admin": self.admin}
         self.config.setdefault("storage", {}).setdefault("url", str(self.storage))
+        self.node_id: int = config.get("node_id", 1)
         self.env = dict(env or {})
         if bucket is not None:
             self.config["storage"]["url"] = bucket.url

@@ -1,0 +1,77 @@
+{{- with .Values.monitoring.alerts }}
+{{- if .enabled }}
+{{- $pods := printf "namespace=%q, job=%q" $.Release.Namespace (include "logweir.headless" $) }}
+{{- $source := "{{ $labels.source }}" }}
+{{- $by := "by (namespace, job, source)" }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "logweir.metadata" (list $ "" .labels) | nindent 2 }}
+spec:
+  groups:
+    - name: logweir
+      rules:
+        - alert: LogweirDown
+          expr: absent(up{ {{- $pods -}} } == 1)
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: No node of logweir answers.
+            description: Nothing is captured or served, and the databases must keep their logs meanwhile.
+        - alert: LogweirNodeDown
+          expr: up{ {{- $pods -}} } == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: The pod {{ "{{ $labels.pod }}" }} does not answer.
+            description: Read its log. In a cluster, the other nodes have taken over its work.
+        - alert: LogweirSourceFailed
+          expr: max {{ $by }} (logweir_source_state{ {{- $pods }}, state="failed"}) == 1
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: The source {{ $source }} has stopped.
+            description: It needs an operator. `logweir status` gives the cause and the remedy.
+        - alert: LogweirSourceRetrying
+          expr: max {{ $by }} (logweir_source_state{ {{- $pods }}, state=~"starting|retrying"}) == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: The source {{ $source }} cannot read its database.
+            description: It keeps trying. `logweir status` gives the last error.
+        - alert: LogweirSourceLagging
+          expr: max {{ $by }} (logweir_source_lag_seconds{ {{- $pods -}} }) > {{ int64 .sourceLagSeconds }}
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: The source {{ $source }} is behind its database.
+            description: Look at its node's CPU, and at whether commits to the bucket are stalled.
+        - alert: LogweirWalRetained
+          expr: max {{ $by }} (logweir_source_retained_wal_bytes{ {{- $pods -}} }) > {{ int64 .retainedWalBytes }}
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: PostgreSQL is keeping much WAL for the source {{ $source }}.
+            description: Get the source streaming before the server's disk fills or its slot is dropped.
+        - alert: LogweirSourceJumped
+          expr: max {{ $by }} (increase(logweir_journal_jumps_total{ {{- $pods -}} }[15m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: The offsets of the source {{ $source }} have jumped.
+            description: Consumers may have received the last changes twice. They missed none.
+        - alert: LogweirBucketFailing
+          expr: rate(logweir_store_failures_total{ {{- $pods -}} }[5m]) > 0.1 * rate(logweir_store_requests_total{ {{- $pods -}} }[5m])
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: Requests of the pod {{ "{{ $labels.pod }}" }} to the bucket are failing.
+            description: Check the store and the pod's credentials. The databases' logs hold what cannot be committed.
+        - alert: LogweirGroupLagging
+          expr: max by (namespace, job, group, topic) (logweir_group_lag_records{ {{- $pods -}} }) > {{ int64 .groupLagRecords }}
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: The group {{ "{{ $labels.group }} is behind on {{ $labels.topic }}" }}.
+            description: Its consumers are stopped or too slow. `logweir groups` lists them.
+{{- end }}
+{{- end }}
