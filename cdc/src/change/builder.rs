@@ -123,10 +123,7 @@ const ENVELOPE_FIXED_BYTES: usize = 96;
 
 impl Envelope {
     fn new(schema: &SchemaRef) -> Self {
-        let source_fields = match schema.column_with_name(layout::SOURCE).map(|(_, field)| field.data_type()) {
-            Some(DataType::Struct(fields)) => fields.clone(),
-            _ => Fields::empty(),
-        };
+        let source_fields = fields_of(schema, layout::SOURCE);
         Self {
             timestamp: ColumnBuilder::new(layout::instant_type()),
             op: ColumnBuilder::new(DataType::Utf8),
@@ -197,6 +194,35 @@ impl Envelope {
     }
 }
 
+/// What the batches of one schema version share. It is far smaller than a builder, which matters with many tables.
+#[derive(Clone)]
+pub(crate) struct Blueprint {
+    schema: SchemaRef,
+    row_fields: Fields,
+    key: Vec<usize>,
+    tombstones: bool,
+}
+
+impl Blueprint {
+    pub fn new(table: &TableSchema, tombstones: bool) -> Result<Self, ArrowError> {
+        let schema = layout::batch_schema(table)?;
+        Ok(Self { row_fields: fields_of(&schema, layout::AFTER), schema, key: table.key.clone(), tombstones })
+    }
+
+    pub fn into_builder(self) -> ChangeBuilder {
+        let Self { schema, row_fields, key, tombstones } = self;
+        let (before, after) = (RowBuilder::with_fields(row_fields.clone()), RowBuilder::with_fields(row_fields));
+        ChangeBuilder { envelope: Envelope::new(&schema), schema, key, tombstones, before, after }
+    }
+}
+
+fn fields_of(schema: &SchemaRef, column: &str) -> Fields {
+    match schema.column_with_name(column).map(|(_, field)| field.data_type()) {
+        Some(DataType::Struct(fields)) => fields.clone(),
+        _ => Fields::empty(),
+    }
+}
+
 /// Decode a change's row images into [`ChangeBuilder::before`] and [`ChangeBuilder::after`], then name its kind.
 pub struct ChangeBuilder {
     schema: SchemaRef,
@@ -209,16 +235,7 @@ pub struct ChangeBuilder {
 
 impl ChangeBuilder {
     pub fn new(table: &TableSchema, tombstones: bool) -> Result<Self, ArrowError> {
-        let fields = table.row_fields();
-        let schema = layout::batch_schema(table)?;
-        Ok(Self {
-            envelope: Envelope::new(&schema),
-            schema,
-            key: table.key.clone(),
-            tombstones,
-            before: RowBuilder::with_fields(fields.clone()),
-            after: RowBuilder::with_fields(fields),
-        })
+        Ok(Blueprint::new(table, tombstones)?.into_builder())
     }
 
     pub fn schema(&self) -> &SchemaRef {

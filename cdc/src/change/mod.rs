@@ -26,6 +26,7 @@ mod row;
 pub(crate) mod special;
 mod table;
 
+pub(crate) use builder::Blueprint;
 pub use builder::{ChangeBuilder, Op, Origin, SnapshotMark};
 pub use column::ColumnBuilder;
 pub use keys::key_hashes;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
 
-use crate::change::{ChangeBuilder, Content, TableName, TableSchema};
+use crate::change::{Blueprint, ChangeBuilder, Content, TableName, TableSchema};
 
 /// Names a table's builder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,9 @@ pub(crate) struct Slot(usize);
 
 struct Entry {
     table: TableName,
-    builder: ChangeBuilder,
+    blueprint: Blueprint,
+    /// Only the first tables keep theirs between batches.
+    builder: Option<Box<ChangeBuilder>>,
     topic: Option<Arc<str>>,
     counted_bytes: usize,
 }
@@ -37,14 +39,17 @@ pub(super) struct Output {
 /// What a batch costs beyond its values, so that many tiny ones also reach the size bound.
 const BATCH_OVERHEAD_BYTES: usize = 2048;
 
+/// An empty builder takes about 7 KB.
+const IDLE_BUILDERS_MAX: usize = 256;
+
 impl Output {
     pub fn slot(&self, content: Content, table: &TableName) -> Option<Slot> {
         self.slots.get(&(content, table.clone())).copied()
     }
 
     pub fn add(&mut self, table: &TableSchema, topic: Option<Arc<str>>, tombstones: bool) -> Result<Slot, ArrowError> {
-        let builder = ChangeBuilder::new(table, tombstones)?;
-        let entry = Entry { table: table.name.clone(), builder, topic, counted_bytes: 0 };
+        let blueprint = Blueprint::new(table, tombstones)?;
+        let entry = Entry { table: table.name.clone(), blueprint, builder: None, topic, counted_bytes: 0 };
         let slot = self.free.pop().unwrap_or(Slot(self.entries.len()));
         match self.entries.get_mut(slot.0) {
             Some(reused) => *reused = entry,
@@ -68,7 +73,8 @@ impl Output {
         if self.current != Some(slot) {
             self.switch_to(slot)?;
         }
-        Ok(&mut self.entries[slot.0].builder)
+        let Entry { blueprint, builder, .. } = &mut self.entries[slot.0];
+        Ok(builder.get_or_insert_with(|| Box::new(blueprint.clone().into_builder())))
     }
 
     fn switch_to(&mut self, slot: Slot) -> Result<(), ArrowError> {
@@ -88,7 +94,7 @@ impl Output {
     fn count_current(&mut self) {
         if let Some(slot) = self.current {
             let entry = &mut self.entries[slot.0];
-            let size_bytes = entry.builder.size_bytes();
+            let size_bytes = entry.builder.as_ref().map_or(0, |builder| builder.size_bytes());
             self.size_bytes += size_bytes - entry.counted_bytes;
             entry.counted_bytes = size_bytes;
         }
@@ -102,9 +108,12 @@ impl Output {
     fn close(&mut self, slot: Slot) -> Result<(), ArrowError> {
         let entry = &mut self.entries[slot.0];
         entry.counted_bytes = 0;
-        if !entry.builder.is_empty() {
-            self.closed.push((entry.table.clone(), entry.builder.finish()?));
+        if let Some(builder) = entry.builder.as_mut().filter(|builder| !builder.is_empty()) {
+            self.closed.push((entry.table.clone(), builder.finish()?));
             self.size_bytes += BATCH_OVERHEAD_BYTES;
+        }
+        if slot.0 >= IDLE_BUILDERS_MAX {
+            entry.builder = None;
         }
         Ok(())
     }

@@ -220,7 +220,8 @@ impl Footer {
     }
 
     pub fn memory_bytes(&self) -> u64 {
-        (self.metadata.metadata().memory_size() + size_of_val(self.groups.as_slice())) as u64
+        // Parquet's account leaves out the Arrow schemas and the levels of their fields, which take about as much.
+        (2 * self.metadata.metadata().memory_size() + size_of_val(self.groups.as_slice())) as u64
     }
 
     /// The caller has checked `bytes` against the row group's checksum.
