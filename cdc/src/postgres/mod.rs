@@ -1,10 +1,11 @@
 //! PostgreSQL, through logical replication with `pgoutput`.
 //!
-//! `wal` gives the messages that `pgoutput` decodes, and `capture` turns them into changes. Values arrive as text, from
-//! the log and from `snapshot` alike, so `types` gives both the same stored value. `server` keeps the slot and the
-//! publications.
+//! `wal` gives the messages that `pgoutput` decodes, streamed or by `catch_up`, and `capture` turns them into changes.
+//! Values arrive as text, from the log and from `snapshot` alike, so `types` gives both the same stored value. `server`
+//! keeps the slot and the publications.
 
 mod capture;
+mod catch_up;
 mod client;
 mod definition;
 mod lsn;

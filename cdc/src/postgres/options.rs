@@ -1,5 +1,6 @@
 //! The options that only a PostgreSQL source has.
 
+use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -28,6 +29,9 @@ pub struct SlotOptions {
     /// Whether standbys keep a copy of the slot. By default they do, on PostgreSQL 17 and later.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failover: Option<bool>,
+    /// How much log one step of catching up reads. Zero streams every backlog. It does not affect the records.
+    #[serde(skip_serializing)]
+    pub catch_up_bytes: Option<ByteSize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,6 +64,11 @@ impl PostgresOptions {
         valid
             .then_some(())
             .ok_or_else(|| format!("a slot's name has 1 to {NAME_MAX_BYTES} lower-case letters, digits and `_`"))
+    }
+
+    pub fn check_catch_up_bytes(size: ByteSize) -> Result<(), String> {
+        let valid = size.as_u64() == 0 || (ByteSize::mib(1)..=ByteSize::gib(64)).contains(&size);
+        valid.then_some(()).ok_or_else(|| "must be from 1MiB to 64GiB, or 0 to stream every backlog".to_owned())
     }
 
     pub fn check_publication_name(name: &str) -> Result<(), String> {

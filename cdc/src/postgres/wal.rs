@@ -1,4 +1,4 @@
-//! The replication stream, and what the server is told about it.
+//! The replication stream, or a step of catching up in its place, and what the server is told about it.
 //!
 //! Invariant: the server hears only of positions that are committed in the journal, since it may then discard the
 //! log before them. A task of its own does the telling, so that a reader that waits is not taken for dead.
@@ -6,11 +6,13 @@
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
+use futures::FutureExt;
 use tokio::io::{AsyncWriteExt, WriteHalf};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::Lsn;
+use super::catch_up::{self, Step};
 use super::client::{Client, Error, Frames, Mode, ServerError, Socket, identifier};
 use super::pgoutput::{EPOCH_US, Input, Malformed};
 use super::server::Server;
@@ -35,11 +37,15 @@ pub(super) enum Frame {
     Data(Lsn, Bytes),
     /// Every transaction that ends by here has been sent.
     Keepalive(Lsn),
+    /// The last frame of a step, with the bytes that the step had.
+    StepEnd(Step, u64),
 }
 
 pub(super) struct Wal {
     frames: Frames,
-    reporter: JoinHandle<()>,
+    step: Option<Step>,
+    received_bytes: u64,
+    reporter: Option<JoinHandle<()>>,
     source: String,
     silence_max: Duration,
     silent_since: Option<Instant>,
@@ -47,7 +53,7 @@ pub(super) struct Wal {
 
 impl Drop for Wal {
     fn drop(&mut self) {
-        self.reporter.abort();
+        self.reporter.iter().for_each(JoinHandle::abort);
     }
 }
 
@@ -56,33 +62,23 @@ impl Wal {
     pub async fn open(
         server: &Server,
         publications: &[&str],
-        from: Lsn,
+        (from, step): (Lsn, Option<Step>),
         committed: impl Fn() -> (Lsn, Duration) + Send + 'static,
     ) -> Result<Self, SourceError> {
-        let options = &server.endpoint.options;
-        let mut client = server.endpoint.connect(Mode::Replication).await?;
         let names = publications.iter().map(|name| identifier(name)).collect::<Vec<_>>().join(",");
-        // This grammar knows only plain strings.
-        let names = format!("'{}'", names.replace('\'', "''"));
-        let slot = identifier(&options.slot_name());
-        let sql = format!(
-            "START_REPLICATION SLOT {slot} LOGICAL {from} (proto_version '1', publication_names {names}, messages 'true')"
-        );
-        client.start_command(&sql).await?;
-        let Client { mut frames, writer } = client;
-        loop {
-            match frames.next().await? {
-                (b'W', _) => break,
-                (b'E', fields) => return Err(explain(&options.name, ServerError::parse(&fields))),
-                _ => {}
-            }
-        }
+        let Client { frames, writer } = match step {
+            Some(step) => step.start(server, &names).await?,
+            None => start_streaming(server, &names, from).await?,
+        };
         let silence_max = if server.version < 150_000 { OLD_SERVER_SILENCE_MAX } else { SILENCE_MAX };
-        let reporter = tokio::spawn(async {
-            // The reader meets the same failure, and reports it.
-            let _ = report(writer, committed).await;
-        });
-        Ok(Self { frames, reporter, source: options.name.clone(), silence_max, silent_since: None })
+        // The reader meets the same failure as the reporter, and tells of it.
+        let reporter = step.is_none().then(|| tokio::spawn(report(writer, committed).map(drop)));
+        let source = server.endpoint.options.name.clone();
+        Ok(Self { frames, step, received_bytes: 0, reporter, source, silence_max, silent_since: None })
+    }
+
+    pub fn is_catching_up(&self) -> bool {
+        self.step.is_some()
     }
 
     /// The next frame that has been read already.
@@ -90,7 +86,7 @@ impl Wal {
     pub fn buffered(&mut self) -> Result<Option<Frame>, SourceError> {
         while let Some((tag, body)) = self.frames.buffered()? {
             match tag {
-                b'd' => return Ok(Some(frame(body).map_err(Error::from)?)),
+                b'd' => return Ok(Some(self.frame(body).map_err(Error::from)?)),
                 b'E' => return Err(explain(&self.source, ServerError::parse(&body))),
                 // From version 18 a publication that is missing is only a warning, and its changes are left out.
                 b'N' => match ServerError::parse(&body) {
@@ -99,16 +95,24 @@ impl Wal {
                     }
                     notice => tracing::debug!("the server notes: {notice}"),
                 },
-                b'c' | b'C' => return Err(Error::Closed.into()),
+                b'c' | b'C' if self.step.is_none() => return Err(Error::Closed.into()),
                 _ => {}
             }
         }
         Ok(None)
     }
 
+    #[inline]
+    fn frame(&mut self, body: Bytes) -> Result<Frame, Malformed> {
+        let Some(step) = self.step else { return streamed_frame(body) };
+        self.received_bytes += body.len() as u64;
+        let message = catch_up::message(&body)?;
+        Ok(message.map_or(Frame::StepEnd(step, self.received_bytes), |(lsn, data)| Frame::Data(lsn, data)))
+    }
+
     /// Whether the last read took all that the server had sent.
     pub fn is_drained(&self) -> bool {
-        self.frames.last_read_bytes < SMALL_READ_BYTES
+        self.step.is_none() && self.frames.last_read_bytes < SMALL_READ_BYTES
     }
 
     /// Waits for more bytes. Cancel-safe.
@@ -120,7 +124,26 @@ impl Wal {
     }
 }
 
-fn frame(body: Bytes) -> Result<Frame, Malformed> {
+async fn start_streaming(server: &Server, publications: &str, from: Lsn) -> Result<Client, SourceError> {
+    let options = &server.endpoint.options;
+    let mut client = server.endpoint.connect(Mode::Replication).await?;
+    // This grammar knows only plain strings.
+    let names = format!("'{}'", publications.replace('\'', "''"));
+    let slot = identifier(&options.slot_name());
+    let sql = format!(
+        "START_REPLICATION SLOT {slot} LOGICAL {from} (proto_version '1', publication_names {names}, messages 'true')"
+    );
+    client.start_command(&sql).await?;
+    loop {
+        match client.frames.next().await? {
+            (b'W', _) => return Ok(client),
+            (b'E', fields) => return Err(explain(&options.name, ServerError::parse(&fields))),
+            _ => {}
+        }
+    }
+}
+
+fn streamed_frame(body: Bytes) -> Result<Frame, Malformed> {
     let mut input = Input(&body);
     match (input.byte()?, input.lsn()?) {
         (b'k', end) => Ok(Frame::Keepalive(end)),

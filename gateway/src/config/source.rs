@@ -174,6 +174,8 @@ impl SourceKeys {
             return Err(format!("this key is only for a {owner} source; remove it")).under(key);
         }
         self.slot.name.as_deref().map_or(Ok(()), PostgresOptions::check_slot_name).under("name").under("slot")?;
+        let catch_up_bytes = self.slot.catch_up_bytes.map_or(Ok(()), PostgresOptions::check_catch_up_bytes);
+        catch_up_bytes.under("catch_up_bytes").under("slot")?;
         let publication = self.publication.name.as_deref().map_or(Ok(()), PostgresOptions::check_publication_name);
         publication.under("name").under("publication")?;
         let start = self.start.as_deref().filter(|start| !start.trim().is_empty());

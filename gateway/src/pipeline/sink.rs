@@ -64,7 +64,8 @@ impl JournalSink {
             router,
             schema_ids: SchemaIds::new(registry),
             all_topics,
-            topic_count, partitioners: HashMap::new(),
+            topic_count,
+            partitioners: HashMap::new(),
         }
     }
 

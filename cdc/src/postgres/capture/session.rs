@@ -11,6 +11,7 @@ use super::relations::Relations;
 use super::stream::Stream;
 use super::{Capture, start};
 use crate::postgres::Lsn;
+use crate::postgres::catch_up::{CatchUp, Step};
 use crate::postgres::client::Client;
 use crate::postgres::server::{History, Server, Watcher, require_settings};
 use crate::postgres::wal::Wal;
@@ -24,6 +25,7 @@ pub(crate) struct Reader {
     /// A transaction that could not be applied. An error spoils the open batches, so it is read once more with the
     /// changes before it emitted first.
     suspect: Option<Lsn>,
+    catch_up: CatchUp,
 }
 
 struct Connection {
@@ -126,10 +128,18 @@ impl Reader {
         if view.is_some() {
             backfill.start(&mut capture, view).await?;
         }
-        let wal = capture.open_wal().await?;
+        let step = capture.next_step(&self.catch_up, horizon).inspect(|step| self.catch_up.begin(*step));
+        let wal = capture.open_wal(step).await?;
         capture.feed.show_activity();
         tables_changed.mark_changed();
-        Stream { capture, wal, backfill, horizon, suspect: &mut self.suspect }.run(requests, tables_changed).await
+        let (suspect, catch_up) = (&mut self.suspect, &mut self.catch_up);
+        match (Stream { capture, wal, backfill, horizon, suspect, catch_up }).run(requests, tables_changed).await {
+            Err(error) if step.is_some() && !matches!(error, SourceError::Journal(_)) => {
+                tracing::info!("streaming the backlog, since a step of catching up failed: {}", error.problem().cause);
+                Ok(End::Again)
+            }
+            ended => ended,
+        }
     }
 }
 
@@ -145,7 +155,12 @@ impl<S: Sink> Capture<'_, S> {
         Ok(())
     }
 
-    async fn open_wal(&mut self) -> Result<Wal, SourceError> {
+    /// A step ends its connection, and would end the snapshots that are being read.
+    pub(super) fn next_step(&self, catch_up: &CatchUp, log_end: Lsn) -> Option<Step> {
+        catch_up.next_step(&self.feed.options, self.checkpoint.next, log_end).filter(|_| self.feed.snapshots.is_idle())
+    }
+
+    async fn open_wal(&mut self, step: Option<Step>) -> Result<Wal, SourceError> {
         let committed = self.feed.sink.watch_commits(checkpoint::KEY);
         let position = move || {
             let (value, stalled_for) = committed();
@@ -155,9 +170,14 @@ impl<S: Sink> Capture<'_, S> {
             )
         };
         let publications: Vec<_> = self.checkpoint.publications.iter().map(|(name, _)| name.as_str()).collect();
-        let wal = Wal::open(&self.server, &publications, self.checkpoint.next, position).await?;
+        let wal = Wal::open(&self.server, &publications, (self.checkpoint.next, step), position).await?;
         let host = &self.server.endpoint.host;
-        tracing::info!("reading {host} (PostgreSQL {}) from {}", self.server.version / 10_000, self.checkpoint.next);
+        let how = step.map(|step| format!(", catching up to {}", step.to)).unwrap_or_default();
+        tracing::info!(
+            "reading {host} (PostgreSQL {}) from {}{how}",
+            self.server.version / 10_000,
+            self.checkpoint.next
+        );
         let mut report = self.feed.shared.report.lock();
         report.status.server = Some(host.to_string());
         report.current_as_of_us.get_or_insert_with(now_us);

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::Capture;
 use crate::postgres::Lsn;
+use crate::postgres::catch_up::CatchUp;
 use crate::postgres::client::{Error, Row};
 use crate::postgres::pgoutput::Message;
 use crate::postgres::wal::{Frame, Wal};
@@ -28,6 +29,13 @@ pub(super) struct Stream<'a, S> {
     /// Where the log ended when this connection began.
     pub horizon: Lsn,
     pub suspect: &'a mut Option<Lsn>,
+    pub catch_up: &'a mut CatchUp,
+}
+
+enum Then {
+    GoOn,
+    /// A step of catching up has ended, or one is due.
+    Reconnect,
 }
 
 impl<S: Sink> Stream<'_, S> {
@@ -59,7 +67,9 @@ impl<S: Sink> Stream<'_, S> {
                 if let Some(frame) = self.wal.buffered()? {
                     match self.accept(frame).await {
                         Err(SourceError::Data(_)) if self.blame() => return Ok(End::Again),
-                        outcome => outcome?,
+                        Ok(Then::Reconnect) => return self.capture.emit().await.map(|()| End::Again),
+                        Ok(Then::GoOn) => {}
+                        Err(error) => return Err(error),
                     }
                     continue;
                 }
@@ -111,7 +121,8 @@ impl<S: Sink> Stream<'_, S> {
     }
 
     /// Takes a keepalive, or the whole of a transaction.
-    async fn accept(&mut self, mut frame: Frame) -> Result<(), SourceError> {
+    async fn accept(&mut self, mut frame: Frame) -> Result<Then, SourceError> {
+        let mut has_filled_a_batch = false;
         loop {
             let capture = &mut self.capture;
             match frame {
@@ -122,6 +133,12 @@ impl<S: Sink> Stream<'_, S> {
                     }
                 }
                 Frame::Keepalive(_) => {}
+                Frame::StepEnd(..) if capture.open.is_some() => return Err(Error::Closed.into()),
+                Frame::StepEnd(step, received_bytes) => {
+                    capture.advance_to(step.to);
+                    self.catch_up.finish(step, received_bytes);
+                    return Ok(Then::Reconnect);
+                }
                 Frame::Data(lsn, bytes) => {
                     let message = Message::parse(&bytes).map_err(|malformed| capture.malformed(malformed))?;
                     if matches!(message, Message::Begin { commit, .. } if Some(commit) == *self.suspect) {
@@ -132,14 +149,20 @@ impl<S: Sink> Stream<'_, S> {
             }
             if capture.feed.is_full() {
                 capture.emit().await?;
+                has_filled_a_batch = true;
                 // Decoding never waits by itself, and consumers share the thread.
                 tokio::task::yield_now().await;
             }
             if capture.open.is_none() {
-                return Ok(());
+                return Ok(if has_filled_a_batch && self.has_fallen_behind() { Then::Reconnect } else { Then::GoOn });
             }
             frame = self.next_in_transaction().await?;
         }
+    }
+
+    fn has_fallen_behind(&self) -> bool {
+        let log_end = self.capture.feed.shared.report.lock().backlog.ends.first().map(|(_, end)| Lsn(*end));
+        !self.wal.is_catching_up() && log_end.is_some_and(|end| self.capture.next_step(self.catch_up, end).is_some())
     }
 
     async fn next_in_transaction(&mut self) -> Result<Frame, SourceError> {
