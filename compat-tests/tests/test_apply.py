@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from applying import apply, changed, standing
+from applying import apply, changed, standing, text_of
 from harness import SteadyWrites, by_key, change_of, fold, free_port, wait_until
 
 ITEMS = "CREATE TABLE items (id INT PRIMARY KEY, name VARCHAR(20)); INSERT INTO items VALUES (1, 'one')"
@@ -135,6 +135,27 @@ def test_the_plan_warns_of_rules_that_match_nothing_and_of_keys_that_need_a_rest
         assert any(expected in warning for warning in plan["warnings"])
 
 
+def test_the_same_file_as_other_people_save_it_changes_nothing_or_names_its_fault(db, start_gateway):
+    gateway = start_gateway(db, tombstones=True, retention={"max_age": "7d"}, skip_operations=["truncate"])
+    text, path = text_of(gateway.config), gateway.folder / "variant.yaml"
+    for content in [
+        text.replace("\n", "\r\n").encode("utf-8-sig"),
+        text.encode("utf-16"),
+        f"---\n# é\n{text.rstrip()}".replace("\n", "  \n").encode(),
+        text.replace("true", "True").replace("7d", "1week").replace("\n    - truncate", " truncate").encode(),
+        json.dumps(gateway.config).encode(),
+    ]:
+        path.write_bytes(content)
+        assert gateway.cli("apply", path, "--dry-run").stdout == "no changes: version 1 stays in force\n"
+    for variant, expected in [
+        (text.replace("max_age: ", "max_age:\u00a0"), "no-break space"),
+        (text.replace("    tombstones", "\ttombstones"), "indent with plain spaces"),
+        (text.replace("- truncate", "- TRUNCATE"), "did you mean `truncate`"),
+        (f"```yaml\n{text}```\n", "line 1: this is not valid YAML"),
+    ]:
+        assert expected in apply(gateway, variant, check=False).stderr
+
+
 def test_concurrent_applies_form_one_sequence_and_if_version_lets_one_win(db, start_gateway):
     gateway = start_gateway(db)
 
@@ -202,3 +223,19 @@ def test_views_are_checked_with_their_sources_and_come_and_go_without_a_reconnec
     assert gateway.read("safe", 1)[0].after == {"id": 1, "password": None}
     assert gateway.log.count(f"reading 127.0.0.1:{db.server.port}") == 1
     assert [view["name"] for view in gateway.restart().http("/v1/views").json()["views"]] == ["safe"]
+
+
+def test_a_crash_before_a_source_has_connected_with_its_new_settings_needs_no_jump(db, start_gateway, start_proxy):
+    writes, proxy = SteadyWrites(db), start_proxy(db.server.port)
+    gateway = start_gateway(db, url=db.server.url(db.name, port=proxy.port))
+    with writes, gateway.reader(writes.topic) as reader:
+        reader.to_count(20)
+        gateway.cli("source", "pause", "shop")
+        apply(gateway, changed(gateway, format="connect-json"))
+        proxy.cut()
+        gateway.cli("source", "resume", "shop")
+        gateway.wait_for_state("retrying")
+        gateway.kill()
+    proxy.restore()
+    records = gateway.start().read(writes.topic, len(writes.changes))
+    assert [(record.offset, change_of(record)) for record in records] == list(enumerate(writes.changes))

@@ -17,7 +17,7 @@ SOURCE = "sources:\n  shop:\n    url: mysql://cdc:hunter2@127.0.0.1:{port}/app\n
         ("    partitions: 0", ["sources.shop.partitions", "from 1 to 10000"]),
         ("    password: ${NO_SUCH_VARIABLE}", ["sources.shop.password", "NO_SUCH_VARIABLE is not set"]),
         ("   snapshot: never", ["not valid YAML"]),
-        ("views: {}", ["not supported by this version"]),
+        ("view: {}", ["did you mean `views`?"]),
     ],
 )
 def test_a_mistake_gives_its_file_and_line_and_never_the_password_above_it(tmp_path, line, expected):

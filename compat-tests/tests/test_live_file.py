@@ -59,6 +59,7 @@ def test_a_bad_empty_or_missing_file_changes_nothing_and_is_shown_until_it_is_me
         path.unlink() if text is None else path.write_text(text)
         now = wait_for_standing(gateway, lambda now, expected=expected: expected in (now["error"] or ""))
         assert now["version"] == 1 and expected in gateway.log
+    assert "is not applied: cannot read" in gateway.cli("status").stdout
     path.write_text(good + "fetch_compression: lz4\n")
     now = wait_for_standing(gateway, lambda now: now["error"] is None)
     assert now["version"] == 1 and now["warnings"][0].endswith("fetch_compression")
@@ -100,6 +101,16 @@ def test_a_node_with_no_file_runs_the_buckets_version(db, start_gateway):
     gateway.start("--node-id", 1)
     db.execute("INSERT INTO items VALUES (1)")
     assert gateway.read(db.topic("items"), 1)[0].op == "c"
+
+
+def test_a_damaged_version_is_named_by_verify_and_stops_the_start(db, start_gateway):
+    gateway = start_gateway(db)
+    gateway.stop()
+    (version,) = (gateway.storage / "config").iterdir()
+    version.write_bytes(version.read_bytes()[:-1])
+    for command in ("verify", "run"):
+        result = gateway.cli(command, "--config", own_file(gateway), check=False)
+        assert result.returncode == 1 and f"{version.name} is damaged" in result.stdout + result.stderr
 
 
 def test_a_secret_that_is_written_out_stays_out_of_the_bucket_and_the_log(db, make_gateway):

@@ -116,3 +116,18 @@ def test_check_tries_the_routes_on_the_real_tables(db, make_gateway):
         gateway = make_gateway(db, routes=routes)
         result = gateway.cli("check", "--config", gateway.write_config(), check=False)
         assert result.returncode == 1 and expected in result.stdout
+
+
+def test_a_backfill_with_deletes_clears_old_keys_and_the_split_topics_of_a_truncated_table(db, start_gateway):
+    create(db, "people", "id INT PRIMARY KEY, email VARCHAR(20) NOT NULL")
+    create(db, "orders", "id INT PRIMARY KEY, place VARCHAR(9)")
+    db.execute("INSERT INTO people VALUES (1, 'a'); INSERT INTO orders VALUES (1, 'eu')")
+    routes = [{"when": r".*\.orders", "split": {"column": "place", "to": "$1"}}]
+    gateway = start_gateway(db, routes=routes)
+    gateway.read("eu", 1)
+    apply(gateway, changed(gateway, routes=[*routes, {"rekey": {"tables": r".*\.people", "columns": "email"}}]))
+    db.execute("TRUNCATE orders")
+    gateway.catch_up(db.server)
+    gateway.cli("snapshot", "shop", "--deletes")
+    assert set(fold(gateway.read(db.topic("people"), 4))) == {("a",)}
+    assert fold(gateway.read("eu", 3)) == {}

@@ -7,13 +7,14 @@ use std::collections::{BTreeSet, HashSet};
 
 use bytes::Bytes;
 use object_store::path::Path;
+use serde::de::IgnoredAny;
 
 use crate::block::Extent;
 use crate::bucket::{self, Location, Store};
 use crate::cold::{FileScan, Segment};
 use crate::index::recovery::{list, recover};
 use crate::index::{Commit, FileEntry, History, Index, PartitionId};
-use crate::layout::paths::{self, JournalPaths};
+use crate::layout::paths::{self, JournalPaths, Numbered};
 use crate::layout::{Span, envelope};
 use crate::workers::Workers;
 use crate::{BucketOptions, Error, Result};
@@ -48,6 +49,12 @@ pub(crate) async fn verify_store(store: &Store) -> Result<Report> {
         // The next start writes it again.
         Err(Error::Missing { .. }) => {}
         marker => check.note(marker.and_then(|bytes| envelope::decode::<String>(paths::MARKER, &bytes)).map(drop))?,
+    }
+    let versions = Numbered::configurations();
+    for object in store.list(&versions.folder, None).await?.iter().filter(|it| versions.number(&it.location).is_some())
+    {
+        let bytes = store.get(&object.location).await;
+        check.note(bytes.and_then(|bytes| envelope::decode::<IgnoredAny>(&object.location, &bytes)).map(drop))?;
     }
     let objects = store.list(&Path::from(paths::TOPICS), None).await?;
     for name in journals {

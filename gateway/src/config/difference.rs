@@ -1,12 +1,12 @@
 //! What differs between two configurations. It names keys and never values, which may be secret.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
-use super::Config;
 use super::document::LIVE_KEYS;
 use super::yaml::{Node, Value};
+use super::{Config, SourceConfig};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,14 +38,28 @@ impl Config {
                 let action = match (old, new) {
                     (None, _) => Action::Add,
                     (_, None) => Action::Remove,
-                    _ if keys.is_empty() => continue,
                     _ => Action::Change,
                 };
                 let kind = section.trim_end_matches('s');
                 changes.push(Change { action, kind, name: name.to_owned(), keys, effects: Vec::new() });
             }
         }
+        let same = self.same_in(next);
+        changes.retain(|change| !same.contains(&(change.kind, change.name.as_str())));
         changes
+    }
+
+    /// The entries that mean the same in both, however they are spelt.
+    fn same_in<'a>(&'a self, next: &'a Self) -> HashSet<(&'static str, &'a str)> {
+        let (mut same, is_same_source) = (HashSet::new(), |a: &SourceConfig, b: &_| a.reads_as(b) && a.keeps_as(b));
+        same.extend(
+            alike(&self.sources, &next.sources, |it| &it.options.name, is_same_source).map(|it| ("source", it)),
+        );
+        same.extend(alike(&self.views, &next.views, |it| &it.name, PartialEq::eq).map(|it| ("view", it)));
+        same.extend(
+            alike(&self.users.0, &next.users.0, |it| it.principal.name(), PartialEq::eq).map(|it| ("user", it)),
+        );
+        same
     }
 
     /// The keys of the node itself to which `other` gives another value. With `is_whole`, leaving one out counts too.
@@ -53,13 +67,24 @@ impl Config {
         let is_local = |key: &str| !LIVE_KEYS.contains(&key);
         let mut keys = Vec::new();
         for (key, own, given) in paired(Some(&self.tree), Some(&other.tree)) {
-            if is_local(key) && (is_whole || given.is_some()) {
+            if is_local(key) {
                 collect(key.to_owned(), own, given, &mut keys);
             }
         }
-        keys.retain(|key| !self.overridden.contains(&key.as_str()));
+        let is_given = |key: &str| key.split('.').try_fold(&*other.tree, Node::get).is_some();
+        keys.retain(|key| !self.overridden.contains(&key.as_str()) && (is_whole || is_given(key)));
         keys
     }
+}
+
+fn alike<'a, T>(
+    old: &'a [T],
+    new: &'a [T],
+    name: fn(&T) -> &str,
+    is_same: fn(&T, &T) -> bool,
+) -> impl Iterator<Item = &'a str> {
+    let old: HashMap<_, _> = old.iter().map(|entry| (name(entry), entry)).collect();
+    new.iter().filter(move |entry| old.get(name(entry)).is_some_and(|old| is_same(old, entry))).map(name)
 }
 
 type Pair<'a> = (&'a str, Option<&'a Node>, Option<&'a Node>);

@@ -3,7 +3,7 @@
 //! Invariant: a document holds no secret, nor anything derived from one. References stay unexpanded, and a secret
 //! that was written out becomes `${withheld:SLOT}`, which only a node that has seen the secret can resolve.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 
 use cdc::source::Secret;
@@ -46,6 +46,11 @@ impl Document {
             }
         }
         printer.document
+    }
+
+    /// The slots that a document's text refers to.
+    pub fn slots_in(text: &str) -> HashSet<&str> {
+        text.split(WITHHELD).skip(1).filter_map(|rest| Some(rest.split_once('}')?.0)).collect()
     }
 }
 

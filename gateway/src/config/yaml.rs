@@ -198,6 +198,9 @@ impl<'a> Reader<'a> {
         if !is_quoted && ["", "~", "null", "Null", "NULL"].contains(&template) {
             return Ok(Value::Empty);
         }
+        if !is_quoted && template.contains(":\u{a0}") {
+            return Err("a colon is followed by a no-break space, as in text from a web page; type a plain one".into());
+        }
         let room = MAX_TEXT_BYTES.saturating_sub(self.budget.text_bytes);
         let text = variables::expand(template, self.environment, self.stand_in, room)?;
         self.budget.text_bytes += text.len();

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cdc::source::Secret;
+use tokio::task::block_in_place;
 
 use super::record::Origin;
-use super::{Live, Plan, Version, plan};
+use super::{Live, Plan, Version, effects, plan};
 use crate::config::{Config, Document, Withheld};
 
 /// How often a change is checked again because another node stored one first.
@@ -71,7 +72,7 @@ impl Live {
     async fn apply_here(&self, application: Application) -> Result<Plan, Rejection> {
         let Application { text, user, is_dry_run, if_version } = application;
         let current = self.current();
-        let given = Config::applied(&text, &current.withheld).map_err(Rejection::Invalid)?;
+        let given = block_in_place(|| Config::applied(&text, &current.withheld)).map_err(Rejection::Invalid)?;
         if given.is_blank() {
             return Err(Rejection::Invalid("the file is empty; to remove everything, write `sources: {}`".into()));
         }
@@ -80,8 +81,8 @@ impl Live {
         let own = own.document(&|place, _| place.to_owned());
         let document = given.document(&|place, secret| slot(place, secret, &own.withheld, &current.withheld));
         let is_foreign = |slot: &&String| !own.withheld.contains_key(*slot);
-        let fleeting: Vec<_> = document.withheld.keys().filter(is_foreign).map(|slot| place_of(slot)).collect();
-        let fleeting = (!fleeting.is_empty()).then(|| format!("the secret at {}", fleeting.join(", ")));
+        let fleeting = document.withheld.keys().filter(is_foreign).map(|slot| place_of(slot)).collect();
+        let fleeting = effects::some_of(&fleeting).map(|places| format!("the secret at {places}"));
         let remedy = "write it as ${VARIABLE} or ${secret:NAME}";
         if let Some(secret) = fleeting.as_ref().filter(|_| self.0.local.cluster.is_some()) {
             let cause = "is written out, and the bucket carries no secret to the other nodes";
@@ -121,9 +122,10 @@ impl Live {
         let next = stored.followed_by(&document.text, *origin, user.as_deref(), *is_the_file);
         let (is_new, mut withheld) = (!is_known && !next.says_as(&stored), current.withheld.clone());
         let record = if is_new { next } else { stored };
-        withheld.retain(|slot, _| record.document.contains(slot) || place_of(slot) == slot);
+        let used = Document::slots_in(&record.document);
+        withheld.retain(|slot, _| place_of(slot) == slot || used.contains(slot.as_str()));
         withheld.extend(document.withheld.clone());
-        let resolved = self.0.local.resolve(&record.document, &withheld);
+        let resolved = block_in_place(|| self.0.local.resolve(&record.document, &withheld));
         let resolved = resolved.map_err(|error| Rejection::Invalid(format!("{error:#}")))?;
         let (mut plan, views) = Plan::make(&current.resolved, &resolved, &self.0.parts).await?;
         plan.version = number;
@@ -160,11 +162,17 @@ impl Live {
 /// The slot of an applied secret. If the node's own file has the secret, it is that one's, and so outlasts a restart.
 /// Otherwise no file can fill it: after a restart, the file's older password must not come back in its place.
 fn slot(place: &str, secret: &Secret, of_file: &Withheld, in_force: &Withheld) -> String {
+    let applied = format!("{place}+");
     let is_database = |slot: &str| slot.starts_with("sources.") && slot.ends_with(".password");
-    let of_file = of_file.iter().filter(|(slot, _)| *slot == place || is_database(place) && is_database(slot));
-    let applied = in_force.iter().filter(|(slot, _)| *slot != place && place_of(slot) == place);
-    let same = of_file.chain(applied).filter(|(_, known)| *known == secret).min_by_key(|(slot, _)| *slot != place);
-    same.map_or_else(|| format!("{place}+{:08x}", rand::random::<u32>()), |(slot, _)| slot.clone())
+    let databases =
+        starting_with(of_file, "sources.").take_while(|_| is_database(place)).filter(|it| is_database(it.0));
+    let mut known = of_file.get_key_value(place).into_iter().chain(databases).chain(starting_with(in_force, &applied));
+    let same = known.find(|(_, known)| *known == secret);
+    same.map_or_else(|| format!("{applied}{:08x}", rand::random::<u32>()), |(slot, _)| slot.clone())
+}
+
+fn starting_with<'a>(secrets: &'a Withheld, prefix: &'a str) -> impl Iterator<Item = (&'a String, &'a Secret)> {
+    secrets.range(prefix.to_owned()..).take_while(move |(slot, _)| slot.starts_with(prefix))
 }
 
 fn place_of(slot: &str) -> &str {

@@ -6,7 +6,7 @@ use tiered_storage::{Retention, Topic};
 
 use crate::config::{Config, SourceConfig};
 
-/// How many topics one line names.
+/// How many names one line has.
 const NAMES_MAX: usize = 10;
 
 /// `upcoming` has the topics of the source's tables, if its reader changes.
@@ -26,7 +26,8 @@ pub(super) fn of_source(
         effects.push("it connects again between two transactions; records already served stay as they are".to_owned());
     }
     let those = |test: &dyn Fn(&Topic) -> bool| stored.iter().filter(|it| test(it)).map(|it| &**it.name()).collect();
-    let mut list = |what: &str, names: BTreeSet<&str>| effects.extend(line(what, &names));
+    let mut list =
+        |what: &str, names: BTreeSet<&str>| effects.extend(some_of(&names).map(|names| format!("{what}: {names}")));
     if let Some(upcoming) = upcoming {
         list("new topics", &upcoming - &those(&|_| true));
     }
@@ -66,11 +67,12 @@ fn keeps_less(new: Retention, old: Retention) -> bool {
         || is_lower(tombstone_age(new), tombstone_age(old))
 }
 
-fn line(what: &str, names: &BTreeSet<&str>) -> Option<String> {
+/// `None` if there are no names.
+pub(super) fn some_of(names: &BTreeSet<&str>) -> Option<String> {
     let shown = names.iter().take(NAMES_MAX).copied().collect::<Vec<_>>().join(", ");
     match names.len() {
         0 => None,
-        1..=NAMES_MAX => Some(format!("{what}: {shown}")),
-        count => Some(format!("{what}: {shown} and {} more", count - NAMES_MAX)),
+        1..=NAMES_MAX => Some(shown),
+        count => Some(format!("{shown} and {} more", count - NAMES_MAX)),
     }
 }

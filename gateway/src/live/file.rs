@@ -73,12 +73,13 @@ impl Live {
     }
 
     async fn take(&self, text: &str) -> Result<(), Rejection> {
-        let loaded = self.0.args.load_text(text).and_then(|config| match config.is_blank() {
-            true if !self.0.local.is_blank() => {
-                Err(anyhow!("it is empty; to remove everything, write `sources: {{}}`"))
-            }
-            _ => Ok(config),
-        });
+        let loaded =
+            tokio::task::block_in_place(|| self.0.args.load_text(text)).and_then(|config| match config.is_blank() {
+                true if !self.0.local.is_blank() => {
+                    Err(anyhow!("it is empty; to remove everything, write `sources: {{}}`"))
+                }
+                _ => Ok(config),
+            });
         let config = loaded.map_err(|error| Rejection::Invalid(format!("{error:#}")))?;
         let (document, current) = (config.document(&|place, _| place.to_owned()), self.current());
         let has_secrets = document.withheld.iter().all(|(slot, secret)| current.withheld.get(slot) == Some(secret));

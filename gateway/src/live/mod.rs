@@ -161,7 +161,7 @@ impl Live {
 
     /// Installs a version that has been checked before, here or on another node. Hold `changing`.
     fn adopt(&self, number: u64, record: Record, withheld: Withheld) {
-        match self.0.local.resolve(&record.document, &withheld) {
+        match tokio::task::block_in_place(|| self.0.local.resolve(&record.document, &withheld)) {
             Ok(resolved) => self.install(Arc::new(Version { number, record, resolved, withheld }), None),
             Err(error) => {
                 let error = format!("version {number} of the configuration is not in force on this node: {error:#}");

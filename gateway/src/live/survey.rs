@@ -22,8 +22,8 @@ impl Survey {
         let about = |what: &dyn std::fmt::Display| format!("source {}: {what}", source.options.name);
         let found =
             cdc::source::survey(&source.options).await.map_err(|error| Rejection::Unavailable(about(&error)))?;
-        let mut survey = Self::route(source, &found.tables).map_err(|error| Rejection::Invalid(about(&error)))?;
-        survey.warnings.extend(idle_column_rules(&source.routes.columns, &found.tables));
+        let routed = tokio::task::block_in_place(|| Self::route(source, &found.tables));
+        let mut survey = routed.map_err(|error| Rejection::Invalid(about(&error)))?;
         survey.warnings.extend(found.warnings.iter().map(ToString::to_string));
         survey.warnings = survey.warnings.iter().map(|warning| about(warning)).collect();
         Ok(survey)
@@ -41,6 +41,7 @@ impl Survey {
         }
         let idle = (0..source.routes.routes.len()).filter(|place| !taken.contains(place));
         survey.warnings.extend(idle.map(|place| format!("routes[{place}] acts on none of the captured tables")));
+        survey.warnings.extend(idle_column_rules(&source.routes.columns, tables));
         Ok(survey)
     }
 }

@@ -1,7 +1,8 @@
 //! What a journal's state says of a source that is not being read.
 //!
 //! Invariant: while the last commit has the idle mark, no row past that commit was served. The mark is set only on a
-//! settled journal, and its removal is committed before reading starts. So a crash during a pause needs no replay.
+//! settled journal, and is removed by a decision once a reader has bound its settings. So a crash during a pause, or
+//! between two settings, needs neither a replay nor a jump.
 
 use bytes::Bytes;
 use tiered_storage::{Append, Result, Writer};
@@ -9,37 +10,30 @@ use tiered_storage::{Append, Result, Writer};
 const PAUSED_KEY: &str = "gateway/paused";
 const IDLE_KEY: &str = "gateway/idle";
 
-pub(super) struct Rest {
-    pub is_paused: bool,
-    is_idle: bool,
+fn mark(key: &str, is_set: bool) -> (String, Option<Bytes>) {
+    (key.to_owned(), is_set.then(|| Bytes::from_static(b"true")))
 }
 
-impl Rest {
-    pub fn restore(writer: &mut Writer) -> Self {
-        let state = writer.state();
-        let rest = Self { is_paused: state.contains_key(PAUSED_KEY), is_idle: state.contains_key(IDLE_KEY) };
-        if rest.is_idle {
-            writer.pass_horizon();
-        }
-        rest
+/// Call on a new writer. Returns whether the source is paused.
+pub(super) fn restore(writer: &mut Writer) -> bool {
+    let state = writer.state();
+    if state.contains_key(IDLE_KEY) {
+        writer.pass_horizon();
     }
+    state.contains_key(PAUSED_KEY)
+}
 
-    pub async fn set_paused(&mut self, writer: &mut Writer, is_paused: bool) -> Result<()> {
-        self.is_paused = is_paused;
-        self.is_idle = is_paused && writer.is_settled();
-        self.store(writer).await
-    }
+/// Call when no reader is running.
+pub(super) async fn begin(writer: &mut Writer, is_paused: bool) -> Result<()> {
+    let state = vec![mark(PAUSED_KEY, is_paused), mark(IDLE_KEY, writer.is_settled())];
+    writer.append(Append { state, ..Append::default() }).await?;
+    writer.committed().await
+}
 
-    /// Call before the source is read, and before it is left alone.
-    pub async fn set_reading(&mut self, writer: &mut Writer, is_reading: bool) -> Result<()> {
-        let is_idle = !is_reading && writer.is_settled();
-        if std::mem::replace(&mut self.is_idle, is_idle) == is_idle { Ok(()) } else { self.store(writer).await }
+/// Call before a reader's first row.
+pub(super) async fn end(writer: &mut Writer) -> Result<()> {
+    if writer.journal().committed_state(IDLE_KEY).is_none() {
+        return Ok(());
     }
-
-    async fn store(&self, writer: &mut Writer) -> Result<()> {
-        let marks = [(PAUSED_KEY, self.is_paused), (IDLE_KEY, self.is_idle)];
-        let state = marks.map(|(key, is_set)| (key.to_owned(), is_set.then(|| Bytes::from_static(b"true")))).into();
-        writer.append(Append { state, decision: true, ..Append::default() }).await?;
-        writer.committed().await
-    }
+    writer.append(Append { state: vec![mark(IDLE_KEY, false)], decision: true, ..Append::default() }).await
 }

@@ -16,10 +16,9 @@ use tiered_storage::{Journal, Writer};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::rest::Rest;
 use super::sink::JournalSink;
 use super::view::Pause;
-use super::{Role, SourceView};
+use super::{Role, SourceView, rest};
 use crate::broker::Topics;
 use crate::config::SourceConfig;
 use crate::registry::Registry;
@@ -51,20 +50,22 @@ impl Runner {
     }
 
     pub async fn run(mut self, mut source: Source, mut writer: Writer) -> anyhow::Result<()> {
-        let mut rest = Rest::restore(&mut writer);
+        let (mut is_paused, mut is_first) = (rest::restore(&mut writer), true);
         while !self.stop.is_cancelled() {
             let order = self.order.take();
-            if let Some(order) = order.as_ref().filter(|order| order.is_paused != rest.is_paused) {
-                rest.set_paused(&mut writer, order.is_paused).await?;
-                tracing::info!("{}", if order.is_paused { "paused" } else { "resumed" });
+            if let Some(order) = &order {
+                is_paused = order.is_paused;
+                tracing::info!("{}", if is_paused { "paused" } else { "resumed" });
             }
             let role = self.role.borrow_and_update().clone();
             // With no log to replay, only a jump can settle it.
             if matches!(role, Role::Keep) && !writer.is_settled() {
                 writer.jump().await?;
             }
-            rest.set_reading(&mut writer, role.config().is_some() && !rest.is_paused).await?;
-            source.prepare(&writer.state(), rest.is_paused);
+            if !std::mem::take(&mut is_first) || role.config().is_none() {
+                rest::begin(&mut writer, is_paused).await?;
+            }
+            source.prepare(&writer.state(), is_paused);
             if let Role::Blocked(problem) = &role {
                 self.view.handle().fail(problem.clone());
             }
@@ -74,10 +75,10 @@ impl Runner {
                 let _ = order.done.send(());
             }
             match role.config() {
-                Some(config) => (source, writer) = self.capture(source, writer, config, rest.is_paused).await?,
+                Some(config) => (source, writer) = self.capture(source, writer, config, is_paused).await?,
                 None => tokio::select! {
                     () = source.refuse_commands() => {}
-                    () = self.end_of_turn(&role, rest.is_paused) => {}
+                    () = self.end_of_turn(&role, is_paused) => {}
                 },
             }
         }

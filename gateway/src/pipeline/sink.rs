@@ -11,9 +11,9 @@ use cdc::source::{Emission, Problem, Sink, SourceError, State};
 use tiered_storage::{Append, NewTopic, Writer};
 use tokio::sync::watch;
 
-use super::Role;
 use super::schema_ids::SchemaIds;
 use super::sweep::Sweep;
+use super::{Role, rest};
 use crate::broker::Topics;
 use crate::config::SourceConfig;
 use crate::registry::Registry;
@@ -164,7 +164,8 @@ impl Sink for JournalSink {
         let settings = serde_json::to_vec(&(&self.config.format, &self.config.routes)).unwrap_or_default();
         let digest = ring::digest::digest(&ring::digest::SHA256, &settings);
         let digest: String = digest.as_ref().iter().take(8).map(|byte| format!("{byte:02x}")).collect();
-        self.writer.bind(&format!("{fingerprint} routes {digest}")).await.map(drop).map_err(journal_error)
+        self.writer.bind(&format!("{fingerprint} routes {digest}")).await.map_err(journal_error)?;
+        rest::end(&mut self.writer).await.map_err(journal_error)
     }
 
     fn is_settled(&self) -> bool {

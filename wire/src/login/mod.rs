@@ -45,6 +45,14 @@ pub struct User {
     pub certificate: Option<String>,
 }
 
+impl PartialEq for User {
+    fn eq(&self, other: &Self) -> bool {
+        let (own, others) = (&self.principal, &other.principal);
+        (own.name(), &own.grants, own.rate()) == (others.name(), &others.grants, others.rate())
+            && (&self.password, &self.certificate) == (&other.password, &other.certificate)
+    }
+}
+
 struct Account {
     user: User,
     /// For each of SCRAM's hashes. They take milliseconds each, so they are derived when first needed.
@@ -55,13 +63,6 @@ impl Account {
     fn new(user: User) -> Arc<Self> {
         let user = User { principal: Arc::new(user.principal.renewed()), ..user };
         Arc::new(Self { user, scram_keys: Default::default() })
-    }
-
-    fn is_of(&self, user: &User) -> bool {
-        let facts = |User { principal, password, certificate }: &User| {
-            (principal.grants.clone(), principal.rate(), password.clone(), certificate.clone())
-        };
-        facts(&self.user) == facts(user)
     }
 }
 
@@ -97,7 +98,7 @@ impl Users {
         let mut earlier = std::mem::take(&mut directory.accounts);
         for user in users {
             let name = user.principal.name().to_owned();
-            let is_same = earlier.get(&name).is_some_and(|account| account.is_of(&user));
+            let is_same = earlier.get(&name).is_some_and(|account| account.user == user);
             let kept = if is_same { earlier.remove(&name) } else { None };
             directory.accounts.insert(name, kept.unwrap_or_else(|| Account::new(user)));
         }

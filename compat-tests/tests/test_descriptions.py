@@ -1,0 +1,152 @@
+"""The JSON Schema and the OpenAPI description are true to the binary and to the docs."""
+
+import json
+import re
+
+import pytest
+import yaml
+from jsonschema import Draft202012Validator
+from openapi_spec_validator import validate
+
+from applying import apply
+from harness import Gateway, config_for, free_port
+from harness.process import LOOPBACK
+from harness.tools import CHECKOUT
+from kafka_requests import commit
+
+DOCS = CHECKOUT / "docs"
+SCHEMA = json.loads((DOCS / "logweir.schema.json").read_text())
+OPENAPI = json.loads((DOCS / "openapi.json").read_text())
+SOURCE_KEYS = SCHEMA["$defs"]["source"]["properties"].keys()
+AVRO = {"schema": '"string"'}
+
+
+@pytest.fixture(scope="module")
+def gateway(mysql):
+    db = mysql.create_database()
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
+    config = config_for(db, routes=[{"rename": {"from": ".*", "to": "t"}}]) | {"views": {"v": {"from": "t"}}}
+    with Gateway(config).start() as gateway:
+        gateway.read("t", 1)
+        assert commit(gateway, "t", 1) == 0
+        yield gateway
+    db.drop()
+
+
+def faults(schema, value):
+    return [f"{error.json_path}: {error.message}" for error in Draft202012Validator(schema).iter_errors(value)]
+
+
+def examples():
+    """The YAML of the docs that is a configuration, or a part of one source's."""
+    for page in [CHECKOUT / "README.md", *sorted(DOCS.glob("*.md"))]:
+        for number, text in enumerate(re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.S | re.M)):
+            keys = yaml.safe_load(text)
+            if not isinstance(keys, dict):
+                continue
+            if keys.keys() <= SCHEMA["properties"].keys():
+                yield pytest.param(keys, id=f"{page.stem}-{number}")
+            elif keys.keys() <= SOURCE_KEYS:
+                yield pytest.param({"sources": {"shop": {"url": "${URL}"} | keys}}, id=f"{page.stem}-{number}")
+
+
+def test_the_binary_serves_the_published_descriptions_and_they_are_well_formed(gateway):
+    assert gateway.http("/v1/config/schema").json() == SCHEMA
+    assert gateway.http("/v1/openapi.json").json() == OPENAPI
+    Draft202012Validator.check_schema(SCHEMA)
+    validate(OPENAPI)
+
+
+@pytest.mark.parametrize("example", list(examples()))
+def test_an_example_of_the_docs_fits_the_schema_and_the_binary_reads_it(example, gateway):
+    # Asking for a version that does not exist ends the change once it is read, before any database is contacted.
+    engine = "postgres" if {"slot", "publication", "schemas"} & set(re.findall(r"\w+", str(example))) else "mysql"
+    sources = {name: keys | {"url": "${URL}"} for name, keys in example.get("sources", {}).items()}
+    assert faults(SCHEMA, example | {"sources": sources}) == []
+    text = yaml.safe_dump(example | {"sources": sources})
+    text = text.replace("${URL}", f"{engine}://cdc@{LOOPBACK}:{free_port()}/app")
+    text = re.sub(r"(?<!\$)\$\{[\w:.-]+\}", "1" * 32, text)
+    assert "the current version is 1" in apply(gateway, text, "--dry-run", "--if-version", 99, check=False).stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sources: {shop: {url: x, snapshot: nevr}}",
+        "sources: {shop: {url: x, partitions: 0}}",
+        "sources: {shop: {url: x, routes: [{flatten: {}, outbox: {}}]}}",
+        "sources: {shop: {partitions: 1}}",
+        "storage: {parquet_after: 10}",
+        "views: {v: {from: t, were: x}}",
+    ],
+)
+def test_the_schema_marks_a_mistake(text):
+    assert faults(SCHEMA, yaml.safe_load(text))
+
+
+def names_in(value):
+    """Every key of every `properties`."""
+    if isinstance(value, dict):
+        yield from value.get("properties", ())
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from names_in(inner)
+
+
+def test_the_docs_and_the_schema_have_the_same_keys():
+    known, documented = set(names_in(SCHEMA)), set()
+    for page in DOCS.glob("*.md"):
+        for table in re.findall(r"^\| Key\b.*\n((?:\|.*\n)+)", page.read_text(), re.M):
+            for cell in re.findall(r"^\|([^|]*)\|", table, re.M):
+                documented |= {word for code in re.findall(r"`(.*?)`", cell) for word in re.findall(r"[a-z_]+", code)}
+    assert len(documented) > 100 and documented - known == set()
+    words = set(re.findall(r"\w+", "".join(page.read_text() for page in DOCS.glob("*.md"))))
+    assert known - words == set()
+
+
+def filled(path):
+    values = {"name": "shop", "command": "resume", "topic": "t", "partition": 0, "offset": 0, "group": "raw"}
+    return path.format(**values, subject="s", version=1, id=1, file="index.html")
+
+
+def test_every_route_and_method_of_the_binary_is_described_and_no_other(gateway):
+    code = "".join(path.read_text() for path in (CHECKOUT / "gateway" / "src").rglob("*.rs"))
+    assert set(re.findall(r'\.route\(\s*"([^"]+)"', code)) == set(OPENAPI["paths"])
+    for path, operations in OPENAPI["paths"].items():
+        for method in {"get", "post", "put", "delete", "patch"} - set(operations):
+            assert gateway.http(filled(path), method.upper()).status == 405, (method, path)
+
+
+def closed(schema):
+    """The description leaves room for later fields. Today's answers must have none that it lacks."""
+    if isinstance(schema, list):
+        return [closed(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    strict = {"additionalProperties": False} if "properties" in schema else {}
+    return {key: closed(value) for key, value in schema.items()} | strict
+
+
+def test_every_answer_has_the_form_that_is_described(gateway):
+    bodies = {
+        "apply": gateway.config | {"views": {}},
+        "resetGroup": {"to": {"at": "earliest"}},
+        **dict.fromkeys(("registerSchema", "lookUpSchema", "testSubject", "testVersion"), AVRO),
+        **{name: {"compatibility": "FULL"} for name in ("setGlobalLevel", "setSubjectLevel")},
+        **{name: {"mode": "READWRITE"} for name in ("setGlobalMode", "setSubjectMode")},
+    }
+    queries = {"apply": "?dry_run=true", "findOffsets": "?at=latest"}
+    operations = [(method, path, it) for path, item in OPENAPI["paths"].items() for method, it in item.items()]
+    order = ["put", "post", "get", "delete"]
+    gateway.http("/subjects/s/versions", "POST", AVRO).json()
+    gateway.http("/subjects/s/versions", "POST", {"schema": '["string"]'}).json()
+    for method, path, operation in sorted(
+        operations, key=lambda it: (order.index(it[0]), "subjects" in it[1], -len(it[1]))
+    ):
+        name = operation["operationId"]
+        answer = gateway.http(filled(path) + queries.get(name, ""), method.upper(), bodies.get(name))
+        assert answer.status == (404 if name == "showCluster" else 200), (name, answer)
+        media, content = next(iter(operation["responses"]["200"]["content"].items()))
+        if media.endswith("json"):
+            schema = content["schema"] if answer.status == 200 else {"$ref": "#/components/schemas/Error"}
+            assert faults(closed(schema | {"components": OPENAPI["components"]}), json.loads(answer.text)) == [], name
