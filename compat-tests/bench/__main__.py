@@ -7,7 +7,7 @@ import time
 import traceback
 from contextlib import ExitStack
 
-from bench import capture, crowd, failover, postgres, produce, tiers, versus
+from bench import capture, crowd, failover, postgres, produce, tiers, versus, views
 from bench.datasets import Datasets
 from bench.figures import TABLE_HEAD, table_rows
 from harness.gateway import binary
@@ -32,6 +32,9 @@ WORKLOADS = {
         produce.produce,
         failover.failover,
         *versus.WORKLOADS,
+        views.view_scan,
+        views.views,
+        views.view_apply,
     ]
 }
 

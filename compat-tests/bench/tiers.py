@@ -14,6 +14,7 @@ from bench.clients import PATIENCE_SECONDS, WRITES_PER_SECOND, Kcat, latencies_m
 from bench.datasets import RANDOM_VALUES, Datasets, Log
 from bench.figures import Figure, cost, peak_megabytes, percentile
 from harness import Bucket, Database, Gateway, config_for, wait_until
+from harness.gateway import Config
 
 _CONSUMERS = 20
 
@@ -22,15 +23,15 @@ def replay(data: Datasets) -> list[Figure]:
     """history from Parquet: one consumer, 20 together, and the tail's latency meanwhile"""
     log, store = data.inserts, data.minio
     bucket = store.create_bucket()
-    stored_bytes = _convert_to_parquet(log, bucket)
+    stored_bytes = convert_to_parquet(log, bucket)
 
-    with _cold_gateway(log, bucket) as gateway:
+    with cold_gateway(log, bucket) as gateway:
         before, began = store.bytes_sent(), time.monotonic()
         Kcat(gateway, log.records, "-t", log.topic).wait()
         seconds, read_by_one = time.monotonic() - began, store.bytes_sent() - before
         gateway.stop()
 
-    with _cold_gateway(log, bucket) as gateway:
+    with cold_gateway(log, bucket) as gateway:
         rows = data.scaled(5000, 10)
         idle = latencies_ms(gateway, log.database, "live", lambda done: done < 2 * rows)[rows:]
         before = store.bytes_sent()
@@ -58,7 +59,7 @@ def _wait_for_all(consumers: list[Kcat]) -> None:
         consumer.wait()
 
 
-def _convert_to_parquet(log: Log, bucket: Bucket) -> int:
+def convert_to_parquet(log: Log, bucket: Bucket) -> int:
     """Captures `log` until Parquet is its only copy, and returns the size of its files and the journal."""
     folder = f"topics/{log.topic}/"
     rows_in: dict[str, int] = {}
@@ -81,9 +82,9 @@ def _convert_to_parquet(log: Log, bucket: Bucket) -> int:
     return size
 
 
-def _cold_gateway(log: Log, bucket: Bucket) -> Gateway:
+def cold_gateway(log: Log, bucket: Bucket, views: Config | None = None) -> Gateway:
     """A new process with an empty cache."""
-    gateway = Gateway(log.config(), bucket).start()
+    gateway = Gateway(log.config() | {"views": views or {}}, bucket).start()
     gateway.wait_for_state()
     gateway.catch_up(log.database.server)
     wait_for_topic(gateway, log.topic)

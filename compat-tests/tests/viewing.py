@@ -5,7 +5,7 @@ from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
-from harness import DEADLINE_SECONDS, Gateway, Record, config_for, wait_until
+from harness import DEADLINE_SECONDS, Database, Gateway, Record, config_for, wait_until
 
 
 def with_views(database: Any, views: dict[str, Any], storage: Any = None, **source: Any) -> dict[str, Any]:
@@ -67,3 +67,10 @@ def problem_of(gateway: Gateway, view: str) -> str | None:
 
 def wait_for_problem(gateway: Gateway, view: str, text: str) -> None:
     wait_until(lambda: text in (problem_of(gateway, view) or ""), lambda: f"{text!r}, not {problem_of(gateway, view)}")
+
+
+def fill(database: Database, table: str, first: int, end: int, others: str) -> None:
+    """Inserts a row for each `n` in a range, with `n` as its id and `others` after it."""
+    numbers = f"WITH RECURSIVE numbers (n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {end})"
+    database.execute(f"SET cte_max_recursion_depth = {end}")
+    database.execute(f"INSERT INTO {table} {numbers} SELECT n, {others} FROM numbers")
