@@ -35,6 +35,7 @@ pub fn schema(engine: Engine, source: &str, content: Content) -> TableSchema {
         nullable: true,
         default: None,
         type_name: "TEXT".to_owned(),
+        collation: None,
         length: None,
         scale: None,
     };

@@ -85,6 +85,9 @@ pub struct Column {
     pub length: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scale: Option<u32>,
+    /// On MySQL and MariaDB, for text: as `utf8mb4_0900_ai_ci`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collation: Option<String>,
 }
 
 /// A column's true type. [`ColumnType::data_type`] gives its Arrow form.

@@ -37,6 +37,7 @@ fn table(names: &[&str]) -> TableSchema {
         nullable: true,
         default: None,
         type_name: "TEXT".to_owned(),
+        collation: None,
         length: None,
         scale: None,
     };

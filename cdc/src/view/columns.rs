@@ -151,6 +151,7 @@ impl Projection {
             nullable: false,
             default: None,
             type_name,
+            collation: None,
             length: None,
             scale: None,
         };

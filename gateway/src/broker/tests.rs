@@ -43,7 +43,16 @@ impl Served {
             partial_before: false,
             source: "shop".into(),
             name: TableName::new("app", "t"),
-            columns: vec![Column { name, kind: ColumnType::Text, nullable: true, default, type_name, length, scale }],
+            columns: vec![Column {
+                name,
+                kind: ColumnType::Text,
+                nullable: true,
+                default,
+                type_name,
+                length,
+                scale,
+                collation: None,
+            }],
             key: Vec::new(),
         };
         Self {

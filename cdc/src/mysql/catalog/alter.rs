@@ -27,7 +27,8 @@ pub struct Placed<'a> {
 impl TableDef {
     pub(super) fn created(name: &str, clauses: &[Clause], context: &Context<'_>) -> Result<Self, String> {
         let (charset, engine) = (context.database_charset.to_owned(), context.dialect.default_engine.clone());
-        Self { charset, engine, ..Self::default() }.altered(name, clauses, context)
+        Self { charset, collation: context.database_collation.map(str::to_owned), engine, ..Self::default() }
+            .altered(name, clauses, context)
     }
 
     pub(super) fn sequence(context: &Context<'_>) -> Result<Self, String> {
@@ -42,6 +43,29 @@ impl TableDef {
         Ok(Self { columns: columns.collect(), sequence: true, ..Self::created("", &[], context)? })
     }
 
+    /// Sets the collation of new columns, and returns the one that `CONVERT TO` gives to all.
+    fn collate(&mut self, clauses: &[&Clause], context: &Context<'_>) -> Option<String> {
+        let default = |charset: &str| match charset {
+            DEFAULT_CHARSET => context.database_collation.map(str::to_owned),
+            named => context.dialect.default_collation(named),
+        };
+        let (mut converted, mut of_charset, mut named) = (None, None, None);
+        for clause in clauses {
+            match clause {
+                Clause::ConvertTo(charset, collation) => {
+                    converted = Some(collation.clone().or_else(|| default(charset)))
+                }
+                Clause::Charset(charset) => of_charset = Some(default(charset)),
+                Clause::Collation(collation) => named = Some(Some(collation.clone())),
+                _ => {}
+            }
+        }
+        if let Some(collation) = named.or(of_charset).or(converted.clone()) {
+            self.collation = collation;
+        }
+        converted.flatten()
+    }
+
     pub(super) fn altered(&self, name: &str, clauses: &[Clause], context: &Context<'_>) -> Result<Self, String> {
         let (all, clauses) = (clauses, self.effective(clauses));
         let mut table = Self { columns: Vec::new(), indexes: Vec::new(), ..self.clone() };
@@ -53,7 +77,7 @@ impl TableDef {
             match clause {
                 Clause::Unknown(reason) => return Err(reason.clone()),
                 Clause::Charset(charset) => table.charset = named(charset),
-                Clause::ConvertTo(charset) => converted_to = Some(named(charset)),
+                Clause::ConvertTo(charset, _) => converted_to = Some(named(charset)),
                 Clause::Engine(engine) => table.engine = engine_name(engine).to_owned(),
                 Clause::Sequence(on) => table.sequence = *on,
                 Clause::Versioning(on) => versioned = *on,
@@ -66,9 +90,11 @@ impl TableDef {
         {
             table.charset.clone_from(charset);
         }
-        let charset = converted_to.as_ref().unwrap_or(&table.charset);
+        let converted_collation = table.collate(&clauses, context);
+        let (charset, collation) = (converted_to.as_ref().unwrap_or(&table.charset), table.collation.as_deref());
         let resolve = |spec: &ColumnSpec, old: Option<&ColumnDef>| {
             let mut column = ColumnDef::resolve(spec, charset, converted_to.is_some(), context);
+            column.collate(&spec.data_type, collation, context);
             let is_resized =
                 converted_to.is_some() && !context.session.is_mariadb() && spec.data_type.figures.width.is_none();
             old.into_iter().filter(|_| is_resized).for_each(|old| column.size_like(old));
@@ -77,7 +103,10 @@ impl TableDef {
         let mut placed = self.surviving_columns(&clauses, &resolve);
         place_columns(&mut placed, &clauses, &resolve)?;
         if let Some(charset) = &converted_to {
-            placed.iter_mut().for_each(|placed| placed.column.convert(charset, context));
+            for Placed { column, .. } in &mut placed {
+                column.convert(charset, context);
+                column.collation = column.charset.as_ref().and(converted_collation.clone());
+            }
         }
         adjust_columns(&mut placed, &clauses, context);
         if self.has_generated_key()

@@ -30,10 +30,12 @@ impl Catalog {
             | Action::AlterDatabase { name, .. }
             | Action::DropDatabase { name }
                 if !tracks(name) => {}
-            Action::CreateDatabase { name, existing, charset } => {
-                step.create_database(name, *existing, charset.as_deref())
+            Action::CreateDatabase { name, existing, charset, collation } => {
+                step.create_database(name, *existing, charset.as_deref(), collation.clone())
             }
-            Action::AlterDatabase { name, charset } => step.alter_database(name, charset.as_deref()),
+            Action::AlterDatabase { name, charset, collation } => {
+                step.alter_database(name, charset.as_deref(), collation.clone())
+            }
             Action::DropDatabase { name } => {
                 step.drop_database(name);
                 step.note_database(name);
@@ -73,7 +75,8 @@ impl Step<'_> {
     fn context(&self, name: &TableName) -> Context<'_> {
         let session = self.query.session;
         let database_charset = self.catalog.database_charset(&name.namespace).unwrap_or(session.server_charset);
-        Context { session, dialect: self.dialect, database_charset }
+        let database_collation = self.catalog.database_collation(&name.namespace);
+        Context { session, dialect: self.dialect, database_charset, database_collation }
     }
 
     /// The statement's session, if `name` is one of its temporary tables.
@@ -116,18 +119,23 @@ impl Step<'_> {
         }
     }
 
-    fn create_database(&mut self, name: &str, existing: Existing, charset: Option<&str>) {
+    fn create_database(&mut self, name: &str, existing: Existing, charset: Option<&str>, collation: Option<String>) {
         if existing == Existing::Keep && self.catalog.database_charset(name).is_some() {
             return self.note_database(name);
         }
         self.drop_database(name);
-        self.alter_database(name, charset.or(Some(DEFAULT_CHARSET)));
+        self.alter_database(name, charset.or(Some(DEFAULT_CHARSET)), collation);
     }
 
-    fn alter_database(&mut self, name: &str, charset: Option<&str>) {
-        if let Some(charset) = charset {
-            let charset = if charset == DEFAULT_CHARSET { self.query.session.server_charset } else { charset };
-            self.catalog.set_database(name, Some(charset.to_owned()));
+    fn alter_database(&mut self, name: &str, charset: Option<&str>, collation: Option<String>) {
+        let session = self.query.session;
+        let kept = collation.as_ref().and_then(|_| self.catalog.database_charset(name)).map(str::to_owned);
+        if let Some(charset) = charset.or(kept.as_deref()) {
+            let (charset, default) = match charset {
+                DEFAULT_CHARSET => (session.server_charset, self.dialect.rules_of(session.server_collation)),
+                named => (named, self.dialect.default_collation(named)),
+            };
+            self.catalog.set_database(name, Some(charset), collation.or(default));
         }
         self.note_database(name);
     }
@@ -136,7 +144,7 @@ impl Step<'_> {
         for table in self.catalog.tables_of(name) {
             self.set(None, &table, None);
         }
-        self.catalog.set_database(name, None);
+        self.catalog.set_database(name, None, None);
     }
 
     fn create_table(&mut self, name: &TableName, temporary: bool, existing: Existing, body: &Result<Body, String>) {

@@ -17,6 +17,13 @@ pub fn interned(name: &str) -> Option<&'static str> {
     CHARSETS.iter().map(|(known, _)| *known).find(|known| *known == name)
 }
 
+/// A collation's name without that of its character set, which some of MariaDB's lack anyway.
+pub fn rules(collation: &str) -> Option<String> {
+    let collation = collation.to_ascii_lowercase();
+    let (prefix, rest) = collation.split_once('_')?;
+    Some(if prefix == "uca1400" { &collation } else { rest }.to_owned())
+}
+
 pub fn max_character_bytes(name: &str) -> u64 {
     CHARSETS.iter().find(|(known, _)| *known == name).map_or(1, |(_, bytes)| *bytes)
 }

@@ -12,6 +12,7 @@ pub struct Context<'a> {
     pub session: Session<'a>,
     pub dialect: &'a Dialect,
     pub database_charset: &'a str,
+    pub database_collation: Option<&'a str>,
 }
 
 const MYSQL_MAX_VARCHAR_BYTES: u64 = 65_535;
@@ -39,6 +40,16 @@ impl ColumnDef {
             column.set_default(literal, context);
         }
         column
+    }
+
+    /// Takes the collation that was typed, or else that of the character set that was, or else the table's.
+    pub(super) fn collate(&mut self, typed: &TypeSpec, of_table: Option<&str>, context: &Context<'_>) {
+        let Some(charset) = &self.charset else { return };
+        self.collation = match (&typed.collation, typed.charset.as_deref()) {
+            (Some(collation), _) => Some(collation.clone()),
+            (None, None | Some(DEFAULT_CHARSET)) => of_table.map(str::to_owned),
+            (None, Some(_)) => context.dialect.default_collation(charset),
+        };
     }
 
     /// `CONVERT TO CHARACTER SET` keeps the number of characters that a column holds, so it can widen a `TEXT`.

@@ -14,6 +14,9 @@ pub struct TableDef {
     pub columns: Vec<ColumnDef>,
     /// The character set that new text columns get.
     pub charset: String,
+    /// Their collation: see [`ColumnDef::collation`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collation: Option<String>,
     /// In lower case.
     pub engine: String,
     /// Unique ones first, in the server's order. Then the others, by name.
@@ -35,6 +38,9 @@ pub struct ColumnDef {
     /// For text, `ENUM` and `SET`: the server's lower-case name, with `utf8` as `utf8mb3`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub charset: Option<String>,
+    /// What follows the character set in its collation's name, as `0900_ai_ci`. `None` where that is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collation: Option<String>,
     pub nullable: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default: Option<DefaultValue>,
@@ -64,6 +70,7 @@ impl ColumnDef {
             name: name.into(),
             sql_type,
             charset: None,
+            collation: None,
             nullable: true,
             default: None,
             hidden: None,

@@ -21,7 +21,9 @@ pub struct Dialect {
     pub(super) default_engine: String,
     pub(super) system_zone: SystemZone,
     utf8_means: &'static str,
-    collations: HashMap<u16, &'static str>,
+    /// By id: the character set, and the rest of the name.
+    collations: HashMap<u16, (&'static str, Option<String>)>,
+    default_collations: HashMap<String, String>,
 }
 
 /// MariaDB lists the collations that suit several character sets only here.
@@ -40,6 +42,7 @@ impl Dialect {
             system_zone: SystemZone::default(),
             utf8_means: "utf8mb3",
             collations: HashMap::new(),
+            default_collations: HashMap::new(),
         }
     }
 
@@ -70,16 +73,38 @@ impl Dialect {
             utf8_means: charset::interned(&utf8).unwrap_or("utf8mb3"),
             ..Self::new(engine, version)
         };
-        let collations = format!("SELECT ID, CHARACTER_SET_NAME FROM information_schema.{table} WHERE ID IS NOT NULL");
-        for (id, name) in conn.query::<(u16, String), _>(collations).await? {
-            dialect.collations.extend(charset::interned(&dialect.charset_name(&name)).map(|name| (id, name)));
-        }
+        dialect.read_collations(conn, table).await?;
         Ok(dialect)
+    }
+
+    async fn read_collations(&mut self, conn: &mut Conn, table: &str) -> Result<(), mysql_async::Error> {
+        let all = format!(
+            "SELECT ID, CHARACTER_SET_NAME, COLLATION_NAME FROM information_schema.{table} WHERE ID IS NOT NULL"
+        );
+        for (id, name, collation) in conn.query::<(u16, String, String), _>(all).await? {
+            let rules = charset::rules(&collation);
+            self.collations.extend(charset::interned(&self.charset_name(&name)).map(|name| (id, (name, rules))));
+        }
+        let defaults = "SELECT CHARACTER_SET_NAME, DEFAULT_COLLATE_NAME FROM information_schema.CHARACTER_SETS";
+        for (name, collation) in conn.query::<(String, String), _>(defaults).await? {
+            let name = self.charset_name(&name);
+            self.default_collations.extend(charset::rules(&collation).map(|rules| (name, rules)));
+        }
+        Ok(())
     }
 
     /// The character set of a collation, by the id that the log gives.
     pub fn charset_of(&self, collation: u16) -> Option<&'static str> {
-        self.collations.get(&collation).copied()
+        self.collations.get(&collation).map(|(charset, _)| *charset)
+    }
+
+    pub(super) fn rules_of(&self, collation: u16) -> Option<String> {
+        self.collations.get(&collation)?.1.clone()
+    }
+
+    /// The collation of text that names only its character set.
+    pub(super) fn default_collation(&self, charset: &str) -> Option<String> {
+        self.default_collations.get(charset).cloned()
     }
 
     /// The name of a table or a database, as table maps spell it.

@@ -9,7 +9,7 @@ use super::column::Context;
 use super::definition::{Incidental, same_name};
 use super::show::{GONE, UNREADABLE, Wording, quoted, show_tables};
 use super::store::Entry;
-use super::{Catalog, Dialect, IndexKind, SchemaNotice, TableDef, Tracks, unprintable};
+use super::{Catalog, Dialect, IndexKind, SchemaNotice, TableDef, Tracks, charset, unprintable};
 use crate::change::TableName;
 use crate::mysql::ddl::syntax::{Action, Body, Clause};
 use crate::mysql::ddl::{Query, Statement};
@@ -31,9 +31,10 @@ impl Catalog {
     }
 
     async fn load_databases(&mut self, conn: &mut Conn, dialect: &Dialect, tracks: Tracks<'_>) -> Result<(), Error> {
-        let databases = "SELECT SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME FROM information_schema.SCHEMATA";
+        let databases =
+            "SELECT SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME, DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA";
         let mut names = Vec::new();
-        for (database, charset) in conn.query::<(String, String), _>(databases).await? {
+        for (database, charset, collation) in conn.query::<(String, String, String), _>(databases).await? {
             let database = dialect.fold(&database);
             if SERVER_DATABASES.contains(&database.as_str()) || !tracks(&database) {
                 continue;
@@ -47,7 +48,7 @@ impl Catalog {
             };
             let tables = tables.into_iter().filter(|(_, kind)| !kind.ends_with("VIEW") && kind != "TEMPORARY TABLE");
             names.extend(tables.map(|(table, _)| TableName::new(&database, dialect.fold(&table))));
-            self.set_database(&database, Some(dialect.charset_name(&charset)));
+            self.set_database(&database, Some(&dialect.charset_name(&charset)), charset::rules(&collation));
         }
         for (name, entry) in self.read_tables(conn, dialect, &names).await? {
             self.set_entry(None, name, Some(entry));
@@ -111,7 +112,7 @@ fn definition(name: &TableName, sql: &[u8], dialect: &Dialect, database_charset:
         Action::CreateTable { body: Err(reason), .. } => return Err(not_understood(&reason)),
         _ => return Err(not_understood("it lists no columns")),
     };
-    let context = Context { session: query.session, dialect, database_charset };
+    let context = Context { session: query.session, dialect, database_charset, database_collation: None };
     let mut table = TableDef::created(&name.table, &clauses, &context).map_err(|reason| not_understood(&reason))?;
     guess_implicit_indexes(&mut table, &clauses);
     Ok(table)

@@ -90,6 +90,11 @@ impl ColumnDef {
             nullable: self.nullable,
             default: self.default.clone(),
             type_name: self.type_name(self.sql_type.keyword()),
+            collation: self
+                .charset
+                .as_ref()
+                .zip(self.collation.as_ref())
+                .map(|(charset, rules)| format!("{charset}_{rules}")),
             length,
             scale,
         }

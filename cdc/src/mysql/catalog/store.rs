@@ -19,7 +19,7 @@ pub(super) type Entry = Result<Arc<TableDef>, String>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
-    /// The default character set of each database.
+    /// The default character set of each database, and after an underscore its collation, where that is known.
     databases: BTreeMap<String, String>,
     tables: BTreeMap<TableName, Entry>,
     /// By session. Only sessions that log statements log these, and they hide the table of the same name.
@@ -128,7 +128,11 @@ impl Catalog {
     }
 
     pub(super) fn database_charset(&self, name: &str) -> Option<&str> {
-        self.databases.get(name).map(String::as_str)
+        self.databases.get(name)?.split('_').next()
+    }
+
+    pub(super) fn database_collation(&self, name: &str) -> Option<&str> {
+        Some(self.databases.get(name)?.split_once('_')?.1)
     }
 
     pub(super) fn tables_of(&self, database: &str) -> Vec<TableName> {
@@ -154,7 +158,8 @@ impl Catalog {
         set(&mut self.temporary, (thread, name.clone()), entry)
     }
 
-    pub(super) fn set_database(&mut self, name: &str, charset: Option<String>) {
+    pub(super) fn set_database(&mut self, name: &str, charset: Option<&str>, collation: Option<String>) {
+        let charset = charset.map(|charset| collation.map_or(charset.to_owned(), |rules| format!("{charset}_{rules}")));
         self.unsaved.insert(Key::Database(name.to_owned()));
         set(&mut self.databases, name.to_owned(), charset);
     }

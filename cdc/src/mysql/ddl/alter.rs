@@ -62,9 +62,9 @@ impl Parser<'_> {
         } else if self.eat("RENAME") {
             clauses.push(self.rename_clause()?);
         } else if self.eat("CONVERT TO") {
-            let mut charset = None;
-            while self.charset_clause(&mut charset)? {}
-            clauses.push(Clause::ConvertTo(charset.unwrap_or_else(|| DEFAULT_CHARSET.to_owned())));
+            let (mut charset, mut collation) = (None, None);
+            while self.charset_clause(&mut charset, &mut collation)? {}
+            clauses.push(Clause::ConvertTo(charset.unwrap_or_else(|| DEFAULT_CHARSET.to_owned()), collation));
         } else if self.eat("ORDER BY") {
             self.skip_order();
         } else if self.eat_any(IDLE_OPTIONS) || self.eat_engine_option() {

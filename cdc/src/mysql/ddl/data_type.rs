@@ -10,6 +10,8 @@ const MAX_FLOAT_PRECISION_BITS: u32 = 24;
 const DEFAULT_DECIMAL_PRECISION: u32 = 10;
 const DEFAULT_VECTOR_DIMENSIONS: u32 = 2048;
 
+const BINARY_COLLATION: &str = "bin";
+
 impl Parser<'_> {
     pub(super) fn data_type(&mut self) -> Parsed<TypeSpec> {
         let (mut oracle, mut maxdb) = (self.session.has(Mode::Oracle), self.session.has(Mode::Maxdb));
@@ -46,7 +48,8 @@ impl Parser<'_> {
             "JSON" => Some("utf8mb4"),
             _ => national.then_some("utf8mb3"),
         };
-        Ok(TypeSpec { base, labels, charset: charset.map(str::to_owned), keyword, figures })
+        let collation = (keyword == "JSON").then(|| BINARY_COLLATION.to_owned());
+        Ok(TypeSpec { base, labels, charset: charset.map(str::to_owned), collation, keyword, figures })
     }
 
     /// Takes the rest of a type's name of several words, and gives its one-word synonym.
@@ -75,9 +78,11 @@ impl Parser<'_> {
             spec.charset = Some("ucs2".to_owned());
         } else if self.eat("BYTE") {
             spec.charset = Some(charset::BINARY.to_owned());
+        } else if self.eat("BINARY") {
+            // Here it picks a collation, and leaves the column text.
+            spec.collation = Some(BINARY_COLLATION.to_owned());
         } else {
-            // `BINARY` here picks a collation, and leaves the column text.
-            return Ok(self.eat_any(&["SIGNED", "BINARY"]) || self.charset_clause(&mut spec.charset)?);
+            return Ok(self.eat("SIGNED") || self.charset_clause(&mut spec.charset, &mut spec.collation)?);
         }
         Ok(true)
     }

@@ -227,13 +227,14 @@ impl<'a> Parser<'a> {
         Ok(whole.fold(0_u32, |sum, digit| sum.saturating_mul(10).saturating_add(u32::from(digit - b'0'))))
     }
 
-    /// Takes a `CHARACTER SET` or `COLLATE` clause, if one comes next, and notes the character set that it names.
-    pub fn charset_clause(&mut self, charset: &mut Option<String>) -> Parsed<bool> {
+    /// Takes a `CHARACTER SET` or `COLLATE` clause, if one comes next, and notes what it names.
+    pub fn charset_clause(&mut self, charset: &mut Option<String>, rules: &mut Option<String>) -> Parsed<bool> {
         if self.eat_any(&["CHARACTER SET", "CHAR SET", "CHARSET"]) {
             *charset = Some(self.dialect.charset_name(&self.option_value()?));
         } else if self.eat("COLLATE") {
             // A collation starts with its character set's name, except those of MariaDB that suit several.
             let collation = self.option_value()?;
+            *rules = crate::mysql::catalog::charset::rules(&collation);
             let prefix = collation.split('_').next().unwrap_or_default();
             if !matches!(prefix, "default" | "uca1400") {
                 *charset = Some(self.dialect.charset_name(prefix));

@@ -31,6 +31,8 @@ pub(in crate::mysql) struct Session<'a> {
     pub version: u32,
     pub client_charset: &'static str,
     pub server_charset: &'static str,
+    /// Its id, or zero.
+    pub server_collation: u16,
     pub time_zone: &'a str,
     pub explicit_timestamp_defaults: bool,
     /// The server printed the statement, so it implies nothing that it does not say.
@@ -98,6 +100,7 @@ impl<'a> Query<'a> {
             version: dialect.version,
             client_charset: "utf8mb4",
             server_charset: "utf8mb4",
+            server_collation: 0,
             time_zone: "+00:00",
             explicit_timestamp_defaults: true,
             is_printed: true,
@@ -164,8 +167,10 @@ impl<'a> Query<'a> {
             }
             1 => session.sql_mode = fields.number(8)?,
             4 => {
-                let mut charset = || Some(dialect.charset_of(fields.number(2)? as u16).unwrap_or("utf8mb4"));
-                (session.client_charset, _, session.server_charset) = (charset()?, charset()?, charset()?);
+                let (client, _, server) = (fields.number(2)? as u16, fields.number(2)?, fields.number(2)? as u16);
+                let charset = |collation| dialect.charset_of(collation).unwrap_or("utf8mb4");
+                (session.client_charset, session.server_charset) = (charset(client), charset(server));
+                session.server_collation = server;
             }
             5 => session.time_zone = str::from_utf8(fields.counted(1)?).ok()?,
 

@@ -149,7 +149,8 @@ impl Parser<'_> {
         let existing = if self.eat("IF NOT EXISTS") { Existing::Keep } else { Existing::Replace };
         if object.is_any(DATABASE) {
             let name = self.database_name()?;
-            return Ok(ddl(Action::CreateDatabase { name, existing, charset: self.database_charset()? }));
+            let (charset, collation) = self.database_charset()?;
+            return Ok(ddl(Action::CreateDatabase { name, existing, charset, collation }));
         }
         if !object.is_any(&["TABLE", "SEQUENCE"]) {
             return Ok(Statement::Other);
@@ -178,14 +179,15 @@ impl Parser<'_> {
         Ok(ddl(Action::AlterTable { name, clauses, index_only: true }))
     }
 
-    fn database_charset(&mut self) -> Parsed<Option<String>> {
-        let mut charset = None;
+    /// With its collation.
+    fn database_charset(&mut self) -> Parsed<(Option<String>, Option<String>)> {
+        let (mut charset, mut collation) = (None, None);
         while !self.at_end() {
-            if !self.charset_clause(&mut charset)? {
+            if !self.charset_clause(&mut charset, &mut collation)? {
                 self.skip();
             }
         }
-        Ok(charset)
+        Ok((charset, collation))
     }
 
     fn alter(&mut self) -> Parsed<Statement> {
@@ -193,7 +195,8 @@ impl Parser<'_> {
             let has_value = matches!(self.peek(), Token::Text(_) | Token::Symbol(b'='));
             let is_unnamed = self.token.is_any(&["DEFAULT", "CHARACTER", "CHAR", "CHARSET", "COLLATE", "READ"]);
             let name = if has_value || is_unnamed { self.default_database() } else { self.database_name()? };
-            return Ok(ddl(Action::AlterDatabase { name, charset: self.database_charset()? }));
+            let (charset, collation) = self.database_charset()?;
+            return Ok(ddl(Action::AlterDatabase { name, charset, collation }));
         }
         self.eat("ONLINE");
         let drops_duplicates = self.eat("IGNORE");

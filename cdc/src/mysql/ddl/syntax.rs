@@ -16,10 +16,12 @@ pub enum Action {
         name: String,
         existing: Existing,
         charset: Option<String>,
+        collation: Option<String>,
     },
     AlterDatabase {
         name: String,
         charset: Option<String>,
+        collation: Option<String>,
     },
     DropDatabase {
         name: String,
@@ -115,7 +117,10 @@ pub enum Clause {
     Period(Option<Period>),
     Versioning(bool),
     Charset(String),
-    ConvertTo(String),
+    /// Without its character set, as all collations here are.
+    Collation(String),
+    /// A character set, and perhaps a collation.
+    ConvertTo(String, Option<String>),
     Engine(String),
     Sequence(bool),
     RenameTo(TableName),
@@ -164,6 +169,7 @@ pub struct TypeSpec {
     pub base: SqlType,
     pub labels: Vec<Literal>,
     pub charset: Option<String>,
+    pub collation: Option<String>,
     /// The type's first word, in capitals.
     pub keyword: String,
     /// As typed. `width` also holds the length of `TEXT(n)` and `BLOB(n)`.

@@ -51,9 +51,9 @@ impl Parser<'_> {
         if clauses.len() > MAX_ELEMENTS {
             return Err(format!("it has more than {MAX_ELEMENTS} clauses"));
         }
-        let mut charset = None;
-        if self.charset_clause(&mut charset)? {
-            clauses.extend(charset.map(Clause::Charset));
+        let (mut charset, mut collation) = (None, None);
+        if self.charset_clause(&mut charset, &mut collation)? {
+            clauses.extend(charset.map(Clause::Charset).into_iter().chain(collation.map(Clause::Collation)));
         } else if self.eat_any(&["ENGINE", "STORAGE ENGINE"]) {
             clauses.push(Clause::Engine(self.option_value()?));
         } else if self.eat("WITH SYSTEM VERSIONING") {

@@ -157,6 +157,7 @@ pub fn column(attribute: &Attribute, types: &TypeCatalog) -> Column {
         kind,
         nullable: attribute.nullable,
         type_name: type_name.to_uppercase(),
+        collation: None,
         length: Some(length),
         scale: Some(scale),
     }

@@ -5,8 +5,9 @@
 
 use std::collections::BTreeSet;
 
+use super::collation::{Collation, Folding};
 use super::condition::{Condition, Set, Subject, Test};
-use super::domain::{Collation, Domain, Value};
+use super::domain::{Domain, Value};
 use super::like::Like;
 use crate::change::TableSchema;
 use crate::format::stamp::Stamp;
@@ -179,7 +180,9 @@ impl<'a> Binder<'a> {
                     let Some((a, b)) = a.as_text().zip(b.as_text()) else {
                         return self.refuse(at, "these two columns have types that cannot be compared");
                     };
-                    (left.domain, right.domain) = (Domain::Text(a), Domain::Text(b));
+                    let folding = if a.folding == b.folding { a.folding } else { Folding::None };
+                    (left.domain, right.domain) =
+                        (Domain::Text(Collation { folding, ..a }), Domain::Text(Collation { folding, ..b }));
                 }
                 Condition::Pair { left, right, if_less, if_equal }
             }
@@ -209,8 +212,10 @@ impl<'a> Binder<'a> {
                     .refuse(pattern, "LIKE has a column on its left, and a pattern in single quotes on its right");
             }
         };
-        let collation = Collation { ignores_case: ignores_case || collation.ignores_case, ..collation };
-        match Like::new(&Collation { case: None, ..collation }.fold(text), escape) {
+        let folding =
+            if ignores_case && collation.folding == Folding::None { Folding::Lower } else { collation.folding };
+        let collation = Collation { folding, ..collation };
+        match Like::new(text, escape, |c| folding.apply(c)) {
             Some(like) => Condition::Test(Subject { column, domain: Domain::Text(collation) }, Test::Like(like)),
             None => self.refuse(pattern, "the pattern ends in its escape character: double it"),
         }

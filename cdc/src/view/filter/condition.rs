@@ -81,7 +81,7 @@ impl Test {
         if let Set::Points(points) = &mut set {
             points.sort_unstable();
         }
-        let stored = if domain.is_plain_bytes() {
+        let stored = if matches!(domain, Domain::Text(_) | Domain::Uuid | Domain::Binary) {
             set.convert(|value| if let Value::Bytes(bytes) = value { Some(bytes.clone()) } else { None })
                 .map(Stored::Bytes)
         } else if matches!(domain, Domain::Float { .. }) {

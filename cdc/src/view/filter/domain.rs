@@ -3,16 +3,12 @@
 //! A [`Value`] has the order that the database gives the column's type, with nothing rounded. A value that the stored
 //! type cannot hold, such as `infinity` or `2024-00-00`, is read from its text as a literal is.
 
-use std::borrow::Cow;
-
+use super::collation::Collation;
 use super::moment::Moment;
 use super::number::Number;
 use crate::change::{Column, ColumnType, Engine};
 use crate::format::Datum;
-use crate::view::sql::{Case, Literal};
-
-/// Types that are stored as text, and that the database does not order as text.
-const UNORDERED_TEXT: [&str; 6] = ["INET", "CIDR", "INET4", "INET6", "UUID", "ISBN"];
+use crate::view::sql::Literal;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Value {
@@ -66,43 +62,10 @@ pub(super) enum Domain {
     Opaque,
 }
 
-/// Text is compared by code point, after these.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Collation {
-    /// What `LOWER` or `UPPER` does to the column.
-    pub case: Option<Case>,
-    /// `citext`.
-    pub ignores_case: bool,
-    /// `char(n)`.
-    pub ignores_padding: bool,
-    /// Only `=` and `LIKE` agree with the database.
-    pub is_unordered: bool,
-}
-
-impl Collation {
-    /// Whether a cell is compared as it is stored.
-    pub fn is_plain(self) -> bool {
-        self.case.is_none() && !self.ignores_case && !self.ignores_padding
-    }
-
-    /// A cell as `LIKE` sees it.
-    pub fn fold(self, text: &str) -> Cow<'_, str> {
-        match self.case.filter(|_| !self.ignores_case).or(self.ignores_case.then_some(Case::Lower)) {
-            Some(case) => case.apply(text).into(),
-            None => text.into(),
-        }
-    }
-
-    fn value(self, text: &str) -> Value {
-        let text = if self.ignores_padding { text.trim_end_matches(' ') } else { text };
-        Value::Bytes(self.fold(text).into_owned().into_bytes())
-    }
-}
-
 impl Domain {
     pub fn of(column: &Column, engine: Engine) -> Self {
         use ColumnType as Type;
-        let (is_postgres, name) = (engine == Engine::Postgres, column.type_name.as_str());
+        let is_postgres = engine == Engine::Postgres;
         let takes_any_day = !is_postgres;
         match &column.kind {
             Type::Boolean | Type::Int8 | Type::Int16 | Type::Int32 | Type::Int64 => Self::Exact { scale: 0 },
@@ -120,12 +83,7 @@ impl Domain {
             Type::Interval => Self::Interval,
             Type::Uuid => Self::Uuid,
             Type::Enum { labels } if is_postgres => Self::Labels(labels.clone()),
-            Type::Text | Type::Enum { .. } | Type::Set { .. } | Type::BitString => Self::Text(Collation {
-                case: None,
-                ignores_case: name == "CITEXT",
-                ignores_padding: name == "BPCHAR",
-                is_unordered: UNORDERED_TEXT.contains(&name) || name.ends_with("RANGE"),
-            }),
+            Type::Text | Type::Enum { .. } | Type::Set { .. } | Type::BitString => Self::Text(Collation::of(column)),
             Type::Json
             | Type::Xml
             | Type::Ltree
@@ -199,7 +157,7 @@ impl Domain {
             }
             (Datum::Float32(value), _) => Some(Value::Float(float_rank(value.into()))),
             (Datum::Float64(value), _) => Some(Value::Float(float_rank(value))),
-            (Datum::Text(text), Self::Text(collation)) => Some(collation.value(text)),
+            (Datum::Text(text), Self::Text(collation)) => Some(key(*collation, text)),
             (Datum::Text(text), Self::Uuid) => Some(Value::Bytes(text.into())),
             (Datum::Text(text), _) => self.of_text(text),
             (Datum::Bytes(bytes), _) => Some(Value::Bytes(bytes.to_vec())),
@@ -220,7 +178,7 @@ impl Domain {
             Self::Time => Value::Moment(Moment::of_time(trimmed)?),
             Self::ZonedTime => Value::Moment(Moment::of_zoned_time(trimmed)?),
             Self::Interval => Value::Moment(Moment::of_interval(trimmed)?),
-            Self::Text(collation) => Collation { case: None, ..*collation }.value(text),
+            Self::Text(collation) => key(collation.without_case(), text),
             Self::Uuid => Value::Bytes(uuid::Uuid::try_parse(trimmed).ok()?.to_string().into_bytes()),
             Self::Labels(labels) => Value::Moment(Moment::micros(labels.iter().position(|each| each == text)? as i128)),
             Self::Binary => Value::Bytes(text.strip_prefix("\\x").map_or_else(|| Some(text.into()), unhex)?),
@@ -249,6 +207,12 @@ impl Domain {
             _ => None,
         }
     }
+}
+
+fn key(collation: Collation, text: &str) -> Value {
+    let mut key = Vec::with_capacity(text.len());
+    collation.write_key(text, &mut key);
+    Value::Bytes(key)
 }
 
 fn unhex(digits: &str) -> Option<Vec<u8>> {

@@ -7,7 +7,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 
 use super::condition::{Condition, Set, Stored, Subject, Test};
-use super::domain::{Value, float_rank};
+use super::domain::{Domain, Value, float_rank};
 use crate::change::{UNAVAILABLE, layout, special};
 use crate::format::{Cells, Datum};
 
@@ -115,11 +115,16 @@ impl Values<'_> {
             Test::Like(like) => {
                 let texts = array.as_string_opt::<i32>().zip(self.subject.domain.as_text());
                 let (texts, collation) = texts.ok_or_else(|| ArrowError::SchemaError("LIKE needs text".to_owned()))?;
-                BooleanBuffer::collect_bool(rows, |row| like.matches(&collation.fold(texts.value(row))))
+                let mut folded = String::new();
+                BooleanBuffer::collect_bool(rows, |row| like.matches(collation.folded(texts.value(row), &mut folded)))
             }
             Test::Among(set, stored) => {
                 let is_ordinary = self.special.is_none() || (0..rows).all(|row| self.special(row).is_none());
-                match stored.as_ref().filter(|_| is_ordinary).and_then(|stored| among(array, stored)) {
+                match stored
+                    .as_ref()
+                    .filter(|_| is_ordinary)
+                    .and_then(|stored| among(array, stored, &self.subject.domain))
+                {
                     Some(passes) => passes,
                     None => {
                         let value = self.reader()?;
@@ -133,15 +138,22 @@ impl Values<'_> {
 }
 
 /// Tests the stored values themselves, or gives `None` for a type that has no such shortcut.
-fn among(array: &ArrayRef, stored: &Stored) -> Option<BooleanBuffer> {
+fn among(array: &ArrayRef, stored: &Stored, domain: &Domain) -> Option<BooleanBuffer> {
     fn each<T: Copy, V: Ord>(values: &[T], set: &Set<V>, widen: impl Fn(T) -> V) -> Option<BooleanBuffer> {
         Some(BooleanBuffer::collect_bool(values.len(), |row| set.contains(&widen(values[row]))))
     }
     let by_row = |passes: &dyn Fn(usize) -> bool| Some(BooleanBuffer::collect_bool(array.len(), passes));
     match (stored, array.data_type()) {
         (Stored::Bytes(set), DataType::Utf8) => {
-            let texts = array.as_string::<i32>();
-            by_row(&|row| set.contains(texts.value(row).as_bytes()))
+            let (texts, mut key) = (array.as_string::<i32>(), Vec::new());
+            let Some(collation) = domain.as_text().filter(|collation| !collation.is_plain()) else {
+                return by_row(&|row| set.contains(texts.value(row).as_bytes()));
+            };
+            Some(BooleanBuffer::collect_bool(texts.len(), |row| {
+                key.clear();
+                collation.write_key(texts.value(row), &mut key);
+                set.contains(key.as_slice())
+            }))
         }
         (Stored::Bytes(set), DataType::Binary) => {
             let bytes = array.as_binary::<i32>();

@@ -12,15 +12,15 @@ struct Run {
 }
 
 impl Like {
-    /// `None` if the pattern ends in its escape character.
-    pub fn new(pattern: &str, escape: Option<char>) -> Option<Self> {
+    /// `None` if the pattern ends in its escape character. `fold` is what the texts will have gone through.
+    pub fn new(pattern: &str, escape: Option<char>, fold: impl Fn(char) -> char) -> Option<Self> {
         let (mut runs, mut run, mut chars) = (Vec::new(), Run::default(), pattern.chars());
         while let Some(c) = chars.next() {
             match c {
-                _ if Some(c) == escape => run.push(chars.next()?),
+                _ if Some(c) == escape => run.push(fold(chars.next()?)),
                 '%' => runs.push(std::mem::take(&mut run)),
                 '_' => run.rest.push(None),
-                _ => run.push(c),
+                _ => run.push(fold(c)),
             }
         }
         runs.push(run);

@@ -1,6 +1,7 @@
 //! A view's `where`: SQL's three-valued logic over a row's columns and the operation.
 
 mod bind;
+mod collation;
 mod condition;
 mod domain;
 mod evaluate;

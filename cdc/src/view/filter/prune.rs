@@ -6,7 +6,7 @@ use arrow_array::ArrayRef;
 use super::condition::{Condition, Set, Subject, Test};
 use super::domain::{Domain, Value};
 use crate::change::Op;
-use crate::format::Cells;
+use crate::format::{Cells, Datum};
 
 /// What is known of a column over many rows.
 pub struct Statistics {
@@ -48,10 +48,12 @@ impl Known<'_> {
                 (self.column)(name).map_or(EITHER, |known| (known.has_nulls, known.has_values))
             }
             Condition::Test(Subject { column: None, domain }, test) => {
-                let letter = domain.as_text().unwrap_or_default().fold(self.op.letter());
+                let (letter, collation) = (self.op.letter(), domain.as_text().unwrap_or_default());
                 let passes = match test {
-                    Test::Among(set, _) => set.contains(&Value::Bytes(letter.as_bytes().to_vec())),
-                    Test::Like(like) => like.matches(&letter),
+                    Test::Among(set, _) => {
+                        domain.of_cell(Datum::Text(letter)).is_some_and(|value| set.contains(&value))
+                    }
+                    Test::Like(like) => like.matches(collation.folded(letter, &mut String::new())),
                 };
                 (passes, !passes)
             }

@@ -61,7 +61,7 @@ fn a_table_as_typed_equals_the_table_as_the_server_prints_it() {
     for (typed, printed) in [
         ("a BOOL, b SERIAL", "a tinyint(1), b bigint unsigned NOT NULL AUTO_INCREMENT, UNIQUE KEY b (b)"),
         ("a FLOAT(25), b REAL, c DEC DEFAULT 2.5", "a double, b double, c decimal(10,0) DEFAULT '3'"),
-        ("a TEXT(64), b TEXT(255) COLLATE latin1_bin", "a text, b tinytext CHARACTER SET latin1"),
+        ("a TEXT(64), b TEXT(255) COLLATE latin1_bin", "a text, b tinytext CHARACTER SET latin1 COLLATE latin1_bin"),
         ("a CHAR(2) CHARSET binary DEFAULT 'a'", r"a binary(2) DEFAULT 'a\0'"),
         ("a SET('x ', 'y') DEFAULT 'Y,x'", "a set('x','y') DEFAULT 'x,y'"),
         ("a INT, PRIMARY KEY (A)", "a int NOT NULL, PRIMARY KEY (a)"),
