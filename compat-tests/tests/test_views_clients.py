@@ -9,12 +9,13 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from clients.programs import PROGRAMS
 from harness import Child, Gateway, wait_until
 from harness.process import bare_environment, log_tail, read_log
+from harness.security import EVERY_RIGHT
 from harness.tiers import QUICK, wait_for_parquet
 from harness.tools import tool
 from viewing import bounds, fill, with_views
 
-ROWS = 150_000
-SHOWN = [40_000, 110_000]
+ROWS = 100_000
+SHOWN = [30_000, 70_000]
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +25,10 @@ def gateway(mysql):
     fill(db, "t", 0, ROWS, f"n IN {tuple(SHOWN)}")
     # A view for each client, so that none profits from another's scan.
     views = {client: {"from": db.topic("t"), "where": "shown"} for client in PROGRAMS}
-    with Gateway(with_views(db, views, QUICK)).secure().start() as gateway:
+    gateway = Gateway(with_views(db, views, QUICK)).secure({"go": {"certificate": "go.test", "acls": EVERY_RIGHT}})
+    tls = gateway.config["listeners"]["secure"]["tls"]
+    tls |= {"client_ca": gateway.sasl_ssl.authority.certificate, "client_auth": "optional"}
+    with gateway.start():
         wait_for_parquet(gateway, ROWS)
         yield gateway.restart()
     db.drop()
@@ -34,9 +38,9 @@ def gateway(mysql):
 def test_a_client_gets_through_what_is_filtered_out_and_its_lag_reaches_zero(gateway, cleanup, client):
     secure, admin = gateway.sasl_ssl, AdminClient({"bootstrap.servers": gateway.broker, "log_level": 2})
     admin.create_topics([NewTopic(f"from-{client}", 1)])[f"from-{client}"].result()
-    admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(client, [TopicPartition(client, 0, 0)])])[
-        client
-    ].result()
+    start = ConsumerGroupTopicPartitions(client, [TopicPartition(client, 0, 0)])
+    admin.alter_consumer_group_offsets([start])[client].result()
+    cert, key = secure.authority.issue("go.test")
     env = bare_environment(gateway.folder) | {
         "BROKER": secure.broker,
         "GROUP": client,
@@ -44,7 +48,9 @@ def test_a_client_gets_through_what_is_filtered_out_and_its_lag_reaches_zero(gat
         "TARGET_TOPIC": f"from-{client}",
         "SEEK_OFFSET": str(SHOWN[0] + 1),
         "CA_FILE": str(secure.authority.certificate),
-        "MECHANISM": "PLAIN",
+        "MECHANISM": "certificate" if client == "kafka-go" else "PLAIN",
+        "CERT_FILE": str(cert),
+        "KEY_FILE": str(key),
         "USERNAME": secure.user,
         "PASSWORD": secure.password,
         "KCAT": str(tool("kcat")),

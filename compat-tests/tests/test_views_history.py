@@ -8,7 +8,7 @@ from harness import DEADLINE_SECONDS, by_key, fold, wait_until
 from harness.tiers import QUICK, wait_for_parquet
 from viewing import ask, bounds, changes, fill, places, with_views
 
-TABLE = "CREATE TABLE t (id INT PRIMARY KEY, k INT, c TEXT)"
+TABLE = "CREATE TABLE t (id INT PRIMARY KEY, k INT, c MEDIUMTEXT)"
 
 
 def test_an_offset_keeps_its_bytes_from_every_tier_and_wherever_a_fetch_starts(db, start_gateway):
@@ -39,13 +39,13 @@ def test_row_groups_that_statistics_rule_out_are_not_fetched_unless_they_hold_a_
     db.execute(TABLE)
     wheres = {"range": "id BETWEEN 10 AND 12 OR id IN (-1, 90000)", "scattered": "k = 7 AND id < 1e9"}
     views = {name: {"from": db.topic("t"), "where": where} for name, where in wheres.items()}
-    storage = QUICK | {"cache": {"disk_max_bytes": 0}}
+    storage = QUICK | {"cache": {"disk_max_bytes": 0}, "parquet_file_bytes": "512KiB"}
     gateway = start_gateway(with_views(db, views, storage, skip_operations=[]), bucket)
-    fill(db, "t", 20_000, 30_000, "n % 1000, HEX(RANDOM_BYTES(500))")
+    fill(db, "t", 20_000, 23_000, "n % 1000, HEX(RANDOM_BYTES(500))")
     db.execute("TRUNCATE t")
-    fill(db, "t", 0, 20_000, "n % 1000, HEX(RANDOM_BYTES(500))")
+    fill(db, "t", 0, 6000, "n % 1000, HEX(RANDOM_BYTES(500))")
     gateway.catch_up(db.server)
-    wait_for_parquet(gateway, 30_001)
+    wait_for_parquet(gateway, 9001)
 
     def cost_of(view):
         gateway.restart().wait_for_state()
@@ -54,7 +54,7 @@ def test_row_groups_that_statistics_rule_out_are_not_fetched_unless_they_hold_a_
 
     (few, pruned), (many, whole) = cost_of("range"), cost_of("scattered")
     assert few == [("t", None), ("c", 10), ("c", 11), ("c", 12)]
-    assert (len(many), pruned < whole * 0.6) == (31, True), (pruned, whole)
+    assert (len(many), pruned < whole * 0.6) == (10, True), (pruned, whole)
 
 
 def test_seeks_by_time_and_position_find_the_views_own_records(db, start_gateway):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from harness import fold
+from harness import by_key, fold
 from harness.tiers import QUICK, wait_for_parquet
 from viewing import places, read_all, with_views
 
@@ -60,6 +60,9 @@ MYSQL = SHARED | {
     "ts": Kind("TIMESTAMP(3) NULL", "'1971-01-01 00:00:00'|'2024-02-29 13:14:15.5'", "'2024-02-29 13:14:15.501'"),
     "span": Kind("TIME(6)", "'-838:59:59'|'-00:00:00.5'|'00:00:00'|'13:14:15'|'100:00:00'", "'13:14:15.000001'"),
 }
+WORDS = "''|'a'|'A'|'a '|'á'|'Ab'|'aB'|'a_c'|'a-c'|'A1'|'é'|'E'|'Z'|'Straße'|'STRASSE'|'it''s'|'Ünal'|'[x]'"
+WORD = Kind("VARCHAR(10)", WORDS, "'b'|'unal'|'strase'", "text")
+ASCII_WORD = Kind("VARCHAR(10)", "|".join(filter(str.isascii, WORDS.split("|"))), "'b'", "text")
 POSTGRES = SHARED | {
     "n": Kind("numeric", "'-Infinity'|-1.50|0|0.000000000000000000001|1e40|'NaN'", "-1.5|'Infinity'", "number"),
     "odd": Kind("numeric(5,1)", "'NaN'|-1.5|0|2", "1.55", "number"),
@@ -176,6 +179,38 @@ def test_a_folded_view_equals_mysqls_select(db, start_gateway, seed):
     db.execute("SET sql_mode = 'ALLOW_INVALID_DATES', collation_connection = 'utf8mb4_0900_bin'")
     db.execute(f"CREATE TABLE t ({definitions(MYSQL)}) COLLATE utf8mb4_0900_bin")
     compare(db, start_gateway, MYSQL, seed)
+
+
+def test_text_is_compared_by_the_collation_that_its_column_has_by_any_ddl(any_db, start_gateway):
+    db, rng = any_db, random.Random(1)
+    declared = {
+        "inherited": (WORD, ""),
+        "general": (WORD, "COLLATE utf8mb4_general_ci"),
+        "uca": (WORD, "CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_520_ci"),
+        "exact": (WORD, "BINARY"),
+        "own_default": (WORD, "CHARACTER SET utf8mb4"),
+        "latin": (ASCII_WORD, "CHARACTER SET latin1"),
+    }
+    body = ", ".join(["id INT PRIMARY KEY", *(f"{name} {kind.sql} {how}" for name, (kind, how) in declared.items())])
+    tables = ["loaded", "created", "defaulted", "converted"]
+    wheres = {}
+    for number in range(200):
+        name, (kind, _) = rng.choice(list(declared.items()))
+        wheres[f"v{number}"] = rng.choice(tables), predicate(rng, {name: kind})
+    db.execute(f"CREATE TABLE loaded ({body}) COLLATE utf8mb4_bin")
+    views = {name: {"from": db.topic(table), "where": where} for name, (table, where) in wheres.items()}
+    gateway = start_gateway(with_views(db, views))
+    db.execute(f"""
+        CREATE TABLE created ({body}); ALTER DATABASE COLLATE utf8mb4_bin; CREATE TABLE defaulted ({body});
+        CREATE TABLE converted ({body}); ALTER TABLE converted CONVERT TO CHARSET utf8mb4 COLLATE utf8mb4_unicode_ci
+    """)
+    for table in tables:
+        rows = (f"({id_}, {', '.join(kind.value(rng) for kind, _ in declared.values())})" for id_ in range(50))
+        db.execute(f"INSERT INTO {table} VALUES {', '.join(rows)}")
+    gateway.catch_up(db.server)
+    for name, records in read_all(gateway, views).items():
+        table, where = wheres[name]
+        assert fold(records) == by_key(db.query(f"SELECT * FROM {table} WHERE {where}")), (table, where)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

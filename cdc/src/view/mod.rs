@@ -12,6 +12,8 @@ mod lens;
 mod options;
 mod rewrite;
 mod sql;
+#[cfg(test)]
+mod tests;
 
 pub use conflation::Conflation;
 pub use filter::{BoundFilter, Filter, Statistics};
