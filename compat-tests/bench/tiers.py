@@ -82,9 +82,10 @@ def convert_to_parquet(log: Log, bucket: Bucket) -> int:
     return size
 
 
-def cold_gateway(log: Log, bucket: Bucket, views: Config | None = None) -> Gateway:
+def cold_gateway(log: Log, storage: Bucket | Path, views: Config | None = None) -> Gateway:
     """A new process with an empty cache."""
-    gateway = Gateway(log.config() | {"views": views or {}}, bucket).start()
+    config, bucket = (log.config(url=storage), None) if isinstance(storage, Path) else (log.config(), storage)
+    gateway = Gateway(config | {"views": views or {}}, bucket).start()
     gateway.wait_for_state()
     gateway.catch_up(log.database.server)
     wait_for_topic(gateway, log.topic)

@@ -2,12 +2,13 @@
 
 import itertools
 import time
+from pathlib import Path
 
 from bench.clients import PATIENCE_SECONDS, Kcat, paced, wait_for_topic
 from bench.datasets import RANDOM_VALUES, STATEMENT_ROWS, Datasets
-from bench.figures import Figure, cost
+from bench.figures import Figure, cost, cpu_seconds
 from bench.tiers import cold_gateway, convert_to_parquet
-from harness import Gateway, config_for
+from harness import Bucket, Gateway, config_for
 
 # `k` is spread evenly below a million, so each such range of it is a hundredth of the rows.
 _SHARE = 10_000
@@ -20,19 +21,27 @@ def view_scan(data: Datasets) -> list[Figure]:
     log, store = data.inserts, data.minio
     bucket = store.create_bucket()
     convert_to_parquet(log, bucket)
-    last_hundredth = log.records - log.records // 100
-    cases = [("scattered", f"k < {_SHARE}", "≥ 3,000,000"), ("in one range", f"id >= {last_hundredth}", "")]
-    figures = []
-    for name, where, goal in cases:
+    scattered, in_one_range = f"k < {_SHARE}", f"id >= {log.records - log.records // 100}"
+
+    def scan(where: str, storage: Bucket | Path) -> tuple[float, float, int]:
+        """Rows a second, CPU seconds, and the bytes that MinIO sent."""
         count = log.database.scalar(f"SELECT COUNT(*) FROM t WHERE {where}")
-        with cold_gateway(log, bucket, {"view": {"from": log.topic, "where": where}}) as gateway:
-            before, began = store.bytes_sent(), time.monotonic()
+        with cold_gateway(log, storage, {"view": {"from": log.topic, "where": where}}) as gateway:
+            sent, spent, began = store.bytes_sent(), cpu_seconds(gateway), time.monotonic()
             Kcat(gateway, count, "-t", "view").wait()
-            seconds, read = time.monotonic() - began, store.bytes_sent() - before
+            rate, spent = log.records / (time.monotonic() - began), cpu_seconds(gateway) - spent
             gateway.stop()
-        figures.append(Figure(f"Rows/s scanned, 1% of them {name}", log.records / seconds, goal))
-        figures.append(Figure(f"MB read from the store, {name}", read / 1e6))
-    return figures
+        return rate, spent, store.bytes_sent() - sent
+
+    rate, spent, _ = scan(scattered, bucket.download())
+    (remote_rate, _, sent), (pruned_rate, _, pruned_sent) = scan(scattered, bucket), scan(in_one_range, bucket)
+    return [
+        Figure("Rows/s scanned in a local folder", rate, "≥ 3,000,000"),
+        Figure("CPU, s", spent),
+        Figure("Rows/s scanned in MinIO", remote_rate),
+        Figure("The same where the 1% are one range", pruned_rate),
+        Figure("Bytes read for that range, % of the full scan's", 100 * pruned_sent / sent),
+    ]
 
 
 def views(data: Datasets) -> list[Figure]:

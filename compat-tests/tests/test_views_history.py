@@ -108,6 +108,22 @@ def test_a_consumer_that_was_away_while_its_base_was_compacted_loses_the_rows_th
         assert fold(seen + later) == by_key(db.query("SELECT * FROM t WHERE k = 1"))
 
 
+def test_a_snapshot_that_repairs_the_base_takes_out_the_rows_that_left_unseen(db, start_gateway):
+    db.execute(f"{TABLE}; INSERT INTO t VALUES (1, 1, ''), (2, 1, ''), (3, 0, ''), (4, 1, '')")
+    views = {name: {"from": db.topic("t"), "where": f"k = {k}"} for name, k in [("ones", 1), ("sevens", 7)]}
+    gateway = start_gateway(with_views(db, views, QUICK))
+    assert len(gateway.read("ones", 3)) == 3
+    db.execute("SET sql_log_bin = 0; UPDATE t SET k = 1 - k, c = 'new' WHERE id IN (2, 3); DELETE FROM t WHERE id = 4")
+    gateway.cli("snapshot", "shop", "t", "--deletes")
+    wait_for_parquet(gateway, 9)
+
+    records = gateway.restart().read("ones")
+    assert changes(records)[3:] == [("r", 1), ("d", 2), ("r", 3), ("d", 4), (None, 4)]
+    assert records[4].before == {"id": 2, "k": None, "c": None}
+    assert fold(records) == by_key(db.query("SELECT * FROM t WHERE k = 1"))
+    assert changes(gateway.read("sevens")) == [("d", 1), ("d", 2), ("d", 3)]
+
+
 def test_retention_that_passes_a_waiting_consumer_does_not_reset_it(db, start_gateway):
     db.execute(TABLE)
     view = {"from": db.topic("t"), "where": "k = 1"}

@@ -32,6 +32,22 @@ def test_a_sample_has_every_change_of_the_same_keys_in_every_process(db, start_g
     assert places(gateway.restart().read("tenth")) == places(read["tenth"])
 
 
+def test_many_views_that_follow_small_transactions_together_each_get_their_own(db, start_gateway, cleanup):
+    db.execute(TABLE)
+    views = {f"v{n}": {"from": db.topic("t"), "where": f"n = {n}"} for n in range(12)}
+    gateway = start_gateway(with_views(db, views))
+    readers = [cleanup.enter_context(gateway.reader(name)) for name in views]
+    for reader in readers:
+        reader.to_end()
+    for id_ in range(360):
+        db.execute(f"INSERT INTO t (id, n) VALUES ({id_}, {id_ % 12}); DELETE FROM t WHERE id = {id_}")
+        if id_ == 180:
+            db.execute("ALTER TABLE t ADD note TEXT")
+    for n, reader in enumerate(readers):
+        expected = [3 * id_ + step for id_ in range(n, 360, 12) for step in range(3)]
+        assert [record.offset for record in reader.to_count(90)] == expected
+
+
 def test_a_delayed_view_serves_a_change_only_once_it_is_old_enough(maria_db, start_gateway):
     db = maria_db
     db.execute(TABLE)

@@ -310,10 +310,11 @@ impl ChangeBuilder {
         self.envelope.finish(&self.schema, self.before.finish()?, self.after.finish()?)
     }
 
-    /// A batch of rows that a snapshot read.
+    /// A batch of rows that a snapshot read. If it repairs a topic, `replaced` has their keys, as their `before`.
     pub fn reads(
         schema: &SchemaRef,
         rows: Rows,
+        replaced: Option<Rows>,
         origin: &Origin,
         mark: impl Fn(usize) -> SnapshotMark,
     ) -> Result<RecordBatch, ArrowError> {
@@ -321,7 +322,7 @@ impl ChangeBuilder {
         for row in 0..rows.len() {
             envelope.push(Op::Read, &Origin { snapshot: Some(mark(row)), ..*origin }, false, 1);
         }
-        envelope.finish(schema, rows.absent(), rows)
+        envelope.finish(schema, replaced.unwrap_or_else(|| rows.absent()), rows)
     }
 
     /// A batch that removes rows. `ops` repeat, one for each row.

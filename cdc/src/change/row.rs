@@ -30,6 +30,17 @@ impl Rows {
         Self { values, special: new_null_array(&DataType::Utf8, self.len()) }
     }
 
+    /// The same rows, with null in all but these columns.
+    pub(crate) fn only(&self, columns: &[usize]) -> Result<Self, ArrowError> {
+        let column = |(index, column): (usize, &ArrayRef)| match columns.contains(&index) {
+            true => column.clone(),
+            false => new_null_array(column.data_type(), column.len()),
+        };
+        let columns = self.values.columns().iter().enumerate().map(column).collect();
+        let values = StructArray::try_new_with_length(self.values.fields().clone(), columns, None, self.len())?;
+        Ok(Self { values, special: new_null_array(&DataType::Utf8, self.len()) })
+    }
+
     /// Whether the log left a value out of the row.
     pub fn is_partial(&self, row: usize) -> bool {
         let special = self.special.as_string_opt::<i32>().filter(|special| special.is_valid(row));

@@ -39,6 +39,9 @@ pub(crate) struct Job {
     pub condition: Option<String>,
     /// After a gap: keys with no record at this sequence or later are deleted when the job is done.
     pub sweep_since: Option<u64>,
+    /// Whether it repairs a topic, so that its rows replace earlier ones without the changes between them.
+    #[serde(default)]
+    pub replaces: bool,
     /// Keeps the keys that the log changes during this job apart from those of other jobs.
     pub salt: u64,
     pub cursor: Cursor,
@@ -55,6 +58,7 @@ impl Job {
             purpose,
             condition: None,
             sweep_since: None,
+            replaces: false,
             salt,
             cursor,
             rows_done: 0,

@@ -177,7 +177,8 @@ impl Snapshots {
             (true, _) if first_in_table => SnapshotMark::FirstInTable,
             _ => SnapshotMark::Inside,
         };
-        let batch = (count > 0).then(|| ChangeBuilder::reads(schema, rows, origin, mark)).transpose()?;
+        let replaced = job.replaces.then(|| rows.only(key)).transpose()?;
+        let batch = (count > 0).then(|| ChangeBuilder::reads(schema, rows, replaced, origin, mark)).transpose()?;
         if count > 0 && purpose == Purpose::Initial && !self.begun {
             self.begun = true;
             put(&mut self.changes, BEGUN_KEY, &true);

@@ -27,12 +27,20 @@ pub(super) struct Judge {
     shows_truncates: bool,
     /// False if the filter is only about the operation, or lets no delete through.
     retracts: bool,
+    key_column: Option<String>,
 }
 
 impl Judge {
     pub fn new(filter: BoundFilter, table: &TableSchema) -> Self {
         let retracts = !filter.columns.is_empty() && !table.key.is_empty() && filter.admits(Op::Delete);
-        Self { has_old_rows: !table.partial_before, shows_truncates: filter.admits(Op::Truncate), retracts, filter }
+        let key_column = table.key.first().and_then(|index| Some(table.columns.get(*index)?.name.clone()));
+        Self {
+            has_old_rows: !table.partial_before,
+            shows_truncates: filter.admits(Op::Truncate),
+            retracts,
+            key_column,
+            filter,
+        }
     }
 
     pub fn columns(&self) -> &[String] {
@@ -55,12 +63,15 @@ impl Judge {
         let is = self.filter.passes(batch, layout::AFTER)?;
         let was = if has_before { self.filter.passes(batch, layout::BEFORE)? } else { is.clone() };
         let is_blind = !self.filter.unlogged.is_empty();
+        // A read has a `before` if it replaces a row whose changes were missed.
+        let replaced = batch.column_by_name(layout::BEFORE).filter(|before| before.null_count() < before.len());
         let fate = |(row, op)| {
             let outside = |is_unsure| if self.retracts && is_unsure { Fate::Retracted } else { Fate::Hidden };
             let is_lossy = row < lossy_rows;
             let fate = match (op, was.value(row), is.value(row)) {
                 (Op::Read | Op::Create | Op::Message, _, true) => Fate::Kept,
-                (Op::Read | Op::Create | Op::Message, _, false) => outside(is_lossy),
+                (Op::Read, _, false) => outside(is_lossy || replaced.is_some_and(|before| before.is_valid(row))),
+                (Op::Create | Op::Message, _, false) => outside(is_lossy),
                 (Op::Update, ..) if is_blind && self.lacks_value(batch, row) => Fate::Hidden,
                 (Op::Update, _, true) if !self.has_old_rows => Fate::Kept,
                 (Op::Update, _, false) if !self.has_old_rows => outside(is_lossy || is_blind),
@@ -97,7 +108,9 @@ impl Judge {
             let is_ordinary = column(layout::SPECIAL, side).is_some_and(|special| !special.has_values);
             has(op) && self.filter.may_pass(op, &|name| column(side, name).filter(|_| is_ordinary))
         };
+        let may_replace = |key: &String| column(layout::BEFORE, key).is_none_or(|keys| keys.has_values);
         (has(Op::Truncate) && self.shows_truncates)
+            || (has(Op::Read) && self.retracts && self.key_column.as_ref().is_some_and(may_replace))
             || (!self.filter.unlogged.is_empty() && (has(Op::Update) || has(Op::Delete)))
             || (has(Op::Tombstone) && !has(Op::Delete))
             || [Op::Read, Op::Create, Op::Update, Op::Message].into_iter().any(|op| may_pass(op, layout::AFTER))

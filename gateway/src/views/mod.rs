@@ -9,6 +9,7 @@ mod known;
 mod partition;
 mod readable;
 mod release;
+mod rounds;
 mod scan;
 mod view;
 
@@ -22,6 +23,7 @@ use serde::Serialize;
 use tiered_storage::Topic;
 
 pub use self::readable::{Fault, Readable, Records};
+use self::rounds::AllRounds;
 use self::view::View;
 use crate::broker::Topics;
 use crate::config::ViewConfig;
@@ -34,8 +36,11 @@ const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 pub type Upcoming = HashMap<String, Vec<SchemaRef>>;
 
 /// The views in force, by name.
-#[derive(Clone, Default)]
-pub struct Catalog(Arc<RwLock<BTreeMap<String, Arc<Entry>>>>);
+#[derive(Default)]
+pub struct Catalog {
+    entries: RwLock<BTreeMap<String, Arc<Entry>>>,
+    rounds: AllRounds,
+}
 
 struct Entry {
     view: Arc<View>,
@@ -46,20 +51,20 @@ struct Entry {
 impl Catalog {
     /// The name of the stored topic that a view stems from.
     pub fn root_of(&self, name: &str) -> Option<String> {
-        self.0.read().get(name).map(|entry| entry.view.root.clone())
+        self.entries.read().get(name).map(|entry| entry.view.root.clone())
     }
 
     pub fn open(&self, name: &str, root: Topic) -> Option<Readable> {
-        let entry = self.0.read().get(name).filter(|entry| entry.view.root == **root.name())?.clone();
-        Some(entry.opened.get_or_init(|| Readable::of_view(root, &entry.view)).clone())
+        let entry = self.entries.read().get(name).filter(|entry| entry.view.root == **root.name())?.clone();
+        Some(entry.opened.get_or_init(|| Readable::of_view(root, &entry.view, &self.rounds)).clone())
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.0.read().keys().cloned().collect()
+        self.entries.read().keys().cloned().collect()
     }
 
     fn views(&self) -> Vec<Arc<View>> {
-        self.0.read().values().map(|entry| entry.view.clone()).collect()
+        self.entries.read().values().map(|entry| entry.view.clone()).collect()
     }
 }
 
@@ -108,7 +113,7 @@ impl Views {
     }
 
     pub fn install(&self, ViewsPlan(entries): ViewsPlan) {
-        let former = std::mem::replace(&mut *self.0.topics.views().0.write(), entries.clone());
+        let former = std::mem::replace(&mut *self.0.topics.views().entries.write(), entries.clone());
         for (name, entry) in former {
             if entries.get(&name).is_none_or(|kept| !Arc::ptr_eq(kept, &entry)) {
                 entry.view.retire();
@@ -143,7 +148,7 @@ impl Views {
 
     /// The plan, and those of its views that are not in force. `configs` has each view after its base.
     fn arrange(&self, configs: &[ViewConfig]) -> (ViewsPlan, Vec<Arc<View>>) {
-        let (in_force, mut new) = (self.0.topics.views().0.read(), Vec::new());
+        let (in_force, mut new) = (self.0.topics.views().entries.read(), Vec::new());
         let mut entries = BTreeMap::<String, Arc<Entry>>::new();
         for config in configs {
             let parent = entries.get(&config.from).map(|parent| parent.view.clone());

@@ -12,6 +12,7 @@ use tiered_storage::{Block, Found, Read, Scanned, Topic};
 
 use super::Fault;
 use super::known::Known;
+use super::rounds::Rounds;
 use super::scan::Scanner;
 use super::view::View;
 
@@ -27,8 +28,8 @@ pub struct ViewPartition {
 }
 
 impl ViewPartition {
-    pub(super) fn new(view: &Arc<View>, topic: &Topic, number: u32) -> Option<Arc<Self>> {
-        let scanner = Scanner::new(view, topic, number)?;
+    pub(super) fn new(view: &Arc<View>, topic: &Topic, number: u32, rounds: &Arc<Rounds>) -> Option<Arc<Self>> {
+        let scanner = Scanner::new(view, topic, number, rounds)?;
         Some(Arc::new(Self { scanner, known: Mutex::default(), is_seeking_end: AtomicBool::new(false) }))
     }
 
@@ -89,6 +90,7 @@ impl ViewPartition {
     /// The view's first records from `from` on and before `until`.
     async fn first_block(&self, mut from: i64, until: i64) -> Result<Option<Block>, Fault> {
         while from < until {
+            let until = until.min(self.scanner.rounds.reach(from).await);
             let scanned = self.noting(from, self.scanner.scan(from, until)).await?;
             if scanned.block.is_some() {
                 return Ok(scanned.block);

@@ -6,6 +6,7 @@ use tiered_storage::{Found, Partition, Read, Topic};
 use uuid::Uuid;
 
 use super::partition::ViewPartition;
+use super::rounds::AllRounds;
 use super::view::View;
 use crate::config::ViewConfig;
 
@@ -48,8 +49,9 @@ impl From<Topic> for Readable {
 }
 
 impl Readable {
-    pub(super) fn of_view(stored: Topic, view: &Arc<View>) -> Self {
-        let partitions = (0..stored.partition_count()).filter_map(|number| ViewPartition::new(view, &stored, number));
+    pub(super) fn of_view(stored: Topic, view: &Arc<View>, rounds: &AllRounds) -> Self {
+        let partitions = (0..stored.partition_count())
+            .filter_map(|number| ViewPartition::new(view, &stored, number, &rounds.of(&stored, number)?));
         let topic = ViewTopic { view: view.clone(), id: view.id(&stored), partitions: partitions.collect() };
         Self { stored, view: Some(Arc::new(topic)) }
     }

@@ -15,11 +15,13 @@ use tiered_storage::{Block, Offsets, Partition, Read, Scanned, Sieve, Summary, T
 use super::Fault;
 use super::conflated::Conflated;
 use super::release::{Bound, Release};
+use super::rounds::Rounds;
 use super::view::{Compiled, View};
 
 pub struct Scanner {
     pub view: Arc<View>,
     pub stored: Partition,
+    pub rounds: Arc<Rounds>,
     topic: Topic,
     number: u32,
     /// That of the base, if it is a view too.
@@ -29,13 +31,14 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    pub fn new(view: &Arc<View>, topic: &Topic, number: u32) -> Option<Self> {
+    pub fn new(view: &Arc<View>, topic: &Topic, number: u32, rounds: &Arc<Rounds>) -> Option<Self> {
         Some(Self {
             view: view.clone(),
             stored: topic.partition(number)?,
+            rounds: rounds.clone(),
             topic: topic.clone(),
             number,
-            base: view.parent.as_ref().and_then(|parent| Self::new(parent, topic, number)).map(Box::new),
+            base: view.parent.as_ref().and_then(|parent| Self::new(parent, topic, number, rounds)).map(Box::new),
             release: Release::default(),
             conflated: view.config.conflate.map(Conflated::new),
         })
@@ -106,7 +109,7 @@ impl Scanner {
             return Box::pin(base.scan(from, until)).await;
         }
         let nothing_before = |next: i64| Scanned { block: None, next: next.clamp(from + 1, until) };
-        Ok(match self.stored.read(from).await? {
+        Ok(match self.rounds.read(from).await? {
             Read::Block(block) => {
                 let next = until.min(block.last_offset() + 1);
                 Scanned { block: block.within(from, until), next }

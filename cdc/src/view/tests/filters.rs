@@ -67,8 +67,13 @@ fn a_long_filter_is_taken_up_to_the_limit_and_a_deep_one_refused_before_the_stac
     assert_eq!(passing(&format!("s IN ({})", list.join(", ")), &texts), [0]);
     assert_eq!(passing(&format!("s = {}", list[..5000].join(" OR s = ")), &texts), [0]);
     assert_eq!(passing(&format!("{}s = 'x'{}", "NOT (".repeat(32), ")".repeat(32)), &texts), [1]);
-    for opening in ["(", "NOT ", "lower(", "k = ("] {
-        assert!(Filter::parse(&opening.repeat(20_000)).unwrap_err().to_string().contains("at most 64 deep"));
+    for (start, opening) in [("", "("), ("", "NOT "), ("", "lower("), ("k = ", "(")] {
+        assert!(
+            Filter::parse(&[start, &opening.repeat(20_000)].concat())
+                .unwrap_err()
+                .to_string()
+                .contains("at most 64 deep")
+        );
     }
     assert!(Filter::parse(&"k = 1 OR ".repeat(20_000)).unwrap_err().to_string().contains("at most 128 KiB"));
 }
