@@ -35,6 +35,19 @@ def test_an_offset_keeps_its_bytes_from_every_tier_and_wherever_a_fetch_starts(d
     assert_unchanged()
 
 
+def test_an_offset_keeps_its_bytes_on_the_node_that_takes_over(db, start_cluster):
+    db.execute(f"{TABLE}; INSERT INTO t VALUES (1, 1, 'a'), (2, 0, 'b')")
+    view = {"from": db.topic("t"), "where": "k = 1", "columns": ["c"], "format": "avro"}
+    cluster = start_cluster(with_views(db, {"view": view}), size=2)
+    leader = cluster.leader_of()
+    db.execute("UPDATE t SET k = 1 - k")
+    before = leader.read("view", 3)
+    leader.stop()
+    db.execute("DELETE FROM t")
+    after = cluster.leader_of().read("view", 5)
+    assert ([record.offset for record in after], places(after[:3])) == ([0, 2, 3, 6, 7], places(before))
+
+
 def test_row_groups_that_statistics_rule_out_are_not_fetched_unless_they_hold_a_truncate(db, bucket, start_gateway):
     db.execute(TABLE)
     wheres = {"range": "id BETWEEN 10 AND 12 OR id IN (-1, 90000)", "scattered": "k = 7 AND id < 1e9"}

@@ -12,7 +12,7 @@ use arrow_select::nullif::nullif;
 use arrow_select::take::take_record_batch;
 
 use super::fate::Fate;
-use crate::change::{Op, Rows, layout};
+use crate::change::{Op, Rows, layout, special};
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
@@ -89,7 +89,7 @@ impl Rewriter {
         let names: Vec<_> =
             self.key.iter().filter_map(|index| Some(values.fields().get(*index)?.name().as_str())).collect();
         let of_key = |(row, all): (usize, Option<&str>)| match retracted.value(row) {
-            true => crate::change::special::only(all?, &names),
+            true => special::only(all?, &names),
             false => all.map(str::to_owned),
         };
         let special: StringArray = special.as_string::<i32>().iter().enumerate().map(of_key).collect();

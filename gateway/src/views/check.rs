@@ -8,6 +8,8 @@ use super::view::View;
 use crate::broker::Topics;
 use crate::config::nearest;
 
+const TAKEN: &str = "there is a topic of this name already: give the view another";
+
 pub async fn admit(view: &View, topics: &Topics, upcoming: &Upcoming) -> Result<(), String> {
     let (name, stored) = (&view.config.name, topics.stored(&view.root));
     if upcoming.contains_key(name) || topics.is_stored(name) {
@@ -16,30 +18,30 @@ pub async fn admit(view: &View, topics: &Topics, upcoming: &Upcoming) -> Result<
     let schemas = match (upcoming.get(&view.root), &stored) {
         (Some(schemas), _) => schemas.clone(),
         (None, Some(topic)) => Vec::from_iter(newest_schema(topic).await.map_err(|error| error.to_string())?),
-        (None, None) => return Err(no_base(view, topics, upcoming)),
+        (None, None) => {
+            let names: Vec<_> = topics.stored_names().into_iter().chain(upcoming.keys().cloned()).collect();
+            return Err(no_base(view, topics, nearest(&view.root, names.iter().map(String::as_str))));
+        }
     };
     schemas.iter().try_for_each(|schema| view.fit(schema).map(drop))?;
     view.judge(&schemas, stored.as_ref());
     Ok(())
 }
 
-const TAKEN: &str = "there is a topic of this name already: give the view another";
-
 /// Why a view that is in force is not served at all.
 pub fn misplacement(view: &View, topics: &Topics) -> Option<String> {
     if topics.stored(&view.config.name).is_some() {
         return Some(TAKEN.to_owned());
     }
-    topics.stored(&view.root).is_none().then(|| no_base(view, topics, &Upcoming::new()))
+    topics.stored(&view.root).is_none().then(|| no_base(view, topics, None))
 }
 
-fn no_base(view: &View, topics: &Topics, upcoming: &Upcoming) -> String {
+fn no_base(view: &View, topics: &Topics, meant: Option<&str>) -> String {
     let root = &view.root;
     if topics.is_stored(root) {
         return format!("clients write the topic `{root}`, so it has no columns: make the view from a captured topic");
     }
-    let names: Vec<_> = topics.stored_names().into_iter().chain(upcoming.keys().cloned()).collect();
-    match nearest(root, names.iter().map(String::as_str)) {
+    match meant {
         Some(meant) => format!("no source has a topic `{root}`; did you mean `{meant}`?"),
         None => format!("no source has a topic `{root}`: correct `from`, or add the table to its source"),
     }

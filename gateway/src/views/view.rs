@@ -14,7 +14,7 @@ use cdc::view::{Conflation, Lens};
 use lru::LruCache;
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
-use tiered_storage::{Partition, Topic};
+use tiered_storage::Topic;
 use uuid::Uuid;
 
 use super::Fault;
@@ -64,7 +64,7 @@ fn next_serial() -> u64 {
 }
 
 fn ends(topic: &Topic) -> Vec<i64> {
-    partitions(topic).map(|partition| Partition::served_end(&partition)).collect()
+    partitions(topic).map(|partition| partition.served_end()).collect()
 }
 
 impl View {

@@ -6,7 +6,7 @@ use super::lexer::{Lexer, Token};
 use super::query::{Query, Session};
 use super::text::decode;
 use crate::change::TableName;
-use crate::mysql::catalog::Dialect;
+use crate::mysql::catalog::{Dialect, charset};
 
 /// The error says why a table's definition is no longer known.
 pub type Parsed<T> = Result<T, String>;
@@ -234,7 +234,7 @@ impl<'a> Parser<'a> {
         } else if self.eat("COLLATE") {
             // A collation starts with its character set's name, except those of MariaDB that suit several.
             let collation = self.option_value()?;
-            *rules = crate::mysql::catalog::charset::rules(&collation);
+            *rules = charset::rules(&collation);
             let prefix = collation.split('_').next().unwrap_or_default();
             if !matches!(prefix, "default" | "uca1400") {
                 *charset = Some(self.dialect.charset_name(prefix));
