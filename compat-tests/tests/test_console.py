@@ -109,6 +109,16 @@ def test_rows_are_shown_side_by_side_as_text_with_exact_numbers(db, start_gatewa
     expect(page.locator(".record pre")).to_have_text(["base64: /w==", MARKUP, "h"])
 
 
+def test_what_postgres_did_not_log_of_an_old_row_is_not_shown_as_null(pg_db, start_gateway, visit):
+    pg_db.execute(f"{TABLE}; INSERT INTO t VALUES (1, 7)")
+    gateway = start_gateway(pg_db)
+    pg_db.execute("DELETE FROM t")
+    gateway.read(pg_db.topic("t"), 3)
+    page = visit(gateway, f"topics/{pg_db.topic('t')}")
+    page.get_by_role("button", name="delete").click()
+    expect(page.locator(".sides td")).to_have_text(["1", "", "not logged", ""])
+
+
 def test_the_browser_pages_and_jumps_to_an_offset_a_time_and_a_position(db, start_gateway, visit):
     db.execute(TABLE)
     gateway, topic = start_gateway(db), db.topic("t")

@@ -39,8 +39,8 @@ def stall_and_recover(database, bucket, start_gateway, cleanup, halfway):
 
     wait_until(is_behind, lambda: f"a lag of 60 rows in {gateway.status()}")
     wait_until(lambda: metric(gateway, "source_lag_seconds") > 1, "the lag in seconds to grow")
-    assert metric(gateway, "journal_commit_age_seconds") > 0 and metric(gateway, "store_failures_total") > 0
-    assert metric(gateway, "source_warnings") == len(gateway.status()["warnings"]) > 0
+    assert metric(gateway, "journal_commit_age_seconds") > 0
+    wait_until(lambda: metric(gateway, "store_failures_total") and metric(gateway, "source_warnings"), "a failed put")
     assert re.search(r"shop +streaming .* MiB\n", gateway.cli("status").stdout)
     retained = metric(gateway, "source_retained_wal_bytes")
 

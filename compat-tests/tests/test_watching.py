@@ -14,7 +14,7 @@ from harness import Gateway, config_for, logweir, wait_until
 from harness.gateway import binary
 from harness.http import request
 from harness.tiers import QUICK, wait_for_parquet
-from watching import EPOCH, commit, committed, insert_at, member, position
+from watching import EPOCH, commit, committed, insert_at, member, metric, position
 
 
 def records(gateway, topic, **query):
@@ -181,7 +181,9 @@ def test_schema_history_has_each_version_also_one_that_returns_in_every_tier(db,
     db.execute(f"{TABLE}; INSERT INTO t (id) VALUES (0)")
     topic = db.topic("t")
     gateway = start_gateway(config_for(db, QUICK) | {"views": {"ids": {"from": topic, "columns": ["id"]}}})
-    for id_, change in enumerate(["ADD note VARCHAR(20)", "DROP note", "MODIFY n DECIMAL(8, 2) UNSIGNED"], 1):
+    for id_, change in enumerate(
+        ["ADD note VARCHAR(20)", "DROP note", "MODIFY n DECIMAL(8, 2) UNSIGNED, ADD e ENUM('a', 'b')"], 1
+    ):
         db.execute(f"ALTER TABLE t {change}; INSERT INTO t (id) VALUES ({id_}), ({id_ + 10})")
     gateway.read(topic, 7)
 
@@ -190,7 +192,12 @@ def test_schema_history_has_each_version_also_one_that_returns_in_every_tier(db,
         return [(each["offset"], [column["type"] for column in each["columns"]]) for each in versions]
 
     plain = ["INT", "INT"]
-    expected = [(0, plain), (1, [*plain, "VARCHAR(20)"]), (3, plain), (5, ["INT", "DECIMAL(8,2) UNSIGNED"])]
+    expected = [
+        (0, plain),
+        (1, [*plain, "VARCHAR(20)"]),
+        (3, plain),
+        (5, ["INT", "DECIMAL(8,2) UNSIGNED", "ENUM('a','b')"]),
+    ]
     assert history(topic) == expected
     wait_for_parquet(gateway)
     gateway.restart()
@@ -201,7 +208,7 @@ def test_schema_history_has_each_version_also_one_that_returns_in_every_tier(db,
 def test_a_user_with_a_view_learns_nothing_of_its_base_from_any_route(db, cleanup):
     db.execute("CREATE TABLE pay (id INT PRIMARY KEY, salary INT, team TEXT); INSERT INTO pay VALUES (1, 98765, 'a')")
     base, login = db.topic("pay"), ("guest", "guest-password")
-    views = {"teams": {"from": base, "where": "salary > 54321", "columns": ["id", "team"]}}
+    views = {"teams": {"from": base, "where": "salary > 54321", "columns": ["id", "team"], "flatten": True}}
     users = {"guest": {"password": login[1], "acls": [{"allow": "read", "topics": "teams", "groups": "mine"}]}}
     gateway = cleanup.enter_context(Gateway(config_for(db) | {"views": views}).secure(users).start())
     gateway.read("teams", 1)
@@ -214,7 +221,7 @@ def test_a_user_with_a_view_learns_nothing_of_its_base_from_any_route(db, cleanu
 
     def check_own():
         for path in ["topics", "groups", "groups/mine", "node", *(f"topics/teams{part}" for part in parts)]:
-            assert not re.search(rf"{base}|salary|98765|54321|theirs", ask(f"/v1/{path}").text), path
+            assert not re.search(rf"{db.name}|salary|98765|54321|theirs", ask(f"/v1/{path}").text), path
 
     parts = ["", "/records", "/schemas", "/offsets?at=latest"]
     check_own()
@@ -231,6 +238,46 @@ def test_a_user_with_a_view_learns_nothing_of_its_base_from_any_route(db, cleanu
     db.execute("ALTER TABLE pay DROP salary; INSERT INTO pay VALUES (2, 'b')")
     wait_until(lambda: "salary" in gateway.cli("status").stdout, "the view's problem in the status")
     check_own()
+
+
+def test_an_outbox_shows_its_payload_and_its_table_can_be_filtered_only_by_an_operator(db, cleanup):
+    db.execute("CREATE TABLE o (id INT PRIMARY KEY, aggregatetype TEXT, aggregateid TEXT, payload TEXT, margin INT)")
+    users = {"guest": {"password": "guest-password", "acls": [{"allow": "read", "topics": "outbox.event.sale"}]}}
+    gateway = cleanup.enter_context(
+        Gateway(config_for(db, routes=[{"when": r".*\.o", "outbox": {}}])).secure(users).start()
+    )
+    gateway.wait_for_state("streaming")
+    db.execute("INSERT INTO o VALUES (1, 'sale', 'k', 'sold', 98765)")
+    gateway.read("outbox.event.sale", 1)
+    path, login = "/v1/topics/outbox.event.sale/records", ("guest", "guest-password")
+    shown = request(gateway.admin_port, path, login=login).text
+    assert "sold" in shown and "98765" not in shown and "margin" not in shown
+    assert request(gateway.admin_port, f"{path}?where=margin%3E1", login=login).status == 403
+    assert len(gateway.http(f"{path}?where=margin%3E1").json()["records"]) == 1
+
+
+def test_any_node_of_a_cluster_shows_and_resets_groups_and_only_the_leader_reports_a_source(db, start_cluster):
+    db.execute(f"{TABLE}; INSERT INTO t (id) VALUES (1), (2), (3)")
+    topic, names = db.topic("t"), [f"group-{number}" for number in range(6)]
+    cluster = start_cluster(config_for(db) | {"views": {"all": {"from": topic}}}, size=2)
+    first, second = cluster.nodes
+    db.execute("INSERT INTO t (id) VALUES (4)")
+    assert [len(node.read(topic, 4)) for node in cluster.nodes] == [4, 4]
+    for name in names:
+        first.cli("group", "reset", name, "--topic", "all", "--to-earliest")
+    for node in cluster.nodes:
+        groups = json.loads(node.cli("status", "--json").stdout)["groups"]
+        assert [(group["name"], group["lag"]) for group in groups] == [(name, 4) for name in names]
+        printed = node.cli("tail", "all", "--admin", node.admin, "--from-position", position(node, topic, 3), "-n1")
+        assert json.loads(printed.stdout)["after"]["id"] == 4
+    for name in names:
+        second.cli("group", "reset", name, "--to-position", position(second, topic, 3))
+    assert [committed(first, name, "all") for name in names] == [[3]] * 6
+
+    def totals():
+        return [[metric(node, name) for node in cluster.nodes] for name in ("source_up", "group_lag_records")]
+
+    wait_until(lambda: set(totals()[0]) == {1, None} and sum(filter(None, totals()[1])) == 6, lambda: f"not {totals()}")
 
 
 def test_completions_offer_commands_and_flags_in_bash_and_exist_for_other_shells():

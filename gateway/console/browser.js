@@ -11,9 +11,9 @@ import { recordList } from "./records.js";
 
 const PAGE_RECORDS = 50;
 const JUMPS = new Map([
-  ["offset", "1234"],
+  ["offset", "An offset"],
   ["time", "2030-01-31 14:05 (UTC), or 15m ago"],
-  ["position", "a GTID, file:offset or LSN"],
+  ["position", "A GTID, file:offset or LSN"],
 ]);
 
 /**

@@ -57,9 +57,9 @@ export function progress(source) {
  * All that needs someone to act, the worst first.
  * @param {State} state
  */
-export function errors({ sources, topics, configuration, cluster }) {
+export function errors({ sources, views, configuration, cluster }) {
   const text = (/** @type {string} */ message) => h("p", {}, prose(message));
-  const views = topics.filter(({ error }) => error).slice(0, SHOWN_MAX);
+  const unfit = views.filter(({ problem }) => problem).slice(0, SHOWN_MAX);
   const lost = "This node cannot reach the coordinator, so nothing fails over. Check it, and the network to it.";
   const all = [
     ...sources.map(failure),
@@ -67,7 +67,9 @@ export function errors({ sources, topics, configuration, cluster }) {
       notice("bad", "The coordinator does not answer", text(cluster.coordinator.problem ?? ""), text(lost)),
     configuration?.error &&
       notice("bad", "The last change of the configuration was refused", text(configuration.error)),
-    ...views.map(({ name, error }) => notice("bad", `The view ${name} has stopped`, text(error ?? ""))),
+    ...unfit.map(({ name, problem }) =>
+      notice("bad", `The view ${name} does not work as declared`, text(problem ?? "")),
+    ),
   ];
   return all.filter((each) => each instanceof Element);
 }

@@ -3,7 +3,7 @@
 import { currentPath, link } from "./api.js";
 import { cluster } from "./cluster.js";
 import { h, show } from "./dom.js";
-import { plural } from "./format.js";
+import { plural, sum } from "./format.js";
 import { group, groups } from "./groups.js";
 import { errors } from "./health.js";
 import { overview } from "./overview.js";
@@ -32,6 +32,8 @@ function health() {
     return { tone: now.failure ? "bad" : "plain", text: now.failure ? "Disconnected" : "Connecting" };
   const problems = errors(now.state).length;
   if (problems) return { tone: "bad", text: plural(problems, "problem") };
+  const warnings = sum(now.state.sources.map((each) => each.warnings?.length ?? 0));
+  if (warnings) return { tone: "warn", text: plural(warnings, "warning") };
   // Who may not see the sources cannot be told that they are well.
   return { tone: "good", text: now.state.node.sees_cluster ? "Healthy" : "Connected" };
 }

@@ -56,14 +56,15 @@ async function clusterIfAny() {
  */
 async function measure(last) {
   const node = await get(["node"]);
-  const [{ topics }, { groups }, listed, cluster, configuration] = await Promise.all([
+  const [{ topics }, { groups }, { views }, listed, cluster, configuration] = await Promise.all([
     get(["topics"]),
     get(["groups"]),
+    node.sees_cluster ? get(["views"]) : { views: [] },
     node.sees_cluster ? get(["sources"]) : null,
     node.sees_cluster && (last?.cluster || !last?.node.sees_cluster) ? clusterIfAny() : null,
     node.sees_cluster ? get(["config"]) : null,
   ]);
-  const state = { node, topics, groups, sources: listed?.sources ?? [], cluster, configuration, history: [] };
+  const state = { node, topics, groups, views, sources: listed?.sources ?? [], cluster, configuration, history: [] };
   const sample = sampleOf(state, last);
   return { ...state, history: [...(last?.history ?? []).filter(({ at }) => sample.at - at < HISTORY_MS), sample] };
 }

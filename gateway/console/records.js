@@ -30,7 +30,8 @@ function summary({ key, value, before, after }, schema) {
   const row = after ?? before;
   if (!row || !schema?.columns.length) return [textOf(key), textOf(value)];
   const pairs = schema.columns.map((column, at) => ({ ...column, at, text: `${column.name}=${row[at] ?? "NULL"}` }));
-  const told = pairs.filter(({ key, at }) => !key && !(before && after && before[at] === after[at]));
+  const isNews = (/** @type {number} */ at) => (after ? before?.[at] !== after[at] : row[at] !== null);
+  const told = pairs.filter(({ key, at }) => !key && isNews(at));
   return [pairs.filter((pair) => pair.key), told].map((some) => some.map(({ text }) => text).join(", "));
 }
 
@@ -39,13 +40,15 @@ function summary({ key, value, before, after }, schema) {
  * @param {Row | null | undefined} before
  * @param {Row | null | undefined} after
  */
-function sideBySide({ columns }, before, after) {
+function sideBySide({ columns, partial_before }, before, after) {
   const rows = columns.map(({ name, type, key }, at) => {
-    const differs = before && after ? before[at] !== after[at] : true;
+    const isUnlogged = partial_before && before?.[at] === null;
+    const differs = before && after ? !isUnlogged && before[at] !== after[at] : true;
     /** @type {(row: Row | null | undefined, style: string) => HTMLElement} */
     const side = (row, style) => h("td", { class: row ? differs && style : "absent" }, row && cell(row[at]));
     const label = h("th", { scope: "row" }, name, h("small", {}, key ? `${type} · key` : type));
-    return h("tr", {}, label, side(before, "old"), side(after, "new"));
+    const old = isUnlogged ? h("td", { class: "absent" }, h("i", {}, "not logged")) : side(before, "old");
+    return h("tr", {}, label, old, side(after, "new"));
   });
   const head = h("tr", {}, ...["Column", "Before", "After"].map((title) => h("th", {}, title)));
   return h("table", { class: "sides" }, h("thead", {}, head), h("tbody", {}, rows));

@@ -36,7 +36,7 @@ function changes({ columns }, earlier) {
  */
 function describe(version, index, all) {
   const earlier = all.slice(0, index).findLast((other) => other.table === version.table);
-  const since = `from offset ${count(version.offset)} · ${time(version.timestamp_ms)} UTC · ${version.format}`;
+  const since = `from offset ${count(version.offset)} · ${time(version.timestamp_ms)} UTC · ${version.format}${version.partial_before ? " · old rows hold only their key" : ""}`;
   /** @type {import("./parts.js").TableColumn<ReturnType<typeof changes>[number]>[]} */
   const columns = [
     { title: "Column", cell: ({ name }) => name },

@@ -120,7 +120,8 @@ export function topic(name, tab = "") {
         from && ["from ", from, " · "],
         `${plural(found.partitions, "partition")} · ${size}`,
       );
-      const failure = found.error && notice("bad", "The view has stopped", h("p", {}, prose(found.error)));
+      const failure =
+        found.error && notice("bad", "The view does not work as declared", h("p", {}, prose(found.error)));
       show(top, heading("topics", name, badge(found.kind), about), h("nav", { class: "tabs" }, links), failure);
       if (!page && current) {
         page = current.open(found);

@@ -88,6 +88,7 @@ export interface Column {
 export interface Schema {
   table: string | null;
   format: string;
+  partial_before: boolean;
   columns: Column[];
 }
 
@@ -138,6 +139,7 @@ export interface State {
   groups: Group[];
   cluster: Cluster | null;
   configuration: Configuration | null;
+  views: { name: string; problem: string | null }[];
   history: Sample[];
 }
 

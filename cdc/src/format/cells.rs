@@ -36,9 +36,18 @@ impl Outline {
         Ok(Self { table, stamp, shown })
     }
 
-    /// As `namespace.table`. Notices have none.
+    /// As `namespace.table`. Only the envelope names one.
     pub fn table(&self) -> Option<String> {
-        (!self.table.name.table.is_empty()).then(|| self.table.name.to_string())
+        (self.stamp.shape == Shape::Envelope && !self.table.name.table.is_empty()).then(|| self.table.name.to_string())
+    }
+
+    pub fn is_outbox(&self) -> bool {
+        matches!(self.stamp.shape, Shape::Outbox(_))
+    }
+
+    /// Whether an old row holds only what identifies it.
+    pub fn has_partial_before(&self) -> bool {
+        self.table.partial_before
     }
 
     pub fn format(&self) -> Converter {

@@ -1,6 +1,6 @@
 //! `logweir status`.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::admin::Admin;
 use super::table::{self, bytes, items, text};
@@ -11,7 +11,7 @@ const ROWS_MAX: usize = 100;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Print the answers of /v1/sources, /v1/topics and /v1/groups, as one object
+    /// Print the answers of /v1/sources, /v1/topics, /v1/views and /v1/groups, as one object
     #[arg(long)]
     json: bool,
     /// Print every topic and group, not only the largest and those furthest behind
@@ -22,11 +22,12 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<()> {
-    let mut answer = args.admin.get(&["v1", "sources"], &[]).await?;
-    for list in ["topics", "groups"] {
-        let found = args.admin.get(&["v1", list], &[]).await?.get_mut(list).map(Value::take);
-        answer.as_object_mut().into_iter().for_each(|all| all.extend(found.clone().map(|found| (list.into(), found))));
+    let mut answer = Map::new();
+    for list in ["sources", "topics", "views", "groups"] {
+        let mut found = args.admin.get(&["v1", list], &[]).await?;
+        answer.extend(found.get_mut(list).map(|found| (list.to_owned(), found.take())));
     }
+    let answer = Value::Object(answer);
     if args.json {
         return say(&format!("{answer:#}"));
     }
@@ -39,7 +40,7 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     print_foremost(group::HEADINGS, group::rows(items(&answer["groups"])), rows_max)?;
 
     let configuration = args.admin.get(&["v1", "config"], &[]).await?;
-    let named = sources.iter().chain(topics).map(|each| (text(&each["name"]), each));
+    let named = sources.iter().chain(items(&answer["views"])).map(|each| (text(&each["name"]), each));
     let notes: Vec<_> = (named.chain([("configuration".to_owned(), &configuration)]))
         .flat_map(|(name, each)| notes(each).into_iter().map(move |note| format!("{name}: {note}")))
         .collect();
@@ -120,6 +121,7 @@ fn notes(subject: &Value) -> Vec<String> {
         }
         error => lines.push(format!("error: {}", text(error))),
     }
+    lines.extend(subject.get("problem").filter(|why| !why.is_null()).map(|why| format!("error: {}", text(why))));
     let each = |key: &str| items(&subject[key]).iter();
     lines.extend(each("warnings").map(|warning| format!("warning: {}", text(warning))));
     lines.extend(each("set_aside").map(|table| format!("set aside: {}", text(table))));

@@ -12,6 +12,5 @@ use super::{Caller, Node, Refusal};
 /// A problem can name what a view hides, so this is not for those who may only read the view.
 pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Value>, Refusal> {
     caller.authorize(Operation::Describe, Resource::Cluster)?;
-    node.require_ready()?;
     Ok(Json(json!({ "views": node.views.statuses() })))
 }

@@ -74,10 +74,15 @@ async fn show(args: Args, program: &Path, folder: &Path) -> anyhow::Result<()> {
     std::fs::write(&file, configuration(&broker, &admin, folder, &url))?;
     let reminder = reminder(&broker, &admin, &file, &server.socket);
     let admin = Admin::new(Some(admin), Credentials::default());
+    let trading = async {
+        say(&format!("\nAn event, as a Kafka client gets it:\n{}", first_event(&admin).await))?;
+        tokio::try_join!(narrate(&admin, &reminder), async {
+            shop::trade(&mut root).await.context("the shop cannot trade")
+        })
+    };
     tokio::select! {
         stopped = node::run(config::Args::for_file(file)) => stopped,
-        Err(error) = shop::trade(&mut root) => Err(error).context("the shop cannot trade"),
-        Err(error) = narrate(&admin, &reminder) => Err(error),
+        Err(error) = trading => Err(error),
     }
 }
 
@@ -125,17 +130,19 @@ Ctrl-C stops the demo and removes its data.
     )
 }
 
+async fn first_event(admin: &Admin) -> String {
+    loop {
+        let page = admin.get(&["v1", "topics", "shop.app.orders", "records"], &[("limit", "1")]).await;
+        match page.ok().as_ref().and_then(|page| items(&page["records"]).first()) {
+            Some(record) => return text(&record["value"]),
+            None => tokio::time::sleep(POLL).await,
+        }
+    }
+}
+
 async fn narrate(admin: &Admin, reminder: &str) -> anyhow::Result<Infallible> {
     let topics: Vec<_> =
         shop::TABLES.map(|table| format!("shop.app.{table}")).into_iter().chain([VIEW.into()]).collect();
-    let first = loop {
-        let page = admin.get(&["v1", "topics", "shop.app.orders", "records"], &[("limit", "1")]).await;
-        match page.ok().as_ref().and_then(|page| items(&page["records"]).first()) {
-            Some(record) => break text(&record["value"]),
-            None => tokio::time::sleep(POLL).await,
-        }
-    };
-    say(&format!("\nAn event, as a Kafka client gets it:\n{first}"))?;
     let mut printing = std::pin::pin!(try_join_all(topics.iter().map(|topic| print_changes(admin, topic))));
     loop {
         say(reminder)?;

@@ -20,22 +20,21 @@ pub(super) fn broken(error: impl std::fmt::Display) -> Refusal {
     Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
 }
 
+/// The reasons stay with operators: an object's path names a view's base, and a misfit what the view hides.
 impl From<Fault> for Refusal {
     fn from(fault: Fault) -> Self {
         match fault {
-            Fault::Storage(error) => error.into(),
-            // The reason may name what the view hides from the caller.
+            Fault::Storage(error) => {
+                let status = if error.is_retriable() {
+                    StatusCode::SERVICE_UNAVAILABLE
+                } else {
+                    StatusCode::INTERNAL_SERVER_ERROR
+                };
+                Self(status, "history cannot be read from the bucket; the log and `logweir status` say why".to_owned())
+            }
             Fault::Unfit(_) => Self(StatusCode::CONFLICT, UNFIT.to_owned()),
             Fault::NoEnd(_) | Fault::Unavailable => Self(StatusCode::SERVICE_UNAVAILABLE, fault.to_string()),
         }
-    }
-}
-
-impl From<tiered_storage::Error> for Refusal {
-    fn from(error: tiered_storage::Error) -> Self {
-        let status =
-            if error.is_retriable() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::INTERNAL_SERVER_ERROR };
-        Self(status, error.to_string())
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
-use cdc::change::Column;
+use cdc::change::{Column, ColumnType};
 use cdc::format::{Converter, Outline};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -22,24 +22,27 @@ const VERSIONS_MAX: usize = 200;
 pub(super) struct Schema {
     table: Option<String>,
     format: Converter,
+    partial_before: bool,
     columns: Vec<Value>,
 }
 
 impl Schema {
     pub fn of(outline: &Outline) -> Self {
-        let describe = |(column, is_key): (&Column, bool)| {
-            let Column { name, type_name, length, scale, nullable, .. } = column;
-            let (base, rest) =
-                type_name.strip_suffix(" UNSIGNED").map_or((&**type_name, ""), |base| (base, " UNSIGNED"));
-            let declared = match (length, scale) {
-                (Some(length), Some(scale)) => format!("{base}({length},{scale}){rest}"),
-                (Some(length), None) => format!("{base}({length}){rest}"),
-                (None, _) => type_name.clone(),
-            };
-            json!({ "name": name, "type": declared, "nullable": nullable, "key": is_key })
-        };
-        Self { table: outline.table(), format: outline.format(), columns: outline.columns().map(describe).collect() }
+        let describe = |(column, is_key): (&Column, bool)| json!({ "name": column.name, "type": declared_type(column), "nullable": column.nullable, "key": is_key });
+        let (columns, partial_before) = (outline.columns().map(describe).collect(), outline.has_partial_before());
+        Self { table: outline.table(), format: outline.format(), partial_before, columns }
     }
+}
+
+fn declared_type(Column { type_name, kind, length, scale, .. }: &Column) -> String {
+    let arguments: Vec<_> = match kind {
+        ColumnType::Enum { labels } | ColumnType::Set { labels } => {
+            labels.iter().map(|label| format!("'{}'", label.replace('\'', "''"))).collect()
+        }
+        _ => length.iter().chain(length.and(scale.as_ref())).map(u32::to_string).collect(),
+    };
+    let (base, sign) = type_name.split_at(type_name.find(" UNSIGNED").unwrap_or(type_name.len()));
+    if arguments.is_empty() { type_name.clone() } else { format!("{base}({}){sign}", arguments.join(",")) }
 }
 
 #[derive(Serialize)]

@@ -67,12 +67,12 @@ impl Summary {
         summary
     }
 
-    fn seen_by(mut self, caller: &Caller) -> Self {
-        let knows = |base: &String| caller.may(Operation::Describe, Resource::Topic(base));
-        if self.base.take_if(|base| !knows(base)).is_some() {
-            self.error = self.error.map(|_| UNFIT.to_owned());
+    fn seen_by(self, caller: &Caller) -> Self {
+        let base = self.base.filter(|base| caller.may(Operation::Describe, Resource::Topic(base)));
+        if caller.may(Operation::Describe, Resource::Cluster) {
+            return Self { base, ..self };
         }
-        Self { source: self.source.filter(|_| caller.may(Operation::Describe, Resource::Cluster)), ..self }
+        Self { base, source: None, error: self.error.map(|_| UNFIT.to_owned()), ..self }
     }
 }
 

@@ -63,7 +63,7 @@ pub(super) async fn show(
     if !(1..=RECORDS_MAX).contains(&limit) || wanted.wait_ms > WAIT_MAX_MS {
         return Err(bad_request(format!("`limit` is from 1 to {RECORDS_MAX}, and `wait_ms` at most {WAIT_MAX_MS}")));
     }
-    let mut sieve = Sieve::new(&topic, wanted.filter.as_deref(), wanted.as_view).await?;
+    let mut sieve = Sieve::new(&topic, &caller, wanted.filter.as_deref(), wanted.as_view).await?;
     let mut cursors = cursors(&topic, &wanted)?;
     if !wanted.backward && !cursors.is_empty() {
         let arrivals = cursors.iter().map(|cursor| Box::pin(cursor.partition.served_past(cursor.offset)));

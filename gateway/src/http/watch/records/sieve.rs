@@ -4,18 +4,25 @@ use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::SchemaRef;
 use arrow_select::filter::filter_record_batch;
 use cdc::change::{Op, layout};
+use cdc::format::Outline;
 use cdc::view::{BoundFilter, Filter, Lens, Past, ViewOptions};
 use tiered_storage::{Block, Offsets};
+use wire::{Operation, Resource};
 
-use super::super::{Refusal, bad_request, broken, topics};
+use super::super::{Caller, Refusal, bad_request, broken, topics};
 use super::cursor::block_before;
 use crate::views::{Readable, Records};
 
 pub(super) struct Sieve {
-    filter: Option<Filter>,
-    as_view: bool,
+    question: Option<Question>,
     /// For the schema that was last met.
     compiled: Option<(SchemaRef, Compiled)>,
+}
+
+struct Question {
+    filter: Filter,
+    as_view: bool,
+    caller: Caller,
 }
 
 enum Compiled {
@@ -25,27 +32,28 @@ enum Compiled {
 
 impl Sieve {
     /// The filter must fit the newest record of some partition. To older records, a column that they lack is `NULL`.
-    pub async fn new(topic: &Readable, filter: Option<&str>, as_view: bool) -> Result<Self, Refusal> {
+    pub async fn new(topic: &Readable, caller: &Caller, filter: Option<&str>, as_view: bool) -> Result<Self, Refusal> {
         let filter = filter.map(Filter::parse).transpose().map_err(|error| bad_request(error.to_string()))?;
-        let mut verdict = Ok(());
-        if let Some(filter) = &filter {
+        let (question, mut verdict) =
+            (filter.map(|filter| Question { filter, as_view, caller: caller.clone() }), Ok(()));
+        if let Some(question) = &question {
             for (_, partition) in topics::partitions(topic) {
                 let Some(newest) = block_before(&partition, i64::MAX).await? else { continue };
-                verdict = check(filter, as_view, newest.batch.schema_ref());
+                verdict = question.check(newest.batch.schema_ref());
                 if verdict.is_ok() {
                     break;
                 }
             }
         }
-        verdict.map(|()| Self { filter, as_view, compiled: None })
+        verdict.map(|()| Self { question, compiled: None })
     }
 
     /// The records of `block` that pass. There may be none.
     pub async fn apply(&mut self, partition: &Records, block: &Block) -> Result<Block, Refusal> {
-        let (Some(filter), batch) = (&self.filter, &block.batch) else { return Ok(block.clone()) };
+        let (Some(question), batch) = (&self.question, &block.batch) else { return Ok(block.clone()) };
         let compiled = match &mut self.compiled {
             Some((schema, compiled)) if schema == batch.schema_ref() => compiled,
-            other => &mut other.insert((batch.schema(), compile(filter, self.as_view, batch.schema_ref())?)).1,
+            other => &mut other.insert((batch.schema(), question.compile(batch.schema_ref())?)).1,
         };
         let previous = previous(partition, block).await?;
         let (batch, rows) = match compiled {
@@ -69,21 +77,30 @@ impl Sieve {
     }
 }
 
-fn check(filter: &Filter, as_view: bool, schema: &SchemaRef) -> Result<(), Refusal> {
-    filter.bind(schema).map_err(|error| bad_request(error.to_string()))?;
-    match compile(filter, as_view, schema)? {
-        Compiled::View(lens) => lens.misfit().map_or(Ok(()), |misfit| Err(bad_request(misfit))),
-        Compiled::Changes(_) => Ok(()),
+impl Question {
+    fn check(&self, schema: &SchemaRef) -> Result<(), Refusal> {
+        let compiled = self.compile(schema)?;
+        self.filter.bind(schema).map_err(|error| bad_request(error.to_string()))?;
+        match compiled {
+            Compiled::View(lens) => lens.misfit().map_or(Ok(()), |misfit| Err(bad_request(misfit))),
+            Compiled::Changes(_) => Ok(()),
+        }
     }
-}
 
-fn compile(filter: &Filter, as_view: bool, schema: &SchemaRef) -> Result<Compiled, Refusal> {
-    if !as_view {
-        return filter.bind_any(schema).map(Compiled::Changes).map_err(|error| bad_request(error.to_string()));
+    fn compile(&self, schema: &SchemaRef) -> Result<Compiled, Refusal> {
+        // An outbox's records leave out most of its table, which a filter would give away.
+        if Outline::of(schema).is_ok_and(|outline| outline.is_outbox()) {
+            self.caller.authorize(Operation::Alter, Resource::Cluster)?;
+        }
+        let bound = self.filter.bind_any(schema).map_err(|error| bad_request(error.to_string()))?;
+        if !self.as_view {
+            return Ok(Compiled::Changes(bound));
+        }
+        // The secret is for hiding keys, which a filter alone does not do.
+        let lens =
+            Lens::compile(&ViewOptions { filter: Some(self.filter.clone()), ..ViewOptions::default() }, schema, "");
+        lens.map(|lens| Compiled::View(Box::new(lens))).map_err(|error| bad_request(error.to_string()))
     }
-    // The secret is for hiding keys, which a filter alone does not do.
-    let lens = Lens::compile(&ViewOptions { filter: Some(filter.clone()), ..ViewOptions::default() }, schema, "");
-    lens.map(|lens| Compiled::View(Box::new(lens))).map_err(|error| bad_request(error.to_string()))
 }
 
 /// A tombstone holds only its key, so one that opens a block goes by the delete just before it.
