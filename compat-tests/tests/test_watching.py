@@ -270,6 +270,7 @@ def test_any_node_of_a_cluster_shows_and_resets_groups_and_only_the_leader_repor
         assert [(group["name"], group["lag"]) for group in groups] == [(name, 4) for name in names]
         printed = node.cli("tail", "all", "--admin", node.admin, "--from-position", position(node, topic, 3), "-n1")
         assert json.loads(printed.stdout)["after"]["id"] == 4
+        assert node.cli("tail", "all", "--broker", node.broker, "--from-time", 0, "-n4").stdout.endswith(printed.stdout)
     for name in names:
         second.cli("group", "reset", name, "--to-position", position(second, topic, 3))
     assert [committed(first, name, "all") for name in names] == [[3]] * 6

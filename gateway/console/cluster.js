@@ -41,7 +41,7 @@ function panel({ node, coordinator, nodes, journals }) {
   const tiles = [
     tile("Nodes", count(nodes.length), `${count(nodes.filter(({ draining }) => draining).length)} draining`),
     tile("Journals", `${journals.length - leaderless.length} of ${journals.length}`, "have a leader"),
-    tile("Coordinator", coordinator.kind, coordinator.reachable ? "reachable" : "does not answer"),
+    tile("Coordinator", coordinator.reachable ? "Reachable" : "Unreachable", "from this node"),
   ];
   return [
     h("div", { class: "tiles" }, tiles),

@@ -65,6 +65,9 @@ export function errors({ sources, views, configuration, cluster }) {
     ...sources.map(failure),
     cluster?.coordinator.reachable === false &&
       notice("bad", "The coordinator does not answer", text(cluster.coordinator.problem ?? ""), text(lost)),
+    ...(cluster?.journals ?? []).map(
+      ({ name, problem }) => problem && notice("bad", `The journal ${name} has a problem`, text(problem)),
+    ),
     configuration?.error &&
       notice("bad", "The last change of the configuration was refused", text(configuration.error)),
     ...unfit.map(({ name, problem }) =>

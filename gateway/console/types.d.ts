@@ -67,9 +67,9 @@ export interface GroupDetail extends Group {
 
 export interface Cluster {
   node: number;
-  coordinator: { kind: string; reachable: boolean; problem?: string | null };
+  coordinator: { reachable: boolean; problem?: string | null };
   nodes: { id: number; kafka: string; admin: string; rack: string | null; draining: boolean }[];
-  journals: { name: string; leader: number | null }[];
+  journals: { name: string; leader: number | null; problem: string | null }[];
 }
 
 export interface Configuration {

@@ -193,6 +193,32 @@ async fn to_leader(
     Ok(asked.answer_here(next).await)
 }
 
+/// What the leader of `journal` answers to a GET by `caller`, for a route that needs a second journal.
+pub(super) async fn get_from_leader(
+    node: &Node,
+    journal: &Name,
+    caller: &Caller,
+    uri: String,
+) -> Result<Value, Refusal> {
+    let call = Forwarded {
+        journal: Some(journal.to_string()),
+        user: caller.0.name().to_owned(),
+        method: Method::GET.to_string(),
+        uri,
+        content: Content::encode(&HeaderMap::new(), &[]),
+    };
+    let answer = node.leaders.ask(journal, &call).await.flatten().and_then(|(status, content)| {
+        Some((StatusCode::from_u16(status).ok()?, serde_json::from_slice::<Value>(&content.decode()?.1).ok()?))
+    });
+    match answer {
+        Some((StatusCode::OK, body)) => Ok(body),
+        Some((status, body)) => Err(Refusal(status, body["error"].as_str().unwrap_or_default().to_owned())),
+        None => {
+            Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "the topic has no leader at the moment; try again".into()))
+        }
+    }
+}
+
 fn respond((status, content): (u16, Content)) -> Option<Response> {
     let (headers, body) = content.decode()?;
     Some((StatusCode::from_u16(status).ok()?, headers, body).into_response())

@@ -24,7 +24,7 @@ const COMMAND_WAIT_MAX: Duration = Duration::from_secs(120);
 pub(super) struct Status {
     name: String,
     /// `None` while no node leads it.
-    node: Option<i32>,
+    pub node: Option<i32>,
     #[serde(flatten)]
     pub source: SourceStatus,
     jumps: u64,

@@ -54,7 +54,7 @@ pub(super) async fn reset(
     }
     let mut offsets = Vec::new();
     for topic in &names {
-        let found = target.offsets(&node, &topics::find(&node, &caller, Operation::Read, topic)?).await?;
+        let found = target.offsets(&node, &caller, &topics::find(&node, &caller, Operation::Read, topic)?).await?;
         offsets.extend(found.into_iter().map(|(partition, offset)| (topic.as_str(), partition.cast_signed(), offset)));
     }
     if !dry_run {

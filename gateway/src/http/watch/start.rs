@@ -9,11 +9,18 @@ use axum::extract::{Path, Query, State};
 use cdc::source::LookupError;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use url::form_urlencoded;
 use wire::Operation;
 
-use super::{Caller, Node, Refusal, bad_request, not_found, topics};
+use super::{Caller, Node, Refusal, bad_request, broken, not_found, topics};
+use crate::cluster::Name;
+use crate::http::forward::get_from_leader;
 use crate::moment;
-use crate::views::Readable;
+use crate::pipeline::SourceView;
+use crate::views::{Fault, Readable};
+
+/// By partition.
+type Offsets = BTreeMap<u32, i64>;
 
 /// One of these is given.
 #[derive(Deserialize)]
@@ -62,14 +69,26 @@ impl Start {
 
 impl Target<'_> {
     /// A partition with no record at or after the target gives its end, where the next one will be.
-    pub async fn offsets(self, node: &Node, topic: &Readable) -> Result<BTreeMap<u32, i64>, Refusal> {
-        let mut offsets = BTreeMap::new();
+    pub async fn offsets(self, node: &Node, caller: &Caller, topic: &Readable) -> Result<Offsets, Refusal> {
+        let source = node.sources.find_topic(topic.stored().name()).map(|(_, source)| source);
+        let journal = source.as_ref().map(|source| Name::Source(source.name.clone()));
+        // Only the node that reads a source's log knows its newest positions.
+        if let (Self::Position(position), Some(journal)) = (self, journal.filter(|name| !node.leaders.is_here(name)))
+            && node.leaders.is_clustered()
+        {
+            let query = form_urlencoded::Serializer::new(String::new()).append_pair("position", position).finish();
+            let answer =
+                get_from_leader(node, &journal, caller, format!("/v1/topics/{}/offsets?{query}", topic.name()));
+            return Offsets::deserialize(&answer.await?["offsets"]).map_err(broken);
+        }
+        let (is_current, mut offsets) = (topic.stored().journal().confirm().await, Offsets::new());
         for (number, partition) in topics::partitions(topic) {
             // Taken first, so that a record that arrives meanwhile is not passed over.
-            let end = partition.end_offset().await;
+            let end = is_current.map_err(Fault::from).and(partition.end_offset().await);
             let found = match self {
                 Self::Position(position) => {
-                    partition.offset_for_sequence(sequence(node, topic, position)?).await?.map(|found| found.offset)
+                    let sequence = sequence(source.as_deref(), topic, position)?;
+                    partition.offset_for_sequence(sequence).await?.map(|found| found.offset)
                 }
                 Self::Milliseconds(time) => {
                     partition.offset_for_timestamp(time.saturating_mul(1000)).await?.map(|found| found.offset)
@@ -83,10 +102,9 @@ impl Target<'_> {
     }
 }
 
-fn sequence(node: &Node, topic: &Readable, position: &str) -> Result<u64, Refusal> {
+fn sequence(source: Option<&SourceView>, topic: &Readable, position: &str) -> Result<u64, Refusal> {
     let produced = || bad_request(format!("{} is not captured from a database, so it has no positions", topic.name()));
-    let (_, source) = node.sources.find_topic(topic.stored().name()).ok_or_else(produced)?;
-    source.handle().sequence_of(position).map_err(|error| {
+    source.ok_or_else(produced)?.handle().sequence_of(position).map_err(|error| {
         let text = format!("`{position}` cannot be found: {error}");
         if error == LookupError::Malformed { bad_request(text) } else { not_found(text) }
     })
@@ -99,5 +117,5 @@ pub(super) async fn show(
     start: Result<Query<Start>, QueryRejection>,
 ) -> Result<Json<Value>, Refusal> {
     let (topic, Query(start)) = (topics::find(&node, &caller, Operation::Read, &name)?, start?);
-    Ok(Json(json!({ "offsets": start.target()?.offsets(&node, &topic).await? })))
+    Ok(Json(json!({ "offsets": start.target()?.offsets(&node, &caller, &topic).await? })))
 }

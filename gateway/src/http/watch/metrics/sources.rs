@@ -57,12 +57,13 @@ const MEASURES: [(&str, &str, Measure); 11] = [
 ];
 
 pub(super) fn write(node: &Node, out: &mut Exposition) {
-    let read = |view: &Arc<SourceView>| Reading {
-        name: view.name.clone(),
-        source: status(node, view).source,
-        journal: view.journal().map(|journal| (journal.status(), journal.tiers())),
+    // A source that another node leads is that node's to report.
+    let read = |view: &Arc<SourceView>| {
+        let source = Some(status(node, view)).filter(|status| status.node.is_some())?.source;
+        let journal = view.journal().map(|journal| (journal.status(), journal.tiers()));
+        Some(Reading { name: view.name.clone(), source, journal })
     };
-    let readings: Vec<_> = node.sources.views().iter().map(read).collect();
+    let readings: Vec<_> = node.sources.views().iter().filter_map(read).collect();
     for (metric, help, measure) in MEASURES {
         let series = readings.iter().filter_map(|Reading { name, source, journal }| {
             Some(([name.as_str()], measure(source, journal.as_ref().map(|(status, _)| status))?))
