@@ -1,17 +1,19 @@
-//! Seeded histories of three nodes: appends, decisions, cut streams, lost leases and database failovers.
+//! Seeded histories of three nodes: appends, decisions, cut streams, leases that lapse or are lost, faults of
+//! the store and database failovers.
 
 use std::collections::BTreeMap;
 
+use rand::RngExt;
 use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
 
+use super::faulty::Fault;
 use super::nodes::{Link, Node};
 use super::rig::{Process, Rig, TOPIC, batch};
+use super::schedules::{disturb, simulate};
 use super::simulation::{position, read};
-use crate::{Append, Replay};
+use crate::{Append, Error, Replay};
 
-const SEEDS: u64 = 16;
-const STEPS: u64 = 60;
+const STEPS: u64 = 40;
 
 struct World {
     rig: Rig,
@@ -35,7 +37,14 @@ impl World {
         let next = (self.leader + 1) % self.nodes.len();
         self.deposed = None;
         self.nodes[self.leader].lose_lease();
-        let old = std::mem::replace(&mut self.process, self.nodes[next].lead(&self.rig).await);
+        let successor = loop {
+            match self.nodes[next].try_lead(&self.rig).await {
+                // The seal may have landed.
+                Err(Error::Store { .. }) => self.nodes[next].store.set(Fault::None),
+                outcome => break outcome.unwrap(),
+            }
+        };
+        let old = std::mem::replace(&mut self.process, successor);
         self.deposed = Some((self.leader, old));
         self.leader = next;
         if self.process.writer.bind(&self.server.to_string()).await.unwrap() == Replay::UntilHorizon {
@@ -58,7 +67,7 @@ impl World {
     }
 
     async fn step(&mut self, random: &mut StdRng) {
-        match random.random_range(0..16) {
+        match random.random_range(0..20) {
             0 => self.take_over().await,
             1 => {
                 self.server += 1;
@@ -78,6 +87,9 @@ impl World {
                     let _ = read(process, self.server + 1).await;
                 }
             }
+            10 => self.nodes[self.leader].lose_lease(),
+            11 => self.nodes[self.leader].renew_lease(),
+            12 | 13 => disturb(&self.nodes[random.random_range(0..3)].store, random),
             _ => {
                 read(&mut self.process, self.server).await.unwrap();
                 self.head = self.head.max(position(&self.process));
@@ -110,34 +122,35 @@ impl World {
 
 #[tokio::test]
 async fn no_offset_names_two_changes_on_any_node_no_end_falls_and_all_nodes_come_to_serve_everything() {
-    for seed in 0..SEEDS {
-        println!("seed {seed}");
-        let mut rig = Rig::converting().clustered();
-        (rig.journal.reserve, rig.journal.tail_max_bytes) = (3, 16 << 10);
-        let (one, process, two, link) = rig.pair().await;
-        let (nodes, links) = (vec![one, two, rig.node(3).await], [None, Some(link), None]);
-        let (seen, ends) = Default::default();
-        let mut world = World { rig, nodes, links, leader: 0, process, deposed: None, head: 0, server: 0, seen, ends };
-        let mut random = StdRng::seed_from_u64(seed);
-        for _ in 0..STEPS {
-            world.step(&mut random).await;
-            world.observe().await;
-        }
+    simulate(schedule).await;
+}
 
-        while position(&world.process) < world.head {
-            read(&mut world.process, world.server).await.unwrap();
-        }
-        world.process.commit().await;
-        let all = world.process.served().await;
-        for node in 0..world.nodes.len() {
-            world.reconnect(node).await;
-            world.nodes[node].confirmed().await;
-            assert_eq!(world.nodes[node].served().await, all);
-        }
+async fn schedule(mut random: StdRng) {
+    let mut rig = Rig::converting().clustered();
+    (rig.journal.reserve, rig.journal.tail_max_bytes) = (3, 16 << 10);
+    let (one, process, two, link) = rig.pair().await;
+    let (nodes, links) = (vec![one, two, rig.node(3).await], [None, Some(link), None]);
+    let (seen, ends) = Default::default();
+    let mut world = World { rig, nodes, links, leader: 0, process, deposed: None, head: 0, server: 0, seen, ends };
+    for _ in 0..STEPS {
+        world.step(&mut random).await;
         world.observe().await;
-        let mut changes: Vec<_> = all.into_iter().map(|(_, change)| change).collect();
-        changes.dedup();
-        changes.retain(|&change| change < world.head);
-        assert_eq!(changes, Vec::from_iter(0..world.head));
     }
+
+    world.nodes[world.leader].renew_lease();
+    while position(&world.process) < world.head {
+        read(&mut world.process, world.server).await.unwrap();
+    }
+    world.process.commit().await;
+    let all = world.process.served().await;
+    for node in 0..world.nodes.len() {
+        world.reconnect(node).await;
+        world.nodes[node].confirmed().await;
+        assert_eq!(world.nodes[node].served().await, all);
+    }
+    world.observe().await;
+    let mut changes: Vec<_> = all.into_iter().map(|(_, change)| change).collect();
+    changes.dedup();
+    changes.retain(|&change| change < world.head);
+    assert_eq!(changes, Vec::from_iter(0..world.head));
 }

@@ -10,6 +10,7 @@ mod nodes;
 mod offset_rules;
 mod reading;
 mod rig;
+mod schedules;
 mod simulation;
 mod store_faults;
 mod stream_bytes;

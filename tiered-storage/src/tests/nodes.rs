@@ -50,14 +50,22 @@ impl Rig {
 
 impl Node {
     pub async fn lead(&mut self, rig: &Rig) -> Process {
+        self.try_lead(rig).await.unwrap()
+    }
+
+    pub async fn try_lead(&mut self, rig: &Rig) -> Result<Process> {
         self.deadline = watch::Sender::new(Instant::now() + NEVER);
         let lease = Lease { node: self.id, deadline: self.deadline.subscribe() };
-        let writer = self.follower.lead(rig.journal.clone(), lease).await.unwrap();
-        Process { writer, store: Arc::clone(&self.store) }
+        let writer = self.follower.lead(rig.journal.clone(), lease).await?;
+        Ok(Process { writer, store: Arc::clone(&self.store) })
     }
 
     pub fn lose_lease(&self) {
         self.deadline.send_replace(Instant::now());
+    }
+
+    pub fn renew_lease(&self) {
+        self.deadline.send_replace(Instant::now() + NEVER);
     }
 
     pub fn connect(&self, leader: &Self) -> Link {

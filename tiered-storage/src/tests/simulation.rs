@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use rand::RngExt;
 use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
 
 use super::faulty::Fault;
 use super::rig::{Process, Rig, TOPIC, append, batch, served};
+use super::schedules::simulate;
 use crate::{Append, Replay, Result};
 
-const SEEDS: u64 = 30;
-const STEPS: u64 = 60;
+const STEPS: u64 = 40;
 
 /// A database whose log holds changes `0..head`, and the process that reads it.
 struct World {
@@ -82,37 +82,38 @@ impl World {
         }
     }
 
-    async fn observe(&mut self, seed: u64) {
+    async fn observe(&mut self) {
         for (offset, change) in served(&self.process.partition()).await.unwrap() {
-            assert_eq!(*self.seen.entry(offset).or_insert(change), change, "seed {seed}, offset {offset}");
+            assert_eq!(*self.seen.entry(offset).or_insert(change), change, "offset {offset}");
         }
     }
 }
 
 #[tokio::test]
 async fn no_offset_ever_names_two_changes_and_no_change_is_lost() {
-    for seed in 0..SEEDS {
-        let mut rig = Rig::converting();
-        rig.journal.reserve = 3;
-        let process = rig.first().await;
-        let mut world = World { rig, process, head: 0, server: 0, seen: BTreeMap::new() };
-        world.restart().await;
-        let mut random = StdRng::seed_from_u64(seed);
-        for _ in 0..STEPS {
-            world.step(&mut random).await;
-            world.observe(seed).await;
-        }
+    simulate(schedule).await;
+}
 
-        world.restart().await;
-        while world.position() < world.head {
-            world.read().await;
-        }
-        world.process.commit().await;
-        world.rig.converted().await;
-        world.observe(seed).await;
-        let mut changes: Vec<_> = world.process.served().await.into_iter().map(|(_, change)| change).collect();
-        changes.dedup();
-        changes.retain(|&change| change < world.head);
-        assert_eq!(changes, Vec::from_iter(0..world.head), "seed {seed}");
+async fn schedule(mut random: StdRng) {
+    let mut rig = Rig::converting();
+    rig.journal.reserve = 3;
+    let process = rig.first().await;
+    let mut world = World { rig, process, head: 0, server: 0, seen: BTreeMap::new() };
+    world.restart().await;
+    for _ in 0..STEPS {
+        world.step(&mut random).await;
+        world.observe().await;
     }
+
+    world.restart().await;
+    while world.position() < world.head {
+        world.read().await;
+    }
+    world.process.commit().await;
+    world.rig.converted().await;
+    world.observe().await;
+    let mut changes: Vec<_> = world.process.served().await.into_iter().map(|(_, change)| change).collect();
+    changes.dedup();
+    changes.retain(|&change| change < world.head);
+    assert_eq!(changes, Vec::from_iter(0..world.head));
 }

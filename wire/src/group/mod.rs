@@ -13,6 +13,8 @@ mod messages;
 mod oversight;
 mod rebalance;
 mod shards;
+#[cfg(test)]
+mod simulation;
 mod state;
 mod store;
 #[cfg(test)]

@@ -1,9 +1,7 @@
-use std::collections::HashMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::{self, *};
-use rand::prelude::*;
 use tokio::sync::oneshot::{self, Receiver};
 use tokio::time::Instant;
 
@@ -212,85 +210,4 @@ fn ids_that_are_never_joined_with_are_limited_and_lapse() {
     assert_eq!(ask(MEMBERS_MAX), GroupMaxSizeReached);
     world.pass(SESSION);
     assert!(!world.group.is_active());
-}
-
-/// A client that follows the protocol, one step at a time.
-enum Step {
-    Join,
-    Joining(Receiver<Result<Joined, JoinRefusal>>),
-    Syncing(SyncAnswer),
-    Working(Bytes),
-}
-
-struct Simulated {
-    id: String,
-    instance_id: Option<String>,
-    generation: i32,
-    step: Step,
-}
-
-impl Simulated {
-    fn advance(&mut self, world: &mut World, fresh_id: &str) {
-        let next = match &mut self.step {
-            Step::Join => {
-                let join = Join { member_id: self.id.clone(), ..first(fresh_id, self.instance_id.as_deref()) };
-                Ok(Step::Joining(world.join(join)))
-            }
-            Step::Joining(answer) => {
-                let Ok(answer) = answer.try_recv() else { return };
-                answer.map_err(|refusal| refusal.error).map(|joined| {
-                    (self.id, self.generation) = (joined.member_id, joined.generation);
-                    let shares: Vec<_> = (0..).zip(&joined.members).map(|(n, member)| (&*member.id, [n])).collect();
-                    let shares: Vec<_> = shares.iter().map(|(id, share)| (*id, &share[..])).collect();
-                    Step::Syncing(world.sync(&self.id, self.generation, &shares))
-                })
-            }
-            Step::Syncing(answer) => {
-                let Ok(answer) = answer.try_recv() else { return };
-                answer.map(|synced| Step::Working(synced.assignment))
-            }
-            Step::Working(share) => world.beat(&self.id, self.generation).map(|()| Step::Working(share.clone())),
-        };
-        if matches!(next, Err(UnknownMemberId)) {
-            self.id.clear();
-        }
-        self.step = next.unwrap_or(Step::Join);
-    }
-}
-
-#[test]
-fn under_random_deaths_and_restarts_no_share_has_two_owners_and_the_group_settles() {
-    for seed in 0..200 {
-        let rng = &mut StdRng::seed_from_u64(seed);
-        let start = |n: usize| {
-            let instance_id = n.is_multiple_of(2).then(|| n.to_string());
-            Simulated { id: String::new(), instance_id, generation: -1, step: Step::Join }
-        };
-        let (mut world, mut saved, mut clients) = (World::new(), Membership::default(), [0, 1, 2, 3].map(start));
-        for round in 0..700 {
-            let n = if round < 300 { rng.random_range(0..4) } else { round % 4 };
-            match if round < 300 { rng.random_range(0..30) } else { 30 } {
-                0 => clients[n] = start(n),
-                1 => drop(world.group.leave(&clients[n].id, None, world.now)),
-                2 => world.pass(REBALANCE),
-                3 => {
-                    world.group = Group::restore(saved.clone(), world.now);
-                    let waiting = clients.iter_mut().filter(|client| !matches!(client.step, Step::Working(_)));
-                    waiting.for_each(|client| client.step = Step::Join);
-                }
-                _ => clients[n].advance(&mut world, &format!("{round}")),
-            }
-            world.pass(Duration::from_millis(100));
-            if std::mem::take(&mut world.group.is_unsaved) {
-                saved = world.group.membership();
-            }
-            let mut owners = HashMap::new();
-            for client in &clients {
-                let Step::Working(share) = &client.step else { continue };
-                assert_eq!(owners.insert((client.generation, share), &client.id), None, "seed {seed}");
-            }
-        }
-        assert_eq!((world.group.phase, world.group.members.len()), (Phase::Stable, 4), "seed {seed}");
-        assert!(clients.iter().all(|client| client.generation == world.group.generation), "seed {seed}");
-    }
 }
