@@ -60,10 +60,10 @@ def fetch(
     return Fetched(answer.error_code, answer.high_watermark, len(answer.records), batches)
 
 
-def list_offset(gateway: Gateway, topic: str, timestamp: int) -> Any:
-    """Partition 0's `error_code`, `offset`, `timestamp` and `leader_epoch`."""
+def list_offset(gateway: Gateway, topic: str, timestamp: int, partition: int = 0) -> Any:
+    """The partition's `error_code`, `offset`, `timestamp` and `leader_epoch`."""
     topic_class = api.ListOffsetsRequest.ListOffsetsTopic
-    partitions = [topic_class.ListOffsetsPartition(partition_index=0, timestamp=timestamp)]
+    partitions = [topic_class.ListOffsetsPartition(partition_index=partition, timestamp=timestamp)]
     request = api.ListOffsetsRequest(version=7, replica_id=-1, topics=[topic_class(name=topic, partitions=partitions)])
     return call(gateway, request, api.ListOffsetsResponse).topics[0].partitions[0]
 
@@ -77,11 +77,11 @@ def end_of_epoch(gateway: Gateway, topic: str, epoch: int) -> tuple[int, int]:
     return answer.error_code, answer.end_offset
 
 
-def commit(gateway: Gateway, topic: str, offset: int) -> int:
+def commit(gateway: Gateway, topic: str, offset: int, group: str = "raw") -> int:
     """Commits partition 0 for a group with no members, and returns the error code."""
     topic_class = api.OffsetCommitRequest.OffsetCommitRequestTopic
     partitions = [topic_class.OffsetCommitRequestPartition(partition_index=0, committed_offset=offset)]
     request = api.OffsetCommitRequest(
-        version=8, group_id="raw", topics=[topic_class(name=topic, partitions=partitions)]
+        version=8, group_id=group, topics=[topic_class(name=topic, partitions=partitions)]
     )
     return int(call(gateway, request, api.OffsetCommitResponse).topics[0].partitions[0].error_code)

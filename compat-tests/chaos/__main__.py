@@ -1,0 +1,63 @@
+"""Runs a cluster on MySQL, PostgreSQL, MinIO and etcd under random faults, and checks the history that it records."""
+
+import argparse
+import math
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from chaos.checker import RULES, check
+from chaos.history import History
+from chaos.run import run
+
+_VIOLATIONS_SHOWN = 5
+
+
+def _positive(text: str) -> float:
+    if not 0 < (number := float(text)) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
+    return number
+
+
+def _report(history: History) -> bool:
+    """Returns whether the history keeps every rule."""
+    kinds = Counter(fault["kind"] for fault in history.faults)
+    minutes = (history.faults[-1]["at"] - history.calms[0]["at"]) / 60 if history.faults else 0
+    print(
+        f"{minutes:.1f} minutes, {kinds.total()} faults: {', '.join(f'{n} {kind}' for kind, n in kinds.most_common())}"
+    )
+    print(
+        f"{len(history.transactions)} transactions, {len(history.records)} records read, {len(history.ends)} ends,",
+        f"{len(history.produced)} records produced, {sum(each['count'] for each in history.jumps)} jumps,",
+        f"at most {max((calm['seconds'] for calm in history.calms), default=0):.1f} s to drain",
+    )
+    violations = check(history)
+    for name in (rule.__name__ for rule in RULES):
+        found = violations.get(name, [])
+        print(f"{f'FAILED {len(found)} times' if found else 'ok'}: {name.replace('_', ' ')}")
+        for violation in found[:_VIOLATIONS_SHOWN]:
+            print(f"    {violation}")
+    return not violations
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1, help="chooses the writes and the faults (default 1)")
+    parser.add_argument("--minutes", type=_positive, default=5, help="without setting up and checking (default 5)")
+    parser.add_argument("--rate", type=_positive, default=5, help="transactions a second in each database (default 5)")
+    parser.add_argument("--history", type=Path, metavar="FOLDER", help="for history and logs (default: a new one)")
+    parser.add_argument("--check", type=Path, metavar="FOLDER", help="only checks the history of an earlier run")
+    arguments = parser.parse_args()
+    folder = arguments.check or arguments.history or Path(tempfile.mkdtemp(prefix=f"chaos-{arguments.seed}-"))
+    if not arguments.check:
+        print(f"Seed {arguments.seed}. The history and the nodes' logs go to {folder}", flush=True)
+        run(arguments.seed, arguments.minutes, arguments.rate, folder)
+    try:
+        history = History.load(folder)
+    except (OSError, ValueError) as error:
+        parser.error(f"{folder} holds no history: {error}")
+    return 0 if _report(history) else 1
+
+
+sys.exit(main())

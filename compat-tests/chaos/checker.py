@@ -1,0 +1,209 @@
+"""The rules that a history must keep. Each yields its violations, and knows nothing but the history."""
+
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from chaos.history import COLD, Event, History
+
+RESERVE = 1 << 22
+"""What a jump skips. No partition of a run has that many records, so `offset // RESERVE` counts the jumps before it."""
+MEMORY_GROWTH_MAX_BYTES = 64 << 20
+OPEN_FILES_GROWTH_MAX = 48
+
+Row = dict[str, Any]
+Change = tuple[str, int, int]
+"""The operation, the row's id and its stamp."""
+
+
+def observers_agree(history: History) -> Iterator[str]:
+    """An offset holds one record for everyone. The bucket has it in the end, unless a jump dropped it."""
+    first: dict[tuple[str, int, int], Event] = {}
+    for record in history.records:
+        other = first.setdefault(_offset_of(record), record)
+        if other["digest"] != record["digest"]:
+            yield f"{_where(record)} differs from what {other['observer']} read: {record}, {other}"
+    stored = {_offset_of(record) for record in history.records if record["observer"] == COLD}
+    last_before_jump = {(topic, partition, offset // RESERVE): offset for topic, partition, offset in sorted(stored)}
+    for (topic, partition, offset), record in first.items():
+        jumps_before = offset // RESERVE
+        is_last = offset > last_before_jump.get((topic, partition, jumps_before), -1)
+        if (topic, partition, offset) not in stored and not (is_last and jumps_before < _jumps(history, topic)):
+            yield f"{_where(record)} is not in the bucket"
+
+
+def committed_changes_appear_once_in_order(history: History) -> Iterator[str]:
+    """And no others do. Only across a reported jump may an observer go back to a change that it has had."""
+    partition_of = {(record["topic"], record["id"]): record["partition"] for record in history.records}
+    committed: dict[tuple[str, int], list[tuple[Change, Row]]] = defaultdict(list)
+    for transaction in history.transactions:
+        for topic, op, row in transaction["changes"] if transaction["is_committed"] else ():
+            committed[topic, partition_of.get((topic, row["id"]), 0)].append(((op, row["id"], row["stamp"]), row))
+    streams, captured = history.streams(), {table["topic"] for table in history.tables}
+    places = set(committed) | {(topic, partition) for _, topic, partition in streams if topic in captured}
+    for observer, (topic, partition) in itertools.product({name for name, _, _ in streams} | {COLD}, places):
+        records = _by_offset(streams.get((observer, topic, partition), []))
+        if fault := _departure(records, committed[topic, partition], _jumps(history, topic)):
+            yield f"{observer} in {topic}/{partition}: {fault}"
+
+
+def _departure(records: list[Event], committed: list[tuple[Change, Row]], jumps: int) -> str | None:
+    """Where the records first depart from the committed changes."""
+    index_of = {change: index for index, (change, _) in enumerate(committed)}
+    due, jumps_passed = 0, 0
+    for record in (record for record in records if record["op"] not in (None, "r")):
+        row = record["after"] or record["before"]
+        index = index_of.get(change := (record["op"], row["id"], row["stamp"]))
+        if index is None or (record["after"] and row != committed[index][1]):
+            return f"offset {record['offset']} holds {record['op']} of {row}, which was never committed"
+        may_repeat = jumps_passed < record["offset"] // RESERVE <= jumps
+        if index > due or (index < due and not may_repeat):
+            fault = "repeats" if index < due else f"lacks {committed[due][0]} before"
+            return f"offset {record['offset']} {fault} {change}"
+        due, jumps_passed = index + 1, record["offset"] // RESERVE
+    return f"{committed[due][0]} and all after it are missing" if due < len(committed) else None
+
+
+def consumers_never_skip_or_step_back(history: History) -> Iterator[str]:
+    """Offsets follow one another, but for reported jumps. A new assignment may go back to the group's commit."""
+    for refusal in history.refusals:
+        yield f"{refusal['observer']} lost its place: {refusal['error']}"
+    streams = history.streams()
+    landings: dict[tuple[str, int, int], int] = {}
+    for topic, partition, offset in sorted(map(_offset_of, history.records), reverse=True):
+        landings[topic, partition, offset // RESERVE] = offset
+    for (_, topic, partition), records in streams.items():
+        for last, record in itertools.pairwise(records):
+            if record["offset"] <= last["offset"] and record["assignment"] == last["assignment"]:
+                yield f"{_where(record)} came after offset {last['offset']}"
+        for previous, record in itertools.pairwise([{"offset": -1}, *_by_offset(records)]):
+            offset, jumps_before = record["offset"], record["offset"] // RESERVE
+            has_jumped = max(previous["offset"], 0) // RESERVE < jumps_before <= _jumps(history, topic)
+            if offset != (landings[topic, partition, jumps_before] if has_jumped else previous["offset"] + 1):
+                yield f"{_where(record)} skips from offset {previous['offset']}"
+
+
+def end_offsets_never_fall(history: History) -> Iterator[str]:
+    """No node states an end below one that any node has stated, or below a record that was read or acknowledged."""
+    floors = [(end, end["offset"]) for end in history.ends]
+    floors += [(record, record["offset"] + 1) for record in history.records + history.produced]
+    rises: dict[tuple[str, int], list[tuple[float, int]]] = defaultdict(lambda: [(0.0, 0)])
+    for event, floor in sorted(floors, key=lambda pair: pair[0]["at"]):
+        if floor > (known := rises[event["topic"], event["partition"]])[-1][1]:
+            known.append((event["at"], floor))
+    for end in history.ends:
+        known = rises[end["topic"], end["partition"]]
+        if end["offset"] < (floor := known[bisect.bisect_left(known, (end["asked_at"], 0)) - 1][1]):
+            yield f"an end fell below {floor}: {end}"
+
+
+def each_before_is_the_last_after(history: History) -> Iterator[str]:
+    """A backfill's row is that too. A column that was added in between is null, and one that was dropped is gone."""
+    for (observer, _, _), records in history.streams().items():
+        rows: dict[int, Row | None] = {}
+        for record in records if observer == COLD else ():
+            if record["op"] == "r" and record["id"] not in rows:
+                rows[record["id"]] = record["after"]
+            elif record["op"] is not None:
+                last, stated = rows.get(record["id"]), record["after" if record["op"] == "r" else "before"]
+                if not _is_same_row(stated, last):
+                    yield f"{_where(record)} says that the row was {stated}, and it was {last}"
+                rows[record["id"]] = record["after"]
+
+
+def folded_topics_equal_their_tables(history: History) -> Iterator[str]:
+    streams = history.streams()
+    for observer, table in itertools.product({name for name, _, _ in streams} | {COLD}, history.tables):
+        read = (records for (name, topic, _), records in streams.items() if (name, topic) == (observer, table["topic"]))
+        folded = {record["id"]: record["after"] for records in read for record in records}
+        rows = {row["id"]: row for row in table["rows"]}
+        for id_ in rows.keys() | folded.keys():
+            if not _is_same_row(rows.get(id_), folded.get(id_)):
+                yield f"{observer} has {folded.get(id_)} in {table['topic']}, and the table has {rows.get(id_)}"
+
+
+def acknowledged_records_survive(history: History) -> Iterator[str]:
+    """Each at its offset, once, and in the order sent."""
+    stored = {_offset_of(record): record["id"] for record in history.records if record["observer"] == COLD}
+    for record in history.produced:
+        if (found := stored.get(_offset_of(record))) != record["id"]:
+            yield f"{record} was acknowledged, and its offset holds {found}"
+    topics = {record["topic"] for record in history.produced}
+    for (observer, topic, _), records in history.streams().items():
+        for last, record in itertools.pairwise(records if observer == COLD and topic in topics else ()):
+            if record["id"] <= last["id"]:
+                yield f"{_where(record)} holds record {record['id']} after {last['id']}"
+
+
+def acknowledged_commits_survive(history: History) -> Iterator[str]:
+    """A group's offset is the last that was acknowledged, or one whose request had no answer and may have come late."""
+    last: dict[str, int] = defaultdict(lambda: -1)
+    unknown = set()
+    for commit in history.commits:
+        group, offset = commit["group"], commit["offset"]
+        if commit["outcome"] == "acknowledged":
+            last[group] = offset
+        elif commit["outcome"] == "unknown":
+            unknown.add((group, offset))
+        elif offset != last[group] and (group, offset) not in unknown:
+            yield f"{commit} after {last[group]} was acknowledged"
+
+
+def lag_drains_after_healing(history: History) -> Iterator[str]:
+    for calm in history.calms:
+        if calm["behind"]:
+            yield f"{calm['seconds']:.0f} s after healing, these were still behind: {calm['behind']}"
+    if not history.tables:
+        yield "the run did not reach its end"
+
+
+def memory_and_open_files_stay_flat(history: History) -> Iterator[str]:
+    """In every calm, against the first calm of the same process."""
+    first: dict[int, Event] = {}
+    for usage in history.usage:
+        for name, growth_max in [("memory_bytes", MEMORY_GROWTH_MAX_BYTES), ("open_files", OPEN_FILES_GROWTH_MAX)]:
+            if usage[name] > (start := first.setdefault(usage["pid"], usage)[name]) + growth_max:
+                yield f"{name} of node {usage['node']} grew from {start} to {usage[name]}"
+
+
+RULES: list[Callable[[History], Iterator[str]]] = [
+    observers_agree,
+    committed_changes_appear_once_in_order,
+    consumers_never_skip_or_step_back,
+    end_offsets_never_fall,
+    each_before_is_the_last_after,
+    folded_topics_equal_their_tables,
+    acknowledged_records_survive,
+    acknowledged_commits_survive,
+    lag_drains_after_healing,
+    memory_and_open_files_stay_flat,
+]
+
+
+def check(history: History) -> dict[str, list[str]]:
+    """The violations of each rule that has any."""
+    return {rule.__name__: violations for rule in RULES if (violations := list(rule(history)))}
+
+
+def _offset_of(record: Event) -> tuple[str, int, int]:
+    return record["topic"], record["partition"], record["offset"]
+
+
+def _where(record: Event) -> str:
+    return "{topic}/{partition} at {offset}, as {observer} read it,".format(**record)
+
+
+def _by_offset(records: Iterable[Event]) -> list[Event]:
+    return [record for _, record in sorted({record["offset"]: record for record in records}.items())]
+
+
+def _jumps(history: History, topic: str) -> int:
+    return max((each["count"] for each in history.jumps if topic.startswith(each["source"] + ".")), default=0)
+
+
+def _is_same_row(newer: Row | None, older: Row | None) -> bool:
+    if newer is None or older is None:
+        return newer is older
+    return all(older.get(column) == value for column, value in newer.items())

@@ -1,0 +1,144 @@
+"""A short run of `scripts/chaos`, and for each rule of its checker a history that breaks it."""
+
+import pytest
+
+from chaos import checker
+from chaos.checker import RESERVE, RULES, check
+from chaos.history import COLD, History
+from chaos.run import run
+
+TOPIC = "db.bank.accounts"
+
+
+def test_a_cluster_under_random_faults_keeps_every_rule(tmp_path):
+    run(seed=1, minutes=0.5, rate=5, folder=tmp_path)
+    history = History.load(tmp_path)
+    assert check(history) == {}
+    assert all(vars(history)[kind] for kind in vars(history).keys() - {"refusals"})
+
+
+def row(stamp):
+    return {"id": 1, "amount": 10 * stamp, "stamp": stamp}
+
+
+def change(observer, offset, stamp):
+    """Stamp 0 is the snapshot's row."""
+    rows = {"op": "u" if stamp else "r", "before": row(stamp - 1) if stamp else None, "after": row(stamp)}
+    place = {"topic": TOPIC, "partition": 0, "offset": offset}
+    return {"at": stamp + 1, "observer": observer, "assignment": 0, "digest": stamp, "id": 1} | place | rows
+
+
+def event(observer, offset):
+    return change(observer, offset, offset) | {"topic": "events", "id": offset, "op": None, "after": None}
+
+
+@pytest.fixture
+def history():
+    """Changes 1 to 4 are committed and 9 is not. `live` has had change 2 before a jump, and has it again after."""
+    kept = [(0, 0), (1, 1), (RESERVE + 2, 2), (RESERVE + 3, 3), (RESERVE + 4, 4)]
+    records = [change("live", *each) for each in sorted([*kept, (2, 2)])] + [change(COLD, *each) for each in kept]
+    end = {"node": 1, "topic": TOPIC, "partition": 0}
+    return History(
+        transactions=[{"is_committed": n != 9, "changes": [[TOPIC, "u", row(n)]]} for n in (1, 2, 9, 3, 4)],
+        tables=[{"topic": TOPIC, "rows": [row(4)]}],
+        records=records + [event(observer, offset) for observer in ("live", COLD) for offset in (0, 1)],
+        ends=[end | {"asked_at": 2.1, "at": 2.2, "offset": 3}, end | {"asked_at": 2.3, "at": 2.4, "offset": 3}],
+        jumps=[{"source": "db", "count": 1}],
+        produced=[{"at": 1, "topic": "events", "partition": 0, "offset": n, "id": n} for n in (0, 1)],
+        commits=[
+            {"group": "g", "offset": offset, "outcome": outcome}
+            for offset, outcome in [(1, "acknowledged"), (2, "unknown"), (3, "acknowledged"), (3, "fetched")]
+        ],
+        calms=[{"seconds": 2, "behind": []}],
+        usage=[{"node": 1, "pid": 7, "memory_bytes": mib << 20, "open_files": 50} for mib in (30, 40)],
+    )
+
+
+def edit(history, offset, observers=("live", COLD), topic=TOPIC, **fields):
+    for record in history.records:
+        if (record["topic"], record["offset"]) == (topic, offset) and record["observer"] in observers:
+            record.update(fields)
+
+
+def drop(history, offset, observers=("live", COLD), topic=TOPIC):
+    gone = [(observer, topic, offset) for observer in observers]
+    history.records = [
+        each for each in history.records if (each["observer"], each["topic"], each["offset"]) not in gone
+    ]
+
+
+FAULTS = {
+    checker.observers_agree: {
+        "cold differs from hot": lambda h: edit(h, 1, [COLD], digest="other"),
+        "a probe differs": lambda h: h.records.append(change("probe-1", 1, 3)),
+        "served and not stored": lambda h: drop(h, RESERVE + 4, [COLD]),
+        "a hole before a jump": lambda h: drop(h, 0, [COLD]),
+    },
+    checker.committed_changes_appear_once_in_order: {
+        "one is lost": lambda h: drop(h, RESERVE + 3),
+        "the last is lost": lambda h: drop(h, RESERVE + 4),
+        "all are lost": lambda h: h.records.clear(),
+        "lost in a jump": lambda h: drop(h, RESERVE + 2, [COLD]),
+        "out of order": lambda h: h.transactions.reverse(),
+        "rolled back": lambda h: h.records.append(change(COLD, RESERVE + 5, 9)),
+        "another value": lambda h: edit(h, 1, after=row(1) | {"amount": 0}),
+        "twice": lambda h: h.records.append(change(COLD, RESERVE + 5, 4)),
+        "twice in an unreported jump": lambda h: h.jumps.clear(),
+    },
+    checker.consumers_never_skip_or_step_back: {
+        "a skip": lambda h: drop(h, 1, ["live"]),
+        "a late start": lambda h: drop(h, 0, ["live"]),
+        "a skip after a jump": lambda h: drop(h, RESERVE + 2, ["live"]),
+        "an unreported jump": lambda h: h.jumps.clear(),
+        "a step back": lambda h: h.records.append(change("live", 1, 1)),
+        "out of range": lambda h: h.refusals.append({"observer": "live", "error": "out of range"}),
+    },
+    checker.end_offsets_never_fall: {
+        "below an end": lambda h: h.ends[1].update(node=2, offset=2),
+        "below a record": lambda h: h.ends[0].update(offset=1),
+    },
+    checker.each_before_is_the_last_after: {
+        "another before": lambda h: edit(h, RESERVE + 3, before=row(1)),
+        "no before": lambda h: edit(h, 1, before=None),
+        "a stale backfill": lambda h: h.records.append(change(COLD, RESERVE + 5, 0)),
+    },
+    checker.folded_topics_equal_their_tables: {
+        "another value": lambda h: h.tables[0].update(rows=[row(5)]),
+        "a row too few": lambda h: h.tables[0]["rows"].append(row(0) | {"id": 2}),
+        "a row too many": lambda h: h.tables[0].update(rows=[]),
+    },
+    checker.acknowledged_records_survive: {
+        "lost": lambda h: drop(h, 1, topic="events"),
+        "replaced": lambda h: edit(h, 1, topic="events", id=5),
+        "twice": lambda h: h.records.append(event(COLD, 2) | {"id": 1}),
+    },
+    checker.acknowledged_commits_survive: {
+        "an earlier one is back": lambda h: h.commits[-1].update(offset=1),
+        "none is left": lambda h: h.commits[-1].update(offset=-1),
+    },
+    checker.lag_drains_after_healing: {
+        "still behind": lambda h: h.calms[0].update(behind=["live"]),
+        "cut short": lambda h: h.tables.clear(),
+    },
+    checker.memory_and_open_files_stay_flat: {
+        "memory": lambda h: h.usage[1].update(memory_bytes=200 << 20),
+        "files": lambda h: h.usage[1].update(open_files=200),
+    },
+}
+
+
+def test_a_history_with_a_reported_jump_and_a_rollback_keeps_every_rule(history):
+    assert check(history) == {}
+
+
+@pytest.mark.parametrize(
+    ("rule", "fault"),
+    [
+        pytest.param(rule, fault, id=f"{rule.__name__}: {name}")
+        for rule in RULES
+        for name, fault in FAULTS[rule].items()
+    ],
+)
+def test_each_rule_finds_the_histories_that_break_it(history, rule, fault):
+    fault(history)
+    assert rule.__name__ in check(history)
