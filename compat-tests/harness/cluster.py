@@ -2,10 +2,10 @@
 
 import itertools
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from harness.etcd import Etcd
 from harness.gateway import Config, Gateway
@@ -16,6 +16,8 @@ from harness.proxy import Proxy
 from harness.resource import Resource
 from harness.waiting import wait_until
 
+G = TypeVar("G", bound=Gateway)
+
 _cluster_numbers = itertools.count(1)
 
 
@@ -25,7 +27,6 @@ class Node(Gateway):
     def __init__(
         self, config: Config, node_id: int, coordinator: Etcd | Namespace, bucket: Bucket, is_direct: bool = False
     ) -> None:
-        self.node_id = node_id
         self.coordinator_link, self.bucket_link = Proxy(coordinator.port), Proxy(bucket.server.port)
         self.is_frozen = False
         cluster = coordinator.cluster_keys(None if is_direct else self.coordinator_link.port) | config["cluster"]
@@ -104,12 +105,17 @@ class Cluster(Resource):
     def bootstrap(self) -> str:
         return ",".join(node.broker for node in self.nodes)
 
-    def leader_of(self, source: str = SOURCE, among: list[Node] | None = None) -> Node:
-        """Waits until one of `among`, by default the running nodes, says that it streams the source itself."""
+    def leader_of(self, source: str = SOURCE, among: Sequence[Node] | None = None) -> Node:
+        return leader_among(among or self.running, source)
 
-        def leads(node: Node) -> bool:
-            answer = node.http(f"/v1/sources/{source}")
-            status = answer.json() if answer.status == 200 else {}
-            return (status.get("state"), status.get("node")) == ("streaming", node.node_id)
 
-        return wait_until(lambda: next(filter(leads, among or self.running), None), f"a node to stream {source}")
+def leader_among(nodes: Sequence[G], source: str = SOURCE) -> G:
+    """Waits until one of `nodes` says that it streams the source itself."""
+
+    def leads(node: G) -> bool:
+        node.process.expect_running()
+        answer = node.http(f"/v1/sources/{source}")
+        status = answer.json() if answer.status == 200 else {}
+        return (status.get("state"), status.get("node")) == ("streaming", node.node_id)
+
+    return wait_until(lambda: next(filter(leads, nodes), None), f"a node to stream {source}")

@@ -51,6 +51,8 @@ TOOLS = {
     "etcd": Tool("etcd", r"etcd Version: 3\.([4-9]|\d\d)", conda="etcd"),
     "kube-apiserver": Tool("kube-apiserver", r"Kubernetes v1\.[3-9]\d", conda="kubernetes-server"),
     "helm": Tool("helm", r'Version:"v[3-9]', conda="kubernetes-helm", version_flag="version"),
+    "prometheus": Tool("prometheus", "prometheus, version", conda="prometheus"),
+    "docker-compose": Tool("docker-compose", r"Docker Compose version", conda="docker-compose", version_flag="version"),
     "kcat": Tool("kcat", r"Version 1\.([7-9]|\d\d)", apt="kcat", version_flag="-V"),
     # Headers that only the `mysql_cdc` crate of the differential test needs.
     "openssl-dev": Tool("pkg-config", r"(?m)^openssl\s", apt="libssl-dev pkg-config", version_flag="--list-all"),

@@ -25,6 +25,29 @@ spec:
           annotations:
             summary: The pod {{ "{{ $labels.pod }}" }} does not answer.
             description: Read its log. In a cluster, the other nodes have taken over its work.
+        {{- if $.Values.storage.url }}
+        - alert: LogweirCoordinatorUnreachable
+          expr: logweir_cluster_coordinator_up{ {{- $pods -}} } == 0
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: The pod {{ "{{ $labels.pod }}" }} cannot renew its lease.
+            description: It cannot take over from another node. Its log and GET /v1/cluster give the cause.
+        - alert: LogweirJournalWithoutLeader
+          expr: min by (namespace, job) (logweir_cluster_journals_without_leader{ {{- $pods -}} }) > 0
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: A source, some groups or some produced topics have no leader.
+            description: GET /v1/cluster names the journal, and the problem of the node that tried to lead it.
+        {{- end }}
+        - alert: LogweirCommitsStalled
+          expr: max {{ $by }} (logweir_journal_commit_age_seconds{ {{- $pods -}} }) > 30
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: The changes of the source {{ $source }} are not reaching the bucket.
+            description: The database's log holds them meanwhile. `logweir status` gives the store's error.
         - alert: LogweirSourceFailed
           expr: max {{ $by }} (logweir_source_state{ {{- $pods }}, state="failed"}) == 1
           for: 1m

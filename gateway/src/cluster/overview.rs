@@ -40,6 +40,18 @@ pub struct Overview {
     journals: Vec<JournalStatus>,
 }
 
+impl Overview {
+    /// Each with its name and its help.
+    pub fn gauges(&self) -> [(&'static str, &'static str, u64); 3] {
+        let unled = self.journals.iter().filter(|journal| journal.leader.is_none()).count();
+        [
+            ("cluster_nodes", "The members that this node knows of", self.nodes.len() as u64),
+            ("cluster_coordinator_up", "1 while this node renews its lease", self.coordinator.reachable.into()),
+            ("cluster_journals_without_leader", "Journals that no node leads", unled as u64),
+        ]
+    }
+}
+
 #[derive(Serialize)]
 struct CoordinatorStatus {
     reachable: bool,

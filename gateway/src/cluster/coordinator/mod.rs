@@ -31,6 +31,8 @@ use self::backend::{Backend, Record, Session, Subject};
 use self::state::State;
 use crate::config::{ClusterConfig, CoordinatorConfig};
 
+const REQUEST_TIME_MAX: Duration = Duration::from_secs(10);
+
 /// What a node tells the others about itself.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -112,7 +114,7 @@ impl Coordinator {
     /// Does not wait for the coordinator, so that a node can serve committed data while that is down.
     pub fn start(config: &ClusterConfig, member: Member) -> anyhow::Result<Self> {
         // A renewal that gets no answer leaves time for another, at another address.
-        let timeout = config.lease / 3;
+        let timeout = (config.lease / 3).min(REQUEST_TIME_MAX);
         let backend: Box<dyn Backend> = match &config.coordinator {
             CoordinatorConfig::Etcd(etcd) => Box::new(etcd::Etcd::new(etcd, &config.name, timeout)?),
             CoordinatorConfig::Kubernetes(api) => Box::new(kubernetes::Kubernetes::new(api, &config.name, timeout)?),

@@ -11,6 +11,8 @@ use super::backend::{Error, Revision, Session};
 use super::{Shared, Standing};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// A refusal lasts until an operator acts, and each wrong password costs etcd a hash.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
 const RENEWALS_PER_LEASE: u32 = 5;
 /// The share of a lease that its holder counts on. The rest allows for clocks that run at different rates.
 const TRUSTED_SHARE: f64 = 0.9;
@@ -55,6 +57,9 @@ async fn join(shared: &Shared) -> Session {
             Err(error) => {
                 waited = Duration::ZERO;
                 stand(shared, Standing::Unreachable(error.to_string()));
+                if matches!(error, Error::Refused(_)) {
+                    sleep(REFUSAL_PAUSE).await;
+                }
             }
         }
         sleep(RETRY_PAUSE).await;
@@ -120,13 +125,7 @@ async fn follow(shared: &Shared) {
             }
         };
         shared.state.lock().stop_watching();
-        match outcome {
-            Ok(()) => has_warned = false,
-            Err(error @ Error::Refused(_)) if !std::mem::replace(&mut has_warned, true) => {
-                warn!("cannot follow the cluster's members: {error}");
-            }
-            Err(error) => debug!(%error, "cannot follow the cluster's members"),
-        }
+        report(outcome, "cannot follow the cluster's members", &mut has_warned);
         sleep_until(began + LIST_INTERVAL_MIN).await;
     }
 }
@@ -148,21 +147,30 @@ fn publish(shared: &Shared) {
 }
 
 async fn tidy(shared: &Shared) {
+    let mut has_warned = false;
     loop {
         let mut stale = shared.state.lock().unclaimed();
         if !shared.backend.expires_sessions() {
             stale.extend(shared.state.lock().silent());
         }
         let removals =
-            futures::stream::iter(stale).for_each_concurrent(REMOVALS_AT_ONCE, |(key, revision)| async move {
-                if let Err(error) = shared.backend.remove(&key, revision).await {
-                    debug!(%error, key, "cannot remove a stale record");
-                }
-            });
-        removals.await;
+            stale.into_iter().map(|(key, revision)| async move { shared.backend.remove(&key, revision).await });
+        let mut outcomes = futures::stream::iter(removals).buffer_unordered(REMOVALS_AT_ONCE);
+        while let Some(outcome) = outcomes.next().await {
+            report(outcome, "cannot release a lease or remove a dead member", &mut has_warned);
+        }
         tokio::select! {
             () = shared.untidy.notified() => {}
             () = sleep(RETRY_PAUSE) => {}
         }
+    }
+}
+
+/// An outage is logged by the renewals. A refusal, such as of one verb, may be seen only here.
+fn report(outcome: Result<(), Error>, what: &str, has_warned: &mut bool) {
+    match outcome {
+        Ok(()) => *has_warned = false,
+        Err(error @ Error::Refused(_)) if !std::mem::replace(has_warned, true) => warn!("{what}: {error}"),
+        Err(error) => debug!("{what}: {error}"),
     }
 }

@@ -17,6 +17,7 @@ use self::exposition::Exposition;
 use super::groups::{self, Group};
 use super::topics::{self, Summary};
 use super::{Caller, Node, Refusal, aside};
+use crate::cluster::Overview;
 
 /// How many HTTP requests got each status.
 #[derive(Clone, Default)]
@@ -35,6 +36,9 @@ pub(super) async fn show(State(node): State<Arc<Node>>, caller: Caller) -> Resul
         let mut out = Exposition::default();
         out.metric(("build_info", ["version"]), "Always 1", [([env!("CARGO_PKG_VERSION")], 1.0)]);
         sources::write(&node, &mut out);
+        for (name, help, value) in node.leaders.overview().iter().flat_map(Overview::gauges) {
+            out.single(name, help, value);
+        }
         write_history(node.watched.bucket.usage(), &mut out);
         write_topics(&node, &mut out);
         write_groups(&groups, &mut out);
