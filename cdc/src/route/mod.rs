@@ -5,6 +5,7 @@
 //! options and the change alone, and never of how changes were batched, because offsets depend on them.
 
 mod cache;
+mod column_options;
 mod course;
 mod digest;
 mod options;
@@ -20,10 +21,11 @@ mod tests;
 mod vanished;
 
 pub use cache::SchemaCache;
+pub use column_options::{ColumnOptions, HashAlgorithm, HashRule, HashVersion, LengthRule};
 pub(crate) use course::flat;
 pub use options::{
-    Action, ColumnOptions, Deletes, ExtraField, Flatten, HashAlgorithm, HashRule, HashVersion, JsonNulls, LengthRule,
-    Merge, OnUpdate, Outbox, Placement, Rename, Route, RouteOptions, Split, TopicNames,
+    Action, Deletes, ExtraField, Flatten, JsonNulls, Merge, OnUpdate, Outbox, Placement, Rename, Route, RouteOptions,
+    Split, TopicNames,
 };
 pub use partition::{Partitioner, row_keys};
 pub use pattern::TopicPattern;

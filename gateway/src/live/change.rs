@@ -60,10 +60,11 @@ impl Proposal {
 impl Live {
     pub async fn apply(&self, application: Application) -> Result<Plan, Rejection> {
         // In a task of its own, so that a caller who leaves does not leave a stored version uninstalled.
-        let live = self.clone();
+        let (live, is_dry_run) = (self.clone(), application.is_dry_run);
         let task = tokio::spawn(async move { live.apply_here(application).await });
         let mut plan = task.await.map_err(|error| Rejection::Unavailable(error.to_string()))??;
-        if plan.applied && tokio::time::timeout(ADOPTION_WAIT, self.0.parts.sources.adopted()).await.is_err() {
+        // Also with no changes: the same file may have been taken from the disk a moment ago.
+        if !is_dry_run && tokio::time::timeout(ADOPTION_WAIT, self.0.parts.sources.adopted()).await.is_err() {
             plan.warnings.push("a source is still inside a transaction or a replay, and changes after it".to_owned());
         }
         Ok(plan)

@@ -1,0 +1,95 @@
+//! What a user can say about the columns that are stored. The field names are the keys of the configuration file.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::is_default;
+use crate::source::Pattern;
+
+/// Every pattern is matched against `database.table.column`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ColumnOptions {
+    /// `column.include.list`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub include: Vec<Pattern>,
+    /// `column.exclude.list`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exclude: Vec<Pattern>,
+    /// `column.mask.with.<length>.chars`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mask: Vec<LengthRule>,
+    /// `column.mask.hash[.v2].<algorithm>.with.salt.<salt>`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hash: Vec<HashRule>,
+    /// `column.truncate.to.<length>.chars`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub truncate: Vec<LengthRule>,
+    /// Debezium masks and hashes only text, and lets other columns through: an import sets this. Otherwise such a
+    /// column becomes null.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_non_text: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LengthRule {
+    pub columns: Vec<Pattern>,
+    pub length: u32,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HashRule {
+    pub columns: Vec<Pattern>,
+    #[serde(default)]
+    pub algorithm: HashAlgorithm,
+    pub salt: String,
+    #[serde(default)]
+    pub version: HashVersion,
+}
+
+impl HashRule {
+    pub(crate) fn sha256(salt: &str) -> Self {
+        Self { columns: Vec::new(), algorithm: HashAlgorithm::Sha256, salt: salt.to_owned(), version: HashVersion::V2 }
+    }
+}
+
+impl fmt::Debug for HashRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HashRule").field("columns", &self.columns).finish_non_exhaustive()
+    }
+}
+
+/// Named as by Java's `MessageDigest`, in either letter case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HashAlgorithm {
+    #[serde(rename = "MD5", alias = "md5")]
+    Md5,
+    #[serde(rename = "SHA-1", alias = "sha-1", alias = "SHA1", alias = "SHA")]
+    Sha1,
+    #[serde(rename = "SHA-224", alias = "sha-224", alias = "SHA224")]
+    Sha224,
+    #[default]
+    #[serde(rename = "SHA-256", alias = "sha-256", alias = "SHA256")]
+    Sha256,
+    #[serde(rename = "SHA-384", alias = "sha-384", alias = "SHA384")]
+    Sha384,
+    #[serde(rename = "SHA-512", alias = "sha-512", alias = "SHA512")]
+    Sha512,
+    #[serde(rename = "SHA-512/224", alias = "sha-512/224")]
+    Sha512To224,
+    #[serde(rename = "SHA-512/256", alias = "sha-512/256")]
+    Sha512To256,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum HashVersion {
+    /// `column.mask.hash.<algorithm>`: hashes the text as Java serializes it.
+    V1,
+    /// `column.mask.hash.v2.<algorithm>`: hashes its UTF-8.
+    #[default]
+    V2,
+}
