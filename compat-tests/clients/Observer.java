@@ -15,7 +15,7 @@ public class Observer {
             "group.id", arguments[1],
             "group.protocol", arguments[2],
             "auto.offset.reset", "earliest",
-            "auto.commit.interval.ms", 200);
+            "auto.commit.interval.ms", 1000);
         var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer());
         consumer.subscribe(List.of(arguments[3]));
         while (true) {

@@ -73,10 +73,12 @@ class Cluster(Resource):
         self._on_log = on_log
         self._stack = ExitStack()
 
-    def make_node(self, node_id: int | None = None, cluster: Mapping[str, Any] | None = None) -> Node:
+    def make_node(
+        self, node_id: int | None = None, cluster: Mapping[str, Any] | None = None, is_direct: bool = False
+    ) -> Node:
         """A node that is not started, by default with the next id. `cluster` has keys of its own, such as `rack`."""
         config = self.config | {"cluster": self.config["cluster"] | dict(cluster or {})}
-        node = Node(config, node_id or len(self.nodes) + 1, self.coordinator, self.bucket, self._is_direct)
+        node = Node(config, node_id or len(self.nodes) + 1, self.coordinator, self.bucket, is_direct or self._is_direct)
         self.nodes.append(self._stack.enter_context(node))
         self._on_log(node.log_file)
         return node
@@ -84,9 +86,9 @@ class Cluster(Resource):
     def add_node(self, **cluster: Any) -> Node:
         return self.make_node(cluster=cluster).start()
 
-    def start(self, size: int = 3) -> Self:
+    def start(self, size: int = 3, is_direct: bool = False) -> Self:
         """Starts that many more nodes at once, and waits until each is ready."""
-        for node in [self.make_node().spawn() for _ in range(size)]:
+        for node in [self.make_node(is_direct=is_direct).spawn() for _ in range(size)]:
             node.wait_until_ready()
         return self
 

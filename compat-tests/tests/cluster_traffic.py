@@ -14,12 +14,12 @@ from confluent_kafka.cimpl import NewTopic
 from kafka.protocol.metadata import FindCoordinatorRequest, FindCoordinatorResponse
 
 from clients.programs import java
-from harness import Child, Cluster, Node, SteadyWrites, change_of, scratch_folder, wait_until
+from harness import DEADLINE_SECONDS, Child, Cluster, Node, SteadyWrites, change_of, scratch_folder, wait_until
 from harness.topics import Record
 from kafka_requests import call
 
-# Enough that every node leads some.
-PRODUCED_TOPICS = [f"events-{number}" for number in range(8)]
+# One for each shard.
+PRODUCED_TOPICS = [f"events-{number}" for number in (1, 22, 8, 7, 4, 0)]
 _BROKER_DOWN = {KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN}
 
 
@@ -99,13 +99,14 @@ class Traffic:
         with self._clients, self._writing:
             if error_type is None:
                 self._writing.close()
+                assert self._producer.flush(DEADLINE_SECONDS) == 0
                 self._verify()
 
     def flows(self) -> None:
         """Waits until every group has a change that is not yet made, and every topic a record that is not yet sent."""
         acknowledged = {topic: len(records) for topic, records in self._acknowledged.items()}
         self._await_received(len(self._writes.changes) + 20)
-        self._await(lambda: all(len(self._acknowledged[topic]) > count + 1 for topic, count in acknowledged.items()))
+        self._await(lambda: all(len(self._acknowledged[topic]) > count + 2 for topic, count in acknowledged.items()))
 
     def _await_received(self, count: int) -> None:
         self._await(lambda: all(len(records) >= count for records in self._received.values()))
@@ -163,7 +164,7 @@ class Traffic:
 
     def _start_librdkafka(self, protocol: str) -> None:
         group, records = self._join(protocol)
-        options = {"group.id": group, "group.protocol": protocol, "auto.commit.interval.ms": 200}
+        options = {"group.id": group, "group.protocol": protocol, "auto.commit.interval.ms": 1000}
         consumer = Consumer(self._options(**options, **{"auto.offset.reset": "earliest"}))
         self._clients.callback(consumer.close)
         consumer.subscribe([self._writes.topic])
@@ -182,7 +183,7 @@ class Traffic:
         for created in admin.create_topics([NewTopic(topic, 1) for topic in PRODUCED_TOPICS]).values():
             created.result()
         producer, numbers = Producer(self._options(**{"enable.idempotence": True})), itertools.count()
-        self._writing.callback(producer.flush, 90)
+        self._producer = producer
 
         def note(error: KafkaError | None, message: Message) -> None:
             assert error is None, error
@@ -192,7 +193,7 @@ class Traffic:
             value = b"%d" % next(numbers)
             for topic in PRODUCED_TOPICS:
                 producer.produce(topic, value, on_delivery=note)
-            time.sleep(0.2)
+            time.sleep(0.4)
             producer.poll(0)
 
         self._checks.append(self._writing.enter_context(_in_background(send)))

@@ -7,26 +7,34 @@ from harness import SteadyWrites, change_of, wait_until
 from kafka_requests import LATEST, list_offset
 
 RESERVE = 1 << 22
-SHORT_LEASE = {"lease": "3s"}
+# Where no lease may expire, however loaded the machine is.
+LONG_LEASE = {"lease": "60s"}
 
 
 @pytest.fixture
 def writes(db):
-    return SteadyWrites(db, pause_seconds=0.02)
+    return SteadyWrites(db, pause_seconds=0.03)
 
 
 @pytest.fixture
-def cluster(db, writes, start_cluster):
-    cluster = start_cluster(db, partitions=3, cluster=SHORT_LEASE)
-    await_spread(cluster.nodes)
-    return cluster
+def start_three(make_cluster):
+    """The first node starts alone, and so leads the source. With `can_cut` it has proxies, which are slow."""
+
+    def start(database, lease=None, can_cut=False, **keys):
+        cluster = make_cluster(database, cluster=lease, **keys).start(1, is_direct=not can_cut)
+        cluster.leader_of()
+        await_spread(cluster.start(2, is_direct=True).nodes)
+        return cluster
+
+    return start
 
 
 def without(cluster, victim):
     return [node for node in cluster.nodes if node is not victim]
 
 
-def test_a_killed_leaders_journals_move_and_it_takes_its_share_again_after_a_restart(cluster, writes):
+def test_a_killed_leaders_journals_move_and_it_takes_its_share_again_after_a_restart(db, writes, start_three):
+    cluster = start_three(db, partitions=3)
     victim = cluster.leader_of()
     with Traffic(cluster, writes, victim) as traffic:
         victim.kill()
@@ -37,7 +45,8 @@ def test_a_killed_leaders_journals_move_and_it_takes_its_share_again_after_a_res
         traffic.flows()
 
 
-def test_a_leader_frozen_past_its_lease_serves_nothing_wrong_when_it_wakes_and_rejoins(cluster, writes):
+def test_a_leader_frozen_past_its_lease_serves_nothing_wrong_when_it_wakes_and_rejoins(db, writes, start_three):
+    cluster = start_three(db, partitions=3)
     victim = cluster.leader_of()
     with Traffic(cluster, writes, victim) as traffic:
         victim.freeze()
@@ -54,9 +63,10 @@ def test_a_leader_frozen_past_its_lease_serves_nothing_wrong_when_it_wakes_and_r
 
 @pytest.mark.parametrize(("link", "fault"), [("coordinator_link", "stall"), ("bucket_link", "cut")])
 def test_a_leader_cut_from_the_coordinator_or_the_bucket_loses_its_journals_until_it_is_back(
-    cluster, writes, link, fault
+    db, writes, start_three, link, fault
 ):
-    victim = cluster.leader_of()
+    cluster = start_three(db, can_cut=True, partitions=3)
+    victim = cluster.node(1)
     with Traffic(cluster, writes, victim) as traffic:
         getattr(getattr(victim, link), fault)()
         await_spread(without(cluster, victim))
@@ -66,7 +76,8 @@ def test_a_leader_cut_from_the_coordinator_or_the_bucket_loses_its_journals_unti
         traffic.flows()
 
 
-def test_a_rolling_restart_hands_every_journal_over_before_its_node_exits(cluster, writes):
+def test_a_rolling_restart_hands_every_journal_over_before_its_node_exits(db, writes, start_three):
+    cluster = start_three(db, LONG_LEASE, partitions=3)
     with Traffic(cluster, writes, cluster.leader_of()) as traffic:
         for node in cluster.nodes:
             node.stop()
@@ -77,11 +88,12 @@ def test_a_rolling_restart_hands_every_journal_over_before_its_node_exits(cluste
         traffic.flows()
 
 
-def test_scaling_from_one_node_to_three_and_back_to_another(db, writes, start_cluster):
-    cluster = start_cluster(db, size=1, partitions=3)
+def test_scaling_from_one_node_to_three_and_back_to_another(db, writes, make_cluster):
+    cluster = make_cluster(db, cluster=LONG_LEASE, partitions=3).start(1, is_direct=True)
+    cluster.leader_of()
     first = cluster.node(1)
     with Traffic(cluster, writes, first) as traffic:
-        cluster.start(2)
+        cluster.start(2, is_direct=True)
         await_spread(cluster.nodes)
         traffic.flows()
         for node in cluster.nodes[:2]:
@@ -90,12 +102,11 @@ def test_scaling_from_one_node_to_three_and_back_to_another(db, writes, start_cl
         assert set(leaders(cluster.node(3)).values()) == {3}
 
 
-def test_a_postgres_source_moves_on_a_freeze_and_on_a_handover(pg_db, start_cluster):
+def test_a_postgres_source_moves_on_a_freeze_and_on_a_handover(pg_db, start_three):
     writes = SteadyWrites(pg_db, pause_seconds=0.02)
-    cluster = start_cluster(pg_db, cluster=SHORT_LEASE)
-    await_spread(cluster.nodes)
+    cluster = start_three(pg_db)
     frozen = cluster.leader_of()
-    with frozen.reader(writes.topic) as reader:
+    with frozen.reader(writes.topic, options={"bootstrap.servers": cluster.bootstrap}) as reader:
         with writes:
             reader.to_count(20)
             frozen.freeze()
@@ -111,25 +122,29 @@ def test_a_postgres_source_moves_on_a_freeze_and_on_a_handover(pg_db, start_clus
     assert slots == [{"active": True}]
 
 
-def test_with_the_bucket_down_for_all_no_journal_moves(cluster, writes):
-    leader, before = cluster.leader_of(), cluster.nodes[0].http("/v1/cluster").json()["journals"]
+def test_with_the_bucket_down_for_all_no_journal_moves(db, writes, start_cluster):
+    cluster = start_cluster(db, size=2, cluster=LONG_LEASE)
+    await_spread(cluster.nodes)
+    leader = cluster.leader_of()
+    epoch = leader.status()["journal"]["epoch"]
     with leader.reader(writes.topic) as reader:
-        for node in cluster.nodes:
+        for node in [*without(cluster, leader), leader]:
             node.bucket_link.cut()
         with writes:
             wait_until(lambda: leader.status()["journal"]["commit_age_seconds"] > 6, "commits to stall for long")
+        assert not any("giving up" in node.log for node in cluster.nodes)
+        leader.bucket_link.restore()
         assert list(map(change_of, reader.to_count(len(writes.changes)))) == writes.changes
-    assert cluster.nodes[0].http("/v1/cluster").json()["journals"] == before
+    assert leaders(leader)["sources/shop"] == leader.node_id and leader.status()["journal"]["epoch"] == epoch
 
 
-def test_a_crash_together_with_a_database_failover_jumps_and_uses_no_offset_twice(spare, start_cluster):
+def test_a_crash_together_with_a_database_failover_jumps_and_uses_no_offset_twice(spare, start_three):
     replica_server, primary_server = spare("mysql", "second"), spare("mysql")
     replica_server.replicate_from(primary_server)
     primary = primary_server.create_database()
     writes = SteadyWrites(primary)
     url = primary.url.replace(f":{primary_server.port}/", f":{primary_server.port},127.0.0.1:{replica_server.port}/")
-    cluster = start_cluster(primary, url=url, storage={"commit_interval": "1h"}, cluster=SHORT_LEASE)
-    await_spread(cluster.nodes)
+    cluster = start_three(primary, url=url, storage={"commit_interval": "1h"})
     victim = cluster.leader_of()
     survivor = without(cluster, victim)[0]
     with survivor.reader(writes.topic) as reader:

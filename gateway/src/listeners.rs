@@ -65,7 +65,7 @@ fn bind_peer(
         None => reachable(socket.local_addr()?),
     };
     let (node_id, rack, admin) = (config.node_id, cluster.rack.clone(), reachable(admin));
-    Ok(Some((socket, Member { node_id, listeners, admin, peer, rack, is_draining: true, token: Member::new_token() })))
+    Ok(Some((socket, Member { node_id, listeners, admin, peer, rack, is_draining: false, token: Member::new_token() })))
 }
 
 pub fn host_and_port(host: &str, port: u16) -> String {

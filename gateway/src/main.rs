@@ -88,7 +88,7 @@ async fn main() -> ExitCode {
     // The TLS clients of several crates take the process's provider. This fails only if there is one already.
     let _ = wire::crypto_provider().install_default();
     let Invocation { command, log_format } = Invocation::parse();
-    log_format.install(if matches!(command, Command::Run(_)) { "info" } else { "warn" });
+    log_format.install(if matches!(command, Command::Run(_)) { "info,object_store=warn" } else { "warn" });
     match execute(command).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

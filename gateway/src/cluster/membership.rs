@@ -21,10 +21,11 @@ const SETTLE_MAX: Duration = Duration::from_secs(3);
 pub struct Membership {
     ownership: Ownership,
     coordinator: Coordinator,
+    me: Member,
 }
 
 impl Membership {
-    /// `me` is draining, and takes no journal until [`enter`](Self::enter).
+    /// Until [`enter`](Self::enter) the node takes no journal, and clients are not told of it.
     pub fn join(
         config: &ClusterConfig,
         me: Member,
@@ -32,15 +33,16 @@ impl Membership {
         handler: Handler,
         ownership: Ownership,
     ) -> anyhow::Result<Self> {
-        let coordinator = Coordinator::start(config, me.clone())?;
+        let coordinator =
+            Coordinator::start(config, Member { is_draining: true, listeners: Vec::new(), ..me.clone() })?;
         let peers = Peers::start(config, socket, &me, coordinator.roster(), handler).context("cannot serve peers")?;
         ownership.leaders.connect(Link { coordinator: coordinator.clone(), peers });
-        Ok(Self { ownership, coordinator })
+        Ok(Self { ownership, coordinator, me })
     }
 
     /// Offers to lead, and waits until the node is a member, or knows that the coordinator is down.
     pub async fn enter(&self) {
-        self.coordinator.update(|member| member.is_draining = false);
+        self.coordinator.update(|member| member.clone_from(&self.me));
         let mut standing = self.coordinator.standing();
         drop(standing.wait_for(|standing| matches!(standing, Standing::Joined | Standing::Unreachable(_))).await);
         if matches!(*standing.borrow(), Standing::Joined) {

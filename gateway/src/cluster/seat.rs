@@ -112,9 +112,10 @@ impl Seat {
             };
             let began = Instant::now();
             let outcome = self.term(&candidate, &lease, &stop).await;
+            let is_leased = holds(&lease);
             drop(lease);
             let Err(error) = outcome else { continue };
-            self.report(&error);
+            self.report(&error, is_leased);
             pause = if began.elapsed() > pause { FAILURE_PAUSE } else { FAILURE_PAUSE_MAX.min(2 * pause) };
             stop.run_until_cancelled(sleep(pause)).await;
         }
@@ -160,8 +161,7 @@ impl Seat {
             sleep(STORE_CHECK).await;
             let is_stalled = self.journal.status().stalled.is_some();
             self.note_stalled(is_stalled);
-            let has_lapsed = *lease.deadline().borrow() < Instant::now();
-            if (resign.is_cancelled() || has_lapsed) && self.waited_for_store() > ISOLATION_MAX {
+            if (resign.is_cancelled() || !holds(lease)) && self.waited_for_store() > ISOLATION_MAX {
                 return;
             }
         }
@@ -172,14 +172,24 @@ impl Seat {
         *since = is_stalled.then(|| since.unwrap_or_else(Instant::now));
     }
 
-    fn report(&self, error: &anyhow::Error) {
+    fn report(&self, error: &anyhow::Error, is_leased: bool) {
         let (journal, cause) = (self.name.to_string(), error.downcast_ref::<Error>());
         // A damaged journal is no reason for the node to give up its others.
         self.note_stalled(cause.is_some_and(Error::is_retriable));
-        if let Some(Error::Fenced { .. }) = cause {
-            return info!(journal, "another node has taken over; following it");
-        }
-        warn!(journal, "no longer leading: {error:#}");
-        *self.problem.lock() = Some(format!("{error:#}"));
+        let problem = match cause {
+            Some(Error::Fenced { .. }) if !is_leased => return info!(journal, "another node has taken over"),
+            Some(Error::Fenced { .. }) => {
+                "a process without its lease took it over; check that all that use the bucket \
+                have the same `cluster.coordinator` and `cluster.name`"
+                    .to_owned()
+            }
+            _ => format!("{error:#}"),
+        };
+        warn!(journal, "no longer leading: {problem}");
+        *self.problem.lock() = Some(problem);
     }
+}
+
+fn holds(lease: &Lease) -> bool {
+    Instant::now() < *lease.deadline().borrow()
 }

@@ -172,7 +172,9 @@ async fn to_leader(
 ) -> Result<Response, Refusal> {
     let asked = Asked::read(head, body).await?;
     let (call, is_read) = (asked.for_peer(Some(journal)), asked.head.method == Method::GET);
-    let tries = if is_read { Tries::within(READ_WAIT) } else { Tries::through_a_takeover() };
+    // Without a leader, a node can still tell a source's state, and read its copy of the registry.
+    let has_own_answer = is_read && (*journal == Name::Registry || asked.head.uri.path().starts_with("/v1/sources/"));
+    let tries = if has_own_answer { Tries::within(READ_WAIT) } else { Tries::through_a_takeover() };
     let unavailable = |text: &str| Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("the journal {journal} {text}"));
     while !node.leaders.is_here(journal) {
         // An order must not be carried out twice, so it is sent only to a leader that has just answered.
@@ -184,7 +186,7 @@ async fn to_leader(
             }
         }
         if !tries.again().await {
-            if is_read {
+            if has_own_answer {
                 break;
             }
             return Err(unavailable("has no leader at the moment; see GET /v1/cluster, and try again"));

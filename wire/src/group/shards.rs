@@ -79,3 +79,10 @@ pub fn shard_of(name: &str, count: usize) -> usize {
     let mixed = crc32c::crc32c(name.as_bytes()).wrapping_mul(0x9e37_79b1);
     ((u64::from(mixed) * count as u64) >> 32) as usize
 }
+
+#[test]
+fn a_name_keeps_the_shard_that_it_is_stored_in() {
+    let names = ["", "billing", "team-0", "team-1", "team-2", "événements"];
+    assert_eq!(names.map(|name| shard_of(name, 6)), [0, 0, 2, 1, 5, 3]);
+    assert_eq!(names.map(|name| shard_of(name, 1)), [0; 6]);
+}
