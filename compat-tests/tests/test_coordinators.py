@@ -82,11 +82,10 @@ def test_committed_data_is_served_while_the_coordinator_is_down(coordinator, db,
     for node in cluster.nodes:
         wait_for_problem(node, "does not answer")
         assert "logweir_cluster_coordinator_up 0\n" in node.http("/metrics").text
-    # A node that starts meanwhile joins later.
+    # A node that starts meanwhile has never held a lease, and knows no other node.
     late = cluster.make_node()
     late.coordinator_link.cut()
-    late.start()
-    for node in (cluster.node(1), cluster.node(2)):
+    for node in (cluster.node(1), late.start()):
         with node.reader(writes.topic) as reader:
             assert reader.to_count(3) == before[0] == before[1]
 

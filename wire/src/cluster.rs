@@ -41,6 +41,8 @@ impl Reachable {
 /// The brokers that the clients of one listener can reach, in the order of their ids.
 pub(crate) struct Brokers {
     pub all: Vec<Reachable>,
+    /// It has been told of no member, not even itself, as after a start while the coordinator is down.
+    pub is_uninformed: bool,
     /// The id of this broker, if it is not in a cluster.
     alone: Option<i32>,
 }
@@ -59,7 +61,7 @@ impl Broker {
         let this = members.iter().find(|member| member.id == id).unwrap_or(&unlisted);
         all.push(reach(this, (endpoint.host.clone(), endpoint.port)));
         all.sort_by_key(|broker| broker.id);
-        Brokers { all, alone: self.cluster.is_none().then_some(id) }
+        Brokers { all, is_uninformed: members.is_empty(), alone: self.cluster.is_none().then_some(id) }
     }
 }
 

@@ -97,7 +97,7 @@ impl Describer<'_> {
         let Self { broker, request, brokers } = self;
         // A producer must find the true leader.
         let is_spread = broker.cluster.is_some()
-            && request.version < FIRST_VERSION_WITH_EPOCHS
+            && (request.version < FIRST_VERSION_WITH_EPOCHS || brokers.is_uninformed)
             && broker.topics.settings(topic).is_read_only;
         let replicas: Vec<BrokerId> = brokers.all.iter().map(|each| each.id.into()).collect();
         let partitions = (0..topic.partition_count()).filter_map(|index| {
