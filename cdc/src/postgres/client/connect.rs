@@ -84,7 +84,7 @@ impl Endpoint {
         loop {
             let (tag, body) = client.frames.next().await?;
             let mut input = Input(&body);
-            match (tag, if tag == b'R' { input.number()? } else { 0 }, &mut scram) {
+            match (tag, if tag == b'R' { input.number()? } else { 0 }, scram.take()) {
                 (b'E', ..) => return Err(Error::Server(ServerError::parse(&body))),
                 (b'R', 3, None) => client.send(|out| frontend::password_message(password, out)).await?,
                 (b'R', 5, None) => {
@@ -96,15 +96,13 @@ impl Endpoint {
                     client.send(|out| frontend::sasl_initial_response(SCRAM_SHA_256, first, out)).await?;
                 }
                 (b'R', 11, Some(exchange)) => {
-                    exchange.update(input.0)?;
+                    let exchange = scram.insert(answer_challenge(exchange, input.0.to_vec()).await?);
                     client.send(|out| frontend::sasl_response(exchange.message(), out)).await?;
                 }
-                (b'R', 12, Some(exchange)) => {
-                    exchange.finish(input.0)?;
-                    scram = None;
-                }
+                (b'R', 12, Some(mut exchange)) => exchange.finish(input.0)?,
                 (b'Z', _, None) => return Ok(()),
-                (b'R', 0, None) | (b'S' | b'K' | b'N', ..) => {}
+                (b'R', 0, None) => {}
+                (b'S' | b'K' | b'N', _, exchange) => scram = exchange,
                 _ => {
                     return Err(
                         Malformed("a request for a way to log in other than a password or a certificate").into()
@@ -133,5 +131,33 @@ impl Endpoint {
             _ => "check the host and the port, and that the server is running".to_owned(),
         };
         SourceError::environment(format!("cannot connect to {}: {error}", self.host), remedy)
+    }
+}
+
+/// The key takes thousands of rounds to derive. On an async thread that would hold up the renewal of the node's lease.
+async fn answer_challenge(mut exchange: ScramSha256, challenge: Vec<u8>) -> io::Result<ScramSha256> {
+    tokio::task::spawn_blocking(move || exchange.update(&challenge).map(|()| exchange)).await?
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_key_is_not_derived_on_an_async_thread() {
+        let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).build().unwrap();
+        let (release, held) = std::sync::mpsc::channel::<()>();
+        runtime.spawn_blocking(move || held.recv());
+        let exchange = ScramSha256::new(b"password", ChannelBinding::unsupported());
+        let (_, nonce) = str::from_utf8(exchange.message()).unwrap().split_once("r=").unwrap();
+        let challenge = format!("r={nonce},s=c2FsdA==,i=16").into_bytes();
+        runtime.block_on(async {
+            let mut answer = Box::pin(answer_challenge(exchange, challenge));
+            assert!((&mut answer).now_or_never().is_none());
+            drop(release);
+            assert!(answer.await.unwrap().message().starts_with(b"c="));
+        });
     }
 }
