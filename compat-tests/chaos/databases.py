@@ -84,7 +84,7 @@ class PostgresPair(Pair):
 
     def __init__(self, network: Network) -> None:
         with ExitStack() as stack:
-            self._primary = stack.enter_context(Postgres({"scram_iterations": 16}))
+            self._primary = stack.enter_context(Postgres())
             self._primary.create_database(DATABASE)
             self._replica = stack.enter_context(Postgres(_STANDBY, primary=self._primary))
             self._primary.configure(synchronized_standby_slots=self._replica.physical_slot)
