@@ -7,7 +7,7 @@ import time
 import traceback
 from contextlib import ExitStack
 
-from bench import capture, crowd, failover, postgres, produce, tiers, versus, views
+from bench import capture, crowd, failover, fanout, postgres, produce, tiers, versus, views
 from bench.datasets import Datasets
 from bench.figures import TABLE_HEAD, table_rows
 from harness.gateway import binary
@@ -22,6 +22,7 @@ WORKLOADS = {
         capture.transaction,
         capture.tables,
         crowd.consumers,
+        fanout.follower,
         postgres.pg_backlog,
         postgres.pg_latency,
         postgres.pg_snapshot,

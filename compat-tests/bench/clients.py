@@ -78,7 +78,7 @@ def paced_inserts(
 
 
 def latencies_ms(
-    gateway: Gateway, database: Database | PostgresDatabase, table: str, go_on: Callable[[int], bool]
+    gateway: Gateway, database: Database | PostgresDatabase, table: str, go_on: Callable[[int], bool], rack: str = ""
 ) -> list[float]:
     """Inserts single rows while `go_on(rows so far)`, and times each from before its INSERT to its event's arrival.
 
@@ -89,7 +89,7 @@ def latencies_ms(
     arrived: list[float] = []
     wait_for_topic(gateway, topic)
     options = {"bootstrap.servers": gateway.broker, "group.id": "bench", "enable.auto.commit": False}
-    with closing(Consumer(options)) as consumer, ThreadPoolExecutor(1) as pool:
+    with closing(Consumer(options | {"client.rack": rack})) as consumer, ThreadPoolExecutor(1) as pool:
         _, end = wait_until(lambda: consumer.get_watermark_offsets(TopicPartition(topic, 0)), "the end offset")
         consumer.assign([TopicPartition(topic, 0, end)])
         consumer.poll(0.5)

@@ -42,7 +42,9 @@ public class Relay {
     }
 
     static KafkaConsumer<byte[], byte[]> consumer(Map<String, Object> own) {
-        return new KafkaConsumer<>(settings(own), new ByteArrayDeserializer(), new ByteArrayDeserializer());
+        var all = settings(own);
+        all.put("client.rack", ENV.getOrDefault("RACK", ""));
+        return new KafkaConsumer<>(all, new ByteArrayDeserializer(), new ByteArrayDeserializer());
     }
 
     static void seek() {

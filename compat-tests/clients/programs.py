@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.java import compiled, jars, java_command
+from harness.process import Child, read_log
 from harness.tools import built_once, node_packages, require_packages, run_installer, tool
 
 _HERE = Path(__file__).parent
@@ -50,6 +51,12 @@ PROGRAMS: dict[str, Callable[[], list[str]]] = {
     "sarama": go,
     "kafka-go": go,
 }
+
+
+def said(child: Child, word: str) -> list[str]:
+    """The rest of each line that a program began with `word`."""
+    return [line.removeprefix(f"{word} ") for line in read_log(child.log).splitlines() if line.startswith(f"{word} ")]
+
 
 if __name__ == "__main__":
     for program in dict.fromkeys(PROGRAMS.values()):

@@ -5,16 +5,20 @@ const { Kafka, Partitioners, logLevel } = require("kafkajs");
 
 const env = process.env;
 const topic = env.SOURCE_TOPIC;
+// kafkajs spends all its retries on a broker that is gone before it looks for another.
+const retry = { retries: Number(env.RETRIES ?? 100), maxRetryTime: 500 };
 const kafka = new Kafka({
   brokers: [env.BROKER],
   ssl: { ca: [fs.readFileSync(env.CA_FILE)] },
   sasl: { mechanism: env.MECHANISM.toLowerCase(), username: env.USERNAME, password: env.PASSWORD },
-  retry: { retries: 100, maxRetryTime: 500 },
+  connectionTimeout: 30000,
+  retry,
   logLevel: logLevel.ERROR,
 });
 
 async function consume(groupId, options) {
-  const consumer = kafka.consumer({ groupId, maxWaitTimeInMs: 100, retry: { retries: 100, maxRetryTime: 500 } });
+  // It keeps a preferred replica for `metadataMaxAge`, even one that is gone.
+  const consumer = kafka.consumer({ groupId, rackId: env.RACK, metadataMaxAge: 10000, maxWaitTimeInMs: 100, retry });
   await consumer.connect();
   await consumer.subscribe({ topic });
   await consumer.run(options);

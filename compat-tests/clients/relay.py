@@ -9,7 +9,7 @@ from typing import Any
 
 ENV = os.environ
 SOURCE, TARGET, SEEK_OFFSET = ENV["SOURCE_TOPIC"], ENV["TARGET_TOPIC"], int(ENV["SEEK_OFFSET"])
-GROUP = {"group.id": ENV["GROUP"], "auto.commit.interval.ms": 200}
+GROUP = {"group.id": ENV["GROUP"], "auto.commit.interval.ms": 200, "client.rack": ENV.get("RACK", "")}
 
 
 def report(*words: object) -> None:
@@ -48,7 +48,8 @@ def kcat() -> None:
     seek = ["-C", "-t", SOURCE, "-p", "0", "-o", str(SEEK_OFFSET), "-c", "1", "-f", "%o"]
     report("sought", subprocess.check_output([*command, *seek], text=True))
     # -E keeps it running while the broker is down, and -u shows each record at once.
-    consume = ["-G", ENV["GROUP"], "-Xauto.commit.interval.ms=200", "-E", "-u", "-f", "%p %o\t%k\t%s\n", SOURCE]
+    settings = [f"-X{name}={value}" for name, value in GROUP.items()]
+    consume = ["-G", ENV["GROUP"], *settings, "-E", "-u", "-f", "%p %o\t%k\t%s\n", SOURCE]
     with subprocess.Popen([*command, *consume], stdout=subprocess.PIPE, text=True) as consumer:
         for line in consumer.stdout or ():
             place, record = line.split("\t", 1)

@@ -107,6 +107,13 @@ class Cluster(Resource):
     def bootstrap(self) -> str:
         return ",".join(node.broker for node in self.nodes)
 
+    def wait_for_followers(self, source: str = SOURCE) -> Node:
+        """Waits until all other running nodes keep up with the source's leader, and returns that."""
+        leader = self.leader_of(source)
+        wanted = f'logweir_journal_followers{{source="{source}"}} {len(self.running) - 1}'
+        wait_until(lambda: wanted in leader.http("/metrics").text.splitlines(), wanted)
+        return leader
+
     def leader_of(self, source: str = SOURCE, among: Sequence[Node] | None = None) -> Node:
         return leader_among(among or self.running, source)
 

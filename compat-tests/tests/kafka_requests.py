@@ -34,6 +34,8 @@ class Fetched:
     size_bytes: int
     batches: list[list[tuple[int, bytes | None]]]
     """The offset and value of each record of each batch."""
+    replica: int
+    """The node that the client is sent to, or -1."""
 
     @property
     def offsets(self) -> list[int]:
@@ -47,6 +49,7 @@ def fetch(
     partition_max_bytes: int = 1 << 20,
     wait_ms: int = 30_000,
     epoch: int = -1,
+    rack: str = "",
 ) -> Fetched:
     """Partition 0, in the last version that names topics."""
     topic_class = api.FetchRequest.FetchTopic
@@ -54,10 +57,12 @@ def fetch(
         partition=0, current_leader_epoch=epoch, fetch_offset=offset, partition_max_bytes=partition_max_bytes
     )
     topics = [topic_class(topic=topic, partitions=[partition])]
-    request = api.FetchRequest(version=12, max_wait_ms=wait_ms, min_bytes=1, topics=topics)
+    request = api.FetchRequest(version=12, max_wait_ms=wait_ms, min_bytes=1, topics=topics, rack_id=rack)
     answer = call(gateway, request, api.FetchResponse).responses[0].partitions[0]
     batches = [[(record.offset, record.value) for record in batch] for batch in MemoryRecords(bytes(answer.records))]
-    return Fetched(answer.error_code, answer.high_watermark, len(answer.records), batches)
+    return Fetched(
+        answer.error_code, answer.high_watermark, len(answer.records), batches, answer.preferred_read_replica
+    )
 
 
 def list_offset(gateway: Gateway, topic: str, timestamp: int, partition: int = 0) -> Any:

@@ -6,9 +6,9 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from clients.programs import PROGRAMS
+from clients.programs import PROGRAMS, said
 from harness import Child, wait_until
-from harness.process import bare_environment, log_tail, read_log
+from harness.process import bare_environment, log_tail
 from harness.security import EVERY_RIGHT
 from harness.tools import tool
 
@@ -97,10 +97,6 @@ class Relay:
         except KafkaException:
             return None
         return sum(partition.offset for partition in offsets.topic_partitions)
-
-
-def said(child, word):
-    return [line.removeprefix(f"{word} ") for line in read_log(child.log).splitlines() if line.startswith(f"{word} ")]
 
 
 def contents(records):

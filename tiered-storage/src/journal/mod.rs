@@ -112,6 +112,8 @@ pub struct Status {
     pub tail_bytes: u64,
     /// Whether appends wait for a commit.
     pub tail_full: bool,
+    /// On the leader, how many nodes keep up with it.
+    pub followers: usize,
     /// Why commits or the lease do not advance. The writer keeps trying.
     pub stalled: Option<Error>,
     /// Why the writer has stopped for good: [`Error::Fenced`], [`Error::Closed`] or a fault.
@@ -176,7 +178,8 @@ impl Journal {
     pub fn status(&self) -> Status {
         let history_error = self.shared.history_errors.lock().values().next().cloned();
         if let Some(term) = self.shared.term() {
-            return Status { history_error, ..term.tail.lock().status() };
+            let followers = term.followers.in_step().len();
+            return Status { followers, history_error, ..term.tail.lock().status() };
         }
         let unavailable = self.shared.stating(|| ()).err();
         let (replica, index) = (self.shared.replica.lock(), self.shared.index.read());
@@ -189,6 +192,7 @@ impl Journal {
             commit_age: Duration::ZERO,
             tail_bytes: replica.resident_bytes,
             tail_full: false,
+            followers: 0,
             stalled: replica.stalled.clone(),
             stopped: None,
             history_error,

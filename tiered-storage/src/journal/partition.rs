@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::Shared;
 use super::slot::Slot;
-use super::{Journal, Shared};
 use crate::block::{Block, Extent, Target, timestamps};
 use crate::cold::{Chunk, Stored};
 use crate::{Error, Result, Tiers, Unavailable};
@@ -61,18 +61,9 @@ impl Partition {
 
     /// The served end, when it is also the true end. It never falls.
     ///
-    /// On a follower it trails the leader's by the stream's delay, which [`Partition::confirm`] makes up for.
+    /// On a follower it trails the leader's by the stream's delay, which [`crate::Journal::confirm`] makes up for.
     pub fn end_offset(&self) -> Result<i64, Unavailable> {
         self.shared.stating(|| self.served_end())
-    }
-
-    /// As [`Journal::confirm`].
-    pub async fn confirm(&self) -> Result<(), Unavailable> {
-        self.shared.confirm().await
-    }
-
-    pub fn journal(&self) -> Journal {
-        Journal { shared: Arc::clone(&self.shared) }
     }
 
     /// Offsets below this may be served now. It falls only to the last commit, when a cluster changes the leader.
@@ -104,7 +95,7 @@ impl Partition {
     /// Completes without waiting if the rows are in memory. If it is cancelled, loading them goes on.
     pub async fn read(&self, offset: i64) -> Result<Read> {
         if offset > self.served_end()
-            && let Err(why) = self.confirm().await
+            && let Err(why) = self.shared.confirm().await
         {
             return Ok(Read::Unavailable(why));
         }
@@ -225,7 +216,7 @@ impl Partition {
     ///
     /// Consumers ask this before they resume, so it is answered even while the coordinator is down.
     pub async fn end_of_epoch(&self, epoch: i32) -> Result<Option<i64>, Unavailable> {
-        let confirmed = self.confirm().await;
+        let confirmed = self.shared.confirm().await;
         if !(0..=self.leader_epoch()).contains(&epoch) {
             return if self.shared.term().is_some() { Ok(None) } else { confirmed.map(|()| None) };
         }

@@ -50,7 +50,7 @@ impl World {
         if self.process.writer.bind(&self.server.to_string()).await.unwrap() == Replay::UntilHorizon {
             while position(&self.process) < self.head {
                 read(&mut self.process, self.server).await.unwrap();
-                self.observe().await;
+                self.observe(false).await;
             }
             self.process.writer.pass_horizon();
         }
@@ -98,10 +98,11 @@ impl World {
         tokio::task::yield_now().await;
     }
 
-    async fn observe(&mut self) {
+    /// With `asks`, followers too must state the true end. That lets them catch up, so it is not done every time.
+    async fn observe(&mut self, asks: bool) {
         for (node, last_end) in self.nodes.iter().zip(&mut self.ends) {
             let (partition, seen_end) = (node.partition(), self.seen.last_key_value().map_or(0, |(last, _)| last + 1));
-            if node.journal().is_leading()
+            if (node.journal().is_leading() || (asks && node.journal().confirm().await.is_ok()))
                 && let Ok(end) = partition.end_offset()
             {
                 assert!(end >= seen_end, "node {} states {end}, and {seen_end} was served", node.id);
@@ -134,7 +135,7 @@ async fn schedule(mut random: StdRng) {
     let mut world = World { rig, nodes, links, leader: 0, process, deposed: None, head: 0, server: 0, seen, ends };
     for _ in 0..STEPS {
         world.step(&mut random).await;
-        world.observe().await;
+        world.observe(random.random_ratio(1, 4)).await;
     }
 
     world.nodes[world.leader].renew_lease();
@@ -148,7 +149,7 @@ async fn schedule(mut random: StdRng) {
         world.nodes[node].confirmed().await;
         assert_eq!(world.nodes[node].served().await, all);
     }
-    world.observe().await;
+    world.observe(true).await;
     let mut changes: Vec<_> = all.into_iter().map(|(_, change)| change).collect();
     changes.dedup();
     changes.retain(|&change| change < world.head);

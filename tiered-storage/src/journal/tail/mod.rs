@@ -312,6 +312,7 @@ impl Tail {
             commit_age: self.in_flight_since.or(self.pending.since).map_or(Duration::ZERO, |since| since.elapsed()),
             tail_bytes: self.resident_bytes,
             tail_full: self.append_waits,
+            followers: 0,
             stalled: self.stalled.clone(),
             stopped: self.stopped.clone(),
             history_error: None,

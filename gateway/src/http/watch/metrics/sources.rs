@@ -28,7 +28,7 @@ const STATES: [(SourceState, &str); 6] = [
 ];
 
 /// Each has one series for each source that it applies to.
-const MEASURES: [(&str, &str, Measure); 11] = [
+const MEASURES: [(&str, &str, Measure); 12] = [
     ("source_up", "1 while the source is reading its database", |source, _| {
         Some(f64::from(matches!(source.state, SourceState::Snapshotting | SourceState::Streaming)))
     }),
@@ -52,6 +52,7 @@ const MEASURES: [(&str, &str, Measure); 11] = [
         Some(journal?.commit_age.as_secs_f64())
     }),
     ("journal_tail_bytes", "The changes held in memory", |_, journal| Some(journal?.tail_bytes as f64)),
+    ("journal_followers", "The other nodes that keep up with the tail", |_, journal| Some(journal?.followers as f64)),
     ("journal_commits_total", "Commits in the journal's life", |_, journal| Some(journal?.commits as f64)),
     ("journal_jumps_total", "Jumps of the offsets in the journal's life", |_, journal| Some(journal?.jumps as f64)),
 ];
