@@ -24,9 +24,9 @@ use crate::logs::LogFormat;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-/// Batches are made on one thread and freed on another, and the maker gets their memory back only this often, counted
-/// in allocations. The allocator's default of 10,000 leaves about 70 MB unused under load.
-const ALLOCATIONS_PER_COLLECTION: std::ffi::c_long = 1000;
+/// How long freed memory is kept for reuse. The allocator's default of 4 s leaves it holding 100 MB under load, and
+/// much less than this costs more in page faults than it saves.
+const FREED_MEMORY_KEPT_MS: std::ffi::c_long = 200;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -84,7 +84,8 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    mimalloc::option_set(mimalloc::sys::mi_option_generic_collect, ALLOCATIONS_PER_COLLECTION);
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, FREED_MEMORY_KEPT_MS);
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_mult, 1);
     // The TLS clients of several crates take the process's provider. This fails only if there is one already.
     let _ = wire::crypto_provider().install_default();
     let Invocation { command, log_format } = Invocation::parse();

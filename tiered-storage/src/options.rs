@@ -34,7 +34,7 @@ impl Default for BucketOptions {
         Self {
             store_options: BTreeMap::new(),
             lease: Duration::from_secs(5),
-            memory_cache_max_bytes: 48 * MIB,
+            memory_cache_max_bytes: 32 * MIB,
             cache_dir: cache_home.map(|home| home.join("logweir")),
             disk_cache_max_bytes: 1024 * MIB,
             max_caravans: 8,

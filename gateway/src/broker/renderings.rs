@@ -23,7 +23,7 @@ use super::cache::{BatchCache, PartitionKey};
 use super::render::{Renderers, Run};
 use crate::views::Records;
 
-const CACHE_MAX_BYTES: usize = 32 << 20;
+const CACHE_MAX_BYTES: usize = 24 << 20;
 /// What one job renders: a client's default fetch of a partition.
 const JOB_BYTES: usize = 1 << 20;
 /// How far ahead of a consumer batches are made ready.
