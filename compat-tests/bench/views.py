@@ -18,7 +18,7 @@ _CHANGES_PER_SECOND = 50_000
 
 def view_scan(data: Datasets) -> list[Figure]:
     """a 1% filter over history in Parquet, with and without pruning"""
-    log, store = data.inserts, data.minio
+    log, store = data.transaction, data.minio
     bucket = store.create_bucket()
     convert_to_parquet(log, bucket)
     scattered, in_one_range = f"k < {_SHARE}", f"id >= {log.records - log.records // 100}"

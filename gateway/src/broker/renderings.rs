@@ -94,7 +94,7 @@ impl Renderings {
             jobs: Mutex::default(),
             live: Lane::new(cores, || ()),
             backlog: Lane::new(cores.div_ceil(2), || ()),
-            history: Lane::new(cores, tiered_storage::lower_priority),
+            history: Lane::new(cores.div_ceil(2), tiered_storage::lower_priority),
             reads_ahead: Mutex::default(),
         }
     }
