@@ -4,7 +4,7 @@
 //! like a slow one while a large row arrives or a snapshot keeps the log waiting.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mysql_async::Conn;
 use parking_lot::Mutex;
@@ -62,7 +62,12 @@ impl Sentinel {
 
 /// Returns the reason for an alarm. An error is only the end of this connection.
 async fn watch(server: &Server, shared: &Shared, idle_at: &Mutex<FilePosition>) -> Result<SourceError, SourceError> {
-    let mut conn = server.endpoint.connect().await?;
+    let began = Instant::now();
+    let mut conn = match server.endpoint.connect().await {
+        // A refusal comes at once. Silence is a server that hung before it could be watched.
+        Err(alarm) if began.elapsed() >= ANSWER_WAIT_MAX => return Ok(alarm),
+        connected => connected?,
+    };
     loop {
         let read = idle_at.lock().clone();
         let mut asking = std::pin::pin!(async {
