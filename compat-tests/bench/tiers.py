@@ -157,7 +157,17 @@ def _history(data: Datasets, commits: int) -> tuple[Database, Bucket]:
             gateway.stop()
         for path in filter(Path.is_file, folder.rglob("*")):
             bucket.put(str(path.relative_to(folder)), path.read_bytes())
+    _finish_merges(database, bucket)
     return database, bucket
+
+
+def _finish_merges(database: Database, bucket: Bucket) -> None:
+    """A merge that is due at start-up takes the memory of one file, however long the history is."""
+    with Gateway(config_for(database), bucket).start() as gateway:
+        files = None
+        while files != (files := bucket.objects("topics/")):
+            time.sleep(2)
+        gateway.stop()
 
 
 def _commits_so_far(gateway: Gateway) -> int:

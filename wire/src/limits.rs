@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::frame::FRAME_MAX_BYTES;
 
-const REPLAY_BYTES_PER_SECOND_AND_CORE: u64 = 128 << 20;
+const REPLAY_BYTES_PER_SECOND_AND_CORE: u64 = 48 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Limits {
