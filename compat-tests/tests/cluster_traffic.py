@@ -1,6 +1,7 @@
 """What goes on in a cluster while a test does it harm, and the proof that nothing was lost or repeated."""
 
 import itertools
+import json
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,8 @@ from kafka.protocol.metadata import FindCoordinatorRequest, FindCoordinatorRespo
 
 from clients.programs import java
 from harness import DEADLINE_SECONDS, Child, Cluster, Node, SteadyWrites, change_of, scratch_folder, wait_until
+from harness.process import output_of
+from harness.tools import tool
 from harness.topics import Record
 from kafka_requests import call
 
@@ -34,6 +37,12 @@ def group_on(node: Node, prefix: str) -> str:
 
 def leaders(node: Node) -> dict[str, int | None]:
     return {journal["name"]: journal["leader"] for journal in node.http("/v1/cluster").json()["journals"]}
+
+
+def leaders_of_produced_topics(asked: Node) -> set[int]:
+    """As that node's Metadata gives them."""
+    listing = json.loads(output_of([tool("kcat"), "-b", asked.broker, "-L", "-J"], asked.folder))
+    return {topic["partitions"][0]["leader"] for topic in listing["topics"] if topic["topic"] in PRODUCED_TOPICS}
 
 
 def await_spread(nodes: Sequence[Node]) -> dict[str, int | None]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cluster_traffic import Traffic, await_spread, leaders
+from cluster_traffic import Traffic, await_spread, leaders, leaders_of_produced_topics
 from harness import SteadyWrites, change_of, wait_until
 from kafka_requests import LATEST, list_offset
 
@@ -70,6 +70,7 @@ def test_a_leader_cut_from_the_coordinator_or_the_bucket_loses_its_journals_unti
     with Traffic(cluster, writes, victim) as traffic:
         getattr(getattr(victim, link), fault)()
         await_spread(without(cluster, victim))
+        wait_until(lambda: victim.node_id not in leaders_of_produced_topics(victim), "the node to name its successors")
         traffic.flows()
         getattr(victim, link).restore()
         await_spread(cluster.nodes)

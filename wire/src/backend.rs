@@ -28,6 +28,10 @@ pub trait Partition: Send + Sync {
     fn leadership(&self) -> Leadership {
         Leadership { epoch: self.leader_epoch(), node: None }
     }
+    /// The name under which the cluster places it.
+    fn journal(&self) -> &str {
+        ""
+    }
     /// On its leader, the other brokers that can serve it without delay.
     fn followers(&self) -> Vec<i32> {
         Vec::new()

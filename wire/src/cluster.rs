@@ -10,6 +10,8 @@ pub trait Cluster: Send + Sync {
     /// The live brokers. This one counts whether it is among them or not.
     fn brokers(&self) -> Arc<[Member]>;
     fn coordinator(&self, group: &str) -> Option<i32>;
+    /// Who leads a [journal](crate::Partition::journal), while this broker's partitions may not have heard of it.
+    fn successor(&self, journal: &str) -> Option<i32>;
 }
 
 #[derive(Clone, Debug, Default)]

@@ -173,6 +173,10 @@ impl wire::Partition for ServedPartition {
         Leadership { epoch, node }
     }
 
+    fn journal(&self) -> &str {
+        self.journal.name()
+    }
+
     fn followers(&self) -> Vec<i32> {
         self.journal.followers()
     }

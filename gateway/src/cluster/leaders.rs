@@ -76,9 +76,15 @@ impl Leaders {
 
     /// The node that sealed the journal last, unless it has left. The bucket says so even without the coordinator.
     pub fn leader_of(&self, name: &Name) -> Option<i32> {
-        let node = self.seat(name)?.journal.leader().node?;
+        let node = self.holder_while_draining(&name.to_string()).or(self.seat(name)?.journal.leader().node)?;
         (if node == self.node_id() { self.is_here(name) } else { self.roster().members.contains_key(&node) })
             .then_some(node)
+    }
+
+    /// A draining node may be cut from the bucket, and then sees no new seal. The coordinator knows better.
+    pub fn holder_while_draining(&self, journal: &str) -> Option<i32> {
+        let roster = self.roster();
+        roster.members.get(&self.node_id()).filter(|me| me.is_draining).and(roster.holders.get(journal)).copied()
     }
 
     /// Calls the journal's leader. `None` if there is none, if it is this node, or if it does not answer.

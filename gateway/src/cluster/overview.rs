@@ -26,6 +26,10 @@ impl wire::Cluster for Brokers {
         self.leaders.roster().members.values().map(describe).collect()
     }
 
+    fn successor(&self, journal: &str) -> Option<i32> {
+        self.leaders.holder_while_draining(journal)
+    }
+
     fn coordinator(&self, group: &str) -> Option<i32> {
         self.leaders.leader_of(&Name::Groups(self.groups.shard_of(group)))
     }

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{ApiKey, BrokerId, MetadataRequest, MetadataRespon
 
 use super::{Answer, Api, Request, error_code, text};
 use crate::access::{Operation, Resource};
-use crate::backend::{Leadership, Topic};
+use crate::backend::{Leadership, Partition, Topic};
 use crate::broker::Broker;
 use crate::cluster::Brokers;
 use crate::guard::Kind::{Structs, Text};
@@ -93,6 +93,16 @@ impl Describer<'_> {
         topics
     }
 
+    /// A client that kept asking a broker which names a past leader would never find the present one.
+    fn leadership(&self, partition: &dyn Partition) -> Leadership {
+        const UNKNOWN_EPOCH: i32 = -1;
+        let known = partition.leadership();
+        match self.broker.cluster.as_ref().and_then(|cluster| cluster.successor(partition.journal())) {
+            Some(node) if Some(node) != known.node => Leadership { epoch: UNKNOWN_EPOCH, node: Some(node) },
+            _ => known,
+        }
+    }
+
     fn topic(&self, topic: &dyn Topic) -> MetadataResponseTopic {
         let Self { broker, request, brokers } = self;
         // A producer must find the true leader.
@@ -101,7 +111,7 @@ impl Describer<'_> {
             && broker.topics.settings(topic).is_read_only;
         let replicas: Vec<BrokerId> = brokers.all.iter().map(|each| each.id.into()).collect();
         let partitions = (0..topic.partition_count()).filter_map(|index| {
-            let Leadership { epoch, node } = topic.partition(index)?.leadership();
+            let Leadership { epoch, node } = self.leadership(topic.partition(index)?.as_ref());
             let choose = || request.session.spread.choose(&broker.turns, (topic.id(), index), "", brokers.all.iter());
             let leader = is_spread.then(choose).flatten().or_else(|| brokers.holder(node));
             let described = MetadataResponsePartition::default()

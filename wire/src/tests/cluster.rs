@@ -14,6 +14,10 @@ use super::*;
 struct Roster;
 
 impl Cluster for Roster {
+    fn successor(&self, _: &str) -> Option<i32> {
+        None
+    }
+
     fn brokers(&self) -> Arc<[Member]> {
         let member = |(id, rack): (i32, &str)| Member {
             id,
