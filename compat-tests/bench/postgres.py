@@ -39,9 +39,10 @@ class Log:
         self.database.execute("SELECT pg_copy_logical_replication_slot('start', %s)", name)
         return name
 
-    def stream(self, memory_goal: str) -> list[Figure]:
+    def stream(self, memory_goal: str, **slot: object) -> list[Figure]:
+        slot |= {"name": self.new_slot()}
         publication = {"name": "bench", "mode": "existing"}
-        config = config_for(self.database, snapshot="never", slot={"name": self.new_slot()}, publication=publication)
+        config = config_for(self.database, snapshot="never", slot=slot, publication=publication)
         return into_kcat(config, self.database.topic("t"), self.records, "", memory_goal)
 
 
@@ -114,9 +115,13 @@ def pg_backlog(data: Datasets) -> list[Figure]:
     """the backlog from PostgreSQL into kcat, and into a bare socket"""
     log = backlog_log(data)
     bare = log.records / _bare_socket_seconds(log)
-    figures = log.stream(MEMORY_GOAL)
-    share = Figure("Of the bare socket's rate, %", 100 * figures[0].value / bare, "≥ 85")
-    return [*figures, Figure("Records/s into a bare socket", bare), share]
+    streamed = log.stream("", catch_up_bytes=0)[0].value
+    return [
+        *log.stream(MEMORY_GOAL),
+        Figure("Records/s into a bare socket", bare),
+        Figure("Records/s by streaming alone", streamed),
+        Figure("That, of the bare socket's rate, %", 100 * streamed / bare, "≥ 85"),
+    ]
 
 
 def pg_latency(data: Datasets) -> list[Figure]:
