@@ -82,6 +82,14 @@ func runSarama() {
 	}
 }
 
+// kafka-go gives up sooner than a leader is replaced, and leaves the retry to its caller.
+func persist(step func() error) {
+	for err := step(); err != nil; err = step() {
+		log.Println("retrying:", err)
+		time.Sleep(pause)
+	}
+}
+
 // This release of kafka-go has no SASL, so it logs in with a certificate.
 func runKafkaGo() {
 	dialer := &kafka.Dialer{TLS: trust()}
@@ -100,8 +108,9 @@ func runKafkaGo() {
 	reader := kafka.NewReader(config)
 	writer := kafka.NewWriter(kafka.WriterConfig{Brokers: brokers, Topic: target, Dialer: dialer, BatchSize: 1})
 	for {
-		message := must(reader.FetchMessage(forever))
-		check(writer.WriteMessages(forever, kafka.Message{Key: message.Key, Value: message.Value}))
+		var message kafka.Message
+		persist(func() (err error) { message, err = reader.FetchMessage(forever); return })
+		persist(func() error { return writer.WriteMessages(forever, kafka.Message{Key: message.Key, Value: message.Value}) })
 		check(reader.CommitMessages(forever, message))
 		fmt.Println("relayed", message.Partition, message.Offset)
 	}

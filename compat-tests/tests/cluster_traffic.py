@@ -97,6 +97,7 @@ class Traffic:
             stack.enter_context(self._writing)
             self._start_java()
             self._start_librdkafka("classic")
+            self._start_librdkafka("consumer")
             self._start_producer()
             self._writing.enter_context(self._writes)
             self.flows()

@@ -1,9 +1,13 @@
 """Three nodes under steady writes, with connected groups and a producer: nothing is lost or repeated."""
 
 import pytest
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient, NewTopic
 
+from clients.programs import said
 from cluster_traffic import Traffic, await_spread, leaders, leaders_of_produced_topics
-from harness import SteadyWrites, change_of, wait_until
+from harness import DEADLINE_SECONDS, Child, SteadyWrites, change_of, scratch_folder, wait_until
+from harness.tools import tool
 from kafka_requests import LATEST, list_offset
 
 RESERVE = 1 << 22
@@ -52,7 +56,8 @@ def test_a_leader_frozen_past_its_lease_serves_nothing_wrong_when_it_wakes_and_r
         victim.freeze()
         await_spread(without(cluster, victim))
         successor = cluster.leader_of()
-        successor.read(writes.topic, len(writes.changes) + 20)
+        with successor.reader(writes.topic) as reader:
+            reader.to_count(len(writes.changes) + 20)
         end = list_offset(successor, writes.topic, LATEST).offset
         victim.thaw()
         stated = list_offset(victim, writes.topic, LATEST)
@@ -101,6 +106,29 @@ def test_scaling_from_one_node_to_three_and_back_to_another(db, writes, make_clu
             node.stop()
             traffic.flows()
         assert set(leaders(cluster.node(3)).values()) == {3}
+
+
+def test_clients_that_know_only_a_node_that_leaves_are_told_of_the_one_that_stays(db, writes, make_cluster, cleanup):
+    cluster = make_cluster(db, cluster=LONG_LEASE).start(1, is_direct=True)
+    first, log = cluster.leader_of(), scratch_folder("kcat") / "kcat.log"
+    writes.commit_one()
+    kcat = Child([tool("kcat"), "-C", "-E", "-u", "-b", first.broker, "-t", writes.topic, "-f", "got %o\n"], log)
+    cleanup.callback(kcat.kill)
+    admin = AdminClient({"bootstrap.servers": first.broker})
+    admin.create_topics([NewTopic("idle", 1)])["idle"].result()
+    producer, offsets = Producer({"bootstrap.servers": first.broker, "log_level": 0}), []
+
+    def expect_served():
+        wait_until(lambda: len(said(kcat, "got")) == len(writes.changes), "kcat to get every change")
+        producer.produce("idle", b"", on_delivery=lambda _, message: offsets.append(message.offset()))
+        assert producer.flush(DEADLINE_SECONDS) == 0
+
+    expect_served()
+    cluster.start(1, is_direct=True)
+    first.stop()
+    writes.commit_one()
+    expect_served()
+    assert offsets == [0, 1]
 
 
 def test_a_postgres_source_moves_on_a_freeze_and_on_a_handover(pg_db, start_three):

@@ -90,10 +90,11 @@ impl Assembly {
 
         let cluster_id = config.cluster.as_ref().map_or(CLUSTER_ID, |cluster| &cluster.name).to_owned();
         let (node, traffic) = (wire::Node { id: config.node_id, cluster_id }, Arc::<wire::Traffic>::default());
-        let mut broker = wire::Broker::new(node, Arc::new(topics), produced.clone(), groups.groups.clone())
-            .count_in(traffic.clone())
-            .restrict(users.clone(), config.limits.clone())
-            .write_history_on(tiered_storage::history_runtime()?);
+        let (topics, limits) = (Arc::new(topics), config.limits.clone());
+        let mut broker =
+            wire::Broker::new(node, topics, produced.clone(), groups.groups.clone(), users.clone(), limits)
+                .count_in(traffic.clone())
+                .write_history_on(tiered_storage::history_runtime()?);
         if config.cluster.is_some() {
             broker = broker.join(Arc::new(Brokers { leaders: leaders.clone(), groups: groups.groups.clone() }));
         }

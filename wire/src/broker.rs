@@ -1,9 +1,12 @@
 //! The state that connections share, and the loop that accepts them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
@@ -22,6 +25,9 @@ use crate::produce::TopicStore;
 use crate::session::{Endpoint, Session};
 use crate::spread::Turns;
 use crate::traffic::Traffic;
+
+/// How long a broker that has left its cluster still names the others. Clients reconnect within a second.
+const FAREWELL: Duration = Duration::from_secs(3);
 
 /// How clients know this broker.
 #[derive(Clone, Debug)]
@@ -44,11 +50,18 @@ pub struct Broker {
     pub(crate) fetch_sessions: FetchSessions,
     pub(crate) precedence: Precedence,
     pub(crate) traffic: Arc<Traffic>,
+    has_left: AtomicBool,
 }
 
 impl Broker {
-    pub fn new(node: Node, backend: Arc<dyn Backend>, topics: Arc<dyn TopicStore>, groups: Groups) -> Self {
-        let limits = Limits::default();
+    pub fn new(
+        node: Node,
+        backend: Arc<dyn Backend>,
+        topics: Arc<dyn TopicStore>,
+        groups: Groups,
+        users: Arc<Users>,
+        limits: Limits,
+    ) -> Self {
         Self {
             turns: Turns::of(node.id),
             node,
@@ -59,22 +72,15 @@ impl Broker {
             fetch_memory: MemoryBudget::new(limits.fetch_memory_bytes),
             request_memory: MemoryBudget::new(limits.request_memory_bytes),
             precedence: Precedence::new(limits.replay_bytes_per_second),
-            users: Arc::new(Users::new(Vec::new(), limits.failed_logins_per_minute)),
+            users,
             limits,
             fetch_sessions: FetchSessions::default(),
             traffic: Arc::default(),
+            has_left: AtomicBool::new(false),
         }
     }
 
-    /// Without this there are no users, and the limits are the defaults.
-    pub fn restrict(self, users: Arc<Users>, limits: Limits) -> Self {
-        let fetch_memory = MemoryBudget::new(limits.fetch_memory_bytes);
-        let request_memory = MemoryBudget::new(limits.request_memory_bytes);
-        let precedence = Precedence::new(limits.replay_bytes_per_second);
-        Self { fetch_memory, request_memory, precedence, users, limits, ..self }
-    }
-
-    /// Writes responses with history on `runtime`, whose threads should give way to others. Call it after `restrict`.
+    /// Writes responses with history on `runtime`, whose threads should give way to others.
     pub fn write_history_on(mut self, runtime: Handle) -> Self {
         self.precedence.runtime = Some(runtime);
         self
@@ -90,18 +96,31 @@ impl Broker {
     }
 
     /// Serves until `shutdown`. On return every connection is closed.
+    ///
+    /// Clients refresh their list of brokers only every few minutes, so some may know of none that stays. A closed
+    /// connection makes them ask again, and this broker is there a little longer to answer.
     pub async fn serve(self, listeners: Vec<Listener<Arc<Endpoint>>>, shutdown: CancellationToken) {
         let broker = Arc::new(self);
         let mut connections = JoinSet::new();
         let shared = broker.clone();
         let converse = move |endpoint, accepted| shared.clone().converse(endpoint, accepted);
         tokio::select! {
-            () = listener::accept(&listeners, &broker.limits, &mut connections, converse) => {}
+            () = listener::accept(&listeners, &broker.limits, &mut connections, converse.clone()) => {}
             () = broker.groups.keep_time() => {}
             () = shutdown.cancelled() => {}
         }
+        if broker.traffic.connections() > 0 && broker.has_serving_peers() {
+            broker.has_left.store(true, Ordering::Relaxed);
+            connections.shutdown().await;
+            let _ = timeout(FAREWELL, listener::accept(&listeners, &broker.limits, &mut connections, converse)).await;
+        }
         drop(listeners);
         connections.shutdown().await;
+    }
+
+    /// It then serves no records, and names only the other brokers.
+    pub(crate) fn has_left(&self) -> bool {
+        self.has_left.load(Ordering::Relaxed)
     }
 
     async fn converse(self: Arc<Self>, endpoint: Arc<Endpoint>, Accepted { stream, peer, certified_names }: Accepted) {

@@ -50,6 +50,11 @@ pub(crate) struct Brokers {
 }
 
 impl Broker {
+    pub(crate) fn has_serving_peers(&self) -> bool {
+        let serves = |member: &Member| member.id != self.node.id && !member.is_draining;
+        self.cluster.as_ref().is_some_and(|cluster| cluster.brokers().iter().any(serves))
+    }
+
     pub(crate) fn brokers(&self, endpoint: &Endpoint) -> Brokers {
         let (id, members) = (self.node.id, self.cluster.as_ref().map(|cluster| cluster.brokers()).unwrap_or_default());
         let reach = |member: &Member, (host, port): (String, u16)| {
@@ -61,7 +66,9 @@ impl Broker {
             others.filter_map(|member| Some(reach(member, member.addresses.get(endpoint.index)?.clone()))).collect();
         let unlisted = Member { id, ..Member::default() };
         let this = members.iter().find(|member| member.id == id).unwrap_or(&unlisted);
-        all.push(reach(this, (endpoint.host.clone(), endpoint.port)));
+        if !self.has_left() {
+            all.push(reach(this, (endpoint.host.clone(), endpoint.port)));
+        }
         all.sort_by_key(|broker| broker.id);
         Brokers { all, is_uninformed: members.is_empty(), alone: self.cluster.is_none().then_some(id) }
     }

@@ -3,15 +3,12 @@
 //! Only one that holds nothing waits for memory, so they cannot deadlock. While one waits, the others give way: a
 //! fetch that is waiting for more records answers with what it has, and a client that has stalled is dropped.
 //!
-//! A fetch does not wait for one batch of the usual size. It overdraws the budget, and the others give way as if it
-//! waited. So stalled clients can make its response smaller, but not later.
+//! A fetch never waits for its first batch, which is in memory already. It overdraws the budget, and the others give
+//! way as if it waited. So stalled clients can make its response smaller, but not later.
 
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-
-/// Twice the size at which the gateway ends a batch.
-const OVERDRAFT_MAX_BYTES: usize = 256 << 10;
 
 pub(crate) struct MemoryBudget {
     max_bytes: usize,
@@ -29,7 +26,7 @@ impl MemoryBudget {
         Self { max_bytes, free_bytes: Arc::new(Semaphore::new(max_bytes)), waiters: watch::Sender::new(0) }
     }
 
-    /// Waits for room. A batch larger than the whole bound takes all of it.
+    /// Waits for room. A request larger than the whole bound takes all of it.
     pub async fn reserve(&self, bytes: usize) -> Option<Reservation> {
         if let Some(permit) = self.try_take(bytes) {
             return Some(Reservation::Covered(permit));
@@ -38,17 +35,13 @@ impl MemoryBudget {
         self.free_bytes.clone().acquire_many_owned(self.permits(bytes)).await.ok().map(Reservation::Covered)
     }
 
-    /// Like `reserve`, but waits only for more than may be overdrawn.
-    pub async fn reserve_or_overdraw(&self, bytes: usize) -> Option<Reservation> {
-        if bytes > OVERDRAFT_MAX_BYTES {
-            return self.reserve(bytes).await;
-        }
+    pub fn reserve_or_overdraw(&self, bytes: usize) -> Reservation {
         let overdrawn = || Reservation::Overdrawn { _waiting: Waiting::new(&self.waiters) };
-        Some(self.try_take(bytes).map_or_else(overdrawn, Reservation::Covered))
+        self.try_take(bytes).map_or_else(overdrawn, Reservation::Covered)
     }
 
     /// Adds to a reservation if there is room now. Half of the memory is kept for first batches, so that large
-    /// responses to stalled clients do not make the others wait.
+    /// responses seldom cause an overdraft.
     pub fn try_extend(&self, reservation: &mut Reservation, bytes: usize) -> bool {
         let Reservation::Covered(permit) = reservation else { return false };
         self.free_bytes.available_permits() >= bytes.saturating_add(self.max_bytes / 2)

@@ -21,6 +21,9 @@ const IN_VAIN_MAX: u8 = 3;
 /// and is served here until this long after it was first sent for them.
 const REDIRECT_INTERVAL: Duration = Duration::from_secs(60);
 
+/// An older client that asks for its leaders twice within this time is not getting its records.
+const ASKED_AGAIN: Duration = Duration::from_secs(5);
+
 /// Connections take the brokers in turn.
 pub(crate) struct Turns(AtomicUsize);
 
@@ -35,6 +38,9 @@ impl Turns {
 #[derive(Default)]
 pub(crate) struct Spread {
     turn: OnceLock<usize>,
+    /// How often it has moved on from its first turn.
+    moves: AtomicUsize,
+    asked_at: Mutex<Option<Instant>>,
     redirects: Mutex<HashMap<(Uuid, i32), Redirect>>,
 }
 
@@ -45,7 +51,15 @@ struct Redirect {
 }
 
 impl Spread {
-    /// One of the candidates, in the client's rack if any is. It stays the same for as long as they do.
+    /// Notes that an older client asks for its leaders. If it has just done so, it gets others: librdkafka before 2.1
+    /// stays with a dead replica for five minutes, unless it is told of a new leader.
+    pub fn note_question(&self) {
+        if self.asked_at.lock().replace(Instant::now()).is_some_and(|last| last.elapsed() < ASKED_AGAIN) {
+            self.moves.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    /// One of the candidates, in the client's rack if any is. It stays the same until they change or the client moves.
     pub fn choose<'a>(
         &self,
         turns: &Turns,
@@ -58,6 +72,7 @@ impl Spread {
         let candidates = if near.is_empty() { far } else { near };
         let count = NonZeroUsize::new(candidates.len())?;
         let turn = *self.turn.get_or_init(|| turns.0.fetch_add(1, Ordering::Relaxed));
+        let turn = turn.wrapping_add(self.moves.load(Ordering::Relaxed));
         let place = turn.wrapping_add(topic.as_fields().0 as usize).wrapping_add(partition as usize);
         candidates.get(place % count).copied()
     }

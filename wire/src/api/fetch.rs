@@ -15,7 +15,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::FetchTopic;
 use kafka_protocol::messages::{ApiKey, FetchRequest};
 use tokio::task::unconstrained;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::fetch_response::{self, FetchedPartition, FetchedTopic};
 use super::partition::led_partition;
@@ -147,6 +147,7 @@ fn resolve(
         for wanted in wanted {
             let found = match &topic {
                 Ok(topic) if !seen.insert((topic.id(), wanted.partition)) => continue,
+                Ok(_) if broker.has_left() => Err(ResponseError::NotLeaderOrFollower),
                 _ => led_partition(&topic, wanted.partition, wanted.current_leader_epoch),
             };
             let replica = match (&replicas, &topic, &found) {
@@ -204,7 +205,7 @@ impl Gathering<'_> {
             let partition = &mut partitions[slot];
             match outcome.and_then(|batch| self.readable(batch, partition.next_offset)) {
                 Ok(batch) if batch.is_marker && !self.sends_markers => partition.next_offset = batch.next_offset(),
-                Ok(batch) if self.admit(partition, &batch).await => partition.push(batch),
+                Ok(batch) if self.admit(partition, &batch) => partition.push(batch),
                 Ok(batch) if self.gathered_bytes + batch.size_bytes() > self.max_bytes => return,
                 stopped => {
                     // After some records, an error waits for the client's next fetch.
@@ -228,13 +229,12 @@ impl Gathering<'_> {
     }
 
     /// Makes room for a batch, if the limits allow. The first is exempt, so that a large record cannot block a client.
-    async fn admit(&mut self, partition: &FetchedPartition, batch: &Batch) -> bool {
+    fn admit(&mut self, partition: &FetchedPartition, batch: &Batch) -> bool {
         let bytes = batch.size_bytes();
         let is_admitted = match &mut self.reservation {
             None => {
-                let reserving = self.memory.reserve_or_overdraw(bytes);
-                self.reservation = timeout_at(self.deadline, reserving).await.ok().flatten();
-                self.reservation.is_some()
+                self.reservation = Some(self.memory.reserve_or_overdraw(bytes));
+                true
             }
             Some(reservation) => {
                 // librdkafka would deliver twice the records that two batches of one response share.

@@ -36,6 +36,9 @@ const FIRST_VERSION_WITH_EPOCHS: i16 = 9;
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: MetadataRequest = request.decode()?;
     super::create_topics::create_asked(broker, &request, &body).await;
+    if request.version < FIRST_VERSION_WITH_EPOCHS {
+        request.session.spread.note_question();
+    }
     let describer = Describer { broker, request: &request, brokers: broker.brokers(&request.session.endpoint) };
     // Version 0 has no null, and asks for every topic with an empty list.
     let topics = match body.topics.filter(|topics| request.version > 0 || !topics.is_empty()) {

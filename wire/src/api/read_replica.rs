@@ -10,6 +10,8 @@ use crate::cluster::{Brokers, Reachable};
 
 /// The first version of Fetch whose response can name a replica.
 const FIRST_VERSION: i16 = 11;
+/// A client that sends this version also acts on the leader epochs in Metadata.
+const FIRST_VERSION_OF_NEWER_CLIENTS: i16 = 12;
 
 pub(super) struct ReadReplicas<'a> {
     broker: &'a Broker,
@@ -32,14 +34,12 @@ impl<'a> ReadReplicas<'a> {
             return None;
         }
         let (leads, followers) = (partition.leadership().node == Some(here), partition.followers());
-        // A client that states no epoch may have been told that this broker leads, before its rack was known.
+        // An older client was spread when it was told that this broker leads, but its rack was not known then.
+        let is_older = self.request.version < FIRST_VERSION_OF_NEWER_CLIENTS && wanted.current_leader_epoch < 0;
         let is_astray = wanted.current_leader_epoch < 0 && !self.brokers.holder(Some(here))?.is_in(self.rack);
         let is_candidate = |broker: &&Reachable| {
-            if leads {
-                broker.id == here || followers.contains(&broker.id)
-            } else {
-                is_astray && broker.is_in(self.rack)
-            }
+            let is_near = is_astray && broker.is_in(self.rack);
+            if leads { broker.id == here || followers.contains(&broker.id) && (is_near || !is_older) } else { is_near }
         };
         let (spread, candidates) = (&self.request.session.spread, self.brokers.all.iter().filter(is_candidate));
         let chosen = spread.choose(&self.broker.turns, key, self.rack, candidates).filter(|it| it.id != here)?;

@@ -136,13 +136,26 @@ async fn a_follower_sends_on_only_a_client_without_epochs_that_is_in_another_rac
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_leader_sends_an_older_client_on_only_to_its_rack() {
+    let fixture = fixture();
+    for (rack, replica) in [("", -1), ("elsewhere", -1), ("a", -1), ("c", 3)] {
+        for _ in 0..3 {
+            let response = fixture.connect().call(&fetch(rack), 11).await;
+            assert_eq!(response.responses[0].partitions[0].preferred_read_replica, replica, "rack {rack:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn older_clients_are_given_any_serving_broker_as_the_leader_of_a_topic_that_cannot_be_written() {
     let fixture = fixture();
     let mut leaders = BTreeSet::new();
     for _ in 0..3 {
         let mut client = fixture.connect();
         let first = partitions(&mut client, 8).await;
+        tokio::time::sleep(Duration::from_secs(5)).await;
         assert_eq!(partitions(&mut client, 8).await, first);
+        assert_ne!(partitions(&mut client, 8).await[0].leader_id, first[0].leader_id, "asked again at once");
         leaders.insert(first[0].leader_id.0);
     }
     assert_eq!(Vec::from_iter(leaders), [1, 2, 3]);

@@ -115,6 +115,7 @@ async fn clients_that_stop_reading_with_all_the_fetch_memory_do_not_delay_anothe
     let fixture = Fixture::new();
     fixture.log(0).append(1, 1 << 20);
     (0..2).for_each(|_| fixture.log(1).append(100, 1000));
+    fixture.log(2).append(1, 4 << 20);
     let mut stalled: Vec<_> = (0..100).map(|_| fixture.connect()).collect();
     for client in &mut stalled {
         client.send(&frame(&request(&[0], 1), 12)).await;
@@ -124,6 +125,8 @@ async fn clients_that_stop_reading_with_all_the_fetch_memory_do_not_delay_anothe
     let began = Instant::now();
     let response = fixture.connect().call(&request(&[1, 0], 1 << 20), 12).await;
     assert_eq!(offsets(&response), [vec![], (0..100).collect()]);
+    let response = fixture.connect().call(&request(&[1, 200, 0], 1 << 20), 12).await;
+    assert_eq!(offsets(&response), [vec![], vec![], vec![0]]);
     assert_eq!(began.elapsed(), Duration::ZERO);
 }
 

@@ -199,7 +199,9 @@ impl Fixture {
         let inbox = Arc::new(produce::Inbox::default());
         let groups = Groups::new(1);
         groups.open(0, store.clone(), saved);
-        let broker = Broker::new(node, Arc::new(logs.clone()), inbox.clone(), groups);
+        let limits = Limits::default();
+        let users = Arc::new(Users::new(Vec::new(), limits.failed_logins_per_minute));
+        let broker = Broker::new(node, Arc::new(logs.clone()), inbox.clone(), groups, users, limits);
         Self { broker: Arc::new(broker), logs, store, inbox }
     }
 
