@@ -24,6 +24,7 @@ const RECORD_BYTES: usize = 1 << 10;
 const RENDERERS_MAX: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
 
 /// Compiled formats, by the address of their schema. An entry holds its schema, so the address is not used again.
+/// Once nothing else holds it, the entry goes at the next compilation.
 pub struct Renderers(Mutex<LruCache<usize, (SchemaRef, Arc<Renderer>)>>);
 
 impl Default for Renderers {
@@ -47,7 +48,12 @@ impl Renderers {
             return Ok(renderer);
         }
         let renderer = Arc::new(Renderer::compile(schema)?);
-        self.0.lock().put(Arc::as_ptr(schema).addr(), (schema.clone(), renderer.clone()));
+        let mut all = self.0.lock();
+        let orphans = all.iter().filter(|(_, (schema, _))| Arc::strong_count(schema) == 1).map(|(key, _)| *key);
+        for key in orphans.collect::<Vec<_>>() {
+            all.pop(&key);
+        }
+        all.put(Arc::as_ptr(schema).addr(), (schema.clone(), renderer.clone()));
         Ok(renderer)
     }
 }

@@ -58,6 +58,13 @@ impl Chunk {
         Self { rows_per_block: block.batch.num_rows().max(1), block }
     }
 
+    /// Some or all rows of `group`, with the memory that they take.
+    fn of_row_group(block: Block, group: &RowGroup) -> (Self, u64) {
+        let blocks = group.decoded_bytes.div_ceil(BLOCK_BYTES).max(1);
+        let memory_bytes = memory_bytes(&block.batch) + SCHEMA_BYTES_PER_CHUNK;
+        (Self { block, rows_per_block: group.rows.div_ceil(blocks).max(1) as usize }, memory_bytes)
+    }
+
     pub fn block_at(self, offset: i64) -> Block {
         let start = self.block.row_at(offset) / self.rows_per_block * self.rows_per_block;
         self.block.slice(start, start + self.rows_per_block)
@@ -244,11 +251,8 @@ impl Cold {
                     let memory_bytes = decoded_bytes + overhead_bytes(&block.batch) + SCHEMA_BYTES_PER_CHUNK;
                     Ok((Chunk::whole(block), memory_bytes))
                 }
-                Piece::RowGroup { footer, number, .. } => {
-                    let block = footer.decode_row_group(number, bytes)?;
-                    let memory_bytes = memory_bytes(&block.batch) + SCHEMA_BYTES_PER_CHUNK;
-                    let blocks = decoded_bytes.div_ceil(BLOCK_BYTES).max(1) as usize;
-                    Ok((Chunk { rows_per_block: block.batch.num_rows().div_ceil(blocks).max(1), block }, memory_bytes))
+                Piece::RowGroup { footer, number, group, .. } => {
+                    Ok(Chunk::of_row_group(footer.decode_row_group(number, bytes)?, &group))
                 }
             })
         })

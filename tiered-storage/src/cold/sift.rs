@@ -5,9 +5,8 @@ use std::sync::Arc;
 use futures::FutureExt;
 use object_store::path::Path;
 
-use super::{Chunk, Cold, SCHEMA_BYTES_PER_CHUNK, Stored};
+use super::{Chunk, Cold, Stored};
 use crate::Result;
-use crate::block::BLOCK_BYTES;
 use crate::layout::parquet::{Footer, RowGroup};
 use crate::layout::sieve::Sieve;
 
@@ -63,13 +62,10 @@ impl OpenFile {
     ) -> impl Future<Output = Result<Chunk>> + use<> {
         let (cold, path, footer, sieve) = (self.cold.clone(), self.path.clone(), self.footer.clone(), sieve.clone());
         // No object lies under a file's name, so this key is no whole row group's.
-        let (key, span) = (path.clone().join(sieve.id().to_string()), group.span);
-        let rows_per_block = (group.rows / group.decoded_bytes.div_ceil(BLOCK_BYTES).max(1)).max(1) as usize;
-        self.cold.chunks.get((key, span), move || {
-            cold.load(path, span, move |_, bytes| {
-                let block = footer.sift_row_group(number, bytes, &*sieve)?;
-                let memory_bytes = crate::block::memory_bytes(&block.batch) + SCHEMA_BYTES_PER_CHUNK;
-                Ok((Chunk { block, rows_per_block }, memory_bytes))
+        let (key, group) = (path.clone().join(sieve.id().to_string()), *group);
+        self.cold.chunks.get((key, group.span), move || {
+            cold.load(path, group.span, move |_, bytes| {
+                Ok(Chunk::of_row_group(footer.sift_row_group(number, bytes, &*sieve)?, &group))
             })
         })
     }
