@@ -245,6 +245,16 @@ impl Prefix {
 
     #[inline]
     fn close(&mut self, out: &mut Vec<u8>, start: usize, value: usize) {
+        match (self.width, value) {
+            (1, ..0x40) => out[start - 1] = (value << 1) as u8,
+            (2, 0x40..0x2000) => {
+                out[start - 2..start].copy_from_slice(&[(value << 1) as u8 | 0x80, (value >> 6) as u8])
+            }
+            _ => self.close_any(out, start, value),
+        }
+    }
+
+    fn close_any(&mut self, out: &mut Vec<u8>, start: usize, value: usize) {
         let mut zigzag = (value as u64) << 1;
         let width = (zigzag | 1).ilog2() as usize / 7 + 1;
         let at = start - self.width;

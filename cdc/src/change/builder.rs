@@ -139,11 +139,16 @@ impl Envelope {
         }
     }
 
+    fn expect_as_much(&mut self) {
+        let own = [&mut self.timestamp, &mut self.op, &mut self.position, &mut self.sequence, &mut self.captured_at];
+        own.into_iter().chain(&mut self.source).for_each(ColumnBuilder::expect_as_much);
+    }
+
     /// `ordinal` counts the events that one source row has become, from 1.
     #[inline]
     fn push(&mut self, op: Op, origin: &Origin, key_changed: bool, ordinal: u64) {
         self.timestamp.push(origin.committed_at_us);
-        self.op.push_bytes(&[op as u8]);
+        self.op.push_with(|letters| letters.push(op as u8));
         self.position.push_bytes(origin.position.as_bytes());
         self.sequence.push(origin.sequence);
         self.key_changed.push(u8::from(key_changed));
@@ -248,6 +253,13 @@ impl ChangeBuilder {
 
     pub fn size_bytes(&self) -> usize {
         self.envelope.size_bytes + self.before.size_bytes() + self.after.size_bytes()
+    }
+
+    /// Makes room for a batch like the last.
+    pub(crate) fn expect_as_much(&mut self) {
+        self.envelope.expect_as_much();
+        self.before.expect_as_much();
+        self.after.expect_as_much();
     }
 
     #[inline]

@@ -18,10 +18,14 @@ pub struct ColumnBuilder {
     width: usize,
     fixed: MutableBuffer,
     bytes: Vec<u8>,
-    /// Where each value ends: in `bytes`, or for a list in `items`.
-    ends: Vec<usize>,
+    /// Where each value ends: in `bytes`, or for a list in `items`. Too large an end wraps, and `finish` then fails.
+    ends: Vec<i32>,
     items: Option<Box<ColumnBuilder>>,
     nulls: NullBufferBuilder,
+    /// The nulls since the last value, which are only counted: many columns have nothing else.
+    trailing_nulls: usize,
+    /// The length of the last array that was taken, and its bytes of text.
+    last_size: (usize, usize),
 }
 
 impl ColumnBuilder {
@@ -32,12 +36,32 @@ impl ColumnBuilder {
             DataType::List(item) => Some(Box::new(Self::new(item.data_type().clone()))),
             _ => None,
         };
-        Self { data_type, width, fixed, bytes: Vec::new(), ends: Vec::new(), items, nulls }
+        Self {
+            data_type,
+            width,
+            fixed,
+            bytes: Vec::new(),
+            ends: Vec::new(),
+            items,
+            nulls,
+            trailing_nulls: 0,
+            last_size: (0, 0),
+        }
+    }
+
+    /// Makes room for an eighth more than the last array held, so that a run of like batches is never moved.
+    pub(super) fn expect_as_much(&mut self) {
+        let (count, bytes) = self.last_size;
+        let count = count + count / 8;
+        self.fixed.reserve(count * self.width);
+        self.bytes.reserve(bytes + bytes / 8);
+        self.ends.reserve(if self.width == 0 { count + 1 } else { 0 });
     }
 
     /// Appends a fixed-width value of the column's native type; a `u8` for a Boolean.
     #[inline]
     pub fn push<T: ArrowNativeType>(&mut self, value: T) {
+        self.write_nulls();
         self.fixed.push(value);
         self.nulls.append_non_null();
     }
@@ -51,33 +75,48 @@ impl ColumnBuilder {
     /// Appends whatever `write` adds to the end of the buffer, as one text or bytes value.
     #[inline]
     pub fn push_with<R>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> R) -> R {
+        self.write_nulls();
         let result = write(&mut self.bytes);
-        self.ends.push(self.bytes.len());
+        self.ends.push(self.bytes.len() as i32);
         self.nulls.append_non_null();
         result
     }
 
     /// Appends whatever `write` appends to the items, as one list. `None` if this is not a column of lists.
     pub fn push_list<R>(&mut self, write: impl FnOnce(&mut Self) -> R) -> Option<R> {
+        self.write_nulls();
         let result = write(self.items.as_mut()?);
-        self.ends.push(self.end());
+        self.ends.push(self.end() as i32);
         self.nulls.append_non_null();
         Some(result)
     }
 
     #[inline]
     fn end(&self) -> usize {
-        self.items.as_ref().map_or(self.bytes.len(), |items| items.nulls.len())
+        self.items.as_ref().map_or(self.bytes.len(), |items| items.nulls.len() + items.trailing_nulls)
     }
 
     #[inline]
     pub fn push_null(&mut self) {
-        if self.width == 0 {
-            self.ends.push(self.end());
-        } else {
-            self.fixed.extend_zeros(self.width);
+        self.trailing_nulls += 1;
+    }
+
+    #[inline]
+    fn write_nulls(&mut self) {
+        if self.trailing_nulls > 0 {
+            self.write_some_nulls();
         }
-        self.nulls.append_null();
+    }
+
+    #[inline(never)]
+    fn write_some_nulls(&mut self) {
+        let count = mem::take(&mut self.trailing_nulls);
+        if self.width == 0 {
+            self.ends.resize(self.ends.len() + count, self.end() as i32);
+        } else {
+            self.fixed.extend_zeros(count * self.width);
+        }
+        self.nulls.append_n_nulls(count);
     }
 
     #[inline]
@@ -104,7 +143,7 @@ impl ColumnBuilder {
             return Some(row * self.width..(row + 1) * self.width);
         }
         let start = row.checked_sub(1).map_or(Some(&0), |previous| self.ends.get(previous))?;
-        Some(*start..*self.ends.get(row)?)
+        Some(usize::try_from(*start).ok()?..usize::try_from(*self.ends.get(row)?).ok()?)
     }
 
     /// Whether an appended value equals one of another column of the same type.
@@ -133,6 +172,7 @@ impl ColumnBuilder {
             }
             Some(range) if self.width == 0 => self.push_with(|out| out.extend_from_within(range)),
             Some(range) => {
+                self.write_nulls();
                 let end = self.fixed.len();
                 self.fixed.extend_zeros(self.width);
                 self.fixed.as_slice_mut().copy_within(range, end);
@@ -143,20 +183,25 @@ impl ColumnBuilder {
 
     pub(super) fn size_bytes(&self) -> usize {
         let items = self.items.as_ref().map_or(0, |items| items.size_bytes());
-        self.fixed.len() + self.bytes.len() + self.ends.len() * size_of::<i32>() + items
+        let slot_bytes = if self.width == 0 { size_of::<i32>() } else { self.width };
+        (self.nulls.len() + self.trailing_nulls) * slot_bytes + self.bytes.len() + items
     }
 
     /// Takes what was appended, and leaves the builder empty.
     pub fn finish(&mut self) -> Result<ArrayRef, ArrowError> {
-        let count = self.nulls.len();
-        let nulls = self.nulls.finish();
-        let fixed = mem::replace(&mut self.fixed, MutableBuffer::new(0));
-        let (bytes, ends) = (mem::take(&mut self.bytes), mem::take(&mut self.ends));
+        self.write_nulls();
+        let (count, end, nulls) = (self.nulls.len(), self.end(), self.nulls.finish());
+        self.last_size = (count, self.bytes.len());
+        let mut fixed = mem::replace(&mut self.fixed, MutableBuffer::new(0));
+        if is_mostly_unused(fixed.len(), fixed.capacity()) {
+            fixed.shrink_to_fit();
+        }
+        let (bytes, ends) = (trimmed(mem::take(&mut self.bytes)), mem::take(&mut self.ends));
         if fixed.len() != count * self.width || ends.len() != if self.width == 0 { count } else { 0 } {
             return Err(ArrowError::InvalidArgumentError(format!("a value does not fit a {} column", self.data_type)));
         }
         if let (DataType::List(item), Some(items)) = (&self.data_type, &mut self.items) {
-            return Ok(Arc::new(ListArray::try_new(item.clone(), offsets(&ends)?, items.finish()?, nulls)?));
+            return Ok(Arc::new(ListArray::try_new(item.clone(), offsets(ends, end)?, items.finish()?, nulls)?));
         }
         macro_rules! primitive {
             ($type:ty) => {
@@ -172,25 +217,37 @@ impl ColumnBuilder {
                 let values: BooleanBuffer = fixed.iter().map(|byte| *byte != 0).collect();
                 Ok(Arc::new(BooleanArray::new(values, nulls)))
             }
-            other => variable_array(other, bytes, &ends, nulls),
+            other => variable_array(other, bytes, ends, nulls),
         }
     }
 }
 
-fn offsets(ends: &[usize]) -> Result<OffsetBuffer<i32>, ArrowError> {
-    match ends.last() {
-        Some(last) if i32::try_from(*last).is_err() => Err(ArrowError::OffsetOverflowError(*last)),
-        _ => Ok(OffsetBuffer::new(std::iter::once(0).chain(ends.iter().map(|end| *end as i32)).collect())),
+/// More than growing by doubling leaves, so room was made that was not needed.
+fn is_mostly_unused(length: usize, capacity: usize) -> bool {
+    capacity > 2 * length + 64
+}
+
+fn trimmed<T>(mut values: Vec<T>) -> Vec<T> {
+    if is_mostly_unused(values.len(), values.capacity()) {
+        values.shrink_to_fit();
     }
+    values
+}
+
+fn offsets(mut ends: Vec<i32>, last: usize) -> Result<OffsetBuffer<i32>, ArrowError> {
+    i32::try_from(last).map_err(|_| ArrowError::OffsetOverflowError(last))?;
+    ends.reserve_exact(1);
+    ends.insert(0, 0);
+    Ok(OffsetBuffer::new(trimmed(ends).into()))
 }
 
 fn variable_array(
     data_type: &DataType,
     bytes: Vec<u8>,
-    ends: &[usize],
+    ends: Vec<i32>,
     nulls: Option<NullBuffer>,
 ) -> Result<ArrayRef, ArrowError> {
-    let offsets = offsets(ends)?;
+    let offsets = offsets(ends, bytes.len())?;
     Ok(match data_type {
         DataType::Utf8 => Arc::new(StringArray::try_new(offsets, bytes.into(), nulls)?),
         _ => Arc::new(BinaryArray::try_new(offsets, bytes.into(), nulls)?),

@@ -96,12 +96,16 @@ pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef, Ar
 
 /// Each row's operation.
 pub fn ops(batch: &RecordBatch) -> Result<impl Iterator<Item = Op>, ArrowError> {
+    Ok(op_letters(batch)?.iter().map(|letter| Op::from_byte(*letter).unwrap_or(Op::Message)))
+}
+
+pub(crate) fn op_letters(batch: &RecordBatch) -> Result<&[u8], ArrowError> {
     let texts = column(batch, OP)?.as_string_opt::<i32>();
     let letters = texts.and_then(|texts| {
         let (first, last) = texts.value_offsets().first().zip(texts.value_offsets().last())?;
         texts.value_data().get(*first as usize..*last as usize).filter(|letters| letters.len() == texts.len())
     });
-    Ok(letters.ok_or_else(|| missing(OP))?.iter().map(|letter| Op::from_byte(*letter).unwrap_or(Op::Message)))
+    letters.ok_or_else(|| missing(OP))
 }
 
 /// A batch's [`BEFORE`] or [`AFTER`], with its special values.

@@ -78,6 +78,11 @@ impl RowBuilder {
         &mut self.columns
     }
 
+    /// Makes room for about as many rows as were last taken.
+    pub(crate) fn expect_as_much(&mut self) {
+        self.columns.iter_mut().for_each(ColumnBuilder::expect_as_much);
+    }
+
     /// Appends a value that the column's type cannot hold, such as the date `2024-00-00`: a null, and its text aside.
     pub fn push_special(&mut self, column: usize, text: &str) {
         self.columns.get_mut(column).into_iter().for_each(ColumnBuilder::push_null);

@@ -16,6 +16,7 @@ use super::datum::Datum;
 use super::node::{Detail, Side, When};
 use super::origin::{Source, downcast, optional_text};
 use super::postgres::List;
+use super::repeats::Repeats;
 use crate::change::{Op, layout, special};
 
 const DELETE: u8 = Op::Delete as u8;
@@ -26,7 +27,8 @@ const TRUNCATE: u8 = Op::Truncate as u8;
 pub struct Batch<'a> {
     before: Vec<Column<'a>>,
     after: Vec<Column<'a>>,
-    op: &'a StringArray,
+    /// A letter for each row.
+    ops: &'a [u8],
     key_changed: &'a BooleanArray,
     committed_at: &'a [i64],
     captured_at: &'a [i64],
@@ -53,7 +55,7 @@ impl<'a> Batch<'a> {
         Ok(Self {
             before: image(layout::BEFORE)?,
             after: image(layout::AFTER)?,
-            op: column!(batch, layout::OP),
+            ops: layout::op_letters(batch)?,
             key_changed: column!(batch, layout::KEY_CHANGED),
             committed_at: instants(layout::TIMESTAMP)?.values(),
             captured_at: instants(layout::CAPTURED_AT)?.values(),
@@ -69,7 +71,18 @@ impl<'a> Batch<'a> {
 
     #[inline]
     fn op(&self, row: usize) -> u8 {
-        self.op.value(row).as_bytes().first().copied().unwrap_or_default()
+        self.ops[row]
+    }
+
+    /// The letter of the envelope's `op`.
+    #[inline]
+    pub fn served_op(&self, row: usize) -> u8 {
+        if self.op(row) == TOMBSTONE { DELETE } else { self.op(row) }
+    }
+
+    #[inline]
+    pub fn row_in_event(&self, row: usize) -> Option<u32> {
+        self.source.row_in_event(row)
     }
 
     #[inline]
@@ -110,6 +123,19 @@ impl<'a> Batch<'a> {
         image.get(column).map_or(Datum::Null, |column| column.get(row))
     }
 
+    /// The cell, if it is of one of the commonest types and not null. That is quicker than making a [`Datum`].
+    #[inline(always)]
+    pub fn plain(&self, side: Side, column: usize, row: usize) -> Option<Plain<'a>> {
+        let column = if self.is_before(side, row) { &self.before } else { &self.after }.get(column)?;
+        match column.values {
+            _ if column.nulls.is_some_and(|nulls| nulls.is_null(row)) => None,
+            Values::Int32(values) => Some(Plain::Integer(values[row].into())),
+            Values::Int64(values) => Some(Plain::Integer(values[row])),
+            Values::Text(values) => Some(Plain::Text(values.value(row))),
+            _ => None,
+        }
+    }
+
     #[inline]
     pub fn committed_at_us(&self, row: usize) -> i64 {
         self.committed_at[row]
@@ -121,8 +147,7 @@ impl<'a> Batch<'a> {
         let count =
             |array: &UInt64Array| if array.is_valid(row) { Datum::Unsigned(array.value(row)) } else { Datum::Null };
         match detail {
-            Detail::Op if self.op(row) == TOMBSTONE => Datum::Text("d"),
-            Detail::Op => text(self.op),
+            Detail::Op => Op::from_byte(self.served_op(row)).map_or(Datum::Null, |op| Datum::Text(op.letter())),
             Detail::Deleted => Datum::Text(if self.holds(When::Deleted, row) { "true" } else { "false" }),
             Detail::CommittedAt => Datum::Integer(self.committed_at[row]),
             Detail::CapturedAt => Datum::Integer(self.captured_at[row]),
@@ -136,16 +161,16 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Whether two rows agree in all that [`Detail::is_steady`], as those of one log event do.
-    #[inline]
-    pub fn same_origin(&self, a: usize, b: usize) -> bool {
-        let same_text = |array| optional_text(array, a) == optional_text(array, b);
-        self.source.same(a, b)
-            && self.committed_at[a] == self.committed_at[b]
-            && self.captured_at[a] == self.captured_at[b]
-            && same_text(self.position)
-            && same_text(self.snapshot)
+    /// The end of some rows from `row` on that agree in all that [`Detail::is_steady`], as those of a log event do.
+    pub fn end_of_origin(&self, row: usize) -> usize {
+        let repeats = self.source.narrow(Repeats::from(row, self.ops.len()));
+        repeats.values(self.committed_at).values(self.captured_at).texts(self.position).texts(self.snapshot).end
     }
+}
+
+pub enum Plain<'a> {
+    Integer(i64),
+    Text(&'a str),
 }
 
 pub struct Column<'a> {

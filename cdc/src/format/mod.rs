@@ -24,6 +24,7 @@ mod origin;
 mod postgres;
 mod program;
 mod renderer;
+mod repeats;
 mod schema;
 mod source;
 pub(crate) mod stamp;

@@ -59,6 +59,7 @@ pub enum Detail {
     Query,
     TransactionId,
     TxId,
+    Lsn,
     Sequence,
     Origin,
     OriginLsn,
@@ -81,9 +82,10 @@ pub enum When {
 }
 
 impl Detail {
-    /// Whether it is the same for all the rows of a log event.
+    /// Whether it is the same for all the rows of a MySQL event, or of a PostgreSQL transaction.
     pub fn is_steady(self) -> bool {
-        !matches!(self, Self::Op | Self::Deleted | Self::TransactionOrder | Self::TableOrder | Self::Row)
+        use Detail::*;
+        !matches!(self, Op | Deleted | TransactionOrder | TableOrder | Row | Lsn | Sequence)
     }
 }
 

@@ -5,6 +5,7 @@ use arrow_schema::ArrowError;
 
 use super::datum::{Datum, Spelled};
 use super::node::Detail;
+use super::repeats::Repeats;
 
 pub enum Source<'a> {
     Mysql {
@@ -72,7 +73,8 @@ impl<'a> Source<'a> {
             | (Self::Mysql { row: array, .. }, Detail::Row)
             | (Self::Mysql { thread: array, .. }, Detail::Thread)
             | (Self::Postgres { tx_id: array, .. }, Detail::TxId) => integer(array),
-            (Self::Mysql { pos: array, .. } | Self::Postgres { lsn: array, .. }, Detail::Pos)
+            (Self::Mysql { pos: array, .. }, Detail::Pos)
+            | (Self::Postgres { lsn: array, .. }, Detail::Lsn)
             | (Self::Postgres { origin_lsn: array, .. }, Detail::OriginLsn) => large(array, at).map(Datum::Unsigned),
             (&Self::Mysql { file: array, .. }, Detail::File)
             | (&Self::Mysql { query: array, .. }, Detail::Query)
@@ -93,28 +95,18 @@ impl<'a> Source<'a> {
         Datum::Spelled(Spelled::Transaction(small(tx_id, row).unwrap_or(0), commit.unwrap_or(lsn.value(row))))
     }
 
-    /// Whether two rows agree in all but MySQL's `row`.
     #[inline]
-    pub fn same(&self, a: usize, b: usize) -> bool {
-        let same_text = |array| optional_text(array, a) == optional_text(array, b);
-        let same_small = |array| small(array, a) == small(array, b);
-        let same_large = |array| large(array, a) == large(array, b);
+    pub fn row_in_event(&self, at: usize) -> Option<u32> {
+        if let Self::Mysql { row, .. } = self { small(row, at) } else { None }
+    }
+
+    /// Those of the rows that agree in all but MySQL's `row` and PostgreSQL's LSNs. What changes most comes first.
+    pub fn narrow(&self, rows: Repeats) -> Repeats {
         match *self {
             Self::Mysql { has_gtid, server_id, file, pos, thread, query, .. } => {
-                same_large(pos)
-                    && same_small(server_id)
-                    && has_gtid.value(a) == has_gtid.value(b)
-                    && same_small(thread)
-                    && same_text(file)
-                    && same_text(query)
+                rows.numbers(pos).numbers(server_id).flags(has_gtid).numbers(thread).texts(file).texts(query)
             }
-            Self::Postgres { tx_id, lsn, previous_lsn, origin, origin_lsn } => {
-                same_large(lsn)
-                    && same_small(tx_id)
-                    && same_large(previous_lsn)
-                    && same_text(origin)
-                    && same_large(origin_lsn)
-            }
+            Self::Postgres { tx_id, origin, origin_lsn, .. } => rows.numbers(tx_id).texts(origin).numbers(origin_lsn),
         }
     }
 }

@@ -6,10 +6,13 @@
 use std::mem;
 use std::ops::Range;
 
-use super::batch::Batch;
+use super::batch::{Batch, Plain};
 use super::expand::Expanded;
-use super::json;
-use super::node::{Part, When};
+use super::node::{Detail, Part, Side, When};
+use super::types::Codec;
+use super::{json, number};
+
+const SHORT_BYTES: usize = 16;
 
 /// Thousands may be compiled at once, so nothing in it has room to spare.
 pub struct Program {
@@ -18,17 +21,23 @@ pub struct Program {
 
 enum Step {
     Literal(Box<[u8]>),
+    /// A literal of this length, padded: a copy of a fixed size needs no call.
+    Short([u8; SHORT_BYTES], u8),
     Value(Part),
+    /// A column whose integers and texts are written as they are stored. The part gives its other values.
+    Plain(Side, usize, Box<Part>),
+    Row,
+    Op,
     /// The steps, or else `null`.
     When(When, Box<[Step]>),
     /// A run that [`Memo`] keeps under this number.
     Steady(usize, Box<[Step]>),
 }
 
-/// The steady runs of one program, as they were rendered for `row`.
+/// The steady runs of one program, which hold for all of `rows`.
 #[derive(Default)]
 pub struct Memo {
-    row: Option<usize>,
+    rows: Range<usize>,
     bytes: Vec<u8>,
     runs: Vec<Range<usize>>,
 }
@@ -40,11 +49,10 @@ impl Program {
 
     #[inline]
     pub fn write(&self, batch: &Batch<'_>, row: usize, memo: &mut Memo, out: &mut Vec<u8>) {
-        if !memo.runs.is_empty() && !memo.row.is_some_and(|earlier| batch.same_origin(earlier, row)) {
+        if !memo.rows.contains(&row) {
             memo.bytes.clear();
             memo.runs.clear();
         }
-        memo.row = Some(row);
         run(&self.steps, batch, row, memo, out);
     }
 }
@@ -53,6 +61,21 @@ fn run(steps: &[Step], batch: &Batch<'_>, row: usize, memo: &mut Memo, out: &mut
     for step in steps {
         match step {
             Step::Literal(bytes) => out.extend_from_slice(bytes),
+            Step::Short(padded, length) => {
+                let end = out.len() + usize::from(*length);
+                out.extend_from_slice(padded);
+                out.truncate(end);
+            }
+            Step::Plain(side, column, part) => match batch.plain(*side, *column, row) {
+                Some(Plain::Integer(value)) => number::integer(value, out),
+                Some(Plain::Text(text)) => json::string(text, out),
+                None => json::write(part.datum(batch, row), out),
+            },
+            Step::Row => match batch.row_in_event(row) {
+                Some(number) => number::integer(number, out),
+                None => out.extend_from_slice(b"null"),
+            },
+            Step::Op => out.extend_from_slice(&[b'"', batch.served_op(row), b'"']),
             Step::Value(part @ Part::Expanded(_, nulls)) => match Expanded::parse(part.datum(batch, row), *nulls) {
                 Some(expanded) => expanded.write(out),
                 None => json::write(part.datum(batch, row), out),
@@ -63,6 +86,9 @@ fn run(steps: &[Step], batch: &Batch<'_>, row: usize, memo: &mut Memo, out: &mut
             Step::Steady(number, steps) => match memo.runs.get(*number) {
                 Some(kept) => out.extend_from_slice(&memo.bytes[kept.clone()]),
                 None => {
+                    if memo.runs.is_empty() {
+                        memo.rows = row..batch.end_of_origin(row);
+                    }
                     let (start, kept_start) = (out.len(), memo.bytes.len());
                     run(steps, batch, row, memo, out);
                     memo.bytes.extend_from_slice(&out[start..]);
@@ -89,8 +115,14 @@ impl Flattener {
     }
 
     fn end_literal(&mut self) {
-        if !self.literal.is_empty() {
-            self.steps.push(Step::Literal(mem::take(&mut self.literal).into()));
+        let (literal, mut padded) = (mem::take(&mut self.literal), [0; SHORT_BYTES]);
+        match padded.get_mut(..literal.len()) {
+            Some([]) => {}
+            Some(start) => {
+                start.copy_from_slice(&literal);
+                self.steps.push(Step::Short(padded, literal.len() as u8));
+            }
+            None => self.steps.push(Step::Literal(literal.into())),
         }
     }
 
@@ -114,6 +146,14 @@ impl Flattener {
                 }
                 self.literal.push(b'}');
             }
+            Part::Cell(side, column, codec) if codec.keeps_plain_values() => {
+                self.push(Step::Plain(*side, *column, Box::new(part.clone())));
+            }
+            Part::Typed(side, column, reading) if reading.keeps_plain_values() => {
+                self.push(Step::Plain(*side, *column, Box::new(part.clone())));
+            }
+            Part::Detail(Detail::Row, Codec::AsStored) => self.push(Step::Row),
+            Part::Detail(Detail::Op, Codec::AsStored) => self.push(Step::Op),
             Part::Cell(..) | Part::Typed(..) | Part::Detail(..) | Part::EventCount(_) | Part::Expanded(..) => {
                 self.push(Step::Value(part.clone()));
             }
@@ -124,7 +164,8 @@ impl Flattener {
 impl Step {
     fn is_steady(&self) -> bool {
         match self {
-            Self::Literal(_) | Self::Steady(..) => true,
+            Self::Literal(_) | Self::Short(..) | Self::Steady(..) => true,
+            Self::Plain(..) | Self::Row | Self::Op => false,
             Self::Value(part) => matches!(part, Part::Detail(detail, _) if detail.is_steady()),
             Self::When(when, steps) => *when == When::HasGtid && steps.iter().all(Self::is_steady),
         }

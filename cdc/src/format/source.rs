@@ -24,7 +24,10 @@ pub fn instant(schema: Schema, detail: Detail, unit: Unit) -> Node {
 }
 
 pub fn block(table: &TableSchema, connector: Engine, snapshot: Detail, database: Part, table_name: Part) -> Node {
-    let own = if table.engine == Engine::Postgres { postgres(table, table_name) } else { mysql(table_name) };
+    let (own, sequence) = match table.engine {
+        Engine::Postgres => (postgres(table, table_name), Part::Detail(Detail::Sequence, Codec::AsStored)),
+        Engine::Mysql | Engine::Mariadb => (mysql(table_name), Part::Null),
+    };
     let connector = connector_name(connector);
     let constant = |text: &str| Node::new(String.required(), Part::Text(text.to_owned()));
     let marks = String.optional().named("io.debezium.data.Enum").parameter("allowed", SNAPSHOT_MARKS);
@@ -35,7 +38,7 @@ pub fn block(table: &TableSchema, connector: Engine, snapshot: Detail, database:
         ("ts_ms", instant(Int64.required(), Detail::CommittedAt, Unit::Millis)),
         ("snapshot", Node::detail(marks.with_default(Datum::Text("false")), snapshot)),
         ("db", Node::new(String.required(), database)),
-        ("sequence", Node::detail(String.optional(), Detail::Sequence)),
+        ("sequence", Node::new(String.optional(), sequence)),
         ("ts_us", Node::detail(Int64.optional(), Detail::CommittedAt)),
         ("ts_ns", instant(Int64.optional(), Detail::CommittedAt, Unit::Nanos)),
     ];
@@ -47,7 +50,7 @@ fn postgres(table: &TableSchema, table_name: Part) -> Vec<(&'static str, Node)> 
         ("schema", Node::new(String.required(), Part::Text(table.name.namespace.clone()))),
         ("table", Node::new(String.required(), table_name)),
         ("txId", Node::detail(Int64.optional(), Detail::TxId)),
-        ("lsn", Node::detail(Int64.optional(), Detail::Pos)),
+        ("lsn", Node::detail(Int64.optional(), Detail::Lsn)),
         ("xmin", Node::new(Int64.optional(), Part::Null)),
         ("origin", Node::detail(String.optional(), Detail::Origin)),
         ("origin_lsn", Node::detail(Int64.optional(), Detail::OriginLsn)),

@@ -53,6 +53,11 @@ pub enum Unit {
 }
 
 impl Codec {
+    /// Whether it leaves integers and texts as they are.
+    pub fn keeps_plain_values(self) -> bool {
+        matches!(self, Self::AsStored | Self::Temporal { unit: Unit::AsStored, .. })
+    }
+
     #[inline]
     pub fn apply(self, stored: Datum<'_>) -> Datum<'_> {
         if matches!(self, Self::AsStored) { stored } else { self.convert(stored) }

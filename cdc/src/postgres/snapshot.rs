@@ -232,7 +232,7 @@ impl<'a> TableReader<'a> {
         }
         let limit = if last.is_some() { "ALL".to_owned() } else { self.size.rows.to_string() };
         client.start_query(&format!("{} ORDER BY {names} LIMIT {limit}", self.select(ranges)), &parameters).await?;
-        let (mut builder, mut latest) = (RowBuilder::new(schema), None);
+        let (mut builder, mut latest) = (self.size.builder(schema), None);
         while let Some(row) = client.next_row().await? {
             if last.is_some() || ChunkSize::has_room(&builder) {
                 self.push(&row, &mut builder)?;
@@ -246,7 +246,7 @@ impl<'a> TableReader<'a> {
             let text = |place: &usize| Some(String::from_utf8_lossy(values(&row).nth(*place)?.ok()??).into_owned());
             self.cursor = Cursor::After { order, literals: identity.iter().filter_map(text).collect() };
         }
-        Ok(self.size.finish(&mut builder, self.cursor.clone())?)
+        Ok(self.size.finish(builder, self.cursor.clone())?)
     }
 
     /// The rows after the job's cursor, up to `last`.

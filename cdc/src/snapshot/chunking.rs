@@ -17,11 +17,20 @@ const GROWTH: usize = 8;
 pub(crate) struct ChunkSize {
     pub rows: usize,
     rows_max: usize,
+    /// Empty, and with the sizes of the last chunk.
+    used: Option<RowBuilder>,
 }
 
 impl ChunkSize {
     pub fn new(rows_max: usize) -> Self {
-        Self { rows: FIRST_ROWS.min(rows_max).max(1), rows_max: rows_max.max(1) }
+        Self { rows: FIRST_ROWS.min(rows_max).max(1), rows_max: rows_max.max(1), used: None }
+    }
+
+    /// For the rows of the next query.
+    pub fn builder(&mut self, schema: &TableSchema) -> RowBuilder {
+        let mut builder = self.used.take().unwrap_or_else(|| RowBuilder::new(schema));
+        builder.expect_as_much();
+        builder
     }
 
     pub fn has_room(builder: &RowBuilder) -> bool {
@@ -29,11 +38,11 @@ impl ChunkSize {
     }
 
     /// Takes the rows of one query, and sizes the next one by them.
-    pub fn finish(&mut self, builder: &mut RowBuilder, cursor: Cursor) -> Result<Piece, ArrowError> {
-        let is_last = builder.len() < self.rows && Self::has_room(builder);
+    pub fn finish(&mut self, builder: RowBuilder, cursor: Cursor) -> Result<Piece, ArrowError> {
+        let is_last = builder.len() < self.rows && Self::has_room(&builder);
         let fitting = TARGET_BYTES * builder.len() / builder.size_bytes().max(1);
         self.rows = fitting.min(self.rows * GROWTH).clamp(1, self.rows_max);
-        Ok(Piece { rows: builder.finish()?, cursor, is_last })
+        Ok(Piece { rows: self.used.insert(builder).finish()?, cursor, is_last })
     }
 }
 

@@ -32,12 +32,17 @@ pub(super) struct Output {
     /// The open batch of each topic. A table whose rows choose their topic is under `None`, and is then the only one.
     open: HashMap<Option<Arc<str>>, Slot>,
     current: Option<Slot>,
+    /// The table that closed the last large batch, until it opens its next.
+    busiest: Option<Slot>,
     closed: Vec<(TableName, RecordBatch)>,
     size_bytes: usize,
 }
 
 /// What a batch costs beyond its values, so that many tiny ones also reach the size bound.
 const BATCH_OVERHEAD_BYTES: usize = 2048;
+
+/// A table with a batch of this size is likely to be in a backlog, and to fill the next one too.
+const LARGE_BATCH_BYTES: usize = 512 << 10;
 
 /// An empty builder takes about 7 KB.
 const IDLE_BUILDERS_MAX: usize = 256;
@@ -88,6 +93,9 @@ impl Output {
             Some(_) | None => {}
         }
         self.current = Some(slot);
+        if self.busiest.take_if(|busiest| *busiest == slot).is_some() {
+            self.entries[slot.0].builder.iter_mut().for_each(|builder| builder.expect_as_much());
+        }
         Ok(())
     }
 
@@ -107,7 +115,9 @@ impl Output {
 
     fn close(&mut self, slot: Slot) -> Result<(), ArrowError> {
         let entry = &mut self.entries[slot.0];
-        entry.counted_bytes = 0;
+        if std::mem::take(&mut entry.counted_bytes) >= LARGE_BATCH_BYTES {
+            self.busiest = Some(slot);
+        }
         if let Some(builder) = entry.builder.as_mut().filter(|builder| !builder.is_empty()) {
             self.closed.push((entry.table.clone(), builder.finish()?));
             self.size_bytes += BATCH_OVERHEAD_BYTES;

@@ -28,6 +28,7 @@ mod seal;
 mod shared;
 mod sift;
 mod slot;
+mod stragglers;
 mod stream;
 mod tail;
 mod term;

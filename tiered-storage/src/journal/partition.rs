@@ -78,7 +78,7 @@ impl Partition {
 
     /// Whether the record at `offset` has left the tail's memory.
     pub fn is_history(&self, offset: i64) -> bool {
-        offset < self.slot.tail_start()
+        offset < self.slot.tail().start
     }
 
     /// Waits until the served end is greater than `offset`. Other partitions do not wake it.
@@ -117,6 +117,7 @@ impl Partition {
         if offset >= end {
             return Ok(if offset == end { Read::AtEnd } else { self.past_end(offset) });
         }
+        self.shared.stragglers.note_read(offset, self.slot.tail());
         let found = match self.slot.batch_at(offset) {
             Some(block) => Some(Chunk::whole(block)),
             None => self.load(Target::Offset(offset)).await?,

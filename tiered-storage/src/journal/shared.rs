@@ -11,6 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use super::replica::Replica;
+use super::stragglers::Stragglers;
 use super::stream::Contact;
 use super::term::Term;
 use super::{Leader, TopicSlots};
@@ -38,6 +39,7 @@ pub(crate) struct Shared {
     pub(super) commits: watch::Sender<u64>,
     /// The last failure on history, by what failed: a partition's reads, or (`None`) maintenance.
     pub(super) history_errors: Mutex<BTreeMap<Option<PartitionId>, Error>>,
+    pub(super) stragglers: Stragglers,
 }
 
 impl Shared {
@@ -58,6 +60,7 @@ impl Shared {
             leader: watch::Sender::default(),
             commits: watch::Sender::default(),
             history_errors: Mutex::default(),
+            stragglers: Stragglers::default(),
         });
         shared.replica.lock().replace(&shared, index)?;
         Ok(shared)

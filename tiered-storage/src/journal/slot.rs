@@ -1,6 +1,7 @@
 //! One partition's share of the tail, and how far it may be served.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use arrow_array::RecordBatch;
@@ -108,9 +109,10 @@ impl Slot {
         self.recent.lock().next
     }
 
-    pub fn tail_start(&self) -> i64 {
+    /// The offsets in memory.
+    pub fn tail(&self) -> Range<i64> {
         let recent = self.recent.lock();
-        recent.batches.front().map_or(recent.next, |(oldest, _)| oldest.first)
+        recent.batches.front().map_or(recent.next, |(oldest, _)| oldest.first)..recent.next
     }
 
     /// Gives the rows their offsets. `summary` is their extent as if they started at zero.

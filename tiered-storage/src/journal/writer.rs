@@ -119,7 +119,9 @@ impl Writer {
         if append.decision && !rows.is_empty() && topics.is_empty() && !self.is_settled() {
             return Err(Error::refused("rows that are a decision must wait until the horizon is passed"));
         }
-        self.room(rows.iter().map(|rows| rows.memory_bytes).sum()).await?;
+        let bytes = rows.iter().map(|rows| rows.memory_bytes).sum();
+        self.shared.stragglers.give_way(bytes).await;
+        self.room(bytes).await?;
 
         let mut state = append.state;
         state.retain(|(key, value)| set(&mut self.state, key, value.as_ref()));

@@ -40,11 +40,13 @@ pub(crate) struct Encoded {
 pub(crate) struct Encoder {
     compressor: zstd::bulk::Compressor<'static>,
     messages: Vec<u8>,
+    compressed: Vec<u8>,
 }
 
 impl Encoder {
     pub fn new() -> Result<Self> {
-        Ok(Self { compressor: zstd::bulk::Compressor::new(ZSTD_LEVEL).map_err(Error::codec)?, messages: Vec::new() })
+        let compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL).map_err(Error::codec)?;
+        Ok(Self { compressor, messages: Vec::new(), compressed: Vec::new() })
     }
 
     pub fn encode(&mut self, batch: &RecordBatch) -> Result<Encoded> {
@@ -53,10 +55,11 @@ impl Encoder {
         let schema = Bytes::copy_from_slice(writer.get_ref());
         writer.get_mut().clear();
         writer.write(batch).map_err(Error::codec)?;
-        let mut rows = self.compressor.compress(&self.messages).map_err(Error::codec)?;
-        rows.shrink_to_fit();
-        let decoded_bytes = self.messages.len() as u64;
-        Ok(Encoded { schema_id: SchemaId::of(&schema), schema, rows: rows.into(), decoded_bytes })
+        self.compressed.clear();
+        self.compressed.reserve(zstd::zstd_safe::compress_bound(self.messages.len()));
+        self.compressor.compress_to_buffer(&self.messages, &mut self.compressed).map_err(Error::codec)?;
+        let (rows, decoded_bytes) = (Bytes::copy_from_slice(&self.compressed), self.messages.len() as u64);
+        Ok(Encoded { schema_id: SchemaId::of(&schema), schema, rows, decoded_bytes })
     }
 }
 

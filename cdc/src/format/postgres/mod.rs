@@ -41,6 +41,11 @@ pub fn describe(column: &Column, format: &FormatOptions, numeric: bool, is_missi
 }
 
 impl Reading {
+    /// Whether it leaves integers and texts as they are.
+    pub fn keeps_plain_values(&self) -> bool {
+        matches!(self.scalar, Scalar::Shared(codec) if codec.keeps_plain_values())
+    }
+
     #[inline]
     pub fn datum<'a>(&'a self, batch: &Batch<'a>, side: Side, column: usize, row: usize) -> Datum<'a> {
         match batch.cell(side, column, row) {

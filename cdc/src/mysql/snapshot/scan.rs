@@ -110,7 +110,7 @@ impl<'a> TableReader<'a> {
         let sql = format!("{select} ORDER BY {order_by} LIMIT {}", self.size.rows);
         let statement = conn.prep(sql).await?;
         let mut result = conn.exec_iter(&statement, ()).await?;
-        let (mut builder, mut last) = (RowBuilder::new(&self.scan.schema), None);
+        let (mut builder, mut last) = (self.size.builder(&self.scan.schema), None);
         while let Some(row) = result.next().await? {
             if ChunkSize::has_room(&builder) {
                 self.push(&row, &mut builder)?;
@@ -124,7 +124,7 @@ impl<'a> TableReader<'a> {
                 self.decoder.key_literals(last, key).map_err(|error| undecodable(&self.scan.job.table, &error))?;
             self.cursor = Cursor::After { order, literals };
         }
-        Ok(self.size.finish(&mut builder, self.cursor.clone())?)
+        Ok(self.size.finish(builder, self.cursor.clone())?)
     }
 
     /// Reads a table without a key.
