@@ -139,9 +139,12 @@ impl Envelope {
         }
     }
 
-    fn expect_as_much(&mut self) {
-        let own = [&mut self.timestamp, &mut self.op, &mut self.position, &mut self.sequence, &mut self.captured_at];
-        own.into_iter().chain(&mut self.source).for_each(ColumnBuilder::expect_as_much);
+    fn columns(&mut self) -> impl Iterator<Item = &mut ColumnBuilder> {
+        let Self {
+            timestamp, op, position, sequence, key_changed, transaction_order, table_order, captured_at, ..
+        } = self;
+        let own = [timestamp, op, position, sequence, key_changed, transaction_order, table_order, captured_at];
+        own.into_iter().chain(&mut self.source)
     }
 
     /// `ordinal` counts the events that one source row has become, from 1.
@@ -257,7 +260,7 @@ impl ChangeBuilder {
 
     /// Makes room for a batch like the last.
     pub(crate) fn expect_as_much(&mut self) {
-        self.envelope.expect_as_much();
+        self.envelope.columns().for_each(ColumnBuilder::expect_as_much);
         self.before.expect_as_much();
         self.after.expect_as_much();
     }
@@ -331,8 +334,10 @@ impl ChangeBuilder {
         mark: impl Fn(usize) -> SnapshotMark,
     ) -> Result<RecordBatch, ArrowError> {
         let mut envelope = Envelope::new(schema);
-        for row in 0..rows.len() {
-            envelope.push(Op::Read, &Origin { snapshot: Some(mark(row)), ..*origin }, false, 1);
+        let marks: Vec<_> = (0..rows.len()).map(mark).collect();
+        for alike in marks.chunk_by(SnapshotMark::eq) {
+            envelope.push(Op::Read, &Origin { snapshot: alike.first().copied(), ..*origin }, false, 1);
+            envelope.columns().for_each(|column| column.repeat_last(alike.len() - 1));
         }
         envelope.finish(schema, replaced.unwrap_or_else(|| rows.absent()), rows)
     }

@@ -181,6 +181,20 @@ impl ColumnBuilder {
         }
     }
 
+    /// Appends `count` copies of the last value, which is not a list.
+    pub(super) fn repeat_last(&mut self, count: usize) {
+        let last = self.nulls.len().checked_sub(1).filter(|_| self.trailing_nulls == 0);
+        let Some(value) = last.and_then(|last| self.get(last)) else { return self.trailing_nulls += count };
+        let (copies, length, start) = (value.repeat(count), value.len(), self.bytes.len());
+        if self.width == 0 {
+            self.bytes.extend_from_slice(&copies);
+            self.ends.extend((1..=count).map(|copy| (start + copy * length) as i32));
+        } else {
+            self.fixed.extend_from_slice(&copies);
+        }
+        self.nulls.append_n_non_nulls(count);
+    }
+
     pub(super) fn size_bytes(&self) -> usize {
         let items = self.items.as_ref().map_or(0, |items| items.size_bytes());
         let slot_bytes = if self.width == 0 { size_of::<i32>() } else { self.width };

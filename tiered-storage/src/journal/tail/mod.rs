@@ -138,8 +138,11 @@ impl Tail {
     }
 
     /// Anything fits in a tail with nothing uncommitted: one row may be larger than the limit.
+    ///
+    /// Rows behind a decision get only half of it. Otherwise they would push out those that have just been released.
     pub fn has_room(&self, bytes: u64) -> bool {
-        self.uncommitted_bytes == 0 || self.uncommitted_bytes + bytes <= self.max_bytes
+        let max_bytes = if self.decisions.is_empty() { self.max_bytes } else { self.max_bytes / 2 };
+        self.uncommitted_bytes == 0 || self.uncommitted_bytes + bytes <= max_bytes
     }
 
     /// Makes one atomic change. Returns whether the next commit is now due sooner.
