@@ -6,8 +6,10 @@ import sys
 import time
 import traceback
 from contextlib import ExitStack
+from pathlib import Path
 
-from bench import capture, crowd, failover, fanout, postgres, produce, tiers, versus, views
+from bench import capture, crowd, failover, fanout, linear, postgres, produce, tiers, versus, views
+from bench.chart import chart
 from bench.datasets import Datasets
 from bench.figures import TABLE_HEAD, table_rows
 from harness.gateway import binary
@@ -33,6 +35,7 @@ WORKLOADS = {
         produce.produce,
         failover.failover,
         *versus.WORKLOADS,
+        *linear.WORKLOADS,
         views.view_scan,
         views.views,
         views.view_apply,
@@ -49,6 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="default: all")
     parser.add_argument("--runs", type=int, default=3, help="runs of each workload (default 3)")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size and duration (default 1)")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draws the ratios to Debezium, as SVG")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
         parser.error(f"no workload is called {unknown[0]}: choose from {', '.join(WORKLOADS)}")
@@ -63,13 +67,14 @@ def main() -> int:
         f"{binary().name} on {os.cpu_count()} cores, scale {arguments.scale:g}, runs: {arguments.runs}\n",
         TABLE_HEAD,
     ]
-    failures = 0
+    failures, measured = 0, []
     with ExitStack() as stack:
         data = Datasets(arguments.scale, stack)
         for name in arguments.workloads or WORKLOADS:
             began = time.monotonic()
             try:
-                lines.append(table_rows(name, [WORKLOADS[name](data) for _ in range(arguments.runs)]))
+                measured.append([WORKLOADS[name](data) for _ in range(arguments.runs)])
+                lines.append(table_rows(name, measured[-1]))
             except MissingTool:
                 raise
             except Exception:
@@ -79,6 +84,8 @@ def main() -> int:
                 failures += 1
             print(f"{lines[-1]}\n{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
     print("\n".join(lines))
+    if arguments.chart:
+        arguments.chart.write_text(chart(measured))
     return 1 if failures else 0
 
 

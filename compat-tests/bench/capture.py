@@ -58,8 +58,13 @@ def transaction(data: Datasets) -> list[Figure]:
 
 def tables(data: Datasets) -> list[Figure]:
     """5,000 tables: their snapshot, a change to each, and a consumer of all"""
-    database, names = data.many_tables
-    with Gateway(config_for(database)) as gateway:
+    return some_tables(data, data.many_tables[1])
+
+
+def some_tables(data: Datasets, names: list[str]) -> list[Figure]:
+    database, every_name = data.many_tables
+    chosen = {} if names == every_name else {"include": [f"{database.name}.{name}" for name in names]}
+    with Gateway(config_for(database, tables=chosen)) as gateway:
         began = time.monotonic()
         gateway.start().wait_for_state(timeout=PATIENCE_SECONDS)
         wait_for_topic(gateway, database.topic(names[-1]))

@@ -37,7 +37,9 @@ class Kcat:
     def __init__(self, gateway: Gateway, count: int, *what: str, yielding: bool = False) -> None:
         """`what` is `-t TOPIC` or `-G GROUP PATTERN`. `yielding` gives it the lowest priority."""
         self._gateway = gateway
-        command = [str(tool("kcat")), "-C", "-q", "-b", gateway.broker, "-o", "beginning", "-f", "", "-c", str(count)]
+        # Now and then librdkafka pauses for 500 ms before it looks up `beginning`.
+        start = "beginning" if "-G" in what else "0"
+        command = [str(tool("kcat")), "-C", "-q", "-b", gateway.broker, "-o", start, "-f", "", "-c", str(count)]
         self._child = Child([*(["nice", "-n", "19"] if yielding else []), *command, *what], gateway.folder / "kcat.log")
 
     @property

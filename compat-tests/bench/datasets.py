@@ -81,6 +81,12 @@ class Datasets:
         return log
 
     @cached_property
+    def tenfold_inserts(self) -> Log:
+        log = self._new_log("ten times the inserts", 10 * self.inserts.records)
+        _insert(log.database, log.records)
+        return log
+
+    @cached_property
     def backlog(self) -> Log:
         deletes = self.scaled(250_000, STATEMENT_ROWS)
         inserts, updates = 4 * deletes, 2 * deletes

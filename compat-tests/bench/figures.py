@@ -20,6 +20,8 @@ class Figure:
     name: str
     value: float
     goal: str = ""
+    bar: str = ""
+    """Its label in the chart, if it is a ratio to Debezium with a goal."""
 
 
 def peak_megabytes(program: Running) -> float:

@@ -16,15 +16,26 @@ from harness import Database, Gateway, PostgresDatabase, wait_until
 
 _COM_BINLOG_DUMP, _NON_BLOCKING = 0x12, 1
 
+# The label of a ratio's bar in the chart, and the least that it should be.
+Goal = tuple[str, int] | None
 # For the rate, the memory and the CPU time.
-Goals = tuple[str, str, str]
-_NO_GOALS: Goals = ("", "", "")
+Goals = tuple[Goal, Goal, Goal]
+_NO_GOALS: Goals = (None, None, None)
 
 
-def _beside(ours: Figure, theirs: float, goal: str, lower_is_better: bool = False) -> list[Figure]:
-    ratio = theirs / ours.value if lower_is_better else ours.value / theirs
+def _backlog_goals(engine: str, rate: int) -> Goals:
+    return (f"{engine}: backlog, records/s", rate), (f"{engine}: peak memory", 4), (f"{engine}: CPU seconds", 12)
+
+
+def _snapshot_goals(engine: str) -> Goals:
+    return (f"{engine}: snapshot, rows/s", 8), None, None
+
+
+def _beside(ours: Figure, theirs: float, goal: Goal, lower_is_better: bool = False) -> list[Figure]:
+    times = theirs / ours.value if lower_is_better else ours.value / theirs
     name = "  Debezium's, times logweir's" if lower_is_better else "  logweir's, times Debezium's"
-    return [replace(ours, goal=""), Figure("  Debezium", theirs), Figure(name, ratio, goal)]
+    ratio = Figure(name, times, f"≥ {goal[1]}", goal[0]) if goal else Figure(name, times)
+    return [replace(ours, goal=""), Figure("  Debezium", theirs), ratio]
 
 
 def _throughput(ours: list[Figure], start: Callable[[], Debezium], records: int, goals: Goals) -> list[Figure]:
@@ -61,7 +72,7 @@ def _bare_socket_seconds(log: Log) -> float:
 
 def versus_backlog(data: Datasets) -> list[Figure]:
     """the backlog, beside Debezium"""
-    return _stream(data.backlog, goals=("≥ 10", "≥ 4", "≥ 12"))
+    return _stream(data.backlog, goals=_backlog_goals("MySQL", 10))
 
 
 def versus_connect_json(data: Datasets) -> list[Figure]:
@@ -88,7 +99,9 @@ def versus_wide(data: Datasets) -> list[Figure]:
 def versus_snapshot(data: Datasets) -> list[Figure]:
     """the first snapshot, beside Debezium"""
     log = data.inserts
-    return _throughput(capture.snapshot(data), lambda: Debezium(log.database, {}), log.records, ("≥ 8", "", ""))
+    return _throughput(
+        capture.snapshot(data), lambda: Debezium(log.database, {}), log.records, _snapshot_goals("MySQL")
+    )
 
 
 def versus_latency(data: Datasets) -> list[Figure]:
@@ -103,7 +116,7 @@ def pg_versus_backlog(data: Datasets) -> list[Figure]:
     """the backlog from PostgreSQL, beside Debezium"""
     log, ours = postgres.backlog_log(data), postgres.pg_backlog(data)
     properties = NO_SNAPSHOT | {"slot.name": log.new_slot()}
-    goals = ("≥ 4", "≥ 4", "≥ 12")
+    goals = _backlog_goals("PostgreSQL", 4)
     return [*_throughput(ours, lambda: Debezium(log.database, properties), log.records, goals), *ours[3:]]
 
 
@@ -111,7 +124,7 @@ def pg_versus_snapshot(data: Datasets) -> list[Figure]:
     """the first snapshot of a PostgreSQL table, beside Debezium"""
     log, ours = postgres.inserts_log(data), postgres.pg_snapshot(data)
     properties: Properties = {"slot.name": postgres.unused_slot_name()}
-    return _throughput(ours, lambda: Debezium(log.database, properties), log.records, ("≥ 8", "", ""))
+    return _throughput(ours, lambda: Debezium(log.database, properties), log.records, _snapshot_goals("PostgreSQL"))
 
 
 def pg_versus_latency(data: Datasets) -> list[Figure]:
@@ -134,9 +147,10 @@ def _latency(
         arrived = list(itertools.islice(arrivals, 2 * rows))
         writer.result()
     samples = [(end - start) * 1000 for start, end in zip(sent, arrived, strict=True)][rows:]
+    engine = "PostgreSQL" if isinstance(database, PostgresDatabase) else "MySQL"
     return [
-        *_beside(ours[0], percentile(samples, 50), "", lower_is_better=True),
-        *_beside(ours[1], percentile(samples, 99), "≥ 2", lower_is_better=True),
+        *_beside(ours[0], percentile(samples, 50), None, lower_is_better=True),
+        *_beside(ours[1], percentile(samples, 99), (f"{engine}: p99 latency", 2), lower_is_better=True),
     ]
 
 
