@@ -12,12 +12,22 @@ from chaos.history import History
 from chaos.run import run
 
 _VIOLATIONS_SHOWN = 5
+_USAGE_STEPS = 8
 
 
 def _positive(text: str) -> float:
     if not 0 < (number := float(text)) < math.inf:
         raise argparse.ArgumentTypeError(f"{text} is not a positive number")
     return number
+
+
+def _report_usage(history: History) -> None:
+    """Of the process that lived longest, at evenly spaced calms from its first to its last."""
+    for pid, count in Counter(usage["pid"] for usage in history.usage).most_common(1):
+        calms = [usage for usage in history.usage if usage["pid"] == pid]
+        shown = [calms[(count - 1) * step // _USAGE_STEPS] for step in range(_USAGE_STEPS + 1)]
+        print("MiB of the oldest node, first calm to last:", *(usage["memory_bytes"] >> 20 for usage in shown))
+        print("Its open files:", *(usage["open_files"] for usage in shown))
 
 
 def _report(history: History) -> bool:
@@ -32,6 +42,7 @@ def _report(history: History) -> bool:
         f"{len(history.produced)} records produced, {sum(each['count'] for each in history.jumps)} jumps,",
         f"at most {max((calm['seconds'] for calm in history.calms), default=0):.1f} s to drain",
     )
+    _report_usage(history)
     violations = check(history)
     for name in (rule.__name__ for rule in RULES):
         found = violations.get(name, [])

@@ -267,3 +267,47 @@ fn variable_array(
         _ => Arc::new(BinaryArray::try_new(offsets, bytes.into(), nulls)?),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::Int64Array;
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn any_mix_of_values_nulls_and_repeats_gives_the_array_of_those_values() {
+        let mut random = StdRng::seed_from_u64(1);
+        let (mut numbers, mut texts) = (ColumnBuilder::new(DataType::Int64), ColumnBuilder::new(DataType::Utf8));
+        let text = |number: i64| "x".repeat(number as usize);
+        for _ in 0..500 {
+            let mut values: Vec<Option<i64>> = Vec::new();
+            for _ in 0..random.random_range(0..12) {
+                match (random.random_range(0..4), values.last().copied()) {
+                    (0, Some(last)) => {
+                        let count = random.random_range(0..10);
+                        numbers.repeat_last(count);
+                        texts.repeat_last(count);
+                        values.resize(values.len() + count, last);
+                    }
+                    (1, Some(_)) => {
+                        let row = random.random_range(0..values.len());
+                        numbers.repeat(row);
+                        texts.repeat(row);
+                        values.push(values[row]);
+                    }
+                    _ => {
+                        let value = random.random_bool(0.5).then(|| random.random_range(0..4));
+                        numbers.push_option(value);
+                        texts.push_text(value.map(text).as_deref());
+                        values.push(value);
+                    }
+                }
+            }
+            let expected: StringArray = values.iter().map(|value| value.map(text)).collect();
+            assert_eq!(&*texts.finish().unwrap(), &expected);
+            assert_eq!(&*numbers.finish().unwrap(), &Int64Array::from(values));
+        }
+    }
+}

@@ -7,7 +7,7 @@ use object_store::ObjectStoreExt;
 
 use super::faulty::{Fault, Faulty};
 use super::rig::{Rig, append, dense, eventually, served};
-use crate::{Bucket, BucketOptions, Error};
+use crate::{Append, Bucket, BucketOptions, Error};
 
 /// The last three of six commits hold one change each.
 async fn three_commits() -> Rig {
@@ -52,6 +52,22 @@ async fn while_the_store_is_down_the_tail_is_served_then_appends_wait_and_status
     process.commit().await;
     assert_eq!(process.served().await, dense(0..appended + 1));
     assert_eq!(journal.status().stalled, None);
+}
+
+#[tokio::test]
+async fn rows_behind_an_uncommitted_decision_fill_half_the_tail() {
+    let appends_until_full = async |decision| {
+        let mut rig = Rig::new();
+        rig.journal.tail_max_bytes = 50_000;
+        let mut process = rig.first().await;
+        process.store.set(Fault::Down);
+        let mut count = 0;
+        while process.writer.append(Append { decision, ..append(count..count + 1) }).now_or_never().is_some() {
+            count += 1;
+        }
+        count
+    };
+    assert_eq!(appends_until_full(true).await, appends_until_full(false).await / 2);
 }
 
 #[tokio::test]
