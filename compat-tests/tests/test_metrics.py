@@ -28,7 +28,10 @@ def stall_and_recover(database, bucket, start_gateway, cleanup, halfway):
     store = cleanup.enter_context(StoreProxy(bucket.server.port))
     gateway = start_gateway(database, bucket, bucket.environment(store.port), storage={"tail_max_bytes": "1KiB"})
     store.fault = "refusing-puts"
-    write_wide(database, 0, 5)
+    # One append of any size fits an empty tail, so the rest must come in another.
+    write_wide(database, 0, 1)
+    wait_until(lambda: gateway.status()["journal"]["tail_bytes"] > ROW_BYTES, "the first row in the tail")
+    write_wide(database, 1, 4)
     wait_until(lambda: gateway.status()["journal"]["tail_full"], "the reader to wait for the store")
     write_wide(database, 5, 30)
     halfway()

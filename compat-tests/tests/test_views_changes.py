@@ -1,9 +1,11 @@
 """Views that do not fit their tables, from the start or after DDL, and views that change while they are read."""
 
+import socket
+
 import pytest
 
 from applying import apply
-from harness import by_key, fold, logweir, wait_until
+from harness import Gateway, by_key, fold, logweir, wait_until
 from viewing import bounds, changes, problem_of, wait_for_problem, with_views
 
 
@@ -121,6 +123,22 @@ def test_consumers_stop_where_a_filtered_column_no_longer_fits_and_go_on_once_on
         records = reader.until(lambda records: records[-1].key["id"] == 6)
         assert [record.key["id"] for record in records] == ([2, 3, 6] if is_dropped else [2, 3, 5, 6])
     wait_until(lambda: problem_of(gateway, "v") is None, "the problem to go")
+
+
+def test_a_column_that_is_dropped_while_a_starting_node_asks_the_databases_still_stops_the_view(db, cleanup):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY, k INT); INSERT INTO t VALUES (1, 1); CREATE TABLE u (id INT)")
+    views = {name: {"from": db.topic(table), "where": "k = 1"} for name, table in [("v", "t"), ("witness", "u")]}
+    config = with_views(db, views)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        config["sources"]["silent"] = {"url": f"mysql://cdc@127.0.0.1:{silent.getsockname()[1]}/app"}
+        gateway = cleanup.enter_context(Gateway(config).start())
+        gateway.read("v", 1)
+        db.execute("ALTER TABLE t DROP k; INSERT INTO t VALUES (2)")
+        gateway.read(db.topic("t"), 2)
+    # Only the databases' answers show what is wrong with this one.
+    wait_for_problem(gateway, "witness", "no column `k`")
+    wait_for_problem(gateway, "v", "no column `k`")
+    assert bounds(gateway, "v") == (0, 2)
 
 
 def test_a_masked_column_that_is_renamed_does_not_show(db, start_gateway):

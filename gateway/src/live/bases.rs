@@ -2,7 +2,7 @@
 //! changed, is known nowhere else.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures::{StreamExt, stream};
 
@@ -65,7 +65,7 @@ pub async fn check_views(config: &Config, upcoming: &Upcoming) -> Result<Vec<Vie
     let has_base = |view: &ViewConfig| roots.get(view.name.as_str()).is_some_and(|root| upcoming.contains_key(*root));
     let (known, unknown): (Vec<_>, _) = config.views.iter().cloned().partition(has_base);
     Views::new(Topics::new(None), Registry::new(Leaders::new(config.node_id)))
-        .plan(&known, upcoming)
+        .plan(&known, upcoming, SystemTime::now())
         .await
         .map(|_| unknown)
 }
@@ -74,12 +74,12 @@ impl Live {
     /// Lets the views that a node starts with, which nothing could refuse, report what is wrong with them.
     pub(super) async fn judge_views(&self) {
         let (version, parts) = (self.current(), &self.0.parts);
-        let config = &version.resolved.config;
+        let (config, asked_at) = (&version.resolved.config, SystemTime::now());
         let (upcoming, _) =
             ask(sources_of(config, config.views.iter().map(|it| it.name.as_str()), &parts.sources)).await;
         let _changing = self.0.changing.lock().await;
         if self.current().number == version.number {
-            parts.views.judge(&upcoming);
+            parts.views.judge(&upcoming, asked_at);
         }
     }
 }

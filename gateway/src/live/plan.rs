@@ -1,7 +1,7 @@
 //! Checks a change against the databases as they are, and says what it would do. Nothing is changed here.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use cdc::source::{Problem, Severity};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -30,7 +30,7 @@ impl Plan {
         next: &Resolved,
         parts: &Parts,
     ) -> Result<(Self, ViewsPlan), Rejection> {
-        let (old, new) = (by_name(current), by_name(next));
+        let (old, new, asked_at) = (by_name(current), by_name(next), SystemTime::now());
         let mut surveys = Vec::new();
         for (name, source) in &new {
             let earlier = old.get(name).copied();
@@ -65,7 +65,7 @@ impl Plan {
             upcoming.extend(survey.topics);
             warnings.extend(survey.warnings);
         }
-        let views = parts.views.plan(&next.config.views, &upcoming).await.map_err(Rejection::Invalid)?;
+        let views = parts.views.plan(&next.config.views, &upcoming, asked_at).await.map_err(Rejection::Invalid)?;
         warnings.sort();
         warnings.extend(effects::of_users(&current.config, &next.config));
         Ok((Self { version: 0, applied: false, changes, warnings }, views))

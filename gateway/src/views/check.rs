@@ -1,7 +1,6 @@
 //! Whether a view may be declared: its name is free, its base exists, and its options fit the base's tables.
 
-use arrow_schema::SchemaRef;
-use tiered_storage::{Partition, Read, Topic};
+use tiered_storage::{Block, Partition, Read, Topic};
 
 use super::Upcoming;
 use super::view::View;
@@ -17,15 +16,16 @@ pub async fn admit(view: &View, topics: &Topics, upcoming: &Upcoming) -> Result<
     }
     let schemas = match (upcoming.get(&view.root), &stored) {
         (Some(schemas), _) => schemas.clone(),
-        (None, Some(topic)) => Vec::from_iter(newest_schema(topic).await.map_err(|error| error.to_string())?),
+        (None, Some(topic)) => {
+            let newest = newest_block(topic).await.map_err(|error| error.to_string())?;
+            Vec::from_iter(newest.map(|block| block.batch.schema()))
+        }
         (None, None) => {
             let names: Vec<_> = topics.stored_names().into_iter().chain(upcoming.keys().cloned()).collect();
             return Err(no_base(view, topics, nearest(&view.root, names.iter().map(String::as_str))));
         }
     };
-    schemas.iter().try_for_each(|schema| view.fit(schema).map(drop))?;
-    view.judge(&schemas, stored.as_ref());
-    Ok(())
+    schemas.iter().try_for_each(|schema| view.fit(schema).map(drop))
 }
 
 /// Why a view that is in force is not served at all.
@@ -47,19 +47,19 @@ fn no_base(view: &View, topics: &Topics, meant: Option<&str>) -> String {
     }
 }
 
-/// The schema of the topic's last change, if it has any.
-pub async fn newest_schema(topic: &Topic) -> tiered_storage::Result<Option<SchemaRef>> {
-    let mut newest: Option<(u64, SchemaRef)> = None;
+/// The block with the topic's last change, if it has any.
+pub async fn newest_block(topic: &Topic) -> tiered_storage::Result<Option<Block>> {
+    let mut newest: Option<(u64, Block)> = None;
     for partition in partitions(topic) {
         let Some(last) = partition.last_offset() else { continue };
         if let Read::Block(block) = partition.read(last).await? {
             let sequence = block.last_sequence()?;
             if newest.as_ref().is_none_or(|(newest, _)| sequence > *newest) {
-                newest = Some((sequence, block.batch.schema()));
+                newest = Some((sequence, block));
             }
         }
     }
-    Ok(newest.map(|(_, schema)| schema))
+    Ok(newest.map(|(_, block)| block))
 }
 
 pub fn partitions(topic: &Topic) -> impl Iterator<Item = Partition> {

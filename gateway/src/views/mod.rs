@@ -15,7 +15,7 @@ mod view;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use arrow_schema::SchemaRef;
 use parking_lot::RwLock;
@@ -96,7 +96,12 @@ impl Views {
 
     /// Checks the views that are new or changed against `upcoming`, or else against their base's newest record,
     /// and that the others go on fitting.
-    pub async fn plan(&self, configs: &[ViewConfig], upcoming: &Upcoming) -> Result<ViewsPlan, String> {
+    pub async fn plan(
+        &self,
+        configs: &[ViewConfig],
+        upcoming: &Upcoming,
+        asked_at: SystemTime,
+    ) -> Result<ViewsPlan, String> {
         let (plan, new) = self.arrange(configs);
         // One that is broken already must not stand in the way of other changes.
         for view in plan.0.values().map(|entry| &entry.view).filter(|view| view.problem().is_none()) {
@@ -108,6 +113,7 @@ impl Views {
         for view in new {
             let checked = check::admit(&view, &self.0.topics, upcoming).await;
             checked.map_err(|problem| format!("view `{}`: {problem}", view.config.name))?;
+            view.judge(upcoming, asked_at);
         }
         Ok(plan)
     }
@@ -129,12 +135,8 @@ impl Views {
     }
 
     /// Holds the views in force against what the databases have now.
-    pub fn judge(&self, upcoming: &Upcoming) {
-        for view in self.0.topics.views().views() {
-            if let Some(schemas) = upcoming.get(&view.root) {
-                view.judge(schemas, self.0.topics.stored(&view.root).as_ref());
-            }
-        }
+    pub fn judge(&self, upcoming: &Upcoming, asked_at: SystemTime) {
+        self.0.topics.views().views().iter().for_each(|view| view.judge(upcoming, asked_at));
     }
 
     pub fn statuses(&self) -> Vec<ViewStatus> {

@@ -9,7 +9,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
 use cdc::change::layout;
 use parking_lot::Mutex;
-use tiered_storage::{Partition, Read};
+use tiered_storage::{Block, Partition, Read};
 
 use super::Fault;
 use super::conflated::SPAN_OFFSETS;
@@ -42,13 +42,23 @@ fn micros(span: Duration) -> i64 {
     span.as_micros().try_into().unwrap_or(i64::MAX)
 }
 
+pub fn epoch_us(time: SystemTime) -> i64 {
+    micros(time.duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+/// When the block's last change was read from the log.
+pub fn last_captured_us(block: &Block) -> Option<i64> {
+    let times = block.batch.column_by_name(layout::CAPTURED_AT)?;
+    times.as_primitive_opt::<TimestampMicrosecondType>()?.values().last().copied()
+}
+
 impl Release {
     pub async fn bound(&self, view: &View, stored: &Partition) -> Result<Bound, Fault> {
         let end = stored.served_end();
         if view.config.delay.is_none() && view.config.conflate.is_none() {
             return Ok(Bound { until: end, moves_in: None });
         }
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, micros);
+        let now = epoch_us(SystemTime::now());
         let mut released = *self.0.lock();
         if released.until < end && now >= released.held_until_us {
             let (until, due_us) = look(view, stored, end, now).await?;
@@ -68,10 +78,10 @@ async fn look(view: &View, stored: &Partition, end: i64, now: i64) -> Result<(i6
     }
     let Some(window) = view.config.conflate.map(micros) else { return Ok((end, now)) };
     let Read::Block(last) = stored.read(end - 1).await? else { return Ok((end, now)) };
-    let captured = last.batch.column_by_name(layout::CAPTURED_AT);
-    let captured = captured.and_then(|times| times.as_primitive_opt::<TimestampMicrosecondType>()?.values().last());
-    let (Some(captured), Some(committed)) = (captured, last.timestamps()?.last()) else { return Ok((end, now)) };
-    if now.abs_diff(*captured) >= GRACE_US.cast_unsigned() {
+    let (Some(captured), Some(committed)) = (last_captured_us(&last), last.timestamps()?.last()) else {
+        return Ok((end, now));
+    };
+    if now.abs_diff(captured) >= GRACE_US.cast_unsigned() {
         return Ok((end, now));
     }
     // The source is reading a backlog, so more of this window may follow.

@@ -7,6 +7,7 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::SystemTime;
 
 use arrow_schema::SchemaRef;
 use cdc::format::AvroSchemas;
@@ -17,8 +18,9 @@ use ring::digest::{SHA256, digest};
 use tiered_storage::Topic;
 use uuid::Uuid;
 
-use super::Fault;
-use super::check::{newest_schema, partitions};
+use super::check::{newest_block, partitions};
+use super::release::{epoch_us, last_captured_us};
+use super::{Fault, Upcoming};
 use crate::config::ViewConfig;
 use crate::registry::{self, Registry};
 
@@ -48,11 +50,11 @@ pub struct Compiled {
 #[derive(Default)]
 struct Standing {
     /// Each partition's end when the view was last judged.
-    judged_at: Vec<i64>,
+    judged_at: Option<Vec<i64>>,
     /// Each partition's end when it last fitted.
     fitted_at: Vec<i64>,
-    /// It fitted before the topic was open, so `fitted_at` is still to be taken.
-    is_vouched_for: bool,
+    /// When the database was last asked for the table's definition, and why the view did not fit that.
+    answer: Option<(SystemTime, Option<String>)>,
     misfit: Option<String>,
     /// What stopped a consumer in history, whatever the newest definition is.
     obstacle: Option<String>,
@@ -121,41 +123,43 @@ impl View {
         Ok(lens)
     }
 
-    /// Notes whether the view fits `schemas`, which are newer than all that `topic` holds.
-    pub fn judge(&self, schemas: &[SchemaRef], topic: Option<&Topic>) {
-        if !schemas.is_empty() {
+    /// Notes whether the view fits what the databases had at some time after `asked_at`.
+    pub fn judge(&self, upcoming: &Upcoming, asked_at: SystemTime) {
+        if let Some(schemas) = upcoming.get(&self.root).filter(|schemas| !schemas.is_empty()) {
             let misfit = schemas.iter().find_map(|schema| self.fit(schema).err());
-            self.standing.lock().is_vouched_for = misfit.is_none() && topic.is_none();
-            self.note_verdict(misfit, topic.map(ends).unwrap_or_default());
+            let mut standing = self.standing.lock();
+            (standing.answer, standing.judged_at) = (Some((asked_at, misfit)), None);
         }
     }
 
-    fn note_verdict(&self, misfit: Option<String>, ends: Vec<i64>) {
+    /// Judges the view by the newest definition that is known: the database's answer, or that of a record read since.
+    pub async fn review(&self, topic: &Topic) {
+        let ends = ends(topic);
+        if self.standing.lock().judged_at.as_ref() == Some(&ends) {
+            return;
+        }
+        // What cannot be read now is tried again, and the journal reports it.
+        let Ok(newest) = newest_block(topic).await else { return };
+        let mut misfit = None;
+        if let Some(newest) = &newest {
+            match self.lens_from_root(&newest.batch.schema(), topic).await {
+                Ok(_) => {}
+                Err(Fault::Unfit(why)) => misfit = Some(why),
+                Err(Fault::Storage(_) | Fault::NoEnd(_) | Fault::Unavailable) => return,
+            }
+        }
         let mut standing = self.standing.lock();
+        if let Some((asked_at, answered)) = &standing.answer
+            && newest.as_ref().and_then(last_captured_us).is_none_or(|captured| captured < epoch_us(*asked_at))
+        {
+            misfit.clone_from(answered);
+        }
         match &misfit {
             None => standing.fitted_at.clone_from(&ends),
             Some(misfit) if standing.misfit.as_ref() == Some(misfit) => {}
             Some(misfit) => tracing::error!(view = self.config.name, "the view does not fit its base: {misfit}"),
         }
-        (standing.misfit, standing.judged_at) = (misfit, ends);
-    }
-
-    /// Judges the view by the topic's newest record, if there has been one since it was last judged.
-    pub async fn review(&self, topic: &Topic) {
-        let ends = ends(topic);
-        if std::mem::take(&mut self.standing.lock().is_vouched_for) {
-            self.note_verdict(None, ends.clone());
-        }
-        if self.standing.lock().judged_at == ends {
-            return;
-        }
-        // What cannot be read now is tried again, and the journal reports it.
-        let Ok(Some(newest)) = newest_schema(topic).await else { return };
-        match self.lens_from_root(&newest, topic).await {
-            Ok(_) => self.note_verdict(None, ends),
-            Err(Fault::Unfit(misfit)) => self.note_verdict(Some(misfit), ends),
-            Err(Fault::Storage(_) | Fault::NoEnd(_) | Fault::Unavailable) => {}
-        }
+        (standing.misfit, standing.judged_at) = (misfit, Some(ends));
     }
 
     async fn lens_from_root(&self, stored: &SchemaRef, topic: &Topic) -> Result<Arc<Compiled>, Fault> {
