@@ -186,6 +186,6 @@ fn is_text_of(kind: &ColumnType, text: &[u8]) -> bool {
         ColumnType::BitString => text.iter().all(|bit| matches!(bit, b'0' | b'1')),
         ColumnType::ZonedTime => clock::zoned_time(text).is_some(),
         ColumnType::Interval => Interval::parse(text).is_some(),
-        _ => simdutf8::basic::from_utf8(text).is_ok(),
+        _ => text.is_ascii() || simdutf8::basic::from_utf8(text).is_ok(),
     }
 }

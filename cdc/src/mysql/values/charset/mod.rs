@@ -56,7 +56,7 @@ impl Charset {
     #[inline]
     pub fn decode(self, bytes: &[u8], out: &mut Vec<u8>) {
         match self.form {
-            Form::Utf8 if simdutf8::basic::from_utf8(bytes).is_ok() => out.extend_from_slice(bytes),
+            Form::Utf8 if bytes.is_ascii() || simdutf8::basic::from_utf8(bytes).is_ok() => out.extend_from_slice(bytes),
             Form::Ascii | Form::Latin1 if bytes.is_ascii() => out.extend_from_slice(bytes),
             _ => self.convert(bytes, out),
         }
