@@ -73,7 +73,7 @@ impl ServedPartition {
                 return self.deliver(outcome).await;
             }
             match records.read(offset).await {
-                Ok(Read::Block(block)) => return self.deliver(renderings.render(offset, block).await).await,
+                Ok(Read::Block(block)) => return self.deliver(Box::pin(renderings.render(offset, block)).await).await,
                 Ok(Read::AtEnd | Read::Unavailable(_)) => records.served_past(offset).await,
                 // A consumer moves only by what it receives, and its lag would never reach zero.
                 Ok(Read::Gap { end }) => return Ok(Batch::marker(end - 1, stored.epoch_at(end - 1))),

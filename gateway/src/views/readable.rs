@@ -162,7 +162,7 @@ impl Records {
     pub async fn served_past(&self, offset: i64) {
         match self {
             Self::Stored(partition) => partition.served_past(offset).await,
-            Self::View(partition) => partition.wait_past(offset).await,
+            Self::View(partition) => Box::pin(partition.wait_past(offset)).await,
         }
     }
 

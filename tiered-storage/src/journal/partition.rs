@@ -95,7 +95,7 @@ impl Partition {
     /// Completes without waiting if the rows are in memory. If it is cancelled, loading them goes on.
     pub async fn read(&self, offset: i64) -> Result<Read> {
         if offset > self.served_end()
-            && let Err(why) = self.shared.confirm().await
+            && let Err(why) = Box::pin(self.shared.confirm()).await
         {
             return Ok(Read::Unavailable(why));
         }
@@ -120,7 +120,8 @@ impl Partition {
         self.shared.stragglers.note_read(offset, self.slot.tail());
         let found = match self.slot.batch_at(offset) {
             Some(block) => Some(Chunk::whole(block)),
-            None => self.load(Target::Offset(offset)).await?,
+            // Boxed, since a fetch holds this future for each of its partitions, and few of them load anything.
+            None => Box::pin(self.load(Target::Offset(offset))).await?,
         };
         // Retention may have passed the offset meanwhile, and that must not look like a gap.
         if offset < self.start_offset() {
