@@ -3,6 +3,9 @@
 //! Every partition has one read in flight. A read that completes adds its batch and starts the next, and the fetch is
 //! answered as soon as it has `min_bytes` and no read is ready. So a long poll is woken by the data itself, and a
 //! partition in slow storage holds back neither the others nor the deadline.
+//!
+//! A fetch costs in proportion to its partitions. So one of many lingers for those that have records, or a client
+//! that is behind in all of them would need a fetch for every few.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -36,6 +39,7 @@ use crate::quota::Quota;
 const RESPONSE_MAX_BYTES: usize = 8 << 20;
 /// A client that asks not to wait still expects the records that exist, and preparing them takes a moment.
 const WAIT_FOR_EXISTING_MIN: Duration = Duration::from_millis(50);
+const PARTITIONS_PER_MS_OF_LINGER: usize = 25;
 
 const PARTITION: &[Field] = &[
     field("partition", I32),
@@ -190,18 +194,24 @@ impl Gathering<'_> {
             .filter(|(_, partition)| partition.replica.is_none())
             .filter_map(|(slot, partition)| Some(read(slot, partition.source.clone()?, partition.next_offset)))
             .collect();
+        let linger = Duration::from_millis((partitions.len() / PARTITIONS_PER_MS_OF_LINGER) as u64);
+        let lingers_until = self.deadline.min(Instant::now() + linger);
+        let mut awaited: HashSet<_> =
+            (0..partitions.len()).filter(|slot| !linger.is_zero() && partitions[*slot].is_behind()).collect();
         loop {
+            let has_enough = self.gathered_bytes >= self.min_bytes;
             // Unconstrained, or the runtime's fairness would make a ready read look like one that has to wait.
             let (slot, outcome) = match unconstrained(reads.next()).now_or_never().flatten() {
                 Some(ready) => ready,
-                None if self.is_due || self.gathered_bytes >= self.min_bytes => return,
+                None if self.is_due || has_enough && awaited.is_empty() => return,
                 None => tokio::select! {
                     biased;
                     Some(ready) = reads.next() => ready,
-                    () = sleep_until(self.deadline) => return,
+                    () = sleep_until(if has_enough { lingers_until } else { self.deadline }) => return,
                     () = self.memory.wanted(), if self.reservation.is_some() => return,
                 },
             };
+            awaited.remove(&slot);
             let partition = &mut partitions[slot];
             match outcome.and_then(|batch| self.readable(batch, partition.next_offset)) {
                 Ok(batch) if batch.is_marker && !self.sends_markers => partition.next_offset = batch.next_offset(),
