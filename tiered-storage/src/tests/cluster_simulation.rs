@@ -2,13 +2,14 @@
 //! the store and database failovers.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use rand::RngExt;
 use rand::rngs::StdRng;
 
 use super::faulty::Fault;
 use super::nodes::{Link, Node};
-use super::rig::{Process, Rig, TOPIC, batch};
+use super::rig::{Process, Rig, TOPIC, batch, dense, served};
 use super::schedules::{disturb, simulate};
 use super::simulation::{position, read};
 use crate::{Append, Error, Replay};
@@ -111,7 +112,12 @@ impl World {
                 assert!(end >= std::mem::replace(last_end, end), "the end fell on node {}", node.id);
             }
             let revision = partition.revision();
-            let mut served = node.served().await;
+            let is_deposed = self.deposed.as_ref().is_some_and(|(deposed, _)| self.nodes[*deposed].id == node.id);
+            let mut served = match served(&partition).await {
+                // Its index stays as it was until it stops leading, and may name what its successor has converted.
+                Err(Error::Missing { .. }) if is_deposed => continue,
+                outcome => outcome.unwrap(),
+            };
             served.retain(|_| partition.revision() == revision);
             for (offset, change) in served {
                 let record = (change, partition.epoch_at(offset));
@@ -124,6 +130,23 @@ impl World {
 #[tokio::test]
 async fn no_offset_names_two_changes_on_any_node_no_end_falls_and_all_nodes_come_to_serve_everything() {
     simulate(schedule).await;
+}
+
+#[tokio::test]
+async fn a_deposed_leader_lacks_what_its_successor_has_converted_only_until_it_follows() {
+    let mut rig = Rig::new().clustered();
+    rig.journal.tail_max_bytes = 0;
+    let (one, mut deposed, mut two, _link) = rig.pair().await;
+    deposed.append(0..3).await;
+    deposed.commit().await;
+    one.lose_lease();
+    rig.journal.parquet_after = Duration::ZERO;
+    let _successor = two.lead(&rig).await;
+    rig.converted().await;
+
+    assert!(matches!(served(&one.partition()).await, Err(Error::Missing { .. })));
+    drop(deposed);
+    assert_eq!(one.served().await, dense(0..3));
 }
 
 async fn schedule(mut random: StdRng) {

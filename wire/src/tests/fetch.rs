@@ -62,6 +62,18 @@ async fn a_long_poll_is_woken_by_enough_data_and_otherwise_by_its_deadline() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_fetch_of_many_partitions_lingers_a_while_for_those_that_have_records() {
+    for (partitions, read_ms, (records, answer_ms)) in [(3, 5, (1, 0)), (250, 5, (2, 5)), (250, 5000, (1, 10))] {
+        let fixture = Fixture::of(partitions, Vec::new());
+        (0..2).for_each(|partition| fixture.log(partition).append(1, 10));
+        *fixture.log(1).read_time.lock() = Some(Duration::from_millis(read_ms));
+        let (mut client, start) = (fixture.connect(), Instant::now());
+        let response = client.call(&request(&vec![0; partitions as usize], 1 << 20), 12).await;
+        assert_eq!((offsets(&response).concat().len(), start.elapsed().as_millis()), (records, answer_ms));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_marker_is_withheld_from_the_oldest_clients() {
     let fixture = Fixture::new();
     fixture.log(0).batches.send_modify(|batches| batches.push(Batch::marker(99, EPOCH)));

@@ -10,6 +10,7 @@ mod requests;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use futures::future::BoxFuture;
@@ -57,6 +58,7 @@ struct Log {
     leader: Mutex<Option<i32>>,
     followers: Mutex<Vec<i32>>,
     history_end: Mutex<i64>,
+    read_time: Mutex<Option<Duration>>,
 }
 
 impl Log {
@@ -108,6 +110,10 @@ impl Partition for Log {
             if !(0..=self.end()).contains(&offset) {
                 return Err(PartitionError::OutOfRange);
             }
+            let read_time = *self.read_time.lock();
+            if let Some(read_time) = read_time {
+                tokio::time::sleep(read_time).await;
+            }
             let find = |batches: &Vec<Batch>| batches.iter().find(|batch| batch.next_offset() > offset).cloned();
             Ok(find(&self.batches.subscribe().wait_for(|batches| find(batches).is_some()).await.unwrap()).unwrap())
         })
@@ -126,8 +132,8 @@ impl Partition for Log {
 }
 
 /// A backend of one topic, which is itself.
-#[derive(Clone, Default)]
-struct Logs([Arc<Log>; PARTITIONS as usize]);
+#[derive(Clone)]
+struct Logs(Vec<Arc<Log>>);
 
 impl Topic for Logs {
     fn name(&self) -> &str {
@@ -139,7 +145,7 @@ impl Topic for Logs {
     }
 
     fn partition_count(&self) -> i32 {
-        PARTITIONS
+        self.0.len() as i32
     }
 
     fn partition(&self, index: i32) -> Option<Arc<dyn Partition>> {
@@ -194,7 +200,11 @@ impl Fixture {
     }
 
     fn restored(saved: Vec<GroupChange>) -> Self {
-        let (logs, store) = (Logs::default(), Arc::new(Store::default()));
+        Self::of(PARTITIONS, saved)
+    }
+
+    fn of(partitions: i32, saved: Vec<GroupChange>) -> Self {
+        let (logs, store) = (Logs((0..partitions).map(|_| Arc::default()).collect()), Arc::new(Store::default()));
         let node = Node { id: 1, cluster_id: "test".into() };
         let inbox = Arc::new(produce::Inbox::default());
         let groups = Groups::new(1);
@@ -220,7 +230,7 @@ impl Fixture {
         let session = self.session();
         tokio::spawn(async move { connection::serve(&broker, reader, writer, session).await });
         // Long enough for a first rebalance. For ever, a paused clock would tick through every long poll.
-        let (broker, span) = (self.broker.clone(), std::time::Duration::from_secs(2));
+        let (broker, span) = (self.broker.clone(), Duration::from_secs(2));
         tokio::spawn(async move { tokio::time::timeout(span, broker.groups.keep_time()).await });
         Client(client)
     }
