@@ -88,7 +88,7 @@ def consumers_never_skip_or_step_back(history: History) -> Iterator[str]:
 def end_offsets_never_fall(history: History) -> Iterator[str]:
     """No node states an end below one that any node has stated, or below a record that was read or acknowledged."""
     floors = [(end, end["offset"]) for end in history.ends]
-    floors += [(record, record["offset"] + 1) for record in history.records + history.produced]
+    floors += [(each, each["offset"] + 1) for each in history.records + history.produced if each["offset"] is not None]
     rises: dict[tuple[str, int], list[tuple[float, int]]] = defaultdict(lambda: [(0.0, 0)])
     for event, floor in sorted(floors, key=lambda pair: pair[0]["at"]):
         if floor > (known := rises[event["topic"], event["partition"]])[-1][1]:
@@ -125,10 +125,14 @@ def folded_topics_equal_their_tables(history: History) -> Iterator[str]:
 
 
 def acknowledged_records_survive(history: History) -> Iterator[str]:
-    """Each at its offset, once, and in the order sent."""
+    """Each at its offset if the producer was told of one, once, and in the order sent."""
     stored = {_offset_of(record): record["id"] for record in history.records if record["observer"] == COLD}
+    ids = {(topic, partition, number) for (topic, partition, _), number in stored.items()}
     for record in history.produced:
-        if (found := stored.get(_offset_of(record))) != record["id"]:
+        if record["offset"] is None:
+            if (record["topic"], record["partition"], record["id"]) not in ids:
+                yield f"{record} was acknowledged, and its partition lacks it"
+        elif (found := stored.get(_offset_of(record))) != record["id"]:
             yield f"{record} was acknowledged, and its offset holds {found}"
     topics = {record["topic"] for record in history.produced}
     for (observer, topic, _), records in history.streams().items():

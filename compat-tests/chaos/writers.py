@@ -33,11 +33,13 @@ class Sender:
 
     def _note(self, error: KafkaError | None, message: Message) -> None:
         assert error is None, f"a record was refused: {error}"
-        topic, partition, offset = message.topic() or "", message.partition() or 0, message.offset() or 0
+        # librdkafka has no offset for a record that it knows to be stored only because a later one is.
+        topic, partition, offset = message.topic() or "", message.partition() or 0, message.offset()
         self._recorder.note(
             "produced", topic=topic, partition=partition, offset=offset, **json.loads(message.key() or b"")
         )
-        self.acknowledged[topic, partition] = offset
+        if offset is not None:
+            self.acknowledged[topic, partition] = offset
 
 
 class Committer:

@@ -44,7 +44,10 @@ def history():
         records=records + [event(observer, offset) for observer in ("live", COLD) for offset in (0, 1)],
         ends=[end | {"asked_at": 2.1, "at": 2.2, "offset": 3}, end | {"asked_at": 2.3, "at": 2.4, "offset": 3}],
         jumps=[{"source": "db", "count": 1}],
-        produced=[{"at": 1, "topic": "events", "partition": 0, "offset": n, "id": n} for n in (0, 1)],
+        produced=[
+            {"at": 1, "topic": "events", "partition": 0, "offset": offset, "id": n}
+            for n, offset in enumerate([None, 1])
+        ],
         commits=[
             {"group": "g", "offset": offset, "outcome": outcome}
             for offset, outcome in [(1, "acknowledged"), (2, "unknown"), (3, "acknowledged"), (3, "fetched")]
@@ -109,6 +112,7 @@ FAULTS = {
     },
     checker.acknowledged_records_survive: {
         "lost": lambda h: drop(h, 1, topic="events"),
+        "lost, and acknowledged without an offset": lambda h: drop(h, 0, topic="events"),
         "replaced": lambda h: edit(h, 1, topic="events", id=5),
         "twice": lambda h: h.records.append(event(COLD, 2) | {"id": 1}),
     },

@@ -4,14 +4,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use object_store::ObjectStoreExt;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
 use super::faulty::Fault;
 use super::nodes::{Link, Node};
-use super::rig::{Process, Rig, TOPIC, batch, dense, served};
+use super::rig::{JOURNAL, Process, Rig, TOPIC, batch, dense, eventually, served};
 use super::schedules::{disturb, simulate};
 use super::simulation::{position, read};
+use crate::layout::paths::JournalPaths;
 use crate::{Append, Error, Replay};
 
 const STEPS: u64 = 40;
@@ -139,10 +141,11 @@ async fn a_deposed_leader_lacks_what_its_successor_has_converted_only_until_it_f
     let (one, mut deposed, mut two, _link) = rig.pair().await;
     deposed.append(0..3).await;
     deposed.commit().await;
+    let holder = JournalPaths::new(JOURNAL).unwrap().commits.path(one.journal().status().commits);
     one.lose_lease();
     rig.journal.parquet_after = Duration::ZERO;
     let _successor = two.lead(&rig).await;
-    rig.converted().await;
+    eventually("the converted commit is collected", async || rig.objects.head(&holder).await.is_err()).await;
 
     assert!(matches!(served(&one.partition()).await, Err(Error::Missing { .. })));
     drop(deposed);
