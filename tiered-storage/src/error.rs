@@ -23,6 +23,13 @@ pub enum Error {
     Store { object: String, cause: String },
     #[error("{object} is missing; restore it from a backup, and run `logweir verify` to check the rest")]
     Missing { object: String },
+    #[error(
+        "the storage at {bucket} was deleted or replaced while it was in use: {object} is gone. Put it back whole, or \
+         empty it to begin anew, and start again"
+    )]
+    Gone { bucket: String, object: String },
+    #[error("another deployment has taken the bucket over; stop this node, or give it a bucket of its own")]
+    TakenOver,
     #[error("{object} is damaged: {reason}; restore it from a backup, and run `logweir verify` to check the rest")]
     Damaged { object: String, reason: String },
     #[error("{object} has format version {version}, which is newer than this release reads; upgrade logweir")]

@@ -23,12 +23,13 @@ mod verify;
 mod workers;
 
 pub use block::{Block, Offsets};
-pub use bucket::Bucket;
+pub use bucket::{Bucket, Inspector, LastWriter, Versions};
 pub use error::{Error, Result, Unavailable};
 pub use journal::{
     Alteration, Append, Follower, Found, Journal, Leader, Lease, NewTopic, Partition, Read, Replay, Scanned, Status,
     Topic, Writer,
 };
+pub use layout::paths::Series;
 pub use layout::sieve::{Sieve, Summary};
 pub use options::{BucketOptions, Compaction, JournalOptions, Retention, RetentionOf, RowKey, RowKeys};
 pub use usage::{Tiers, Usage};

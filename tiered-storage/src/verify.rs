@@ -14,7 +14,7 @@ use crate::bucket::{self, Location, Store};
 use crate::cold::{FileScan, Segment};
 use crate::index::recovery::{list, recover};
 use crate::index::{Commit, FileEntry, History, Index, PartitionId};
-use crate::layout::paths::{self, JournalPaths, Numbered};
+use crate::layout::paths::{self, JournalPaths};
 use crate::layout::{Span, envelope};
 use crate::workers::Workers;
 use crate::{BucketOptions, Error, Result};
@@ -50,12 +50,14 @@ pub(crate) async fn verify_store(store: &Store) -> Result<Report> {
         Err(Error::Missing { .. }) => {}
         marker => check.note(marker.and_then(|bytes| envelope::decode::<String>(paths::MARKER, &bytes)).map(drop))?,
     }
-    let versions = Numbered::configurations();
-    for object in store.list(&versions.folder, None).await?.iter().filter(|it| versions.number(&it.location).is_some())
-    {
-        let bytes = store.get(&object.location).await;
-        check.note(bytes.and_then(|bytes| envelope::decode::<IgnoredAny>(&object.location, &bytes)).map(drop))?;
+    for folder in paths::SERIES_FOLDERS {
+        let objects = store.list(&Path::from(folder), None).await?.into_iter().map(|object| object.location);
+        for path in objects.filter(|path| path.extension() == Some(paths::VERSION_EXTENSION)) {
+            let bytes = store.get(&path).await;
+            check.note(bytes.and_then(|bytes| envelope::decode::<IgnoredAny>(&path, &bytes)).map(drop))?;
+        }
     }
+    check.note(bucket::Identity::find(store).await.map(drop))?;
     let objects = store.list(&Path::from(paths::TOPICS), None).await?;
     for name in journals {
         check.report.journals += 1;

@@ -135,7 +135,7 @@ impl Live {
         }
         if is_new {
             plan.version += 1;
-            let added = self.0.bucket.add_configuration(plan.version, &record).await;
+            let added = self.0.stored.add(plan.version, &record).await;
             if !added.map_err(|error| self.doubt(&error))? {
                 return Ok(None);
             }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use parking_lot::Mutex;
 use serde::Serialize;
-use tiered_storage::Bucket;
+use tiered_storage::{Bucket, Series, Versions};
 use tokio::sync::watch;
 
 pub use self::bases::check_views;
@@ -57,7 +57,7 @@ struct Shared {
     args: Args,
     /// As the node was started. Its own keys stay in force.
     local: Config,
-    bucket: Bucket,
+    stored: Versions,
     parts: Parts,
     current: watch::Sender<Arc<Version>>,
     /// Held from the check of a change until it is installed.
@@ -96,14 +96,15 @@ impl Live {
     /// a node must start while they are down.
     pub async fn start(args: Args, local: Config, bucket: Bucket, parts: Parts) -> anyhow::Result<Self> {
         let Document { text, withheld } = local.document(&|place, _| place.to_owned());
+        let stored = bucket.versions(Series::Configuration);
         let (number, record) = loop {
-            let (number, record) = bucket.newer_configuration::<Record>(0).await?.unwrap_or_default();
+            let (number, record) = stored.newer::<Record>(0).await?.unwrap_or_default();
             let is_known = record.has_taken(&text) || local.cluster.is_some() && record.has_ever_taken(&text);
             if is_known || !local.has_live_keys() {
                 break (number, record);
             }
             let next = record.followed_by(&text, Origin::File, None, true);
-            if bucket.add_configuration(number + 1, &next).await? {
+            if stored.add(number + 1, &next).await? {
                 break (number + 1, next);
             }
         };
@@ -113,7 +114,7 @@ impl Live {
         let version = Arc::new(Version { number, record, resolved, withheld });
         let standing = Mutex::new(Standing { file: text, ..Standing::default() });
         let (current, changing) = (watch::Sender::new(version.clone()), tokio::sync::Mutex::default());
-        let live = Self(Arc::new(Shared { args, local, bucket, parts, current, changing, standing }));
+        let live = Self(Arc::new(Shared { args, local, stored, parts, current, changing, standing }));
         live.install(version, None);
         Ok(live)
     }
@@ -152,7 +153,7 @@ impl Live {
     /// Returns the bucket's newest version, which is installed unless it does not suit this node. Hold `changing`.
     async fn catch_up(&self) -> tiered_storage::Result<(u64, Record)> {
         let current = self.current();
-        let newer = self.0.bucket.newer_configuration::<Record>(current.number).await?;
+        let newer = self.0.stored.newer::<Record>(current.number).await?;
         self.0.standing.lock().is_unsure = false;
         let Some((number, record)) = newer else { return Ok((current.number, current.record.clone())) };
         self.adopt(number, record.clone(), current.withheld.clone());

@@ -1,8 +1,9 @@
-//! The lock that gives a local folder to one process, or to the nodes of a cluster.
+//! Gives a local folder to one process, or to the nodes of a cluster, and keeps other users out of it.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::layout::paths;
@@ -10,6 +11,8 @@ use crate::{Error, Result};
 
 /// In a shared folder, a younger file may be another node's put in progress.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+const OWNER_ONLY: u32 = 0o700;
+const OTHER_USERS: u32 = 0o007;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Tenancy {
@@ -18,28 +21,67 @@ pub(super) enum Tenancy {
 }
 
 /// Released by the operating system when the process ends, however it ends.
-pub(crate) struct Lock {
+pub(super) struct Lock {
     _file: File,
+    path: PathBuf,
+    inode: u64,
 }
 
 impl Lock {
-    pub(super) fn take(folder: &Path, tenancy: Tenancy) -> Result<Self> {
+    pub fn take(folder: &Path, tenancy: Tenancy) -> Result<Self> {
         let unusable = |error: io::Error| {
-            Error::location(format!("{}: {error}; choose a folder that this user can write to", folder.display()))
+            Error::location(format!("{}: {error}; choose a folder that this user owns", folder.display()))
         };
         fs::create_dir_all(folder).map_err(unusable)?;
-        let file =
-            File::options().create(true).read(true).append(true).open(folder.join("logweir.lock")).map_err(unusable)?;
+        let path = folder.join(paths::LOCK);
+        let file = File::options().create(true).read(true).append(true).open(&path).map_err(unusable)?;
         match if tenancy == Tenancy::Sole { file.try_lock() } else { file.try_lock_shared() } {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Err(Error::Locked { folder: folder.display().to_string() }),
             Err(TryLockError::Error(error)) => return Err(unusable(error)),
         }
+        keep_private(folder).map_err(unusable)?;
         for ours in [paths::JOURNALS, paths::TOPICS] {
             remove_unfinished_puts(&folder.join(ours), tenancy).map_err(unusable)?;
         }
-        Ok(Self { _file: file })
+        let inode = file.metadata().map_err(unusable)?.ino();
+        Ok(Self { _file: file, path, inode })
     }
+
+    /// Whether the folder was deleted, moved away or replaced. The open file keeps its inode from being used again.
+    pub async fn is_gone(&self) -> bool {
+        match tokio::fs::metadata(&self.path).await {
+            Ok(found) => found.ino() != self.inode,
+            Err(error) => matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory),
+        }
+    }
+}
+
+/// Closes the data to other users: at the root, or below it if the root holds more than a bucket or is not ours to
+/// change, as the root of a volume may be.
+fn keep_private(root: &Path) -> io::Result<()> {
+    let folders = || paths::SERIES_FOLDERS.into_iter().chain([paths::JOURNALS, paths::TOPICS]);
+    let mut is_only_a_bucket = true;
+    for entry in fs::read_dir(root)? {
+        let name = entry?.file_name();
+        is_only_a_bucket &= folders().chain([paths::MARKER, paths::LOCK]).any(|ours| name == ours);
+    }
+    if is_only_a_bucket && close_to_others(root).is_ok() {
+        return Ok(());
+    }
+    for folder in folders().map(|name| root.join(name)) {
+        DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(&folder)?;
+        close_to_others(&folder)?;
+    }
+    Ok(())
+}
+
+/// A folder that is open to its group alone was made so on purpose.
+fn close_to_others(folder: &Path) -> io::Result<()> {
+    if fs::metadata(folder)?.mode() & OTHER_USERS == 0 {
+        return Ok(());
+    }
+    fs::set_permissions(folder, Permissions::from_mode(OWNER_ONLY))
 }
 
 /// `object_store` writes to `name#1` and then renames. It never lists such a file, so one left by a crash would stay.

@@ -1,21 +1,29 @@
 //! A bucket: the only durable state, and what its journals share.
 
 mod folder;
+mod identity;
+mod inspect;
 mod location;
 mod store;
 mod versions;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use object_store::path::Path;
 use parking_lot::Mutex;
+use uuid::Uuid;
 
 use self::folder::Tenancy;
+pub(crate) use self::identity::Identity;
+pub use self::inspect::{Inspector, LastWriter};
 pub(crate) use self::location::Location;
 pub(crate) use self::store::{Created, Store};
+pub use self::versions::Versions;
 use crate::cold::Cold;
+use crate::layout::paths::Series;
 use crate::layout::{envelope, paths};
 use crate::workers::{Workers, blocking};
 use crate::{BucketOptions, Error, Follower, JournalOptions, Result, Writer};
@@ -39,7 +47,8 @@ pub(crate) struct Inner {
     pub lease: Option<Duration>,
     /// The journals that have a writer in this process.
     pub writing: Mutex<HashSet<String>>,
-    _lock: Option<folder::Lock>,
+    identity: Identity,
+    deployment: AtomicU64,
 }
 
 impl Bucket {
@@ -62,26 +71,46 @@ impl Bucket {
             }
             Location::Remote(_) => None,
         };
-        Self::on(location.connect(&options)?, lock.is_none() || tenancy == Tenancy::Shared, lock, &options).await
+        let needs_lease = lock.is_none() || tenancy == Tenancy::Shared;
+        Self::on(location.connect(&options)?.under(lock), needs_lease, &options).await
     }
 
-    pub(crate) async fn on(
-        store: Store,
-        needs_lease: bool,
-        lock: Option<folder::Lock>,
-        options: &BucketOptions,
-    ) -> Result<Self> {
+    pub(crate) async fn on(store: Store, needs_lease: bool, options: &BucketOptions) -> Result<Self> {
         probe(&store).await?;
         let inner = Inner {
-            cold: Cold::start(store.clone(), options, needs_lease && lock.is_none()).await?,
+            identity: Identity::find_or_create(&store).await?,
+            cold: Cold::start(store.clone(), options, needs_lease && !store.is_locked_folder()).await?,
             maintainer: Workers::start("history-writer", 1)?,
             rewriting: tokio::sync::Mutex::default(),
             store,
             lease: needs_lease.then_some(options.lease),
             writing: Mutex::default(),
-            _lock: lock,
+            deployment: AtomicU64::new(0),
         };
         Ok(Self { inner: Arc::new(inner) })
+    }
+
+    /// Random, and the same for as long as the bucket exists. A copy of the bucket has it too.
+    pub fn id(&self) -> Uuid {
+        self.inner.identity.id
+    }
+
+    /// Random bytes that last as the id does, to derive keys from. They must never be served or logged.
+    pub fn secret(&self) -> &[u8; 32] {
+        &self.inner.identity.secret
+    }
+
+    pub fn versions(&self, series: Series) -> Versions {
+        Versions::new(&self.inner.store, series)
+    }
+
+    /// Gives the version of [`Series::Deployment`] that this process belongs to. It then takes no journal from a later one.
+    pub fn write_as(&self, deployment: u64) {
+        self.inner.deployment.store(deployment, Ordering::Relaxed);
+    }
+
+    pub(crate) fn deployment(&self) -> u64 {
+        self.inner.deployment.load(Ordering::Relaxed)
     }
 
     /// The names of the journals in the bucket, in order.

@@ -10,6 +10,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 
+use super::folder::Lock;
+use crate::layout::paths;
 use crate::usage::Counter;
 use crate::{Error, Result};
 
@@ -30,11 +32,21 @@ pub(crate) struct Store {
     name: Arc<str>,
     requests: Arc<Counter>,
     failures: Arc<Counter>,
+    lock: Option<Arc<Lock>>,
 }
 
 impl Store {
     pub fn new(objects: Arc<dyn ObjectStore>, name: String) -> Self {
-        Self { objects, name: name.into(), requests: Arc::default(), failures: Arc::default() }
+        Self { objects, name: name.into(), requests: Arc::default(), failures: Arc::default(), lock: None }
+    }
+
+    /// Holds a local folder's lock, and writes only while the folder is the one that was locked.
+    pub(super) fn under(self, lock: Option<Lock>) -> Self {
+        Self { lock: lock.map(Arc::new), ..self }
+    }
+
+    pub fn is_locked_folder(&self) -> bool {
+        self.lock.is_some()
     }
 
     /// How many requests were made, and how many of them failed.
@@ -58,8 +70,27 @@ impl Store {
                 Err(error) => Err(error),
             }
         };
+        // A put makes the folders that it lacks, so it succeeds also where all else has been deleted.
+        self.require_lock().await?;
         let created = self.request(path, bytes, request).await.map_err(|error| self.no_such_bucket(error))?;
+        self.require_lock().await?;
         created.ok_or_else(|| Error::NoCreateIfAbsent { bucket: self.name.to_string() })
+    }
+
+    /// Fails unless an object that is never deleted is still there.
+    pub async fn require(&self, path: &Path) -> Result<()> {
+        self.size(path).await?.map(drop).ok_or_else(|| self.gone(path))
+    }
+
+    async fn require_lock(&self) -> Result<()> {
+        match &self.lock {
+            Some(lock) if lock.is_gone().await => Err(self.gone(paths::LOCK)),
+            _ => Ok(()),
+        }
+    }
+
+    fn gone(&self, object: impl ToString) -> Error {
+        Error::Gone { bucket: self.name.to_string(), object: object.to_string() }
     }
 
     /// For objects whose name fixes their content: whichever attempt landed, finding it there is success.
@@ -68,7 +99,8 @@ impl Store {
         let failure = match self.create(path, payload).await {
             Ok(Created::New) => return Ok(()),
             Ok(Created::Exists) => Error::conflict(path),
-            Err(error) => error,
+            Err(error) if error.is_retriable() => error,
+            Err(error) => return Err(error),
         };
         if self.size(path).await == Ok(Some(bytes)) { Ok(()) } else { Err(failure) }
     }

@@ -60,6 +60,9 @@ pub(crate) struct Standing {
     /// Whether all that may have been served uncommitted was served under a coordinator's lease.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub coordinated: bool,
+    /// The version of the bucket's deployment that the writer belongs to.
+    #[serde(default)]
+    pub deployment: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -28,6 +28,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const BACKOFF_MAX: Duration = Duration::from_secs(1);
 const SLOW_COMMIT: Duration = Duration::from_secs(4);
 const RENEWALS_PER_LEASE: u32 = 4;
+/// How often a writer that commits makes sure that its journal has not been deleted, and how long it waits for that.
+const PRESENCE_CHECK: Duration = Duration::from_secs(1);
 
 pub(super) enum Outcome {
     Ours,
@@ -42,6 +44,7 @@ pub(super) async fn put_commit(store: &Store, path: &Path, payload: PutPayload, 
     let failure = match store.create(path, payload).await {
         Ok(Created::New) => return Outcome::Ours,
         Ok(Created::Exists) => Error::conflict(path),
+        Err(gone @ Error::Gone { .. }) => return Outcome::Unknown(gone),
         Err(error) => error,
     };
     match read_commit(store, path, None).await {
@@ -67,6 +70,8 @@ pub(super) struct Committer {
     pub term: Arc<Term>,
     /// When the lease was last asked for.
     pub asked_at: Instant,
+    /// When the store was last asked whether the journal is still there.
+    pub present_at: Instant,
 }
 
 impl Committer {
@@ -124,7 +129,9 @@ impl Committer {
 
         let path = shared.paths.commits.path(commit.number);
         fail_point("commit.encoded");
-        self.put(&path, payload, commit.standing.token).await?;
+        let presence = self.check_presence();
+        let (put, presence) = tokio::join!(self.put(&path, payload, commit.standing.token), presence);
+        put.and(presence)?;
         fail_point("commit.written");
 
         // The writer may be dropped while this task is polled, and the partitions are then no longer its own.
@@ -143,6 +150,23 @@ impl Committer {
         drop(evicted);
         self.term.progress.send_replace(());
         Ok(())
+    }
+
+    /// A put succeeds in a prefix that was emptied, where no successor could read it. The seal is never deleted.
+    fn check_presence(&mut self) -> impl Future<Output = Result<()>> + use<> {
+        let is_due = self.present_at.elapsed() >= PRESENCE_CHECK;
+        if is_due {
+            self.present_at = Instant::now();
+        }
+        let seal = self.shared.index.read().seals.last().copied().filter(|_| is_due);
+        let shared = Arc::clone(&self.shared);
+        async move {
+            let Some(seal) = seal.map(|number| shared.paths.commits.path(number)) else { return Ok(()) };
+            match tokio::time::timeout(PRESENCE_CHECK, shared.bucket.inner.store.require(&seal)).await {
+                Ok(Err(gone @ Error::Gone { .. })) => Err(gone),
+                _ => Ok(()),
+            }
+        }
     }
 
     fn publish(&self, handles: Vec<(Arc<str>, Option<Arc<TopicSlots>>)>) {
@@ -198,6 +222,7 @@ impl Committer {
                     return Ok(());
                 }
                 Outcome::Rival(_) | Outcome::Unknown(Error::NewerFormat { .. }) => return Err(self.fenced()),
+                Outcome::Unknown(gone @ Error::Gone { .. }) => return Err(gone),
                 Outcome::Absent(error) => {
                     free_at = asked;
                     self.confirm(asked, Some(error));

@@ -36,12 +36,19 @@ pub(super) async fn seal(shared: &Shared, options: &JournalOptions, lease: Optio
         Some(lease) if !lease.is_held(Instant::now()) => Err(Error::Fenced { journal: paths.name.clone() }),
         _ => Ok(()),
     };
+    if let Some(&earlier) = index.seals.last() {
+        store.require(&paths.commits.path(earlier)).await?;
+    }
+    let deployment = shared.bucket.deployment();
     let (token, mut failures) = (Uuid::new_v4(), 0);
     for _ in 0..RACES_MAX {
         check_lease()?;
+        if index.standing.deployment > deployment {
+            return Err(Error::TakenOver);
+        }
         // Creating a topic is a decision, so a journal without one has served nothing.
         let served_ahead = !index.standing.clean && !index.topics.is_empty();
-        let own = Standing { token, node, reserve: options.reserve, ..Standing::default() };
+        let own = Standing { token, node, deployment, reserve: options.reserve, ..Standing::default() };
         let standing = succeed(&index.standing, served_ahead, own, bucket.lease);
         let must_wait = served_ahead && !standing.coordinated;
         let earlier_lease = Duration::from_millis(if must_wait { index.standing.lease_ms } else { 0 });
@@ -93,7 +100,7 @@ async fn wait_out(shared: &Shared, lease: Duration, seal: u64) -> Result<Instant
     }
 }
 
-/// `own` has the new writer's token, node and reserve.
+/// `own` has the new writer's token, node, deployment and reserve.
 fn succeed(old: &Standing, served_ahead: bool, own: Standing, lease: Option<Duration>) -> Standing {
     let epoch = old.epoch.saturating_add(1);
     let mut new = Standing {
@@ -109,7 +116,8 @@ fn succeed(old: &Standing, served_ahead: bool, own: Standing, lease: Option<Dura
         new.record_epoch = old.record_epoch;
         new.reserve = new.reserve.max(old.reserve);
         new.lease_ms = new.lease_ms.max(old.lease_ms);
-        new.coordinated &= old.coordinated;
+        // Another deployment has another coordinator, which has waited for nobody.
+        new.coordinated &= old.coordinated && old.deployment == new.deployment;
     }
     new
 }

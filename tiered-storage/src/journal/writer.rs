@@ -92,7 +92,12 @@ impl Writer {
         claim.begin(&term, index)?;
 
         let topics = shared.topics.read().clone().into_iter().collect();
-        let committer = Committer { shared: Arc::clone(&shared), term: Arc::clone(&term), asked_at: confirmed_at };
+        let committer = Committer {
+            shared: Arc::clone(&shared),
+            term: Arc::clone(&term),
+            asked_at: confirmed_at,
+            present_at: confirmed_at,
+        };
         let _committer = AbortOnDropHandle::new(tokio::spawn(committer.run()));
         let maintenance = Maintenance::start(&shared, &term, snapshot);
         Ok(Self { shared, term, maintenance, topics, next_partition, state, _committer, _claim: claim })

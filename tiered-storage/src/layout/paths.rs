@@ -9,8 +9,31 @@ use crate::{Error, Result};
 
 pub(crate) const MARKER: &str = "logweir.bucket";
 pub(crate) const JOURNALS: &str = "journals";
-const CONFIGURATIONS: &str = "config";
 pub(crate) const TOPICS: &str = "topics";
+pub(crate) const LOCK: &str = "logweir.lock";
+const CONFIGURATION: &str = "config";
+const IDENTITY: &str = "identity";
+const DEPLOYMENT: &str = "deployment";
+const TOPIC_NAMES: &str = "names";
+const NODES: &str = "nodes";
+/// The folders that hold a [`Series`].
+pub(crate) const SERIES_FOLDERS: [&str; 5] = [CONFIGURATION, IDENTITY, DEPLOYMENT, TOPIC_NAMES, NODES];
+
+/// A record that is kept as numbered versions.
+#[derive(Debug, Clone, Copy)]
+pub enum Series {
+    Configuration,
+    /// The bucket's id and secret. It has one version.
+    Identity,
+    /// The node or the cluster that the bucket belongs to.
+    Deployment,
+    /// Who may create each topic.
+    TopicNames,
+    /// The configuration file that a node of a cluster last had.
+    NodeFile(i32),
+}
+
+pub(crate) const VERSION_EXTENSION: &str = "version";
 
 /// What file systems allow in one name.
 const NAME_MAX_BYTES: usize = 255;
@@ -71,8 +94,15 @@ pub(crate) struct Numbered {
 }
 
 impl Numbered {
-    pub fn configurations() -> Self {
-        Self { folder: Path::from(CONFIGURATIONS), extension: "version" }
+    pub fn versions(series: Series) -> Self {
+        let folder = match series {
+            Series::Configuration => Path::from(CONFIGURATION),
+            Series::Identity => Path::from(IDENTITY),
+            Series::Deployment => Path::from(DEPLOYMENT),
+            Series::TopicNames => Path::from(TOPIC_NAMES),
+            Series::NodeFile(node) => Path::from(NODES).join(node.to_string()),
+        };
+        Self { folder, extension: VERSION_EXTENSION }
     }
 
     pub fn path(&self, number: u64) -> Path {

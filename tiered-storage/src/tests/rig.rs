@@ -53,7 +53,7 @@ impl Rig {
     }
 
     pub async fn bucket_on(&self, store: &Arc<Faulty>) -> Result<Bucket> {
-        Bucket::on(Store::new(Arc::clone(store) as _, "memory".to_owned()), self.remote, None, &self.bucket).await
+        Bucket::on(Store::new(Arc::clone(store) as _, "memory".to_owned()), self.remote, &self.bucket).await
     }
 
     pub async fn open_on(&self, store: &Arc<Faulty>) -> Result<Writer> {
