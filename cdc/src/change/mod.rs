@@ -32,4 +32,4 @@ pub use column::ColumnBuilder;
 pub use keys::key_hashes;
 pub use row::{RowBuilder, Rows};
 pub use special::UNAVAILABLE;
-pub use table::{Column, ColumnType, Content, DefaultValue, Engine, TableName, TableSchema};
+pub use table::{Column, ColumnId, ColumnType, Content, DefaultValue, Engine, TableId, TableName, TableSchema};

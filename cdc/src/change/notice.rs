@@ -29,15 +29,8 @@ pub fn schema(engine: Engine, source: &str, content: Content) -> TableSchema {
         Content::Messages => &["prefix", "content"],
         Content::Rows => &[],
     };
-    let column = |name: &&str| Column {
-        name: (*name).to_owned(),
-        kind: if *name == "content" { ColumnType::Binary } else { ColumnType::Text },
-        nullable: true,
-        default: None,
-        type_name: "TEXT".to_owned(),
-        collation: None,
-        length: None,
-        scale: None,
+    let column = |name: &&str| {
+        Column::new(*name, if *name == "content" { ColumnType::Binary } else { ColumnType::Text }, "TEXT")
     };
     let columns = names.iter().map(column).collect();
     TableSchema {
@@ -45,6 +38,7 @@ pub fn schema(engine: Engine, source: &str, content: Content) -> TableSchema {
         content,
         source: source.to_owned(),
         name: TableName::default(),
+        id: None,
         columns,
         key: Vec::new(),
         database: String::new(),

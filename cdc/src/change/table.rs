@@ -33,6 +33,14 @@ impl fmt::Display for TableName {
     }
 }
 
+/// Names a table within its source, through renames. On PostgreSQL it is the table's oid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TableId(pub u64);
+
+/// Names a column within its table, through renames, moves and changes of type. On PostgreSQL it is the `attnum`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ColumnId(pub u32);
+
 /// What a batch's rows are. All but the first have the fixed columns of [`super::notice`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -52,6 +60,9 @@ pub struct TableSchema {
     /// The source's name, which is Debezium's `topic.prefix`.
     pub source: String,
     pub name: TableName,
+    /// `None` in format 1, and for notices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<TableId>,
     pub columns: Vec<Column>,
     /// Indexes into `columns`, in the order of the key's fields. Empty for a table without a key.
     pub key: Vec<usize>,
@@ -68,11 +79,26 @@ impl TableSchema {
     pub fn row_fields(&self) -> Fields {
         self.columns.iter().map(|column| Field::new(&column.name, column.kind.data_type(), true)).collect()
     }
+
+    /// The place here of a column of `other`, which is another version of the table. It goes by id where both have
+    /// ids of one table, and else by name: in format 1, and for a table that has taken the place of another.
+    pub fn place_of(&self, other: &Self, column: &Column) -> Option<usize> {
+        let is_same_table = self.id.is_some() && self.id == other.id;
+        let by_id = self.columns.iter().position(|own| is_same_table && own.id.is_some() && own.id == column.id);
+        let has_no_id = |own: &Column| !is_same_table || own.id.is_none() || column.id.is_none();
+        by_id.or_else(|| self.columns.iter().position(|own| has_no_id(own) && own.name == column.name))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
+    /// `None` in format 1, and where the database no longer tells.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<ColumnId>,
+    /// Other names that it has had, or that the column had which it is a copy of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_names: Vec<String>,
     pub kind: ColumnType,
     pub nullable: bool,
     /// `None` where there is no default, where it is `NULL`, and where it is an expression.
@@ -88,6 +114,24 @@ pub struct Column {
     /// On MySQL and MariaDB, for text: as `utf8mb4_0900_ai_ci`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collation: Option<String>,
+}
+
+impl Column {
+    /// A nullable column of which nothing else is known.
+    pub fn new(name: impl Into<String>, kind: ColumnType, type_name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            id: None,
+            former_names: Vec::new(),
+            kind,
+            nullable: true,
+            default: None,
+            type_name: type_name.into(),
+            length: None,
+            scale: None,
+            collation: None,
+        }
+    }
 }
 
 /// A column's true type. [`ColumnType::data_type`] gives its Arrow form.

@@ -12,7 +12,7 @@ use super::client::{Client, Error, array};
 use super::pgoutput::{Relation, RelationColumn};
 use super::server::Server;
 use super::types::{self, Attribute, TypeCatalog};
-use crate::change::{Content, Engine, TableName, TableSchema};
+use crate::change::{Content, Engine, TableId, TableName, TableSchema};
 use crate::source::SourceOptions;
 
 /// Changes when a table's columns do. `c` is its row of `pg_class`.
@@ -163,6 +163,7 @@ impl Definition {
             source: options.name.clone(),
             database: options.database().to_owned(),
             name: relation.name.clone(),
+            id: Some(TableId(relation.oid.into())),
             columns: relation.columns.iter().enumerate().map(column).collect(),
             partial_before: !relation.full_identity,
             key,

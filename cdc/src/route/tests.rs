@@ -31,16 +31,7 @@ const ORIGIN: Origin<'static> = Origin {
 
 /// A table of text columns, whose first is the key.
 fn table(names: &[&str]) -> TableSchema {
-    let column = |name: &&str| Column {
-        name: (*name).to_owned(),
-        kind: ColumnType::Text,
-        nullable: true,
-        default: None,
-        type_name: "TEXT".to_owned(),
-        collation: None,
-        length: None,
-        scale: None,
-    };
+    let column = |name: &&str| Column::new(*name, ColumnType::Text, "TEXT");
     let (name, columns) = (TableName::new("app", "t"), names.iter().map(column).collect());
     TableSchema {
         engine: Engine::Mariadb,
@@ -49,6 +40,7 @@ fn table(names: &[&str]) -> TableSchema {
         partial_before: false,
         source: "shop".to_owned(),
         name,
+        id: None,
         columns,
         key: vec![0],
     }

@@ -144,17 +144,8 @@ impl Projection {
         while columns.iter().any(|column| column.name == name) {
             name.push('_');
         }
-        let (index, type_name) = (columns.len(), "VARCHAR".to_owned());
-        let column = Column {
-            name,
-            kind: ColumnType::Text,
-            nullable: false,
-            default: None,
-            type_name,
-            collation: None,
-            length: None,
-            scale: None,
-        };
+        let index = columns.len();
+        let column = Column { nullable: false, ..Column::new(name, ColumnType::Text, "VARCHAR") };
         let note = ColumnNote { hidden: true, key_name: Some(TOKEN_FIELD.to_owned()), parameters: Vec::new() };
         self.redaction.push(0, column, Treatment::Token(HashRule::sha256(secret), table.key.clone()), note);
         index

@@ -34,8 +34,6 @@ impl Served {
         writer.append(Append { topics: vec![topic], ..Append::default() }).await.unwrap();
         writer.committed().await.unwrap();
 
-        let (name, type_name) = ("text".to_owned(), "TEXT".to_owned());
-        let (default, length, scale) = (None, None, None);
         let table = TableSchema {
             engine: Engine::Mariadb,
             content: Content::Rows,
@@ -43,16 +41,8 @@ impl Served {
             partial_before: false,
             source: "shop".into(),
             name: TableName::new("app", "t"),
-            columns: vec![Column {
-                name,
-                kind: ColumnType::Text,
-                nullable: true,
-                default,
-                type_name,
-                length,
-                scale,
-                collation: None,
-            }],
+            id: None,
+            columns: vec![Column::new("text", ColumnType::Text, "TEXT")],
             key: Vec::new(),
         };
         Self {

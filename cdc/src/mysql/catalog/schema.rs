@@ -16,6 +16,7 @@ impl TableDef {
             partial_before: false,
             source: source.to_owned(),
             name: name.clone(),
+            id: None,
             columns: self.columns.iter().filter(|column| column.hidden.is_none()).map(ColumnDef::column).collect(),
             key: self.event_key().into_iter().map(|at| shown(&self.columns[..at])).collect(),
         }
@@ -86,6 +87,8 @@ impl ColumnDef {
         let (length, scale) = self.size();
         Column {
             name: self.name.clone(),
+            id: None,
+            former_names: Vec::new(),
             kind: self.sql_type.column_type(),
             nullable: self.nullable,
             default: self.default.clone(),

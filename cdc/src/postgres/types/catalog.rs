@@ -153,6 +153,8 @@ pub fn column(attribute: &Attribute, types: &TypeCatalog) -> Column {
     };
     Column {
         name: attribute.name.clone(),
+        id: None,
+        former_names: Vec::new(),
         default: expression.and_then(|expression| default::parse(expression, &name, &kind, length)),
         kind,
         nullable: attribute.nullable,

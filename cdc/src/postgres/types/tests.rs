@@ -52,6 +52,7 @@ fn table(type_oid: u32, modifier: i32, default: Option<String>) -> TableSchema {
         content: Content::Rows,
         source: "shop".into(),
         name: TableName::new("public", "t"),
+        id: None,
         columns: vec![column(&Attribute { name: "v".into(), type_oid, modifier, nullable: true, default }, &types)],
         key: vec![0],
         database: "app".into(),

@@ -16,8 +16,7 @@ fn seeded(seeds: u64) -> impl Iterator<Item = SmallRng> {
 }
 
 fn column(name: &str, kind: ColumnType) -> Column {
-    let (name, type_name) = (name.to_owned(), String::new());
-    Column { name, kind, nullable: true, default: None, type_name, length: None, scale: None, collation: None }
+    Column::new(name, kind, "")
 }
 
 /// `id`, which is the key, a number `k` and a text `s`.
@@ -27,6 +26,7 @@ fn table() -> TableSchema {
         content: Content::Rows,
         source: "shop".to_owned(),
         name: TableName::new("app", "t"),
+        id: None,
         columns: vec![column("id", ColumnType::Int32), column("k", ColumnType::Int32), column("s", ColumnType::Text)],
         key: vec![0],
         database: String::new(),
