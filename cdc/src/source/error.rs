@@ -3,12 +3,12 @@
 use std::fmt;
 
 use arrow_schema::ArrowError;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub(crate) const TLS_REMEDY: &str =
     "set `tls.ca` to the authority that signed the server's certificate, and use a host name that the certificate has";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     pub cause: String,
     pub remedy: String,
@@ -38,6 +38,12 @@ pub enum SourceError {
     /// The log no longer continues what was served. Only a snapshot can bridge that.
     #[error("{0}")]
     Gap(Problem),
+    /// A gap where the log lacks changes that were served. It is stored, since a log that grows can hide it again.
+    #[error("{0}")]
+    Fork(Problem),
+    /// What the source would use is another reader's. It is stored, so that no later attempt finds that reader away.
+    #[error("{0}")]
+    Refused(Problem),
     /// The journal takes no more changes from this process.
     #[error("{0}")]
     Journal(Problem),
@@ -59,20 +65,32 @@ impl SourceError {
     }
 
     pub(crate) fn gap(source: &str, cause: impl Into<String>) -> Self {
-        let source = shell_word(source);
-        let remedy = format!(
-            "run `logweir source resnapshot {source}` to append a new snapshot at later offsets, with deletes for the \
-             rows that vanished. If this is another server that holds the same data, run \
-             `logweir source rebind {source} --position POSITION` instead"
-        );
-        Self::Gap(Problem::new(cause, remedy))
+        Self::Gap(Problem::new(cause, gap_remedy(source)))
+    }
+
+    pub fn fork(source: &str, cause: impl Into<String>) -> Self {
+        Self::Fork(Problem::new(cause, gap_remedy(source)))
     }
 
     pub fn problem(&self) -> &Problem {
         match self {
-            Self::Environment(problem) | Self::Data(problem) | Self::Gap(problem) | Self::Journal(problem) => problem,
+            Self::Environment(problem)
+            | Self::Data(problem)
+            | Self::Gap(problem)
+            | Self::Fork(problem)
+            | Self::Refused(problem)
+            | Self::Journal(problem) => problem,
         }
     }
+}
+
+fn gap_remedy(source: &str) -> String {
+    let source = shell_word(source);
+    format!(
+        "run `logweir source resnapshot {source}` to append a new snapshot at later offsets, with deletes for the rows \
+         that vanished. If this is another server that holds the same data, run \
+         `logweir source rebind {source} --position POSITION` instead"
+    )
 }
 
 impl From<ArrowError> for SourceError {

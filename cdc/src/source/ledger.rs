@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::stop::Stop;
 use super::{Restart, SourceError, State, StateChanges, decode, entries, put};
 use crate::change::TableName;
 
@@ -17,12 +18,20 @@ const HISTORY_MAX: usize = 100;
 #[serde(default)]
 pub(crate) struct Orders {
     pub restart: Option<Restart>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop: Option<Stop>,
     /// Positions of transactions whose rows are left out.
     pub skip: BTreeSet<String>,
     pub set_aside: BTreeSet<TableName>,
     /// Those of them that return once their definitions have been read again.
     pub returning: BTreeSet<TableName>,
     pub history: Vec<Intervention>,
+}
+
+impl Orders {
+    pub fn restore(state: &State) -> Result<Self, SourceError> {
+        state.get(ORDERS_KEY).map_or_else(|| Ok(Self::default()), |value| decode(ORDERS_KEY, value))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,7 +51,7 @@ pub(crate) struct Ledger {
 impl Ledger {
     pub fn restore(state: &State) -> Result<Self, SourceError> {
         let captured = entries(state, CAPTURED_PREFIX).map(|(key, value)| decode(key, value));
-        let orders = state.get(ORDERS_KEY).map(|value| decode(ORDERS_KEY, value)).transpose()?.unwrap_or_default();
+        let orders = Orders::restore(state)?;
         Ok(Self { captured: captured.collect::<Result<_, _>>()?, orders, changes: Vec::new() })
     }
 
@@ -80,6 +89,11 @@ impl Ledger {
     pub fn amend(&mut self, edit: impl FnOnce(&mut Orders)) {
         edit(&mut self.orders);
         put(&mut self.changes, ORDERS_KEY, &self.orders);
+    }
+
+    /// Orders a new beginning, which leaves behind whatever stopped the source.
+    pub fn restart(&mut self, restart: Restart) {
+        self.amend(|orders| (orders.restart, orders.stop) = (Some(restart), None));
     }
 
     /// Notes something that left changes out or repeated them, for the status.

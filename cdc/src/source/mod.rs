@@ -15,6 +15,7 @@ mod reader;
 mod sink;
 mod state;
 mod status;
+mod stop;
 mod supervisor;
 mod survey;
 mod tally;

@@ -7,7 +7,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::ledger::Orders;
 use super::reader::Reader;
+use super::stop::Stop;
 use super::{
     Command, End, Feed, LookupError, PositionIndex, Problem, Request, Restart, Shared, Sink, SnapshotMode, SourceError,
     SourceOptions, SourceState, SourceStatus, State, shell_word,
@@ -137,7 +139,7 @@ impl<S: Sink> Attached<S> {
         let mut delay = RETRY_FIRST;
         loop {
             let started = Instant::now();
-            let pause = match self.reader.read(&mut self.feed, &mut self.requests).await {
+            let pause = match self.read().await {
                 Ok(End::Again) => continue,
                 Ok(End::Halted) => return Ok(()),
                 Ok(End::Request(request)) => {
@@ -167,17 +169,37 @@ impl<S: Sink> Attached<S> {
         }
     }
 
+    /// One connection, unless a stored error forbids it.
+    async fn read(&mut self) -> Result<End, SourceError> {
+        if let Some(stop) = Orders::restore(&self.feed.sink.state())?.stop {
+            let state = self.feed.restore()?;
+            if let Some(error) = stop.error(&self.feed.options) {
+                return self.reader.rest(&self.feed, &state).and(Err(error));
+            }
+            self.feed.ledger.amend(|orders| orders.stop = None);
+            self.feed.emit().await?;
+        }
+        self.reader.read(&mut self.feed, &mut self.requests).await
+    }
+
     /// Returns how long to pause: for good, unless the source may bridge a gap by itself.
     async fn stop(&mut self, error: &SourceError) -> Result<Option<Duration>, SourceError> {
         // The replay cannot reach the horizon now, and consumers are waiting for an end offset.
         if !self.feed.sink.is_settled() {
             self.feed.sink.jump().await?;
         }
-        if let (SourceError::Gap(problem), SnapshotMode::WhenNeeded) = (error, self.feed.options.snapshot) {
+        if let SourceError::Gap(problem) | SourceError::Fork(problem) = error
+            && self.feed.options.snapshot == SnapshotMode::WhenNeeded
+        {
             self.feed.restore()?;
-            self.feed.ledger.amend(|orders| orders.restart = Some(Restart::Resnapshot));
+            self.feed.ledger.restart(Restart::Resnapshot);
             self.store(format!("took a new snapshot, because {}", problem.cause)).await?;
             return Ok(Some(RETRY_FIRST));
+        }
+        if let Some(stop) = Stop::of(error, &self.feed.options) {
+            self.feed.restore()?;
+            self.feed.ledger.amend(|orders| orders.stop = Some(stop));
+            self.feed.emit().await?;
         }
         self.feed.sink.commit().await?;
         tracing::error!("the source has failed: {error}");
@@ -218,9 +240,9 @@ impl<S: Sink> Attached<S> {
     async fn carry_out(&mut self, command: &Command) -> Result<Result<String, String>, SourceError> {
         let state = self.feed.restore()?;
         let outcome = self.decide(&state, command);
-        if let Ok(what) = &outcome
-            && !matches!(command, Command::Retry)
-        {
+        if matches!(command, Command::Retry) {
+            self.feed.emit().await?;
+        } else if let Ok(what) = &outcome {
             // A replay under other orders could give a served offset to another change.
             if !self.feed.sink.is_settled() || matches!(command, Command::Jump) {
                 self.feed.sink.jump().await?;
@@ -234,15 +256,22 @@ impl<S: Sink> Attached<S> {
         let ledger = &mut self.feed.ledger;
         Ok(match command {
             Command::Snapshot { .. } => return Err(NOT_READING.to_owned()),
-            Command::Retry => "connecting again".to_owned(),
+            Command::Retry => {
+                match &ledger.orders().stop {
+                    Some(Stop::Fork(problem)) => return Err(problem.to_string()),
+                    Some(Stop::Refusal(..)) => ledger.amend(|orders| orders.stop = None),
+                    None => {}
+                }
+                "connecting again".to_owned()
+            }
             Command::Jump => "ordered a jump of the offsets".to_owned(),
             Command::Resnapshot => {
-                ledger.amend(|orders| orders.restart = Some(Restart::Resnapshot));
+                ledger.restart(Restart::Resnapshot);
                 "ordered a new snapshot".to_owned()
             }
             Command::Rebind { position } => {
                 self.reader.check_rebind(state, position)?;
-                ledger.amend(|orders| orders.restart = Some(Restart::At(position.clone())));
+                ledger.restart(Restart::At(position.clone()));
                 format!("rebound the source to {position}")
             }
             Command::Skip { position } => {
