@@ -4,6 +4,7 @@ One thread makes all of a database's transactions, so the order in which they ar
 Each row that is written gets a new `stamp`, so no change occurs twice.
 """
 
+import copy
 import itertools
 import random
 import threading
@@ -21,6 +22,8 @@ _TRANSFERS_KEPT = 200
 _OPENING_BALANCE = 1000
 
 Change = tuple[str, str, Row]
+Books = tuple[dict[str, dict[int, Row]], list[tuple[str, str]]]
+"""The rows by table and id, and the columns that were added."""
 
 
 class Bank:
@@ -58,6 +61,14 @@ class Bank:
             self._slow_session.close()
             yield
             self._session, self._slow_session = self.pair.connect(), self.pair.connect()
+
+    def copy_books(self) -> Books:
+        """While it is closed."""
+        return copy.deepcopy((self._rows, self._extra_columns))
+
+    def restore_books(self, books: Books) -> None:
+        """While it is closed. Stamps go on rising."""
+        self._rows, self._extra_columns = books
 
     def note_tables(self) -> None:
         with self._lock:

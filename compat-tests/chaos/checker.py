@@ -4,7 +4,7 @@ import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from chaos.history import COLD, Event, History
 
@@ -16,6 +16,13 @@ OPEN_FILES_GROWTH_MAX = 48
 Row = dict[str, Any]
 Change = tuple[str, int, int]
 """The operation, the row's id and its stamp."""
+
+
+class Committed(NamedTuple):
+    change: Change
+    row: Row
+    is_due: bool
+    """False from a restore to the end of the new snapshot, which may carry the change instead."""
 
 
 def observers_agree(history: History) -> Iterator[str]:
@@ -37,33 +44,59 @@ def observers_agree(history: History) -> Iterator[str]:
 def committed_changes_appear_once_in_order(history: History) -> Iterator[str]:
     """And no others do. Only across a reported jump may an observer go back to a change that it has had."""
     partition_of = {(record["topic"], record["id"]): record["partition"] for record in history.records}
-    committed: dict[tuple[str, int], list[tuple[Change, Row]]] = defaultdict(list)
+    committed: dict[tuple[str, int], list[Committed]] = defaultdict(list)
     for transaction in history.transactions:
         for topic, op, row in transaction["changes"] if transaction["is_committed"] else ():
-            committed[topic, partition_of.get((topic, row["id"]), 0)].append(((op, row["id"], row["stamp"]), row))
+            is_due = _restore_at(history, topic, transaction["at"]) is None
+            entry = Committed((op, row["id"], row["stamp"]), row, is_due)
+            committed[topic, partition_of.get((topic, row["id"]), 0)].append(entry)
     streams, captured = history.streams(), {table["topic"] for table in history.tables}
     places = set(committed) | {(topic, partition) for _, topic, partition in streams if topic in captured}
     for observer, (topic, partition) in itertools.product({name for name, _, _ in streams} | {COLD}, places):
         records = _by_offset(streams.get((observer, topic, partition), []))
+        records = [record for record in records if not _is_swept(history, record)]
         if fault := _departure(records, committed[topic, partition], _jumps(history, topic)):
             yield f"{observer} in {topic}/{partition}: {fault}"
 
 
-def _departure(records: list[Event], committed: list[tuple[Change, Row]], jumps: int) -> str | None:
+def _departure(records: list[Event], committed: list[Committed], jumps: int) -> str | None:
     """Where the records first depart from the committed changes."""
-    index_of = {change: index for index, (change, _) in enumerate(committed)}
+    index_of = {entry.change: index for index, entry in enumerate(committed)}
     due, jumps_passed = 0, 0
     for record in (record for record in records if record["op"] not in (None, "r")):
         row = record["after"] or record["before"]
         index = index_of.get(change := (record["op"], row["id"], row["stamp"]))
-        if index is None or (record["after"] and row != committed[index][1]):
+        if index is None or (record["after"] and row != committed[index].row):
             return f"offset {record['offset']} holds {record['op']} of {row}, which was never committed"
         may_repeat = jumps_passed < record["offset"] // RESERVE <= jumps
-        if index > due or (index < due and not may_repeat):
-            fault = "repeats" if index < due else f"lacks {committed[due][0]} before"
+        lacked = _first_due(committed[due:index])
+        if lacked or (index < due and not may_repeat):
+            fault = f"lacks {lacked} before" if lacked else "repeats"
             return f"offset {record['offset']} {fault} {change}"
         due, jumps_passed = index + 1, record["offset"] // RESERVE
-    return f"{committed[due][0]} and all after it are missing" if due < len(committed) else None
+    lacked = _first_due(committed[due:])
+    return f"{lacked} and all after it are missing" if lacked else None
+
+
+def _first_due(committed: list[Committed]) -> Change | None:
+    return next((entry.change for entry in committed if entry.is_due), None)
+
+
+def a_restore_is_never_silent(history: History) -> Iterator[str]:
+    """The source stops, also after a restart, and serves no change of the new history until an operator's order."""
+    for restore in history.restores:
+        if not restore["has_stopped"]:
+            yield f"the source did not stop, or forgot that it had: {restore}"
+    forked = set()
+    for transaction in history.transactions:
+        for topic, op, row in transaction["changes"]:
+            restore = _restore_at(history, topic, transaction["at"])
+            if restore and transaction["at"] < restore["ordered_at"]:
+                forked.add((topic, op, row["id"], row["stamp"]))
+    for record in history.records:
+        row = record["after"] or record["before"]
+        if record["is_logged"] and row and (record["topic"], record["op"], row["id"], row["stamp"]) in forked:
+            yield f"{_where(record)} holds a change from between a restore and the order of a new snapshot"
 
 
 def consumers_never_skip_or_step_back(history: History) -> Iterator[str]:
@@ -100,11 +133,19 @@ def end_offsets_never_fall(history: History) -> Iterator[str]:
 
 
 def each_before_is_the_last_after(history: History) -> Iterator[str]:
-    """A backfill's row is that too. A column that was added in between is null, and one that was dropped is gone."""
+    """A backfill's row is that too. A column that was added in between is null, and one that was dropped is gone.
+
+    The first record of a key in the snapshot after a restore follows nothing.
+    """
     for (observer, _, _), records in history.streams().items():
         rows: dict[int, Row | None] = {}
+        renewed = set()
         for record in records if observer == COLD else ():
-            if record["op"] == "r" and record["id"] not in rows:
+            restore = _restore_at(history, record["topic"], record["made_at"])
+            if restore and (restore["at"], record["id"]) not in renewed:
+                renewed.add((restore["at"], record["id"]))
+                rows[record["id"]] = record["after"]
+            elif record["op"] == "r" and record["id"] not in rows:
                 rows[record["id"]] = record["after"]
             elif record["op"] is not None:
                 last, stated = rows.get(record["id"]), record["after" if record["op"] == "r" else "before"]
@@ -114,6 +155,7 @@ def each_before_is_the_last_after(history: History) -> Iterator[str]:
 
 
 def folded_topics_equal_their_tables(history: History) -> Iterator[str]:
+    """Also where a restore has undone changes that they hold."""
     streams = history.streams()
     for observer, table in itertools.product({name for name, _, _ in streams} | {COLD}, history.tables):
         read = (records for (name, topic, _), records in streams.items() if (name, topic) == (observer, table["topic"]))
@@ -175,6 +217,7 @@ def memory_and_open_files_stay_flat(history: History) -> Iterator[str]:
 RULES: list[Callable[[History], Iterator[str]]] = [
     observers_agree,
     committed_changes_appear_once_in_order,
+    a_restore_is_never_silent,
     consumers_never_skip_or_step_back,
     end_offsets_never_fall,
     each_before_is_the_last_after,
@@ -205,6 +248,18 @@ def _by_offset(records: Iterable[Event]) -> list[Event]:
 
 def _jumps(history: History, topic: str) -> int:
     return max((each["count"] for each in history.jumps if topic.startswith(each["source"] + ".")), default=0)
+
+
+def _restore_at(history: History, topic: str, at: float) -> Event | None:
+    """The restore of the topic's database that had been made by then, and whose new snapshot had not ended."""
+    own = (each for each in history.restores if topic.startswith(each["source"] + "."))
+    return next((each for each in own if each["restored_at"] <= at <= each["at"]), None)
+
+
+def _is_swept(history: History, record: Event) -> bool:
+    """Whether it is the delete of a key that the snapshot after a restore did not find."""
+    is_made_up = record["op"] == "d" and not record["is_logged"]
+    return is_made_up and _restore_at(history, record["topic"], record["made_at"]) is not None
 
 
 def _is_same_row(newer: Row | None, older: Row | None) -> bool:

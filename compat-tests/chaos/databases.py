@@ -5,6 +5,8 @@ from contextlib import ExitStack
 
 from chaos.network import Network
 from harness import Database, Postgres, PostgresDatabase, Server
+from harness.disk import DiskSnapshot
+from harness.postgres import lsn_number
 from harness.process import LOOPBACK
 from harness.resource import Resource
 
@@ -48,6 +50,18 @@ class Pair(Resource):
     def rejoin(self) -> None:
         """Starts the old primary as the replica."""
 
+    @abstractmethod
+    def is_read(self, checkpoint: str) -> bool:
+        """Whether a source with this checkpoint has all of the primary's log."""
+
+    @abstractmethod
+    def copy_disk(self) -> DiskSnapshot:
+        """The primary's."""
+
+    @abstractmethod
+    def restore(self, disk: DiskSnapshot) -> None:
+        """Puts the primary's disk back, and makes the replica anew."""
+
 
 class MysqlPair(Pair):
     source, schema = "mysql", DATABASE
@@ -76,6 +90,20 @@ class MysqlPair(Pair):
         self._replica.settings["read_only"] = "ON"
         self._replica.start()
         self._replica.replicate_from(self._primary)
+
+    def is_read(self, checkpoint: str) -> bool:
+        return set(checkpoint.split(",")) == set(self._primary.gtids().split(","))
+
+    def copy_disk(self) -> DiskSnapshot:
+        return DiskSnapshot(self._primary)
+
+    def restore(self, disk: DiskSnapshot) -> None:
+        disk.put_back(self._replica)
+        # It holds the primary's UUID.
+        (self._replica.data / "auto.cnf").unlink()
+        self._primary.settings.pop("read_only", None)
+        disk.restore(self._primary)
+        self.rejoin()
 
 
 class PostgresPair(Pair):
@@ -111,3 +139,14 @@ class PostgresPair(Pair):
         self._replica = self._stack.enter_context(Postgres(_STANDBY, primary=self._primary))
         self._primary.configure(synchronized_standby_slots=self._replica.physical_slot)
         link.set(target_port=self._replica.port)
+
+    def is_read(self, checkpoint: str) -> bool:
+        return lsn_number(checkpoint) >= lsn_number(self._primary.lsn())
+
+    def copy_disk(self) -> DiskSnapshot:
+        return DiskSnapshot(self._primary)
+
+    def restore(self, disk: DiskSnapshot) -> None:
+        self._replica.kill()
+        disk.restore(self._primary)
+        self.rejoin()

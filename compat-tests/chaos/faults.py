@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from chaos.bank import TABLES, Bank
 from chaos.history import Recorder
 from chaos.network import Link, State
+from chaos.restore import Restore
 from chaos.stage import Stage, ask, start
 from harness import Node
 from harness.store_proxy import Fault
@@ -30,6 +31,7 @@ class Targets:
 
     def __init__(self, veteran: Node) -> None:
         self.veteran = veteran
+        self.restored: set[Bank] = set()
         self._taken: set[str] = set()
         self._lock = threading.Lock()
 
@@ -55,10 +57,17 @@ class Nemesis:
         self._held, self._names = ExitStack(), list[str]()
 
     def step(self) -> None:
-        fault, began_at, self._names = self._draw(), time.time(), []
+        self._inflict(self._draw())
+
+    def restore(self, bank: Bank) -> None:
+        """Out of turn, while there is no other fault."""
+        self._inflict(self.restore_database, bank)
+
+    def _inflict(self, fault: Callable[..., None], *arguments: object) -> None:
+        began_at, self._names = time.time(), []
         try:
             with self._held:
-                fault()
+                fault(*arguments)
         except _Skipped:
             return
         self._recorder.note("faults", kind=fault.__name__, target=", ".join(self._names), began_at=began_at)
@@ -109,6 +118,19 @@ class Nemesis:
         self._promote(bank, leader.kill)
         start(leader)
 
+    def restore_database(self, bank: Bank | None = None) -> None:
+        """From a snapshot of its disk, with the source's leader up or down."""
+        bank = self._bank(bank)
+        if bank.pair.source == "postgres":
+            raise _Skipped
+        leader, victim = self._stage.leader_of(bank.pair.source), None
+        if leader not in (None, self._targets.veteran) and self._random.random() < 0.5:
+            victim = leader
+        if victim:
+            self._take(f"node {victim.node_id}")
+        Restore(self._stage, bank, self._recorder).run(self._last, victim)
+        self._targets.restored.add(bank)
+
     def fail_store(self) -> None:
         self._take("store")
         proxy = self._stage.store_proxy
@@ -138,7 +160,7 @@ class Nemesis:
             keys |= {"tombstones": choose([True, False]), "transaction_topic": choose([True, False])}
             keys |= choose([{}, {"heartbeat": "2s"}]) | choose([{}, {"retention": {"max_age": "30d"}}])
         view = {"from": choose(self._banks).pair.topic("accounts"), "where": f"amount > {choose([900, 1100])}"}
-        self._order("/v1/config", {"sources": sources, "views": choose([{}, {"rich": view}])})
+        self._order("/v1/config?yes=true", {"sources": sources, "views": choose([{}, {"rich": view}])})
 
     def backfill(self) -> None:
         source, table = self._random.choice(self._banks).pair.source, self._random.choice(TABLES)
@@ -152,7 +174,7 @@ class Nemesis:
             self._deck += [self.cut_from_coordinator, self.cut_from_store, self.cut_from_peers]
             self._deck += [self.freeze_coordinator, self.kill_coordinator, self.kill_leader_and_promote]
             self._deck += 2 * [self.freeze_node, self.fail_store, self.apply_configuration, self.backfill]
-            self._deck += 3 * [self.kill_node]
+            self._deck += 3 * [self.kill_node] + [self.restore_database]
             self._random.shuffle(self._deck)
         return self._deck.pop()
 
@@ -167,8 +189,8 @@ class Nemesis:
         node.process.expect_running()
         return node
 
-    def _bank(self) -> Bank:
-        bank = self._random.choice(self._banks)
+    def _bank(self, chosen: Bank | None = None) -> Bank:
+        bank = chosen or self._random.choice(self._banks)
         self._take(bank.pair.source)
         return bank
 

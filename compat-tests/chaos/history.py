@@ -27,13 +27,18 @@ class History:
     tables: list[Event] = field(default_factory=list)
     """`topic` and its table's last `rows`."""
     records: list[Event] = field(default_factory=list)
-    """`observer`, `assignment`, `topic`, `partition`, `offset`, `digest`, and `id`, `op`, `before`, `after`."""
+    """`observer`, `assignment`, `topic`, `partition`, `offset`, `digest`, and `id`, `op`, `before`, `after`.
+
+    `made_at` is its timestamp, and `is_logged` says that it names a transaction of the database.
+    """
     refusals: list[Event] = field(default_factory=list)
     """`observer`, `error`: a reader was told that its place is gone."""
     ends: list[Event] = field(default_factory=list)
     """`node`, `topic`, `partition`, `offset`, `asked_at`."""
     jumps: list[Event] = field(default_factory=list)
     """`source`, and the `count` in its last status."""
+    restores: list[Event] = field(default_factory=list)
+    """`source`, `restored_at`, whether it `has_stopped`, and `ordered_at` for the new snapshot, which `at` ends."""
     produced: list[Event] = field(default_factory=list)
     """`topic`, `partition`, `offset` and `id` of an acknowledged record."""
     commits: list[Event] = field(default_factory=list)

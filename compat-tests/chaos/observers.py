@@ -34,6 +34,7 @@ _PROBE_BYTES = 4096
 def note_record(recorder: Recorder, observer: str, record: Record, assignment: int = 0) -> None:
     value = {name: part for name, part in (record.value or {}).items() if name not in _READING_TIMES}
     content = json.dumps([record.key, value, record.timestamp_ms])
+    source = value.get("source", {})
     recorder.note(
         "records",
         observer=observer,
@@ -43,6 +44,8 @@ def note_record(recorder: Recorder, observer: str, record: Record, assignment: i
         offset=record.offset,
         digest=hashlib.blake2b(content.encode(), digest_size=8).hexdigest(),
         id=record.key["id"],
+        made_at=record.timestamp_ms / 1000,
+        is_logged=bool(source.get("gtid") or source.get("txId")),
         **{name: value.get(name) for name in ("op", "before", "after")},
     )
 

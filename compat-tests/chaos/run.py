@@ -76,7 +76,7 @@ class _Run:
         ]
         self._sender = Sender(bootstrap, _places(_PRODUCED_TOPICS), recorder, folder / "producer.log")
         self._committers = [Committer(group, captured[0], stage.nodes, recorder) for group in _GROUPS]
-        targets = Targets(veteran=random.Random(seed).choice(stage.nodes))
+        self._targets = targets = Targets(veteran=random.Random(seed).choice(stage.nodes))
         self._nemeses = [Nemesis(stage, self._banks, targets, recorder, f"{seed} {n}") for n in range(_FAULTS_AT_ONCE)]
 
         self._reading, self._writing = stack.enter_context(_Loops()), stack.enter_context(_Loops())
@@ -94,6 +94,12 @@ class _Run:
             for nemesis in self._nemeses:
                 faults.repeat(nemesis.step, 0.5)
             faults.wait(seconds)
+
+    def restore_the_rest(self) -> None:
+        """Even the shortest run restores each database once."""
+        for bank in self._banks:
+            if bank not in self._targets.restored:
+                self._nemeses[0].restore(bank)
 
     def calm(self) -> bool:
         """Returns whether every client has caught up with what was written after the last fault."""
@@ -210,6 +216,9 @@ def run(seed: int, minutes: float, rate: float, folder: Path) -> None:
         has_drained, ends_at = under_way.calm(), time.monotonic() + 60 * minutes
         while has_drained and (seconds_left := ends_at - time.monotonic()) > 0:
             under_way.storm(min(_STORM_SECONDS, seconds_left))
+            has_drained = under_way.calm()
+        if has_drained:
+            under_way.restore_the_rest()
             has_drained = under_way.calm()
         if has_drained:
             under_way.finish()

@@ -15,6 +15,7 @@ def test_a_cluster_under_random_faults_keeps_every_rule(tmp_path):
     history = History.load(tmp_path)
     assert check(history) == {}
     assert all(vars(history)[kind] for kind in vars(history).keys() - {"refusals"})
+    assert {restore["source"] for restore in history.restores} == {"mysql"}
 
 
 def row(stamp):
@@ -25,7 +26,8 @@ def change(observer, offset, stamp):
     """Stamp 0 is the snapshot's row."""
     rows = {"op": "u" if stamp else "r", "before": row(stamp - 1) if stamp else None, "after": row(stamp)}
     place = {"topic": TOPIC, "partition": 0, "offset": offset}
-    return {"at": stamp + 1, "observer": observer, "assignment": 0, "digest": stamp, "id": 1} | place | rows
+    times = {"at": stamp + 1, "made_at": stamp, "is_logged": stamp > 0}
+    return {"observer": observer, "assignment": 0, "digest": stamp, "id": 1} | times | place | rows
 
 
 def event(observer, offset):
@@ -39,7 +41,7 @@ def history():
     records = [change("live", *each) for each in sorted([*kept, (2, 2)])] + [change(COLD, *each) for each in kept]
     end = {"node": 1, "topic": TOPIC, "partition": 0}
     return History(
-        transactions=[{"is_committed": n != 9, "changes": [[TOPIC, "u", row(n)]]} for n in (1, 2, 9, 3, 4)],
+        transactions=[{"at": n, "is_committed": n != 9, "changes": [[TOPIC, "u", row(n)]]} for n in (1, 2, 9, 3, 4)],
         tables=[{"topic": TOPIC, "rows": [row(4)]}],
         records=records + [event(observer, offset) for observer in ("live", COLD) for offset in (0, 1)],
         ends=[end | {"asked_at": 2.1, "at": 2.2, "offset": 3}, end | {"asked_at": 2.3, "at": 2.4, "offset": 3}],
@@ -70,6 +72,33 @@ def drop(history, offset, observers=("live", COLD), topic=TOPIC):
     ]
 
 
+def restore(history):
+    """Change 5 inserts a second row. A restore undoes it and change 4; the new snapshot carries 6, and 8 follows."""
+    ghost = row(5) | {"id": 2}
+    history.restores.append({"source": "db", "restored_at": 5.5, "ordered_at": 6.5, "at": 7.5, "has_stopped": True})
+    history.transactions += [
+        {"at": each["stamp"], "is_committed": True, "changes": [[TOPIC, op, each]]}
+        for op, each in [("c", ghost), ("u", row(6)), ("u", row(8))]
+    ]
+    history.tables[0]["rows"] = [row(8)]
+    snapshot = {"made_at": 7, "is_logged": False}
+    for observer in ("live", COLD):
+        history.records += [
+            change(observer, RESERVE + 5, 5) | {"id": 2, "op": "c", "before": None, "after": ghost},
+            change(observer, RESERVE + 6, 6) | snapshot | {"op": "r", "before": None},
+            change(observer, RESERVE + 7, 7) | snapshot | {"id": 2, "op": "d", "before": ghost, "after": None},
+            change(observer, RESERVE + 8, 8) | {"before": row(6)},
+        ]
+
+
+def restored(fault):
+    def inflict(history):
+        restore(history)
+        fault(history)
+
+    return inflict
+
+
 FAULTS = {
     checker.observers_agree: {
         "cold differs from hot": lambda h: edit(h, 1, [COLD], digest="other"),
@@ -87,6 +116,13 @@ FAULTS = {
         "another value": lambda h: edit(h, 1, after=row(1) | {"amount": 0}),
         "twice": lambda h: h.records.append(change(COLD, RESERVE + 5, 4)),
         "twice in an unreported jump": lambda h: h.jumps.clear(),
+        "lost before a restore": restored(lambda h: drop(h, RESERVE + 5)),
+        "lost after the new snapshot": restored(lambda h: drop(h, RESERVE + 8)),
+        "a delete that is made up with no restore": restored(lambda h: edit(h, RESERVE + 7, made_at=8)),
+    },
+    checker.a_restore_is_never_silent: {
+        "the source goes on": restored(lambda h: h.restores[0].update(has_stopped=False)),
+        "the new history is served": restored(lambda h: edit(h, RESERVE + 6, op="u", is_logged=True)),
     },
     checker.consumers_never_skip_or_step_back: {
         "a skip": lambda h: drop(h, 1, ["live"]),
@@ -104,11 +140,13 @@ FAULTS = {
         "another before": lambda h: edit(h, RESERVE + 3, before=row(1)),
         "no before": lambda h: edit(h, 1, before=None),
         "a stale backfill": lambda h: h.records.append(change(COLD, RESERVE + 5, 0)),
+        "an undone row after the new snapshot": restored(lambda h: edit(h, RESERVE + 8, before=row(4))),
     },
     checker.folded_topics_equal_their_tables: {
         "another value": lambda h: h.tables[0].update(rows=[row(5)]),
         "a row too few": lambda h: h.tables[0]["rows"].append(row(0) | {"id": 2}),
         "a row too many": lambda h: h.tables[0].update(rows=[]),
+        "a row that a restore undid": restored(lambda h: drop(h, RESERVE + 7)),
     },
     checker.acknowledged_records_survive: {
         "lost": lambda h: drop(h, 1, topic="events"),
@@ -132,6 +170,11 @@ FAULTS = {
 
 
 def test_a_history_with_a_reported_jump_and_a_rollback_keeps_every_rule(history):
+    assert check(history) == {}
+
+
+def test_a_history_with_a_restore_and_a_new_snapshot_keeps_every_rule(history):
+    restore(history)
     assert check(history) == {}
 
 
