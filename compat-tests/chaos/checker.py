@@ -90,8 +90,8 @@ def a_restore_is_never_silent(history: History) -> Iterator[str]:
     forked = set()
     for transaction in history.transactions:
         for topic, op, row in transaction["changes"]:
-            restore = _restore_at(history, topic, transaction["at"])
-            if restore and transaction["at"] < restore["ordered_at"]:
+            made = _restore_at(history, topic, transaction["at"])
+            if made and transaction["at"] < made["ordered_at"]:
                 forked.add((topic, op, row["id"], row["stamp"]))
     for record in history.records:
         row = record["after"] or record["before"]
