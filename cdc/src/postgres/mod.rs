@@ -2,7 +2,7 @@
 //!
 //! `wal` gives the messages that `pgoutput` decodes, streamed or by `catch_up`, and `capture` turns them into changes.
 //! Values arrive as text, from the log and from `snapshot` alike, so `types` gives both the same stored value. `server`
-//! keeps the slot and the publications.
+//! keeps the slot and the publications, and `ownership` says which are the source's own.
 
 mod capture;
 mod catch_up;
@@ -10,6 +10,7 @@ mod client;
 mod definition;
 mod lsn;
 mod options;
+mod ownership;
 mod pgoutput;
 mod server;
 mod snapshot;
@@ -19,5 +20,6 @@ mod wal;
 pub(crate) use capture::{Reader, check_rebind, transaction_to_skip};
 pub use lsn::Lsn;
 pub use options::{PostgresOptions, PublicationMode, PublicationOptions, SlotOptions};
-pub use server::tear_down;
+pub use ownership::{Teardown, TornDown, tear_down};
+pub(crate) use ownership::{check_holdings, show_remains, watch_remains};
 pub(crate) use server::{check, tables};

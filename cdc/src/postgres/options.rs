@@ -2,7 +2,6 @@
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
 use crate::change::TableName;
 use crate::source::{Selection, SourceOptions};
@@ -10,7 +9,6 @@ use crate::source::{Selection, SourceOptions};
 /// The server cuts longer names short.
 const NAME_MAX_BYTES: usize = 63;
 const INSERTS_SUFFIX: &str = "_inserts";
-const DEFAULT_NAME_SOURCE_CHARS: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct PostgresOptions {
@@ -83,20 +81,14 @@ impl SourceOptions {
         self.url.database.as_deref().unwrap_or(&self.url.user)
     }
 
-    /// Slots are shared by all databases of a server, so the name tells both the source and the database.
-    fn default_name(&self) -> String {
-        let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
-        let source: String = self.name.chars().map(plain).take(DEFAULT_NAME_SOURCE_CHARS).collect();
-        format!("logweir_{source}_{:08x}", xxh3_64(format!("{}/{}", self.name, self.database()).as_bytes()) as u32)
-    }
-
+    /// The options that a server is opened with have both names filled in, from the source's holdings.
     pub(super) fn slot_name(&self) -> String {
-        self.postgres.slot.name.clone().unwrap_or_else(|| self.default_name())
+        self.postgres.slot.name.clone().unwrap_or_default()
     }
 
     /// The publication of all changes, and the one for tables of which only inserts can be published.
     pub(super) fn publication_names(&self) -> [String; 2] {
-        let name = self.postgres.publication.name.clone().unwrap_or_else(|| self.default_name());
+        let name = self.postgres.publication.name.clone().unwrap_or_default();
         [name.clone(), name + INSERTS_SUFFIX]
     }
 

@@ -29,10 +29,10 @@ pub use options::{
 };
 pub use pattern::Pattern;
 pub use positions::{LookupError, PositionIndex};
-pub use reader::{check, check_start};
+pub use reader::{check, check_standing, check_start};
 pub use sink::{Emission, Sink};
 pub use state::{State, StateChanges};
-pub use status::{SnapshotProgress, SourceState, SourceStatus};
+pub use status::{IdleSlot, SnapshotProgress, SourceState, SourceStatus};
 pub use supervisor::{Attached, Source, SourceHandle};
 pub use survey::{Survey, survey};
 
@@ -40,6 +40,7 @@ pub(crate) use capturing::{Capturing, End, Here, Pulse};
 pub(crate) use command::{END_POSITION, Request, Restart, not_drained};
 pub(crate) use error::{TLS_REMEDY, shell_word};
 pub(crate) use feed::Feed;
+pub(crate) use ledger::Orders;
 pub(crate) use output::Slot;
 pub(crate) use state::{decode, digest, entries, put};
 pub(crate) use status::{Shared, now_us};

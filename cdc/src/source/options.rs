@@ -42,6 +42,10 @@ pub struct SourceOptions {
     pub postgres: PostgresOptions,
     /// Where a transaction that is too large for memory waits for its outcome.
     pub spill_dir: PathBuf,
+    /// The identity of the bucket that has the source's journal, where it is known.
+    pub bucket: Option<String>,
+    /// How connections introduce themselves. Each reader has its own name.
+    pub client_name: String,
 }
 
 impl SourceOptions {
@@ -68,6 +72,8 @@ impl SourceOptions {
             schema_change_topic: false,
             postgres: PostgresOptions::default(),
             spill_dir: std::env::temp_dir(),
+            bucket: None,
+            client_name: "logweir".to_owned(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use tokio::sync::mpsc;
 
-use super::{END_POSITION, End, Feed, Finding, Request, Sink, SourceError, SourceOptions, State};
+use super::{END_POSITION, End, Feed, Finding, Orders, Request, Severity, Sink, SourceError, SourceOptions, State};
 use crate::change::Engine;
 use crate::{mysql, postgres};
 
@@ -12,6 +12,23 @@ pub async fn check(options: &SourceOptions) -> Vec<Finding> {
         Engine::Mysql | Engine::Mariadb => mysql::check(options).await,
         Engine::Postgres => postgres::check(options).await,
     }
+}
+
+/// Tests what depends on the source's history, which `stored` reads: whether it has stopped for good, and whether
+/// what it would use on the server is its own.
+pub async fn check_standing<F: Future<Output = State>>(
+    options: &SourceOptions,
+    stored: impl Fn() -> F,
+) -> Vec<Finding> {
+    let stop = Orders::restore(&stored().await).ok().and_then(|orders| orders.stop?.error(options));
+    let mut findings = match options.url.engine {
+        Engine::Mysql | Engine::Mariadb => Vec::new(),
+        Engine::Postgres => postgres::check_holdings(options, stored).await,
+    };
+    if let Some(stop) = stop.filter(|_| findings.iter().all(|finding| finding.severity != Severity::Error)) {
+        findings.push(Finding { severity: Severity::Error, problem: stop.problem().clone() });
+    }
+    findings
 }
 
 /// Whether a source could start at this position. The error does not quote it.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::backlog::Backlog;
 use super::ledger::{Intervention, Orders};
@@ -24,6 +24,8 @@ pub enum SourceState {
     /// The log is not followed: an operator has paused the source, or the one snapshot that was asked for is done.
     Paused,
     Failed,
+    /// It is no longer configured, but its slot holds WAL.
+    Removed,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -44,11 +46,21 @@ pub struct SourceStatus {
     pub slot: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retained_wal_bytes: Option<u64>,
+    /// The slots of logweir on that server that nothing reads, whichever deployment they are of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub idle_slots: Vec<IdleSlot>,
     pub error: Option<Problem>,
     pub warnings: Vec<String>,
     pub snapshot: Option<SnapshotProgress>,
     pub set_aside: Vec<String>,
     pub interventions: Vec<Intervention>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct IdleSlot {
+    pub name: String,
+    pub database: Option<String>,
+    pub retained_wal_bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -7,13 +7,13 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::ledger::Orders;
 use super::reader::Reader;
 use super::stop::Stop;
 use super::{
-    Command, End, Feed, LookupError, PositionIndex, Problem, Request, Restart, Shared, Sink, SnapshotMode, SourceError,
-    SourceOptions, SourceState, SourceStatus, State, shell_word,
+    Command, End, Feed, LookupError, Orders, PositionIndex, Problem, Request, Restart, Shared, Sink, SnapshotMode,
+    SourceError, SourceOptions, SourceState, SourceStatus, State, shell_word,
 };
+use crate::postgres;
 
 const RETRY_FIRST: Duration = Duration::from_millis(100);
 const RETRY_MAX: Duration = Duration::from_secs(5);
@@ -45,6 +45,20 @@ impl SourceHandle {
             mpsc::error::TrySendError::Closed(_) => "the source is not running at the moment; try again".to_owned(),
         })?;
         outcome.await.map_err(|_| "the source lost its connection before it could do that; try again".to_owned())?
+    }
+
+    /// For a source that is no longer configured: shows it as removed if it has left a slot, and returns whether it has.
+    pub fn show_remains(&self, name: &str, state: &State) -> bool {
+        postgres::show_remains(name, state, &self.shared)
+    }
+
+    /// Shows what that slot holds, and returns once it is gone. `options` are those that the source had.
+    pub async fn watch_remains(&self, options: Option<&SourceOptions>, state: &State) {
+        postgres::watch_remains(options, state, &self.shared).await;
+    }
+
+    pub fn hide_remains(&self) {
+        *self.shared.report.lock() = Default::default();
     }
 
     /// Reports that the source cannot be read, for a reason that lies outside its reader.
@@ -86,7 +100,8 @@ impl Source {
         std::future::pending().await
     }
 
-    pub fn attach<S: Sink>(self, options: SourceOptions, sink: S) -> Attached<S> {
+    pub fn attach<S: Sink>(self, mut options: SourceOptions, sink: S) -> Attached<S> {
+        options.client_name = format!("{} {:08x}", options.client_name, rand::random::<u32>());
         let reader = Reader::new(options.url.engine);
         let mut feed = Feed::new(Arc::new(options), self.shared, sink);
         feed.has_connected = self.has_connected;

@@ -6,6 +6,7 @@ pub mod check;
 mod credentials;
 pub mod demo;
 pub mod group;
+mod history;
 pub mod import_debezium;
 pub mod import_registry;
 mod kafka_client;

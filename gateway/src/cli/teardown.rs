@@ -28,7 +28,8 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
         [] => bail!("there is no such PostgreSQL source: give its URL, or --config FILE"),
         _ => bail!("there are several PostgreSQL sources: name one with --source"),
     };
-    let removed = cdc::postgres::tear_down(options).await?;
+    let history = super::history::History::read(&config, &options.name).await?;
+    let removed = cdc::postgres::tear_down(options, || history.latest(), Default::default()).await?.removed;
     if removed.is_empty() {
         say(&format!("{}: the server has no slot or publication of this source", options.name))?;
     }

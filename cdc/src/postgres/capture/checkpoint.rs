@@ -1,16 +1,15 @@
-//! Where a source stands in the log, and whether a server's log continues from there.
+//! Where a source stands in the log.
 
 use serde::{Deserialize, Serialize};
 
+use super::witness::LoneMessage;
 use crate::postgres::Lsn;
-use crate::postgres::client::Client;
-use crate::postgres::server::{History, Publication, Server, Slot};
-use crate::source::{Shared, SourceError, StateChanges, Tally, decode, put};
+use crate::source::{Shared, SourceError, State, StateChanges, Tally, decode, put};
 
 pub(super) const KEY: &str = "checkpoint";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Checkpoint {
+pub(in crate::postgres) struct Checkpoint {
     pub system: String,
     pub timeline: u32,
     /// Every transaction that commits before here is in the journal. The slot is moved up to it.
@@ -21,7 +20,13 @@ pub(super) struct Checkpoint {
     pub position: Lsn,
     pub committed_at_us: i64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub open: Option<Progress>,
+    pub(super) open: Option<Progress>,
+    /// The last message that was outside a transaction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) message: Option<LoneMessage>,
+    /// `served` and `next` as they were when `next` was set back, to read log without changes once more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) rewound: Option<(Lsn, Lsn)>,
     /// By name and object id. One that was created again has no history.
     pub publications: Vec<(String, u32)>,
 }
@@ -30,6 +35,7 @@ pub(super) struct Checkpoint {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Progress {
     pub commit: Lsn,
+    pub committed_at_us: Option<i64>,
     /// Messages that are changes, before any filter.
     pub changes: u64,
     pub events: Tally,
@@ -38,6 +44,16 @@ pub(super) struct Progress {
 impl Checkpoint {
     pub fn decode(value: Option<&bytes::Bytes>) -> Result<Option<Self>, SourceError> {
         value.map(|value| decode(KEY, value)).transpose()
+    }
+
+    pub fn restore(state: &State) -> Result<Option<Self>, SourceError> {
+        Self::decode(state.get(KEY))
+    }
+
+    /// The furthest that the slot can have been told.
+    pub fn reached(&self) -> Lsn {
+        let earlier = self.rewound.filter(|(served, _)| *served == self.served);
+        earlier.map_or(self.next, |(_, next)| next.max(self.next))
     }
 
     pub fn store(&self, changes: &mut StateChanges) {
@@ -49,60 +65,5 @@ impl Checkpoint {
         report.backlog.read = Some((0, self.next.0));
         let status = &mut report.status;
         (status.position, status.checkpoint) = (Some(self.position.to_string()), Some(self.next.to_string()));
-    }
-
-    /// This checkpoint on the given server, and its slot there; or the gap between the two.
-    pub async fn continued_on(
-        &self,
-        server: &Server,
-        client: &mut Client,
-        history: &History,
-    ) -> Result<(Self, Slot), SourceError> {
-        let (host, options) = (&server.endpoint.host, &server.endpoint.options);
-        let gap = |cause: String| SourceError::gap(&options.name, cause);
-        if history.system != self.system {
-            return Err(gap(format!(
-                "{host} is another cluster than the one that was read: its system id is {}",
-                history.system
-            )));
-        }
-        let served = self.open.as_ref().map_or(self.served, |open| Lsn(open.commit.0 + 1));
-        let shared_until = match history.timeline == self.timeline {
-            true => Some(history.end),
-            false => server.branch_point(history.timeline, self.timeline).await?,
-        };
-        let Some(shared_until) = shared_until.filter(|until| *until >= served) else {
-            let at = shared_until.map_or_else(|| "an earlier timeline".to_owned(), |until| until.to_string());
-            return Err(gap(format!(
-                "the history of {host} has forked: on its timeline {} it has the log of timeline {} only up to {at}, \
-                 and changes up to {served} were read",
-                history.timeline, self.timeline
-            )));
-        };
-        let (name, next) = (options.slot_name(), self.next.min(shared_until));
-        let slot =
-            Slot::find(server, client).await?.filter(|slot| slot.database.as_deref() == Some(options.database()));
-        let slot = slot.ok_or_else(|| {
-            gap(format!("the slot {name} does not exist on {host}: it was dropped, or not copied there"))
-        })?;
-        if let Some(reason) = slot.loss() {
-            return Err(gap(format!(
-                "{host} has invalidated the slot {name} ({reason}), so the log after {next} is gone"
-            )));
-        }
-        if let Some(at) = slot.confirmed_flush_lsn.filter(|at| *at > next) {
-            return Err(gap(format!(
-                "the slot {name} is at {at}, past the source's position {next}: it was recreated, advanced, or read by another program"
-            )));
-        }
-        let present = Publication::find(server, client).await?;
-        let is_gone =
-            |(name, oid): &&(String, u32)| !present.iter().any(|other| other.name == *name && other.oid == *oid);
-        if let Some((name, _)) = self.publications.iter().find(is_gone) {
-            return Err(gap(format!(
-                "the publication {name} was dropped or replaced, on {host} or in the configuration"
-            )));
-        }
-        Ok((Self { timeline: history.timeline, next, ..self.clone() }, slot))
     }
 }

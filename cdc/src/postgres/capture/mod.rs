@@ -6,6 +6,7 @@
 
 mod backfill;
 mod checkpoint;
+mod continuity;
 mod members;
 mod relations;
 mod rows;
@@ -13,17 +14,18 @@ mod session;
 mod start;
 mod stream;
 mod transaction;
+mod witness;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+pub(super) use checkpoint::Checkpoint;
 pub(crate) use session::Reader;
 pub(crate) use start::{check_rebind, transaction_to_skip};
 
 use super::client::Client;
 use super::server::Server;
 use crate::source::{Capturing, Feed, Here, Sink, SourceError};
-use checkpoint::Checkpoint;
 
 struct Capture<'a, S> {
     feed: &'a mut Feed<S>,

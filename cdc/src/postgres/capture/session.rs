@@ -13,6 +13,7 @@ use super::{Capture, start};
 use crate::postgres::Lsn;
 use crate::postgres::catch_up::{CatchUp, Step};
 use crate::postgres::client::Client;
+use crate::postgres::ownership::{Holdings, Origin};
 use crate::postgres::server::{History, Server, Watcher, require_settings};
 use crate::postgres::wal::Wal;
 use crate::snapshot::{Backfill, enqueue_initial};
@@ -21,7 +22,10 @@ use crate::source::{Capturing, End, Feed, Request, Sink, SnapshotMode, SourceErr
 /// What outlasts a connection.
 #[derive(Default)]
 pub(crate) struct Reader {
-    watcher: Option<Watcher>,
+    /// With the options, and so the names, that it watches.
+    watcher: Option<(Arc<SourceOptions>, Watcher)>,
+    /// The start time of the server whose connection has just ended as planned.
+    proved: Option<String>,
     /// A transaction that could not be applied. An error spoils the open batches, so it is read once more with the
     /// changes before it emitted first.
     suspect: Option<Lsn>,
@@ -32,8 +36,6 @@ struct Connection {
     server: Server,
     client: Client,
     history: History,
-    /// The stored checkpoint, as it continues on this server.
-    checkpoint: Option<Checkpoint>,
 }
 
 /// Of several primaries the one on the latest timeline is the true one.
@@ -44,25 +46,27 @@ async fn connect(options: &Arc<SourceOptions>, stored: Option<&Checkpoint>) -> R
         let history = server.history().await?;
         let rank = |history: &History| (stored.is_none_or(|stored| stored.system == history.system), history.timeline);
         if chosen.as_ref().is_none_or(|chosen| rank(&chosen.history) < rank(&history)) {
-            chosen = Some(Connection { server, client, history, checkpoint: None });
+            chosen = Some(Connection { server, client, history });
         }
     }
-    let mut chosen = chosen.ok_or_else(|| SourceError::environment("the URL names no host", "add one"))?;
-    if let Some(stored) = stored {
-        let (checkpoint, slot) = stored.continued_on(&chosen.server, &mut chosen.client, &chosen.history).await?;
-        slot.take_over(&mut chosen.client).await?;
-        slot.enable_failover(&chosen.server).await?;
-        chosen.checkpoint = Some(checkpoint);
-    }
-    Ok(chosen)
+    chosen.ok_or_else(|| SourceError::environment("the URL names no host", "add one"))
 }
 
 impl Reader {
     /// The slot goes on holding the log, so it is still watched.
     pub fn rest<S>(&mut self, feed: &Feed<S>, state: &State) -> Result<(), SourceError> {
-        self.watcher.get_or_insert_with(|| Watcher::start(feed.options.clone(), feed.shared.clone()));
-        Checkpoint::decode(state.get(checkpoint::KEY))?.inspect(|checkpoint| checkpoint.show(&feed.shared));
+        self.watch(feed, Holdings::restore(state, &feed.options)?.as_ref());
+        Checkpoint::restore(state)?.inspect(|checkpoint| checkpoint.show(&feed.shared));
         Ok(())
+    }
+
+    fn watch<S>(&mut self, feed: &Feed<S>, holdings: Option<&Holdings>) -> &Watcher {
+        let slot = holdings.filter(|holdings| holdings.origin != Origin::Planned);
+        feed.shared.report.lock().status.slot = slot.map(|holdings| holdings.slot.actual.clone());
+        let named = holdings.map_or_else(|| feed.options.clone(), |holdings| holdings.name(&feed.options));
+        self.watcher.take_if(|(watched, _)| *watched != named);
+        let left = holdings.map(|holdings| holdings.left.clone()).unwrap_or_default();
+        &self.watcher.get_or_insert_with(|| (named.clone(), Watcher::start(named, left, feed.shared.clone()))).1
     }
 
     pub async fn read<S: Sink>(
@@ -70,29 +74,36 @@ impl Reader {
         feed: &mut Feed<S>,
         requests: &mut mpsc::Receiver<Request>,
     ) -> Result<End, SourceError> {
-        let (state, options) = (feed.restore()?, feed.options.clone());
-        let watcher = self.watcher.get_or_insert_with(|| Watcher::start(options.clone(), feed.shared.clone()));
-        let mut tables_changed = watcher.tables.clone();
-        feed.shared.report.lock().status.slot = Some(options.slot_name());
+        let (state, options, proved) = (feed.restore()?, feed.options.clone(), self.proved.take());
+        self.rest(feed, &state)?;
         // While commits are stalled the server is left alone.
         feed.sink.commit().await?;
-        let restart = feed.ledger.orders().restart.clone();
-        let earlier =
-            Checkpoint::decode(state.get(checkpoint::KEY))?.inspect(|checkpoint| checkpoint.show(&feed.shared));
-        let stored = earlier.as_ref().filter(|_| restart.is_none());
-        if stored.is_none() {
-            // A beginning is a decision, so nothing was served after the state that lacks it.
-            feed.sink.pass_horizon();
-        }
-        let Connection { server, mut client, history, checkpoint } = connect(&options, stored).await?;
-        let is_own = earlier.as_ref().is_some_and(|earlier| earlier.system == history.system);
-        let (checkpoint, view) = match checkpoint {
-            Some(checkpoint) => (checkpoint, None),
-            None => start::begin(&server, &mut client, &history, restart.as_ref(), is_own).await?,
+        let (earlier, holdings) = (Checkpoint::restore(&state)?, Holdings::restore(&state, &options)?);
+        let stored = earlier.as_ref().filter(|_| feed.ledger.orders().restart.is_none());
+        let (Connection { server, client, history }, checkpoint, holdings, view) = match (stored, holdings) {
+            (Some(stored), Some(mut holdings)) => {
+                holdings.continue_with(&options)?;
+                let mut to = connect(&holdings.name(&options), Some(stored)).await?;
+                let is_proved = proved.as_ref() == Some(&to.server.settings.started);
+                let on = (&to.server, &mut to.client, &to.history);
+                let checkpoint = stored.continued_on(on, &mut holdings, is_proved).await?;
+                (to, checkpoint, holdings, None)
+            }
+            (_, holdings) => {
+                // A beginning is a decision, so nothing was served after the state that lacks it.
+                feed.sink.pass_horizon();
+                let mut to = connect(&options.as_stored(&state), None).await?;
+                let on = (&mut to.server, &mut to.client, &to.history);
+                let (checkpoint, holdings, view) = start::begin(feed, on, holdings.as_ref()).await?;
+                (to, checkpoint, holdings, view)
+            }
         };
-        let started = if server.settings.fsync { "" } else { &server.settings.started };
+        // A server that has restarted may have been restored, and then lacks changes that were served but not committed.
+        let started = server.settings.started.clone();
         let History { system, timeline, end: horizon } = history;
         feed.sink.bind(&format!("{system}/{timeline} {started} settings {:016x}", options.settings_digest())).await?;
+        holdings.store(feed.state_changes());
+        let mut tables_changed = self.watch(feed, Some(&holdings)).tables.clone();
 
         let (relations, members) = (Relations::restore(&state)?, Members::restore(&state)?);
         drop(state);
@@ -133,13 +144,18 @@ impl Reader {
         capture.feed.show_activity();
         tables_changed.mark_changed();
         let (suspect, catch_up) = (&mut self.suspect, &mut self.catch_up);
-        match (Stream { capture, wal, backfill, horizon, suspect, catch_up }).run(requests, tables_changed).await {
+        let ended = match (Stream { capture, wal, backfill, horizon, suspect, catch_up })
+            .run(requests, tables_changed)
+            .await
+        {
             Err(error) if step.is_some() && !matches!(error, SourceError::Journal(_)) => {
                 tracing::info!("streaming the backlog, since a step of catching up failed: {}", error.problem().cause);
                 Ok(End::Again)
             }
             ended => ended,
-        }
+        };
+        self.proved = ended.is_ok().then_some(started);
+        ended
     }
 }
 

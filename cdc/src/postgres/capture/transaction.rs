@@ -2,6 +2,7 @@
 
 use super::Capture;
 use super::checkpoint::Progress;
+use super::witness::LoneMessage;
 use crate::change::Origin;
 use crate::postgres::Lsn;
 use crate::postgres::client::Error;
@@ -83,6 +84,7 @@ impl<S: Sink> Capture<'_, S> {
                 let stamp = self.stamp(Lsn(end.0.saturating_sub(1)), self.checkpoint.committed_at_us, None);
                 self.logical_message(&stamp.origin(end), prefix, content)?;
                 self.checkpoint.served = end;
+                self.checkpoint.message = Some(LoneMessage::new(end, content));
                 self.advance_to(end);
             }
             (change @ (Message::Row { .. } | Message::Truncate(_) | Message::Logical { .. }), Some(open)) => {
@@ -100,7 +102,7 @@ impl<S: Sink> Capture<'_, S> {
         let stamp = self.stamp(commit, committed_at_us, Some(xid));
         let resumed = self.checkpoint.open.clone().filter(|open| open.commit == commit).unwrap_or_default();
         let skipped = self.feed.ledger.orders().skip.contains(&stamp.position);
-        let progress = Progress { commit, changes: 0, events: resumed.events };
+        let progress = Progress { commit, committed_at_us: Some(committed_at_us), changes: 0, events: resumed.events };
         self.open = Some(Transaction { progress, changes_done: resumed.changes, skipped, stamp });
         if self.recent.len() == RECENT_MAX {
             self.recent.pop_front();

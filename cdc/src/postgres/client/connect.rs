@@ -75,8 +75,11 @@ impl Endpoint {
 
     async fn log_in(&self, client: &mut Client, mode: Mode) -> Result<(), Error> {
         let (user, password) = (self.options.url.user.as_str(), self.options.url.password.reveal().as_bytes());
-        let mut parameters =
-            vec![("user", user), ("database", self.options.database()), ("application_name", "logweir")];
+        let mut parameters = vec![
+            ("user", user),
+            ("database", self.options.database()),
+            ("application_name", &self.options.client_name),
+        ];
         parameters.extend(LIMITS.iter().chain(SESSION));
         parameters.extend((mode == Mode::Replication).then_some(("replication", "database")));
         client.send(|out| frontend::startup_message(parameters, out)).await?;

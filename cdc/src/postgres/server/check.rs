@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{Coverage, Inventory, Publication, Server, Slot};
 use crate::postgres::PublicationMode;
 use crate::postgres::client::{Client, Mode, identifier};
-use crate::source::{Finding, Problem, Severity, SourceError, SourceOptions};
+use crate::source::{Finding, Problem, Severity, SourceError, SourceOptions, State};
 
 const OLDEST_VERSION: u32 = 140_000;
 
@@ -22,7 +22,7 @@ struct Standing {
 
 pub(crate) async fn check(options: &SourceOptions) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let Err(error) = check_primaries(&Arc::new(options.clone()), &mut findings).await {
+    if let Err(error) = check_primaries(&options.as_stored(&State::new()), &mut findings).await {
         findings.push(Finding { severity: Severity::Error, problem: error.problem().clone() });
     }
     findings
@@ -90,6 +90,7 @@ async fn judge(server: &Server, client: &mut Client, begins: bool) -> Result<[Ve
 fn publication_obstacle(options: &SourceOptions, standing: &Standing) -> Option<Problem> {
     let [name, _] = options.publication_names();
     let create = format!("have a superuser run CREATE PUBLICATION {} FOR ALL TABLES", identifier(&name));
+    let create = format!("{create} and name it in `publication.name`");
     match options.postgres.publication.mode {
         PublicationMode::Managed => (!standing.may_create).then(|| {
             let grant = format!(

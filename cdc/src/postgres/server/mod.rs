@@ -4,6 +4,7 @@ mod check;
 mod inventory;
 mod publication;
 mod slot;
+mod slot_watch;
 mod tables;
 mod watch;
 
@@ -14,9 +15,9 @@ use serde::Deserialize;
 pub(crate) use check::check;
 pub(super) use check::require_settings;
 pub(super) use inventory::{Coverage, Inventory, Table};
-pub(super) use publication::{Publication, create_publications, publish};
-pub(super) use slot::Slot;
-pub use slot::tear_down;
+pub(super) use publication::{Publication, missing_publications, publish};
+pub(super) use slot::{Slot, idle_slots};
+pub(super) use slot_watch::show_slots;
 pub(crate) use tables::tables;
 pub(super) use watch::Watcher;
 
@@ -36,8 +37,6 @@ pub(super) struct Settings {
     version: u32,
     pub is_standby: bool,
     wal_level: String,
-    /// Without `fsync`, a crash can lose log that was sent.
-    pub fsync: bool,
     pub started: String,
 }
 
@@ -51,8 +50,7 @@ pub(super) struct History {
 impl Server {
     pub async fn open(endpoint: Endpoint) -> Result<(Self, Client), SourceError> {
         const SQL: &str = "SELECT current_setting('server_version_num')::int AS version, pg_is_in_recovery() AS is_standby, \
-            current_setting('wal_level') AS wal_level, current_setting('fsync')::bool AS fsync, \
-            pg_postmaster_start_time()::text AS started";
+            current_setting('wal_level') AS wal_level, pg_postmaster_start_time()::text AS started";
         let mut client = endpoint.connect(Mode::Queries).await?;
         let settings: Settings = client.select_one(SQL, &[]).await?;
         // DDL must neither queue for long nor wait for a synchronous standby.

@@ -9,7 +9,7 @@ use super::{Coverage, Inventory, Server};
 use crate::change::TableName;
 use crate::postgres::PublicationMode;
 use crate::postgres::client::{Client, Error, identifier, qualified};
-use crate::source::{Problem, SourceError};
+use crate::source::Problem;
 
 /// How many tables are moved in one transaction, which locks them all.
 const TABLES_PER_TRANSACTION: usize = 50;
@@ -49,8 +49,11 @@ impl Publication {
     }
 }
 
-/// Creates what the mode calls for and the server lacks.
-pub(in crate::postgres) async fn create_publications(server: &Server, client: &mut Client) -> Result<(), SourceError> {
+/// What the mode calls for and the server lacks, each with the statement that creates it.
+pub(in crate::postgres) async fn missing_publications(
+    server: &Server,
+    client: &mut Client,
+) -> Result<Vec<(String, String)>, Error> {
     let options = &server.endpoint.options;
     let (existing, [all, inserts]) = (Publication::find(server, client).await?, options.publication_names());
     let generated = if server.version >= 180_000 { ", publish_generated_columns = stored" } else { "" };
@@ -66,14 +69,10 @@ pub(in crate::postgres) async fn create_publications(server: &Server, client: &m
         PublicationMode::AllTables => vec![(all, format!("FOR ALL TABLES WITH ({settings})"))],
         PublicationMode::Existing => Vec::new(),
     };
-    for (name, clauses) in wanted.iter().filter(|(name, _)| existing.iter().all(|other| other.name != *name)) {
-        let sql = format!("CREATE PUBLICATION {} {clauses}", identifier(name));
-        client.command(&sql).await.map_err(|error| {
-            let remedy = format!("have a superuser run {sql}, or choose another `publication.mode`");
-            SourceError::environment(format!("the publication {name} cannot be created: {error}"), remedy)
-        })?;
-    }
-    Ok(())
+    let missing = wanted.iter().filter(|(name, _)| existing.iter().all(|other| other.name != *name));
+    Ok(missing
+        .map(|(name, clauses)| (name.clone(), format!("CREATE PUBLICATION {} {clauses}", identifier(name))))
+        .collect())
 }
 
 /// Puts each table into the publication that is right for it now. Returns the tables that could not be moved, and why.

@@ -1,22 +1,22 @@
 //! The source's replication slot.
 
-use std::sync::Arc;
-
 use serde::Deserialize;
 
-use super::{Publication, Server};
+use super::Server;
 use crate::postgres::client::{Client, Error, Mode, identifier};
 use crate::postgres::pgoutput::Malformed;
-use crate::postgres::{Lsn, PublicationMode, snapshot};
-use crate::source::{Problem, SourceError, SourceOptions};
+use crate::postgres::{Lsn, snapshot};
+use crate::source::{IdleSlot, SourceError};
 
+const DUPLICATE_OBJECT: &str = "42710";
 const FAILOVER_SINCE: u32 = 170_000;
-const TERMINATE_WAIT_MS: &str = "5000";
+/// Of more idle slots, those that hold the most WAL are listed.
+const IDLE_SLOTS_MAX: &str = "100";
 
 /// A row of `pg_replication_slots`. Older servers lack the fields that have defaults.
 #[derive(Deserialize)]
 pub(in crate::postgres) struct Slot {
-    pub database: Option<String>,
+    database: Option<String>,
     plugin: Option<String>,
     pub active_pid: Option<i32>,
     pub confirmed_flush_lsn: Option<Lsn>,
@@ -37,10 +37,14 @@ pub(in crate::postgres) struct Slot {
 
 impl Slot {
     pub async fn find(server: &Server, client: &mut Client) -> Result<Option<Self>, Error> {
+        Self::named(&server.endpoint.options.slot_name(), client).await
+    }
+
+    pub async fn named(name: &str, client: &mut Client) -> Result<Option<Self>, Error> {
         const SQL: &str = "SELECT *, CASE WHEN NOT pg_is_in_recovery() THEN (pg_current_wal_lsn() - restart_lsn)::int8 END \
             AS retained_bytes, CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END AS log_end \
             FROM pg_replication_slots WHERE slot_name = $1";
-        Ok(client.select(SQL, &[&server.endpoint.options.slot_name()]).await?.pop())
+        Ok(client.select(SQL, &[name]).await?.pop())
     }
 
     /// Why the server has given up the slot's log.
@@ -50,24 +54,9 @@ impl Slot {
         too_much.or(self.invalidation_reason.as_deref())
     }
 
-    /// Why a source that has never used this slot must leave it alone.
-    pub fn foreign(&self, options: &SourceOptions) -> Option<Problem> {
-        let name = options.slot_name();
-        if self.database.as_deref() != Some(options.database()) || self.plugin.as_deref() != Some("pgoutput") {
-            let cause = format!("the slot {name} exists, but for another database or another plugin than pgoutput");
-            return Some(Problem::new(cause, "choose another name with `slot.name`"));
-        }
-        let remedy = "stop the connector or the gateway that reads it, or choose another name with `slot.name`";
-        self.active_pid.map(|pid| Problem::new(format!("the slot {name} is in use by the process {pid}"), remedy))
-    }
-
-    /// Ends the backend that an earlier reader left holding the slot.
-    pub async fn take_over(&self, client: &mut Client) -> Result<(), Error> {
-        if let Some(pid) = self.active_pid {
-            tracing::info!("ending the backend {pid}, which still holds the slot");
-            client.query("SELECT pg_terminate_backend($1, $2)", &[&pid.to_string(), TERMINATE_WAIT_MS]).await?;
-        }
-        Ok(())
+    /// Whether a source of this database could read it.
+    pub fn is_for(&self, database: &str) -> bool {
+        self.database.as_deref() == Some(database) && self.plugin.as_deref() == Some("pgoutput")
     }
 
     fn wants_failover(server: &Server) -> bool {
@@ -85,8 +74,8 @@ impl Slot {
         Ok(())
     }
 
-    /// Returns where the slot starts and, if asked, a view of exactly that place.
-    pub async fn create(server: &Server, with_view: bool) -> Result<(Lsn, Option<Client>), SourceError> {
+    /// Returns where the slot starts and, if asked, a view of exactly that place. `None` if the name is taken.
+    pub async fn create(server: &Server, with_view: bool) -> Result<Option<(Lsn, Option<Client>)>, SourceError> {
         let settings = match (server.version >= 150_000, with_view) {
             (true, _) => {
                 let failover = if Self::wants_failover(server) { ", FAILOVER true" } else { "" };
@@ -99,7 +88,10 @@ impl Slot {
         tracing::info!("creating the slot {name}, which waits for the transactions that are open now");
         let mut client = server.endpoint.connect(Mode::Replication).await?;
         let sql = format!("CREATE_REPLICATION_SLOT {} LOGICAL pgoutput {settings}", identifier(&name));
-        let row = client.command(&sql).await?.pop().unwrap_or_default();
+        let row = match client.command(&sql).await {
+            Err(error) if error.code() == Some(DUPLICATE_OBJECT) => return Ok(None),
+            rows => rows?.pop().unwrap_or_default(),
+        };
         let start =
             row.get(1).and_then(|start| start.as_ref()?.parse().ok()).ok_or(Error::from(Malformed("no slot")))?;
         // The exported snapshot lasts only until this connection's next command.
@@ -108,7 +100,7 @@ impl Slot {
             None => None,
         };
         client.close().await;
-        Ok((start, view))
+        Ok(Some((start, view)))
     }
 
     pub async fn remove(server: &Server, client: &mut Client) -> Result<(), Error> {
@@ -116,26 +108,11 @@ impl Slot {
     }
 }
 
-/// Removes a source's slot and publications from its server, and says what was removed.
-pub async fn tear_down(options: &SourceOptions) -> Result<Vec<String>, SourceError> {
-    let mut removed = Vec::new();
-    for (server, mut client) in Server::primaries(&Arc::new(options.clone())).await? {
-        let host = &server.endpoint.host;
-        if let Some(slot) = Slot::find(&server, &mut client).await? {
-            if let Some(problem) = slot.foreign(options) {
-                return Err(SourceError::Environment(problem));
-            }
-            Slot::remove(&server, &mut client).await?;
-            removed.push(format!("the slot {} on {host}", options.slot_name()));
-        }
-        // One that logweir was told not to change is not its own.
-        if options.postgres.publication.mode != PublicationMode::Existing {
-            for publication in Publication::find(&server, &mut client).await? {
-                client.command(&format!("DROP PUBLICATION {}", identifier(&publication.name))).await?;
-                removed.push(format!("the publication {} on {host}", publication.name));
-            }
-        }
-        client.close().await;
-    }
-    Ok(removed)
+/// The slots of a primary that nothing reads: those with logweir's default names, and those of `others`.
+pub(in crate::postgres) async fn idle_slots(client: &mut Client, others: &[String]) -> Result<Vec<IdleSlot>, Error> {
+    const SQL: &str = "SELECT slot_name AS name, database, \
+        greatest(pg_current_wal_lsn() - restart_lsn, 0)::int8 AS retained_wal_bytes FROM pg_replication_slots \
+        WHERE NOT active AND (starts_with(slot_name, 'logweir_') OR slot_name = ANY (string_to_array($1, ','))) \
+        ORDER BY 3 DESC, 1 LIMIT $2";
+    client.select(SQL, &[&others.join(","), IDLE_SLOTS_MAX]).await
 }

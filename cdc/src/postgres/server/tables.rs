@@ -1,14 +1,12 @@
 //! The tables that a source would capture, as the server has them now.
 
-use std::sync::Arc;
-
 use super::{Inventory, Server};
 use crate::change::TableSchema;
 use crate::postgres::definition::{Definition, Facts, load_types};
-use crate::source::{SourceError, SourceOptions};
+use crate::source::{SourceError, SourceOptions, State};
 
 pub(crate) async fn tables(options: &SourceOptions) -> Result<Vec<TableSchema>, SourceError> {
-    let primary = Server::primaries(&Arc::new(options.clone())).await?.into_iter().next();
+    let primary = Server::primaries(&options.as_stored(&State::new())).await?.into_iter().next();
     let Some((server, mut client)) = primary else { return Ok(Vec::new()) };
     let inventory = Inventory::load(&server, &mut client).await?;
     let oids = inventory.tables.iter().filter(|table| table.selected).map(|table| table.oid).collect();

@@ -1,0 +1,33 @@
+//! What a bucket knows of a source, for the commands that work without a gateway.
+
+use cdc::source::State;
+use tiered_storage::{Bucket, Inspector};
+
+use crate::cluster::Name;
+use crate::config::Config;
+
+/// It only reads, and so is safe beside a running gateway.
+pub(super) struct History {
+    /// `None` if there is no bucket yet.
+    pub bucket: Option<Inspector>,
+    journal: String,
+    /// As it was when the command began.
+    pub state: State,
+}
+
+impl History {
+    pub async fn read(config: &Config, source: &str) -> tiered_storage::Result<Self> {
+        let bucket = Bucket::inspect(&config.storage.url, &config.storage.bucket_options())?;
+        let mut history = Self { bucket, journal: Name::Source(source.to_owned()).to_string(), state: State::new() };
+        if let Some(bucket) = &history.bucket {
+            history.state = bucket.journal_state(&history.journal).await?;
+        }
+        Ok(history)
+    }
+
+    /// An older state makes a slot seem another's, which is the safe side.
+    pub async fn latest(&self) -> State {
+        let Some(bucket) = &self.bucket else { return State::new() };
+        bucket.journal_state(&self.journal).await.unwrap_or_else(|_| self.state.clone())
+    }
+}
