@@ -153,6 +153,16 @@ class Gateway(Resource):
         self.spawn(*arguments).wait_until_ready()
         return self
 
+    def refusal(self) -> str:
+        """Starts the process, which must exit with 1, and gives its last words."""
+        assert self.spawn().process.wait() == 1
+        return self.log.rpartition("error: ")[2]
+
+    def take_over(self) -> Self:
+        """`start` on another deployment's bucket, with the code that its refusal gives."""
+        self.config["storage"]["take_over"] = re.findall(r"--take-over (\w+)", self.refusal())[0]
+        return self.start()
+
     def wait_until_ready(self) -> None:
         wait_until(self._is_ready, "the gateway to be ready")
 

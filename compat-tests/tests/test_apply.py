@@ -29,7 +29,7 @@ def test_applies_under_load_lose_and_repeat_nothing(database, start_gateway):
     with gateway.reader(writes.topic) as reader:
         with writes:
             for config in steps:
-                apply(gateway, config)
+                apply(gateway, config, "--yes")
                 reader.to_count(len(writes.changes) + 20)
         records = reader.to_count(len(writes.changes))
     assert [change_of(record) for record in records] == writes.changes
@@ -85,7 +85,9 @@ def test_retention_changes_without_a_new_connection_and_ends_with_the_source(db,
     db.execute(ITEMS + "; CREATE TABLE kept (id INT PRIMARY KEY); INSERT INTO kept VALUES (1)")
     gateway = start_gateway(db, storage={"parquet_after": "0s"})
     kept = gateway.read(db.topic("kept"), 1)
-    plan = apply(gateway, changed(gateway, topics={db.topic("items"): {"retention": {"max_age": "1ms"}}})).stdout
+    plan = apply(
+        gateway, changed(gateway, topics={db.topic("items"): {"retention": {"max_age": "1ms"}}}), "--yes"
+    ).stdout
     assert f"retention may DELETE records of: {db.topic('items')}\n" in plan
     offset = f"/v1/topics/{db.topic('items')}/partitions/0/offsets/0"
     wait_until(lambda: gateway.http(offset).status == 404, "the record to expire")
@@ -93,7 +95,7 @@ def test_retention_changes_without_a_new_connection_and_ends_with_the_source(db,
 
     apply(gateway, changed(gateway, tables={"exclude": [r".*\.kept"]}))
     assert gateway.read(db.topic("kept")) == kept
-    apply(gateway, "sources: {}")
+    apply(gateway, "sources: {}", "--yes")
     assert gateway.restart().read(db.topic("kept")) == kept
 
 
@@ -227,7 +229,7 @@ def test_views_are_checked_with_their_sources_and_come_and_go_without_a_reconnec
     config["views"] = {"safe": {"from": "crm.public.empty", "where": "password IS NULL"}}
     assert "REPLICA IDENTITY FULL" in apply(gateway, config, check=False).stderr
     config["views"] = {"safe": {"from": "crm.public.empty", "masks": {"password": "blank"}}}
-    assert "remove view named" in apply(gateway, config).stdout
+    assert "remove view named" in apply(gateway, config, "--yes").stdout
     pg_db.execute("INSERT INTO empty VALUES (1, 'x')")
     assert gateway.read("safe", 1)[0].after == {"id": 1, "password": None}
     assert gateway.log.count(f"reading 127.0.0.1:{db.server.port}") == 1

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions, NewTopic
 
-from administering import admin_of
+from administering import admin_of, produce
 from cluster_traffic import PRODUCED_TOPICS, await_spread, coordinator_of
 from harness import DEADLINE_SECONDS, config_for, wait_until
 from harness.http import request
@@ -19,13 +19,6 @@ PARTS = ("key", "value")
 
 def results(futures):
     return [future.result(DEADLINE_SECONDS) for future in futures.values()]
-
-
-def produce(node, topics, value):
-    producer = Producer({"bootstrap.servers": node.broker, "log_level": 0})
-    for topic in topics:
-        producer.produce(topic, value)
-    assert producer.flush(DEADLINE_SECONDS) == 0
 
 
 def set_offsets(admin, topic, first):
@@ -47,7 +40,7 @@ def register(node, subject, kind):
 
 
 def test_a_cluster_takes_over_a_single_nodes_bucket_and_a_single_node_takes_it_back(
-    db, bucket, start_gateway, start_cluster
+    db, bucket, start_gateway, make_cluster
 ):
     db.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
     single = start_gateway(db, bucket)
@@ -56,8 +49,9 @@ def test_a_cluster_takes_over_a_single_nodes_bucket_and_a_single_node_takes_it_b
     schema_id = register(single, "old", "int")
     single.stop()
 
-    cluster = start_cluster(db)
-    await_spread(cluster.nodes)
+    cluster = make_cluster(db)
+    cluster.make_node().take_over()
+    await_spread(cluster.start(2).nodes)
     admin = admin_of(cluster.node(2))
     assert offsets(admin) == list(range(100, 112))
     assert {coordinator_of(cluster.node(1), group) for group in GROUPS} == {1, 2, 3}
@@ -74,7 +68,7 @@ def test_a_cluster_takes_over_a_single_nodes_bucket_and_a_single_node_takes_it_b
     for node in cluster.nodes:
         node.stop()
 
-    assert offsets(admin_of(single.start())) == list(range(200, 208))
+    assert offsets(admin_of(single.take_over())) == list(range(200, 208))
     for old, new in zip(PRODUCED_TOPICS, new_topics, strict=True):
         assert [[record.value for record in single.read(topic)] for topic in (old, new)] == [[1, 2], [2]]
     assert [(record.offset, record.key["id"]) for record in single.read(db.topic("t"), 2)] == [(0, 1), (1, 2)]

@@ -142,6 +142,13 @@ def test_a_cluster_goes_on_after_etcd_has_lost_its_keys(etcd, db, start_cluster)
             node.wait_for_log("lease has expired")
         wait_for_members(cluster.node(1), [1, 2])
         assert_streams(reader, writes)
+    wait_until(lambda: etcd.etcdctl("get", f"/logweir/{cluster.config['cluster']['name']}/bucket"), "its bucket's key")
+    wait_for_members(cluster.add_node(), [1, 2, 3])
+
+    for node in cluster.nodes:
+        node.stop()
+    etcd.etcdctl("del", "--prefix", f"/logweir/{cluster.config['cluster']['name']}/")
+    assert leader_among([cluster.node(1).start()]).read(writes.topic, len(writes.changes))
 
 
 def test_a_node_says_which_right_it_lacks_and_takes_up_a_new_token(kubernetes, db, make_cluster):
@@ -161,7 +168,7 @@ def test_the_time_in_a_lease_does_not_keep_a_dead_member(kubernetes, db, make_cl
     cluster = make_cluster(db, coordinator=namespace, cluster=SHORT)
     dead = leader_among([cluster.add_node()])
     dead.kill()
-    for lease in kubernetes.http(namespace.path(*LEASES)).json()["items"]:
+    for lease in filter(lambda it: it["spec"], kubernetes.http(namespace.path(*LEASES)).json()["items"]):
         assert json.loads(lease["metadata"]["annotations"]["logweir/record"])["format"] == 1
         lease["spec"]["renewTime"] = "2999-01-01T00:00:00.000000Z"
         kubernetes.http(f"{namespace.path(*LEASES)}/{lease['metadata']['name']}", "PUT", lease).json()

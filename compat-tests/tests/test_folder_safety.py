@@ -1,6 +1,13 @@
 """A bucket on a local folder has one writer, and what is wrong in it is named and never served."""
 
+import shutil
+import stat
+
 import pytest
+from confluent_kafka import Producer
+
+from administering import produce
+from harness import wait_until
 
 VERSION_BYTES = slice(4, 6)
 
@@ -99,3 +106,56 @@ def test_damaged_rows_are_named_when_fetched_and_later_rows_are_still_served(db,
         reader.poll()
         assert reader.records == []
     assert [record.after["body"] for record in gateway.read(db.topic("t"), 1, offset=1)] == ["later"]
+
+
+@pytest.mark.parametrize("fate", ["deleted", "emptied", "replaced by a copy", "journals deleted", "prefix deleted"])
+def test_a_gateway_whose_storage_is_gone_acknowledges_nothing_more_and_exits(request, make_gateway, fate):
+    bucket = request.getfixturevalue("bucket") if fate == "prefix deleted" else None
+    gateway = make_gateway({"sources": {}}, bucket).start()
+    produce(gateway, ["events"], b"1")
+    if bucket:
+        for key in bucket.objects():
+            bucket.delete(key)
+    elif fate == "journals deleted":
+        shutil.rmtree(gateway.storage / "journals")
+    else:
+        gateway.storage.rename(old := gateway.folder / "old")
+        if fate == "emptied":
+            gateway.storage.mkdir()
+        elif fate == "replaced by a copy":
+            shutil.copytree(old, gateway.storage)
+
+    answers = []
+    producer = Producer({"bootstrap.servers": gateway.broker, "log_level": 0})
+
+    def has_exited():
+        producer.produce("events", b"2", on_delivery=lambda error, _: answers.append(error))
+        producer.poll(0)
+        return not gateway.process.running
+
+    wait_until(has_exited, "the gateway to exit")
+    # A remote store is asked once a second.
+    assert gateway.process.wait() == 1 and (bucket or None not in answers)
+    assert "was deleted or replaced while it was in use" in gateway.log
+    assert gateway.storage.exists() == (fate not in ("deleted", "prefix deleted"))
+
+
+def test_the_data_is_closed_to_other_users_and_a_folder_that_holds_more_stays_open(db, start_gateway, make_gateway):
+    def mode(path):
+        return stat.S_IMODE(path.stat().st_mode)
+
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
+    gateway = start_gateway(db)
+    assert mode(gateway.storage) == 0o700
+    gateway.stop()
+    for earlier, later in [(0o755, 0o700), (0o750, 0o750)]:
+        gateway.storage.chmod(earlier)
+        gateway.start().stop()
+        assert mode(gateway.storage) == later
+
+    shared = make_gateway(db)
+    shared.storage.mkdir(0o755)
+    (shared.storage / "notes.txt").touch()
+    shared.start().read(db.topic("t"), 1)
+    assert mode(shared.storage) == 0o755
+    assert {mode(path) for path in shared.storage.iterdir() if path.is_dir()} == {0o700}

@@ -14,7 +14,7 @@ def test_changes_from_any_node_form_one_sequence_that_outlasts_old_files_and_a_p
 
     def apply_at(node, days):
         config = changed(node, retention={"max_age": f"{days}d"}, heartbeat=f"{days}s")
-        return json.loads(apply(node, config, "--json", name=str(days)).stdout)["version"]
+        return json.loads(apply(node, config, "--json", "--yes", name=str(days)).stdout)["version"]
 
     with writes, ThreadPoolExecutor(4) as pool:
         assert sorted(pool.map(apply_at, cluster.nodes * 2, range(10, 14))) == [2, 3, 4, 5]

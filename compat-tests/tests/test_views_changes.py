@@ -10,7 +10,7 @@ from viewing import bounds, changes, problem_of, wait_for_problem, with_views
 
 
 def declare(gateway, **views):
-    return apply(gateway, gateway.config | {"views": views}, check=False)
+    return apply(gateway, gateway.config | {"views": views}, "--yes", check=False)
 
 
 @pytest.mark.parametrize(

@@ -11,15 +11,13 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::broker::{GroupShards, Produced, Topics};
-use crate::cluster::{self, Brokers, Duties, Leaders, Membership, Name, Ownership};
+use crate::broker::{GroupShards, Produced};
+use crate::cluster::{self, Admission, Brokers, Duties, Leaders, Membership, Name, Ownership};
 use crate::config::{Args, Config};
 use crate::http;
 use crate::listeners::Listeners;
 use crate::live::{Live, Parts};
-use crate::pipeline::Sources;
 use crate::registry::Registry;
-use crate::views::Views;
 
 const CLUSTER_ID: &str = "logweir";
 /// How long the last commits may take. After that the stop is an unclean one, which is safe.
@@ -77,16 +75,12 @@ impl Assembly {
     async fn new(args: Args, config: &Config, bucket: Bucket) -> anyhow::Result<Self> {
         let stored: Vec<_> = bucket.journals().await?.iter().filter_map(|name| Name::parse(name)).collect();
         let shard_count = Name::shard_count(config.cluster.is_some(), &stored);
-        let users = Arc::new(wire::Users::new(Vec::new(), config.limits.failed_logins_per_minute));
         let leaders = Leaders::new(config.node_id);
-        let topics = Topics::new(config.fetch_compression, config.storage.rendered_max_bytes);
         let registry = Registry::new(leaders.clone());
-        let sources = Sources::new(topics.clone(), registry.clone());
-        let views = Views::new(topics.clone(), registry.clone());
-        let parts = Parts { users: users.clone(), sources: sources.clone(), topics: topics.clone(), views };
+        let parts = Parts::new(config, &bucket, &registry);
         let live = Live::start(args, config.clone(), bucket.clone(), parts.clone()).await?;
-        let produced =
-            Produced::new(shard_count, topics.clone(), config.produced_topics, sources.clone(), leaders.clone());
+        let Parts { users, sources, topics, owners, .. } = parts.clone();
+        let produced = Produced::new(shard_count, owners, config.produced_topics, sources.clone(), leaders.clone());
         let (produced, groups) = (Arc::new(produced), GroupShards::new(shard_count));
 
         let cluster_id = config.cluster.as_ref().map_or(CLUSTER_ID, |cluster| &cluster.name).to_owned();
@@ -113,11 +107,8 @@ impl Running {
     /// Returns only when the node cannot go on.
     async fn serve(&mut self, args: Args, config: Config) -> anyhow::Result<()> {
         // Opening a journal fences its last writer, so all that can be refused comes first.
-        let (url, options) = (&config.storage.url, config.storage.bucket_options());
-        let bucket = match config.cluster {
-            Some(_) => Bucket::open_shared(url, options).await?,
-            None => Bucket::open(url, options).await?,
-        };
+        let admission = Admission::open(&config).await?;
+        let bucket = admission.bucket.clone();
         let Listeners { kafka, admin, peer, summary } = Listeners::bind(&config)?;
         let Assembly { live, users, broker, http, ownership } = Assembly::new(args, &config, bucket).await?;
         (self.http, self.ownership) = (Some(http.clone()), Some(ownership.clone()));
@@ -125,7 +116,7 @@ impl Running {
         let routes = http::Routes::default();
         if let Some((cluster, (socket, me))) = config.cluster.as_ref().zip(peer) {
             let handler = cluster::handler(ownership.clone(), routes.clone());
-            self.membership = Some(Membership::join(cluster, me, socket, handler, ownership.clone())?);
+            self.membership = Some(Membership::join(admission, cluster, me, socket, handler, ownership.clone())?);
         }
         let site = http::Site { hosts: config.admin_hosts, is_loopback: config.admin.ip().is_loopback() };
         let admin = http::Server { listener: admin, users, limits: config.limits, site };

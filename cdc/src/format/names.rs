@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::NameMode;
 
-const TOPIC_MAX_CHARS: usize = 249;
+pub const TOPIC_MAX_CHARS: usize = 249;
 
 /// A name that Kafka accepts for a topic.
 pub fn topic(name: &str, unicode: bool) -> String {

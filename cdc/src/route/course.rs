@@ -3,6 +3,7 @@
 //! Connect runs its transforms on every record. Here they run once, on a [`Course`]: the topic, the stamp and the
 //! kinds of change that are dropped. Only a route that takes the topic from a column makes the course fork, by value.
 
+use super::distinct::DistinctNames;
 use super::pattern::Rewrite;
 use super::split::Splitter;
 use super::{Action, Deletes, Error, Flatten, Merge, OnUpdate, Outbox, Result, Route, TopicPattern, outbox};
@@ -200,6 +201,20 @@ impl Course {
             )));
         }
         Ok(branch)
+    }
+
+    /// The topic of a course that does not fork. A legal name is one that a route means, shared or not.
+    pub fn fixed_topic(&self, distinct: &mut DistinctNames) -> String {
+        let legal = names::topic(&self.topic, false);
+        if legal == self.topic { legal } else { distinct.name(&self.topic, &legal) }
+    }
+
+    /// The topic of a branch, where even a legal name may be what another value's has become.
+    pub fn chosen_topic(&self, distinct: &mut DistinctNames) -> String {
+        if self.topic == self.stamp.prefix {
+            return self.topic.clone();
+        }
+        distinct.name(&self.topic, &names::topic(&self.topic, false))
     }
 
     /// The `split` at which the course has forked, if it was one.

@@ -8,6 +8,7 @@ mod cache;
 mod column_options;
 mod course;
 mod digest;
+mod distinct;
 mod options;
 mod outbox;
 mod partition;

@@ -7,12 +7,14 @@ use arrow_array::cast::AsArray;
 use arrow_array::{BooleanArray, RecordBatch, StringArray};
 use arrow_schema::{ArrowError, SchemaRef};
 use arrow_select::filter::filter_record_batch;
+use parking_lot::Mutex;
 
 use super::course::{Course, Step};
+use super::distinct::DistinctNames;
 use super::{Error, OnUpdate, Result, outbox, partition, split};
 use crate::change::{Op, TableSchema, layout};
 use crate::format::stamp::Shape;
-use crate::format::{NameMode, Renderer, names};
+use crate::format::{NameMode, Renderer};
 
 /// How many values of a topic column are remembered for a table. Past that they are worked out again.
 const MAX_BRANCHES: usize = 10_000;
@@ -39,13 +41,22 @@ pub struct Fork {
     by_value: HashMap<Option<String>, Arc<Destination>>,
     /// Lets values that lead to the same place share their batches.
     by_topic: HashMap<Arc<str>, Arc<Destination>>,
+    names: Arc<Mutex<DistinctNames>>,
 }
 
 impl Plan {
-    pub fn new(course: Course, table: &TableSchema, schema: &SchemaRef) -> Result<Self> {
-        let Some(column) = course.fork else { return Destination::new(course, table, schema).map(Self::Fixed) };
-        let (by_value, by_topic) = (HashMap::new(), HashMap::new());
-        Ok(Self::Forked(Box::new(Fork { column, course, table: table.clone(), by_value, by_topic })))
+    pub fn new(
+        course: Course,
+        table: &TableSchema,
+        schema: &SchemaRef,
+        names: &Arc<Mutex<DistinctNames>>,
+    ) -> Result<Self> {
+        let Some(column) = course.fork else {
+            let topic = course.fixed_topic(&mut names.lock());
+            return Destination::new(topic, course, table, schema).map(Self::Fixed);
+        };
+        let (by_value, by_topic, names) = (HashMap::new(), HashMap::new(), names.clone());
+        Ok(Self::Forked(Box::new(Fork { column, course, table: table.clone(), by_value, by_topic, names })))
     }
 
     /// The topic and the schema that are stored, unless the rows choose them.
@@ -65,13 +76,12 @@ impl Plan {
 }
 
 impl Destination {
-    fn new(course: Course, table: &TableSchema, schema: &SchemaRef) -> Result<Self> {
+    fn new(topic: String, course: Course, table: &TableSchema, schema: &SchemaRef) -> Result<Self> {
         if course.stamp.shape != Shape::Envelope || course.stamp.format.field_names != NameMode::Unchanged {
             // Names can collide here, and what cannot be rendered must not be stored.
             Renderer::new(table, &course.stamp)?;
         }
-        let topic = names::topic(&course.topic, false).into();
-        Ok(Self { topic, schema: course.stamp.apply(schema)?, dropped: course.dropped })
+        Ok(Self { topic: topic.into(), schema: course.stamp.apply(schema)?, dropped: course.dropped })
     }
 
     fn take(&self, batch: RecordBatch) -> Result<Option<(Arc<str>, RecordBatch)>> {
@@ -123,7 +133,9 @@ impl Fork {
             self.by_value.clear();
             self.by_topic.clear();
         }
-        let new = Arc::new(Destination::new(self.course.branch(value, steps, &self.table)?, &self.table, schema)?);
+        let branch = self.course.branch(value, steps, &self.table)?;
+        let topic = branch.chosen_topic(&mut self.names.lock());
+        let new = Arc::new(Destination::new(topic, branch, &self.table, schema)?);
         let first = self.by_topic.entry(new.topic.clone()).or_insert_with(|| new.clone());
         let destination = if *first == new { first.clone() } else { new };
         self.by_value.insert(owned, destination.clone());

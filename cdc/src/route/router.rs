@@ -8,13 +8,14 @@ use parking_lot::Mutex;
 
 use super::cache::SchemaCache;
 use super::course::{Course, Step};
+use super::distinct::DistinctNames;
 use super::plan::{Plan, Routed};
 use super::redact::{MAX_MASK_CHARS, Redaction};
 use super::{Action, ColumnOptions, Error, Result, RouteOptions, TopicNames, partition};
 use crate::change::{Content, TableSchema, layout};
 use crate::format::stamp::Stamp;
 use crate::format::{FormatOptions, SourceTypes, names};
-use crate::source::KeyRule;
+use crate::source::{KeyRule, State, StateChanges};
 
 pub struct Router {
     source: String,
@@ -27,6 +28,7 @@ pub struct Router {
     /// The `rekey` routes, by their places among the steps.
     rekeys: Vec<(usize, KeyRule)>,
     tables: Mutex<SchemaCache<TablePlan>>,
+    distinct: Arc<Mutex<DistinctNames>>,
 }
 
 /// What the routes would do with a table.
@@ -63,13 +65,44 @@ impl Router {
                 )
                 .collect(),
             tables: Mutex::default(),
+            distinct: Arc::default(),
         })
+    }
+
+    /// Goes on from a source's state.
+    pub fn restore(self, state: &State) -> Self {
+        *self.distinct.lock() = DistinctNames::restore(state);
+        self
+    }
+
+    /// What must be stored with the changes that were routed since [`Self::note_saved`].
+    pub fn unsaved(&self) -> StateChanges {
+        self.distinct.lock().unsaved()
+    }
+
+    pub fn note_saved(&mut self) {
+        self.distinct.lock().note_saved();
+    }
+
+    /// Names the topics of tables that appear together. Of two that collide, one whose name is legal as it is keeps it.
+    /// Gives a warning for each that has another name than Debezium would give it.
+    pub fn name_topics(&self, tables: &[TableSchema]) -> Vec<String> {
+        let mut wanted: Vec<_> = tables.iter().map(|table| (self.usual_topic(table), &table.name)).collect();
+        wanted.sort_by_key(|((original, legal), table)| (original != legal, *table));
+        let (mut distinct, mut warnings) = (self.distinct.lock(), Vec::new());
+        for ((original, legal), table) in wanted {
+            let topic = distinct.name(&original, &legal);
+            if topic != legal {
+                warnings.push(format!("the topic of {table} is {topic}, since another table has {legal}"));
+            }
+        }
+        warnings
     }
 
     /// The topic that a table has even while it is empty, or `None` if its rows choose their topics.
     pub fn topic_of(&self, table: &TableSchema) -> Result<Option<String>> {
         let (_, course) = self.course(table)?;
-        Ok(course.fork.is_none().then(|| names::topic(&course.topic, false)))
+        Ok(course.fork.is_none().then(|| course.fixed_topic(&mut self.distinct.lock())))
     }
 
     /// Plans a table's changes as [`Self::route`] would, and so fails where that would for any of them.
@@ -119,6 +152,12 @@ impl Router {
     }
 
     fn own_topic(&self, table: &TableSchema) -> String {
+        let (original, legal) = self.usual_topic(table);
+        self.distinct.lock().name(&original, &legal)
+    }
+
+    /// A text that no other table has, and the name that Debezium gives the topic.
+    fn usual_topic(&self, table: &TableSchema) -> (String, String) {
         let (names, source) = (&self.topic_names, self.source.as_str());
         let parts: &[&str] = match (table.content, &names.heartbeat) {
             (Content::Rows, _) => &[source, &table.name.namespace, &table.name.table],
@@ -130,8 +169,16 @@ impl Router {
                 &[names.heartbeat_prefix.as_deref().unwrap_or("__debezium-heartbeat"), source]
             }
         };
-        let name = parts.join(names.delimiter.as_deref().unwrap_or("."));
-        names::topic(&name, names.unicode && table.content == Content::Rows)
+        let delimiter = names.delimiter.as_deref().unwrap_or(".");
+        let name = parts.join(delimiter);
+        let legal = names::topic(&name, names.unicode && table.content == Content::Rows);
+        let original = match table.content {
+            // The schema `a.b` with the table `c` is not the schema `a` with `b.c`.
+            Content::Rows if table.name.namespace.contains(delimiter) => format!("{parts:?}"),
+            Content::Rows => name,
+            notice => serde_json::to_string(&notice).unwrap_or_default(),
+        };
+        (original, legal)
     }
 
     fn course(&self, table: &TableSchema) -> Result<(Option<Redaction>, Course)> {
@@ -160,8 +207,8 @@ impl Router {
         let table = layout::table_of(schema)?;
         let (redaction, course) = self.course(&table)?;
         let plan = match &redaction {
-            Some(redaction) => Plan::new(course, &redaction.table, &redaction.schema)?,
-            None => Plan::new(course, &table, schema)?,
+            Some(redaction) => Plan::new(course, &redaction.table, &redaction.schema, &self.distinct)?,
+            None => Plan::new(course, &table, schema, &self.distinct)?,
         };
         Ok(TablePlan { redaction: redaction.map(Box::new), plan })
     }

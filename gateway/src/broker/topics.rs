@@ -51,7 +51,7 @@ impl Topics {
         self.serve_views();
     }
 
-    pub(super) fn add_produced(&self, journal: Journal) {
+    pub fn add_produced(&self, journal: Journal) {
         self.add_to(&self.0.produced, journal);
     }
 
@@ -73,9 +73,11 @@ impl Topics {
         views.map(|(view, added_at)| self.serve(view, added_at)).collect()
     }
 
-    /// Whether a source may not create this topic.
-    pub fn is_taken(&self, name: &str) -> bool {
-        self.is_stored(name) || self.find_view(name).is_some()
+    pub(super) fn journal(&self, name: &str) -> Option<Journal> {
+        let among = |journals: &RwLock<Vec<(Journal, Instant)>>| {
+            journals.read().iter().map(|(journal, _)| journal).find(|journal| journal.name() == name).cloned()
+        };
+        among(&self.0.journals).or_else(|| among(&self.0.produced))
     }
 
     /// A produced topic that was never written to gives way: a consumer that asked too early may have caused it.
@@ -118,7 +120,7 @@ impl Topics {
 
     fn find_view(&self, name: &str) -> Option<(Readable, Instant)> {
         let (topic, added_at) = self.find_captured(&self.0.views.root_of(name)?)?;
-        self.0.views.open(name, topic).filter(|_| self.stored(name).is_none()).map(|view| (view, added_at))
+        self.0.views.open(name, topic).filter(|_| !self.is_stored(name)).map(|view| (view, added_at))
     }
 
     fn find_captured(&self, name: &str) -> Option<(Topic, Instant)> {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::credentials::{Credentials, HOW_TO_LOG_IN};
+use crate::config::remote_address;
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:9644";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -28,6 +29,11 @@ pub struct Admin {
 #[error("{0}")]
 pub(super) struct Passing(String);
 
+/// The gateway's answer to a request that needs a yes.
+#[derive(Debug, thiserror::Error)]
+#[error("the gateway asks for a yes")]
+pub(super) struct Unconfirmed(pub Value);
+
 impl Admin {
     pub(super) fn new(address: Option<String>, credentials: Credentials) -> Self {
         Self { address: address.unwrap_or_else(|| DEFAULT_ADDRESS.to_owned()), credentials }
@@ -46,13 +52,9 @@ impl Admin {
         path: &[&str],
         request: impl FnOnce(&Client, Url) -> RequestBuilder,
     ) -> anyhow::Result<Value> {
-        let is_tls = self.credentials.wants_tls() || self.address.starts_with("https://");
-        let scheme = if is_tls { "https" } else { "http" };
-        let address = self.address.trim_start_matches("http://").trim_start_matches("https://");
-        ensure!(!address.contains('@'), "--admin takes no credentials; {HOW_TO_LOG_IN}");
-        let bad_address = || anyhow!("--admin takes a host and a port, as 127.0.0.1:9644");
-        let mut url = Url::parse(&format!("{scheme}://{address}")).map_err(|_| bad_address())?;
-        url.path_segments_mut().map_err(|()| bad_address())?.clear().extend(path);
+        let mut url = base_url(&self.address, self.credentials.wants_tls())?;
+        let (address, is_tls) = (url.authority().to_owned(), url.scheme() == "https");
+        url.path_segments_mut().map_err(|()| anyhow!("--admin takes a host and a port"))?.clear().extend(path);
         let client = Client::builder().no_proxy().connect_timeout(CONNECT_TIMEOUT).timeout(ANSWER_TIMEOUT);
         // For plain HTTP the machine needs no certificates.
         let client =
@@ -76,8 +78,47 @@ impl Admin {
         if status.is_success() {
             return body.with_context(|| format!("{address} is not logweir's admin address"));
         }
+        if status == StatusCode::PRECONDITION_REQUIRED {
+            return Err(Unconfirmed(body?).into());
+        }
         let message = body.ok().and_then(|body| Some(body.get("error").or(body.get("message"))?.as_str()?.to_owned()));
         let message = message.unwrap_or(text);
         Err(if status == StatusCode::SERVICE_UNAVAILABLE { Passing(message).into() } else { anyhow!(message) })
+    }
+}
+
+fn base_url(address: &str, wants_tls: bool) -> anyhow::Result<Url> {
+    ensure!(!address.contains('@'), "--admin takes no credentials; {HOW_TO_LOG_IN}");
+    let (scheme, rest) = address.trim().split_once("://").unwrap_or(("http", address));
+    let is_tls = wants_tls || scheme.eq_ignore_ascii_case("https");
+    ensure!(is_tls || scheme.eq_ignore_ascii_case("http"), "--admin is an HTTP address, as 127.0.0.1:9644");
+    let (scheme, usual_port) = if is_tls { ("https", 443) } else { ("http", 80) };
+    let authority = remote_address(rest.split('/').next().unwrap_or(rest), usual_port);
+    Ok(Url::parse(&format!("{scheme}://{}", authority.map_err(|message| anyhow!("--admin: {message}"))?))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_alone_is_on_loopback_and_no_number_is_taken_for_a_host() {
+        for (given, url) in [
+            ("34663", "http://127.0.0.1:34663/"),
+            (" 80 ", "http://127.0.0.1/"),
+            (":9644", "http://127.0.0.1:9644/"),
+            ("https://9644/", "https://127.0.0.1:9644/"),
+            ("HTTPS://gateway.example.com", "https://gateway.example.com/"),
+            ("10.0.0.7", "http://10.0.0.7/"),
+            ("[::1]", "http://[::1]/"),
+            ("[::1]:9644", "http://[::1]:9644/"),
+            ("node1:9644/v1/status", "http://node1:9644/"),
+        ] {
+            assert_eq!(base_url(given, false).unwrap().as_str(), url);
+        }
+        for given in ["96440", "2130706433:9644", "10.7:9644", "0x7f:9644", "010.0.0.1:9644", "", "ftp://a", "a:b@c:1"]
+        {
+            assert!(base_url(given, false).unwrap_err().to_string().starts_with("--admin"), "{given}");
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! `logweir check`.
 
 use anyhow::ensure;
-use cdc::source::Severity;
+use cdc::source::{Severity, State};
 
 use super::say;
 use crate::config::Config;
@@ -26,7 +26,7 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
         if errors > errors_before {
             continue;
         }
-        match Survey::of(source).await {
+        match Survey::of(source, &State::default()).await {
             Ok(survey) => {
                 survey.warnings.iter().try_for_each(|warning| say(&format!("warning: {warning}")))?;
                 upcoming.extend(survey.topics);

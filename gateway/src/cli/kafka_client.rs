@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
 use kafka_protocol::messages::{RequestHeader, SaslAuthenticateRequest, SaslHandshakeRequest};
 use kafka_protocol::protocol::{Decodable, Encodable, Request, StrBytes};
@@ -15,7 +15,9 @@ use tokio_rustls::TlsConnector;
 use wire::{ScramClient, Stream};
 
 use super::credentials::Credentials;
+use crate::config::remote_address;
 
+const USUAL_PORT: u16 = 9092;
 /// The last version whose header has no tagged fields.
 const SASL_VERSION: i16 = 1;
 const CORRELATION_ID: i32 = 0x7461_696c;
@@ -36,7 +38,8 @@ pub(super) struct Connector {
 impl Connector {
     pub fn new(address: &str, credentials: &Credentials) -> anyhow::Result<Self> {
         let tls = credentials.wants_tls().then(|| credentials.tls()).transpose()?;
-        Ok(Self { address: address.to_owned(), tls: tls.map(|tls| Arc::new(tls).into()), login: credentials.login()? })
+        let address = remote_address(address, USUAL_PORT).map_err(|message| anyhow!("--broker: {message}"))?;
+        Ok(Self { address, tls: tls.map(|tls| Arc::new(tls).into()), login: credentials.login()? })
     }
 
     pub async fn connect(&self) -> anyhow::Result<Client> {

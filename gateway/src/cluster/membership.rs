@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use tokio::net::TcpListener;
 
+use super::admission::Admission;
 use super::coordinator::{Coordinator, Member, Roster, Standing};
 use super::leaders::{Link, Seats, Tries};
 use super::names::Name;
@@ -19,6 +20,7 @@ use crate::config::ClusterConfig;
 const SETTLE_MAX: Duration = Duration::from_secs(3);
 
 pub struct Membership {
+    admission: Admission,
     ownership: Ownership,
     coordinator: Coordinator,
     me: Member,
@@ -27,17 +29,21 @@ pub struct Membership {
 impl Membership {
     /// Until [`enter`](Self::enter) the node takes no journal, and clients are not told of it.
     pub fn join(
+        admission: Admission,
         config: &ClusterConfig,
         me: Member,
         socket: TcpListener,
         handler: Handler,
         ownership: Ownership,
     ) -> anyhow::Result<Self> {
-        let coordinator =
-            Coordinator::start(config, Member { is_draining: true, listeners: Vec::new(), ..me.clone() })?;
+        let coordinator = admission.coordinator.clone().context("the node has no coordinator")?;
+        coordinator.update(|member| *member = Member { is_draining: true, listeners: Vec::new(), ..me.clone() });
+        if admission.is_complete() {
+            coordinator.join();
+        }
         let peers = Peers::start(config, socket, &me, coordinator.roster(), handler).context("cannot serve peers")?;
         ownership.leaders.connect(Link { coordinator: coordinator.clone(), peers });
-        Ok(Self { ownership, coordinator, me })
+        Ok(Self { admission, ownership, coordinator, me })
     }
 
     /// Offers to lead, and waits until the node is a member, or knows that the coordinator is down.
@@ -60,6 +66,7 @@ impl Membership {
         };
         tokio::select! {
             error = refused => error,
+            error = self.admission.keep(&self.coordinator) => error,
             () = self.steer() => anyhow!("the coordinator's client has ended"),
             never = versions::keep_in_step(&duties.live, leaders) => never,
             never = reach::drain_while_cut(bucket, leaders, &self.coordinator) => never,

@@ -1,11 +1,14 @@
 //! Several nodes on one bucket, as one Kafka cluster. A single node is the case with nobody else.
 //!
+//! `admission` lets in a node that belongs to the bucket.
 //! `coordinator` gives membership and leases, and `peer` the stream between two nodes. `placement` says who should
 //! lead each journal, `membership` acts on that, and a `seat` leads one journal for a term, doing its `duties`.
 //! The rest of the gateway finds and calls a journal's leader through [`Leaders`].
 
+mod admission;
 mod answers;
 pub mod coordinator;
+mod deployment;
 mod duties;
 mod leaders;
 mod membership;
@@ -19,6 +22,7 @@ mod seat;
 mod tenure;
 mod versions;
 
+pub use self::admission::Admission;
 pub use self::answers::handler;
 pub use self::duties::Duties;
 pub use self::leaders::{Call, Leaders, Tries};

@@ -137,7 +137,7 @@ impl Ownership {
                 (Opened::Following(follower), Some(link)) => {
                     link.peers.add(follower.clone());
                     let (node_id, coordinator) = (leaders.node_id(), link.coordinator.clone());
-                    seat.contend(Candidate { node_id, follower, coordinator, duties }, resign).await;
+                    seat.contend(Candidate { node_id, follower, coordinator, duties }, resign).await?;
                 }
                 (Opened::Following(_), None) => {}
             }

@@ -94,8 +94,8 @@ impl Seat {
         }
     }
 
-    /// Leads whenever the journal is wanted here, until `stop`.
-    pub async fn contend(&self, candidate: Candidate, stop: CancellationToken) {
+    /// Leads whenever the journal is wanted here, until `stop`. Fails if the bucket is no longer this deployment's.
+    pub async fn contend(&self, candidate: Candidate, stop: CancellationToken) -> anyhow::Result<()> {
         let (journal, mut is_wanted, mut pause) = (self.name.to_string(), self.is_wanted.subscribe(), FAILURE_PAUSE);
         loop {
             let acquiring = async {
@@ -105,7 +105,7 @@ impl Seat {
                 drop(is_wanted.wait_for(|is_wanted| *is_wanted).await);
                 candidate.coordinator.acquire(&journal).await
             };
-            let Some(acquired) = stop.run_until_cancelled(acquiring).await else { return };
+            let Some(acquired) = stop.run_until_cancelled(acquiring).await else { return Ok(()) };
             let Ok(Some(lease)) = acquired else {
                 sleep(ACQUIRE_PAUSE).await;
                 continue;
@@ -115,6 +115,9 @@ impl Seat {
             let is_leased = holds(&lease);
             drop(lease);
             let Err(error) = outcome else { continue };
+            if matches!(error.downcast_ref(), Some(Error::TakenOver | Error::Gone { .. })) {
+                return Err(error);
+            }
             self.report(&error, is_leased);
             pause = if began.elapsed() > pause { FAILURE_PAUSE } else { FAILURE_PAUSE_MAX.min(2 * pause) };
             stop.run_until_cancelled(sleep(pause)).await;

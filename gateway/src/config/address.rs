@@ -1,4 +1,4 @@
-//! The addresses that logweir listens on and advertises.
+//! The addresses that logweir listens on, advertises and connects to.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 
@@ -23,18 +23,37 @@ pub(super) fn advertised(text: &str) -> Result<(String, u16), String> {
     Ok((host.to_owned(), port))
 }
 
+/// Where a command finds a gateway, as `host:port`. A port alone is on loopback.
+pub fn remote_address(text: &str, usual_port: u16) -> Result<String, String> {
+    let text = text.trim();
+    let address = match text.strip_prefix(':').unwrap_or(text) {
+        port if port.bytes().all(|byte| byte.is_ascii_digit()) => format!("{}:{port}", Ipv4Addr::LOCALHOST),
+        _ if text.ends_with(']') || !text.contains(':') => format!("{text}:{usual_port}"),
+        _ => text.to_owned(),
+    };
+    split(&address)?;
+    Ok(address)
+}
+
 fn split(text: &str) -> Result<(&str, u16), String> {
     const MAX_HOST_BYTES: usize = 253;
     let (host, port) = text.trim().rsplit_once(':').ok_or(FORM)?;
     let ipv6 = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
     let is_host = match ipv6 {
         Some(ip) => ip.parse::<IpAddr>().is_ok(),
-        None => (1..=MAX_HOST_BYTES).contains(&host.len()) && host.chars().all(super::is_name_char),
+        None => {
+            (1..=MAX_HOST_BYTES).contains(&host.len()) && host.chars().all(super::is_name_char) && !is_odd_number(host)
+        }
     };
     if !is_host {
         return Err(FORM.into());
     }
     Ok((ipv6.unwrap_or(host), port.parse().map_err(|_| format!("the port must be from 0 to 65535; {FORM}"))?))
+}
+
+/// Resolvers take `34663`, `10.7` and `0x7f` for IPv4 addresses that nobody meant.
+fn is_odd_number(host: &str) -> bool {
+    !matches!(url::Host::parse(host), Ok(url::Host::Domain(_))) && host.parse::<Ipv4Addr>().is_err()
 }
 
 pub(super) fn host_name(text: &str) -> Result<String, String> {

@@ -34,6 +34,9 @@ pub struct Args {
     /// The bucket: a folder, or an s3://, gs:// or az:// URL [default: ./logweir-data]
     #[arg(long, value_name = "URL_OR_FOLDER")]
     storage: Option<String>,
+    /// Take the bucket from the deployment that has it; the refusal to start gives the code
+    #[arg(long, value_name = "CODE")]
+    take_over: Option<String>,
     /// This node's Kafka broker id [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
     node_id: Option<i32>,
@@ -76,6 +79,7 @@ impl Args {
             ("advertise", self.advertise.is_some()),
             ("admin", self.admin.is_some()),
             ("storage.url", self.storage.is_some()),
+            ("storage.take_over", self.take_over.is_some()),
             ("node_id", self.node_id.is_some()),
         ];
         config.overridden = flags.into_iter().filter_map(|(key, is_given)| is_given.then_some(key)).collect();
@@ -85,6 +89,7 @@ impl Args {
         }
         config.admin = flag("--admin", &self.admin, address::listener)?.unwrap_or(config.admin);
         config.storage.url = flag("--storage", &self.storage, storage::location)?.unwrap_or(config.storage.url);
+        config.storage.take_over = self.take_over.clone().or(config.storage.take_over);
         config.node_id = self.node_id.unwrap_or(config.node_id);
         config.allow_unauthenticated |= self.allow_unauthenticated;
         config.check_addresses()?;

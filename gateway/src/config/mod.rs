@@ -34,6 +34,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 
+pub use self::address::remote_address;
 pub use self::args::Args;
 use self::cluster::ClusterKeys;
 pub use self::cluster::{ClusterConfig, CoordinatorConfig, EtcdConfig, KubernetesConfig};
@@ -128,6 +129,11 @@ impl Config {
 
     pub fn document(&self, slots: Slots<'_>) -> Document {
         Document::of(&self.tree, slots)
+    }
+
+    /// The document of the node's own file, whose secrets' slots are their places.
+    pub fn own_document(&self) -> Document {
+        self.document(&|place, _| place.to_owned())
     }
 }
 

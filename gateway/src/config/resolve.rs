@@ -4,7 +4,7 @@
 //! still serves everything else.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env::VarError;
 
 use anyhow::{anyhow, ensure};
@@ -12,6 +12,7 @@ use cdc::source::{Problem, Secret};
 
 use super::Config;
 use super::document::{LIVE_KEYS, Withheld};
+use super::users::UserList;
 use super::variables::{self, Environment, SECRET, WITHHELD};
 use super::yaml::{self, Node, Value};
 
@@ -27,6 +28,13 @@ pub struct Resolved {
 }
 
 impl Resolved {
+    /// Those of a section's entries, be they in service or not.
+    pub fn names(&self, section: &str) -> BTreeSet<&str> {
+        let present = self.config.tree.get(section).into_iter().flat_map(Node::entries).map(|(name, _)| &**name);
+        let lacking = self.lacking.keys().filter(|(of, _)| *of == section).map(|(_, name)| name.as_str());
+        present.chain(lacking).collect()
+    }
+
     pub fn has_stale_secrets(&self) -> bool {
         self.secrets.iter().any(|(name, read)| variables::look_up(name).ok().map(Secret::new) != *read)
     }
@@ -67,6 +75,13 @@ impl Config {
             ensure!(config.users.has(name), "a listener's `anonymous` is `{name}`, so `users` must keep that user");
         }
         Ok(Resolved { config, lacking, secrets: secrets.into_inner() })
+    }
+
+    /// As if no version had been stored.
+    pub fn without_live_sections(&self) -> Resolved {
+        let (sources, views, users, tree) = Default::default();
+        let config = Self { sources, views, users: UserList(users), tree, ..self.clone() };
+        Resolved { config, lacking: BTreeMap::new(), secrets: Vec::new() }
     }
 
     /// Reads a file that is applied to a running node. Its references are the node's.

@@ -25,6 +25,8 @@ const RENDERED_MIN_BYTES: u64 = 4 << 20;
 pub struct StorageConfig {
     /// A folder, or a store's URL, which holds no credentials.
     pub url: String,
+    /// The code by which a refusal offered to move the bucket to this deployment.
+    pub take_over: Option<String>,
     pub rendered_max_bytes: u64,
     bucket: BucketOptions,
     journal: JournalOptions,
@@ -55,6 +57,7 @@ impl fmt::Debug for StorageConfig {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct StorageKeys {
     url: Option<String>,
+    take_over: Option<String>,
     options: BTreeMap<String, String>,
     commit_interval: Option<Span>,
     tail_max_bytes: Option<Size>,
@@ -92,7 +95,7 @@ impl StorageKeys {
         let rendered_max_bytes = rendered.under("rendered_max_bytes").under("cache")?.unwrap_or(DEFAULT_RENDERED_BYTES);
         self.cache.apply(&mut bucket).under("cache")?;
         self.caravans.apply(&mut bucket).under("caravans")?;
-        Ok(StorageConfig { url, rendered_max_bytes, bucket, journal })
+        Ok(StorageConfig { url, take_over: self.take_over, rendered_max_bytes, bucket, journal })
     }
 
     fn journal(&self) -> Result<JournalOptions, Mistake> {

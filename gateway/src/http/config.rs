@@ -6,14 +6,15 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
+use serde_json::json;
 use wire::{Operation, Resource};
 
 use super::{Caller, Node, Refusal};
 use crate::cluster;
 use crate::config::{self, MAX_FILE_BYTES};
-use crate::live::{Application, Plan, Rejection, Status};
+use crate::live::{Application, Rejection, Status};
 
 const SCHEMA: &str = include_str!("../../../docs/logweir.schema.json");
 const OPENAPI: &str = include_str!("../../../docs/openapi.json");
@@ -39,15 +40,17 @@ pub(super) async fn show(State(node): State<Arc<Node>>, caller: Caller) -> Resul
 pub(super) struct Options {
     #[serde(default)]
     dry_run: bool,
+    #[serde(default)]
+    yes: bool,
     if_version: Option<u64>,
 }
 
 pub(super) async fn apply(
     State(node): State<Arc<Node>>,
     caller: Caller,
-    Query(Options { dry_run, if_version }): Query<Options>,
+    Query(Options { dry_run, yes, if_version }): Query<Options>,
     body: Body,
-) -> Result<Json<Plan>, Refusal> {
+) -> Result<Response, Refusal> {
     // Whoever may apply can give itself every other right.
     caller.authorize(Operation::Alter, Resource::Cluster)?;
     caller.authorize(Operation::AlterConfigs, Resource::Cluster)?;
@@ -57,15 +60,21 @@ pub(super) async fn apply(
     let bytes = bytes.map_err(|_| Refusal(StatusCode::PAYLOAD_TOO_LARGE, large))?;
     let text = config::decode_text(&bytes, "the configuration");
     let text = text.map_err(|error| Refusal(StatusCode::BAD_REQUEST, error.to_string()))?;
-    let application = Application { text, user: Some(caller.0.name().to_owned()), is_dry_run: dry_run, if_version };
-    let applied = node.live.apply(application).await;
+    let user = Some(caller.0.name().to_owned());
+    let applied = node.live.apply(Application { text, user, is_dry_run: dry_run, is_confirmed: yes, if_version }).await;
     cluster::announce(&node.live, &node.leaders).await;
-    applied.map(Json).map_err(|rejection| {
-        let status = match rejection {
-            Rejection::Invalid(_) => StatusCode::BAD_REQUEST,
-            Rejection::Overtaken(_) => StatusCode::CONFLICT,
-            Rejection::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        Refusal(status, rejection.to_string())
-    })
+    let rejection = match applied {
+        Ok(plan) => return Ok(Json(plan).into_response()),
+        Err(rejection) => rejection,
+    };
+    let status = match &rejection {
+        Rejection::Invalid(_) => StatusCode::BAD_REQUEST,
+        Rejection::Overtaken(_) => StatusCode::CONFLICT,
+        Rejection::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        Rejection::Unconfirmed(plan) => {
+            let body = json!({"error": format!("{rejection}. To agree, add `yes=true`"), "plan": plan});
+            return Ok((StatusCode::PRECONDITION_REQUIRED, Json(body)).into_response());
+        }
+    };
+    Err(Refusal(status, rejection.to_string()))
 }

@@ -5,9 +5,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
 use futures::{StreamExt, stream};
+use tokio::time::{Instant, timeout_at};
 
 use super::plan::DATABASES_AT_ONCE;
-use super::{Live, Survey};
+use super::{Live, Rejection, Survey};
 use crate::broker::Topics;
 use crate::cluster::Leaders;
 use crate::config::{Config, SourceConfig, ViewConfig};
@@ -41,22 +42,36 @@ pub(super) fn sources_of<'a>(
 }
 
 /// With a warning for each source that does not answer.
-pub(super) async fn ask(sources: Vec<&SourceConfig>) -> (Upcoming, Vec<String>) {
-    let asking = Vec::from_iter(sources.into_iter().map(ask_one));
+pub(super) async fn ask(sources: Vec<&SourceConfig>, stored: &Sources) -> (Upcoming, Vec<String>) {
     let (mut upcoming, mut warnings) = (Upcoming::new(), Vec::new());
-    for answer in stream::iter(asking).buffer_unordered(DATABASES_AT_ONCE).collect::<Vec<_>>().await {
+    for (_, answer) in survey_briefly(sources, stored).await {
         match answer {
-            Ok(topics) => upcoming.extend(topics),
+            Ok(survey) => upcoming.extend(survey.topics),
             Err(cause) => warnings.push(format!("views are checked against stored records only, for {cause}")),
         }
     }
     (upcoming, warnings)
 }
 
-async fn ask_one(source: &SourceConfig) -> Result<Upcoming, String> {
-    let answer = tokio::time::timeout(ANSWER_WAIT, Survey::of(source)).await;
-    let answer = answer.map_err(|_| format!("source {}: no answer in {ANSWER_WAIT:?}", source.options.name))?;
-    answer.map(|survey| survey.topics).map_err(|rejection| rejection.to_string())
+/// By name. All the databases together have [`ANSWER_WAIT`].
+pub(super) async fn survey_briefly(
+    sources: Vec<&SourceConfig>,
+    stored: &Sources,
+) -> Vec<(String, Result<Survey, Rejection>)> {
+    let deadline = Instant::now() + ANSWER_WAIT;
+    let asking = Vec::from_iter(sources.into_iter().map(|source| survey_until(source, stored, deadline)));
+    stream::iter(asking).buffer_unordered(DATABASES_AT_ONCE).collect().await
+}
+
+async fn survey_until(
+    source: &SourceConfig,
+    stored: &Sources,
+    deadline: Instant,
+) -> (String, Result<Survey, Rejection>) {
+    let name = &source.options.name;
+    let answer = timeout_at(deadline, Survey::of(source, &stored.stored_state(name))).await;
+    let late = |_| Err(Rejection::Unavailable(format!("source {name}: no answer in {ANSWER_WAIT:?}")));
+    (name.clone(), answer.unwrap_or_else(late))
 }
 
 /// For a command that has no bucket. Gives the views that it cannot check, since no table has their base.
@@ -71,12 +86,12 @@ pub async fn check_views(config: &Config, upcoming: &Upcoming) -> Result<Vec<Vie
 }
 
 impl Live {
-    /// Lets the views that a node starts with, which nothing could refuse, report what is wrong with them.
+    /// Lets the views that a node starts with report what is wrong with them.
     pub(super) async fn judge_views(&self) {
         let (version, parts) = (self.current(), &self.0.parts);
         let (config, asked_at) = (&version.resolved.config, SystemTime::now());
-        let (upcoming, _) =
-            ask(sources_of(config, config.views.iter().map(|it| it.name.as_str()), &parts.sources)).await;
+        let sources = sources_of(config, config.views.iter().map(|it| it.name.as_str()), &parts.sources);
+        let (upcoming, _) = ask(sources, &parts.sources).await;
         let _changing = self.0.changing.lock().await;
         if self.current().number == version.number {
             parts.views.judge(&upcoming, asked_at);

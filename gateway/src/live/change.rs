@@ -6,7 +6,7 @@ use std::time::Duration;
 use cdc::source::Secret;
 use tokio::task::block_in_place;
 
-use super::record::Origin;
+use super::record::{NodeFile, Origin};
 use super::{Live, Plan, Version, effects, plan};
 use crate::config::{Config, Document, Withheld};
 
@@ -25,6 +25,9 @@ pub enum Rejection {
     Unavailable(String),
     #[error("the current version is {0}: another change came first; look at it, and apply again")]
     Overtaken(u64),
+    /// It passed the checks, and the plan says what would go.
+    #[error("nothing was changed, since this needs a yes: {}", .0.losses.join("; "))]
+    Unconfirmed(Box<Plan>),
 }
 
 impl From<tiered_storage::Error> for Rejection {
@@ -38,6 +41,8 @@ pub struct Application {
     pub text: String,
     pub user: Option<String>,
     pub is_dry_run: bool,
+    /// The caller agrees to whatever the change removes.
+    pub is_confirmed: bool,
     /// Refuses the change unless this is the current version.
     pub if_version: Option<u64>,
 }
@@ -48,12 +53,22 @@ pub(super) struct Proposal {
     user: Option<String>,
     is_the_file: bool,
     is_dry_run: bool,
+    is_confirmed: bool,
     if_version: Option<u64>,
 }
 
 impl Proposal {
     pub fn of_file(document: Document) -> Self {
-        Self { document, origin: Origin::File, user: None, is_the_file: true, is_dry_run: false, if_version: None }
+        let origin = Origin::File;
+        Self {
+            document,
+            origin,
+            user: None,
+            is_the_file: true,
+            is_dry_run: false,
+            is_confirmed: true,
+            if_version: None,
+        }
     }
 }
 
@@ -71,7 +86,7 @@ impl Live {
     }
 
     async fn apply_here(&self, application: Application) -> Result<Plan, Rejection> {
-        let Application { text, user, is_dry_run, if_version } = application;
+        let Application { text, user, is_dry_run, is_confirmed, if_version } = application;
         let current = self.current();
         let given = block_in_place(|| Config::applied(&text, &current.withheld)).map_err(Rejection::Invalid)?;
         if given.is_blank() {
@@ -79,7 +94,7 @@ impl Live {
         }
         // Read afresh: the file that is applied is often the node's own, saved a moment ago.
         let own = self.read_file().await.unwrap_or_else(|_| self.0.local.clone());
-        let own = own.document(&|place, _| place.to_owned());
+        let own = own.own_document();
         let document = given.document(&|place, secret| slot(place, secret, &own.withheld, &current.withheld));
         let is_foreign = |slot: &&String| !own.withheld.contains_key(*slot);
         let fleeting = document.withheld.keys().filter(is_foreign).map(|slot| place_of(slot)).collect();
@@ -90,7 +105,9 @@ impl Live {
             return Err(Rejection::Invalid(format!("{secret} {cause}; {remedy}")));
         }
         let is_the_file = document.text == own.text;
-        let proposal = Proposal { document, origin: Origin::Apply, user, is_the_file, is_dry_run, if_version };
+        let is_confirmed = is_confirmed || self.is_own_text(&text);
+        let proposal =
+            Proposal { document, origin: Origin::Apply, user, is_the_file, is_dry_run, is_confirmed, if_version };
         let mut plan = self.propose(&proposal).await?;
         let lost =
             |secret| format!("{secret} is written out, so it is kept in memory only and a restart loses it; {remedy}");
@@ -100,6 +117,10 @@ impl Live {
     }
 
     pub(super) async fn propose(&self, proposal: &Proposal) -> Result<Plan, Rejection> {
+        if self.0.bucket.deployment() == 0 {
+            let cause = "this node has not reached the coordinator since it started, so it changes nothing";
+            return Err(Rejection::Unavailable(format!("{cause}; use another node, or see `GET /v1/cluster`")));
+        }
         let _changing = self.0.changing.lock().await;
         for _ in 0..ATTEMPTS_MAX {
             if let Some(plan) = self.attempt(proposal).await? {
@@ -133,14 +154,21 @@ impl Live {
         if proposal.is_dry_run {
             return Ok(Some(plan));
         }
+        if !proposal.is_confirmed && !plan.losses.is_empty() {
+            return Err(Rejection::Unconfirmed(Box::new(plan)));
+        }
         if is_new {
             plan.version += 1;
+            self.0.parts.claim_views(&current.resolved, &resolved, plan.version).await?;
             let added = self.0.stored.add(plan.version, &record).await;
             if !added.map_err(|error| self.doubt(&error))? {
                 return Ok(None);
             }
         }
         if *is_the_file {
+            if let Err(error) = NodeFile::note(&document.text, &self.0.local, &self.0.bucket).await {
+                tracing::warn!("cannot note which file this node has: {error}");
+            }
             self.0.standing.lock().file.clone_from(&document.text);
         }
         plan.applied = is_new || !plan.changes.is_empty();

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use tiered_storage::{Retention, Topic};
 
-use crate::config::{Config, SourceConfig};
+use crate::config::{Config, Resolved, SourceConfig};
+use crate::pipeline::Sources;
+use crate::views::partitions;
 
 /// How many names one line has.
 const NAMES_MAX: usize = 10;
@@ -32,13 +34,7 @@ pub(super) fn of_source(
         list("new topics", &upcoming - &those(&|_| true));
     }
     let before = |name: &str| old.map(|old| old.topic(name));
-    list(
-        "retention may DELETE records of",
-        those(&|topic| {
-            let kept = before(topic.name()).map(|settings| settings.retention).unwrap_or_default();
-            keeps_less(new.topic(topic.name()).retention, kept)
-        }),
-    );
+    list("retention may DELETE records of", those(&|topic| keeps_less(old, new, topic)));
     list(
         "partitions are fixed when a topic is created, so they stay as they are for",
         those(&|topic| {
@@ -57,10 +53,33 @@ pub(super) fn of_users(old: &Config, new: &Config) -> Option<String> {
     }
 }
 
-fn keeps_less(new: Retention, old: Retention) -> bool {
+/// What a change would take away.
+pub(super) fn losses(current: &Resolved, next: &Resolved, sources: &Sources) -> Vec<String> {
+    let removed = |section| some_of(&(&current.names(section) - &next.names(section)));
+    let mut shortened = Vec::new();
+    for new in &next.config.sources {
+        let old = current.config.sources.iter().find(|old| old.options.name == new.options.name);
+        let topics = sources.stored_topics(&new.options.name).into_iter().filter(|topic| keeps_less(old, new, topic));
+        shortened.extend(topics.filter(|topic| partitions(topic).any(|partition| partition.last_offset().is_some())));
+    }
+    let losses = [
+        ("these sources would be removed", removed("sources")),
+        ("these views would be removed", removed("views")),
+        (
+            "every user would be removed, which opens all topics",
+            removed("users").filter(|_| next.config.users.0.is_empty()),
+        ),
+        ("retention would delete records of", some_of(&shortened.iter().map(|topic| &**topic.name()).collect())),
+    ];
+    losses.into_iter().filter_map(|(what, names)| Some(format!("{what}: {}", names?))).collect()
+}
+
+fn keeps_less(old: Option<&SourceConfig>, new: &SourceConfig, topic: &Topic) -> bool {
     fn is_lower<T: Ord>(new: Option<T>, old: Option<T>) -> bool {
         new.is_some_and(|new| old.is_none_or(|old| new < old))
     }
+    let old = old.map(|old| old.topic(topic.name()).retention).unwrap_or_default();
+    let new = new.topic(topic.name()).retention;
     let tombstone_age = |retention: Retention| retention.compaction.map(|it| it.tombstone_retention);
     is_lower(new.max_age, old.max_age)
         || is_lower(new.max_bytes, old.max_bytes)

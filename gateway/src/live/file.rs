@@ -42,6 +42,11 @@ impl Live {
         tokio::task::spawn_blocking(move || args.load()).await?
     }
 
+    pub(super) fn is_own_text(&self, text: &str) -> bool {
+        let path = self.0.args.file().filter(|path| path.is_file());
+        path.is_some_and(|path| config::read_text(path).is_ok_and(|own| own == text))
+    }
+
     async fn follow_file(&self) {
         // A pipe can be read only once.
         let Some(path) = self.0.args.file().filter(|path| path.is_file()) else { return };
@@ -81,7 +86,7 @@ impl Live {
                 _ => Ok(config),
             });
         let config = loaded.map_err(|error| Rejection::Invalid(format!("{error:#}")))?;
-        let (document, current) = (config.document(&|place, _| place.to_owned()), self.current());
+        let (document, current) = (config.own_document(), self.current());
         let has_secrets = document.withheld.iter().all(|(slot, secret)| current.withheld.get(slot) == Some(secret));
         if !has_secrets || self.0.standing.lock().file != document.text {
             let plan = self.propose(&Proposal::of_file(document)).await?;

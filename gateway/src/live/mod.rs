@@ -10,24 +10,26 @@ mod effects;
 mod file;
 mod plan;
 mod record;
+mod start;
 mod survey;
 
 use std::sync::Arc;
 
-use anyhow::Context;
 use parking_lot::Mutex;
 use serde::Serialize;
-use tiered_storage::{Bucket, Series, Versions};
+use tiered_storage::{Bucket, Versions};
 use tokio::sync::watch;
 
 pub use self::bases::check_views;
 pub use self::change::{Application, Rejection};
 pub use self::plan::Plan;
 use self::record::{Origin, Record};
+pub use self::start::{FileEffect, file_effect};
 pub use self::survey::Survey;
-use crate::broker::Topics;
-use crate::config::{Args, Config, Document, Resolved, Withheld};
+use crate::broker::{Claim, ClaimError, Owners, Topics};
+use crate::config::{Args, Config, Resolved, Withheld};
 use crate::pipeline::{Role, Sources};
+use crate::registry::Registry;
 use crate::views::{Views, ViewsPlan};
 
 /// What a version is installed in.
@@ -36,7 +38,31 @@ pub struct Parts {
     pub users: Arc<wire::Users>,
     pub sources: Sources,
     pub topics: Topics,
+    pub owners: Owners,
     pub views: Views,
+}
+
+impl Parts {
+    pub fn new(config: &Config, bucket: &Bucket, registry: &Registry) -> Self {
+        let topics = Topics::new(config.fetch_compression, config.storage.rendered_max_bytes);
+        let owners = Owners::new(topics.clone(), bucket);
+        Self {
+            users: Arc::new(wire::Users::new(Vec::new(), config.limits.failed_logins_per_minute)),
+            sources: Sources::new(owners.clone(), registry.clone()),
+            views: Views::new(topics.clone(), registry.clone()),
+            topics,
+            owners,
+        }
+    }
+
+    /// Takes the names of the views that `next` adds, before it is stored as that version.
+    async fn claim_views(&self, current: &Resolved, next: &Resolved, version: u64) -> Result<(), Rejection> {
+        let added = Vec::from_iter(&next.names("views") - &current.names("views"));
+        self.owners.claim(&added, Claim::View { version }).await.map_err(|error| match error {
+            ClaimError::Storage(error) => error.into(),
+            taken => Rejection::Invalid(format!("{taken}: give the view another name")),
+        })
+    }
 }
 
 /// A version as this node runs it.
@@ -57,6 +83,7 @@ struct Shared {
     args: Args,
     /// As the node was started. Its own keys stay in force.
     local: Config,
+    bucket: Bucket,
     stored: Versions,
     parts: Parts,
     current: watch::Sender<Arc<Version>>,
@@ -92,33 +119,6 @@ pub struct Status {
 }
 
 impl Live {
-    /// Installs the bucket's version, or the file if that has changed since it was last taken. No database is asked:
-    /// a node must start while they are down.
-    pub async fn start(args: Args, local: Config, bucket: Bucket, parts: Parts) -> anyhow::Result<Self> {
-        let Document { text, withheld } = local.document(&|place, _| place.to_owned());
-        let stored = bucket.versions(Series::Configuration);
-        let (number, record) = loop {
-            let (number, record) = stored.newer::<Record>(0).await?.unwrap_or_default();
-            let is_known = record.has_taken(&text) || local.cluster.is_some() && record.has_ever_taken(&text);
-            if is_known || !local.has_live_keys() {
-                break (number, record);
-            }
-            let next = record.followed_by(&text, Origin::File, None, true);
-            if stored.add(number + 1, &next).await? {
-                break (number + 1, next);
-            }
-        };
-        let resolved = local.resolve(&record.document, &withheld).with_context(|| {
-            format!("version {number} of the configuration, in the bucket, does not suit this node; give it a file with other `sources`, `views` or `users`")
-        })?;
-        let version = Arc::new(Version { number, record, resolved, withheld });
-        let standing = Mutex::new(Standing { file: text, ..Standing::default() });
-        let (current, changing) = (watch::Sender::new(version.clone()), tokio::sync::Mutex::default());
-        let live = Self(Arc::new(Shared { args, local, stored, parts, current, changing, standing }));
-        live.install(version, None);
-        Ok(live)
-    }
-
     /// Changes once a version has been given to the sources, views and users.
     pub fn versions(&self) -> watch::Receiver<Arc<Version>> {
         self.0.current.subscribe()
@@ -175,8 +175,9 @@ impl Live {
 
     /// `planned` has its views, if they were checked on this node.
     fn install(&self, version: Arc<Version>, planned: Option<ViewsPlan>) {
-        let (Parts { users, sources, views, .. }, Resolved { config, lacking, .. }) =
-            (&self.0.parts, &version.resolved);
+        let Parts { users, sources, owners, views, .. } = &self.0.parts;
+        let Resolved { config, lacking, .. } = &version.resolved;
+        owners.set_views(version.number, version.resolved.names("views"));
         users.replace(config.users.0.clone());
         let captured = config.sources.iter().map(|it| (it.options.name.clone(), Role::Capture(it.clone().into())));
         let blocked = lacking.iter().filter(|((section, _), _)| *section == "sources");

@@ -8,19 +8,22 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::{Parts, Rejection, Survey, bases, effects};
+use crate::broker::Owner;
 use crate::config::{Action, Change, Config, Resolved, SourceConfig};
-use crate::views::ViewsPlan;
+use crate::views::{Upcoming, ViewsPlan};
 
 /// How long all the databases together may take to answer.
 const CHECK_TIME_MAX: Duration = Duration::from_secs(90);
 pub(super) const DATABASES_AT_ONCE: usize = 8;
 
-#[derive(Serialize)]
+#[derive(Debug, Serialize)]
 pub struct Plan {
     /// The current version, after the change if it was made.
     pub version: u64,
     pub applied: bool,
     pub changes: Vec<Change>,
+    /// What would go, and so needs a yes.
+    pub losses: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -31,13 +34,8 @@ impl Plan {
         parts: &Parts,
     ) -> Result<(Self, ViewsPlan), Rejection> {
         let (old, new, asked_at) = (by_name(current), by_name(next), SystemTime::now());
-        let mut surveys = Vec::new();
-        for (name, source) in &new {
-            let earlier = old.get(name).copied();
-            if earlier.is_none_or(|earlier| !earlier.reads_as(source)) {
-                surveys.push(survey(source, earlier));
-            }
-        }
+        let surveys =
+            Vec::from_iter(to_survey(current, next)?.into_iter().map(|(it, earlier)| survey(it, earlier, parts)));
         let surveys = stream::iter(surveys).buffer_unordered(DATABASES_AT_ONCE).try_collect::<HashMap<_, _>>();
         let late = |_| Rejection::Unavailable(format!("the databases did not answer in {CHECK_TIME_MAX:?}; try again"));
         let surveys = tokio::time::timeout(CHECK_TIME_MAX, surveys).await.map_err(late)??;
@@ -57,33 +55,86 @@ impl Plan {
                 _ => Vec::new(),
             };
         }
-        let new_views = changes.iter().filter(|change| change.kind == "view").map(|change| change.name.as_str());
-        let mut unasked = bases::sources_of(&next.config, new_views, &parts.sources);
-        unasked.retain(|source| !surveys.contains_key(&source.options.name));
-        let (mut upcoming, mut warnings) = bases::ask(unasked).await;
-        for survey in surveys.into_values() {
-            upcoming.extend(survey.topics);
-            warnings.extend(survey.warnings);
-        }
+        let (upcoming, mut warnings) = gather(surveys, &changes, &next.config, parts).await;
         let views = parts.views.plan(&next.config.views, &upcoming, asked_at).await.map_err(Rejection::Invalid)?;
         warnings.sort();
         warnings.extend(effects::of_users(&current.config, &next.config));
-        Ok((Self { version: 0, applied: false, changes, warnings }, views))
+        let losses = effects::losses(current, next, &parts.sources);
+        Ok((Self { version: 0, applied: false, changes, losses, warnings }, views))
     }
+}
+
+/// The same checks for a node that starts, which it must also do while a database is down or lacks its tables. What they
+/// would have found then stops the source or the view. Gives the warnings.
+pub(super) async fn check_at_start(
+    current: &Resolved,
+    next: &Resolved,
+    parts: &Parts,
+) -> Result<Vec<String>, Rejection> {
+    let (mut surveys, sources) = (HashMap::new(), Vec::from_iter(to_survey(current, next)?.into_iter().map(|it| it.0)));
+    for (name, answer) in bases::survey_briefly(sources, &parts.sources).await {
+        let survey = match answer {
+            Err(Rejection::Unavailable(_)) => Survey::default(),
+            answer => answer?,
+        };
+        surveys.insert(name, survey);
+    }
+    check_owners(&surveys, &next.config, parts)?;
+    let (upcoming, warnings) = gather(surveys, &current.config.changes_to(&next.config), &next.config, parts).await;
+    parts.views.check_new(&next.config.views, &upcoming).await.map_err(Rejection::Invalid)?;
+    Ok(warnings)
+}
+
+/// The sources that are new or read differently, each with what it was.
+fn to_survey<'a>(
+    current: &'a Resolved,
+    next: &'a Resolved,
+) -> Result<Vec<(&'a SourceConfig, Option<&'a SourceConfig>)>, Rejection> {
+    let (old, mut changed) = (by_name(current), Vec::new());
+    for source in &next.config.sources {
+        let (name, earlier) = (&source.options.name, old.get(source.options.name.as_str()).copied());
+        if earlier.is_some_and(|earlier| earlier.options.url.engine != source.options.url.engine) {
+            let problem =
+                Problem::new("its history is of another kind of database", "give the new source another name");
+            return Err(Rejection::Invalid(format!("source {name}: {problem}")));
+        }
+        if earlier.is_none_or(|earlier| !earlier.reads_as(source)) {
+            changed.push((source, earlier));
+        }
+    }
+    Ok(changed)
+}
+
+/// The tables of the surveyed sources and of those under the views that change, with all warnings.
+async fn gather(
+    surveys: HashMap<String, Survey>,
+    changes: &[Change],
+    next: &Config,
+    parts: &Parts,
+) -> (Upcoming, Vec<String>) {
+    let new_views = changes.iter().filter(|change| change.kind == "view").map(|change| change.name.as_str());
+    let mut unasked = bases::sources_of(next, new_views, &parts.sources);
+    unasked.retain(|source| !surveys.contains_key(&source.options.name));
+    let (mut upcoming, mut warnings) = bases::ask(unasked, &parts.sources).await;
+    for survey in surveys.into_values() {
+        upcoming.extend(survey.topics);
+        warnings.extend(survey.warnings);
+    }
+    (upcoming, warnings)
 }
 
 fn by_name(resolved: &Resolved) -> HashMap<&str, &SourceConfig> {
     resolved.config.sources.iter().map(|source| (source.options.name.as_str(), source)).collect()
 }
 
-async fn survey(source: &SourceConfig, earlier: Option<&SourceConfig>) -> Result<(String, Survey), Rejection> {
+async fn survey(
+    source: &SourceConfig,
+    earlier: Option<&SourceConfig>,
+    parts: &Parts,
+) -> Result<(String, Survey), Rejection> {
     let (options, name) = (&source.options, &source.options.name);
     let about = |problem: &Problem| format!("source {name}: {problem}");
-    if earlier.is_some_and(|earlier| earlier.options.url.engine != options.url.engine) {
-        let problem = Problem::new("its history is of another kind of database", "give the new source another name");
-        return Err(Rejection::Invalid(about(&problem)));
-    }
-    let mut survey = Survey::of(source).await?;
+    let mut survey = Survey::of(source, &parts.sources.stored_state(name)).await?;
     if earlier.is_none_or(|earlier| earlier.options.url != options.url) {
         for finding in cdc::source::check(options).await {
             // Of several hosts, one may well be down.
@@ -101,14 +152,9 @@ fn check_owners(surveys: &HashMap<String, Survey>, next: &Config, parts: &Parts)
     let (mut owners, views) = (HashMap::new(), BTreeSet::from_iter(next.views.iter().map(|view| &view.name)));
     for (name, survey) in surveys {
         for topic in survey.topics.keys() {
-            let stored = parts.sources.find_topic(topic).map(|(_, owner)| owner.name.clone());
-            let owner = match stored.or_else(|| owners.insert(topic, name).cloned()) {
-                Some(owner) if owner == *name => continue,
-                Some(owner) => format!("the source {owner}"),
-                None if views.contains(topic) => "a view".to_owned(),
-                None if parts.topics.is_stored(topic) => "the clients that have written to it".to_owned(),
-                None => continue,
-            };
+            let surveyed = owners.insert(topic, name).cloned().map(Owner::Source);
+            let owner = parts.owners.of_stored(topic).or(surveyed).or(views.contains(topic).then_some(Owner::View));
+            let Some(owner) = owner.filter(|owner| *owner != Owner::Source(name.clone())) else { continue };
             let problem = Problem::new(format!("the topic {topic} belongs to {owner}"), "rename it with a route");
             return Err(Rejection::Invalid(format!("source {name}: {problem}")));
         }

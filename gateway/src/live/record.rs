@@ -3,6 +3,9 @@
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
+use tiered_storage::{Bucket, Result, Series, Versions};
+
+use crate::config::Config;
 
 /// How many earlier states of the file are remembered.
 const FILES_MAX: usize = 32;
@@ -51,12 +54,40 @@ impl Record {
         self.files.last() == Some(&digest(document))
     }
 
-    /// In a cluster, a node may start with a file that the others have moved on from.
-    pub fn has_ever_taken(&self, document: &str) -> bool {
-        self.files.contains(&digest(document))
+    /// Whether a node that starts with this document makes it the next version. `own_files` are its [`NodeFile`]s.
+    ///
+    /// In a cluster, a file that was taken before is either one that the others have moved on from, or one that was put
+    /// back. It was put back if this node has had a later one.
+    pub async fn gives_way_to(&self, document: &str, local: &Config, own_files: &Versions) -> Result<bool> {
+        if !local.has_live_keys() || self.has_taken(document) {
+            return Ok(false);
+        }
+        let place_of = |wanted: &str| self.files.iter().position(|file| file == wanted);
+        let Some(place) = place_of(&digest(document)).filter(|_| local.cluster.is_some()) else { return Ok(true) };
+        let last = own_files.newer::<NodeFile>(0).await?;
+        Ok(last.is_some_and(|(_, last)| place_of(&last.digest) > Some(place)))
     }
 
     pub fn says_as(&self, other: &Self) -> bool {
         self.document == other.document && self.files.last() == other.files.last()
+    }
+}
+
+/// The document that a node of a cluster has had in its file.
+#[derive(Serialize, Deserialize)]
+pub(super) struct NodeFile {
+    digest: String,
+}
+
+impl NodeFile {
+    pub async fn note(document: &str, local: &Config, bucket: &Bucket) -> Result<()> {
+        if local.cluster.is_none() || !local.has_live_keys() || bucket.deployment() == 0 {
+            return Ok(());
+        }
+        let (file, own_files) = (Self { digest: digest(document) }, bucket.versions(Series::NodeFile(local.node_id)));
+        match own_files.newer::<Self>(0).await? {
+            Some((_, last)) if last.digest == file.digest => Ok(()),
+            last => own_files.add(last.map_or(0, |(number, _)| number) + 1, &file).await.map(drop),
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use cdc::change::TableSchema;
 use cdc::route::{ColumnOptions, Router};
+use cdc::source::State;
 
 use super::Rejection;
 use crate::config::SourceConfig;
@@ -17,21 +18,22 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// Fails if the source would stop at any of its tables.
-    pub async fn of(source: &SourceConfig) -> Result<Self, Rejection> {
+    /// Fails if the source would stop at any of its tables. `state` is what it has stored, if anything.
+    pub async fn of(source: &SourceConfig, state: &State) -> Result<Self, Rejection> {
         let about = |what: &dyn std::fmt::Display| format!("source {}: {what}", source.options.name);
         let found =
             cdc::source::survey(&source.options).await.map_err(|error| Rejection::Unavailable(about(&error)))?;
-        let routed = tokio::task::block_in_place(|| Self::route(source, &found.tables));
+        let routed = tokio::task::block_in_place(|| Self::route(source, state, &found.tables));
         let mut survey = routed.map_err(|error| Rejection::Invalid(about(&error)))?;
         survey.warnings.extend(found.warnings.iter().map(ToString::to_string));
         survey.warnings = survey.warnings.iter().map(|warning| about(warning)).collect();
         Ok(survey)
     }
 
-    fn route(source: &SourceConfig, tables: &[TableSchema]) -> cdc::route::Result<Self> {
-        let router = Router::new(&source.options.name, &source.format, &source.routes)?;
+    fn route(source: &SourceConfig, state: &State, tables: &[TableSchema]) -> cdc::route::Result<Self> {
+        let router = Router::new(&source.options.name, &source.format, &source.routes)?.restore(state);
         let (mut survey, mut taken) = (Self::default(), HashSet::new());
+        survey.warnings = router.name_topics(tables);
         for table in tables {
             let trial = router.try_out(table)?;
             taken.extend(trial.taken);

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cdc::route;
-use cdc::source::Problem;
+use cdc::source::{Problem, State};
 use parking_lot::RwLock;
 use tiered_storage::{Journal, JournalOptions, Topic, Writer};
 use tokio_util::sync::CancellationToken;
@@ -22,7 +22,7 @@ use tracing::Instrument;
 
 use self::runner::Runner;
 pub use self::view::SourceView;
-use crate::broker::Topics;
+use crate::broker::Owners;
 use crate::config::SourceConfig;
 use crate::registry::Registry;
 
@@ -62,13 +62,13 @@ pub type Wanted = BTreeMap<String, Role>;
 #[derive(Clone)]
 pub struct Sources {
     views: Arc<RwLock<BTreeMap<String, Arc<SourceView>>>>,
-    topics: Topics,
+    owners: Owners,
     registry: Registry,
 }
 
 impl Sources {
-    pub fn new(topics: Topics, registry: Registry) -> Self {
-        Self { views: Arc::default(), topics, registry }
+    pub fn new(owners: Owners, registry: Registry) -> Self {
+        Self { views: Arc::default(), owners, registry }
     }
 
     /// Sources that are left out are kept as history. A running source takes up its part between two transactions.
@@ -101,7 +101,7 @@ impl Sources {
     /// Serves a source's journal to clients.
     pub fn serve(&self, name: &str, journal: Journal) {
         self.entry(name).set_journal(journal.clone());
-        self.topics.add(journal);
+        self.owners.topics().add(journal);
     }
 
     /// Does what is wanted of the source until `stop`, and then closes its journal. A source that fails does not end it.
@@ -111,7 +111,7 @@ impl Sources {
         writer: Writer,
         stop: CancellationToken,
     ) -> impl Future<Output = anyhow::Result<()>> + use<> {
-        let (runner, source) = Runner::new(self.entry(name), self.topics.clone(), self.registry.clone(), stop);
+        let (runner, source) = Runner::new(self.entry(name), self.owners.clone(), self.registry.clone(), stop);
         runner.run(source, writer).instrument(tracing::info_span!("source", source = %name))
     }
 
@@ -132,6 +132,16 @@ impl Sources {
     /// A captured topic, and its source.
     pub fn find_topic(&self, name: &str) -> Option<(Topic, Arc<SourceView>)> {
         self.views.read().values().find_map(|view| Some((view.journal()?.topic(name)?, view.clone())))
+    }
+
+    /// A source's state as of its last commit.
+    pub fn stored_state(&self, source: &str) -> State {
+        self.views
+            .read()
+            .get(source)
+            .and_then(|view| view.journal())
+            .map(|it| it.committed_states())
+            .unwrap_or_default()
     }
 
     pub fn stored_topics(&self, source: &str) -> Vec<Topic> {

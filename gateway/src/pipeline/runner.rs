@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::sink::JournalSink;
 use super::view::Pause;
 use super::{Role, SourceView, rest};
-use crate::broker::Topics;
+use crate::broker::Owners;
 use crate::config::SourceConfig;
 use crate::registry::Registry;
 
@@ -32,7 +32,7 @@ pub(super) struct Runner {
     pauses: mpsc::Receiver<Pause>,
     /// The order that ended the last turn.
     order: Option<Pause>,
-    topics: Topics,
+    owners: Owners,
     registry: Registry,
     stop: CancellationToken,
 }
@@ -44,9 +44,9 @@ impl Drop for Runner {
 }
 
 impl Runner {
-    pub fn new(view: Arc<SourceView>, topics: Topics, registry: Registry, stop: CancellationToken) -> (Self, Source) {
+    pub fn new(view: Arc<SourceView>, owners: Owners, registry: Registry, stop: CancellationToken) -> (Self, Source) {
         let (source, pauses) = view.connect();
-        (Self { role: view.role(), view, pauses, order: None, topics, registry, stop }, source)
+        (Self { role: view.role(), view, pauses, order: None, owners, registry, stop }, source)
     }
 
     pub async fn run(mut self, mut source: Source, mut writer: Writer) -> anyhow::Result<()> {
@@ -94,8 +94,9 @@ impl Runner {
     ) -> anyhow::Result<(Source, Writer)> {
         let (name, journal) = (&self.view.name, writer.journal());
         let router = Router::new(name, &config.format, &config.routes).with_context(|| format!("source {name}"))?;
-        let (registry, topics) = (self.registry.clone(), self.topics.clone());
-        let sink = JournalSink::new(writer, config.clone(), self.role.clone(), router, registry, topics);
+        let router = router.restore(&writer.state());
+        let (registry, owners) = (self.registry.clone(), self.owners.clone());
+        let sink = JournalSink::new(writer, config.clone(), self.role.clone(), router, registry, owners);
         let mut attached = source.attach(config.options.clone(), sink);
         let (halt, view, stop) = (CancellationToken::new(), self.view.clone(), self.stop.clone());
         let ending = async {

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use super::schema_ids::SchemaIds;
 use super::sweep::Sweep;
 use super::{Role, rest};
-use crate::broker::Topics;
+use crate::broker::{Claim, ClaimError, Owner, Owners};
 use crate::config::SourceConfig;
 use crate::registry::Registry;
 
@@ -28,8 +28,7 @@ pub struct JournalSink {
     latest: watch::Receiver<Role>,
     router: Router,
     schema_ids: SchemaIds,
-    /// Of all journals, so that two sources never make the same topic.
-    all_topics: Topics,
+    owners: Owners,
     /// One for each topic of the journal that this process has written to.
     partitioners: HashMap<Arc<str>, Partitioner>,
     topic_count: usize,
@@ -47,6 +46,13 @@ pub(super) fn route_error(error: route::Error) -> SourceError {
     SourceError::data(error.to_string(), "correct the source's `routes`, `columns` or `format`")
 }
 
+fn claim_error(error: ClaimError) -> SourceError {
+    match error {
+        ClaimError::Storage(error) => journal_error(error),
+        taken => SourceError::data(taken.to_string(), "give this source a route that renames the topic"),
+    }
+}
+
 impl JournalSink {
     pub fn new(
         writer: Writer,
@@ -54,7 +60,7 @@ impl JournalSink {
         latest: watch::Receiver<Role>,
         router: Router,
         registry: Registry,
-        all_topics: Topics,
+        owners: Owners,
     ) -> Self {
         let topic_count = writer.journal().topics().len();
         Self {
@@ -63,7 +69,7 @@ impl JournalSink {
             latest,
             router,
             schema_ids: SchemaIds::new(registry),
-            all_topics,
+            owners,
             topic_count,
             partitioners: HashMap::new(),
         }
@@ -71,6 +77,15 @@ impl JournalSink {
 
     pub fn into_writer(self) -> Writer {
         self.writer
+    }
+
+    async fn claim(&self, topics: &[NewTopic]) -> Result<(), SourceError> {
+        if topics.is_empty() {
+            return Ok(());
+        }
+        let (journal, names) = (self.writer.journal(), Vec::from_iter(topics.iter().map(|topic| topic.name.as_str())));
+        let claim = Claim::Source { journal: journal.name().to_owned(), epoch: journal.status().epoch };
+        self.owners.claim(&names, claim).await.map_err(claim_error)
     }
 
     /// Adds the topic to `append` if the journal lacks it, and gives its partitioner.
@@ -84,15 +99,13 @@ impl JournalSink {
             return Ok(&self.partitioners[name]);
         }
         if let Some(topic) = self.writer.topic(name) {
+            // Format 1 has no claims, so two journals can have the topic, and only one's is served.
+            let us = Owner::Source(self.config.options.name.clone());
+            if let Some(owner) = self.owners.of_stored(name).filter(|owner| *owner != us) {
+                return Err(claim_error(ClaimError::Taken { topic: name.to_string(), owner }));
+            }
             let pinned = Partitioner::new(topic.attributes(), topic.partition_count());
             return Ok(self.partitioners.entry(name.clone()).or_insert(pinned));
-        }
-        if self.all_topics.is_taken(name) {
-            let remedy = "give one of the two a route that renames the topic";
-            return Err(SourceError::data(
-                format!("the topic {name} belongs to another source, or a client has written to it"),
-                remedy,
-            ));
         }
         if self.topic_count + new.len() >= TOPICS_MAX && !new.contains_key(name) {
             let cause = format!("the topic {name} would be one more than the {TOPICS_MAX} that a source may have");
@@ -138,6 +151,7 @@ impl Sink for JournalSink {
     async fn emit(&mut self, emission: Emission) -> Result<(), SourceError> {
         let mut append = Append { state: emission.state, decision: emission.decision, ..Append::default() };
         let mut new = HashMap::new();
+        self.router.name_topics(&emission.tables).iter().for_each(|warning| tracing::warn!("{warning}"));
         for table in &emission.tables {
             if let Some(topic) = self.topic_of(table)? {
                 self.ensure_topic(&topic, &mut append, &mut new)?;
@@ -150,7 +164,10 @@ impl Sink for JournalSink {
                 append.batches.extend(parts.into_iter().map(|(partition, batch)| (topic.clone(), partition, batch)));
             }
         }
+        self.claim(&append.topics).await?;
+        append.state.extend(self.router.unsaved());
         self.writer.append(append).await.map_err(journal_error)?;
+        self.router.note_saved();
         self.topic_count += new.len();
         Ok(())
     }

@@ -10,6 +10,10 @@ use crate::config::nearest;
 const TAKEN: &str = "there is a topic of this name already: give the view another";
 
 pub async fn admit(view: &View, topics: &Topics, upcoming: &Upcoming) -> Result<(), String> {
+    fit(view, topics, upcoming).await.map_err(|problem| format!("view `{}`: {problem}", view.config.name))
+}
+
+async fn fit(view: &View, topics: &Topics, upcoming: &Upcoming) -> Result<(), String> {
     let (name, stored) = (&view.config.name, topics.stored(&view.root));
     if upcoming.contains_key(name) || topics.is_stored(name) {
         return Err(TAKEN.to_owned());
@@ -30,7 +34,7 @@ pub async fn admit(view: &View, topics: &Topics, upcoming: &Upcoming) -> Result<
 
 /// Why a view that is in force is not served at all.
 pub fn misplacement(view: &View, topics: &Topics) -> Option<String> {
-    if topics.stored(&view.config.name).is_some() {
+    if topics.is_stored(&view.config.name) {
         return Some(TAKEN.to_owned());
     }
     topics.stored(&view.root).is_none().then(|| no_base(view, topics, None))

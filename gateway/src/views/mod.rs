@@ -22,6 +22,7 @@ use parking_lot::RwLock;
 use serde::Serialize;
 use tiered_storage::Topic;
 
+pub use self::check::partitions;
 pub use self::readable::{Fault, Readable, Records};
 use self::rounds::AllRounds;
 use self::view::View;
@@ -111,11 +112,19 @@ impl Views {
             }
         }
         for view in new {
-            let checked = check::admit(&view, &self.0.topics, upcoming).await;
-            checked.map_err(|problem| format!("view `{}`: {problem}", view.config.name))?;
+            check::admit(&view, &self.0.topics, upcoming).await?;
             view.judge(upcoming, asked_at);
         }
         Ok(plan)
+    }
+
+    /// Checks only the views that are new or changed, and lets one pass whose table may be yet to come.
+    pub async fn check_new(&self, configs: &[ViewConfig], upcoming: &Upcoming) -> Result<(), String> {
+        let has_base = |view: &Arc<View>| upcoming.contains_key(&view.root) || self.0.topics.is_stored(&view.root);
+        for view in self.arrange(configs).1.into_iter().filter(has_base) {
+            check::admit(&view, &self.0.topics, upcoming).await?;
+        }
+        Ok(())
     }
 
     pub fn install(&self, ViewsPlan(entries): ViewsPlan) {

@@ -12,6 +12,7 @@ use crate::{BucketOptions, Result};
 
 pub struct Inspector {
     store: Store,
+    location: String,
 }
 
 /// Who made a journal's last commit.
@@ -27,12 +28,22 @@ impl Bucket {
     pub fn inspect(url_or_folder: &str, options: &BucketOptions) -> Result<Option<Inspector>> {
         match Location::parse(url_or_folder)? {
             Location::Folder(path) if !path.is_dir() => Ok(None),
-            location => Ok(Some(Inspector { store: location.connect(options)? })),
+            location => Ok(Some(Inspector { store: location.connect(options)?, location: location.canonical()? })),
         }
     }
 }
 
 impl Inspector {
+    /// Where the bucket is, in one spelling. It tells a bucket from its copy.
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    /// Whether a lock shows if another process has it open.
+    pub fn is_folder(&self) -> bool {
+        !self.location.contains("://")
+    }
+
     /// As [`Bucket::id`], or `None` if the bucket has none yet.
     pub async fn id(&self) -> Result<Option<Uuid>> {
         Ok(Identity::find(&self.store).await?.map(|identity| identity.id))

@@ -46,6 +46,21 @@ impl Location {
         url.to_file_path().map(Self::Folder).map_err(|()| Error::location("a file URL must be file:///absolute/path"))
     }
 
+    pub fn canonical(&self) -> Result<String> {
+        match self {
+            Self::Folder(path) => Ok(path.canonicalize().map_err(Error::location)?.display().to_string()),
+            Self::Remote(url) => {
+                let scheme = match url.scheme() {
+                    "s3a" => "s3",
+                    "azure" | "abfs" | "abfss" => "az",
+                    usual => usual,
+                };
+                let prefix = Path::from_url_path(url.path()).map_err(Error::location)?;
+                Ok(format!("{scheme}://{}/{prefix}", url.authority()))
+            }
+        }
+    }
+
     pub fn connect(&self, options: &BucketOptions) -> Result<Store> {
         match self {
             Self::Folder(path) => {

@@ -109,7 +109,8 @@ impl Bucket {
         self.inner.deployment.store(deployment, Ordering::Relaxed);
     }
 
-    pub(crate) fn deployment(&self) -> u64 {
+    /// 0 until [`Self::write_as`].
+    pub fn deployment(&self) -> u64 {
         self.inner.deployment.load(Ordering::Relaxed)
     }
 

@@ -28,7 +28,7 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const BACKOFF_MAX: Duration = Duration::from_secs(1);
 const SLOW_COMMIT: Duration = Duration::from_secs(4);
 const RENEWALS_PER_LEASE: u32 = 4;
-/// How often a writer that commits makes sure that its journal has not been deleted, and how long it waits for that.
+/// How often a writer that commits to a remote store makes sure that its journal has not been deleted, and how long it waits for that.
 const PRESENCE_CHECK: Duration = Duration::from_secs(1);
 
 pub(super) enum Outcome {
@@ -154,7 +154,7 @@ impl Committer {
 
     /// A put succeeds in a prefix that was emptied, where no successor could read it. The seal is never deleted.
     fn check_presence(&mut self) -> impl Future<Output = Result<()>> + use<> {
-        let is_due = self.present_at.elapsed() >= PRESENCE_CHECK;
+        let is_due = self.shared.bucket.inner.store.is_locked_folder() || self.present_at.elapsed() >= PRESENCE_CHECK;
         if is_due {
             self.present_at = Instant::now();
         }

@@ -19,7 +19,7 @@ use uuid::Uuid;
 use wire::{Commits, Mode, Refusal, Settings, TopicChange, TopicDefaults, TopicStore, Write};
 
 use self::shard::{Change, Shard};
-use super::Topics;
+use super::{Claim, ClaimError, Owners, Topics};
 use crate::cluster::{Call, Leaders, Name, Tries};
 use crate::pipeline::Sources;
 
@@ -27,6 +27,7 @@ pub struct Produced {
     /// Never empty.
     shards: Vec<Shard>,
     all_topics: Topics,
+    owners: Owners,
     defaults: TopicDefaults,
     sources: Sources,
     leaders: Leaders,
@@ -59,13 +60,13 @@ impl Call for ForgetTopic {
 impl Produced {
     pub fn new(
         shard_count: usize,
-        all_topics: Topics,
+        owners: Owners,
         defaults: TopicDefaults,
         sources: Sources,
         leaders: Leaders,
     ) -> Self {
         let shards = std::iter::repeat_with(Shard::default).take(shard_count.max(1)).collect();
-        Self { shards, all_topics, defaults, sources, leaders }
+        Self { shards, all_topics: owners.topics().clone(), owners, defaults, sources, leaders }
     }
 
     pub fn journal_options(&self, shard: usize, options: JournalOptions) -> JournalOptions {
@@ -102,6 +103,26 @@ impl Produced {
 
     fn home_of(&self, name: &str) -> usize {
         wire::shard_of(name, self.shards.len())
+    }
+
+    /// A topic takes its name with its first record. Until then it gives way, since a consumer that asked too early may
+    /// have caused it.
+    async fn claim_for(&self, shard: &Shard, write: &Write) -> Result<(), Refusal> {
+        let (name, journal) = (write.topic.name(), shard.journal.get().filter(|journal| journal.is_leading()));
+        let Some(journal) = journal else { return Err(shard.refuse()) };
+        let topic = journal.topic(name).ok_or_else(Refusal::unknown_topic)?;
+        if topic.partition(write.partition).is_some_and(|partition| partition.next_offset() > 0) {
+            return Ok(());
+        }
+        let commit = *journal.commits().borrow();
+        let claim = Claim::Clients { journal: journal.name().to_owned(), topic: topic.id(), commit };
+        self.owners.claim(&[name], claim).await.map_err(|error| match error {
+            ClaimError::Taken { .. } => Refusal::captured(),
+            ClaimError::Storage(error) => {
+                tracing::warn!("cannot give out the name of a topic yet: {error}");
+                shard.refuse()
+            }
+        })
     }
 
     async fn change_here(&self, call: &ChangeTopic, commits: &mut Commits) -> Option<Result<(), Refusal>> {
@@ -202,11 +223,14 @@ impl TopicStore for Produced {
 
     fn write<'a>(&'a self, writes: Vec<Write>, commits: &'a mut Commits) -> BoxFuture<'a, Vec<Result<i64, Refusal>>> {
         Box::pin(async move {
-            let mut by_shard = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+            let (mut by_shard, mut offsets) = (BTreeMap::<_, (Vec<_>, Vec<_>)>::new(), BTreeMap::new());
             for (place, write) in writes.into_iter().enumerate() {
-                by_shard.entry(self.shard_of(write.topic.name())).or_default().extend([(place, write)]);
+                let shard = self.shard_of(write.topic.name());
+                match self.claim_for(&self.shards[shard], &write).await {
+                    Ok(()) => by_shard.entry(shard).or_default().extend([(place, write)]),
+                    Err(refusal) => offsets.extend([(place, Err(refusal))]),
+                }
             }
-            let mut offsets = BTreeMap::new();
             for (shard, (places, writes)) in by_shard {
                 offsets.extend(places.into_iter().zip(self.shards[shard].write(writes, commits).await));
             }

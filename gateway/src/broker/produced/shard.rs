@@ -115,10 +115,13 @@ impl Shard {
             commits.push(committed(&log.writer));
             offsets
         });
-        written.await.unwrap_or_else(|| {
-            self.note_refusal();
-            vec![Err(Refusal::unavailable()); count]
-        })
+        written.await.unwrap_or_else(|| vec![Err(self.refuse()); count])
+    }
+
+    /// For a write that its client will send again.
+    pub fn refuse(&self) -> Refusal {
+        self.note_refusal();
+        Refusal::unavailable()
     }
 
     fn note_refusal(&self) {

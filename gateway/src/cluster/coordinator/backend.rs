@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::Member;
 
@@ -43,7 +44,7 @@ impl Session {
 }
 
 /// Rises with every write to the coordinator.
-pub(super) type Revision = u64;
+pub type Revision = u64;
 
 /// What is stored, as JSON, for a member or a lease.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,6 +80,16 @@ impl Record {
     }
 }
 
+/// The bucket of a cluster. Unlike a [`Record`], it outlasts every session.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    pub bucket: Uuid,
+    pub location: String,
+    /// The number and the token of the bucket's record of this deployment.
+    pub deployment: u64,
+    pub token: Uuid,
+}
+
 pub(super) struct Change {
     pub key: String,
     pub revision: Revision,
@@ -108,6 +119,14 @@ pub(super) trait Backend: Send + Sync {
 
     /// The changes after a revision, in order. The stream may end at any time.
     async fn watch(&self, after: Revision) -> Result<BoxStream<'static, Result<Vec<Change>, Error>>, Error>;
+
+    async fn binding(&self) -> Result<Option<(Binding, Revision)>, Error>;
+
+    /// False if the binding has been written since `over`, or exists although that is `None`.
+    async fn bind(&self, binding: &Binding, over: Option<Revision>) -> Result<bool, Error>;
+
+    /// Where the cluster's records are, for people.
+    fn place(&self) -> String;
 
     /// If not, each renewal is a write, and the nodes remove a member whose record stays unchanged for its lease.
     fn expires_sessions(&self) -> bool;

@@ -2,7 +2,7 @@
 //!
 //! A session is an etcd lease. The keys `/logweir/<cluster>/nodes/<id>` and `/logweir/<cluster>/leases/<name>` are
 //! attached to it, so etcd removes them together. Renewals write nothing, so an etcd that is never compacted does not
-//! fill up.
+//! fill up. `/logweir/<cluster>/bucket` is attached to nothing.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use super::backend::{Backend, Change, Error, Record, Revision};
+use super::backend::{Backend, Binding, Change, Error, Record, Revision};
 use super::http::Http;
 use crate::config::EtcdConfig;
 
@@ -122,6 +122,10 @@ impl Etcd {
 
     fn member_key(&self, member: &Record) -> String {
         STANDARD.encode(format!("{}/nodes/{}", self.folder, member.node_id))
+    }
+
+    fn binding_key(&self) -> String {
+        STANDARD.encode(format!("{}/bucket", self.folder))
     }
 
     fn whole_folder(&self) -> (String, String) {
@@ -232,6 +236,24 @@ impl Backend for Etcd {
             Ok(replies.into_iter().flat_map(|reply| reply.events).map(|event| event.kv.change()).collect())
         });
         Ok(changes.boxed())
+    }
+
+    async fn binding(&self) -> Result<Option<(Binding, Revision)>, Error> {
+        let reply: Reply = self.call("kv/range", json!({"key": self.binding_key()})).await?;
+        reply.kvs.first().map(|pair| Ok((serde_json::from_str(&pair.value)?, pair.mod_revision))).transpose()
+    }
+
+    async fn bind(&self, binding: &Binding, over: Option<Revision>) -> Result<bool, Error> {
+        let (key, revision) = (self.binding_key(), over.unwrap_or(0).to_string());
+        let transaction = json!({
+            "compare": [{"key": key, "target": "MOD", "result": "EQUAL", "mod_revision": revision}],
+            "success": [{"request_put": {"key": key, "value": STANDARD.encode(serde_json::to_vec(binding)?)}}],
+        });
+        Ok(self.call::<Reply>("kv/txn", transaction).await?.succeeded)
+    }
+
+    fn place(&self) -> String {
+        format!("etcd at {}", self.http.addresses())
     }
 
     fn expires_sessions(&self) -> bool {

@@ -1,5 +1,6 @@
 //! JSON over HTTP to a coordinator, at the first of its addresses that works.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::stream::{BoxStream, StreamExt, try_unfold};
@@ -8,7 +9,7 @@ use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
-use url::Url;
+use url::{Position, Url};
 
 use super::backend::Error;
 use crate::client_tls::ClientTls;
@@ -57,6 +58,11 @@ impl Http {
     pub fn new(endpoints: Vec<Url>, tls: Option<ClientTls>, timeout: Duration) -> anyhow::Result<Self> {
         let current = Mutex::new(Route { number: 0, client: client(tls.as_ref())? });
         Ok(Self { endpoints, tls, timeout, current })
+    }
+
+    pub fn addresses(&self) -> String {
+        let hosts = self.endpoints.iter().map(|url| &url[Position::BeforeHost..Position::AfterPort]);
+        Vec::from_iter(BTreeSet::from_iter(hosts)).join(",")
     }
 
     /// `request` is given the address, without a closing slash.

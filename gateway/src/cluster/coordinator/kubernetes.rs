@@ -3,7 +3,7 @@
 //! A session is the Lease `<cluster>.node-<id>`, for as long as that exists and names it as its holder. Kubernetes
 //! expires nothing: a node that has seen no write to it for a whole lease deletes it, on condition that there has still
 //! been none. The times in a Lease are for people, and are never read. The Lease of a name is not renewed, and is free
-//! when the session that it names has ended.
+//! when the session that it names has ended. The Lease `<cluster>.bucket` has no holder, and stays.
 
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -13,12 +13,12 @@ use async_trait::async_trait;
 use futures::stream::{BoxStream, StreamExt};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::backend::{Backend, Change, Error, Record, Revision};
+use super::backend::{Backend, Binding, Change, Error, Record, Revision};
 use super::http::{Answer, Http};
 use crate::client_tls::ClientTls;
 use crate::config::{KubernetesConfig, read_text};
@@ -33,8 +33,7 @@ const NOT_IN_POD: &str = "outside a pod, set `url`, `namespace`, `token_file` an
 pub(super) struct Kubernetes {
     http: Http,
     cluster: String,
-    /// The path of the namespace's Leases.
-    collection: String,
+    namespace: String,
     token_file: PathBuf,
 }
 
@@ -68,9 +67,12 @@ impl Object {
         self.metadata.resource_version.parse().map_err(|_| Error::Malformed("a resourceVersion is no number".into()))
     }
 
+    fn content(&self) -> &str {
+        self.metadata.annotations.get(RECORD_ANNOTATION).and_then(Value::as_str).unwrap_or_default()
+    }
+
     fn record(&self) -> Result<Record, Error> {
-        let json = self.metadata.annotations.get(RECORD_ANNOTATION).and_then(Value::as_str);
-        Record::decode(&self.metadata.name, json.unwrap_or_default().as_bytes())
+        Record::decode(&self.metadata.name, self.content().as_bytes())
     }
 
     fn change(self) -> Result<Change, Error> {
@@ -99,7 +101,7 @@ impl Kubernetes {
         Ok(Self {
             http: Http::new(vec![url], Some(tls), timeout).context(NOT_IN_POD)?,
             cluster: cluster.to_owned(),
-            collection: format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", namespace.trim()),
+            namespace: namespace.trim().to_owned(),
             token_file: config.token_file.clone(),
         })
     }
@@ -114,16 +116,26 @@ impl Kubernetes {
         format!("{}.lease-{}-{:032x}", self.cluster, readable.to_ascii_lowercase(), xxh3_128(name.as_bytes()))
     }
 
-    fn object(&self, key: &str, record: &Record) -> Result<Value, Error> {
+    fn binding_key(&self) -> String {
+        format!("{}.bucket", self.cluster)
+    }
+
+    fn held_object(&self, key: &str, record: &Record) -> Result<Value, Error> {
+        let spec =
+            json!({"holderIdentity": holder(record), "leaseDurationSeconds": record.lease_seconds, "renewTime": now()});
+        self.object(key, record, spec)
+    }
+
+    fn object(&self, key: &str, content: &impl Serialize, spec: Value) -> Result<Value, Error> {
         Ok(json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
             "metadata": {
                 "name": key,
                 "labels": {CLUSTER_LABEL: self.cluster},
-                "annotations": {RECORD_ANNOTATION: serde_json::to_string(record)?},
+                "annotations": {RECORD_ANNOTATION: serde_json::to_string(content)?},
             },
-            "spec": {"holderIdentity": holder(record), "leaseDurationSeconds": record.lease_seconds, "renewTime": now()},
+            "spec": spec,
         }))
     }
 
@@ -135,7 +147,8 @@ impl Kubernetes {
         finish: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<impl FnOnce(&Client, &str) -> RequestBuilder, Error> {
         let token = read_text(&self.token_file).map_err(Error::Credentials)?;
-        let path = key.map_or_else(|| self.collection.clone(), |key| format!("{}/{key}", self.collection));
+        let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.namespace);
+        let path = key.map_or_else(|| collection.clone(), |key| format!("{collection}/{key}"));
         Ok(move |client: &Client, address: &str| {
             finish(client.request(method, format!("{address}{path}")).bearer_auth(token.trim()))
         })
@@ -147,10 +160,16 @@ impl Kubernetes {
     }
 
     /// `None` if it exists.
-    async fn create(&self, key: &str, record: &Record) -> Result<Option<Revision>, Error> {
-        let object = self.object(key, record)?;
+    async fn create(&self, object: Value) -> Result<Option<Revision>, Error> {
         let answer = self.http.call(self.request(Method::POST, None, |request| request.json(&object))?).await?;
         if answer.status == StatusCode::CONFLICT { Ok(None) } else { answer.json::<Object>()?.revision().map(Some) }
+    }
+
+    /// `None` if it has been written or deleted since `revision`.
+    async fn replace(&self, key: &str, mut object: Value, revision: Revision) -> Result<Option<Revision>, Error> {
+        object["metadata"]["resourceVersion"] = revision.to_string().into();
+        let answer = self.patch(key, "application/merge-patch+json", object).await?;
+        if has_lost_race(&answer) { Ok(None) } else { answer.json::<Object>()?.revision().map(Some) }
     }
 
     /// Unlike a put, a patch never brings back a Lease that was deleted.
@@ -197,7 +216,7 @@ impl Backend for Kubernetes {
         let key = self.member_key(member.node_id);
         match self.get(&key).await? {
             Some(holder) => holder.record().map(Some),
-            None => self.create(&key, member).await?.map(|_| None).ok_or(Error::NotJoined),
+            None => self.create(self.held_object(&key, member)?).await?.map(|_| None).ok_or(Error::NotJoined),
         }
     }
 
@@ -228,15 +247,13 @@ impl Backend for Kubernetes {
 
     async fn acquire(&self, name: &str, record: &Record) -> Result<Option<Revision>, Error> {
         let key = self.lease_key(name);
-        let Some(current) = self.get(&key).await? else { return self.create(&key, record).await };
+        let object = self.held_object(&key, record)?;
+        let Some(current) = self.get(&key).await? else { return self.create(object).await };
         let holder = current.record()?;
         if holder.session != record.session && self.session_revision(&holder).await?.is_some() {
             return Ok(None);
         }
-        let mut patch = self.object(&key, record)?;
-        patch["metadata"]["resourceVersion"] = current.metadata.resource_version.into();
-        let answer = self.patch(&key, "application/merge-patch+json", patch).await?;
-        if has_lost_race(&answer) { Ok(None) } else { answer.json::<Object>()?.revision().map(Some) }
+        self.replace(&key, object, current.revision()?).await
     }
 
     async fn remove(&self, key: &str, revision: Revision) -> Result<(), Error> {
@@ -258,6 +275,25 @@ impl Backend for Kubernetes {
         let request = self.request(Method::GET, None, |request| request.query(&[self.selector()]).query(&query))?;
         let events = self.http.stream::<Event>(request).await?;
         Ok(events.map(|events| events?.into_iter().map(Event::change).collect()).boxed())
+    }
+
+    async fn binding(&self) -> Result<Option<(Binding, Revision)>, Error> {
+        let lease = self.get(&self.binding_key()).await?;
+        lease.map(|lease| Ok((serde_json::from_str(lease.content())?, lease.revision()?))).transpose()
+    }
+
+    async fn bind(&self, binding: &Binding, over: Option<Revision>) -> Result<bool, Error> {
+        let key = self.binding_key();
+        let object = self.object(&key, binding, json!({}))?;
+        let written = match over {
+            None => self.create(object).await?,
+            Some(revision) => self.replace(&key, object, revision).await?,
+        };
+        Ok(written.is_some())
+    }
+
+    fn place(&self) -> String {
+        format!("the namespace {} of Kubernetes at {}", self.namespace, self.http.addresses())
     }
 
     fn expires_sessions(&self) -> bool {

@@ -26,8 +26,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub use self::backend::Error;
 use self::backend::{Backend, Record, Session, Subject};
+pub use self::backend::{Binding, Error, Revision};
 use self::state::State;
 use crate::config::{ClusterConfig, CoordinatorConfig};
 
@@ -111,31 +111,53 @@ impl Shared {
 }
 
 impl Coordinator {
-    /// Does not wait for the coordinator, so that a node can serve committed data while that is down.
-    pub fn start(config: &ClusterConfig, member: Member) -> anyhow::Result<Self> {
+    /// Nothing is sent yet.
+    pub fn new(config: &ClusterConfig, node_id: i32) -> anyhow::Result<Self> {
         // A renewal that gets no answer leaves time for another, at another address.
         let timeout = (config.lease / 3).min(REQUEST_TIME_MAX);
         let backend: Box<dyn Backend> = match &config.coordinator {
             CoordinatorConfig::Etcd(etcd) => Box::new(etcd::Etcd::new(etcd, &config.name, timeout)?),
             CoordinatorConfig::Kubernetes(api) => Box::new(kubernetes::Kubernetes::new(api, &config.name, timeout)?),
         };
-        Ok(Self::with_backend(backend, config.lease, member))
+        Ok(Self::with_backend(backend, config.lease, node_id))
     }
 
-    fn with_backend(backend: Box<dyn Backend>, lease: Duration, member: Member) -> Self {
+    fn with_backend(backend: Box<dyn Backend>, lease: Duration, node_id: i32) -> Self {
         let shared = Arc::new(Shared {
             backend,
-            node_id: member.node_id,
+            node_id,
             lease,
-            member: watch::Sender::new(member),
+            member: watch::Sender::new(Member { node_id, ..Member::default() }),
             standing: watch::Sender::new(Standing::Joining),
             roster: watch::Sender::default(),
             state: Mutex::default(),
             untidy: Notify::new(),
             stop: CancellationToken::new(),
         });
-        tokio::spawn(shared.stop.clone().run_until_cancelled_owned(tasks::run(shared.clone())));
         Self { _stop_on_drop: Arc::new(shared.stop.clone().drop_guard()), shared }
+    }
+
+    /// Becomes a member in the background. Call it once.
+    pub fn join(&self) {
+        tokio::spawn(self.shared.stop.clone().run_until_cancelled_owned(tasks::run(self.shared.clone())));
+    }
+
+    pub fn place(&self) -> String {
+        self.shared.backend.place()
+    }
+
+    pub async fn binding(&self) -> Result<Option<(Binding, Revision)>, Error> {
+        self.shared.backend.binding().await
+    }
+
+    /// False if the binding is no longer as it was read.
+    pub async fn bind(&self, binding: &Binding, over: Option<Revision>) -> Result<bool, Error> {
+        self.shared.backend.bind(binding, over).await
+    }
+
+    /// Shows why a node cannot join yet.
+    pub fn note_unreachable(&self, error: &Error) {
+        tasks::stand(&self.shared, Standing::Unreachable(error.to_string()));
     }
 
     /// Empty until it is first read, and unchanged while the coordinator is down.

@@ -97,7 +97,7 @@ async fn renew(shared: &Shared, session: Session) {
 }
 
 /// Logs an outage once, however its cause varies.
-fn stand(shared: &Shared, new: Standing) {
+pub(super) fn stand(shared: &Shared, new: Standing) {
     shared.standing.send_if_modified(|standing| {
         match (&*standing, &new) {
             (Standing::Unreachable(_), Standing::Unreachable(_)) | (Standing::Joined, Standing::Joined) => {}

@@ -11,7 +11,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::{sleep, timeout};
 
-use super::super::backend::{Backend, Change, Error, Record, Revision};
+use super::super::backend::{Backend, Binding, Change, Error, Record, Revision};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -20,6 +20,7 @@ pub struct Store {
     records: BTreeMap<String, (Revision, Record)>,
     /// The write of revision `n` is at `n - 1`.
     log: Vec<(String, Option<Record>)>,
+    binding: Option<(Binding, Revision)>,
 }
 
 impl Store {
@@ -149,6 +150,22 @@ impl Backend for Link {
             }
         });
         Ok(changes.boxed())
+    }
+
+    async fn binding(&self) -> Result<Option<(Binding, Revision)>, Error> {
+        self.call(|store| store.binding.clone()).await
+    }
+
+    async fn bind(&self, binding: &Binding, over: Option<Revision>) -> Result<bool, Error> {
+        let next = (binding.clone(), over.unwrap_or(0) + 1);
+        self.call(move |store| {
+            (store.binding.as_ref().map(|it| it.1) == over).then(|| store.binding = Some(next)).is_some()
+        })
+        .await
+    }
+
+    fn place(&self) -> String {
+        "memory".to_owned()
     }
 
     fn expires_sessions(&self) -> bool {

@@ -21,7 +21,10 @@ struct Node {
 impl Node {
     fn start(store: &Arc<Mutex<Store>>, node_id: i32, seed: u64) -> Self {
         let (link, member) = (Link::new(store, seed), Member { node_id, ..Member::default() });
-        Self { coordinator: Coordinator::with_backend(Box::new(link.clone()), LEASE, member), link }
+        let coordinator = Coordinator::with_backend(Box::new(link.clone()), LEASE, member.node_id);
+        coordinator.update(|own| *own = member);
+        coordinator.join();
+        Self { coordinator, link }
     }
 
     async fn stands(&self, standing: Standing) {
