@@ -80,6 +80,10 @@ def test_a_filter_that_old_rows_cannot_answer_is_refused_until_the_remedy_and_th
 
     db.execute(remedy)
     where = "k = 1 AND big LIKE 'a%'"
+    assert declare(gateway, v=t | {"where": "k = 1"}).returncode == 0
+    assert gateway.http("/v1/topics/v/partitions/0/offsets/5").status == 409
+    wait_for_problem(gateway, "v", "`retractions: true`")
+    t |= {"retractions": True}
     assert declare(gateway, v=t | {"where": "k = 1", "columns": ["id", "k"]}, big=t | {"where": where}).returncode == 0
     assert fold(gateway.restart().read("v", 9)) == by_key(db.query("SELECT id, k FROM t WHERE k = 1"))
     db.execute("UPDATE t SET k = 1 - k WHERE id IN (1, 4)")
@@ -149,7 +153,11 @@ def test_a_masked_column_that_is_renamed_does_not_show(db, start_gateway):
     db.execute("ALTER TABLE t RENAME COLUMN tax TO ssn; INSERT INTO t VALUES (3, 'secret')")
     rows = [record.after for record in gateway.read("listed", 3)]
     assert rows == [{"id": 1, "ssn": "****"}, {"id": 2}, {"id": 3, "ssn": "****"}]
-    assert gateway.http("/v1/topics/open/partitions/0/offsets/1").status == 409
+    assert gateway.read("open", 3)[1].after == {"id": 2, "tax": "****"}
+
+    db.execute("ALTER TABLE t DROP ssn, ADD other TEXT; INSERT INTO t VALUES (4, 'secret')")
+    gateway.read(db.topic("t"), 4)
+    assert gateway.http("/v1/topics/open/partitions/0/offsets/3").status == 409
     wait_for_problem(gateway, "open", "list what the view may show under `columns`")
 
 

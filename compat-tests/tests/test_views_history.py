@@ -101,7 +101,7 @@ def greatest_time(gateway, topic):
 @pytest.mark.parametrize("options", [{}, {"flatten": True}, {"format": "connect-json"}], ids=["json", "flat", "schema"])
 def test_a_consumer_that_was_away_while_its_base_was_compacted_loses_the_rows_that_left(db, start_gateway, options):
     db.execute(TABLE)
-    view = {"from": db.topic("t"), "where": "k = 1", **options}
+    view = {"from": db.topic("t"), "where": "k = 1", "retractions": True, **options}
     gateway = start_gateway(with_views(db, {"view": view}, QUICK, retention={"compact": True}))
     db.insert("t", [(id_, 1, "shown") for id_ in range(4)])
     seen = gateway.read("view", 4)
@@ -132,9 +132,9 @@ def test_a_snapshot_that_repairs_the_base_takes_out_the_rows_that_left_unseen(db
 
     records = gateway.restart().read("ones")
     assert changes(records)[3:] == [("r", 1), ("d", 2), ("r", 3), ("d", 4), (None, 4)]
-    assert records[4].before == {"id": 2, "k": None, "c": None}
+    assert records[4].before == {"id": 2, "k": 1, "c": ""}
     assert fold(records) == by_key(db.query("SELECT * FROM t WHERE k = 1"))
-    assert changes(gateway.read("sevens")) == [("d", 1), ("d", 2), ("d", 3)]
+    assert gateway.read("sevens") == []
 
 
 def test_retention_that_passes_a_waiting_consumer_does_not_reset_it(db, start_gateway):

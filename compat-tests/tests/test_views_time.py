@@ -73,7 +73,7 @@ def test_a_conflated_view_has_each_keys_last_change_of_each_window(maria_db, sta
     db.execute(TABLE)
     views = {
         "minutes": {"from": db.topic("t"), "conflate": "1m"},
-        "small": {"from": "minutes", "where": "n < 2"},
+        "small": {"from": "minutes", "where": "n < 2", "retractions": True},
         "days": {"from": db.topic("t"), "conflate": "1d", "where": "id = 9"},
     }
     gateway = start_gateway(with_views(db, views, QUICK))

@@ -325,11 +325,10 @@ impl ChangeBuilder {
         self.envelope.finish(&self.schema, self.before.finish()?, self.after.finish()?)
     }
 
-    /// A batch of rows that a snapshot read. If it repairs a topic, `replaced` has their keys, as their `before`.
+    /// A batch of rows that a snapshot read.
     pub fn reads(
         schema: &SchemaRef,
         rows: Rows,
-        replaced: Option<Rows>,
         origin: &Origin,
         mark: impl Fn(usize) -> SnapshotMark,
     ) -> Result<RecordBatch, ArrowError> {
@@ -339,7 +338,7 @@ impl ChangeBuilder {
             envelope.push(Op::Read, &Origin { snapshot: alike.first().copied(), ..*origin }, false, 1);
             envelope.columns().for_each(|column| column.repeat_last(alike.len() - 1));
         }
-        envelope.finish(schema, replaced.unwrap_or_else(|| rows.absent()), rows)
+        envelope.finish(schema, rows.absent(), rows)
     }
 
     /// A batch that removes rows. `ops` repeat, one for each row.

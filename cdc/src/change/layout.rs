@@ -55,6 +55,10 @@ static POSTGRES_SOURCE: LazyLock<Fields> = LazyLock::new(|| {
     ])
 });
 
+pub(crate) fn special_fields() -> Fields {
+    SPECIAL_FIELDS.clone()
+}
+
 pub(super) fn instant_type() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some(Arc::from("UTC")))
 }

@@ -19,6 +19,7 @@
 mod builder;
 pub(crate) mod clock;
 mod column;
+mod heritage;
 mod keys;
 pub mod layout;
 pub mod notice;
@@ -29,6 +30,8 @@ mod table;
 pub(crate) use builder::Blueprint;
 pub use builder::{ChangeBuilder, Op, Origin, SnapshotMark};
 pub use column::ColumnBuilder;
+pub(crate) use heritage::add_former_name;
+pub use heritage::{Alias, Heritage, Kinship};
 pub use keys::key_hashes;
 pub use row::{RowBuilder, Rows};
 pub use special::UNAVAILABLE;

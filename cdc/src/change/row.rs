@@ -1,6 +1,8 @@
 //! Row images under construction: the `before` or the `after` of a batch.
 
-use arrow_array::{Array, ArrayRef, BooleanArray, StructArray, cast::AsArray, new_null_array};
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, BooleanArray, StringArray, StructArray, cast::AsArray, new_null_array};
 use arrow_buffer::NullBufferBuilder;
 use arrow_schema::{ArrowError, DataType, Fields};
 use arrow_select::filter::filter;
@@ -30,15 +32,19 @@ impl Rows {
         Self { values, special: new_null_array(&DataType::Utf8, self.len()) }
     }
 
-    /// The same rows, with null in all but these columns.
-    pub(crate) fn only(&self, columns: &[usize]) -> Result<Self, ArrowError> {
-        let column = |(index, column): (usize, &ArrayRef)| match columns.contains(&index) {
+    /// The same rows, with null in all but these columns, and marked as rows of which no more is known.
+    pub(crate) fn keys_alone(&self, key: &[usize]) -> Result<Self, ArrowError> {
+        let column = |(index, column): (usize, &ArrayRef)| match key.contains(&index) {
             true => column.clone(),
             false => new_null_array(column.data_type(), column.len()),
         };
-        let columns = self.values.columns().iter().enumerate().map(column).collect();
-        let values = StructArray::try_new_with_length(self.values.fields().clone(), columns, None, self.len())?;
-        Ok(Self { values, special: new_null_array(&DataType::Utf8, self.len()) })
+        let (fields, columns) = (self.values.fields(), self.values.columns().iter().enumerate().map(column).collect());
+        let values = StructArray::try_new_with_length(fields.clone(), columns, None, self.len())?;
+        let names: Vec<_> = key.iter().filter_map(|index| Some(fields.get(*index)?.name().as_str())).collect();
+        let marked =
+            |all: Option<&str>| special::with_only_key(all.and_then(|all| special::only(all, &names)).as_deref());
+        let special = StringArray::from_iter_values(self.special.as_string::<i32>().iter().map(marked));
+        Ok(Self { values, special: Arc::new(special) })
     }
 
     /// Whether the log left a value out of the row.

@@ -5,6 +5,15 @@
 /// The special value of a column that the log leaves out, as PostgreSQL does a large value that did not change.
 pub const UNAVAILABLE: &str = "unavailable";
 
+/// No column has this name. An old row is [`UNAVAILABLE`] under it if only its key is known.
+pub const ALL_BUT_KEY: &str = "";
+
+/// The object, made to say that only the row's key is known.
+pub fn with_only_key(object: Option<&str>) -> String {
+    let rest = object.and_then(|object| object.strip_prefix('{')).map_or("}".to_owned(), |rest| format!(",{rest}"));
+    format!("{{\"{ALL_BUT_KEY}\":\"{UNAVAILABLE}\"{rest}")
+}
+
 /// The text of one column. It never needs escaping, though a name may.
 pub fn find<'a>(object: &'a str, column: &str) -> Option<&'a str> {
     let mut rest = object;
@@ -23,9 +32,13 @@ pub fn find<'a>(object: &'a str, column: &str) -> Option<&'a str> {
 
 /// The object with only these columns, or `None` if it has none of them.
 pub fn only(object: &str, columns: &[&str]) -> Option<String> {
-    let kept = columns.iter().filter_map(|column| Some((*column, find(object, column)?)));
-    let kept: std::collections::BTreeMap<_, _> = kept.collect();
-    serde_json::to_string(&kept).ok().filter(|_| !kept.is_empty())
+    self::object(columns.iter().filter_map(|column| Some((*column, find(object, column)?))))
+}
+
+/// The object of these columns and texts, or `None` if there are none.
+pub fn object<'a>(texts: impl Iterator<Item = (&'a str, &'a str)>) -> Option<String> {
+    let texts: std::collections::BTreeMap<_, _> = texts.collect();
+    if texts.is_empty() { None } else { serde_json::to_string(&texts).ok() }
 }
 
 /// Takes a separator and the JSON string after it, and returns the string with its quotes.

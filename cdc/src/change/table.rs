@@ -6,6 +6,8 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
 use serde::{Deserialize, Serialize};
 
+use super::Heritage;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Engine {
@@ -99,6 +101,8 @@ pub struct Column {
     /// Other names that it has had, or that the column had which it is a copy of.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_names: Vec<String>,
+    #[serde(default, skip_serializing_if = "Heritage::is_empty")]
+    pub heritage: Heritage,
     pub kind: ColumnType,
     pub nullable: bool,
     /// `None` where there is no default, where it is `NULL`, and where it is an expression.
@@ -123,6 +127,7 @@ impl Column {
             name: name.into(),
             id: None,
             former_names: Vec::new(),
+            heritage: Heritage::default(),
             kind,
             nullable: true,
             default: None,
@@ -130,6 +135,15 @@ impl Column {
             length: None,
             scale: None,
             collation: None,
+        }
+    }
+
+    /// Takes out of the definition what it tells of the values: the default, and an enum's labels.
+    pub(crate) fn conceal(&mut self) {
+        self.default = None;
+        let kind = if let ColumnType::List { element, .. } = &mut self.kind { element } else { &mut self.kind };
+        if matches!(kind, ColumnType::Enum { .. } | ColumnType::Set { .. }) {
+            (*kind, self.length) = (ColumnType::Text, None);
         }
     }
 }

@@ -27,7 +27,11 @@ pub struct Outline {
 impl Outline {
     /// `schema` is that of a routed batch.
     pub fn of(schema: &Schema) -> Result<Self> {
-        let (table, stamp) = (layout::table_of(schema)?, Stamp::read(schema)?);
+        let (mut table, stamp) = (layout::table_of(schema)?, Stamp::read(schema)?);
+        // Format 1 has the labels of masked columns.
+        for (index, _) in stamp.columns.iter().filter(|(_, note)| note.is_masked()) {
+            table.columns.get_mut(*index).into_iter().for_each(Column::conceal);
+        }
         let is_outbox = matches!(stamp.shape, Shape::Outbox(_));
         let is_shown = |(index, column): &(usize, &Column)| {
             !is_outbox && !stamp.is_hidden(*index) && !is_omitted(column, stamp.format.unknown_types)

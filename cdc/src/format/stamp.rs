@@ -58,6 +58,16 @@ pub struct ColumnNote {
     pub parameters: Vec<(String, String)>,
 }
 
+impl ColumnNote {
+    pub fn masked() -> Self {
+        Self { parameters: vec![("masked".to_owned(), "true".to_owned())], ..Self::default() }
+    }
+
+    pub fn is_masked(&self) -> bool {
+        self.parameters.iter().any(|(name, _)| name == "masked")
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Shape {

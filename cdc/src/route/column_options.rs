@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::change::{Column, Kinship, TableName};
 use crate::format::is_default;
 use crate::source::Pattern;
 
@@ -30,6 +31,67 @@ pub struct ColumnOptions {
     /// column becomes null.
     #[serde(skip_serializing_if = "is_default")]
     pub keep_non_text: bool,
+    /// Columns that only rules for their own name apply to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub show: Vec<Pattern>,
+    /// Without it, hidden columns are hidden in keys too, but keys that a topic has in clear do not change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keys: Option<KeyMode>,
+}
+
+/// What a key has of a column that a rule hides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum KeyMode {
+    Hidden,
+    /// Its true value, as in Debezium.
+    Clear,
+}
+
+/// The rule that applies to a column.
+#[derive(Clone, Copy)]
+pub(crate) enum Rule<'a> {
+    Exclude,
+    Mask(usize),
+    Hash(&'a HashRule),
+    Truncate(usize),
+}
+
+impl ColumnOptions {
+    pub fn has_rules(&self) -> bool {
+        !self.include.is_empty() || self.hiding().next().is_some()
+    }
+
+    /// The patterns of all rules but `include`.
+    pub(crate) fn hiding(&self) -> impl Iterator<Item = &Pattern> {
+        let lengths = self.mask.iter().chain(&self.truncate).flat_map(|rule| &rule.columns);
+        self.exclude.iter().chain(self.hash.iter().flat_map(|rule| &rule.columns)).chain(lengths)
+    }
+
+    /// Of several rules, for its name or for its aliases, the one that hides most.
+    pub(crate) fn rule_of(&self, table: &TableName, column: &Column) -> Option<Rule<'_>> {
+        let (own, aliases) = (format!("{table}.{}", column.name), &column.heritage.aliases);
+        let inherited = if any_matches(&self.show, &own) { &[][..] } else { aliases };
+        let applies = |patterns: &[Pattern]| {
+            any_matches(patterns, &own) || inherited.iter().any(|alias| any_matches(patterns, &alias.name))
+        };
+        let mut former = aliases.iter().filter(|alias| alias.kinship == Kinship::Renamed);
+        let is_included = self.include.is_empty()
+            || any_matches(&self.include, &own)
+            || former.any(|alias| any_matches(&self.include, &alias.name));
+        if !is_included || applies(&self.exclude) {
+            return Some(Rule::Exclude);
+        }
+        let length =
+            |rules: &[LengthRule]| rules.iter().find(|rule| applies(&rule.columns)).map(|it| it.length as usize);
+        (length(&self.mask).map(Rule::Mask))
+            .or_else(|| self.hash.iter().find(|rule| applies(&rule.columns)).map(Rule::Hash))
+            .or_else(|| length(&self.truncate).map(Rule::Truncate))
+    }
+}
+
+pub(crate) fn any_matches(patterns: &[Pattern], name: &str) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(name))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

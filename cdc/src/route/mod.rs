@@ -15,14 +15,17 @@ mod partition;
 mod pattern;
 mod plan;
 mod redact;
+mod replaced;
 mod router;
 mod split;
 #[cfg(test)]
 mod tests;
+mod treatment;
 mod vanished;
 
 pub use cache::SchemaCache;
-pub use column_options::{ColumnOptions, HashAlgorithm, HashRule, HashVersion, LengthRule};
+pub(crate) use column_options::any_matches;
+pub use column_options::{ColumnOptions, HashAlgorithm, HashRule, HashVersion, KeyMode, LengthRule};
 pub(crate) use course::flat;
 pub use options::{
     Action, Deletes, ExtraField, Flatten, JsonNulls, Merge, OnUpdate, Outbox, Placement, Rename, Route, RouteOptions,
@@ -30,8 +33,10 @@ pub use options::{
 };
 pub use partition::{Partitioner, row_keys};
 pub use pattern::TopicPattern;
-pub(crate) use redact::{Redaction, Treatment, without_query};
+pub(crate) use redact::{Redaction, without_query};
+pub use replaced::{Replaced, row_digests, with_replaced};
 pub use router::{Router, Trial};
+pub(crate) use treatment::Treatment;
 pub use vanished::deletes_of;
 
 pub use crate::format::{Error, Result};

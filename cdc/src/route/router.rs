@@ -14,7 +14,7 @@ use super::redact::{MAX_MASK_CHARS, Redaction};
 use super::{Action, ColumnOptions, Error, Result, RouteOptions, TopicNames, partition};
 use crate::change::{Content, TableSchema, layout};
 use crate::format::stamp::Stamp;
-use crate::format::{FormatOptions, SourceTypes, names};
+use crate::format::{AvroSchemas, FormatOptions, SourceTypes, names};
 use crate::source::{KeyRule, State, StateChanges};
 
 pub struct Router {
@@ -23,6 +23,8 @@ pub struct Router {
     format: FormatOptions,
     source_types: SourceTypes,
     columns: ColumnOptions,
+    /// Salts the tokens in keys.
+    secret: String,
     topic_names: TopicNames,
     steps: Vec<Step>,
     /// The `rekey` routes, by their places among the steps.
@@ -57,6 +59,7 @@ impl Router {
             format: FormatOptions { source_types: SourceTypes::default(), ..format.clone() },
             source_types: format.source_types.clone(),
             columns: options.columns.clone(),
+            secret: String::new(),
             topic_names: options.topic_names.clone(),
             steps: options.routes.iter().map(Step::new).collect::<Result<_>>()?,
             rekeys: (options.routes.iter().enumerate())
@@ -67,6 +70,11 @@ impl Router {
             tables: Mutex::default(),
             distinct: Arc::default(),
         })
+    }
+
+    /// For a router whose batches are stored. No client may learn the secret, and it must never change.
+    pub fn with_secret(self, secret: &[u8]) -> Self {
+        Self { secret: secret.iter().map(|byte| format!("{byte:02x}")).collect(), ..self }
     }
 
     /// Goes on from a source's state.
@@ -151,6 +159,14 @@ impl Router {
         table.plan.follow(batch, &self.steps)
     }
 
+    /// Stored records that are to go into new ones, without what the rules have come to hide of `table` since.
+    pub fn conceal(&self, stored: RecordBatch, table: &TableSchema) -> Result<RecordBatch> {
+        let (then, stamp) = (layout::table_of(stored.schema_ref())?, Stamp::read(stored.schema_ref())?);
+        let Some(redaction) = Redaction::of_stored(&then, &stamp, table, &self.columns)? else { return Ok(stored) };
+        let stamp = Stamp { columns: redaction.notes.clone(), schema_ids: AvroSchemas::default(), ..stamp };
+        Ok(RecordBatch::try_new(stamp.apply(&redaction.schema)?, redaction.apply(&stored)?)?)
+    }
+
     fn own_topic(&self, table: &TableSchema) -> String {
         let (original, legal) = self.usual_topic(table);
         self.distinct.lock().name(&original, &legal)
@@ -189,7 +205,7 @@ impl Router {
         }
         let has_rules = self.columns != ColumnOptions::default() || self.source_types != SourceTypes::default();
         let redaction = match table.content {
-            Content::Rows if has_rules => Redaction::new(table, &self.columns, &self.source_types)?,
+            Content::Rows if has_rules => Redaction::new(table, &self.columns, &self.source_types, &self.secret)?,
             _ => None,
         };
         let stamp = Stamp {

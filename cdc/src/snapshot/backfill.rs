@@ -122,7 +122,7 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
             capture.emit().await?;
             let tables: Vec<_> = tables.iter().filter_map(|table| capture.schema(table)).collect();
             let (here, feed) = (capture.here(), capture.feed());
-            feed.sink.delete_vanished(&tables, since, &feed.origin(&here), feed.options.tombstones).await?;
+            feed.delete_vanished(&tables, since, &here).await?;
             feed.snapshots.end_sweep(since);
             emit_progress(capture).await?;
         }
@@ -143,8 +143,9 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
         self.failures = 0;
         let (here, feed) = (capture.here(), capture.feed());
         let origin = feed.origin(&here);
+        let repair = feed.snapshots.repair_of(chunk.job);
         if let Some(batch) = feed.snapshots.accept(chunk, &origin)? {
-            feed.push_reads(batch);
+            feed.push_reads(batch, repair)?;
         }
         feed.decide();
         feed.shared.clear_warning(WARNING);

@@ -97,6 +97,11 @@ impl Snapshots {
         self.jobs.range(id..).next().map(|(_, job)| job)
     }
 
+    /// Tells a job that repairs a topic from every other.
+    pub fn repair_of(&self, id: JobId) -> Option<u64> {
+        self.jobs.get(&id).filter(|job| job.replaces).map(|job| job.salt)
+    }
+
     pub fn is_idle(&self) -> bool {
         self.jobs.is_empty() && self.sweeps.is_empty()
     }
@@ -177,8 +182,7 @@ impl Snapshots {
             (true, _) if first_in_table => SnapshotMark::FirstInTable,
             _ => SnapshotMark::Inside,
         };
-        let replaced = job.replaces.then(|| rows.only(key)).transpose()?;
-        let batch = (count > 0).then(|| ChangeBuilder::reads(schema, rows, replaced, origin, mark)).transpose()?;
+        let batch = (count > 0).then(|| ChangeBuilder::reads(schema, rows, origin, mark)).transpose()?;
         if count > 0 && purpose == Purpose::Initial && !self.begun {
             self.begun = true;
             put(&mut self.changes, BEGUN_KEY, &true);
@@ -242,6 +246,11 @@ impl Snapshots {
         into.append(&mut self.changes);
         self.touched.take_changes(into);
     }
+}
+
+/// Whether a key of a source's state can hold values of rows. A job has the key of the last row that it read.
+pub fn holds_values(key: &str) -> bool {
+    key.starts_with(JOB_PREFIX)
 }
 
 fn key(prefix: &str, id: JobId) -> String {

@@ -7,33 +7,14 @@ use crate::source::{Command, Request, Sink, SnapshotMode, SourceError};
 /// The most tables that can wait for a snapshot at once.
 const JOBS_MAX: usize = 1_000_000;
 
-/// Queues the tables that are being read. With `deletes`, keys that have vanished from them are deleted afterwards.
+/// Queues the tables that are being read. With `deletes` their topics have missed changes: the rows replace those
+/// of the topics, and keys that have vanished are deleted afterwards.
 pub(crate) async fn enqueue(
     capture: &mut impl Tables,
-    tables: Vec<TableName>,
+    mut tables: Vec<TableName>,
     purpose: Purpose,
     condition: Option<&str>,
     deletes: bool,
-) -> Result<(), SourceError> {
-    let job = |table| Job { condition: condition.map(str::to_owned), ..Job::new(table, purpose) };
-    enqueue_jobs(capture, tables, deletes, job).await
-}
-
-/// Queues tables whose topics, if `is_repair`, are known to have missed changes.
-async fn enqueue_whole(
-    capture: &mut impl Tables,
-    tables: Vec<TableName>,
-    purpose: Purpose,
-    is_repair: bool,
-) -> Result<(), SourceError> {
-    enqueue_jobs(capture, tables, is_repair, |table| Job { replaces: is_repair, ..Job::new(table, purpose) }).await
-}
-
-async fn enqueue_jobs(
-    capture: &mut impl Tables,
-    mut tables: Vec<TableName>,
-    deletes: bool,
-    job: impl Fn(TableName) -> Job,
 ) -> Result<(), SourceError> {
     let ledger = &capture.feed().ledger;
     tables.retain(|table| ledger.captured().contains(table) && !ledger.orders().set_aside.contains(table));
@@ -47,7 +28,8 @@ async fn enqueue_jobs(
     let since = deletes.then(|| capture.feed().shared.positions.lock().fence());
     for table in &tables {
         let (identity, feed) = (capture.identity(table), capture.feed());
-        let mut job = job(table.clone());
+        let condition = condition.map(str::to_owned);
+        let mut job = Job { condition, replaces: deletes, ..Job::new(table.clone(), purpose) };
         job.rows_estimated = estimates.get(table).copied().unwrap_or(0);
         job.sweep_since = since.filter(|_| feed.condition_of(&job).is_none());
         feed.snapshots.enqueue(job);
@@ -61,7 +43,7 @@ pub(crate) async fn enqueue_initial(capture: &mut impl Tables, deletes: bool) ->
     let feed = capture.feed();
     let covered = |table: &&TableName| feed.options.snapshots.tables.selects(&table.to_string());
     let tables = feed.ledger.captured().iter().filter(covered).cloned().collect();
-    enqueue_whole(capture, tables, Purpose::Initial, deletes).await
+    enqueue(capture, tables, Purpose::Initial, None, deletes).await
 }
 
 /// Queues tables that have rows from before they were captured, unless the source takes no snapshots.
@@ -84,7 +66,7 @@ pub(crate) async fn enqueue_returning(capture: &mut impl Tables) -> Result<(), S
         });
         ledger.record(format!("took the table {table} back in, with a backfill"));
     }
-    enqueue_whole(capture, returning, Purpose::Backfill, true).await
+    enqueue(capture, returning, Purpose::Backfill, None, true).await
 }
 
 /// Carries out `logweir snapshot`, and gives back any other request.
@@ -98,10 +80,7 @@ pub(crate) async fn obey(capture: &mut impl Tables, request: Request) -> Result<
         }
     };
     let count = tables.len() + returning.len();
-    match condition {
-        Some(condition) => enqueue(capture, tables, Purpose::Backfill, Some(condition), false).await?,
-        None => enqueue_whole(capture, tables, Purpose::Backfill, *deletes).await?,
-    }
+    enqueue(capture, tables, Purpose::Backfill, condition.as_deref(), *deletes).await?;
     if !returning.is_empty() {
         capture.feed().ledger.amend(|orders| orders.returning.extend(returning));
     }

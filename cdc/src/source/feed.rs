@@ -6,15 +6,16 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
 use tokio_util::sync::CancellationToken;
 
 use super::ledger::Ledger;
 use super::output::Output;
 use super::{
-    Emission, Here, PositionIndex, Shared, Sink, Slot, SourceError, SourceOptions, SourceState, State, StateChanges,
-    now_us, shell_word,
+    Emission, Here, Lineage, PositionIndex, Shared, Sink, Slot, SourceError, SourceOptions, SourceState, State,
+    StateChanges, now_us, shell_word,
 };
-use crate::change::{ChangeBuilder, Content, Engine, Origin, TableName, TableSchema, notice};
+use crate::change::{ChangeBuilder, Content, Engine, Origin, TableName, TableSchema, layout, notice};
 use crate::snapshot::{Job, Purpose, Snapshots};
 
 /// Open batches are emitted once they hold this much.
@@ -26,6 +27,7 @@ pub(crate) struct Feed<S> {
     pub sink: S,
     pub ledger: Ledger,
     pub snapshots: Snapshots,
+    pub lineage: Lineage,
     pub engine: Engine,
     /// Asks the reader to stop between two transactions.
     pub halt: CancellationToken,
@@ -33,12 +35,42 @@ pub(crate) struct Feed<S> {
     pub has_connected: bool,
     output: Output,
     next: Emission,
+    /// Why a table that was declared cannot be captured. The next emission fails with it.
+    refusal: Option<SourceError>,
+    /// The schema of the last rows of a snapshot, as they were read and as it was traced.
+    read_schemas: Option<(SchemaRef, SchemaRef)>,
+    idle_rules: Vec<String>,
+    newest_definitions: Option<Vec<TableSchema>>,
 }
 
 impl<S: Sink> Feed<S> {
     pub fn new(options: Arc<SourceOptions>, shared: Arc<Shared>, sink: S) -> Self {
-        let (ledger, snapshots, halt, has_connected, output, next) = Default::default();
-        Self { engine: options.url.engine, options, shared, sink, ledger, snapshots, halt, has_connected, output, next }
+        Self {
+            engine: options.url.engine,
+            options,
+            shared,
+            sink,
+            ledger: Ledger::default(),
+            snapshots: Snapshots::default(),
+            lineage: Lineage::default(),
+            halt: CancellationToken::new(),
+            has_connected: false,
+            output: Output::default(),
+            next: Emission::default(),
+            refusal: None,
+            read_schemas: None,
+            idle_rules: Vec::new(),
+            newest_definitions: None,
+        }
+    }
+
+    /// Before a reader starts: finds what the lineage needs to go on from a state of format 1.
+    pub(super) async fn recall_definitions(&mut self) -> Result<(), SourceError> {
+        if self.newest_definitions.is_none() {
+            let is_needed = self.sink.column_rules().has_rules() && !Lineage::is_stored_in(&self.sink.state());
+            self.newest_definitions = Some(if is_needed { self.sink.newest_definitions().await? } else { Vec::new() });
+        }
+        Ok(())
     }
 
     /// Goes back to the last emission, and returns its state.
@@ -46,7 +78,11 @@ impl<S: Sink> Feed<S> {
         let state = self.sink.state();
         *self.shared.positions.lock() = PositionIndex::restore(&state)?;
         (self.ledger, self.snapshots) = (Ledger::restore(&state)?, Snapshots::restore(&state)?);
-        (self.output, self.next) = Default::default();
+        (self.output, self.next, self.refusal, self.read_schemas) = Default::default();
+        self.lineage = Lineage::restore(&state, self.sink.column_rules())?;
+        if let Some(newest) = &self.newest_definitions {
+            self.lineage.upgrade(&state, newest)?;
+        }
         self.shared.show_orders(self.ledger.orders());
         Ok(state)
     }
@@ -67,6 +103,7 @@ impl<S: Sink> Feed<S> {
     /// Leaves the orders and jobs from before a new beginning behind. Those of a rebind, which takes no snapshot, stay.
     pub fn begin(&mut self, position: &str, snapshot: bool) {
         self.decide();
+        self.lineage.begin();
         self.shared.positions.lock().start_run(position);
         self.ledger.amend(|orders| {
             orders.restart = None;
@@ -107,7 +144,32 @@ impl<S: Sink> Feed<S> {
     /// Gives a table its topic, with the next emission.
     pub fn declare(&mut self, table: TableSchema) {
         self.show_omissions(&table);
-        self.next.tables.push(table);
+        match self.trace(&table, false) {
+            Ok(traced) => self.next.tables.push(traced),
+            Err(refusal) => self.refusal = Some(refusal),
+        }
+    }
+
+    /// Every version of a table goes to the sink through here.
+    fn trace(&mut self, table: &TableSchema, has_rows: bool) -> Result<TableSchema, SourceError> {
+        let (traced, subject) = (self.lineage.trace(table, has_rows)?, hidden_subject(&table.name));
+        match traced.warning {
+            Some(warning) => self.shared.warn(&subject, warning),
+            None => self.shared.clear_warning(&subject),
+        }
+        if let Some(notice) = traced.key_change {
+            self.ledger.record(notice);
+        }
+        Ok(traced.table)
+    }
+
+    fn show_idle_rules(&mut self) {
+        let idle = self.lineage.idle_rules();
+        self.idle_rules.iter().filter(|text| !idle.contains(text)).for_each(|text| self.shared.clear_warning(text));
+        idle.iter()
+            .filter(|text| !self.idle_rules.contains(text))
+            .for_each(|text| self.shared.warn(text, text.clone()));
+        self.idle_rules = idle;
     }
 
     fn show_omissions(&self, table: &TableSchema) {
@@ -145,14 +207,16 @@ impl<S: Sink> Feed<S> {
             return Ok(slot);
         }
         self.show_omissions(table);
-        let topic = self.sink.topic_of(table)?;
-        Ok(self.output.add(table, topic, self.options.tombstones)?)
+        let table = self.trace(table, true)?;
+        let topic = self.sink.topic_of(&table)?;
+        Ok(self.output.add(&table, topic, self.options.tombstones)?)
     }
 
     /// Ends a table's schema version, and with it the slot that it had.
     pub fn forget(&mut self, table: &TableName) -> Result<(), SourceError> {
         self.gather()?;
         self.snapshots.invalidate(table);
+        self.shared.clear_warning(&hidden_subject(table));
         Ok(self.output.forget(table)?)
     }
 
@@ -184,9 +248,28 @@ impl<S: Sink> Feed<S> {
         TableSchema { database: database.to_owned(), ..notice::schema(self.engine, &self.options.name, content) }
     }
 
-    /// Adds a snapshot's rows after all changes so far.
-    pub fn push_reads(&mut self, batch: RecordBatch) {
-        self.next.batches.push(batch);
+    /// Adds a snapshot's rows after all changes so far. `repair` is as in [`Emission`].
+    pub fn push_reads(&mut self, batch: RecordBatch, repair: Option<u64>) -> Result<(), SourceError> {
+        let (read, columns, _) = batch.into_parts();
+        let traced = match self.read_schemas.take().filter(|(known, _)| Arc::ptr_eq(known, &read)) {
+            Some((_, traced)) => traced,
+            None => layout::batch_schema(&self.trace(&layout::table_of(&read)?, true)?)?,
+        };
+        self.next.batches.push(RecordBatch::try_new(traced.clone(), columns)?);
+        (self.read_schemas, self.next.repair) = (Some((read, traced)), repair);
+        Ok(())
+    }
+
+    /// See [`Sink::delete_vanished`].
+    pub async fn delete_vanished(
+        &mut self,
+        tables: &[TableSchema],
+        since: u64,
+        here: &Here,
+    ) -> Result<(), SourceError> {
+        let tables = tables.iter().map(|table| self.trace(table, false)).collect::<Result<Vec<_>, _>>()?;
+        let origin = self.origin(here);
+        self.sink.delete_vanished(&tables, since, &origin, self.options.tombstones).await
     }
 
     pub fn is_full(&mut self) -> bool {
@@ -203,8 +286,17 @@ impl<S: Sink> Feed<S> {
     }
 
     pub async fn emit(&mut self) -> Result<(), SourceError> {
+        self.refusal.take().map_or(Ok(()), Err)?;
         self.gather()?;
         let mut emission = std::mem::take(&mut self.next);
+        // A connection declares all its tables at once. Until then, no rule is known to be idle.
+        if !emission.tables.is_empty()
+            || self.lineage.has_just_begun()
+            || self.lineage.idle_count() < self.idle_rules.len()
+        {
+            self.show_idle_rules();
+        }
+        self.lineage.take_changes(self.ledger.captured(), &mut emission.state);
         self.shared.positions.lock().take_changes(&mut emission.state);
         self.snapshots.take_changes(&mut emission.state);
         let orders = self.ledger.take_changes();
@@ -225,4 +317,8 @@ impl<S: Sink> Feed<S> {
         self.shared.report.lock().status.snapshot = progress;
         self.shared.set_state(state, None);
     }
+}
+
+fn hidden_subject(table: &TableName) -> String {
+    format!("hidden {table}")
 }

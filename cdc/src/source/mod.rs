@@ -7,6 +7,7 @@ mod command;
 mod error;
 mod feed;
 mod ledger;
+mod lineage;
 mod options;
 mod output;
 mod pattern;
@@ -22,8 +23,10 @@ mod tally;
 mod url;
 
 pub use self::url::{DatabaseUrl, Host, Secret};
+pub use crate::snapshot::holds_values;
 pub use command::Command;
 pub use error::{Finding, Problem, Severity, SourceError};
+pub use lineage::{Lineage, Traced};
 pub use options::{
     KeyRule, Operation, Selection, SnapshotFilter, SnapshotMode, SnapshotOptions, SourceOptions, TlsMode, TlsOptions,
 };

@@ -19,6 +19,11 @@ impl Pattern {
         &self.text
     }
 
+    /// The names, or parts of names, that it spells out.
+    pub(crate) fn words(&self) -> impl Iterator<Item = &str> {
+        words(&self.text)
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         match &self.regex {
             // A name with `$` or `(` in it means itself. Only runaway backtracking is an error.
@@ -26,6 +31,10 @@ impl Pattern {
             None => matches_plain(&self.text, name),
         }
     }
+}
+
+pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
 }
 
 /// Whether the only special things in an expression are `.` and `\.`.

@@ -64,6 +64,7 @@ impl Reader {
         feed: &mut Feed<S>,
         requests: &mut mpsc::Receiver<Request>,
     ) -> Result<End, SourceError> {
+        feed.recall_definitions().await?;
         match self {
             Self::Mysql(reader) => Box::pin(reader.read(feed, requests)).await,
             Self::Postgres(reader) => Box::pin(reader.read(feed, requests)).await,

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::{SourceError, State, StateChanges};
 use crate::change::{Origin, TableSchema};
+use crate::route::ColumnOptions;
 
 /// One atomic step of a source: after a crash, all of it is in the journal or none.
 #[derive(Default)]
@@ -18,6 +19,8 @@ pub struct Emission {
     pub state: StateChanges,
     /// Whether it depends on anything but the log, so that it must be committed before it is served.
     pub decision: bool,
+    /// Set if its reads replace rows whose changes were missed. It is the same for all chunks of one job.
+    pub repair: Option<u64>,
 }
 
 pub trait Sink: Send {
@@ -27,8 +30,11 @@ pub trait Sink: Send {
     /// For use from another task: a key's durable value, and how long the next commit has been waiting.
     fn watch_commits(&self, key: &'static str) -> Box<dyn Fn() -> (Option<Bytes>, Duration) + Send>;
 
-    /// Whether some columns must never be stored as the database has them.
-    fn hides_columns(&self) -> bool;
+    /// Says which columns must never be stored as the database has them.
+    fn column_rules(&self) -> &ColumnOptions;
+
+    /// The table of each partition's last record, as it is stored there. The oldest comes first.
+    fn newest_definitions(&mut self) -> impl Future<Output = Result<Vec<TableSchema>, SourceError>> + Send;
 
     /// The topic of all of a table's changes, or `None` if each row's values choose it.
     fn topic_of(&mut self, table: &TableSchema) -> Result<Option<Arc<str>>, SourceError>;

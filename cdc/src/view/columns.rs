@@ -5,6 +5,7 @@
 
 use arrow_schema::DataType;
 
+use super::options::is_same_name;
 use super::{Mask, ViewOptions};
 use crate::change::{Column, ColumnType, Content, TableSchema};
 use crate::format::stamp::{ColumnNote, Shape, Stamp};
@@ -90,17 +91,26 @@ impl Projection {
         shown
     }
 
-    /// Each mask with the true name of its column.
+    /// Each mask with the true name of its column. It also covers the column under a later name, or an earlier one.
     fn masks<'a>(
         &mut self,
         options: &'a ViewOptions,
         table: &TableSchema,
         stamp: &Stamp,
     ) -> Result<Vec<(String, &'a Mask)>> {
-        let mut masks = Vec::new();
+        let (mut masks, mut followed) = (Vec::new(), Vec::new());
         for (name, mask) in &options.masks {
+            let earlier = options.former_names.iter().filter(|(_, masked)| masked == name).map(|(former, _)| former);
+            let is_it = |column: &&Column| {
+                column.former_names.iter().any(|former| is_same_name(former, name))
+                    || earlier.clone().any(|former| *former == column.name)
+            };
+            let renamed: Vec<_> =
+                table.columns.iter().filter(is_it).map(|column| (column.name.clone(), mask)).collect();
+            followed.extend(renamed.iter().cloned());
             match find_column(table, stamp, name) {
                 Some((_, column)) => masks.push((column.name.clone(), mask)),
+                None if !renamed.is_empty() => {}
                 None if options.columns.is_some() => self.note(format!("`masks`: {}", absent(table, stamp, name))),
                 None => {
                     return Err(Error::Options(format!(
@@ -111,6 +121,7 @@ impl Projection {
                 }
             }
         }
+        masks.extend(followed);
         Ok(masks)
     }
 
@@ -132,10 +143,12 @@ impl Projection {
                 Treatment::Blank
             }
         };
-        // An enum's labels and a default are values of the column too.
-        let kind = if is_text { ColumnType::Text } else { column.kind.clone() };
-        let note = ColumnNote { parameters: vec![("masked".to_owned(), "true".to_owned())], ..ColumnNote::default() };
-        self.redaction.push(input, Column { kind, default: None, ..column.clone() }, treatment, note);
+        let mut column = column.clone();
+        column.conceal();
+        if is_text {
+            column.kind = ColumnType::Text;
+        }
+        self.redaction.push(input, column, treatment, ColumnNote::masked());
     }
 
     /// Adds the column that stands for the key, and returns its index.

@@ -16,6 +16,7 @@ use crate::route::{self, Deletes, Redaction};
 
 pub struct Lens {
     judge: Option<Judge>,
+    retractions: Option<bool>,
     identity: Option<Identity>,
     /// Keys whose hash is below this are in the sample.
     sample: Option<u128>,
@@ -45,7 +46,7 @@ impl Lens {
         let (mut judge, mut misfit) = (None, None);
         if let Some(filter) = &options.filter {
             let (bound, flaw) = filter.bind_leniently(&table, &stamp);
-            let made = judge.insert(Judge::new(bound, &table));
+            let made = judge.insert(Judge::new(bound, &table, &stamp));
             let lacking = made.unanswerable().filter(|_| !matches!(stamp.shape, Shape::Outbox(_)));
             misfit =
                 flaw.map(|flaw| format!("`where`: {flaw}")).or(lacking.map(|column| unanswerable(&table.name, column)));
@@ -65,6 +66,7 @@ impl Lens {
         Ok(Self {
             hides_statements: judge.is_some() || options.sample.is_some() || redaction.is_some(),
             judge,
+            retractions: options.retractions,
             identity,
             sample: options.sample.filter(|share| *share < 1.0).map(|share| (share * u128::MAX as f64) as u128),
             rewriter: Rewriter { key: table.key.clone(), retraction },
@@ -79,6 +81,14 @@ impl Lens {
     /// `NULL` to the filter and absent from the records, and a row whose past is unknown is retracted.
     pub fn misfit(&self) -> Option<&str> {
         self.misfit.as_deref()
+    }
+
+    /// Refuses a base that leaves changes out, for the reason given, unless the view can do without them.
+    pub fn check_lossy_base(&self, reason: &str) -> Result<()> {
+        match self.judge.as_ref().is_some_and(|judge| judge.retracts) && self.retractions.is_none() {
+            true => Err(needs_consent(&format!("{reason}, and `where` reads other columns than the key's"))),
+            false => Ok(()),
+        }
     }
 
     /// The schema of the view's batches.
@@ -119,7 +129,9 @@ impl Lens {
             Some(judge) => judge.fates(batch, fate_of_delete(judge, past)?, past.lossy_rows)?,
             None => vec![Fate::Kept; batch.num_rows()],
         };
-        let mut shown: Vec<_> = (0..).zip(fates).filter(|(_, fate)| *fate != Fate::Hidden).collect();
+        let is_shown =
+            |fate: &Fate| *fate != Fate::Hidden && (*fate, self.retractions) != (Fate::Retracted, Some(false));
+        let mut shown: Vec<_> = (0..).zip(fates).filter(|(_, fate)| is_shown(fate)).collect();
         if let (Some(limit), Some(identity), false) = (self.sample, &self.identity, shown.is_empty()) {
             let keys = identity.keys(batch)?;
             shown.retain(|(row, _)| keys.get(*row as usize).copied().flatten().is_none_or(|key| key < limit));
@@ -129,12 +141,16 @@ impl Lens {
             shown.retain(|(row, fate)| match ops.get(*row as usize).map(|op| self.rewriter.op(*op, *fate)) {
                 Some(Op::Truncate) => false,
                 Some(Op::Delete) => flat.deletes != Deletes::Drop,
-                // Compaction leaves nothing else of a delete.
+                // Compaction leaves nothing else of a delete, and a retraction can be nothing else.
                 Some(Op::Tombstone) => {
-                    flat.keep_tombstones || ((*row as usize) < past.lossy_rows && flat.deletes != Deletes::Drop)
+                    let is_all = (*row as usize) < past.lossy_rows || ops[*row as usize] != Op::Tombstone;
+                    flat.keep_tombstones || (is_all && flat.deletes != Deletes::Drop)
                 }
                 _ => true,
             });
+        }
+        if self.retractions.is_none() && shown.iter().any(|(_, fate)| *fate == Fate::Retracted) {
+            return Err(needs_consent("the base has a change whose old row is not known"));
         }
         Ok(shown)
     }
@@ -152,7 +168,7 @@ impl Lens {
     /// Rows that include all of the view's, where nothing is lossy. Giving [`Lens::apply`] only these changes nothing.
     pub fn candidates(&self, batch: &RecordBatch) -> Result<BooleanBuffer, ArrowError> {
         let Some(judge) = &self.judge else { return Ok(BooleanBuffer::new_set(batch.num_rows())) };
-        Ok(judge.fates(batch, None, 0)?.iter().map(|fate| *fate != Fate::Hidden).collect())
+        Ok(judge.fates(batch, Some(Fate::Kept), 0)?.iter().map(|fate| *fate != Fate::Hidden).collect())
     }
 
     /// Whether there may be candidates among rows that begin with `first`, have the operations for which `has` is
@@ -190,6 +206,14 @@ fn restamp(stamp: &mut Stamp, options: &ViewOptions, table: &TableSchema, redact
         Some(Form::Flat(flatten)) => Shape::Flat(route::flat(flatten)?),
     };
     Ok(())
+}
+
+fn needs_consent(cause: &str) -> Error {
+    Error::Options(format!(
+        "{cause}, so nothing tells whether the view held a row that is now outside its filter. Set `retractions: true` \
+         to delete all such rows, which shows consumers their keys, or `retractions: false` to let consumers keep a row \
+         that has left"
+    ))
 }
 
 fn unanswerable(table: &TableName, column: &str) -> String {

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 
 use super::Filter;
+use crate::change::TableSchema;
 use crate::format::FormatOptions;
 use crate::route::Flatten;
 
@@ -18,6 +19,25 @@ pub struct ViewOptions {
     pub masks: Vec<(String, Mask)>,
     pub format: Option<FormatOptions>,
     pub form: Option<Form>,
+    /// Whether a row is deleted where it is not known that the view held it. Without an answer, the view stops there.
+    pub retractions: Option<bool>,
+    /// Names that masked columns had before they got the names in `masks`.
+    pub former_names: Vec<(String, String)>,
+}
+
+impl ViewOptions {
+    /// For each masked column of a version of the table, its former names, each with the name in `masks`.
+    pub fn former_names_in(&self, table: &TableSchema) -> Vec<(String, String)> {
+        let pairs = self.masks.iter().flat_map(|(masked, _)| {
+            let columns = table.columns.iter().filter(|column| is_same_name(&column.name, masked));
+            columns.flat_map(|column| &column.former_names).map(|former| (former.clone(), masked.clone()))
+        });
+        pairs.collect()
+    }
+}
+
+pub(super) fn is_same_name(one: &str, other: &str) -> bool {
+    one == other || one.to_lowercase() == other.to_lowercase()
 }
 
 #[derive(Clone, Debug, PartialEq)]

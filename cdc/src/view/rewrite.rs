@@ -37,14 +37,14 @@ impl Rewriter {
         let those = |wanted: &[Fate]| fates.iter().map(|fate| Some(wanted.contains(fate))).collect::<BooleanArray>();
         let (mut before, after) = (layout::rows(&batch, layout::BEFORE)?, layout::rows(&batch, layout::AFTER)?);
         let mut key_changed = layout::column(&batch, layout::KEY_CHANGED)?.clone();
-        if fates.contains(&Fate::Retracted) {
-            let retracted = those(&[Fate::Retracted]);
+        let retracted = those(&[Fate::Retracted, Fate::Withdrawn, Fate::Replaces]);
+        if retracted.true_count() > 0 {
             before = self.keys_alone(&batch, &before, &after, &retracted)?;
             let stays = key_changed.as_boolean_opt().map(|changed| changed.values() & &!retracted.values());
             key_changed = stays.map_or(key_changed, |stays| Arc::new(BooleanArray::new(stays, None)));
         }
-        let (before, after) =
-            (wiped(&before, &those(&[Fate::Enters]))?, wiped(&after, &those(&[Fate::Leaves, Fate::Retracted]))?);
+        let before = wiped(&before, &those(&[Fate::Enters]))?;
+        let after = wiped(&after, &those(&[Fate::Leaves, Fate::Withdrawn, Fate::Retracted]))?;
         let ops = layout::ops(&batch)?.zip(fates).map(|(op, fate)| self.op(op, *fate).letter());
         let ops: ArrayRef = Arc::new(StringArray::from_iter_values(ops));
         let column = |(field, column): (&arrow_schema::FieldRef, &ArrayRef)| -> Result<ArrayRef> {
@@ -67,16 +67,18 @@ impl Rewriter {
 
     pub fn op(&self, op: Op, fate: Fate) -> Op {
         match fate {
-            Fate::Hidden | Fate::Kept => op,
+            Fate::Hidden | Fate::Kept | Fate::Replaces => op,
+            Fate::Enters if op == Op::Read => op,
+            Fate::Retracted if op == Op::Tombstone => op,
             Fate::Enters => Op::Create,
             Fate::Leaves => Op::Delete,
-            Fate::Retracted => self.retraction,
+            Fate::Withdrawn | Fate::Retracted => self.retraction,
         }
     }
 
     /// `before`, with only the record's key in the retracted rows.
     fn keys_alone(&self, batch: &RecordBatch, before: &Rows, after: &Rows, retracted: &BooleanArray) -> Result<Rows> {
-        let source = |(row, op)| (usize::from(retracted.value(row) && op != Op::Delete), row);
+        let source = |(row, op)| (usize::from(retracted.value(row) && !matches!(op, Op::Delete | Op::Tombstone)), row);
         let sources: Vec<_> = layout::ops(batch)?.enumerate().map(source).collect();
         let pairs = before.values.columns().iter().zip(after.values.columns()).enumerate();
         let columns = pairs.map(|(index, (old, new))| match self.key.contains(&index) {
@@ -89,7 +91,7 @@ impl Rewriter {
         let names: Vec<_> =
             self.key.iter().filter_map(|index| Some(values.fields().get(*index)?.name().as_str())).collect();
         let of_key = |(row, all): (usize, Option<&str>)| match retracted.value(row) {
-            true => special::only(all?, &names),
+            true => Some(special::with_only_key(all.and_then(|all| special::only(all, &names)).as_deref())),
             false => all.map(str::to_owned),
         };
         let special: StringArray = special.as_string::<i32>().iter().enumerate().map(of_key).collect();

@@ -112,6 +112,12 @@ def excluded_key(events: list[Event]) -> None:
     first.key_text = first.key_text and first.key_text.replace('{"id":0,', '{"id":1,')
 
 
+def masked_labels(events: list[Event]) -> None:
+    """A masked `ENUM` is a plain string, where Debezium lists its labels."""
+    for schema in (schema for event in events for schema in event.columns() if schema["field"] == "mood"):
+        del schema["name"], schema["version"], schema["parameters"]["allowed"]
+
+
 def days(*day: int) -> int:
     return (date(*day) - date(1970, 1, 1)).days
 
@@ -133,7 +139,7 @@ CORRECTIONS: dict[str, list[Correction]] = {
         late_as_snapshot("bins", "text_binary"),
     ],
     "charsets": [nulls("texts", [4], "d_l1"), values("texts", [3], l1="A\x81\x8d\x8f\x90\x9dZ")],
-    "column_masks": [excluded_key],
+    "column_masks": [excluded_key, masked_labels],
     "decimal_float": [
         nulls("nums", [6], "def_dec", "def_d"),
         snapshot_as_log("nums", "f", "f_small"),

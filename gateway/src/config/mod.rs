@@ -150,6 +150,7 @@ impl FileKeys {
             self.sources.0.into_iter().map(|(name, keys)| keys.build(&name, &storage.spill_dir()).under(&name));
         let sources = sources.collect::<Result<Vec<_>, _>>().under("sources")?;
         source::check_distinct(&sources).under("sources")?;
+        let views = views::build(self.views, &sources).under("views")?;
         Ok(Config {
             listeners: listeners::build(top, self.listeners, &users, loopback(KAFKA_PORT))?,
             admin_tls: self.admin_tls.map(TlsKeys::build).transpose().under("admin_tls")?,
@@ -170,7 +171,7 @@ impl FileKeys {
             cluster: self.cluster.map(ClusterKeys::build).transpose().under("cluster")?,
             storage,
             sources,
-            views: views::build(self.views).under("views")?,
+            views,
             produced_topics: self.produced_topics.build().under("produced_topics")?,
         })
     }

@@ -12,9 +12,9 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, MapAccess, Visitor};
 
 use super::decode::{Ordered, boolean};
-use super::is_name_char;
 use super::mistake::{Mistake, Under};
 use super::quantity::{self, Span};
+use super::{SourceConfig, is_name_char};
 
 const MAX_VIEWS: usize = 10_000;
 /// How many views may lie between a view and its stored topic.
@@ -30,6 +30,8 @@ pub struct ViewConfig {
     pub options: ViewOptions,
     pub delay: Option<Duration>,
     pub conflate: Option<Duration>,
+    /// The sources that would compact `from`, if it is theirs.
+    pub compacted_by: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -47,6 +49,7 @@ pub(super) struct ViewKeys {
     sample: Option<String>,
     delay: Option<Span>,
     conflate: Option<Span>,
+    retractions: Option<bool>,
 }
 
 fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
@@ -54,14 +57,18 @@ fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Res
 }
 
 /// Each view comes after its base. A mistake is under the name of a view.
-pub(super) fn build(Ordered(views): Ordered<ViewKeys>) -> Result<Vec<ViewConfig>, Mistake> {
+pub(super) fn build(Ordered(views): Ordered<ViewKeys>, sources: &[SourceConfig]) -> Result<Vec<ViewConfig>, Mistake> {
     if views.len() > MAX_VIEWS {
         return Err(format!("there may be at most {MAX_VIEWS} views").into());
     }
     let views = views.into_iter().map(|(name, keys)| keys.build(&name).under(&name)).collect::<Result<Vec<_>, _>>()?;
     let bases: HashMap<_, _> = views.iter().map(|view| (view.name.clone(), view.from.clone())).collect();
     let mut by_depth = Vec::new();
-    for view in views {
+    for mut view in views {
+        if !bases.contains_key(&view.from) {
+            let compacting = sources.iter().filter(|source| source.topic(&view.from).retention.compaction.is_some());
+            view.compacted_by = compacting.map(|source| source.options.name.clone()).collect();
+        }
         let chain = std::iter::successors(Some(&view.from), |name| bases.get(*name)).take(MAX_DEPTH + 2);
         let chain: Vec<_> = chain.collect();
         let mistake = match chain.len() - 1 {
@@ -97,10 +104,13 @@ impl ViewKeys {
             masks: self.masks.0,
             format: self.format,
             form: self.flatten.map(|keys| keys.0),
+            retractions: self.retractions,
+            former_names: Vec::new(),
         };
         Ok(ViewConfig {
             name: name.to_owned(),
             from: from.trim().to_owned(),
+            compacted_by: Vec::new(),
             options,
             delay: quantity::span(self.delay, Duration::ZERO..=quantity::YEAR).under("delay")?.filter(|d| !d.is_zero()),
             conflate: quantity::span(self.conflate, Duration::from_millis(1)..=quantity::DAY).under("conflate")?,

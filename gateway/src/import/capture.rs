@@ -29,13 +29,19 @@ pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
     if has_rules {
         set(source, "columns.keep_non_text", true);
     }
+    if has_rules || ["column.include.list", "column.exclude.list"].into_iter().any(|name| is_given(connector, name)) {
+        set(source, "columns.keys", "clear");
+    }
+}
+
+fn is_given(connector: &Connector, list: &str) -> bool {
+    connector.properties.get(list).is_some_and(|list| !list.trim().is_empty())
 }
 
 fn refuse_both_lists(connector: &mut Connector) {
     for level in ["database", "table", "column"] {
         let [include, exclude] = ["include", "exclude"].map(|list| format!("{level}.{list}.list"));
-        let is_given = |name| connector.properties.get(name).is_some_and(|list| !list.trim().is_empty());
-        if is_given(&include) && is_given(&exclude) {
+        if is_given(connector, &include) && is_given(connector, &exclude) {
             connector.fail::<()>(&exclude, &format!("Debezium refuses this together with {include}; keep one"));
         }
     }

@@ -138,7 +138,7 @@ fn masks_hashes_and_keys_are_carried_over() {
     let columns = json!({
         "mask": [{ "columns": ["a.b.c"], "length": 8 }], "truncate": [{ "columns": ["a.b.e"], "length": 6 }],
         "hash": [{ "columns": ["a.b.d"], "algorithm": "SHA-256", "salt": "x.y", "version": "v2" }],
-        "keep_non_text": true,
+        "keep_non_text": true, "keys": "clear",
     });
     assert_eq!(source["columns"], columns);
     let keys = json!([{ "tables": "a.b", "columns": ["x", "y"] }, { "tables": "(.*).c", "columns": ["z"] }]);

@@ -3,9 +3,12 @@
 //! [`Sources`] knows every source of the bucket and what the configuration wants of it. Whoever holds a journal's
 //! writer gives it to [`Sources::run`], which follows the configuration from then on.
 
+mod key_index;
+mod repair;
 mod rest;
 mod runner;
 mod schema_ids;
+mod seal;
 mod sink;
 mod sweep;
 mod view;

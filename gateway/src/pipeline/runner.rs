@@ -94,7 +94,7 @@ impl Runner {
     ) -> anyhow::Result<(Source, Writer)> {
         let (name, journal) = (&self.view.name, writer.journal());
         let router = Router::new(name, &config.format, &config.routes).with_context(|| format!("source {name}"))?;
-        let router = router.restore(&writer.state());
+        let router = router.with_secret(journal.secret()).restore(&writer.state());
         let (registry, owners) = (self.registry.clone(), self.owners.clone());
         let sink = JournalSink::new(writer, config.clone(), self.role.clone(), router, registry, owners);
         let mut attached = source.attach(config.options.clone(), sink);

@@ -4,16 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow_array::RecordBatch;
 use bytes::Bytes;
-use cdc::change::{Origin, TableSchema};
+use cdc::change::{Op, Origin, TableSchema, layout};
 use cdc::route::{self, ColumnOptions, Partitioner, Router};
-use cdc::source::{Emission, Problem, Sink, SourceError, State};
+use cdc::source::{Emission, Problem, Sink, SourceError, State, holds_values};
 use tiered_storage::{Append, NewTopic, Writer};
 use tokio::sync::watch;
 
+use super::repair::{Repair, Target};
 use super::schema_ids::SchemaIds;
-use super::sweep::Sweep;
-use super::{Role, rest};
+use super::sweep::{Sweep, block_from};
+use super::{Role, rest, seal};
 use crate::broker::{Claim, ClaimError, Owner, Owners};
 use crate::config::SourceConfig;
 use crate::registry::Registry;
@@ -32,6 +34,7 @@ pub struct JournalSink {
     /// One for each topic of the journal that this process has written to.
     partitioners: HashMap<Arc<str>, Partitioner>,
     topic_count: usize,
+    repair: Option<Repair>,
 }
 
 pub(super) fn journal_error(error: tiered_storage::Error) -> SourceError {
@@ -72,6 +75,7 @@ impl JournalSink {
             owners,
             topic_count,
             partitioners: HashMap::new(),
+            repair: None,
         }
     }
 
@@ -86,6 +90,28 @@ impl JournalSink {
         let (journal, names) = (self.writer.journal(), Vec::from_iter(topics.iter().map(|topic| topic.name.as_str())));
         let claim = Claim::Source { journal: journal.name().to_owned(), epoch: journal.status().epoch };
         self.owners.claim(&names, claim).await.map_err(claim_error)
+    }
+
+    /// Routed reads of a table, with the rows that they replace in their partition.
+    async fn with_old_rows(
+        &mut self,
+        (job, table): (u64, &TableSchema),
+        name: (Arc<str>, u32),
+        reads: RecordBatch,
+    ) -> Result<RecordBatch, SourceError> {
+        let Some(partition) = self.writer.topic(&name.0).and_then(|topic| topic.partition(name.1)) else {
+            return Ok(reads);
+        };
+        let first_offset = self.config.topic(&name.0).start_offsets.get(name.1 as usize).copied().unwrap_or(0);
+        let repair = match self.repair.take().filter(|repair| repair.serves(job, &table.name, &name.0)) {
+            Some(repair) => self.repair.insert(repair),
+            None => self.repair.insert(Repair::new(&self.config.options.spill_dir)?),
+        };
+        let target = Target { name, partition, first_offset };
+        if !repair.knows(&target) {
+            self.writer.committed().await.map_err(journal_error)?;
+        }
+        repair.complete((job, table), &target, &reads, &self.router).await
     }
 
     /// Adds the topic to `append` if the journal lacks it, and gives its partitioner.
@@ -128,7 +154,11 @@ impl JournalSink {
 
 impl Sink for JournalSink {
     fn state(&self) -> State {
-        self.writer.state()
+        let (mut state, journal) = (self.writer.state(), self.writer.journal());
+        for (_, value) in state.iter_mut().filter(|(key, _)| holds_values(key)) {
+            *value = seal::open(journal.secret(), value).unwrap_or_else(|| value.clone());
+        }
+        state
     }
 
     fn watch_commits(&self, key: &'static str) -> Box<dyn Fn() -> (Option<Bytes>, Duration) + Send> {
@@ -136,8 +166,25 @@ impl Sink for JournalSink {
         Box::new(move || (journal.committed_state(key), journal.status().commit_age))
     }
 
-    fn hides_columns(&self) -> bool {
-        self.config.routes.columns != ColumnOptions::default()
+    fn column_rules(&self) -> &ColumnOptions {
+        &self.config.routes.columns
+    }
+
+    async fn newest_definitions(&mut self) -> Result<Vec<TableSchema>, SourceError> {
+        let mut tables = Vec::new();
+        for topic in self.writer.journal().topics() {
+            for partition in (0..topic.partition_count()).filter_map(|number| topic.partition(number)) {
+                let Some(last) = partition.last_offset() else { continue };
+                if let Some(block) = block_from(&partition, last).await? {
+                    tables.push((
+                        block.last_sequence().map_err(journal_error)?,
+                        layout::table_of(block.batch.schema_ref())?,
+                    ));
+                }
+            }
+        }
+        tables.sort_by_key(|(sequence, _)| *sequence);
+        Ok(tables.into_iter().map(|(_, table)| table).collect())
     }
 
     fn omissions(&self, table: &TableSchema) -> Option<String> {
@@ -158,10 +205,24 @@ impl Sink for JournalSink {
             }
         }
         for batch in emission.batches {
+            let repair =
+                emission.repair.filter(|_| layout::ops(&batch).is_ok_and(|mut ops| ops.next() == Some(Op::Read)));
+            let repair =
+                repair.map(|job| layout::table_of(batch.schema_ref()).map(|table| (job, table))).transpose()?;
             for (topic, batch) in self.router.route(batch).map_err(route_error)? {
                 let batch = self.schema_ids.stamp(&topic, batch, &mut self.writer).await?;
                 let parts = self.ensure_topic(&topic, &mut append, &mut new)?.split(batch).map_err(route_error)?;
-                append.batches.extend(parts.into_iter().map(|(partition, batch)| (topic.clone(), partition, batch)));
+                for (partition, mut batch) in parts {
+                    if let Some((job, table)) = &repair {
+                        batch = self.with_old_rows((*job, table), (topic.clone(), partition), batch).await?;
+                    }
+                    append.batches.push((topic.clone(), partition, batch));
+                }
+            }
+        }
+        if self.column_rules().has_rules() {
+            for (_, value) in append.state.iter_mut().filter(|(key, _)| holds_values(key)) {
+                *value = value.take().map(|plain| seal::seal(self.writer.journal().secret(), &plain).unwrap_or(plain));
             }
         }
         self.claim(&append.topics).await?;
@@ -204,6 +265,7 @@ impl Sink for JournalSink {
         origin: &Origin<'_>,
         tombstones: bool,
     ) -> Result<(), SourceError> {
+        self.repair = None;
         self.commit().await?;
         let names: Option<std::collections::BTreeSet<_>> =
             tables.iter().map(|table| self.topic_of(table)).collect::<Result<_, _>>()?;
@@ -211,11 +273,12 @@ impl Sink for JournalSink {
             Some(names) => names.iter().filter_map(|name| self.writer.topic(name)).collect(),
             None => self.writer.journal().topics(),
         };
-        let tables = tables.iter().map(|table| table.name.clone()).collect();
-        let sweep = Sweep { tables, since_sequence, origin, tombstones, spill_dir: &self.config.options.spill_dir };
+        let tables = tables.iter().map(|table| (&table.name, table)).collect();
+        let (router, spill_dir) = (&self.router, &self.config.options.spill_dir);
+        let sweep = Sweep { tables, router, since_sequence, origin, tombstones, spill_dir };
         for topic in topics {
             for number in 0..topic.partition_count() {
-                sweep.run(&topic, number, &mut self.writer).await?;
+                sweep.run(&topic, number, &mut self.writer, &mut self.schema_ids).await?;
             }
         }
         Ok(())

@@ -4,7 +4,7 @@
 //! either read by the snapshot or changed during it. The source waits meanwhile, so no key can come back unseen.
 //! Sweeping again deletes nothing twice, so a crash in the middle needs no bookkeeping.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, BufWriter, Read as _, Seek, Write};
 use std::path::Path;
@@ -12,11 +12,12 @@ use std::path::Path;
 use arrow_array::BooleanArray;
 use arrow_array::cast::AsArray;
 use arrow_select::filter::filter_record_batch;
-use cdc::change::{Op, Origin, TableName, layout};
-use cdc::route;
+use cdc::change::{Op, Origin, TableName, TableSchema, layout};
+use cdc::route::{self, Router};
 use cdc::source::SourceError;
 use tiered_storage::{Append, Block, Partition, Read, Topic, Writer};
 
+use super::schema_ids::SchemaIds;
 use super::sink::{journal_error, route_error};
 
 /// Keys are spread over files by hash, so that each file's fit in memory: this many, up to a billion a partition.
@@ -26,7 +27,8 @@ const FILES_MAX: i64 = 512;
 const ENTRY_BYTES: usize = 24;
 
 pub(super) struct Sweep<'a> {
-    pub tables: HashSet<TableName>,
+    pub tables: HashMap<&'a TableName, &'a TableSchema>,
+    pub router: &'a Router,
     pub since_sequence: u64,
     pub origin: &'a Origin<'a>,
     pub tombstones: bool,
@@ -52,13 +54,13 @@ impl OffsetSet {
     }
 }
 
-fn disk_error(error: io::Error) -> SourceError {
+pub(super) fn disk_error(error: io::Error) -> SourceError {
     let cause = format!("the keys of a topic cannot be sorted on disk: {error}");
     SourceError::environment(cause, "free space in the cache folder, or set `storage.cache.dir`")
 }
 
 /// The block with the first record from `offset` on that retention has left.
-async fn block_from(partition: &Partition, offset: i64) -> Result<Option<Block>, SourceError> {
+pub(super) async fn block_from(partition: &Partition, offset: i64) -> Result<Option<Block>, SourceError> {
     loop {
         let offset = offset.max(partition.start_offset());
         match partition.read(offset).await.map_err(journal_error)? {
@@ -71,7 +73,13 @@ async fn block_from(partition: &Partition, offset: i64) -> Result<Option<Block>,
 }
 
 impl Sweep<'_> {
-    pub async fn run(&self, topic: &Topic, number: u32, writer: &mut Writer) -> Result<(), SourceError> {
+    pub async fn run(
+        &self,
+        topic: &Topic,
+        number: u32,
+        writer: &mut Writer,
+        schema_ids: &mut SchemaIds,
+    ) -> Result<(), SourceError> {
         let Some(partition) = topic.partition(number) else { return Ok(()) };
         let end = partition.end_offset().map_err(|why| SourceError::environment(why.to_string(), "check the store"))?;
         let fresh = partition.offset_for_sequence(self.since_sequence).await.map_err(journal_error)?;
@@ -84,11 +92,18 @@ impl Sweep<'_> {
         while let Some(offset) = vanished.skip_to(next).filter(|offset| *offset < fresh_from)
             && let Some(block) = block_from(&partition, offset).await?
         {
-            let truncated_at = truncated_at.get(&layout::table_of(block.batch.schema_ref())?.name).map_or(-1, |at| *at);
+            let table = layout::table_of(block.batch.schema_ref())?.name;
+            let truncated_at = truncated_at.get(&table).map_or(-1, |at| *at);
             let offsets = (0..block.batch.num_rows()).map(|row| block.offset(row));
             let keep: BooleanArray =
                 offsets.map(|at| Some(at >= offset && at > truncated_at && vanished.contains(at))).collect();
-            let rows = filter_record_batch(&block.batch, &keep)?;
+            let mut rows = filter_record_batch(&block.batch, &keep)?;
+            if let Some(current) = self.tables.get(&table) {
+                rows = self.router.conceal(rows, current).map_err(route_error)?;
+            }
+            if rows.num_rows() > 0 && rows.schema_ref() != block.batch.schema_ref() {
+                rows = schema_ids.stamp(topic.name(), rows, writer).await?;
+            }
             let deletes = route::deletes_of(&rows, self.origin, self.tombstones).map_err(route_error)?;
             let batches = vec![(topic.name().clone(), number, deletes)];
             writer.append(Append { batches, decision: true, ..Append::default() }).await.map_err(journal_error)?;
@@ -111,7 +126,7 @@ impl Sweep<'_> {
         let (mut truncated_at, mut next) = (HashMap::new(), 0);
         while let Some(block) = block_from(partition, next).await? {
             let table = layout::table_of(block.batch.schema_ref())?.name;
-            let is_swept = self.tables.contains(&table);
+            let is_swept = self.tables.contains_key(&table);
             let keys = route::row_keys(&block.batch).map_err(route_error)?;
             let ops = layout::column(&block.batch, layout::OP)?.as_string_opt::<i32>().into_iter().flatten();
             for (row, ((key, _), op)) in keys.into_iter().zip(ops).enumerate().skip(block.row_at(next)) {

@@ -80,7 +80,8 @@ impl Scanner {
         // Asked last, so that it covers a compaction that came before the block was read.
         let lossy_rows = block.row_at(self.lossy_end());
         let past = Past { previous: previous.as_ref().map(|previous| &previous.batch), lossy_rows };
-        let shown = compiled.lens.apply(&block.batch, past)?.map(|(batch, rows)| {
+        let shown = compiled.lens.apply(&block.batch, past).map_err(Fault::from);
+        let shown = shown.inspect_err(|fault| self.view.note_obstacle(fault))?.map(|(batch, rows)| {
             let offsets = match rows.len() == block.batch.num_rows() {
                 true => block.offsets.clone(),
                 false => Offsets::Sparse(rows.into_iter().map(|row| block.offset(row as usize)).collect()),

@@ -4,18 +4,22 @@
 //! that a later definition does: they are history. While the newest does not fit, consumers stop before the first such
 //! record, since to go on would leave out changes in silence.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use arrow_schema::SchemaRef;
+use cdc::change::layout;
 use cdc::format::AvroSchemas;
-use cdc::view::{Conflation, Lens};
+use cdc::view::{Conflation, Lens, ViewOptions};
 use lru::LruCache;
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
+use ring::hmac;
 use tiered_storage::Topic;
+use tokio::sync::OnceCell;
 use uuid::Uuid;
 
 use super::check::{newest_block, partitions};
@@ -39,6 +43,9 @@ pub struct View {
     /// By the address of the base's schema. An entry holds its schema, so the address is not used again.
     lenses: Mutex<LruCache<usize, (SchemaRef, Arc<Compiled>)>>,
     standing: Mutex<Standing>,
+    /// The names that its masked columns have in history, as far as the definitions tell that it was first used with.
+    former_names: Mutex<BTreeSet<(String, String)>>,
+    has_read_newest: OnceCell<()>,
     is_retired: AtomicBool,
 }
 
@@ -80,18 +87,23 @@ impl View {
             registry,
             lenses: Mutex::new(LruCache::sparse(LENSES_MAX)),
             standing: Mutex::default(),
+            former_names: Mutex::default(),
+            has_read_newest: OnceCell::new(),
             is_retired: AtomicBool::new(false),
         }
     }
 
     /// The same on every node, and for as long as the offsets are those of `topic`. It does not reveal the topic's id.
     pub fn id(&self, topic: &Topic) -> Uuid {
-        self.derive("id", topic)
+        let hash = digest(&SHA256, format!("id {} {}", topic.id(), self.config.name).as_bytes());
+        uuid::Builder::from_random_bytes(hash.as_ref().first_chunk().copied().unwrap_or_default()).into_uuid()
     }
 
-    fn derive(&self, purpose: &str, topic: &Topic) -> Uuid {
-        let hash = digest(&SHA256, format!("{purpose} {} {}", topic.id(), self.config.name).as_bytes());
-        uuid::Builder::from_random_bytes(hash.as_ref().first_chunk().copied().unwrap_or_default()).into_uuid()
+    /// What the tokens in its keys are salted with. No client can work it out, so none can test a guess at a key.
+    fn secret(&self, topic: &Topic) -> String {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, topic.journal().secret());
+        let tag = hmac::sign(&key, format!("view key {} {}", topic.id(), self.config.name).as_bytes());
+        tag.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
     /// A fetch that is waiting must not be served under a definition that no longer holds.
@@ -119,14 +131,40 @@ impl View {
     }
 
     fn compile(&self, base: &SchemaRef, secret: &str) -> Result<Lens, String> {
-        let lens = Lens::compile(&self.config.options, base, secret).map_err(|error| error.to_string())?;
+        let former_names = self.former_names.lock().iter().cloned().collect();
+        let options = ViewOptions { former_names, ..self.config.options.clone() };
+        let lens = Lens::compile(&options, base, secret).map_err(|error| error.to_string())?;
+        let source = layout::table_of(base).map_err(|error| error.to_string())?.source;
+        self.lossiness(&source).map_or(Ok(()), |why| lens.check_lossy_base(&why)).map_err(|error| error.to_string())?;
         self.config.conflate.map_or(Ok(()), |_| Conflation::check(lens.schema())).map_err(|error| error.to_string())?;
         Ok(lens)
+    }
+
+    /// Why its base, of this source, leaves out some of a row's changes.
+    fn lossiness(&self, source: &str) -> Option<String> {
+        match &self.parent {
+            Some(parent) if parent.config.conflate.is_some() => Some(format!("`{}` is conflated", parent.config.name)),
+            Some(parent) => parent.lossiness(source),
+            None => {
+                self.config.compacted_by.iter().any(|it| it == source).then(|| format!("`{}` is compacted", self.root))
+            }
+        }
+    }
+
+    fn learn_former_names(&self, schema: &SchemaRef) {
+        let Ok(table) = layout::table_of(schema) else { return };
+        let mut known = self.former_names.lock();
+        let count = known.len();
+        known.extend(self.config.options.former_names_in(&table));
+        if known.len() > count {
+            self.lenses.lock().clear();
+        }
     }
 
     /// Notes whether the view fits what the databases had at some time after `asked_at`.
     pub fn judge(&self, upcoming: &Upcoming, asked_at: SystemTime) {
         if let Some(schemas) = upcoming.get(&self.root).filter(|schemas| !schemas.is_empty()) {
+            schemas.iter().for_each(|schema| self.learn_former_names(schema));
             let misfit = schemas.iter().find_map(|schema| self.fit(schema).err());
             let mut standing = self.standing.lock();
             (standing.answer, standing.judged_at) = (Some((asked_at, misfit)), None);
@@ -188,7 +226,7 @@ impl View {
         if is_history() { Ok(compiled) } else { Err(Fault::Unfit(misfit.to_owned())) }
     }
 
-    fn note_obstacle(&self, fault: &Fault) {
+    pub fn note_obstacle(&self, fault: &Fault) {
         if let Fault::Unfit(why) = fault
             && self.standing.lock().obstacle.replace(why.clone()).is_none()
         {
@@ -201,7 +239,14 @@ impl View {
         if let Some((_, compiled)) = self.lenses.lock().get(&address) {
             return Ok(compiled.clone());
         }
-        let mut lens = self.compile(base, &self.derive("key", topic).to_string()).map_err(Fault::Unfit)?;
+        if !self.config.options.masks.is_empty() {
+            let read = async || {
+                newest_block(topic).await?.inspect(|newest| self.learn_former_names(newest.batch.schema_ref()));
+                Ok::<_, Fault>(())
+            };
+            self.has_read_newest.get_or_try_init(read).await?;
+        }
+        let mut lens = self.compile(base, &self.secret(topic)).map_err(Fault::Unfit)?;
         self.register(&mut lens).await?;
         let entry = || (base.clone(), Arc::new(Compiled { lens, serial: next_serial() }));
         Ok(self.lenses.lock().get_or_insert(address, entry).1.clone())

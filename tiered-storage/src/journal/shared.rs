@@ -42,6 +42,13 @@ pub(crate) struct Shared {
     pub(super) stragglers: Stragglers,
 }
 
+impl super::Journal {
+    /// Its bucket's [`Bucket::secret`].
+    pub fn secret(&self) -> &[u8; 32] {
+        self.shared.bucket.secret()
+    }
+}
+
 impl Shared {
     /// Reads the journal as of its last commit. One that does not exist is empty.
     pub(super) async fn load(bucket: Bucket, name: &str, options: &JournalOptions) -> Result<Arc<Self>> {

@@ -87,8 +87,7 @@ impl<S: Sink> Capture<'_, S> {
         let events = self.relevant(events, undone)?;
         self.end_prepared(xid);
         if self.prepared.size_bytes + cost(&events) <= KEPT_MAX_BYTES {
-            if let Some(bytes) = events.in_memory().filter(|bytes| bytes.is_empty() || !self.feed.sink.hides_columns())
-            {
+            if let Some(bytes) = events.in_memory().filter(|bytes| bytes.is_empty() || !self.feed.lineage.has_rules()) {
                 self.feed.state_changes().push((key(xid), Some(bytes.to_vec().into())));
             }
             self.prepared.insert(key(xid), events);

@@ -163,7 +163,10 @@ impl TableDef {
                 _ => None,
             });
             let column = fate.min_by_key(Option::is_some).unwrap_or(Some(kept));
-            placed.extend(column.map(|column| Placed { column, was: Some(&old.name) }));
+            if let Some(mut column) = column {
+                column.succeed(old);
+                placed.push(Placed { column, was: Some(&old.name) });
+            }
         }
         placed
     }

@@ -86,6 +86,7 @@ impl Step<'_> {
 
     fn set(&mut self, owner: Option<u32>, name: &TableName, entry: Option<Entry>) {
         if (self.tracks)(&name.namespace) && (entry.is_some() || self.catalog.entry(owner, name).is_some()) {
+            let entry = entry.map(|entry| self.catalog.identified(entry));
             self.catalog.set_entry(owner, name, entry);
             self.applied.changed.extend(owner.is_none().then(|| name.clone()));
         }
@@ -174,7 +175,8 @@ impl Step<'_> {
         // The server makes the copy as it makes an altered table, so it can lose hashes too.
         let mut context = self.context(source);
         context.session.explicit_timestamp_defaults = true;
-        Ok(Arc::new(TableDef { foreign_keys: Vec::new(), ..table.altered(&source.table, &[], &context)? }))
+        let copy = TableDef { foreign_keys: Vec::new(), ..table.altered(&source.table, &[], &context)? };
+        Ok(Arc::new(copy.into_copy_of(source)))
     }
 
     fn alter_table(&mut self, name: &TableName, clauses: &[Clause], index_only: bool) {
@@ -221,7 +223,12 @@ impl Step<'_> {
         let owner = self.owner(from);
         let Some(entry) = self.source(from) else { return false };
         self.set(owner, from, None);
-        self.set(owner, to, Some(entry.map(|table| Arc::new(table.renamed(&from.table, &to.table)))));
+        let moved = entry.map(|table| {
+            let mut moved = table.renamed(&from.table, &to.table);
+            moved.note_name(from);
+            Arc::new(moved)
+        });
+        self.set(owner, to, Some(moved));
         true
     }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::identity::{ColumnIdentity, TableIdentity};
 use crate::change::DefaultValue;
 
 /// The name of every primary key.
@@ -29,6 +30,7 @@ pub struct TableDef {
     /// A MariaDB sequence, whose one row is logged like a table's.
     #[serde(skip_serializing_if = "is_default")]
     pub sequence: bool,
+    pub identity: Incidental<TableIdentity>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +63,8 @@ pub struct ColumnDef {
     pub compressed: bool,
     #[serde(default)]
     pub spelling: Incidental<Spelling>,
+    #[serde(default)]
+    pub identity: Incidental<ColumnIdentity>,
 }
 
 impl ColumnDef {
@@ -81,6 +85,7 @@ impl ColumnDef {
             invisible: false,
             compressed: false,
             spelling: Incidental::default(),
+            identity: Incidental::default(),
         }
     }
 }

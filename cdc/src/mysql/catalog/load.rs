@@ -26,7 +26,7 @@ impl Catalog {
     /// Replaces one table's definition, or forgets a table that is gone.
     pub async fn reload(&mut self, conn: &mut Conn, dialect: &Dialect, name: &TableName) -> Result<(), Error> {
         let mut loaded = self.read_tables(conn, dialect, std::slice::from_ref(name)).await?;
-        self.set_entry(None, name, loaded.pop().map(|(_, entry)| entry));
+        self.set_loaded(name, loaded.pop().map(|(_, entry)| entry));
         Ok(())
     }
 

@@ -14,6 +14,7 @@ mod default;
 mod definition;
 mod dialect;
 mod dictionary;
+mod identity;
 mod keys;
 mod load;
 mod notice;

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 
 use super::{ColumnDef, Hidden, Index, IndexKind, SqlType, TableDef};
-use crate::change::{Column, ColumnType, Content, Engine, TableName, TableSchema};
+use crate::change::{Alias, Column, ColumnType, Content, Engine, Heritage, TableName, TableSchema};
 
 impl TableDef {
     /// Every column that is not hidden, in order, with Debezium's key.
     pub fn table_schema(&self, engine: Engine, source: &str, name: &TableName) -> TableSchema {
         let shown = |columns: &[ColumnDef]| columns.iter().filter(|column| column.hidden.is_none()).count();
+        let described = |column: &ColumnDef| column.column(self.aliases(name, column));
         TableSchema {
             engine,
             content: Content::Rows,
@@ -16,8 +17,8 @@ impl TableDef {
             partial_before: false,
             source: source.to_owned(),
             name: name.clone(),
-            id: None,
-            columns: self.columns.iter().filter(|column| column.hidden.is_none()).map(ColumnDef::column).collect(),
+            id: self.identity.0.id,
+            columns: self.columns.iter().filter(|column| column.hidden.is_none()).map(described).collect(),
             key: self.event_key().into_iter().map(|at| shown(&self.columns[..at])).collect(),
         }
     }
@@ -83,12 +84,13 @@ impl ColumnDef {
         Self { hidden: Some(Hidden::Index), ..column }
     }
 
-    fn column(&self) -> Column {
+    fn column(&self, aliases: Vec<Alias>) -> Column {
         let (length, scale) = self.size();
         Column {
             name: self.name.clone(),
-            id: None,
-            former_names: Vec::new(),
+            id: self.identity.0.id,
+            former_names: self.identity.0.former_names.clone(),
+            heritage: Heritage { aliases, keeps_clear_key: false },
             kind: self.sql_type.column_type(),
             nullable: self.nullable,
             default: self.default.clone(),

@@ -24,6 +24,7 @@ pub struct Catalog {
     tables: BTreeMap<TableName, Entry>,
     /// By session. Only sessions that log statements log these, and they hide the table of the same name.
     temporary: BTreeMap<(u32, TableName), Entry>,
+    last_id: u64,
     unsaved: BTreeSet<Key>,
 }
 
@@ -40,6 +41,7 @@ enum Key {
     Database(String),
     Table(TableName),
     Temporary(u32, TableName),
+    LastId,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,6 +75,10 @@ impl Catalog {
                 catalog.restore_entry(name, bytes).map_err(|cause| RestoreError { key: key.clone(), cause })?;
             }
         }
+        // Format 1 has no ids.
+        if catalog.last_id == 0 {
+            catalog.replace(catalog.clone());
+        }
         Ok(catalog)
     }
 
@@ -81,6 +87,7 @@ impl Catalog {
             Key::Database(name) => drop(self.databases.insert(name, decode(bytes)?)),
             Key::Table(name) => drop(self.tables.insert(name, decode(bytes)?)),
             Key::Temporary(thread, name) => drop(self.temporary.insert((thread, name), decode(bytes)?)),
+            Key::LastId => self.last_id = decode(bytes)?,
         }
         Ok(())
     }
@@ -93,6 +100,7 @@ impl Catalog {
                 Key::Database(name) => self.databases.get(&name).and_then(encode),
                 Key::Table(name) => self.tables.get(&name).and_then(encode),
                 Key::Temporary(thread, name) => self.temporary.get(&(thread, name)).and_then(encode),
+                Key::LastId => encode(&self.last_id),
             };
             Some((text, value))
         };
@@ -102,6 +110,11 @@ impl Catalog {
     /// Becomes `loaded`, so that the next changes also remove the keys of what is gone.
     pub fn replace(&mut self, loaded: Self) {
         let old = std::mem::replace(self, loaded);
+        self.last_id = old.last_id;
+        for (name, entry) in std::mem::take(&mut self.tables) {
+            let entry = self.in_place_of(old.tables.get(&name), entry);
+            self.tables.insert(name, entry);
+        }
         self.unsaved.extend(old.unsaved);
         self.unsaved.extend(old.databases.into_keys().map(Key::Database).chain(old.tables.into_keys().map(Key::Table)));
         self.unsaved.extend(old.temporary.into_keys().map(|(thread, name)| Key::Temporary(thread, name)));
@@ -109,7 +122,30 @@ impl Catalog {
 
     /// Makes one table what it is in `other`, where it may also be absent.
     pub fn copy_table(&mut self, other: &Self, name: &TableName) {
-        self.set_entry(None, name, other.tables.get(name).cloned());
+        self.set_loaded(name, other.tables.get(name).cloned());
+    }
+
+    /// Sets a definition that does not come from the log.
+    pub(super) fn set_loaded(&mut self, name: &TableName, entry: Option<Entry>) {
+        let known = self.tables.get(name).cloned();
+        let entry = entry.map(|entry| self.in_place_of(known.as_ref(), entry));
+        self.set_entry(None, name, entry);
+    }
+
+    fn in_place_of(&mut self, known: Option<&Entry>, loaded: Entry) -> Entry {
+        let mut table = loaded?;
+        Arc::make_mut(&mut table).take_over(known.and_then(|known| known.as_deref().ok()));
+        self.identified(Ok(table))
+    }
+
+    /// The entry with an id for its table and for each column.
+    pub(super) fn identified(&mut self, entry: Entry) -> Entry {
+        let mut table = entry?;
+        if table.identity.0.id.is_none() {
+            self.unsaved.insert(Key::LastId);
+        }
+        Arc::make_mut(&mut table).identify(&mut self.last_id);
+        Ok(table)
     }
 
     /// In order of name. MariaDB's sequences are left out.

@@ -11,7 +11,8 @@ use crate::format::Renderer;
 use crate::view::{Conflation, Filter, Lens, Past, Statistics, ViewOptions};
 
 fn lens(filter: &str, batch: &RecordBatch) -> Lens {
-    let options = ViewOptions { filter: Some(Filter::parse(filter).unwrap()), ..ViewOptions::default() };
+    let filter = Some(Filter::parse(filter).unwrap());
+    let options = ViewOptions { filter, retractions: Some(true), ..ViewOptions::default() };
     Lens::compile(&options, batch.schema_ref(), "").unwrap()
 }
 

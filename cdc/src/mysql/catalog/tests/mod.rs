@@ -156,9 +156,9 @@ fn a_checkpoint_holds_only_what_changed_and_restores_the_whole() {
     for (script, keys) in [
         (
             "CREATE DATABASE app CHARSET latin1; CREATE TABLE `a/b` (a TEXT UNIQUE, d DOUBLE DEFAULT 1.2345678901234567e-30); CREATE SEQUENCE s",
-            3,
+            4,
         ),
-        ("CREATE TABLE t (a BIGINT UNSIGNED DEFAULT 18446744073709551615, d DOUBLE DEFAULT 0.9123456789012345e-7)", 1),
+        ("CREATE TABLE t (a BIGINT UNSIGNED DEFAULT 18446744073709551615, d DOUBLE DEFAULT 0.9123456789012345e-7)", 2),
         ("RENAME TABLE t TO u; ALTER TABLE u SHUFFLE", 2),
         ("DROP DATABASE app", 4),
     ] {
@@ -173,7 +173,27 @@ fn a_checkpoint_holds_only_what_changed_and_restores_the_whole() {
         }
         assert_eq!(Catalog::restore(&state).unwrap(), log.catalog);
     }
-    assert!(state.is_empty());
+    assert_eq!(Vec::from_iter(state.keys()), [r#"catalog/"last_id""#]);
+}
+
+#[test]
+fn ids_last_through_renames_a_restart_and_a_reload_and_are_never_given_twice() {
+    let ids = |log: &Log, table: &str| {
+        let schema = log.table(table).unwrap().unwrap().table_schema(Engine::Mysql, "shop", &name(table));
+        (schema.id.unwrap().0, Vec::from_iter(schema.columns.iter().map(|column| column.id.unwrap().0)))
+    };
+    let mut log = Log::new(Engine::Mysql);
+    log.run("CREATE TABLE t (a INT, b INT, c INT); CREATE TABLE gone LIKE t; DROP TABLE gone");
+    log.run("ALTER TABLE t CHANGE b a TEXT FIRST, RENAME COLUMN a TO b, DROP c, ADD c INT; RENAME TABLE t TO u");
+    let state = log.catalog.take_changes().into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+    log.catalog = Catalog::restore(&state).unwrap();
+    log.run("CREATE TABLE t LIKE u");
+    assert_eq!([ids(&log, "u"), ids(&log, "t")], [(1, vec![2, 1, 4]), (3, vec![2, 1, 4])]);
+
+    let mut server = Log::new(Engine::Mysql);
+    server.run("CREATE TABLE t (a TEXT, other INT, c INT); CREATE TABLE u (a TEXT, b INT, c INT, d INT)");
+    log.catalog.replace(server.catalog);
+    assert_eq!([ids(&log, "u"), ids(&log, "t")], [(1, vec![2, 1, 4, 5]), (4, vec![2, 5, 4])]);
 }
 
 #[test]
@@ -184,6 +204,7 @@ fn a_checkpoint_of_the_first_format_opens_and_a_newer_one_is_refused() {
         Catalog::restore(&[(r#"catalog/{"table":{"namespace":"app","table":"t"}}"#.to_owned(), entry.into())].into())
     };
     assert_eq!(restore(1).unwrap().table(&name("t")).unwrap().unwrap().columns, [ColumnDef::new("a", SqlType::Date)]);
+    assert!(restore(1).unwrap().table(&name("t")).unwrap().unwrap().columns[0].identity.0.id.is_some());
     assert!(restore(2).unwrap_err().to_string().contains("newer logweir"));
 }
 

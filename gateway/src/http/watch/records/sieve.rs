@@ -97,8 +97,9 @@ impl Question {
             return Ok(Compiled::Changes(bound));
         }
         // The secret is for hiding keys, which a filter alone does not do.
-        let lens =
-            Lens::compile(&ViewOptions { filter: Some(self.filter.clone()), ..ViewOptions::default() }, schema, "");
+        let options =
+            ViewOptions { filter: Some(self.filter.clone()), retractions: Some(true), ..ViewOptions::default() };
+        let lens = Lens::compile(&options, schema, "");
         lens.map(|lens| Compiled::View(Box::new(lens))).map_err(|error| bad_request(error.to_string()))
     }
 }
