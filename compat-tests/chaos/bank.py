@@ -33,6 +33,7 @@ class Bank:
         """That of the last change of an account that was committed."""
         self._recorder, self._random = recorder, random.Random(seed)
         self._stamps = itertools.count(1)
+        self._restored_stamp = -1
         self._lock = threading.Lock()
         self._extra_columns: list[tuple[str, str]] = []
         self._session, self._slow_session = pair.connect(), pair.connect()
@@ -69,6 +70,7 @@ class Bank:
     def restore_books(self, books: Books) -> None:
         """While it is closed. Stamps go on rising."""
         self._rows, self._extra_columns = books
+        self._restored_stamp = next(self._stamps)
 
     def note_tables(self) -> None:
         with self._lock:
@@ -86,7 +88,7 @@ class Bank:
         amount = self._random.randint(1, 50)
         changes = [self._credit(payer, -amount), self._credit(payee, amount), self._new_transfer(amount)]
         if len(transfers := self._rows["transfers"]) > _TRANSFERS_KEPT:
-            changes += [("transfers", "d", row) for row in self._random.sample(list(transfers.values()), 2)]
+            changes += [each for row in self._random.sample(list(transfers.values()), 2) for each in self._delete(row)]
         statements = list(map(self._sql, changes))
         if self._random.random() < 0.1:
             undone = self._credit(bystander, 1_000_000)
@@ -132,6 +134,13 @@ class Bank:
     def _new_transfer(self, amount: int) -> Change:
         stamp = next(self._stamps)
         return "transfers", "c", self._row("transfers", stamp, amount, stamp)
+
+    def _delete(self, row: Row) -> list[Change]:
+        """A restore may have undone a delete of this very row, which must not occur twice."""
+        if row["stamp"] > self._restored_stamp:
+            return [("transfers", "d", row)]
+        row = self._row("transfers", row["id"], row["amount"], next(self._stamps))
+        return [("transfers", "u", row), ("transfers", "d", row)]
 
     def _row(self, table: str, id_: int, amount: int, stamp: int) -> Row:
         extras = {column: stamp for owner, column in self._extra_columns if owner == table}

@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from chaos.bank import TABLES, Bank
 from chaos.history import Recorder
@@ -60,7 +60,7 @@ class Nemesis:
         self._inflict(self._draw())
 
     def restore(self, bank: Bank) -> None:
-        """Out of turn, while there is no other fault."""
+        """Out of turn and with no pauses, while the bank has no other fault."""
         self._inflict(self.restore_database, bank)
 
     def _inflict(self, fault: Callable[..., None], *arguments: object) -> None:
@@ -120,15 +120,14 @@ class Nemesis:
 
     def restore_database(self, bank: Bank | None = None) -> None:
         """From a snapshot of its disk, with the source's leader up or down."""
+        pause = (lambda: None) if bank else self._last
         bank = self._bank(bank)
-        if bank.pair.source == "postgres":
-            raise _Skipped
         leader, victim = self._stage.leader_of(bank.pair.source), None
-        if leader not in (None, self._targets.veteran) and self._random.random() < 0.5:
-            victim = leader
-        if victim:
-            self._take(f"node {victim.node_id}")
-        Restore(self._stage, bank, self._recorder).run(self._last, victim)
+        if leader is not None and leader is not self._targets.veteran and self._random.random() < 0.5:
+            with suppress(_Skipped):
+                self._take(f"node {leader.node_id}")
+                victim = leader
+        Restore(self._stage, bank, self._recorder).run(pause, victim)
         self._targets.restored.add(bank)
 
     def fail_store(self) -> None:

@@ -97,9 +97,9 @@ class _Run:
 
     def restore_the_rest(self) -> None:
         """Even the shortest run restores each database once."""
-        for bank in self._banks:
-            if bank not in self._targets.restored:
-                self._nemeses[0].restore(bank)
+        banks = [bank for bank in self._banks if bank not in self._targets.restored]
+        with ThreadPoolExecutor(_FAULTS_AT_ONCE) as pool:
+            list(pool.map(Nemesis.restore, self._nemeses, banks))
 
     def calm(self) -> bool:
         """Returns whether every client has caught up with what was written after the last fault."""
