@@ -6,16 +6,16 @@ import json
 import subprocess
 import time
 
-import duckdb
 import kafka
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions, NewTopic
+from confluent_kafka.admin import ConfigResource, NewPartitions
 
 from administering import admin_of
 from harness import DEADLINE_SECONDS, logweir, wait_until
 from harness.tools import tool
 from kafka_requests import EARLIEST, LATEST, commit, list_offset, produce_in_sequence
+from producing import create, edit, produce, result, stored
 
 OUT_OF_ORDER_SEQUENCE_NUMBER = 45
 
@@ -30,50 +30,18 @@ def admin(gateway):
     return admin_of(gateway)
 
 
-def result(futures):
-    (future,) = futures.values()
-    return future.result(DEADLINE_SECONDS)
-
-
 def refusal(futures):
     with pytest.raises(KafkaException) as refused:
         result(futures)
     return refused.value.args[0].code()
 
 
-def create(admin, name, partitions=1, settings=None, **options):
-    return admin.create_topics([NewTopic(name, partitions, 3, config=settings or {})], **options)
-
-
 def settings_of(admin, name, kind="topic"):
     return {key: entry.value for key, entry in result(admin.describe_configs([ConfigResource(kind, name)])).items()}
 
 
-def edit(admin, name, key, operation, value):
-    entry = ConfigEntry(key, value, incremental_operation=AlterConfigOpType[operation])
-    return admin.incremental_alter_configs([ConfigResource("topic", name, incremental_configs=[entry])])
-
-
 def partition_counts(admin):
     return {name: len(topic.partitions) for name, topic in admin.list_topics(timeout=DEADLINE_SECONDS).topics.items()}
-
-
-def produce(gateway, topic, records, options=None):
-    """Each record is the keywords of `Producer.produce`. Returns each one's error code, or 0."""
-    codes = []
-    producer = Producer({"bootstrap.servers": gateway.broker, "log_level": 0, **(options or {})})
-    for record in records:
-        producer.produce(topic, **record, on_delivery=lambda error, _: codes.append(error.code() if error else 0))
-    assert producer.flush(DEADLINE_SECONDS) == 0
-    return codes
-
-
-def stored(gateway, topic):
-    """The rows of the topic's Parquet files, once none is being replaced."""
-    with contextlib.suppress(duckdb.Error):
-        files = str(gateway.storage / "topics" / topic / "*" / "*.parquet")
-        return duckdb.execute('SELECT "offset", key, value FROM read_parquet(?) ORDER BY 1', [files]).fetchall()
-    return []
 
 
 @pytest.mark.parametrize("codec", ["none", "gzip", "snappy", "lz4", "zstd"])
@@ -203,10 +171,11 @@ def test_compaction_keeps_the_last_value_of_each_key_at_its_offset_unless_it_is_
 
 
 def test_a_shorter_retention_applies_without_a_restart_and_offsets_go_on(gateway, admin):
-    produce(gateway, "events", [{"value": b"old", "timestamp": int(time.time() * 1000) - 7_200_000}] * 5)
+    produce(gateway, "events", [{"value": b"old"}] * 5)
     wait_until(lambda: len(stored(gateway, "events")) == 5, "a Parquet file")
-    result(edit(admin, "events", "retention.ms", "SET", "360000"))
+    result(edit(admin, "events", "retention.ms", "SET", "1"))
     wait_until(lambda: list_offset(gateway, "events", EARLIEST).offset == 5, "retention")
+    result(edit(admin, "events", "retention.ms", "SET", "360000"))
     produce(gateway, "events", [{"value": b"new"}])
     assert [record.offset for record in gateway.read("events")] == [5]
     assert list_offset(gateway, "events", LATEST).offset == 6

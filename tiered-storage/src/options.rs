@@ -89,7 +89,7 @@ impl Default for JournalOptions {
 /// What a topic keeps. The default is everything.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Retention {
-    /// Records are dropped once their timestamp is this old.
+    /// Records are dropped once they have been readable for this long, whatever their timestamps.
     pub max_age: Option<Duration>,
     /// Each partition drops its oldest records while it still has this many stored bytes without them.
     pub max_bytes: Option<u64>,
@@ -101,7 +101,7 @@ pub struct Retention {
 pub struct Compaction {
     /// How long a tombstone stays after it was first compacted: the time a consumer has to finish a replay.
     pub tombstone_retention: Duration,
-    /// A file takes no part in compaction until its newest timestamp is this old.
+    /// A record takes no part in compaction until it has been readable for this long.
     pub min_age: Duration,
 }
 

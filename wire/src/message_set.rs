@@ -74,7 +74,7 @@ impl<'a> Message<'a> {
         }
         let (codec, timestamp_ms) = (rest.try_get_u8().ok()? & CODEC_ATTRIBUTES, rest.try_get_i64().ok()?);
         let (key, value) = (take_nullable(&mut rest)?, take_nullable(&mut rest)?);
-        // kafka-go sends 0 for a record without a time, and retention would take that for an old one.
+        // kafka-go sends 0 for a record without a time.
         let timestamp_ms = if timestamp_ms > 0 { timestamp_ms } else { -1 };
         rest.is_empty().then_some(Self { codec, timestamp_ms, key, value })
     }

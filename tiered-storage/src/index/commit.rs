@@ -7,6 +7,7 @@ use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::ages::Mark;
 use crate::block::Extent;
 use crate::layout::Span;
 use crate::layout::segment::SchemaId;
@@ -20,6 +21,9 @@ pub(crate) struct PartitionId(pub u32);
 pub(crate) struct Commit {
     pub number: u64,
     pub written_ms: u64,
+    /// `None` in format 1.
+    #[serde(default)]
+    pub times: Option<Times>,
     pub standing: Standing,
     pub topics: Vec<TopicEntry>,
     /// Empty partitions for topics that exist, each with its topic's id.
@@ -32,11 +36,22 @@ pub(crate) struct Commit {
     pub schemas: BTreeMap<SchemaId, Bytes>,
     /// In the order of their bytes, which is that of partitions and then offsets.
     pub segments: Vec<NewSegment>,
+    /// Partitions whose new records start to age only this many milliseconds later.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub postponed: BTreeMap<PartitionId, u64>,
     /// After a jump, the next offset of every partition.
     pub ends: Vec<(PartitionId, i64)>,
     /// Checkpoint keys that were set or removed.
     pub state: BTreeMap<String, Option<Bytes>>,
     pub edits: Vec<(PartitionId, Edit)>,
+}
+
+/// Readings of the journal's clock.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Times {
+    pub now_ms: u64,
+    /// When the previous commit had become readable, which that commit could not know.
+    pub previous_ms: u64,
 }
 
 /// Who wrote a commit, and what a successor must assume of them.
@@ -131,6 +146,8 @@ pub(crate) enum Edit {
         start: i64,
     },
     Compacted(Compacted),
+    /// When the records of format 1 were stored.
+    Dated(Vec<Mark>),
 }
 
 /// How far compaction has come.
@@ -143,6 +160,6 @@ pub(crate) struct Compacted {
     pub reach: i64,
     /// Whether the last round stopped for lack of room for keys.
     pub unfinished: bool,
-    /// Offsets, rising, each with the time by which the tombstones before it had been compacted.
+    /// Offsets, rising, each with the journal's time by which the tombstones before it had been compacted.
     pub tombstones: Vec<(i64, u64)>,
 }

@@ -3,6 +3,7 @@
 //! It changes only by [`Index::apply`], so the writer, a successor and `verify` all reach the same index at the same
 //! commit. In each partition, files come before segments, and both are in offset order without overlap.
 
+mod ages;
 mod commit;
 pub(crate) mod recovery;
 
@@ -13,6 +14,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use self::ages::Ages;
 pub(crate) use self::commit::*;
 use crate::block::Extent;
 use crate::layout::Span;
@@ -39,6 +41,13 @@ pub(crate) struct Index {
     /// The commits that hold segments still in use.
     pub holders: BTreeMap<u64, Holder>,
     pub state: BTreeMap<String, Bytes>,
+    /// The journal's clock at the last commit. Zero if that is not known.
+    #[serde(default)]
+    pub clock_ms: u64,
+    /// The last commit's records, whose time the next tells: each partition's end, and how much later they start to
+    /// age. `None` after a commit of format 1.
+    #[serde(default)]
+    pub arrived: Option<BTreeMap<PartitionId, (i64, u64)>>,
     #[serde(skip)]
     pub churn: Churn,
 }
@@ -75,6 +84,8 @@ pub(crate) struct History {
     #[serde(skip)]
     pub sifts: u64,
     pub compacted: Compacted,
+    #[serde(default)]
+    pub ages: Ages,
     pub files: Vec<FileEntry>,
     pub segments: Vec<SegmentEntry>,
 }
@@ -103,6 +114,7 @@ impl Index {
         } else if commit.standing.token != self.standing.token {
             return Err("it is from another writer than the rest of its epoch".to_owned());
         }
+        self.note_times(&commit);
         (self.number, self.standing) = (commit.number, commit.standing);
         self.churn.envelope_bytes += envelope_bytes;
         for topic in commit.topics {
@@ -127,6 +139,31 @@ impl Index {
         }
         self.edit(commit.edits)?;
         self.delete(commit.deleted)
+    }
+
+    /// Marks the records of the commit before this one.
+    fn note_times(&mut self, commit: &Commit) {
+        let Some(Times { now_ms, previous_ms }) = commit.times else {
+            self.clock_ms = commit.written_ms;
+            return;
+        };
+        self.clock_ms = now_ms;
+        let postponed_ms = |id| commit.postponed.get(id).copied().unwrap_or(0);
+        let arriving =
+            commit.segments.iter().map(|new| (new.partition, (new.extent.end, postponed_ms(&new.partition))));
+        let Some(arrived) = self.arrived.replace(arriving.collect()) else {
+            for history in self.partitions.values_mut() {
+                let Some(end) = history.extents().last().map(|last| last.end) else { continue };
+                history.ages.note(end, now_ms, now_ms);
+                history.ages.undated_end = end;
+            }
+            return;
+        };
+        for (id, (end, postponed_ms)) in arrived {
+            if let Some(history) = self.partitions.get_mut(&id).filter(|history| end > history.start) {
+                history.ages.note(end, previous_ms.saturating_add(postponed_ms), now_ms);
+            }
+        }
     }
 
     pub fn next_partition(&self) -> u32 {
@@ -186,7 +223,8 @@ impl Index {
             if id.0 < self.deleted_partitions_end && !self.partitions.contains_key(&id) {
                 continue;
             }
-            for dropped in self.history(id)?.edit(edit) {
+            let now_ms = self.clock_ms;
+            for dropped in self.history(id)?.edit(edit, now_ms) {
                 let Some(holder) = self.holders.get_mut(&dropped.commit) else { continue };
                 holder.segments = holder.segments.saturating_sub(1);
                 holder.stored_bytes = holder.stored_bytes.saturating_sub(dropped.span.length);
@@ -221,8 +259,13 @@ impl History {
         Ok(())
     }
 
+    fn start_at(&mut self, start: i64) {
+        self.start = self.start.max(start);
+        self.ages.drop_before(start);
+    }
+
     /// Returns the segments that are no longer part of the partition.
-    fn edit(&mut self, edit: Edit) -> Vec<SegmentEntry> {
+    fn edit(&mut self, edit: Edit, now_ms: u64) -> Vec<SegmentEntry> {
         let (first, end, files) = match edit {
             Edit::Replace { first, end, files } => (first, end, files),
             Edit::Sift { first, end, files } => {
@@ -231,16 +274,21 @@ impl History {
                 (first, end, files)
             }
             Edit::Trim { start } => {
-                self.start = self.start.max(start);
+                self.start_at(start);
                 self.gaps.retain(|&(_, end)| end > start);
                 (i64::MIN, start, Vec::new())
             }
             Edit::Start { start } => {
-                self.start = self.start.max(start);
+                self.start_at(start);
                 return Vec::new();
             }
             Edit::Compacted(compacted) => {
                 self.compacted = compacted;
+                return Vec::new();
+            }
+            Edit::Dated(marks) => {
+                self.ages.date(marks, now_ms);
+                self.ages.drop_before(self.start);
                 return Vec::new();
             }
         };

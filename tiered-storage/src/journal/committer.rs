@@ -19,7 +19,7 @@ use super::{Shared, Term, TopicSlots, encode};
 use crate::bucket::{Created, Store};
 use crate::fail_point::fail_point;
 use crate::index::recovery::read_commit;
-use crate::index::{Commit, Edit, PartitionId, now_ms};
+use crate::index::{Commit, Edit, PartitionId, Times, now_ms};
 use crate::layout::envelope;
 use crate::workers::blocking;
 use crate::{Error, Result};
@@ -72,6 +72,8 @@ pub(super) struct Committer {
     pub asked_at: Instant,
     /// When the store was last asked whether the journal is still there.
     pub present_at: Instant,
+    /// When, by the journal's clock, the last commit became readable.
+    pub readable_ms: u64,
 }
 
 impl Committer {
@@ -116,6 +118,8 @@ impl Committer {
         let commit = Commit {
             number: shared.index.read().number + 1,
             written_ms: now_ms(),
+            times: Some(Times { now_ms: self.term.clock.now_ms(), previous_ms: self.readable_ms }),
+            postponed: pending.postponed,
             standing,
             topics: pending.topics,
             grown: pending.grown,
@@ -146,6 +150,7 @@ impl Committer {
         drop(tail);
         shared.commits.send_replace(number);
         drop(replica);
+        self.readable_ms = self.term.clock.now_ms();
         self.term.news.notify_waiters();
         drop(evicted);
         self.term.progress.send_replace(());
@@ -273,6 +278,7 @@ impl Committer {
     }
 
     fn report(&self, stalled: Option<Error>) {
+        self.term.clock.set_running(stalled.is_none());
         let before = std::mem::replace(&mut self.term.tail.lock().stalled, stalled.clone());
         let journal = &self.shared.paths.name;
         match (before, stalled) {

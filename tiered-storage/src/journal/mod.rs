@@ -19,6 +19,7 @@
 
 mod alter;
 mod claim;
+pub(crate) mod clock;
 mod committer;
 mod encode;
 mod follower;

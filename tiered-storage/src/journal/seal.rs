@@ -13,7 +13,7 @@ use super::committer::{Outcome, put_commit};
 use super::{Lease, Shared};
 use crate::fail_point::fail_point;
 use crate::index::recovery::{self, Snapshot};
-use crate::index::{Commit, Index, Standing, now_ms};
+use crate::index::{Commit, Index, Standing, Times, now_ms};
 use crate::layout::envelope;
 use crate::{Error, JournalOptions, Result};
 
@@ -52,7 +52,10 @@ pub(super) async fn seal(shared: &Shared, options: &JournalOptions, lease: Optio
         let standing = succeed(&index.standing, served_ahead, own, bucket.lease);
         let must_wait = served_ahead && !standing.coordinated;
         let earlier_lease = Duration::from_millis(if must_wait { index.standing.lease_ms } else { 0 });
-        let seal = Commit { number: index.number + 1, written_ms: now_ms(), standing, ..Commit::default() };
+        // The clock starts at the date, by which format 1 kept its times.
+        let clock_ms = Some(index.clock_ms).filter(|known| *known > 0).unwrap_or_else(now_ms);
+        let times = Some(Times { now_ms: clock_ms, previous_ms: clock_ms });
+        let seal = Commit { number: index.number + 1, written_ms: now_ms(), times, standing, ..Commit::default() };
         let (path, bytes, mut confirmed_at) =
             (paths.commits.path(seal.number), envelope::encode(&seal)?, Instant::now());
         let (commit, envelope_bytes) = match put_commit(store, &path, bytes.clone().into(), token).await {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+use super::clock::Clock;
 use super::stream::Followers;
 use super::tail::{Tail, Ticket};
 use crate::index::{Edit, PartitionId};
@@ -32,6 +33,7 @@ pub(crate) struct Term {
     journal: String,
     pub options: JournalOptions,
     pub epoch: i32,
+    pub clock: Clock,
     pub(super) tail: Mutex<Tail>,
     /// Wakes the committer when a commit becomes due, or due sooner.
     pub(super) commit_due: Notify,
@@ -43,11 +45,12 @@ pub(crate) struct Term {
 }
 
 impl Term {
-    pub(super) fn new(journal: &str, options: JournalOptions, tail: Tail) -> Self {
+    pub(super) fn new(journal: &str, options: JournalOptions, tail: Tail, clock_ms: u64) -> Self {
         Self {
             journal: journal.to_owned(),
             options,
             epoch: tail.standing.epoch,
+            clock: Clock::starting_at(clock_ms),
             tail: Mutex::new(tail),
             commit_due: Notify::new(),
             progress: watch::Sender::new(()),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
@@ -10,6 +11,7 @@ use uuid::Uuid;
 
 use super::alter::{Alteration, Altered};
 use super::claim::Claim;
+use super::clock::millis;
 use super::committer::Committer;
 use super::seal::{Sealed, seal};
 use super::slot::Slot;
@@ -31,6 +33,8 @@ pub struct Append {
     pub topics: Vec<NewTopic>,
     /// Each batch with its topic and partition.
     pub batches: Vec<(Arc<str>, u32, RecordBatch)>,
+    /// Partitions, each with its topic, whose new records start to age only this much later.
+    pub postponed: Vec<(Arc<str>, u32, Duration)>,
     /// Checkpoint keys to set, or to remove.
     pub state: Vec<(String, Option<Bytes>)>,
     /// Whether a replay of the database's log might not repeat this step. Before the horizon, a decision may hold
@@ -88,7 +92,7 @@ impl Writer {
         let Sealed { index, snapshot, confirmed_at } = seal(&shared, &options, lease.as_ref()).await?;
         let (next_partition, state) = (index.next_partition(), index.state.clone());
         let tail = Tail::new(&options, &index, shared.bucket.inner.lease.map(|lease| confirmed_at + lease), lease);
-        let term = Arc::new(Term::new(&shared.paths.name, options, tail));
+        let term = Arc::new(Term::new(&shared.paths.name, options, tail, index.clock_ms));
         claim.begin(&term, index)?;
 
         let topics = shared.topics.read().clone().into_iter().collect();
@@ -97,6 +101,7 @@ impl Writer {
             term: Arc::clone(&term),
             asked_at: confirmed_at,
             present_at: confirmed_at,
+            readable_ms: term.clock.now_ms(),
         };
         let _committer = AbortOnDropHandle::new(tokio::spawn(committer.run()));
         let maintenance = Maintenance::start(&shared, &term, snapshot);
@@ -142,6 +147,12 @@ impl Writer {
             for (entry, topic) in topics {
                 tail.pending.topics.push(entry);
                 tail.pending.handles.push((Arc::clone(&topic.name), Some(topic)));
+            }
+            for (name, partition, later) in append.postponed {
+                if let Some(slot) = self.topics.get(&name).and_then(|topic| topic.slots.get(partition as usize)) {
+                    let later_ms = tail.pending.postponed.entry(slot.id).or_default();
+                    *later_ms = millis(later).max(*later_ms);
+                }
             }
             tail.pending.state.extend(state);
             rows.into_iter().for_each(|rows| tail.push(rows));

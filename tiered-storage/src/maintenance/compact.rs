@@ -5,15 +5,18 @@
 //! a tombstone goes only after every earlier record of its key has.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::BooleanArray;
 use arrow_select::filter::filter_record_batch;
 
-use super::pass::{Pass, Subject};
+use super::pass::Pass;
 use super::rewrite::{Rewrite, scan};
+use super::subjects::Subject;
 use crate::block::{Block, Offsets};
-use crate::index::{Compacted, Edit, FileEntry, History, now_ms};
+use crate::index::{Compacted, Edit, FileEntry, History};
+use crate::journal::clock::millis;
 use crate::{Compaction, Error, Result, RowKey, RowKeys};
 
 /// The times at which tombstones were compacted are kept to one part in this many of their retention.
@@ -36,51 +39,54 @@ fn halves(key: u128) -> [u64; 2] {
 pub(super) async fn compact(pass: &mut Pass) -> Result<()> {
     for subject in pass.subjects().iter() {
         let Some(compaction) = subject.retention.compaction else { continue };
-        let due = |history: &History| {
-            let files = old_enough(&history.files, compaction);
-            is_due(files, &history.compacted, subject, compaction).then(|| (files.to_vec(), history.compacted.clone()))
-        };
-        if let Some((files, compacted)) = pass.inspect(subject, due) {
-            let result = compact_partition(pass, subject, &files, compacted, compaction).await;
+        let now_ms = pass.term.clock.now_ms();
+        if let Some(round) = pass.inspect(subject, |history| Round::due(history, subject, compaction, now_ms)) {
+            let result = compact_partition(pass, subject, round, compaction).await;
             pass.tolerate(result)?;
         }
     }
     pass.flush("compact").await
 }
 
-fn old_enough(files: &[FileEntry], compaction: Compaction) -> &[FileEntry] {
-    let latest_micros = i128::from(now_ms()) * 1000 - compaction.min_age.as_micros() as i128;
-    let is_young =
-        |file: &FileEntry| !compaction.min_age.is_zero() && i128::from(file.extent.max_timestamp) > latest_micros;
-    files.split(is_young).next().unwrap_or_default()
+/// What a round starts from.
+struct Round {
+    files: Vec<FileEntry>,
+    compacted: Compacted,
+    /// Records from here on are too young to take part, or not yet in Parquet.
+    until: i64,
+    /// Tombstones before this offset have been kept long enough.
+    expired_end: Option<i64>,
 }
 
-/// The offset before which tombstones have been kept long enough.
-fn expired_end(compacted: &Compacted, compaction: Compaction) -> Option<i64> {
-    let expired = |at_ms: u64| u128::from(now_ms().saturating_sub(at_ms)) >= compaction.tombstone_retention.as_millis();
-    compacted.tombstones.iter().take_while(|&&(_, at_ms)| expired(at_ms)).last().map(|&(end, _)| end)
-}
-
-/// A round reads the whole partition, so a large one waits until a third of it is new.
-fn is_due(files: &[FileEntry], compacted: &Compacted, subject: &Subject, compaction: Compaction) -> bool {
-    let (mut old_bytes, mut new_bytes) = (0, 0);
-    for file in files {
-        *(if file.extent.end > compacted.end { &mut new_bytes } else { &mut old_bytes }) += file.stored_bytes();
+impl Round {
+    /// A round reads the whole partition, so a large one waits until a third of it is new.
+    fn due(history: &History, subject: &Subject, compaction: Compaction, now_ms: u64) -> Option<Self> {
+        let compacted = &history.compacted;
+        let mut until = history.files.last().map_or(0, |last| last.extent.end);
+        if !compaction.min_age.is_zero() {
+            until = until.min(history.ages.end_of_older(millis(compaction.min_age), now_ms).unwrap_or(0));
+        }
+        let until = until.max(compacted.end);
+        let files = history.files.iter().take_while(|file| file.extent.first < until);
+        let (mut old_bytes, mut new_bytes) = (0, 0);
+        for file in files.clone() {
+            let is_new = file.extent.end.min(until) > compacted.end;
+            *(if is_new { &mut new_bytes } else { &mut old_bytes }) += file.stored_bytes();
+        }
+        let has_expired = |at_ms: u64| now_ms.saturating_sub(at_ms) >= millis(compaction.tombstone_retention);
+        let expired = compacted.tombstones.iter().take_while(|&&(_, at_ms)| has_expired(at_ms));
+        let expired_end = expired.last().map(|&(end, _)| end);
+        let is_due = (new_bytes > 0 && (old_bytes <= subject.file_max_bytes || 2 * new_bytes >= old_bytes))
+            || compacted.unfinished
+            || expired_end.is_some();
+        is_due.then(|| Self { files: files.cloned().collect(), compacted: compacted.clone(), until, expired_end })
     }
-    (new_bytes > 0 && (old_bytes <= subject.file_max_bytes || 2 * new_bytes >= old_bytes))
-        || compacted.unfinished
-        || expired_end(compacted, compaction).is_some()
 }
 
-async fn compact_partition(
-    pass: &mut Pass,
-    subject: &Subject,
-    files: &[FileEntry],
-    mut compacted: Compacted,
-    compaction: Compaction,
-) -> Result<()> {
-    let latest = Arc::new(note_keys(pass, subject, files, compacted.end).await?);
-    let expired_end = expired_end(&compacted, compaction).unwrap_or(i64::MIN);
+async fn compact_partition(pass: &mut Pass, subject: &Subject, round: Round, compaction: Compaction) -> Result<()> {
+    let Round { files, mut compacted, until, expired_end } = round;
+    let latest = Arc::new(note_keys(pass, subject, &files, compacted.end..until).await?);
+    let expired_end = expired_end.unwrap_or(i64::MIN);
     let sieve = Sieve { latest: Arc::clone(&latest), expired_end, row_keys: Arc::clone(&pass.term.options.row_keys) };
     compacted.reach = latest.end;
     pass.edit(subject, Edit::Compacted(compacted.clone()), &[]);
@@ -92,8 +98,8 @@ async fn compact_partition(
     (compacted.end, compacted.unfinished) = (latest.end, latest.is_full);
     compacted.tombstones.retain(|&(end, _)| end > expired_end);
     if latest.saw_tombstone {
-        let step_ms = (compaction.tombstone_retention.as_millis() as u64 / MARKS_PER_RETENTION).max(1);
-        let at_ms = now_ms().div_ceil(step_ms).saturating_mul(step_ms);
+        let step_ms = (millis(compaction.tombstone_retention) / MARKS_PER_RETENTION).max(1);
+        let at_ms = pass.term.clock.now_ms().div_ceil(step_ms).saturating_mul(step_ms);
         compacted.tombstones.pop_if(|&mut (_, last_ms)| last_ms == at_ms);
         compacted.tombstones.push((latest.end, at_ms));
     }
@@ -101,13 +107,14 @@ async fn compact_partition(
     Ok(())
 }
 
-async fn note_keys(pass: &Pass, subject: &Subject, files: &[FileEntry], from: i64) -> Result<Latest> {
+async fn note_keys(pass: &Pass, subject: &Subject, files: &[FileEntry], offsets: Range<i64>) -> Result<Latest> {
+    let Range { start: from, end: until } = offsets;
     let (shared, options) = (&pass.shared, &pass.term.options);
     let mut latest = Latest { end: from, ..Latest::default() };
     for file in files.iter().filter(|file| file.extent.end > from) {
         let mut blocks = scan(&shared.bucket, subject, file).await?;
         blocks.skip_to(from);
-        while let Some(block) = blocks.next().await? {
+        while let Some(block) = blocks.next().await?.and_then(|block| block.within(i64::MIN, until)) {
             let (row_keys, max_keys) = (Arc::clone(&options.row_keys), options.compaction_max_keys);
             let note = move || {
                 latest.note(&block, &keys(&row_keys, &block)?, max_keys.max(1));
@@ -119,7 +126,7 @@ async fn note_keys(pass: &Pass, subject: &Subject, files: &[FileEntry], from: i6
             }
         }
     }
-    Ok(latest)
+    Ok(Latest { end: until, ..latest })
 }
 
 impl Latest {

@@ -11,8 +11,9 @@ use arrow_select::concat::concat_batches;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::pass::{Pass, Subject};
+use super::pass::Pass;
 use super::rewrite::Rewrite;
+use super::subjects::Subject;
 use crate::block::{BLOCK_BYTES, Block};
 use crate::cold::Segment;
 use crate::index::{Edit, Index, SegmentEntry, now_ms};

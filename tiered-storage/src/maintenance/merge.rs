@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::pass::{FILES_PER_LIMIT, Pass, Subject};
+use super::pass::Pass;
 use super::rewrite::{Rewrite, scan};
+use super::subjects::Subject;
 use crate::Result;
 use crate::index::{Edit, FileEntry};
 
@@ -32,14 +33,11 @@ fn fill(file: &FileEntry) -> u64 {
 
 /// The first run of neighbouring small files that is worth merging.
 fn choose<'a>(subject: &Subject, files: &'a [FileEntry]) -> Option<&'a [FileEntry]> {
-    let span_max_micros = subject.retention.max_age.map_or(u128::MAX, |age| (age / FILES_PER_LIMIT).as_micros());
     let is_small = |file: &FileEntry| fill(file) < subject.file_max_bytes / 2;
     files.iter().enumerate().filter(|(_, first)| is_small(first)).find_map(|(start, first)| {
         let mut total = 0;
         let fits = |file: &&FileEntry| {
-            let span_micros = u128::from(file.extent.max_timestamp.abs_diff(first.extent.max_timestamp));
-            let fits = is_small(file) && file.schema == first.schema && span_micros <= span_max_micros;
-            let fits = fits && total + fill(file) <= subject.file_max_bytes;
+            let fits = is_small(file) && file.schema == first.schema && total + fill(file) <= subject.file_max_bytes;
             total += if fits { fill(file) } else { 0 };
             fits
         };

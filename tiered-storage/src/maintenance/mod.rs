@@ -1,4 +1,4 @@
-//! Background work on a journal's history: conversion to Parquet, retention, compaction, merging and collection.
+//! Background work on a journal's history: conversion to Parquet, expiry, retention, compaction, merging and collection.
 //!
 //! Each step first writes new files, then commits an edit that names them, and only then deletes what they replace.
 //! A crash in between leaves files that no index names, which the next writer collects before it does anything else.
@@ -7,12 +7,14 @@
 
 mod compact;
 mod convert;
+mod expiry;
 mod merge;
 mod orphans;
 mod pass;
 mod retention;
 mod rewrite;
 mod snapshots;
+mod subjects;
 mod uploads;
 
 use std::sync::Arc;
@@ -22,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::pass::Pass;
+use self::retention::Cuts;
 use self::snapshots::Snapshots;
 use crate::index::recovery::Snapshot;
 use crate::journal::{Shared, Term};
@@ -41,6 +44,7 @@ pub(crate) struct Maintenance {
     stop: CancellationToken,
     history: AbortOnDropHandle<Pass>,
     snapshots: AbortOnDropHandle<Snapshots>,
+    expiry: AbortOnDropHandle<Option<()>>,
 }
 
 impl Maintenance {
@@ -56,13 +60,17 @@ impl Maintenance {
             stopped.run_until_cancelled(snapshots.run()).await;
             snapshots
         });
-        Self { stop, history: AbortOnDropHandle::new(history), snapshots: AbortOnDropHandle::new(snapshots) }
+        let expiry = expiry::keep_expiring(Arc::clone(shared), Arc::clone(term));
+        let expiry = AbortOnDropHandle::new(tokio::spawn(stop.clone().run_until_cancelled_owned(expiry)));
+        Self { stop, history: AbortOnDropHandle::new(history), snapshots: AbortOnDropHandle::new(snapshots), expiry }
     }
 
     /// Ends the work in progress, awaits the journal's last commit, and tidies up after both.
     pub async fn close(&mut self, last_commit: impl Future<Output = Result<()>>) -> Result<()> {
         self.stop.cancel();
         let (pass, snapshots) = ((&mut self.history).await, (&mut self.snapshots).await);
+        // It leaves nothing to tidy, but must not commit after the last commit.
+        let _ = (&mut self.expiry).await;
         last_commit.await?;
         let tidy = async {
             let pass = pass.map_err(Error::codec)?;
@@ -87,11 +95,12 @@ fn tick(term: &Term) -> Duration {
 async fn maintain(pass: &mut Pass) {
     let term = Arc::clone(&pass.term);
     let (mut wait, mut collected_at) = (tick(&term), Instant::now());
+    let mut cuts = Cuts::default();
     while term.is_running() {
         if collected_at.elapsed() >= ORPHAN_INTERVAL {
             (pass.may_have_orphans, collected_at) = (true, Instant::now());
         }
-        let error = run_once(pass).await.err();
+        let error = run_once(pass, &mut cuts).await.err();
         if term.is_running() {
             pass.shared.note_history(None, error.as_ref());
         }
@@ -105,11 +114,12 @@ async fn maintain(pass: &mut Pass) {
     }
 }
 
-async fn run_once(pass: &mut Pass) -> Result<()> {
+async fn run_once(pass: &mut Pass, cuts: &mut Cuts) -> Result<()> {
     pass.begin().await?;
     retention::trim(pass).await?;
     let bucket = pass.shared.bucket.clone();
     let _turn = bucket.inner.rewriting.lock().await;
+    cuts.cut(pass).await?;
     convert::convert(pass).await?;
     compact::compact(pass).await?;
     merge::merge(pass).await?;

@@ -1,43 +1,20 @@
-//! One round of maintenance: the partitions that it works on, and its edits on their way to a commit.
+//! One round of maintenance: its edits on their way to a commit.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use object_store::path::Path;
-use uuid::Uuid;
 
 use super::orphans;
+use super::subjects::{Subject, Subjects};
 use super::uploads::Uploads;
 use crate::fail_point::fail_point;
 use crate::index::{Edit, FileEntry, History, PartitionId};
 use crate::journal::{Shared, Term};
-use crate::layout::paths;
-use crate::{Error, Result, Retention};
+use crate::{Error, Result};
 
 /// Edits wait this long for others to share their commit. Meanwhile a merged file lies beside those it replaces.
 const EDIT_DELAY_MAX: Duration = Duration::from_millis(500);
-/// Retention drops whole files, so under a limit a file holds at most one part in this many of it.
-pub(super) const FILES_PER_LIMIT: u32 = 4;
-const FILE_MIN_BYTES: u64 = 16 << 10;
-/// A file of rows that compress very well is closed at this many times its size bound, to keep its footer small.
-const DECODED_PER_STORED_MAX: u64 = 8;
-
-/// A partition as maintenance sees it.
-#[derive(Clone)]
-pub(super) struct Subject {
-    pub id: PartitionId,
-    pub topic_id: Uuid,
-    pub folder: Path,
-    pub retention: Retention,
-    pub file_max_bytes: u64,
-}
-
-impl Subject {
-    /// How full a file of this size is, where `file_max_bytes` is full.
-    pub fn fill(stored_bytes: u64, decoded_bytes: u64) -> u64 {
-        stored_bytes.max(decoded_bytes / DECODED_PER_STORED_MAX)
-    }
-}
 
 pub(super) struct Pass {
     pub shared: Arc<Shared>,
@@ -45,12 +22,8 @@ pub(super) struct Pass {
     /// Set while files exist, or may, that the index does not name.
     pub may_have_orphans: bool,
     pub uploads: Uploads,
-    /// In the order of their ids.
-    subjects: Arc<Vec<Subject>>,
-    /// How many of the index's topics `subjects` covers.
-    topics: usize,
-    /// The index's counts of alterations and of deleted topics when `subjects` was made.
-    alterations: u64,
+    subjects: Subjects,
+    /// The index's count of deleted topics at the last round.
     deleted: usize,
     edits: Vec<(PartitionId, Edit)>,
     replaced: Vec<Path>,
@@ -65,9 +38,7 @@ impl Pass {
             shared,
             term,
             may_have_orphans: true,
-            subjects: Arc::default(),
-            topics: 0,
-            alterations: 0,
+            subjects: Subjects::default(),
             deleted: 0,
             edits: Vec::new(),
             replaced: Vec::new(),
@@ -79,7 +50,9 @@ impl Pass {
     pub async fn begin(&mut self) -> Result<()> {
         // What a failed round had finished is still good.
         self.flush("resume").await?;
-        self.update_subjects()?;
+        self.subjects.update(&self.shared, &self.term.options)?;
+        let deleted = self.shared.index.read().deleted.len();
+        self.may_have_orphans |= std::mem::replace(&mut self.deleted, deleted) != deleted;
         if self.may_have_orphans {
             orphans::collect(&self.shared, self.term.epoch).await?;
             self.may_have_orphans = false;
@@ -93,37 +66,8 @@ impl Pass {
         self.damage.take().map_or(Ok(()), Err)
     }
 
-    fn update_subjects(&mut self) -> Result<()> {
-        let options = &self.term.options;
-        let new = {
-            let index = self.shared.index.read();
-            if self.alterations != index.churn.alterations {
-                self.may_have_orphans |= self.deleted != index.deleted.len();
-                (self.alterations, self.deleted) = (index.churn.alterations, index.deleted.len());
-                (self.subjects, self.topics) = (Arc::default(), 0);
-            }
-            index.topics.get(self.topics..).unwrap_or_default().to_vec()
-        };
-        for topic in new {
-            let retention = (options.retention)(&topic.name);
-            let share = retention.max_bytes.map(|max| (max / u64::from(FILES_PER_LIMIT)).max(FILE_MIN_BYTES));
-            let file_max_bytes = options.parquet_file_bytes.min(share.unwrap_or(u64::MAX)).max(1);
-            for (number, &(id, _)) in topic.partitions.iter().enumerate() {
-                let folder = paths::partition_folder(&topic.name, number)?;
-                let subject = Subject { id, topic_id: topic.id, folder, retention, file_max_bytes };
-                Arc::make_mut(&mut self.subjects).push(subject);
-            }
-            self.topics += 1;
-        }
-        // A topic that has grown has ids on both sides of later topics'.
-        if !self.subjects.is_sorted_by_key(|subject| subject.id) {
-            Arc::make_mut(&mut self.subjects).sort_by_key(|subject| subject.id);
-        }
-        Ok(())
-    }
-
     pub fn subjects(&self) -> Arc<Vec<Subject>> {
-        Arc::clone(&self.subjects)
+        Arc::clone(&self.subjects.all)
     }
 
     /// Looks at a partition's committed history, which only maintenance shortens.

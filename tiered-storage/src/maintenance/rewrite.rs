@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::pass::{Pass, Subject};
+use super::pass::Pass;
+use super::subjects::Subject;
 use super::uploads::Uploads;
 use crate::block::{Block, value_bytes};
 use crate::cold::FileScan;
@@ -15,6 +16,9 @@ use crate::{Bucket, Result};
 
 /// The most that a seek must decode, and large enough for analysts' scans.
 const ROW_GROUP_MAX_BYTES: u64 = 4 << 20;
+/// A file ends with a row group, so these keep it near its size. Smaller groups would mostly add to its footer.
+const ROW_GROUPS_PER_FILE_MIN: u64 = 4;
+const ROW_GROUP_MIN_BYTES: u64 = 64 << 10;
 
 /// Writes blocks, in offset order, to as many files as their schemas and size require.
 pub(super) struct Rewrite {
@@ -36,7 +40,9 @@ impl Rewrite {
 
     pub async fn push(&mut self, schema: SchemaId, block: Block) -> Result<()> {
         let file_max_bytes = self.subject.file_max_bytes;
-        let group_max_bytes = ROW_GROUP_MAX_BYTES.min(file_max_bytes);
+        let group_max_bytes = (file_max_bytes / ROW_GROUPS_PER_FILE_MIN)
+            .clamp(ROW_GROUP_MIN_BYTES, ROW_GROUP_MAX_BYTES)
+            .min(file_max_bytes);
         let rows = block.batch.num_rows();
         let rows_per_part = rows.div_ceil(value_bytes(&block.batch).div_ceil(group_max_bytes).max(1) as usize).max(1);
         for start in (0..rows).step_by(rows_per_part) {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::rig::{NEVER, Process, Rig, changes, dense, eventually, served, timed_batch};
-use crate::index::now_ms;
-use crate::{Compaction, Read, Retention};
+use super::faulty::Fault;
+use super::rig::{NEVER, Process, Rig, TOPIC, append, changes, dense, eventually, served};
+use crate::{Append, Compaction, Read, Retention};
 
 const KEYS: u64 = 37;
 
@@ -38,27 +38,60 @@ async fn fill(process: &mut Process, count: u64, per_commit: u64) {
 }
 
 #[tokio::test]
-async fn old_records_go_from_files_and_from_segments_and_offsets_stay() {
+async fn a_later_limit_drops_the_old_records_of_a_file_or_of_segments_and_offsets_stay() {
     for rig in [Rig::converting(), Rig::new()] {
         let mut first = rig.first().await;
         first.append(0..10).await;
         first.commit().await;
-        if rig.journal.parquet_after.is_zero() {
-            rig.converted().await;
+        let postponed = vec![(TOPIC.into(), 0, NEVER)];
+        first.writer.append(Append { postponed, ..append(10..11) }).await.unwrap();
+        first.commit().await;
+        for change in 11..14 {
+            first.append(change..change + 1).await;
+            first.commit().await;
+            if rig.journal.parquet_after.is_zero() {
+                rig.converted().await;
+            }
         }
-        first.append_batch(timed_batch([(10, now_ms() as i64 * 1000)])).await;
         first.writer.close().await.unwrap();
 
-        let rig = keeping(rig, Retention { max_age: Some(Duration::from_secs(3600)), ..Retention::default() });
+        let rig = keeping(rig, Retention { max_age: Some(Duration::from_millis(1)), ..Retention::default() });
         let second = rig.start().await;
         let partition = second.partition();
-        eventually("the start moves", async || partition.start_offset() == 10).await;
+        eventually("the records are deleted", async || rig.verify().await.records == 4).await;
         assert!(matches!(partition.read(9).await, Ok(Read::OutOfRange)));
         assert_eq!(partition.offset_for_timestamp(0).await.unwrap().unwrap().offset, 10);
         second.writer.close().await.unwrap();
-        assert_eq!(rig.start().await.served().await, dense(10..11));
+        assert_eq!(rig.start().await.served().await, dense(10..14));
         assert_eq!(rig.verify().await.problems, []);
     }
+}
+
+#[tokio::test]
+async fn a_record_whose_commit_was_held_up_ages_from_when_that_landed() {
+    const AGE: Duration = Duration::from_millis(300);
+    let rig = keeping(Rig::new(), Retention { max_age: Some(AGE), ..Retention::default() });
+    let mut process = rig.first().await;
+    process.store.set(Fault::PutsFrozen);
+    process.append(0..1).await;
+    assert!(tokio::time::timeout(AGE, process.writer.committed()).await.is_err());
+    let thawed_at = Instant::now();
+    process.store.set(Fault::None);
+    eventually("expiry", async || process.partition().start_offset() == 1).await;
+    assert!(thawed_at.elapsed() >= AGE - Duration::from_millis(1));
+}
+
+#[tokio::test]
+async fn an_idle_journal_that_crashes_again_and_again_still_ages() {
+    let rig = keeping(Rig::new(), Retention { max_age: Some(Duration::from_millis(400)), ..Retention::default() });
+    fill(&mut rig.first().await, 1, 1).await;
+    let has_expired = async || {
+        let process = rig.start().await;
+        let mut commits = process.writer.journal().commits();
+        let sealed = *commits.borrow();
+        process.partition().start_offset() == 1 || commits.wait_for(|number| *number > sealed).await.is_err()
+    };
+    eventually("expiry", has_expired).await;
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 //! The invariant: a [`ProducedBatch`] has been walked to its end once, so reading its records again cannot fail, and
 //! its counts are those of bytes that exist, not of bytes that were claimed.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError;
@@ -23,6 +23,8 @@ pub struct ProducedBatch {
     pub count: usize,
     pub key_bytes: usize,
     pub value_bytes: usize,
+    /// How far its records' times are in the future. Kafka would keep them that much longer.
+    pub lead: Duration,
     /// The time of every record, in a topic that does not keep its producers' times.
     pub(crate) append_time_ms: Option<i64>,
     received_ms: i64,
@@ -79,7 +81,7 @@ impl ProducedBatch {
             records: decompress(bytes.slice(HEADER_BYTES..), attributes as u8 & CODEC_ATTRIBUTES, room_bytes)?,
             ..Self::default()
         };
-        (batch.key_bytes, batch.value_bytes) = batch.walk(settings)?;
+        (batch.key_bytes, batch.value_bytes, batch.lead) = batch.walk(settings)?;
         Ok(batch)
     }
 
@@ -88,14 +90,15 @@ impl ProducedBatch {
         std::iter::from_fn(move || self.next_record(&mut reader))
     }
 
-    /// Checks every record, and returns the bytes of their keys and of their values.
-    fn walk(&self, settings: &Settings) -> Result<(usize, usize), Refusal> {
+    /// Checks every record, and returns the bytes of their keys and of their values, and the lead.
+    fn walk(&self, settings: &Settings) -> Result<(usize, usize, Duration), Refusal> {
         let malformed = || invalid("The batch's records are malformed, or not as many as it states.");
         let (before_ms, after_ms) = settings.timestamp_leeway_ms();
         let times = self.received_ms.saturating_sub(before_ms)
             ..=self.received_ms.saturating_add(after_ms).min(TIMESTAMP_MAX_MS);
         let needs_keys = settings.tombstone_age().is_some();
         let (mut reader, mut key_bytes, mut value_bytes) = (Reader(&self.records), 0, 0);
+        let (trusted_lead_ms, mut lead_ms) = (settings.trusted_lead_ms(), 0);
         for _ in 0..self.count {
             let mut record = self.next_record(&mut reader).ok_or_else(malformed)?;
             if !(0..record.header_count).all(|_| record.headers.header().is_some()) || !record.headers.0.is_empty() {
@@ -108,17 +111,21 @@ impl ProducedBatch {
                 let message = format!("The timestamp {} is outside {times:?}.", record.timestamp_ms);
                 return Err(Refusal::new(ResponseError::InvalidTimestamp, message));
             }
+            let ahead_ms = record.timestamp_ms.saturating_sub(self.received_ms);
+            if ahead_ms <= trusted_lead_ms {
+                lead_ms = ahead_ms.max(lead_ms);
+            }
             key_bytes += record.key.map_or(0, <[u8]>::len);
             value_bytes += record.value.map_or(0, <[u8]>::len);
         }
-        if reader.0.is_empty() { Ok((key_bytes, value_bytes)) } else { Err(malformed()) }
+        let lead = Duration::from_millis(lead_ms.cast_unsigned());
+        if reader.0.is_empty() { Ok((key_bytes, value_bytes, lead)) } else { Err(malformed()) }
     }
 
     fn next_record<'a>(&self, reader: &mut Reader<'a>) -> Option<ProducedRecord<'a>> {
         let mut record = Reader(reader.nullable()??);
         let (_attributes, timestamp_delta, _offset_delta) =
             (record.0.split_off_first()?, record.varint()?, record.varint()?);
-        // A record with no time would be the first to go by age.
         let stated_ms = Some(self.first_timestamp_ms.saturating_add(timestamp_delta)).filter(|ms| *ms >= 0);
         Some(ProducedRecord {
             timestamp_ms: self.append_time_ms.or(stated_ms).unwrap_or(self.received_ms),

@@ -9,6 +9,7 @@ use self::Values::{AnyOf, Boolean, Int, Long, OneOf, Ratio, Replicas};
 use super::Refusal;
 
 const VALUE_MAX_BYTES: usize = 256;
+const TRUSTED_LEAD_MS: i64 = 3_600_000;
 const NEVER: &str = "9223372036854775807";
 
 /// With their codes in DescribeConfigs.
@@ -193,6 +194,12 @@ impl Settings {
     pub(crate) fn timestamp_leeway_ms(&self) -> (i64, i64) {
         let leeway = |setting| self.value(setting).parse().unwrap_or(i64::MAX);
         (leeway(&TIME_BEFORE_MS), leeway(&TIME_AFTER_MS))
+    }
+
+    /// How far ahead of the broker's a record's time may be and still postpone its expiry. By default Kafka refuses a
+    /// record beyond an hour, and here it ages from its arrival, so that one wrong clock cannot stop retention.
+    pub(crate) fn trusted_lead_ms(&self) -> i64 {
+        if self.given.contains_key(TIME_AFTER_MS.name) { self.timestamp_leeway_ms().1 } else { TRUSTED_LEAD_MS }
     }
 
     pub(crate) fn value(&self, setting: &Setting) -> &str {

@@ -95,6 +95,9 @@ impl Log {
             sequences.record(producer, offset);
             advanced.push((key, sequences));
         }
+        if !batch.lead.is_zero() {
+            append.postponed.push((topic.name().clone(), partition, batch.lead));
+        }
         append.batches.push((topic.name().clone(), partition, rows));
         Ok(offset)
     }

@@ -46,6 +46,7 @@ pub(super) struct Pending {
     /// What readers will find under each name, in the order of the changes.
     pub handles: Vec<(Arc<str>, Option<Arc<TopicSlots>>)>,
     pub rows: Vec<Rows>,
+    pub postponed: BTreeMap<PartitionId, u64>,
     pub ends: Vec<(Arc<Slot>, i64)>,
     pub state: BTreeMap<String, Option<Bytes>>,
     pub edits: Vec<(PartitionId, Edit)>,
