@@ -91,9 +91,9 @@ def test_an_update_that_enters_the_filter_is_a_create_and_one_that_leaves_it_a_d
     assert all((base[r.offset].raw_key, base[r.offset].timestamp_ms) == (r.raw_key, r.timestamp_ms) for r in view)
 
 
-def test_a_view_ends_after_its_last_record(db, gateway):
+def test_a_view_ends_where_its_base_does(db, gateway):
     ends = [bounds(gateway, topic) for topic in (db.topic("orders"), "large", "deletes", "nothing")]
-    assert ends == [(0, 15), (0, 14), (0, 10), (0, 0)]
+    assert ends == [(0, 15)] * 4
     assert gateway.read("nothing") == []
 
 

@@ -1,45 +1,47 @@
-"""Every stock client, in a group, gets through long ranges that a view leaves out, and its lag reaches zero."""
+"""Every stock client, in a group, gets through all that a view leaves out: it sees no marker, and its lag drains."""
 
 import sys
+import time
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import NewTopic
 
-from clients.programs import ALL_PROGRAMS
-from harness import Child, Gateway, wait_until
-from harness.process import bare_environment, log_tail, read_log
+from administering import admin_of
+from applying import apply, changed
+from clients.programs import ALL_PROGRAMS, said
+from harness import Child, wait_until
+from harness.process import bare_environment, log_tail
 from harness.security import EVERY_RIGHT
 from harness.tiers import QUICK, wait_for_parquet
 from harness.tools import tool
-from viewing import bounds, fill, with_views
+from kafka_requests import EARLIEST, commit, list_offset
+from viewing import fill, with_views
+from watching import metric
 
 ROWS = 100_000
 SHOWN = [30_000, 70_000]
+# Several times what the most eager client sends while it waits, and far less than one that does not wait.
+FETCHES_A_SECOND_MAX = 25
 
 
-@pytest.fixture(scope="module")
-def gateway(mysql):
-    db = mysql.create_database()
+@pytest.fixture
+def gateway(db, make_gateway):
     db.execute("CREATE TABLE t (id INT PRIMARY KEY, shown BOOLEAN)")
     fill(db, "t", 0, ROWS, f"n IN {tuple(SHOWN)}")
     # A view for each client, so that none profits from another's scan.
     views = {client: {"from": db.topic("t"), "where": "shown"} for client in ALL_PROGRAMS}
-    gateway = Gateway(with_views(db, views, QUICK)).secure({"go": {"certificate": "go.test", "acls": EVERY_RIGHT}})
+    gateway = make_gateway(with_views(db, views, QUICK))
+    gateway.secure({"go": {"certificate": "go.test", "acls": EVERY_RIGHT}})
     tls = gateway.config["listeners"]["secure"]["tls"]
     tls |= {"client_ca": gateway.sasl_ssl.authority.certificate, "client_auth": "optional"}
-    with gateway.start():
-        wait_for_parquet(gateway, ROWS)
-        yield gateway.restart()
-    db.drop()
+    wait_for_parquet(gateway.start(), ROWS)
+    return gateway.restart()
 
 
-@pytest.mark.parametrize("client", ALL_PROGRAMS)
-def test_a_client_gets_through_what_is_filtered_out_and_its_lag_reaches_zero(gateway, cleanup, client):
-    secure, admin = gateway.sasl_ssl, AdminClient({"bootstrap.servers": gateway.broker, "log_level": 2})
+def start_client(gateway, cleanup, client):
+    secure, admin = gateway.sasl_ssl, admin_of(gateway)
     admin.create_topics([NewTopic(f"from-{client}", 1)])[f"from-{client}"].result()
-    start = ConsumerGroupTopicPartitions(client, [TopicPartition(client, 0, 0)])
-    admin.alter_consumer_group_offsets([start])[client].result()
+    assert commit(gateway, client, 0, client) == 0
     cert, key = secure.authority.issue("go.test")
     env = bare_environment(gateway.folder) | {
         "BROKER": secure.broker,
@@ -57,16 +59,39 @@ def test_a_client_gets_through_what_is_filtered_out_and_its_lag_reaches_zero(gat
     }
     child = Child([*ALL_PROGRAMS[client](), client], gateway.folder / f"{client}.log", env)
     cleanup.callback(child.kill)
-    cleanup.callback(lambda: print(log_tail(child.log, 60), file=sys.stderr))
+    cleanup.callback(lambda: print(client, log_tail(child.log, 20), file=sys.stderr))
+    return child
 
-    def committed():
-        child.expect_running()
-        asked = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(client)])[client].result()
-        return asked.topic_partitions[0].offset
 
-    def said():
-        return [line for line in read_log(child.log).splitlines() if line.startswith(("sought ", "relayed "))]
+def test_every_client_is_carried_over_history_live_changes_retention_and_a_restart(db, gateway, cleanup):
+    children = {client: start_client(gateway, cleanup, client) for client in ALL_PROGRAMS}
 
-    expected = [f"sought {SHOWN[1]}", *(f"relayed 0 {offset}" for offset in SHOWN)]
-    wait_until(lambda: committed() == SHOWN[1] + 1 and said() == expected, lambda: f"{expected}, not {said()}")
-    assert bounds(gateway, client) == (0, SHOWN[1] + 1)
+    def expect(shown, end):
+        def behind():
+            for child in children.values():
+                child.expect_running()
+            wanted = [str(SHOWN[1])], [f"0 {offset}" for offset in shown]
+            seen = {client: (said(child, "sought"), said(child, "relayed")) for client, child in children.items()}
+            commits = {client: gateway.http(f"/v1/groups/{client}").json()["offsets"][0] for client in children}
+            is_done = {client: commits[client]["committed_offset"] == end for client in children}
+            return {name: (each, commits[name]) for name, each in seen.items() if each != wanted or not is_done[name]}
+
+        wait_until(lambda: not behind(), lambda: f"{shown} and a commit at {end}, not {behind()}")
+        assert metric(gateway, "group_lag_records") == 0
+
+    expect(SHOWN, ROWS)
+
+    began, fetches, end = time.monotonic(), metric(gateway, "kafka_requests_total", api="Fetch"), ROWS + 500
+    for id_ in range(ROWS, end):
+        db.execute("INSERT INTO t VALUES (%s, FALSE); DO SLEEP(0.002)", id_)
+    expect(SHOWN, end)
+    fetches = metric(gateway, "kafka_requests_total", api="Fetch") - fetches
+    assert fetches < FETCHES_A_SECOND_MAX * len(children) * (time.monotonic() - began)
+
+    # A new process knows nothing of what was dropped, so only a client whose position has moved goes on.
+    apply(gateway, changed(gateway, retention={"max_age": "1s"}), "--yes")
+    wait_until(lambda: list_offset(gateway, db.topic("t"), EARLIEST).offset == end, "retention")
+    apply(gateway, gateway.config)
+    gateway.restart()
+    fill(db, "t", end, end + 10, f"n = {end + 5}")
+    expect([*SHOWN, end + 5], end + 10)

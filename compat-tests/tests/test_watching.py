@@ -48,14 +48,14 @@ def test_status_prints_sources_snapshots_topics_and_group_lag_as_tables_and_as_j
     printed = gateway.cli("status").stdout
     assert re.match(r"SOURCE +STATE +SERVER +LAG +POSITION +TO READ\nshop +streaming", printed)
     assert re.search(rf"\n{topic} +captured +shop +1 +1000 ", printed)
-    assert re.search(rf"\nsmall +view +{topic} +1 +7 ", printed)
-    assert re.search(rf"\naudit +Empty +0 +small +5\nbilling\ufffd\[2J +Empty +0 +{topic} +100\n", printed)
+    assert re.search(rf"\nsmall +view +{topic} +1 +1000 ", printed)
+    assert re.search(rf"\naudit +Empty +0 +small +998\nbilling\ufffd\[2J +Empty +0 +{topic} +100\n", printed)
 
     answer = json.loads(gateway.cli("status", "--json").stdout)
     assert [source["name"] for source in answer["sources"]] == ["shop"]
-    assert {each["name"]: each["end_offset"] for each in answer["topics"]}.items() >= {(topic, 1000), ("small", 7)}
-    assert [group["lag"] for group in answer["groups"]] == [5, 100]
-    assert re.search(r"small +0 +2 +7 +5\n", gateway.cli("group", "show", "audit").stdout)
+    assert {each["name"]: each["end_offset"] for each in answer["topics"]}.items() >= {(topic, 1000), ("small", 1000)}
+    assert [group["lag"] for group in answer["groups"]] == [998, 100]
+    assert re.search(r"small +0 +2 +1000 +998\n", gateway.cli("group", "show", "audit").stdout)
     assert gateway.cli("group", "list").stdout in printed
 
 

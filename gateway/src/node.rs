@@ -18,6 +18,7 @@ use crate::http;
 use crate::listeners::Listeners;
 use crate::live::{Live, Parts};
 use crate::registry::Registry;
+use crate::views;
 
 const CLUSTER_ID: &str = "logweir";
 /// How long the last commits may take. After that the stop is an unclean one, which is safe.
@@ -82,6 +83,8 @@ impl Assembly {
         let Parts { users, sources, topics, owners, .. } = parts.clone();
         let produced = Produced::new(shard_count, owners, config.produced_topics, sources.clone(), leaders.clone());
         let (produced, groups) = (Arc::new(produced), GroupShards::new(shard_count));
+
+        tokio::spawn(views::keep_carrying(groups.groups.clone(), topics.clone()));
 
         let cluster_id = config.cluster.as_ref().map_or(CLUSTER_ID, |cluster| &cluster.name).to_owned();
         let (node, traffic) = (wire::Node { id: config.node_id, cluster_id }, Arc::<wire::Traffic>::default());

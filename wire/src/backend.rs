@@ -45,6 +45,7 @@ pub trait Partition: Send + Sync {
     /// clients go on without it, and an error is what a fetch that found no records reports.
     fn high_watermark(&self) -> Result<Option<i64>, PartitionError>;
     /// The batch that holds the first record at or after `offset`, waiting for one at the end of the partition.
+    /// If there is none up to the end, it is a [`Batch::marker`] just before that.
     ///
     /// Slow work must go on when the future is dropped, or a client with a short wait would never be served.
     fn read(&self, offset: i64) -> BoxFuture<'_, Result<Batch, PartitionError>>;

@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use bytes::{BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 
 use crate::codec::{Codec, CodecError};
 
@@ -39,8 +39,21 @@ impl Batch {
     /// A batch that moves consumers past `offset` and that they do not show: the commit marker of a transaction with
     /// no records. Unlike a batch of no records, it is something that every client meets in Kafka.
     pub fn marker(offset: i64, leader_epoch: i32) -> Self {
+        Self::marker_over(offset, offset, leader_epoch)
+    }
+
+    /// This marker for a client at `offset` that would show its record. That then lies before `offset`, where every
+    /// client leaves records out, and the batch reaches beyond it, as one does whose last records were compacted.
+    pub(crate) fn with_record_before(&self, offset: i64) -> Self {
+        let leader_epoch = (&self.bytes[LENGTH_COUNTS_FROM..]).get_i32();
+        let first = offset.saturating_sub(1);
+        Self::marker_over(first, self.first_offset.min(first.saturating_add(i32::MAX.into())), leader_epoch)
+    }
+
+    fn marker_over(first_offset: i64, last_offset: i64, leader_epoch: i32) -> Self {
         let mut writer = BatchWriter::with_capacity(32);
-        writer.push(offset, NULL, &CommitMarker);
+        writer.push(first_offset, NULL, &CommitMarker);
+        writer.last_offset = last_offset;
         writer.seal(leader_epoch, CONTROL_ATTRIBUTES, 0)
     }
 

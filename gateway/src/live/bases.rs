@@ -20,7 +20,7 @@ use crate::views::{Upcoming, Views};
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
 
 /// The captured topic that each view stems from. `views` has each after its base.
-fn roots(views: &[ViewConfig]) -> HashMap<&str, &str> {
+pub(super) fn roots(views: &[ViewConfig]) -> HashMap<&str, &str> {
     let mut roots = HashMap::new();
     for view in views {
         roots.insert(view.name.as_str(), roots.get(view.from.as_str()).copied().unwrap_or(view.from.as_str()));

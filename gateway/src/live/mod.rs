@@ -12,6 +12,7 @@ mod plan;
 mod record;
 mod start;
 mod survey;
+mod waits;
 
 use std::sync::Arc;
 

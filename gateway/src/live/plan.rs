@@ -7,7 +7,7 @@ use cdc::source::{Problem, Severity};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use super::{Parts, Rejection, Survey, bases, effects};
+use super::{Parts, Rejection, Survey, bases, effects, waits};
 use crate::broker::Owner;
 use crate::config::{Action, Change, Config, Resolved, SourceConfig};
 use crate::views::{Upcoming, ViewsPlan};
@@ -57,6 +57,7 @@ impl Plan {
         }
         let (upcoming, mut warnings) = gather(surveys, &changes, &next.config, parts).await;
         let views = parts.views.plan(&next.config.views, &upcoming, asked_at).await.map_err(Rejection::Invalid)?;
+        warnings.extend(waits::check(&current.config, &next.config, &parts.sources)?);
         warnings.sort();
         warnings.extend(effects::of_users(&current.config, &next.config));
         let losses = effects::losses(current, next, &parts.sources);
@@ -80,7 +81,8 @@ pub(super) async fn check_at_start(
         surveys.insert(name, survey);
     }
     check_owners(&surveys, &next.config, parts)?;
-    let (upcoming, warnings) = gather(surveys, &current.config.changes_to(&next.config), &next.config, parts).await;
+    let (upcoming, mut warnings) = gather(surveys, &current.config.changes_to(&next.config), &next.config, parts).await;
+    warnings.extend(waits::check(&current.config, &next.config, &parts.sources)?);
     parts.views.check_new(&next.config.views, &upcoming).await.map_err(Rejection::Invalid)?;
     Ok(warnings)
 }

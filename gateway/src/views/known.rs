@@ -11,8 +11,6 @@ const QUIET_RANGES_MAX: usize = 64;
 pub struct Known {
     /// The last record that was found, plus one. It never falls.
     pub end: i64,
-    /// There is no record from `end` up to this.
-    pub checked: Option<i64>,
     /// Ranges without a record, apart from one another.
     quiet: BTreeMap<i64, i64>,
     revision: u64,
@@ -34,7 +32,6 @@ impl Known {
 
     /// Notes that `scanned` has its first record and its last at these offsets, or none.
     pub fn note(&mut self, scanned: Range<i64>, records: Option<(i64, i64)>) {
-        self.checked = self.checked.map(|checked| if scanned.contains(&checked) { scanned.end } else { checked });
         let Some((first, last)) = records else { return self.note_quiet(scanned) };
         self.end = self.end.max(last + 1);
         self.note_quiet(scanned.start..first);
@@ -64,17 +61,17 @@ mod tests {
 
     #[test]
     fn scans_in_any_order_add_up_until_the_revision_changes() {
-        let mut known = Known { checked: Some(30), ..Known::default() };
+        let mut known = Known::default();
         known.note(20..30, None);
         known.note(0..10, Some((2, 5)));
         assert_eq!([0, 2, 6, 10, 20].map(|offset| known.skip(offset)), [2, 2, 10, 10, 30]);
         known.note(8..20, None);
         known.note(40..50, None);
-        assert_eq!((known.skip(6), known.end, known.checked), (30, 6, Some(30)));
+        assert_eq!((known.skip(6), known.end), (30, 6));
         known.note(30..45, None);
-        assert_eq!((known.skip(6), known.checked), (50, Some(45)));
+        assert_eq!(known.skip(6), 50);
         let known = known.under(1);
-        assert_eq!((known.skip(6), known.end, known.checked), (6, 6, None));
+        assert_eq!((known.skip(6), known.end), (6, 6));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! `cdc::view` says what a batch becomes. This module finds the batches, in any tier, and knows where a view ends. A
 //! view reads its base only through a journal's read side, so any node can serve it.
 
+mod carry;
 mod check;
 mod conflated;
 mod known;
@@ -22,6 +23,7 @@ use parking_lot::RwLock;
 use serde::Serialize;
 use tiered_storage::Topic;
 
+pub use self::carry::keep_carrying;
 pub use self::check::partitions;
 pub use self::readable::{Fault, Readable, Records};
 use self::rounds::AllRounds;

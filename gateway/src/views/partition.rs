@@ -1,10 +1,9 @@
 //! A view's partition, as it is read.
 //!
-//! Its end is its last record plus one, so that a consumer who has all the records has no lag. That record is looked
-//! for backwards from where the base ends, and afterwards only in what is new.
+//! Its end is its base's, or its release point, whatever its records are: so it never falls, and a consumer that is
+//! carried there is as far from the edge of retention as one of the base.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -19,18 +18,16 @@ use super::view::View;
 /// How many offsets the search for the last record looks back at first. Each further step is wider by the factor.
 const LOOK_BACK_FIRST: i64 = 64;
 const LOOK_BACK_FACTOR: i64 = 4;
-const LOOK_BACK_MAX: i64 = 1 << 20;
 
 pub struct ViewPartition {
     pub(super) scanner: Scanner,
     known: Mutex<Known>,
-    is_seeking_end: AtomicBool,
 }
 
 impl ViewPartition {
     pub(super) fn new(view: &Arc<View>, topic: &Topic, number: u32, rounds: &Arc<Rounds>) -> Option<Arc<Self>> {
         let scanner = Scanner::new(view, topic, number, rounds)?;
-        Some(Arc::new(Self { scanner, known: Mutex::default(), is_seeking_end: AtomicBool::new(false) }))
+        Some(Arc::new(Self { scanner, known: Mutex::default() }))
     }
 
     /// Changes whenever an offset may get another record, or lose one.
@@ -48,6 +45,7 @@ impl ViewPartition {
         self.known(|known| known.skip(offset))
     }
 
+    /// Covers the records that have been found.
     pub fn served_end(&self) -> i64 {
         self.known.lock().end.max(self.scanner.stored.start_offset())
     }
@@ -63,7 +61,7 @@ impl ViewPartition {
         // Retention may pass a consumer that waits for a rare record. If it dropped none of the view's, that is no loss.
         let is_gone = || self.skip(offset) < stored.start_offset();
         let from = self.skip(offset);
-        let (end, revision) = (self.served_end(), self.scanner.revision());
+        let revision = self.scanner.revision();
         let until = self.scanner.bound().await?.until;
         let found = if is_gone() { None } else { self.first_block(from, until).await? };
         Ok(match found {
@@ -71,19 +69,18 @@ impl ViewPartition {
             _ if self.scanner.revision() != revision => Read::AtEnd,
             _ if offset < stored.start_offset() && is_gone() => Read::OutOfRange,
             Some(block) => Read::Block(block),
-            None if offset < end && end <= until => Read::Gap { end },
+            None if offset < until => Read::Gap { end: until },
             None => Read::AtEnd,
         })
     }
 
     pub async fn wait_past(&self, offset: i64) {
-        let from = self.skip(offset);
         // A failure shows in the read that follows.
         let Ok(bound) = self.scanner.bound().await else { return };
         match bound.moves_in {
-            _ if from < bound.until => {}
+            _ if offset < bound.until => {}
             Some(wait) => tokio::time::sleep(wait).await,
-            None => self.scanner.stored.served_past(from).await,
+            None => self.scanner.stored.served_past(offset).await,
         }
     }
 
@@ -113,49 +110,19 @@ impl ViewPartition {
     }
 
     pub async fn end(&self) -> Result<i64, Fault> {
-        let (revision, until) = (self.scanner.revision(), self.scanner.bound().await?.until);
-        let (mut high, mut width) = (until, LOOK_BACK_FIRST);
-        while let floor = self.known(|known| known.checked.unwrap_or(0)).max(self.served_end())
-            && high > floor
-        {
-            let low = floor.max(high - width);
-            match self.survey(low, high).await {
-                // Its consumers stop somewhere before this, and their lag should say so.
-                Err(Fault::Unfit(_)) => return Ok(until.max(self.served_end())),
-                other => other?,
-            }
-            (high, width) = (low, (width * LOOK_BACK_FACTOR).min(LOOK_BACK_MAX));
-        }
-        if self.scanner.revision() == revision {
-            self.known(|known| known.checked = known.checked.max(Some(until)));
-        }
-        Ok(self.served_end())
+        self.scanner.release.refresh();
+        Ok(self.scanner.bound().await?.end)
     }
 
-    /// Makes the last record of a range known. Conflation never takes away the last of all, so it is left out.
-    async fn survey(&self, mut from: i64, until: i64) -> Result<(), Fault> {
-        while let next = self.skip(from)
-            && next < until
-        {
-            from = self.noting(next, self.scanner.unconflated(next, until)).await?.next;
-        }
-        Ok(())
+    /// `None` while the release point is being looked for in storage. That goes on.
+    pub fn end_now(&self) -> Option<i64> {
+        let bound = self.scanner.release.bound(&self.scanner.view, &self.scanner.stored);
+        Some(tokio::task::unconstrained(bound).now_or_never()?.ok()?.end)
     }
 
-    pub fn end_now(self: &Arc<Self>) -> Option<i64> {
-        if self.is_seeking_end.load(Ordering::Acquire) {
-            return None;
-        }
-        let end = tokio::task::unconstrained(self.end()).now_or_never();
-        if end.is_none() && !self.is_seeking_end.swap(true, Ordering::AcqRel) {
-            let this = self.clone();
-            tokio::spawn(async move {
-                // Whoever reads there is told of a failure.
-                let _ = this.end().await;
-                this.is_seeking_end.store(false, Ordering::Release);
-            });
-        }
-        end?.ok()
+    /// The end as it was last found.
+    pub fn known_end(&self) -> i64 {
+        self.end_now().unwrap_or_else(|| self.scanner.release.known_end().max(self.served_end()))
     }
 
     /// The first record from `offset` on whose time is at least `timestamp`.
@@ -182,12 +149,26 @@ impl ViewPartition {
 
     /// Times rise but for small steps back, so the greatest is near the last record's.
     pub async fn offset_of_max_timestamp(&self) -> Result<Option<Found>, Fault> {
-        let Some(mut greatest) = self.first_from(self.end().await? - 1, i64::MIN).await? else { return Ok(None) };
-        let mut found = self.offset_for_timestamp(greatest.timestamp).await?;
+        let Some(last) = self.last_timestamp().await? else { return Ok(None) };
+        let (mut greatest, mut found) = (None, self.offset_for_timestamp(last).await?);
         while let Some(later) = found {
-            greatest = later;
+            greatest = found;
             found = self.first_from(later.offset + 1, later.timestamp.saturating_add(1)).await?;
         }
-        Ok(Some(greatest))
+        Ok(greatest)
+    }
+
+    /// That of the last record, which is looked for backwards.
+    async fn last_timestamp(&self) -> Result<Option<i64>, Fault> {
+        let (mut high, mut width, mut last) = (self.scanner.bound().await?.until, LOOK_BACK_FIRST, None);
+        while last.is_none() && high > self.scanner.stored.start_offset() {
+            let low = high.saturating_sub(width).max(self.scanner.stored.start_offset());
+            let mut from = low;
+            while let Some(block) = self.first_block(self.skip(from), high).await? {
+                (from, last) = (block.last_offset() + 1, block.timestamps()?.last().copied());
+            }
+            (high, width) = (low, width.saturating_mul(LOOK_BACK_FACTOR));
+        }
+        Ok(last)
     }
 }

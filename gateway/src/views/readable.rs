@@ -150,7 +150,7 @@ impl Records {
         }
     }
 
-    /// The same without waiting. `None` while a view's last record is being looked for in storage.
+    /// The same without waiting. `None` while a view's release point is being looked for in storage.
     pub fn end_now_within(&self, stored_end: i64) -> Option<i64> {
         match self {
             Self::Stored(_) => Some(stored_end),
@@ -158,7 +158,15 @@ impl Records {
         }
     }
 
-    /// For a view, this may also return when there only may be a record.
+    /// How far records are served, as far as that is known without waiting.
+    pub fn known_end(&self) -> i64 {
+        match self {
+            Self::Stored(partition) => partition.served_end(),
+            Self::View(partition) => partition.known_end(),
+        }
+    }
+
+    /// Waits until there is a record or a gap at `offset`. For a view, it may return sooner.
     pub async fn served_past(&self, offset: i64) {
         match self {
             Self::Stored(partition) => partition.served_past(offset).await,

@@ -2,6 +2,9 @@
 //!
 //! Records are released in their order: the first whose commit time is not yet due holds back all after it. A window
 //! of conflation is due once it is over, and the source has read past it or fallen silent.
+//!
+//! The view ends at the first record that is not due by the clock. That leaves the source's progress out, which only the
+//! process that saw it knows, so every node finds the same end, also after a restart.
 
 use std::time::{Duration, SystemTime};
 
@@ -23,7 +26,10 @@ const GRACE_US: i64 = 200_000;
 
 #[derive(Clone, Copy)]
 pub struct Bound {
+    /// How far it may be served.
     pub until: i64,
+    /// The end that is stated. It is not below `until`.
+    pub end: i64,
     /// `None` if it moves only with the stored partition's end.
     pub moves_in: Option<Duration>,
 }
@@ -33,8 +39,9 @@ pub struct Release(Mutex<Released>);
 
 #[derive(Clone, Copy, Default)]
 struct Released {
-    /// It never falls, even if the clock does.
+    /// These two never fall, even if the clock does.
     until: i64,
+    end: i64,
     /// Nothing more is due before this time.
     held_until_us: i64,
 }
@@ -49,41 +56,59 @@ pub fn last_captured_us(block: &Block) -> Option<i64> {
     times.as_primitive_opt::<TimestampMicrosecondType>()?.values().last().copied()
 }
 
+/// Whether the view, or one under it, holds records back.
+pub fn is_held(view: &View) -> bool {
+    view.config.delay.is_some() || view.config.conflate.is_some() || view.parent.as_deref().is_some_and(is_held)
+}
+
 impl Release {
+    /// Makes the next bound exact, which otherwise is up to a tick old.
+    pub fn refresh(&self) {
+        self.0.lock().held_until_us = i64::MIN;
+    }
+
+    /// The end as it was last found.
+    pub fn known_end(&self) -> i64 {
+        self.0.lock().end
+    }
+
     pub async fn bound(&self, view: &View, stored: &Partition) -> Result<Bound, Fault> {
         let end = stored.served_end();
-        if view.config.delay.is_none() && view.config.conflate.is_none() {
-            return Ok(Bound { until: end, moves_in: None });
+        if !is_held(view) {
+            return Ok(Bound { until: end, end, moves_in: None });
         }
         let now = epoch_us(SystemTime::now());
         let mut released = *self.0.lock();
         if released.until < end && now >= released.held_until_us {
-            let (until, due_us) = look(view, stored, end, now).await?;
+            let (until, first_held, due_us) = match stored.offset_for_timestamp(cutoff(view, now)).await? {
+                Some(held) => (held.offset, held.offset, due(view, held.timestamp)),
+                None => (complete_end(view, stored, end, now).await?, end, now),
+            };
             let mut shared = self.0.lock();
-            *shared = Released { until: shared.until.max(until), held_until_us: due_us.max(now + TICK_US) };
+            let held_until_us = due_us.max(now + TICK_US);
+            *shared = Released { until: shared.until.max(until), end: shared.end.max(first_held), held_until_us };
             released = *shared;
         }
         let wait = Duration::from_micros(released.held_until_us.saturating_sub(now).max(0).cast_unsigned());
-        Ok(Bound { until: released.until.min(end), moves_in: (released.until < end).then_some(wait) })
+        let within = |offset: i64| offset.max(stored.start_offset()).min(end);
+        let moves_in = (released.until < end).then_some(wait);
+        Ok(Bound { until: within(released.until), end: within(released.end), moves_in })
     }
 }
 
-/// The first offset that is not due, and when it will be.
-async fn look(view: &View, stored: &Partition, end: i64, now: i64) -> Result<(i64, i64), Fault> {
-    if let Some(held) = stored.offset_for_timestamp(cutoff(view, now)).await? {
-        return Ok((held.offset, due(view, held.timestamp)));
-    }
-    let Some(window) = view.config.conflate.map(micros) else { return Ok((end, now)) };
-    let Read::Block(last) = stored.read(end - 1).await? else { return Ok((end, now)) };
+/// Where the windows end that the source has read to their end, given that all records up to `end` are due.
+async fn complete_end(view: &View, stored: &Partition, end: i64, now: i64) -> Result<i64, Fault> {
+    let Some(window) = view.config.conflate.map(micros) else { return Ok(end) };
+    let Read::Block(last) = stored.read(end - 1).await? else { return Ok(end) };
     let (Some(captured), Some(committed)) = (last_captured_us(&last), last.timestamps()?.last()) else {
-        return Ok((end, now));
+        return Ok(end);
     };
     if now.abs_diff(captured) >= GRACE_US.cast_unsigned() {
-        return Ok((end, now));
+        return Ok(end);
     }
     // The source is reading a backlog, so more of this window may follow.
     let first = stored.offset_for_timestamp(floor(*committed, window)).await?.map_or(end, |first| first.offset);
-    Ok((first.max(floor(end, SPAN_OFFSETS)), now))
+    Ok(first.max(floor(end, SPAN_OFFSETS)))
 }
 
 fn floor(value: i64, step: i64) -> i64 {

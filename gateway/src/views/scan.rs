@@ -26,7 +26,7 @@ pub struct Scanner {
     number: u32,
     /// That of the base, if it is a view too.
     base: Option<Box<Scanner>>,
-    release: Release,
+    pub release: Release,
     conflated: Option<Conflated>,
 }
 
@@ -54,7 +54,7 @@ impl Scanner {
         let own = self.release.bound(&self.view, &self.stored).await?;
         let Some(base) = &self.base else { return Ok(own) };
         let base = Box::pin(base.bound()).await?;
-        Ok(if base.until < own.until { base } else { own })
+        Ok(if base.until < own.until { Bound { end: own.end, ..base } } else { own })
     }
 
     /// The next of the view's records in a range that lies within [`Scanner::bound`].

@@ -20,6 +20,7 @@ use kafka_protocol::messages::{ApiKey, FetchRequest};
 use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep_until};
 
+use super::fetch_markers::MarkerForm;
 use super::fetch_response::{self, FetchedPartition, FetchedTopic};
 use super::partition::led_partition;
 use super::read_replica::ReadReplicas;
@@ -76,6 +77,7 @@ pub(super) const API: Api = Api {
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let mut body: FetchRequest = request.decode_from(as_version_4(&request))?;
+    let marker_form = MarkerForm::of(&request, &body);
     let session = match broker.fetch_sessions.enter(&mut body, request.principal.name(), ID.is_in(request.version)) {
         Ok(session) => session,
         Err(error) => return fetch_response::write(&request, Err(error), None, None),
@@ -95,8 +97,8 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         max_bytes: size(body.max_bytes).min(RESPONSE_MAX_BYTES).min(quota_bytes),
         gathered_bytes: 0,
         reservation: None,
-        // kafka-python up to 2.0 fetches with version 4, and would show a marker as a record.
-        sends_markers: request.version > 4,
+        marker_form,
+        markers_at: Instant::now() + marker_form.hold(wait),
         version: request.version,
         is_due: partitions.iter().any(|partition| partition.error.is_some() || partition.replica.is_some()),
     };
@@ -110,6 +112,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         bytes if has_history => broker.precedence.served_history(bytes),
         _ => broker.precedence.served_tail(),
     }
+    gathering.add_markers(&mut partitions);
     let mut response = fetch_response::write(&request, Ok((topics, partitions)), session, gathering.reservation)?;
     response.has_history = has_history;
     Ok(response)
@@ -167,6 +170,7 @@ fn resolve(
                 next_offset: wanted.fetch_offset,
                 room_bytes: size(wanted.partition_max_bytes),
                 batches: Vec::new(),
+                marker: None,
             });
         }
         topics.push(FetchedTopic { name, id, partition_count: partitions.len() - before });
@@ -181,7 +185,9 @@ struct Gathering<'a> {
     max_bytes: usize,
     gathered_bytes: usize,
     reservation: Option<Reservation>,
-    sends_markers: bool,
+    marker_form: MarkerForm,
+    /// When a fetch that has markers and no records is answered.
+    markers_at: Instant,
     version: i16,
     /// There is an error or a replica to report, or a batch that did not fit: waiting would bring nothing.
     is_due: bool,
@@ -199,8 +205,10 @@ impl Gathering<'_> {
         let lingers_until = self.deadline.min(Instant::now() + linger);
         let mut awaited: HashSet<_> =
             (0..partitions.len()).filter(|slot| !linger.is_zero() && partitions[*slot].is_behind()).collect();
+        let mut has_marker = false;
         loop {
             let has_enough = self.gathered_bytes >= self.min_bytes;
+            let waits_until = if has_marker && self.gathered_bytes == 0 { self.markers_at } else { self.deadline };
             // Unconstrained, or the runtime's fairness would make a ready read look like one that has to wait.
             let (slot, outcome) = match unconstrained(reads.next()).now_or_never().flatten() {
                 Some(ready) => ready,
@@ -208,14 +216,20 @@ impl Gathering<'_> {
                 None => tokio::select! {
                     biased;
                     Some(ready) = reads.next() => ready,
-                    () = sleep_until(if has_enough { lingers_until } else { self.deadline }) => return,
+                    () = sleep_until(if has_enough { lingers_until } else { waits_until }) => return,
                     () = self.memory.wanted(), if self.reservation.is_some() => return,
                 },
             };
             awaited.remove(&slot);
             let partition = &mut partitions[slot];
             match outcome.and_then(|batch| self.readable(batch, partition.next_offset)) {
-                Ok(batch) if batch.is_marker && !self.sends_markers => partition.next_offset = batch.next_offset(),
+                Ok(batch) if batch.is_marker => {
+                    (partition.marker, has_marker) = (Some(batch), true);
+                    // While a base grows fast, its view's next read may always be ready.
+                    if has_enough || Instant::now() >= waits_until {
+                        continue;
+                    }
+                }
                 Ok(batch) if self.admit(partition, &batch) => partition.push(batch),
                 Ok(batch) if self.gathered_bytes + batch.size_bytes() > self.max_bytes => return,
                 stopped => {
@@ -225,7 +239,15 @@ impl Gathering<'_> {
                     continue;
                 }
             }
-            reads.extend(partition.source.clone().map(|source| read(slot, source, partition.next_offset)));
+            reads.extend(partition.source.clone().map(|source| read(slot, source, partition.read_offset())));
+        }
+    }
+
+    fn add_markers(&mut self, partitions: &mut [FetchedPartition]) {
+        for partition in partitions {
+            if let Some(marker) = self.marker_form.take_from(partition).filter(|marker| self.admit(partition, marker)) {
+                partition.push(marker);
+            }
         }
     }
 

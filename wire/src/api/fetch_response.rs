@@ -34,6 +34,8 @@ pub(super) struct FetchedPartition {
     pub next_offset: i64,
     pub room_bytes: usize,
     pub batches: Vec<Bytes>,
+    /// It passes what follows the batches, as far as that is known to hold no record.
+    pub marker: Option<Batch>,
 }
 
 struct Outcome {
@@ -55,7 +57,13 @@ impl FetchedPartition {
         self.source.as_ref().is_some_and(|source| source.is_history(self.next_offset))
     }
 
+    /// Where the next read starts.
+    pub fn read_offset(&self) -> i64 {
+        self.marker.as_ref().map_or(self.next_offset, Batch::next_offset)
+    }
+
     pub fn push(&mut self, batch: Batch) {
+        self.marker = None;
         self.next_offset = batch.next_offset();
         self.room_bytes = self.room_bytes.saturating_sub(batch.size_bytes());
         self.batches.push(batch.bytes);

@@ -20,6 +20,7 @@ mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
 mod fetch;
+mod fetch_markers;
 mod fetch_response;
 mod find_coordinator;
 mod heartbeat;

@@ -218,8 +218,8 @@ impl Coordinator {
         Some(self.groups.lock().by_id.get(id)?.consumers.as_ref()?.state.clone())
     }
 
-    pub(super) fn overview(&self, id: &str) -> Option<GroupOverview> {
-        Some(GroupOverview::of(id, self.groups.lock().by_id.get(id)?))
+    pub(super) fn overview(&self, id: &str, is_wanted: impl Fn(&str) -> bool) -> Option<GroupOverview> {
+        Some(GroupOverview::of(id, self.groups.lock().by_id.get(id)?, is_wanted))
     }
 
     /// Calls `each` with every group and its id.

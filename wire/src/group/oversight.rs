@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 use super::Groups;
 use super::entry::Entry;
 use super::messages::Caller;
-use super::store::CommittedOffset;
+use super::store::{CommittedOffset, GroupChange};
 
 const NO_EPOCH: i32 = -1;
 
@@ -19,8 +19,8 @@ pub struct GroupOverview {
 }
 
 impl GroupOverview {
-    pub(super) fn of(name: &str, entry: &Entry) -> Self {
-        let offsets = entry.offsets.iter().map(|(topic, partitions)| {
+    pub(super) fn of(name: &str, entry: &Entry, is_wanted: impl Fn(&str) -> bool) -> Self {
+        let offsets = entry.offsets.iter().filter(|(topic, _)| is_wanted(topic)).map(|(topic, partitions)| {
             (topic.clone(), partitions.iter().map(|(number, committed)| (*number, committed.offset)).collect())
         });
         let members = entry.consumers.as_ref().map_or(entry.group.members.len(), |group| group.state.members.len());
@@ -41,19 +41,36 @@ pub enum ResetRefusal {
 impl Groups {
     /// The groups that this broker coordinates, in the order of their names.
     pub fn overviews(&self) -> Vec<GroupOverview> {
+        self.overviews_in(|_| true)
+    }
+
+    /// The same, with only the offsets in some topics.
+    pub fn overviews_in(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<GroupOverview> {
         let mut all = Vec::new();
         for shard in self.open_shards() {
             let mut names = Vec::new();
             shard.list(|name, _| names.push(name.to_owned()));
             // One at a time, so that no heartbeat waits for all to be copied.
-            all.extend(names.iter().filter_map(|name| shard.overview(name)));
+            all.extend(names.iter().filter_map(|name| shard.overview(name, &is_wanted)));
         }
         all.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         all
     }
 
+    /// Moves a committed offset ahead, unless the group has committed another meanwhile. It is durable soon after.
+    pub fn advance(&self, name: &str, (topic, partition): (&str, i32), from: i64, to: i64) {
+        let Ok(shard) = self.of(name) else { return };
+        shard.update(name, |update| {
+            let Some(old) = update.entry.offset(topic, partition).filter(|old| old.offset == from) else { return };
+            let offset = CommittedOffset { offset: to, leader_epoch: NO_EPOCH, metadata: old.metadata.clone() };
+            update.entry.set_offset(topic, partition, offset.clone());
+            let (group, topic) = (update.id.clone(), topic.to_owned());
+            update.changes.push(GroupChange::Offset { group, topic, partition, offset });
+        });
+    }
+
     pub fn overview(&self, name: &str) -> Option<GroupOverview> {
-        self.of(name).ok()?.overview(name)
+        self.of(name).ok()?.overview(name, |_| true)
     }
 
     /// Commits all of these offsets, each with its topic and partition, or none. It returns once they are durable.

@@ -74,13 +74,28 @@ async fn a_fetch_of_many_partitions_lingers_a_while_for_those_that_have_records(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_marker_is_withheld_from_the_oldest_clients() {
+async fn a_marker_waits_for_records_and_has_a_form_that_its_client_does_not_show() {
     let fixture = Fixture::new();
-    fixture.log(0).batches.send_modify(|batches| batches.push(Batch::marker(99, EPOCH)));
-    fixture.log(0).append(1, 10);
+    fixture.log(0).batches.send_modify(|batches| batches.extend([49, 99].map(|last| Batch::marker(last, EPOCH))));
     let mut client = fixture.connect();
-    assert_eq!(offsets(&client.call(&request(&[0], 1 << 20), 4).await), [[100]]);
-    assert_eq!(offsets(&client.call(&request(&[0], 1 << 20), 5).await), [[99, 100]]);
+    let (as_kafka_go, brief) = (request(&[7], 999).with_max_bytes(999), request(&[7], 999).with_max_wait_ms(400));
+    for (request, version, record, waited_ms) in
+        [(&brief, 12, 99, 300), (&brief, 10, 99, 300), (&brief, 4, 6, 300), (&as_kafka_go, 10, 6, 1000)]
+    {
+        let start = Instant::now();
+        let response = client.call(request, version).await;
+        assert_eq!((offsets(&response), start.elapsed().as_millis()), (vec![vec![record]], waited_ms));
+        let batch = response.responses[0].partitions[0].records.as_ref().unwrap();
+        let last_offset_delta = i32::from_be_bytes(batch[23..27].try_into().unwrap());
+        assert_eq!(record + i64::from(last_offset_delta), 99);
+    }
+
+    fixture.log(0).append(1, 10);
+    fixture.log(0).batches.send_modify(|batches| batches.push(Batch::marker(199, EPOCH)));
+    let start = Instant::now();
+    assert_eq!(offsets(&client.call(&brief, 12).await), [[100, 199]]);
+    assert_eq!(offsets(&client.call(&as_kafka_go, 10).await), [[100]]);
+    assert_eq!(start.elapsed(), Duration::ZERO);
 }
 
 #[tokio::test(start_paused = true)]

@@ -13,7 +13,7 @@ use wire::{Backend, Operation, Resource};
 use super::{Caller, Node, Refusal, UNFIT, aside, not_found};
 use crate::views::{Readable, Records};
 
-/// How long a view's last record is looked for. The next search goes on where this one stopped.
+/// How long a view's release point is looked for. The next search goes on where this one stopped.
 const END_WAIT_MAX: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -59,9 +59,8 @@ impl Summary {
             stored_bytes: 0,
         };
         for (_, partition) in partitions(topic) {
-            let end = partition.end_now_within(partition.stored().served_end());
             summary.start_offset += partition.stored().start_offset();
-            summary.end_offset += end.unwrap_or_else(|| partition.served_end());
+            summary.end_offset += partition.known_end();
             summary.stored_bytes += partition.stored_bytes();
         }
         summary
@@ -102,7 +101,7 @@ pub(super) fn partitions(topic: &Readable) -> impl Iterator<Item = (u32, Records
 /// How far records are served. Unlike the end that Kafka clients are told, it is known at all times.
 pub(super) async fn known_end(partition: &Records) -> i64 {
     let end = tokio::time::timeout(END_WAIT_MAX, partition.end_within(partition.stored().served_end())).await;
-    end.ok().and_then(Result::ok).unwrap_or_else(|| partition.served_end())
+    end.ok().and_then(Result::ok).unwrap_or_else(|| partition.known_end())
 }
 
 pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Response, Refusal> {
@@ -110,6 +109,16 @@ pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Resul
     struct List {
         topics: Vec<Summary>,
     }
+    // After a start, the release points may be in storage.
+    let views = node.topics.views().names().into_iter().filter_map(|name| node.topics.readable(&name));
+    let all_partitions: Vec<_> =
+        views.flat_map(|view| Vec::from_iter(partitions(&view))).map(|(_, each)| each).collect();
+    let search = async {
+        for partition in all_partitions.iter().filter(|each| each.end_now_within(0).is_none()) {
+            known_end(partition).await;
+        }
+    };
+    let _ = tokio::time::timeout(END_WAIT_MAX, search).await;
     aside(move || {
         let visible =
             all(&node).into_iter().filter(|topic| caller.may(Operation::Describe, Resource::Topic(topic.name())));

@@ -1,5 +1,7 @@
 //! Walks through a partition in either direction, a block at a time.
 
+use std::time::Duration;
+
 use axum::http::StatusCode;
 use tiered_storage::{Block, Read};
 
@@ -8,6 +10,9 @@ use crate::views::Records;
 
 /// How much further back each probe looks than the one before.
 const GALLOP: i64 = 4;
+/// How long offsets without a record wait for one, so that following a quiet view does not cost a request for each
+/// change of its base.
+const GAP_HOLD: Duration = Duration::from_secs(1);
 
 pub(super) struct Cursor {
     pub number: u32,
@@ -18,6 +23,26 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
+    /// Waits until a walk forward would get somewhere.
+    pub async fn arrival(&self) {
+        self.partition.served_past(self.offset).await;
+        if !matches!(self.partition, Records::View(_)) {
+            return;
+        }
+        let record = async {
+            let mut offset = self.offset;
+            loop {
+                match self.partition.read(offset).await {
+                    Ok(Read::Gap { end }) => offset = end,
+                    Ok(Read::AtEnd) => self.partition.served_past(offset).await,
+                    _ => return,
+                }
+                tokio::task::consume_budget().await;
+            }
+        };
+        let _ = tokio::time::timeout(GAP_HOLD, record).await;
+    }
+
     /// The next block with a record that is wanted. It may hold others too.
     pub async fn block(&mut self) -> Result<Option<Block>, Refusal> {
         if self.is_backward {

@@ -66,7 +66,7 @@ pub(super) async fn show(
     let mut sieve = Sieve::new(&topic, &caller, wanted.filter.as_deref(), wanted.as_view).await?;
     let mut cursors = cursors(&topic, &wanted)?;
     if !wanted.backward && !cursors.is_empty() {
-        let arrivals = cursors.iter().map(|cursor| Box::pin(cursor.partition.served_past(cursor.offset)));
+        let arrivals = cursors.iter().map(|cursor| Box::pin(cursor.arrival()));
         let _ = timeout(Duration::from_millis(wanted.wait_ms), select_all(arrivals)).await;
     }
     let mut page = Page::new(limit, wanted.raw);
