@@ -136,8 +136,8 @@ async fn a_missing_commit_in_the_middle_is_named() {
 async fn a_commit_of_a_newer_format_is_named() {
     let rig = three_commits().await;
     let path = rig.paths(".commit").await.remove(4);
-    rig.alter(&path, |bytes| bytes[4] = 2).await;
-    assert_eq!(rig.try_start().await.err(), Some(Error::NewerFormat { object: path.to_string(), version: 2 }));
+    rig.alter(&path, |bytes| bytes[4] = 99).await;
+    assert_eq!(rig.try_start().await.err(), Some(Error::NewerFormat { object: path.to_string(), version: 99 }));
 }
 
 #[tokio::test]
