@@ -1,18 +1,7 @@
 """What logweir publishes, what it backfills, and that it does the database no harm."""
 
-from harness import by_key, fold, logweir, lsn_number, wait_until
-
-
-def wait_for_warning(gateway, text, present=True):
-    def warnings():
-        return " ".join(gateway.status()["warnings"])
-
-    wait_until(lambda: (text in warnings()) == present, lambda: f"{text!r} to be {present} in {warnings()!r}")
-
-
-def wait_for_fold(gateway, db, table, *key):
-    rows = by_key(db.query(f"SELECT * FROM {table}"), *key)
-    return gateway.read_until(db.topic(table), lambda records: fold(records) == rows)
+from harness import logweir, lsn_number, wait_until
+from publishing import wait_for_fold, wait_for_warning
 
 
 def test_a_table_without_identity_takes_updates_and_is_backfilled_once_it_has_one(pg_db, start_gateway):

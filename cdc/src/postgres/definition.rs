@@ -1,22 +1,24 @@
 //! A table's definition: the columns that the log gives, with what only the catalog knows about them.
 //!
 //! Names, types and the replica identity come from the Relation message in force, so a row is always decoded as it
-//! was written. Nullability, defaults and a key that is not the identity come from today's catalog, and are matched by
-//! name and type; a column that the catalog no longer has is nullable, with no default.
+//! was written. Ids, nullability and a key that is not the identity come from the table's structure at that time.
+//! Defaults and the labels of enums come from today's catalog, while that has the column.
 
 use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::client::{Client, Error, array};
+use super::client::{Client, Error, Row, array};
+use super::evidence::{Evidence, Number};
 use super::pgoutput::{Relation, RelationColumn};
 use super::server::Server;
+use super::structure::{self, Structure};
 use super::types::{self, Attribute, TypeCatalog};
-use crate::change::{Content, Engine, TableId, TableName, TableSchema};
+use crate::change::{Column, ColumnId, Content, Engine, TableId, TableName, TableSchema};
 use crate::source::SourceOptions;
 
 /// Changes when a table's columns do. `c` is its row of `pg_class`.
-pub(super) const SIGNATURE: &str = "(SELECT coalesce(string_agg(concat_ws(':', attname, atttypid, atttypmod), ',' ORDER BY attnum), '') \
+pub(super) const SIGNATURE: &str = "(SELECT coalesce(string_agg(concat_ws(':', attnum, attname, atttypid, atttypmod), ',' ORDER BY attnum), '') \
      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,31 +38,15 @@ pub(super) struct Facts {
     identity: String,
     pub rows: f64,
     pub signature: String,
-    columns: Vec<ColumnFacts>,
-    /// The unique indexes that identify rows: the replica identity's, then the primary key, then others.
-    keys: Vec<KeyFacts>,
+    structure: Structure,
+    /// By the column's number.
+    defaults: HashMap<u32, String>,
+    /// Where the operators that order its keys are, if not in `pg_catalog`.
+    pub operator_schemas: Vec<String>,
     /// The publication's column list and row filter.
     published: Option<Vec<String>>,
     publishes_generated: bool,
     pub filter: Option<String>,
-}
-
-#[derive(Debug, Deserialize)]
-struct ColumnFacts {
-    name: String,
-    type_oid: u32,
-    modifier: i32,
-    required: bool,
-    default: Option<String>,
-    generated: bool,
-}
-
-#[derive(Debug, Deserialize)]
-struct KeyFacts {
-    columns: Vec<String>,
-    is_identity: bool,
-    /// Where the operators that order it are, if not in `pg_catalog`.
-    operator_schemas: Vec<String>,
 }
 
 impl Facts {
@@ -75,30 +61,20 @@ impl Facts {
             true => "attnames AS published, rowfilter AS filter",
             false => "NULL::name[] AS published, NULL::text AS filter",
         };
-        let publishes_generated = server.version >= 180_000;
+        let (publishes_generated, structure) = (server.version >= 180_000, Structure::sql());
         let sql = format!(
             "WITH published AS MATERIALIZED (
                SELECT DISTINCT ON (1, 2) schemaname, tablename, {details} FROM pg_publication_tables
                WHERE {published} AND pubname IN ($2, $3))
              SELECT c.oid::int8, n.nspname AS namespace, c.relname AS name, c.relkind = 'p' AS partitioned,
                c.relreplident AS identity, greatest(c.reltuples, 0) AS rows, {SIGNATURE} AS signature, p.published, p.filter,
-               {publishes_generated} AS publishes_generated,
-               ARRAY(SELECT json_build_object('name', attname, 'type_oid', atttypid::int8, 'modifier', atttypmod,
-                       'required', attnotnull, 'generated', attgenerated <> '',
-                       'default', CASE attgenerated WHEN '' THEN pg_get_expr(adbin, adrelid) END)
-                     FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
-                     WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum) AS columns,
-               ARRAY(SELECT json_build_object('columns', k.names, 'is_identity', k.is_identity, 'operator_schemas',
-                       ARRAY(SELECT DISTINCT nspname FROM pg_opclass o JOIN pg_namespace s ON s.oid = o.opcnamespace
-                             WHERE o.oid = ANY (i.indclass) AND nspname <> 'pg_catalog'))
-                     FROM pg_index i, LATERAL (
-                       SELECT array_agg(attname ORDER BY place) AS names, bool_and(attnotnull) AS required,
-                         i.indimmediate AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident ELSE false END AS is_identity
-                       FROM unnest(i.indkey) WITH ORDINALITY AS part (number, place)
-                       JOIN pg_attribute ON attrelid = c.oid AND attnum = number WHERE place <= i.indnkeyatts) k
-                     WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid AND NOT i.indisexclusion
-                       AND i.indpred IS NULL AND i.indexprs IS NULL AND k.required
-                     ORDER BY k.is_identity DESC, i.indisprimary DESC, i.indexrelid) AS keys
+               {publishes_generated} AS publishes_generated, {structure} AS structure,
+               (SELECT coalesce(json_strip_nulls(json_object_agg(adnum, pg_get_expr(adbin, adrelid))), '{{}}')
+                FROM pg_attrdef JOIN pg_attribute ON adrelid = attrelid AND adnum = attnum
+                WHERE adrelid = c.oid AND attgenerated = '') AS defaults,
+               ARRAY(SELECT DISTINCT nspname FROM pg_index i JOIN pg_opclass o ON o.oid = ANY (i.indclass)
+                     JOIN pg_namespace s ON s.oid = o.opcnamespace
+                     WHERE i.indrelid = c.oid AND i.indisunique AND nspname <> 'pg_catalog') AS operator_schemas
              FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
              LEFT JOIN published p ON p.schemaname = n.nspname AND p.tablename = c.relname
              WHERE c.oid = ANY ($1::oid[])"
@@ -110,17 +86,18 @@ impl Facts {
 
     /// What the server would send for the table now.
     pub fn relation(&self) -> Relation {
-        let (full_identity, identity) = (self.identity == "f", self.keys.first().filter(|key| key.is_identity));
-        let is_published = |column: &&ColumnFacts| match &self.published {
+        let (full_identity, identity) =
+            (self.identity == "f", self.structure.keys.first().filter(|key| key.is_identity));
+        let is_published = |column: &&structure::Attribute| match &self.published {
             // Before version 18 the list can name a generated column that is not sent.
             Some(names) => names.contains(&column.name) && (!column.generated || self.publishes_generated),
             None => !column.generated,
         };
-        let columns = self.columns.iter().filter(is_published).map(|column| RelationColumn {
+        let columns = self.structure.columns.iter().filter(is_published).map(|column| RelationColumn {
             name: column.name.clone(),
             type_oid: column.type_oid,
             modifier: column.modifier,
-            in_identity: full_identity || identity.is_some_and(|key| key.columns.contains(&column.name)),
+            in_identity: full_identity || identity.is_some_and(|key| key.columns.contains(&column.number)),
         });
         Relation {
             oid: self.oid,
@@ -130,32 +107,50 @@ impl Facts {
         }
     }
 
-    pub fn operator_schemas(&self) -> BTreeSet<&str> {
-        self.keys.iter().flat_map(|key| &key.operator_schemas).map(String::as_str).collect()
+    /// The table as a snapshot reads it. `relation` is [`Self::relation`].
+    pub fn schema(&self, options: &SourceOptions, relation: Relation, types: &TypeCatalog) -> TableSchema {
+        let evidence = Evidence::exactly(&self.structure);
+        let numbers = evidence.numbers(&relation);
+        let key = evidence.key(&relation, &numbers, None).unwrap_or_default();
+        Definition::new(options, relation, (&numbers, key), evidence, Some(self), types).schema
+    }
+
+    fn has(&self, number: u32, column: &RelationColumn) -> bool {
+        self.structure.column(number).is_some_and(|own| own.type_oid == column.type_oid)
     }
 }
 
 /// The types of these tables' columns.
 pub(super) async fn load_types(client: &mut Client, relations: Vec<&Relation>) -> Result<TypeCatalog, Error> {
+    Ok(TypeCatalog::from_rows(&load_type_rows(client, relations).await?))
+}
+
+pub(super) async fn load_type_rows(client: &mut Client, relations: Vec<&Relation>) -> Result<Vec<Row>, Error> {
     let oids = relations.iter().flat_map(|relation| &relation.columns).map(|column| column.type_oid);
     let oids: BTreeSet<_> = oids.filter(|oid| !types::is_builtin(*oid)).collect();
-    let rows = if oids.is_empty() { Vec::new() } else { client.query(TypeCatalog::QUERY, &[&array(oids)]).await? };
-    Ok(TypeCatalog::from_rows(&rows))
+    if oids.is_empty() { Ok(Vec::new()) } else { client.query(TypeCatalog::QUERY, &[&array(oids)]).await }
 }
 
 impl Definition {
-    pub fn new(options: &SourceOptions, relation: Relation, facts: Option<&Facts>, types: &TypeCatalog) -> Self {
-        let known: HashMap<_, _> =
-            facts.iter().flat_map(|facts| &facts.columns).map(|c| (c.name.as_str(), c)).collect();
-        let key = key(&relation, facts);
-        let column = |(place, column): (usize, &RelationColumn)| {
-            let same = known.get(column.name.as_str()).filter(|known| known.type_oid == column.type_oid);
+    pub fn new(
+        options: &SourceOptions,
+        relation: Relation,
+        (numbers, key): (&[Number], Vec<usize>),
+        evidence: Evidence,
+        facts: Option<&Facts>,
+        types: &TypeCatalog,
+    ) -> Self {
+        let column = |(place, (column, number)): (usize, (&RelationColumn, &Number))| {
+            let (name, type_oid, id) = (column.name.clone(), column.type_oid, number.known());
+            let same = id.and_then(|id| evidence.attributes(id).find(|known| known.type_oid == type_oid));
             let nullable = !same.is_some_and(|known| known.required) && !key.contains(&place);
-            let (name, default) = (column.name.clone(), same.and_then(|known| known.default.clone()));
-            types::column(
-                &Attribute { name, type_oid: column.type_oid, modifier: column.modifier, nullable, default },
-                types,
-            )
+            let today = facts.zip(id).filter(|(facts, id)| facts.has(*id, column));
+            let default = today.and_then(|(facts, id)| facts.defaults.get(&id).cloned());
+            Column {
+                id: id.map(ColumnId),
+                former_names: if let Number::Unknown(names) = number { names.clone() } else { Vec::new() },
+                ..types::column(&Attribute { name, type_oid, modifier: column.modifier, nullable, default }, types)
+            }
         };
         let schema = TableSchema {
             engine: Engine::Postgres,
@@ -164,27 +159,43 @@ impl Definition {
             database: options.database().to_owned(),
             name: relation.name.clone(),
             id: Some(TableId(relation.oid.into())),
-            columns: relation.columns.iter().enumerate().map(column).collect(),
+            columns: relation.columns.iter().zip(numbers).enumerate().map(column).collect(),
             partial_before: !relation.full_identity,
             key,
         };
         Self { relation, schema }
     }
-}
 
-/// The replica identity, so that every delete finds its row. Without one, or with whole old rows, the catalog's key.
-fn key(relation: &Relation, facts: Option<&Facts>) -> Vec<usize> {
-    let place = |name: &String| relation.columns.iter().position(|column| column.name == *name);
-    let mut keys = facts
-        .iter()
-        .flat_map(|facts| &facts.keys)
-        .filter_map(|key| key.columns.iter().map(place).collect::<Option<Vec<_>>>());
-    let flagged =
-        relation.columns.iter().enumerate().filter(|(_, column)| column.in_identity && !relation.full_identity);
-    let identity: Vec<_> = flagged.map(|(place, _)| place).collect();
-    if identity.is_empty() {
-        return keys.next().unwrap_or_default();
+    /// Gives each column that the catalog no longer has the type and the default of the table's last definition.
+    /// An error names a column whose type nothing describes.
+    pub fn complete_from(&mut self, last: Option<&Self>, facts: Option<&Facts>, types: &[Row]) -> Result<(), String> {
+        let is_known =
+            |oid: u32| types::is_builtin(oid) || types.iter().any(|row| row.first() == Some(&Some(oid.to_string())));
+        for (sent, column) in self.relation.columns.iter().zip(&mut self.schema.columns) {
+            if facts.zip(column.id).is_some_and(|(facts, id)| facts.has(id.0, sent)) {
+                continue;
+            }
+            let mut earlier = last.iter().flat_map(|last| last.relation.columns.iter().zip(&last.schema.columns));
+            let is_same = |(old, _): &(&RelationColumn, &Column)| {
+                (&old.name, old.type_oid, old.modifier) == (&sent.name, sent.type_oid, sent.modifier)
+            };
+            match earlier.find(is_same) {
+                Some((_, old)) => {
+                    let former_names = std::mem::take(&mut column.former_names);
+                    *column = Column { id: column.id, former_names, nullable: column.nullable, ..old.clone() };
+                }
+                None if is_known(sent.type_oid) => {}
+                None => return Err(sent.name.clone()),
+            }
+        }
+        Ok(())
     }
-    // The message does not say in which order the key has its columns.
-    keys.find(|key| key.len() == identity.len() && key.iter().all(|place| identity.contains(place))).unwrap_or(identity)
+
+    /// Whether it has the ids of this structure, and requires no column that the structure does not.
+    pub fn agrees_with(&self, structure: &Structure) -> bool {
+        self.schema.columns.iter().enumerate().all(|(place, column)| {
+            let own = column.id.and_then(|id| structure.column(id.0)).filter(|own| own.name == column.name);
+            own.is_some_and(|own| own.required || column.nullable || self.schema.key.contains(&place))
+        })
+    }
 }

@@ -8,12 +8,15 @@ mod capture;
 mod catch_up;
 mod client;
 mod definition;
+mod evidence;
 mod lsn;
 mod options;
 mod ownership;
 mod pgoutput;
 mod server;
 mod snapshot;
+mod structure;
+mod trigger;
 pub mod types;
 mod wal;
 

@@ -41,6 +41,9 @@ pub struct PublicationOptions {
     /// Whether a partitioned table has one topic, as by default, or one for each partition.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub via_root: Option<bool>,
+    /// Whether the event trigger is installed, where the role may, and keeps the publication right. By default it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

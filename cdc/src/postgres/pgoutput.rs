@@ -22,6 +22,14 @@ pub(super) struct Relation {
     pub columns: Vec<RelationColumn>,
 }
 
+impl Relation {
+    /// The places of the replica identity's columns, if that is an index.
+    pub fn identity(&self) -> Vec<usize> {
+        let flagged = self.columns.iter().enumerate().filter(|(_, column)| column.in_identity && !self.full_identity);
+        flagged.map(|(place, _)| place).collect()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct RelationColumn {
     pub name: String,

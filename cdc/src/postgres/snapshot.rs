@@ -6,7 +6,7 @@ use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Lsn;
-use super::client::{Client, Error, Mode, array, identifier, qualified, values};
+use super::client::{Client, Error, Mode, ROLES_PATH, VALUES_PATH, array, identifier, qualified, values};
 use super::definition::{Facts, SIGNATURE};
 use super::server::Server;
 use super::types::TextDecoder;
@@ -28,10 +28,7 @@ pub(super) struct Scan {
 /// A connection that only reads.
 pub(super) async fn connect(server: &Server) -> Result<Client, SourceError> {
     let mut client = server.endpoint.connect(Mode::Queries).await?;
-    let timeout = if server.version >= 170_000 { "SET transaction_timeout = 0;" } else { "" };
-    // A table without a key must give its rows in the same order each time.
-    let order = "SET synchronize_seqscans = off; SET max_parallel_workers_per_gather = 0; SET jit = off";
-    client.command(&format!("{timeout} {order}; SET default_transaction_read_only = on")).await?;
+    client.command("SET default_transaction_read_only = on").await?;
     Ok(client)
 }
 
@@ -118,10 +115,10 @@ async fn await_writers(client: &mut Client, scans: &[Scan]) -> Result<(), Error>
 
 /// Finds a place in the log that is past every transaction visible so far, and that the stream will reach.
 #[derive(Default)]
-struct Visible(Option<(String, Lsn)>);
+pub(super) struct Visible(Option<(String, Lsn)>);
 
 impl Visible {
-    async fn end(&mut self, client: &mut Client) -> Result<Lsn, Error> {
+    pub async fn end(&mut self, client: &mut Client) -> Result<Lsn, Error> {
         #[derive(Deserialize)]
         struct Now {
             snapshot: String,
@@ -167,7 +164,7 @@ impl<'a> TableReader<'a> {
     }
 
     /// Exactly the rows and columns that the publication gives.
-    pub fn select(&self, ranges: Vec<String>) -> String {
+    fn select(&self, ranges: Vec<String>) -> String {
         let Scan { job, facts, schema, .. } = self.scan;
         let columns = schema.columns.iter().map(|column| identifier(&column.name)).collect::<Vec<_>>().join(", ");
         let conditions = ranges.into_iter().chain(facts.filter.clone()).chain(job.condition.clone());
@@ -176,12 +173,35 @@ impl<'a> TableReader<'a> {
         format!("SELECT {columns} FROM {only}{} WHERE true{filter}", qualified(&schema.name))
     }
 
+    /// Returns whether the table's queries need another search path. A condition is written for the role's. Off the
+    /// path, a type such as citext would be compared as text and sorted as itself.
+    async fn set_path(&self, client: &mut Client) -> Result<bool, Error> {
+        const APPEND: &str = "SELECT set_config('search_path', \
+            concat(nullif(current_setting('search_path'), '') || ',', 'pg_catalog', $1::text), false)";
+        let Scan { job, facts, .. } = self.scan;
+        if job.condition.is_some() {
+            client.command(ROLES_PATH).await?;
+        }
+        let schemas: String = facts.operator_schemas.iter().map(|schema| format!(", {}", identifier(schema))).collect();
+        if !schemas.is_empty() {
+            client.query(APPEND, &[&schemas]).await?;
+        }
+        Ok(job.condition.is_some() || !schemas.is_empty())
+    }
+
+    /// Has the server judge the query and lock the table, without reading a row.
+    pub async fn try_out(&self, client: &mut Client) -> Result<(), Error> {
+        self.set_path(client).await?;
+        client.query(&format!("{} LIMIT 0", self.select(Vec::new())), &[]).await?;
+        client.command(VALUES_PATH).await.map(drop)
+    }
+
     /// Locks the table, and tells whether it is the one that was planned for. A view shows a table that was truncated
     /// or rewritten after it began as empty.
     async fn is_as_planned(&self, client: &mut Client) -> Result<bool, Error> {
         let Scan { facts, schema, .. } = self.scan;
         if self.scan.identity.is_empty() {
-            client.query(&format!("{} LIMIT 0", self.select(Vec::new())), &[]).await?;
+            self.try_out(client).await?;
         }
         let sql = format!(
             "SELECT c.oid = to_regclass($2) AND {SIGNATURE} = $3 AND NOT EXISTS (SELECT FROM pg_class part \
@@ -209,7 +229,7 @@ impl<'a> TableReader<'a> {
 
     /// The next rows in key order, or all of them up to `last`. The server makes every comparison.
     async fn next_by_key(&mut self, client: &mut Client, last: Option<&Cursor>) -> Result<Piece, SourceError> {
-        let Scan { facts, schema, identity, .. } = self.scan;
+        let Scan { schema, identity, .. } = self.scan;
         let columns: Vec<_> = identity.iter().filter_map(|place| schema.columns.get(*place)).collect();
         let names = columns.iter().map(|column| identifier(&column.name)).collect::<Vec<_>>().join(", ");
         let order = xxh3_64(&serde_json::to_vec(&columns).unwrap_or_default());
@@ -223,13 +243,7 @@ impl<'a> TableReader<'a> {
                 parameters.extend(literals.iter().map(String::as_str));
             }
         }
-        // Off the search path, a type such as citext would be compared as text and sorted as itself.
-        let schemas: String =
-            facts.operator_schemas().iter().map(|schema| format!(", {}", identifier(schema))).collect();
-        if !schemas.is_empty() {
-            let sql = "SELECT set_config('search_path', concat(nullif(current_setting('search_path'), '') || ',', 'pg_catalog', $1::text), false)";
-            client.query(sql, &[&schemas]).await?;
-        }
+        let has_own_path = self.set_path(client).await?;
         let limit = if last.is_some() { "ALL".to_owned() } else { self.size.rows.to_string() };
         client.start_query(&format!("{} ORDER BY {names} LIMIT {limit}", self.select(ranges)), &parameters).await?;
         let (mut builder, mut latest) = (self.size.builder(schema), None);
@@ -239,8 +253,8 @@ impl<'a> TableReader<'a> {
                 latest = Some(row);
             }
         }
-        if !schemas.is_empty() {
-            client.command("RESET search_path").await?;
+        if has_own_path {
+            client.command(VALUES_PATH).await?;
         }
         if let Some(row) = latest {
             let text = |place: &usize| Some(String::from_utf8_lossy(values(&row).nth(*place)?.ok()??).into_owned());
@@ -257,6 +271,7 @@ impl<'a> TableReader<'a> {
     async fn read_whole(&self, client: &mut Client, out: &mut Outbox<Lsn>) -> Result<(), SourceError> {
         let (mut table, sql) =
             (WholeTable::new(&self.scan.schema, &self.cursor, self.rows_max), self.select(Vec::new()));
+        self.set_path(client).await?;
         client.start_query(&sql, &[]).await?;
         loop {
             let row = client.next_row().await?;
@@ -271,7 +286,7 @@ impl<'a> TableReader<'a> {
                 }
             }
             if row.is_none() {
-                return Ok(());
+                return Ok(client.command(VALUES_PATH).await.map(drop)?);
             }
         }
     }

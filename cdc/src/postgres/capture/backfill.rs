@@ -7,7 +7,7 @@ use super::Capture;
 use crate::change::{Rows, TableName, TableSchema};
 use crate::postgres::Lsn;
 use crate::postgres::client::Client;
-use crate::postgres::definition::{Definition, Facts, load_types};
+use crate::postgres::definition::{Facts, load_types};
 use crate::postgres::snapshot::{self, Scan, TableReader};
 use crate::snapshot::{Chunk, Hold, Job, Scanner, Tables};
 use crate::source::{Sink, SourceError};
@@ -34,7 +34,7 @@ impl<S: Sink> Capture<'_, S> {
         let described: Vec<_> = facts.into_values().map(|facts| (facts.relation(), facts)).collect();
         let types = load_types(&mut self.client, described.iter().map(|(relation, _)| relation).collect()).await?;
         for (relation, facts) in described {
-            let schema = Definition::new(&self.feed.options, relation, Some(&facts), &types).schema;
+            let schema = facts.schema(&self.feed.options, relation, &types);
             self.described.facts.insert(schema.name.clone(), facts);
             self.described.schemas.insert(schema.name.clone(), schema);
         }
@@ -74,7 +74,7 @@ impl<S: Sink> Tables for Capture<'_, S> {
     async fn try_out(&mut self, job: Job) -> Result<(), SourceError> {
         let Some(scan) = self.plan(job).await? else { return Ok(()) };
         let mut client = snapshot::connect(&self.server).await?;
-        client.query(&format!("{} LIMIT 0", TableReader::new(&scan, 1)?.select(Vec::new())), &[]).await?;
+        TableReader::new(&scan, 1)?.try_out(&mut client).await?;
         client.close().await;
         Ok(())
     }

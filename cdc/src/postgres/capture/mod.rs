@@ -7,12 +7,15 @@
 mod backfill;
 mod checkpoint;
 mod continuity;
+mod defining;
 mod members;
+mod missed;
 mod relations;
 mod rows;
 mod session;
 mod start;
 mod stream;
+mod timelines;
 mod transaction;
 mod witness;
 
@@ -23,7 +26,7 @@ pub(super) use checkpoint::Checkpoint;
 pub(crate) use session::Reader;
 pub(crate) use start::{check_rebind, transaction_to_skip};
 
-use super::client::Client;
+use super::client::{CATALOG_PATH, Client, ROLES_PATH};
 use super::server::Server;
 use crate::source::{Capturing, Feed, Here, Sink, SourceError};
 
@@ -67,7 +70,9 @@ impl<S: Sink> Capturing for Capture<'_, S> {
     }
 
     async fn execute(&mut self, sql: &str) -> Result<(), SourceError> {
-        self.client.command(sql).await?;
-        Ok(())
+        self.client.command(ROLES_PATH).await?;
+        let outcome = self.client.command(sql).await;
+        self.client.command(CATALOG_PATH).await?;
+        Ok(outcome.map(drop)?)
     }
 }

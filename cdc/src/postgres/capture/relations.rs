@@ -1,25 +1,28 @@
 //! From a Relation message to the definition and decoder in force.
 //!
 //! A definition holds facts from the catalog, so it is stored, and a replay before the horizon uses the stored one. If
-//! that does not match the message, the first reading made a decision here that was never committed, so nothing after
+//! that does not match the log, the first reading made a decision here that was never committed, so nothing after
 //! it was served and the catalog may be asked.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 
 use super::Capture;
+use super::timelines::Timelines;
 use crate::change::TableName;
-use crate::postgres::definition::{Definition, Facts, load_types};
+use crate::postgres::Lsn;
+use crate::postgres::definition::{Definition, load_types};
 use crate::postgres::pgoutput::{Cell, Malformed, Relation, Tuple};
+use crate::postgres::trigger::Secret;
 use crate::postgres::types::{Labels, TextDecoder, add_label};
 use crate::source::{Capturing, Sink, Slot, SourceError, State, StateChanges, decode, entries, put};
 
 const PREFIX: &str = "relations/";
 /// A synchronous standby can keep a commit invisible for any time. The catalog is then read without it.
-const VISIBLE_WAIT_MAX: Duration = Duration::from_secs(2);
+pub(super) const VISIBLE_WAIT_MAX: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(2);
 
 /// How the rows of one captured table are decoded, and where they go.
@@ -41,24 +44,47 @@ struct Announced {
     target: Option<Option<Arc<Target>>>,
     /// Whether the catalog has been asked since the message came.
     described: bool,
+    /// Whether it has been given a definition.
+    is_defined: bool,
 }
 
 pub(super) struct Relations {
     announced: HashMap<u32, Announced>,
-    stored: HashMap<u32, Definition>,
+    pub stored: HashMap<u32, Definition>,
     /// The version that each name's slot was made for.
     by_name: HashMap<TableName, Arc<Target>>,
+    pub timelines: Timelines,
+    /// Where the log ended when this connection began.
+    pub live_from: Lsn,
+    /// The event trigger's, and the transaction in which it was last read.
+    pub secret: Option<Secret>,
+    pub secret_read_in: Option<u32>,
 }
 
 impl Relations {
-    pub fn restore(state: &State) -> Result<Self, SourceError> {
+    pub fn restore(state: &State, live_from: Lsn) -> Result<Self, SourceError> {
         let stored =
             entries(state, PREFIX).map(|(key, value)| decode(key, value).map(|d: Definition| (d.relation.oid, d)));
-        Ok(Self { announced: HashMap::new(), by_name: HashMap::new(), stored: stored.collect::<Result<_, _>>()? })
+        Ok(Self {
+            announced: HashMap::new(),
+            by_name: HashMap::new(),
+            stored: stored.collect::<Result<_, _>>()?,
+            timelines: Timelines::restore(state)?,
+            live_from,
+            secret: None,
+            secret_read_in: None,
+        })
     }
 
     pub fn note(&mut self, relation: Relation) {
-        self.announced.insert(relation.oid, Announced { relation, target: None, described: false });
+        self.announced.insert(relation.oid, Announced { relation, target: None, described: false, is_defined: false });
+    }
+
+    /// The event trigger has logged a change of the table.
+    pub fn outdate(&mut self, oid: u32) {
+        if let Some(announced) = self.announced.remove(&oid) {
+            self.note(announced.relation);
+        }
     }
 
     /// Has each table's target worked out again at its next change, with `describe` from the catalog.
@@ -69,9 +95,11 @@ impl Relations {
         }
     }
 
-    /// A stream that is behind may still meet the table, and then describes it anew.
-    pub fn remove(&mut self, oid: u32, changes: &mut StateChanges) {
-        if self.stored.remove(&oid).is_some() {
+    /// Forgets the tables that are gone, once the stream is past their rows. Without a timeline that cannot be told, and a
+    /// stream that still meets such a table describes it anew.
+    pub fn retain(&mut self, present: &HashSet<u32>, places: (Lsn, Lsn), changes: &mut StateChanges) {
+        self.timelines.retain(present, places, changes);
+        for (oid, _) in self.stored.extract_if(|oid, _| !present.contains(oid) && !self.timelines.has(*oid)) {
             self.announced.entry(oid).and_modify(|announced| announced.target = None);
             changes.push((format!("{PREFIX}{oid}"), None));
         }
@@ -79,6 +107,7 @@ impl Relations {
 
     pub fn clear(&mut self, changes: &mut StateChanges) {
         changes.extend(self.stored.drain().map(|(oid, _)| (format!("{PREFIX}{oid}"), None)));
+        self.timelines.clear(changes);
     }
 }
 
@@ -94,21 +123,20 @@ impl<S: Sink> Capture<'_, S> {
 
     async fn resolve(&mut self, relation: Relation, described: bool) -> Result<Option<Arc<Target>>, SourceError> {
         let oid = relation.oid;
-        if !self.feed.options.selects(&relation.name) || self.feed.ledger.orders().set_aside.contains(&relation.name) {
+        let is_selected = self.feed.options.selects(&relation.name);
+        if !is_selected || self.feed.ledger.orders().set_aside.contains(&relation.name) {
+            if !is_selected && self.relations.timelines.around(oid, self.checkpoint.next).0.is_some() {
+                self.members.note_absence(oid, self.feed.state_changes());
+            }
             self.relations.announced.entry(oid).and_modify(|announced| announced.target = Some(None));
             return Ok(None);
         }
         let stored = self.relations.stored.get(&oid).filter(|stored| stored.relation == relation).cloned();
-        if let Some(stored) = stored.clone().filter(|_| described || !self.feed.sink.is_settled()) {
+        if let Some(stored) = stored.clone().filter(|_| described) {
             return self.aim(stored).map(Some);
         }
-        self.await_visible(VISIBLE_WAIT_MAX).await?;
-        let facts = Facts::load(&self.server, &mut self.client, vec![oid], false).await?.remove(&oid);
-        let types = load_types(&mut self.client, vec![&relation]).await?;
-        let definition = match stored.clone() {
-            Some(stored) if facts.is_none() => stored,
-            _ => Definition::new(&self.feed.options, relation, facts.as_ref(), &types),
-        };
+        let is_defined = self.relations.announced.get(&oid).is_some_and(|announced| announced.is_defined);
+        let definition = self.define(relation, is_defined).await?;
         if stored.as_ref() != Some(&definition) {
             // Before the horizon a decision must stand apart from all rows.
             self.emit().await?;
@@ -117,7 +145,10 @@ impl<S: Sink> Capture<'_, S> {
             self.feed.decide();
             self.emit().await?;
         }
-        self.relations.announced.entry(oid).and_modify(|announced| announced.described = true);
+        self.relations
+            .announced
+            .entry(oid)
+            .and_modify(|announced| (announced.described, announced.is_defined) = (true, true));
         self.aim(definition).map(Some)
     }
 

@@ -105,7 +105,7 @@ impl Reader {
         holdings.store(feed.state_changes());
         let mut tables_changed = self.watch(feed, Some(&holdings)).tables.clone();
 
-        let (relations, members) = (Relations::restore(&state)?, Members::restore(&state)?);
+        let (relations, members) = (Relations::restore(&state, horizon)?, Members::restore(&state)?);
         drop(state);
         let (server, recent, described) = (Arc::new(server), VecDeque::new(), Default::default());
         let mut capture = Capture {

@@ -21,6 +21,8 @@ const LARGE_TRANSACTION_CHANGES: u64 = 100;
 const GATHER: Duration = Duration::from_millis(1);
 /// When a table could not be published, as while it is locked.
 const SYNC_RETRY: Duration = Duration::from_secs(2);
+/// When the log has told of a table. A migration tells of many.
+const SYNC_SOON: Duration = Duration::from_secs(1);
 
 pub(super) struct Stream<'a, S> {
     pub capture: Capture<'a, S>,
@@ -78,6 +80,9 @@ impl<S: Sink> Stream<'_, S> {
                 }
             }
             self.capture.emit().await?;
+            if settled && self.capture.members.is_due(self.capture.checkpoint.next) {
+                sync_at.get_or_insert_with(|| Instant::now() + SYNC_SOON);
+            }
             let mut sync = false;
             tokio::select! {
                 outcome = self.wal.fill(), if !held => outcome?,

@@ -4,9 +4,9 @@ use super::Capture;
 use super::checkpoint::Progress;
 use super::witness::LoneMessage;
 use crate::change::Origin;
-use crate::postgres::Lsn;
 use crate::postgres::client::Error;
 use crate::postgres::pgoutput::{Malformed, Message};
+use crate::postgres::{Lsn, trigger};
 use crate::source::{Operation, Sink, SourceError, now_us};
 
 /// How many transaction ids are remembered. No more than a server has connections can be logged and not yet visible.
@@ -14,6 +14,7 @@ const RECENT_MAX: usize = 4096;
 
 pub(super) struct Transaction {
     pub progress: Progress,
+    pub xid: u32,
     /// The changes that were in the journal before this reading of it began.
     pub changes_done: u64,
     /// An operator has ordered it to be left out.
@@ -87,6 +88,14 @@ impl<S: Sink> Capture<'_, S> {
                 self.checkpoint.message = Some(LoneMessage::new(end, content));
                 self.advance_to(end);
             }
+            // Even a transaction that is skipped has changed its tables.
+            (Message::Logical { prefix, content, .. }, Some(open)) if prefix.starts_with(trigger::PREFIX) => {
+                let (xid, is_new) = (open.xid, open.progress.changes >= open.changes_done);
+                if is_new && !content.is_empty() {
+                    Box::pin(self.hear_trigger(xid, content)).await?;
+                }
+                self.open.iter_mut().for_each(|open| open.progress.changes += 1);
+            }
             (change @ (Message::Row { .. } | Message::Truncate(_) | Message::Logical { .. }), Some(open)) => {
                 if !open.skipped && open.progress.changes >= open.changes_done {
                     self.apply_change(lsn, change).await?;
@@ -103,7 +112,7 @@ impl<S: Sink> Capture<'_, S> {
         let resumed = self.checkpoint.open.clone().filter(|open| open.commit == commit).unwrap_or_default();
         let skipped = self.feed.ledger.orders().skip.contains(&stamp.position);
         let progress = Progress { commit, committed_at_us: Some(committed_at_us), changes: 0, events: resumed.events };
-        self.open = Some(Transaction { progress, changes_done: resumed.changes, skipped, stamp });
+        self.open = Some(Transaction { progress, xid, changes_done: resumed.changes, skipped, stamp });
         if self.recent.len() == RECENT_MAX {
             self.recent.pop_front();
         }
@@ -165,7 +174,7 @@ impl<S: Sink> Capture<'_, S> {
     }
 
     fn logical_message(&mut self, origin: &Origin, prefix: &str, content: &[u8]) -> Result<(), SourceError> {
-        if self.feed.options.postgres.messages.selects(prefix) {
+        if self.feed.options.postgres.messages.selects(prefix) && !prefix.starts_with(trigger::PREFIX) {
             self.feed.message(origin, prefix, content)?;
         }
         Ok(())

@@ -12,6 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use super::settings::AT_LOGIN;
 use super::{Client, Error, Frames, ServerError, Socket, identifier, tls};
 use crate::postgres::pgoutput::{Input, Malformed};
 use crate::postgres::types::SESSION;
@@ -20,14 +21,6 @@ use crate::source::{Host, SourceError, SourceOptions, TlsMode};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
-
-/// A role's own limits must not end a snapshot, and row security must fail it instead of hiding rows.
-const LIMITS: [(&str, &str); 4] = [
-    ("statement_timeout", "0"),
-    ("idle_in_transaction_session_timeout", "0"),
-    ("idle_session_timeout", "0"),
-    ("row_security", "off"),
-];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::postgres) enum Mode {
@@ -80,10 +73,10 @@ impl Endpoint {
             ("database", self.options.database()),
             ("application_name", &self.options.client_name),
         ];
-        parameters.extend(LIMITS.iter().chain(SESSION));
+        parameters.extend(AT_LOGIN.iter().chain(SESSION));
         parameters.extend((mode == Mode::Replication).then_some(("replication", "database")));
         client.send(|out| frontend::startup_message(parameters, out)).await?;
-        let mut scram = None;
+        let (mut scram, mut major_version) = (None, 0);
         loop {
             let (tag, body) = client.frames.next().await?;
             let mut input = Input(&body);
@@ -103,7 +96,11 @@ impl Endpoint {
                     client.send(|out| frontend::sasl_response(exchange.message(), out)).await?;
                 }
                 (b'R', 12, Some(mut exchange)) => exchange.finish(input.0)?,
-                (b'Z', _, None) => return Ok(()),
+                (b'Z', _, None) => return client.finish_settings(major_version).await,
+                (b'S', _, None) if input.text()? == "server_version" => {
+                    let digits = input.text()?.split(|c: char| !c.is_ascii_digit()).next();
+                    major_version = digits.and_then(|digits| digits.parse().ok()).unwrap_or(0);
+                }
                 (b'R', 0, None) => {}
                 (b'S' | b'K' | b'N', _, exchange) => scram = exchange,
                 _ => {

@@ -6,6 +6,7 @@
 mod connect;
 mod error;
 mod frames;
+mod settings;
 mod tls;
 
 use std::time::Duration;
@@ -19,6 +20,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, WriteHalf};
 pub(super) use connect::{Endpoint, Mode};
 pub(super) use error::{Error, ServerError};
 pub(super) use frames::Frames;
+pub(super) use settings::{CATALOG_PATH, ROLES_PATH, VALUES_PATH};
 
 use super::pgoutput::{Input, Malformed};
 

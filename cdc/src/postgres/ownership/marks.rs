@@ -7,6 +7,7 @@ use super::{Holdings, Origin, refusal};
 use crate::postgres::PublicationMode;
 use crate::postgres::client::{Client, Error, identifier};
 use crate::postgres::server::{Server, missing_publications};
+use crate::postgres::trigger::SELECTION;
 use crate::source::{SourceError, SourceOptions};
 
 const CREATED: &str = "logweir: created by ";
@@ -64,9 +65,10 @@ impl Marked {
         }
     }
 
-    /// The statement that replaces its mark, and keeps the rest of its comment.
+    /// The statement that replaces its mark, and keeps the rest of its comment but for the event trigger's line.
     pub fn with_mark(&self, mark: Option<&str>) -> String {
-        let lines: Vec<_> = mark.into_iter().chain(self.comment.lines().skip(self.mark().iter().len())).collect();
+        let rest = self.comment.lines().skip(self.mark().iter().len()).filter(|line| !line.starts_with(SELECTION));
+        let lines: Vec<_> = mark.into_iter().chain(rest).collect();
         comment(&self.name, &lines.join("\n"))
     }
 

@@ -9,6 +9,7 @@ use super::marks::{Marked, Title};
 use super::{Holdings, Origin, Standing};
 use crate::postgres::client::{Client, identifier};
 use crate::postgres::server::{Server, Slot, idle_slots};
+use crate::postgres::trigger::Trigger;
 use crate::source::{SourceError, SourceOptions, State};
 
 /// How long the backend of a reader that has just stopped may take to end.
@@ -72,6 +73,9 @@ pub async fn tear_down<F: Future<Output = State>>(
             }
         }
         remove_publications(&holdings, &server, &mut client, how.is_dry_run, &mut outcome).await?;
+        let publication = if holdings.own.is_empty() { "" } else { &holdings.publication.actual };
+        let trigger = Trigger::remove(&mut client, [publication, name], how.is_dry_run).await?;
+        outcome.removed.extend(trigger.map(|trigger| format!("the event trigger {trigger} on {host}")));
         client.close().await;
     }
     Ok(outcome)

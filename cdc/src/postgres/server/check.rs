@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::{Coverage, Inventory, Publication, Server, Slot};
 use crate::postgres::PublicationMode;
 use crate::postgres::client::{Client, Mode, identifier};
+use crate::postgres::trigger::Trigger;
 use crate::source::{Finding, Problem, Severity, SourceError, SourceOptions, State};
 
 const OLDEST_VERSION: u32 = 140_000;
@@ -39,6 +40,7 @@ async fn check_primaries(options: &Arc<SourceOptions>, findings: &mut Vec<Findin
             }
             risks.extend(inventory.tables.into_iter().flat_map(|table| table.problems));
         }
+        risks.extend(Trigger::problems(&server, &mut client).await?);
         for (severity, problems) in [(Severity::Error, obstacles), (Severity::Warning, risks)] {
             findings.extend(problems.into_iter().map(|problem| Finding { severity, problem }));
         }

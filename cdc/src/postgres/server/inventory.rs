@@ -8,26 +8,45 @@ use super::{Publication, Server};
 use crate::change::TableName;
 use crate::postgres::PublicationMode;
 use crate::postgres::client::{Client, Error, identifier, qualified};
+use crate::postgres::structure::VERSION;
+use crate::postgres::trigger::{ENTRY, Trigger};
 use crate::source::{Problem, SourceOptions};
 
 /// `$1` and `$2` are the two publications. Objects below 16384 are the system's.
-pub(super) const TABLES: &str = "WITH published AS MATERIALIZED (
+fn tables_sql(server: &Server) -> String {
+    let schemas = match server.version >= 150_000 {
+        true => "pg_publication_namespace",
+        false => "(SELECT 0::oid AS oid, 0::oid AS pnpubid, 0::oid AS pnnspid)",
+    };
+    format!(
+        "WITH published AS MATERIALIZED (
       SELECT schemaname, tablename, bool_or(pubname = $1) AS in_first FROM pg_publication_tables
-      WHERE pubname IN ($1, $2) GROUP BY 1, 2)
+      WHERE pubname IN ($1, $2) GROUP BY 1, 2),
+    ours AS MATERIALIZED (SELECT oid, xmin, puballtables FROM pg_publication WHERE pubname IN ($1, $2)),
+    held AS MATERIALIZED (
+      SELECT r.prrelid AS id, {ENTRY} AS entry FROM pg_publication_rel r JOIN ours p ON p.oid = r.prpubid
+      UNION ALL SELECT d.objid, concat(p.xmin, ':', s.oid, ':', d.xmin) FROM {schemas} s JOIN ours p ON p.oid = s.pnpubid
+      JOIN pg_depend d ON (d.classid, d.refclassid, d.refobjid) = ('pg_class'::regclass, 'pg_namespace'::regclass, s.pnnspid)),
+    entries AS MATERIALIZED (SELECT id, array_agg(entry ORDER BY entry) AS entries FROM held GROUP BY id)
     SELECT c.oid::int8, n.nspname AS namespace, c.relname AS name, c.relkind = 'p' AS partitioned,
       c.relpersistence = 'p' AS logged, CASE WHEN c.relispartition THEN pg_partition_root(c.oid)::oid::int8 END AS root,
       c.relreplident = 'f' AS full_identity, i.indexrelid IS NOT NULL AS has_identity_index, p.in_first,
       (SELECT coalesce(string_agg(DISTINCT attgenerated::text, ''), '') FROM pg_attribute WHERE attrelid = c.oid
          AND attgenerated <> '' AND NOT attisdropped AND (c.relreplident = 'f' OR attnum = ANY (i.indkey))) AS generated,
-      coalesce((SELECT min(h.xmin::text) = min(t.xmin::text) FROM pg_inherits h, pg_type t
-         WHERE c.relispartition AND h.inhrelid = c.oid AND t.oid = c.reltype), false) AS born_attached,
+      coalesce(h.xmin = (SELECT xmin FROM pg_type WHERE oid = c.reltype), false) AS born_attached,
+      h.inhparent::int8 AS parent, coalesce(h.xmin::text::int8, 0) AS attached_by, {VERSION} AS version,
+      e.entries || ARRAY(SELECT xmin::text FROM ours WHERE puballtables) AS entries,
       pg_has_role(c.relowner, 'USAGE') AS owned,
       has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE') AS readable
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
       AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident ELSE false END
+    LEFT JOIN pg_inherits h ON h.inhrelid = c.oid AND c.relispartition
+    LEFT JOIN entries e ON e.id = c.oid
     LEFT JOIN published p ON p.schemaname = n.nspname AND p.tablename = c.relname
-    WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND c.oid >= 16384 ORDER BY c.oid";
+    WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND c.oid >= 16384 ORDER BY c.oid"
+    )
+}
 
 #[derive(Deserialize)]
 struct Listed {
@@ -43,6 +62,10 @@ struct Listed {
     /// The kinds of generated column in the replica identity: `s` for stored, `v` for virtual.
     generated: String,
     born_attached: bool,
+    parent: Option<u32>,
+    attached_by: u32,
+    version: i64,
+    entries: Vec<String>,
     owned: bool,
     readable: bool,
 }
@@ -69,22 +92,48 @@ pub(in crate::postgres) struct Table {
     pub selected: bool,
     pub coverage: Coverage,
     pub wanted: Coverage,
-    /// Its partitions, and whether each was created as one, so that it brought no rows.
-    pub partitions: BTreeMap<u32, bool>,
+    /// The rows of the catalog through which it is published. None outlasts the shortest time out of the publication.
+    pub entries: Vec<String>,
+    /// That of its structure.
+    pub version: i64,
+    pub partitions: BTreeMap<u32, Partition>,
     pub problems: Vec<Problem>,
+}
+
+impl Table {
+    pub fn is_captured(&self) -> bool {
+        self.selected && self.coverage != Coverage::Nothing
+    }
+}
+
+pub(in crate::postgres) struct Partition {
+    /// Whether it was created as one, so that it brought no rows.
+    pub born_attached: bool,
+    /// Changes when it, or a table above it, is attached again.
+    pub attached_by: u32,
 }
 
 pub(in crate::postgres) struct Inventory {
     pub publications: Vec<Publication>,
     pub tables: Vec<Table>,
+    /// The event trigger's stamp.
+    pub trigger: Option<String>,
 }
 
 impl Inventory {
+    /// A query whose answer changes when the inventory does. `$1` and `$2` are the two publications.
+    pub fn digest_sql(server: &Server) -> String {
+        let (tables, trigger) = (tables_sql(server), Trigger::stamp_sql());
+        format!("SELECT sha256(convert_to(string_agg(t::text, ''), 'UTF8')), {trigger} FROM ({tables}) t")
+    }
+
     pub async fn load(server: &Server, client: &mut Client) -> Result<Self, Error> {
         let options = &server.endpoint.options;
         let ([all, inserts], publications) = (options.publication_names(), Publication::find(server, client).await?);
         let second = if publications.len() > 1 { &inserts } else { &all };
-        let listed: Vec<Listed> = client.select(TABLES, &[&all, second]).await?;
+        let trigger = Trigger::find(client).await?.stamp;
+        let mut listed: Vec<Listed> = client.select(&tables_sql(server), &[&all, second]).await?;
+        inherit(&mut listed);
         let first = publications.first();
         let via_root = first.map_or(options.postgres.publication.via_root.unwrap_or(true), |first| first.via_root);
         let mut partitions: HashMap<u32, Vec<&Listed>> = HashMap::new();
@@ -107,7 +156,7 @@ impl Inventory {
             .iter()
             .filter(has_topic)
             .map(|table| judge.table(table, &partitions.remove(&table.oid).unwrap_or_default()));
-        Ok(Self { tables: tables.collect(), publications })
+        Ok(Self { tables: tables.collect(), publications, trigger })
     }
 
     pub fn publication(&self, coverage: Coverage) -> Option<&Publication> {
@@ -115,6 +164,18 @@ impl Inventory {
             Coverage::Nothing => None,
             Coverage::Inserts => self.publications.get(1),
             Coverage::Everything => self.publications.first(),
+        }
+    }
+}
+
+/// A partition is also published through the tables above it, for as long as it stays attached.
+fn inherit(listed: &mut [Listed]) {
+    let own: HashMap<_, _> = listed.iter().map(|t| (t.oid, (t.parent, t.attached_by, t.entries.clone()))).collect();
+    for table in listed {
+        let above = |parent: Option<u32>| own.get(&parent?);
+        for (_, attached_by, entries) in std::iter::successors(above(table.parent), |(parent, ..)| above(*parent)) {
+            table.entries.extend(entries.iter().map(|entry| format!("{entry}/{}", table.attached_by)));
+            table.attached_by = table.attached_by.wrapping_add(*attached_by);
         }
     }
 }
@@ -145,8 +206,19 @@ impl Judge<'_> {
             Some(_) => coverage,
         };
         let problems = if selected { self.problems(table, partitions, lacking, wanted) } else { Vec::new() };
-        let partitions = partitions.iter().map(|partition| (partition.oid, partition.born_attached)).collect();
-        Table { oid: table.oid, name, selected, coverage, wanted, partitions, problems }
+        let partition = |p: &&Listed| (p.oid, Partition { born_attached: p.born_attached, attached_by: p.attached_by });
+        let (partitions, entries) = (partitions.iter().map(partition).collect(), table.entries.clone());
+        Table {
+            oid: table.oid,
+            name,
+            selected,
+            coverage,
+            wanted,
+            entries,
+            version: table.version,
+            partitions,
+            problems,
+        }
     }
 
     fn problems(

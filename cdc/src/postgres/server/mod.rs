@@ -22,7 +22,7 @@ pub(crate) use tables::tables;
 pub(super) use watch::Watcher;
 
 use super::Lsn;
-use super::client::{Client, Endpoint, Error, Mode};
+use super::client::{CATALOG_PATH, Client, Endpoint, Error, Mode};
 use crate::source::{SourceError, SourceOptions};
 
 pub(super) struct Server {
@@ -52,9 +52,9 @@ impl Server {
         const SQL: &str = "SELECT current_setting('server_version_num')::int AS version, pg_is_in_recovery() AS is_standby, \
             current_setting('wal_level') AS wal_level, pg_postmaster_start_time()::text AS started";
         let mut client = endpoint.connect(Mode::Queries).await?;
-        let settings: Settings = client.select_one(SQL, &[]).await?;
         // DDL must neither queue for long nor wait for a synchronous standby.
-        client.command("SET lock_timeout = '1s'; SET synchronous_commit = local; SET jit = off").await?;
+        client.command(&format!("{CATALOG_PATH}; SET lock_timeout = '1s'; SET synchronous_commit = local")).await?;
+        let settings: Settings = client.select_one(SQL, &[]).await?;
         Ok((Self { endpoint, version: settings.version, settings }, client))
     }
 

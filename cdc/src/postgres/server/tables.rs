@@ -2,7 +2,7 @@
 
 use super::{Inventory, Server};
 use crate::change::TableSchema;
-use crate::postgres::definition::{Definition, Facts, load_types};
+use crate::postgres::definition::{Facts, load_types};
 use crate::source::{SourceError, SourceOptions, State};
 
 pub(crate) async fn tables(options: &SourceOptions) -> Result<Vec<TableSchema>, SourceError> {
@@ -14,6 +14,5 @@ pub(crate) async fn tables(options: &SourceOptions) -> Result<Vec<TableSchema>, 
     let described: Vec<_> = facts.into_values().map(|facts| (facts.relation(), facts)).collect();
     let types = load_types(&mut client, described.iter().map(|(relation, _)| relation).collect()).await?;
     client.close().await;
-    let define = |(relation, facts)| Definition::new(options, relation, Some(&facts), &types).schema;
-    Ok(described.into_iter().map(define).collect())
+    Ok(described.into_iter().map(|(relation, facts)| facts.schema(options, relation, &types)).collect())
 }

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::Server;
-use super::inventory::TABLES;
 use super::slot_watch::{show_slots, watch_standbys};
+use super::{Inventory, Server};
 use crate::postgres::client::Row;
 use crate::source::{Shared, SourceError, SourceOptions};
 
@@ -61,7 +60,7 @@ async fn watch_primary(
     let mut primaries = Server::primaries(options).await?.into_iter();
     let Some((server, mut client)) = primaries.find(|(server, _)| is_read(server)) else { return Ok(()) };
     drop(primaries);
-    let sql = format!("SELECT sha256(convert_to(string_agg(t::text, ''), 'UTF8')) FROM ({TABLES}) t");
+    let sql = Inventory::digest_sql(&server);
     let [all, inserts] = options.publication_names();
     let mut tables_due = Instant::now();
     while is_read(&server) {

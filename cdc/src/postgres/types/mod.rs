@@ -21,8 +21,7 @@ pub use labels::{Labels, add_label};
 
 /// The settings that decide how values and defaults are spelt, for every connection.
 ///
-/// Two are left as the database has them. `lc_monetary` says how many digits of `money` are a fraction, and
-/// `search_path` finds the operators by which the types of extensions are compared.
+/// `lc_monetary` is left as the database has it, since it says how many digits of `money` are a fraction.
 pub const SESSION: &[(&str, &str)] = &[
     ("client_encoding", "UTF8"),
     ("DateStyle", "ISO"),
