@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from cluster_traffic import await_spread
 from harness import Etcd, SteadyWrites, change_of, free_port, wait_until
 from harness.cluster import leader_among
 
@@ -132,9 +133,10 @@ def test_etcd_is_reached_with_tls_and_a_login_past_a_dead_address_and_a_restart(
         assert_streams(reader, writes)
 
 
-def test_a_cluster_goes_on_after_etcd_has_lost_its_keys(etcd, db, start_cluster):
+def test_a_cluster_goes_on_after_etcd_has_lost_its_keys(etcd, db, make_cluster):
     writes = SteadyWrites(db)
-    cluster = start_cluster(db, size=2, cluster=SHORT)
+    cluster = make_cluster(db, cluster=SHORT).start(2, is_direct=True)
+    cluster.leader_of()
     with cluster.node(1).reader(writes.topic) as reader:
         assert_streams(reader, writes)
         etcd.etcdctl("del", "--prefix", f"/logweir/{cluster.config['cluster']['name']}/")
@@ -143,9 +145,10 @@ def test_a_cluster_goes_on_after_etcd_has_lost_its_keys(etcd, db, start_cluster)
         wait_for_members(cluster.node(1), [1, 2])
         assert_streams(reader, writes)
     wait_until(lambda: etcd.etcdctl("get", f"/logweir/{cluster.config['cluster']['name']}/bucket"), "its bucket's key")
-    wait_for_members(cluster.add_node(), [1, 2, 3])
+    wait_for_members(cluster.make_node(is_direct=True).start(), [1, 2, 3])
 
     for node in cluster.nodes:
+        await_spread(cluster.running)
         node.stop()
     etcd.etcdctl("del", "--prefix", f"/logweir/{cluster.config['cluster']['name']}/")
     assert leader_among([cluster.node(1).start()]).read(writes.topic, len(writes.changes))

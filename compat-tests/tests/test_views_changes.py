@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from applying import apply
-from harness import Gateway, by_key, fold, logweir, wait_until
+from harness import Gateway, by_key, fold, free_port, logweir, wait_until
 from viewing import bounds, changes, problem_of, wait_for_problem, with_views
 
 
@@ -92,9 +92,15 @@ def test_a_filter_that_old_rows_cannot_answer_is_refused_until_the_remedy_and_th
     assert fold(gateway.read("v")) == by_key(db.query("SELECT id, k FROM t WHERE k = 1"))
 
 
-def test_a_node_that_starts_with_an_unanswerable_filter_says_so_and_serves_the_rest(pg_db, start_gateway):
+def test_a_filter_that_became_unanswerable_while_the_node_was_down_is_reported_and_the_rest_served(pg_db, make_gateway):
     pg_db.execute("CREATE TABLE t (id int PRIMARY KEY, k int)")
-    gateway = start_gateway(with_views(pg_db, {"v": {"from": pg_db.topic("t"), "where": "k = 1"}}))
+    gateway = make_gateway(with_views(pg_db, {"v": {"from": pg_db.topic("t"), "where": "k = 1"}}))
+    assert "REPLICA IDENTITY FULL" in gateway.refusal()
+    pg_db.execute("ALTER TABLE t REPLICA IDENTITY FULL")
+    gateway.start().wait_for_state()
+    gateway.stop()
+    pg_db.execute("ALTER TABLE t REPLICA IDENTITY DEFAULT")
+    gateway.start()
     wait_for_problem(gateway, "v", "REPLICA IDENTITY FULL")
     assert "REPLICA IDENTITY FULL" in gateway.log
     assert "REPLICA IDENTITY FULL" in gateway.cli("check", "--config", gateway.write_config(), check=False).stderr
@@ -130,12 +136,18 @@ def test_consumers_stop_where_a_filtered_column_no_longer_fits_and_go_on_once_on
 
 
 def test_a_column_that_is_dropped_while_a_starting_node_asks_the_databases_still_stops_the_view(db, cleanup):
-    db.execute("CREATE TABLE t (id INT PRIMARY KEY, k INT); INSERT INTO t VALUES (1, 1); CREATE TABLE u (id INT)")
+    db.execute(
+        "CREATE TABLE t (id INT PRIMARY KEY, k INT); INSERT INTO t VALUES (1, 1); CREATE TABLE u (id INT, k INT)"
+    )
     views = {name: {"from": db.topic(table), "where": "k = 1"} for name, table in [("v", "t"), ("witness", "u")]}
-    config = with_views(db, views)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        config["sources"]["silent"] = {"url": f"mysql://cdc@127.0.0.1:{silent.getsockname()[1]}/app"}
-        gateway = cleanup.enter_context(Gateway(config).start())
+    config, port = with_views(db, views | {"unborn": {"from": "silent.app.t"}}), free_port()
+    config["sources"]["silent"] = {"url": f"mysql://cdc@127.0.0.1:{port}/app"}
+    gateway = cleanup.enter_context(Gateway(config).start())
+    gateway.read("v", 1)
+    gateway.stop()
+    db.execute("ALTER TABLE u DROP k")
+    with socket.create_server(("127.0.0.1", port)):
+        gateway.start()
         gateway.read("v", 1)
         db.execute("ALTER TABLE t DROP k; INSERT INTO t VALUES (2)")
         gateway.read(db.topic("t"), 2)

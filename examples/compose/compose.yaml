@@ -65,11 +65,14 @@ services:
     volumes:
       - minio:/data
 
-  # It holds nothing that must last.
+  # Its volume shows, after a crash, that this is still the cluster that owns the bucket.
   etcd:
     image: quay.io/coreos/etcd:v3.5.21
-    command: [etcd, "--listen-client-urls=http://0.0.0.0:2379", "--advertise-client-urls=http://etcd:2379"]
+    command: [etcd, --data-dir=/data, "--listen-client-urls=http://0.0.0.0:2379", "--advertise-client-urls=http://etcd:2379"]
+    volumes:
+      - etcd:/data
 
 volumes:
+  etcd:
   postgres:
   minio:

@@ -13,6 +13,8 @@ use super::names::Name;
 use crate::config::Config;
 use crate::live::{FileEffect, file_effect};
 
+/// How many of a coordinator's addresses must fail, in turn, for it to count as down.
+const ADDRESSES_TRIED: usize = 3;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How often a member makes sure that its cluster and its bucket still name each other.
 const POLL: Duration = Duration::from_secs(2);
@@ -37,10 +39,12 @@ impl Admission {
     pub async fn open(config: &Config) -> anyhow::Result<Self> {
         let coordinator = config.cluster.as_ref().map(|it| Coordinator::new(it, config.node_id)).transpose()?;
         let mut applicant = Applicant { config, coordinator: coordinator.as_ref(), bucket: None };
+        let mut failures = 0;
         let binding = loop {
             match applicant.enter().await {
                 Ok(binding) => break Some(binding),
                 Err(error) if !applicant.is_outage(&error) => return Err(error),
+                Err(_) if failures < ADDRESSES_TRIED - 1 => failures += 1,
                 Err(_) if applicant.may_read().await? => break None,
                 Err(_) => sleep(RETRY_PAUSE).await,
             }
@@ -134,6 +138,12 @@ impl Applicant<'_> {
 
     async fn look(&self) -> tiered_storage::Result<(Findings, FileEffect)> {
         let Some(bucket) = self.inspect()? else { return Ok((Findings::default(), FileEffect::Harmless)) };
+        if bucket.is_new().await? {
+            return Ok((
+                Findings { location: bucket.location().to_owned(), ..Findings::default() },
+                FileEffect::Harmless,
+            ));
+        }
         let (number, owner) = bucket.versions(Series::Deployment).newer(0).await?.unzip();
         let effect = file_effect(self.config, &bucket).await?;
         let last_writer = bucket.last_writer(&Name::Registry.to_string()).await?;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tiered_storage::{Error, Follower, Journal, Writer};
 use tokio::sync::watch;
@@ -23,6 +24,8 @@ use super::names::Name;
 
 /// How long the last commit of a handover may take. After that the stop is an unclean one, which is safe.
 const HANDOVER_MAX: Duration = Duration::from_secs(10);
+/// How long a term that is given up while it opens may go on to close. A seal that is left alone reads as a crash.
+const OPENING_GRACE: Duration = Duration::from_secs(1);
 /// How long a writer goes on that reaches neither its store nor the coordinator. It would never learn of a successor,
 /// and would keep taking the database's connection from it.
 const ISOLATION_MAX: Duration = Duration::from_secs(3);
@@ -134,7 +137,10 @@ impl Seat {
                 let lease = tiered_storage::Lease { node: *node_id, deadline: lease.deadline() };
                 follower.lead(duties.journal_options(&self.name), lease).await
             };
-            let Some(writer) = resign.run_until_cancelled(opening).await.transpose()? else { return Ok(()) };
+            let writer = tokio::select! {
+                writer = opening => writer?,
+                () = resign.cancelled().then(|()| sleep(OPENING_GRACE)) => return Ok(()),
+            };
             (*self.waits_since.lock(), *self.problem.lock()) = (None, None);
             info!(journal, epoch = self.journal.leader().epoch, "leading");
             tokio::select! {

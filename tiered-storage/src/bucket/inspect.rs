@@ -7,8 +7,8 @@ use uuid::Uuid;
 
 use super::{Bucket, Identity, Location, Store, Versions, journals};
 use crate::index::recovery::recover;
-use crate::layout::paths::{JournalPaths, Series};
-use crate::{BucketOptions, Result};
+use crate::layout::paths::{JournalPaths, MARKER, Series};
+use crate::{BucketOptions, Error, Result};
 
 pub struct Inspector {
     store: Store,
@@ -42,6 +42,15 @@ impl Inspector {
     /// Whether a lock shows if another process has it open.
     pub fn is_folder(&self) -> bool {
         !self.location.contains("://")
+    }
+
+    /// Whether no process has opened it yet.
+    pub async fn is_new(&self) -> Result<bool> {
+        // Not a HEAD request, whose refusal does not say why.
+        match self.store.get(&MARKER.into()).await {
+            Err(Error::Missing { .. }) => Ok(true),
+            found => found.map(|_| false),
+        }
     }
 
     /// As [`Bucket::id`], or `None` if the bucket has none yet.

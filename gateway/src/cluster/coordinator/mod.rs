@@ -157,7 +157,12 @@ impl Coordinator {
 
     /// Shows why a node cannot join yet.
     pub fn note_unreachable(&self, error: &Error) {
-        tasks::stand(&self.shared, Standing::Unreachable(error.to_string()));
+        let standing = Standing::Unreachable(error.to_string());
+        // An outage is logged once, and the address that answers with a refusal may not be the first.
+        if matches!(error, Error::Refused(_)) && *self.shared.standing.borrow() != standing {
+            self.shared.standing.send_replace(Standing::Joining);
+        }
+        tasks::stand(&self.shared, standing);
     }
 
     /// Empty until it is first read, and unchanged while the coordinator is down.
