@@ -104,7 +104,6 @@ def test_a_view_that_is_made_to_wait_longer_keeps_its_release_point(db, start_ga
     gateway.catch_up(db.server)
     gateway.config["views"]["rare"] |= hold
     apply(gateway, gateway.config)
-    db.execute("DO SLEEP(0.01)")
     fill(db, "t", 10, 20, "1")
     gateway.catch_up(db.server)
     wait_for_parquet(gateway, 20)
@@ -119,7 +118,7 @@ def test_a_view_that_is_made_to_wait_longer_keeps_its_release_point(db, start_ga
 
 def test_a_view_that_waits_longer_than_its_base_keeps_records_is_refused(db, start_gateway):
     gateway = start_gateway(rare(db, retention={"max_age": "1h"}))
-    gateway.config["views"] |= {"late": {"from": "rare", "delay": "2h"}}
+    gateway.config["views"] |= {"rare": {"from": db.topic("t")}, "late": {"from": "rare", "delay": "2h"}}
     assert "raise `max_age`" in apply(gateway, gateway.config, check=False).stderr
     gateway.source["retention"] = {"compact": True, "tombstone_age": "1h"}
     assert "raise `tombstone_age`" in apply(gateway, gateway.config, "--yes", check=False).stderr

@@ -86,7 +86,7 @@ def test_seeks_by_time_and_position_find_the_views_own_records(db, start_gateway
         return gateway.http(f"/v1/topics/odd/offsets?position={position}").json()["offsets"]["0"]
 
     assert [by_time(record.timestamp_ms) for record in base] == [1, 1, 3, 3, 5, 5, -1]
-    assert [by_position(position) for position in positions] == [1, 1, 3, 3, 5, 5, 6]
+    assert [by_position(position) for position in positions] == [1, 1, 3, 3, 5, 5, 7]
     assert gateway.http("/v1/topics/odd/partitions/0/offsets/3").json()["position"] == positions[3]
     assert gateway.http("/v1/topics/odd/partitions/0/offsets/2").status == 404
     assert greatest_time(gateway, "odd") == (5, base[5].timestamp_ms)

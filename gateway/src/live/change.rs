@@ -9,6 +9,7 @@ use tokio::task::block_in_place;
 use super::record::{NodeFile, Origin};
 use super::{Live, Plan, Version, effects, plan};
 use crate::config::{Config, Document, Withheld};
+use crate::views::HANDOVER;
 
 /// How often a change is checked again because another node stored one first.
 const ATTEMPTS_MAX: usize = 10;
@@ -82,6 +83,7 @@ impl Live {
         if !is_dry_run && tokio::time::timeout(ADOPTION_WAIT, self.0.parts.sources.adopted()).await.is_err() {
             plan.warnings.push("a source is still inside a transaction or a replay, and changes after it".to_owned());
         }
+        tokio::time::sleep(self.current().record.floors.handover_left()).await;
         Ok(plan)
     }
 
@@ -143,7 +145,7 @@ impl Live {
             && (stored.has_taken(&document.text) || self.0.standing.lock().file == document.text);
         let next = stored.followed_by(&document.text, *origin, user.as_deref(), *is_the_file);
         let (is_new, mut withheld) = (!is_known && !next.says_as(&stored), current.withheld.clone());
-        let record = if is_new { next } else { stored };
+        let mut record = if is_new { next } else { stored };
         let used = Document::slots_in(&record.document);
         withheld.retain(|slot, _| place_of(slot) == slot || used.contains(slot.as_str()));
         withheld.extend(document.withheld.clone());
@@ -160,6 +162,8 @@ impl Live {
         if is_new {
             plan.version += 1;
             self.0.parts.claim_views(&current.resolved, &resolved, plan.version).await?;
+            record.floors =
+                record.floors.after_change(&current.resolved.config.views, &resolved.config.views, HANDOVER);
             let added = self.0.stored.add(plan.version, &record).await;
             if !added.map_err(|error| self.doubt(&error))? {
                 return Ok(None);

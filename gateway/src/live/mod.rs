@@ -185,8 +185,8 @@ impl Live {
         let blocked = blocked.map(|((_, name), problem)| (name.clone(), Role::Blocked(problem.clone())));
         sources.configure(captured.chain(blocked).collect());
         match planned {
-            Some(planned) => views.install(planned),
-            None => views.start(&config.views),
+            Some(planned) => views.install(planned, &version.record.floors),
+            None => views.start(&config.views, &version.record.floors),
         }
         version.problems().for_each(|problem| tracing::error!("{problem}"));
         if version.number > 0 {

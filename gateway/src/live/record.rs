@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use tiered_storage::{Bucket, Result, Series, Versions};
 
 use crate::config::Config;
+use crate::views::Floors;
 
 /// How many earlier states of the file are remembered.
 const FILES_MAX: usize = 32;
@@ -27,6 +28,7 @@ pub(super) struct Record {
     /// In RFC 3339.
     pub applied_at: Option<String>,
     pub applied_by: Option<String>,
+    pub floors: Floors,
     /// The digests of the documents that were taken from a node's file, the latest last.
     files: Vec<String>,
 }
@@ -46,7 +48,8 @@ impl Record {
             files.drain(..files.len().saturating_sub(FILES_MAX));
         }
         let applied_at = Some(humantime::format_rfc3339_millis(SystemTime::now()).to_string());
-        Self { document: document.to_owned(), origin, applied_at, applied_by: user.map(str::to_owned), files }
+        let applied_by = user.map(str::to_owned);
+        Self { document: document.to_owned(), origin, applied_at, applied_by, floors: self.floors.clone(), files }
     }
 
     /// Whether this document is the last that was taken from a file, so that whatever was applied since is newer.

@@ -1,6 +1,7 @@
 //! The version that a node starts with: the bucket's, or the node's file if that is news and passes a change's checks.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use futures::future::try_join_all;
@@ -13,6 +14,7 @@ use super::{Live, Parts, Rejection, Shared, Standing, Version, plan};
 use crate::cluster::{Leaders, Name};
 use crate::config::{Args, Config, Document, Resolved, Withheld};
 use crate::registry::Registry;
+use crate::views::{Floors, HANDOVER};
 
 /// What a start would do to the bucket's configuration.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,11 +55,14 @@ impl Live {
                 break (number, record);
             }
             let current = resolve_or_empty(&local, &record, &withheld);
-            check(&bucket, number, &current, &local.resolve(&text, &withheld)?).await.with_context(|| {
+            let proposed = local.resolve(&text, &withheld)?;
+            check(&bucket, number, &current, &proposed).await.with_context(|| {
                 let file = args.file().map_or("the command line".into(), |path| path.display().to_string());
                 format!("{file} is refused, and nothing was changed")
             })?;
-            let next = record.followed_by(&text, Origin::File, None, true);
+            let mut next = record.followed_by(&text, Origin::File, None, true);
+            let handover = if local.cluster.is_some() { HANDOVER } else { Duration::ZERO };
+            next.floors = record.floors.after_change(&current.config.views, &proposed.config.views, handover);
             if stored.add(number + 1, &next).await? {
                 break (number + 1, next);
             }
@@ -80,7 +85,7 @@ async fn check(bucket: &Bucket, number: u64, current: &Resolved, next: &Resolved
     let parts = Parts::new(&next.config, bucket, &Registry::new(Leaders::new(next.config.node_id)));
     let _followers = follow_topics(bucket, &next.config, &parts).await?;
     parts.owners.set_views(number, current.names("views"));
-    parts.views.start(&current.config.views);
+    parts.views.start(&current.config.views, &Floors::default());
     for warning in plan::check_at_start(current, next, &parts).await? {
         tracing::warn!("configuration: {warning}");
     }

@@ -6,6 +6,7 @@
 mod carry;
 mod check;
 mod conflated;
+mod floors;
 mod known;
 mod partition;
 mod readable;
@@ -25,6 +26,7 @@ use tiered_storage::Topic;
 
 pub use self::carry::keep_carrying;
 pub use self::check::partitions;
+pub use self::floors::{Floors, HANDOVER};
 pub use self::readable::{Fault, Readable, Records};
 use self::rounds::AllRounds;
 use self::view::View;
@@ -129,7 +131,8 @@ impl Views {
         Ok(())
     }
 
-    pub fn install(&self, ViewsPlan(entries): ViewsPlan) {
+    pub fn install(&self, ViewsPlan(entries): ViewsPlan, floors: &Floors) {
+        entries.iter().for_each(|(name, entry)| *entry.view.floor.lock() = floors.of(name));
         let former = std::mem::replace(&mut *self.0.topics.views().entries.write(), entries.clone());
         for (name, entry) in former {
             if entries.get(&name).is_none_or(|kept| !Arc::ptr_eq(kept, &entry)) {
@@ -141,8 +144,8 @@ impl Views {
     }
 
     /// Installs views that can no longer be refused. One that does not fit reports that in its status.
-    pub fn start(&self, configs: &[ViewConfig]) {
-        self.install(self.arrange(configs).0);
+    pub fn start(&self, configs: &[ViewConfig], floors: &Floors) {
+        self.install(self.arrange(configs).0, floors);
     }
 
     /// Holds the views in force against what the databases have now.

@@ -16,7 +16,9 @@ use tiered_storage::{Block, Partition, Read};
 
 use super::Fault;
 use super::conflated::SPAN_OFFSETS;
+use super::floors::Floor;
 use super::view::View;
+use crate::config::ViewConfig;
 use crate::moment::epoch_us;
 
 /// Records that come due within this time of one another are released together.
@@ -46,7 +48,7 @@ struct Released {
     held_until_us: i64,
 }
 
-fn micros(span: Duration) -> i64 {
+pub fn micros(span: Duration) -> i64 {
     span.as_micros().try_into().unwrap_or(i64::MAX)
 }
 
@@ -84,8 +86,9 @@ impl Release {
                 Some(held) => (held.offset, held.offset, due(view, held.timestamp)),
                 None => (complete_end(view, stored, end, now).await?, end, now),
             };
+            let is_handing_over = view.floor.lock().is_some_and(|kept| now < kept.handed_over_us);
+            let held_until_us = if is_handing_over { now } else { due_us }.max(now + TICK_US);
             let mut shared = self.0.lock();
-            let held_until_us = due_us.max(now + TICK_US);
             *shared = Released { until: shared.until.max(until), end: shared.end.max(first_held), held_until_us };
             released = *shared;
         }
@@ -116,21 +119,26 @@ fn floor(value: i64, step: i64) -> i64 {
 }
 
 /// How long after its commit time, or after the end of its window, a record is due.
-fn wait_us(view: &View) -> i64 {
-    view.config.delay.map_or(0, micros).max(view.config.conflate.map_or(0, |_| GRACE_US))
+fn wait_us(config: &ViewConfig) -> i64 {
+    config.delay.map_or(0, micros).max(config.conflate.map_or(0, |_| GRACE_US))
 }
 
 /// The earliest commit time that is not due at `now`.
 fn cutoff(view: &View, now: i64) -> i64 {
-    let own = now.saturating_sub(wait_us(view));
-    let cutoff = view.parent.as_ref().map_or(own, |parent| own.min(cutoff(parent, now)));
-    floor(cutoff, view.config.conflate.map_or(1, micros))
+    let base_us = view.parent.as_ref().map_or(now, |parent| cutoff(parent, now));
+    cutoff_of(&view.config, base_us, *view.floor.lock(), now)
+}
+
+/// The same, given the cutoff of its base.
+pub fn cutoff_of(config: &ViewConfig, base_us: i64, kept: Option<Floor>, now: i64) -> i64 {
+    let own = floor(base_us.min(now.saturating_sub(wait_us(config))), config.conflate.map_or(1, micros));
+    kept.map_or(own, |kept| own.max(kept.cutoff(now)))
 }
 
 /// When [`cutoff`] passes a commit time.
 fn due(view: &View, committed: i64) -> i64 {
     let window = view.config.conflate.map_or(1, micros);
     let passed = floor(committed, window).saturating_add(window);
-    let own = passed.saturating_add(wait_us(view));
+    let own = passed.saturating_add(wait_us(&view.config));
     view.parent.as_ref().map_or(own, |parent| own.max(due(parent, passed - 1)))
 }

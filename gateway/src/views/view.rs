@@ -23,6 +23,7 @@ use tokio::sync::OnceCell;
 use uuid::Uuid;
 
 use super::check::{newest_block, partitions};
+use super::floors::Floor;
 use super::release::last_captured_us;
 use super::{Fault, Upcoming};
 use crate::config::ViewConfig;
@@ -39,6 +40,8 @@ pub struct View {
     pub root: String,
     /// Tells this definition from every other that the process has had.
     pub generation: u64,
+    /// What an earlier definition had released.
+    pub floor: Mutex<Option<Floor>>,
     registry: Registry,
     /// By the address of the base's schema. An entry holds its schema, so the address is not used again.
     lenses: Mutex<LruCache<usize, (SchemaRef, Arc<Compiled>)>>,
@@ -84,6 +87,7 @@ impl View {
             config,
             parent,
             generation: next_serial(),
+            floor: Mutex::default(),
             registry,
             lenses: Mutex::new(LruCache::sparse(LENSES_MAX)),
             standing: Mutex::default(),
