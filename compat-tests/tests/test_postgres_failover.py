@@ -3,15 +3,7 @@
 import pytest
 
 from harness import SteadyWrites, by_key, change_of, fold, wait_until
-
-CREATE_SLOT = "SELECT pg_create_logical_replication_slot(%s, 'pgoutput')"
-
-
-def stop_and_release(gateway, server):
-    slot = gateway.status()["slot"]
-    gateway.stop()
-    wait_until(lambda: not server.slots()[slot]["active"], "the slot to be released")
-    return slot
+from slots import CREATE_SLOT, stop_and_release
 
 
 def url_of(db, *servers):
@@ -69,6 +61,7 @@ def test_a_slot_that_lost_its_place_stops_the_source_until_a_new_snapshot(pg_db,
     records = gateway.read(pg_db.topic("t"), 6)
     assert [(record.offset, record.op) for record in records] == list(enumerate(["r", "r", "r", "r", "d", None]))
     assert fold(records) == by_key(pg_db.query("SELECT * FROM t"))
+    assert (gateway.status()["slot"] == slot) == (cause == "does not exist")
 
 
 def test_status_warns_as_retained_wal_nears_the_limit_and_an_invalidated_slot_stops_the_source(

@@ -18,6 +18,7 @@ const TONES = {
   update: "busy",
   view: "accent",
   retrying: "warn",
+  removed: "warn",
   draining: "warn",
   truncate: "warn",
   failed: "bad",

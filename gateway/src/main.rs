@@ -76,7 +76,7 @@ enum Command {
     /// Pauses or resumes a source, or gets a stopped one going again
     #[command(subcommand)]
     Source(cli::source::Order),
-    /// Removes a PostgreSQL source's replication slot and publications from its server
+    /// Removes the replication slot and the publications that a PostgreSQL source created
     Teardown(cli::teardown::Args),
     /// Checks a bucket's checksums and the continuity of its offsets
     Verify(cli::verify::Args),

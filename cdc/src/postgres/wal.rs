@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use futures::FutureExt;
 use tokio::io::{AsyncWriteExt, WriteHalf};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
@@ -58,12 +59,14 @@ impl Drop for Wal {
 }
 
 impl Wal {
-    /// `committed` gives the position that is durable, and how long the next commit has been waiting.
+    /// `committed` gives the position that is durable, and how long the next commit has been waiting. After a change
+    /// of `leaving` the server is told that position at once, and for the last time.
     pub async fn open(
         server: &Server,
         publications: &[&str],
         (from, step): (Lsn, Option<Step>),
         committed: impl Fn() -> (Lsn, Duration) + Send + 'static,
+        leaving: watch::Receiver<()>,
     ) -> Result<Self, SourceError> {
         let names = publications.iter().map(|name| identifier(name)).collect::<Vec<_>>().join(",");
         let Client { frames, writer } = match step {
@@ -72,7 +75,7 @@ impl Wal {
         };
         let silence_max = if server.version < 150_000 { OLD_SERVER_SILENCE_MAX } else { SILENCE_MAX };
         // The reader meets the same failure as the reporter, and tells of it.
-        let reporter = step.is_none().then(|| tokio::spawn(report(writer, committed).map(drop)));
+        let reporter = step.is_none().then(|| tokio::spawn(report(writer, committed, leaving).map(drop)));
         let source = server.endpoint.options.name.clone();
         Ok(Self { frames, step, received_bytes: 0, reporter, source, silence_max, silent_since: None })
     }
@@ -165,7 +168,9 @@ fn explain(source: &str, error: ServerError) -> SourceError {
 async fn report(
     mut writer: WriteHalf<Box<dyn Socket>>,
     committed: impl Fn() -> (Lsn, Duration),
+    mut leaving: watch::Receiver<()>,
 ) -> std::io::Result<()> {
+    let mut is_last = false;
     loop {
         let (position, stalled_for) = committed();
         if stalled_for > STALL_MAX {
@@ -179,6 +184,12 @@ async fn report(
         message.put_u8(1);
         writer.write_all(&message).await?;
         writer.flush().await?;
-        tokio::time::sleep(REPORT_INTERVAL).await;
+        if is_last {
+            return Ok(());
+        }
+        is_last = tokio::select! {
+            () = tokio::time::sleep(REPORT_INTERVAL) => false,
+            Ok(()) = leaving.changed() => true,
+        };
     }
 }

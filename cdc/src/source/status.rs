@@ -59,6 +59,8 @@ pub struct SourceStatus {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct IdleSlot {
     pub name: String,
+    #[serde(default)]
+    pub server: String,
     pub database: Option<String>,
     pub retained_wal_bytes: u64,
 }
@@ -90,6 +92,8 @@ pub(crate) struct Report {
 pub(crate) struct Shared {
     pub report: Mutex<Report>,
     pub positions: Mutex<PositionIndex>,
+    /// Whoever tells the server of commits holds a receiver, and drops it after the report that a change asks for.
+    pub leaving: tokio::sync::watch::Sender<()>,
 }
 
 impl Shared {

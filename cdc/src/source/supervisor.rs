@@ -47,6 +47,16 @@ impl SourceHandle {
         outcome.await.map_err(|_| "the source lost its connection before it could do that; try again".to_owned())?
     }
 
+    /// Before a stop: tells the server the position that `commit` makes durable, if it keeps one. Every older copy of
+    /// the bucket then finds the slot past its own position, and leaves it alone.
+    pub async fn confirm(&self, commit: impl Future) {
+        if self.shared.leaving.receiver_count() > 0 {
+            commit.await;
+            self.shared.leaving.send_replace(());
+            self.shared.leaving.closed().await;
+        }
+    }
+
     /// For a source that is no longer configured: shows it as removed if it has left a slot, and returns whether it has.
     pub fn show_remains(&self, name: &str, state: &State) -> bool {
         postgres::show_remains(name, state, &self.shared)
@@ -189,10 +199,13 @@ impl<S: Sink> Attached<S> {
         if let Some(stop) = Orders::restore(&self.feed.sink.state())?.stop {
             let state = self.feed.restore()?;
             if let Some(error) = stop.error(&self.feed.options) {
+                // Its removal is committed before anything is read, so nothing was served after this state.
+                self.feed.sink.pass_horizon();
                 return self.reader.rest(&self.feed, &state).and(Err(error));
             }
             self.feed.ledger.amend(|orders| orders.stop = None);
             self.feed.emit().await?;
+            self.feed.sink.commit().await?;
         }
         self.reader.read(&mut self.feed, &mut self.requests).await
     }
@@ -254,9 +267,13 @@ impl<S: Sink> Attached<S> {
     /// Says what was done, or why the command is refused.
     async fn carry_out(&mut self, command: &Command) -> Result<Result<String, String>, SourceError> {
         let state = self.feed.restore()?;
+        let had_stop = self.feed.ledger.orders().stop.is_some();
         let outcome = self.decide(&state, command);
         if matches!(command, Command::Retry) {
-            self.feed.emit().await?;
+            if had_stop {
+                self.feed.emit().await?;
+                self.feed.sink.commit().await?;
+            }
         } else if let Ok(what) = &outcome {
             // A replay under other orders could give a served offset to another change.
             if !self.feed.sink.is_settled() || matches!(command, Command::Jump) {

@@ -76,6 +76,20 @@ spec:
           annotations:
             summary: PostgreSQL is keeping much WAL for the source {{ $source }}.
             description: Get the source streaming before the server's disk fills or its slot is dropped.
+        - alert: LogweirSourceRemoved
+          expr: max {{ $by }} (logweir_source_state{ {{- $pods }}, state="removed"}) == 1
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: The source {{ $source }} is removed, but its slot holds WAL.
+            description: Run `logweir teardown {{ $source }}`, or configure the source again.
+        - alert: LogweirIdleSlot
+          expr: max {{ $by }} (logweir_source_idle_slot_wal_bytes{ {{- $pods -}} }) > {{ int64 .retainedWalBytes }}
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: An idle slot holds much WAL on the server of the source {{ $source }}.
+            description: Its gateway is stopped or gone. `logweir status` names the slot.
         - alert: LogweirSourceJumped
           expr: max {{ $by }} (increase(logweir_journal_jumps_total{ {{- $pods -}} }[15m])) > 0
           labels: {severity: warning}

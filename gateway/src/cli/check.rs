@@ -1,8 +1,9 @@
 //! `logweir check`.
 
 use anyhow::ensure;
-use cdc::source::{Severity, State};
+use cdc::source::Severity;
 
+use super::history::History;
 use super::say;
 use crate::config::Config;
 use crate::live::{Survey, check_views};
@@ -16,7 +17,17 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
     let (mut errors, mut upcoming) = (0, Upcoming::new());
     for source in &config.sources {
         let name = &source.options.name;
-        let findings = cdc::source::check(&source.options).await;
+        let history = match History::read(config, name).await {
+            Ok(history) => history,
+            Err(error) => {
+                say(&format!(
+                    "{name}: warning: it is checked as a new source, since the bucket cannot be read: {error}"
+                ))?;
+                History::default()
+            }
+        };
+        let mut findings = cdc::source::check(&source.options.as_stored(&history.state)).await;
+        findings.extend(cdc::source::check_standing(&source.options, || history.latest()).await);
         let errors_before = errors;
         for finding in &findings {
             errors += usize::from(finding.severity == Severity::Error);
@@ -26,7 +37,7 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
         if errors > errors_before {
             continue;
         }
-        match Survey::of(source, &State::default()).await {
+        match Survey::of(source, &history.state).await {
             Ok(survey) => {
                 survey.warnings.iter().try_for_each(|warning| say(&format!("warning: {warning}")))?;
                 upcoming.extend(survey.topics);

@@ -7,6 +7,7 @@ use crate::cluster::Name;
 use crate::config::Config;
 
 /// It only reads, and so is safe beside a running gateway.
+#[derive(Default)]
 pub(super) struct History {
     /// `None` if there is no bucket yet.
     pub bucket: Option<Inspector>,

@@ -1,5 +1,7 @@
 //! `logweir status`.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value};
 
 use super::admin::Admin;
@@ -35,6 +37,7 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     let rows_max = if args.all { usize::MAX } else { ROWS_MAX };
     print_sources(sources)?;
     print_snapshots(sources)?;
+    print_idle_slots(sources, rows_max)?;
     let rows = topics.iter().map(|topic| (offsets(topic), topic_row(topic))).collect();
     print_foremost(["TOPIC", "KIND", "FROM", "PARTITIONS ", "OFFSETS ", "STORED "], rows, rows_max)?;
     print_foremost(group::HEADINGS, group::rows(items(&answer["groups"])), rows_max)?;
@@ -79,6 +82,20 @@ fn print_snapshots(sources: &[Value]) -> anyhow::Result<()> {
         )
     });
     print_foremost(["SNAPSHOT OF", "AT", "TABLES LEFT ", "DONE ", "ROWS", "RATE ", "TIME "], rows.collect(), usize::MAX)
+}
+
+/// Sources on one server list the same slots.
+fn print_idle_slots(sources: &[Value], rows_max: usize) -> anyhow::Result<()> {
+    let mut rows = BTreeMap::new();
+    for slot in sources.iter().flat_map(|source| items(&source["idle_slots"])) {
+        let [name, database, server] = ["name", "database", "server"].map(|key| text(&slot[key]));
+        let held = &slot["retained_wal_bytes"];
+        rows.insert(
+            (server.clone(), name.clone()),
+            (held.as_i64().unwrap_or(0), [name, server, database, bytes(held)]),
+        );
+    }
+    print_foremost(["IDLE SLOT", "SERVER", "DATABASE", "HOLDS WAL "], rows.into_values().collect(), rows_max)
 }
 
 fn offsets(topic: &Value) -> i64 {

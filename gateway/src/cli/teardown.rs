@@ -1,37 +1,111 @@
-//! `logweir teardown`.
+//! `logweir teardown`: through a running gateway by a source's name, or without one by its bucket.
 
-use anyhow::bail;
+use std::convert::Infallible;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
 use cdc::change::Engine;
+use cdc::postgres::{Teardown, TornDown, tear_down};
+use cdc::source::{DatabaseUrl, Secret};
+use serde_json::json;
+use tiered_storage::Series;
 
+use super::admin::Admin;
+use super::history::History;
 use super::say;
-use crate::config;
+use super::table::{items, text};
+use crate::config::{self, Config, Former};
 
+// URLs are checked later, because clap repeats a value that it refuses.
 #[derive(Debug, clap::Args)]
-#[group(skip)]
 pub struct Args {
-    #[command(flatten)]
-    config: config::Args,
-    /// The source, where the configuration has several on PostgreSQL
+    /// The source's name, for the running gateway; or the URL that it was run with
+    #[arg(value_name = "NAME_OR_URL", value_parser = secret)]
+    target: Option<Secret>,
+    /// Only say what would be removed
+    #[arg(long)]
+    dry_run: bool,
+    /// Also drop a slot that the source adopted
+    #[arg(long)]
+    adopted: bool,
+    /// Reach the database at this URL, as when a removed source's password is no longer known
+    #[arg(long, value_name = "URL", value_parser = secret)]
+    url: Option<Secret>,
+    /// Ask no database, and take a removed source out of the status, as when its server is gone
+    #[arg(long, conflicts_with_all = ["dry_run", "adopted", "url", "config", "storage"])]
+    forget: bool,
+    /// Work without a gateway, from this configuration file
+    #[arg(long, short, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Work without a gateway, from this bucket [default: the file's, or ./logweir-data]
+    #[arg(long, value_name = "URL_OR_FOLDER")]
+    storage: Option<String>,
+    /// The source's name, where it is not the first argument
     #[arg(long, value_name = "NAME")]
     source: Option<String>,
+    #[command(flatten)]
+    admin: Admin,
 }
 
-/// The gateway must have stopped reading the source. Its history in the bucket stays.
+fn secret(text: &str) -> Result<Secret, Infallible> {
+    Ok(Secret::new(text))
+}
+
+/// The source's history in the bucket stays.
 pub async fn run(args: &Args) -> anyhow::Result<()> {
-    let config = args.config.load()?;
-    let sources =
-        config.sources.iter().map(|source| &source.options).filter(|options| options.url.engine == Engine::Postgres);
-    let sources: Vec<_> =
-        sources.filter(|options| args.source.as_ref().is_none_or(|name| *name == options.name)).collect();
-    let options = match sources[..] {
-        [only] => only,
-        [] => bail!("there is no such PostgreSQL source: give its URL, or --config FILE"),
-        _ => bail!("there are several PostgreSQL sources: name one with --source"),
+    let run_with = args.target.clone().filter(|target| config::check_name(target.reveal()).is_err());
+    let named = args.target.as_ref().filter(|_| run_with.is_none()).map(Secret::reveal);
+    ensure!(named.is_none() || args.source.is_none(), "name the source once");
+    let name = named.or(args.source.as_deref());
+    let (name, outcome) = if run_with.is_some() || args.config.is_some() || args.storage.is_some() {
+        ensure!(!args.forget, "--forget takes the name of a source of a running gateway");
+        let config = config::Args::for_storage(args.config.clone(), args.storage.clone());
+        let config = config.with_url(run_with.clone().filter(|_| name.is_none())).load()?;
+        let name = name.map_or_else(|| only_source(&config), Ok)?;
+        let outcome = without_gateway(args, &config, name, args.url.as_ref().or(run_with.as_ref())).await?;
+        (name.to_owned(), json!(outcome))
+    } else {
+        let name = name.context("give a source's name, the URL that it was run with, or --config FILE")?;
+        let url = args.url.as_ref().map(Secret::reveal);
+        let body = json!({ "dry_run": args.dry_run, "adopted": args.adopted, "forget": args.forget, "url": url });
+        (name.to_owned(), args.admin.post(&["v1", "sources", name, "teardown"], &body).await?)
     };
-    let history = super::history::History::read(&config, &options.name).await?;
-    let removed = cdc::postgres::tear_down(options, || history.latest(), Default::default()).await?.removed;
-    if removed.is_empty() {
-        say(&format!("{}: the server has no slot or publication of this source", options.name))?;
+    let [removed, kept] = ["removed", "kept"].map(|key| items(&outcome[key]));
+    if removed.is_empty() && kept.is_empty() {
+        say(&format!("{name}: the server has no slot or publication of this source"))?;
     }
-    removed.iter().try_for_each(|what| say(&format!("{}: removed {what}", options.name)))
+    let verbs = if args.dry_run { ["would remove", "would keep"] } else { ["removed", "kept"] };
+    for (verb, lines) in verbs.into_iter().zip([removed, kept]) {
+        lines.iter().try_for_each(|what| say(&format!("{name}: {verb} {}", text(what))))?;
+    }
+    Ok(())
+}
+
+fn only_source(config: &Config) -> anyhow::Result<&str> {
+    let on_postgres = config.sources.iter().filter(|source| source.options.url.engine == Engine::Postgres);
+    match on_postgres.collect::<Vec<_>>()[..] {
+        [only] => Ok(&only.options.name),
+        [] => bail!("there is no PostgreSQL source: give its URL, or the name of a removed one"),
+        _ => bail!("there are several PostgreSQL sources: name one with --source"),
+    }
+}
+
+async fn without_gateway(args: &Args, config: &Config, name: &str, url: Option<&Secret>) -> anyhow::Result<TornDown> {
+    let url = url.map(|url| url.reveal().parse::<DatabaseUrl>()).transpose().map_err(anyhow::Error::msg)?;
+    let history = History::read(config, name).await?;
+    let former = match (config.sources.iter().find(|source| source.options.name == name), &history.bucket) {
+        (Some(source), _) => Some(Former { options: source.options.clone(), can_log_in: true }),
+        (None, Some(bucket)) => Former::find(&bucket.versions(Series::Configuration), name).await?,
+        (None, None) => None,
+    };
+    let options = Former::reach(former, name, url).with_context(|| match history.state.is_empty() {
+        true => format!("there is no such PostgreSQL source in the configuration, or in {}", config.storage.url),
+        false => format!("the login of {name} is not known here: give --url, or leave out --config and --storage to ask the running gateway"),
+    })?;
+    ensure!(
+        options.url.engine == Engine::Postgres,
+        "{name} is not a PostgreSQL source, and keeps nothing on its server"
+    );
+    let how = Teardown { is_dry_run: args.dry_run, drops_adopted: args.adopted };
+    Ok(tear_down(&options, || history.latest(), how).await?)
 }

@@ -52,6 +52,10 @@ impl Args {
         Self { config, storage, allow_unauthenticated: true, ..Self::default() }
     }
 
+    pub fn with_url(self, url: Option<Secret>) -> Self {
+        Self { url, ..self }
+    }
+
     pub fn file(&self) -> Option<&Path> {
         self.config.as_deref()
     }

@@ -141,7 +141,7 @@ pub(super) async fn by_route(State(node): State<Arc<Node>>, request: Request, ne
         (["", "v1", list @ ("sources" | "groups")], _) => {
             return gather(&node, list, head, body, next).await.into_response();
         }
-        (["", "v1", "sources", ..], Some(name)) => node.sources.view(&name).map(|_| Name::Source(name)),
+        (["", "v1", "sources", ..], Some(name)) => node.sources.known(&name).map(|_| Name::Source(name)),
         (["", "v1", "groups", ..], Some(name)) => Some(Name::Groups(node.watched.groups.shard_of(&name))),
         (["", "v1", "topics", _, "offsets"], Some(name)) => {
             let stored = node.topics.readable(&name).and_then(|topic| node.sources.find_topic(topic.stored().name()));

@@ -6,6 +6,7 @@ mod forward;
 mod server;
 mod site;
 mod sources;
+mod teardown;
 mod views;
 mod watch;
 
@@ -89,6 +90,7 @@ pub async fn serve(server: Server, node: Arc<Node>, for_peers: Routes, stop: Can
         .route("/v1/sources", get(sources::list))
         .route("/v1/sources/{name}", get(sources::show))
         .route("/v1/sources/{name}/{command}", post(sources::command))
+        .route("/v1/sources/{name}/teardown", post(teardown::run))
         .route("/v1/views", get(views::list))
         .merge(watch::routes())
         .route_layer(from_fn_with_state(node.clone(), forward::by_route))

@@ -86,16 +86,18 @@ pub(super) fn status(node: &Node, view: &SourceView) -> Status {
     }
 }
 
+pub(super) fn unknown(node: &Node, name: &str) -> Refusal {
+    let names = node.sources.listed().iter().map(|source| source.name.clone()).collect::<Vec<_>>().join(", ");
+    Refusal(StatusCode::NOT_FOUND, format!("there is no source `{name}`; the sources are: {names}"))
+}
+
 fn find(node: &Node, name: &str) -> Result<Arc<SourceView>, Refusal> {
-    node.sources.view(name).ok_or_else(|| {
-        let names = node.sources.views().iter().map(|source| source.name.clone()).collect::<Vec<_>>().join(", ");
-        Refusal(StatusCode::NOT_FOUND, format!("there is no source `{name}`; the sources are: {names}"))
-    })
+    node.sources.known(name).filter(|source| source.is_listed()).ok_or_else(|| unknown(node, name))
 }
 
 pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Value>, Refusal> {
     caller.authorize(Operation::Describe, Resource::Cluster)?;
-    Ok(Json(json!({ "sources": node.sources.views().iter().map(|source| status(&node, source)).collect::<Vec<_>>() })))
+    Ok(Json(json!({ "sources": node.sources.listed().iter().map(|source| status(&node, source)).collect::<Vec<_>>() })))
 }
 
 pub(super) async fn show(
@@ -130,6 +132,10 @@ pub(super) async fn command(
         value.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, format!("`{command}` needs `{key}` in its body")))
     };
     let source = find(&node, &name)?;
+    if !source.is_configured() {
+        let text = format!("the source {name} is removed; configure it again, or run `logweir teardown {name}`");
+        return Err(Refusal(StatusCode::CONFLICT, text));
+    }
     let order = match command.as_str() {
         "pause" => return outcome(source.set_paused(true).map_ok(|()| "paused".to_owned())).await,
         "resume" => return outcome(source.set_paused(false).map_ok(|()| "resumed".to_owned())).await,

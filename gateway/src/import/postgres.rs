@@ -8,6 +8,7 @@ use super::classes::Kind::{Choice, Flag, Patterns, Text};
 use super::classes::{Table, Words, set};
 use super::connector::Connector;
 use super::properties::{DRIVER, FAILURES, PEM, SNAPSHOTS, TUNING};
+use crate::config::quotable;
 
 const NOT_READ: &str = "the PostgreSQL connector does not read it";
 const SLOT: &str = "the slot is told a position once that is in the bucket, and one that has moved stops the source";
@@ -32,8 +33,9 @@ const TLS_MODES: &Words = &[
     ("verify-ca", "verify-ca"),
     ("verify-full", "verify-identity"),
 ];
+/// A second publication of all tables could make writes fail that the connector's, if it is narrower, lets through.
 const PUBLICATION_MODES: &Words =
-    &[("all_tables", "all-tables"), ("filtered", "managed"), ("disabled", "existing"), ("no_tables", "existing")];
+    &[("all_tables", "managed"), ("filtered", "managed"), ("disabled", "existing"), ("no_tables", "existing")];
 const TIME_MODES: &Words = &[
     ("adaptive", ""),
     ("adaptive_time_microseconds", "adaptive-time-microseconds"),
@@ -56,13 +58,13 @@ pub(super) const PROPERTIES: &Table = &[
     ("database.connection.factory.class", Obsolete(DRIVER)),
     // The slot and the publication.
     ("plugin.name", Combined),
-    ("slot.name", Carried("slot.name", Text)),
+    ("slot.name", Combined),
     ("slot.failover", Carried("slot.failover", Flag(true))),
     ("slot.drop.on.stop", Obsolete("the slot stays until it is removed with a command, so that no change is lost")),
     ("slot.max.retries", Obsolete(FAILURES)),
     ("slot.retry.delay.ms", Obsolete(FAILURES)),
     ("slot.stream.params", Unsupported(&[])),
-    ("publication.name", Carried("publication.name", Text)),
+    ("publication.name", Combined),
     ("publication.autocreate.mode", Carried("publication.mode", Choice(PUBLICATION_MODES))),
     ("publish.via.partition.root", Carried("publication.via_root", Flag(true))),
     ("replica.identity.autoset.values", Combined),
@@ -104,6 +106,7 @@ pub(super) const PROPERTIES: &Table = &[
 /// Runs before the other parts of the import.
 pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
     warn(connector);
+    let publication = note_takeover(connector);
     if let Some(digits) = connector.take("money.fraction.digits") {
         match connector.number(&digits).map(i64::try_into) {
             Some(Ok(count @ 0..=MONEY_MAX_DIGITS)) => set(source, "format.money_digits", count),
@@ -121,18 +124,43 @@ pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
     }
     set(source, "format.missing_values", "invented");
     connector.apply("", PROPERTIES, source);
+    // An admin has chosen its tables, columns and rows. Reading it too changes nothing for the connector.
+    if source.get("publication").is_some_and(|publication| publication["mode"] == "existing") {
+        set(source, "publication.name", publication);
+    }
+}
+
+/// The source gets a slot and publications of its own, so the connector's only go into a note. Gives its publication.
+fn note_takeover(connector: &mut Connector) -> String {
+    let is_pgoutput = connector.take("plugin.name").is_some_and(|plugin| plugin.is("pgoutput"));
+    let [slot, publication] = ["slot.name", "publication.name"].map(|name| {
+        let converted = connector.take(name).and_then(|property| connector.convert(&property, Text));
+        converted.and_then(|value| Some(value.as_str()?.to_owned())).unwrap_or_default()
+    });
+    let is_filtered = connector
+        .properties
+        .get("publication.autocreate.mode")
+        .is_some_and(|mode| mode.trim().eq_ignore_ascii_case("filtered"));
+    let takeover = match is_pgoutput {
+        true => format!(
+            "To take the connector's over instead, stop it for good and set `snapshot: never`, `slot.name: {}`, \
+             `publication.name: {}` and `publication.mode: {}`",
+            quotable(&slot),
+            quotable(&publication),
+            if is_filtered { "managed" } else { "existing" }
+        ),
+        false => "It cannot take the connector's over, whose plugin.name is not pgoutput".to_owned(),
+    };
+    connector
+        .notes
+        .push(format!("the source creates a slot of its own, and so can run beside the connector. {takeover}"));
+    publication
 }
 
 fn warn(connector: &mut Connector) {
-    let is_pgoutput = connector.take("plugin.name").is_some_and(|plugin| plugin.is("pgoutput"));
     let sets_identities = connector.take("replica.identity.autoset.values").is_some();
     let value = |name| connector.properties.get(name).map_or(String::new(), |value| value.trim().to_lowercase());
     let warnings = [
-        (
-            !is_pgoutput,
-            "plugin.name is not pgoutput, which is what logweir reads: it cannot take over the connector's slot, so \
-             give `slot.name` another name",
-        ),
         (
             sets_identities,
             "replica.identity.autoset.values: logweir alters no table, so set the identity of new ones yourself",
@@ -143,8 +171,9 @@ fn warn(connector: &mut Connector) {
         ),
         (
             value("publication.autocreate.mode") == "all_tables",
-            "publication.autocreate.mode=all_tables makes updates and deletes fail on tables without a replica \
-             identity; `mode: managed` with a new publication does not",
+            "publication.autocreate.mode=all_tables becomes `mode: managed`, a publication of the source's own, for \
+             which the user must own the tables. If an admin made the connector's publication, name that one, with \
+             `mode: existing`",
         ),
         (
             value("decimal.handling.mode") == "precise",
@@ -157,7 +186,4 @@ fn warn(connector: &mut Connector) {
         ),
     ];
     connector.warnings.extend(warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()));
-    let note = "one reader at a time can use a slot. To take over from the connector, stop it and set `snapshot: never`; \
-                to run beside it, change `slot.name`";
-    connector.notes.push(note.into());
 }

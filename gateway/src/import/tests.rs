@@ -226,10 +226,10 @@ fn any_user_and_password_reach_the_source_as_they_were() {
 const POSTGRES: &str = "connector.class=PostgresConnector\ndatabase.dbname=my app\nplugin.name=pgoutput\n";
 
 #[test]
-fn a_bare_postgres_connector_keeps_its_slot_its_publication_and_debeziums_defaults() {
+fn a_bare_postgres_connector_gets_a_slot_and_a_publication_of_its_own_and_debeziums_defaults() {
     let expected = json!({
-        "url": "postgres://cdc@db:5432/my%20app", "password": "hunter2", "slot": { "name": "debezium" },
-        "publication": { "name": "dbz_publication", "mode": "all-tables", "via_root": false },
+        "url": "postgres://cdc@db:5432/my%20app", "password": "hunter2",
+        "publication": { "mode": "managed", "via_root": false },
         "snapshot": "never", "skip_operations": ["truncate"],
         "format": {
             "type": "connect-json", "decimals": "precise", "connector": "postgres", "money_digits": 2,
@@ -237,6 +237,8 @@ fn a_bare_postgres_connector_keeps_its_slot_its_publication_and_debeziums_defaul
         },
     });
     assert_eq!(source(&format!("{POSTGRES}snapshot.mode=never\ninclude.schema.changes=true")), expected);
+    let given = source(&format!("{POSTGRES}publication.autocreate.mode=disabled"));
+    assert_eq!(given["publication"], json!({ "name": "dbz_publication", "mode": "existing", "via_root": false }));
     let errors = errors(&format!("{POSTGRES}slot.nam=a\nslot.stream.params=origin=none\nmoney.fraction.digits=99"));
     assert_eq!(errors.len(), 3);
     assert!(errors.concat().contains("did you mean `slot.name`"), "{errors:?}");

@@ -20,7 +20,7 @@ pub(super) fn of_source(
 ) -> Vec<String> {
     let Some(new) = new else {
         let slot = old.filter(|old| old.options.url.engine == cdc::change::Engine::Postgres);
-        let slot = slot.map(|_| "its slot stays, and holds WAL until `logweir teardown` drops it");
+        let slot = slot.map(|_| "its slot stays, and holds WAL until `logweir teardown` drops it. Until then the status has the source as `removed`");
         return ["its topics stay, and are kept in full"].into_iter().chain(slot).map(str::to_owned).collect();
     };
     let mut effects = Vec::new();

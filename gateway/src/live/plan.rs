@@ -1,6 +1,7 @@
 //! Checks a change against the databases as they are, and says what it would do. Nothing is changed here.
 
 use std::collections::{BTreeSet, HashMap};
+use std::future::ready;
 use std::time::{Duration, SystemTime};
 
 use cdc::source::{Problem, Severity};
@@ -136,9 +137,18 @@ async fn survey(
 ) -> Result<(String, Survey), Rejection> {
     let (options, name) = (&source.options, &source.options.name);
     let about = |problem: &Problem| format!("source {name}: {problem}");
-    let mut survey = Survey::of(source, &parts.sources.stored_state(name)).await?;
+    let state = parts.sources.stored_state(name);
+    let mut survey = Survey::of(source, &state).await?;
     if earlier.is_none_or(|earlier| earlier.options.url != options.url) {
-        for finding in cdc::source::check(options).await {
+        let mut findings = cdc::source::check(&options.as_stored(&state)).await;
+        for mut finding in cdc::source::check_standing(options, || ready(parts.sources.stored_state(name))).await {
+            // A source with a history must be configured before it can be given the order that mends it.
+            if !parts.sources.stored_topics(name).is_empty() {
+                finding.severity = Severity::Warning;
+            }
+            findings.push(finding);
+        }
+        for finding in findings {
             // Of several hosts, one may well be down.
             if finding.severity == Severity::Error && options.url.hosts.len() == 1 {
                 return Err(Rejection::Unavailable(about(&finding.problem)));

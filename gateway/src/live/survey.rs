@@ -21,8 +21,9 @@ impl Survey {
     /// Fails if the source would stop at any of its tables. `state` is what it has stored, if anything.
     pub async fn of(source: &SourceConfig, state: &State) -> Result<Self, Rejection> {
         let about = |what: &dyn std::fmt::Display| format!("source {}: {what}", source.options.name);
-        let found =
-            cdc::source::survey(&source.options).await.map_err(|error| Rejection::Unavailable(about(&error)))?;
+        let found = cdc::source::survey(&source.options.as_stored(state))
+            .await
+            .map_err(|error| Rejection::Unavailable(about(&error)))?;
         let routed = tokio::task::block_in_place(|| Self::route(source, state, &found.tables));
         let mut survey = routed.map_err(|error| Rejection::Invalid(about(&error)))?;
         survey.warnings.extend(found.warnings.iter().map(ToString::to_string));

@@ -4,6 +4,7 @@
 //! writer gives it to [`Sources::run`], which follows the configuration from then on.
 
 mod key_index;
+mod removed;
 mod repair;
 mod rest;
 mod runner;
@@ -114,7 +115,7 @@ impl Sources {
         writer: Writer,
         stop: CancellationToken,
     ) -> impl Future<Output = anyhow::Result<()>> + use<> {
-        let (runner, source) = Runner::new(self.entry(name), self.owners.clone(), self.registry.clone(), stop);
+        let (runner, source) = Runner::new(self.entry(name), self.clone(), stop);
         runner.run(source, writer).instrument(tracing::info_span!("source", source = %name))
     }
 
@@ -125,6 +126,16 @@ impl Sources {
 
     pub fn view(&self, name: &str) -> Option<Arc<SourceView>> {
         self.views.read().get(name).filter(|view| view.is_configured()).cloned()
+    }
+
+    /// The same with the removed ones that have left a slot.
+    pub fn listed(&self) -> Vec<Arc<SourceView>> {
+        self.views.read().values().filter(|view| view.is_listed()).cloned().collect()
+    }
+
+    /// Also one that is only history.
+    pub fn known(&self, name: &str) -> Option<Arc<SourceView>> {
+        self.views.read().get(name).cloned()
     }
 
     /// Those that are only history too.

@@ -5,26 +5,26 @@
 //! one binds its own settings as a decision before it emits anything.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use cdc::route::Router;
-use cdc::source::{Attached, Problem, Source, SourceState};
+use cdc::source::{Attached, Problem, Source, SourceOptions, SourceState};
 use futures::FutureExt;
 use tiered_storage::{Journal, Writer};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::sink::JournalSink;
-use super::view::Pause;
-use super::{Role, SourceView, rest};
-use crate::broker::Owners;
+use super::view::{Pause, Remains};
+use super::{Role, SourceView, Sources, removed, rest};
 use crate::config::SourceConfig;
-use crate::registry::Registry;
 
 /// How long a reader that is still connecting is given, once its turn is over.
 const CONNECTING_WAIT: Duration = Duration::from_secs(2);
+const CONFIRM_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Runner {
     view: Arc<SourceView>,
@@ -32,21 +32,21 @@ pub(super) struct Runner {
     pauses: mpsc::Receiver<Pause>,
     /// The order that ended the last turn.
     order: Option<Pause>,
-    owners: Owners,
-    registry: Registry,
+    sources: Sources,
     stop: CancellationToken,
 }
 
 impl Drop for Runner {
     fn drop(&mut self) {
         self.view.set_acting(None);
+        self.view.remains.send_replace(Remains::None);
     }
 }
 
 impl Runner {
-    pub fn new(view: Arc<SourceView>, owners: Owners, registry: Registry, stop: CancellationToken) -> (Self, Source) {
+    pub fn new(view: Arc<SourceView>, sources: Sources, stop: CancellationToken) -> (Self, Source) {
         let (source, pauses) = view.connect();
-        (Self { role: view.role(), view, pauses, order: None, owners, registry, stop }, source)
+        (Self { role: view.role(), view, pauses, order: None, sources, stop }, source)
     }
 
     pub async fn run(mut self, mut source: Source, mut writer: Writer) -> anyhow::Result<()> {
@@ -69,6 +69,7 @@ impl Runner {
             if let Role::Blocked(problem) = &role {
                 self.view.handle().fail(problem.clone());
             }
+            removed::prepare(&self.view, &mut writer, matches!(role, Role::Keep)).await?;
             self.view.set_acting(Some(role.clone()));
             if let Some(order) = order {
                 // The operator may have stopped waiting.
@@ -76,10 +77,14 @@ impl Runner {
             }
             match role.config() {
                 Some(config) => (source, writer) = self.capture(source, writer, config, is_paused).await?,
-                None => tokio::select! {
-                    () = source.refuse_commands() => {}
-                    () = self.end_of_turn(&role, is_paused) => {}
-                },
+                None => {
+                    let (view, sources) = (self.view.clone(), self.sources.clone());
+                    tokio::select! {
+                        () = source.refuse_commands() => {}
+                        failed = removed::attend(&view, &sources, &mut writer) => failed?,
+                        () = self.end_of_turn(&role, is_paused) => {}
+                    }
+                }
             }
         }
         Ok(writer.close().await?)
@@ -95,20 +100,27 @@ impl Runner {
         let (name, journal) = (&self.view.name, writer.journal());
         let router = Router::new(name, &config.format, &config.routes).with_context(|| format!("source {name}"))?;
         let router = router.with_secret(journal.secret()).restore(&writer.state());
-        let (registry, owners) = (self.registry.clone(), self.owners.clone());
+        let (registry, owners) = (self.sources.registry.clone(), self.sources.owners.clone());
         let sink = JournalSink::new(writer, config.clone(), self.role.clone(), router, registry, owners);
-        let mut attached = source.attach(config.options.clone(), sink);
+        let bucket = Some(journal.bucket().id().to_string());
+        let mut attached = source.attach(SourceOptions { bucket, ..config.options.clone() }, sink);
         let (halt, view, stop) = (CancellationToken::new(), self.view.clone(), self.stop.clone());
         let ending = async {
             self.end_of_turn(&Role::Capture(config.clone()), is_paused).await;
             halt.cancel();
             stuck_connecting(&view, &journal).await;
         };
-        tokio::select! {
-            biased;
-            () = stop.cancelled() => {}
-            () = read(&mut attached, &view, is_paused, &halt) => {}
-            () = ending => {}
+        {
+            // At a stop the reader goes no further, but keeps its connection for the last confirmation.
+            let reading = pin!(read(&mut attached, &view, is_paused, &halt));
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => {
+                    let _ = tokio::time::timeout(CONFIRM_WAIT, view.handle().confirm(journal.committed())).await;
+                }
+                () = reading => {}
+                () = ending => {}
+            }
         }
         let (source, sink) = attached.detach();
         Ok((source, sink.into_writer()))

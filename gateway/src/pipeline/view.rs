@@ -8,6 +8,7 @@ use tiered_storage::Journal;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::Role;
+use crate::config::SourceConfig;
 
 /// Orders to pause or resume that may wait for a source at once.
 const PAUSES_MAX: usize = 16;
@@ -18,11 +19,23 @@ pub(super) struct Pause {
     pub done: oneshot::Sender<()>,
 }
 
+/// Whether a source that was removed has left a slot, as its leader knows it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Remains {
+    None,
+    Shown,
+    /// That is still to be stored.
+    TornDown,
+}
+
 pub struct SourceView {
     pub name: String,
     role: watch::Sender<Role>,
     /// The role that the source is in, while it runs here.
     acting: watch::Sender<Option<Role>>,
+    /// Its settings, or those that it had when this process saw it removed.
+    last_config: RwLock<Option<Arc<SourceConfig>>>,
+    pub(super) remains: watch::Sender<Remains>,
     controls: RwLock<Controls>,
     journal: RwLock<Option<Journal>>,
 }
@@ -44,6 +57,8 @@ impl SourceView {
     pub(super) fn new(name: String, role: Role) -> Arc<Self> {
         Arc::new(Self {
             name,
+            last_config: RwLock::new(role.config().cloned()),
+            remains: watch::Sender::new(Remains::None),
             role: watch::Sender::new(role),
             acting: watch::Sender::new(None),
             controls: RwLock::new(Controls::new().0),
@@ -68,7 +83,26 @@ impl SourceView {
         outcome.await.map_err(|_| absent())
     }
 
-    pub(super) fn is_configured(&self) -> bool {
+    /// Takes a removed source out of the status for good, and returns once that is durable.
+    pub async fn set_torn_down(&self) {
+        self.remains.send_if_modified(|remains| {
+            let is_shown = *remains == Remains::Shown;
+            *remains = if is_shown { Remains::TornDown } else { *remains };
+            is_shown
+        });
+        let _ = self.remains.subscribe().wait_for(|remains| *remains != Remains::TornDown).await;
+    }
+
+    pub(super) fn last_config(&self) -> Option<Arc<SourceConfig>> {
+        self.last_config.read().clone()
+    }
+
+    /// Whether the status has it: it is configured, or has left a slot.
+    pub fn is_listed(&self) -> bool {
+        self.is_configured() || *self.remains.borrow() != Remains::None
+    }
+
+    pub fn is_configured(&self) -> bool {
         !matches!(*self.role.borrow(), Role::Keep)
     }
 
@@ -77,6 +111,9 @@ impl SourceView {
     }
 
     pub(super) fn assign(&self, role: Role) {
+        if let Some(config) = role.config() {
+            *self.last_config.write() = Some(config.clone());
+        }
         let earlier = self.role.send_replace(role.clone());
         let same_topics = earlier.config().zip(role.config()).is_some_and(|(one, other)| one.keeps_as(other));
         if let Some(journal) = self.journal().filter(|_| !same_topics && role.config().is_some()) {

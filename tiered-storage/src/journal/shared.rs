@@ -43,6 +43,10 @@ pub(crate) struct Shared {
 }
 
 impl super::Journal {
+    pub fn bucket(&self) -> &Bucket {
+        &self.shared.bucket
+    }
+
     /// Its bucket's [`Bucket::secret`].
     pub fn secret(&self) -> &[u8; 32] {
         self.shared.bucket.secret()

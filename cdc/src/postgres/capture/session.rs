@@ -186,7 +186,8 @@ impl<S: Sink> Capture<'_, S> {
             )
         };
         let publications: Vec<_> = self.checkpoint.publications.iter().map(|(name, _)| name.as_str()).collect();
-        let wal = Wal::open(&self.server, &publications, (self.checkpoint.next, step), position).await?;
+        let leaving = self.feed.shared.leaving.subscribe();
+        let wal = Wal::open(&self.server, &publications, (self.checkpoint.next, step), position, leaving).await?;
         let host = &self.server.endpoint.host;
         let how = step.map(|step| format!(", catching up to {}", step.to)).unwrap_or_default();
         tracing::info!(

@@ -62,7 +62,8 @@ impl Witness {
             Self::Message(message) => (Lsn(checkpoint.position.0 + 1), Lsn(message.end.0.saturating_sub(1))),
         };
         let publications: Vec<_> = checkpoint.publications.iter().map(|(name, _)| name.as_str()).collect();
-        let mut wal = Wal::open(server, &publications, (from, None), || (Lsn(0), Duration::ZERO)).await?;
+        let (nothing, (_, never)) = (|| (Lsn(0), Duration::ZERO), tokio::sync::watch::channel(()));
+        let mut wal = Wal::open(server, &publications, (from, None), nothing, never).await?;
         let is_there = loop {
             match wal.buffered()? {
                 None => wal.fill().await?,

@@ -12,6 +12,8 @@ mod marks;
 mod plan;
 mod remains;
 mod teardown;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use check::check_holdings;
 pub(super) use holder::take_over;

@@ -6,12 +6,19 @@ use super::teardown::servers_of;
 use super::{Holdings, Origin, Standing};
 use crate::postgres::capture::Checkpoint;
 use crate::postgres::server::show_slots;
-use crate::source::{Shared, SourceError, SourceOptions, SourceState, State, shell_word};
+use crate::source::{Shared, Source, SourceError, SourceOptions, SourceState, State, shell_word};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A password that has been changed since must not fill the server's log.
 const RETRY_MAX: Duration = Duration::from_secs(60);
 const UNWATCHED: &str = "unwatched";
+
+impl Source {
+    /// The system id of the PostgreSQL cluster that has the slot of the source with this state.
+    pub fn cluster_of(state: &State) -> Option<String> {
+        Some(Holdings::stored(state).ok()??.system)
+    }
+}
 
 /// Gives the source the state `removed` if its journal says that it has a slot, and returns whether it does.
 pub(crate) fn show_remains(source: &str, state: &State, shared: &Shared) -> bool {

@@ -18,7 +18,8 @@ pub(in crate::postgres) async fn show_slots(
     left: &[String],
     shared: &Shared,
 ) -> Result<(), SourceError> {
-    let idle = idle_slots(client, left).await?;
+    let mut idle = idle_slots(client, left).await?;
+    idle.iter_mut().for_each(|slot| slot.server = server.endpoint.host.to_string());
     shared.report.lock().status.idle_slots = idle;
     // A source that is refused the slot of its name has none.
     let slot = Slot::find(server, client).await?.filter(|_| shared.report.lock().status.slot.is_some());

@@ -18,17 +18,18 @@ struct Reading {
 
 type Measure = fn(&SourceStatus, Option<&Status>) -> Option<f64>;
 
-const STATES: [(SourceState, &str); 6] = [
+const STATES: [(SourceState, &str); 7] = [
     (SourceState::Starting, "starting"),
     (SourceState::Snapshotting, "snapshotting"),
     (SourceState::Streaming, "streaming"),
     (SourceState::Retrying, "retrying"),
     (SourceState::Paused, "paused"),
     (SourceState::Failed, "failed"),
+    (SourceState::Removed, "removed"),
 ];
 
 /// Each has one series for each source that it applies to.
-const MEASURES: [(&str, &str, Measure); 12] = [
+const MEASURES: [(&str, &str, Measure); 13] = [
     ("source_up", "1 while the source is reading its database", |source, _| {
         Some(f64::from(matches!(source.state, SourceState::Snapshotting | SourceState::Streaming)))
     }),
@@ -41,6 +42,14 @@ const MEASURES: [(&str, &str, Measure); 12] = [
     ("source_retained_wal_bytes", "The WAL that PostgreSQL keeps for the source's slot", |source, _| {
         Some(source.retained_wal_bytes? as f64)
     }),
+    (
+        "source_idle_slot_wal_bytes",
+        "The most WAL that another idle slot of logweir holds on its server",
+        |source, _| {
+            let others = source.idle_slots.iter().filter(|idle| Some(&idle.name) != source.slot.as_ref());
+            source.retained_wal_bytes.map(|_| others.map(|idle| idle.retained_wal_bytes).max().unwrap_or(0) as f64)
+        },
+    ),
     ("source_warnings", "The warnings in the source's status", |source, _| Some(source.warnings.len() as f64)),
     ("source_snapshot_rows_done", "The rows that the snapshot under way has read", |source, _| {
         Some(source.snapshot.as_ref()?.rows_done as f64)
@@ -64,7 +73,7 @@ pub(super) fn write(node: &Node, out: &mut Exposition) {
         let journal = view.journal().map(|journal| (journal.status(), journal.tiers()));
         Some(Reading { name: view.name.clone(), source, journal })
     };
-    let readings: Vec<_> = node.sources.views().iter().filter_map(read).collect();
+    let readings: Vec<_> = node.sources.listed().iter().filter_map(read).collect();
     for (metric, help, measure) in MEASURES {
         let series = readings.iter().filter_map(|Reading { name, source, journal }| {
             Some(([name.as_str()], measure(source, journal.as_ref().map(|(status, _)| status))?))

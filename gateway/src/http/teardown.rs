@@ -1,0 +1,64 @@
+//! Removes what a source created on its PostgreSQL server.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use cdc::change::Engine;
+use cdc::postgres::{Teardown, TornDown, tear_down};
+use cdc::source::SourceState;
+use serde::Deserialize;
+use wire::{Operation, Resource};
+
+use super::{Caller, Node, Refusal, sources};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Arguments {
+    dry_run: bool,
+    adopted: bool,
+    forget: bool,
+    url: Option<String>,
+}
+
+pub(super) async fn run(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    Path(name): Path<String>,
+    body: Option<Json<Arguments>>,
+) -> Result<Json<TornDown>, Refusal> {
+    let Json(Arguments { dry_run, adopted, forget, url }) = body.unwrap_or_default();
+    caller.authorize(Operation::Alter, Resource::Cluster)?;
+    node.require_ready()?;
+    let source = node.sources.known(&name).ok_or_else(|| sources::unknown(&node, &name))?;
+    let conflict = |text: String| Refusal(StatusCode::CONFLICT, text);
+    let is_at_rest = matches!(source.handle().status().state, SourceState::Paused | SourceState::Failed);
+    if source.is_configured() && (forget || !is_at_rest && !dry_run) {
+        let way =
+            if forget { "remove it from the configuration" } else { "remove it from the configuration, or pause it" };
+        return Err(conflict(format!("the source {name} is in use: first {way}")));
+    }
+    let outcome = if forget {
+        TornDown { kept: vec!["whatever it has on its server, which was not asked".to_owned()], ..TornDown::default() }
+    } else {
+        let url = url.map(|url| url.parse()).transpose().map_err(|error| Refusal(StatusCode::BAD_REQUEST, error))?;
+        let options = node.sources.options_of(&source, url).await;
+        let options =
+            options.ok_or_else(|| conflict(format!("the login of {name} is no longer known: give `--url`")))?;
+        if options.url.engine != Engine::Postgres {
+            return Ok(Json(TornDown::default()));
+        }
+        let how = Teardown { is_dry_run: dry_run, drops_adopted: adopted };
+        let outcome = tear_down(&options, || ready(node.sources.stored_state(&name)), how).await;
+        outcome.map_err(|error| conflict(error.to_string()))?
+    };
+    if !dry_run {
+        outcome.removed.iter().for_each(|what| tracing::warn!("the teardown of {name} removed {what}"));
+        if !outcome.holds_wal {
+            source.set_torn_down().await;
+        }
+    }
+    Ok(Json(outcome))
+}
