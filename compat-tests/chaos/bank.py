@@ -20,6 +20,7 @@ TABLES = ("accounts", "transfers")
 _ACCOUNTS = 120
 _TRANSFERS_KEPT = 200
 _OPENING_BALANCE = 1000
+_TICKERS = 8
 
 Change = tuple[str, str, Row]
 Books = tuple[dict[str, dict[int, Row]], list[tuple[str, str]]]
@@ -47,11 +48,18 @@ class Bank:
             if isinstance(pair, PostgresPair):
                 self._session.execute(f"ALTER TABLE {table} REPLICA IDENTITY FULL")
             self._session.insert(table, [list(row.values()) for row in rows.values()])
+        self._session.execute("CREATE TABLE ticks (id INT PRIMARY KEY, stamp INT NOT NULL)")
+        self._session.insert("ticks", [(id_, 0) for id_ in range(_TICKERS)])
 
     def step(self) -> None:
         steps = {self._transfer: 170, self._straddle: 24, self._alter: 2, self._pay_interest: 1}
         with self._lock:
             self._random.choices(list(steps), list(steps.values()))[0]()
+
+    def tick(self) -> None:
+        """Changes of which only the age is checked, in every partition."""
+        with self._lock:
+            self._session.execute("UPDATE ticks SET stamp = stamp + 1")
 
     @contextmanager
     def closed(self) -> Iterator[None]:

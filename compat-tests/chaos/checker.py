@@ -12,6 +12,8 @@ RESERVE = 1 << 22
 """What a jump skips. No partition of a run has that many records, so `offset // RESERVE` counts the jumps before it."""
 MEMORY_GROWTH_MAX_BYTES = 64 << 20
 OPEN_FILES_GROWTH_MAX = 48
+EXPIRY_SLACK_SECONDS = 20
+"""For commits and probes on a loaded machine."""
 
 Row = dict[str, Any]
 Change = tuple[str, int, int]
@@ -132,6 +134,37 @@ def end_offsets_never_fall(history: History) -> Iterator[str]:
             yield f"an end fell below {floor}: {end}"
 
 
+def records_stay_for_their_age(history: History) -> Iterator[str]:
+    """What lies past an end was not readable when that was asked for, so it must stay for `max_age` from then."""
+    ends: dict[tuple[str, int], list[Event]] = defaultdict(list)
+    for end in sorted(history.ends, key=lambda end: end["asked_at"]):
+        ends[end["topic"], end["partition"]].append(end)
+    for start in history.starts:
+        known = ends[start["topic"], start["partition"]]
+        first = bisect.bisect_right(known, start["at"] - start["max_age"], key=lambda end: end["asked_at"])
+        if first < len(known) and known[first]["offset"] < start["offset"]:
+            yield f"records were dropped early: {start} after the end {known[first]}"
+
+
+def records_go_in_time(history: History) -> Iterator[str]:
+    for expiry in history.expiries:
+        if expiry["kept"] or expiry["seconds"] > 1.25 * expiry["max_age"] + EXPIRY_SLACK_SECONDS:
+            yield f"records outlived their age: {expiry}"
+
+
+def views_show_all_their_records_and_no_others(history: History) -> Iterator[str]:
+    """So neither a marker nor a carried commit passes one."""
+    ids = {view["topic"]: view["ids"] for view in history.views}
+    shown = {_offset_of(record) for record in history.shown}
+    for record in history.records:
+        is_due = record["observer"] == COLD and record["id"] in ids.get(record["topic"], ())
+        if is_due and _offset_of(record) not in shown:
+            yield f"{_where(record)} did not reach the view's consumer"
+    for record in history.shown:
+        if record["id"] not in ids[record["topic"]]:
+            yield f"the view showed {record}"
+
+
 def each_before_is_the_last_after(history: History) -> Iterator[str]:
     """A backfill's row is that too. A column that was added in between is null, and one that was dropped is gone.
 
@@ -220,6 +253,9 @@ RULES: list[Callable[[History], Iterator[str]]] = [
     a_restore_is_never_silent,
     consumers_never_skip_or_step_back,
     end_offsets_never_fall,
+    records_stay_for_their_age,
+    records_go_in_time,
+    views_show_all_their_records_and_no_others,
     each_before_is_the_last_after,
     folded_topics_equal_their_tables,
     acknowledged_records_survive,

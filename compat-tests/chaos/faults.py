@@ -159,7 +159,8 @@ class Nemesis:
             keys |= {"tombstones": choose([True, False]), "transaction_topic": choose([True, False])}
             keys |= choose([{}, {"heartbeat": "2s"}]) | choose([{}, {"retention": {"max_age": "30d"}}])
         view = {"from": choose(self._banks).pair.topic("accounts"), "where": f"amount > {choose([900, 1100])}"}
-        self._order("/v1/config?yes=true", {"sources": sources, "views": choose([{}, {"rich": view}])})
+        views = self._stage.views | choose([{}, {"rich": view}])
+        self._order("/v1/config?yes=true", {"sources": sources, "views": views})
 
     def backfill(self) -> None:
         source, table = self._random.choice(self._banks).pair.source, self._random.choice(TABLES)

@@ -35,6 +35,14 @@ class History:
     """`observer`, `error`: a reader was told that its place is gone."""
     ends: list[Event] = field(default_factory=list)
     """`node`, `topic`, `partition`, `offset`, `asked_at`."""
+    starts: list[Event] = field(default_factory=list)
+    """`node`, `topic`, `partition`, `offset`, and the topic's `max_age` in seconds."""
+    expiries: list[Event] = field(default_factory=list)
+    """After a storm: `max_age`, the `seconds` until all records had gone, and the topics that `kept` some."""
+    views: list[Event] = field(default_factory=list)
+    """The base's `topic`, and the `ids` that its view shows."""
+    shown: list[Event] = field(default_factory=list)
+    """The base's `topic`, and the `partition`, `offset` and `id` of a record that a consumer of its view got."""
     jumps: list[Event] = field(default_factory=list)
     """`source`, and the `count` in its last status."""
     restores: list[Event] = field(default_factory=list)

@@ -18,7 +18,8 @@ from chaos.bank import TABLES, Bank
 from chaos.faults import Nemesis, Targets
 from chaos.history import COLD, Recorder
 from chaos.observers import Observer, Probe, note_record
-from chaos.stage import PARTITIONS, Stage, ask, start
+from chaos.retention import BRIEF, BriefSender, Surveyor, ViewObserver
+from chaos.stage import MAX_AGE_SECONDS, PARTITIONS, Stage, ask, start
 from chaos.writers import Committer, Sender
 from harness import DEADLINE_SECONDS, Node, Record, wait_until
 from harness.resource import Resource
@@ -74,16 +75,21 @@ class _Run:
             stack.enter_context(Observer(protocol or "assigned", bootstrap, places, recorder, protocol))
             for protocol in (None, *_PROTOCOLS)
         ]
+        self._viewer = stack.enter_context(ViewObserver(stage, _places(stage.views), recorder))
+        self.surveyor = Surveyor(stage, recorder)
         self._sender = Sender(bootstrap, _places(_PRODUCED_TOPICS), recorder, folder / "producer.log")
         self._committers = [Committer(group, captured[0], stage.nodes, recorder) for group in _GROUPS]
         self._targets = targets = Targets(veteran=random.Random(seed).choice(stage.nodes))
         self._nemeses = [Nemesis(stage, self._banks, targets, recorder, f"{seed} {n}") for n in range(_FAULTS_AT_ONCE)]
 
         self._reading, self._writing = stack.enter_context(_Loops()), stack.enter_context(_Loops())
-        for observer in self._observers:
+        for observer in (*self._observers, self._viewer):
             self._reading.repeat(observer.step, 0.1)
         for node in stage.nodes:
             self._reading.repeat(Probe(node, self._observers[0], recorder, f"{seed} {node.node_id}").step, 0.25)
+            self._reading.repeat(partial(self.surveyor.step, node), 0.5)
+        for step in (*(bank.tick for bank in self._banks), BriefSender(bootstrap).step):
+            self._writing.repeat(step, 0.5)
         for step in (*(bank.step for bank in self._banks), self._sender.step):
             self._writing.repeat(step, 1 / rate)
         for committer in self._committers:
@@ -127,9 +133,9 @@ class _Run:
         stamps = {bank.pair.topic("accounts"): bank.newest_stamp for bank in self._banks}
         self._drain(lambda: self._lagging(stamps, self._sender.acknowledged))
         ends = {(each.topic, each.partition): each.offset for each in self._read_all(self._stage.nodes[0], "warm")}
-        self._drain(lambda: self._lagging({}, ends))
+        self._drain(lambda: self._lagging({}, ends) + self._viewer_lag())
         self._reading.close()
-        for observer in self._observers:
+        for observer in (*self._observers, self._viewer):
             observer.close()
         for node in self._stage.nodes:
             node.stop()
@@ -152,11 +158,15 @@ class _Run:
         for pair in self._stage.pairs:
             self._stage.cluster.leader_of(pair.source)
         admin = AdminClient({"bootstrap.servers": self._stage.cluster.bootstrap, "log_level": 0})
-        for created in admin.create_topics([NewTopic(topic, PARTITIONS) for topic in _PRODUCED_TOPICS]).values():
+        brief = NewTopic(BRIEF, 1, config={"retention.ms": str(MAX_AGE_SECONDS * 1000)})
+        for created in admin.create_topics(
+            [brief, *(NewTopic(name, PARTITIONS) for name in _PRODUCED_TOPICS)]
+        ).values():
             created.result(DEADLINE_SECONDS)
         # The groups may not reset their offsets, so they need some to start from.
-        for group in _PROTOCOLS:
-            zeros = ConsumerGroupTopicPartitions(group, [TopicPartition(*place, 0) for place in _places(self._topics)])
+        topics_of = dict.fromkeys(_PROTOCOLS, self._topics) | {ViewObserver.GROUP: list(self._stage.views)}
+        for group, topics in topics_of.items():
+            zeros = ConsumerGroupTopicPartitions(group, [TopicPartition(*place, 0) for place in _places(topics)])
             wait_until(partial(_is_committed, admin, zeros), f"the first offsets of {group}")
 
     def _drain(self, behind: Callable[[], list[str]]) -> bool:
@@ -181,6 +191,10 @@ class _Run:
             lagging += [f"{each.name} in {topic}" for topic, due in stamps.items() if each.stamps.get(topic, 0) < due]
             lagging += [f"{each.name} in {at}" for at, due in offsets.items() if each.offsets.get(at, -1) < due]
         return lagging
+
+    def _viewer_lag(self) -> list[str]:
+        group = ask(self._stage.nodes[0], f"/v1/groups/{ViewObserver.GROUP}")
+        return [] if group.get("lag") == 0 else [f"{ViewObserver.GROUP}: {group}"]
 
     def _unwell(self) -> list[str]:
         statuses = {pair.source: ask(self._stage.nodes[0], f"/v1/sources/{pair.source}") for pair in self._stage.pairs}
@@ -216,7 +230,8 @@ def run(seed: int, minutes: float, rate: float, folder: Path) -> None:
         has_drained, ends_at = under_way.calm(), time.monotonic() + 60 * minutes
         while has_drained and (seconds_left := ends_at - time.monotonic()) > 0:
             under_way.storm(min(_STORM_SECONDS, seconds_left))
-            has_drained = under_way.calm()
+            if has_drained := under_way.calm():
+                under_way.surveyor.await_expiry()
         if has_drained:
             under_way.restore_the_rest()
             has_drained = under_way.calm()

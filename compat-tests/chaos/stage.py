@@ -15,6 +15,10 @@ from harness.store_proxy import StoreProxy
 
 NODES = 3
 PARTITIONS = 2
+MAX_AGE_SECONDS = 6
+"""Of the short-lived topics."""
+FEW_IDS = [1, 2, 3]
+"""The accounts that the views show."""
 # Small and quick, so that a short run reaches every tier and fills every cache.
 _CACHE = {"memory_max_bytes": "2MiB", "rendered_max_bytes": "4MiB"}
 _STORAGE = {"parquet_after": "20s", "tail_max_bytes": "1MiB", "cache": _CACHE}
@@ -41,7 +45,12 @@ class Stage(Resource):
                 for pair in self.pairs
             }
             self.sources[PostgresPair.source]["slot"] = {"name": PostgresPair.slot}
-            config = {"storage": _STORAGE, "sources": self.sources}
+            self.views: dict[str, dict[str, str]] = {}
+            for pair in self.pairs:
+                brief = {"retention": {"max_age": f"{MAX_AGE_SECONDS}s"}}
+                self.sources[pair.source]["topics"] = {pair.topic("ticks"): brief}
+                self.views[f"few-{pair.source}"] = {"from": pair.topic("accounts"), "where": f"id IN {tuple(FEW_IDS)}"}
+            config = {"storage": _STORAGE, "sources": self.sources, "views": self.views}
             self.cluster = stack.enter_context(Cluster(config, self.etcd, self.store.create_bucket(), is_direct=True))
             self.links: dict[Node, NodeLinks] = {}
             self.nodes = [self._make_node(network) for _ in range(NODES)]

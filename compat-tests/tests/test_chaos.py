@@ -45,6 +45,10 @@ def history():
         tables=[{"topic": TOPIC, "rows": [row(4)]}],
         records=records + [event(observer, offset) for observer in ("live", COLD) for offset in (0, 1)],
         ends=[end | {"asked_at": 2.1, "at": 2.2, "offset": 3}, end | {"asked_at": 2.3, "at": 2.4, "offset": 3}],
+        starts=[end | {"at": 8, "offset": 3, "max_age": 6}, end | {"at": 8.4, "offset": 4, "max_age": 6}],
+        expiries=[{"max_age": 6, "seconds": 7, "kept": []}],
+        views=[{"topic": TOPIC, "ids": [1]}],
+        shown=[change("viewer", offset, 0) for offset in (0, 1, *range(RESERVE + 2, RESERVE + 9))],
         jumps=[{"source": "db", "count": 1}],
         produced=[
             {"at": 1, "topic": "events", "partition": 0, "offset": offset, "id": n}
@@ -135,6 +139,15 @@ FAULTS = {
     checker.end_offsets_never_fall: {
         "below an end": lambda h: h.ends[1].update(node=2, offset=2),
         "below a record": lambda h: h.ends[0].update(offset=1),
+    },
+    checker.records_stay_for_their_age: {"dropped early": lambda h: h.starts[0].update(offset=4)},
+    checker.records_go_in_time: {
+        "late": lambda h: h.expiries[0].update(seconds=60),
+        "never": lambda h: h.expiries[0].update(kept=[TOPIC]),
+    },
+    checker.views_show_all_their_records_and_no_others: {
+        "one is passed over": lambda h: h.shown.pop(1),
+        "one too many": lambda h: h.shown[0].update(id=2),
     },
     checker.each_before_is_the_last_after: {
         "another before": lambda h: edit(h, RESERVE + 3, before=row(1)),
