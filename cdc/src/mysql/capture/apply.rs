@@ -86,7 +86,7 @@ impl<S: Sink> Capture<'_, S> {
         }
         self.checkpoint.resume.advance(transaction.gtid.as_ref(), &transaction.end);
         self.checkpoint.position.clone_from(&transaction.name);
-        self.checkpoint.last = Some(Witness::of(transaction));
+        self.checkpoint.add_witness(Witness::of(transaction));
         self.checkpoint_moved = true;
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Capture;
 use super::start::catalog_in_view;
 use crate::change::{TableName, TableSchema};
-use crate::mysql::catalog::Catalog;
+use crate::mysql::catalog::{CHANGED_LATER, Catalog};
 use crate::mysql::position::FilePosition;
 use crate::mysql::snapshot::{self, Scan, View, estimate_rows};
 use crate::snapshot::{Hold, Job, Scanner, Tables, enqueue_added, enqueue_returning};
@@ -14,7 +14,8 @@ use crate::source::{Capturing, Sink, SourceError, shell_word};
 impl<S: Sink> Tables for Capture<'_, S> {
     type Place = FilePosition;
     type View = View;
-    type Scan = Scan;
+    /// One that cannot be planned yet fails as a query would, and so is tried again while the stream goes on.
+    type Scan = Result<Scan, SourceError>;
 
     fn has_reached(&self, place: &FilePosition) -> bool {
         self.place.has_reached(place)
@@ -43,24 +44,36 @@ impl<S: Sink> Tables for Capture<'_, S> {
         Scan { job, definition: definition.clone(), schema, identity }.try_out(self.server).await
     }
 
-    async fn plan(&mut self, job: Job) -> Result<Option<Scan>, SourceError> {
+    async fn plan(&mut self, job: Job) -> Result<Option<Self::Scan>, SourceError> {
         if !self.reads(&job.table) {
             return Ok(None);
         }
-        let definition = self.definition(&job.table).await?.map_err(|cause| {
-            let [source, name] = [self.feed.options.name.as_str(), &job.table.to_string()].map(shell_word);
-            let remedy = format!("run `logweir source set-aside {source} {name}` to go on without it");
-            SourceError::data(format!("the table {} cannot be read, because {cause}", job.table), remedy)
-        })?;
+        let definition = match self.definition(&job.table, None).await? {
+            Ok(definition) => definition,
+            Err(cause) if cause == CHANGED_LATER => {
+                let cause = format!("the source has yet to reach DDL on {}", job.table);
+                return Ok(Some(Err(SourceError::environment(cause, "nothing; the snapshot goes on when it has"))));
+            }
+            Err(cause) => {
+                let [source, name] = [self.feed.options.name.as_str(), &job.table.to_string()].map(shell_word);
+                return Err(SourceError::data(
+                    format!("the table {} cannot be read, because its definition is unknown: {cause}", job.table),
+                    format!("run `logweir source set-aside {source} {name}` to go on without it"),
+                ));
+            }
+        };
         let (schema, identity) = (self.scope.schema(&job.table, &definition), self.identity(&job.table));
-        Ok(Some(Scan { job, definition, schema, identity }))
+        Ok(Some(Ok(Scan { job, definition, schema, identity })))
     }
 
-    fn scan(&self, scans: Vec<Scan>, hold: Hold<View>, ends_snapshot: bool) -> Scanner<FilePosition> {
+    fn scan(&self, scans: Vec<Self::Scan>, hold: Hold<View>, ends_snapshot: bool) -> Scanner<FilePosition> {
         let (server, streamed) = (self.server.clone(), self.checkpoint.resume.clone());
         let chunk_rows = self.feed.options.snapshots.chunk_rows as usize;
         Scanner::start(!matches!(hold, Hold::No), |mut out| async move {
-            let finished = snapshot::read(&server, scans, hold, &streamed, chunk_rows, &mut out).await;
+            let finished = match scans.into_iter().collect() {
+                Ok(scans) => snapshot::read(&server, scans, hold, &streamed, chunk_rows, &mut out).await,
+                Err(error) => Err(error),
+            };
             (out, finished.map(|finished| finished && ends_snapshot))
         })
     }

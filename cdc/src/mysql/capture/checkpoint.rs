@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::witness::Witness;
-use crate::mysql::position::Resume;
+use super::witness::{WITNESSES_MAX, Witness};
+use crate::mysql::position::{LogFile, Resume};
 use crate::source::{Shared, SourceError, State, StateChanges, Tally, decode, put};
 
 const KEY: &str = "checkpoint";
@@ -19,6 +19,12 @@ pub(super) struct Checkpoint {
     pub position: String,
     /// The last whole transaction, by which a forked history is noticed.
     pub last: Option<Witness>,
+    /// The last of other counters of GTIDs on this server. A restored one may fetch `last` again, and reissue these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Witness>,
+    /// Without GTIDs, the file that is being read. It shows a fork once the last transaction has been purged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<LogFile>,
     /// Transactions that are partly in the journal. After a failover another may come before the rest of one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open: Vec<Partial>,
@@ -54,9 +60,17 @@ impl Checkpoint {
         state.get(KEY).map(|value| decode(KEY, value)).transpose()
     }
 
+    pub fn add_witness(&mut self, witness: Witness) {
+        self.earlier.extend(self.last.take().filter(|last| !last.shares_counter(&witness)));
+        self.earlier.retain(|earlier| !earlier.shares_counter(&witness));
+        self.earlier.drain(..self.earlier.len().saturating_sub(WITNESSES_MAX - 1));
+        self.last = Some(witness);
+    }
+
     /// Goes on from another server, whose files are not those in which the witnesses were read.
     pub fn move_to(&mut self, server: String) {
         self.server = server;
+        self.earlier.clear();
         for witness in self.last.iter_mut().chain(self.open.iter_mut().map(|partial| &mut partial.witness)) {
             witness.start = None;
         }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use mysql_async::Conn;
 
 use super::checkpoint::Checkpoint;
+use super::witness::{Prober, Verdict};
 use crate::change::Engine;
 use crate::mysql::position::{FilePosition, MysqlGtids, Resume};
 use crate::mysql::server::{
@@ -61,11 +62,18 @@ impl Hosts {
         require_settings(&server, &mut conn, options).await?;
         if let Some(checkpoint) = checkpoint {
             let is_replica = !["OFF", "0"].contains(&server.variable("read_only"));
+            let is_same = checkpoint.server == server.identity();
             match require_continuity(&server, &mut conn, options, checkpoint).await {
                 Ok(None) => {}
-                Ok(Some(lack)) => return Err(self.judge_lack(options, host, lack, is_replica)),
+                Ok(Some(lack)) => {
+                    // Another server may be the wrong one. What it lacks is seen again at each connection.
+                    let verdict = if is_same { SourceError::fork } else { SourceError::gap };
+                    return Err(self.judge_lack(host, verdict(&options.name, lack), is_replica));
+                }
                 // The primary may be back soon.
-                Err(SourceError::Gap(problem)) if is_replica && options.url.hosts.len() > 1 => {
+                Err(SourceError::Gap(problem) | SourceError::Fork(problem))
+                    if is_replica && options.url.hosts.len() > 1 =>
+                {
                     return Err(SourceError::Environment(problem));
                 }
                 Err(error) => return Err(error),
@@ -74,8 +82,9 @@ impl Hosts {
         Ok((server, conn))
     }
 
-    fn judge_lack(&mut self, options: &SourceOptions, host: &Host, lack: String, is_replica: bool) -> SourceError {
-        let gap = SourceError::gap(&options.name, &lack);
+    /// Returns `gap` once it is taken to be final.
+    fn judge_lack(&mut self, host: &Host, gap: SourceError, is_replica: bool) -> SourceError {
+        let lack = gap.problem().cause.clone();
         let since = self.lacking.iter().find(|(other, same, _)| other == host && *same == lack).map(|seen| seen.2);
         self.lacking.retain(|(other, _, _)| other != host);
         self.lacking.push((host.clone(), lack.clone(), since.unwrap_or_else(Instant::now)));
@@ -121,7 +130,10 @@ pub(super) async fn require_continuity(
         }
         (Resume::File(next), _, Engine::Mysql) if same_server => {
             if !files.iter().any(|file| file.file == next.file && file.offset >= next.offset) {
-                return gap(format!("the binlog of {host} no longer has {next}: it was purged or reset"));
+                if files.first().is_some_and(|oldest| oldest.file_number() > next.file_number()) {
+                    return gap(format!("the binlog of {host} no longer has {next}: it was purged"));
+                }
+                return Err(forked(server, options, format!("its binlog no longer has {next}")));
             }
             (None, None)
         }
@@ -133,17 +145,43 @@ pub(super) async fn require_continuity(
     if let Some(purged) = purged {
         return gap(format!("{host} has purged the transactions {purged} from its binlog before they were read"));
     }
-    let by_gtid = matches!(checkpoint.resume, Resume::Mysql(_));
-    for witness in checkpoint.last.iter().chain(checkpoint.open.iter().map(|partial| &partial.witness)) {
-        if witness.is_replaced(server, conn, options, same_server.then_some(&files), by_gtid).await? {
-            return gap(format!(
-                "the history of {host} has forked: its transaction {} is not the one that was read, so it was reset \
-                 or restored",
-                witness.name
+    require_same_history(Prober { server, conn, options }, checkpoint, same_server.then_some(&files[..])).await?;
+    Ok(None)
+}
+
+/// `own_files` are the server's, if it is the checkpoint's.
+async fn require_same_history(
+    mut prober: Prober<'_>,
+    checkpoint: &Checkpoint,
+    own_files: Option<&[FilePosition]>,
+) -> Result<(), SourceError> {
+    let (server, options) = (prober.server, prober.options);
+    // Elsewhere an old GTID may well name an empty transaction that an operator put in its stead.
+    let earlier = checkpoint.earlier.iter().filter(|_| own_files.is_some());
+    let open = checkpoint.open.iter().map(|partial| &partial.witness);
+    let mut is_proved = false;
+    for witness in checkpoint.last.iter().chain(open).chain(earlier).collect::<Vec<_>>() {
+        let verdict = prober.judge(witness, own_files, matches!(checkpoint.resume, Resume::Mysql(_))).await?;
+        if verdict == Verdict::Replaced {
+            return Err(forked(
+                server,
+                options,
+                format!("its transaction {} is not the one that was read", witness.name),
             ));
         }
+        is_proved |= verdict == Verdict::Same;
     }
-    Ok(None)
+    if let Some(read) = checkpoint.file.as_ref().filter(|_| !is_proved)
+        && prober.file(&read.name).await?.is_some_and(|found| found != *read)
+    {
+        return Err(forked(server, options, format!("its file {} is not the one that was read", read.name)));
+    }
+    Ok(())
+}
+
+fn forked(server: &Server, options: &SourceOptions, sign: String) -> SourceError {
+    let cause = format!("the history of {} has forked: {sign}, so it was reset or restored", server.endpoint.host);
+    SourceError::fork(&options.name, cause)
 }
 
 /// GTIDs that are logged, and so may have been read, but are not yet executed.

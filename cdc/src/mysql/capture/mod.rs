@@ -8,6 +8,7 @@ mod apply;
 mod backfill;
 mod checkpoint;
 mod continuity;
+mod definitions;
 mod lookahead;
 mod prepared;
 mod row_events;
@@ -32,7 +33,7 @@ pub(crate) use start::check_start;
 
 use super::catalog::Catalog;
 use super::position::FilePosition;
-use super::server::Server;
+use super::server::{OPERATORS_SESSION, Server};
 use crate::source::{Capturing, Feed, Here, Sink, SourceError};
 use checkpoint::Checkpoint;
 
@@ -45,6 +46,8 @@ struct Capture<'a, S> {
     /// How far this server's log has been read.
     place: FilePosition,
     catalog: Catalog,
+    /// Kept until the stream reaches its end, since one migration can leave many tables unknown.
+    lookahead: Option<lookahead::Lookahead>,
     maps: row_events::TableMaps,
     prepared: prepared::Prepared,
     heartbeat_conn: Option<Conn>,
@@ -78,6 +81,7 @@ impl<S: Sink> Capturing for Capture<'_, S> {
             Some(conn) => conn,
             None => {
                 let mut conn = self.server.endpoint.connect().await?;
+                conn.query_drop(OPERATORS_SESSION).await?;
                 // The stream waits for this statement.
                 conn.query_drop("SET lock_wait_timeout = 1, innodb_lock_wait_timeout = 1").await?;
                 conn

@@ -86,8 +86,10 @@ impl<S: Sink> Capture<'_, S> {
             if asks_server {
                 self.emit_partial(applying).await?;
             }
-            let definition =
-                self.definition(&table).await?.map_err(|cause| self.stop(applying, Some(&table), cause))?;
+            let definition = self
+                .definition(&table, Some(applying.origin.position))
+                .await?
+                .map_err(|cause| self.stop(applying, Some(&table), format!("its definition is unknown: {cause}")))?;
             let Some(mapped) = self.maps.by_id.get(&id) else { return Ok(None) };
             let decoder = RowDecoder::new(&definition, &mapped.map, |id| self.server.dialect.charset_of(id))
                 .map_err(|mismatch| self.stop(applying, Some(&table), mismatch))?;

@@ -52,7 +52,6 @@ impl Reader {
         let scope = Scope::new(options, server);
         let fingerprint =
             format!("{} settings {:016x}", server.incarnation(&mut conn).await?, options.settings_digest());
-        let horizon = server.log_end(&mut conn).await?.position;
 
         let is_new = stored.is_none();
         let mut catalog =
@@ -64,6 +63,7 @@ impl Reader {
                 Beginning::find(server, &mut conn, options, restart.as_ref(), &mut catalog).await?
             }
         };
+        let horizon = server.log_end(&mut conn).await?.position;
         feed.sink.bind(&fingerprint).await?;
         feed.engine = server.engine;
         let prepared = Prepared::restore(&state);
@@ -77,6 +77,7 @@ impl Reader {
             checkpoint_moved: false,
             place,
             catalog,
+            lookahead: None,
             maps,
             prepared,
             heartbeat_conn: None,
@@ -115,6 +116,10 @@ impl<S: Sink> Capture<'_, S> {
             );
             self.checkpoint.move_to(identity);
             self.checkpoint_moved = true;
+        }
+        // DDL that passes under other settings is not followed, so going back to the old ones must renew the catalog too.
+        if self.checkpoint.databases != self.scope.databases_digest {
+            (self.checkpoint.databases, self.checkpoint_moved) = (0, true);
         }
         let added = self.reconcile()?;
         self.backfill_added(added).await?;

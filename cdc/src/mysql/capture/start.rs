@@ -5,7 +5,7 @@ use mysql_async::Conn;
 use super::checkpoint::Checkpoint;
 use super::continuity::require_continuity;
 use super::lookahead::Lookahead;
-use super::witness::Witness;
+use super::witness::Prober;
 use super::{Capture, Scope};
 use crate::change::{Engine, Origin, SnapshotMark};
 use crate::mysql::catalog::Catalog;
@@ -80,6 +80,8 @@ impl Beginning {
             server: server.identity(),
             position: String::new(),
             last: None,
+            earlier: Vec::new(),
+            file: None,
             open: Vec::new(),
             databases: scope.databases_digest,
         };
@@ -87,45 +89,32 @@ impl Beginning {
             if let Some(lack) = require_continuity(server, conn, options, &checkpoint).await? {
                 return Err(SourceError::environment(lack, "give a position that the server has"));
             }
-            let tracked = restart.map(|_| &*catalog);
-            wind_back(server, options, &view, &mut checkpoint.resume, tracked, &mut loaded).await?;
+            let ahead = Lookahead::read(server, scope, &checkpoint.resume, view.end.clone(), loaded).await?;
+            loaded = ahead.catalog_at(server, scope, &checkpoint.resume, None);
+            // A file and offset become GTIDs, which can follow a failover.
+            if let (Resume::File(_), Resume::Mysql(executed), Some(later)) =
+                (&checkpoint.resume, &view.resume, ahead.gtids)
+            {
+                checkpoint.resume = Resume::Mysql(executed.without(&later));
+            }
         }
         catalog.replace(loaded);
-        let resume = &checkpoint.resume;
-        let place = if let Resume::File(at) = resume { at.clone() } else { view.end.clone() };
-        checkpoint.last = Witness::before(server, conn, options, resume, &place).await?;
+        let place = if let Resume::File(at) = &checkpoint.resume { at.clone() } else { view.end.clone() };
+        let mut prober = Prober { server, conn, options };
+        for witness in prober.witnesses_before(&checkpoint.resume, &place).await? {
+            checkpoint.add_witness(witness);
+        }
+        if let Resume::File(at) = &checkpoint.resume {
+            checkpoint.file = prober.file(&at.file).await?;
+        }
         // With no GTID before it, the place before the first one stands for the start.
         let before_first = || format!("{}:{}", place.file, place.offset.saturating_sub(1));
-        checkpoint.position = resume.latest(&checkpoint.server).unwrap_or_else(before_first);
+        checkpoint.position = checkpoint.resume.latest(&checkpoint.server).unwrap_or_else(before_first);
         // Chunks wait for the stream to reach a place, so it must not seem to be at one that it has yet to read up to.
         let is_there = chosen.is_none() && view.exact || matches!(checkpoint.resume, Resume::File(_));
         let place = if is_there { place } else { FilePosition { offset: FilePosition::FIRST_OFFSET, ..place } };
         Ok(Self { checkpoint, place, view: snapshot.then_some(view) })
     }
-}
-
-/// Takes what is known of the present back to an earlier position. A file and offset become GTIDs, which can follow a
-/// failover. After a rebind, a table that has been altered since gets the definition that was `tracked` before.
-async fn wind_back(
-    server: &Server,
-    options: &SourceOptions,
-    view: &View,
-    resume: &mut Resume,
-    tracked: Option<&Catalog>,
-    loaded: &mut Catalog,
-) -> Result<(), SourceError> {
-    let executed = if let (Resume::File(_), Resume::Mysql(set)) = (&*resume, &view.resume) { Some(set) } else { None };
-    if tracked.is_none() && executed.is_none() {
-        return Ok(());
-    }
-    let ahead = Lookahead::read(server, options, resume, &view.end, tracked.cloned().unwrap_or_default()).await?;
-    if let Some((executed, later)) = executed.zip(ahead.gtids) {
-        *resume = Resume::Mysql(executed.without(&later));
-    }
-    if let Some(tracked) = tracked {
-        ahead.altered.iter().for_each(|table| loaded.copy_table(tracked, table));
-    }
-    Ok(())
 }
 
 async fn oldest(server: &Server, conn: &mut Conn) -> Result<Option<Resume>, SourceError> {

@@ -24,11 +24,16 @@ impl<S: Sink> Stream<'_, S> {
         let (mut pulse, mut definitions) = (Pulse::new(&self.capture.feed.options), None);
         let mut sentinel = Sentinel::start(self.capture.server.clone(), self.capture.feed.shared.clone());
         let halt = self.capture.feed.halt.clone();
+        let mut has_caught_up = false;
         loop {
             let settled = self.capture.feed.sink.is_settled();
             let may_halt = settled && (self.capture.checkpoint.open.is_empty() || self.has_read_all());
             if may_halt && halt.is_cancelled() {
                 return self.capture.emit().await.map(|()| End::Halted);
+            }
+            if settled && !has_caught_up && self.has_read_all() {
+                has_caught_up = true;
+                self.capture.learn_passed_definitions().await?;
             }
             if settled {
                 self.capture.renew_definitions(&mut definitions).await?;
@@ -98,11 +103,14 @@ impl<S: Sink> Stream<'_, S> {
                 capture.maps.trim();
             }
             Ok(Item::Between { heartbeat }) => {
-                if let Resume::File(next) = &mut capture.checkpoint.resume
-                    && !next.has_reached(self.log.boundary())
-                {
-                    next.clone_from(self.log.boundary());
-                    capture.checkpoint_moved = true;
+                if let Resume::File(next) = &mut capture.checkpoint.resume {
+                    if !next.has_reached(self.log.boundary()) {
+                        next.clone_from(self.log.boundary());
+                        capture.checkpoint_moved = true;
+                    }
+                    if self.log.file().is_some() && self.log.file() != capture.checkpoint.file.as_ref() {
+                        (capture.checkpoint.file, capture.checkpoint_moved) = (self.log.file().cloned(), true);
+                    }
                 }
                 if heartbeat && self.log.boundary().has_reached(&self.horizon) {
                     capture.feed.shared.report.lock().current_as_of_us = Some(now_us());
@@ -111,6 +119,7 @@ impl<S: Sink> Stream<'_, S> {
             Err(error) => return capture.emit().await.and(Err(error)),
         }
         capture.place.clone_from(self.log.boundary());
+        capture.lookahead.take_if(|ahead| capture.place.has_reached(&ahead.end));
         let at_horizon = !capture.feed.sink.is_settled() && capture.place.has_reached(&self.horizon);
         if at_horizon || capture.feed.is_full() {
             capture.emit().await?;

@@ -1,12 +1,10 @@
 //! Keeps the set of captured tables, their topics and their decoders in step with the catalog.
 
-use std::sync::Arc;
-
 use super::Capture;
 use crate::change::{Content, Origin, TableName};
-use crate::mysql::catalog::{SchemaNotice, TableDef};
+use crate::mysql::catalog::SchemaNotice;
 use crate::mysql::ddl::{Ddl, Query};
-use crate::mysql::server::{cascade_warning, is_denied};
+use crate::mysql::server::cascade_warning;
 use crate::snapshot::{Job, Tables};
 use crate::source::{Sink, SourceError, shell_word};
 
@@ -39,7 +37,7 @@ impl<S: Sink> Capture<'_, S> {
     }
 
     /// Starts a new schema version of a table, or ends its capture.
-    fn refresh_table(&mut self, table: &TableName) -> Result<(), SourceError> {
+    pub(super) fn refresh_table(&mut self, table: &TableName) -> Result<(), SourceError> {
         self.feed.forget(table)?;
         self.maps.clear();
         let entry = self.catalog.table(table).filter(|_| self.selects(table));
@@ -110,35 +108,5 @@ impl<S: Sink> Capture<'_, S> {
             origin,
             &[Some(database), table.as_deref(), Some(ddl), Some(table_changes)],
         )
-    }
-
-    /// A table's definition. Where the log did not give it, as for a table moved in from another database, the
-    /// server's present one is taken, and the table map then has to agree with it.
-    pub(super) async fn definition(&mut self, table: &TableName) -> Result<Result<Arc<TableDef>, String>, SourceError> {
-        let reason = match self.catalog.table(table) {
-            Some(Ok(definition)) => return Ok(Ok(definition.clone())),
-            Some(Err(reason)) => reason.to_owned(),
-            None => "the user could not see it when the source started".to_owned(),
-        };
-        let mut conn = self.server.endpoint.connect().await?;
-        match self.catalog.reload(&mut conn, &self.server.dialect, table).await {
-            Err(error) if is_denied(&error) => {
-                let source = shell_word(&self.feed.options.name);
-                return Ok(Err(format!(
-                    "the user may not read its definition (grant SELECT on it, then run `logweir source retry {source}`)"
-                )));
-            }
-            other => other?,
-        };
-        conn.disconnect().await?;
-        let Some(Ok(definition)) = self.catalog.table(table) else {
-            return Ok(Err(format!("its definition is unknown: {reason}")));
-        };
-        let definition = definition.clone();
-        self.feed.decide();
-        self.refresh_table(table)?;
-        let text = format!("the definition of {table} was taken from the server and not from the log: {reason}");
-        self.feed.shared.warn(&format!("definition/{table}"), text);
-        Ok(Ok(definition))
     }
 }

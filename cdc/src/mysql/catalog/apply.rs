@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::column::Context;
 use super::notice::Change;
+use super::rewind::{CHANGED_LATER, UNKNOWN_CHARSET};
 use super::show::quoted_table;
 use super::store::Entry;
-use super::{Catalog, Dialect, SchemaNotice, TableDef, Tracks};
+use super::{Catalog, Dialect, SchemaNotice, TableDef, Tracks, unprintable};
 use crate::change::TableName;
 use crate::mysql::ddl::syntax::{Action, Body, Clause, DEFAULT_CHARSET, Existing, Rename};
 use crate::mysql::ddl::{Ddl, Query};
@@ -57,6 +58,12 @@ impl Catalog {
         SchemaNotice::name_all_tables(&mut applied.notices);
         applied
     }
+
+    pub(super) fn context<'a>(&'a self, name: &TableName, query: &Query<'a>, dialect: &'a Dialect) -> Context<'a> {
+        let session = query.session;
+        let database_charset = self.database_charset(&name.namespace).unwrap_or(session.server_charset);
+        Context { session, dialect, database_charset, database_collation: self.database_collation(&name.namespace) }
+    }
 }
 
 struct Step<'a> {
@@ -73,10 +80,7 @@ impl Step<'_> {
     }
 
     fn context(&self, name: &TableName) -> Context<'_> {
-        let session = self.query.session;
-        let database_charset = self.catalog.database_charset(&name.namespace).unwrap_or(session.server_charset);
-        let database_collation = self.catalog.database_collation(&name.namespace);
-        Context { session, dialect: self.dialect, database_charset, database_collation }
+        self.catalog.context(name, self.query, self.dialect)
     }
 
     /// The statement's session, if `name` is one of its temporary tables.
@@ -103,6 +107,7 @@ impl Step<'_> {
     /// Puts the statement into the reason why a definition is unknown.
     fn outcome(&self, statement: &str, table: Result<TableDef, String>) -> Entry {
         match (table, self.query.error_code) {
+            (Ok(table), 0) if table.charset == UNKNOWN_CHARSET => Err(CHANGED_LATER.to_owned()),
             (Ok(table), 0) => Ok(Arc::new(table)),
             (Ok(_), code) => Err(format!("its {statement} failed part-way, with error {code}")),
             (Err(reason), _) => Err(format!("its {statement} was not understood: {reason}")),
@@ -115,7 +120,7 @@ impl Step<'_> {
 
     fn note_table(&mut self, owner: Option<u32>, name: &TableName, change: Change, text: String) {
         if owner.is_none() && (self.tracks)(&name.namespace) {
-            let table = self.catalog.table(name).and_then(Result::ok);
+            let table = self.catalog.entry(None, name).and_then(|entry| entry.as_ref().ok());
             self.applied.notices.push(SchemaNotice::about_table(name, change, table.map(Arc::as_ref), text));
         }
     }
@@ -160,7 +165,10 @@ impl Step<'_> {
         }
         let outcome = |table| self.outcome("CREATE TABLE", table);
         let entry = match body {
-            Ok(Body::Clauses(clauses)) => outcome(TableDef::created(&name.table, clauses, &self.context(name))),
+            Ok(Body::Clauses(clauses)) => {
+                let created = TableDef::created(&name.table, clauses, &self.context(name));
+                outcome(created.map(|table| table.doubting_labels(unprintable::is_printed(self.query.sql))))
+            }
             Ok(Body::Sequence) => outcome(TableDef::sequence(&self.context(name))),
             Ok(Body::Like(source)) => self.copy_of(source),
             Err(reason) => outcome(Err(reason.clone())),
@@ -184,6 +192,7 @@ impl Step<'_> {
         let before = self.catalog.entry(owner, name).and_then(|entry| entry.clone().ok());
         if let Some(table) = before.as_ref().filter(|_| !matches!(clauses, [Clause::RenameTo(_)])) {
             let altered = table.altered(&name.table, clauses, &self.context(name));
+            let altered = altered.map(|table| table.doubting_labels(false));
             self.set(owner, name, Some(self.outcome("ALTER TABLE", altered)));
         }
         for clause in clauses {

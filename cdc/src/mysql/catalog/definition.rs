@@ -30,6 +30,9 @@ pub struct TableDef {
     /// A MariaDB sequence, whose one row is logged like a table's.
     #[serde(skip_serializing_if = "is_default")]
     pub sequence: bool,
+    /// The log may have misspelt a label, so the definition must be read from the server before it is used.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_doubtful_labels: bool,
     pub identity: Incidental<TableIdentity>,
 }
 

@@ -23,13 +23,6 @@ impl Catalog {
         Ok(catalog)
     }
 
-    /// Replaces one table's definition, or forgets a table that is gone.
-    pub async fn reload(&mut self, conn: &mut Conn, dialect: &Dialect, name: &TableName) -> Result<(), Error> {
-        let mut loaded = self.read_tables(conn, dialect, std::slice::from_ref(name)).await?;
-        self.set_loaded(name, loaded.pop().map(|(_, entry)| entry));
-        Ok(())
-    }
-
     async fn load_databases(&mut self, conn: &mut Conn, dialect: &Dialect, tracks: Tracks<'_>) -> Result<(), Error> {
         let databases =
             "SELECT SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME, DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA";

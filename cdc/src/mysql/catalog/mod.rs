@@ -19,6 +19,7 @@ mod keys;
 mod load;
 mod notice;
 mod number;
+mod rewind;
 mod schema;
 mod show;
 mod store;
@@ -33,6 +34,7 @@ pub use definition::{ColumnDef, Hidden, SqlType, TableDef};
 pub(super) use definition::{Figures, Index, IndexKind, KeyPart, PRIMARY, Period};
 pub use dialect::Dialect;
 pub use notice::SchemaNotice;
+pub(super) use rewind::CHANGED_LATER;
 pub(super) use show::{quoted, quoted_table};
 pub use store::{Catalog, RestoreError};
 

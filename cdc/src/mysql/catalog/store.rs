@@ -122,13 +122,8 @@ impl Catalog {
 
     /// Makes one table what it is in `other`, where it may also be absent.
     pub fn copy_table(&mut self, other: &Self, name: &TableName) {
-        self.set_loaded(name, other.tables.get(name).cloned());
-    }
-
-    /// Sets a definition that does not come from the log.
-    pub(super) fn set_loaded(&mut self, name: &TableName, entry: Option<Entry>) {
         let known = self.tables.get(name).cloned();
-        let entry = entry.map(|entry| self.in_place_of(known.as_ref(), entry));
+        let entry = other.tables.get(name).cloned().map(|entry| self.in_place_of(known.as_ref(), entry));
         self.set_entry(None, name, entry);
     }
 
@@ -155,7 +150,10 @@ impl Catalog {
 
     /// The error says why the definition is not known.
     pub fn table(&self, name: &TableName) -> Option<Result<&Arc<TableDef>, &str>> {
-        self.tables.get(name).map(|entry| entry.as_ref().map_err(String::as_str))
+        self.tables.get(name).map(|entry| match entry {
+            Ok(table) if table.has_doubtful_labels => Err("the log may have misspelt one of its ENUM or SET labels"),
+            entry => entry.as_ref().map_err(String::as_str),
+        })
     }
 
     /// Whether `name`, in a statement of the session `thread`, means a temporary table.

@@ -20,6 +20,25 @@ pub async fn recover(conn: &mut Conn, name: &TableName, table: &mut TableDef) ->
     Ok(())
 }
 
+/// Whether a `CREATE TABLE` is laid out as the server prints one, which is how it logs `CREATE TABLE ... SELECT`.
+pub fn is_printed(sql: &[u8]) -> bool {
+    sql.windows(4).any(|text| text == b"(\n  ")
+}
+
+impl TableDef {
+    /// After a statement that the server printed, or another that may have restated the labels.
+    pub(super) fn doubting_labels(self, is_printed: bool) -> Self {
+        let is_doubtful = |column: &ColumnDef| match &column.sql_type {
+            SqlType::Enum { labels } | SqlType::Set { labels } => {
+                labels.iter().any(|label| may_be_lost(label, column.charset.as_deref()))
+            }
+            _ => false,
+        };
+        let has_doubtful_labels = (is_printed || self.has_doubtful_labels) && self.columns.iter().any(is_doubtful);
+        Self { has_doubtful_labels, ..self }
+    }
+}
+
 fn may_be_lost(text: &str, charset: Option<&str>) -> bool {
     text.contains('?')
         && charset.is_some_and(|name| name == charset::BINARY || charset::has_supplementary_characters(name))

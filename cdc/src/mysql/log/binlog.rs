@@ -73,7 +73,10 @@ impl Binlog {
         let request = match from {
             Resume::Mysql(set) => request.with_gtid().with_gtid_set(set.sids()),
             Resume::Mariadb(set) => {
-                conn.query_drop(format!("SET @slave_connect_state = '{set}', @slave_gtid_strict_mode = 1")).await?;
+                // A scan may begin after a number that no transaction has.
+                let strict = u8::from(follow.is_some());
+                conn.query_drop(format!("SET @slave_connect_state = '{set}', @slave_gtid_strict_mode = {strict}"))
+                    .await?;
                 request
             }
             Resume::File(next) => request.with_filename(next.file.as_bytes()).with_pos(next.offset),

@@ -14,7 +14,7 @@ use super::event::{mariadb_gtid, xa_prepare};
 use super::{Binlog, Held, HeldEvent, Kind, query_body};
 use crate::mysql::catalog::Dialect;
 use crate::mysql::ddl::{Query, Statement, Xid};
-use crate::mysql::position::{FilePosition, Gtid, MysqlGtid, Resume};
+use crate::mysql::position::{FilePosition, Gtid, LogFile, MysqlGtid, Resume};
 use crate::mysql::server::Server;
 use crate::source::{SourceError, SourceOptions};
 
@@ -40,6 +40,8 @@ pub(in crate::mysql) struct Transaction {
     /// Tells it from another that a restored or reset server gave the same name. On MySQL it is the time of the
     /// original commit, which every replica keeps.
     pub digest: u64,
+    /// The second in which its first statement began, which MariaDB's replicas keep.
+    pub began_at: Option<u32>,
     pub thread: Option<u32>,
     pub events: Held,
     /// The events, by index, that were rolled back. In order, and apart.
@@ -112,6 +114,8 @@ pub(in crate::mysql) struct Log<'a> {
     open: Option<Open>,
     /// Where the last whole transaction, or what followed it, ends.
     boundary: FilePosition,
+    /// The last file whose opening has been read.
+    file: Option<LogFile>,
 }
 
 impl<'a> Log<'a> {
@@ -127,11 +131,15 @@ impl<'a> Log<'a> {
 
     fn new(binlog: Binlog, server: &'a Server, options: &'a SourceOptions) -> Self {
         let (dialect, source, spill_dir) = (&server.dialect, options.name.as_str(), options.spill_dir.as_path());
-        Self { binlog, dialect, source, spill_dir, open: None, boundary: FilePosition::default() }
+        Self { binlog, dialect, source, spill_dir, open: None, boundary: FilePosition::default(), file: None }
     }
 
     pub fn boundary(&self) -> &FilePosition {
         &self.boundary
+    }
+
+    pub fn file(&self) -> Option<&LogFile> {
+        self.file.as_ref()
     }
 
     /// The next transaction, read only as far as its digest needs. It has no outcome, and the log cannot go on.
@@ -201,6 +209,8 @@ impl<'a> Log<'a> {
                 // A file ends inside a transaction only if the server crashed, and then it rolled that back.
                 if kind == Kind::FormatDescription {
                     self.open = None;
+                    let name = self.binlog.position().file.clone();
+                    self.file = Some(LogFile { name, created_at: header.timestamp() });
                 }
                 return Ok(self.open.is_none().then_some(Item::Between { heartbeat: kind == Kind::Heartbeat }));
             }
@@ -236,6 +246,7 @@ impl<'a> Log<'a> {
             start,
             committed_at_us: committed_at_us as i64,
             digest: committed_at_us,
+            began_at: None,
             thread: None,
             events: Held::expecting(size_bytes),
             undone: Vec::new(),
@@ -273,6 +284,7 @@ impl<'a> Log<'a> {
         };
         let transaction = &mut open.transaction;
         if hold {
+            transaction.began_at.get_or_insert(event.header().timestamp());
             if !open.digest_is_time && transaction.events.count() < DIGEST_EVENTS {
                 transaction.digest = xxh3_64_with_seed(body, transaction.digest);
             }

@@ -45,6 +45,14 @@ impl FilePosition {
     }
 }
 
+/// Tells a binlog file from another that a restored or reset server gave the same name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(in crate::mysql) struct LogFile {
+    pub name: Arc<str>,
+    /// In seconds.
+    pub created_at: u32,
+}
+
 impl fmt::Display for FilePosition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.offset)

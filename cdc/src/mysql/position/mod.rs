@@ -8,7 +8,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use file::FilePosition;
+pub(super) use file::{FilePosition, LogFile};
 pub(super) use mariadb::{MariadbGtid, MariadbGtids};
 pub(super) use mysql::{MysqlGtid, MysqlGtids};
 
@@ -17,6 +17,17 @@ pub(super) use mysql::{MysqlGtid, MysqlGtids};
 pub(super) enum Gtid {
     Mysql(MysqlGtid),
     Mariadb(MariadbGtid),
+}
+
+impl Gtid {
+    /// Whether the two are numbered by one counter.
+    pub fn shares_counter(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Mysql(one), Self::Mysql(other)) => one.uuid == other.uuid && one.tag == other.tag,
+            (Self::Mariadb(one), Self::Mariadb(other)) => one.domain == other.domain,
+            _ => false,
+        }
+    }
 }
 
 impl fmt::Display for Gtid {

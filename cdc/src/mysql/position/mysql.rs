@@ -110,6 +110,14 @@ impl MysqlGtids {
         Some(MysqlGtid { uuid: *uuid, tag: tag.clone(), number: ranges.last()?.1 })
     }
 
+    /// The highest GTID of each server and tag.
+    pub fn highest(&self) -> impl Iterator<Item = MysqlGtid> {
+        let highest = |((uuid, tag), ranges): (&(Uuid, String), &Ranges)| {
+            Some(MysqlGtid { uuid: *uuid, tag: tag.clone(), number: ranges.last()?.1 })
+        };
+        self.0.iter().filter_map(highest)
+    }
+
     /// The set's GTID, if it has exactly one.
     pub fn only(&self) -> Option<MysqlGtid> {
         self.latest("").filter(|gtid| *self == Self::from(gtid))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, DriverError, Error, Opts, OptsBuilder, SslOpts};
 
-use super::errors;
+use super::{errors, session};
 use crate::source::{Host, SourceError, SourceOptions, TlsMode, TlsOptions};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,9 +53,7 @@ impl Endpoint {
     async fn try_connect(&self) -> Result<Conn, Error> {
         let connect = async {
             let mut conn = Conn::new(self.opts.clone()).await?;
-            // A full tail or a snapshot can leave a connection unread for a long time.
-            conn.query_drop("SET NAMES utf8mb4, net_write_timeout = 86400, wait_timeout = 86400, autocommit = 1")
-                .await?;
+            conn.query_drop(session::PIN).await?;
             Ok(conn)
         };
         let timed_out = || std::io::Error::new(std::io::ErrorKind::TimedOut, "no answer in 10 s").into();

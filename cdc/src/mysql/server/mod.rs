@@ -3,6 +3,7 @@
 mod check;
 mod connect;
 mod errors;
+mod session;
 mod tables;
 
 use std::collections::HashMap;
@@ -15,6 +16,7 @@ pub(crate) use check::check;
 pub(super) use check::{cascade_warning, require_database, require_settings};
 pub(super) use connect::Endpoint;
 pub(super) use errors::{is_denied, is_timeout, is_unreadable_log};
+pub(super) use session::OPERATORS_SESSION;
 pub(crate) use tables::tables;
 
 use super::catalog::Dialect;
@@ -87,6 +89,12 @@ pub(super) async fn mariadb_gtids(conn: &mut Conn, at: &FilePosition) -> Result<
     })
 }
 
+/// MariaDB's GTIDs as of the end of its log.
+pub(super) async fn mariadb_logged(conn: &mut Conn) -> Result<MariadbGtids, SourceError> {
+    let text = scalar::<String>(conn, "SELECT @@GLOBAL.gtid_binlog_pos").await?;
+    text.and_then(|text| MariadbGtids::parse(&text)).ok_or_else(|| unexpected("gtid_binlog_pos"))
+}
+
 /// The last GTID that MariaDB has logged of each server in each domain.
 pub(super) async fn mariadb_state(conn: &mut Conn) -> Result<Vec<MariadbGtid>, SourceError> {
     let text = scalar::<String>(conn, "SELECT @@GLOBAL.gtid_binlog_state").await?;
@@ -98,9 +106,9 @@ impl Server {
         let variables = pairs(
             conn,
             "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_bin', 'binlog_format', 'binlog_row_image', \
-             'binlog_checksum', 'binlog_expire_logs_seconds', 'sync_binlog', 'gtid_mode', 'server_uuid', 'server_id', \
+             'binlog_checksum', 'binlog_expire_logs_seconds', 'gtid_mode', 'server_uuid', 'server_id', \
              'hostname', 'port', 'read_only', 'lower_case_table_names', 'log_slave_updates', 'log_replica_updates', \
-             'innodb_native_foreign_keys', 'version')",
+             'innodb_native_foreign_keys', 'secure_timestamp', 'version')",
         )
         .await?;
         let is_mariadb = variables.get("version").is_some_and(|version| version.contains("MariaDB"));
@@ -120,12 +128,9 @@ impl Server {
         }
     }
 
-    /// Changes whenever the log may no longer hold what was sent: on another server, or after the restart of one that
-    /// sends transactions before they are on disk.
+    /// Changes whenever the log may no longer hold what was sent: on another server, or after a restart, which may have
+    /// followed a crash before the log was on disk, or a restore.
     pub async fn incarnation(&self, conn: &mut Conn) -> Result<String, SourceError> {
-        if self.variable("sync_binlog") == "1" {
-            return Ok(self.identity());
-        }
         for _ in 0..UPTIME_TRIES {
             let before = scalar::<i64>(conn, "SELECT UNIX_TIMESTAMP()").await?;
             let uptime = pairs(conn, "SHOW GLOBAL STATUS LIKE 'Uptime'").await?.remove("uptime");

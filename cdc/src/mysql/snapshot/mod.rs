@@ -1,6 +1,7 @@
 //! Reads tables for snapshots. `crate::snapshot` says why the rows can be merged with the log.
 
 mod courtesy;
+mod long_json;
 mod scan;
 mod scanner;
 mod view;

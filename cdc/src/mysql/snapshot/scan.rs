@@ -7,6 +7,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::long_json::{Documents, row_is_gone};
 use crate::change::{Engine, RowBuilder, TableName, TableSchema};
 use crate::mysql::catalog::{TableDef, quoted_table};
 use crate::mysql::position::FilePosition;
@@ -59,6 +60,7 @@ impl Scan {
 pub(super) struct TableReader<'a> {
     scan: &'a Scan,
     decoder: SelectDecoder,
+    documents: Documents<'a>,
     cursor: Cursor,
     size: ChunkSize,
     rows_max: usize,
@@ -77,20 +79,22 @@ impl<'a> TableReader<'a> {
             return Err(SourceError::data(cause, "correct the condition"));
         }
         let decoder = SelectDecoder::new(&scan.definition).map_err(|error| undecodable(table, &error))?;
-        Ok(Self { scan, decoder, cursor: scan.job.cursor.clone(), size: ChunkSize::new(rows_max), rows_max })
+        let documents = Documents::new(table, &decoder);
+        Ok(Self { scan, decoder, documents, cursor: scan.job.cursor.clone(), size: ChunkSize::new(rows_max), rows_max })
     }
 
-    fn select(&self, range: Option<String>) -> String {
+    /// A query's `FROM` and `WHERE`.
+    fn from(&self, range: Option<String>) -> String {
         let primary = self.scan.definition.scan_key().is_some_and(|(index, _)| index == "PRIMARY");
         let hint = if primary { " FORCE INDEX (PRIMARY)" } else { "" };
         let conditions = [range, self.scan.job.condition.clone()].into_iter().flatten();
         let filter = conditions.map(|condition| format!("({condition})")).collect::<Vec<_>>().join(" AND ");
         let keyword = if filter.is_empty() { "" } else { " WHERE " };
-        format!(
-            "SELECT {} FROM {}{hint}{keyword}{filter}",
-            self.decoder.select_list(),
-            quoted_table(&self.scan.job.table)
-        )
+        format!("FROM {}{hint}{keyword}{filter}", quoted_table(&self.scan.job.table))
+    }
+
+    fn select(&self, from: &str) -> String {
+        format!("SELECT {} {from}", self.decoder.select_list())
     }
 
     fn push(&self, row: &Row, builder: &mut RowBuilder) -> Result<(), SourceError> {
@@ -106,45 +110,86 @@ impl<'a> TableReader<'a> {
             Cursor::After { order: same, literals } if *same == order => literals.as_slice(),
             _ => &[],
         };
-        let (select, order_by) = (self.select(key_order.rows_after(after)), key_order.order_by(after));
+        let (select, order_by) = (self.select(&self.from(key_order.rows_after(after))), key_order.order_by(after));
         let sql = format!("{select} ORDER BY {order_by} LIMIT {}", self.size.rows);
         let statement = conn.prep(sql).await?;
         let mut result = conn.exec_iter(&statement, ()).await?;
         let (mut builder, mut last) = (self.size.builder(&self.scan.schema), None);
+        // A row whose JSON takes further queries ends the chunk.
+        let mut is_incomplete = false;
         while let Some(row) = result.next().await? {
-            if ChunkSize::has_room(&builder) {
-                self.push(&row, &mut builder)?;
+            if !is_incomplete && ChunkSize::has_room(&builder) {
+                is_incomplete = self.documents.is_incomplete(&row);
+                if !is_incomplete {
+                    self.push(&row, &mut builder)?;
+                }
                 last = Some(row);
             }
         }
         result.drop_result().await?;
         conn.close(statement).await?;
-        if let Some(last) = &last {
+        if let Some(mut last) = last {
             let literals =
-                self.decoder.key_literals(last, key).map_err(|error| undecodable(&self.scan.job.table, &error))?;
+                self.decoder.key_literals(&last, key).map_err(|error| undecodable(&self.scan.job.table, &error))?;
+            if is_incomplete {
+                self.documents.complete(conn, &mut last, &self.from(Some(key_order.row_at(&literals)))).await?;
+                self.push(&last, &mut builder)?;
+            }
             self.cursor = Cursor::After { order, literals };
         }
-        Ok(self.size.finish(builder, self.cursor.clone())?)
+        let piece = self.size.finish(builder, self.cursor.clone())?;
+        Ok(Piece { is_last: piece.is_last && !is_incomplete, ..piece })
     }
 
     /// Reads a table without a key.
     pub async fn read_whole(&mut self, conn: &mut Conn, out: &mut Outbox<FilePosition>) -> Result<(), SourceError> {
         let mut table = WholeTable::new(&self.scan.schema, &self.cursor, self.rows_max);
-        loop {
-            let mut result = conn.exec_iter(self.select(None), ()).await?;
-            loop {
-                let row = result.next().await?;
-                row.iter().try_for_each(|row| self.push(row, &mut table.builder))?;
-                match table.cut(row.is_none())? {
-                    Cut::Nothing => {}
-                    Cut::Piece(piece) => out.put(piece).await,
-                    Cut::Restart => break,
-                }
-                if row.is_none() {
-                    return Ok(result.drop_result().await?);
-                }
+        while !self.read_once(conn, &mut table, out).await? {}
+        Ok(())
+    }
+
+    /// Returns false if it must be read again. Rows whose JSON takes further queries come last.
+    async fn read_once(
+        &self,
+        conn: &mut Conn,
+        table: &mut WholeTable,
+        out: &mut Outbox<FilePosition>,
+    ) -> Result<bool, SourceError> {
+        let (mut result, mut incomplete) = (conn.exec_iter(self.select(&self.from(None)), ()).await?, 0_u64);
+        while let Some(row) = result.next().await? {
+            if self.documents.is_incomplete(&row) {
+                incomplete += 1;
+            } else if !self.deliver(Some(&row), table, out).await? {
+                result.drop_result().await?;
+                return Ok(false);
             }
-            result.drop_result().await?;
         }
+        result.drop_result().await?;
+        for place in 0..incomplete {
+            let from = format!("{} LIMIT {place}, 1", self.from(Some(self.documents.incomplete_rows())));
+            let row = conn.exec_first::<Row, _, _>(self.select(&from), ()).await?;
+            let mut row = row.ok_or_else(|| row_is_gone(&self.scan.job.table))?;
+            self.documents.complete(conn, &mut row, &from).await?;
+            if !self.deliver(Some(&row), table, out).await? {
+                return Ok(false);
+            }
+        }
+        self.deliver(None, table, out).await
+    }
+
+    /// Takes a row, or notes the table's end. Returns false if the table must be read again.
+    async fn deliver(
+        &self,
+        row: Option<&Row>,
+        table: &mut WholeTable,
+        out: &mut Outbox<FilePosition>,
+    ) -> Result<bool, SourceError> {
+        row.iter().try_for_each(|row| self.push(row, &mut table.builder))?;
+        match table.cut(row.is_none())? {
+            Cut::Nothing => {}
+            Cut::Piece(piece) => out.put(piece).await,
+            Cut::Restart => return Ok(false),
+        }
+        Ok(true)
     }
 }

@@ -55,12 +55,15 @@ async fn read_live(
     chunk_rows: usize,
     out: &mut Outbox<FilePosition>,
 ) -> Result<bool, SourceError> {
+    // A chunk can take several queries, which must see the same rows.
+    conn.query_drop("SET autocommit = 0").await?;
     for scan in &scans {
         let Some((_, key)) = scan.definition.scan_key() else { return Ok(false) };
         let mut table = TableReader::new(scan, chunk_rows)?;
         out.begin(scan.job.id, &scan.schema, scan.identity.clone())?;
         loop {
             let piece = giving_way(server, scan, conn.id(), table.next_by_key(&mut conn, &key)).await?;
+            conn.query_drop("COMMIT").await?;
             let is_last = piece.is_last;
             out.after = Some(server.log_end(&mut conn).await?.position);
             out.put(piece).await;

@@ -40,11 +40,6 @@ pub(super) async fn connect(server: &Server) -> Result<Conn, SourceError> {
     let mut conn = server.endpoint.connect().await?;
     conn.query_drop(SELECT_SESSION).await?;
     conn.query_drop("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
-    conn.query_drop(match server.engine {
-        Engine::Mariadb => "SET max_statement_time = 0, sql_select_limit = 18446744073709551615",
-        _ => "SET max_execution_time = 0, sql_select_limit = 18446744073709551615",
-    })
-    .await?;
     Ok(conn)
 }
 

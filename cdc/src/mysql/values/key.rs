@@ -49,6 +49,12 @@ impl<'a> KeyOrder<'a> {
         (!terms.is_empty()).then(|| terms.join(" OR "))
     }
 
+    /// The condition on the row that has a key.
+    pub fn row_at(&self, literals: &[String]) -> String {
+        let terms = self.parts.iter().zip(literals).map(|(part, literal)| format!("{} = {literal}", part.operand()));
+        terms.collect::<Vec<_>>().join(" AND ")
+    }
+
     /// The `ORDER BY` list for those rows. It leaves out a leading `ENUM` or `SET` that can no longer change, because
     /// the servers would sort by it instead of following the index.
     pub fn order_by(&self, literals: &[String]) -> String {
@@ -135,7 +141,7 @@ fn plain(bytes: &[u8]) -> Result<&str, Malformed> {
     str::from_utf8(bytes).ok().filter(is_plain).ok_or(Malformed("a key that is not a number or an address"))
 }
 
-fn hexadecimal(charset: &str, bytes: &[u8]) -> String {
+pub(in crate::mysql) fn hexadecimal(charset: &str, bytes: &[u8]) -> String {
     let mut literal = format!("_{charset} X'");
     bytes.iter().for_each(|byte| _ = write!(literal, "{byte:02x}"));
     literal + "'"

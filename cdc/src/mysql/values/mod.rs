@@ -12,6 +12,7 @@ mod select;
 pub(super) mod temporal;
 
 pub use key::KeyOrder;
+pub(super) use key::hexadecimal;
 pub use select::{SELECT_SESSION, SelectDecoder};
 
 use super::catalog::ColumnDef;

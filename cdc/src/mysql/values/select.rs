@@ -14,8 +14,7 @@ use crate::change::{ColumnBuilder, RowBuilder};
 use crate::mysql::catalog::{ColumnDef, SqlType, TableDef, quoted};
 
 /// Run on a connection before it selects rows. The mode leaves `CHAR` unpadded, and lets a key be any stored date.
-pub const SELECT_SESSION: &str =
-    "SET time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', character_set_results = NULL";
+pub const SELECT_SESSION: &str = "SET sql_mode = 'ALLOW_INVALID_DATES', character_set_results = NULL";
 
 const OTHER_TYPE: Malformed = Malformed("a value that is not of the column's type");
 
@@ -53,6 +52,12 @@ impl SelectDecoder {
 
     pub fn select_list(&self) -> &str {
         &self.select_list
+    }
+
+    /// The JSON columns, quoted, with their places in a row.
+    pub fn documents(&self) -> impl Iterator<Item = (usize, String)> {
+        let columns = self.columns.iter().map(|column| &column.definition).enumerate();
+        columns.filter(|(_, column)| column.sql_type == SqlType::Json).map(|(at, column)| (at, quoted(&column.name)))
     }
 
     /// Appends one whole row.

@@ -12,6 +12,8 @@ use super::Malformed;
 use super::charset::Charset;
 use binary::Value;
 use diff::Node;
+pub use scalar::write_string;
+pub use text::MAX_GROWTH;
 use text::Printer;
 
 /// The server refuses a document that nests deeper than 100.

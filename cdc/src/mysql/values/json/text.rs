@@ -7,7 +7,7 @@ use crate::mysql::values::Malformed;
 
 /// No value's text is this many times longer than its binary form. Offsets that share bytes could make it so, and
 /// would turn a small document into an endless one.
-const MAX_GROWTH: usize = 16;
+pub const MAX_GROWTH: usize = 16;
 
 pub struct Printer<'o> {
     out: &'o mut Vec<u8>,
