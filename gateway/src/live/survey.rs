@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use cdc::change::TableSchema;
-use cdc::route::{ColumnOptions, Router};
-use cdc::source::State;
+use cdc::route::Router;
+use cdc::source::{Lineage, State};
 
 use super::Rejection;
 use crate::config::SourceConfig;
@@ -31,12 +31,16 @@ impl Survey {
         Ok(survey)
     }
 
-    fn route(source: &SourceConfig, state: &State, tables: &[TableSchema]) -> cdc::route::Result<Self> {
+    fn route(source: &SourceConfig, state: &State, tables: &[TableSchema]) -> anyhow::Result<Self> {
         let router = Router::new(&source.options.name, &source.format, &source.routes)?.restore(state);
         let (mut survey, mut taken) = (Self::default(), HashSet::new());
         survey.warnings = router.name_topics(tables);
+        let mut lineage = Lineage::restore(state, &source.routes.columns)?;
+        lineage.upgrade(state, &[])?;
         for table in tables {
-            let trial = router.try_out(table)?;
+            let traced = lineage.trace(table, false)?;
+            survey.warnings.extend(traced.warning.into_iter().chain(traced.key_change));
+            let trial = router.try_out(&traced.table)?;
             taken.extend(trial.taken);
             if let Some((topic, schema)) = trial.stored {
                 survey.topics.entry(topic.to_string()).or_default().push(schema);
@@ -44,23 +48,7 @@ impl Survey {
         }
         let idle = (0..source.routes.routes.len()).filter(|place| !taken.contains(place));
         survey.warnings.extend(idle.map(|place| format!("routes[{place}] acts on none of the captured tables")));
-        survey.warnings.extend(idle_column_rules(&source.routes.columns, tables));
+        survey.warnings.extend(lineage.idle_rules());
         Ok(survey)
     }
-}
-
-/// A misspelt pattern here would store what was meant to be hidden.
-fn idle_column_rules(rules: &ColumnOptions, tables: &[TableSchema]) -> Vec<String> {
-    let masked = rules.mask.iter().flat_map(|rule| &rule.columns);
-    let mut idle: Vec<_> =
-        masked.chain(rules.hash.iter().flat_map(|rule| &rule.columns)).chain(&rules.exclude).collect();
-    for table in tables {
-        for column in table.columns.iter() {
-            let name = format!("{}.{}", table.name, column.name);
-            idle.retain(|pattern| !pattern.matches(&name));
-        }
-    }
-    let warning =
-        |pattern: &str| format!("`{pattern}` under `columns` matches no database.table.column, and hides nothing");
-    idle.into_iter().map(|pattern| warning(pattern.as_str())).collect()
 }
