@@ -88,3 +88,11 @@ def test_creating_the_slot_and_a_slow_snapshot_outlast_the_roles_timeouts(pg_db,
 
     assert changes(gateway.read(pg_db.topic("t"), 1)) == [("r", {"id": 1})]
     assert "retr" not in gateway.log
+
+
+def test_changes_that_the_server_leaves_out_with_only_a_warning_stop_the_source(pg_db, start_gateway):
+    pg_db.execute("CREATE TABLE t (id int PRIMARY KEY); CREATE PUBLICATION p FOR TABLE t")
+    set_defaults(pg_db, {"client_min_messages": "error"})
+    gateway = start_gateway(pg_db, publication={"name": "p", "mode": "existing"})
+    pg_db.execute("ALTER PUBLICATION p RENAME TO q; INSERT INTO t VALUES (1); ALTER PUBLICATION q RENAME TO p")
+    assert "cannot decode its log" in gateway.wait_for_state("failed")["error"]["cause"]

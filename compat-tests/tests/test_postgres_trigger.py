@@ -1,6 +1,5 @@
 """The event trigger: publications and replica identities are right inside the DDL's own transaction."""
 
-import itertools
 import subprocess
 
 import psycopg
@@ -10,6 +9,7 @@ from confluent_kafka.admin import AdminClient
 from capturing import interventions
 from harness import config_for, logweir, wait_until
 from harness.mysql import CDC_PASSWORD
+from harness.postgres import quote
 from harness.tools import tool
 from harness.waiting import DEADLINE_SECONDS
 from publishing import (
@@ -25,20 +25,22 @@ from publishing import (
 
 OUTBOX = "CREATE TABLE outbox (id int PRIMARY KEY); INSERT INTO outbox VALUES (1); DELETE FROM outbox"
 NEW_KEY = "ALTER TABLE t DROP CONSTRAINT t_pkey; UPDATE t SET n = 5; ALTER TABLE t ADD PRIMARY KEY (id, n)"
-_role_numbers = itertools.count()
 
 
 @pytest.fixture
 def create_role(pg_db):
-    """Returns a new role's name."""
+    """Gives a new role's name, which needs quoting. Roles are the server's, so the fixture drops them again."""
     names = []
 
     def create(attributes):
-        names.append(f"role {next(_role_numbers)} of '{pg_db.name}\" $$")
+        names.append(f"role {len(names)} of '{pg_db.name}\" $$")
         pg_db.server.create_user(names[-1], CDC_PASSWORD, attributes)
         return names[-1]
 
-    return create
+    yield create
+    pg_db.drop()
+    for name in names:
+        pg_db.server.root.execute(f"DROP ROLE {quote(name)}")
 
 
 def topics(gateway):
@@ -198,6 +200,17 @@ def test_only_selected_tables_that_the_role_could_publish_are_touched(pg_db, sta
     assert published(pg_db) == chosen | {"b_1", "unlogged_1"}
 
 
+def test_the_application_needs_no_rights_on_the_trigger(pg_db, start_gateway, create_role):
+    application = create_role("ROLE cdc")
+    pg_db.root.execute("GRANT CREATE ON SCHEMA public TO PUBLIC")
+    install_trigger(pg_db)
+    gateway = start_gateway(pg_db)
+    gateway.stop()
+    with pg_db.server.connect(pg_db.name, application) as session:
+        session.execute(OUTBOX)
+    assert changes(gateway.start().read(pg_db.topic("outbox"), 3)) == [("c", {"id": 1}), ("d", {"id": 1})]
+
+
 def test_check_names_a_pattern_that_the_trigger_cannot_match(pg_db, make_gateway):
     gateway = make_gateway(pg_db, tables={"exclude": [r"public\.\p{Han}+"]})
     assert r"cannot match the pattern `public\.\p{Han}+`" in logweir("check", "--config", gateway.write_config()).stdout
@@ -300,6 +313,9 @@ def test_deployments_share_a_database_and_the_last_of_a_role_takes_its_trigger_a
     for gateway, triggers_left in zip(gateways, (4, 2, 0), strict=True):
         pg_db.execute("UPDATE t SET id = 3")
         gateway.stop()
+        before = leftovers(pg_db)
+        plan = gateway.cli("teardown", "--config", gateway.write_config(), "--dry-run").stdout
+        assert ("the event trigger" in plan, leftovers(pg_db)) == (triggers_left < 4, before)
         gateway.cli("teardown", "--config", gateway.write_config())
         assert pg_db.scalar("SELECT count(*) FROM pg_event_trigger") == triggers_left
     assert leftovers(pg_db) == []
@@ -339,3 +355,33 @@ def test_a_superuser_installs_nothing_where_it_is_told_not_to(pg_db, start_gatew
     gateway = start_gateway(config_for(pg_db, url=url, publication=publication))
     wait_until(lambda: gateway.read(pg_db.topic("t"), 1), "the snapshot")
     assert pg_db.query("SELECT FROM pg_event_trigger") == []
+
+
+def test_a_hidden_column_stays_hidden_when_it_is_renamed_before_its_first_row(pg_db, start_gateway):
+    pg_db.execute("CREATE TABLE users (id int PRIMARY KEY, digest text)")
+    install_trigger(pg_db)
+    gateway = start_gateway(pg_db, columns={"exclude": ["public.users.digest"]})
+    gateway.stop()
+    pg_db.execute("INSERT INTO users VALUES (1, 'hunter2'); CREATE TABLE copied AS TABLE users")
+    pg_db.execute("CREATE TABLE streamed (LIKE users)")
+    for table in ("copied", "streamed"):
+        pg_db.execute(f"ALTER TABLE {table} RENAME digest TO token")
+    pg_db.execute("INSERT INTO streamed TABLE users")
+    gateway.start()
+
+    assert [gateway.read(pg_db.topic(table), 1)[0].after for table in ("copied", "streamed")] == [{"id": 1}] * 2
+
+
+def test_an_attached_partition_without_a_key_takes_updates_at_once(pg_db, start_gateway):
+    pg_db.execute(
+        "CREATE TABLE p (id int, n int) PARTITION BY LIST (id); ALTER TABLE p REPLICA IDENTITY FULL;"
+        "CREATE TABLE p1 (LIKE p); CREATE TABLE p2 (LIKE p); INSERT INTO p1 VALUES (1, 0); INSERT INTO p2 VALUES (2, 0)"
+    )
+    install_trigger(pg_db)
+    gateway = start_gateway(pg_db, tables={"include": ["public.p"]})
+    gateway.stop()
+    attach = "ALTER TABLE p ATTACH PARTITION p{0} FOR VALUES IN ({0})"
+    pg_db.execute(f"BEGIN; SAVEPOINT s; {attach.format(1)}; RELEASE s; {attach.format(2)}; UPDATE p SET n = 1; COMMIT")
+
+    records = gateway.start().read_until(pg_db.topic("p"), lambda records: sum(r.op == "u" for r in records) == 2)
+    assert [(r.before["n"], r.after["n"]) for r in records if r.op == "u"] == [(0, 1)] * 2

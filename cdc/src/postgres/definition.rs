@@ -28,6 +28,31 @@ pub(super) struct Definition {
     pub schema: TableSchema,
 }
 
+/// Each column's type and default in today's catalog, by its number.
+#[derive(Debug, Default, Deserialize)]
+pub(super) struct Defaults(HashMap<u32, (u32, Option<String>)>);
+
+const DEFAULTS: &str = "(SELECT coalesce(json_object_agg(attnum, json_build_array(atttypid::int8, \
+       CASE attgenerated WHEN '' THEN pg_get_expr(adbin, adrelid) END)), '{}') \
+     FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum \
+     WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)";
+
+impl Defaults {
+    pub async fn load(client: &mut Client, oid: u32) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct Answer {
+            defaults: Defaults,
+        }
+        let sql = format!("SELECT {DEFAULTS} AS defaults FROM (SELECT $1::oid AS oid) c");
+        Ok(client.select_one::<Answer>(&sql, &[&oid.to_string()]).await?.defaults)
+    }
+
+    /// `None` if the column is gone, or has another type now.
+    fn of(&self, number: Option<u32>, column: &RelationColumn) -> Option<&Option<String>> {
+        self.0.get(&number?).filter(|(type_oid, _)| *type_oid == column.type_oid).map(|(_, default)| default)
+    }
+}
+
 /// What the catalog says of a table now.
 #[derive(Debug, Deserialize)]
 pub(super) struct Facts {
@@ -39,8 +64,7 @@ pub(super) struct Facts {
     pub rows: f64,
     pub signature: String,
     structure: Structure,
-    /// By the column's number.
-    defaults: HashMap<u32, String>,
+    defaults: Defaults,
     /// Where the operators that order its keys are, if not in `pg_catalog`.
     pub operator_schemas: Vec<String>,
     /// The publication's column list and row filter.
@@ -69,9 +93,7 @@ impl Facts {
              SELECT c.oid::int8, n.nspname AS namespace, c.relname AS name, c.relkind = 'p' AS partitioned,
                c.relreplident AS identity, greatest(c.reltuples, 0) AS rows, {SIGNATURE} AS signature, p.published, p.filter,
                {publishes_generated} AS publishes_generated, {structure} AS structure,
-               (SELECT coalesce(json_strip_nulls(json_object_agg(adnum, pg_get_expr(adbin, adrelid))), '{{}}')
-                FROM pg_attrdef JOIN pg_attribute ON adrelid = attrelid AND adnum = attnum
-                WHERE adrelid = c.oid AND attgenerated = '') AS defaults,
+               {DEFAULTS} AS defaults,
                ARRAY(SELECT DISTINCT nspname FROM pg_index i JOIN pg_opclass o ON o.oid = ANY (i.indclass)
                      JOIN pg_namespace s ON s.oid = o.opcnamespace
                      WHERE i.indrelid = c.oid AND i.indisunique AND nspname <> 'pg_catalog') AS operator_schemas
@@ -86,37 +108,54 @@ impl Facts {
 
     /// What the server would send for the table now.
     pub fn relation(&self) -> Relation {
-        let (full_identity, identity) =
-            (self.identity == "f", self.structure.keys.first().filter(|key| key.is_identity));
         let is_published = |column: &&structure::Attribute| match &self.published {
             // Before version 18 the list can name a generated column that is not sent.
             Some(names) => names.contains(&column.name) && (!column.generated || self.publishes_generated),
             None => !column.generated,
         };
-        let columns = self.structure.columns.iter().filter(is_published).map(|column| RelationColumn {
+        self.structure.relation(
+            self.oid,
+            TableName::new(&self.namespace, &self.name),
+            self.identity == "f",
+            is_published,
+        )
+    }
+
+    /// The table as a snapshot reads it. `relation` is [`Self::relation`].
+    pub fn schema(&self, options: &SourceOptions, relation: Relation, types: &TypeCatalog) -> TableSchema {
+        self.structure.schema(options, relation, &self.defaults, types)
+    }
+}
+
+impl Structure {
+    pub fn relation(
+        &self,
+        oid: u32,
+        name: TableName,
+        full_identity: bool,
+        is_published: impl Fn(&&structure::Attribute) -> bool,
+    ) -> Relation {
+        let identity = self.keys.first().filter(|key| key.is_identity);
+        let columns = self.columns.iter().filter(is_published).map(|column| RelationColumn {
             name: column.name.clone(),
             type_oid: column.type_oid,
             modifier: column.modifier,
             in_identity: full_identity || identity.is_some_and(|key| key.columns.contains(&column.number)),
         });
-        Relation {
-            oid: self.oid,
-            name: TableName::new(&self.namespace, &self.name),
-            full_identity,
-            columns: columns.collect(),
-        }
+        Relation { oid, name, full_identity, columns: columns.collect() }
     }
 
-    /// The table as a snapshot reads it. `relation` is [`Self::relation`].
-    pub fn schema(&self, options: &SourceOptions, relation: Relation, types: &TypeCatalog) -> TableSchema {
-        let evidence = Evidence::exactly(&self.structure);
+    pub fn schema(
+        &self,
+        options: &SourceOptions,
+        relation: Relation,
+        defaults: &Defaults,
+        types: &TypeCatalog,
+    ) -> TableSchema {
+        let evidence = Evidence::exactly(self);
         let numbers = evidence.numbers(&relation);
         let key = evidence.key(&relation, &numbers, None).unwrap_or_default();
-        Definition::new(options, relation, (&numbers, key), evidence, Some(self), types).schema
-    }
-
-    fn has(&self, number: u32, column: &RelationColumn) -> bool {
-        self.structure.column(number).is_some_and(|own| own.type_oid == column.type_oid)
+        Definition::new(options, relation, (&numbers, key), evidence, defaults, types).schema
     }
 }
 
@@ -137,15 +176,14 @@ impl Definition {
         relation: Relation,
         (numbers, key): (&[Number], Vec<usize>),
         evidence: Evidence,
-        facts: Option<&Facts>,
+        defaults: &Defaults,
         types: &TypeCatalog,
     ) -> Self {
         let column = |(place, (column, number)): (usize, (&RelationColumn, &Number))| {
             let (name, type_oid, id) = (column.name.clone(), column.type_oid, number.known());
             let same = id.and_then(|id| evidence.attributes(id).find(|known| known.type_oid == type_oid));
             let nullable = !same.is_some_and(|known| known.required) && !key.contains(&place);
-            let today = facts.zip(id).filter(|(facts, id)| facts.has(*id, column));
-            let default = today.and_then(|(facts, id)| facts.defaults.get(&id).cloned());
+            let default = defaults.of(id, column).cloned().flatten();
             Column {
                 id: id.map(ColumnId),
                 former_names: if let Number::Unknown(names) = number { names.clone() } else { Vec::new() },
@@ -168,11 +206,11 @@ impl Definition {
 
     /// Gives each column that the catalog no longer has the type and the default of the table's last definition.
     /// An error names a column whose type nothing describes.
-    pub fn complete_from(&mut self, last: Option<&Self>, facts: Option<&Facts>, types: &[Row]) -> Result<(), String> {
+    pub fn complete_from(&mut self, last: Option<&Self>, defaults: &Defaults, types: &[Row]) -> Result<(), String> {
         let is_known =
             |oid: u32| types::is_builtin(oid) || types.iter().any(|row| row.first() == Some(&Some(oid.to_string())));
         for (sent, column) in self.relation.columns.iter().zip(&mut self.schema.columns) {
-            if facts.zip(column.id).is_some_and(|(facts, id)| facts.has(id.0, sent)) {
+            if defaults.of(column.id.map(|id| id.0), sent).is_some() {
                 continue;
             }
             let mut earlier = last.iter().flat_map(|last| last.relation.columns.iter().zip(&last.schema.columns));

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Lsn;
 use super::client::{Client, Error, Row, array};
+use super::trigger::Trigger;
 use super::types::TypeCatalog;
 
 /// Changes with a table's columns, unique indexes and replica identity. `c` is its row of `pg_class`.
@@ -100,6 +101,19 @@ impl Structure {
         );
         let Answer { tables, end } = client.select_one(&sql, &[&array(oids)]).await?;
         Ok((tables, end))
+    }
+
+    /// Much cheaper than [`Self::load`]: the version of a table that still exists, and the event trigger's stamp.
+    pub async fn version(client: &mut Client, oid: u32) -> Result<(Option<i64>, Option<String>), Error> {
+        #[derive(Deserialize)]
+        struct Answer {
+            version: Option<i64>,
+            stamp: Option<String>,
+        }
+        let stamp = Trigger::stamp_sql();
+        let sql = format!("SELECT (SELECT {VERSION} FROM pg_class c WHERE c.oid = $1) AS version, {stamp} AS stamp");
+        let Answer { version, stamp } = client.select_one(&sql, &[&oid.to_string()]).await?;
+        Ok((version, stamp))
     }
 
     pub fn column(&self, number: u32) -> Option<&Attribute> {

@@ -150,6 +150,11 @@ impl<S: Sink> Feed<S> {
         }
     }
 
+    /// Shows the rules for columns a version of a table that gets no topic.
+    pub fn note_version(&mut self, table: &TableSchema) {
+        self.lineage.note(table);
+    }
+
     /// Every version of a table goes to the sink through here.
     fn trace(&mut self, table: &TableSchema, has_rows: bool) -> Result<TableSchema, SourceError> {
         let (traced, subject) = (self.lineage.trace(table, has_rows)?, hidden_subject(&table.name));

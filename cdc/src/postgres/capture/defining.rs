@@ -5,12 +5,12 @@ use std::collections::HashSet;
 use super::Capture;
 use super::relations::VISIBLE_WAIT_MAX;
 use crate::postgres::Lsn;
-use crate::postgres::definition::{Definition, Facts, load_type_rows};
+use crate::postgres::definition::{Defaults, Definition, load_type_rows};
 use crate::postgres::evidence::Evidence;
 use crate::postgres::pgoutput::Relation;
 use crate::postgres::server::Inventory;
 use crate::postgres::structure::Structure;
-use crate::postgres::trigger::{Announcement, Secret, Trigger};
+use crate::postgres::trigger::{Announcement, Secret};
 use crate::postgres::types::TypeCatalog;
 use crate::source::{Sink, SourceError};
 
@@ -18,8 +18,12 @@ impl<S: Sink> Capture<'_, S> {
     /// `is_defined` says that rows have been read under this very message, so that their key still holds.
     pub(super) async fn define(&mut self, relation: Relation, is_defined: bool) -> Result<Definition, SourceError> {
         let oid = relation.oid;
-        let trigger = Trigger::find(&mut self.client).await?.stamp;
-        let now = self.look(vec![oid], trigger.as_deref()).await?.0.pop();
+        self.await_visible(VISIBLE_WAIT_MAX).await?;
+        let (version, trigger) = Structure::version(&mut self.client, oid).await?;
+        let now = match version.map(|version| self.relations.timelines.current(oid, version, trigger.as_deref())) {
+            Some(None) => self.look(vec![oid], trigger.as_deref()).await?.0.pop(),
+            known => known.flatten().cloned(),
+        };
         let (commit, xid) =
             self.open.as_ref().map_or((self.checkpoint.next, 0), |open| (open.progress.commit, open.xid));
         let (earlier, later) = self.relations.timelines.around(oid, commit);
@@ -44,14 +48,14 @@ impl<S: Sink> Capture<'_, S> {
         {
             return Ok(same.clone());
         }
-        let facts = Facts::load(&self.server, &mut self.client, vec![oid], false).await?.remove(&oid);
+        let defaults = Defaults::load(&mut self.client, oid).await?;
         // Of two rows for one type, the later counts.
         let mut rows: Vec<_> = evidence.structures().flat_map(|structure| structure.types.clone()).collect();
         rows.extend(load_type_rows(&mut self.client, vec![&relation]).await?);
         let types = TypeCatalog::from_rows(&rows);
         let mut definition =
-            Definition::new(&self.feed.options, relation, (&numbers, key), evidence, facts.as_ref(), &types);
-        match definition.complete_from(stored, facts.as_ref(), &rows) {
+            Definition::new(&self.feed.options, relation, (&numbers, key), evidence, &defaults, &types);
+        match definition.complete_from(stored, &defaults, &rows) {
             Ok(()) => Ok(definition),
             Err(column) => Err(self.unknowable(&definition.relation, &format!("the type of its column {column}"))),
         }
@@ -82,7 +86,7 @@ impl<S: Sink> Capture<'_, S> {
         let (trigger, timelines) = (inventory.trigger.as_deref(), &self.relations.timelines);
         let changed = inventory.tables.iter().filter(|table| {
             (table.is_captured() || timelines.has(table.oid))
-                && !timelines.is_current(table.oid, table.version, trigger)
+                && timelines.current(table.oid, table.version, trigger).is_none()
         });
         let (_, end) = self.look(changed.map(|table| table.oid).collect(), trigger).await?;
         let present: HashSet<_> = inventory.tables.iter().map(|table| table.oid).collect();
@@ -100,6 +104,12 @@ impl<S: Sink> Capture<'_, S> {
             announcement = open(&self.relations.secret);
         }
         let Some(Announcement { oid, name, is_logged, trigger, born, structure }) = announcement else { return Ok(()) };
+        if self.feed.options.selects(&name) {
+            // A hidden column may be renamed again before the table has a row.
+            let (relation, types) =
+                (structure.relation(oid, name.clone(), false, |_| true), TypeCatalog::from_rows(&structure.types));
+            self.feed.note_version(&structure.schema(&self.feed.options, relation, &Defaults::default(), &types));
+        }
         if !is_logged {
             self.members.note_absence(oid, self.feed.state_changes());
         } else if self.feed.options.selects(&name) || self.relations.timelines.has(oid) {

@@ -48,14 +48,15 @@ impl Timelines {
         (earlier.map(|(_, structure)| structure), later.map(|(_, structure)| structure))
     }
 
-    pub fn is_current(&self, oid: u32, version: i64, trigger: Option<&str>) -> bool {
-        let newest = self.0.get(&oid).and_then(|timeline| timeline.versions.last());
-        newest.is_some_and(|(_, newest)| newest.version == version && newest.trigger.as_deref() == trigger)
+    /// The newest structure, if the catalog still has that.
+    pub fn current(&self, oid: u32, version: i64, trigger: Option<&str>) -> Option<&Structure> {
+        let (_, newest) = self.0.get(&oid)?.versions.last()?;
+        (newest.version == version && newest.trigger.as_deref() == trigger).then_some(newest)
     }
 
     /// Notes what the catalog showed when the log ended at `end`, with the stream at `read`.
     pub fn observe(&mut self, oid: u32, structure: Structure, (read, end): (Lsn, Lsn), changes: &mut StateChanges) {
-        if self.is_current(oid, structure.version, structure.trigger.as_deref()) {
+        if self.current(oid, structure.version, structure.trigger.as_deref()).is_some() {
             return;
         }
         self.amend(oid, changes, |timeline| {

@@ -38,18 +38,20 @@ CREATE FUNCTION {name}.tree(ids oid[]) RETURNS oid[] LANGUAGE sql STABLE AS $$
   SELECT ARRAY(SELECT id FROM tree JOIN pg_class ON oid = id WHERE relkind IN ('r', 'p'))
 $$;
 
-CREATE FUNCTION {name}.locked() RETURNS oid[] LANGUAGE sql AS $$
-  SELECT ARRAY(SELECT relation FROM pg_locks JOIN pg_class c ON c.oid = relation WHERE pid = pg_backend_pid()
-    AND c.relkind IN ('r', 'p') AND mode IN ('ShareUpdateExclusiveLock', 'ShareLock', 'AccessExclusiveLock'))
+CREATE FUNCTION {name}.locked(VARIADIC modes text[]) RETURNS oid[] LANGUAGE sql AS $$
+  SELECT ARRAY(SELECT relation FROM pg_locks JOIN pg_class c ON c.oid = relation
+    WHERE pid = pg_backend_pid() AND mode = ANY (modes) AND c.relkind IN ('r', 'p'))
 $$;
 
 -- A command names neither the children that it reached, nor a partition that it detached, nor a dropped index's table.
 CREATE FUNCTION {name}.changed_tables(event text, tag text) RETURNS oid[] LANGUAGE plpgsql AS $$
 DECLARE
   ids oid[];
+  locked oid[];
+  below oid[];
 BEGIN
   IF tag = 'DROP INDEX' THEN
-    ids := {name}.locked();
+    ids := {name}.locked('ShareUpdateExclusiveLock', 'AccessExclusiveLock');
     ids := ARRAY(SELECT id FROM {name}.tables(ids) WHERE NOT has_primary_key OR NOT has_identity);
   ELSIF event = 'sql_drop' THEN
     ids := ARRAY(SELECT objid FROM pg_event_trigger_dropped_objects()
@@ -60,9 +62,13 @@ BEGIN
       LEFT JOIN pg_publication_rel r ON d.classid = 'pg_publication_rel'::regclass AND r.oid = d.objid
       WHERE d.classid IN ('pg_class'::regclass, 'pg_publication_rel'::regclass) AND i.indisunique IS NOT FALSE);
     IF tag IN ('ALTER TABLE', 'CREATE INDEX') AND EXISTS (SELECT FROM pg_class WHERE oid = ANY (ids) AND relhassubclass) THEN
-      ids := ids || ARRAY(SELECT c.oid FROM unnest({name}.locked()) id JOIN pg_class c ON c.oid = id
-        WHERE id IN (SELECT unnest({name}.tree(ids)))
-          OR NOT c.relispartition AND age(c.xmin) <= 0 AND NOT EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = id));
+      locked := {name}.locked('ShareLock', 'AccessExclusiveLock');
+      -- Under a weaker lock it can only have attached one.
+      below := {name}.tree(CASE WHEN ids && locked THEN ids ELSE ARRAY(SELECT inhrelid FROM pg_inherits
+        WHERE inhparent = ANY (ids) AND inhrelid = ANY (locked) AND age(xmin) <= 0 ORDER BY cmin::text::int8 DESC LIMIT 1) END);
+      ids := ids || ARRAY(SELECT unnest(below) INTERSECT SELECT unnest(locked)) || ARRAY(
+        SELECT c.oid FROM pg_class c WHERE c.oid = ANY (locked) AND NOT c.relispartition AND age(c.xmin) <= 0
+          AND NOT EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = c.oid));
     END IF;
   END IF;
   RETURN ARRAY(SELECT oid FROM pg_class WHERE oid = ANY (ids) AND oid >= 16384 AND relkind IN ('r', 'p') AND relpersistence <> 't');

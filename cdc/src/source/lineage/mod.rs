@@ -141,6 +141,14 @@ impl Lineage {
         Ok(Traced { table: traced, warning: (!warnings.is_empty()).then(|| warnings.join(". ")), key_change })
     }
 
+    /// Notes the names in a version of a table that may never have a record. Its key says nothing about the topic's.
+    pub fn note(&mut self, table: &TableSchema) {
+        if self.has_rules() {
+            let keys = self.names.get(&table.name).map(|holders| holders.keys.clone()).unwrap_or_default();
+            self.place(self.descend(table), keys);
+        }
+    }
+
     /// Makes a line the holder of its name.
     fn place(&mut self, line: Line, keys: Keys) {
         let name = line.name.clone();
