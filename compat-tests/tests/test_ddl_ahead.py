@@ -157,6 +157,33 @@ def test_a_table_that_is_newly_selected_while_ddl_lies_ahead_has_each_definition
     assert served(gateway.start(), db) == [record(1, id=1, a="A", b="B"), record(2, id=2, b="B", a="A")]
 
 
+def test_a_database_that_is_left_out_and_taken_back_in_has_the_ddl_of_the_meantime(db, create_database, start_gateway):
+    other = create_database(db.server)
+    db.execute(TABLE)
+    other.execute(TABLE)
+    both = {"include": [db.name, other.name]}
+    gateway = start_gateway(db, databases=both)
+    gateway.stop()
+    other.execute(MOVE)
+    db.connect().execute(f"SET binlog_format = STATEMENT; {insert(1)}")
+    del gateway.source["databases"]
+    remedy = await_failure(gateway.start())["remedy"]
+    gateway.source["databases"] = both
+    await_failure(gateway.restart())
+    run_printed(gateway, remedy, "source skip")
+    gateway.catch_up(db.server)
+    other.execute(insert(1))
+    await_fold(gateway, other)
+
+
+def test_a_rule_for_a_column_as_it_is_named_now_hides_it_in_rows_from_before_its_renaming(db, start_gateway):
+    db.execute(TABLE)
+    start = db.server.gtids()
+    db.execute(f"{insert(1)}; ALTER TABLE t RENAME COLUMN a TO secret; INSERT INTO t VALUES (2, 'A', 'B')")
+    gateway = start_gateway(db, start=start, columns={"exclude": [rf"{db.name}\.t\.secret"]})
+    assert served(gateway, db) == [record(1, id=1, b="B"), record(2, id=2, b="B")]
+
+
 def test_a_backfill_waits_for_the_ddl_that_makes_its_table_known(any_db, start_gateway):
     db = any_db
     db.execute(f"{TABLE}; {insert(1)}")

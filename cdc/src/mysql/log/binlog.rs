@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt};
 use mysql_async::binlog::BinlogChecksumAlg;
 use mysql_async::binlog::events::Event;
 use mysql_async::prelude::Queryable;
-use mysql_async::{BinlogStream, BinlogStreamRequest};
+use mysql_async::{BinlogStream, BinlogStreamRequest, Conn};
 use tokio::time::Instant;
 
 use super::Kind;
@@ -54,6 +54,11 @@ fn random_server_id() -> u32 {
     rand::random_range(1 << 24..1 << 31)
 }
 
+fn silent_for(limit: Duration) -> SourceError {
+    let cause = format!("the server has sent nothing for {} s", limit.as_secs());
+    SourceError::environment(cause, "check the network; logweir connects again by itself")
+}
+
 impl Binlog {
     /// With `follow` it waits for new events as the replica of that id. Without, it ends where the log does.
     pub async fn open(
@@ -62,7 +67,14 @@ impl Binlog {
         from: &Resume,
         follow: Option<Option<u32>>,
     ) -> Result<Self, SourceError> {
-        let mut conn = server.endpoint.connect().await?;
+        let conn = server.endpoint.connect().await?;
+        let request = tokio::time::timeout(SILENCE_MAX, Self::request(conn, from, follow));
+        let stream = request.await.map_err(|_| silent_for(SILENCE_MAX))??;
+        let position = FilePosition::default();
+        Ok(Self { stream, source: source.to_owned(), position, flowing: false, silence: Duration::ZERO })
+    }
+
+    async fn request(mut conn: Conn, from: &Resume, follow: Option<Option<u32>>) -> Result<BinlogStream, SourceError> {
         let period = HEARTBEAT.as_nanos();
         conn.query_drop(format!(
             "SET @master_heartbeat_period = {period}, @source_heartbeat_period = {period}, @mariadb_slave_capability = 4"
@@ -81,9 +93,7 @@ impl Binlog {
             }
             Resume::File(next) => request.with_filename(next.file.as_bytes()).with_pos(next.offset),
         };
-        let stream = conn.get_binlog_stream(request).await?;
-        let position = FilePosition::default();
-        Ok(Self { stream, source: source.to_owned(), position, flowing: false, silence: Duration::ZERO })
+        Ok(conn.get_binlog_stream(request).await?)
     }
 
     /// Whether the user may read the log at all.
@@ -109,10 +119,7 @@ impl Binlog {
                 let limit = if self.flowing && inside == Inside::Nothing { SILENCE_MAX } else { LONG_SILENCE_MAX };
                 let left = limit.saturating_sub(self.silence);
                 let _waiting = Stopwatch(Instant::now(), &mut self.silence);
-                tokio::time::timeout(left, self.stream.next()).await.map_err(|_| {
-                    let cause = format!("the server has sent nothing for {} s", limit.as_secs());
-                    SourceError::environment(cause, "check the network; logweir connects again by itself")
-                })?
+                tokio::time::timeout(left, self.stream.next()).await.map_err(|_| silent_for(limit))?
             }
         };
         self.silence = Duration::ZERO;

@@ -1,10 +1,10 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::{Catalog, Engine, Log, event, sql_mode};
+use super::{Catalog, Engine, Log, Query, Statement, TableDef, event, sql_mode};
 
 const ROUNDS: u64 = 20_000;
 
@@ -76,6 +76,60 @@ fn mutated_statements_never_panic_and_leave_a_catalog_that_can_be_stored() {
             log.catalog.take_changes().into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
         assert_eq!(Catalog::restore(&state).unwrap(), log.catalog);
     }
+}
+
+#[test]
+fn undoing_a_statement_gives_the_columns_and_the_key_from_before_it_or_nothing() {
+    const CLAUSES: [&str; 16] = [
+        "ADD d INT NOT NULL FIRST",
+        "ADD e INT NOT NULL UNIQUE AFTER a",
+        "DROP d",
+        "DROP e",
+        "RENAME COLUMN a TO b, RENAME COLUMN b TO a",
+        "MODIFY b INT NOT NULL FIRST",
+        "MODIFY b INT NOT NULL AFTER c",
+        "ADD PRIMARY KEY (c)",
+        "DROP PRIMARY KEY",
+        "ADD UNIQUE (a)",
+        "ADD UNIQUE k (b, c)",
+        "ADD KEY (c)",
+        "DROP KEY a",
+        "DROP KEY k",
+        "DROP CONSTRAINT k",
+        "ALTER c SET DEFAULT 1",
+    ];
+    let shape = |table: &TableDef| (Vec::from_iter(table.columns.iter().map(|it| it.name.clone())), table.event_key());
+    let (mut random, mut undone) = (StdRng::seed_from_u64(6), 0);
+    for engine in [Engine::Mysql, Engine::Mariadb].repeat(300) {
+        let mut log = Log::new(engine);
+        log.run("CREATE TABLE t (a INT NOT NULL, b INT NOT NULL, c INT NOT NULL)");
+        for _ in 0..8 {
+            let [one, other] = [(); 2].map(|()| CLAUSES[random.random_range(0..CLAUSES.len())]);
+            let sql =
+                if one < other { format!("ALTER TABLE t {one}, {other}") } else { format!("ALTER TABLE t {one}") };
+            let mut next = log.clone();
+            next.run(&sql);
+            // A server refuses a statement that would give two columns or two indexes one name.
+            let is_valid = |table: &TableDef| {
+                let columns = BTreeSet::from_iter(table.columns.iter().map(|column| &column.name));
+                let indexes = BTreeSet::from_iter(table.indexes.iter().map(|index| &index.name));
+                columns.len() == table.columns.len() && indexes.len() == table.indexes.len()
+            };
+            if !next.table("t").unwrap().is_ok_and(is_valid) {
+                continue;
+            }
+            let (mut back, body) = (next.clone(), event(&[], sql.as_bytes()));
+            let query = Query::parse(&body, &log.dialect).unwrap();
+            let Statement::Ddl(ddl) = Statement::parse(&query, &log.dialect) else { panic!("{sql}") };
+            back.catalog.undo(&ddl, &query, &log.dialect, &|_| true);
+            if let Ok(before) = back.table("t").unwrap() {
+                assert_eq!(shape(before), shape(log.table("t").unwrap().unwrap()), "{sql}");
+                undone += 1;
+            }
+            log = next;
+        }
+    }
+    assert!(undone > 1000, "only {undone} statements were undone");
 }
 
 #[test]
