@@ -111,14 +111,29 @@ def test_apply_refuses_a_new_source_that_names_anothers_slot(pg_db, start_gatewa
     assert "is not this source's" in apply(gateway, config_for(pg_db, **names), check=False).stderr
 
 
-@pytest.mark.parametrize("mode", ["initial", "never"])
-def test_an_imported_connector_runs_beside_the_connector_and_leaves_all_of_it_alone(pg_db, start_gateway, mode):
+def test_an_import_does_not_publish_a_keyless_table_that_the_connectors_publication_leaves_out(pg_db, make_gateway):
+    connector_of(pg_db)
+    pg_db.execute("CREATE TABLE keyless (n int); INSERT INTO keyless VALUES (0)")
+    gateway = make_gateway(imported(pg_db, {"publication.name": "dbz"})).start()
+    assert "updates and deletes of public.keyless fail" in gateway.wait_for_state("retrying")["error"]["cause"]
+    assert gateway.cli("check", "--config", gateway.write_config(), check=False).returncode == 1
+    pg_db.execute("UPDATE keyless SET n = 1")
+
+
+@pytest.mark.parametrize(
+    ("snapshot", "publication"), [("initial", "all_tables"), ("never", "filtered"), ("initial", "disabled")]
+)
+def test_an_imported_connector_runs_beside_the_connector_and_leaves_all_of_it_alone(
+    start_postgres, start_gateway, snapshot, publication
+):
+    pg_db = start_postgres().create_database()
+    pg_db.root.execute("ALTER ROLE cdc SUPERUSER")
     slot = connector_of(pg_db)["slot"]["name"]
     position = confirmed(pg_db.server, slot)
-    pg_db.execute("CREATE TABLE keyless (n int); INSERT INTO keyless VALUES (0)")
-    gateway = start_gateway(imported(pg_db, {"slot.name": slot, "publication.name": "dbz", "snapshot.mode": mode}))
-    pg_db.execute("INSERT INTO t VALUES (2); UPDATE keyless SET n = 1")
-    assert len(gateway.read(pg_db.topic("t"), 2 if mode == "initial" else 1)) <= 2
+    properties = {"slot.name": slot, "publication.name": "dbz", "publication.autocreate.mode": publication}
+    gateway = start_gateway(imported(pg_db, properties | {"snapshot.mode": snapshot}))
+    pg_db.execute("INSERT INTO t VALUES (2)")
+    assert len(gateway.read(pg_db.topic("t"), count := 2 if snapshot == "initial" else 1)) == count
     stop_and_release(gateway, pg_db.server)
     gateway.cli("teardown", "--config", gateway.write_config())
 

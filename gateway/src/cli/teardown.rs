@@ -10,7 +10,7 @@ use cdc::source::{DatabaseUrl, Secret};
 use serde_json::json;
 use tiered_storage::Series;
 
-use super::admin::Admin;
+use super::admin::{Admin, Passing};
 use super::history::History;
 use super::say;
 use super::table::{items, text};
@@ -68,7 +68,12 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
         let name = name.context("give a source's name, the URL that it was run with, or --config FILE")?;
         let url = args.url.as_ref().map(Secret::reveal);
         let body = json!({ "dry_run": args.dry_run, "adopted": args.adopted, "forget": args.forget, "url": url });
-        (name.to_owned(), args.admin.post(&["v1", "sources", name, "teardown"], &body).await?)
+        let outcome = args.admin.post(&["v1", "sources", name, "teardown"], &body).await;
+        let advise = |error: anyhow::Error| match error.is::<Passing>() {
+            true => error.context("to do without a gateway, give --config FILE or --storage"),
+            false => error,
+        };
+        (name.to_owned(), outcome.map_err(advise)?)
     };
     let [removed, kept] = ["removed", "kept"].map(|key| items(&outcome[key]));
     if removed.is_empty() && kept.is_empty() {

@@ -33,9 +33,8 @@ const TLS_MODES: &Words = &[
     ("verify-ca", "verify-ca"),
     ("verify-full", "verify-identity"),
 ];
-/// A second publication of all tables could make writes fail that the connector's, if it is narrower, lets through.
 const PUBLICATION_MODES: &Words =
-    &[("all_tables", "managed"), ("filtered", "managed"), ("disabled", "existing"), ("no_tables", "existing")];
+    &[("all_tables", "all-tables"), ("filtered", "managed"), ("disabled", "existing"), ("no_tables", "existing")];
 const TIME_MODES: &Words = &[
     ("adaptive", ""),
     ("adaptive_time_microseconds", "adaptive-time-microseconds"),
@@ -171,9 +170,9 @@ fn warn(connector: &mut Connector) {
         ),
         (
             value("publication.autocreate.mode") == "all_tables",
-            "publication.autocreate.mode=all_tables becomes `mode: managed`, a publication of the source's own, for \
-             which the user must own the tables. If an admin made the connector's publication, name that one, with \
-             `mode: existing`",
+            "publication.autocreate.mode=all_tables takes a superuser, and makes updates and deletes fail on tables \
+             without a replica identity; `mode: managed` does neither. If an admin made the connector's publication, \
+             name that one, with `mode: existing`",
         ),
         (
             value("decimal.handling.mode") == "precise",

@@ -229,7 +229,7 @@ const POSTGRES: &str = "connector.class=PostgresConnector\ndatabase.dbname=my ap
 fn a_bare_postgres_connector_gets_a_slot_and_a_publication_of_its_own_and_debeziums_defaults() {
     let expected = json!({
         "url": "postgres://cdc@db:5432/my%20app", "password": "hunter2",
-        "publication": { "mode": "managed", "via_root": false },
+        "publication": { "mode": "all-tables", "via_root": false },
         "snapshot": "never", "skip_operations": ["truncate"],
         "format": {
             "type": "connect-json", "decimals": "precise", "connector": "postgres", "money_digits": 2,

@@ -11,6 +11,8 @@ use crate::postgres::trigger::Trigger;
 use crate::source::{Finding, Problem, Severity, SourceError, SourceOptions, State};
 
 const OLDEST_VERSION: u32 = 140_000;
+const NARROWER_REMEDY: &str =
+    "set `publication.mode: managed`, or name a publication that exists, with `mode: existing`";
 
 #[derive(Deserialize)]
 struct Standing {
@@ -86,7 +88,33 @@ async fn judge(server: &Server, client: &mut Client, begins: bool) -> Result<[Ve
     }
     let publications = Publication::find(server, client).await?;
     obstacles.extend(publication_obstacle(options, &standing).filter(|_| begins && publications.is_empty()));
-    Ok([obstacles, risks(server, &standing, &publications)])
+    let mut risks = risks(server, &standing, &publications);
+    if begins && publications.is_empty() && options.postgres.publication.mode == PublicationMode::AllTables {
+        obstacles.extend(widening_obstacle(client).await?);
+        risks.extend((!standing.superuser && standing.may_create).then(|| {
+            let cause = "only a superuser, or the admin of a managed service, may create a publication of all tables";
+            Problem::new(cause, NARROWER_REMEDY)
+        }));
+    }
+    Ok([obstacles, risks])
+}
+
+/// An imported connector may have read a narrower publication than its settings say, which an admin made for it.
+async fn widening_obstacle(client: &mut Client) -> Result<Option<Problem>, SourceError> {
+    const SQL: &str = "SELECT c.oid::regclass FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
+        WHERE c.relkind = 'r' AND c.relpersistence = 'p' AND c.oid >= 16384 AND c.relreplident <> 'f' \
+        AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid \
+          AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END) \
+        AND (SELECT bool_and(NOT puballtables) FROM pg_publication WHERE puballtables OR pubname !~ '^logweir_') \
+        AND (n.nspname, c.relname) NOT IN (SELECT schemaname, tablename FROM pg_publication_tables) LIMIT 1";
+    let table = client.query(SQL, &[]).await?.into_iter().flatten().flatten().next();
+    Ok(table.map(|table| {
+        let cause = format!(
+            "a publication of all tables would make updates and deletes of {table} fail, which has no replica identity \
+             and is left out of the database's publications"
+        );
+        Problem::new(cause, NARROWER_REMEDY)
+    }))
 }
 
 fn publication_obstacle(options: &SourceOptions, standing: &Standing) -> Option<Problem> {
