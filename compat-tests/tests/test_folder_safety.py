@@ -7,7 +7,8 @@ import pytest
 from confluent_kafka import Producer
 
 from administering import produce
-from harness import wait_until
+from applying import apply, changed
+from harness import DEADLINE_SECONDS, wait_until
 
 VERSION_BYTES = slice(4, 6)
 
@@ -69,12 +70,52 @@ def test_unreadable_commit_is_named_and_left_alone_and_restoring_it_recovers(db,
     backup = before[-1].read_bytes()
     alter(before[-1], change)
 
-    gateway.spawn().wait_for_log(f"{before[-1].relative_to(gateway.storage)} {verdict}")
-    gateway.kill()
+    error = gateway.start().wait_for_state("failed")["error"]
+    assert f"{before[-1].relative_to(gateway.storage)} {verdict}" in error["cause"]
+    assert "journal is not open" in gateway.cli("source", "resnapshot", "shop", check=False).stderr
+    assert (
+        "whose journals are not open"
+        in apply(gateway, changed(gateway, retention={"max_age": "1s"}), check=False).stderr
+    )
     assert commits(gateway) == before
 
     before[-1].write_bytes(backup)
-    assert gateway.start().read(db.topic("t"), 1) == served
+    wait_until(lambda: gateway.status()["state"] == "streaming", "the source to go on")
+    assert gateway.read(db.topic("t"), 1) == served
+
+
+@pytest.mark.parametrize("journal", ["sources/old", "groups", "produced", "registry"])
+def test_a_journal_that_cannot_be_opened_fails_alone_and_is_served_once_it_is_restored(
+    db, mysql, create_database, start_gateway, journal
+):
+    old = create_database(mysql)
+    for database in (db, old):
+        database.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
+    gateway = start_gateway({"sources": {"shop": {"url": db.url}, "old": {"url": old.url}}})
+    produce(gateway, ["events"], b"1")
+    served = {topic: gateway.read(topic, 1) for topic in (f"old.{old.name}.t", "events")}
+    gateway.stop()
+    del gateway.config["sources"]["old"]
+    damaged = max(gateway.storage.glob(f"journals/{journal.replace('/', '=')}/commits/*.commit"))
+    backup = damaged.read_bytes()
+    alter(damaged, flip_a_header_byte)
+
+    gateway.start()
+    db.execute("INSERT INTO t VALUES (2)")
+    assert len(gateway.read(db.topic("t"), 2)) == 2
+    assert (
+        f"journal {journal}: error: {damaged.relative_to(gateway.storage)} is damaged" in gateway.cli("status").stdout
+    )
+    assert "logweir_journals_unopened 1\n" in gateway.http("/metrics").text
+    # A producer's question would create an empty topic in the place of one that is out of sight.
+    asker = Producer({"bootstrap.servers": gateway.broker, "log_level": 0})
+    unknown = [topic for topic in served if asker.list_topics(topic, DEADLINE_SECONDS).topics[topic].error]
+    assert unknown == {"sources/old": [f"old.{old.name}.t"], "produced": ["events"]}.get(journal, [])
+
+    damaged.write_bytes(backup)
+    wait_until(lambda: gateway.http("/v1/journals/unopened").json() == {"journals": []}, "the journal to open")
+    assert {topic: gateway.read(topic, 1) for topic in served} == served
+    assert gateway.http("/subjects").json() == []
 
 
 def test_bucket_of_a_newer_release_is_refused(db, start_gateway):

@@ -54,7 +54,8 @@ def test_two_sources_renamed_to_one_topic_are_refused_at_the_start_or_stop_at_a_
     for database in pair.values():
         database.execute(ITEMS)
     gateway = make_gateway(config_of(pair, TO_CDC))
-    assert "the topic cdc.items belongs to the source" in gateway.refusal()
+    for refusal in (gateway.refusal(), gateway.cli("check", "--config", gateway.write_config(), check=False).stderr):
+        assert "the topic cdc.items belongs to the source" in refusal
     assert not list(gateway.storage.glob("config/*"))
 
     pair["west"].execute("DROP TABLE items")

@@ -41,6 +41,13 @@ spec:
             summary: A source, some groups or some produced topics have no leader.
             description: GET /v1/cluster names the journal, and the problem of the node that tried to lead it.
         {{- end }}
+        - alert: LogweirJournalUnopened
+          expr: logweir_journals_unopened{ {{- $pods -}} } > 0
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: The pod {{ "{{ $labels.pod }}" }} cannot open a journal, and does not serve what is in it.
+            description: "`logweir status` names the journal, and the object that is damaged or missing."
         - alert: LogweirCommitsStalled
           expr: max {{ $by }} (logweir_journal_commit_age_seconds{ {{- $pods -}} }) > 30
           for: 1m

@@ -1,20 +1,21 @@
 //! `logweir check`.
 
+use std::collections::HashMap;
+
 use anyhow::ensure;
 use cdc::source::Severity;
 
 use super::history::History;
 use super::say;
 use crate::config::Config;
-use crate::live::{Survey, check_views};
-use crate::views::Upcoming;
+use crate::live::{Survey, check_owners, check_views};
 
 pub async fn run(config: &Config) -> anyhow::Result<()> {
     ensure!(!config.sources.is_empty(), "there is no source to check: give a database URL, or --config FILE");
     for files in config.listeners.iter().map(|listener| &listener.tls).chain([&config.admin_tls]).flatten() {
         wire::ServerTls::load(files.clone())?;
     }
-    let (mut errors, mut upcoming) = (0, Upcoming::new());
+    let (mut errors, mut surveys) = (0, HashMap::new());
     for source in &config.sources {
         let name = &source.options.name;
         let history = match History::read(config, name).await {
@@ -40,7 +41,7 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
         match Survey::of(source, &history.state).await {
             Ok(survey) => {
                 survey.warnings.iter().try_for_each(|warning| say(&format!("warning: {warning}")))?;
-                upcoming.extend(survey.topics);
+                surveys.insert(name.clone(), survey);
                 say(&format!("{name}: ok"))?;
             }
             Err(rejection) => {
@@ -50,6 +51,8 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
         }
     }
     if errors == 0 {
+        check_owners(&surveys, config, |_| None)?;
+        let upcoming = surveys.into_values().flat_map(|survey| survey.topics).collect();
         for view in check_views(config, &upcoming).await.map_err(anyhow::Error::msg)? {
             say(&format!("warning: view `{}` is not checked: no table has the topic `{}` yet", view.name, view.from))?;
         }

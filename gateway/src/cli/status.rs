@@ -13,7 +13,7 @@ const ROWS_MAX: usize = 100;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Print the answers of /v1/sources, /v1/topics, /v1/views and /v1/groups, as one object
+    /// Print the answers of /v1/sources, /v1/topics, /v1/views, /v1/groups and /v1/journals/unopened, as one object
     #[arg(long)]
     json: bool,
     /// Print every topic and group, not only the largest and those furthest behind
@@ -29,6 +29,8 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
         let mut found = args.admin.get(&["v1", list], &[]).await?;
         answer.extend(found.get_mut(list).map(|found| (list.to_owned(), found.take())));
     }
+    let mut unopened = args.admin.get(&["v1", "journals", "unopened"], &[]).await?;
+    answer.extend(unopened.get_mut("journals").map(|found| ("unopened_journals".to_owned(), found.take())));
     let answer = Value::Object(answer);
     if args.json {
         return say(&format!("{answer:#}"));
@@ -44,7 +46,8 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
 
     let configuration = args.admin.get(&["v1", "config"], &[]).await?;
     let named = sources.iter().chain(items(&answer["views"])).map(|each| (text(&each["name"]), each));
-    let notes: Vec<_> = (named.chain([("configuration".to_owned(), &configuration)]))
+    let journals = items(&answer["unopened_journals"]).iter().map(|it| (format!("journal {}", text(&it["name"])), it));
+    let notes: Vec<_> = (journals.chain(named).chain([("configuration".to_owned(), &configuration)]))
         .flat_map(|(name, each)| notes(each).into_iter().map(move |note| format!("{name}: {note}")))
         .collect();
     if notes.is_empty() { Ok(()) } else { say(&format!("\n{}", notes.join("\n"))) }
@@ -128,7 +131,7 @@ fn print_foremost<const N: usize>(
     if omitted > 0 { say(&format!("and {omitted} more, which --all prints")) } else { Ok(()) }
 }
 
-/// What is wrong with a source, a view or the configuration, and what operators have ordered.
+/// What is wrong with a journal, a source, a view or the configuration, and what operators have ordered.
 fn notes(subject: &Value) -> Vec<String> {
     let mut lines = Vec::new();
     match &subject["error"] {

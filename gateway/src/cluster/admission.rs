@@ -146,7 +146,11 @@ impl Applicant<'_> {
         }
         let (number, owner) = bucket.versions(Series::Deployment).newer(0).await?.unzip();
         let effect = file_effect(self.config, &bucket).await?;
-        let last_writer = bucket.last_writer(&Name::Registry.to_string()).await?;
+        let last_writer = match bucket.last_writer(&Name::Registry.to_string()).await {
+            // Any journal would do, and this one must not keep the others from opening.
+            Err(error) if !error.is_retriable() => bucket.last_writer(&Name::Groups(0).to_string()).await,
+            found => found,
+        }?;
         let found = Findings {
             binding: None,
             bucket: bucket.id().await?,

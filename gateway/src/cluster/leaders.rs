@@ -14,6 +14,7 @@ use super::coordinator::{Coordinator, Roster};
 use super::names::Name;
 use super::peer::Peers;
 use super::seat::Seat;
+use super::unopened::Unopened;
 
 /// How long a request waits for a journal to have a leader: a takeover, with the default lease, and some more.
 const LEADER_WAIT: Duration = Duration::from_secs(15);
@@ -43,6 +44,7 @@ pub struct Leaders(Arc<Shared>);
 struct Shared {
     node_id: i32,
     seats: watch::Sender<Seats>,
+    unopened: Unopened,
     link: OnceLock<Link>,
 }
 
@@ -54,7 +56,12 @@ pub(super) struct Link {
 
 impl Leaders {
     pub fn new(node_id: i32) -> Self {
-        Self(Arc::new(Shared { node_id, seats: watch::Sender::default(), link: OnceLock::new() }))
+        Self(Arc::new(Shared {
+            node_id,
+            seats: watch::Sender::default(),
+            unopened: Unopened::default(),
+            link: OnceLock::new(),
+        }))
     }
 
     pub fn node_id(&self) -> i32 {
@@ -68,6 +75,10 @@ impl Leaders {
     /// Whether this node leads the journal, and takes requests for it.
     pub fn is_here(&self, name: &Name) -> bool {
         self.seat(name).is_some_and(|seat| *seat.is_serving.borrow())
+    }
+
+    pub fn unopened(&self) -> &Unopened {
+        &self.0.unopened
     }
 
     pub fn knows(&self, name: &Name) -> bool {

@@ -20,6 +20,7 @@ mod placement;
 mod reach;
 mod seat;
 mod tenure;
+mod unopened;
 mod versions;
 
 pub use self::admission::Admission;

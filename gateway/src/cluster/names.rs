@@ -34,6 +34,10 @@ impl Name {
         if is_clustered || is_spread { CLUSTER_SHARDS } else { 1 }
     }
 
+    pub fn has_topics(&self) -> bool {
+        matches!(self, Self::Source(_) | Self::Produced(_))
+    }
+
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Source(_) => "sources",

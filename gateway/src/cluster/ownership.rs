@@ -1,7 +1,7 @@
 //! The journals that this node has open, each with a task that leads it when it should.
 //!
 //! A single node leads every journal from the start, and ends if one is fenced. A node of a cluster follows every
-//! journal, and contends for those that are placed on it.
+//! journal, and contends for those that are placed on it. One that cannot be opened is left out and tried again.
 
 use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use futures::FutureExt;
-use futures::future::{OptionFuture, try_join_all};
-use tiered_storage::{Bucket, Follower, Writer};
+use futures::future::{OptionFuture, join_all};
+use tiered_storage::{Bucket, Error, Follower, Writer};
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -22,8 +22,8 @@ use super::leaders::Leaders;
 use super::names::Name;
 use super::seat::{Candidate, Seat};
 
-/// Between tries to open a journal while the node is serving.
-const OPEN_PAUSE: Duration = Duration::from_secs(1);
+/// Between tries to open a journal, each of which reads its index.
+const OPEN_PAUSE: Duration = Duration::from_secs(2);
 
 /// Clones share the journals.
 #[derive(Clone)]
@@ -49,15 +49,23 @@ impl Ownership {
         Self { bucket, leaders, duties: Arc::new(duties), known: Arc::new(Mutex::new(known)), tasks, resign, failure }
     }
 
-    /// Opens the journals that are not open yet.
+    /// Opens the journals that are not open yet. Fails only if the bucket is not this process's to write.
     pub async fn open_new(&self) -> tiered_storage::Result<()> {
         let mut known = self.known.lock().await;
         known.extend(self.duties.sources.all().iter().map(|view| Name::Source(view.name.clone())));
         known.extend(self.leaders.roster().holders.keys().filter_map(|name| Name::parse(name)));
         let new = known.iter().filter(|name| !self.leaders.knows(name));
-        let opened = try_join_all(new.map(async |name| self.open(name).await.map(|opened| (name, opened)))).await?;
         // All are served before any is led, so that a source finds the topics that others have.
-        let seated: Vec<_> = opened.into_iter().map(|(name, opened)| (self.seat(name, &opened), opened)).collect();
+        let mut seated = Vec::new();
+        for (name, outcome) in join_all(new.map(async |name| (name, self.open(name).await))).await {
+            match outcome {
+                Ok(opened) => seated.push((self.seat(name, &opened), opened)),
+                Err(error @ (Error::TakenOver | Error::Gone { .. } | Error::Fenced { .. } | Error::Refused { .. })) => {
+                    return Err(error);
+                }
+                Err(error) => self.leaders.unopened().note(name, &error),
+            }
+        }
         for (seat, opened) in seated {
             self.spawn(seat, opened);
         }
@@ -78,16 +86,13 @@ impl Ownership {
         let mut roster = self.leaders.link().map(|link| link.coordinator.roster());
         let opening = async {
             loop {
-                match self.open_new().await {
-                    Ok(()) => tokio::select! {
-                        Ok(()) = versions.changed() => {}
-                        Some(Ok(())) = OptionFuture::from(roster.as_mut().map(watch::Receiver::changed)) => {}
-                    },
-                    Err(error) if error.is_retriable() => {
-                        tracing::warn!("cannot open a new source's journal yet: {error}");
-                        sleep(OPEN_PAUSE).await;
-                    }
-                    Err(error) => return error,
+                if let Err(error) = self.open_new().await {
+                    return error;
+                }
+                tokio::select! {
+                    Ok(()) = versions.changed() => {}
+                    Some(Ok(())) = OptionFuture::from(roster.as_mut().map(watch::Receiver::changed)) => {}
+                    () = sleep(OPEN_PAUSE), if !self.leaders.unopened().all().is_empty() => {}
                 }
             }
         };
@@ -125,6 +130,7 @@ impl Ownership {
         self.duties.serve(name, journal.clone());
         let seat = Seat::new(name.clone(), journal);
         self.leaders.seats().send_modify(|seats| drop(seats.insert(name.clone(), seat.clone())));
+        self.leaders.unopened().clear(name);
         seat
     }
 

@@ -19,7 +19,7 @@ use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use wire::{Operation, Resource};
 
@@ -87,6 +87,7 @@ pub async fn serve(server: Server, node: Arc<Node>, for_peers: Routes, stop: Can
         .route("/v1/config/schema", get(config::schema))
         .route("/v1/openapi.json", get(config::openapi))
         .route("/v1/cluster", get(cluster))
+        .route("/v1/journals/unopened", get(unopened))
         .route("/v1/sources", get(sources::list))
         .route("/v1/sources/{name}", get(sources::show))
         .route("/v1/sources/{name}/{command}", post(sources::command))
@@ -109,4 +110,11 @@ async fn cluster(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<O
         .overview()
         .map(Json)
         .ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "this node is not in a cluster".into()))
+}
+
+async fn unopened(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Value>, Refusal> {
+    caller.authorize(Operation::Describe, Resource::Cluster)?;
+    let journals = node.leaders.unopened().all().into_iter();
+    let journals = Vec::from_iter(journals.map(|(name, error)| json!({"name": name.to_string(), "error": error})));
+    Ok(Json(json!({ "journals": journals })))
 }

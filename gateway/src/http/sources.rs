@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use cdc::source::{Command, SourceStatus};
+use cdc::source::{Command, Problem, SourceState, SourceStatus};
 use futures::TryFutureExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -44,8 +44,12 @@ struct JournalStatus {
 
 pub(super) fn status(node: &Node, view: &SourceView) -> Status {
     let (mut source, journal) = (view.handle().status(), view.journal().map(|journal| journal.status()));
-    let is_here = !node.leaders.is_clustered() || node.leaders.is_here(&Name::Source(view.name.clone()));
-    if !is_here {
+    let name = Name::Source(view.name.clone());
+    let is_here = !node.leaders.is_clustered() || node.leaders.is_here(&name);
+    if let Some(cause) = node.leaders.unopened().error(&name) {
+        let error = Some(Problem::new(cause, "the source goes on by itself once its journal can be read"));
+        source = SourceStatus { state: SourceState::Failed, error, ..SourceStatus::default() };
+    } else if !is_here {
         let warnings = vec!["no node that answers leads this source; see GET /v1/cluster".to_owned()];
         source = SourceStatus { warnings, ..SourceStatus::default() };
     }
@@ -135,6 +139,9 @@ pub(super) async fn command(
     if !source.is_configured() {
         let text = format!("the source {name} is removed; configure it again, or run `logweir teardown {name}`");
         return Err(Refusal(StatusCode::CONFLICT, text));
+    }
+    if let Some(cause) = node.leaders.unopened().error(&Name::Source(name)) {
+        return Err(Refusal(StatusCode::CONFLICT, format!("the source's journal is not open: {cause}")));
     }
     let order = match command.as_str() {
         "pause" => return outcome(source.set_paused(true).map_ok(|()| "paused".to_owned())).await,

@@ -56,9 +56,13 @@ pub(super) fn of_users(old: &Config, new: &Config) -> Option<String> {
 /// What a change would take away.
 pub(super) fn losses(current: &Resolved, next: &Resolved, sources: &Sources) -> Vec<String> {
     let removed = |section| some_of(&(&current.names(section) - &next.names(section)));
-    let mut shortened = Vec::new();
+    let (mut shortened, mut unseen) = (Vec::new(), BTreeSet::new());
     for new in &next.config.sources {
         let old = current.config.sources.iter().find(|old| old.options.name == new.options.name);
+        let is_unopened = sources.known(&new.options.name).is_some_and(|source| source.journal().is_none());
+        if is_unopened && old.is_none_or(|old| !old.keeps_as(new)) {
+            unseen.insert(new.options.name.as_str());
+        }
         let topics = sources.stored_topics(&new.options.name).into_iter().filter(|topic| keeps_less(old, new, topic));
         shortened.extend(topics.filter(|topic| partitions(topic).any(|partition| partition.last_offset().is_some())));
     }
@@ -70,6 +74,7 @@ pub(super) fn losses(current: &Resolved, next: &Resolved, sources: &Sources) -> 
             removed("users").filter(|_| next.config.users.0.is_empty()),
         ),
         ("retention would delete records of", some_of(&shortened.iter().map(|topic| &**topic.name()).collect())),
+        ("retention may delete records of these sources, whose journals are not open", some_of(&unseen)),
     ];
     losses.into_iter().filter_map(|(what, names)| Some(format!("{what}: {}", names?))).collect()
 }

@@ -23,7 +23,7 @@ use tokio::sync::watch;
 
 pub use self::bases::check_views;
 pub use self::change::{Application, Rejection};
-pub use self::plan::Plan;
+pub use self::plan::{Plan, check_owners};
 use self::record::{Origin, Record};
 pub use self::start::{FileEffect, file_effect};
 pub use self::survey::Survey;

@@ -40,7 +40,7 @@ impl Plan {
         let surveys = stream::iter(surveys).buffer_unordered(DATABASES_AT_ONCE).try_collect::<HashMap<_, _>>();
         let late = |_| Rejection::Unavailable(format!("the databases did not answer in {CHECK_TIME_MAX:?}; try again"));
         let surveys = tokio::time::timeout(CHECK_TIME_MAX, surveys).await.map_err(late)??;
-        check_owners(&surveys, &next.config, parts)?;
+        check_owners(&surveys, &next.config, |topic| parts.owners.of_stored(topic))?;
 
         let mut changes = current.config.changes_to(&next.config);
         for change in &mut changes {
@@ -81,7 +81,7 @@ pub(super) async fn check_at_start(
         };
         surveys.insert(name, survey);
     }
-    check_owners(&surveys, &next.config, parts)?;
+    check_owners(&surveys, &next.config, |topic| parts.owners.of_stored(topic))?;
     let (upcoming, mut warnings) = gather(surveys, &current.config.changes_to(&next.config), &next.config, parts).await;
     warnings.extend(waits::check(&current.config, &next.config, &parts.sources)?);
     parts.views.check_new(&next.config.views, &upcoming).await.map_err(Rejection::Invalid)?;
@@ -160,12 +160,16 @@ async fn survey(
 }
 
 /// A topic has one source, for good.
-fn check_owners(surveys: &HashMap<String, Survey>, next: &Config, parts: &Parts) -> Result<(), Rejection> {
+pub fn check_owners(
+    surveys: &HashMap<String, Survey>,
+    next: &Config,
+    of_stored: impl Fn(&str) -> Option<Owner>,
+) -> Result<(), Rejection> {
     let (mut owners, views) = (HashMap::new(), BTreeSet::from_iter(next.views.iter().map(|view| &view.name)));
     for (name, survey) in surveys {
         for topic in survey.topics.keys() {
             let surveyed = owners.insert(topic, name).cloned().map(Owner::Source);
-            let owner = parts.owners.of_stored(topic).or(surveyed).or(views.contains(topic).then_some(Owner::View));
+            let owner = of_stored(topic).or(surveyed).or(views.contains(topic).then_some(Owner::View));
             let Some(owner) = owner.filter(|owner| *owner != Owner::Source(name.clone())) else { continue };
             let problem = Problem::new(format!("the topic {topic} belongs to {owner}"), "rename it with a route");
             return Err(Rejection::Invalid(format!("source {name}: {problem}")));

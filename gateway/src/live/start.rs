@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use futures::future::try_join_all;
+use futures::future::join_all;
 use parking_lot::Mutex;
 use tiered_storage::{Bucket, Follower, Inspector, Series};
 use tokio::sync::watch;
@@ -92,9 +92,10 @@ async fn check(bucket: &Bucket, number: u64, current: &Resolved, next: &Resolved
     parts.claim_views(current, next, number + 1).await
 }
 
+/// A damaged journal is left out, as it will be when the node runs.
 async fn follow_topics(bucket: &Bucket, config: &Config, parts: &Parts) -> tiered_storage::Result<Vec<Follower>> {
     let names = bucket.journals().await?.into_iter().filter_map(|name| Name::parse(&name));
-    let following = names.filter(|name| matches!(name, Name::Source(_) | Name::Produced(_))).map(async |name| {
+    let following = names.filter(Name::has_topics).map(async |name| {
         let follower = bucket.follow_journal(&name.to_string(), config.storage.journal_options()).await?;
         match name {
             Name::Source(source) => parts.sources.serve(&source, follower.journal()),
@@ -102,5 +103,6 @@ async fn follow_topics(bucket: &Bucket, config: &Config, parts: &Parts) -> tiere
         }
         Ok(follower)
     });
-    try_join_all(following).await
+    let is_damaged = |outcome: &tiered_storage::Result<_>| outcome.as_ref().is_err_and(|error| !error.is_retriable());
+    join_all(following).await.into_iter().filter(|outcome| !is_damaged(outcome)).collect()
 }

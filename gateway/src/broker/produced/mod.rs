@@ -163,6 +163,10 @@ impl Produced {
             let creates = matches!(change, TopicChange::Create { .. });
             return Err(if creates { Refusal::topic_exists(name) } else { Refusal::captured() });
         }
+        // The first shard may have any name.
+        if self.shards[0].journal.get().is_none() {
+            return Err(Refusal::unavailable());
+        }
         let before = self.shards[self.shard_of(name)].journal.get().and_then(|journal| journal.topic(name));
         let tries = Tries::through_a_takeover();
         loop {
@@ -210,7 +214,8 @@ impl TopicStore for Produced {
     }
 
     fn creates_on_request(&self, name: &str) -> bool {
-        self.defaults.auto_create && !self.sources.claims(name)
+        // An empty topic in the place of one that is only out of sight would reset its consumers.
+        self.defaults.auto_create && !self.sources.claims(name) && !self.leaders.unopened().may_have_topics()
     }
 
     fn settings(&self, topic: &dyn wire::Topic) -> Settings {

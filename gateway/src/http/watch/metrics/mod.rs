@@ -39,6 +39,8 @@ pub(super) async fn show(State(node): State<Arc<Node>>, caller: Caller) -> Resul
         for (name, help, value) in node.leaders.overview().iter().flat_map(Overview::gauges) {
             out.single(name, help, value);
         }
+        let unopened = node.leaders.unopened().all().len() as u64;
+        out.single("journals_unopened", "Journals that this node has failed to open", unopened);
         write_history(node.watched.bucket.usage(), &mut out);
         write_topics(&node, &mut out);
         write_groups(&groups, &mut out);
