@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use uuid::Uuid;
 
-use crate::batch::Batch;
+use crate::records::batch::Batch;
 
 /// The topics that a broker serves. They may be added while it runs.
 pub trait Backend: Send + Sync {

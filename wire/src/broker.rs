@@ -13,18 +13,18 @@ use tracing::{debug, warn};
 use crate::backend::Backend;
 use crate::cluster::Cluster;
 use crate::connection;
-use crate::fetch_sessions::FetchSessions;
-use crate::frame::Hangup;
+use crate::connection::frame::Hangup;
+use crate::connection::memory_budget::MemoryBudget;
+use crate::connection::session::{Endpoint, Session};
+use crate::fetch::precedence::Precedence;
+use crate::fetch::sessions::FetchSessions;
+use crate::fetch::spread::Turns;
 use crate::group::Groups;
-use crate::limits::Limits;
-use crate::listener::{self, Accepted, Listener};
-use crate::login::Users;
-use crate::memory_budget::MemoryBudget;
-use crate::precedence::Precedence;
+use crate::net::limits::Limits;
+use crate::net::listener::{self, Accepted, Listener};
+use crate::net::login::Users;
+use crate::net::traffic::Traffic;
 use crate::produce::TopicStore;
-use crate::session::{Endpoint, Session};
-use crate::spread::Turns;
-use crate::traffic::Traffic;
 
 /// How long a broker that has left its cluster still names the others. Clients reconnect within a second.
 const FAREWELL: Duration = Duration::from_secs(3);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::broker::Broker;
-use crate::session::Endpoint;
+use crate::connection::session::Endpoint;
 
 /// What a broker is told of its cluster. Who leads a partition is the partition's to say.
 pub trait Cluster: Send + Sync {

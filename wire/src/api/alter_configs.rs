@@ -10,10 +10,10 @@ use kafka_protocol::messages::{
 use super::describe_configs::TOPIC_RESOURCE;
 use super::topic_changes::commit;
 use super::{Answer, Api, Request};
-use crate::access::{Operation, Resource};
 use crate::broker::Broker;
-use crate::guard::Kind::{Structs, Text};
-use crate::guard::{Field, I8, field};
+use crate::connection::guard::Kind::{Structs, Text};
+use crate::connection::guard::{Field, I8, field};
+use crate::net::access::{Operation, Resource};
 use crate::produce::{Commits, Mode, Refusal, Settings, TopicChange};
 
 const SET: i8 = 0;

@@ -5,9 +5,9 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 
 use super::{APIS, Answer, Api, encode};
-use crate::frame::ResponseWriter;
-use crate::guard::Kind::Text;
-use crate::guard::field;
+use crate::connection::frame::ResponseWriter;
+use crate::connection::guard::Kind::Text;
+use crate::connection::guard::field;
 
 pub(super) const API: Api = Api {
     key: ApiKey::ApiVersions,

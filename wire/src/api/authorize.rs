@@ -8,10 +8,10 @@ use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
 use super::Request;
-use crate::access::{Operation, Resource};
 use crate::backend::Topic;
 use crate::broker::Broker;
 use crate::group::Coordinator;
+use crate::net::access::{Operation, Resource};
 
 pub(super) type FoundTopic = Result<Arc<dyn Topic>, ResponseError>;
 

@@ -8,9 +8,9 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::describe_acls::FILTER;
 use super::{Answer, Api, Request};
-use crate::access::{Operation, Resource};
-use crate::guard::Kind::Structs;
-use crate::guard::field;
+use crate::connection::guard::Kind::Structs;
+use crate::connection::guard::field;
+use crate::net::access::{Operation, Resource};
 
 const DECLARED: &str = "ACLs are declared in logweir's configuration: change `users` there.";
 

@@ -8,11 +8,11 @@ use kafka_protocol::messages::{ApiKey, ConsumerGroupDescribeRequest, ConsumerGro
 
 use super::consumer_group_heartbeat::by_topic;
 use super::{Answer, Api, Request, text};
-use crate::access::{Operation, Resource};
 use crate::broker::Broker;
+use crate::connection::guard::Kind::{Text, Values};
+use crate::connection::guard::{I8, field};
 use crate::group::{Consumer, Partitions};
-use crate::guard::Kind::{Text, Values};
-use crate::guard::{I8, field};
+use crate::net::access::{Operation, Resource};
 
 const CONSUMER_MEMBER_TYPE: i8 = 1;
 

@@ -10,11 +10,11 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::{Answer, Api, Request, text};
-use crate::access::{Operation, Resource};
 use crate::broker::Broker;
+use crate::connection::guard::Kind::{Structs, Text, Values};
+use crate::connection::guard::{I32, UUID, field};
 use crate::group::{Assignor, Beat, BeatAnswer, BeatRefusal, Coordinator, Partitions, Subscription};
-use crate::guard::Kind::{Structs, Text, Values};
-use crate::guard::{I32, UUID, field};
+use crate::net::access::{Operation, Resource};
 
 pub(super) const API: Api = Api {
     key: ApiKey::ConsumerGroupHeartbeat,

@@ -5,10 +5,10 @@ use kafka_protocol::messages::{ApiKey, CreatePartitionsRequest, CreatePartitions
 
 use super::topic_changes::{check_placement, commit};
 use super::{Answer, Api, Request};
-use crate::access::{Operation, Resource};
 use crate::broker::Broker;
-use crate::guard::Kind::{Structs, Text, Values};
-use crate::guard::{Field, I8, I32, field};
+use crate::connection::guard::Kind::{Structs, Text, Values};
+use crate::connection::guard::{Field, I8, I32, field};
+use crate::net::access::{Operation, Resource};
 use crate::produce::{Commits, Mode, Refusal, TopicChange};
 
 const TOPIC: &[Field] =

@@ -12,10 +12,10 @@ use super::describe_configs::topic_entries;
 use super::partition::LOOKUP_WAIT;
 use super::topic_changes::{check_placement, commit};
 use super::{Answer, Api, Request, put_string};
-use crate::access::{Operation, Resource};
 use crate::broker::Broker;
-use crate::guard::Kind::{Structs, Text, Values};
-use crate::guard::{Field, I8, I16, I32, field};
+use crate::connection::guard::Kind::{Structs, Text, Values};
+use crate::connection::guard::{Field, I8, I16, I32, field};
+use crate::net::access::{Operation, Resource};
 use crate::produce::{Commits, Mode, Refusal, Settings, TopicChange};
 
 const NAME_MAX_BYTES: usize = 249;

@@ -7,10 +7,10 @@ use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{ApiKey, DeleteGroupsRequest, DeleteGroupsResponse};
 
 use super::{Answer, Api, Request, error_code};
-use crate::access::Operation;
 use crate::broker::Broker;
-use crate::guard::Kind::{Text, Values};
-use crate::guard::field;
+use crate::connection::guard::Kind::{Text, Values};
+use crate::connection::guard::field;
+use crate::net::access::Operation;
 
 pub(super) const API: Api = Api {
     key: ApiKey::DeleteGroups,

@@ -7,10 +7,10 @@ use kafka_protocol::messages::{ApiKey, DeleteRecordsRequest, DeleteRecordsRespon
 
 use super::topic_changes::commit;
 use super::{Answer, Api, Request};
-use crate::access::Operation;
 use crate::broker::Broker;
-use crate::guard::Kind::{Structs, Text};
-use crate::guard::{Field, I32, I64, field};
+use crate::connection::guard::Kind::{Structs, Text};
+use crate::connection::guard::{Field, I32, I64, field};
+use crate::net::access::Operation;
 use crate::produce::{Commits, Mode, Refusal, TopicChange};
 
 /// Asks for all records to go.

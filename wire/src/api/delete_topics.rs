@@ -9,10 +9,10 @@ use kafka_protocol::messages::{ApiKey, DeleteTopicsRequest, DeleteTopicsResponse
 
 use super::topic_changes::commit;
 use super::{Answer, Api, Request, put_string, text};
-use crate::access::Operation;
 use crate::broker::Broker;
-use crate::guard::Kind::{Structs, Text, Values};
-use crate::guard::{I32, UUID, field};
+use crate::connection::guard::Kind::{Structs, Text, Values};
+use crate::connection::guard::{I32, UUID, field};
+use crate::net::access::Operation;
 use crate::produce::{Commits, Mode, Refusal, TopicChange};
 
 pub(super) const API: Api = Api {

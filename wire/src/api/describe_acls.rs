@@ -7,11 +7,11 @@ use kafka_protocol::messages::describe_acls_response::{AclDescription, DescribeA
 use kafka_protocol::messages::{ApiKey, DescribeAclsRequest, DescribeAclsResponse};
 
 use super::{Answer, Api, Request, text};
-use crate::access::{Grant, Operation, Pattern, Resource, ResourceKind};
 use crate::broker::Broker;
-use crate::guard::Kind::Text;
-use crate::guard::{Field, I8, field};
-use crate::login::Users;
+use crate::connection::guard::Kind::Text;
+use crate::connection::guard::{Field, I8, field};
+use crate::net::access::{Grant, Operation, Pattern, Resource, ResourceKind};
+use crate::net::login::Users;
 
 const ANY: i8 = 1;
 const ALLOW: i8 = 3;

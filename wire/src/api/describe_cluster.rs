@@ -5,9 +5,9 @@ use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{ApiKey, DescribeClusterRequest, DescribeClusterResponse};
 
 use super::{Answer, Api, Request, text};
-use crate::access::Resource;
 use crate::broker::Broker;
-use crate::guard::{I8, field};
+use crate::connection::guard::{I8, field};
+use crate::net::access::Resource;
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;

@@ -12,10 +12,10 @@ use kafka_protocol::messages::{ApiKey, DescribeConfigsRequest, DescribeConfigsRe
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Answer, Api, Request, put_string, text};
-use crate::access::{Operation, Resource};
 use crate::broker::Broker;
-use crate::guard::Kind::{Structs, Text, Values};
-use crate::guard::{Field, I8, field};
+use crate::connection::guard::Kind::{Structs, Text, Values};
+use crate::connection::guard::{Field, I8, field};
+use crate::net::access::{Operation, Resource};
 use crate::produce::{Refusal, SETTINGS, Settings, ValueType};
 
 pub(super) const TOPIC_RESOURCE: i8 = 2;

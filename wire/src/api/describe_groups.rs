@@ -12,12 +12,12 @@ use kafka_protocol::messages::{ApiKey, DescribeGroupsRequest, DescribeGroupsResp
 
 use super::consumer_group_heartbeat::by_topic;
 use super::{Answer, Api, Request, text};
-use crate::access::{Operation, Resource};
 use crate::backend::Topic;
 use crate::broker::Broker;
+use crate::connection::guard::Kind::{Text, Values};
+use crate::connection::guard::{I8, field};
 use crate::group::{Consumers, Membership};
-use crate::guard::Kind::{Text, Values};
-use crate::guard::{I8, field};
+use crate::net::access::{Operation, Resource};
 
 pub(super) const API: Api = Api {
     key: ApiKey::DescribeGroups,

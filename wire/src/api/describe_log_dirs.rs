@@ -8,11 +8,11 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 use kafka_protocol::messages::{ApiKey, DescribeLogDirsRequest, DescribeLogDirsResponse};
 
 use super::{Answer, Api, Request, text};
-use crate::access::{Operation, Resource};
 use crate::backend::Topic;
 use crate::broker::Broker;
-use crate::guard::Kind::{Structs, Text, Values};
-use crate::guard::{I32, field};
+use crate::connection::guard::Kind::{Structs, Text, Values};
+use crate::connection::guard::{I32, field};
+use crate::net::access::{Operation, Resource};
 
 /// The bucket's address is not for every client to know.
 const DIRECTORY: &str = "/logweir";

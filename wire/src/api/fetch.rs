@@ -25,16 +25,16 @@ use super::fetch_response::{self, FetchedPartition, FetchedTopic};
 use super::partition::led_partition;
 use super::read_replica::ReadReplicas;
 use super::{Answer, Api, Request};
-use crate::access::Operation;
 use crate::backend::{Partition, PartitionError};
-use crate::batch::Batch;
 use crate::broker::Broker;
-use crate::codec::Codec;
-use crate::guard::Kind::{Struct, Structs, Text, Values};
-use crate::guard::{Field, I8, I32, I64, UUID, field};
-use crate::memory_budget::{MemoryBudget, Reservation};
-use crate::message_set;
-use crate::quota::Quota;
+use crate::connection::guard::Kind::{Struct, Structs, Text, Values};
+use crate::connection::guard::{Field, I8, I32, I64, UUID, field};
+use crate::connection::memory_budget::{MemoryBudget, Reservation};
+use crate::net::access::Operation;
+use crate::net::quota::Quota;
+use crate::records::batch::Batch;
+use crate::records::codec::Codec;
+use crate::records::message_set;
 
 /// The most record bytes in a response, whatever the client allows, unless its first batch alone is larger.
 const RESPONSE_MAX_BYTES: usize = 8 << 20;

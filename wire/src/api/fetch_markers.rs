@@ -9,7 +9,7 @@ use kafka_protocol::messages::FetchRequest;
 
 use super::Request;
 use super::fetch_response::FetchedPartition;
-use crate::batch::Batch;
+use crate::records::batch::Batch;
 
 /// Lag drains this soon, however long a client is willing to wait.
 const HOLD_MAX: Duration = Duration::from_secs(1);

@@ -10,10 +10,10 @@ use uuid::Uuid;
 use super::partition::check_epoch;
 use super::{Answer, Request, error_code, is_flexible};
 use crate::backend::Partition;
-use crate::batch::{Batch, put_unsigned_varint};
-use crate::fetch_sessions::Turn;
-use crate::frame::ResponseWriter;
-use crate::memory_budget::Reservation;
+use crate::connection::frame::ResponseWriter;
+use crate::connection::memory_budget::Reservation;
+use crate::fetch::sessions::Turn;
+use crate::records::batch::{Batch, put_unsigned_varint};
 
 const UNKNOWN_OFFSET: i64 = -1;
 

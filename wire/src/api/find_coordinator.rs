@@ -7,10 +7,10 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::init_producer_id::NO_TRANSACTIONS;
 use super::{Answer, Api, Request, text};
-use crate::access::{Operation, Resource};
 use crate::broker::Broker;
-use crate::guard::Kind::{Text, Values};
-use crate::guard::{I8, field};
+use crate::connection::guard::Kind::{Text, Values};
+use crate::connection::guard::{I8, field};
+use crate::net::access::{Operation, Resource};
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;

@@ -3,11 +3,11 @@
 use kafka_protocol::messages::{ApiKey, HeartbeatRequest, HeartbeatResponse};
 
 use super::{Answer, Api, Request, error_code};
-use crate::access::Operation;
 use crate::broker::Broker;
+use crate::connection::guard::Kind::Text;
+use crate::connection::guard::{I32, field};
 use crate::group::Caller;
-use crate::guard::Kind::Text;
-use crate::guard::{I32, field};
+use crate::net::access::Operation;
 
 pub(super) const API: Api = Api {
     key: ApiKey::Heartbeat,

@@ -5,9 +5,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, InitProducerIdResponse};
 
 use super::{Answer, Api, Request};
-use crate::access::Operation;
-use crate::guard::Kind::Text;
-use crate::guard::{I16, I32, I64, field};
+use crate::connection::guard::Kind::Text;
+use crate::connection::guard::{I16, I32, I64, field};
+use crate::net::access::Operation;
 
 /// Producers take this as fatal. They retry most other errors until their own timeout.
 pub(super) const NO_TRANSACTIONS: ResponseError = ResponseError::TransactionalIdAuthorizationFailed;

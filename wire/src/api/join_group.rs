@@ -9,11 +9,11 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::{Answer, Api, Request, text};
-use crate::access::Operation;
 use crate::broker::Broker;
+use crate::connection::guard::Kind::{Blob, Structs, Text};
+use crate::connection::guard::{I32, field};
 use crate::group::{Join, JoinRefusal, Joined, MemberProfile, Protocol};
-use crate::guard::Kind::{Blob, Structs, Text};
-use crate::guard::{I32, field};
+use crate::net::access::Operation;
 
 /// A member's id starts with its instance or client id, cut to this so that it always fits a string.
 const MEMBER_ID_PREFIX_MAX_CHARS: usize = 255;

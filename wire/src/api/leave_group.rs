@@ -4,10 +4,10 @@ use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{ApiKey, LeaveGroupRequest, LeaveGroupResponse};
 
 use super::{Answer, Api, Request, error_code};
-use crate::access::Operation;
 use crate::broker::Broker;
-use crate::guard::Kind::{Structs, Text};
-use crate::guard::{Field, field};
+use crate::connection::guard::Kind::{Structs, Text};
+use crate::connection::guard::{Field, field};
+use crate::net::access::Operation;
 
 const MEMBER: &[Field] = &[field("member_id", Text), field("group_instance_id", Text), field("reason", Text).since(5)];
 

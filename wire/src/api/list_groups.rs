@@ -7,11 +7,11 @@ use kafka_protocol::messages::{ApiKey, ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Answer, Api, Request, text};
-use crate::access::{Operation, Resource};
 use crate::broker::Broker;
+use crate::connection::guard::Kind::{Text, Values};
+use crate::connection::guard::field;
 use crate::group::Summary;
-use crate::guard::Kind::{Text, Values};
-use crate::guard::field;
+use crate::net::access::{Operation, Resource};
 
 pub(super) const API: Api = Api {
     key: ApiKey::ListGroups,

@@ -11,11 +11,11 @@ use tokio::time::Instant;
 
 use super::partition::{LOOKUP_WAIT, led_partition, look_up};
 use super::{Answer, Api, Request};
-use crate::access::Operation;
 use crate::backend::{FoundOffset, OffsetQuery, Partition};
 use crate::broker::Broker;
-use crate::guard::Kind::{Structs, Text};
-use crate::guard::{Field, I8, I32, I64, field};
+use crate::connection::guard::Kind::{Structs, Text};
+use crate::connection::guard::{Field, I8, I32, I64, field};
+use crate::net::access::Operation;
 
 /// A look-up by time may read from storage.
 const CONCURRENT_LOOKUPS_MAX: usize = 16;

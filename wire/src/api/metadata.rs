@@ -11,12 +11,12 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{ApiKey, BrokerId, MetadataRequest, MetadataResponse, TopicName};
 
 use super::{Answer, Api, Request, error_code, text};
-use crate::access::{Operation, Resource};
 use crate::backend::{Leadership, Partition, Topic};
 use crate::broker::Broker;
 use crate::cluster::Brokers;
-use crate::guard::Kind::{Structs, Text};
-use crate::guard::{I8, UUID, field};
+use crate::connection::guard::Kind::{Structs, Text};
+use crate::connection::guard::{I8, UUID, field};
+use crate::net::access::{Operation, Resource};
 
 pub(super) const API: Api = Api {
     key: ApiKey::Metadata,

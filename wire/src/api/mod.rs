@@ -52,11 +52,11 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable, Message, StrBytes};
 
-use crate::access::Principal;
 use crate::broker::Broker;
-use crate::frame::{Hangup, Response, ResponseWriter};
-use crate::guard::{self, Field};
-use crate::session::Session;
+use crate::connection::frame::{Hangup, Response, ResponseWriter};
+use crate::connection::guard::{self, Field};
+use crate::connection::session::Session;
+use crate::net::access::Principal;
 
 pub(crate) const APIS: &[Api] = &[
     sasl_handshake::API,

@@ -7,13 +7,13 @@ use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponseParti
 use kafka_protocol::messages::{ApiKey, OffsetCommitRequest, OffsetCommitResponse};
 
 use super::{Answer, Api, Request, error_code, take_string};
-use crate::access::Operation;
 use crate::backend::Topic;
 use crate::broker::Broker;
-use crate::frame::Hangup;
+use crate::connection::frame::Hangup;
+use crate::connection::guard::Kind::{Structs, Text};
+use crate::connection::guard::{Field, I32, I64, field};
 use crate::group::{Caller, CommittedOffset};
-use crate::guard::Kind::{Structs, Text};
-use crate::guard::{Field, I32, I64, field};
+use crate::net::access::Operation;
 
 /// Kafka's default.
 const METADATA_MAX_BYTES: usize = 4096;

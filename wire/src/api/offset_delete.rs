@@ -5,10 +5,10 @@ use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponseParti
 use kafka_protocol::messages::{ApiKey, OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::{Answer, Api, Request, error_code};
-use crate::access::Operation;
 use crate::broker::Broker;
-use crate::guard::Kind::{Structs, Text};
-use crate::guard::{Field, I32, field};
+use crate::connection::guard::Kind::{Structs, Text};
+use crate::connection::guard::{Field, I32, field};
+use crate::net::access::Operation;
 
 const TOPIC: &[Field] = &[field("name", Text), field("partitions", Structs(&[field("partition_index", I32)]))];
 

@@ -9,11 +9,11 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{ApiKey, OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
 use super::{Answer, Api, Request, error_code, text};
-use crate::access::{Operation, Resource};
 use crate::broker::Broker;
+use crate::connection::guard::Kind::{Structs, Text, Values};
+use crate::connection::guard::{Field, I8, I32, field};
 use crate::group::Offsets;
-use crate::guard::Kind::{Structs, Text, Values};
-use crate::guard::{Field, I8, I32, field};
+use crate::net::access::{Operation, Resource};
 
 const TOPICS: Field = field("topics", Structs(&[field("name", Text), field("partition_indexes", Values(&I32))]));
 const GROUP: &[Field] =

@@ -8,11 +8,11 @@ use tokio::time::Instant;
 
 use super::partition::{LOOKUP_WAIT, led_partition, look_up};
 use super::{Answer, Api, Request, error_code};
-use crate::access::Operation;
 use crate::backend::EpochEnd;
 use crate::broker::Broker;
-use crate::guard::Kind::{Structs, Text};
-use crate::guard::{Field, I32, field};
+use crate::connection::guard::Kind::{Structs, Text};
+use crate::connection::guard::{Field, I32, field};
+use crate::net::access::Operation;
 
 const PARTITION: &[Field] = &[field("partition", I32), field("current_leader_epoch", I32), field("leader_epoch", I32)];
 const UNDEFINED: EpochEnd = EpochEnd { leader_epoch: -1, end_offset: -1 };

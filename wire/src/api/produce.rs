@@ -14,14 +14,14 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::init_producer_id::NO_TRANSACTIONS;
 use super::topic_changes::{committed_by, deadline};
 use super::{Answer, Api, Request};
-use crate::access::Operation;
 use crate::backend::Topic;
 use crate::broker::Broker;
-use crate::frame::{Hangup, Response};
-use crate::guard::Kind::{Blob, Structs, Text};
-use crate::guard::{Field, I16, I32, UUID, field};
-use crate::message_set;
+use crate::connection::frame::{Hangup, Response};
+use crate::connection::guard::Kind::{Blob, Structs, Text};
+use crate::connection::guard::{Field, I16, I32, UUID, field};
+use crate::net::access::Operation;
 use crate::produce::{Commits, ProducedBatch, Refusal, Settings, Write};
+use crate::records::message_set;
 
 const NULL_STRING: [u8; 2] = [0xff; 2];
 /// What the batches of one request may come to.

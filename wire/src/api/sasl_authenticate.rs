@@ -5,8 +5,8 @@ use kafka_protocol::messages::{ApiKey, SaslAuthenticateRequest, SaslAuthenticate
 
 use super::{Answer, Api, Request};
 use crate::broker::Broker;
-use crate::guard::Kind::Blob;
-use crate::guard::field;
+use crate::connection::guard::Kind::Blob;
+use crate::connection::guard::field;
 
 pub(super) const API: Api = Api {
     key: ApiKey::SaslAuthenticate,

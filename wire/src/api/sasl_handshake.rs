@@ -4,9 +4,9 @@ use kafka_protocol::messages::{ApiKey, SaslHandshakeRequest, SaslHandshakeRespon
 
 use super::{Answer, Api, Request, error_code};
 use crate::broker::Broker;
-use crate::guard::Kind::Text;
-use crate::guard::field;
-use crate::login::MECHANISMS;
+use crate::connection::guard::Kind::Text;
+use crate::connection::guard::field;
+use crate::net::login::MECHANISMS;
 
 pub(super) const API: Api = Api {
     key: ApiKey::SaslHandshake,

@@ -3,11 +3,11 @@
 use kafka_protocol::messages::{ApiKey, SyncGroupRequest, SyncGroupResponse};
 
 use super::{Answer, Api, Request};
-use crate::access::Operation;
 use crate::broker::Broker;
+use crate::connection::guard::Kind::{Blob, Structs, Text};
+use crate::connection::guard::{I32, field};
 use crate::group::{Caller, Sync};
-use crate::guard::Kind::{Blob, Structs, Text};
-use crate::guard::{I32, field};
+use crate::net::access::Operation;
 
 pub(super) const API: Api = Api {
     key: ApiKey::SyncGroup,

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
-use crate::frame::{Hangup, Response};
+use crate::connection::frame::{Hangup, Response};
 
 /// The bytes of the responses that wait, and so the requests, before the connection reads no further.
 const UNANSWERED_MAX_BYTES: usize = 128 << 10;

@@ -9,8 +9,8 @@ use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError;
 
 use super::{Producer, Refusal, Settings};
-use crate::batch::{CODEC_AT, CRC_COVERS_FROM, FORMAT_AT, HEADER_BYTES, LENGTH_COUNTS_FROM};
-use crate::codec::{CODEC_ATTRIBUTES, Codec, CodecError};
+use crate::records::batch::{CODEC_AT, CRC_COVERS_FROM, FORMAT_AT, HEADER_BYTES, LENGTH_COUNTS_FROM};
+use crate::records::codec::{CODEC_ATTRIBUTES, Codec, CodecError};
 
 const TRANSACTION_ATTRIBUTES: i16 = 0x30;
 /// The latest time that fits an `i64` of microseconds.

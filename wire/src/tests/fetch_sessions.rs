@@ -6,7 +6,7 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
 use super::fetch::{offsets, request};
 use super::*;
-use crate::fetch_sessions::{FetchSessions, SESSIONS_MAX_BYTES};
+use crate::fetch::sessions::{FetchSessions, SESSIONS_MAX_BYTES};
 
 fn partitions(response: &FetchResponse) -> Vec<i32> {
     response.responses.iter().flat_map(|topic| &topic.partitions).map(|each| each.partition_index).collect()

@@ -12,9 +12,9 @@ use rand::prelude::*;
 
 use super::*;
 use crate::api::{APIS, Api, is_flexible};
-use crate::batch::put_unsigned_varint;
-use crate::frame::{FRAME_MAX_BYTES, Hangup};
-use crate::guard::{self, Field, Kind, Violation};
+use crate::connection::frame::{FRAME_MAX_BYTES, Hangup};
+use crate::connection::guard::{self, Field, Kind, Violation};
+use crate::records::batch::put_unsigned_varint;
 
 thread_local! {
     /// The bytes that this thread holds, and their peak.

@@ -21,6 +21,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::sync::watch;
 use uuid::Uuid;
 
+use crate::connection::session::Session;
 use crate::*;
 
 const TOPIC: &str = "orders";
@@ -220,9 +221,9 @@ impl Fixture {
         &self.logs.0[partition]
     }
 
-    fn session(&self) -> Arc<session::Session> {
+    fn session(&self) -> Arc<Session> {
         let endpoint = Arc::new(Endpoint { index: 0, host: "localhost".into(), port: 9092, anonymous: None });
-        Arc::new(session::Session::new(&self.broker.users, endpoint, Ipv4Addr::LOCALHOST.into(), &[]))
+        Arc::new(Session::new(&self.broker.users, endpoint, Ipv4Addr::LOCALHOST.into(), &[]))
     }
 
     fn connect(&self) -> Client {

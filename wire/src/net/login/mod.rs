@@ -22,7 +22,7 @@ use tracing::warn;
 use self::failures::Failures;
 pub(crate) use self::sasl::{Exchange, MECHANISMS, Step};
 pub use self::scram::ScramClient;
-use crate::access::Principal;
+use crate::net::access::Principal;
 
 /// Kafka's default. It hides the time that checking took, and slows guessing.
 const REFUSAL_DELAY: Duration = Duration::from_millis(100);

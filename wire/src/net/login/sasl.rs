@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::scram::{Challenge, Hash};
 use super::{LoginError, Users};
-use crate::access::Principal;
+use crate::net::access::Principal;
 
 pub(crate) const MECHANISMS: [(&str, Exchange); 3] = [
     ("PLAIN", Exchange::Plain),

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 
-use crate::access::Principal;
-use crate::login::{Exchange, LoginError, MECHANISMS, Step, Users};
-use crate::spread::Spread;
+use crate::fetch::spread::Spread;
+use crate::net::access::Principal;
+use crate::net::login::{Exchange, LoginError, MECHANISMS, Step, Users};
 
 /// What sets one listener apart from the others.
 #[derive(Clone, Debug)]

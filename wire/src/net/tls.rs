@@ -18,8 +18,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
-use crate::certificate_names;
-use crate::listener::Stream;
+use crate::net::certificate_names;
+use crate::net::listener::Stream;
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 /// Several times a system's whole bundle of authorities.

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::codec::{Codec, CodecError};
+use crate::records::codec::{Codec, CodecError};
 
 pub(crate) const HEADER_BYTES: usize = 61;
 /// The batch's length counts the bytes from here on.

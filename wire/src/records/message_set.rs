@@ -5,8 +5,8 @@
 use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::records::RecordBatchDecoder;
 
-use crate::batch::{Batch, BatchWriter, FORMAT_AT, Record};
-use crate::codec::{CODEC_ATTRIBUTES, Codec};
+use crate::records::batch::{Batch, BatchWriter, FORMAT_AT, Record};
+use crate::records::codec::{CODEC_ATTRIBUTES, Codec};
 
 const FORMAT: u8 = 1;
 

@@ -6,7 +6,7 @@ use std::ops::BitOr;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::quota::Quota;
+use crate::net::quota::Quota;
 
 /// Kafka's operations, with their codes in its protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

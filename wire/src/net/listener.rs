@@ -14,8 +14,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::{debug, error, warn};
 
-use crate::limits::Limits;
-use crate::tls::ServerTls;
+use crate::net::limits::Limits;
+use crate::net::tls::ServerTls;
 
 /// Accepting fails for as long as the process has no file descriptor left.
 const ACCEPT_RETRY: Duration = Duration::from_millis(250);

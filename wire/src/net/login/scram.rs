@@ -11,7 +11,7 @@ use ring::{digest, hmac, pbkdf2};
 use subtle::ConstantTimeEq;
 
 use super::{Account, LoginError, Users};
-use crate::access::Principal;
+use crate::net::access::Principal;
 
 /// Kafka's default, and the least that its clients accept.
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(4096).unwrap();

@@ -3,6 +3,11 @@
 //! A large request and the records of a response hold memory that all connections share. A connection keeps it only
 //! while it keeps pace or nobody else needs it, so a client that stalls loses its own connection and nothing more.
 
+pub(crate) mod frame;
+pub(crate) mod guard;
+pub(crate) mod memory_budget;
+pub(crate) mod session;
+
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,14 +18,14 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::access::Principal;
 use crate::api;
 use crate::broker::Broker;
-use crate::frame::{Hangup, Response};
-use crate::memory_budget::{MemoryBudget, Reservation};
+use crate::connection::frame::{Hangup, Response};
+use crate::connection::memory_budget::{MemoryBudget, Reservation};
+use crate::connection::session::Session;
+use crate::net::access::Principal;
+use crate::net::quota::Quota;
 use crate::produce::{Unanswered, is_write};
-use crate::quota::Quota;
-use crate::session::Session;
 
 /// A request up to this size takes no shared memory, so heartbeats and most fetches never wait for it.
 /// It is also the largest request before a login.

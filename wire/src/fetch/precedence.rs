@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout};
 
-use crate::quota::Quota;
+use crate::net::quota::Quota;
 
 /// The tail counts as being served for this long after a fetch got records from it.
 const TAIL_BUSY: Duration = Duration::from_secs(1);

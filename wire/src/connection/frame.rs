@@ -7,9 +7,9 @@ use bytes::{Buf, BufMut, Bytes};
 use futures::future::BoxFuture;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use crate::guard::Rejection;
-use crate::login::LoginError;
-use crate::memory_budget::Reservation;
+use crate::connection::guard::Rejection;
+use crate::connection::memory_budget::Reservation;
+use crate::net::login::LoginError;
 
 /// The most memory that one request may take: its bytes, and all that they decode into.
 pub(crate) const FRAME_MAX_BYTES: usize = 64 << 20;

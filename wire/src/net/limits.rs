@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use crate::frame::FRAME_MAX_BYTES;
+use crate::connection::frame::FRAME_MAX_BYTES;
 
 const REPLAY_BYTES_PER_SECOND_AND_CORE: u64 = 48 << 20;
 
