@@ -10,6 +10,7 @@ from chaos.run import run
 TOPIC = "db.bank.accounts"
 
 
+@pytest.mark.timeout(900)
 def test_a_cluster_under_random_faults_keeps_every_rule(tmp_path):
     run(seed=1, minutes=0.5, rate=5, folder=tmp_path)
     history = History.load(tmp_path)
