@@ -111,7 +111,9 @@ impl<S: Sink> Capture<'_, S> {
                 }
                 Kind::Rows => self.apply_rows(event, applying, is_undone).await?,
                 Kind::RowsQuery if self.feed.options.include_query => {
-                    applying.query = event.body.get(1..).map(|text| String::from_utf8_lossy(text).into_owned());
+                    let text = event.body.get(1..).map(|text| String::from_utf8_lossy(text).into_owned());
+                    // A trigger or a join can take a statement on one table to the events of another.
+                    applying.query = text.filter(|text| !self.feed.lineage.is_revealing(text));
                 }
                 Kind::RowsQuery => {}
                 Kind::Incident => {

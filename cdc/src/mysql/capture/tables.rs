@@ -102,7 +102,11 @@ impl<S: Sink> Capture<'_, S> {
     }
 
     pub(super) fn announce(&mut self, notice: &SchemaNotice, origin: &Origin) -> Result<(), SourceError> {
-        let SchemaNotice { database, table, ddl, table_changes } = notice;
+        let concealed = notice.subject.as_ref().filter(|_| self.feed.lineage.has_rules()).map(|(name, definition)| {
+            let hidden = definition.as_ref().map(|it| self.feed.lineage.hidden_columns(&self.scope.schema(name, it)));
+            notice.concealing(hidden.as_deref())
+        });
+        let SchemaNotice { database, table, ddl, table_changes, .. } = concealed.as_ref().unwrap_or(notice);
         self.feed.notice(
             Content::SchemaChanges,
             origin,

@@ -121,7 +121,7 @@ impl Step<'_> {
     fn note_table(&mut self, owner: Option<u32>, name: &TableName, change: Change, text: String) {
         if owner.is_none() && (self.tracks)(&name.namespace) {
             let table = self.catalog.entry(None, name).and_then(|entry| entry.as_ref().ok());
-            self.applied.notices.push(SchemaNotice::about_table(name, change, table.map(Arc::as_ref), text));
+            self.applied.notices.push(SchemaNotice::about_table(name, change, table, self.query, text));
         }
     }
 

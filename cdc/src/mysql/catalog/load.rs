@@ -87,8 +87,8 @@ impl Catalog {
             notices.extend(statements.map(|ddl| SchemaNotice::about_database(&database, ddl)));
             for (name, shown) in show_tables(conn, dialect, &self.tables_of(&database), Wording::Servers).await? {
                 if let (Ok(sql), Some(Ok(table))) = (shown, self.table(name)) {
-                    let ddl = Query::printed(&database, &sql, dialect).publishable_text(0..sql.len());
-                    notices.extend((!table.sequence).then(|| SchemaNotice::creating(name, table, ddl)));
+                    let query = Query::printed(&database, &sql, dialect);
+                    notices.extend((!table.sequence).then(|| SchemaNotice::creating(name, table, &query)));
                 }
             }
         }

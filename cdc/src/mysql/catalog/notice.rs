@@ -1,10 +1,14 @@
 //! The content of Debezium's schema-change topic.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
+use super::definition::same_name;
 use super::show::quoted_table;
 use super::{ColumnDef, SqlType, TableDef};
 use crate::change::TableName;
+use crate::mysql::ddl::{Item, Query};
 
 /// One record. The fields are the columns that [`crate::change::notice`] describes.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,6 +17,9 @@ pub struct SchemaNotice {
     pub table: Option<String>,
     pub ddl: String,
     pub table_changes: String,
+    /// The table that it is about, with its definition if that is known.
+    pub subject: Option<(TableName, Option<Arc<TableDef>>)>,
+    items: Vec<Item>,
 }
 
 #[derive(Clone, Copy)]
@@ -36,11 +43,46 @@ impl SchemaNotice {
         }
     }
 
-    pub(super) fn about_database(database: &str, ddl: String) -> Self {
-        Self { database: database.to_owned(), table: None, ddl, table_changes: "[]".to_owned() }
+    /// The notice without the defaults, labels and other literals of the `hidden` columns, or of all if they are not known.
+    pub fn concealing(&self, hidden: Option<&[String]>) -> Self {
+        let is_hidden = |name: &str| hidden.is_none_or(|hidden| hidden.iter().any(|each| same_name(each, name)));
+        let (mut ddl, mut copied) = (String::new(), 0);
+        let items = self.items.iter().filter(|item| item.words.iter().any(|word| is_hidden(word)));
+        for literal in items.flat_map(|item| &item.literals) {
+            ddl.extend([self.ddl.get(copied..literal.start).unwrap_or_default(), "'***'"]);
+            copied = literal.end;
+        }
+        ddl.push_str(self.ddl.get(copied..).unwrap_or_default());
+        let mut changes: Value = serde_json::from_str(&self.table_changes).unwrap_or_default();
+        let columns = changes.pointer_mut("/0/table/columns").and_then(Value::as_array_mut).into_iter().flatten();
+        for column in columns.filter(|column| column["name"].as_str().is_some_and(is_hidden)) {
+            // The length of a `SET` is that of its labels.
+            if !column["enumValues"].take().is_null() {
+                column["length"].take();
+            }
+            column["defaultValueExpression"].take();
+        }
+        Self { ddl, table_changes: changes.to_string(), ..self.clone() }
     }
 
-    pub(super) fn about_table(name: &TableName, change: Change, table: Option<&TableDef>, ddl: String) -> Self {
+    pub(super) fn about_database(database: &str, ddl: String) -> Self {
+        let (database, table_changes) = (database.to_owned(), "[]".to_owned());
+        Self { database, table: None, ddl, table_changes, subject: None, items: Vec::new() }
+    }
+
+    /// `ddl` is the text of `query`, or of a part of it.
+    pub(super) fn about_table(
+        name: &TableName,
+        change: Change,
+        table: Option<&Arc<TableDef>>,
+        query: &Query,
+        ddl: String,
+    ) -> Self {
+        let (subject, items) = (Some((name.clone(), table.cloned())), query.items_of(&ddl));
+        Self { subject, items, ..Self::describing(name, change, table.map(Arc::as_ref), ddl) }
+    }
+
+    fn describing(name: &TableName, change: Change, table: Option<&TableDef>, ddl: String) -> Self {
         let plain = Self::about_database(&name.namespace, ddl);
         let (kind, description) = match (change, table) {
             (Change::Drop, _) => ("DROP", Value::Null),
@@ -53,12 +95,12 @@ impl SchemaNotice {
         Self { table: Some(name.table.clone()), table_changes: changes.to_string(), ..plain }
     }
 
-    pub(super) fn creating(name: &TableName, table: &TableDef, ddl: String) -> Self {
-        Self::about_table(name, Change::Create, Some(table), ddl)
+    pub(super) fn creating(name: &TableName, table: &Arc<TableDef>, query: &Query) -> Self {
+        Self::about_table(name, Change::Create, Some(table), query, query.publishable_text(0..query.sql.len()))
     }
 
     pub(super) fn dropping(name: &TableName) -> Self {
-        Self::about_table(name, Change::Drop, None, format!("DROP TABLE IF EXISTS {}", quoted_table(name)))
+        Self::describing(name, Change::Drop, None, format!("DROP TABLE IF EXISTS {}", quoted_table(name)))
     }
 }
 

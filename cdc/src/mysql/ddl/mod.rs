@@ -12,6 +12,7 @@ mod data_type;
 mod key;
 mod lexer;
 mod literal;
+mod literals;
 mod parser;
 mod query;
 mod statement;
@@ -22,6 +23,7 @@ pub(super) mod tests;
 pub(super) mod text;
 mod write;
 
+pub use literals::Item;
 pub use query::{MalformedQuery, Query};
 pub(super) use query::{Mode, Session};
 pub use statement::{Statement, Xid};
