@@ -9,6 +9,7 @@ mod catch_up;
 mod client;
 mod definition;
 mod evidence;
+mod format_1;
 mod lsn;
 mod options;
 mod ownership;
@@ -21,6 +22,7 @@ pub mod types;
 mod wal;
 
 pub(crate) use capture::{Reader, check_rebind, transaction_to_skip};
+pub(crate) use format_1::tables as format_1_tables;
 pub use lsn::Lsn;
 pub use options::{PostgresOptions, PublicationMode, PublicationOptions, SlotOptions};
 pub use ownership::{Teardown, TornDown, tear_down};

@@ -84,7 +84,7 @@ fn render(batch: &RecordBatch) -> Vec<[String; 2]> {
 #[test]
 fn a_stamp_of_the_first_release_keeps_its_text_and_its_records() {
     let options = json!({
-        "columns": {"mask": [{"columns": [".*id"], "length": 2}]},
+        "columns": {"mask": [{"columns": [".*id"], "length": 2}], "keys": "clear"},
         "routes": [{"merge": {"from": "(.*)\\.t", "to": "$1"}}, {"flatten": {"fields": ["op"]}}],
     });
     let batch = route_one(&router(json!({"decimals": "precise"}), options), inserts(&table(&["id"]), &[&["a"]]));
@@ -168,7 +168,8 @@ fn hidden_values_are_nowhere_in_what_is_stored() {
     let [[key, value]] = render(&batch).try_into().unwrap();
     let after =
         json!({"masked": "***", "hashed": "d98221bb33cb9193e00fc7ac1e0e02a9", "cut": "a", "born": null, "seen": null});
-    assert_eq!((key.as_str(), &serde_json::from_str::<Value>(&value).unwrap()["after"]), (r#"{"id":"a"}"#, &after));
+    assert_eq!(serde_json::from_str::<Value>(&value).unwrap()["after"], after);
+    assert_eq!(key, r#"{"id":"77dd7ef7f6ad08001d51a4674c6acb68"}"#, "another token would change every topic's keys");
 }
 
 #[test]

@@ -42,11 +42,11 @@ impl Lineage {
         }
         match (own, replaced) {
             (Some(own), _) => {
-                self.suspect_renames(&mut line, own, true);
+                self.suspect_renames(&mut line, table, own, true);
                 line.gone = gone(own, &line);
             }
             (None, Some(_)) if table.columns.iter().any(|column| comes_from_own_name(table, column)) => {}
-            (None, Some(replaced)) => self.suspect_renames(&mut line, replaced, false),
+            (None, Some(replaced)) => self.suspect_renames(&mut line, table, replaced, false),
             (None, None) if is_later => self.suspect_copy(&mut line, table),
             (None, None) => {}
         }
@@ -78,8 +78,9 @@ impl Lineage {
     }
 
     /// Gives each column with a new name the past of those that it could have been.
-    fn suspect_renames(&self, line: &mut Line, before: &Line, is_same_table: bool) {
-        let now = line.columns.clone();
+    fn suspect_renames(&self, line: &mut Line, table: &TableSchema, before: &Line, is_same_table: bool) {
+        // With only the ids that the reader is sure of.
+        let now: Vec<_> = table.columns.iter().map(Strand::of).collect();
         let has_id = |among: &[Strand], it: &Strand| {
             is_same_table && it.id.is_some() && among.iter().any(|other| other.id == it.id)
         };

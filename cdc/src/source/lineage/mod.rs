@@ -6,7 +6,6 @@
 //! with the changes, so a replay hides the same.
 
 mod descent;
-mod format_1;
 mod hidden;
 mod keys;
 mod line;
@@ -88,7 +87,7 @@ impl Lineage {
             return Ok(());
         }
         let newest: HashMap<_, _> = newest.iter().map(|table| (&table.name, table)).collect();
-        let known: HashMap<_, _> = format_1::tables(state).collect();
+        let known: HashMap<_, _> = crate::postgres::format_1_tables(state).collect();
         for name in ledger.captured() {
             let (id, definition) = known.get(name).map_or((None, None), |(id, it)| (Some(*id), it.as_ref()));
             let last = match (definition, newest.get(name)) {
@@ -182,7 +181,7 @@ impl Lineage {
     }
 
     /// The names of the columns that rules apply to, in a table that need not be captured. Nothing is noted.
-    pub fn hidden_columns(&self, table: &TableSchema) -> Vec<String> {
+    pub(crate) fn hidden_columns(&self, table: &TableSchema) -> Vec<String> {
         let traced = self.descend(table).annotate(table, &self.rules);
         let hidden = traced.columns.iter().filter(|column| self.rules.rule_of(&traced.name, column).is_some());
         hidden.flat_map(|column| column.former_names.iter().chain([&column.name])).cloned().collect()
@@ -193,7 +192,7 @@ impl Lineage {
     }
 
     /// Whether a statement names a hidden column or its table, and so may hold its values.
-    pub fn is_revealing(&self, statement: &str) -> bool {
+    pub(crate) fn is_revealing(&self, statement: &str) -> bool {
         self.hidden.is_named_in(statement)
     }
 

@@ -1,4 +1,4 @@
-//! What a checkpoint of format 1 knows of its tables on PostgreSQL. A table can be renamed while the gateway is being upgraded.
+//! What a checkpoint of format 1 knows of its tables. A table can be renamed while the gateway is being upgraded.
 
 use std::collections::HashMap;
 
@@ -20,7 +20,7 @@ struct Definition {
 }
 
 /// Each table's name and id, and its definition if the log has had a change of it.
-pub(super) fn tables(state: &State) -> impl Iterator<Item = (TableName, (TableId, Option<TableSchema>))> {
+pub(crate) fn tables(state: &State) -> impl Iterator<Item = (TableName, (TableId, Option<TableSchema>))> {
     let definitions = entries(state, "relations/").filter_map(|(_, value)| serde_json::from_slice(value).ok());
     let mut schemas: HashMap<_, _> = definitions.map(|it: Definition| (it.relation.oid, it.schema)).collect();
     let members = entries(state, "members/").filter_map(|(_, value)| serde_json::from_slice(value).ok());
