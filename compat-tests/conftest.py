@@ -1,4 +1,4 @@
-"""The fixtures of the suite. docs/testing.md describes them."""
+"""The fixtures of the suite. docs/reference/testing.md describes them."""
 
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping

@@ -1,4 +1,5 @@
-# docs/kubernetes.md explains these values, and docs/configuration.md the keys that are passed on to logweir.
+# docs/guides/kubernetes.md explains these values, and docs/reference/configuration.md the keys that are passed on to
+# logweir.
 
 image:
   # No image is published. Build the Dockerfile and push it to your registry.

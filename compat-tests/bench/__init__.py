@@ -1,1 +1,1 @@
-"""What `scripts/bench` runs. docs/performance.md describes each workload."""
+"""What `scripts/bench` runs. docs/reference/performance.md describes each workload."""

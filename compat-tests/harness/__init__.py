@@ -1,4 +1,4 @@
-"""Real servers, the built binary and stock clients, for tests and the benchmark. See docs/testing.md."""
+"""Real servers, the built binary and stock clients, for tests and the benchmark. See docs/reference/testing.md."""
 
 from harness.cluster import Cluster, Node
 from harness.etcd import Etcd

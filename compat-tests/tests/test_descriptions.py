@@ -39,7 +39,7 @@ def faults(schema, value):
 
 def examples():
     """The YAML of the docs that is a configuration, or a part of one source's."""
-    for page in [CHECKOUT / "README.md", *sorted(DOCS.glob("*.md"))]:
+    for page in [CHECKOUT / "README.md", *sorted(DOCS.rglob("*.md"))]:
         for number, text in enumerate(re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.S | re.M)):
             keys = yaml.safe_load(text)
             if not isinstance(keys, dict):
@@ -95,12 +95,12 @@ def names_in(value):
 
 def test_the_docs_and_the_schema_have_the_same_keys():
     known, documented = set(names_in(SCHEMA)), set()
-    for page in DOCS.glob("*.md"):
+    for page in DOCS.rglob("*.md"):
         for table in re.findall(r"^\| Key\b.*\n((?:\|.*\n)+)", page.read_text(), re.M):
             for cell in re.findall(r"^\|([^|]*)\|", table, re.M):
                 documented |= {word for code in re.findall(r"`(.*?)`", cell) for word in re.findall(r"[a-z_]+", code)}
     assert len(documented) > 100 and documented - known == set()
-    words = set(re.findall(r"\w+", "".join(page.read_text() for page in DOCS.glob("*.md"))))
+    words = set(re.findall(r"\w+", "".join(page.read_text() for page in DOCS.rglob("*.md"))))
     assert known - words == set()
 
 

@@ -42,6 +42,10 @@ def test_every_relative_link_and_anchor_resolves(page):
     assert broken == []
 
 
+def test_the_readme_links_to_every_page_of_the_manual():
+    assert set(MANUAL) - {target for target, _ in links(CHECKOUT / "README.md")} == set()
+
+
 def test_every_page_that_the_code_names_exists():
     files = [file for folder in CODE for file in (CHECKOUT / folder).rglob("*") if file.is_file()]
     written = [file for file in files if file.suffix in ("", ".js", ".py", ".rs", ".sh", ".tpl", ".txt", ".yaml")]

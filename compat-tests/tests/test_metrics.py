@@ -125,7 +125,7 @@ def test_requests_groups_and_jumps_are_counted_and_every_metric_is_documented(db
     *buckets, _, count = (sample for sample in durations if sample.labels["api"] == "OffsetCommit")
     assert all(lower.value <= upper.value for lower, upper in pairwise(buckets))
     assert (buckets[-1].labels["le"], buckets[-1].value, count.value) == ("+Inf", 2, 2)
-    documented = re.findall(r"`(logweir_[a-z_]+)`", (CHECKOUT / "docs" / "monitoring.md").read_text())
+    documented = re.findall(r"`(logweir_[a-z_]+)`", (CHECKOUT / "docs" / "guides" / "monitoring.md").read_text())
     assert set(re.findall(r"# TYPE (\w+)", text)) == set(documented)
 
 

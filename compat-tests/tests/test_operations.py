@@ -1,4 +1,4 @@
-"""The procedures of docs/operations.md, step by step."""
+"""The procedures of docs/guides/operations.md, step by step."""
 
 from harness import SteadyWrites, change_of, config_for, wait_until
 

@@ -1,4 +1,4 @@
-"""The Parquet files, as consumers and analysts see them. The queries are those printed in docs/storage.md."""
+"""The Parquet files, as consumers and analysts see them. The queries are those of docs/guides/querying-history.md."""
 
 import contextlib
 import datetime
@@ -13,7 +13,7 @@ import pytest
 from harness.tiers import QUICK, wait_for_parquet
 from harness.tools import CHECKOUT
 
-DOCS = (CHECKOUT / "docs" / "storage.md").read_text(encoding="utf-8")
+DOCS = (CHECKOUT / "docs" / "guides" / "querying-history.md").read_text(encoding="utf-8")
 DOCUMENTED_FOLDER = "logweir-data/topics/shop.app.orders"
 DOCUMENTED_TIME = "2026-03-01 12:00:00+00"
 WIDE = "-" + "9" * 35 + "." + "9" * 30

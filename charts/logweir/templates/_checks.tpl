@@ -25,7 +25,7 @@
 {{- end -}}
 {{- range $key := list "node_id" "listen" "advertise" "listeners" "admin" "tls" "admin_tls" "allow_unauthenticated" "storage" "cluster" "sources" "views" "users" -}}
 {{- if hasKey $values.config $key -}}
-{{- fail (printf "config.%s is written by the chart: use the values that docs/kubernetes.md gives for it" $key) -}}
+{{- fail (printf "config.%s is written by the chart: use the values that docs/guides/kubernetes.md gives for it" $key) -}}
 {{- end -}}
 {{- end -}}
 {{- if $values.external.enabled -}}

@@ -99,7 +99,7 @@ fn pem_files(connector: &mut Connector, name: &str, files: &Words, source: &mut 
         if !is_pem {
             connector.warnings.push(format!(
                 "{name} is a Java key store, and logweir reads PEM: export it to {}, which `{key}` names \
-                 (docs/migrating-from-debezium.md has the commands)",
+                 (docs/guides/migrating-from-debezium.md has the commands)",
                 file.display()
             ));
         }

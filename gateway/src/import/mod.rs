@@ -80,7 +80,7 @@ const LOSSY_MODES: &[(&str, &str, &str)] = &[
 ];
 
 const HEADER: &str = "\
-# Imported from a Debezium connector. docs/configuration.md describes every key.
+# Imported from a Debezium connector. docs/reference/configuration.md describes every key.
 listen: 127.0.0.1:9092
 admin: 127.0.0.1:9644
 storage:
