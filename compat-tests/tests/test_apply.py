@@ -71,8 +71,8 @@ def test_sources_come_and_go_while_the_others_keep_their_connections(db, pg_db, 
     assert "version 2 is in force" in apply(gateway, both).stdout
     assert "no changes: version 2" in apply(gateway, both).stdout
     before = gateway.read(topic, 1)
-    assert "remove source crm" in apply(gateway, gateway.config).stdout
-    assert gateway.http("/v1/sources/crm").status == 404
+    assert "remove source crm" in apply(gateway, gateway.config, "--yes").stdout
+    wait_until(lambda: gateway.status("crm")["state"] == "removed", "the source to show as removed")
     pg_db.execute("INSERT INTO items VALUES (2, 'two')")
     assert gateway.read(topic) == before
 

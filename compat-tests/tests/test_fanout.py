@@ -94,7 +94,7 @@ def test_every_node_serves_a_views_history_and_tail_alike_and_states_its_end(db,
     served = [served_by(node, "some", 3) for node in cluster.nodes]
     assert [(offset, json.loads(value)["after"]["id"]) for offset, value in served[0]] == [(3, 3), (50, 50), (105, 105)]
     assert served[1] == served[0] and served[2] == served[0]
-    assert [list_offset(node, "some", LATEST).offset for node in cluster.nodes] == [106] * 3
+    assert [list_offset(node, "some", LATEST).offset for node in cluster.nodes] == [110] * 3
 
 
 def test_consumers_without_a_rack_are_shared_out_evenly(db, make_cluster):

@@ -208,3 +208,18 @@ def test_a_statement_with_hidden_values_is_not_in_the_events_of_another_table(db
     db.execute("INSERT INTO audit VALUES (2)")
     queries = [record.value["source"]["query"] for record in gateway.read(db.topic("audit"), 2)]
     assert queries == [None, "INSERT INTO audit VALUES (2)"]
+
+
+def test_a_new_leader_goes_on_hiding_what_was_renamed_under_the_last_one(either_db, start_cluster):
+    db = either_db
+    db.execute(f"{USERS}; INSERT INTO users VALUES (1, 'ann', '{SECRET}')")
+    cluster = start_cluster(db, size=2, cluster={"lease": "3s"}, columns=excluding(db))
+    leader = cluster.leader_of()
+    db.execute("ALTER TABLE users RENAME COLUMN digest TO a; UPDATE users SET id = 2")
+    row_of(leader, db, "users", 2)
+    leader.kill()
+    db.execute("ALTER TABLE users RENAME COLUMN a TO b; UPDATE users SET id = 3")
+
+    successor = cluster.leader_of()
+    assert row_of(successor, db, "users", 3) == {"id": 3, "name": "ann"}
+    assert SECRET not in all_served(successor)
