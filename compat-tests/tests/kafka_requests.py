@@ -38,6 +38,7 @@ class Fetched:
     """The offset and value of each record of each batch."""
     replica: int
     """The node that the client is sent to, or -1."""
+    markers: list[int]
 
     @property
     def offsets(self) -> list[int]:
@@ -61,10 +62,11 @@ def fetch(
     topics = [topic_class(topic=topic, partitions=[partition])]
     request = api.FetchRequest(version=12, max_wait_ms=wait_ms, min_bytes=1, topics=topics, rack_id=rack)
     answer = call(gateway, request, api.FetchResponse).responses[0].partitions[0]
-    batches = [[(record.offset, record.value) for record in batch] for batch in MemoryRecords(bytes(answer.records))]
-    return Fetched(
-        answer.error_code, answer.high_watermark, len(answer.records), batches, answer.preferred_read_replica
-    )
+    received = list(MemoryRecords(bytes(answer.records)))
+    batches = [[(record.offset, record.value) for record in it] for it in received if not it.is_control_batch]
+    markers = [record.offset for it in received if it.is_control_batch for record in it]
+    size, replica = len(answer.records), answer.preferred_read_replica
+    return Fetched(answer.error_code, answer.high_watermark, size, batches, replica, markers)
 
 
 def list_offset(gateway: Gateway, topic: str, timestamp: int, partition: int = 0) -> Any:

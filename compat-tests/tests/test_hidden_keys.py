@@ -108,9 +108,9 @@ def test_a_snapshot_goes_on_after_a_crash_from_a_key_that_is_not_in_the_bucket(d
     db.execute("CREATE TABLE t (ssn VARCHAR(20) PRIMARY KEY, id INT)")
     db.insert("t", [(f"{SECRET}{n:04}", n) for n in range(300)])
     gate = Gate(db, 250)
-    gateway = make_gateway(db, snapshots=gate.snapshots(), columns={"exclude": [pattern(db, "t.ssn")]}).start()
+    gateway = make_gateway(db, snapshots=gate.snapshots(hold="0s"), columns={"exclude": [pattern(db, "t.ssn")]}).start()
     gate.await_arrival()
-    gateway.read(db.topic("t"), 200)
+    gateway.read(db.topic("t"), 100)
     gateway.kill()
     objects = [path.read_bytes() for path in gateway.storage.rglob("*") if path.is_file()]
     assert not any(SECRET.encode() in each for each in objects)

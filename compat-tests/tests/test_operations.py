@@ -3,7 +3,7 @@
 from harness import SteadyWrites, change_of, config_for, wait_until
 
 
-def test_a_folder_copied_to_a_bucket_becomes_a_cluster_with_the_same_records(db, bucket, start_gateway, start_cluster):
+def test_a_folder_copied_to_a_bucket_becomes_a_cluster_with_the_same_records(db, bucket, start_gateway, make_cluster):
     writes = SteadyWrites(db)
     single = start_gateway(db)
     writes.commit_one()
@@ -12,7 +12,9 @@ def test_a_folder_copied_to_a_bucket_becomes_a_cluster_with_the_same_records(db,
     for file in filter(lambda path: path.is_file(), single.storage.rglob("*")):
         bucket.put(str(file.relative_to(single.storage)), file.read_bytes())
 
-    node = start_cluster(db, size=2).node(2)
+    cluster = make_cluster(db)
+    cluster.make_node().take_over()
+    node = cluster.add_node()
     node.cli("verify", "--storage", bucket.url)
     writes.commit_one()
     after = node.read(writes.topic, len(writes.changes))

@@ -8,6 +8,7 @@ from applying import apply
 from harness import logweir, wait_until
 from harness.mysql import CDC_PASSWORD
 from slots import connector_of, ids, publications_of, slots_of, stop_and_release
+from watching import metric
 
 NOISE = "CREATE TABLE noise AS SELECT generate_series(1, 30000)"
 
@@ -24,11 +25,6 @@ def wait_for_removed(gateway, held=1):
         return status if status.get("state") == "removed" and status.get("retained_wal_bytes", 0) >= held else None
 
     return wait_until(shown, lambda: f"a removed source among {listed(gateway)}")
-
-
-def metric(gateway, series):
-    found = re.search(rf"^logweir_{re.escape(series)} (\d+)$", gateway.http("/metrics").text, re.M)
-    return found and int(found[1])
 
 
 def remove_by_restart(gateway):
@@ -48,8 +44,8 @@ def test_a_removed_source_is_shown_with_its_wal_until_one_command_tears_it_down(
     pg_db.execute(NOISE)
 
     assert wait_for_removed(gateway, held=1_000_000)["slot"] == slot
-    assert metric(gateway, 'source_retained_wal_bytes{source="shop"}') > 1_000_000
-    assert metric(gateway, 'source_state{source="shop",state="removed"}') == 1
+    assert metric(gateway, "source_retained_wal_bytes", source="shop") > 1_000_000
+    assert metric(gateway, "source_state", source="shop", state="removed") == 1
     assert "logweir teardown shop" in gateway.cli("status").stdout
     assert "is removed" in gateway.cli("source", "pause", "shop", check=False).stderr
 
@@ -132,7 +128,7 @@ def test_check_and_status_list_another_deployments_idle_slot_with_its_wal(pg_db,
 
     wait_until(lambda: abandoned in idle() and gateway.status()["slot"] not in idle(), lambda: f"more than {idle()}")
     assert idle()[abandoned]["database"] == other.name and idle()[abandoned]["retained_wal_bytes"] > 1_000_000
-    assert metric(gateway, 'source_idle_slot_wal_bytes{source="shop"}') > 1_000_000
+    assert metric(gateway, "source_idle_slot_wal_bytes", source="shop") > 1_000_000
     assert re.search(rf"^{abandoned} .* {other.name} +[\d.]+ MiB$", gateway.cli("status").stdout, re.M)
     assert re.search(rf"{abandoned} on \S+ is idle, and holds [\d.]+ MiB of WAL", logweir("check", pg_db.url).stdout)
 

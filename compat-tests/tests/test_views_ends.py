@@ -171,7 +171,7 @@ def test_a_follower_states_the_same_ends_and_carries_consumers_and_groups(db, ma
     for node in cluster.nodes:
         assert [list_offset(node, view, LATEST).offset for view in ("rare", "late")] == [50, 0]
         fetched = fetch(node, "rare", 8, rack=node.config["cluster"]["rack"])
-        assert (fetched.offsets, fetched.high_watermark) == ([49], 50)
+        assert (fetched.markers, fetched.high_watermark) == ([49], 50)
     groups = [f"team-{number}" for number in range(6)]
     for group in groups:
         wait_until(lambda group=group: 0 in [commit(node, "rare", 8, group) for node in cluster.nodes], "a commit")

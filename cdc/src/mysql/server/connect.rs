@@ -30,7 +30,9 @@ impl Endpoint {
             .pass(Some(options.url.password.reveal()))
             .prefer_socket(false)
             .tcp_keepalive(Some(KEEPALIVE))
+            // Without these two the driver would query them, under the server's limits.
             .max_allowed_packet(Some(PACKET_MAX_BYTES))
+            .wait_timeout(Some(session::IDLE_MAX_SECONDS))
             .connect_attribute("program_name", "logweir");
         let mut endpoint = Self { host: host.clone(), opts: opts.clone().ssl_opts(tls).into() };
         let mut conn = endpoint.try_connect().await;

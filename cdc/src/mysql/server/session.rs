@@ -1,5 +1,8 @@
 //! The session's settings. A server's defaults and its `init_connect` must not change what is read.
 
+/// The `wait_timeout` of [`PIN`].
+pub(super) const IDLE_MAX_SECONDS: usize = 86_400;
+
 /// Every connection runs this first. Each server passes over the other's executable comment.
 pub(super) const PIN: &str = concat!(
     // How statements are read, and what they mean.

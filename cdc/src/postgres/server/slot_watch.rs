@@ -20,12 +20,15 @@ pub(in crate::postgres) async fn show_slots(
 ) -> Result<(), SourceError> {
     let mut idle = idle_slots(client, left).await?;
     idle.iter_mut().for_each(|slot| slot.server = server.endpoint.host.to_string());
-    shared.report.lock().status.idle_slots = idle;
     // A source that is refused the slot of its name has none.
     let slot = Slot::find(server, client).await?.filter(|_| shared.report.lock().status.slot.is_some());
     let retained = slot.as_ref().and_then(|slot| slot.retained_bytes);
-    shared.report.lock().status.retained_wal_bytes = retained.map(|bytes| bytes.max(0).unsigned_abs());
-    shared.report.lock().backlog.ends = slot.iter().filter_map(|slot| Some((0, slot.log_end?.0))).collect();
+    {
+        let mut report = shared.report.lock();
+        report.status.idle_slots = idle;
+        report.status.retained_wal_bytes = retained.map(|bytes| bytes.max(0).unsigned_abs());
+        report.backlog.ends = slot.iter().filter_map(|slot| Some((0, slot.log_end?.0))).collect();
+    }
     let name = server.endpoint.options.slot_name();
     match (retained, slot.and_then(|slot| slot.safe_wal_size)) {
         (Some(retained), Some(left)) if left < retained => shared.warn(

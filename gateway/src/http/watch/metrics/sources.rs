@@ -47,7 +47,8 @@ const MEASURES: [(&str, &str, Measure); 13] = [
         "The most WAL that another idle slot of logweir holds on its server",
         |source, _| {
             let others = source.idle_slots.iter().filter(|idle| Some(&idle.name) != source.slot.as_ref());
-            source.retained_wal_bytes.map(|_| others.map(|idle| idle.retained_wal_bytes).max().unwrap_or(0) as f64)
+            let most = others.map(|idle| idle.retained_wal_bytes).max();
+            most.or(source.retained_wal_bytes.map(|_| 0)).map(|bytes| bytes as f64)
         },
     ),
     ("source_warnings", "The warnings in the source's status", |source, _| Some(source.warnings.len() as f64)),
