@@ -66,12 +66,14 @@ def start_client(gateway, cleanup, client):
 def test_every_client_is_carried_over_history_live_changes_retention_and_a_restart(db, gateway, cleanup):
     children = {client: start_client(gateway, cleanup, client) for client in ALL_PROGRAMS}
 
-    def expect(shown, end):
+    def expect(shown, end, listed=list):
         def behind():
             for child in children.values():
                 child.expect_running()
             wanted = [str(SHOWN[1])], [f"0 {offset}" for offset in shown]
-            seen = {client: (said(child, "sought"), said(child, "relayed")) for client, child in children.items()}
+            seen = {
+                client: (said(child, "sought"), listed(said(child, "relayed"))) for client, child in children.items()
+            }
             commits = {client: gateway.http(f"/v1/groups/{client}").json()["offsets"][0] for client in children}
             is_done = {client: commits[client]["committed_offset"] == end for client in children}
             return {name: (each, commits[name]) for name, each in seen.items() if each != wanted or not is_done[name]}
@@ -94,4 +96,5 @@ def test_every_client_is_carried_over_history_live_changes_retention_and_a_resta
     apply(gateway, gateway.config)
     gateway.restart()
     fill(db, "t", end, end + 10, f"n = {end + 5}")
-    expect([*SHOWN, end + 5], end + 10)
+    # A client that joins its group anew after the restart gets again what it had not committed by then.
+    expect([*SHOWN, end + 5], end + 10, lambda relayed: list(dict.fromkeys(relayed)))
