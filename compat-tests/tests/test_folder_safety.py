@@ -4,7 +4,7 @@ import shutil
 import stat
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import KafkaError, Producer
 
 from administering import produce
 from applying import apply, changed
@@ -109,8 +109,10 @@ def test_a_journal_that_cannot_be_opened_fails_alone_and_is_served_once_it_is_re
     assert "logweir_journals_unopened 1\n" in gateway.http("/metrics").text
     # A producer's question would create an empty topic in the place of one that is out of sight.
     asker = Producer({"bootstrap.servers": gateway.broker, "log_level": 0})
-    unknown = [topic for topic in served if asker.list_topics(topic, DEADLINE_SECONDS).topics[topic].error]
-    assert unknown == {"sources/old": [f"old.{old.name}.t"], "produced": ["events"]}.get(journal, [])
+    errors = {topic: asker.list_topics(topic, DEADLINE_SECONDS).topics[topic].error for topic in served}
+    unserved = {"sources/old": [f"old.{old.name}.t"], "produced": ["events"]}.get(journal, [])
+    expected = dict.fromkeys(unserved, KafkaError.LEADER_NOT_AVAILABLE)
+    assert {topic: error.code() for topic, error in errors.items() if error} == expected
 
     damaged.write_bytes(backup)
     wait_until(lambda: gateway.http("/v1/journals/unopened").json() == {"journals": []}, "the journal to open")

@@ -2,11 +2,13 @@
 
 import json
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from harness.process import LOOPBACK
+from harness.store_proxy import StoreProxy
 
 SECRET = "never-to-be-logged"
 
@@ -97,3 +99,15 @@ def test_two_prefixes_of_one_bucket_do_not_meet(db, bucket, start_gateway):
         assert len(gateway.read(db.topic("t"), 1)) == 1
         gateway.stop()
     assert {key for key in bucket.objects() if key.endswith(".bucket")} == {"a/logweir.bucket", "a b/c/logweir.bucket"}
+
+
+def test_a_node_that_the_store_keeps_from_reading_a_journal_does_not_serve_without_it(bucket, make_gateway, cleanup):
+    class Failing(StoreProxy):
+        def _reply(self, request, body):
+            reply = super()._reply(request, body)
+            return replace(reply, status=503) if "produced" in request.path else reply
+
+    proxy = cleanup.enter_context(Failing(bucket.server.port))
+    gateway = make_gateway({"sources": {}}, bucket, bucket.environment(proxy.port))
+    assert "the store failed on journals/produced" in refusal(gateway)
+    assert "serving Kafka clients" not in gateway.log

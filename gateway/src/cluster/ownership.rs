@@ -1,7 +1,7 @@
 //! The journals that this node has open, each with a task that leads it when it should.
 //!
 //! A single node leads every journal from the start, and ends if one is fenced. A node of a cluster follows every
-//! journal, and contends for those that are placed on it. One that cannot be opened is left out and tried again.
+//! journal, and contends for those that are placed on it. One that is damaged is left out and tried again.
 
 use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
@@ -49,27 +49,29 @@ impl Ownership {
         Self { bucket, leaders, duties: Arc::new(duties), known: Arc::new(Mutex::new(known)), tasks, resign, failure }
     }
 
-    /// Opens the journals that are not open yet. Fails only if the bucket is not this process's to write.
+    /// Opens the journals that are not open yet. Only a fault of the journal itself leaves one out: a node that served
+    /// while the store kept it from opening them would tell clients that their topics are gone.
     pub async fn open_new(&self) -> tiered_storage::Result<()> {
         let mut known = self.known.lock().await;
         known.extend(self.duties.sources.all().iter().map(|view| Name::Source(view.name.clone())));
         known.extend(self.leaders.roster().holders.keys().filter_map(|name| Name::parse(name)));
         let new = known.iter().filter(|name| !self.leaders.knows(name));
         // All are served before any is led, so that a source finds the topics that others have.
-        let mut seated = Vec::new();
+        let (mut seated, mut outcome_of_all) = (Vec::new(), Ok(()));
         for (name, outcome) in join_all(new.map(async |name| (name, self.open(name).await))).await {
             match outcome {
                 Ok(opened) => seated.push((self.seat(name, &opened), opened)),
-                Err(error @ (Error::TakenOver | Error::Gone { .. } | Error::Fenced { .. } | Error::Refused { .. })) => {
-                    return Err(error);
+                Err(error @ (Error::Damaged { .. } | Error::Missing { .. } | Error::NewerFormat { .. })) => {
+                    self.leaders.unopened().note(name, &error);
                 }
-                Err(error) => self.leaders.unopened().note(name, &error),
+                Err(error) if error.is_retriable() => outcome_of_all = Err(error),
+                Err(error) => return Err(error),
             }
         }
         for (seat, opened) in seated {
             self.spawn(seat, opened);
         }
-        Ok(())
+        outcome_of_all
     }
 
     /// Waits until every journal that is open takes requests here.
@@ -86,13 +88,18 @@ impl Ownership {
         let mut roster = self.leaders.link().map(|link| link.coordinator.roster());
         let opening = async {
             loop {
-                if let Err(error) = self.open_new().await {
-                    return error;
-                }
+                let is_incomplete = match self.open_new().await {
+                    Ok(()) => !self.leaders.unopened().all().is_empty(),
+                    Err(error) if error.is_retriable() => {
+                        tracing::warn!("cannot open a journal yet: {error}");
+                        true
+                    }
+                    Err(error) => return error,
+                };
                 tokio::select! {
                     Ok(()) = versions.changed() => {}
                     Some(Ok(())) = OptionFuture::from(roster.as_mut().map(watch::Receiver::changed)) => {}
-                    () = sleep(OPEN_PAUSE), if !self.leaders.unopened().all().is_empty() => {}
+                    () = sleep(OPEN_PAUSE), if is_incomplete => {}
                 }
             }
         };

@@ -82,6 +82,15 @@ impl Describer<'_> {
                 Some(name) if topic_id.is_nil() => request.topic(broker, Operation::Describe, name),
                 _ => request.topic_by_id(broker, Operation::Describe, topic_id),
             };
+            // A producer that is told that its topic is gone fails the records that it holds.
+            let found = found.map_err(|error| match error {
+                ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId
+                    if !broker.topics.knows_all_topics() =>
+                {
+                    ResponseError::LeaderNotAvailable
+                }
+                error => error,
+            });
             match found {
                 Ok(topic) if described.insert(topic.id()) => topics.push(self.topic(topic.as_ref())),
                 Ok(_) => {}

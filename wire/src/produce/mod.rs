@@ -23,6 +23,10 @@ pub trait TopicStore: Send + Sync {
     fn defaults(&self) -> TopicDefaults;
     /// Whether asking for a topic of this name creates it.
     fn creates_on_request(&self, name: &str) -> bool;
+    /// False while stored topics may be out of this broker's sight.
+    fn knows_all_topics(&self) -> bool {
+        true
+    }
     fn settings(&self, topic: &dyn Topic) -> Settings;
     /// Gives each write its first offset. No two are for the same partition.
     fn write<'a>(&'a self, writes: Vec<Write>, commits: &'a mut Commits) -> BoxFuture<'a, Vec<Result<i64, Refusal>>>;

@@ -215,7 +215,11 @@ impl TopicStore for Produced {
 
     fn creates_on_request(&self, name: &str) -> bool {
         // An empty topic in the place of one that is only out of sight would reset its consumers.
-        self.defaults.auto_create && !self.sources.claims(name) && !self.leaders.unopened().may_have_topics()
+        self.defaults.auto_create && !self.sources.claims(name) && self.knows_all_topics()
+    }
+
+    fn knows_all_topics(&self) -> bool {
+        !self.leaders.unopened().may_have_topics()
     }
 
     fn settings(&self, topic: &dyn wire::Topic) -> Settings {
