@@ -90,7 +90,8 @@ def a_restore_is_never_silent(history: History) -> Iterator[str]:
         if not restore["has_stopped"]:
             yield f"the source did not stop, or forgot that it had: {restore}"
     forked = set()
-    for transaction in history.transactions:
+    # A delete that was rolled back can be made again after the order.
+    for transaction in (each for each in history.transactions if each["is_committed"]):
         for topic, op, row in transaction["changes"]:
             made = _restore_at(history, topic, transaction["at"])
             if made and transaction["at"] < made["ordered_at"]:
