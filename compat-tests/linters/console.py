@@ -1,4 +1,4 @@
-"""`python -m linters.console` checks the console's types, lints and layout. With `--write` it mends what it can."""
+"""`python -m linters.console` checks the console's types, lints and layout. With `--write` it fixes what it can."""
 
 import subprocess
 import sys

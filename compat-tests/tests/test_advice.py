@@ -1,4 +1,4 @@
-"""`logweir check` and `logweir run` name each problem of a server, and what they print mends it."""
+"""`logweir check` and `logweir run` name each problem of a server, and what they print fixes it."""
 
 import re
 

@@ -45,7 +45,7 @@ def await_next_second(database):
     wait_until(lambda: database.scalar("SELECT UNIX_TIMESTAMP()") > now, "the clock to tick")
 
 
-def mend(gateway, database, served):
+def recover(gateway, database, served):
     """The source has stopped before any change of the new history, and the printed command brings it into line."""
     error = await_failure(gateway)
     assert events(gateway.read(database.topic("t"))) == served
@@ -68,7 +68,7 @@ def test_a_restore_while_the_gateway_is_stopped_is_a_fork(db, make_gateway, op):
         disk.restore(db.server)
     insert_each(db, NEW)
     assert "forked" in await_failure(gateway.start())["cause"]
-    mend(gateway, db, [(op, id_) for id_ in GHOSTS])
+    recover(gateway, db, [(op, id_) for id_ in GHOSTS])
 
 
 @on(*KINDS)
@@ -87,7 +87,7 @@ def test_a_fork_that_was_seen_outlasts_its_evidence_a_crash_and_a_retry(db, star
     assert await_failure(gateway.start()) == error
     gateway.cli("source", "retry", "shop", check=False)
     assert await_failure(gateway) == error
-    mend(gateway, db, [("c", id_) for id_ in GHOSTS])
+    recover(gateway, db, [("c", id_) for id_ in GHOSTS])
 
 
 @on("mysql", "mariadb")
@@ -137,7 +137,7 @@ def test_a_restored_server_that_fetches_the_last_transaction_again_has_still_los
         disk.restore(db.server)
     db.execute(replicated)
     insert_each(db, NEW)
-    mend(gateway.start(), db, [("c", 1), ("c", 50)])
+    recover(gateway.start(), db, [("c", 1), ("c", 50)])
 
 
 @on("mysql-no-gtids")
@@ -160,7 +160,7 @@ def test_without_gtids_a_restore_is_a_fork_even_with_no_transaction_left_to_comp
     assert rotate() == file
     insert_each(db, NEW[10:])
     assert f"its file {file}" in await_failure(gateway.start())["cause"]
-    mend(gateway, db, [("c", id_) for id_ in GHOSTS])
+    recover(gateway, db, [("c", id_) for id_ in GHOSTS])
 
 
 @on(*KINDS)

@@ -23,7 +23,7 @@ export function failure(source) {
     state === "failed" ? "bad" : "warn",
     [named(source), state === "failed" ? " has stopped" : ` is ${state}`],
     h("p", {}, prose(error.cause)),
-    h("p", { class: "remedy" }, h("b", {}, "To mend it: "), prose(error.remedy)),
+    h("p", { class: "remedy" }, h("b", {}, "To fix it: "), prose(error.remedy)),
   );
 }
 

@@ -6,14 +6,13 @@ mod client_tls;
 mod cluster;
 mod config;
 mod http;
-mod import;
 mod listeners;
-mod live;
 mod logs;
 mod moment;
 mod node;
-mod pipeline;
 mod registry;
+mod reload;
+mod services;
 mod views;
 
 use std::process::ExitCode;
@@ -58,7 +57,7 @@ struct Invocation {
 enum Command {
     /// Captures the sources and serves them to Kafka clients
     Run(config::Args),
-    /// Tests each source's connection, grants and server settings, and says how to mend them
+    /// Tests each source's connection, grants and server settings, and says how to fix them
     Check(config::Args),
     /// Changes a running gateway's sources, views and users to those of a file
     Apply(cli::apply::Args),

@@ -14,11 +14,10 @@ use tokio_util::sync::CancellationToken;
 use crate::broker::{GroupShards, Produced};
 use crate::cluster::{self, Admission, Brokers, Duties, Leaders, Membership, Name, Ownership};
 use crate::config::{Args, Config};
-use crate::http;
 use crate::listeners::Listeners;
-use crate::live::{Live, Parts};
 use crate::registry::Registry;
-use crate::views;
+use crate::reload::{Live, Parts};
+use crate::{http, views};
 
 const CLUSTER_ID: &str = "logweir";
 /// How long the last commits may take. After that the stop is an unclean one, which is safe.

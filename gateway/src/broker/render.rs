@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
-use cdc::format::{Renderer, Rows};
+use events::format::{Renderer, Rows};
 use lru::LruCache;
 use parking_lot::Mutex;
 use tiered_storage::Block;

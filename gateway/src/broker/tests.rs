@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use cdc::change::{ChangeBuilder, Column, ColumnType, Content, Engine, Origin, TableName, TableSchema};
-use cdc::route::Router;
+use change::{ChangeBuilder, Column, ColumnType, Content, Engine, Origin, TableName, TableSchema};
+use events::route::Router;
 use futures::FutureExt;
 use rand::prelude::*;
 use tempfile::TempDir;

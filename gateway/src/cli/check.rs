@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use anyhow::ensure;
-use cdc::source::Severity;
+use capture::Severity;
 
 use super::history::History;
 use super::say;
 use crate::config::Config;
-use crate::live::{Survey, check_owners, check_views};
+use crate::reload::{Survey, check_owners, check_views};
 
 pub async fn run(config: &Config) -> anyhow::Result<()> {
     ensure!(!config.sources.is_empty(), "there is no source to check: give a database URL, or --config FILE");
@@ -27,13 +27,13 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
                 History::default()
             }
         };
-        let mut findings = cdc::source::check(&source.options.as_stored(&history.state)).await;
-        findings.extend(cdc::source::check_standing(&source.options, || history.latest()).await);
+        let mut findings = capture::check(&source.options.as_stored(&history.state)).await;
+        findings.extend(capture::check_standing(&source.options, || history.latest()).await);
         let errors_before = errors;
         for finding in &findings {
             errors += usize::from(finding.severity == Severity::Error);
             let label = if finding.severity == Severity::Error { "error" } else { "warning" };
-            say(&format!("{name}: {label}: {}\n  to mend it: {}", finding.problem.cause, finding.problem.remedy))?;
+            say(&format!("{name}: {label}: {}\n  to fix it: {}", finding.problem.cause, finding.problem.remedy))?;
         }
         if errors > errors_before {
             continue;

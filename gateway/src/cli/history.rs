@@ -1,6 +1,6 @@
 //! What a bucket knows of a source, for the commands that work without a gateway.
 
-use cdc::source::State;
+use change::state::State;
 use tiered_storage::{Bucket, Inspector};
 
 use crate::cluster::Name;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 
-use crate::{config, import};
+use super::import;
+use crate::config;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -7,6 +7,7 @@ mod credentials;
 pub mod demo;
 pub mod group;
 mod history;
+mod import;
 pub mod import_debezium;
 pub mod import_registry;
 mod kafka_client;

@@ -137,7 +137,7 @@ fn notes(subject: &Value) -> Vec<String> {
     match &subject["error"] {
         Value::Null => {}
         error @ Value::Object(_) => {
-            lines.push(format!("error: {}\n  to mend it: {}", text(&error["cause"]), text(&error["remedy"])));
+            lines.push(format!("error: {}\n  to fix it: {}", text(&error["cause"]), text(&error["remedy"])));
         }
         error => lines.push(format!("error: {}", text(error))),
     }

@@ -4,9 +4,9 @@ use std::convert::Infallible;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use cdc::change::Engine;
-use cdc::postgres::{Teardown, TornDown, tear_down};
-use cdc::source::{DatabaseUrl, Secret};
+use capture::postgres::{Teardown, TornDown, tear_down};
+use capture::{DatabaseUrl, Secret};
+use change::Engine;
 use serde_json::json;
 use tiered_storage::Series;
 

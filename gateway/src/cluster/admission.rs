@@ -11,7 +11,7 @@ use super::coordinator::{self, Binding, Coordinator};
 use super::deployment::{Cluster, Deployment, Findings, Step, Stranger};
 use super::names::Name;
 use crate::config::Config;
-use crate::live::{FileEffect, file_effect};
+use crate::reload::{FileEffect, file_effect};
 
 /// How many of a coordinator's addresses must fail, in turn, for it to count as down.
 const ADDRESSES_TRIED: usize = 3;

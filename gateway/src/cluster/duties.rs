@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 use super::names::Name;
 use super::versions;
 use crate::broker::{GroupShards, Produced};
-use crate::live::Live;
-use crate::pipeline::Sources;
 use crate::registry::Registry;
+use crate::reload::Live;
+use crate::services::source::Sources;
 
 pub struct Duties {
     pub options: JournalOptions,

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use super::leaders::{Call, Leaders};
-use crate::live::Live;
-use crate::pipeline::Sources;
+use crate::reload::Live;
+use crate::services::source::Sources;
 
 /// How often a node looks for a version that it was not told of.
 const POLL: Duration = Duration::from_secs(5);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{anyhow, ensure};
-use cdc::source::Secret;
+use capture::Secret;
 
 use super::variables::{self, Environment};
 use super::{Config, SourceConfig, address, read_text, source, storage};
@@ -71,8 +71,9 @@ impl Args {
 
     pub(super) fn load_in(&self, environment: Environment<'_>) -> anyhow::Result<Config> {
         self.override_in(match &self.config {
-            Some(path) => Config::parse(&read_text(path)?, environment)
-                .map_err(|mistake| anyhow!("{}, {mistake}", path.display()))?,
+            Some(path) => {
+                Config::parse(&read_text(path)?, environment).map_err(|error| anyhow!("{}, {error}", path.display()))?
+            }
             None => Config::parse("", environment)?,
         })
     }

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
-use cdc::source::Secret;
+use capture::Secret;
 use serde::Deserialize;
 use url::Url;
 
+use super::error::{ConfigError, Under};
 use super::listeners::check_pem_paths;
-use super::mistake::{Mistake, Under};
 use super::quantity::{self, Span};
 use super::{Config, address};
 use crate::client_tls::ClientTls;
@@ -112,7 +112,7 @@ struct KubernetesKeys {
 }
 
 impl ClusterKeys {
-    pub fn build(self) -> Result<ClusterConfig, Mistake> {
+    pub fn build(self) -> Result<ClusterConfig, ConfigError> {
         let lease = quantity::span(self.lease, MIN_LEASE..=MAX_LEASE).under("lease")?.unwrap_or(DEFAULT_LEASE);
         if lease.subsec_nanos() != 0 {
             return Err("expected whole seconds, in which coordinators count").under("lease");
@@ -149,7 +149,7 @@ fn coordinator(
     text: &str,
     etcd: Option<EtcdKeys>,
     kubernetes: Option<KubernetesKeys>,
-) -> Result<CoordinatorConfig, Mistake> {
+) -> Result<CoordinatorConfig, ConfigError> {
     if text.eq_ignore_ascii_case("kubernetes") {
         if etcd.is_some() {
             return Err("these keys are for a `coordinator` that is etcd").under("etcd");
@@ -185,7 +185,7 @@ fn etcd_endpoints(text: &str) -> Result<Vec<Url>, String> {
 }
 
 impl EtcdKeys {
-    fn build(self, endpoints: Vec<Url>) -> Result<EtcdConfig, Mistake> {
+    fn build(self, endpoints: Vec<Url>) -> Result<EtcdConfig, ConfigError> {
         let Self { user, password, ca, cert, key } = self;
         check_pem_paths([("ca", ca.as_ref()), ("cert", cert.as_ref()), ("key", key.as_ref())])?;
         if user.is_some() != password.is_some() {
@@ -204,7 +204,7 @@ impl EtcdKeys {
 }
 
 impl KubernetesKeys {
-    fn build(self) -> Result<KubernetesConfig, Mistake> {
+    fn build(self) -> Result<KubernetesConfig, ConfigError> {
         check_pem_paths([("ca", self.ca.as_ref())])?;
         let url = self.url.map(|text| {
             let url = Url::parse(text.trim()).ok().filter(|url| url.scheme() == "https" && !text.contains(['@', '?']));

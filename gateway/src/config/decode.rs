@@ -9,10 +9,10 @@ use std::marker::PhantomData;
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::mistake::{Mistake, Under, quotable};
+use super::error::{ConfigError, Under, quotable};
 use super::yaml::{Node, Scalar, Value};
 
-type Decoded<T> = Result<T, Mistake>;
+type Decoded<T> = Result<T, ConfigError>;
 
 impl Node {
     fn scalar(&self, expected: &str) -> Decoded<&Scalar> {
@@ -25,18 +25,18 @@ impl Node {
     }
 
     /// Takes this value out of a message from a type that quotes what it was given, unless it is a plain word.
-    fn redact(&self, mut mistake: Mistake) -> Mistake {
+    fn redact(&self, mut error: ConfigError) -> ConfigError {
         if let Value::Scalar(Scalar { text, template, .. }) = &self.value {
             let word = quotable(text);
             if template.is_some() {
                 for quoted in [text, &word] {
-                    mistake.message = mistake.message.replace(&format!("`{quoted}`"), "the variable's value");
+                    error.message = error.message.replace(&format!("`{quoted}`"), "the variable's value");
                 }
             } else if word != *text {
-                mistake.message = mistake.message.replace(&format!("`{text}`"), &format!("`{word}`"));
+                error.message = error.message.replace(&format!("`{text}`"), &format!("`{word}`"));
             }
         }
-        mistake
+        error
     }
 }
 
@@ -63,7 +63,7 @@ macro_rules! integers {
 }
 
 impl<'de> Deserializer<'de> for &Node {
-    type Error = Mistake;
+    type Error = ConfigError;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
         match &self.value {
@@ -149,11 +149,11 @@ impl<'de> Deserializer<'de> for &Node {
 struct Items<'a>(std::iter::Enumerate<std::slice::Iter<'a, Node>>);
 
 impl<'de> SeqAccess<'de> for Items<'_> {
-    type Error = Mistake;
+    type Error = ConfigError;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Decoded<Option<S::Value>> {
         let Some((index, node)) = self.0.next() else { return Ok(None) };
-        seed.deserialize(node).map(Some).map_err(|mistake| node.redact(mistake).in_item(index))
+        seed.deserialize(node).map(Some).map_err(|error| node.redact(error).in_item(index))
     }
 }
 
@@ -161,7 +161,7 @@ impl<'de> SeqAccess<'de> for Items<'_> {
 struct Entries<'a>(&'a [(String, Node)]);
 
 impl<'de> MapAccess<'de> for Entries<'_> {
-    type Error = Mistake;
+    type Error = ConfigError;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Decoded<Option<S::Value>> {
         self.0.first().map(|(key, _)| seed.deserialize(StrDeserializer::new(key))).transpose()
@@ -170,7 +170,7 @@ impl<'de> MapAccess<'de> for Entries<'_> {
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Decoded<S::Value> {
         let ((key, node), rest) = self.0.split_first().ok_or("a value has no key")?;
         self.0 = rest;
-        seed.deserialize(node).map_err(|mistake| node.redact(mistake)).under(key)
+        seed.deserialize(node).map_err(|error| node.redact(error)).under(key)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The settings that a removed source had, from the versions of the configuration that the bucket keeps.
 
-use cdc::source::{DatabaseUrl, Secret, SourceOptions};
+use capture::{DatabaseUrl, Secret, SourceOptions};
 use serde::Deserialize;
 use tiered_storage::Versions;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use wire::Limits;
 
-use super::mistake::{Mistake, Under};
+use super::error::{ConfigError, Under};
 use super::quantity::{self, Size, Span};
 use super::storage::set;
 
@@ -28,7 +28,7 @@ pub(super) struct LimitKeys {
 }
 
 impl LimitKeys {
-    pub fn build(self) -> Result<Limits, Mistake> {
+    pub fn build(self) -> Result<Limits, ConfigError> {
         let mut limits = Limits::default();
         let count = |value| quantity::number(value, 1..=MAX_COUNT as usize);
         let size = |value, range| quantity::size(value, range).map(|bytes| bytes.map(|bytes| bytes as usize));

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use wire::TlsFiles;
 
 use super::decode::Ordered;
-use super::mistake::{Mistake, Under};
+use super::error::{ConfigError, Under};
 use super::users::UserList;
 use super::{Config, address};
 
@@ -50,7 +50,7 @@ enum ClientAuth {
 }
 
 impl TlsKeys {
-    pub fn build(self) -> Result<TlsFiles, Mistake> {
+    pub fn build(self) -> Result<TlsFiles, ConfigError> {
         let Self { cert, key, client_ca, client_auth } = self;
         check_pem_paths([("cert", Some(&cert)), ("key", Some(&key)), ("client_ca", client_ca.as_ref())])?;
         if client_auth.is_some() && client_ca.is_none() {
@@ -61,7 +61,7 @@ impl TlsKeys {
 }
 
 /// Errors name these files, so a key that is given in place of its path must go no further.
-pub(super) fn check_pem_paths<const N: usize>(paths: [(&str, Option<&PathBuf>); N]) -> Result<(), Mistake> {
+pub(super) fn check_pem_paths<const N: usize>(paths: [(&str, Option<&PathBuf>); N]) -> Result<(), ConfigError> {
     match paths.iter().find(|(_, path)| path.is_some_and(|path| path.to_string_lossy().contains("-----"))) {
         Some((name, _)) => Err("expected the path of a PEM file, not its content").under(name),
         None => Ok(()),
@@ -69,7 +69,7 @@ pub(super) fn check_pem_paths<const N: usize>(paths: [(&str, Option<&PathBuf>); 
 }
 
 impl ListenerKeys {
-    fn build(self, users: &UserList, default: Option<SocketAddr>) -> Result<ListenerConfig, Mistake> {
+    fn build(self, users: &UserList, default: Option<SocketAddr>) -> Result<ListenerConfig, ConfigError> {
         if self.anonymous.as_ref().is_some_and(|name| !users.has(name)) {
             return Err("expected the name of one of `users`").under("anonymous");
         }
@@ -89,7 +89,7 @@ pub(super) fn build(
     named: Ordered<ListenerKeys>,
     users: &UserList,
     default: SocketAddr,
-) -> Result<Vec<ListenerConfig>, Mistake> {
+) -> Result<Vec<ListenerConfig>, ConfigError> {
     if named.0.len() > MAX_LISTENERS {
         return Err(format!("there may be at most {MAX_LISTENERS} listeners")).under("listeners");
     }

@@ -7,10 +7,10 @@ mod compression;
 mod decode;
 mod difference;
 mod document;
+mod error;
 mod former;
 mod limits;
 mod listeners;
-mod mistake;
 mod produced;
 mod quantity;
 mod resolve;
@@ -44,11 +44,11 @@ use self::decode::Ordered;
 pub use self::difference::{Action, Change};
 use self::document::Slots;
 pub use self::document::{Document, Withheld};
+use self::error::{ConfigError, Under};
+pub(crate) use self::error::{nearest, quotable};
 pub use self::former::Former;
 use self::limits::LimitKeys;
 use self::listeners::{ListenerConfig, ListenerKeys, TlsKeys};
-use self::mistake::{Mistake, Under};
-pub(crate) use self::mistake::{nearest, quotable};
 use self::produced::ProducedKeys;
 pub use self::resolve::Resolved;
 pub use self::source::SourceConfig;
@@ -115,7 +115,7 @@ struct FileKeys {
 }
 
 impl Config {
-    fn parse(text: &str, environment: Environment<'_>) -> Result<Self, Mistake> {
+    fn parse(text: &str, environment: Environment<'_>) -> Result<Self, ConfigError> {
         let mut root = yaml::parse(text, environment, None)?;
         if let Value::Map(entries) = &mut root.value {
             // As in Compose files, these hold anchors for the rest of the file.
@@ -124,8 +124,8 @@ impl Config {
         Self::build(root)
     }
 
-    fn build(root: Node) -> Result<Self, Mistake> {
-        let config = FileKeys::deserialize(&root).and_then(FileKeys::build).map_err(|mistake| root.locate(mistake))?;
+    fn build(root: Node) -> Result<Self, ConfigError> {
+        let config = FileKeys::deserialize(&root).and_then(FileKeys::build).map_err(|error| root.locate(error))?;
         Ok(Self { tree: Arc::new(root), ..config })
     }
 
@@ -140,7 +140,7 @@ impl Config {
 }
 
 impl FileKeys {
-    fn build(self) -> Result<Config, Mistake> {
+    fn build(self) -> Result<Config, ConfigError> {
         let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let top = ListenerKeys { listen: self.listen, advertise: self.advertise, tls: self.tls, anonymous: None };
         let users = UserList::build(self.users).under("users")?;
@@ -188,7 +188,7 @@ pub(crate) fn is_name_char(c: char) -> bool {
 pub(crate) fn check(text: &str) -> Result<(), String> {
     Config::parse(text, &|_| Ok("1".to_owned()))
         .map(drop)
-        .map_err(|mistake| Mistake { line: None, ..mistake }.to_string())
+        .map_err(|error| ConfigError { line: None, ..error }.to_string())
 }
 
 /// Reads a file that a user wrote.

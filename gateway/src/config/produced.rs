@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use wire::TopicDefaults;
 
-use super::mistake::{Mistake, Under};
+use super::error::{ConfigError, Under};
 use super::quantity;
 use super::topics::MAX_PARTITIONS;
 
@@ -15,7 +15,7 @@ pub(super) struct ProducedKeys {
 }
 
 impl ProducedKeys {
-    pub fn build(self) -> Result<TopicDefaults, Mistake> {
+    pub fn build(self) -> Result<TopicDefaults, ConfigError> {
         Ok(TopicDefaults {
             auto_create: self.auto_create.unwrap_or(true),
             partitions: quantity::number(self.partitions, 1..=MAX_PARTITIONS).under("partitions")?.unwrap_or(1),

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::env::VarError;
 
 use anyhow::{anyhow, ensure};
-use cdc::source::{Problem, Secret};
+use capture::{Problem, Secret};
 
 use super::Config;
 use super::document::{LIVE_KEYS, Withheld};
@@ -61,7 +61,7 @@ impl Config {
             found
         };
         // The document's lines are not those of any file.
-        let unplaced = |mistake| anyhow!("{}", super::Mistake { line: None, ..mistake });
+        let unplaced = |error| anyhow!("{}", super::ConfigError { line: None, ..error });
         let mut root = yaml::parse(document, &strict, Some(UNRESOLVED)).map_err(unplaced)?;
         let lacking = prune(&mut root, &|name| with_withheld(withheld, environment, name));
         let mut live = Self::build(root).map_err(unplaced)?;
@@ -87,7 +87,7 @@ impl Config {
     /// Reads a file that is applied to a running node. Its references are the node's.
     pub fn applied(text: &str, withheld: &Withheld) -> Result<Self, String> {
         let environment = |name: &str| with_withheld(withheld, &variables::look_up, name);
-        Self::parse(text, &environment).map_err(|mistake| mistake.to_string())
+        Self::parse(text, &environment).map_err(|error| error.to_string())
     }
 
     /// Whether the text had no key at all, as a file that is still being written.

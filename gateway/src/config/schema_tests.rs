@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::mistake::Mistake;
+use super::error::ConfigError;
 use super::{FileKeys, yaml};
 
 /// Too far from any key or choice for one to be suggested, so the mistake lists them all.
@@ -28,8 +28,8 @@ fn objection(path: &Path, value: Value) -> Option<String> {
         None => json!([value]),
     };
     let root = yaml::parse(&path.iter().rev().fold(value, wrap).to_string(), &|_| Ok(String::new()), None).unwrap();
-    let mistake: Mistake = FileKeys::deserialize(&root).err()?;
-    (mistake.path.len() >= path.len()).then_some(mistake.message)
+    let error: ConfigError = FileKeys::deserialize(&root).err()?;
+    (error.path.len() >= path.len()).then_some(error.message)
 }
 
 fn listed(objection: Option<String>, introduction: &str) -> Option<BTreeSet<String>> {

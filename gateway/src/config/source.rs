@@ -4,18 +4,16 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use cdc::change::Engine;
-use cdc::format::FormatOptions;
-use cdc::postgres::{PostgresOptions, PublicationOptions, SlotOptions};
-use cdc::route::{Action, ColumnOptions, Route, RouteOptions, Router, TopicNames};
-use cdc::source::{
-    DatabaseUrl, KeyRule, Operation, Secret, Selection, SnapshotMode, SnapshotOptions, SourceOptions, TlsOptions,
-};
+use capture::postgres::{PostgresOptions, PublicationOptions, SlotOptions};
+use capture::{DatabaseUrl, Operation, Secret, Selection, SnapshotMode, SnapshotOptions, SourceOptions, TlsOptions};
+use change::Engine;
+use events::format::FormatOptions;
+use events::route::{Action, ColumnOptions, KeyRule, Route, RouteOptions, Router, TopicNames};
 use serde::Deserialize;
 
 use super::decode::Ordered;
+use super::error::{ConfigError, Under};
 use super::is_name_char;
-use super::mistake::{Mistake, Under};
 use super::quantity::{self, Span};
 use super::topics::{RetentionKeys, TopicConfig, TopicKeys, Topics};
 
@@ -99,7 +97,7 @@ pub(super) struct SourceKeys {
 }
 
 impl SourceKeys {
-    pub fn build(mut self, name: &str, spill_dir: &Path) -> Result<SourceConfig, Mistake> {
+    pub fn build(mut self, name: &str, spill_dir: &Path) -> Result<SourceConfig, ConfigError> {
         check_name(name)?;
         self.check()?;
         let url =
@@ -155,7 +153,7 @@ impl SourceKeys {
     }
 
     /// The keys that depend on the kind of database.
-    fn check_for(&self, engine: Engine) -> Result<(), Mistake> {
+    fn check_for(&self, engine: Engine) -> Result<(), ConfigError> {
         let of_mysql = [
             ("server_id", self.server_id.is_some()),
             ("databases", !self.databases.is_empty()),
@@ -179,10 +177,10 @@ impl SourceKeys {
         let publication = self.publication.name.as_deref().map_or(Ok(()), PostgresOptions::check_publication_name);
         publication.under("name").under("publication")?;
         let start = self.start.as_deref().filter(|start| !start.trim().is_empty());
-        start.map_or(Ok(()), |start| cdc::source::check_start(engine, start)).under("start")
+        start.map_or(Ok(()), |start| capture::check_start(engine, start)).under("start")
     }
 
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), ConfigError> {
         quantity::number(self.server_id, 1..=u32::MAX).under("server_id")?;
         quantity::span(self.heartbeat, Duration::from_millis(1)..=quantity::YEAR).under("heartbeat")?;
         let SnapshotOptions { chunk_rows, hold, .. } = self.snapshots;
@@ -190,10 +188,11 @@ impl SourceKeys {
         quantity::span(Some(Span(hold)), Duration::ZERO..=quantity::DAY).under("hold").under("snapshots")?;
         for (index, rule) in self.columns.mask.iter().enumerate() {
             let length = quantity::number(Some(rule.length), 0..=MAX_MASK_CHARS).under("length");
-            length.map_err(|mistake| mistake.in_item(index)).under("mask").under("columns")?;
+            length.map_err(|error| error.in_item(index)).under("mask").under("columns")?;
         }
         if let Some(index) = self.keys.iter().position(|rule| rule.columns.is_empty()) {
-            return Err(Mistake::new("a key needs at least one column").under("columns").in_item(index)).under("keys");
+            return Err(ConfigError::new("a key needs at least one column").under("columns").in_item(index))
+                .under("keys");
         }
         if self.heartbeat_query.is_some() && self.heartbeat.is_none() {
             return Err("this runs at each heartbeat; add an interval, as in `heartbeat: 10s`")
@@ -216,7 +215,7 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
 }
 
 /// The mistake, if any, is under the name of a source.
-pub(super) fn check_distinct(sources: &[SourceConfig]) -> Result<(), Mistake> {
+pub(super) fn check_distinct(sources: &[SourceConfig]) -> Result<(), ConfigError> {
     for (index, source) in sources.iter().enumerate() {
         let clash = sources.iter().take(index).find_map(|earlier| clash(earlier, source));
         clash.map_or(Ok(()), Err).under(&source.options.name)?;
@@ -255,7 +254,7 @@ fn clash(earlier: &SourceConfig, later: &SourceConfig) -> Option<String> {
 
 /// The topics whose names owe nothing to the source's name or to a table's.
 fn fixed_topics(source: &SourceConfig) -> impl Iterator<Item = &str> {
-    use cdc::route::Action::{Flatten, Merge, Outbox, Rekey, Rename, Split};
+    use events::route::Action::{Flatten, Merge, Outbox, Rekey, Rename, Split};
     let last_target = source.routes.routes.iter().rev().find_map(|route| match &route.action {
         Rename(rename) => Some(Some(rename.to.as_str())),
         Merge(merge) => Some(Some(merge.to.as_str())),

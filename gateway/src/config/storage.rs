@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use tiered_storage::{BucketOptions, JournalOptions};
 
-use super::mistake::{Mistake, Under};
+use super::error::{ConfigError, Under};
 use super::quantity::{self, Size, Span};
 
 const DEFAULT_FOLDER: &str = "./logweir-data";
@@ -86,7 +86,7 @@ struct CaravanKeys {
 }
 
 impl StorageKeys {
-    pub fn build(self) -> Result<StorageConfig, Mistake> {
+    pub fn build(self) -> Result<StorageConfig, ConfigError> {
         let url = location(self.url.as_deref().unwrap_or(DEFAULT_FOLDER)).under("url")?;
         let journal = self.journal()?;
         let mut bucket = BucketOptions { store_options: self.options, ..BucketOptions::default() };
@@ -98,7 +98,7 @@ impl StorageKeys {
         Ok(StorageConfig { url, take_over: self.take_over, rendered_max_bytes, bucket, journal })
     }
 
-    fn journal(&self) -> Result<JournalOptions, Mistake> {
+    fn journal(&self) -> Result<JournalOptions, ConfigError> {
         let mut journal = JournalOptions::default();
         let interval = quantity::span(self.commit_interval, MILLISECOND..=60 * MINUTE);
         set(&mut journal.commit_interval, interval).under("commit_interval")?;
@@ -116,7 +116,7 @@ impl StorageKeys {
 }
 
 impl CacheKeys {
-    fn apply(self, bucket: &mut BucketOptions) -> Result<(), Mistake> {
+    fn apply(self, bucket: &mut BucketOptions) -> Result<(), ConfigError> {
         if let Some(dir) = self.dir.filter(|dir| !dir.as_os_str().is_empty()) {
             bucket.cache_dir = Some(dir);
         }
@@ -128,7 +128,7 @@ impl CacheKeys {
 }
 
 impl CaravanKeys {
-    fn apply(self, bucket: &mut BucketOptions) -> Result<(), Mistake> {
+    fn apply(self, bucket: &mut BucketOptions) -> Result<(), ConfigError> {
         set(&mut bucket.max_caravans, quantity::number(self.max, 1..=MAX_CARAVANS)).under("max")?;
         let rate = quantity::size(self.max_bytes_per_second, KIB..=TIB);
         set(&mut bucket.read_max_bytes_per_second, rate).under("max_bytes_per_second")

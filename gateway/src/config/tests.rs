@@ -1,7 +1,7 @@
 use std::env::VarError;
 use std::time::Duration;
 
-use cdc::source::SnapshotMode;
+use capture::SnapshotMode;
 use clap::Parser;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -20,7 +20,7 @@ fn parse(text: &str) -> Config {
     Config::parse(text, &environment).unwrap()
 }
 
-fn mistake(text: &str) -> String {
+fn error(text: &str) -> String {
     Config::parse(text, &environment).unwrap_err().to_string()
 }
 
@@ -109,7 +109,7 @@ fn a_mistake_gives_its_line_its_key_and_a_remedy() {
         ("advertise: 0.0.0.0:9092", "line 4: advertise: clients cannot connect to this"),
         ("---\nlisten: 1", "line 5: a second document starts here"),
     ] {
-        let message = mistake(&format!("{SOURCE}{more}\n"));
+        let message = error(&format!("{SOURCE}{more}\n"));
         assert!(message.starts_with(expected), "{more}: {message}");
     }
 }
@@ -132,7 +132,7 @@ fn a_misplaced_secret_is_never_shown() {
         "listen: mysql://u:hunter2@h:1",
         "mysql://u:hunter2@h",
     ] {
-        assert!(!mistake(text).contains("hunter2"), "{}", mistake(text));
+        assert!(!error(text).contains("hunter2"), "{}", error(text));
     }
     assert!(!format!("{:?}", parse(&format!("{SOURCE}storage: {{options: {{key: hunter2}}}}"))).contains("hunter2"));
 }
@@ -149,8 +149,8 @@ fn a_damaged_file_never_panics_or_shows_the_password() {
             false => drop(bytes.remove(at)),
         }
         let damaged = String::from_utf8(bytes).unwrap();
-        if let Err(mistake) = Config::parse(&damaged, &environment) {
-            assert!(!mistake.to_string().contains("hunter2"), "{damaged}\n{mistake}");
+        if let Err(error) = Config::parse(&damaged, &environment) {
+            assert!(!error.to_string().contains("hunter2"), "{damaged}\n{error}");
         }
     }
 }
@@ -161,8 +161,8 @@ fn aliases_share_settings_but_cannot_multiply_without_bound() {
     assert_eq!([0, 1].map(|index| config.sources[index].topic("t").partitions), [2, 5]);
     let level = |n: usize| format!("x-{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(","));
     let laughs = format!("x-0: &a0 ha\n{}", (1..12).map(level).collect::<String>());
-    assert!(mistake(&laughs).contains("with its aliases expanded"));
-    assert!(mistake(&format!("listen: {}{}", "[".repeat(99), "]".repeat(99))).contains("nested more than 32 deep"));
+    assert!(error(&laughs).contains("with its aliases expanded"));
+    assert!(error(&format!("listen: {}{}", "[".repeat(99), "]".repeat(99))).contains("nested more than 32 deep"));
 }
 
 #[test]

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use cdc::route::TopicPattern;
+use events::route::TopicPattern;
 use serde::Deserialize;
 use tiered_storage::{Compaction, Retention};
 
 use super::decode::Ordered;
+use super::error::{ConfigError, Under};
 use super::is_name_char;
-use super::mistake::{Mistake, Under};
 use super::quantity::{self, Size, Span};
 
 pub(super) const MAX_PARTITIONS: u32 = 10_000;
@@ -65,7 +65,7 @@ impl Topics {
         partitions: Option<u32>,
         retention: Option<RetentionKeys>,
         entries: Ordered<TopicKeys>,
-    ) -> Result<Self, Mistake> {
+    ) -> Result<Self, ConfigError> {
         let source = TopicKeys { partitions, start_offsets: None, retention }.build()?;
         let mut topics = Self { source, ..Self::default() };
         let mut offset_counts = Vec::new();
@@ -86,7 +86,7 @@ impl Topics {
         Ok(topics)
     }
 
-    fn add(&mut self, name: &str, keys: TopicKeys) -> Result<(), Mistake> {
+    fn add(&mut self, name: &str, keys: TopicKeys) -> Result<(), ConfigError> {
         let rule = keys.build()?;
         if name.chars().all(is_name_char) {
             self.names.insert(name.to_owned(), rule);
@@ -115,10 +115,10 @@ impl Topics {
 }
 
 impl TopicKeys {
-    fn build(self) -> Result<Rule, Mistake> {
+    fn build(self) -> Result<Rule, ConfigError> {
         for (index, offset) in self.start_offsets.iter().flatten().enumerate() {
             let checked = quantity::number(Some(*offset), 0..=MAX_START_OFFSET);
-            checked.map_err(|message| Mistake::new(message).in_item(index)).under("start_offsets")?;
+            checked.map_err(|message| ConfigError::new(message).in_item(index)).under("start_offsets")?;
         }
         Ok(Rule {
             partitions: quantity::number(self.partitions, 1..=MAX_PARTITIONS).under("partitions")?,
@@ -129,7 +129,7 @@ impl TopicKeys {
 }
 
 impl RetentionKeys {
-    fn build(self) -> Result<Retention, Mistake> {
+    fn build(self) -> Result<Retention, ConfigError> {
         if self.tombstone_age.is_some() && !self.compact {
             return Err("only compaction removes tombstones; add `compact: true`").under("tombstone_age");
         }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use wire::{Grant, Operation, Pattern, Principal, ResourceKind, User};
 
 use super::decode::Ordered;
-use super::mistake::{Mistake, Under};
+use super::error::{ConfigError, Under};
 use super::quantity::{self, Size};
 
 const MAX_USERS: usize = 10_000;
@@ -24,7 +24,7 @@ impl UserList {
         self.0.iter().any(|user| user.principal.name() == name)
     }
 
-    pub(super) fn build(keys: Ordered<UserKeys>) -> Result<Self, Mistake> {
+    pub(super) fn build(keys: Ordered<UserKeys>) -> Result<Self, ConfigError> {
         if keys.0.len() > MAX_USERS {
             return Err(format!("there may be at most {MAX_USERS} users").into());
         }
@@ -99,7 +99,7 @@ impl Right {
 }
 
 impl UserKeys {
-    fn build(self, name: &str) -> Result<User, Mistake> {
+    fn build(self, name: &str) -> Result<User, ConfigError> {
         // HTTP's Basic scheme ends a name at its first colon.
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains(|c: char| c.is_control() || c == ':') {
             return Err(format!("a user's name has 1 to {MAX_NAME_BYTES} bytes, and no colon").into());
@@ -110,7 +110,7 @@ impl UserKeys {
         let rate = quantity::size(self.max_bytes_per_second, 1 << 10..=1 << 40).under("max_bytes_per_second")?;
         let mut grants = Vec::new();
         for (index, acl) in self.acls.into_iter().enumerate() {
-            grants.extend(acl.build().map_err(|mistake| mistake.in_item(index)).under("acls")?);
+            grants.extend(acl.build().map_err(|error| error.in_item(index)).under("acls")?);
         }
         let principal = Principal::new(name.to_owned(), grants, rate.and_then(NonZeroU64::new));
         Ok(User { principal: Arc::new(principal), password: self.password, certificate: self.certificate })
@@ -118,7 +118,7 @@ impl UserKeys {
 }
 
 impl AclKeys {
-    fn build(self) -> Result<Vec<Grant>, Mistake> {
+    fn build(self) -> Result<Vec<Grant>, ConfigError> {
         let operations: Vec<_> = self.allow.iter().flat_map(|right| right.operations()).copied().collect();
         let grant = |kind, pattern| Grant { kind, pattern, operations: operations.clone() };
         let mut grants = Vec::new();

@@ -4,15 +4,16 @@ use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
 
-use cdc::format::{FormatOptions, SourceTypes};
-use cdc::route::Flatten;
-use cdc::view::{Filter, Form, Mask, ViewOptions};
+use events::filter::Filter;
+use events::format::{FormatOptions, SourceTypes};
+use events::route::Flatten;
+use events::transform::{Form, Mask, ViewOptions};
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, MapAccess, Visitor};
 
 use super::decode::{Ordered, boolean};
-use super::mistake::{Mistake, Under};
+use super::error::{ConfigError, Under};
 use super::quantity::{self, Span};
 use super::{SourceConfig, is_name_char};
 
@@ -57,7 +58,10 @@ fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Res
 }
 
 /// Each view comes after its base. A mistake is under the name of a view.
-pub(super) fn build(Ordered(views): Ordered<ViewKeys>, sources: &[SourceConfig]) -> Result<Vec<ViewConfig>, Mistake> {
+pub(super) fn build(
+    Ordered(views): Ordered<ViewKeys>,
+    sources: &[SourceConfig],
+) -> Result<Vec<ViewConfig>, ConfigError> {
     if views.len() > MAX_VIEWS {
         return Err(format!("there may be at most {MAX_VIEWS} views").into());
     }
@@ -71,7 +75,7 @@ pub(super) fn build(Ordered(views): Ordered<ViewKeys>, sources: &[SourceConfig])
         }
         let chain = std::iter::successors(Some(&view.from), |name| bases.get(*name)).take(MAX_DEPTH + 2);
         let chain: Vec<_> = chain.collect();
-        let mistake = match chain.len() - 1 {
+        let error = match chain.len() - 1 {
             _ if chain.contains(&&view.name) => "this view is made from itself; name a captured topic".to_owned(),
             depth @ ..=MAX_DEPTH => {
                 by_depth.push((depth, view));
@@ -79,14 +83,14 @@ pub(super) fn build(Ordered(views): Ordered<ViewKeys>, sources: &[SourceConfig])
             }
             _ => format!("at most {MAX_DEPTH} views may lie between a view and a captured topic"),
         };
-        return Err(mistake).under("from").under(&view.name);
+        return Err(error).under("from").under(&view.name);
     }
     by_depth.sort_by_key(|(depth, _)| *depth);
     Ok(by_depth.into_iter().map(|(_, view)| view).collect())
 }
 
 impl ViewKeys {
-    fn build(self, name: &str) -> Result<ViewConfig, Mistake> {
+    fn build(self, name: &str) -> Result<ViewConfig, ConfigError> {
         if !is_topic_name(name) {
             let rule = "ASCII letters, digits, `_`, `-` and `.`";
             return Err(format!("a view is a topic, so its name has 1 to {MAX_NAME_BYTES} {rule}").into());
@@ -117,7 +121,7 @@ impl ViewKeys {
         })
     }
 
-    fn check(&self) -> Result<(), Mistake> {
+    fn check(&self) -> Result<(), ConfigError> {
         if self.columns.as_ref().is_some_and(Vec::is_empty) {
             return Err("list at least one column, or remove the key to show them all").under("columns");
         }

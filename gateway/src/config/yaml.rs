@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, StructureStyle};
 
-use super::mistake::{Mistake, Step, Under};
+use super::error::{ConfigError, Step, Under};
 use super::variables::{self, Environment};
 
 const MAX_DEPTH: usize = 32;
@@ -77,9 +77,9 @@ impl Node {
     }
 
     /// Gives a mistake the line of its key, or of the nearest key above it that the file has.
-    pub fn locate(&self, mistake: Mistake) -> Mistake {
+    pub fn locate(&self, error: ConfigError) -> ConfigError {
         let mut node = self;
-        for step in &mistake.path {
+        for step in &error.path {
             let child = match (step, &node.value) {
                 (Step::Key(key), _) => node.get(key),
                 (Step::Index(index), Value::List(items)) => items.get(*index),
@@ -88,12 +88,12 @@ impl Node {
             let Some(child) = child else { break };
             node = child;
         }
-        mistake.on_line(node.line)
+        error.on_line(node.line)
     }
 }
 
 /// `stand_in` takes the place of variables that are not set, which are otherwise errors.
-pub(super) fn parse(text: &str, environment: Environment<'_>, stand_in: Option<&str>) -> Result<Node, Mistake> {
+pub(super) fn parse(text: &str, environment: Environment<'_>, stand_in: Option<&str>) -> Result<Node, ConfigError> {
     let parser = Parser::new_from_str(text);
     let mut reader = Reader { parser, environment, stand_in, anchors: HashMap::new(), budget: Budget::default() };
     let mut root = Node { line: 1, value: Value::Empty };
@@ -102,7 +102,7 @@ pub(super) fn parse(text: &str, environment: Environment<'_>, stand_in: Option<&
         match (&root.value, &document.value) {
             (_, Value::Empty) => {}
             (Value::Empty, _) => root = document,
-            _ => return Err(Mistake::new("a second document starts here; remove the `---` above").on_line(line)),
+            _ => return Err(ConfigError::new("a second document starts here; remove the `---` above").on_line(line)),
         }
     }
     Ok(root)
@@ -115,7 +115,7 @@ struct Budget {
 }
 
 impl Budget {
-    fn charge(&mut self, text: &str, depth: usize) -> Result<(), Mistake> {
+    fn charge(&mut self, text: &str, depth: usize) -> Result<(), ConfigError> {
         self.values += 1;
         self.text_bytes += text.len();
         if depth > MAX_DEPTH {
@@ -128,7 +128,7 @@ impl Budget {
         Ok(())
     }
 
-    fn charge_copy(&mut self, node: &Node, depth: usize) -> Result<(), Mistake> {
+    fn charge_copy(&mut self, node: &Node, depth: usize) -> Result<(), ConfigError> {
         self.charge(node.text().unwrap_or_default(), depth)?;
         match &node.value {
             Value::Empty | Value::Scalar(_) => Ok(()),
@@ -151,11 +151,11 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// The next event that starts a node, with its line; `None` at the end of a list, a map or the file.
-    fn next(&mut self) -> Result<Option<(Event<'a>, usize)>, Mistake> {
+    fn next(&mut self) -> Result<Option<(Event<'a>, usize)>, ConfigError> {
         while let Some(parsed) = self.parser.next_event() {
             let (event, span) = parsed.map_err(|error| {
                 let advice = "indent with plain spaces, and put a value that has punctuation in 'single quotes'";
-                Mistake::new(format!("this is not valid YAML ({}); {advice}", error.info()))
+                ConfigError::new(format!("this is not valid YAML ({}); {advice}", error.info()))
                     .on_line(error.marker().line())
             })?;
             match event {
@@ -167,8 +167,8 @@ impl<'a> Reader<'a> {
         Ok(None)
     }
 
-    fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Node, Mistake> {
-        let on_line = |mistake: Mistake| mistake.on_line(line);
+    fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Node, ConfigError> {
+        let on_line = |error: ConfigError| error.on_line(line);
         let node = Node { line, value: self.value(&event, depth).map_err(on_line)? };
         if let Some(anchor) = event.anchor_id() {
             self.budget.charge_copy(&node, depth).map_err(on_line)?;
@@ -177,7 +177,7 @@ impl<'a> Reader<'a> {
         Ok(node)
     }
 
-    fn value(&mut self, event: &Event<'a>, depth: usize) -> Result<Value, Mistake> {
+    fn value(&mut self, event: &Event<'a>, depth: usize) -> Result<Value, ConfigError> {
         self.budget.charge("", depth)?;
         if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
             return Err("YAML reads a leading `!` as a tag; put the value in 'single quotes'".into());
@@ -194,7 +194,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn scalar(&mut self, template: &str, is_quoted: bool) -> Result<Value, Mistake> {
+    fn scalar(&mut self, template: &str, is_quoted: bool) -> Result<Value, ConfigError> {
         if !is_quoted && ["", "~", "null", "Null", "NULL"].contains(&template) {
             return Ok(Value::Empty);
         }
@@ -207,26 +207,26 @@ impl<'a> Reader<'a> {
         Ok(Value::Scalar(Scalar { template: (text != template).then(|| template.to_owned()), text, is_quoted }))
     }
 
-    fn list(&mut self, depth: usize) -> Result<Value, Mistake> {
+    fn list(&mut self, depth: usize) -> Result<Value, ConfigError> {
         let mut items = Vec::new();
         while let Some((event, line)) = self.next()? {
-            items.push(self.node(event, line, depth + 1).map_err(|mistake| mistake.in_item(items.len()))?);
+            items.push(self.node(event, line, depth + 1).map_err(|error| error.in_item(items.len()))?);
         }
         Ok(Value::List(items))
     }
 
-    fn map(&mut self, is_inline: bool, depth: usize) -> Result<Value, Mistake> {
+    fn map(&mut self, is_inline: bool, depth: usize) -> Result<Value, ConfigError> {
         let (mut entries, mut keys, mut merged) = (Vec::new(), HashSet::new(), Vec::new());
         while let Some((event, line)) = self.next()? {
             let Some((key, _)) = event.scalar() else {
                 let message = "a key must be a word; put text that starts with `[`, `{` or `*` in 'single quotes'";
-                return Err(Mistake::new(message).on_line(line));
+                return Err(ConfigError::new(message).on_line(line));
             };
             let Some((event, value_line)) = self.next()? else { break };
             if is_inline && event.scalar().is_some_and(|(text, style)| is_plain(style) && ["", "~"].contains(&text)) {
                 // Most likely the rest of a value that had a comma in it, so it is not quoted.
                 let message = "an entry within `{ }` has no value; put text that has `{` or `,` in 'single quotes'";
-                return Err(Mistake::new(message).on_line(line));
+                return Err(ConfigError::new(message).on_line(line));
             }
             let value = self.node(event, value_line, depth + 1).under(key)?.value;
             if key == MERGE_KEY {
@@ -234,7 +234,7 @@ impl<'a> Reader<'a> {
             } else if keys.insert(key.to_owned()) {
                 entries.push((key.to_owned(), Node { line, value }));
             } else {
-                return Err(Mistake::new("this key is given twice; keep one").under(key).on_line(line));
+                return Err(ConfigError::new("this key is given twice; keep one").under(key).on_line(line));
             }
         }
         for node in merged {
@@ -249,11 +249,11 @@ fn is_plain(style: ScalarStyle) -> bool {
 }
 
 /// Adds the entries of a merge key's map, or list of maps, whose keys are not taken.
-fn merge(node: Node, entries: &mut Vec<(String, Node)>, keys: &mut HashSet<String>) -> Result<(), Mistake> {
+fn merge(node: Node, entries: &mut Vec<(String, Node)>, keys: &mut HashSet<String>) -> Result<(), ConfigError> {
     match node.value {
         Value::Map(more) => entries.extend(more.into_iter().filter(|(key, _)| keys.insert(key.clone()))),
         Value::List(maps) => maps.into_iter().try_for_each(|map| merge(map, entries, keys))?,
-        Value::Empty | Value::Scalar(_) => return Err(Mistake::new("`<<` takes a map").on_line(node.line)),
+        Value::Empty | Value::Scalar(_) => return Err(ConfigError::new("`<<` takes a map").on_line(node.line)),
     }
     Ok(())
 }

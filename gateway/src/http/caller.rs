@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use wire::{Operation, Principal, Resource};
 
-use super::Refusal;
+use super::ApiError;
 
 /// An argument of every handler but those of the health routes.
 #[derive(Clone)]
@@ -19,7 +19,7 @@ impl Caller {
         self.0.may(operation, resource)
     }
 
-    pub fn authorize(&self, operation: Operation, resource: Resource<'_>) -> Result<(), Refusal> {
+    pub fn authorize(&self, operation: Operation, resource: Resource<'_>) -> Result<(), ApiError> {
         if self.may(operation, resource) {
             return Ok(());
         }
@@ -31,15 +31,15 @@ impl Caller {
         };
         let (user, right) = (self.0.name(), format!("{operation:?}").to_lowercase());
         let text = format!("`{user}` lacks the right `{right}` on {resource}; add it to the user's `acls`");
-        Err(Refusal(StatusCode::FORBIDDEN, text))
+        Err(ApiError(StatusCode::FORBIDDEN, text))
     }
 }
 
 impl<S: Sync> FromRequestParts<S> for Caller {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
-        let unknown = || Refusal(StatusCode::UNAUTHORIZED, "give a user and a password".into());
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let unknown = || ApiError(StatusCode::UNAUTHORIZED, "give a user and a password".into());
         parts.extensions.get().cloned().ok_or_else(unknown)
     }
 }

@@ -11,10 +11,10 @@ use serde::Deserialize;
 use serde_json::json;
 use wire::{Operation, Resource};
 
-use super::{Caller, Node, Refusal};
+use super::{ApiError, Caller, Node};
 use crate::cluster;
 use crate::config::{self, MAX_FILE_BYTES};
-use crate::live::{Application, Rejection, Status};
+use crate::reload::{Application, Rejection, Status};
 
 const SCHEMA: &str = include_str!("../../../docs/logweir.schema.json");
 const OPENAPI: &str = include_str!("../../../docs/openapi.json");
@@ -27,7 +27,7 @@ pub(super) async fn openapi() -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "application/json")], OPENAPI)
 }
 
-pub(super) async fn show(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Status>, Refusal> {
+pub(super) async fn show(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Status>, ApiError> {
     caller.authorize(Operation::Describe, Resource::Cluster)?;
     let mut status = node.live.status();
     status.document.take_if(|_| !caller.may(Operation::DescribeConfigs, Resource::Cluster));
@@ -50,16 +50,16 @@ pub(super) async fn apply(
     caller: Caller,
     Query(Options { dry_run, yes, if_version }): Query<Options>,
     body: Body,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     // Whoever may apply can give itself every other right.
     caller.authorize(Operation::Alter, Resource::Cluster)?;
     caller.authorize(Operation::AlterConfigs, Resource::Cluster)?;
     node.require_ready()?;
     let large = format!("the configuration is cut off, or larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
     let bytes = axum::body::to_bytes(body, MAX_FILE_BYTES).await;
-    let bytes = bytes.map_err(|_| Refusal(StatusCode::PAYLOAD_TOO_LARGE, large))?;
+    let bytes = bytes.map_err(|_| ApiError(StatusCode::PAYLOAD_TOO_LARGE, large))?;
     let text = config::decode_text(&bytes, "the configuration");
-    let text = text.map_err(|error| Refusal(StatusCode::BAD_REQUEST, error.to_string()))?;
+    let text = text.map_err(|error| ApiError(StatusCode::BAD_REQUEST, error.to_string()))?;
     let user = Some(caller.0.name().to_owned());
     let applied = node.live.apply(Application { text, user, is_dry_run: dry_run, is_confirmed: yes, if_version }).await;
     cluster::announce(&node.live, &node.leaders).await;
@@ -76,5 +76,5 @@ pub(super) async fn apply(
             return Ok((StatusCode::PRECONDITION_REQUIRED, Json(body)).into_response());
         }
     };
-    Err(Refusal(status, rejection.to_string()))
+    Err(ApiError(status, rejection.to_string()))
 }

@@ -17,7 +17,7 @@ use hyper_util::service::TowerToHyperService;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Caller, Node, Refusal};
+use super::{ApiError, Caller, Node};
 use crate::cluster::{Call, Name, Tries};
 
 /// Of a request or an answer that passes between nodes. Encoded, it must fit one call.
@@ -108,9 +108,9 @@ struct Asked {
 }
 
 impl Asked {
-    async fn read(mut head: request::Parts, body: Body) -> Result<Self, Refusal> {
+    async fn read(mut head: request::Parts, body: Body) -> Result<Self, ApiError> {
         let user = head.extract::<Caller>().await?.0.name().to_owned();
-        let large = |_| Refusal(StatusCode::PAYLOAD_TOO_LARGE, "the request is cut off, or too large".into());
+        let large = |_| ApiError(StatusCode::PAYLOAD_TOO_LARGE, "the request is cut off, or too large".into());
         Ok(Self { head, body: to_bytes(body, BODY_MAX_BYTES).await.map_err(large)?, user })
     }
 
@@ -169,13 +169,13 @@ async fn to_leader(
     head: request::Parts,
     body: Body,
     next: Next,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     let asked = Asked::read(head, body).await?;
     let (call, is_read) = (asked.for_peer(Some(journal)), asked.head.method == Method::GET);
     // Without a leader, a node can still tell a source's state, and read its copy of the registry.
     let has_own_answer = is_read && (*journal == Name::Registry || asked.head.uri.path().starts_with("/v1/sources/"));
     let tries = if has_own_answer { Tries::within(READ_WAIT) } else { Tries::through_a_takeover() };
-    let unavailable = |text: &str| Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("the journal {journal} {text}"));
+    let unavailable = |text: &str| ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("the journal {journal} {text}"));
     while !node.leaders.is_here(journal) {
         // An order must not be carried out twice, so it is sent only to a leader that has just answered.
         if is_read || node.leaders.answers_for(journal).await {
@@ -201,7 +201,7 @@ pub(super) async fn get_from_leader(
     journal: &Name,
     caller: &Caller,
     uri: String,
-) -> Result<Value, Refusal> {
+) -> Result<Value, ApiError> {
     let call = Forwarded {
         journal: Some(journal.to_string()),
         user: caller.0.name().to_owned(),
@@ -214,9 +214,9 @@ pub(super) async fn get_from_leader(
     });
     match answer {
         Some((StatusCode::OK, body)) => Ok(body),
-        Some((status, body)) => Err(Refusal(status, body["error"].as_str().unwrap_or_default().to_owned())),
+        Some((status, body)) => Err(ApiError(status, body["error"].as_str().unwrap_or_default().to_owned())),
         None => {
-            Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, "the topic has no leader at the moment; try again".into()))
+            Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, "the topic has no leader at the moment; try again".into()))
         }
     }
 }
@@ -227,7 +227,7 @@ fn respond((status, content): (u16, Content)) -> Option<Response> {
 }
 
 /// Joins the lists under `key`, by the `name` of their entries. Of a source, its leader's entry counts.
-async fn gather(node: &Node, key: &str, head: request::Parts, body: Body, next: Next) -> Result<Response, Refusal> {
+async fn gather(node: &Node, key: &str, head: request::Parts, body: Body, next: Next) -> Result<Response, ApiError> {
     let asked = Asked::read(head, body).await?;
     let call = asked.for_peer(None);
     let (own, others) = tokio::join!(asked.answer_here(next), node.leaders.ask_others(&call));

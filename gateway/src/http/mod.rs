@@ -30,9 +30,9 @@ pub use self::site::Site;
 pub use self::watch::Watched;
 use crate::broker::Topics;
 use crate::cluster::{Leaders, Overview};
-use crate::live::{Live, Parts};
-use crate::pipeline::Sources;
 use crate::registry::{self, Registry};
+use crate::reload::{Live, Parts};
+use crate::services::source::Sources;
 use crate::views::Views;
 
 pub struct Node {
@@ -62,17 +62,17 @@ impl Node {
         self.is_ready.store(is_ready, Ordering::Release);
     }
 
-    fn require_ready(&self) -> Result<(), Refusal> {
+    fn require_ready(&self) -> Result<(), ApiError> {
         let starting =
-            || Refusal(StatusCode::SERVICE_UNAVAILABLE, "the node is starting or stopping; try again".into());
+            || ApiError(StatusCode::SERVICE_UNAVAILABLE, "the node is starting or stopping; try again".into());
         self.is_ready.load(Ordering::Acquire).then_some(()).ok_or_else(starting)
     }
 }
 
 /// An error answer: `{"error": "..."}`.
-pub struct Refusal(pub StatusCode, pub String);
+pub struct ApiError(pub StatusCode, pub String);
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.0, Json(json!({ "error": self.1 }))).into_response()
     }
@@ -98,21 +98,21 @@ pub async fn serve(server: Server, node: Arc<Node>, for_peers: Routes, stop: Can
         .merge(
             registry::routes(node.registry.clone()).route_layer(from_fn_with_state(node.clone(), forward::to_registry)),
         )
-        .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".into()))
+        .fallback(async || ApiError(StatusCode::NOT_FOUND, "there is no such route".into()))
         .with_state(node.clone());
     for_peers.open(routes.clone(), node, server.users.clone());
     stop.run_until_cancelled(server.serve(routes, answers)).await;
 }
 
-async fn cluster(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Overview>, Refusal> {
+async fn cluster(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Overview>, ApiError> {
     caller.authorize(Operation::Describe, Resource::Cluster)?;
     node.leaders
         .overview()
         .map(Json)
-        .ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "this node is not in a cluster".into()))
+        .ok_or_else(|| ApiError(StatusCode::NOT_FOUND, "this node is not in a cluster".into()))
 }
 
-async fn unopened(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Value>, Refusal> {
+async fn unopened(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Value>, ApiError> {
     caller.authorize(Operation::Describe, Resource::Cluster)?;
     let journals = node.leaders.unopened().all().into_iter();
     let journals = Vec::from_iter(journals.map(|(name, error)| json!({"name": name.to_string(), "error": error})));

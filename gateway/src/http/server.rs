@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use wire::{Accepted, Limits, Listener, LoginError, Principal, Users};
 
 use super::watch::Answers;
-use super::{Caller, Refusal, Site};
+use super::{ApiError, Caller, Site};
 
 /// Probes have no credentials.
 const OPEN_PATHS: [&str; 2] = ["/healthz", "/readyz"];
@@ -92,13 +92,14 @@ impl Client {
                 }
             }
         }
-        let late = Refusal(StatusCode::REQUEST_TIMEOUT, "the request took too long".into());
+        let late = ApiError(StatusCode::REQUEST_TIMEOUT, "the request took too long".into());
         let answer = timeout(REQUEST_TIME_MAX, TowerToHyperService::new(self.routes).call(request)).await;
         answer.unwrap_or_else(|_| Ok(late.into_response()))
     }
 
-    async fn log_in(&self, authorization: Option<HeaderValue>) -> Result<Arc<Principal>, Refusal> {
-        let absent = || Refusal(StatusCode::UNAUTHORIZED, "give a user and a password, by Basic authentication".into());
+    async fn log_in(&self, authorization: Option<HeaderValue>) -> Result<Arc<Principal>, ApiError> {
+        let absent =
+            || ApiError(StatusCode::UNAUTHORIZED, "give a user and a password, by Basic authentication".into());
         let Some(authorization) = authorization.filter(|_| !self.users.is_empty()) else {
             return self.users.recognize(&self.certified_names).ok_or_else(absent);
         };
@@ -106,7 +107,7 @@ impl Client {
         let (name, password) = credentials.split_once(':').ok_or_else(absent)?;
         self.users.log_in(self.peer, name, password.as_bytes()).await.map_err(|error| {
             let is_limited = error == LoginError::TooMany;
-            Refusal(
+            ApiError(
                 if is_limited { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::UNAUTHORIZED },
                 error.to_string(),
             )

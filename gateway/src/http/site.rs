@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 
-use super::Refusal;
+use super::ApiError;
 
 pub struct Site {
     /// The names from `admin_hosts`, in lower case.
@@ -19,7 +19,7 @@ pub struct Site {
 
 impl Site {
     /// `is_open` says that the request needs no login.
-    pub(super) fn check(&self, method: &Method, headers: &HeaderMap, is_open: bool) -> Result<(), Refusal> {
+    pub(super) fn check(&self, method: &Method, headers: &HeaderMap, is_open: bool) -> Result<(), ApiError> {
         let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let (host, origin) = (text(header::HOST.as_str()), text(header::ORIGIN.as_str()));
         let is_change_by_page = !method.is_safe() && (origin.is_some() || text("sec-fetch-site").is_some());
@@ -32,7 +32,7 @@ impl Site {
                 (_, None) => false,
             };
             if !is_same {
-                return Err(Refusal(StatusCode::FORBIDDEN, "changes are not taken from another site's page".into()));
+                return Err(ApiError(StatusCode::FORBIDDEN, "changes are not taken from another site's page".into()));
             }
             self.require_own(origin)?;
         }
@@ -43,7 +43,7 @@ impl Site {
         }
     }
 
-    fn require_own(&self, authority: Option<Authority>) -> Result<(), Refusal> {
+    fn require_own(&self, authority: Option<Authority>) -> Result<(), ApiError> {
         let is_own = |authority: Authority| {
             let name = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
             name.parse::<IpAddr>().is_ok()
@@ -53,6 +53,6 @@ impl Site {
         };
         let text =
             "the request is addressed to a name that another site could own; if it is yours, add it to `admin_hosts`";
-        authority.is_some_and(is_own).then_some(()).ok_or_else(|| Refusal(StatusCode::FORBIDDEN, text.into()))
+        authority.is_some_and(is_own).then_some(()).ok_or_else(|| ApiError(StatusCode::FORBIDDEN, text.into()))
     }
 }

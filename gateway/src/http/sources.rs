@@ -6,16 +6,16 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use cdc::source::{Command, Problem, SourceState, SourceStatus};
+use capture::{Command, Problem, SourceState, SourceStatus};
 use futures::TryFutureExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tiered_storage::Unavailable;
 use wire::{Operation, Resource};
 
-use super::{Caller, Node, Refusal};
+use super::{ApiError, Caller, Node};
 use crate::cluster::Name;
-use crate::pipeline::SourceView;
+use crate::services::source::SourceView;
 
 /// A command waits its turn between transactions, and then for its commit.
 const COMMAND_WAIT_MAX: Duration = Duration::from_secs(120);
@@ -90,16 +90,16 @@ pub(super) fn status(node: &Node, view: &SourceView) -> Status {
     }
 }
 
-pub(super) fn unknown(node: &Node, name: &str) -> Refusal {
+pub(super) fn unknown(node: &Node, name: &str) -> ApiError {
     let names = node.sources.listed().iter().map(|source| source.name.clone()).collect::<Vec<_>>().join(", ");
-    Refusal(StatusCode::NOT_FOUND, format!("there is no source `{name}`; the sources are: {names}"))
+    ApiError(StatusCode::NOT_FOUND, format!("there is no source `{name}`; the sources are: {names}"))
 }
 
-fn find(node: &Node, name: &str) -> Result<Arc<SourceView>, Refusal> {
+fn find(node: &Node, name: &str) -> Result<Arc<SourceView>, ApiError> {
     node.sources.known(name).filter(|source| source.is_listed()).ok_or_else(|| unknown(node, name))
 }
 
-pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Value>, Refusal> {
+pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Value>, ApiError> {
     caller.authorize(Operation::Describe, Resource::Cluster)?;
     Ok(Json(json!({ "sources": node.sources.listed().iter().map(|source| status(&node, source)).collect::<Vec<_>>() })))
 }
@@ -108,7 +108,7 @@ pub(super) async fn show(
     State(node): State<Arc<Node>>,
     caller: Caller,
     Path(name): Path<String>,
-) -> Result<Json<Status>, Refusal> {
+) -> Result<Json<Status>, ApiError> {
     caller.authorize(Operation::Describe, Resource::Cluster)?;
     Ok(Json(status(&node, &*find(&node, &name)?)))
 }
@@ -129,19 +129,19 @@ pub(super) async fn command(
     caller: Caller,
     Path((name, command)): Path<(String, String)>,
     body: Option<Json<Arguments>>,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, ApiError> {
     let Json(Arguments { table, condition, deletes, position }) = body.unwrap_or_default();
     caller.authorize(Operation::Alter, Resource::Cluster)?;
     let required = |value: Option<String>, key: &str| {
-        value.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, format!("`{command}` needs `{key}` in its body")))
+        value.ok_or_else(|| ApiError(StatusCode::BAD_REQUEST, format!("`{command}` needs `{key}` in its body")))
     };
     let source = find(&node, &name)?;
     if !source.is_configured() {
         let text = format!("the source {name} is removed; configure it again, or run `logweir teardown {name}`");
-        return Err(Refusal(StatusCode::CONFLICT, text));
+        return Err(ApiError(StatusCode::CONFLICT, text));
     }
     if let Some(cause) = node.leaders.unopened().error(&Name::Source(name)) {
-        return Err(Refusal(StatusCode::CONFLICT, format!("the source's journal is not open: {cause}")));
+        return Err(ApiError(StatusCode::CONFLICT, format!("the source's journal is not open: {cause}")));
     }
     let order = match command.as_str() {
         "pause" => return outcome(source.set_paused(true).map_ok(|()| "paused".to_owned())).await,
@@ -153,18 +153,18 @@ pub(super) async fn command(
         "set-aside" => Command::SetAside { table: required(table, "table")? },
         "jump" => Command::Jump,
         "retry" => Command::Retry,
-        _ => return Err(Refusal(StatusCode::NOT_FOUND, format!("a source has no command `{command}`"))),
+        _ => return Err(ApiError(StatusCode::NOT_FOUND, format!("a source has no command `{command}`"))),
     };
     outcome(source.handle().command(order)).await
 }
 
-async fn outcome(command: impl Future<Output = Result<String, String>>) -> Result<Json<Value>, Refusal> {
+async fn outcome(command: impl Future<Output = Result<String, String>>) -> Result<Json<Value>, ApiError> {
     match tokio::time::timeout(COMMAND_WAIT_MAX, command).await {
         Ok(Ok(done)) => Ok(Json(json!({ "done": done }))),
-        Ok(Err(refusal)) => Err(Refusal(StatusCode::CONFLICT, refusal)),
+        Ok(Err(refusal)) => Err(ApiError(StatusCode::CONFLICT, refusal)),
         Err(_) => {
             let text = "the source is busy, and will carry the command out later; see `logweir status`";
-            Err(Refusal(StatusCode::GATEWAY_TIMEOUT, text.into()))
+            Err(ApiError(StatusCode::GATEWAY_TIMEOUT, text.into()))
         }
     }
 }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use cdc::change::Engine;
-use cdc::postgres::{Teardown, TornDown, tear_down};
-use cdc::source::SourceState;
+use capture::SourceState;
+use capture::postgres::{Teardown, TornDown, tear_down};
+use change::Engine;
 use serde::Deserialize;
 use wire::{Operation, Resource};
 
-use super::{Caller, Node, Refusal, sources};
+use super::{ApiError, Caller, Node, sources};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -28,12 +28,12 @@ pub(super) async fn run(
     caller: Caller,
     Path(name): Path<String>,
     body: Option<Json<Arguments>>,
-) -> Result<Json<TornDown>, Refusal> {
+) -> Result<Json<TornDown>, ApiError> {
     let Json(Arguments { dry_run, adopted, forget, url }) = body.unwrap_or_default();
     caller.authorize(Operation::Alter, Resource::Cluster)?;
     node.require_ready()?;
     let source = node.sources.known(&name).ok_or_else(|| sources::unknown(&node, &name))?;
-    let conflict = |text: String| Refusal(StatusCode::CONFLICT, text);
+    let conflict = |text: String| ApiError(StatusCode::CONFLICT, text);
     let is_at_rest = matches!(source.handle().status().state, SourceState::Paused | SourceState::Failed);
     if source.is_configured() && (forget || !is_at_rest && !dry_run) {
         let way =
@@ -43,7 +43,7 @@ pub(super) async fn run(
     let outcome = if forget {
         TornDown { kept: vec!["whatever it has on its server, which was not asked".to_owned()], ..TornDown::default() }
     } else {
-        let url = url.map(|url| url.parse()).transpose().map_err(|error| Refusal(StatusCode::BAD_REQUEST, error))?;
+        let url = url.map(|url| url.parse()).transpose().map_err(|error| ApiError(StatusCode::BAD_REQUEST, error))?;
         let options = node.sources.options_of(&source, url).await;
         let options =
             options.ok_or_else(|| conflict(format!("the login of {name} is no longer known: give `--url`")))?;

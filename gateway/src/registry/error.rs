@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-use crate::http::Refusal;
+use crate::http::ApiError;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -81,8 +81,8 @@ impl Error {
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
+impl From<ApiError> for Error {
+    fn from(refusal: ApiError) -> Self {
         Self::Forbidden(refusal.1)
     }
 }

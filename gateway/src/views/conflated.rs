@@ -11,7 +11,7 @@ use std::time::Duration;
 use arrow_array::BooleanArray;
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_select::filter::filter_record_batch;
-use cdc::view::Conflation;
+use events::transform::Conflation;
 use tiered_storage::{Block, Offsets, Scanned};
 
 use super::Fault;
@@ -62,7 +62,7 @@ impl Conflated {
         let stays = |offset: &i64| !pass.superseded.get_bit((offset - start) as usize);
         let batch =
             filter_record_batch(&block.batch, &offsets().map(|offset| Some(stays(&offset))).collect::<BooleanArray>());
-        let batch = batch.map_err(cdc::format::Error::from)?;
+        let batch = batch.map_err(events::format::Error::from)?;
         let block = Block { batch, offsets: Offsets::Sparse(offsets().filter(stays).collect()), ..block };
         Ok(Scanned { block: Some(block).filter(|block| block.batch.num_rows() > 0), next })
     }

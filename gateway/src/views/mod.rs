@@ -1,6 +1,6 @@
 //! Views: topics that are computed from another when they are read, and share its partitions and offsets.
 //!
-//! `cdc::view` says what a batch becomes. This module finds the batches, in any tier, and knows where a view ends. A
+//! `events::transform` says what a batch becomes. This module finds the batches, in any tier, and knows where a view ends. A
 //! view reads its base only through a journal's read side, so any node can serve it.
 
 mod carry;

@@ -24,8 +24,8 @@ pub enum Fault {
     Unavailable,
 }
 
-impl From<cdc::format::Error> for Fault {
-    fn from(error: cdc::format::Error) -> Self {
+impl From<events::format::Error> for Fault {
+    fn from(error: events::format::Error) -> Self {
         Self::Unfit(error.to_string())
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
-use cdc::change::layout;
+use change::layout;
 use parking_lot::Mutex;
 use tiered_storage::{Block, Partition, Read};
 

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{ArrowError, SchemaRef};
-use cdc::change::Op;
-use cdc::view::{Past, Statistics};
+use change::Op;
+use events::filter::Statistics;
+use events::transform::Past;
 use tiered_storage::{Block, Offsets, Partition, Read, Scanned, Sieve, Summary, Topic};
 
 use super::Fault;

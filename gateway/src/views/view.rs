@@ -11,9 +11,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use arrow_schema::SchemaRef;
-use cdc::change::layout;
-use cdc::format::AvroSchemas;
-use cdc::view::{Conflation, Lens, ViewOptions};
+use change::layout;
+use events::format::AvroSchemas;
+use events::transform::{Conflation, Lens, ViewOptions};
 use lru::LruCache;
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};

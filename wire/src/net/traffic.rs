@@ -1,7 +1,8 @@
 //! Counts of a broker's requests. Counting takes no lock and allocates nothing.
 
 use std::array;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::api::APIS;

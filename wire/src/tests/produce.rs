@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ProduceRequest;
-use kafka_protocol::messages::ProduceResponse;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use rand::prelude::*;
 
 use super::*;

@@ -21,7 +21,7 @@ use wire::{Commits, Mode, Refusal, Settings, TopicChange, TopicDefaults, TopicSt
 use self::shard::{Change, Shard};
 use super::{Claim, ClaimError, Owners, Topics};
 use crate::cluster::{Call, Leaders, Name, Tries};
-use crate::pipeline::Sources;
+use crate::services::source::Sources;
 
 pub struct Produced {
     /// Never empty.

@@ -11,7 +11,7 @@ use super::Member;
 
 const FORMAT: u32 = 1;
 
-/// Whatever failed may yet have taken effect. Every error is worth a retry, since an operator can mend its cause.
+/// Whatever failed may yet have taken effect. Every error is worth a retry, since an operator can fix its cause.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("this node is not a member of the cluster at present")]

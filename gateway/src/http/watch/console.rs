@@ -6,7 +6,7 @@ use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-use super::{Refusal, not_found};
+use super::{ApiError, not_found};
 
 /// Nothing but the console's own files runs or loads, no string can become markup, and no other page may frame it.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -46,7 +46,7 @@ const FILES: &[(&str, &str)] = embed![
 ];
 
 /// Clients of the schema registry, which shares the address, probe it here and expect an empty object.
-pub(super) async fn page(headers: HeaderMap) -> Result<Response, Refusal> {
+pub(super) async fn page(headers: HeaderMap) -> Result<Response, ApiError> {
     let accepts =
         |kind| headers.get(header::ACCEPT).is_some_and(|all| all.to_str().is_ok_and(|all| all.contains(kind)));
     if accepts("json") && !accepts("html") {
@@ -55,7 +55,7 @@ pub(super) async fn page(headers: HeaderMap) -> Result<Response, Refusal> {
     file(Path("index.html".to_owned())).await
 }
 
-pub(super) async fn file(Path(name): Path<String>) -> Result<Response, Refusal> {
+pub(super) async fn file(Path(name): Path<String>) -> Result<Response, ApiError> {
     let found = FILES.iter().find(|(each, _)| *each == name);
     let (_, text) = found.ok_or_else(|| not_found(format!("the console has no file `{name}`")))?;
     let kind = match name.rsplit('.').next() {

@@ -8,7 +8,7 @@ use axum::extract::{Path, State};
 use serde::Serialize;
 use wire::{GroupOverview, Operation, Resource};
 
-use super::{Caller, Node, Refusal, aside, not_found, topics};
+use super::{ApiError, Caller, Node, aside, not_found, topics};
 
 #[derive(Serialize)]
 pub(super) struct Group {
@@ -80,7 +80,7 @@ impl<F: Fn(&str) -> bool> Gauge<'_, F> {
 }
 
 /// The groups that this node coordinates, as far as `is_visible` lets them and their topics be seen.
-pub(super) async fn all(node: &Node, is_visible: impl Fn(Resource<'_>) -> bool) -> Result<Vec<Group>, Refusal> {
+pub(super) async fn all(node: &Node, is_visible: impl Fn(Resource<'_>) -> bool) -> Result<Vec<Group>, ApiError> {
     let shards = node.watched.groups.clone();
     let mut overviews = aside(move || shards.overviews()).await?;
     overviews.retain(|group| is_visible(Resource::Group(&group.name)));
@@ -104,7 +104,7 @@ pub(super) struct List {
     groups: Vec<Group>,
 }
 
-pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<List>, Refusal> {
+pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<List>, ApiError> {
     Ok(Json(List { groups: all(&node, |resource| sees(&caller, resource)).await? }))
 }
 
@@ -112,7 +112,7 @@ pub(super) async fn show(
     State(node): State<Arc<Node>>,
     caller: Caller,
     Path(name): Path<String>,
-) -> Result<Json<Group>, Refusal> {
+) -> Result<Json<Group>, ApiError> {
     if !sees(&caller, Resource::Group(&name)) {
         caller.authorize(Operation::Describe, Resource::Group(&name))?;
     }

@@ -22,7 +22,7 @@ use wire::{Operation, Resource};
 
 pub(super) use self::metrics::Answers;
 use self::refusals::{UNFIT, bad_request, broken, not_found};
-use super::{Caller, Node, Refusal};
+use super::{ApiError, Caller, Node};
 use crate::broker::Renderers;
 
 /// The parts of a node that are watched.
@@ -67,6 +67,6 @@ async fn node(State(node): State<Arc<Node>>, caller: Caller) -> Json<Value> {
 }
 
 /// Does work that grows with the number of topics away from the threads that serve consumers.
-async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Refusal> {
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ApiError> {
     tokio::task::spawn_blocking(work).await.map_err(broken)
 }

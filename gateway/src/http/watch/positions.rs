@@ -6,18 +6,18 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
 use axum::Json;
 use axum::extract::{Path, State};
-use cdc::change::layout;
+use change::layout;
 use serde_json::{Value, json};
 use tiered_storage::{Block, Read};
 use wire::Operation;
 
-use super::{Caller, Node, Refusal, not_found, topics};
+use super::{ApiError, Caller, Node, not_found, topics};
 
 pub(super) async fn show(
     State(node): State<Arc<Node>>,
     caller: Caller,
     Path((name, number, offset)): Path<(String, u32, i64)>,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, ApiError> {
     let partition = topics::partition(&topics::find(&node, &caller, Operation::Read, &name)?, number)?;
     let found = match partition.read(offset).await? {
         Read::Block(block) => describe(&block, offset),

@@ -3,25 +3,25 @@
 use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::http::StatusCode;
 
-use super::Refusal;
+use super::ApiError;
 use crate::views::Fault;
 
 pub(super) const UNFIT: &str = "the view does not fit its records; `logweir status` tells an operator why";
 
-pub(super) fn bad_request(text: impl Into<String>) -> Refusal {
-    Refusal(StatusCode::BAD_REQUEST, text.into())
+pub(super) fn bad_request(text: impl Into<String>) -> ApiError {
+    ApiError(StatusCode::BAD_REQUEST, text.into())
 }
 
-pub(super) fn not_found(text: String) -> Refusal {
-    Refusal(StatusCode::NOT_FOUND, text)
+pub(super) fn not_found(text: String) -> ApiError {
+    ApiError(StatusCode::NOT_FOUND, text)
 }
 
-pub(super) fn broken(error: impl std::fmt::Display) -> Refusal {
-    Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
+pub(super) fn broken(error: impl std::fmt::Display) -> ApiError {
+    ApiError(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
 }
 
 /// The reasons stay with operators: an object's path names a view's base, and a misfit what the view hides.
-impl From<Fault> for Refusal {
+impl From<Fault> for ApiError {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Storage(error) => {
@@ -38,19 +38,19 @@ impl From<Fault> for Refusal {
     }
 }
 
-impl From<tiered_storage::Unavailable> for Refusal {
+impl From<tiered_storage::Unavailable> for ApiError {
     fn from(why: tiered_storage::Unavailable) -> Self {
         Self(StatusCode::SERVICE_UNAVAILABLE, format!("{why}; try again"))
     }
 }
 
-impl From<QueryRejection> for Refusal {
+impl From<QueryRejection> for ApiError {
     fn from(rejection: QueryRejection) -> Self {
         Self(rejection.status(), rejection.body_text())
     }
 }
 
-impl From<JsonRejection> for Refusal {
+impl From<JsonRejection> for ApiError {
     fn from(rejection: JsonRejection) -> Self {
         Self(rejection.status(), rejection.body_text())
     }

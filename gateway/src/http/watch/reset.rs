@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use wire::{Operation, ResetRefusal, Resource};
 
 use super::start::Start;
-use super::{Caller, Node, Refusal, bad_request, not_found, topics};
+use super::{ApiError, Caller, Node, bad_request, not_found, topics};
 
 /// Kafka's protocol has no longer names.
 const NAME_MAX_BYTES: usize = i16::MAX as usize;
@@ -34,7 +34,7 @@ pub(super) async fn reset(
     caller: Caller,
     Path(name): Path<String>,
     order: Result<Json<Order>, JsonRejection>,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, ApiError> {
     caller.authorize(Operation::Read, Resource::Group(&name))?;
     node.require_ready()?;
     let Json(Order { to, topics: mut names, dry_run }) = order?;
@@ -61,7 +61,7 @@ pub(super) async fn reset(
         node.watched.groups.reset(&name, &offsets).await.map_err(|why| {
             let is_passing = why == ResetRefusal::Unavailable;
             let status = if is_passing { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::CONFLICT };
-            Refusal(status, format!("the group `{name}` is not reset: {why}"))
+            ApiError(status, format!("the group `{name}` is not reset: {why}"))
         })?;
         tracing::info!(group = ?name, user = caller.0.name(), partitions = offsets.len(), "reset a group's offsets");
     }

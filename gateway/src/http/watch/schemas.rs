@@ -5,14 +5,14 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
-use cdc::change::{Column, ColumnType};
-use cdc::format::{Converter, Outline};
+use change::{Column, ColumnType};
+use events::format::{Converter, Outline};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tiered_storage::Read;
 use wire::Operation;
 
-use super::{Caller, Node, Refusal, broken, topics};
+use super::{ApiError, Caller, Node, broken, topics};
 use crate::broker::Served;
 
 /// Each costs a read of history.
@@ -67,7 +67,7 @@ pub(super) async fn show(
     caller: Caller,
     Path(name): Path<String>,
     wanted: Result<Query<Wanted>, QueryRejection>,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, ApiError> {
     let topic = topics::find(&node, &caller, Operation::Read, &name)?;
     let fullest =
         || topics::partitions(&topic).min_by_key(|(_, each)| each.stored().start_offset() - each.stored().served_end());

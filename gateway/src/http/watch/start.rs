@@ -6,17 +6,17 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
-use cdc::source::LookupError;
+use capture::LookupError;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::form_urlencoded;
 use wire::Operation;
 
-use super::{Caller, Node, Refusal, bad_request, broken, not_found, topics};
+use super::{ApiError, Caller, Node, bad_request, broken, not_found, topics};
 use crate::cluster::Name;
 use crate::http::forward::get_from_leader;
 use crate::moment;
-use crate::pipeline::SourceView;
+use crate::services::source::SourceView;
 use crate::views::{Fault, Readable};
 
 /// By partition.
@@ -54,7 +54,7 @@ pub(super) enum Target<'a> {
 }
 
 impl Start {
-    pub fn target(&self) -> Result<Target<'_>, Refusal> {
+    pub fn target(&self) -> Result<Target<'_>, ApiError> {
         let time = |text: &str| moment::parse(text).map(Target::Milliseconds).map_err(bad_request);
         match (&self.position, &self.time, self.at) {
             (Some(position), None, None) => Ok(Target::Position(position)),
@@ -69,7 +69,7 @@ impl Start {
 
 impl Target<'_> {
     /// A partition with no record at or after the target gives its end, where the next one will be.
-    pub async fn offsets(self, node: &Node, caller: &Caller, topic: &Readable) -> Result<Offsets, Refusal> {
+    pub async fn offsets(self, node: &Node, caller: &Caller, topic: &Readable) -> Result<Offsets, ApiError> {
         let source = node.sources.find_topic(topic.stored().name()).map(|(_, source)| source);
         let journal = source.as_ref().map(|source| Name::Source(source.name.clone()));
         // Only the node that reads a source's log knows its newest positions.
@@ -102,7 +102,7 @@ impl Target<'_> {
     }
 }
 
-fn sequence(source: Option<&SourceView>, topic: &Readable, position: &str) -> Result<u64, Refusal> {
+fn sequence(source: Option<&SourceView>, topic: &Readable, position: &str) -> Result<u64, ApiError> {
     let produced = || bad_request(format!("{} is not captured from a database, so it has no positions", topic.name()));
     source.ok_or_else(produced)?.handle().sequence_of(position).map_err(|error| {
         let text = format!("`{position}` cannot be found: {error}");
@@ -115,7 +115,7 @@ pub(super) async fn show(
     caller: Caller,
     Path(name): Path<String>,
     start: Result<Query<Start>, QueryRejection>,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, ApiError> {
     let (topic, Query(start)) = (topics::find(&node, &caller, Operation::Read, &name)?, start?);
     Ok(Json(json!({ "offsets": start.target()?.offsets(&node, &caller, &topic).await? })))
 }

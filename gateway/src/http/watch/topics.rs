@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use wire::{Backend, Operation, Resource};
 
-use super::{Caller, Node, Refusal, UNFIT, aside, not_found};
+use super::{ApiError, Caller, Node, UNFIT, aside, not_found};
 use crate::views::{Readable, Records};
 
 /// How long a view's release point is looked for. The next search goes on where this one stopped.
@@ -84,13 +84,13 @@ pub(super) fn all(node: &Node) -> Vec<Readable> {
 }
 
 /// Without the right, a topic that exists looks the same as one that does not.
-pub(super) fn find(node: &Node, caller: &Caller, operation: Operation, name: &str) -> Result<Readable, Refusal> {
+pub(super) fn find(node: &Node, caller: &Caller, operation: Operation, name: &str) -> Result<Readable, ApiError> {
     caller.authorize(operation, Resource::Topic(name))?;
     node.require_ready()?;
     node.topics.readable(name).ok_or_else(|| not_found(format!("there is no topic `{name}`")))
 }
 
-pub(super) fn partition(topic: &Readable, number: u32) -> Result<Records, Refusal> {
+pub(super) fn partition(topic: &Readable, number: u32) -> Result<Records, ApiError> {
     topic.partition(number).ok_or_else(|| not_found(format!("{} has no partition {number}", topic.name())))
 }
 
@@ -104,7 +104,7 @@ pub(super) async fn known_end(partition: &Records) -> i64 {
     end.ok().and_then(Result::ok).unwrap_or_else(|| partition.known_end())
 }
 
-pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Response, Refusal> {
+pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Response, ApiError> {
     #[derive(Serialize)]
     struct List {
         topics: Vec<Summary>,
@@ -141,7 +141,7 @@ pub(super) async fn show(
     State(node): State<Arc<Node>>,
     caller: Caller,
     Path(name): Path<String>,
-) -> Result<Json<Detail>, Refusal> {
+) -> Result<Json<Detail>, ApiError> {
     let topic = find(&node, &caller, Operation::Describe, &name)?;
     let mut offsets = Vec::new();
     for (number, partition) in partitions(&topic) {

@@ -16,7 +16,7 @@ use wire::{DURATION_BOUNDS, Operation, Resource, Traffic};
 use self::exposition::Exposition;
 use super::groups::{self, Group};
 use super::topics::{self, Summary};
-use super::{Caller, Node, Refusal, aside};
+use super::{ApiError, Caller, Node, aside};
 use crate::cluster::Overview;
 
 /// How many HTTP requests got each status.
@@ -29,7 +29,7 @@ impl Answers {
     }
 }
 
-pub(super) async fn show(State(node): State<Arc<Node>>, caller: Caller) -> Result<impl IntoResponse, Refusal> {
+pub(super) async fn show(State(node): State<Arc<Node>>, caller: Caller) -> Result<impl IntoResponse, ApiError> {
     caller.authorize(Operation::Describe, Resource::Cluster)?;
     let groups = groups::all(&node, |_| true).await?;
     let text = aside(move || {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use cdc::source::{SourceState, SourceStatus};
+use capture::{SourceState, SourceStatus};
 use tiered_storage::{Status, Tiers};
 
 use super::exposition::Exposition;
 use crate::http::Node;
 use crate::http::sources::status;
-use crate::pipeline::SourceView;
+use crate::services::source::SourceView;
 
 struct Reading {
     name: String,

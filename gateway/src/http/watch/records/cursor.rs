@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use tiered_storage::{Block, Read};
 
-use super::Refusal;
+use super::ApiError;
 use crate::views::Records;
 
 /// How much further back each probe looks than the one before.
@@ -44,7 +44,7 @@ impl Cursor {
     }
 
     /// The next block with a record that is wanted. It may hold others too.
-    pub async fn block(&mut self) -> Result<Option<Block>, Refusal> {
+    pub async fn block(&mut self) -> Result<Option<Block>, ApiError> {
         if self.is_backward {
             let block = block_before(&self.partition, self.offset).await?;
             if block.is_none() {
@@ -60,7 +60,7 @@ impl Cursor {
                 let (Self { number, offset, .. }, start) = (&*self, self.partition.stored().start_offset());
                 let why = if *offset < start { format!("it now starts at {start}") } else { "it ends before".into() };
                 let text = format!("partition {number} has no offset {offset}: {why}");
-                return Err(Refusal(StatusCode::RANGE_NOT_SATISFIABLE, text));
+                return Err(ApiError(StatusCode::RANGE_NOT_SATISFIABLE, text));
             }
         }
         Ok(None)
@@ -88,10 +88,10 @@ impl Cursor {
 
 /// The block of the last record before `end`. Partitions are read forward only, and a jump, compaction or a view may
 /// leave any number of offsets empty, so this gallops back to some record and then halves the rest.
-pub(super) async fn block_before(partition: &Records, end: i64) -> Result<Option<Block>, Refusal> {
+pub(super) async fn block_before(partition: &Records, end: i64) -> Result<Option<Block>, ApiError> {
     let (start, end) = (partition.stored().start_offset(), end.min(partition.stored().served_end()));
     let first_from = async |offset| {
-        Ok::<_, Refusal>(match partition.read(offset).await? {
+        Ok::<_, ApiError>(match partition.read(offset).await? {
             Read::Block(block) if block.row_at(offset) < block.row_at(end) => Some(block),
             _ => None,
         })

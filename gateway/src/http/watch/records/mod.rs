@@ -21,7 +21,7 @@ use wire::Operation;
 use self::cursor::Cursor;
 use self::page::Page;
 use self::sieve::Sieve;
-use super::{Caller, Node, Refusal, bad_request, topics};
+use super::{ApiError, Caller, Node, bad_request, topics};
 use crate::views::Readable;
 
 const RECORDS_DEFAULT: usize = 100;
@@ -57,7 +57,7 @@ pub(super) async fn show(
     caller: Caller,
     Path(name): Path<String>,
     wanted: Result<Query<Wanted>, QueryRejection>,
-) -> Result<Json<Page>, Refusal> {
+) -> Result<Json<Page>, ApiError> {
     let (topic, Query(wanted)) = (topics::find(&node, &caller, Operation::Read, &name)?, wanted?);
     let limit = wanted.limit.unwrap_or(RECORDS_DEFAULT);
     if !(1..=RECORDS_MAX).contains(&limit) || wanted.wait_ms > WAIT_MAX_MS {
@@ -76,7 +76,7 @@ pub(super) async fn show(
     Ok(Json(page))
 }
 
-fn cursors(topic: &Readable, wanted: &Wanted) -> Result<Vec<Cursor>, Refusal> {
+fn cursors(topic: &Readable, wanted: &Wanted) -> Result<Vec<Cursor>, ApiError> {
     let mut cursors = Vec::new();
     let Some(offsets) = &wanted.offsets else {
         for (number, partition) in topics::partitions(topic) {
@@ -103,7 +103,7 @@ fn cursors(topic: &Readable, wanted: &Wanted) -> Result<Vec<Cursor>, Refusal> {
 }
 
 /// The partitions take turns, each for a block or its share of the page.
-async fn search(node: &Node, cursors: &mut [Cursor], sieve: &mut Sieve, page: &mut Page) -> Result<(), Refusal> {
+async fn search(node: &Node, cursors: &mut [Cursor], sieve: &mut Sieve, page: &mut Page) -> Result<(), ApiError> {
     let share = page.room().div_ceil(cursors.len().max(1));
     let (mut turns, mut deadline) = (cursors.iter_mut().collect::<std::collections::VecDeque<_>>(), None);
     while let Some(cursor) = turns.pop_front().filter(|_| page.room() > 0) {

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use arrow_schema::SchemaRef;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use cdc::change::Op;
-use cdc::format::Outline;
+use change::Op;
+use events::format::Outline;
 use serde::Serialize;
 use tiered_storage::Block;
 
 use super::super::schemas::Schema;
-use super::super::{Refusal, broken};
+use super::super::{ApiError, broken};
 use super::cursor::Cursor;
 use crate::broker::{Renderers, Served};
 
@@ -122,7 +122,7 @@ impl Page {
         block: &Block,
         row: usize,
         renderers: &Renderers,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let Served { timestamp_ms, key, value, headers } = Served::at(&block.batch, row, renderers).map_err(broken)?;
         let max_bytes = if self.is_raw { usize::MAX } else { TEXT_MAX_BYTES };
         let shears = &mut Shears { max_bytes, size_bytes: 0, has_cut: false };

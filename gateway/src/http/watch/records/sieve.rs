@@ -3,13 +3,14 @@
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::SchemaRef;
 use arrow_select::filter::filter_record_batch;
-use cdc::change::{Op, layout};
-use cdc::format::Outline;
-use cdc::view::{BoundFilter, Filter, Lens, Past, ViewOptions};
+use change::{Op, layout};
+use events::filter::{BoundFilter, Filter};
+use events::format::Outline;
+use events::transform::{Lens, Past, ViewOptions};
 use tiered_storage::{Block, Offsets};
 use wire::{Operation, Resource};
 
-use super::super::{Caller, Refusal, bad_request, broken, topics};
+use super::super::{ApiError, Caller, bad_request, broken, topics};
 use super::cursor::block_before;
 use crate::views::{Readable, Records};
 
@@ -32,7 +33,7 @@ enum Compiled {
 
 impl Sieve {
     /// The filter must fit the newest record of some partition. To older records, a column that they lack is `NULL`.
-    pub async fn new(topic: &Readable, caller: &Caller, filter: Option<&str>, as_view: bool) -> Result<Self, Refusal> {
+    pub async fn new(topic: &Readable, caller: &Caller, filter: Option<&str>, as_view: bool) -> Result<Self, ApiError> {
         let filter = filter.map(Filter::parse).transpose().map_err(|error| bad_request(error.to_string()))?;
         let (question, mut verdict) =
             (filter.map(|filter| Question { filter, as_view, caller: caller.clone() }), Ok(()));
@@ -49,7 +50,7 @@ impl Sieve {
     }
 
     /// The records of `block` that pass. There may be none.
-    pub async fn apply(&mut self, partition: &Records, block: &Block) -> Result<Block, Refusal> {
+    pub async fn apply(&mut self, partition: &Records, block: &Block) -> Result<Block, ApiError> {
         let (Some(question), batch) = (&self.question, &block.batch) else { return Ok(block.clone()) };
         let compiled = match &mut self.compiled {
             Some((schema, compiled)) if schema == batch.schema_ref() => compiled,
@@ -78,7 +79,7 @@ impl Sieve {
 }
 
 impl Question {
-    fn check(&self, schema: &SchemaRef) -> Result<(), Refusal> {
+    fn check(&self, schema: &SchemaRef) -> Result<(), ApiError> {
         let compiled = self.compile(schema)?;
         self.filter.bind(schema).map_err(|error| bad_request(error.to_string()))?;
         match compiled {
@@ -87,7 +88,7 @@ impl Question {
         }
     }
 
-    fn compile(&self, schema: &SchemaRef) -> Result<Compiled, Refusal> {
+    fn compile(&self, schema: &SchemaRef) -> Result<Compiled, ApiError> {
         // An outbox's records leave out most of its table, which a filter would give away.
         if Outline::of(schema).is_ok_and(|outline| outline.is_outbox()) {
             self.caller.authorize(Operation::Alter, Resource::Cluster)?;
@@ -105,7 +106,7 @@ impl Question {
 }
 
 /// A tombstone holds only its key, so one that opens a block goes by the delete just before it.
-async fn previous(partition: &Records, block: &Block) -> Result<Option<RecordBatch>, Refusal> {
+async fn previous(partition: &Records, block: &Block) -> Result<Option<RecordBatch>, ApiError> {
     if !layout::ops(&block.batch).is_ok_and(|mut ops| ops.next() == Some(Op::Tombstone)) {
         return Ok(None);
     }

@@ -1,0 +1,158 @@
+//! Where each column of a table's new version comes from.
+//!
+//! Ids and the log answer that where they can. Where they cannot, as after a gap, or for a copy on PostgreSQL, a column
+//! that could be a hidden one under another name is taken to be: the operator is told, and can show it.
+
+use change::{Column, Kinship, TableSchema, add_former_name};
+
+use super::line::{Line, Strand};
+use super::{Lineage, shares_database};
+
+const GONE_MAX: usize = 64;
+/// A table that has this many columns of another, and three in four of them, is a copy of it whatever its name.
+const TELLING_COLUMNS: usize = 5;
+/// What the name of a table's copy adds to the name of the table, if it does not start with an underscore.
+const COPY_WORDS: [&str; 12] =
+    ["new", "old", "next", "tmp", "temp", "copy", "clone", "shadow", "bak", "backup", "pgosc", "v2"];
+
+impl Lineage {
+    pub(super) fn descend(&self, table: &TableSchema) -> Line {
+        let holder = self.names.get(&table.name).map(|holders| &holders.last);
+        let is_itself = |holder: &&Line| table.id.is_none() || (holder.is_untraced && holder.id.is_none());
+        let own = table.id.and_then(|id| self.by_id(id)).or(holder.filter(is_itself));
+        let replaced = holder.filter(|holder| own.is_none_or(|own| !std::ptr::eq(own, *holder)));
+        let mut line = Line {
+            id: table.id.or(own.and_then(|own| own.id)),
+            name: table.name.clone(),
+            is_founder: own.map_or(self.is_founding, |own| own.is_founder),
+            columns: table.columns.iter().map(Strand::of).collect(),
+            ..Line::default()
+        };
+        let is_later = !line.is_founder && self.has_rules();
+        for (strand, column) in line.columns.iter_mut().zip(&table.columns) {
+            own.into_iter().for_each(|own| self.continue_column(strand, own));
+            column.heritage.aliases.iter().for_each(|alias| strand.add_alias(&alias.name, alias.kinship, &self.rules));
+            if is_later && own.is_none_or(|own| named(&own.columns, &column.name).is_none()) {
+                self.hidden.add_namesakes(strand, table, column, &self.rules);
+            }
+            if let Some(before) = replaced.and_then(|replaced| named(&replaced.columns, &column.name)) {
+                // An online schema change must leave a topic with the columns that it had.
+                strand.aliases.retain(|alias| alias.kinship != Kinship::Namesake);
+                self.succeed(strand, before, Kinship::Renamed);
+            }
+        }
+        match (own, replaced) {
+            (Some(own), _) => {
+                self.suspect_renames(&mut line, table, own, true);
+                line.gone = gone(own, &line);
+            }
+            (None, Some(_)) if table.columns.iter().any(|column| comes_from_own_name(table, column)) => {}
+            (None, Some(replaced)) => self.suspect_renames(&mut line, table, replaced, false),
+            (None, None) if is_later => self.suspect_copy(&mut line, table),
+            (None, None) => {}
+        }
+        line.note_own_names(&self.rules);
+        line
+    }
+
+    /// Takes the past of the column with its id, and the rules of one that had its name.
+    fn continue_column(&self, strand: &mut Strand, own: &Line) {
+        let all = || own.columns.iter().chain(&own.gone);
+        if let Some(same) = all().find(|old| old.id.is_some() && old.id == strand.id) {
+            self.succeed(strand, same, Kinship::Renamed);
+        }
+        match all().find(|old| old.name == strand.name) {
+            Some(old) if old.id.is_some() && strand.id.is_some() => strand.inherit(old, Kinship::Renamed, &self.rules),
+            Some(old) => {
+                strand.id = strand.id.or(old.id);
+                self.succeed(strand, old, Kinship::Renamed);
+            }
+            None => {}
+        }
+    }
+
+    fn succeed(&self, strand: &mut Strand, old: &Strand, kinship: Kinship) {
+        for name in old.former_names.iter().chain([&old.name]).filter(|name| **name != strand.name) {
+            add_former_name(&mut strand.former_names, name.clone());
+        }
+        strand.inherit(old, kinship, &self.rules);
+    }
+
+    /// Gives each column with a new name the past of those that it could have been.
+    fn suspect_renames(&self, line: &mut Line, table: &TableSchema, before: &Line, is_same_table: bool) {
+        // With only the ids that the reader is sure of.
+        let now: Vec<_> = table.columns.iter().map(Strand::of).collect();
+        let has_id = |among: &[Strand], it: &Strand| {
+            is_same_table && it.id.is_some() && among.iter().any(|other| other.id == it.id)
+        };
+        for (place, strand) in line.columns.iter_mut().enumerate() {
+            if named(&before.columns, &strand.name).is_some() || has_id(&before.columns, strand) {
+                continue;
+            }
+            for (old_place, old) in before.columns.iter().enumerate() {
+                if has_id(&now, old) || (is_same_table && old.id.is_some() && strand.id.is_some()) {
+                    continue;
+                }
+                let is_alike = old.type_name.is_empty() || old.type_name == strand.type_name;
+                let is_suspect = match now.iter().position(|other| other.name == old.name) {
+                    None => is_alike || old_place == place,
+                    // Its name may have gone to a column that was added at the end.
+                    Some(moved_to) => {
+                        is_alike
+                            && old_place == place
+                            && now.len() - moved_to <= now.len().saturating_sub(before.columns.len())
+                    }
+                };
+                if is_suspect {
+                    self.succeed(strand, old, Kinship::Lookalike);
+                }
+            }
+        }
+    }
+
+    /// For a new table that looks like a copy of another, with a column renamed before it was first seen.
+    fn suspect_copy(&self, line: &mut Line, table: &TableSchema) {
+        let originals = self.hidden.tables().filter(|name| shares_database(table, &name.namespace));
+        for original in originals.filter_map(|name| Some(&self.names.get(name)?.last)) {
+            let is_kept: Vec<_> =
+                original.columns.iter().map(|old| named(&line.columns, &old.name).is_some()).collect();
+            let (common, all) = (is_kept.iter().filter(|is_kept| **is_kept).count(), is_kept.len());
+            let is_copy = (common >= TELLING_COLUMNS && 4 * common >= 3 * all)
+                || (2 * common >= all && is_named_as_copy(&line.name.table, &original.name.table));
+            for ((strand, old), is_kept) in line.columns.iter_mut().zip(&original.columns).zip(is_kept) {
+                if is_copy
+                    && !is_kept
+                    && old.type_name == strand.type_name
+                    && named(&original.columns, &strand.name).is_none()
+                {
+                    strand.inherit(old, Kinship::Lookalike, &self.rules);
+                }
+            }
+        }
+    }
+}
+
+fn named<'a>(columns: &'a [Strand], name: &str) -> Option<&'a Strand> {
+    columns.iter().find(|column| column.name == name)
+}
+
+/// Whether the log says that the table is a copy of the one whose name it has now, and so tells of every rename.
+fn comes_from_own_name(table: &TableSchema, column: &Column) -> bool {
+    let own = format!("{}.{}", table.name, column.name);
+    column.heritage.aliases.iter().any(|alias| alias.name == own)
+}
+
+fn is_named_as_copy(name: &str, original: &str) -> bool {
+    let Some((start, end)) = name.split_once(original) else { return false };
+    let mut added = start.split('_').chain(end.split('_'));
+    name == original || name.starts_with('_') || added.any(|word| COPY_WORDS.contains(&word))
+}
+
+fn gone(before: &Line, now: &Line) -> Vec<Strand> {
+    let is_there = |old: &Strand| {
+        now.columns.iter().any(|it| if old.id.is_some() { it.id == old.id } else { it.name == old.name })
+    };
+    let has_past = |old: &Strand| !old.aliases.is_empty() || !old.former_names.is_empty();
+    let all = before.columns.iter().chain(&before.gone);
+    all.filter(|old| has_past(old) && !is_there(old)).take(GONE_MAX).cloned().collect()
+}

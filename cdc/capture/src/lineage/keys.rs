@@ -1,0 +1,76 @@
+//! Keeps the rules for columns from changing the keys of a topic unnoticed.
+//!
+//! A consumer that folds a topic would have each row twice, under its old key and its new one.
+
+use change::TableSchema;
+use events::format::is_default;
+use events::route::{ColumnOptions, KeyMode, Treatment};
+use serde::{Deserialize, Serialize};
+
+use crate::{SourceError, shell_word};
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Keys {
+    has_records: bool,
+    /// Format 1 stored the keys of hidden columns in clear, and they stay so until `keys` is set.
+    #[serde(skip_serializing_if = "is_default")]
+    stay_clear: bool,
+    /// Each column of the key, with its [`Treatment::fingerprint`]. `None` in format 1.
+    forms: Option<Vec<(String, String)>>,
+}
+
+impl Keys {
+    pub fn of_format_1() -> Self {
+        Self { has_records: true, stay_clear: true, forms: None }
+    }
+
+    /// Takes the next version of the table, and marks it if its keys stay in clear. Gives a notice if they change.
+    pub fn follow(
+        &mut self,
+        table: &mut TableSchema,
+        rules: &ColumnOptions,
+        has_rows: bool,
+    ) -> Result<Option<String>, SourceError> {
+        let columns = table.key.iter().filter_map(|index| table.columns.get(*index));
+        let mut forms: Vec<_> =
+            columns.map(|it| (it.name.clone(), Treatment::of_key(rules, table, it, "").fingerprint())).collect();
+        let in_clear: Vec<_> = forms.iter().map(|(name, _)| (name.clone(), String::new())).collect();
+        self.stay_clear &= rules.keys.is_none() && forms != in_clear;
+        if self.stay_clear {
+            forms.clone_from(&in_clear);
+            table.columns.iter_mut().for_each(|column| column.heritage.keeps_clear_key = true);
+        }
+        let before = self.forms.replace(forms.clone()).unwrap_or(in_clear);
+        let had_records = self.has_records;
+        self.has_records |= has_rows;
+        // Other columns in the key are the doing of DDL or of `keys`.
+        if !had_records || before == forms || !before.iter().map(|it| &it.0).eq(forms.iter().map(|it| &it.0)) {
+            return Ok(None);
+        }
+        match before.iter().zip(&forms).find(|(old, new)| old.1.is_empty() && !new.1.is_empty()) {
+            Some(((column, _), _)) if rules.keys != Some(KeyMode::Hidden) => Err(SourceError::data(
+                format!("a rule hides {}.{column}, which the keys of its topic have in clear", table.name),
+                choices(table),
+            )),
+            _ => Ok(Some(format!(
+                "the keys of {} change with its rules under `columns`: to delete the old ones, run `{}`",
+                table.name,
+                repair(table)
+            ))),
+        }
+    }
+
+    pub fn warning(&self, table: &TableSchema) -> Option<String> {
+        let cause = "have hidden columns in clear, as they had before the upgrade";
+        self.stay_clear.then(|| format!("the keys of {} {cause}: {}", table.name, choices(table)))
+    }
+}
+
+fn choices(table: &TableSchema) -> String {
+    format!("set `columns.keys: hidden` and run `{}`, or set `columns.keys: clear` to keep them", repair(table))
+}
+
+fn repair(table: &TableSchema) -> String {
+    format!("logweir snapshot {} {} --deletes", shell_word(&table.source), shell_word(&table.name.to_string()))
+}

@@ -1,0 +1,235 @@
+//! Follows tables and columns through renames and copies, so that what a rule hides stays hidden.
+//!
+//! Invariant: once a rule has applied to a column, it applies to all that the column becomes, for as long as the rule
+//! stands. Each version of a table is traced before its first row, and leaves with the aliases that rules match. The
+//! router then needs nothing but the batch. Versions are traced in the order of the log, and what is learnt is stored
+//! with the changes, so a replay hides the same.
+
+mod descent;
+mod hidden;
+mod keys;
+mod line;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use change::state::{State, StateChanges, entries};
+use change::{Content, Engine, Pattern, TableId, TableName, TableSchema};
+use events::route::ColumnOptions;
+use serde::{Deserialize, Serialize};
+
+use self::hidden::Hidden;
+use self::keys::Keys;
+use self::line::Line;
+use super::ledger::Ledger;
+use super::{SourceError, decode, put};
+
+const PREFIX: &str = "lineage/";
+/// Set once the tables that the source began with are known.
+const BEGUN_KEY: &str = "lineage";
+/// A table that has lost its name to another is remembered until so many more have, since it may only be renamed.
+const DISPLACED_MAX: usize = 4;
+/// Past this, tables that are gone and had nothing hidden are forgotten.
+const NAMES_MAX: usize = 100_000;
+
+/// What has had one name, and so one topic.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Holders {
+    /// Without its id, if it has been seen under another name since.
+    last: Line,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    displaced: Vec<Line>,
+    keys: Keys,
+}
+
+#[derive(Default)]
+pub struct Lineage {
+    rules: ColumnOptions,
+    names: HashMap<TableName, Holders>,
+    places: HashMap<TableId, TableName>,
+    hidden: Hidden,
+    /// Until the first tables are stored.
+    is_founding: bool,
+    has_just_begun: bool,
+    /// The patterns that no traced column has matched.
+    idle: Vec<Pattern>,
+    unsaved: BTreeSet<TableName>,
+}
+
+/// A version of a table, ready for the router.
+pub struct Traced {
+    pub table: TableSchema,
+    /// What is hidden that no rule names, or in clear that one does.
+    pub warning: Option<String>,
+    /// Says that the keys of its topic change from here on.
+    pub key_change: Option<String>,
+}
+
+impl Lineage {
+    pub fn restore(state: &State, rules: &ColumnOptions) -> Result<Self, SourceError> {
+        let idle = rules.hiding().chain(&rules.include).cloned().collect();
+        let mut this = Self { rules: rules.clone(), idle, is_founding: !Self::is_stored_in(state), ..Self::default() };
+        for (key, value) in entries(state, PREFIX) {
+            this.insert(decode(key, value)?);
+        }
+        Ok(this)
+    }
+
+    /// False if the source has yet to begin, or began under format 1.
+    pub(super) fn is_stored_in(state: &State) -> bool {
+        state.contains_key(BEGUN_KEY)
+    }
+
+    /// Goes on from a state of format 1, if it has tables. `newest` has the definitions in their last records.
+    pub fn upgrade(&mut self, state: &State, newest: &[TableSchema]) -> Result<(), SourceError> {
+        let ledger = Ledger::restore(state)?;
+        if !self.is_founding || ledger.captured().is_empty() {
+            return Ok(());
+        }
+        let newest: HashMap<_, _> = newest.iter().map(|table| (&table.name, table)).collect();
+        let known: HashMap<_, _> = crate::postgres::format_1_tables(state).collect();
+        for name in ledger.captured() {
+            let (id, definition) = known.get(name).map_or((None, None), |(id, it)| (Some(*id), it.as_ref()));
+            let last = match (definition, newest.get(name)) {
+                (Some(definition), _) => Line::of_format_1(name, id, &definition.columns),
+                (None, Some(stored)) => Line::of_format_1(name, id, &stored.columns).with_excluded(&self.rules),
+                (None, None) => Line::of_format_1(name, id, &[]),
+            };
+            self.insert(Holders { last, displaced: Vec::new(), keys: Keys::of_format_1() });
+            self.unsaved.insert(name.clone());
+        }
+        self.is_founding = false;
+        Ok(())
+    }
+
+    fn insert(&mut self, mut holders: Holders) {
+        let name = holders.last.name.clone();
+        for line in holders.displaced.iter_mut().chain([&mut holders.last]) {
+            line.note_own_names(&self.rules);
+            self.hidden.add(line, &self.rules);
+            self.places.extend(line.id.map(|id| (id, name.clone())));
+        }
+        self.names.insert(name, holders);
+    }
+
+    /// The tables that are traced before the next [`Self::take_changes`] are not later than any other.
+    pub(super) fn begin(&mut self) {
+        self.has_just_begun = true;
+    }
+
+    pub(super) fn has_just_begun(&self) -> bool {
+        self.has_just_begun
+    }
+
+    /// Notes a version of a table. `has_rows` says that records of it follow. It fails if keys would change unasked.
+    pub fn trace(&mut self, table: &TableSchema, has_rows: bool) -> Result<Traced, SourceError> {
+        if table.content != Content::Rows {
+            return Ok(Traced { table: table.clone(), warning: None, key_change: None });
+        }
+        let line = self.descend(table);
+        let mut traced = line.annotate(table, &self.rules);
+        let mut keys = self.names.get(&table.name).map(|holders| holders.keys.clone()).unwrap_or_default();
+        let key_change = keys.follow(&mut traced, &self.rules, has_rows)?;
+        let warnings: Vec<_> = hidden::explain(&traced, &self.rules).into_iter().chain(keys.warning(&traced)).collect();
+        for column in traced.columns.iter().filter(|_| self.rules.has_rules()) {
+            let own = format!("{}.{}", traced.name, column.name);
+            let names = || column.heritage.aliases.iter().map(|alias| &alias.name).chain([&own]);
+            self.idle.retain(|pattern| !names().any(|name| pattern.matches(name)));
+        }
+        self.place(line, keys);
+        Ok(Traced { table: traced, warning: (!warnings.is_empty()).then(|| warnings.join(". ")), key_change })
+    }
+
+    /// Notes the names in a version of a table that may never have a record. Its key says nothing about the topic's.
+    pub fn note(&mut self, table: &TableSchema) {
+        if self.has_rules() {
+            let keys = self.names.get(&table.name).map(|holders| holders.keys.clone()).unwrap_or_default();
+            self.place(self.descend(table), keys);
+        }
+    }
+
+    /// Makes a line the holder of its name.
+    fn place(&mut self, line: Line, keys: Keys) {
+        let name = line.name.clone();
+        if self.names.get(&name).is_some_and(|holders| holders.last == line && holders.keys == keys) {
+            return;
+        }
+        if let Some(earlier) = line.id.and_then(|id| self.places.insert(id, name.clone()))
+            && let Some(holders) = self.names.get_mut(&earlier)
+        {
+            holders.last.id.take_if(|id| Some(*id) == line.id);
+            holders.displaced.retain(|other| other.id != line.id);
+            self.unsaved.insert(earlier);
+        }
+        let mut displaced = Vec::new();
+        if let Some(holders) = self.names.remove(&name) {
+            displaced = holders.displaced;
+            displaced.extend(Some(holders.last).filter(|last| last.id.is_some()));
+        }
+        let excess = displaced.len().saturating_sub(DISPLACED_MAX);
+        for id in displaced.drain(..excess).filter_map(|forgotten| forgotten.id) {
+            self.places.remove(&id);
+        }
+        self.hidden.add(&line, &self.rules);
+        self.unsaved.insert(name.clone());
+        self.names.insert(name, Holders { last: line, displaced, keys });
+    }
+
+    fn by_id(&self, id: TableId) -> Option<&Line> {
+        let holders = self.names.get(self.places.get(&id)?)?;
+        holders.displaced.iter().chain([&holders.last]).find(|line| line.id == Some(id))
+    }
+
+    /// The names of the columns that rules apply to, in a table that need not be captured. Nothing is noted.
+    pub(crate) fn hidden_columns(&self, table: &TableSchema) -> Vec<String> {
+        let traced = self.descend(table).annotate(table, &self.rules);
+        let hidden = traced.columns.iter().filter(|column| self.rules.rule_of(&traced.name, column).is_some());
+        hidden.flat_map(|column| column.former_names.iter().chain([&column.name])).cloned().collect()
+    }
+
+    pub(crate) fn has_rules(&self) -> bool {
+        self.rules.has_rules()
+    }
+
+    /// Whether a statement names a hidden column or its table, and so may hold its values.
+    pub(crate) fn is_revealing(&self, statement: &str) -> bool {
+        self.hidden.is_named_in(statement)
+    }
+
+    /// A warning for each rule that has matched no column. A misspelt one would store what was meant to be hidden.
+    pub fn idle_rules(&self) -> Vec<String> {
+        let warning = |pattern: &Pattern| {
+            format!("`{}` under `columns` matches no database.table.column that is captured", pattern.as_str())
+        };
+        self.idle.iter().map(warning).collect()
+    }
+
+    pub(super) fn idle_count(&self) -> usize {
+        self.idle.len()
+    }
+
+    pub(super) fn take_changes(&mut self, captured: &HashSet<TableName>, into: &mut StateChanges) {
+        if std::mem::take(&mut self.has_just_begun) || !self.unsaved.is_empty() {
+            self.is_founding = false;
+            put(into, BEGUN_KEY, &true);
+        }
+        if !self.unsaved.is_empty() && self.names.len() > NAMES_MAX {
+            let gone = self.names.extract_if(|name, holders| !captured.contains(name) && !holders.last.has_aliases());
+            self.unsaved.extend(gone.map(|(name, _)| name));
+            self.places.retain(|_, name| self.names.contains_key(name));
+        }
+        for name in std::mem::take(&mut self.unsaved) {
+            let key = format!("{PREFIX}{}/{name}", name.namespace.len());
+            match self.names.get(&name) {
+                Some(holders) => put(into, key, holders),
+                None => into.push((key, None)),
+            }
+        }
+    }
+}
+
+/// Whether a table in this namespace is in the database of `table`. A source of PostgreSQL has one database.
+fn shares_database(table: &TableSchema, namespace: &str) -> bool {
+    table.engine == Engine::Postgres || table.name.namespace == namespace
+}

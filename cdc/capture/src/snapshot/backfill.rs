@@ -1,0 +1,206 @@
+//! The snapshot work of one connection: starts scanners, and takes their chunks into the stream at the right places.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use change::{Rows, TableName, TableSchema};
+use tokio::time::Instant;
+
+use super::{Chunk, Job, Scanner};
+use crate::{Capturing, Sink, SourceError};
+
+const RETRY_FIRST: Duration = Duration::from_millis(100);
+const RETRY_MAX: Duration = Duration::from_secs(10);
+/// After this many failures in a row, a backfill with a condition is given up, so that later ones get their turn.
+const CONDITION_FAILURES_MAX: u32 = 10;
+const WARNING: &str = "snapshot";
+
+/// Whether the stream waits while the tables are read.
+pub(crate) enum Hold<V> {
+    /// It waits at the place of a view that is open already, for a limited time.
+    Since(Box<V>, Duration),
+    /// It waits at the place of a new view.
+    ForOneView,
+    /// It goes on, and each chunk is read as the table then is.
+    No,
+}
+
+/// What snapshots need of a database.
+pub(crate) trait Tables: Capturing {
+    /// A place in the log.
+    type Place: Clone + Send + Sync + 'static;
+    /// An open read transaction at a known place.
+    type View: Send;
+    /// A job, with what it takes to read its table.
+    type Scan: Send;
+
+    fn has_reached(&self, place: &Self::Place) -> bool;
+
+    /// A table as its events now describe it, if it is being read.
+    fn schema(&self, table: &TableName) -> Option<TableSchema>;
+
+    /// The columns of the table's batches that identify a row. Empty if none do.
+    fn identity(&self, table: &TableName) -> Vec<usize>;
+
+    /// The server's guess at each table's rows.
+    async fn estimate(&mut self, tables: &[TableName]) -> Result<HashMap<TableName, u64>, SourceError>;
+
+    /// Has the server judge a job's query, without reading a row.
+    async fn try_out(&mut self, job: Job) -> Result<(), SourceError>;
+
+    /// `None` if the table is not read any more.
+    async fn plan(&mut self, job: Job) -> Result<Option<Self::Scan>, SourceError>;
+
+    /// `ends_snapshot` says that no job follows these.
+    fn scan(&self, scans: Vec<Self::Scan>, hold: Hold<Self::View>, ends_snapshot: bool) -> Scanner<Self::Place>;
+
+    /// The rows between a job's cursor and a chunk's as they are now, in the chunk's shape. It is asked only of a
+    /// database whose log can leave values out of a row.
+    async fn read_again(&mut self, _job: Job, chunk: &Chunk<Self::Place>) -> Result<Rows, SourceError> {
+        Ok(chunk.rows.clone())
+    }
+}
+
+pub(crate) struct Backfill<P> {
+    scanner: Option<Scanner<P>>,
+    /// A chunk that waits for the stream to reach its place.
+    chunk: Option<Chunk<P>>,
+    failures: u32,
+    retry_at: Option<Instant>,
+}
+
+/// A snapshot is shown as done only once its last records are served, which takes their commit.
+async fn emit_progress(capture: &mut impl Capturing) -> Result<(), SourceError> {
+    capture.emit().await?;
+    if capture.feed().snapshots.is_idle() {
+        capture.feed().sink.commit().await?;
+    }
+    capture.feed().show_activity();
+    Ok(())
+}
+
+impl<P: Clone + Send + Sync + 'static> Backfill<P> {
+    pub fn new() -> Self {
+        Self { scanner: None, chunk: None, failures: 0, retry_at: None }
+    }
+
+    pub fn holds_stream(&self) -> bool {
+        self.chunk.is_none() && self.scanner.as_ref().is_some_and(|scanner| scanner.holds_stream)
+    }
+
+    /// Waits for the scanner, or for the time to start one again. Cancel-safe.
+    pub async fn next(&mut self) -> Result<(), SourceError> {
+        match (&mut self.scanner, self.retry_at) {
+            (Some(scanner), _) if self.chunk.is_none() => match scanner.next().await {
+                Some(chunk) => self.chunk = Some(chunk?),
+                None => self.scanner = None,
+            },
+            (None, Some(retry_at)) => {
+                tokio::time::sleep_until(retry_at).await;
+                self.retry_at = None;
+            }
+            _ => std::future::pending().await,
+        }
+        Ok(())
+    }
+
+    /// Does what the snapshots need done here, between two transactions and past the horizon.
+    pub async fn advance(&mut self, capture: &mut impl Tables<Place = P>) -> Result<(), SourceError> {
+        let chunk = self.chunk.take_if(|chunk| chunk.after.as_ref().is_none_or(|at| capture.has_reached(at)));
+        if chunk.is_some() {
+            capture.feed().gather()?;
+        }
+        if capture.feed().snapshots.take_stale() {
+            (self.scanner, self.chunk) = (None, None);
+        } else if let Some(chunk) = chunk {
+            self.accept(capture, chunk).await?;
+        }
+        if self.scanner.is_none() && self.retry_at.is_none() && capture.feed().snapshots.jobs().len() > 0 {
+            self.start(capture, None).await?;
+        }
+        while let Some((tables, since)) = capture.feed().snapshots.next_sweep() {
+            capture.emit().await?;
+            let tables: Vec<_> = tables.iter().filter_map(|table| capture.schema(table)).collect();
+            let (here, feed) = (capture.here(), capture.feed());
+            feed.delete_vanished(&tables, since, &here).await?;
+            feed.snapshots.end_sweep(since);
+            emit_progress(capture).await?;
+        }
+        Ok(())
+    }
+
+    async fn accept(&mut self, capture: &mut impl Tables<Place = P>, mut chunk: Chunk<P>) -> Result<(), SourceError> {
+        if let Some(mut job) = capture.feed().snapshots.blurred_job(&chunk).cloned() {
+            job.condition = capture.feed().condition_of(&job);
+            match capture.read_again(job, &chunk).await {
+                Ok(rows) => chunk.refresh(&rows)?,
+                Err(error) => {
+                    self.failed(capture, &error);
+                    return Ok(());
+                }
+            }
+        }
+        self.failures = 0;
+        let (here, feed) = (capture.here(), capture.feed());
+        let origin = feed.origin(&here);
+        let repair = feed.snapshots.repair_of(chunk.job);
+        if let Some(batch) = feed.snapshots.accept(chunk, &origin)? {
+            feed.push_reads(batch, repair)?;
+        }
+        feed.decide();
+        feed.shared.clear_warning(WARNING);
+        emit_progress(capture).await
+    }
+
+    /// Reads all jobs in the given view; or else the next table without a key, or the tables up to it.
+    pub async fn start<C: Tables<Place = P>>(
+        &mut self,
+        capture: &mut C,
+        view: Option<C::View>,
+    ) -> Result<(), SourceError> {
+        let (mut scans, mut all_keyed, mut next) = (Vec::new(), true, 0);
+        while let Some(mut job) = capture.feed().snapshots.job_from(next).cloned() {
+            let (id, table) = (job.id, job.table.clone());
+            job.condition = capture.feed().condition_of(&job);
+            let Some(scan) = capture.plan(job).await? else {
+                capture.feed().snapshots.remove(id);
+                continue;
+            };
+            let keyed = !capture.identity(&table).is_empty();
+            if view.is_none() && !scans.is_empty() && !(all_keyed && keyed) {
+                break;
+            }
+            scans.push(scan);
+            (all_keyed, next) = (all_keyed && keyed, id + 1);
+        }
+        let feed = capture.feed();
+        feed.gather()?;
+        feed.snapshots.start_reading();
+        feed.show_activity();
+        let hold = match view {
+            Some(view) => Hold::Since(Box::new(view), feed.options.snapshots.hold),
+            None if all_keyed => Hold::No,
+            None => Hold::ForOneView,
+        };
+        let ends_snapshot = feed.snapshots.job_from(next).is_none();
+        self.scanner = (!scans.is_empty()).then(|| capture.scan(scans, hold, ends_snapshot));
+        Ok(())
+    }
+
+    /// A snapshot that fails, as it does when DDL overtakes it, is tried again while the stream goes on.
+    pub fn failed(&mut self, capture: &mut impl Capturing, error: &SourceError) {
+        self.scanner = None;
+        self.retry_at = Some(Instant::now() + RETRY_MAX.min(RETRY_FIRST * 2_u32.pow(self.failures.min(10))));
+        self.failures += 1;
+        let feed = capture.feed();
+        let Some(job) = feed.snapshots.jobs().next().cloned() else { return };
+        if job.condition.is_some() && self.failures >= CONDITION_FAILURES_MAX {
+            feed.snapshots.remove(job.id);
+            feed.ledger.record(format!("gave up a backfill of {}: {}", job.table, error.problem().cause));
+            feed.shared.clear_warning(WARNING);
+            feed.show_activity();
+        } else if self.failures > 1 {
+            feed.shared.warn(WARNING, format!("the snapshot of {} is being retried: {error}", job.table));
+        }
+    }
+}

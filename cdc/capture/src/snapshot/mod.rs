@@ -1,0 +1,258 @@
+//! Snapshots: a table's rows, merged into the stream of its changes chunk by chunk.
+//!
+//! Invariant: a row from a snapshot is emitted only if the log has not changed its key since the job was queued. It
+//! is then the row's current value, so it replaces no newer change and revives no deleted row. A key that the log
+//! did change has been delivered whole by that change, so leaving it out loses nothing and repeats nothing.
+//!
+//! The reader upholds two conditions. A chunk is read only after all that was streamed before the job is visible to
+//! queries, and it is emitted only after the stream has passed all that its query can have seen.
+//!
+//! An update that lacks an unchanged large value does not deliver its row. A chunk that has such a key is read again
+//! while the stream waits, so that it is no older than that update.
+//!
+//! The first snapshot also keeps the stream waiting for a while, so that it normally shows every table at one
+//! instant, before any change. A table without a key is always read that way. Its rows are matched by all their
+//! values and counted: for each that the log has added by then, one equal row is left out.
+
+mod backfill;
+mod chunking;
+mod condition;
+mod job;
+mod progress;
+mod queue;
+mod scanner;
+mod touched;
+
+use std::collections::{BTreeMap, HashMap};
+
+use arrow_array::RecordBatch;
+use arrow_schema::ArrowError;
+pub(crate) use backfill::{Backfill, Hold, Tables};
+use change::state::{State, StateChanges, entries};
+use change::{ChangeBuilder, Origin, SnapshotMark, TableName};
+pub(crate) use chunking::{ChunkSize, Cut, WholeTable};
+pub(crate) use condition::check_condition;
+use job::Shape;
+pub(crate) use job::{Chunk, Cursor, Job, JobId, Purpose};
+use progress::Progress;
+pub(crate) use queue::{enqueue, enqueue_added, enqueue_initial, enqueue_returning, obey};
+pub(crate) use scanner::{Outbox, Piece, Scanner};
+use touched::Touched;
+
+use crate::{SnapshotProgress, SourceError, decode, put};
+
+const JOB_PREFIX: &str = "snapshot/job/";
+const SWEEP_PREFIX: &str = "snapshot/sweep/";
+const BEGUN_KEY: &str = "snapshot/begun";
+
+/// A table with jobs, and the columns that identify its rows.
+#[derive(Default)]
+struct Watch {
+    /// One for each job.
+    salts: Vec<u64>,
+    key: Vec<usize>,
+}
+
+#[derive(Default)]
+pub(crate) struct Snapshots {
+    jobs: BTreeMap<JobId, Job>,
+    watched: HashMap<TableName, Watch>,
+    touched: Touched,
+    /// Tables that were read again after a gap, by job, and the sequence at which that began.
+    sweeps: BTreeMap<JobId, (TableName, u64)>,
+    /// Whether a row has been marked as the first.
+    begun: bool,
+    /// Set when chunks already read can no longer be used.
+    stale: bool,
+    progress: Progress,
+    changes: StateChanges,
+}
+
+impl Snapshots {
+    pub fn restore(state: &State) -> Result<Self, SourceError> {
+        let mut snapshots =
+            Self { touched: Touched::restore(state), begun: state.contains_key(BEGUN_KEY), ..Self::default() };
+        for (key, value) in entries(state, JOB_PREFIX) {
+            snapshots.insert(decode(key, value)?);
+        }
+        for (key, value) in entries(state, SWEEP_PREFIX) {
+            let (id, table, since) = decode(key, value)?;
+            snapshots.sweeps.insert(id, (table, since));
+        }
+        Ok(snapshots)
+    }
+
+    fn insert(&mut self, job: Job) {
+        self.progress.add(&job);
+        self.watched.entry(job.table.clone()).or_default().salts.push(job.salt);
+        self.jobs.insert(job.id, job);
+    }
+
+    pub fn jobs(&self) -> impl ExactSizeIterator<Item = &Job> {
+        self.jobs.values()
+    }
+
+    /// The first job with this id or a later one.
+    pub fn job_from(&self, id: JobId) -> Option<&Job> {
+        self.jobs.range(id..).next().map(|(_, job)| job)
+    }
+
+    /// Tells a job that repairs a topic from every other.
+    pub fn repair_of(&self, id: JobId) -> Option<u64> {
+        self.jobs.get(&id).filter(|job| job.replaces).map(|job| job.salt)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.jobs.is_empty() && self.sweeps.is_empty()
+    }
+
+    pub fn jobs_of<'a>(&'a self, table: &'a TableName) -> impl Iterator<Item = &'a Job> {
+        let jobs = self.watched.contains_key(table).then(|| self.jobs.values());
+        jobs.into_iter().flatten().filter(move |job| job.table == *table)
+    }
+
+    pub fn enqueue(&mut self, mut job: Job) {
+        let last = self.jobs.keys().next_back().max(self.sweeps.keys().next_back());
+        job.id = last.map_or(0, |last| last + 1);
+        put(&mut self.changes, key(JOB_PREFIX, job.id), &job);
+        self.insert(job);
+    }
+
+    /// Says which columns identify the rows of a table that has jobs. It must follow every change of the table.
+    pub fn set_key(&mut self, table: &TableName, key: Vec<usize>) {
+        if let Some(watch) = self.watched.get_mut(table) {
+            watch.key = key;
+        }
+    }
+
+    /// The table was altered or emptied, so chunks of it that were read earlier are out of date.
+    pub fn invalidate(&mut self, table: &TableName) {
+        self.stale |= self.watched.contains_key(table);
+    }
+
+    /// Whether the chunks in flight must be dropped and read again.
+    pub fn take_stale(&mut self) -> bool {
+        std::mem::take(&mut self.stale)
+    }
+
+    /// A scanner starts, and sees all that has been streamed.
+    pub fn start_reading(&mut self) {
+        self.stale = false;
+        self.touched.forget_blurred();
+    }
+
+    /// The chunk's job, if one of its rows has had an update that did not deliver it.
+    pub fn blurred_job<P>(&self, chunk: &Chunk<P>) -> Option<&Job> {
+        let job = self.jobs.get(&chunk.job).filter(|_| !chunk.shape.key.is_empty())?;
+        self.touched.is_any_blurred(job.salt, &chunk.rows, &chunk.shape.key).then_some(job)
+    }
+
+    /// Notes the keys that a batch from the log changes.
+    pub fn observe(&mut self, table: &TableName, batch: &RecordBatch) -> Result<(), ArrowError> {
+        let Some(watch) = self.watched.get(table) else { return Ok(()) };
+        for salt in &watch.salts {
+            self.touched.observe(*salt, batch, &watch.key)?;
+            if self.touched.is_full() {
+                // Starting afresh is safe: rows changed so far may then be sent again, with their current values.
+                self.touched.clear(&mut self.changes);
+                self.stale = true;
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Turns a chunk into changes, and moves its job on. The batches before it must have been observed.
+    pub fn accept<P>(&mut self, chunk: Chunk<P>, origin: &Origin) -> Result<Option<RecordBatch>, ArrowError> {
+        let Some(job) = self.jobs.get_mut(&chunk.job) else { return Ok(None) };
+        let (mut rows, first_in_table) = (chunk.rows, job.rows_done == 0);
+        self.progress.advance(rows.len() as u64);
+        job.rows_done += rows.len() as u64;
+        job.cursor = chunk.cursor;
+        let Shape { schema, key } = &*chunk.shape;
+        if !self.touched.is_empty() {
+            rows = rows.filter(&self.touched.undelivered(job.salt, &rows, key))?;
+        }
+        let (purpose, first, count) = (job.purpose, !self.begun, rows.len());
+        let mark = |row| match (row == 0, row + 1 == count) {
+            _ if purpose == Purpose::Backfill => SnapshotMark::Incremental,
+            (_, true) if chunk.last_of_all => SnapshotMark::Last,
+            (true, _) if first => SnapshotMark::First,
+            (_, true) if chunk.last_of_table => SnapshotMark::LastInTable,
+            (true, _) if first_in_table => SnapshotMark::FirstInTable,
+            _ => SnapshotMark::Inside,
+        };
+        let batch = (count > 0).then(|| ChangeBuilder::reads(schema, rows, origin, mark)).transpose()?;
+        if count > 0 && purpose == Purpose::Initial && !self.begun {
+            self.begun = true;
+            put(&mut self.changes, BEGUN_KEY, &true);
+        }
+        if !chunk.ends_job {
+            put(&mut self.changes, self::key(JOB_PREFIX, job.id), job);
+        } else if let Some(Job { id, table, sweep_since: Some(since), .. }) = self.remove(chunk.job) {
+            put(&mut self.changes, self::key(SWEEP_PREFIX, id), &(id, &table, since));
+            self.sweeps.insert(id, (table, since));
+        }
+        Ok(batch)
+    }
+
+    /// Ends a job, finished or not.
+    pub fn remove(&mut self, id: JobId) -> Option<Job> {
+        let job = self.jobs.remove(&id)?;
+        self.changes.push((key(JOB_PREFIX, id), None));
+        self.progress.remove(&job);
+        if let Some(watch) = self.watched.get_mut(&job.table) {
+            watch.salts.retain(|salt| *salt != job.salt);
+            if watch.salts.is_empty() {
+                self.watched.remove(&job.table);
+            }
+        }
+        if self.jobs.is_empty() {
+            self.progress.finish();
+            self.touched.clear(&mut self.changes);
+            self.begun = false;
+            self.changes.push((BEGUN_KEY.to_owned(), None));
+        }
+        Some(job)
+    }
+
+    /// Drops every job, as a new snapshot from the beginning does.
+    pub fn clear(&mut self) {
+        while let Some(id) = self.jobs.keys().next().copied() {
+            self.remove(id);
+        }
+    }
+
+    /// Once all jobs are done: tables whose vanished keys are still to be deleted, with a common starting sequence.
+    pub fn next_sweep(&self) -> Option<(Vec<TableName>, u64)> {
+        let (_, since) = self.sweeps.values().next().filter(|_| self.jobs.is_empty())?;
+        let tables = self.sweeps.values().filter(|(_, other)| other == since).map(|(table, _)| table.clone());
+        Some((tables.collect(), *since))
+    }
+
+    pub fn end_sweep(&mut self, since: u64) {
+        for (id, _) in self.sweeps.extract_if(.., |_, (_, other)| *other == since) {
+            self.changes.push((key(SWEEP_PREFIX, id), None));
+        }
+    }
+
+    pub fn progress(&mut self) -> Option<SnapshotProgress> {
+        let table = self.jobs.values().next().map(|job| &job.table);
+        let table = table.or(self.sweeps.values().next().map(|(table, _)| table))?;
+        Some(self.progress.report(table, self.jobs.len()))
+    }
+
+    pub fn take_changes(&mut self, into: &mut StateChanges) {
+        into.append(&mut self.changes);
+        self.touched.take_changes(into);
+    }
+}
+
+/// Whether a key of a source's state can hold values of rows. A job has the key of the last row that it read.
+pub fn holds_values(key: &str) -> bool {
+    key.starts_with(JOB_PREFIX)
+}
+
+fn key(prefix: &str, id: JobId) -> String {
+    format!("{prefix}{id:010}")
+}

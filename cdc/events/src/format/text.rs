@@ -1,0 +1,87 @@
+//! Values as plain text: Connect's `SimpleHeaderConverter` for headers, and its `StringConverter`.
+
+use change::clock::DAY_US;
+
+use super::batch::Batch;
+use super::calendar::{self, Fraction};
+use super::datum::{Datum, Spelled};
+use super::node::Part;
+use super::postgres::Composed;
+use super::{json, number};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    /// A struct is `{"id":1,"name":"a"}`, which is not always JSON.
+    Header,
+    /// A struct is `Struct{id=1,name=a}`, without its null fields.
+    Java,
+}
+
+/// Writes nothing, and returns false, for a null.
+pub fn write(part: &Part, style: Style, batch: &Batch<'_>, row: usize, out: &mut Vec<u8>) -> bool {
+    let is_present = !part.is_null(batch, row);
+    if is_present {
+        write_part(part, style, false, batch, row, out);
+    }
+    is_present
+}
+
+fn write_part(part: &Part, style: Style, nested: bool, batch: &Batch<'_>, row: usize, out: &mut Vec<u8>) {
+    match part {
+        Part::When(when, inner) if batch.holds(*when, row) => write_part(inner, style, nested, batch, row, out),
+        Part::Struct(fields) => {
+            let shown = fields.iter().filter(|(_, field)| style == Style::Header || !field.is_null(batch, row));
+            let shown = shown.map(|(name, field)| (name.as_str(), field));
+            write_struct(shown, style, out, |field, out| write_part(field, style, true, batch, row, out));
+        }
+        _ => write_datum(part.datum(batch, row), style, nested, out),
+    }
+}
+
+fn write_struct<'a, T>(
+    fields: impl Iterator<Item = (&'a str, T)>,
+    style: Style,
+    out: &mut Vec<u8>,
+    mut write: impl FnMut(T, &mut Vec<u8>),
+) {
+    out.extend_from_slice(if style == Style::Java { b"Struct{" } else { b"{" });
+    json::separated(fields, out, |(name, value), out| {
+        write_datum(Datum::Text(name), style, true, out);
+        out.push(if style == Style::Java { b'=' } else { b':' });
+        write(value, out);
+    });
+    out.push(b'}');
+}
+
+fn write_datum(datum: Datum<'_>, style: Style, nested: bool, out: &mut Vec<u8>) {
+    let quoted = nested && style == Style::Header;
+    match datum {
+        Datum::Text(text) => json::quoted_if(quoted, out, |out| {
+            for byte in text.bytes() {
+                out.extend((quoted && matches!(byte, b'"' | b'\\')).then_some(b'\\'));
+                out.push(byte);
+            }
+        }),
+        Datum::Spelled(text) => json::quoted_if(quoted, out, |out| text.write(out)),
+        Datum::Bytes(bytes) => write_datum(Datum::Spelled(Spelled::Base64(bytes)), style, nested, out),
+        Datum::Bits { value, bytes } => {
+            let all = value.to_le_bytes();
+            write_datum(Datum::Bytes(all.get(..usize::from(bytes)).unwrap_or(&all)), style, nested, out);
+        }
+        Datum::Decimal { unscaled, scale, .. } => number::decimal(unscaled, scale, out),
+        Datum::Days(days) => calendar::date(days, out),
+        Datum::TimeMs(millis) => calendar::time(millis.saturating_mul(1000), Fraction::Digits(3), out),
+        Datum::TimestampMs(millis) => match millis.saturating_mul(1000) {
+            midnight if midnight % DAY_US == 0 => calendar::date(midnight / DAY_US, out),
+            micros => calendar::timestamp(micros, Fraction::Digits(3), out),
+        },
+        Datum::Geometry(geometry) => {
+            let shown = geometry.fields().filter(|(_, field)| style == Style::Header || *field != Datum::Null);
+            write_struct(shown, style, out, |field, out| write_datum(field, style, true, out));
+        }
+        Datum::List(list) => json::array(list.items(), out, |item, out| write_datum(item, style, true, out)),
+        Datum::Composed(Composed::Decimal { digits, .. }) => out.extend_from_slice(digits.as_bytes()),
+        Datum::Sequence(previous, lsn) if !quoted => json::sequence(previous, lsn, b"\"", out),
+        as_in_json => json::write(as_in_json, out),
+    }
+}

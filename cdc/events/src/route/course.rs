@@ -1,0 +1,297 @@
+//! What the chain of routes does to a table's changes.
+//!
+//! Connect runs its transforms on every record. Here they run once, on a [`Course`]: the topic, the stamp and the
+//! kinds of change that are dropped. Only a route that takes the topic from a column makes the course fork, by value.
+
+use change::{Content, Op, TableSchema};
+
+use super::distinct::DistinctNames;
+use super::pattern::Rewrite;
+use super::split::Splitter;
+use super::{Action, Deletes, Error, Flatten, Merge, OnUpdate, Outbox, Result, Route, TopicPattern, outbox};
+use crate::format::names;
+use crate::format::stamp::{Flat, Lifted, MergedName, Shape, Stamp};
+
+/// A route, with its replacements checked.
+pub struct Step {
+    when: Option<TopicPattern>,
+    unless: Option<TopicPattern>,
+    transform: Transform,
+}
+
+enum Transform {
+    Rename(Rewrite),
+    Merge {
+        topic: Rewrite,
+        key_value: Box<Option<Rewrite>>,
+        options: Box<Merge>,
+    },
+    Flatten {
+        flat: Flat,
+        topic_column: Option<String>,
+    },
+    Outbox {
+        topic: Rewrite,
+        options: Box<Outbox>,
+    },
+    Split(Box<Splitter>),
+    /// The reader has done it.
+    Rekey,
+}
+
+#[derive(Clone)]
+pub struct Course {
+    pub topic: String,
+    pub stamp: Stamp,
+    pub dropped: Vec<Op>,
+    /// Set for an outbox, whose rows are not meant to be updated.
+    pub on_update: Option<OnUpdate>,
+    /// The column that gives a record's timestamp, in place of the commit time.
+    pub timestamp_column: Option<usize>,
+    /// The column that the course waits for the value of.
+    pub fork: Option<usize>,
+    /// The step that is next, or that forked.
+    step: usize,
+    is_renamed: bool,
+    /// The steps that have had an effect.
+    pub taken: Vec<usize>,
+}
+
+impl Step {
+    pub fn new(route: &Route) -> Result<Self> {
+        let transform = match &route.action {
+            Action::Rename(rename) => Transform::Rename(Rewrite::new(&rename.from, &rename.to)?),
+            Action::Merge(merge) => Transform::Merge {
+                topic: Rewrite::new(&merge.from, &merge.to)?,
+                key_value: Box::new(
+                    merge.key_value.as_ref().map(|value| Rewrite::new(&value.from, &value.to)).transpose()?,
+                ),
+                options: Box::new(merge.clone()),
+            },
+            Action::Flatten(flatten) => {
+                Transform::Flatten { flat: flat(flatten)?, topic_column: flatten.topic_column.clone() }
+            }
+            Action::Outbox(options) => {
+                Transform::Outbox { topic: outbox::topic_rewrite(options)?, options: Box::new(options.clone()) }
+            }
+            Action::Split(options) => Transform::Split(Box::new(Splitter::new(options)?)),
+            Action::Rekey(_) => Transform::Rekey,
+        };
+        Ok(Self { when: route.when.clone(), unless: route.unless.clone(), transform })
+    }
+
+    fn applies_to(&self, topic: &str) -> bool {
+        self.when.as_ref().is_none_or(|when| when.matches(topic))
+            && !self.unless.as_ref().is_some_and(|unless| unless.matches(topic))
+    }
+}
+
+pub fn flat(options: &Flatten) -> Result<Flat> {
+    let lift = |entries: &[String], prefix: &Option<String>| {
+        entries.iter().map(|entry| lifted(entry.trim(), prefix.as_deref().unwrap_or("__"))).collect::<Result<_>>()
+    };
+    Ok(Flat {
+        deletes: options.deletes,
+        keep_tombstones: options.keep_tombstones,
+        fields: lift(&options.fields, &options.field_prefix)?,
+        headers: lift(&options.headers, &options.header_prefix)?,
+        tombstones_share_headers: true,
+    })
+}
+
+/// Reads `[parent.]field[:name]`.
+fn lifted(entry: &str, prefix: &str) -> Result<Lifted> {
+    let (path, name) = entry.split_once(':').map_or((entry, None), |(path, name)| (path, Some(name)));
+    if path.is_empty() || name.is_some_and(|name| name.is_empty() || name.contains(':')) {
+        return Err(Error::Options(format!(
+            "`{entry}` does not name a field to add: write it like `op`, `source.ts_ms` or `source.db:database`"
+        )));
+    }
+    let (parent, field) = match path.split_once('.') {
+        Some((parent, field)) => (Some(parent), field),
+        None if matches!(path, "op" | "ts_ms" | "ts_us" | "ts_ns") => (None, path),
+        None if matches!(path, "id" | "total_order" | "data_collection_order") => (Some("transaction"), path),
+        None => (Some("source"), path),
+    };
+    let name = format!("{prefix}{}", name.map_or_else(|| path.replace('.', "_"), str::to_owned));
+    Ok(Lifted { name, parent: parent.map(str::to_owned), field: field.to_owned() })
+}
+
+/// Finds the column that a route names, which it does by the name that events give it.
+pub fn find_column(table: &TableSchema, stamp: &Stamp, name: &str) -> Option<usize> {
+    (table.columns.iter().enumerate()).position(|(index, column)| {
+        !stamp.is_hidden(index) && names::field(&column.name, stamp.format.field_names) == name
+    })
+}
+
+pub fn require_column(table: &TableSchema, stamp: &Stamp, name: &str, option: &str) -> Result<usize> {
+    find_column(table, stamp, name).ok_or_else(|| {
+        Error::Options(format!(
+            "a route needs the column `{name}`, which the events of {} do not have: set its `{option}`, or limit it to \
+             other topics with `when`",
+            table.name
+        ))
+    })
+}
+
+impl Course {
+    pub fn new(stamp: Stamp) -> Self {
+        let topic = stamp.prefix.clone();
+        Self {
+            topic,
+            stamp,
+            dropped: Vec::new(),
+            on_update: None,
+            timestamp_column: None,
+            fork: None,
+            step: 0,
+            is_renamed: false,
+            taken: Vec::new(),
+        }
+    }
+
+    /// Runs the steps up to the end or to a fork.
+    pub fn advance(mut self, steps: &[Step], table: &TableSchema) -> Result<Self> {
+        while let Some(step) = steps.get(self.step) {
+            if step.applies_to(&self.topic) {
+                let before = (self.topic.clone(), self.stamp.shape.clone());
+                self.apply(&step.transform, table)?;
+                if self.fork.is_some() || before != (self.topic.clone(), self.stamp.shape.clone()) {
+                    self.taken.push(self.step);
+                }
+            }
+            if self.fork.is_some() {
+                break;
+            }
+            self.step += 1;
+        }
+        Ok(self)
+    }
+
+    /// The course of the changes that have `value` in the column of the fork.
+    pub fn branch(&self, value: Option<&str>, steps: &[Step], table: &TableSchema) -> Result<Self> {
+        let mut branch = Self { dropped: Vec::new(), fork: None, ..self.clone() };
+        match (steps.get(self.step).map(|step| &step.transform), &mut branch.stamp.shape, value) {
+            (Some(Transform::Outbox { topic, .. }), Shape::Outbox(event), Some(value)) => {
+                if !event.fields.is_empty() {
+                    event.routed_by = value.to_owned();
+                }
+                branch.topic = topic.apply(value).unwrap_or_else(|| value.to_owned());
+            }
+            (Some(Transform::Outbox { .. }), _, None) => {
+                return Err(Error::Options(format!(
+                    "a row of the outbox {} has NULL in the column that gives its topic: skip its transaction, and make \
+                     the column NOT NULL",
+                    table.name
+                )));
+            }
+            (Some(Transform::Split(splitter)), _, value) => {
+                if let Some(topic) = value.and_then(|value| splitter.topic(&self.topic, value)) {
+                    (branch.topic, branch.is_renamed) = (topic, true);
+                }
+            }
+            (_, _, Some(value)) if !value.trim().is_empty() => branch.topic = value.to_owned(),
+            _ => {}
+        }
+        branch.step += 1;
+        let branch = branch.advance(steps, table)?;
+        if branch.fork.is_some() {
+            let table = &table.name;
+            return Err(Error::Options(format!(
+                "two routes take the topic of {table} from a column: limit one of them to other topics with `when`"
+            )));
+        }
+        Ok(branch)
+    }
+
+    /// The topic of a course that does not fork. A legal name is one that a route means, shared or not.
+    pub fn fixed_topic(&self, distinct: &mut DistinctNames) -> String {
+        let legal = names::topic(&self.topic, false);
+        if legal == self.topic { legal } else { distinct.name(&self.topic, &legal) }
+    }
+
+    /// The topic of a branch, where even a legal name may be what another value's has become.
+    pub fn chosen_topic(&self, distinct: &mut DistinctNames) -> String {
+        if self.topic == self.stamp.prefix {
+            return self.topic.clone();
+        }
+        distinct.name(&self.topic, &names::topic(&self.topic, false))
+    }
+
+    /// The `split` at which the course has forked, if it was one.
+    pub fn splitter<'a>(&self, steps: &'a [Step]) -> Option<&'a Splitter> {
+        match &steps.get(self.step)?.transform {
+            Transform::Split(splitter) => Some(splitter),
+            _ => None,
+        }
+    }
+
+    fn apply(&mut self, transform: &Transform, table: &TableSchema) -> Result<()> {
+        let is_envelope = table.content == Content::Rows && self.stamp.shape == Shape::Envelope;
+        match transform {
+            Transform::Rename(rewrite) => {
+                if let Some(topic) = rewrite.apply(&self.topic) {
+                    (self.topic, self.is_renamed) = (topic, true);
+                }
+            }
+            Transform::Merge { topic, key_value, options } => {
+                if let Some(topic) = topic.apply(&self.topic).filter(|topic| !topic.is_empty()) {
+                    self.merge(topic, Option::as_ref(key_value), options, is_envelope);
+                }
+            }
+            Transform::Flatten { flat, topic_column } if is_envelope => {
+                self.dropped.push(Op::Truncate);
+                self.dropped.extend((flat.deletes == Deletes::Drop).then_some(Op::Delete));
+                self.dropped.extend((!flat.keep_tombstones).then_some(Op::Tombstone));
+                self.stamp.shape = Shape::Flat(Flat { tombstones_share_headers: !self.is_renamed, ..flat.clone() });
+                self.fork = topic_column.as_deref().map(|name| self.topic_column(table, name)).transpose()?;
+            }
+            Transform::Outbox { options, .. } if is_envelope => {
+                self.dropped.extend([Op::Update, Op::Delete, Op::Tombstone, Op::Truncate]);
+                self.on_update = Some(options.on_update);
+                self.fork = Some(self.topic_column(table, options.topic_column.as_deref().unwrap_or("aggregatetype"))?);
+                self.timestamp_column = outbox::timestamp_column(options, table, &self.stamp)?;
+                self.stamp.shape = Shape::Outbox(outbox::event(options, table, &self.stamp)?);
+            }
+            Transform::Split(splitter) if is_envelope => self.fork = Some(splitter.column(table, &self.stamp)?),
+            Transform::Split(_) if table.content == Content::Rows => {
+                let table = &table.name;
+                return Err(Error::Options(format!(
+                    "`split` needs the old and the new row of {table}: put it before `flatten`, and not on an outbox"
+                )));
+            }
+            Transform::Split(_) | Transform::Rekey => {}
+            Transform::Flatten { flat: Flat { keep_tombstones: true, .. }, .. } => {}
+            // Both let through what is not an envelope, unless it has no value.
+            Transform::Flatten { .. } | Transform::Outbox { .. } => {
+                self.dropped.push(Op::Tombstone);
+                if matches!(&self.stamp.shape, Shape::Flat(flat) if flat.deletes != Deletes::Rewrite) {
+                    self.dropped.push(Op::Delete);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn topic_column(&self, table: &TableSchema, name: &str) -> Result<usize> {
+        let column = require_column(table, &self.stamp, name, "topic_column")?;
+        if table.columns[column].kind.data_type() != arrow_schema::DataType::Utf8 {
+            let table = &table.name;
+            return Err(Error::Options(format!("{table}.{name} is not text: give the route another `topic_column`")));
+        }
+        Ok(column)
+    }
+
+    fn merge(&mut self, topic: String, key_value: Option<&Rewrite>, options: &Merge, is_envelope: bool) {
+        if options.unique_keys.unwrap_or(true) {
+            let field = options.key_field.as_deref().unwrap_or("__dbz__physicalTableIdentifier");
+            let value = key_value.and_then(|rewrite| rewrite.apply(&self.topic)).unwrap_or_else(|| self.topic.clone());
+            self.stamp.key_fields.push((field.to_owned(), value));
+        }
+        self.stamp.merged_key = Some(MergedName { prefix: topic.clone(), mode: options.schema_names });
+        if is_envelope {
+            self.stamp.merged_value = self.stamp.merged_key.clone();
+        }
+        (self.topic, self.is_renamed) = (topic, true);
+    }
+}

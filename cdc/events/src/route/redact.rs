@@ -1,0 +1,238 @@
+//! Excludes, masks, hashes and truncates columns.
+//!
+//! What a rule hides is in no part of the result: not in the rows, the key, the `special` column, the schema's defaults
+//! and labels, or the statement in `source.query`. A key column that a rule matches has a second column for the key.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch, StructArray, new_null_array};
+use arrow_schema::{DataType, Fields, SchemaRef};
+use change::{Column, ColumnBuilder, ColumnType, Heritage, Rows, TableSchema, UNAVAILABLE, layout, special};
+
+use super::column_options::{Rule, any_matches};
+use super::{ColumnOptions, Result, Treatment};
+use crate::format::SourceTypes;
+use crate::format::stamp::{ColumnNote, Stamp, malformed};
+
+/// A mask is stored in every row, so its length is bounded.
+pub const MAX_MASK_CHARS: u32 = 4096;
+
+/// One column of the result.
+struct Output {
+    input: usize,
+    treatment: Treatment,
+}
+
+pub struct Redaction {
+    /// The definition that is stored.
+    pub table: TableSchema,
+    pub notes: BTreeMap<usize, ColumnNote>,
+    pub schema: SchemaRef,
+    outputs: Vec<Output>,
+}
+
+/// What Debezium adds to the schema of a column under a rule.
+fn rule_parameters(rule: Option<Rule>, column: &Column) -> Vec<(String, String)> {
+    match rule {
+        Some(Rule::Mask(_) | Rule::Hash(_)) => ColumnNote::masked().parameters,
+        Some(Rule::Truncate(length)) if column.length.is_none_or(|own| own == 0 || length < own as usize) => {
+            vec![("truncateLength".to_owned(), length.to_string())]
+        }
+        Some(Rule::Truncate(_) | Rule::Exclude) | None => Vec::new(),
+    }
+}
+
+fn source_type_parameters(wanted: &SourceTypes, table: &TableSchema, column: &Column) -> Vec<(String, String)> {
+    let matches = |patterns, last: &str| any_matches(patterns, &format!("{}.{last}", table.name));
+    if !matches(&wanted.columns, &column.name) && !matches(&wanted.types, &column.type_name) {
+        return Vec::new();
+    }
+    let parameters = [
+        ("type", Some(column.type_name.clone())),
+        ("length", column.length.map(|length| length.to_string())),
+        ("scale", column.scale.map(|scale| scale.to_string())),
+        ("name", Some(column.name.clone())),
+    ];
+    parameters
+        .into_iter()
+        .filter_map(|(name, value)| Some((format!("__debezium.source.column.{name}"), value?)))
+        .collect()
+}
+
+impl Redaction {
+    /// `None` if the options say nothing about the table. `secret` salts the tokens in keys.
+    pub fn new(
+        source: &TableSchema,
+        options: &ColumnOptions,
+        types: &SourceTypes,
+        secret: &str,
+    ) -> Result<Option<Self>> {
+        let mut this = Self::empty(source)?;
+        for (input, column) in source.columns.iter().enumerate() {
+            let (rule, mut kept) = (options.rule_of(&source.name, column), None);
+            if !matches!(rule, Some(Rule::Exclude)) {
+                let treatment = Treatment::of(rule, column, options.keep_non_text);
+                if treatment == Treatment::Keep && matches!(rule, Some(Rule::Mask(_) | Rule::Hash(_))) {
+                    let name = format!("{}.{}", source.name, column.name);
+                    tracing::warn!(
+                        "{name} is not text, so with `keep_non_text` its mask has no effect: exclude it instead"
+                    );
+                }
+                let mut parameters = rule_parameters(rule, column);
+                if parameters.is_empty() {
+                    parameters = source_type_parameters(types, source, column);
+                }
+                kept = Some(this.outputs.len()).filter(|_| treatment == Treatment::Keep);
+                this.push(input, column.clone(), treatment, ColumnNote { parameters, ..ColumnNote::default() });
+            }
+            for place in (0..source.key.len()).filter(|place| source.key[*place] == input) {
+                this.table.key[place] = kept.unwrap_or_else(|| {
+                    this.push_key(source, input, Treatment::of_key(options, source, column, secret))
+                });
+            }
+        }
+        this.finish(source)?;
+        Ok((this.table != *source || !this.notes.is_empty()).then_some(this))
+    }
+
+    /// For records that were stored under earlier rules, and go into new ones: hides what the rules now hide of
+    /// `current`, their table as it is. The columns keep their places, and the key stays as the topic has it.
+    pub fn of_stored(
+        stored: &TableSchema,
+        stamp: &Stamp,
+        current: &TableSchema,
+        options: &ColumnOptions,
+    ) -> Result<Option<Self>> {
+        let (mut this, mut hides_more) = (Self::empty(stored)?, false);
+        for (input, column) in stored.columns.iter().enumerate() {
+            let mut note = stamp.columns.get(&input).cloned().unwrap_or_default();
+            let now = current.place_of(stored, column).and_then(|place| current.columns.get(place));
+            let rule =
+                now.map_or_else(|| options.rule_of(&stored.name, column), |now| options.rule_of(&current.name, now));
+            let mut treatment = Treatment::of(rule, column, options.keep_non_text);
+            let is_done = note.is_masked() && !matches!(rule, Some(Rule::Exclude))
+                || !note.parameters.is_empty() && note.parameters == rule_parameters(rule, column);
+            if note.hidden || is_done || stored.key.contains(&input) {
+                treatment = Treatment::Keep;
+            }
+            if treatment != Treatment::Keep {
+                hides_more = true;
+                (note.hidden, note.parameters) = (matches!(rule, Some(Rule::Exclude)), rule_parameters(rule, column));
+            }
+            this.push(input, column.clone(), treatment, note);
+        }
+        this.finish(stored)?;
+        Ok(hides_more.then_some(this))
+    }
+
+    /// One that keeps nothing yet: [`Redaction::push`] its columns, then [`Redaction::finish`] it.
+    pub fn empty(source: &TableSchema) -> Result<Self> {
+        let table = TableSchema { columns: Vec::new(), ..source.clone() };
+        Ok(Self { schema: layout::batch_schema(&table)?, table, notes: BTreeMap::new(), outputs: Vec::new() })
+    }
+
+    pub fn finish(&mut self, source: &TableSchema) -> Result<()> {
+        if let (Some(first), true) = (source.columns.first(), self.outputs.is_empty()) {
+            // Parquet cannot hold a struct without fields.
+            self.push(0, first.clone(), Treatment::Blank, ColumnNote { hidden: true, ..ColumnNote::default() });
+        }
+        self.schema = layout::batch_schema(&self.table)?;
+        Ok(())
+    }
+
+    pub fn push(&mut self, input: usize, mut column: Column, treatment: Treatment, note: ColumnNote) {
+        treatment.describe(&mut column);
+        column.heritage = Heritage::default();
+        if note != ColumnNote::default() {
+            self.notes.insert(self.outputs.len(), note);
+        }
+        self.table.columns.push(column);
+        self.outputs.push(Output { input, treatment });
+    }
+
+    /// Adds a column for the key alone, under a free name if the value has a treated one, and returns its index.
+    fn push_key(&mut self, source: &TableSchema, input: usize, treatment: Treatment) -> usize {
+        let (mut column, mut key_name) = (source.columns[input].clone(), None);
+        if matches!(treatment, Treatment::Token(..)) {
+            let Column { name, id, former_names, .. } = column;
+            column = Column { id, former_names, nullable: false, ..Column::new(name, ColumnType::Text, "VARCHAR") };
+        }
+        if self.outputs.last().is_some_and(|last| last.input == input) {
+            key_name = Some(column.name.clone());
+            while source.columns.iter().chain(&self.table.columns).any(|other| other.name == column.name) {
+                column.name.push_str("__key");
+            }
+        }
+        self.push(input, column, treatment, ColumnNote { hidden: true, key_name, parameters: Vec::new() });
+        self.outputs.len() - 1
+    }
+
+    /// The batch's columns, for [`Redaction::schema`].
+    pub fn apply(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let (before, after) = (layout::rows(batch, layout::BEFORE)?, layout::rows(batch, layout::AFTER)?);
+        let hides = before.values.num_columns() != self.outputs.len()
+            || self.outputs.iter().any(|output| output.treatment != Treatment::Keep)
+            || self.notes.values().any(|note| note.hidden);
+        let column = |field: &arrow_schema::FieldRef| -> Result<ArrayRef> {
+            Ok(match (field.name().as_str(), field.data_type()) {
+                (layout::BEFORE, DataType::Struct(fields)) => self.image(&before, fields)?,
+                (layout::AFTER, DataType::Struct(fields)) => self.image(&after, fields)?,
+                (layout::SPECIAL, DataType::Struct(fields)) => Arc::new(StructArray::try_new(
+                    fields.clone(),
+                    vec![self.special(&before)?, self.special(&after)?],
+                    None,
+                )?),
+                (layout::SOURCE, _) if hides => without_query(layout::column(batch, layout::SOURCE)?)?,
+                (name, _) => layout::column(batch, name)?.clone(),
+            })
+        };
+        self.schema.fields().iter().map(column).collect()
+    }
+
+    fn image(&self, rows: &Rows, fields: &Fields) -> Result<ArrayRef> {
+        let columns = self.outputs.iter().map(|output| output.treatment.apply(rows, output.input));
+        let columns = columns.collect::<std::result::Result<_, _>>()?;
+        Ok(Arc::new(StructArray::try_new(fields.clone(), columns, rows.values.nulls().cloned())?))
+    }
+
+    /// Keeps the special values of the columns that are kept. A value that did not change stays marked so, and not null.
+    fn special(&self, rows: &Rows) -> Result<ArrayRef> {
+        if rows.special.null_count() == rows.len() {
+            return Ok(rows.special.clone());
+        }
+        let mut result = ColumnBuilder::new(DataType::Utf8);
+        for text in rows.special.as_string::<i32>() {
+            let all: BTreeMap<String, String> = serde_json::from_str(text.unwrap_or("{}")).map_err(malformed)?;
+            let mut kept: BTreeMap<_, _> = (self.outputs.iter().zip(&self.table.columns))
+                .filter_map(|(output, column)| {
+                    let text = all.get(rows.values.fields().get(output.input)?.name())?;
+                    let is_kept = match output.treatment {
+                        Treatment::Keep => true,
+                        Treatment::Hash(..) | Treatment::Truncate(_) | Treatment::TruncateKey(..) => {
+                            text == UNAVAILABLE
+                        }
+                        Treatment::Blank | Treatment::Mask(_) | Treatment::Token(..) => false,
+                    };
+                    is_kept.then_some((column.name.as_str(), text))
+                })
+                .collect();
+            kept.extend(all.get(special::ALL_BUT_KEY).map(|text| (special::ALL_BUT_KEY, text)));
+            match kept.is_empty() {
+                true => result.push_null(),
+                false => result.push_with(|out| serde_json::to_writer(out, &kept)).map_err(malformed)?,
+            }
+        }
+        Ok(result.finish()?)
+    }
+}
+
+pub fn without_query(source: &ArrayRef) -> Result<ArrayRef> {
+    let Some(source) = source.as_struct_opt() else { return Ok(source.clone()) };
+    let columns = source.fields().iter().zip(source.columns()).map(|(field, column)| match field.name().as_str() {
+        "query" => new_null_array(field.data_type(), column.len()),
+        _ => column.clone(),
+    });
+    Ok(Arc::new(StructArray::try_new(source.fields().clone(), columns.collect(), None)?))
+}

@@ -1,0 +1,231 @@
+//! Takes a reader's batches to their topics.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use change::state::{State, StateChanges};
+use change::{Content, TableSchema, layout};
+use parking_lot::Mutex;
+
+use super::cache::SchemaCache;
+use super::course::{Course, Step};
+use super::distinct::DistinctNames;
+use super::plan::{Plan, Routed};
+use super::redact::{MAX_MASK_CHARS, Redaction};
+use super::{Action, ColumnOptions, Error, KeyRule, Result, RouteOptions, TopicNames, partition};
+use crate::format::stamp::Stamp;
+use crate::format::{AvroSchemas, FormatOptions, SourceTypes, names};
+
+pub struct Router {
+    source: String,
+    /// Without `source_types`, which become parameters of single columns.
+    format: FormatOptions,
+    source_types: SourceTypes,
+    columns: ColumnOptions,
+    /// Salts the tokens in keys.
+    secret: String,
+    topic_names: TopicNames,
+    steps: Vec<Step>,
+    /// The `rekey` routes, by their places among the steps.
+    rekeys: Vec<(usize, KeyRule)>,
+    tables: Mutex<SchemaCache<TablePlan>>,
+    distinct: Arc<Mutex<DistinctNames>>,
+}
+
+/// What the routes would do with a table.
+pub struct Trial {
+    /// Its topic and the schema of its batches there, unless its rows choose their topics.
+    pub stored: Option<(Arc<str>, SchemaRef)>,
+    /// The places of the routes that act on it.
+    pub taken: Vec<usize>,
+}
+
+struct TablePlan {
+    redaction: Option<Box<Redaction>>,
+    plan: Plan,
+}
+
+impl Router {
+    pub fn new(source: &str, format: &FormatOptions, options: &RouteOptions) -> Result<Self> {
+        if let Some(rule) = options.columns.mask.iter().find(|rule| rule.length > MAX_MASK_CHARS) {
+            let length = rule.length;
+            return Err(Error::Options(format!(
+                "a mask of {length} characters is too long: use at most {MAX_MASK_CHARS}"
+            )));
+        }
+        Ok(Self {
+            source: source.to_owned(),
+            format: FormatOptions { source_types: SourceTypes::default(), ..format.clone() },
+            source_types: format.source_types.clone(),
+            columns: options.columns.clone(),
+            secret: String::new(),
+            topic_names: options.topic_names.clone(),
+            steps: options.routes.iter().map(Step::new).collect::<Result<_>>()?,
+            rekeys: (options.routes.iter().enumerate())
+                .filter_map(
+                    |(at, route)| if let Action::Rekey(rule) = &route.action { Some((at, rule.clone())) } else { None },
+                )
+                .collect(),
+            tables: Mutex::default(),
+            distinct: Arc::default(),
+        })
+    }
+
+    /// For a router whose batches are stored. No client may learn the secret, and it must never change.
+    pub fn with_secret(self, secret: &[u8]) -> Self {
+        Self { secret: secret.iter().map(|byte| format!("{byte:02x}")).collect(), ..self }
+    }
+
+    /// Goes on from a source's state.
+    pub fn restore(self, state: &State) -> Self {
+        *self.distinct.lock() = DistinctNames::restore(state);
+        self
+    }
+
+    /// What must be stored with the changes that were routed since [`Self::note_saved`].
+    pub fn unsaved(&self) -> StateChanges {
+        self.distinct.lock().unsaved()
+    }
+
+    pub fn note_saved(&mut self) {
+        self.distinct.lock().note_saved();
+    }
+
+    /// Names the topics of tables that appear together. Of two that collide, one whose name is legal as it is keeps it.
+    /// Gives a warning for each that has another name than Debezium would give it.
+    pub fn name_topics(&self, tables: &[TableSchema]) -> Vec<String> {
+        let mut wanted: Vec<_> = tables.iter().map(|table| (self.usual_topic(table), &table.name)).collect();
+        wanted.sort_by_key(|((original, legal), table)| (original != legal, *table));
+        let (mut distinct, mut warnings) = (self.distinct.lock(), Vec::new());
+        for ((original, legal), table) in wanted {
+            let topic = distinct.name(&original, &legal);
+            if topic != legal {
+                warnings.push(format!("the topic of {table} is {topic}, since another table has {legal}"));
+            }
+        }
+        warnings
+    }
+
+    /// The topic that a table has even while it is empty, or `None` if its rows choose their topics.
+    pub fn topic_of(&self, table: &TableSchema) -> Result<Option<String>> {
+        let (_, course) = self.course(table)?;
+        Ok(course.fork.is_none().then(|| course.fixed_topic(&mut self.distinct.lock())))
+    }
+
+    /// Plans a table's changes as [`Self::route`] would, and so fails where that would for any of them.
+    pub fn try_out(&self, table: &TableSchema) -> Result<Trial> {
+        let (redaction, course) = self.course(table)?;
+        let mut taken = course.taken.clone();
+        if course.fork.is_some() {
+            course.branch(Some("value"), &self.steps, redaction.as_ref().map_or(table, |it| &it.table))?;
+            // What the later routes do depends on the values.
+            taken.extend(taken.last().map_or(0, |fork| fork + 1)..self.steps.len());
+        }
+        taken.extend(self.rekeys_of(table).map(|(at, _)| at));
+        Ok(Trial { stored: self.plan_table(&layout::batch_schema(table)?)?.plan.fixed(), taken })
+    }
+
+    fn rekeys_of(&self, table: &TableSchema) -> impl Iterator<Item = &(usize, KeyRule)> {
+        self.rekeys
+            .iter()
+            .filter(|(_, rule)| table.content == Content::Rows && rule.tables.matches(&table.name.to_string()))
+    }
+
+    /// A warning, if the format leaves columns of the table out of its events.
+    pub fn omissions(&self, table: &TableSchema) -> Option<String> {
+        let omitted =
+            table.columns.iter().filter(|column| crate::format::is_omitted(column, self.format.unknown_types));
+        let names: Vec<_> = omitted.map(|column| column.name.as_str()).collect();
+        (!names.is_empty()).then(|| {
+            let (table, names) = (&table.name, names.join(", "));
+            format!("the events of {table} are without {names}, as Debezium's are: `unknown_types: text` adds them")
+        })
+    }
+
+    /// What a [`super::Partitioner`] needs to keep a topic's keys in their partitions when the format changes.
+    pub fn key_encoding(&self) -> String {
+        partition::key_encoding(&self.format)
+    }
+
+    /// The changes to store, by topic, in their order.
+    pub fn route(&self, batch: RecordBatch) -> Result<Routed> {
+        let mut tables = self.tables.lock();
+        let table = tables.get(batch.schema_ref(), || self.plan_table(batch.schema_ref()))?;
+        let batch = match &table.redaction {
+            Some(redaction) => RecordBatch::try_new(redaction.schema.clone(), redaction.apply(&batch)?)?,
+            None => batch,
+        };
+        table.plan.follow(batch, &self.steps)
+    }
+
+    /// Stored records that are to go into new ones, without what the rules have come to hide of `table` since.
+    pub fn conceal(&self, stored: RecordBatch, table: &TableSchema) -> Result<RecordBatch> {
+        let (then, stamp) = (layout::table_of(stored.schema_ref())?, Stamp::read(stored.schema_ref())?);
+        let Some(redaction) = Redaction::of_stored(&then, &stamp, table, &self.columns)? else { return Ok(stored) };
+        let stamp = Stamp { columns: redaction.notes.clone(), schema_ids: AvroSchemas::default(), ..stamp };
+        Ok(RecordBatch::try_new(stamp.apply(&redaction.schema)?, redaction.apply(&stored)?)?)
+    }
+
+    fn own_topic(&self, table: &TableSchema) -> String {
+        let (original, legal) = self.usual_topic(table);
+        self.distinct.lock().name(&original, &legal)
+    }
+
+    /// A text that no other table has, and the name that Debezium gives the topic.
+    fn usual_topic(&self, table: &TableSchema) -> (String, String) {
+        let (names, source) = (&self.topic_names, self.source.as_str());
+        let parts: &[&str] = match (table.content, &names.heartbeat) {
+            (Content::Rows, _) => &[source, &table.name.namespace, &table.name.table],
+            (Content::SchemaChanges, _) => &[source],
+            (Content::Transactions, _) => &[source, names.transaction_suffix.as_deref().unwrap_or("transaction")],
+            (Content::Messages, _) => &[source, "message"],
+            (Content::Heartbeats, Some(name)) => &[name],
+            (Content::Heartbeats, None) => {
+                &[names.heartbeat_prefix.as_deref().unwrap_or("__debezium-heartbeat"), source]
+            }
+        };
+        let delimiter = names.delimiter.as_deref().unwrap_or(".");
+        let name = parts.join(delimiter);
+        let legal = names::topic(&name, names.unicode && table.content == Content::Rows);
+        let original = match table.content {
+            // The schema `a.b` with the table `c` is not the schema `a` with `b.c`.
+            Content::Rows if table.name.namespace.contains(delimiter) => format!("{parts:?}"),
+            Content::Rows => name,
+            notice => serde_json::to_string(&notice).unwrap_or_default(),
+        };
+        (original, legal)
+    }
+
+    fn course(&self, table: &TableSchema) -> Result<(Option<Redaction>, Course)> {
+        let mut key_columns = self.rekeys_of(table).flat_map(|(_, rule)| &rule.columns);
+        if let Some(absent) = key_columns.find(|wanted| !table.columns.iter().any(|it| wanted.matches(&it.name))) {
+            let (table, absent) = (&table.name, absent.as_str());
+            return Err(Error::Options(format!("`rekey` names the column `{absent}`, which {table} does not have")));
+        }
+        let has_rules = self.columns != ColumnOptions::default() || self.source_types != SourceTypes::default();
+        let redaction = match table.content {
+            Content::Rows if has_rules => Redaction::new(table, &self.columns, &self.source_types, &self.secret)?,
+            _ => None,
+        };
+        let stamp = Stamp {
+            format: self.format.clone(),
+            prefix: self.own_topic(table),
+            columns: redaction.as_ref().map(|redaction| redaction.notes.clone()).unwrap_or_default(),
+            ..Stamp::default()
+        };
+        let stored = redaction.as_ref().map_or(table, |redaction| &redaction.table);
+        let course = Course::new(stamp).advance(&self.steps, stored)?;
+        Ok((redaction, course))
+    }
+
+    fn plan_table(&self, schema: &SchemaRef) -> Result<TablePlan> {
+        let table = layout::table_of(schema)?;
+        let (redaction, course) = self.course(&table)?;
+        let plan = match &redaction {
+            Some(redaction) => Plan::new(course, &redaction.table, &redaction.schema, &self.distinct)?,
+            None => Plan::new(course, &table, schema, &self.distinct)?,
+        };
+        Ok(TablePlan { redaction: redaction.map(Box::new), plan })
+    }
+}

@@ -1,0 +1,178 @@
+//! What becomes of one column's values.
+
+use std::fmt::Write;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, new_null_array};
+use arrow_schema::{ArrowError, DataType};
+use change::{Column, ColumnBuilder, ColumnType, DefaultValue, Rows, TableSchema, key_hashes};
+
+use super::column_options::Rule;
+use super::{ColumnOptions, HashRule, KeyMode, digest};
+
+/// 128 bits, in hexadecimal.
+const TOKEN_CHARS: usize = 32;
+
+#[derive(Clone, PartialEq)]
+pub enum Treatment {
+    Keep,
+    Blank,
+    Mask(usize),
+    /// The hash is cut to the column's length.
+    Hash(HashRule, usize),
+    Truncate(usize),
+    /// In place of the column, a hash of these others.
+    Token(HashRule, Vec<usize>),
+    /// A value that is cut gets a token of the whole after it, so that keys stay distinct.
+    TruncateKey(usize, HashRule),
+}
+
+impl Treatment {
+    /// What a column becomes in the value.
+    pub(super) fn of(rule: Option<Rule>, column: &Column, keep_non_text: bool) -> Self {
+        use ColumnType::{Binary, Enum, Json, Other, Set, Text, Xml};
+        let declared = column.length.filter(|length| *length > 0).map_or(usize::MAX, |length| length as usize);
+        match (rule, &column.kind) {
+            (Some(Rule::Exclude), _) => Self::Blank,
+            (Some(Rule::Mask(length)), Text | Enum { .. } | Set { .. }) => Self::Mask(length),
+            (Some(Rule::Hash(rule)), Text | Enum { .. } | Set { .. }) => Self::Hash(rule.clone(), declared),
+            (Some(Rule::Mask(_) | Rule::Hash(_)), _) if !keep_non_text => Self::Blank,
+            // Other types that are stored as text are read again when they are rendered.
+            (Some(Rule::Truncate(length)), Binary | Text | Json | Enum { .. } | Set { .. } | Xml | Other)
+                if length < declared =>
+            {
+                Self::Truncate(length)
+            }
+            _ => Self::Keep,
+        }
+    }
+
+    /// What a column of the key becomes there. `secret` salts the tokens.
+    pub fn of_key(options: &ColumnOptions, table: &TableSchema, column: &Column, secret: &str) -> Self {
+        if options.keys == Some(KeyMode::Clear) || column.heritage.keeps_clear_key {
+            return Self::Keep;
+        }
+        // Not the table's name: a key must stay the same for as long as its topic does.
+        let mut salt = format!("{secret} {}", table.source);
+        for part in table.key.iter().filter_map(|index| table.columns.get(*index)) {
+            let _ = write!(salt, " {}", part.name);
+        }
+        match Self::of(options.rule_of(&table.name, column), column, options.keep_non_text) {
+            Self::Keep => Self::Keep,
+            // The value's own hash, so that tables can still be joined. Cut short, it would not keep rows apart.
+            Self::Hash(rule, _) => Self::Hash(rule, usize::MAX),
+            Self::Truncate(length) => Self::TruncateKey(length, HashRule::sha256(&salt)),
+            // Of the whole key, so that it does not tell which rows have the same value in one column.
+            _ => Self::Token(HashRule::sha256(&salt), table.key.clone()),
+        }
+    }
+
+    /// Equal for two treatments that make the same keys, and empty for true values. It holds no salt.
+    pub fn fingerprint(&self) -> String {
+        match self {
+            Self::Keep => String::new(),
+            Self::Hash(rule, _) => {
+                let mut sample = Vec::new();
+                push_token(rule, "fingerprint", &mut sample);
+                format!("hash {}", String::from_utf8_lossy(&sample))
+            }
+            Self::Truncate(length) | Self::TruncateKey(length, _) => format!("first {length}"),
+            Self::Blank | Self::Mask(_) | Self::Token(..) => "token".to_owned(),
+        }
+    }
+
+    /// Treats a column's default and its labels, which are values of it too.
+    pub(super) fn describe(&self, column: &mut Column) {
+        match (self, &mut column.kind, &mut column.default) {
+            (Self::Keep, ..) => {}
+            (Self::Truncate(length) | Self::TruncateKey(length, _), kind, default) => {
+                let cut = |text: &mut String| text.truncate(prefix(text, *length).len());
+                if let ColumnType::Enum { labels } | ColumnType::Set { labels } = kind {
+                    labels.iter_mut().for_each(cut);
+                }
+                match default {
+                    Some(DefaultValue::Text(text)) => cut(text),
+                    Some(DefaultValue::Bytes(bytes)) => bytes.truncate(*length),
+                    _ => {}
+                }
+            }
+            (Self::Blank | Self::Mask(_) | Self::Hash(..) | Self::Token(..), ..) => {
+                column.nullable |= *self == Self::Blank;
+                column.conceal();
+            }
+        }
+    }
+
+    pub(super) fn apply(&self, image: &Rows, input: usize) -> Result<ArrayRef, ArrowError> {
+        let rows = &image.values;
+        let missing = || ArrowError::SchemaError(format!("the rows have no column {input}"));
+        let values = rows.columns().get(input).ok_or_else(missing)?;
+        let hashes = match self {
+            Self::Keep => return Ok(values.clone()),
+            Self::Blank => return Ok(new_null_array(values.data_type(), values.len())),
+            Self::Token(rule, columns) => return tokens(image, columns, rule),
+            Self::TruncateKey(..) => key_hashes(image, &[input]),
+            Self::Mask(_) | Self::Hash(..) | Self::Truncate(_) => Vec::new(),
+        };
+        let mut result = ColumnBuilder::new(values.data_type().clone());
+        let (texts, binaries) = (values.as_string_opt::<i32>(), values.as_binary_opt::<i32>());
+        let cut = |row, length: usize| match (texts, binaries) {
+            (Some(texts), _) => Some((prefix(texts.value(row), length).as_bytes(), texts.value(row).len())),
+            (_, Some(all)) => Some((all.value(row).get(..length).unwrap_or(all.value(row)), all.value(row).len())),
+            _ => None,
+        };
+        for row in 0..values.len() {
+            match (self, texts) {
+                // A mask also hides whether the value is null.
+                (Self::Mask(length), _) if rows.is_valid(row) => {
+                    result.push_with(|out| out.resize(out.len() + length, b'*'))
+                }
+                _ if values.is_null(row) => result.push_null(),
+                (Self::Hash(rule, length), Some(texts)) => result.push_with(|out| {
+                    let end = out.len().saturating_add(*length);
+                    digest::write(rule, texts.value(row), out);
+                    out.truncate(end);
+                }),
+                (Self::Truncate(length) | Self::TruncateKey(length, _), _) => match (cut(row, *length), self) {
+                    (Some((start, whole)), Self::TruncateKey(_, rule)) if start.len() < whole => {
+                        result.push_with(|out| {
+                            out.extend_from_slice(start);
+                            push_token(rule, itoa::Buffer::new().format(hashes.get(row).copied().unwrap_or(0)), out);
+                        })
+                    }
+                    (Some((start, _)), _) => result.push_bytes(start),
+                    (None, _) => result.push_null(),
+                },
+                _ => result.push_null(),
+            }
+        }
+        result.finish()
+    }
+}
+
+fn tokens(rows: &Rows, columns: &[usize], rule: &HashRule) -> Result<ArrayRef, ArrowError> {
+    let mut result = ColumnBuilder::new(DataType::Utf8);
+    for (row, hash) in key_hashes(rows, columns).into_iter().enumerate() {
+        match rows.values.is_null(row) {
+            true => result.push_null(),
+            false => result.push_with(|out| push_token(rule, itoa::Buffer::new().format(hash), out)),
+        }
+    }
+    result.finish()
+}
+
+fn push_token(rule: &HashRule, text: &str, out: &mut Vec<u8>) {
+    let end = out.len() + TOKEN_CHARS;
+    digest::write(rule, text, out);
+    out.truncate(end);
+}
+
+/// At most `length` of Java's characters, of which an emoji is two. Half of one is never kept.
+fn prefix(text: &str, length: usize) -> &str {
+    let mut units = 0;
+    let past = text.char_indices().find(|(_, character)| {
+        units += character.len_utf16();
+        units > length
+    });
+    past.map_or(text, |(end, _)| &text[..end])
+}

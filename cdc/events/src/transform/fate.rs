@@ -1,0 +1,180 @@
+//! What a filter makes of each change, such that folding the results gives the rows that pass.
+//!
+//! A change's fate depends on its own two images, and a tombstone's on its delete. So it is the same wherever a batch
+//! begins. Where the old image may not be what a consumer last saw, a row outside the filter can only be deleted to be
+//! sure. That shows its key, so it takes the view's consent.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, RecordBatch, StringArray};
+use arrow_buffer::BooleanBuffer;
+use arrow_schema::ArrowError;
+use change::{Op, TableSchema, UNAVAILABLE, layout, special};
+
+use crate::filter::{BoundFilter, Statistics};
+use crate::format::stamp::{Shape, Stamp};
+use crate::route::Deletes;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fate {
+    Hidden,
+    Kept,
+    /// An update that becomes a create, or a read that loses the row that it replaces.
+    Enters,
+    /// A read that replaces a row which may not have passed. Only the key of that row stays.
+    Replaces,
+    /// An update or a read that becomes a delete.
+    Leaves,
+    /// The same with nothing but the key, since the old row lacks a column that is required now.
+    Withdrawn,
+    /// A delete with nothing but the key, of a row that may once have passed.
+    Retracted,
+}
+
+pub(super) struct Judge {
+    filter: BoundFilter,
+    has_old_rows: bool,
+    shows_truncates: bool,
+    /// False if no change of a row can take it out of the filter, or the filter lets no delete through.
+    pub retracts: bool,
+    /// The base has tombstones without their deletes.
+    drops_deletes: bool,
+    /// In format 1, a read that replaces a row has only its key.
+    has_replaced_rows: bool,
+    key_column: Option<String>,
+    required_columns: Vec<String>,
+}
+
+impl Judge {
+    pub fn new(filter: BoundFilter, table: &TableSchema, stamp: &Stamp) -> Self {
+        let key: Vec<_> = table.key.iter().filter_map(|index| Some(&table.columns.get(*index)?.name)).collect();
+        let has_rows = !key.is_empty() && !matches!(stamp.shape, Shape::Outbox(_));
+        Self {
+            has_old_rows: !table.partial_before,
+            shows_truncates: filter.admits(Op::Truncate),
+            retracts: has_rows && filter.columns.iter().any(|name| !key.contains(&name)) && filter.admits(Op::Delete),
+            drops_deletes: matches!(&stamp.shape, Shape::Flat(flat) if flat.deletes == Deletes::Drop),
+            has_replaced_rows: table.id.is_some(),
+            key_column: key.first().map(|name| (*name).clone()),
+            required_columns: table.columns.iter().filter(|it| !it.nullable).map(|it| it.name.clone()).collect(),
+            filter,
+        }
+    }
+
+    pub fn columns(&self) -> &[String] {
+        &self.filter.columns
+    }
+
+    /// A column that the filter needs from old rows, and that they lack.
+    pub fn unanswerable(&self) -> Option<&String> {
+        self.filter.unlogged.first().filter(|_| self.filter.admits(Op::Update) || self.filter.admits(Op::Delete))
+    }
+
+    /// `previous` is the fate of a delete just before the batch. The first `lossy_rows` may follow removed changes.
+    pub fn fates(
+        &self,
+        batch: &RecordBatch,
+        mut previous: Option<Fate>,
+        lossy_rows: usize,
+    ) -> Result<Vec<Fate>, ArrowError> {
+        let before = batch.column_by_name(layout::BEFORE).filter(|before| before.null_count() < before.len());
+        let is = self.filter.passes(batch, layout::AFTER)?;
+        let has_before = before.is_some() || layout::ops(batch)?.any(|op| matches!(op, Op::Update | Op::Delete));
+        let was = if has_before { self.filter.passes(batch, layout::BEFORE)? } else { is.clone() };
+        let is_blind = !self.filter.unlogged.is_empty();
+        let [old_specials, new_specials] = [layout::BEFORE, layout::AFTER].map(|side| specials(batch, side));
+        let lone_tombstones = self.lone_tombstones(batch)?;
+        let fate = |(row, op)| {
+            let outside = |is_unsure| if self.retracts && is_unsure { Fate::Retracted } else { Fate::Hidden };
+            let is_lossy = row < lossy_rows;
+            // A read has a `before` if it replaces a row whose changes were missed.
+            let replaces = op == Op::Read && before.is_some_and(|before| before.is_valid(row));
+            let is_unknown = self.retracts
+                && (lacks(old_specials, row, [special::ALL_BUT_KEY]) || lacks(old_specials, row, &self.filter.columns));
+            let fate = match (op, was.value(row), is.value(row)) {
+                (Op::Read, _, is) if replaces && self.retracts && (is_unknown || !self.has_replaced_rows) => {
+                    if is {
+                        Fate::Replaces
+                    } else {
+                        Fate::Retracted
+                    }
+                }
+                (Op::Read, false, true) if replaces => Fate::Enters,
+                (Op::Read, true, false) if replaces && self.retracts => {
+                    if self.is_whole(batch, row) {
+                        Fate::Leaves
+                    } else {
+                        Fate::Withdrawn
+                    }
+                }
+                (Op::Read | Op::Create | Op::Message, _, true) => Fate::Kept,
+                (Op::Read | Op::Create | Op::Message, _, false) => outside(is_lossy),
+                (Op::Update, ..) if lacks(new_specials, row, &self.filter.unlogged) => Fate::Hidden,
+                (Op::Update, _, true) if !self.has_old_rows => Fate::Kept,
+                (Op::Update, _, false) if !self.has_old_rows => outside(is_lossy || is_blind),
+                (Op::Delete, ..) if is_blind || is_unknown => outside(true),
+                (Op::Update, true, true) | (Op::Delete, true, _) => Fate::Kept,
+                (Op::Update, false, true) => Fate::Enters,
+                (Op::Update, true, false) => Fate::Leaves,
+                (Op::Update, false, false) | (Op::Delete, false, _) => outside(is_lossy),
+                (Op::Tombstone, ..) => match (previous, &lone_tombstones) {
+                    (Some(Fate::Hidden), _) => Fate::Hidden,
+                    (Some(Fate::Retracted), _) => Fate::Retracted,
+                    (Some(_), _) => Fate::Kept,
+                    (None, Some(passing)) if passing.value(row) => Fate::Kept,
+                    (None, _) => outside(is_lossy || is_unknown || self.drops_deletes),
+                },
+                (Op::Truncate, ..) if !self.shows_truncates => Fate::Hidden,
+                (Op::Truncate, ..) => Fate::Kept,
+            };
+            previous = (op == Op::Delete).then_some(fate);
+            fate
+        };
+        Ok(layout::ops(batch)?.enumerate().map(fate).collect())
+    }
+
+    /// Where the key alone decides, the rows that would pass as deletes. Compaction leaves a tombstone without its own.
+    fn lone_tombstones(&self, batch: &RecordBatch) -> Result<Option<BooleanBuffer>, ArrowError> {
+        if self.retracts || !self.filter.admits(Op::Delete) || !layout::ops(batch)?.any(|op| op == Op::Tombstone) {
+            return Ok(None);
+        }
+        let (schema, mut columns, rows) = batch.clone().into_parts();
+        columns[schema.index_of(layout::OP)?] = Arc::new(StringArray::new_repeated(Op::Delete.letter(), rows));
+        self.filter.passes(&RecordBatch::try_new(schema, columns)?, layout::BEFORE).map(Some)
+    }
+
+    /// Whether an old row has every column that its schema requires.
+    fn is_whole(&self, batch: &RecordBatch, row: usize) -> bool {
+        let before = batch.column_by_name(layout::BEFORE).and_then(|before| before.as_struct_opt());
+        let mut columns = self.required_columns.iter().filter_map(|name| before?.column_by_name(name));
+        columns.all(|column| column.is_valid(row))
+    }
+
+    /// Whether any of some changes may have another fate than [`Fate::Hidden`], given that each tombstone's delete is
+    /// among them. `column` takes the name of a struct and that of its field.
+    pub fn may_show(&self, has: impl Fn(Op) -> bool, column: impl Fn(&str, &str) -> Option<Statistics>) -> bool {
+        let may_pass = |op, side| {
+            let is_ordinary = column(layout::SPECIAL, side).is_some_and(|special| !special.has_values);
+            has(op) && self.filter.may_pass(op, &|name| column(side, name).filter(|_| is_ordinary))
+        };
+        let may_replace = |key: &String| column(layout::BEFORE, key).is_none_or(|keys| keys.has_values);
+        (has(Op::Truncate) && self.shows_truncates)
+            || (has(Op::Read) && self.retracts && self.key_column.as_ref().is_some_and(may_replace))
+            || (!self.filter.unlogged.is_empty() && (has(Op::Update) || has(Op::Delete)))
+            || (has(Op::Tombstone) && !has(Op::Delete))
+            || [Op::Read, Op::Create, Op::Update, Op::Message].into_iter().any(|op| may_pass(op, layout::AFTER))
+            || [Op::Update, Op::Delete].into_iter().any(|op| may_pass(op, layout::BEFORE))
+    }
+}
+
+fn specials<'a>(batch: &'a RecordBatch, side: &str) -> Option<&'a StringArray> {
+    let all = batch.column_by_name(layout::SPECIAL)?.as_struct_opt()?.column_by_name(side)?;
+    all.as_string_opt().filter(|all| all.null_count() < all.len())
+}
+
+/// Whether a row is without the value of one of these columns, as the log is without a large one that did not change.
+fn lacks(specials: Option<&StringArray>, row: usize, columns: impl IntoIterator<Item: AsRef<str>>) -> bool {
+    let Some(all) = specials.filter(|all| all.is_valid(row)) else { return false };
+    columns.into_iter().any(|column| special::find(all.value(row), column.as_ref()) == Some(UNAVAILABLE))
+}

@@ -1,0 +1,195 @@
+//! The queries that read one table.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use change::{Engine, RowBuilder, TableName, TableSchema};
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Row};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::long_json::{Documents, row_is_gone};
+use crate::SourceError;
+use crate::mysql::catalog::{TableDef, quoted_table};
+use crate::mysql::position::FilePosition;
+use crate::mysql::server::Server;
+use crate::mysql::values::{DecodeError, KeyOrder, SelectDecoder};
+use crate::snapshot::{ChunkSize, Cursor, Cut, Job, Outbox, Piece, WholeTable, check_condition};
+
+/// A job, with what it takes to read its table.
+pub(in crate::mysql) struct Scan {
+    pub job: Job,
+    pub definition: Arc<TableDef>,
+    pub schema: TableSchema,
+    pub identity: Vec<usize>,
+}
+
+/// The server's guess at each table's rows.
+pub(in crate::mysql) async fn estimate_rows(
+    server: &Server,
+    conn: &mut Conn,
+    tables: &[TableName],
+) -> Result<HashMap<TableName, u64>, SourceError> {
+    const SQL: &str = "SELECT TABLE_NAME, TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = ?";
+    if server.engine == Engine::Mysql && server.version >= (8, 0, 0) {
+        conn.query_drop("SET information_schema_stats_expiry = 0").await?;
+    }
+    let mut estimates = HashMap::new();
+    for database in tables.iter().map(|table| &table.namespace).collect::<std::collections::BTreeSet<_>>() {
+        let rows: Vec<Row> = match tables {
+            [only] => conn.exec(format!("{SQL} AND TABLE_NAME = ?"), (database, &only.table)).await?,
+            _ => conn.exec(SQL, (database,)).await?,
+        };
+        let pairs = rows.into_iter().filter_map(|row| mysql_async::from_row_opt::<(String, u64)>(row).ok());
+        estimates.extend(pairs.map(|(table, rows)| (TableName::new(database, table), rows)));
+    }
+    Ok(estimates)
+}
+
+impl Scan {
+    /// Has the server judge the job's condition, without reading a row.
+    pub async fn try_out(&self, server: &Server) -> Result<(), SourceError> {
+        let mut conn = super::view::connect(server).await?;
+        // It names no column, since the tracked definition may be behind the server's.
+        let (table, condition) = (quoted_table(&self.job.table), self.job.condition.as_deref().unwrap_or("TRUE"));
+        conn.exec_drop(format!("SELECT 1 FROM {table} WHERE ({condition}) LIMIT 0"), ()).await?;
+        Ok(conn.disconnect().await?)
+    }
+}
+
+pub(super) struct TableReader<'a> {
+    scan: &'a Scan,
+    decoder: SelectDecoder,
+    documents: Documents<'a>,
+    cursor: Cursor,
+    size: ChunkSize,
+    rows_max: usize,
+}
+
+fn undecodable(table: &TableName, error: &DecodeError) -> SourceError {
+    SourceError::data(format!("a row of {table} cannot be read: {error}"), "correct the row, or leave the table out")
+}
+
+impl<'a> TableReader<'a> {
+    pub fn new(scan: &'a Scan, rows_max: usize) -> Result<Self, SourceError> {
+        let table = &scan.job.table;
+        if let Some(Err(cause)) =
+            scan.job.condition.as_deref().map(|condition| check_condition(condition, scan.schema.engine))
+        {
+            return Err(SourceError::data(cause, "correct the condition"));
+        }
+        let decoder = SelectDecoder::new(&scan.definition).map_err(|error| undecodable(table, &error))?;
+        let documents = Documents::new(table, &decoder);
+        Ok(Self { scan, decoder, documents, cursor: scan.job.cursor.clone(), size: ChunkSize::new(rows_max), rows_max })
+    }
+
+    /// A query's `FROM` and `WHERE`.
+    fn from(&self, range: Option<String>) -> String {
+        let primary = self.scan.definition.scan_key().is_some_and(|(index, _)| index == "PRIMARY");
+        let hint = if primary { " FORCE INDEX (PRIMARY)" } else { "" };
+        let conditions = [range, self.scan.job.condition.clone()].into_iter().flatten();
+        let filter = conditions.map(|condition| format!("({condition})")).collect::<Vec<_>>().join(" AND ");
+        let keyword = if filter.is_empty() { "" } else { " WHERE " };
+        format!("FROM {}{hint}{keyword}{filter}", quoted_table(&self.scan.job.table))
+    }
+
+    fn select(&self, from: &str) -> String {
+        format!("SELECT {} {from}", self.decoder.select_list())
+    }
+
+    fn push(&self, row: &Row, builder: &mut RowBuilder) -> Result<(), SourceError> {
+        self.decoder.push(row, builder).map_err(|error| undecodable(&self.scan.job.table, &error))
+    }
+
+    /// The next rows in key order. The server makes every comparison, so collations need no model here. The query is
+    /// over when this returns, so a slow journal never keeps a table locked.
+    pub async fn next_by_key(&mut self, conn: &mut Conn, key: &[usize]) -> Result<Piece, SourceError> {
+        let key_order = KeyOrder::of(&self.scan.definition);
+        let order = xxh3_64(&serde_json::to_vec(&key_order).unwrap_or_default());
+        let after = match &self.cursor {
+            Cursor::After { order: same, literals } if *same == order => literals.as_slice(),
+            _ => &[],
+        };
+        let (select, order_by) = (self.select(&self.from(key_order.rows_after(after))), key_order.order_by(after));
+        let sql = format!("{select} ORDER BY {order_by} LIMIT {}", self.size.rows);
+        let statement = conn.prep(sql).await?;
+        let mut result = conn.exec_iter(&statement, ()).await?;
+        let (mut builder, mut last) = (self.size.builder(&self.scan.schema), None);
+        // A row whose JSON takes further queries ends the chunk.
+        let mut is_incomplete = false;
+        while let Some(row) = result.next().await? {
+            if !is_incomplete && ChunkSize::has_room(&builder) {
+                is_incomplete = self.documents.is_incomplete(&row);
+                if !is_incomplete {
+                    self.push(&row, &mut builder)?;
+                }
+                last = Some(row);
+            }
+        }
+        result.drop_result().await?;
+        conn.close(statement).await?;
+        if let Some(mut last) = last {
+            let literals =
+                self.decoder.key_literals(&last, key).map_err(|error| undecodable(&self.scan.job.table, &error))?;
+            if is_incomplete {
+                self.documents.complete(conn, &mut last, &self.from(Some(key_order.row_at(&literals)))).await?;
+                self.push(&last, &mut builder)?;
+            }
+            self.cursor = Cursor::After { order, literals };
+        }
+        let piece = self.size.finish(builder, self.cursor.clone())?;
+        Ok(Piece { is_last: piece.is_last && !is_incomplete, ..piece })
+    }
+
+    /// Reads a table without a key.
+    pub async fn read_whole(&mut self, conn: &mut Conn, out: &mut Outbox<FilePosition>) -> Result<(), SourceError> {
+        let mut table = WholeTable::new(&self.scan.schema, &self.cursor, self.rows_max);
+        while !self.read_once(conn, &mut table, out).await? {}
+        Ok(())
+    }
+
+    /// Returns false if it must be read again. Rows whose JSON takes further queries come last.
+    async fn read_once(
+        &self,
+        conn: &mut Conn,
+        table: &mut WholeTable,
+        out: &mut Outbox<FilePosition>,
+    ) -> Result<bool, SourceError> {
+        let (mut result, mut incomplete) = (conn.exec_iter(self.select(&self.from(None)), ()).await?, 0_u64);
+        while let Some(row) = result.next().await? {
+            if self.documents.is_incomplete(&row) {
+                incomplete += 1;
+            } else if !self.deliver(Some(&row), table, out).await? {
+                result.drop_result().await?;
+                return Ok(false);
+            }
+        }
+        result.drop_result().await?;
+        for place in 0..incomplete {
+            let from = format!("{} LIMIT {place}, 1", self.from(Some(self.documents.incomplete_rows())));
+            let row = conn.exec_first::<Row, _, _>(self.select(&from), ()).await?;
+            let mut row = row.ok_or_else(|| row_is_gone(&self.scan.job.table))?;
+            self.documents.complete(conn, &mut row, &from).await?;
+            if !self.deliver(Some(&row), table, out).await? {
+                return Ok(false);
+            }
+        }
+        self.deliver(None, table, out).await
+    }
+
+    /// Takes a row, or notes the table's end. Returns false if the table must be read again.
+    async fn deliver(
+        &self,
+        row: Option<&Row>,
+        table: &mut WholeTable,
+        out: &mut Outbox<FilePosition>,
+    ) -> Result<bool, SourceError> {
+        row.iter().try_for_each(|row| self.push(row, &mut table.builder))?;
+        match table.cut(row.is_none())? {
+            Cut::Nothing => {}
+            Cut::Piece(piece) => out.put(piece).await,
+            Cut::Restart => return Ok(false),
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,78 @@
+//! One connection's work: from the messages of `pgoutput` and snapshot chunks to emissions.
+//!
+//! Invariant: each emission carries the checkpoint from which reading gives exactly the changes after it. The server
+//! sends a transaction only once it has committed, and sends the same messages each time, so a count of them says
+//! how much of one is in the journal. Whatever is taken from today's catalog is a decision.
+
+mod backfill;
+mod checkpoint;
+mod continuity;
+mod defining;
+mod members;
+mod missed;
+mod relations;
+mod rows;
+mod session;
+mod start;
+mod stream;
+mod timelines;
+mod transaction;
+mod witness;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub(super) use checkpoint::Checkpoint;
+pub(crate) use session::Reader;
+pub(crate) use start::{check_rebind, transaction_to_skip};
+
+use super::client::{CATALOG_PATH, Client, ROLES_PATH};
+use super::server::Server;
+use crate::{Capturing, Feed, Here, Sink, SourceError};
+
+struct Capture<'a, S> {
+    feed: &'a mut Feed<S>,
+    server: Arc<Server>,
+    client: Client,
+    checkpoint: Checkpoint,
+    checkpoint_moved: bool,
+    open: Option<transaction::Transaction>,
+    /// The last transactions streamed, which queries may not see yet.
+    recent: VecDeque<u32>,
+    relations: relations::Relations,
+    members: members::Members,
+    described: backfill::Described,
+}
+
+impl<S: Sink> Capturing for Capture<'_, S> {
+    type Sink = S;
+
+    fn feed(&mut self) -> &mut Feed<S> {
+        self.feed
+    }
+
+    fn here(&self) -> Here {
+        Here { position: self.checkpoint.position.to_string(), offset: self.checkpoint.next.0, ..Here::default() }
+    }
+
+    async fn emit(&mut self) -> Result<(), SourceError> {
+        // A transaction that is being passed over again is further in the checkpoint than in this reading.
+        if let Some(open) = self.open.as_ref().filter(|open| open.progress.changes > open.changes_done) {
+            (self.checkpoint.open, self.checkpoint_moved) = (Some(open.progress.clone()), true);
+        }
+        if !std::mem::take(&mut self.checkpoint_moved) {
+            return self.feed.emit().await;
+        }
+        self.checkpoint.store(self.feed.state_changes());
+        self.feed.emit().await?;
+        self.checkpoint.show(&self.feed.shared);
+        Ok(())
+    }
+
+    async fn execute(&mut self, sql: &str) -> Result<(), SourceError> {
+        self.client.command(ROLES_PATH).await?;
+        let outcome = self.client.command(sql).await;
+        self.client.command(CATALOG_PATH).await?;
+        Ok(outcome.map(drop)?)
+    }
+}

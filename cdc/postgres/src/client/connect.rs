@@ -1,0 +1,163 @@
+//! Opens connections to one host: TLS, then the password.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use postgres_protocol::authentication::md5_hash;
+use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
+use postgres_protocol::message::frontend;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::settings::AT_LOGIN;
+use super::{Client, Error, Frames, ServerError, Socket, identifier, tls};
+use crate::postgres::pgoutput::{Input, Malformed};
+use crate::postgres::types::SESSION;
+use crate::{Host, SourceError, SourceOptions, TlsMode};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const KEEPALIVE: Duration = Duration::from_secs(30);
+const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::postgres) enum Mode {
+    Queries,
+    Replication,
+}
+
+#[derive(Clone)]
+pub(in crate::postgres) struct Endpoint {
+    pub options: Arc<SourceOptions>,
+    pub host: Host,
+}
+
+impl Endpoint {
+    pub async fn connect(&self, mode: Mode) -> Result<Client, SourceError> {
+        let (tls_mode, files) = self.options.effective_tls()?;
+        let tls = (tls_mode != TlsMode::Disabled).then(|| tls::config(tls_mode, &files)).transpose()?;
+        let connect = async {
+            let socket = self.socket(tls.map(|config| TlsConnector::from(Arc::new(config))), tls_mode).await?;
+            let (reader, writer) = tokio::io::split(socket);
+            let mut client = Client { frames: Frames::new(reader), writer };
+            self.log_in(&mut client, mode).await.map(|()| client)
+        };
+        let outcome =
+            tokio::time::timeout(CONNECT_TIMEOUT, connect).await.unwrap_or(Err(Error::Silent(CONNECT_TIMEOUT)));
+        outcome.map_err(|error| self.advise(&error))
+    }
+
+    async fn socket(&self, tls: Option<TlsConnector>, mode: TlsMode) -> Result<Box<dyn Socket>, Error> {
+        let mut tcp = TcpStream::connect((self.host.name.as_str(), self.host.port)).await?;
+        tcp.set_nodelay(true)?;
+        socket2::SockRef::from(&tcp).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(KEEPALIVE))?;
+        let Some(tls) = tls else { return Ok(Box::new(tcp)) };
+        tcp.write_all(&TLS_REQUEST).await?;
+        match tcp.read_u8().await? {
+            b'S' => {
+                let name = ServerName::try_from(self.host.name.clone()).map_err(io::Error::other)?;
+                Ok(Box::new(tls.connect(name, tcp).await?))
+            }
+            b'N' if mode == TlsMode::Preferred => Ok(Box::new(tcp)),
+            b'N' => Err(io::Error::new(io::ErrorKind::Unsupported, "the server has TLS switched off").into()),
+            _ => Err(Malformed("something that is not PostgreSQL's protocol").into()),
+        }
+    }
+
+    async fn log_in(&self, client: &mut Client, mode: Mode) -> Result<(), Error> {
+        let (user, password) = (self.options.url.user.as_str(), self.options.url.password.reveal().as_bytes());
+        let mut parameters = vec![
+            ("user", user),
+            ("database", self.options.database()),
+            ("application_name", &self.options.client_name),
+        ];
+        parameters.extend(AT_LOGIN.iter().chain(SESSION));
+        parameters.extend((mode == Mode::Replication).then_some(("replication", "database")));
+        client.send(|out| frontend::startup_message(parameters, out)).await?;
+        let (mut scram, mut major_version) = (None, 0);
+        loop {
+            let (tag, body) = client.frames.next().await?;
+            let mut input = Input(&body);
+            match (tag, if tag == b'R' { input.number()? } else { 0 }, scram.take()) {
+                (b'E', ..) => return Err(Error::Server(ServerError::parse(&body))),
+                (b'R', 3, None) => client.send(|out| frontend::password_message(password, out)).await?,
+                (b'R', 5, None) => {
+                    let hash = md5_hash(user.as_bytes(), password, input.array()?);
+                    client.send(|out| frontend::password_message(hash.as_bytes(), out)).await?;
+                }
+                (b'R', 10, None) => {
+                    let first = scram.insert(ScramSha256::new(password, ChannelBinding::unsupported())).message();
+                    client.send(|out| frontend::sasl_initial_response(SCRAM_SHA_256, first, out)).await?;
+                }
+                (b'R', 11, Some(exchange)) => {
+                    let exchange = scram.insert(answer_challenge(exchange, input.0.to_vec()).await?);
+                    client.send(|out| frontend::sasl_response(exchange.message(), out)).await?;
+                }
+                (b'R', 12, Some(mut exchange)) => exchange.finish(input.0)?,
+                (b'Z', _, None) => return client.finish_settings(major_version).await,
+                (b'S', _, None) if input.text()? == "server_version" => {
+                    let digits = input.text()?.split(|c: char| !c.is_ascii_digit()).next();
+                    major_version = digits.and_then(|digits| digits.parse().ok()).unwrap_or(0);
+                }
+                (b'R', 0, None) => {}
+                (b'S' | b'K' | b'N', _, exchange) => scram = exchange,
+                _ => {
+                    return Err(
+                        Malformed("a request for a way to log in other than a password or a certificate").into()
+                    );
+                }
+            }
+        }
+    }
+
+    fn advise(&self, error: &Error) -> SourceError {
+        let role = identifier(&self.options.url.user);
+        let remedy = match (error, error.code()) {
+            (_, Some("28P01")) => {
+                format!("check the user and the password, or CREATE ROLE {role} LOGIN REPLICATION PASSWORD '...'")
+            }
+            (_, Some("28000")) => "check the user, and that pg_hba.conf lets it in from this machine".to_owned(),
+            (_, Some("3D000")) => "check the database's name in the URL".to_owned(),
+            (_, Some("42501")) => {
+                format!("ALTER ROLE {role} REPLICATION (on RDS, GRANT rds_replication TO {role}), and let it CONNECT")
+            }
+            (_, Some("53300")) => "raise max_wal_senders or max_connections, and restart the server".to_owned(),
+            (Error::Io(error), _) if error.kind() == io::ErrorKind::Unsupported => {
+                "switch TLS on in the server, or set `tls.mode: disabled`".to_owned()
+            }
+            (Error::Io(error), _) if error.kind() == io::ErrorKind::InvalidData => crate::TLS_REMEDY.to_owned(),
+            _ => "check the host and the port, and that the server is running".to_owned(),
+        };
+        SourceError::environment(format!("cannot connect to {}: {error}", self.host), remedy)
+    }
+}
+
+/// The key takes thousands of rounds to derive. On an async thread that would hold up the renewal of the node's lease.
+async fn answer_challenge(mut exchange: ScramSha256, challenge: Vec<u8>) -> io::Result<ScramSha256> {
+    tokio::task::spawn_blocking(move || exchange.update(&challenge).map(|()| exchange)).await?
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_key_is_not_derived_on_an_async_thread() {
+        let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).build().unwrap();
+        let (release, held) = std::sync::mpsc::channel::<()>();
+        runtime.spawn_blocking(move || held.recv());
+        let exchange = ScramSha256::new(b"password", ChannelBinding::unsupported());
+        let (_, nonce) = str::from_utf8(exchange.message()).unwrap().split_once("r=").unwrap();
+        let challenge = format!("r={nonce},s=c2FsdA==,i=16").into_bytes();
+        runtime.block_on(async {
+            let mut answer = Box::pin(answer_challenge(exchange, challenge));
+            assert!((&mut answer).now_or_never().is_none());
+            drop(release);
+            assert!(answer.await.unwrap().message().starts_with(b"c="));
+        });
+    }
+}

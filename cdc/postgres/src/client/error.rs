@@ -1,0 +1,65 @@
+//! How a connection fails.
+
+use std::time::Duration;
+
+use crate::SourceError;
+use crate::postgres::pgoutput::{Input, Malformed};
+
+const LOCK_NOT_AVAILABLE: &str = "55P03";
+const INSUFFICIENT_PRIVILEGE: &str = "42501";
+
+/// An error or a notice. Its detail is left out, since that can quote a row.
+#[derive(Clone, Debug, Default, thiserror::Error)]
+#[error("{message} (SQLSTATE {code})")]
+pub(in crate::postgres) struct ServerError {
+    pub code: String,
+    pub message: String,
+}
+
+impl ServerError {
+    pub fn parse(fields: &[u8]) -> Self {
+        let (mut input, mut error) = (Input(fields), Self::default());
+        while let (Ok(field @ 1..), Ok(text)) = (input.byte(), input.text()) {
+            match field {
+                b'C' => text.clone_into(&mut error.code),
+                b'M' => text.clone_into(&mut error.message),
+                _ => {}
+            }
+        }
+        error
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(in crate::postgres) enum Error {
+    #[error(transparent)]
+    Server(ServerError),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error("the server closed the connection")]
+    Closed,
+    #[error("the server has sent nothing for {} s", .0.as_secs())]
+    Silent(Duration),
+}
+
+impl Error {
+    pub fn is_lock_timeout(&self) -> bool {
+        self.code() == Some(LOCK_NOT_AVAILABLE)
+    }
+
+    pub fn code(&self) -> Option<&str> {
+        if let Self::Server(error) = self { Some(&error.code) } else { None }
+    }
+}
+
+impl From<Error> for SourceError {
+    fn from(error: Error) -> Self {
+        let remedy = match error.code() {
+            Some(INSUFFICIENT_PRIVILEGE) => "run `logweir check`, which prints the grants that are missing",
+            _ => "check that the server is running and can be reached; logweir tries again by itself",
+        };
+        Self::environment(format!("the database failed: {error}"), remedy)
+    }
+}

@@ -1,0 +1,101 @@
+//! The options that only a PostgreSQL source has.
+
+use bytesize::ByteSize;
+use change::TableName;
+use serde::{Deserialize, Serialize};
+
+use crate::{Selection, SourceOptions};
+
+/// The server cuts longer names short.
+const NAME_MAX_BYTES: usize = 63;
+const INSERTS_SUFFIX: &str = "_inserts";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct PostgresOptions {
+    pub schemas: Selection,
+    pub slot: SlotOptions,
+    pub publication: PublicationOptions,
+    /// Matched against the prefix of a logical message.
+    pub messages: Selection,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SlotOptions {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// Whether standbys keep a copy of the slot. By default they do, on PostgreSQL 17 and later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failover: Option<bool>,
+    /// How much log one step of catching up reads. Zero streams every backlog. It does not affect the records.
+    #[serde(skip_serializing)]
+    pub catch_up_bytes: Option<ByteSize>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PublicationOptions {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub mode: PublicationMode,
+    /// Whether a partitioned table has one topic, as by default, or one for each partition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub via_root: Option<bool>,
+    /// Whether the event trigger is installed, where the role may, and keeps the publication right. By default it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PublicationMode {
+    /// logweir publishes the selected tables, each only as far as that cannot make its writes fail.
+    #[default]
+    Managed,
+    /// If there is no publication, logweir creates it `FOR ALL TABLES`, which takes a superuser.
+    AllTables,
+    /// logweir changes nothing.
+    Existing,
+}
+
+impl PostgresOptions {
+    pub fn check_slot_name(name: &str) -> Result<(), String> {
+        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+        let valid = (1..=NAME_MAX_BYTES).contains(&name.len()) && name.chars().all(allowed);
+        valid
+            .then_some(())
+            .ok_or_else(|| format!("a slot's name has 1 to {NAME_MAX_BYTES} lower-case letters, digits and `_`"))
+    }
+
+    pub fn check_catch_up_bytes(size: ByteSize) -> Result<(), String> {
+        let valid = size.as_u64() == 0 || (ByteSize::mib(1)..=ByteSize::gib(64)).contains(&size);
+        valid.then_some(()).ok_or_else(|| "must be from 1MiB to 64GiB, or 0 to stream every backlog".to_owned())
+    }
+
+    pub fn check_publication_name(name: &str) -> Result<(), String> {
+        let most = NAME_MAX_BYTES - INSERTS_SUFFIX.len();
+        let valid = (1..=most).contains(&name.len()) && !name.contains('\0');
+        valid.then_some(()).ok_or_else(|| format!("a publication's name has 1 to {most} bytes"))
+    }
+}
+
+impl SourceOptions {
+    pub(crate) fn database(&self) -> &str {
+        self.url.database.as_deref().unwrap_or(&self.url.user)
+    }
+
+    /// The options that a server is opened with have both names filled in, from the source's holdings.
+    pub(super) fn slot_name(&self) -> String {
+        self.postgres.slot.name.clone().unwrap_or_default()
+    }
+
+    /// The publication of all changes, and the one for tables of which only inserts can be published.
+    pub(super) fn publication_names(&self) -> [String; 2] {
+        let name = self.postgres.publication.name.clone().unwrap_or_default();
+        [name.clone(), name + INSERTS_SUFFIX]
+    }
+
+    pub(super) fn selects(&self, table: &TableName) -> bool {
+        self.postgres.schemas.selects(&table.namespace) && self.tables.selects(&table.to_string())
+    }
+}

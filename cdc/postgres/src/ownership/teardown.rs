@@ -1,0 +1,187 @@
+//! Removes from a server what a source created there, and nothing else.
+
+use std::time::Duration;
+
+use change::state::State;
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::marks::{Marked, Title};
+use super::{Holdings, Origin, Standing};
+use crate::postgres::client::{Client, identifier};
+use crate::postgres::server::{Server, Slot, idle_slots};
+use crate::postgres::trigger::Trigger;
+use crate::{SourceError, SourceOptions};
+
+/// How long the backend of a reader that has just stopped may take to end.
+const RELEASE_WAIT: Duration = Duration::from_secs(2);
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Teardown {
+    pub is_dry_run: bool,
+    /// Also drops a slot that the source adopted.
+    pub drops_adopted: bool,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct TornDown {
+    /// What was removed, or would be.
+    pub removed: Vec<String>,
+    /// What was left alone, and why.
+    pub kept: Vec<String>,
+    /// Whether the source's own slot is still there.
+    #[serde(skip)]
+    pub holds_wal: bool,
+}
+
+/// `stored` reads the state of the source's journal, which is the only proof of what is its own.
+pub async fn tear_down<F: Future<Output = State>>(
+    options: &SourceOptions,
+    stored: impl Fn() -> F,
+    how: Teardown,
+) -> Result<TornDown, SourceError> {
+    let Some(holdings) = Holdings::restore(&stored().await, options)? else { return without_record(options).await };
+    let mut outcome = TornDown::default();
+    for (server, mut client) in servers_of(&holdings, options).await? {
+        let (name, host) = (&holdings.slot.actual, &server.endpoint.host);
+        let slot = match how.is_dry_run || holdings.origin == Origin::Planned {
+            true => Slot::named(name, &mut client).await?,
+            false => wait_until_idle(name, &mut client).await?,
+        };
+        match holdings.refreshed(&stored().await, options)?.standing_of(slot, &mut client, &holdings.system).await? {
+            Standing::Absent => {}
+            Standing::Foreign(_, cause) if holdings.origin == Origin::Planned => outcome.kept.push(cause),
+            Standing::Foreign(_, cause) => {
+                let remedy = format!(
+                    "if nothing reads it any more, run SELECT pg_drop_replication_slot('{name}') on {host}, and this \
+                     command again"
+                );
+                return Err(SourceError::environment(format!("nothing was removed, since {cause}"), remedy));
+            }
+            Standing::Own(_) if holdings.origin == Origin::Adopted && !how.drops_adopted => {
+                let why = "logweir did not create it. It holds WAL until it is read or dropped, as `--adopted` does";
+                outcome.kept.push(format!("the slot {name} on {host}: {why}"));
+                outcome.holds_wal = true;
+            }
+            Standing::Own(slot) => {
+                if !how.is_dry_run {
+                    Slot::remove(&server, &mut client).await?;
+                }
+                let in_use = if slot.active_pid.is_some() { ", once it is no longer in use" } else { "" };
+                outcome.removed.push(format!("the slot {name} on {host}{in_use}"));
+                outcome.holds_wal |= how.is_dry_run;
+            }
+        }
+        remove_publications(&holdings, &server, &mut client, how.is_dry_run, &mut outcome).await?;
+        let publication = if holdings.own.is_empty() { "" } else { &holdings.publication.actual };
+        let trigger = Trigger::remove(&mut client, [publication, name], how.is_dry_run).await?;
+        outcome.removed.extend(trigger.map(|trigger| format!("the event trigger {trigger} on {host}")));
+        client.close().await;
+    }
+    Ok(outcome)
+}
+
+/// The primaries of the cluster that has the source's slot, with connections to its database.
+pub(super) async fn servers_of(
+    holdings: &Holdings,
+    options: &SourceOptions,
+) -> Result<Vec<(Server, Client)>, SourceError> {
+    let mut options = options.clone();
+    options.url.database = Some(holdings.database.clone());
+    let mut found = Vec::new();
+    for (server, client) in Server::primaries(&holdings.name(&options)).await? {
+        if server.history().await?.system == holdings.system {
+            found.push((server, client));
+        }
+    }
+    if found.is_empty() {
+        let cause = format!("the server is another cluster than the one with the slot {}", holdings.slot.actual);
+        return Err(SourceError::environment(cause, "give that one's URL with `--url`, or `--forget` if it is gone"));
+    }
+    Ok(found)
+}
+
+async fn wait_until_idle(name: &str, client: &mut Client) -> Result<Option<Slot>, SourceError> {
+    let started = Instant::now();
+    loop {
+        match Slot::named(name, client).await? {
+            Some(Slot { active_pid: Some(pid), .. }) if started.elapsed() > RELEASE_WAIT => {
+                let cause = format!("the slot {name} is in use by the process {pid}");
+                return Err(SourceError::environment(cause, "remove or pause the source that reads it"));
+            }
+            Some(Slot { active_pid: Some(_), .. }) => tokio::time::sleep(LOOK_INTERVAL).await,
+            slot => return Ok(slot),
+        }
+    }
+}
+
+async fn remove_publications(
+    holdings: &Holdings,
+    server: &Server,
+    client: &mut Client,
+    is_dry_run: bool,
+    outcome: &mut TornDown,
+) -> Result<(), SourceError> {
+    for publication in Marked::find(&server.endpoint.options, client).await? {
+        let what = format!("the publication {} on {}", publication.name, server.endpoint.host);
+        let title = publication.title(holdings);
+        let sql = match title {
+            Title::Created => Some(format!("DROP PUBLICATION {}", identifier(&publication.name))),
+            Title::Adopted if publication.may_alter => Some(publication.with_mark(None)),
+            Title::Adopted | Title::Taken(_) | Title::Unclaimed => None,
+        };
+        if let Some(sql) = sql.filter(|_| !is_dry_run) {
+            client.command(&sql).await?;
+        }
+        match title {
+            Title::Created => outcome.removed.push(what),
+            Title::Taken(owner) => outcome.kept.push(format!("{what}: it belongs to {owner}")),
+            Title::Adopted | Title::Unclaimed => outcome.kept.push(format!("{what}: logweir did not create it")),
+        }
+    }
+    Ok(())
+}
+
+/// At a beginning: removes what `earlier` had on this server and `next` does not go on with. `server` has its names.
+pub(in crate::postgres) async fn release(
+    (earlier, standing): (&Holdings, &Standing),
+    next: &mut Holdings,
+    server: &Server,
+    client: &mut Client,
+) -> Result<(), SourceError> {
+    let is_renamed = earlier.slot.actual != next.slot.actual;
+    match standing {
+        Standing::Foreign(..) if earlier.origin != Origin::Planned => return Ok(()),
+        Standing::Own(_) if is_renamed && earlier.origin == Origin::Adopted => next.leave(&earlier.slot.actual),
+        Standing::Own(_) if is_renamed || next.origin == Origin::Planned => Slot::remove(server, client).await?,
+        Standing::Own(_) | Standing::Foreign(..) | Standing::Absent => {}
+    }
+    if earlier.publication.actual != next.publication.actual && earlier.system == next.system {
+        remove_publications(earlier, server, client, false, &mut TornDown::default()).await?;
+    }
+    Ok(())
+}
+
+/// An error if the database has a slot that the operator may have meant.
+async fn without_record(options: &SourceOptions) -> Result<TornDown, SourceError> {
+    let named = Vec::from_iter(options.postgres.slot.name.clone());
+    for (server, mut client) in Server::primaries(&options.as_stored(&State::new())).await? {
+        let mut idle = idle_slots(&mut client, &named).await?;
+        idle.retain(|slot| slot.database.as_deref() == Some(options.database()));
+        client.close().await;
+        if !idle.is_empty() {
+            let names: Vec<_> = idle.into_iter().map(|slot| slot.name).collect();
+            let cause = format!(
+                "nothing was removed, since the bucket has no record of a slot of this source. The database has these \
+                 idle ones on {}: {}",
+                server.endpoint.host,
+                names.join(", ")
+            );
+            let remedy = "name the bucket that the source ran with, by `--config` or `--storage`. If that is lost, drop \
+                          its slot with pg_drop_replication_slot(), and its publications with DROP PUBLICATION";
+            return Err(SourceError::environment(cause, remedy));
+        }
+    }
+    Ok(TornDown::default())
+}

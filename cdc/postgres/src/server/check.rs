@@ -1,0 +1,159 @@
+//! What capture needs of a server, and how to fix each lack. `logweir check` and the reader give the same advice.
+
+use std::sync::Arc;
+
+use change::state::State;
+use serde::Deserialize;
+
+use super::{Coverage, Inventory, Publication, Server, Slot};
+use crate::postgres::PublicationMode;
+use crate::postgres::client::{Client, Mode, identifier};
+use crate::postgres::trigger::Trigger;
+use crate::{Finding, Problem, Severity, SourceError, SourceOptions};
+
+const OLDEST_VERSION: u32 = 140_000;
+const NARROWER_REMEDY: &str =
+    "set `publication.mode: managed`, or name a publication that exists, with `mode: existing`";
+
+#[derive(Deserialize)]
+struct Standing {
+    superuser: bool,
+    may_create: bool,
+    free_slots: i64,
+    retention_unlimited: bool,
+    waits_for_standbys: bool,
+}
+
+pub(crate) async fn check(options: &SourceOptions) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if let Err(error) = check_primaries(&options.as_stored(&State::new()), &mut findings).await {
+        findings.push(Finding { severity: Severity::Error, problem: error.problem().clone() });
+    }
+    findings
+}
+
+async fn check_primaries(options: &Arc<SourceOptions>, findings: &mut Vec<Finding>) -> Result<(), SourceError> {
+    for (server, mut client) in Server::primaries(options).await? {
+        let [obstacles, mut risks] = judge(&server, &mut client, true).await?;
+        let inventory = Inventory::load(&server, &mut client).await?;
+        // A publication that is still to be created for all tables will have them all.
+        if !inventory.publications.is_empty() || options.postgres.publication.mode == PublicationMode::Managed {
+            if !inventory.tables.iter().any(|table| table.selected && table.wanted != Coverage::Nothing) {
+                risks.push(Problem::new("no table is captured yet", "check `schemas` and `tables`"));
+            }
+            risks.extend(inventory.tables.into_iter().flat_map(|table| table.problems));
+        }
+        risks.extend(Trigger::problems(&server, &mut client).await?);
+        for (severity, problems) in [(Severity::Error, obstacles), (Severity::Warning, risks)] {
+            findings.extend(problems.into_iter().map(|problem| Finding { severity, problem }));
+        }
+        client.close().await;
+    }
+    Ok(())
+}
+
+/// `begins` says that the slot and the publications may have to be created.
+pub(in crate::postgres) async fn require_settings(
+    server: &Server,
+    client: &mut Client,
+    begins: bool,
+) -> Result<(), SourceError> {
+    let [obstacles, _] = judge(server, client, begins).await?;
+    SourceError::unless_none(obstacles)
+}
+
+/// What stops capture, and what puts it at risk.
+async fn judge(server: &Server, client: &mut Client, begins: bool) -> Result<[Vec<Problem>; 2], SourceError> {
+    const SQL: &str = "SELECT rolsuper AS superuser, has_database_privilege(current_database(), 'CREATE') AS may_create, \
+        current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots) AS free_slots, \
+        current_setting('max_slot_wal_keep_size') = '-1' AS retention_unlimited, \
+        coalesce(current_setting('synchronized_standby_slots', true), '') <> '' AS waits_for_standbys \
+        FROM pg_roles WHERE rolname = current_user";
+    let (host, options) = (&server.endpoint.host, &server.endpoint.options);
+    let (standing, mut obstacles): (Standing, _) = (client.select_one(SQL, &[]).await?, Vec::new());
+    if server.version < OLDEST_VERSION {
+        obstacles.push(Problem::new(format!("{host} is older than PostgreSQL 14"), "upgrade it"));
+    }
+    if server.settings.wal_level != "logical" {
+        let cause = format!("wal_level is {} on {host}, so the log lacks whole rows", server.settings.wal_level);
+        obstacles.push(Problem::new(cause, "ALTER SYSTEM SET wal_level = logical, and restart the server"));
+    }
+    match server.endpoint.connect(Mode::Replication).await {
+        Ok(replication) => replication.close().await,
+        Err(error) => obstacles.push(error.problem().clone()),
+    }
+    if begins && standing.free_slots <= 0 && Slot::find(server, client).await?.is_none() {
+        let remedy =
+            "drop one that is unused with pg_drop_replication_slot(), or raise max_replication_slots and restart";
+        obstacles.push(Problem::new(format!("{host} has no free replication slot"), remedy));
+    }
+    let publications = Publication::find(server, client).await?;
+    obstacles.extend(publication_obstacle(options, &standing).filter(|_| begins && publications.is_empty()));
+    let mut risks = risks(server, &standing, &publications);
+    if begins && publications.is_empty() && options.postgres.publication.mode == PublicationMode::AllTables {
+        obstacles.extend(widening_obstacle(client).await?);
+        risks.extend((!standing.superuser && standing.may_create).then(|| {
+            let cause = "only a superuser, or the admin of a managed service, may create a publication of all tables";
+            Problem::new(cause, NARROWER_REMEDY)
+        }));
+    }
+    Ok([obstacles, risks])
+}
+
+/// An imported connector may have read a narrower publication than its settings say, which an admin made for it.
+async fn widening_obstacle(client: &mut Client) -> Result<Option<Problem>, SourceError> {
+    const SQL: &str = "SELECT c.oid::regclass FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
+        WHERE c.relkind = 'r' AND c.relpersistence = 'p' AND c.oid >= 16384 AND c.relreplident <> 'f' \
+        AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid \
+          AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END) \
+        AND (SELECT bool_and(NOT puballtables) FROM pg_publication WHERE puballtables OR pubname !~ '^logweir_') \
+        AND (n.nspname, c.relname) NOT IN (SELECT schemaname, tablename FROM pg_publication_tables) LIMIT 1";
+    let table = client.query(SQL, &[]).await?.into_iter().flatten().flatten().next();
+    Ok(table.map(|table| {
+        let cause = format!(
+            "a publication of all tables would make updates and deletes of {table} fail, which has no replica identity \
+             and is left out of the database's publications"
+        );
+        Problem::new(cause, NARROWER_REMEDY)
+    }))
+}
+
+fn publication_obstacle(options: &SourceOptions, standing: &Standing) -> Option<Problem> {
+    let [name, _] = options.publication_names();
+    let create = format!("have a superuser run CREATE PUBLICATION {} FOR ALL TABLES", identifier(&name));
+    let create = format!("{create} and name it in `publication.name`");
+    match options.postgres.publication.mode {
+        PublicationMode::Managed => (!standing.may_create).then(|| {
+            let grant = format!(
+                "GRANT CREATE ON DATABASE {} TO {}",
+                identifier(options.database()),
+                identifier(&options.url.user)
+            );
+            Problem::new("the user may not create a publication", grant)
+        }),
+        // Managed services let a role that is not quite a superuser do it, so the server is left to refuse.
+        PublicationMode::AllTables if standing.superuser || standing.may_create => None,
+        PublicationMode::AllTables | PublicationMode::Existing => Some(Problem::new(
+            format!("the publication {name} does not exist"),
+            format!("{create}, or set `publication.mode: managed`"),
+        )),
+    }
+}
+
+fn risks(server: &Server, standing: &Standing, publications: &[Publication]) -> Vec<Problem> {
+    let (host, mut risks) = (&server.endpoint.host, Vec::new());
+    if standing.retention_unlimited {
+        let cause =
+            format!("max_slot_wal_keep_size is not set on {host}, so a stopped source can fill its disk with WAL");
+        risks.push(Problem::new(cause, "ALTER SYSTEM SET max_slot_wal_keep_size to what the disk can spare"));
+    }
+    if server.endpoint.options.url.hosts.len() > 1 && !standing.waits_for_standbys {
+        let cause = format!("{host} may send changes that its standby lacks, which a failover then turns into a gap");
+        risks.push(Problem::new(
+            cause,
+            "on PostgreSQL 17 and later, name the standby's slot in synchronized_standby_slots",
+        ));
+    }
+    risks.extend(publications.first().and_then(Publication::problem));
+    risks
+}

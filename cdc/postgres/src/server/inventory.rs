@@ -1,0 +1,296 @@
+//! The database's tables as they are now: how each is published, how it should be, and what that leaves out.
+
+use std::collections::{BTreeMap, HashMap};
+
+use change::TableName;
+use serde::{Deserialize, Serialize};
+
+use super::{Publication, Server};
+use crate::postgres::PublicationMode;
+use crate::postgres::client::{Client, Error, identifier, qualified};
+use crate::postgres::structure::VERSION;
+use crate::postgres::trigger::{ENTRY, Trigger};
+use crate::{Problem, SourceOptions};
+
+/// `$1` and `$2` are the two publications. Objects below 16384 are the system's.
+fn tables_sql(server: &Server) -> String {
+    let schemas = match server.version >= 150_000 {
+        true => "pg_publication_namespace",
+        false => "(SELECT 0::oid AS oid, 0::oid AS pnpubid, 0::oid AS pnnspid)",
+    };
+    format!(
+        "WITH published AS MATERIALIZED (
+      SELECT schemaname, tablename, bool_or(pubname = $1) AS in_first FROM pg_publication_tables
+      WHERE pubname IN ($1, $2) GROUP BY 1, 2),
+    ours AS MATERIALIZED (SELECT oid, xmin, puballtables FROM pg_publication WHERE pubname IN ($1, $2)),
+    held AS MATERIALIZED (
+      SELECT r.prrelid AS id, {ENTRY} AS entry FROM pg_publication_rel r JOIN ours p ON p.oid = r.prpubid
+      UNION ALL SELECT d.objid, concat(p.xmin, ':', s.oid, ':', d.xmin) FROM {schemas} s JOIN ours p ON p.oid = s.pnpubid
+      JOIN pg_depend d ON (d.classid, d.refclassid, d.refobjid) = ('pg_class'::regclass, 'pg_namespace'::regclass, s.pnnspid)),
+    entries AS MATERIALIZED (SELECT id, array_agg(entry ORDER BY entry) AS entries FROM held GROUP BY id)
+    SELECT c.oid::int8, n.nspname AS namespace, c.relname AS name, c.relkind = 'p' AS partitioned,
+      c.relpersistence = 'p' AS logged, CASE WHEN c.relispartition THEN pg_partition_root(c.oid)::oid::int8 END AS root,
+      c.relreplident = 'f' AS full_identity, i.indexrelid IS NOT NULL AS has_identity_index, p.in_first,
+      (SELECT coalesce(string_agg(DISTINCT attgenerated::text, ''), '') FROM pg_attribute WHERE attrelid = c.oid
+         AND attgenerated <> '' AND NOT attisdropped AND (c.relreplident = 'f' OR attnum = ANY (i.indkey))) AS generated,
+      coalesce(h.xmin = (SELECT xmin FROM pg_type WHERE oid = c.reltype), false) AS born_attached,
+      h.inhparent::int8 AS parent, coalesce(h.xmin::text::int8, 0) AS attached_by, {VERSION} AS version,
+      e.entries || ARRAY(SELECT xmin::text FROM ours WHERE puballtables) AS entries,
+      pg_has_role(c.relowner, 'USAGE') AS owned,
+      has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE') AS readable
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
+      AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident ELSE false END
+    LEFT JOIN pg_inherits h ON h.inhrelid = c.oid AND c.relispartition
+    LEFT JOIN entries e ON e.id = c.oid
+    LEFT JOIN published p ON p.schemaname = n.nspname AND p.tablename = c.relname
+    WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND c.oid >= 16384 ORDER BY c.oid"
+    )
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    oid: u32,
+    namespace: String,
+    name: String,
+    partitioned: bool,
+    logged: bool,
+    root: Option<u32>,
+    full_identity: bool,
+    has_identity_index: bool,
+    in_first: Option<bool>,
+    /// The kinds of generated column in the replica identity: `s` for stored, `v` for virtual.
+    generated: String,
+    born_attached: bool,
+    parent: Option<u32>,
+    attached_by: u32,
+    version: i64,
+    entries: Vec<String>,
+    owned: bool,
+    readable: bool,
+}
+
+impl Listed {
+    fn table_name(&self) -> TableName {
+        TableName::new(&self.namespace, &self.name)
+    }
+}
+
+/// Which of a table's changes are published.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(in crate::postgres) enum Coverage {
+    Nothing,
+    Inserts,
+    Everything,
+}
+
+/// A table that can have a topic: a partitioned table or each of its partitions, as the publication has it.
+pub(in crate::postgres) struct Table {
+    pub oid: u32,
+    pub name: TableName,
+    pub selected: bool,
+    pub coverage: Coverage,
+    pub wanted: Coverage,
+    /// The rows of the catalog through which it is published. None outlasts the shortest time out of the publication.
+    pub entries: Vec<String>,
+    /// That of its structure.
+    pub version: i64,
+    pub partitions: BTreeMap<u32, Partition>,
+    pub problems: Vec<Problem>,
+}
+
+impl Table {
+    pub fn is_captured(&self) -> bool {
+        self.selected && self.coverage != Coverage::Nothing
+    }
+}
+
+pub(in crate::postgres) struct Partition {
+    /// Whether it was created as one, so that it brought no rows.
+    pub born_attached: bool,
+    /// Changes when it, or a table above it, is attached again.
+    pub attached_by: u32,
+}
+
+pub(in crate::postgres) struct Inventory {
+    pub publications: Vec<Publication>,
+    pub tables: Vec<Table>,
+    /// The event trigger's stamp.
+    pub trigger: Option<String>,
+}
+
+impl Inventory {
+    /// A query whose answer changes when the inventory does. `$1` and `$2` are the two publications.
+    pub fn digest_sql(server: &Server) -> String {
+        let (tables, trigger) = (tables_sql(server), Trigger::stamp_sql());
+        format!("SELECT sha256(convert_to(string_agg(t::text, ''), 'UTF8')), {trigger} FROM ({tables}) t")
+    }
+
+    pub async fn load(server: &Server, client: &mut Client) -> Result<Self, Error> {
+        let options = &server.endpoint.options;
+        let ([all, inserts], publications) = (options.publication_names(), Publication::find(server, client).await?);
+        let second = if publications.len() > 1 { &inserts } else { &all };
+        let trigger = Trigger::find(client).await?.stamp;
+        let mut listed: Vec<Listed> = client.select(&tables_sql(server), &[&all, second]).await?;
+        inherit(&mut listed);
+        let first = publications.first();
+        let via_root = first.map_or(options.postgres.publication.via_root.unwrap_or(true), |first| first.via_root);
+        let mut partitions: HashMap<u32, Vec<&Listed>> = HashMap::new();
+        for leaf in listed.iter().filter(|table| via_root && !table.partitioned) {
+            leaf.root.into_iter().for_each(|root| partitions.entry(root).or_default().push(leaf));
+        }
+        let judge = Judge {
+            options,
+            managed: options.postgres.publication.mode == PublicationMode::Managed
+                && !first.is_some_and(|first| first.all_tables),
+            has_inserts: publications.len() != 1,
+            unpublished_generated: match first.is_none_or(|first| first.publishes_generated) {
+                _ if server.version < 180_000 => &[],
+                true => &['v'],
+                false => &['v', 's'],
+            },
+        };
+        let has_topic = |table: &&Listed| if via_root { table.root.is_none() } else { !table.partitioned };
+        let tables = listed
+            .iter()
+            .filter(has_topic)
+            .map(|table| judge.table(table, &partitions.remove(&table.oid).unwrap_or_default()));
+        Ok(Self { tables: tables.collect(), publications, trigger })
+    }
+
+    pub fn publication(&self, coverage: Coverage) -> Option<&Publication> {
+        match coverage {
+            Coverage::Nothing => None,
+            Coverage::Inserts => self.publications.get(1),
+            Coverage::Everything => self.publications.first(),
+        }
+    }
+}
+
+/// A partition is also published through the tables above it, for as long as it stays attached.
+fn inherit(listed: &mut [Listed]) {
+    let own: HashMap<_, _> = listed.iter().map(|t| (t.oid, (t.parent, t.attached_by, t.entries.clone()))).collect();
+    for table in listed {
+        let above = |parent: Option<u32>| own.get(&parent?);
+        for (_, attached_by, entries) in std::iter::successors(above(table.parent), |(parent, ..)| above(*parent)) {
+            table.entries.extend(entries.iter().map(|entry| format!("{entry}/{}", table.attached_by)));
+            table.attached_by = table.attached_by.wrapping_add(*attached_by);
+        }
+    }
+}
+
+struct Judge<'a> {
+    options: &'a SourceOptions,
+    managed: bool,
+    /// False for a slot that was adopted with one publication, since the log before now knows no second.
+    has_inserts: bool,
+    /// From version 18, a replica identity with a generated column that is not published makes writes fail too.
+    unpublished_generated: &'a [char],
+}
+
+impl Judge<'_> {
+    fn has_identity(&self, table: &Listed) -> bool {
+        (table.full_identity || table.has_identity_index) && !table.generated.contains(self.unpublished_generated)
+    }
+
+    fn table(&self, table: &Listed, partitions: &[&Listed]) -> Table {
+        let (name, coverage) = (table.table_name(), table.in_first.map_or(Coverage::Nothing, coverage_of));
+        let selected = self.options.selects(&name);
+        let lacking = [table].into_iter().chain(partitions.iter().copied()).find(|table| !self.has_identity(table));
+        let wanted = match lacking {
+            _ if !self.managed || !table.owned || !table.logged => coverage,
+            _ if !selected => Coverage::Nothing,
+            None => Coverage::Everything,
+            Some(_) if self.has_inserts => Coverage::Inserts,
+            Some(_) => coverage,
+        };
+        let problems = if selected { self.problems(table, partitions, lacking, wanted) } else { Vec::new() };
+        let partition = |p: &&Listed| (p.oid, Partition { born_attached: p.born_attached, attached_by: p.attached_by });
+        let (partitions, entries) = (partitions.iter().map(partition).collect(), table.entries.clone());
+        Table {
+            oid: table.oid,
+            name,
+            selected,
+            coverage,
+            wanted,
+            entries,
+            version: table.version,
+            partitions,
+            problems,
+        }
+    }
+
+    fn problems(
+        &self,
+        table: &Listed,
+        partitions: &[&Listed],
+        lacking: Option<&Listed>,
+        coverage: Coverage,
+    ) -> Vec<Problem> {
+        let (name, role) = (table.table_name(), identifier(&self.options.url.user));
+        let (quoted, [publication, _]) = (qualified(&name), self.options.publication_names());
+        let mut problems = Vec::new();
+        match (coverage, lacking) {
+            _ if !table.logged => {
+                problems.push(Problem::new(
+                    format!("{name} is not captured, because it is unlogged"),
+                    format!("ALTER TABLE {quoted} SET LOGGED"),
+                ));
+            }
+            (Coverage::Nothing, _) if self.managed && !table.owned => problems.push(Problem::new(
+                format!("{name} is not captured, because only its owner may publish it"),
+                format!("GRANT its owner's role TO {role}, or ALTER TABLE {quoted} OWNER TO {role}"),
+            )),
+            (Coverage::Nothing, _) if !self.managed => problems.push(Problem::new(
+                format!("{name} is not captured, because it is not in the publication {publication}"),
+                format!(
+                    "ALTER PUBLICATION {} ADD TABLE {quoted}, or leave it out with `tables`",
+                    identifier(&publication)
+                ),
+            )),
+            (_, Some(lacking)) => problems.push(identity_problem(&name, lacking, coverage)),
+            (_, None) => {}
+        }
+        if !table.readable && coverage != Coverage::Nothing {
+            let remedy = format!(
+                "GRANT USAGE ON SCHEMA {} TO {role}; GRANT SELECT ON {quoted} TO {role}",
+                identifier(&name.namespace)
+            );
+            problems.push(Problem::new(format!("the user may not read {name}, so it can have no snapshot"), remedy));
+        }
+        if let Some(partition) = partitions.iter().find(|partition| partition.full_identity != table.full_identity) {
+            let (partition, identity) = (partition.table_name(), if table.full_identity { "FULL" } else { "DEFAULT" });
+            problems.push(Problem::new(
+                format!(
+                    "the partition {partition} has another replica identity than {name}, so old rows can lack columns"
+                ),
+                format!("ALTER TABLE {} REPLICA IDENTITY {identity}", qualified(&partition)),
+            ));
+        }
+        problems
+    }
+}
+
+fn coverage_of(in_first: bool) -> Coverage {
+    if in_first { Coverage::Everything } else { Coverage::Inserts }
+}
+
+fn identity_problem(name: &TableName, lacking: &Listed, coverage: Coverage) -> Problem {
+    let effect = match coverage {
+        Coverage::Everything => format!("the application's updates and deletes of {name} fail while it is published"),
+        Coverage::Inserts => format!("updates and deletes of {name} are not captured, only inserts"),
+        Coverage::Nothing => format!("{name} is not captured"),
+    };
+    let (culprit, quoted) = (lacking.table_name(), qualified(&lacking.table_name()));
+    match lacking.generated.is_empty() {
+        true => Problem::new(
+            format!("{effect}, because {culprit} has no replica identity"),
+            format!("give it a primary key, or ALTER TABLE {quoted} REPLICA IDENTITY FULL"),
+        ),
+        false => Problem::new(
+            format!("{effect}, because the replica identity of {culprit} has a generated column that is not published"),
+            format!("ALTER TABLE {quoted} REPLICA IDENTITY DEFAULT, with a primary key of ordinary columns"),
+        ),
+    }
+}

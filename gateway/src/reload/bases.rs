@@ -1,0 +1,100 @@
+//! The tables under views, as their databases have them now. An empty table, or a replica identity that has just
+//! changed, is known nowhere else.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, SystemTime};
+
+use futures::{StreamExt, stream};
+use tokio::time::{Instant, timeout_at};
+
+use super::plan::DATABASES_AT_ONCE;
+use super::{Live, Rejection, Survey};
+use crate::broker::Topics;
+use crate::cluster::Leaders;
+use crate::config::{Config, SourceConfig, ViewConfig};
+use crate::registry::Registry;
+use crate::services::source::Sources;
+use crate::views::{Upcoming, Views};
+
+/// After this a view is checked against its base's newest record, so that it can be made while a database is down.
+const ANSWER_WAIT: Duration = Duration::from_secs(10);
+
+/// The captured topic that each view stems from. `views` has each after its base.
+pub(super) fn roots(views: &[ViewConfig]) -> HashMap<&str, &str> {
+    let mut roots = HashMap::new();
+    for view in views {
+        roots.insert(view.name.as_str(), roots.get(view.from.as_str()).copied().unwrap_or(view.from.as_str()));
+    }
+    roots
+}
+
+/// The sources that the named views may stem from: all of them, for a topic that is not stored yet.
+pub(super) fn sources_of<'a>(
+    config: &'a Config,
+    views: impl Iterator<Item = &'a str>,
+    sources: &Sources,
+) -> Vec<&'a SourceConfig> {
+    let roots = roots(&config.views);
+    let topics: BTreeSet<_> = views.filter_map(|view| roots.get(view)).collect();
+    let owners: Option<BTreeSet<_>> =
+        topics.iter().map(|topic| Some(sources.find_topic(topic)?.1.name.clone())).collect();
+    config.sources.iter().filter(|it| owners.as_ref().is_none_or(|owners| owners.contains(&it.options.name))).collect()
+}
+
+/// With a warning for each source that does not answer.
+pub(super) async fn ask(sources: Vec<&SourceConfig>, stored: &Sources) -> (Upcoming, Vec<String>) {
+    let (mut upcoming, mut warnings) = (Upcoming::new(), Vec::new());
+    for (_, answer) in survey_briefly(sources, stored).await {
+        match answer {
+            Ok(survey) => upcoming.extend(survey.topics),
+            Err(cause) => warnings.push(format!("views are checked against stored records only, for {cause}")),
+        }
+    }
+    (upcoming, warnings)
+}
+
+/// By name. All the databases together have [`ANSWER_WAIT`].
+pub(super) async fn survey_briefly(
+    sources: Vec<&SourceConfig>,
+    stored: &Sources,
+) -> Vec<(String, Result<Survey, Rejection>)> {
+    let deadline = Instant::now() + ANSWER_WAIT;
+    let asking = Vec::from_iter(sources.into_iter().map(|source| survey_until(source, stored, deadline)));
+    stream::iter(asking).buffer_unordered(DATABASES_AT_ONCE).collect().await
+}
+
+async fn survey_until(
+    source: &SourceConfig,
+    stored: &Sources,
+    deadline: Instant,
+) -> (String, Result<Survey, Rejection>) {
+    let name = &source.options.name;
+    let answer = timeout_at(deadline, Survey::of(source, &stored.stored_state(name))).await;
+    let late = |_| Err(Rejection::Unavailable(format!("source {name}: no answer in {ANSWER_WAIT:?}")));
+    (name.clone(), answer.unwrap_or_else(late))
+}
+
+/// For a command that has no bucket. Gives the views that it cannot check, since no table has their base.
+pub async fn check_views(config: &Config, upcoming: &Upcoming) -> Result<Vec<ViewConfig>, String> {
+    let roots = roots(&config.views);
+    let has_base = |view: &ViewConfig| roots.get(view.name.as_str()).is_some_and(|root| upcoming.contains_key(*root));
+    let (known, unknown): (Vec<_>, _) = config.views.iter().cloned().partition(has_base);
+    Views::new(Topics::new(None, config.storage.rendered_max_bytes), Registry::new(Leaders::new(config.node_id)))
+        .plan(&known, upcoming, SystemTime::now())
+        .await
+        .map(|_| unknown)
+}
+
+impl Live {
+    /// Lets the views that a node starts with report what is wrong with them.
+    pub(super) async fn judge_views(&self) {
+        let (version, parts) = (self.current(), &self.0.parts);
+        let (config, asked_at) = (&version.resolved.config, SystemTime::now());
+        let sources = sources_of(config, config.views.iter().map(|it| it.name.as_str()), &parts.sources);
+        let (upcoming, _) = ask(sources, &parts.sources).await;
+        let _changing = self.0.changing.lock().await;
+        if self.current().number == version.number {
+            parts.views.judge(&upcoming, asked_at);
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! The configuration that changes while the node runs: sources, views and users.
+//!
+//! Invariant: the current version is the highest-numbered one in the bucket. A change is checked whole against the
+//! version that it follows, is stored under the next number if that is still free, and only then takes effect. So a
+//! refused change leaves no trace, and changes from any number of nodes form one sequence.
+
+mod bases;
+mod change;
+mod effects;
+mod file;
+mod plan;
+mod record;
+mod start;
+mod survey;
+mod waits;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use tiered_storage::{Bucket, Versions};
+use tokio::sync::watch;
+
+pub use self::bases::check_views;
+pub use self::change::{Application, Rejection};
+pub use self::plan::{Plan, check_owners};
+use self::record::{Origin, Record};
+pub use self::start::{FileEffect, file_effect};
+pub use self::survey::Survey;
+use crate::broker::{Claim, ClaimError, Owners, Topics};
+use crate::config::{Args, Config, Resolved, Withheld};
+use crate::registry::Registry;
+use crate::services::source::{Role, Sources};
+use crate::views::{Views, ViewsPlan};
+
+/// What a version is installed in.
+#[derive(Clone)]
+pub struct Parts {
+    pub users: Arc<wire::Users>,
+    pub sources: Sources,
+    pub topics: Topics,
+    pub owners: Owners,
+    pub views: Views,
+}
+
+impl Parts {
+    pub fn new(config: &Config, bucket: &Bucket, registry: &Registry) -> Self {
+        let topics = Topics::new(config.fetch_compression, config.storage.rendered_max_bytes);
+        let owners = Owners::new(topics.clone(), bucket);
+        Self {
+            users: Arc::new(wire::Users::new(Vec::new(), config.limits.failed_logins_per_minute)),
+            sources: Sources::new(owners.clone(), registry.clone()),
+            views: Views::new(topics.clone(), registry.clone()),
+            topics,
+            owners,
+        }
+    }
+
+    /// Takes the names of the views that `next` adds, before it is stored as that version.
+    async fn claim_views(&self, current: &Resolved, next: &Resolved, version: u64) -> Result<(), Rejection> {
+        let added = Vec::from_iter(&next.names("views") - &current.names("views"));
+        self.owners.claim(&added, Claim::View { version }).await.map_err(|error| match error {
+            ClaimError::Storage(error) => error.into(),
+            taken => Rejection::Invalid(format!("{taken}: give the view another name")),
+        })
+    }
+}
+
+/// A version as this node runs it.
+pub struct Version {
+    /// 0 while the bucket has none.
+    pub number: u64,
+    record: Record,
+    resolved: Resolved,
+    /// The secrets that were written out, in the file or in what was applied here. They are in memory only.
+    withheld: Withheld,
+}
+
+/// Clones share the configuration.
+#[derive(Clone)]
+pub struct Live(Arc<Shared>);
+
+struct Shared {
+    args: Args,
+    /// As the node was started. Its own keys stay in force.
+    local: Config,
+    bucket: Bucket,
+    stored: Versions,
+    parts: Parts,
+    current: watch::Sender<Arc<Version>>,
+    /// Held from the check of a change until it is installed.
+    changing: tokio::sync::Mutex<()>,
+    standing: Mutex<Standing>,
+}
+
+/// How this node stands to its file and to the bucket.
+#[derive(Default)]
+struct Standing {
+    /// The file's document, when it was last taken or passed over.
+    file: String,
+    file_error: Option<String>,
+    /// The node's own keys that have changed in the file.
+    restart_for: Vec<String>,
+    /// Why the bucket's newest version is not in force here.
+    stored_error: Option<String>,
+    /// A write failed, and may have landed.
+    is_unsure: bool,
+}
+
+#[derive(Serialize)]
+pub struct Status {
+    version: u64,
+    origin: Origin,
+    applied_at: Option<String>,
+    applied_by: Option<String>,
+    file: Option<String>,
+    error: Option<String>,
+    warnings: Vec<String>,
+    pub document: Option<String>,
+}
+
+impl Live {
+    /// Changes once a version has been given to the sources, views and users.
+    pub fn versions(&self) -> watch::Receiver<Arc<Version>> {
+        self.0.current.subscribe()
+    }
+
+    /// Takes up what another node has stored.
+    pub async fn refresh(&self) {
+        let _changing = self.0.changing.lock().await;
+        if let Err(error) = self.catch_up().await {
+            tracing::debug!("cannot look for a newer configuration: {error}");
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        let (version, standing) = (self.current(), self.0.standing.lock());
+        let Record { document, origin, applied_at, applied_by, .. } = version.record.clone();
+        let file = self.0.args.file().map(|path| path.display().to_string());
+        let mut warnings: Vec<_> = version.problems().collect();
+        if let Some(file) = file.as_ref().filter(|_| standing.file != document && self.0.local.has_live_keys()) {
+            warnings.push(format!("{file} is older than the current version; saving a change in it replaces that"));
+        }
+        warnings.extend(plan::restart_note(&standing.restart_for));
+        let error = standing.file_error.clone().or_else(|| standing.stored_error.clone());
+        let document = Some(document);
+        Status { version: version.number, origin, applied_at, applied_by, file, error, warnings, document }
+    }
+
+    fn current(&self) -> Arc<Version> {
+        self.0.current.borrow().clone()
+    }
+
+    /// Returns the bucket's newest version, which is installed unless it does not suit this node. Hold `changing`.
+    async fn catch_up(&self) -> tiered_storage::Result<(u64, Record)> {
+        let current = self.current();
+        let newer = self.0.stored.newer::<Record>(current.number).await?;
+        self.0.standing.lock().is_unsure = false;
+        let Some((number, record)) = newer else { return Ok((current.number, current.record.clone())) };
+        self.adopt(number, record.clone(), current.withheld.clone());
+        Ok((number, record))
+    }
+
+    /// Installs a version that has been checked before, here or on another node. Hold `changing`.
+    fn adopt(&self, number: u64, record: Record, withheld: Withheld) {
+        match tokio::task::block_in_place(|| self.0.local.resolve(&record.document, &withheld)) {
+            Ok(resolved) => self.install(Arc::new(Version { number, record, resolved, withheld }), None),
+            Err(error) => {
+                let error = format!("version {number} of the configuration is not in force on this node: {error:#}");
+                if self.0.standing.lock().stored_error.replace(error.clone()).as_ref() != Some(&error) {
+                    tracing::error!("{error}");
+                }
+            }
+        }
+    }
+
+    /// `planned` has its views, if they were checked on this node.
+    fn install(&self, version: Arc<Version>, planned: Option<ViewsPlan>) {
+        let Parts { users, sources, owners, views, .. } = &self.0.parts;
+        let Resolved { config, lacking, .. } = &version.resolved;
+        owners.set_views(version.number, version.resolved.names("views"));
+        users.replace(config.users.0.clone());
+        let captured = config.sources.iter().map(|it| (it.options.name.clone(), Role::Capture(it.clone().into())));
+        let blocked = lacking.iter().filter(|((section, _), _)| *section == "sources");
+        let blocked = blocked.map(|((_, name), problem)| (name.clone(), Role::Blocked(problem.clone())));
+        sources.configure(captured.chain(blocked).collect());
+        match planned {
+            Some(planned) => views.install(planned, &version.record.floors),
+            None => views.start(&config.views, &version.record.floors),
+        }
+        version.problems().for_each(|problem| tracing::error!("{problem}"));
+        if version.number > 0 {
+            tracing::info!("version {} of the configuration is in force", version.number);
+        }
+        self.0.standing.lock().stored_error = None;
+        self.0.current.send_replace(version);
+    }
+}
+
+impl Version {
+    fn problems(&self) -> impl Iterator<Item = String> {
+        let lacking = self.resolved.lacking.iter();
+        lacking.map(|((section, name), problem)| format!("{section}.{name} is out of service: {problem}"))
+    }
+}

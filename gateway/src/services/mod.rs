@@ -1,0 +1,3 @@
+//! What a journal's leader runs.
+
+pub mod source;

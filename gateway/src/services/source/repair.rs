@@ -1,0 +1,149 @@
+//! Gives each row of a snapshot that repairs a topic the row that it replaces there.
+//!
+//! A partition is read once, into an index on disk of each key's last offset and a digest of its row. Only the rows that
+//! differ from the snapshot's are read again. The source waits meanwhile.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, UInt32Array};
+use arrow_select::take::take_record_batch;
+use capture::SourceError;
+use change::{Op, TableName, TableSchema, layout};
+use events::route::{self, Replaced, Router};
+use tiered_storage::{Block, Partition};
+use tokio::task::block_in_place;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::key_index::{Entry, KeyIndex};
+use super::sink::route_error;
+use super::sweep::{block_from, disk_error};
+
+/// One partition of a topic.
+pub(super) struct Target {
+    pub name: (Arc<str>, u32),
+    pub partition: Partition,
+    /// The offset that it began with.
+    pub first_offset: i64,
+}
+
+pub(super) struct Repair {
+    index: KeyIndex,
+    /// The job under which each table has been repaired.
+    jobs: HashMap<TableName, u64>,
+    scans: HashMap<(Arc<str>, u32), Scan>,
+}
+
+struct Scan {
+    /// Keeps its keys apart from those of the other partitions.
+    salt: u128,
+    next: i64,
+    /// Reads from here on are the repair's own, of keys that it will not ask for again.
+    own_from: i64,
+    /// Whether retention had taken no record when the scan began.
+    is_whole: bool,
+    truncated_at: HashMap<TableName, i64>,
+}
+
+impl Repair {
+    pub fn new(spill_dir: &Path) -> Result<Self, SourceError> {
+        Ok(Self { index: KeyIndex::new(spill_dir).map_err(disk_error)?, jobs: HashMap::new(), scans: HashMap::new() })
+    }
+
+    /// Whether it goes on with this job. It does for the next table of the same topic, and not for a table's second job.
+    pub fn serves(&self, job: u64, table: &TableName, topic: &str) -> bool {
+        self.jobs.get(table).map_or_else(|| self.scans.keys().any(|(name, _)| **name == *topic), |own| *own == job)
+    }
+
+    /// Whether a partition is being read already. If not, all that was appended to it must be committed first.
+    pub fn knows(&self, target: &Target) -> bool {
+        self.scans.contains_key(&target.name)
+    }
+
+    /// `reads` are routed, and `table` is theirs as the reader has it.
+    pub async fn complete(
+        &mut self,
+        (job, table): (u64, &TableSchema),
+        target: &Target,
+        reads: &RecordBatch,
+        router: &Router,
+    ) -> Result<RecordBatch, SourceError> {
+        let Target { name, partition, first_offset } = target;
+        self.jobs.insert(table.name.clone(), job);
+        let scan = self.scans.entry(name.clone()).or_insert_with(|| Scan {
+            salt: xxh3_128(format!("{name:?}").as_bytes()),
+            next: 0,
+            own_from: partition.served_end(),
+            is_whole: partition.start_offset() <= *first_offset,
+            truncated_at: HashMap::new(),
+        });
+        while let Some(block) = block_from(partition, scan.next).await? {
+            block_in_place(|| scan.note(&block, &mut self.index))?;
+        }
+        let (mut replaced, mut wanted) = block_in_place(|| scan.look_up(reads, &table.name, &self.index))?;
+        wanted.sort_unstable();
+        let (mut stored, mut rest) = (Vec::new(), wanted.as_slice());
+        while let Some((offset, _)) = rest.first()
+            && let Some(block) = block_from(partition, *offset).await?
+        {
+            let (these, later) =
+                rest.split_at(rest.partition_point(|(offset, _)| *offset <= block.last_offset()).max(1));
+            let mut rows = Vec::new();
+            for (offset, read) in these {
+                let row = block.row_at(*offset);
+                if row < block.batch.num_rows() && block.offset(row) == *offset {
+                    replaced[*read] = Replaced::Row(stored.len(), rows.len());
+                    rows.push(row as u32);
+                }
+            }
+            let rows = take_record_batch(&block.batch, &UInt32Array::from(rows))?;
+            stored.push(router.conceal(rows, table).map_err(route_error)?);
+            rest = later;
+        }
+        route::with_replaced(reads, &replaced, &stored).map_err(route_error)
+    }
+}
+
+impl Scan {
+    fn note(&mut self, block: &Block, index: &mut KeyIndex) -> Result<(), SourceError> {
+        let batch = &block.batch;
+        if self.next.max(block.first_offset()) < self.own_from || layout::ops(batch)?.any(|op| op != Op::Read) {
+            let keys = route::row_keys(batch).map_err(route_error)?;
+            let digests = route::row_digests(batch).map_err(route_error)?;
+            let rows = keys.into_iter().zip(digests).zip(layout::ops(batch)?).enumerate();
+            for (row, (((key, _), digest), op)) in rows.skip(block.row_at(self.next)) {
+                if op == Op::Truncate {
+                    self.truncated_at.insert(layout::table_of(batch.schema_ref())?.name, block.offset(row));
+                }
+                let offset = if matches!(op, Op::Read | Op::Create | Op::Update) { block.offset(row) } else { -1 };
+                key.map_or(Ok(()), |key| index.set(key ^ self.salt, Entry { offset, digest })).map_err(disk_error)?;
+            }
+        }
+        self.next = block.last_offset() + 1;
+        Ok(())
+    }
+
+    /// What each read replaces as far as the index tells, and the offsets of the rows that differ, each with its read.
+    fn look_up(&self, reads: &RecordBatch, table: &TableName, index: &KeyIndex) -> Result<Lookup, SourceError> {
+        let keys = route::row_keys(reads).map_err(route_error)?;
+        let digests = route::row_digests(reads).map_err(route_error)?;
+        let truncated_at = self.truncated_at.get(table).copied();
+        let (mut replaced, mut wanted) = (Vec::new(), Vec::new());
+        for (read, ((key, _), digest)) in keys.into_iter().zip(digests).enumerate() {
+            let entry = key.map_or(Ok(None), |key| index.get(key ^ self.salt)).map_err(disk_error)?;
+            replaced.push(match entry {
+                None if key.is_some() && !self.is_whole && truncated_at.is_none() => Replaced::Unknown,
+                Some(entry) if entry.offset > truncated_at.unwrap_or(-1) && entry.digest != digest => {
+                    wanted.push((entry.offset, read));
+                    // Until it is found: retention may take it first.
+                    Replaced::Unknown
+                }
+                Some(_) | None => Replaced::Nothing,
+            });
+        }
+        Ok((replaced, wanted))
+    }
+}
+
+type Lookup = (Vec<Replaced>, Vec<(i64, usize)>);

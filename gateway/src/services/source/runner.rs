@@ -1,0 +1,165 @@
+//! One source's life with one writer: a turn for each role that it is given, and for each pause.
+//!
+//! Invariant: a change of settings costs no record and repeats none. The writer outlives the turns, so its offsets go
+//! on. A reader that is following the log ends its turn between two transactions and past the horizon, and the next
+//! one binds its own settings as a decision before it emits anything.
+
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use capture::{Attached, Problem, Source, SourceOptions, SourceState};
+use events::route::Router;
+use futures::FutureExt;
+use tiered_storage::{Journal, Writer};
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::sink::JournalSink;
+use super::view::{Pause, Remains};
+use super::{Role, SourceView, Sources, removed, rest};
+use crate::config::SourceConfig;
+
+/// How long a reader that is still connecting is given, once its turn is over.
+const CONNECTING_WAIT: Duration = Duration::from_secs(2);
+const CONFIRM_WAIT: Duration = Duration::from_secs(1);
+
+pub(super) struct Runner {
+    view: Arc<SourceView>,
+    role: watch::Receiver<Role>,
+    pauses: mpsc::Receiver<Pause>,
+    /// The order that ended the last turn.
+    order: Option<Pause>,
+    sources: Sources,
+    stop: CancellationToken,
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        self.view.set_acting(None);
+        self.view.remains.send_replace(Remains::None);
+    }
+}
+
+impl Runner {
+    pub fn new(view: Arc<SourceView>, sources: Sources, stop: CancellationToken) -> (Self, Source) {
+        let (source, pauses) = view.connect();
+        (Self { role: view.role(), view, pauses, order: None, sources, stop }, source)
+    }
+
+    pub async fn run(mut self, mut source: Source, mut writer: Writer) -> anyhow::Result<()> {
+        let (mut is_paused, mut is_first) = (rest::restore(&mut writer), true);
+        while !self.stop.is_cancelled() {
+            let order = self.order.take();
+            if let Some(order) = &order {
+                is_paused = order.is_paused;
+                tracing::info!("{}", if is_paused { "paused" } else { "resumed" });
+            }
+            let role = self.role.borrow_and_update().clone();
+            // With no log to replay, only a jump can settle it.
+            if matches!(role, Role::Keep) && !writer.is_settled() {
+                writer.jump().await?;
+            }
+            if !std::mem::take(&mut is_first) || role.config().is_none() {
+                rest::begin(&mut writer, is_paused).await?;
+            }
+            source.prepare(&writer.state(), is_paused);
+            if let Role::Blocked(problem) = &role {
+                self.view.handle().fail(problem.clone());
+            }
+            removed::prepare(&self.view, &mut writer, matches!(role, Role::Keep)).await?;
+            self.view.set_acting(Some(role.clone()));
+            if let Some(order) = order {
+                // The operator may have stopped waiting.
+                let _ = order.done.send(());
+            }
+            match role.config() {
+                Some(config) => (source, writer) = self.capture(source, writer, config, is_paused).await?,
+                None => {
+                    let (view, sources) = (self.view.clone(), self.sources.clone());
+                    tokio::select! {
+                        () = source.refuse_commands() => {}
+                        failed = removed::attend(&view, &sources, &mut writer) => failed?,
+                        () = self.end_of_turn(&role, is_paused) => {}
+                    }
+                }
+            }
+        }
+        Ok(writer.close().await?)
+    }
+
+    async fn capture(
+        &mut self,
+        source: Source,
+        writer: Writer,
+        config: &Arc<SourceConfig>,
+        is_paused: bool,
+    ) -> anyhow::Result<(Source, Writer)> {
+        let (name, journal) = (&self.view.name, writer.journal());
+        let router = Router::new(name, &config.format, &config.routes).with_context(|| format!("source {name}"))?;
+        let router = router.with_secret(journal.secret()).restore(&writer.state());
+        let (registry, owners) = (self.sources.registry.clone(), self.sources.owners.clone());
+        let sink = JournalSink::new(writer, config.clone(), self.role.clone(), router, registry, owners);
+        let bucket = Some(journal.bucket().id().to_string());
+        let mut attached = source.attach(SourceOptions { bucket, ..config.options.clone() }, sink);
+        let (halt, view, stop) = (CancellationToken::new(), self.view.clone(), self.stop.clone());
+        let ending = async {
+            self.end_of_turn(&Role::Capture(config.clone()), is_paused).await;
+            halt.cancel();
+            stuck_connecting(&view, &journal).await;
+        };
+        {
+            // At a stop the reader goes no further, but keeps its connection for the last confirmation.
+            let reading = pin!(read(&mut attached, &view, is_paused, &halt));
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => {
+                    let _ = tokio::time::timeout(CONFIRM_WAIT, view.handle().confirm(journal.committed())).await;
+                }
+                () = reading => {}
+                () = ending => {}
+            }
+        }
+        let (source, sink) = attached.detach();
+        Ok((source, sink.into_writer()))
+    }
+
+    async fn end_of_turn(&mut self, current: &Role, is_paused: bool) {
+        loop {
+            tokio::select! {
+                () = self.stop.cancelled() => return,
+                _ = self.role.wait_for(|role| !role.reads_as(current)) => return,
+                Some(order) = self.pauses.recv() => {
+                    if order.is_paused != is_paused {
+                        self.order = Some(order);
+                        return;
+                    }
+                    let _ = order.done.send(());
+                }
+            }
+        }
+    }
+}
+
+/// Returns only after `halt`.
+async fn read(attached: &mut Attached<JournalSink>, view: &SourceView, is_paused: bool, halt: &CancellationToken) {
+    // The database driver panics on some damaged packets, which must not take the other sources along.
+    if AssertUnwindSafe(attached.run(is_paused, halt)).catch_unwind().await.is_err() {
+        view.handle().fail(Problem::new("the reader crashed", "pause and resume the source, and report the log"));
+    }
+    halt.cancelled().await;
+}
+
+/// Resolves if the reader is not following the log, and so would not notice a halt for long.
+async fn stuck_connecting(view: &SourceView, journal: &Journal) {
+    loop {
+        tokio::time::sleep(CONNECTING_WAIT).await;
+        match view.handle().status().state {
+            SourceState::Retrying => return,
+            SourceState::Starting if journal.status().settled => return,
+            _ => {}
+        }
+    }
+}
