@@ -8,7 +8,7 @@ import traceback
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench import capture, crowd, failover, fanout, linear, postgres, produce, tiers, versus, views
+from bench import capture, crowd, failover, fanout, linear, postgres, produce, sources, tiers, versus, views
 from bench.chart import chart
 from bench.datasets import Datasets
 from bench.figures import TABLE_HEAD, table_rows
@@ -23,6 +23,7 @@ WORKLOADS = {
         capture.snapshot,
         capture.transaction,
         capture.tables,
+        sources.sources,
         crowd.consumers,
         fanout.follower,
         postgres.pg_backlog,

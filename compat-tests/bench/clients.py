@@ -15,12 +15,13 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from harness import Child, Database, Gateway, PostgresDatabase, wait_until
 from harness.process import read_log
 from harness.tools import tool
+from harness.waiting import DEADLINE_SECONDS
 
 PATIENCE_SECONDS = 900.0
 WRITES_PER_SECOND = 1000
 
 
-def wait_for_topic(gateway: Gateway, topic: str) -> None:
+def wait_for_topic(gateway: Gateway, topic: str, timeout: float = DEADLINE_SECONDS) -> None:
     """Asks with kcat, which starts and ends in a tenth of a consumer's time: this wait is on the clock."""
 
     def exists() -> bool:
@@ -28,7 +29,7 @@ def wait_for_topic(gateway: Gateway, topic: str) -> None:
         listing = subprocess.check_output([tool("kcat"), "-b", gateway.broker, "-L", "-J", "-t", topic])
         return bool(json.loads(listing)["topics"][0]["partitions"])
 
-    wait_until(exists, f"topic {topic} to exist")
+    wait_until(exists, f"topic {topic} to exist", timeout)
 
 
 class Kcat:
@@ -46,10 +47,11 @@ class Kcat:
     def running(self) -> bool:
         return self._child.running
 
-    def wait(self) -> None:
+    def wait(self, source: str | None = None) -> None:
+        """Fails if `source` does, which may be left out where there is only one."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self.running:
-            status = self._gateway.status()
+            status = self._gateway.status(source)
             assert status["state"] != "failed" and time.monotonic() < deadline, f"kcat did not finish: {status}"
             # Returns the moment that kcat exits, which polling would not.
             exited = os.pidfd_open(self._child.pid)

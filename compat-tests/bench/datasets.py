@@ -26,6 +26,7 @@ _SETTINGS = {
     "innodb_redo_log_capacity": "1G",
     "innodb_file_per_table": "OFF",
     "innodb_stats_auto_recalc": "OFF",
+    "max_connections": 1000,
     "table_open_cache": 8000,
     "table_definition_cache": 8000,
 }
@@ -77,6 +78,13 @@ class Datasets:
     @cached_property
     def inserts(self) -> Log:
         log = self._new_log("inserts", self.scaled(1_000_000, STATEMENT_ROWS))
+        _insert(log.database, log.records)
+        return log
+
+    @cached_property
+    def shared_log(self) -> Log:
+        """Inserts for many sources to read: enough to fill the tail of one."""
+        log = self._new_log("inserts for many sources", self.scaled(120_000, STATEMENT_ROWS))
         _insert(log.database, log.records)
         return log
 

@@ -25,10 +25,18 @@ class Figure:
 
 
 def peak_megabytes(program: Running) -> float:
+    return _megabytes(program, "VmHWM")
+
+
+def resident_megabytes(program: Running) -> float:
+    return _megabytes(program, "VmRSS")
+
+
+def _megabytes(program: Running, field: str) -> float:
     program.process.expect_running()
-    peak = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{program.process.pid}/status").read_text())
-    assert peak is not None
-    return int(peak[1]) * 1024 / 1e6
+    size = re.search(rf"{field}:\s+(\d+) kB", Path(f"/proc/{program.process.pid}/status").read_text())
+    assert size is not None
+    return int(size[1]) * 1024 / 1e6
 
 
 def cpu_seconds(program: Running) -> float:

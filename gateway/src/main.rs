@@ -15,7 +15,9 @@ mod reload;
 mod services;
 mod views;
 
+use std::cell::Cell;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser};
@@ -34,6 +36,9 @@ const ALLOCATIONS_PER_COLLECTION: std::ffi::c_long = 200;
 /// The allocator keeps about 1 MB for each thread, and a burst of small files would start a hundred of them.
 const BLOCKING_THREADS_BASE: usize = 16;
 const BLOCKING_THREADS_PER_CORE: usize = 2;
+/// Jobs rotate over the idle threads, so with a long wait a trickle of them would keep all threads and their memory.
+const BLOCKING_THREAD_IDLE_MAX: Duration = Duration::from_secs(2);
+const COLLECTION_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -111,7 +116,17 @@ fn runtime() -> anyhow::Result<Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut builder = Builder::new_multi_thread();
     builder.max_blocking_threads(BLOCKING_THREADS_BASE + BLOCKING_THREADS_PER_CORE * cores);
+    builder.thread_keep_alive(BLOCKING_THREAD_IDLE_MAX).on_thread_park(give_back_freed_memory);
     builder.enable_all().build().context("cannot start threads; raise the limits on processes and open files")
+}
+
+/// The allocator returns freed memory to the system only in the course of allocating, which an idle node hardly does.
+fn give_back_freed_memory() {
+    thread_local!(static COLLECTED_AT: Cell<Instant> = Cell::new(Instant::now()));
+    if COLLECTED_AT.get().elapsed() >= COLLECTION_INTERVAL {
+        mimalloc::collect(false);
+        COLLECTED_AT.set(Instant::now());
+    }
 }
 
 async fn execute(command: Command) -> anyhow::Result<()> {

@@ -56,6 +56,12 @@ impl Error {
         matches!(self, Self::Store { .. } | Self::Stream { .. })
     }
 
+    /// Whether an object of the bucket is lost, altered or too new to read. Only an operator can fix that, and
+    /// whatever does not need the object still works.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. } | Self::Missing { .. } | Self::NewerFormat { .. })
+    }
+
     pub(crate) fn damaged(object: impl Display, reason: impl Display) -> Self {
         Self::Damaged { object: object.to_string(), reason: reason.to_string() }
     }

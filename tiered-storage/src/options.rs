@@ -16,6 +16,8 @@ pub struct BucketOptions {
     pub store_options: BTreeMap<String, String>,
     /// On a remote store, how long a request that showed no successor lets a writer serve.
     pub lease: Duration,
+    /// What the tails of all journals may hold together. One journal's uncommitted rows get at most half of it.
+    pub tail_budget_bytes: u64,
     /// Decoded history kept in memory, read-ahead included.
     pub memory_cache_max_bytes: u64,
     /// Where ranges read from a remote store are kept. `None` turns the disk cache off.
@@ -34,6 +36,7 @@ impl Default for BucketOptions {
         Self {
             store_options: BTreeMap::new(),
             lease: Duration::from_secs(5),
+            tail_budget_bytes: 64 * MIB,
             memory_cache_max_bytes: 32 * MIB,
             cache_dir: cache_home.map(|home| home.join("logweir")),
             disk_cache_max_bytes: 1024 * MIB,
@@ -52,7 +55,8 @@ pub type RowKeys = Arc<dyn Fn(&RecordBatch) -> Result<Vec<RowKey>, String> + Sen
 
 #[derive(Clone)]
 pub struct JournalOptions {
-    /// Recent batches kept in memory. Appends wait while this much is uncommitted.
+    /// The most that the tail holds, however much of [`BucketOptions::tail_budget_bytes`] is free. Appends wait while
+    /// this much is uncommitted.
     pub tail_max_bytes: u64,
     /// The longest that an append waits for its commit to start.
     pub commit_interval: Duration,

@@ -21,6 +21,11 @@ impl Counter {
 /// This process's use of a bucket. Counts are since it was opened.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Usage {
+    /// What the tails of all journals hold, led or followed.
+    pub tail_bytes: u64,
+    /// The part of that which cannot be evicted yet.
+    pub tail_uncommitted_bytes: u64,
+    pub tail_budget_bytes: u64,
     /// Reads of history that the memory cache answered.
     pub memory_reads: u64,
     /// Loads of a segment, a row group or a footer from the disk cache.
@@ -37,7 +42,15 @@ pub struct Usage {
 impl Bucket {
     pub fn usage(&self) -> Usage {
         let (store_requests, store_failures) = self.inner.store.counts();
-        Usage { store_requests, store_failures, ..self.inner.cold.usage() }
+        let tails = self.inner.tail_budget.used();
+        Usage {
+            tail_bytes: tails.resident_bytes,
+            tail_uncommitted_bytes: tails.uncommitted_bytes,
+            tail_budget_bytes: self.inner.tail_budget.max_bytes(),
+            store_requests,
+            store_failures,
+            ..self.inner.cold.usage()
+        }
     }
 }
 

@@ -40,7 +40,7 @@ pub async fn verify(url_or_folder: &str, options: &BucketOptions) -> Result<Repo
 
 pub(crate) async fn verify_store(store: &Store) -> Result<Report> {
     let journals = bucket::journals(store).await?;
-    let workers = Workers::start("verify", 1)?;
+    let workers = Workers::for_history("verify", 1);
     let mut check = Check { store, workers: &workers, report: Report::default(), named: HashSet::new() };
     match store.get(&Path::from(paths::MARKER)).await {
         Err(Error::Missing { .. }) if journals.is_empty() => {

@@ -1,9 +1,11 @@
-//! Fixed sets of threads. Those for work on history have low priority, so that the scheduler always prefers the tail.
+//! Bounded sets of threads. Those for work on history have low priority, so that the scheduler always prefers the tail.
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, LazyLock, mpsc};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 
@@ -13,43 +15,90 @@ use crate::{Error, Result};
 #[cfg(target_os = "linux")]
 const NICENESS: i32 = 5;
 
+/// The allocator keeps memory for each thread, and gives all of it back only when the thread ends.
+const THREAD_IDLE_MAX: Duration = Duration::from_secs(5);
+
 type Job = Box<dyn FnOnce() + Send>;
 
-/// The threads end when this is dropped. Every caller awaits its job, which bounds the queue.
+/// Threads start when there is work, and end when there has been none for a while. Every caller awaits its job, which
+/// bounds the queue.
 pub struct Workers {
-    jobs: mpsc::Sender<Job>,
+    name: &'static str,
+    threads_max: usize,
+    prepare: fn(),
+    pool: Arc<Pool>,
+}
+
+#[derive(Default)]
+struct Pool {
+    state: Mutex<PoolState>,
+    job_queued: Condvar,
+}
+
+#[derive(Default)]
+struct PoolState {
+    queue: VecDeque<Job>,
+    threads: usize,
+    idle_threads: usize,
 }
 
 impl Workers {
-    pub(crate) fn start(name: &str, threads: usize) -> Result<Self> {
-        Self::start_with(name, threads, lower_priority)
+    /// Threads that each run `prepare` first, and otherwise have normal priority.
+    pub fn new(name: &'static str, threads_max: usize, prepare: fn()) -> Self {
+        Self { name, threads_max, prepare, pool: Arc::default() }
     }
 
-    /// Threads that each run `prepare` first, and otherwise have normal priority.
-    pub fn start_with(name: &str, threads: usize, prepare: fn()) -> Result<Self> {
-        let (jobs, queue) = mpsc::channel::<Job>();
-        let queue = Arc::new(Mutex::new(queue));
-        for _ in 0..threads {
-            let queue = Arc::clone(&queue);
-            let work = move || {
-                prepare();
-                loop {
-                    let Ok(job) = queue.lock().recv() else { return };
-                    // A panic in a codec fails its job, through the dropped sender, and no other.
-                    let _ = catch_unwind(AssertUnwindSafe(job));
-                }
-            };
-            let spawned = std::thread::Builder::new().name(name.to_owned()).spawn(work);
-            spawned.map_err(|error| Error::location(format!("cannot start a thread: {error}")))?;
-        }
-        Ok(Self { jobs })
+    pub(crate) fn for_history(name: &'static str, threads_max: usize) -> Self {
+        Self::new(name, threads_max, lower_priority)
     }
 
     pub async fn run<T: Send + 'static>(&self, job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
         let (sender, result) = oneshot::channel();
-        let sent = self.jobs.send(Box::new(move || drop(sender.send(job()))));
-        sent.map_err(Error::codec)?;
+        self.enqueue(Box::new(move || drop(sender.send(job()))))?;
         result.await.map_err(|_| Error::codec("a worker panicked"))?
+    }
+
+    fn enqueue(&self, job: Job) -> Result<()> {
+        let mut state = self.pool.state.lock();
+        if state.queue.len() >= state.idle_threads && state.threads < self.threads_max {
+            match self.start_thread() {
+                Ok(()) => state.threads += 1,
+                Err(_) if state.threads > 0 => {}
+                Err(error) => return Err(Error::location(format!("cannot start a thread: {error}"))),
+            }
+        }
+        state.queue.push_back(job);
+        self.pool.job_queued.notify_one();
+        Ok(())
+    }
+
+    fn start_thread(&self) -> std::io::Result<()> {
+        let pool = Arc::clone(&self.pool);
+        let prepare = self.prepare;
+        let work = move || {
+            prepare();
+            pool.work_until_idle();
+        };
+        std::thread::Builder::new().name(self.name.to_owned()).spawn(work).map(drop)
+    }
+}
+
+impl Pool {
+    fn work_until_idle(&self) {
+        let mut state = self.state.lock();
+        loop {
+            while let Some(job) = state.queue.pop_front() {
+                // A panic in a codec fails its job, through the dropped sender, and no other.
+                MutexGuard::unlocked(&mut state, || drop(catch_unwind(AssertUnwindSafe(job))));
+            }
+            state.idle_threads += 1;
+            let waited = self.job_queued.wait_for(&mut state, THREAD_IDLE_MAX);
+            state.idle_threads -= 1;
+            if waited.timed_out() && state.queue.is_empty() {
+                state.threads -= 1;
+                return;
+            }
+        }
     }
 }
 

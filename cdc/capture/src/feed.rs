@@ -19,9 +19,6 @@ use super::{
 };
 use crate::snapshot::{Job, Purpose, Snapshots};
 
-/// Open batches are emitted once they hold this much.
-const EMISSION_MAX_BYTES: usize = 1 << 20;
-
 pub(crate) struct Feed<S> {
     pub options: Arc<SourceOptions>,
     pub shared: Arc<Shared>,
@@ -279,7 +276,7 @@ impl<S: Sink> Feed<S> {
     }
 
     pub fn is_full(&mut self) -> bool {
-        self.output.size_bytes() >= EMISSION_MAX_BYTES
+        self.output.is_full()
     }
 
     /// Closes the open batches, and shows them to the snapshots, which must know what the log has changed.

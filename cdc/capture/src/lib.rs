@@ -8,6 +8,7 @@ mod error;
 mod feed;
 mod ledger;
 mod lineage;
+mod memory;
 #[path = "../../mysql/src/lib.rs"]
 pub mod mysql;
 mod options;
@@ -34,6 +35,7 @@ pub(crate) use error::{TLS_REMEDY, shell_word};
 pub(crate) use feed::Feed;
 pub(crate) use ledger::Orders;
 pub use lineage::{Lineage, Traced};
+pub use memory::{MemoryPool, MemoryShare};
 pub use options::{
     Operation, Selection, SnapshotFilter, SnapshotMode, SnapshotOptions, SourceOptions, TlsMode, TlsOptions,
 };

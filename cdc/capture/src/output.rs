@@ -10,6 +10,19 @@ use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
 use change::{Blueprint, ChangeBuilder, Content, TableName, TableSchema};
 
+use crate::{MemoryPool, MemoryShare};
+
+/// A source emits its open batches once they fill its share: 1 MiB, or less while many sources are busy.
+static OPEN_BATCHES: MemoryPool = MemoryPool::new(16 << 20, 128 << 10, 1 << 20);
+
+struct BatchShare(MemoryShare);
+
+impl Default for BatchShare {
+    fn default() -> Self {
+        Self(MemoryShare::of(&OPEN_BATCHES))
+    }
+}
+
 /// Names a table's builder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Slot(usize);
@@ -35,6 +48,7 @@ pub(super) struct Output {
     busiest: Option<Slot>,
     closed: Vec<(TableName, RecordBatch)>,
     size_bytes: usize,
+    share: BatchShare,
 }
 
 /// What a batch costs beyond its values, so that many tiny ones also reach the size bound.
@@ -107,9 +121,9 @@ impl Output {
         }
     }
 
-    pub fn size_bytes(&mut self) -> usize {
+    pub fn is_full(&mut self) -> bool {
         self.count_current();
-        self.size_bytes
+        self.share.0.is_filled_by(self.size_bytes)
     }
 
     fn close(&mut self, slot: Slot) -> Result<(), ArrowError> {
@@ -135,7 +149,7 @@ impl Output {
 
     pub fn take(&mut self) -> Result<Vec<(TableName, RecordBatch)>, ArrowError> {
         self.close_all()?;
-        self.size_bytes = 0;
+        self.share.0.note_emptied(std::mem::take(&mut self.size_bytes));
         Ok(std::mem::take(&mut self.closed))
     }
 }

@@ -8,7 +8,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use anyhow::Context;
 use futures::FutureExt;
@@ -54,32 +54,27 @@ pub struct Renderings {
 
 struct Lane {
     places: Arc<Semaphore>,
-    threads: usize,
-    prepare: fn(),
     /// Not the runtime's blocking threads: jobs would rotate over dozens of those, and the allocator keeps memory for
     /// each thread.
-    workers: OnceLock<tiered_storage::Result<Workers>>,
+    workers: Workers,
 }
 
 impl Lane {
     fn new(threads: usize, prepare: fn()) -> Arc<Self> {
         Arc::new(Self {
             places: Arc::new(Semaphore::new(threads + QUEUED_JOBS_MAX)),
-            threads,
-            prepare,
-            workers: OnceLock::new(),
+            workers: Workers::new("render", threads, prepare),
         })
     }
 
     async fn run(&self, work: impl FnOnce() -> anyhow::Result<Batch> + Send + 'static) -> anyhow::Result<Batch> {
-        let workers = self.workers.get_or_init(|| Workers::start_with("render", self.threads, self.prepare));
         // Looking for a block can start a task that loads it.
         let runtime = Handle::current();
         let job = move || {
             let _entered = runtime.enter();
             Ok(work())
         };
-        workers.as_ref().map_err(Clone::clone)?.run(job).await?
+        self.workers.run(job).await?
     }
 }
 

@@ -90,6 +90,7 @@ impl StorageKeys {
         let url = location(self.url.as_deref().unwrap_or(DEFAULT_FOLDER)).under("url")?;
         let journal = self.journal()?;
         let mut bucket = BucketOptions { store_options: self.options, ..BucketOptions::default() };
+        bucket.tail_budget_bytes = bucket.tail_budget_bytes.max(2 * journal.tail_max_bytes);
         set(&mut bucket.lease, quantity::span(self.lease, 100 * MILLISECOND..=10 * MINUTE)).under("lease")?;
         let rendered = quantity::size(self.cache.rendered_max_bytes, RENDERED_MIN_BYTES..=TIB);
         let rendered_max_bytes = rendered.under("rendered_max_bytes").under("cache")?.unwrap_or(DEFAULT_RENDERED_BYTES);

@@ -8,12 +8,14 @@ mod store;
 mod versions;
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use object_store::path::Path;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use self::folder::Tenancy;
@@ -23,6 +25,7 @@ pub(crate) use self::location::Location;
 pub(crate) use self::store::{Created, Store};
 pub use self::versions::Versions;
 use crate::cold::Cold;
+use crate::journal::budget::TailBudget;
 use crate::layout::paths::Series;
 use crate::layout::{envelope, paths};
 use crate::workers::{Workers, blocking};
@@ -30,6 +33,9 @@ use crate::{BucketOptions, Error, Follower, JournalOptions, Result, Writer};
 
 /// A store may answer a refused create with a dropped connection, so the probe asks a few times.
 const PROBE_ATTEMPTS: usize = 5;
+/// Each commit that is being encoded takes a few MiB of buffers, and more at once than there are cores gain nothing.
+const ENCODING_COMMITS: std::ops::RangeInclusive<usize> = 3..=8;
+const IDLE_MEMORY_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Bucket {
@@ -39,6 +45,9 @@ pub struct Bucket {
 pub(crate) struct Inner {
     pub store: Store,
     pub cold: Arc<Cold>,
+    pub tail_budget: Arc<TailBudget>,
+    /// A permit for each large commit that may be encoded at once.
+    pub encoding: Semaphore,
     /// One thread for all journals, so that maintenance never takes more than one core.
     pub maintainer: Workers,
     /// Held by the journal that is rewriting history, so that the memory for that is spent once.
@@ -49,6 +58,7 @@ pub(crate) struct Inner {
     pub writing: Mutex<HashSet<String>>,
     identity: Identity,
     deployment: AtomicU64,
+    _freeing: AbortOnDropHandle<()>,
 }
 
 impl Bucket {
@@ -77,15 +87,23 @@ impl Bucket {
 
     pub(crate) async fn on(store: Store, needs_lease: bool, options: &BucketOptions) -> Result<Self> {
         probe(&store).await?;
+        let identity = Identity::find_or_create(&store).await?;
+        let cold = Cold::start(store.clone(), options, needs_lease && !store.is_locked_folder()).await?;
+        let tail_budget = TailBudget::new(options.tail_budget_bytes);
+        let freeing = tokio::spawn(keep_freeing_idle_memory(Arc::clone(&tail_budget), Arc::downgrade(&cold)));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let inner = Inner {
-            identity: Identity::find_or_create(&store).await?,
-            cold: Cold::start(store.clone(), options, needs_lease && !store.is_locked_folder()).await?,
-            maintainer: Workers::start("history-writer", 1)?,
+            identity,
+            cold,
+            tail_budget,
+            encoding: Semaphore::new(cores.clamp(*ENCODING_COMMITS.start(), *ENCODING_COMMITS.end())),
+            maintainer: Workers::for_history("history-writer", 1),
             rewriting: tokio::sync::Mutex::default(),
             store,
             lease: needs_lease.then_some(options.lease),
             writing: Mutex::default(),
             deployment: AtomicU64::new(0),
+            _freeing: AbortOnDropHandle::new(freeing),
         };
         Ok(Self { inner: Arc::new(inner) })
     }
@@ -129,6 +147,17 @@ impl Bucket {
     /// Reads a journal that another node may lead. It writes nothing, and the journal need not exist yet.
     pub async fn follow_journal(&self, name: &str, options: JournalOptions) -> Result<Follower> {
         Follower::open(self.clone(), name, &options).await
+    }
+}
+
+/// It must not keep the store, and with it a folder's lock, once the bucket is dropped.
+async fn keep_freeing_idle_memory(tail_budget: Arc<TailBudget>, cold: Weak<Cold>) {
+    loop {
+        tokio::time::sleep(IDLE_MEMORY_CHECK).await;
+        tail_budget.expire(Instant::now());
+        if let Some(cold) = cold.upgrade() {
+            cold.free_if_unused();
+        }
     }
 }
 

@@ -13,6 +13,9 @@ use crate::layout::Span;
 use crate::usage::Counter;
 use crate::{Error, Result};
 
+/// The cache is emptied after this many calls of [`Cache::clear_if_unused`] without a read.
+const UNUSED_CHECKS_MAX: u32 = 15;
+
 pub(super) type Key = (Path, Span);
 
 pub(super) struct Cache<V> {
@@ -24,17 +27,28 @@ pub(super) struct Cache<V> {
 struct Entries<V> {
     loaded: LruCache<Key, (V, u64)>,
     loaded_bytes: u64,
+    unused_checks: u32,
     loading: HashMap<Key, Shared<BoxFuture<'static, Result<V>>>>,
 }
 
 impl<V: Clone + Send + Sync + 'static> Cache<V> {
     pub fn new(max_bytes: u64) -> Self {
-        let entries = Entries { loaded: LruCache::unbounded(), loaded_bytes: 0, loading: HashMap::new() };
+        let entries =
+            Entries { loaded: LruCache::unbounded(), loaded_bytes: 0, unused_checks: 0, loading: HashMap::new() };
         Self { max_bytes, entries: Arc::new(Mutex::new(entries)), hits: Counter::default() }
     }
 
     pub fn bytes(&self) -> u64 {
         self.entries.lock().loaded_bytes
+    }
+
+    pub fn clear_if_unused(&self) {
+        let mut entries = self.entries.lock();
+        entries.unused_checks = entries.unused_checks.saturating_add(1);
+        if entries.unused_checks == UNUSED_CHECKS_MAX {
+            entries.loaded = LruCache::unbounded();
+            entries.loaded_bytes = 0;
+        }
     }
 
     pub fn peek(&self, key: &Key) -> Option<V> {
@@ -53,6 +67,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         F: Future<Output = Result<(V, u64)>> + Send + 'static,
     {
         let mut entries = self.entries.lock();
+        entries.unused_checks = 0;
         if let Some((value, _)) = entries.loaded.get(&key) {
             self.hits.add_one();
             return Either::Left(ready(Ok(value.clone())));
@@ -83,5 +98,6 @@ impl<V> Entries<V> {
         }
         self.loaded.put(key, (value, bytes));
         self.loaded_bytes += bytes;
+        self.unused_checks = 0;
     }
 }

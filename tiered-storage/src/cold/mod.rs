@@ -118,7 +118,7 @@ impl Cold {
         let footers_max_bytes = options.memory_cache_max_bytes / FOOTERS_SHARE;
         Ok(Arc::new(Self {
             store,
-            decoders: Workers::start("history-reader", threads)?,
+            decoders: Workers::for_history("history-reader", threads),
             chunks: Cache::new(options.memory_cache_max_bytes - footers_max_bytes),
             footers: Cache::new(footers_max_bytes),
             memory_max_bytes: options.memory_cache_max_bytes,
@@ -146,6 +146,12 @@ impl Cold {
             caravans_max,
             ..Usage::default()
         }
+    }
+
+    /// Call each second.
+    pub fn free_if_unused(&self) {
+        self.chunks.clear_if_unused();
+        self.footers.clear_if_unused();
     }
 
     /// The first chunk of `stored[0]` that reaches the target. A read by offset may start reading ahead.

@@ -27,6 +27,8 @@ use crate::{Error, Result};
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const BACKOFF_MAX: Duration = Duration::from_secs(1);
 const SLOW_COMMIT: Duration = Duration::from_secs(4);
+/// A commit with this much in rows takes turns at being encoded. A smaller one, as of a group, does not wait for those.
+const LARGE_COMMIT_BYTES: u64 = 64 << 10;
 const RENEWALS_PER_LEASE: u32 = 4;
 /// How often a writer that commits to a remote store makes sure that its journal has not been deleted, and how long it waits for that.
 const PRESENCE_CHECK: Duration = Duration::from_secs(1);
@@ -146,13 +148,14 @@ impl Committer {
         self.publish(pending.handles);
         let mut tail = self.term.tail.lock();
         tail.commit(ticket, envelope, &ends);
-        let evicted = tail.evict();
+        let evicted = tail.evict_excess();
         drop(tail);
         shared.commits.send_replace(number);
         drop(replica);
         self.readable_ms = self.term.clock.now_ms();
         self.term.news.notify_waiters();
         drop(evicted);
+        shared.bucket.inner.tail_budget.enforce();
         self.term.progress.send_replace(());
         Ok(())
     }
@@ -185,6 +188,8 @@ impl Committer {
 
     async fn encode(&self, mut commit: Commit, rows: Vec<Rows>) -> Result<(Commit, Bytes, PutPayload)> {
         let shared = Arc::clone(&self.shared);
+        let is_large = rows.iter().map(|rows| rows.memory_bytes).sum::<u64>() >= LARGE_COMMIT_BYTES;
+        let _permit = if is_large { self.shared.bucket.inner.encoding.acquire().await.ok() } else { None };
         blocking(move || {
             let segments = encode::segments(rows)?;
             (commit.segments, commit.schemas) = (segments.entries, segments.schemas);

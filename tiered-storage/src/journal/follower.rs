@@ -118,6 +118,9 @@ impl Shared {
     /// Changes the replica, unless this process has become the writer.
     pub(super) fn replicate(&self, change: impl FnOnce(&mut Replica) -> Result<()>) -> Result<()> {
         let mut replica = self.replica.lock();
-        if self.term().is_some() { Ok(()) } else { change(&mut replica) }
+        let outcome = if self.term().is_some() { Ok(()) } else { change(&mut replica) };
+        drop(replica);
+        self.bucket.inner.tail_budget.enforce();
+        outcome
     }
 }

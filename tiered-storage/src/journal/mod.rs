@@ -15,9 +15,10 @@
 //! | Clean | A stop is clean only past the horizon, with everything committed | `writer` |
 //!
 //! In a cluster the other nodes are followers. They serve only what the leader has released (`stream`), and state an
-//! end only while it does.
+//! end only while it does. The tails of all journals of a node share its memory (`budget`).
 
 mod alter;
+pub(crate) mod budget;
 mod claim;
 pub(crate) mod clock;
 mod committer;
@@ -192,7 +193,7 @@ impl Journal {
             jumps: index.standing.jumps,
             commits: index.number,
             commit_age: Duration::ZERO,
-            tail_bytes: replica.resident_bytes,
+            tail_bytes: replica.size.resident_bytes,
             tail_full: false,
             followers: 0,
             stalled: replica.stalled.clone(),

@@ -6,7 +6,11 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Instant;
 
+use arrow_array::RecordBatch;
+
+use super::budget::{Eviction, TailAccount, TailSize};
 use super::slot::Slot;
 use super::{Leader, Shared, TopicSlots};
 use crate::block::{Block, Extent};
@@ -14,21 +18,40 @@ use crate::index::{Commit, Index, PartitionId};
 use crate::{Error, Result};
 
 pub(super) struct Replica {
-    max_bytes: u64,
+    account: TailAccount,
     slots: HashMap<PartitionId, Arc<Slot>>,
-    /// Every batch in memory, oldest first, with its end and its size.
-    resident: VecDeque<(Arc<Slot>, i64, u64)>,
-    pub resident_bytes: u64,
+    /// Every batch in memory, oldest first.
+    resident: VecDeque<Resident>,
+    pub size: TailSize,
     /// A commit did not fit the index, which must be read afresh.
     pub is_damaged: bool,
     /// Why the bucket could not be read the last time.
     pub stalled: Option<Error>,
 }
 
+struct Resident {
+    slot: Arc<Slot>,
+    end: i64,
+    memory_bytes: u64,
+    arrived_at: Instant,
+}
+
+impl Resident {
+    fn is_committed(&self) -> bool {
+        self.slot.committed() >= self.end
+    }
+}
+
 impl Replica {
-    pub fn new(max_bytes: u64) -> Self {
-        let (slots, resident) = Default::default();
-        Self { max_bytes, slots, resident, resident_bytes: 0, is_damaged: false, stalled: None }
+    pub fn new(account: TailAccount) -> Self {
+        Self {
+            account,
+            slots: HashMap::new(),
+            resident: VecDeque::new(),
+            size: TailSize::default(),
+            is_damaged: false,
+            stalled: None,
+        }
     }
 
     /// Takes an index of the same or a later commit.
@@ -74,9 +97,10 @@ impl Replica {
         let Some(slot) = self.slots.get(&partition).filter(|slot| slot.next() == first) else { return };
         let end = slot.push(block.batch, summary, block.leader_epoch).end;
         slot.release(end, u32::MAX);
-        self.resident.push_back((Arc::clone(slot), end, memory_bytes));
-        self.resident_bytes += memory_bytes;
-        self.evict();
+        self.resident.push_back(Resident { slot: Arc::clone(slot), end, memory_bytes, arrived_at: Instant::now() });
+        self.size.resident_bytes += memory_bytes;
+        self.size.uncommitted_bytes += memory_bytes;
+        self.evict(Eviction::down_to(self.account.tail_max_bytes));
     }
 
     /// Takes over from this process's writer, which has stopped.
@@ -90,7 +114,9 @@ impl Replica {
     fn rewind(&mut self, shared: &Shared) {
         shared.contact.lose();
         self.slots.values().for_each(|slot| slot.rewind());
-        (self.resident, self.resident_bytes) = (VecDeque::new(), 0);
+        self.resident = VecDeque::new();
+        self.size = TailSize::default();
+        self.account.record(self.size);
     }
 
     fn adopt_topics(&mut self, shared: &Shared, index: &Index) -> Result<()> {
@@ -105,8 +131,8 @@ impl Replica {
         }
         self.slots = slots_by_id(&topics);
         *shared.topics.write() = topics;
-        self.resident.retain(|(slot, ..)| self.slots.contains_key(&slot.id));
-        self.resident_bytes = self.resident.iter().map(|(.., bytes)| bytes).sum();
+        self.resident.retain(|batch| self.slots.contains_key(&batch.slot.id));
+        self.size.resident_bytes = self.resident.iter().map(|batch| batch.memory_bytes).sum();
         Ok(())
     }
 
@@ -116,20 +142,32 @@ impl Replica {
                 slot.adopt(history);
             }
         }
-        self.evict();
+        let uncommitted = self.resident.iter().rev().take_while(|batch| !batch.is_committed());
+        self.size.uncommitted_bytes = uncommitted.map(|batch| batch.memory_bytes).sum();
+        self.evict(Eviction::down_to(self.account.tail_max_bytes));
         let leader = Leader { epoch: index.standing.epoch, node: index.standing.node };
         shared.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader);
         shared.commits.send_replace(index.number);
     }
 
     /// Only committed rows leave. The others are bounded by the leader's tail.
-    fn evict(&mut self) {
-        while self.resident_bytes > self.max_bytes
-            && let Some((slot, end, bytes)) = self.resident.pop_front_if(|(slot, end, _)| slot.committed() >= *end)
-        {
-            self.resident_bytes -= bytes;
-            slot.evict(end);
+    pub fn evict(&mut self, eviction: Eviction) -> Vec<RecordBatch> {
+        let mut evicted = Vec::new();
+        if eviction.is_by_age() && self.stalled.is_some() {
+            return evicted;
         }
+        while let Some(batch) = self
+            .resident
+            .pop_front_if(|batch| eviction.takes(self.size.resident_bytes, batch.arrived_at) && batch.is_committed())
+        {
+            self.size.resident_bytes -= batch.memory_bytes;
+            evicted.extend(batch.slot.evict(batch.end));
+        }
+        if eviction.is_by_age() {
+            self.resident.shrink_to(2 * self.resident.len());
+        }
+        self.account.record(self.size);
+        evicted
     }
 }
 

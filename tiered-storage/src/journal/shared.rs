@@ -10,6 +10,7 @@ use object_store::path::Path;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
+use super::budget::Eviction;
 use super::replica::Replica;
 use super::stragglers::Stragglers;
 use super::stream::Contact;
@@ -58,11 +59,12 @@ impl Shared {
     pub(super) async fn load(bucket: Bucket, name: &str, options: &JournalOptions) -> Result<Arc<Self>> {
         let paths = JournalPaths::new(name)?;
         let (index, _) = recovery::recover(&bucket.inner.store, &paths).await?;
-        let shared = Arc::new(Self {
+        let budget = Arc::clone(&bucket.inner.tail_budget);
+        let shared = Arc::new_cyclic(|shared| Self {
             bucket,
             paths,
             refreshing: tokio::sync::Mutex::default(),
-            replica: Mutex::new(Replica::new(options.tail_max_bytes)),
+            replica: Mutex::new(Replica::new(budget.open_account(shared.clone(), options.tail_max_bytes))),
             index: RwLock::default(),
             term: RwLock::default(),
             contact: Contact::default(),
@@ -79,6 +81,18 @@ impl Shared {
 
     pub(super) fn term(&self) -> Option<Arc<Term>> {
         self.term.read().clone()
+    }
+
+    /// Takes committed rows out of memory, whether this node leads the journal or follows it.
+    pub(super) fn evict(&self, eviction: Eviction) {
+        // While this is held, the partitions do not pass from a writer to the replica or back.
+        let mut replica = self.replica.lock();
+        let evicted = match self.term() {
+            Some(term) => term.tail.lock().evict(eviction),
+            None => replica.evict(eviction),
+        };
+        drop(replica);
+        drop(evicted);
     }
 
     /// Reads served ends, if they are the true ends. They cannot be taken back while `read` runs.

@@ -96,7 +96,7 @@ impl Term {
     pub(super) fn change(&self, decision: bool, change: impl FnOnce(&mut Tail)) {
         let mut tail = self.tail.lock();
         let due_sooner = tail.change(decision, Instant::now(), change);
-        let evicted = tail.evict();
+        let evicted = tail.evict_excess();
         drop(tail);
         self.news.notify_waiters();
         drop(evicted);

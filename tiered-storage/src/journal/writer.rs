@@ -91,7 +91,9 @@ impl Writer {
         let claim = Claim::take(&shared, lease.is_some())?;
         let Sealed { index, snapshot, confirmed_at } = seal(&shared, &options, lease.as_ref()).await?;
         let (next_partition, state) = (index.next_partition(), index.state.clone());
-        let tail = Tail::new(&options, &index, shared.bucket.inner.lease.map(|lease| confirmed_at + lease), lease);
+        let account = shared.bucket.inner.tail_budget.open_account(Arc::downgrade(&shared), options.tail_max_bytes);
+        let lease_until = shared.bucket.inner.lease.map(|lease| confirmed_at + lease);
+        let tail = Tail::new(&options, account, &index, lease_until, lease);
         let term = Arc::new(Term::new(&shared.paths.name, options, tail, index.clock_ms));
         claim.begin(&term, index)?;
 
@@ -157,6 +159,7 @@ impl Writer {
             tail.pending.state.extend(state);
             rows.into_iter().for_each(|rows| tail.push(rows));
         });
+        self.shared.bucket.inner.tail_budget.enforce();
         Ok(())
     }
 

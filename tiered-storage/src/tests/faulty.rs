@@ -23,6 +23,8 @@ pub enum Fault {
     Throttled,
     /// Puts of Parquet files fail.
     RefusesFiles,
+    /// Puts fail if their path has this in it.
+    RefusesPutsTo(&'static str),
     /// Puts and gets wait until the fault is lifted.
     Frozen,
     /// Puts wait until the fault is lifted.
@@ -80,6 +82,7 @@ impl ObjectStore for Faulty {
         match self.fault_once_not(&[Fault::Frozen, Fault::PutsFrozen]).await {
             Fault::Down | Fault::Throttled => Err(failure()),
             Fault::RefusesFiles if path.extension() == Some("parquet") => Err(failure()),
+            Fault::RefusesPutsTo(part) if path.as_ref().contains(part) => Err(failure()),
             Fault::LosesReplies => self.objects.put_opts(path, payload, options).await.and(Err(failure())),
             Fault::DelaysReplies => {
                 let outcome = self.objects.put_opts(path, payload, options).await;

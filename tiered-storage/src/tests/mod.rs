@@ -1,6 +1,7 @@
 //! Tests of the whole crate, through its public interface, on a store that can be made to fail.
 
 mod alterations;
+mod budget;
 mod cluster_simulation;
 mod faulty;
 mod followers;

@@ -5,8 +5,10 @@ use change::{RowBuilder, TableName, TableSchema, key_hashes};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Cursor, Piece};
+use crate::{MemoryPool, MemoryShare};
 
-const TARGET_BYTES: usize = 2 << 20;
+/// The size that chunks aim for. Each snapshot has about six of them on their way to the journal.
+static CHUNKS: MemoryPool = MemoryPool::new(8 << 20, 64 << 10, 2 << 20);
 /// Where rows turn out far larger than the ones before, a chunk is cut here and its rest is read again.
 const MAX_BYTES: usize = 16 << 20;
 /// Rows may be huge, so the first chunk is small, and chunks grow by this factor at most.
@@ -19,11 +21,13 @@ pub(crate) struct ChunkSize {
     rows_max: usize,
     /// Empty, and with the sizes of the last chunk.
     used: Option<RowBuilder>,
+    share: MemoryShare,
 }
 
 impl ChunkSize {
     pub fn new(rows_max: usize) -> Self {
-        Self { rows: FIRST_ROWS.min(rows_max).max(1), rows_max: rows_max.max(1), used: None }
+        let rows_max = rows_max.max(1);
+        Self { rows: FIRST_ROWS.min(rows_max), rows_max, used: None, share: MemoryShare::of(&CHUNKS) }
     }
 
     /// For the rows of the next query.
@@ -40,7 +44,7 @@ impl ChunkSize {
     /// Takes the rows of one query, and sizes the next one by them.
     pub fn finish(&mut self, builder: RowBuilder, cursor: Cursor) -> Result<Piece, ArrowError> {
         let is_last = builder.len() < self.rows && Self::has_room(&builder);
-        let fitting = TARGET_BYTES * builder.len() / builder.size_bytes().max(1);
+        let fitting = self.share.take() * builder.len() / builder.size_bytes().max(1);
         self.rows = fitting.min(self.rows * GROWTH).clamp(1, self.rows_max);
         Ok(Piece { rows: self.used.insert(builder).finish()?, cursor, is_last })
     }
@@ -56,6 +60,7 @@ pub(crate) struct WholeTable {
     /// The count and digest of the rows before the builder's, and of the rows to pass over.
     read: (u64, u64),
     prefix: (u64, u64),
+    share: MemoryShare,
 }
 
 pub(crate) enum Cut {
@@ -69,13 +74,14 @@ impl WholeTable {
     pub fn new(schema: &TableSchema, cursor: &Cursor, rows_max: usize) -> Self {
         let prefix = if let Cursor::Prefix { rows, digest } = cursor { (*rows, *digest) } else { (0, 0) };
         let (builder, columns) = (RowBuilder::new(schema), (0..schema.columns.len()).collect());
-        Self { builder, table: schema.name.clone(), columns, rows_max, read: (0, 0), prefix }
+        let share = MemoryShare::of(&CHUNKS);
+        Self { builder, table: schema.name.clone(), columns, rows_max, read: (0, 0), prefix, share }
     }
 
     /// Call after each row that goes into the builder, and at the end of the query.
     pub fn cut(&mut self, is_last: bool) -> Result<Cut, ArrowError> {
         let count = self.read.0 + self.builder.len() as u64;
-        let full = self.builder.len() >= self.rows_max || self.builder.size_bytes() >= TARGET_BYTES;
+        let full = self.builder.len() >= self.rows_max || self.share.is_filled_by(self.builder.size_bytes());
         if !is_last && !full && count != self.prefix.0 {
             return Ok(Cut::Nothing);
         }

@@ -4,11 +4,13 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, Write};
 use std::path::Path;
 
-use crate::SourceError;
 use crate::mysql::values::input::little_endian;
+use crate::{MemoryPool, MemoryShare, SourceError};
 
 const MEMORY_MAX_BYTES: usize = 8 << 20;
-const READ_BUFFER_BYTES: usize = 256 << 10;
+/// For the transactions that are being read. While many sources read large ones, more of each waits on disk.
+static TRANSACTIONS: MemoryPool = MemoryPool::new(16 << 20, 256 << 10, MEMORY_MAX_BYTES);
+const READ_BUFFER_BYTES: usize = 64 << 10;
 /// Type, server id, offset and the body's length. Prepared XA rows are stored in this form.
 const HEADER_BYTES: usize = 1 + 4 + 8 + 4;
 
@@ -27,6 +29,8 @@ pub(in crate::mysql) struct Held {
     spilled: Option<File>,
     spilled_count: u64,
     count: u64,
+    /// Prepared XA rows have none: whether they are stored must not depend on other sources.
+    share: Option<MemoryShare>,
 }
 
 fn spill_error(error: &io::Error) -> SourceError {
@@ -38,7 +42,8 @@ fn spill_error(error: &io::Error) -> SourceError {
 
 impl Held {
     pub fn expecting(size_bytes: u64) -> Self {
-        Self { memory: Vec::with_capacity((size_bytes as usize).min(MEMORY_MAX_BYTES)), ..Self::default() }
+        let memory = Vec::with_capacity((size_bytes as usize).min(TRANSACTIONS.share_bytes()));
+        Self { memory, share: Some(MemoryShare::of(&TRANSACTIONS)), ..Self::default() }
     }
 
     /// The inverse of [`Held::in_memory`].
@@ -57,7 +62,9 @@ impl Held {
     }
 
     pub fn push(&mut self, event: HeldEvent, spill_dir: &Path) -> Result<(), SourceError> {
-        if !self.memory.is_empty() && self.memory.len() + HEADER_BYTES + event.body.len() > MEMORY_MAX_BYTES {
+        let bytes = self.memory.len() + HEADER_BYTES + event.body.len();
+        let is_full = self.share.as_mut().map_or(bytes > MEMORY_MAX_BYTES, |share| share.is_filled_by(bytes));
+        if is_full && !self.memory.is_empty() {
             self.spill(spill_dir).map_err(|error| spill_error(&error))?;
         }
         self.memory.push(event.event_type);
@@ -76,14 +83,16 @@ impl Held {
         };
         file.write_all(&self.memory)?;
         self.memory.clear();
+        self.memory.shrink_to(2 * TRANSACTIONS.share_bytes());
         self.spilled_count = self.count;
         Ok(())
     }
 
-    pub fn into_reader(self) -> Result<HeldReader, SourceError> {
+    pub fn into_reader(mut self) -> Result<HeldReader, SourceError> {
         let rewound = |mut file: File| file.rewind().map(|()| BufReader::with_capacity(READ_BUFFER_BYTES, file));
-        let spilled = self.spilled.map(rewound).transpose().map_err(|error| spill_error(&error))?;
-        Ok(HeldReader { spilled, spilled_count: self.spilled_count, body: Vec::new(), memory: self.memory, at: 0 })
+        let spilled = self.spilled.take().map(rewound).transpose().map_err(|error| spill_error(&error))?;
+        let Self { spilled_count, memory, share, .. } = self;
+        Ok(HeldReader { spilled, spilled_count, body: Vec::new(), memory, at: 0, _share: share })
     }
 }
 
@@ -93,6 +102,7 @@ pub(in crate::mysql) struct HeldReader {
     body: Vec<u8>,
     memory: Vec<u8>,
     at: usize,
+    _share: Option<MemoryShare>,
 }
 
 /// An event without its body, and the body's length.

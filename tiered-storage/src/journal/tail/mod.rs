@@ -16,13 +16,14 @@ use uuid::Uuid;
 
 use self::news::RecentCommits;
 pub(super) use self::news::{Cursor, News};
+use super::budget::{Eviction, TailAccount, TailSize};
 use super::slot::Slot;
 use super::{Lease, Status, TopicSlots};
 use crate::block::Extent;
 use crate::index::{Edit, Index, PartitionId, Standing, TopicEntry};
 use crate::{Error, JournalOptions, Result, Unavailable};
 
-/// A commit starts when this share of the tail waits for one, so that appends go on while it is written.
+/// A commit starts when one part in this many of the tail's room waits for one, so that appends go on while it is written.
 const COMMITS_PER_TAIL: u64 = 2;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,16 +61,19 @@ struct Resident {
     slot: Arc<Slot>,
     offsets: Range<i64>,
     memory_bytes: u64,
+    arrived_at: Instant,
 }
 
 pub(super) struct Tail {
-    max_bytes: u64,
+    account: TailAccount,
     reserve: u32,
     commit_interval: Duration,
     /// As of the last ticket.
     pub standing: Standing,
     pub pending: Pending,
     last: Ticket,
+    /// When `last` was taken.
+    changed_at: Instant,
     committed: Ticket,
     commits: RecentCommits,
     /// When the oldest change of the commit in flight was made.
@@ -90,8 +94,7 @@ pub(super) struct Tail {
     /// Every batch in memory, oldest first.
     resident: VecDeque<Resident>,
     evicted_batches: u64,
-    resident_bytes: u64,
-    uncommitted_bytes: u64,
+    size: TailSize,
     /// Whether an append found no room since the last commit.
     pub append_waits: bool,
     pub stalled: Option<Error>,
@@ -101,19 +104,21 @@ pub(super) struct Tail {
 impl Tail {
     pub fn new(
         options: &JournalOptions,
+        account: TailAccount,
         index: &Index,
         lease_until: Option<Instant>,
         coordinator_lease: Option<Lease>,
     ) -> Self {
         let standing = index.standing.clone();
         Self {
-            max_bytes: options.tail_max_bytes,
+            account,
             reserve: options.reserve,
             commit_interval: options.commit_interval,
             settled_at: (standing.record_epoch == standing.epoch).then_some(Ticket(0)),
             standing,
             pending: Pending::default(),
             last: Ticket(0),
+            changed_at: Instant::now(),
             committed: Ticket(0),
             commits: RecentCommits::after(index.number),
             in_flight_since: None,
@@ -125,8 +130,7 @@ impl Tail {
             held: VecDeque::new(),
             resident: VecDeque::new(),
             evicted_batches: 0,
-            resident_bytes: 0,
-            uncommitted_bytes: 0,
+            size: TailSize::default(),
             append_waits: false,
             stalled: None,
             stopped: None,
@@ -145,14 +149,16 @@ impl Tail {
     ///
     /// Rows behind a decision get only half of it. Otherwise they would push out those that have just been released.
     pub fn has_room(&self, bytes: u64) -> bool {
-        let max_bytes = if self.decisions.is_empty() { self.max_bytes } else { self.max_bytes / 2 };
-        self.uncommitted_bytes == 0 || self.uncommitted_bytes + bytes <= max_bytes
+        let max_bytes = self.account.uncommitted_max_bytes();
+        let max_bytes = if self.decisions.is_empty() { max_bytes } else { max_bytes / 2 };
+        self.size.uncommitted_bytes == 0 || self.size.uncommitted_bytes + bytes <= max_bytes
     }
 
     /// Makes one atomic change. Returns whether the next commit is now due sooner.
     pub fn change(&mut self, decision: bool, now: Instant, change: impl FnOnce(&mut Self)) -> bool {
         let before = (self.pending.since.is_some(), self.pending.urgent);
         self.last.0 += 1;
+        self.changed_at = now;
         self.pending.since.get_or_insert(now);
         if decision {
             self.decisions.push_back(self.last);
@@ -161,7 +167,8 @@ impl Tail {
         if self.holds_lease(now) {
             self.leased = self.last;
         }
-        self.pending.urgent |= decision || self.pending.memory_bytes >= self.max_bytes / COMMITS_PER_TAIL;
+        let is_large = self.pending.memory_bytes >= self.account.uncommitted_max_bytes() / COMMITS_PER_TAIL;
+        self.pending.urgent |= decision || is_large;
         self.release();
         before != (true, self.pending.urgent)
     }
@@ -171,10 +178,15 @@ impl Tail {
         rows.leader_epoch = self.standing.record_epoch;
         rows.extent = rows.slot.push(rows.batch.clone(), rows.extent, rows.leader_epoch);
         self.held.push_back((self.last, Arc::clone(&rows.slot), rows.extent.end));
-        let (slot, offsets) = (Arc::clone(&rows.slot), rows.extent.first..rows.extent.end);
-        self.resident.push_back(Resident { ticket: self.last, slot, offsets, memory_bytes: rows.memory_bytes });
-        self.resident_bytes += rows.memory_bytes;
-        self.uncommitted_bytes += rows.memory_bytes;
+        self.resident.push_back(Resident {
+            ticket: self.last,
+            slot: Arc::clone(&rows.slot),
+            offsets: rows.extent.first..rows.extent.end,
+            memory_bytes: rows.memory_bytes,
+            arrived_at: self.changed_at,
+        });
+        self.size.resident_bytes += rows.memory_bytes;
+        self.size.uncommitted_bytes += rows.memory_bytes;
         self.pending.memory_bytes += rows.memory_bytes;
         self.pending.rows.push(rows);
     }
@@ -203,16 +215,30 @@ impl Tail {
         self.settled_at.is_some()
     }
 
-    /// Takes committed batches out of memory while it is over the limit. The caller drops them outside the lock.
-    pub fn evict(&mut self) -> Vec<RecordBatch> {
+    /// Call after a change or a commit: keeps the tail to its own limit, and tells the budget its size.
+    pub fn evict_excess(&mut self) -> Vec<RecordBatch> {
+        self.evict(Eviction::down_to(self.account.tail_max_bytes))
+    }
+
+    /// Takes committed batches out of memory. The caller drops them outside the lock.
+    pub fn evict(&mut self, eviction: Eviction) -> Vec<RecordBatch> {
         let mut evicted = Vec::new();
-        while self.resident_bytes > self.max_bytes
-            && let Some(batch) = self.resident.pop_front_if(|batch| batch.ticket <= self.committed)
-        {
-            self.resident_bytes -= batch.memory_bytes;
+        // While the store fails, memory may be the only place that old rows can be read from.
+        if eviction.is_by_age() && self.stalled.is_some() {
+            return evicted;
+        }
+        while let Some(batch) = self.resident.pop_front_if(|batch| {
+            batch.ticket <= self.committed && eviction.takes(self.size.resident_bytes, batch.arrived_at)
+        }) {
+            self.size.resident_bytes -= batch.memory_bytes;
             self.evicted_batches += 1;
             evicted.extend(batch.slot.evict(batch.offsets.end));
         }
+        if eviction.is_by_age() && !evicted.is_empty() {
+            self.resident.shrink_to(2 * self.resident.len());
+            self.commits.forget_before(self.resident.front().map_or(self.committed, |oldest| oldest.ticket));
+        }
+        self.account.record(self.size);
         evicted
     }
 
@@ -259,7 +285,7 @@ impl Tail {
         self.commits.push(ticket, envelope);
         self.in_flight_since = None;
         self.append_waits = false;
-        self.uncommitted_bytes = self.pending.memory_bytes;
+        self.size.uncommitted_bytes = self.pending.memory_bytes;
         while self.decisions.pop_front_if(|decision| *decision <= ticket).is_some() {}
         for (slot, end) in ends {
             slot.commit(*end, self.reserve);
@@ -327,7 +353,7 @@ impl Tail {
             jumps: self.standing.jumps,
             commits: self.commits.number,
             commit_age: self.in_flight_since.or(self.pending.since).map_or(Duration::ZERO, |since| since.elapsed()),
-            tail_bytes: self.resident_bytes,
+            tail_bytes: self.size.resident_bytes,
             tail_full: self.append_waits,
             followers: 0,
             stalled: self.stalled.clone(),

@@ -51,6 +51,15 @@ impl RecentCommits {
         }
         self.envelopes.push_back((ticket, envelope));
     }
+
+    /// A follower that still lacks one of these reads it from the bucket.
+    pub fn forget_before(&mut self, ticket: Ticket) {
+        while self.envelopes.len() > 1
+            && let Some((_, oldest)) = self.envelopes.pop_front_if(|(last, _)| *last < ticket)
+        {
+            self.bytes -= oldest.len();
+        }
+    }
 }
 
 impl Tail {

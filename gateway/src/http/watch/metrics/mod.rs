@@ -41,7 +41,9 @@ pub(super) async fn show(State(node): State<Arc<Node>>, caller: Caller) -> Resul
         }
         let unopened = node.leaders.unopened().all().len() as u64;
         out.single("journals_unopened", "Journals that this node has failed to open", unopened);
-        write_history(node.watched.bucket.usage(), &mut out);
+        let usage = node.watched.bucket.usage();
+        write_tail_budget(usage, &mut out);
+        write_history(usage, &mut out);
         write_topics(&node, &mut out);
         write_groups(&groups, &mut out);
         write_requests(&node.watched.traffic, &mut out);
@@ -51,6 +53,12 @@ pub(super) async fn show(State(node): State<Arc<Node>>, caller: Caller) -> Resul
         out.finish()
     });
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.await?))
+}
+
+fn write_tail_budget(usage: Usage, out: &mut Exposition) {
+    out.single("tail_budget_bytes", "The memory that the tails of this node share", usage.tail_budget_bytes);
+    out.single("tail_budget_used_bytes", "What they hold, as leaders and as followers", usage.tail_bytes);
+    out.single("tail_budget_uncommitted_bytes", "The part of that which awaits a commit", usage.tail_uncommitted_bytes);
 }
 
 fn write_history(usage: Usage, out: &mut Exposition) {
