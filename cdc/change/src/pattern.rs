@@ -3,10 +3,11 @@
 use std::fmt;
 
 use fancy_regex::Regex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A regular expression that matches a whole name, in any letter case, as Debezium's lists do.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Pattern {
     text: String,

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use change::{Engine, Pattern};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -11,73 +12,77 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub const MONEY_MAX_DIGITS: u8 = 18;
 
 /// In YAML, a [`Converter`]'s name or a map of these fields.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(remote = "Self", default, deny_unknown_fields)]
+#[schemars(rename = "FormatOptions", transform = word_or_map)]
 pub struct FormatOptions {
-    /// `value.converter`, with its `schemas.enable`.
+    /// The converter of values. Default: json. Connect: `value.converter`, with its `schemas.enable`.
     #[serde(rename = "type")]
     pub value: Converter,
-    /// `key.converter`, with its `schemas.enable`. By default the same as `type`.
+    /// The converter of keys. Default: as `type`. Connect: `key.converter`, with its `schemas.enable`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<Converter>,
-    /// `delegate.converter.type` of `BinaryDataConverter`: what `bytes` does with data that is not bytes.
+    /// What `bytes` uses for data that is not bytes. Debezium: `delegate.converter.type` of `BinaryDataConverter`.
     #[serde(skip_serializing_if = "is_default")]
     pub delegate: Converter,
-    /// `decimal.handling.mode`. Debezium's default is `precise`.
+    /// Default: string. Debezium: `decimal.handling.mode`, by default `precise`.
     #[serde(skip_serializing_if = "is_default")]
     pub decimals: DecimalMode,
-    /// `value.converter.decimal.format=NUMERIC`: `precise` decimals in values are JSON numbers, not base64.
+    /// Precise decimals in values are JSON numbers, not base64. Connect: `value.converter.decimal.format=NUMERIC`.
     #[serde(skip_serializing_if = "is_default")]
     pub numeric_decimals: bool,
-    /// `key.converter.decimal.format=NUMERIC`.
+    /// Precise decimals in keys are JSON numbers. Connect: `key.converter.decimal.format=NUMERIC`.
     #[serde(skip_serializing_if = "is_default")]
     pub numeric_key_decimals: bool,
-    /// `value.converter.replace.null.with.default=false`: `source.snapshot` is null, not `"false"`, for a change from
-    /// the log. A column's `NULL` is null either way.
+    /// `source.snapshot` is null, not `"false"`, in changes from the log. A column's `NULL` is null either way.
+    /// Connect: `value.converter.replace.null.with.default=false`.
     #[serde(skip_serializing_if = "is_default")]
     pub null_snapshot: bool,
-    /// `time.precision.mode`. By default `adaptive` on PostgreSQL, and otherwise `adaptive-time-microseconds`.
+    /// How dates and times are encoded. Default: as Debezium's `time.precision.mode` for the database.
     #[serde(skip_serializing_if = "is_default")]
     pub times: Option<TimeMode>,
-    /// `binary.handling.mode`.
+    /// Default: bytes. Debezium: `binary.handling.mode`.
     #[serde(skip_serializing_if = "is_default")]
     pub binary: BinaryMode,
-    /// `bigint.unsigned.handling.mode`. Debezium's default is `long`.
+    /// Default: exact. Debezium: `bigint.unsigned.handling.mode`, by default `long`.
     #[serde(skip_serializing_if = "is_default")]
     pub unsigned_bigint: UnsignedMode,
-    /// `interval.handling.mode`.
+    /// Columns of the type `interval`. Default: numeric. Debezium: `interval.handling.mode`.
     #[serde(skip_serializing_if = "is_default")]
     pub intervals: IntervalMode,
-    /// `hstore.handling.mode`.
+    /// Columns of the type `hstore`. Default: json. Debezium: `hstore.handling.mode`.
     #[serde(skip_serializing_if = "is_default")]
     pub hstore: HstoreMode,
-    /// `money.fraction.digits`: the scale of `precise` money. By default that of the currency; Debezium's is 2.
+    /// The scale of precise `money`. Default: the currency's. Debezium: `money.fraction.digits`, by default 2.
     #[serde(skip_serializing_if = "is_default")]
     pub money_digits: Option<u8>,
-    /// `include.unknown.datatypes`. Debezium's default is `omit`.
+    /// Columns of types that Debezium lacks. Default: text. Debezium: `include.unknown.datatypes`, by default `omit`.
     #[serde(skip_serializing_if = "is_default")]
     pub unknown_types: UnknownMode,
-    /// What a `NOT NULL` column is in a `before` that holds only the key. Debezium's is `invented`.
+    /// Values of `NOT NULL` columns that the log leaves out of an old row. Default: optional. Debezium's are
+    /// `invented`.
     #[serde(skip_serializing_if = "is_default")]
     pub missing_values: MissingMode,
-    /// `unavailable.value.placeholder`.
+    /// The placeholder of an unchanged large value that the log leaves out. Debezium: `unavailable.value.placeholder`.
     #[serde(skip_serializing_if = "is_default")]
     pub unavailable: Option<String>,
-    /// `schema.name.adjustment.mode`.
+    /// How schemas' names are adjusted. Debezium: `schema.name.adjustment.mode`.
     #[serde(skip_serializing_if = "is_default")]
     pub schema_names: NameMode,
-    /// `field.name.adjustment.mode`.
+    /// How fields' names are adjusted. Debezium: `field.name.adjustment.mode`.
     #[serde(skip_serializing_if = "is_default")]
     pub field_names: NameMode,
+    /// The columns whose schemas name the database's type.
     #[serde(skip_serializing_if = "is_default")]
     pub source_types: SourceTypes,
-    /// `connector.class`: the name in `source.connector` and in schema names. By default the server's own kind.
+    /// The name in `source.connector` and in schemas' names. Default: the server's kind. Connect: `connector.class`.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub connector: Option<Engine>,
 }
 
 /// How a key or a value becomes bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Converter {
     /// `JsonConverter` with `schemas.enable=false`.
@@ -93,7 +98,7 @@ pub enum Converter {
     Bytes,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum DecimalMode {
     #[default]
@@ -102,7 +107,7 @@ pub enum DecimalMode {
     Double,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum TimeMode {
     /// `adaptive_time_microseconds`.
@@ -115,7 +120,7 @@ pub enum TimeMode {
     Nanoseconds,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum BinaryMode {
     #[default]
@@ -125,7 +130,7 @@ pub enum BinaryMode {
     Hex,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum UnsignedMode {
     /// A JSON number with all its digits.
@@ -137,7 +142,7 @@ pub enum UnsignedMode {
     Precise,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum NameMode {
     /// `none`.
@@ -148,7 +153,7 @@ pub enum NameMode {
     AvroUnicode,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum IntervalMode {
     /// Microseconds, with a month of 30.4375 days.
@@ -157,7 +162,7 @@ pub enum IntervalMode {
     String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum HstoreMode {
     #[default]
@@ -165,7 +170,7 @@ pub enum HstoreMode {
     Map,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum UnknownMode {
     /// The text that `SELECT` gives.
@@ -176,7 +181,7 @@ pub enum UnknownMode {
     Omit,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum MissingMode {
     /// The column's schema is optional then.
@@ -187,13 +192,13 @@ pub enum MissingMode {
 }
 
 /// The columns whose schemas name the database's own type.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SourceTypes {
-    /// `column.propagate.source.type`: matched against `database.table.column`.
+    /// Patterns of `database.table.column`. Debezium: `column.propagate.source.type`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<Pattern>,
-    /// `datatype.propagate.source.type`: matched against `database.table.TYPE`.
+    /// Patterns of `database.table.TYPE`. Debezium: `datatype.propagate.source.type`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub types: Vec<Pattern>,
 }
@@ -222,6 +227,11 @@ impl<'de> Deserialize<'de> for FormatOptions {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(WordOrMap)
     }
+}
+
+fn word_or_map(map: &mut Schema) {
+    let word = Converter::json_schema(&mut SchemaGenerator::default());
+    *map = json_schema!({ "anyOf": [word, map] });
 }
 
 /// Unlike an untagged enum, this keeps the error that names a wrong key.

@@ -1,45 +1,46 @@
 //! What a user can say about the columns that are stored. The field names are the keys of the configuration file.
 
-use std::fmt;
-
-use change::{Column, Kinship, Pattern, TableName};
-use serde::{Deserialize, Serialize};
+use change::schema::with_aliases;
+use change::{Column, Kinship, Pattern, Secret, TableName};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
 
 use crate::format::is_default;
 
 /// Every pattern is matched against `database.table.column`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ColumnOptions {
-    /// `column.include.list`.
+    /// Patterns of `database.table.column` to keep. Debezium: `column.include.list`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub include: Vec<Pattern>,
-    /// `column.exclude.list`.
+    /// Patterns of `database.table.column` to drop. Debezium: `column.exclude.list`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub exclude: Vec<Pattern>,
-    /// `column.mask.with.<length>.chars`.
+    /// Text becomes asterisks. Debezium: `column.mask.with.<length>.chars`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "mask_rules")]
     pub mask: Vec<LengthRule>,
-    /// `column.mask.hash[.v2].<algorithm>.with.salt.<salt>`.
+    /// Text becomes its salted hash. Debezium: `column.mask.hash[.v2].<algorithm>.with.salt.<salt>`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hash: Vec<HashRule>,
-    /// `column.truncate.to.<length>.chars`.
+    /// Longer values are cut. Debezium: `column.truncate.to.<length>.chars`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub truncate: Vec<LengthRule>,
-    /// Debezium masks and hashes only text, and lets other columns through: an import sets this. Otherwise such a
-    /// column becomes null.
+    /// A masked or hashed column that is not text passes unchanged, as in Debezium. Otherwise it becomes null.
     #[serde(skip_serializing_if = "is_default")]
     pub keep_non_text: bool,
-    /// Columns that only rules for their own name apply to.
+    /// Columns that take no rule from a former name, an original or a namesake.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub show: Vec<Pattern>,
-    /// Without it, hidden columns are hidden in keys too, but keys that a topic has in clear do not change.
+    /// What a key has of a hidden column. Unless set, it is hidden, but keys that a topic has in clear do not change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keys: Option<KeyMode>,
 }
 
 /// What a key has of a column that a rule hides.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum KeyMode {
     Hidden,
@@ -57,6 +58,9 @@ pub enum Rule<'a> {
 }
 
 impl ColumnOptions {
+    /// The most asterisks that a rule of `mask` may ask for.
+    pub const MASK_MAX_CHARS: u32 = 65_535;
+
     pub fn has_rules(&self) -> bool {
         !self.include.is_empty() || self.hiding().next().is_some()
     }
@@ -89,42 +93,62 @@ impl ColumnOptions {
     }
 }
 
+fn mask_rules(generator: &mut SchemaGenerator) -> Schema {
+    let mut rule = LengthRule::json_schema(generator);
+    if let Some(Value::Object(length)) = rule.pointer_mut("/properties/length") {
+        length.insert("maximum".into(), ColumnOptions::MASK_MAX_CHARS.into());
+    }
+    json_schema!({"type": "array", "items": rule})
+}
+
 pub fn any_matches(patterns: &[Pattern], name: &str) -> bool {
     patterns.iter().any(|pattern| pattern.matches(name))
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LengthRule {
+    /// Patterns of `database.table.column`.
     pub columns: Vec<Pattern>,
+    /// In characters.
     pub length: u32,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HashRule {
+    /// Patterns of `database.table.column`.
     pub columns: Vec<Pattern>,
+    /// Default: SHA-256.
     #[serde(default)]
     pub algorithm: HashAlgorithm,
-    pub salt: String,
+    /// A secret: give it by reference.
+    #[serde(serialize_with = "into_fingerprint")]
+    pub salt: Secret,
+    /// v2, the default, hashes UTF-8; v1 Java's serialized form.
     #[serde(default)]
     pub version: HashVersion,
 }
 
 impl HashRule {
     pub(crate) fn sha256(salt: &str) -> Self {
-        Self { columns: Vec::new(), algorithm: HashAlgorithm::Sha256, salt: salt.to_owned(), version: HashVersion::V2 }
+        Self {
+            columns: Vec::new(),
+            algorithm: HashAlgorithm::Sha256,
+            salt: Secret::new(salt),
+            version: HashVersion::V2,
+        }
     }
 }
 
-impl fmt::Debug for HashRule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HashRule").field("columns", &self.columns).finish_non_exhaustive()
-    }
+/// The options are serialized only to be hashed into a source's fingerprint, which must change with a salt.
+fn into_fingerprint<S: Serializer>(salt: &Secret, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(salt.reveal())
 }
 
 /// Named as by Java's `MessageDigest`, in either letter case.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = with_aliases::<Self>)]
 pub enum HashAlgorithm {
     #[serde(rename = "MD5", alias = "md5")]
     Md5,
@@ -145,7 +169,7 @@ pub enum HashAlgorithm {
     Sha512To256,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum HashVersion {
     /// `column.mask.hash.<algorithm>`: hashes the text as Java serializes it.

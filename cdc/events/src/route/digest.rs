@@ -21,7 +21,7 @@ pub fn write(rule: &HashRule, text: &str, out: &mut Vec<u8>) {
 }
 
 fn write_with<D: Digest>(rule: &HashRule, text: &str, out: &mut Vec<u8>) {
-    let mut digest = D::new_with_prefix(&rule.salt);
+    let mut digest = D::new_with_prefix(rule.salt.reveal());
     match rule.version {
         HashVersion::V2 => digest.update(text),
         HashVersion::V1 => {

@@ -1,7 +1,9 @@
 //! What a user can say about topic names and routes. The field names are the keys of the configuration file.
 
 use change::Pattern;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
 use super::{ColumnOptions, TopicPattern};
 use crate::format::{NameMode, is_default};
@@ -18,29 +20,29 @@ pub struct RouteOptions {
     pub routes: Vec<Route>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TopicNames {
-    /// `topic.delimiter`: `.` by default.
+    /// Default: a dot. Debezium: `topic.delimiter`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delimiter: Option<String>,
-    /// `topic.transaction`: follows the source's name, and is `transaction` by default.
+    /// Follows the source's name. Default: transaction. Debezium: `topic.transaction`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub transaction_suffix: Option<String>,
-    /// `topic.heartbeat.prefix`: precedes the source's name, and is `__debezium-heartbeat` by default.
+    /// Precedes the source's name. Default: `__debezium-heartbeat`. Debezium: `topic.heartbeat.prefix`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub heartbeat_prefix: Option<String>,
-    /// `topic.heartbeat.name`: the whole name, in place of the prefix.
+    /// The heartbeat topic's whole name, in place of the prefix. Debezium: `topic.heartbeat.name`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub heartbeat: Option<String>,
-    /// `topic.naming.strategy=io.debezium.schema.DefaultUnicodeTopicNamingStrategy`: `_uXXXX` for a character that a
-    /// topic's name cannot have, in place of `_`.
+    /// Writes a character that a name cannot have as `_uXXXX`, not as `_`. Debezium:
+    /// `DefaultUnicodeTopicNamingStrategy`.
     #[serde(skip_serializing_if = "is_default")]
     pub unicode: bool,
 }
 
 /// One transform. In YAML, a map with one action's key, and `when` or `unless` beside it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "RouteKeys", into = "RouteKeys")]
 pub struct Route {
     /// A `TopicNameMatches` predicate, on the topic that the earlier routes left.
@@ -62,14 +64,15 @@ pub enum Action {
 }
 
 /// Sends each change to the topic that a column's value names.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Split {
+    /// A column of text, whole numbers or booleans.
     pub column: String,
-    /// The values that are sent elsewhere: by default all but the empty one.
+    /// A regular expression of the values that are sent elsewhere. Default: all but the empty one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<TopicPattern>,
-    /// Made from the groups of `from`. By default it is the topic so far, a dot and the value.
+    /// The topic, from the groups of `from`. Default: the topic so far, a dot and the value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
     /// The source's setting, for the deletes of rows that move.
@@ -78,64 +81,66 @@ pub struct Split {
 }
 
 /// `RegexRouter`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rename {
-    /// `regex`.
+    /// A regular expression of the whole name. Connect: `regex`.
     pub from: TopicPattern,
-    /// `replacement`, in Java's syntax: `$1` or `${name}` is a group, and `\$` a dollar sign.
+    /// What it becomes. `$1` and `$${name}` are groups of `from`, and `\$` is a dollar sign. Connect: `replacement`.
     pub to: String,
 }
 
 /// `ByLogicalTableRouter`, also named `ToLogicalTopicRouter`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Merge {
-    /// `topic.regex`.
+    /// A regular expression of the whole name. Debezium: `topic.regex`.
     pub from: TopicPattern,
+    /// What it becomes. `$1` and `$${name}` are groups of `from`, and `\$` is a dollar sign. Debezium:
     /// `topic.replacement`.
     pub to: String,
-    /// `key.enforce.uniqueness`: true by default.
+    /// Adds the old topic's name to the key. Default: true. Debezium: `key.enforce.uniqueness`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unique_keys: Option<bool>,
-    /// `key.field.name`: `__dbz__physicalTableIdentifier` by default.
+    /// The key's field for it. Default: `__dbz__physicalTableIdentifier`. Debezium: `key.field.name`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key_field: Option<String>,
-    /// `key.field.regex` and `key.field.replacement`: make that field's value from the old topic's name.
+    /// Rewrites that field's value. Debezium: `key.field.regex` and `key.field.replacement`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key_value: Option<Rename>,
-    /// The transform's own `schema.name.adjustment.mode`.
+    /// How schemas' names are adjusted. Debezium: the transform's own `schema.name.adjustment.mode`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub schema_names: NameMode,
 }
 
 /// `ExtractNewRecordState`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Flatten {
+    /// What a delete becomes. Default: tombstone.
     pub deletes: Deletes,
-    /// Keeps the tombstone that follows a delete: `rewrite-with-tombstone`, or the older `drop.tombstones=false`.
+    /// Keeps the tombstone that follows a delete. Debezium: `rewrite-with-tombstone`, or `drop.tombstones=false`.
     #[serde(skip_serializing_if = "is_default")]
     pub keep_tombstones: bool,
-    /// `add.fields`, an entry each: `op`, `source.ts_ms`, `source.db:database`.
+    /// Parts of the envelope to add, such as `op` or `source.db:database`. Debezium: `add.fields`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<String>,
-    /// `add.fields.prefix`: `__` by default.
+    /// Precedes their names. Default: `__`. Debezium: `add.fields.prefix`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub field_prefix: Option<String>,
-    /// `add.headers`.
+    /// Parts of the envelope to add as headers. Debezium: `add.headers`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub headers: Vec<String>,
-    /// `add.headers.prefix`: `__` by default.
+    /// Precedes their names. Default: `__`. Debezium: `add.headers.prefix`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub header_prefix: Option<String>,
-    /// `route.by.field`.
+    /// A column whose value is the topic. Debezium: `route.by.field`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic_column: Option<String>,
 }
 
 /// `delete.tombstone.handling.mode`, or the older `delete.handling.mode`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Deletes {
     /// `delete-to-tombstone`: a record without a value.
@@ -150,64 +155,69 @@ pub enum Deletes {
 }
 
 /// `EventRouter`. The names of columns default to Debezium's.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Outbox {
-    /// `table.field.event.id`: `id`.
+    /// Default: id. Debezium: `table.field.event.id`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id_column: Option<String>,
-    /// `table.field.event.key`: `aggregateid`.
+    /// Default: aggregateid. Debezium: `table.field.event.key`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_column: Option<String>,
-    /// `table.field.event.payload`: `payload`.
+    /// Default: payload. Debezium: `table.field.event.payload`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payload_column: Option<String>,
-    /// `route.by.field`: `aggregatetype`.
+    /// Default: aggregatetype. Debezium: `route.by.field`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic_column: Option<String>,
-    /// `table.field.event.timestamp`.
+    /// Gives the record's timestamp. Debezium: `table.field.event.timestamp`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timestamp_column: Option<String>,
-    /// `table.field.event.schema.version`.
+    /// Gives the schema's version. Debezium: `table.field.event.schema.version`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version_column: Option<String>,
-    /// `route.topic.regex`: `(?<routedByValue>.*)`.
+    /// A regular expression of the topic column's value. Default: `(?<routedByValue>.*)`. Debezium:
+    /// `route.topic.regex`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<TopicPattern>,
-    /// `route.topic.replacement`: `outbox.event.${routedByValue}`.
+    /// The topic. Default: `outbox.event.$${routedByValue}`. Debezium: `route.topic.replacement`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
-    /// `table.fields.additional.placement`.
+    /// Further columns. Debezium: `table.fields.additional.placement`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub extra: Vec<ExtraField>,
-    /// `table.field.additional.missing=ignore`, or the older `table.fields.additional.error.on.missing=false`.
+    /// Goes on where such a column does not exist. Debezium: `table.field.additional.missing=ignore`, or
+    /// `table.fields.additional.error.on.missing=false`.
     #[serde(skip_serializing_if = "is_default")]
     pub ignore_missing_extra: bool,
-    /// `table.expand.json.payload`.
+    /// Emits a JSON payload as a structure. Debezium: `table.expand.json.payload`.
     #[serde(skip_serializing_if = "is_default")]
     pub expand_json: bool,
-    /// `table.json.payload.null.behavior`.
+    /// Default: ignore. Debezium: `table.json.payload.null.behavior`.
     #[serde(skip_serializing_if = "is_default")]
     pub json_nulls: JsonNulls,
-    /// `route.tombstone.on.empty.payload`.
+    /// An empty payload is a tombstone. Debezium: `route.tombstone.on.empty.payload`.
     #[serde(skip_serializing_if = "is_default")]
     pub tombstone_on_empty: bool,
-    /// `table.op.invalid.behavior`.
+    /// What an update of an outbox row does. Default: warn. Debezium: `table.op.invalid.behavior`.
     #[serde(skip_serializing_if = "is_default")]
     pub on_update: OnUpdate,
 }
 
 /// `<column>:<place>:<name>`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExtraField {
+    /// The column.
     pub column: String,
+    /// Where it goes.
     pub place: Placement,
+    /// Its name there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Placement {
     Header,
@@ -215,7 +225,7 @@ pub enum Placement {
     Partition,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum JsonNulls {
     #[default]
@@ -225,7 +235,7 @@ pub enum JsonNulls {
 }
 
 /// An update of an outbox row is never an event. It is logged at one of two levels, or it stops the source.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum OnUpdate {
     #[default]
@@ -234,25 +244,42 @@ pub enum OnUpdate {
     Fatal,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(inline, transform = one_action)]
 struct RouteKeys {
+    /// Applies only to topics that match.
     #[serde(skip_serializing_if = "Option::is_none")]
     when: Option<TopicPattern>,
+    /// Applies only to topics that do not match.
     #[serde(skip_serializing_if = "Option::is_none")]
     unless: Option<TopicPattern>,
+    /// Renames the topic.
     #[serde(skip_serializing_if = "Option::is_none")]
     rename: Option<Rename>,
+    /// Sends several tables to one topic.
     #[serde(skip_serializing_if = "Option::is_none")]
     merge: Option<Merge>,
+    /// Makes the value the new row alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     flatten: Option<Flatten>,
+    /// Turns each inserted row into an event.
     #[serde(skip_serializing_if = "Option::is_none")]
     outbox: Option<Outbox>,
+    /// Sends each change to the topic that a column's value names.
     #[serde(skip_serializing_if = "Option::is_none")]
     split: Option<Split>,
+    /// Keys a table's records by other columns.
     #[serde(skip_serializing_if = "Option::is_none")]
     rekey: Option<KeyRule>,
+}
+
+/// Every key of a route but its conditions is an action, and it has exactly one of those.
+fn one_action(schema: &mut Schema) {
+    let keys = schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::keys);
+    let actions = keys.filter(|key| !matches!(key.as_str(), "when" | "unless"));
+    let choices = actions.map(|key| json!({ "required": [key] })).collect();
+    schema.insert("oneOf".into(), choices);
 }
 
 impl TryFrom<RouteKeys> for Route {
@@ -299,11 +326,11 @@ impl From<Route> for RouteKeys {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KeyRule {
-    /// Matched against `database.table`.
+    /// A pattern of `database.table`.
     pub tables: Pattern,
-    /// Matched against a column's name.
+    /// Patterns of the key's columns, in order.
     pub columns: Vec<Pattern>,
 }

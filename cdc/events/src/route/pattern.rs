@@ -3,12 +3,13 @@
 use std::fmt;
 
 use fancy_regex::Regex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Result};
 
 /// A regular expression that matches a whole name, in its own letter case, as Connect's transforms do.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct TopicPattern {
     text: String,

@@ -133,7 +133,7 @@ impl Projection {
         let is_text = column.kind.data_type() == DataType::Utf8 && !matches!(column.kind, ColumnType::Numeric { .. });
         let treatment = match mask {
             Mask::Redact if is_text => Treatment::Mask(REDACTED_CHARS),
-            Mask::Hash { salt } if is_text => Treatment::Hash(HashRule::sha256(salt), usize::MAX),
+            Mask::Hash { salt } if is_text => Treatment::Hash(HashRule::sha256(salt.reveal()), usize::MAX),
             Mask::First(length) if is_text || column.kind == ColumnType::Binary => {
                 Treatment::Truncate(*length as usize)
             }

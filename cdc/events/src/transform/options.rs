@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use change::TableSchema;
+use change::{Secret, TableSchema};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::filter::Filter;
@@ -46,7 +47,7 @@ pub enum Form {
     Flat(Flatten),
 }
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Mask {
     /// Asterisks for text, and null for other types.
@@ -54,7 +55,10 @@ pub enum Mask {
     /// Null.
     Blank,
     /// The SHA-256 of the salt and the text.
-    Hash { salt: String },
+    Hash {
+        /// A secret: give it by reference.
+        salt: Secret,
+    },
     /// So many characters from the start.
     First(u32),
 }

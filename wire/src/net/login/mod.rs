@@ -139,7 +139,7 @@ impl Users {
 
     pub async fn log_in(&self, peer: IpAddr, name: &str, password: &[u8]) -> Result<Arc<Principal>, LoginError> {
         let given = hmac::sign(&self.key, password);
-        let check = |_: &Account, right: &str| hmac::verify(&self.key, right.as_bytes(), given.as_ref()).ok();
+        let check = |_: &Account, known: &str| hmac::verify(&self.key, known.as_bytes(), given.as_ref()).ok();
         self.attempt(peer, name, check).await.map(|(principal, ())| principal)
     }
 

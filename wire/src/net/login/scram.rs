@@ -1,4 +1,7 @@
 //! SCRAM (RFC 5802) as Kafka has it: without channel binding, and with passwords taken as their UTF-8 bytes.
+//!
+//! It is ours because the RFC has passwords normalised, which Kafka does not do, and because an unknown user must get
+//! a salt and a refusal just as a known one does. The hashes are `ring`'s.
 
 use std::net::IpAddr;
 use std::num::NonZeroU32;
