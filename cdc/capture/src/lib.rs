@@ -2,6 +2,7 @@
 //! to the gateway.
 
 mod backlog;
+mod backoff;
 mod capturing;
 mod command;
 mod error;
@@ -50,5 +51,6 @@ pub use supervisor::{Attached, Source, SourceHandle};
 pub use survey::{Survey, survey};
 pub(crate) use tally::Tally;
 
+pub use self::backoff::Backoff;
 pub use self::url::{DatabaseUrl, Host, Secret};
 pub use crate::snapshot::holds_values;
