@@ -59,7 +59,7 @@ tls:
   peers: true
 
 cluster:
-  # Or etcd://host:2379, which needs no rights in Kubernetes.
+  # Or etcd://host:2379, which needs no permissions in Kubernetes.
   coordinator: kubernetes
   lease: 5s
   # logweir's `cluster.etcd` keys.

@@ -18,7 +18,7 @@ PASSWORD = "etcd-s3cret-password"
 class Etcd(Resource):
     """A started server of one member, which keeps its port and keys across `kill` and `start`.
 
-    With `tls` it wants a client certificate too. With `auth` it wants a user, whose rights end at `/logweir/`.
+    With `tls` it wants a client certificate too. With `auth` it wants a user, whose permissions end at `/logweir/`.
     """
 
     def __init__(self, tls: bool = False, auth: bool = False) -> None:

@@ -18,7 +18,7 @@ from harness.mysql import SOURCE, Database, Server
 from harness.postgres import Postgres, PostgresDatabase, lsn_number
 from harness.process import LOOPBACK, Child, bare_environment, free_port, read_log, scratch_folder
 from harness.resource import Resource
-from harness.security import EVERY_RIGHT, SaslSsl
+from harness.security import EVERY_PERMISSION, SaslSsl
 from harness.tools import CHECKOUT, MissingTool
 from harness.topics import Reader, Record
 from harness.waiting import DEADLINE_SECONDS, wait_until
@@ -104,7 +104,7 @@ class Gateway(Resource):
         """
         self._sasl_ssl = secure = SaslSsl()
         cert, key = secure.authority.issue()
-        self.config["users"] = {secure.user: {"password": secure.password, "acls": EVERY_RIGHT}, **(users or {})}
+        self.config["users"] = {secure.user: {"password": secure.password, "acls": EVERY_PERMISSION}, **(users or {})}
         self.config["listeners"] = {
             "open": {"listen": self.config.pop("listen"), "anonymous": secure.user},
             "secure": {"listen": secure.broker, "tls": {"cert": cert, "key": key}},

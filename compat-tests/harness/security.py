@@ -6,7 +6,7 @@ from typing import Any
 from harness.process import LOOPBACK, free_port
 from harness.tls import Authority
 
-EVERY_RIGHT = [{"allow": ["all"], "topics": ["*"], "groups": ["*"], "subjects": ["*"], "cluster": True}]
+EVERY_PERMISSION = [{"allow": ["all"], "topics": ["*"], "groups": ["*"], "subjects": ["*"], "cluster": True}]
 
 
 @dataclass(frozen=True)

@@ -148,7 +148,7 @@ def test_one_node_on_a_volume_takes_a_new_view_from_an_upgrade_without_a_restart
     assert release.stateful_set["spec"]["template"] != template
 
 
-def test_three_pods_elect_and_fail_over_with_only_the_charts_rights(release, db, bucket, cleanup):
+def test_three_pods_elect_and_fail_over_with_only_the_charts_permissions(release, db, bucket, cleanup):
     writes = SteadyWrites(db)
     release.upgrade(on(bucket) | {"replicaCount": 3, "tls": {"secretName": "tls"}} | capturing(release, db))
     pods = [cleanup.enter_context(Pod(release, index)).spawn() for index in range(3)]

@@ -9,7 +9,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from clients.programs import ALL_PROGRAMS, said
 from harness import Child, wait_until
 from harness.process import bare_environment, log_tail
-from harness.security import EVERY_RIGHT
+from harness.security import EVERY_PERMISSION
 from harness.tools import tool
 
 GROUP = "billing"
@@ -40,7 +40,7 @@ class Relay:
         db.execute("CREATE TABLE orders (id INT PRIMARY KEY)")
         self.insert()
         gateway = self.gateway = make_gateway(db, partitions=PARTITIONS)
-        gateway.secure({"machine": {"certificate": "machine.test", "acls": EVERY_RIGHT}})
+        gateway.secure({"machine": {"certificate": "machine.test", "acls": EVERY_PERMISSION}})
         gateway.config["fetch_compression"] = codec
         secure = gateway.sasl_ssl
         if mechanism == "certificate":

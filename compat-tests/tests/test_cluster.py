@@ -174,7 +174,7 @@ def test_a_source_applied_on_one_node_is_known_to_all_and_read_once(db, create_d
     wait_until(lambda: db.server.root.scalar(readers) == 2, "one reader of the log for each source")
 
 
-def test_a_forwarded_request_has_its_callers_rights_and_no_more(db, make_cluster):
+def test_a_forwarded_request_has_its_callers_permissions_and_no_more(db, make_cluster):
     cluster = make_cluster(db)
     viewer = {"password": "viewer-password", "acls": [{"allow": ["describe"], "cluster": True}]}
     nodes = [cluster.make_node().secure({"viewer": viewer}) for _ in range(2)]

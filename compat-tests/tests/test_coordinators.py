@@ -154,7 +154,7 @@ def test_a_cluster_goes_on_after_etcd_has_lost_its_keys(etcd, db, make_cluster):
     assert leader_among([cluster.node(1).start()]).read(writes.topic, len(writes.changes))
 
 
-def test_a_node_says_which_right_it_lacks_and_takes_up_a_new_token(kubernetes, db, make_cluster):
+def test_a_node_says_which_permission_it_lacks_and_takes_up_a_new_token(kubernetes, db, make_cluster):
     namespace = kubernetes.create_namespace()
     kubernetes.http(namespace.path("serviceaccounts"), "POST", {"metadata": {"name": "powerless"}}).json()
     namespace.use_token(token := namespace.issue_token("powerless"))

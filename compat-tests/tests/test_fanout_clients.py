@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from clients.programs import PROGRAMS, said
 from harness import Authority, Child, Proxy, free_port, wait_until
 from harness.process import LOOPBACK, bare_environment, log_tail
-from harness.security import EVERY_RIGHT
+from harness.security import EVERY_PERMISSION
 from harness.tools import tool
 from partitioning import stock_partition
 
@@ -53,7 +53,9 @@ class Crowd:
 
     def configure(self, node):
         cert, key = self.authority.issue()
-        listeners = node.secure({"machine": {"certificate": "machine.test", "acls": EVERY_RIGHT}}).config["listeners"]
+        listeners = node.secure({"machine": {"certificate": "machine.test", "acls": EVERY_PERMISSION}}).config[
+            "listeners"
+        ]
         for client in self.clients:
             link = self.links[client, node] = self.cleanup.enter_context(Proxy(free_port()))
             tls = {"cert": cert, "key": key} | (

@@ -35,7 +35,7 @@ def test_killed_run_leaves_no_child_and_no_folder(tmp_path):
     wait_until(lambda: not folder.exists(), "the folder to be removed")
 
 
-def test_capture_account_reads_but_has_no_administrative_right(any_db):
+def test_capture_account_reads_but_has_no_administrative_permission(any_db):
     any_db.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
     account = {"user": CDC_USER, "password": CDC_PASSWORD, "database": any_db.name}
     with pymysql.connect(host="127.0.0.1", port=any_db.server.port, **account) as connection:

@@ -6,7 +6,7 @@ import urllib.parse
 from applying import apply, changed, own_file, standing, text_of, wait_for_standing
 from harness import wait_until
 from harness.http import request
-from harness.security import EVERY_RIGHT
+from harness.security import EVERY_PERMISSION
 
 
 def users(*names):
@@ -135,7 +135,7 @@ def test_a_secret_that_is_written_out_stays_out_of_the_bucket_and_the_log(db, ma
 
 
 def test_a_replaced_password_does_not_come_back_from_the_file_at_a_restart(make_gateway):
-    gateway = make_gateway({}).secure({"ann": {"password": "old", "acls": EVERY_RIGHT}}).start()
+    gateway = make_gateway({}).secure({"ann": {"password": "old", "acls": EVERY_PERMISSION}}).start()
     apply(gateway, gateway.config | {"users": gateway.config["users"] | {"ann": {"password": "new"}}})
     gateway.restart()
     assert request(gateway.admin_port, "/v1/config", login=("ann", "old")).status == 401

@@ -200,7 +200,7 @@ def test_only_selected_tables_that_the_role_could_publish_are_touched(pg_db, sta
     assert published(pg_db) == chosen | {"b_1", "unlogged_1"}
 
 
-def test_the_application_needs_no_rights_on_the_trigger(pg_db, start_gateway, create_role):
+def test_the_application_needs_no_permissions_on_the_trigger(pg_db, start_gateway, create_role):
     application = create_role("ROLE cdc")
     pg_db.root.execute("GRANT CREATE ON SCHEMA public TO PUBLIC")
     install_trigger(pg_db)

@@ -11,7 +11,7 @@ from applying import apply, changed
 from clients.programs import ALL_PROGRAMS, said
 from harness import Child, wait_until
 from harness.process import bare_environment, log_tail
-from harness.security import EVERY_RIGHT
+from harness.security import EVERY_PERMISSION
 from harness.tiers import QUICK, wait_for_parquet
 from harness.tools import tool
 from kafka_requests import EARLIEST, commit, list_offset
@@ -31,7 +31,7 @@ def gateway(db, make_gateway):
     # A view for each client, so that none profits from another's scan.
     views = {client: {"from": db.topic("t"), "where": "shown"} for client in ALL_PROGRAMS}
     gateway = make_gateway(with_views(db, views, QUICK))
-    gateway.secure({"go": {"certificate": "go.test", "acls": EVERY_RIGHT}})
+    gateway.secure({"go": {"certificate": "go.test", "acls": EVERY_PERMISSION}})
     tls = gateway.config["listeners"]["secure"]["tls"]
     tls |= {"client_ca": gateway.sasl_ssl.authority.certificate, "client_auth": "optional"}
     wait_for_parquet(gateway.start(), ROWS)

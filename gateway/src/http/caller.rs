@@ -29,8 +29,9 @@ impl Caller {
             Resource::Subject(name) => format!("the subject `{name}`"),
             Resource::Cluster => "the cluster".to_owned(),
         };
-        let (user, right) = (self.0.name(), format!("{operation:?}").to_lowercase());
-        let text = format!("`{user}` lacks the right `{right}` on {resource}; add it to the user's `acls`");
+        let user = self.0.name();
+        let permission = format!("{operation:?}").to_lowercase();
+        let text = format!("`{user}` lacks the permission `{permission}` on {resource}; add it to the user's `acls`");
         Err(ApiError(StatusCode::FORBIDDEN, text))
     }
 }

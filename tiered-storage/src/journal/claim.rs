@@ -1,4 +1,4 @@
-//! The right to change a journal's partitions in this process, which passes from the replica to a writer and back.
+//! Who may change a journal's partitions in this process. That passes from the replica to a writer and back.
 
 use std::sync::Arc;
 

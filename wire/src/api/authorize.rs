@@ -1,6 +1,6 @@
-//! The checks that handlers make, with the rights that Kafka asks for.
+//! The checks that handlers make, with the permissions that Kafka asks for.
 //!
-//! A right is checked before the resource is looked for, so that a refusal does not tell what exists.
+//! A permission is checked before the resource is looked for, so that a refusal does not tell what exists.
 
 use std::sync::Arc;
 

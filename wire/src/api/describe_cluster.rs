@@ -1,4 +1,4 @@
-//! DescribeCluster 0–2. As in Kafka it needs no right, since Metadata tells the same. There are no controllers.
+//! DescribeCluster 0–2. As in Kafka it needs no permission, since Metadata tells the same. There are no controllers.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;

@@ -31,7 +31,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let brokers = broker.brokers(&request.session.endpoint);
     let of_group = |group: &str| {
         if let Err(error) = request.authorize(Operation::Describe, Resource::Group(group)) {
-            return refusal(error, "The user has no right on this group.");
+            return refusal(error, "The user has no permission on this group.");
         }
         match brokers.holder(broker.cluster.as_ref().and_then(|cluster| cluster.coordinator(group))) {
             Some(found) => Coordinator::default()

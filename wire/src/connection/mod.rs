@@ -94,7 +94,7 @@ pub(crate) async fn serve(
     Ok(())
 }
 
-/// Resolves when the user is changed or removed. Its client connects again, and gets the rights that it has then.
+/// Resolves when the user is changed or removed. Its client connects again, and gets the permissions that it has then.
 async fn revocation(principal: Option<&Principal>) {
     match principal {
         Some(principal) => principal.revoked.cancelled().await,

@@ -52,7 +52,7 @@ impl Operation {
 pub enum Resource<'a> {
     Topic(&'a str),
     Group(&'a str),
-    /// Of the schema registry. A right on a topic extends to the subjects `<topic>-key` and `<topic>-value`.
+    /// Of the schema registry. A permission on a topic extends to the subjects `<topic>-key` and `<topic>-value`.
     Subject(&'a str),
     Cluster,
 }
@@ -111,7 +111,7 @@ impl Principal {
         Self { name, indexes, grants, quota: max_bytes_per_second.map(Quota::new), revoked: CancellationToken::new() }
     }
 
-    /// The same rights and rate, with a life of its own.
+    /// The same permissions and rate, with a life of its own.
     pub(crate) fn renewed(&self) -> Self {
         Self::new(self.name.clone(), self.grants.clone(), self.rate())
     }

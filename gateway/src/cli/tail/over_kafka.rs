@@ -131,7 +131,7 @@ impl<'a> Tail<'a> {
                 None => "it was not asked for".to_owned(),
             },
             Some(ResponseError::OffsetOutOfRange) => "the next event is no longer kept; start again".to_owned(),
-            Some(ResponseError::TopicAuthorizationFailed) => "the user lacks the right `read` on it".to_owned(),
+            Some(ResponseError::TopicAuthorizationFailed) => "the user lacks the permission `read` on it".to_owned(),
             Some(error) if error.is_retriable() => {
                 return Err(Interruption::Retry(failure("it cannot be read now; see `logweir status`")));
             }

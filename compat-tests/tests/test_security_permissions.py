@@ -62,7 +62,7 @@ BY_HAND = {
 }
 BEFORE_LOGIN = {17: "SaslHandshake", 18: "ApiVersions", 36: "SaslAuthenticate"}
 # As in Kafka. The first leaves out what the user may not see, and the second gives only the brokers' addresses.
-NO_RIGHT_NEEDED = {16: "ListGroups", 60: "DescribeCluster"}
+NO_PERMISSION_NEEDED = {16: "ListGroups", 60: "DescribeCluster"}
 
 
 def filled(message_class, version, values):
@@ -108,18 +108,18 @@ def advertised(gateway):
     return {api.api_key: range(api.min_version, api.max_version + 1) for api in apis}
 
 
-def test_every_version_of_every_advertised_api_refuses_a_user_without_the_right(gateway, db):
+def test_every_version_of_every_advertised_api_refuses_a_user_without_the_permission(gateway, db):
     wrong = []
     with connect(gateway, "root") as root, connect(gateway, "nobody") as nobody:
         (topic,) = [topic for topic in root.metadata().topics if topic.name == db.topic("salaries")]
         for key, versions in advertised(gateway).items():
-            for version in () if key in BEFORE_LOGIN | NO_RIGHT_NEEDED else versions:
+            for version in () if key in BEFORE_LOGIN | NO_PERMISSION_NEEDED else versions:
                 refused, allowed = ask(nobody, key, version, topic), ask(root, key, version, topic)
                 # Before version 3, DescribeLogDirs has no error code of its own, and Kafka refuses by listing nothing.
                 is_refused = refused == set() if key == 35 and version < 3 else refused and refused - {0} <= DENIED
                 if not is_refused or refused == {0} or allowed & DENIED:
                     wrong.append((key, version, refused, allowed))
-    assert not wrong, f"key, version, and the codes without and with the right: {wrong}"
+    assert not wrong, f"key, version, and the codes without and with the permission: {wrong}"
 
 
 def test_every_advertised_api_but_those_of_the_login_closes_a_connection_that_has_not_logged_in(gateway):
@@ -164,10 +164,10 @@ def test_kcat_consumes_only_in_a_group_that_a_name_or_a_prefix_allows(gateway, d
     options = gateway.sasl_ssl.librdkafka(login=("billing", PASSWORD)) | {"auto.offset.reset": "earliest"}
     command = [tool("kcat"), *(f"-X{key}={value}" for key, value in options.items()), "-c1", "-G", group]
     result = subprocess.run([*command, db.topic("orders")], capture_output=True, timeout=DEADLINE_SECONDS, check=False)
-    assert (b'"id":1' in result.stdout, b"no right on this group" in result.stderr) == (is_allowed, not is_allowed)
+    assert (b'"id":1' in result.stdout, b"no permission on this group" in result.stderr) == (is_allowed, not is_allowed)
 
 
-def test_the_right_to_describe_a_topic_does_not_read_it(gateway, db):
+def test_the_permission_to_describe_a_topic_does_not_read_it(gateway, db):
     options = gateway.sasl_ssl.librdkafka(login=("viewer", PASSWORD))
     with (
         Reader(gateway.sasl_ssl.broker, db.topic("orders"), 0, options, lambda: None) as reader,
@@ -202,7 +202,7 @@ def test_an_admin_client_sees_the_acls_and_is_told_where_to_change_them(gateway,
         assert (error.code(), "configuration" in error.str()) == (KafkaError.POLICY_VIOLATION, True)
 
 
-def test_http_routes_need_their_rights_and_health_routes_need_none(gateway, db):
+def test_http_routes_need_their_permissions_and_health_routes_need_none(gateway, db):
     def statuses(path, method="GET", body=None):
         logins = [None, ("billing", "wrong"), *((user, PASSWORD) for user in ("nobody", "billing", "viewer"))]
         return [request(gateway.admin_port, path, method, body, login).status for login in logins]
@@ -223,19 +223,19 @@ def test_commands_log_in_with_a_password_from_the_environment(gateway, db):
 
     status = ("status", "--admin", gateway.admin)
     assert "shop" in run(*status, "--user", "viewer").stdout
-    assert "lacks the right `describe` on the cluster" in run(*status, "--user", "billing").stderr
+    assert "lacks the permission `describe` on the cluster" in run(*status, "--user", "billing").stderr
     assert "LOGWEIR_PASSWORD" in run(*status).stderr
 
     secure = gateway.sasl_ssl
     tail = ("tail", db.topic("orders"), "--from-beginning", "-n1", "-b", secure.broker)
     tail += ("--tls-ca", secure.authority.certificate)
     assert '"id":1' in run(*tail, "--user", "billing").stdout
-    assert "lacks the right `read`" in run(*tail, "--user", "viewer").stderr
+    assert "lacks the permission `read`" in run(*tail, "--user", "viewer").stderr
     assert "the user or the password is wrong" in run(*tail, "--user", "billing", password="other").stderr
     assert "LOGWEIR_PASSWORD" in run(*tail).stderr
 
 
-def test_the_registry_extends_a_topics_rights_to_its_subjects(gateway, db):
+def test_the_registry_extends_a_topics_permissions_to_its_subjects(gateway, db):
     def call(user, path, method="GET", body=None):
         return request(gateway.admin_port, path, method, body, user and (user, PASSWORD))
 

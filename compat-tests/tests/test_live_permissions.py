@@ -7,7 +7,7 @@ from applying import apply, standing, text_of
 from harness import DEADLINE_SECONDS
 from harness.http import request
 from harness.process import LOOPBACK
-from harness.security import EVERY_RIGHT
+from harness.security import EVERY_PERMISSION
 from kafka_logins import Connection, trusting
 
 PASSWORD = "every-user-password"
@@ -53,12 +53,12 @@ def test_a_change_cannot_take_away_a_user_that_a_listener_needs(make_gateway):
     assert "`users` must keep that user" in apply(gateway, "users: {}", check=False).stderr
 
 
-def test_applying_takes_both_rights_and_the_document_takes_describe_configs(make_gateway):
-    rights = ("describe", "alter", "alter_configs")
-    users = {right: {"password": PASSWORD, "acls": [{"allow": right, "cluster": True}]} for right in rights}
+def test_applying_takes_both_permissions_and_the_document_takes_describe_configs(make_gateway):
+    permissions = ("describe", "alter", "alter_configs")
+    users = {name: {"password": PASSWORD, "acls": [{"allow": name, "cluster": True}]} for name in permissions}
     gateway = make_gateway({}).secure(users).start()
     config = {"users": gateway.config["users"]}
-    for user in rights:
+    for user in permissions:
         for path in ("/v1/config", "/v1/config?dry_run=true"):
             assert request(gateway.admin_port, path, "POST", config, (user, PASSWORD)).status == 403
     assert request(gateway.admin_port, "/v1/config", login=("describe", PASSWORD)).json()["document"] is None
@@ -85,7 +85,7 @@ def test_another_sites_page_changes_nothing_even_under_a_name_that_points_here(m
         {"Origin": f"http://{foreign}", "Host": foreign},
         {"Host": foreign},
     ]
-    takeover = text_of({"users": {"intruder": {"password": PASSWORD, "acls": EVERY_RIGHT}}})
+    takeover = text_of({"users": {"intruder": {"password": PASSWORD, "acls": EVERY_PERMISSION}}})
     changes = [("POST", "/v1/config"), ("POST", "/v1/sources/shop/pause"), ("POST", "/subjects/s/versions")]
     for method, path in [*changes, ("PUT", "/mode"), ("DELETE", "/config")]:
         for page in pages:
