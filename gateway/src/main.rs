@@ -5,6 +5,7 @@ mod cli;
 mod client_tls;
 mod cluster;
 mod config;
+mod connectors;
 mod http;
 mod listeners;
 mod logs;
@@ -80,7 +81,7 @@ enum Command {
     /// Pauses or resumes a source, or gets a stopped one going again
     #[command(subcommand)]
     Source(cli::source::Order),
-    /// Removes the replication slot and the publications that a PostgreSQL source created
+    /// Removes what a source created on its server, such as a replication slot and publications
     Teardown(cli::teardown::Args),
     /// Checks a bucket's checksums and the continuity of its offsets
     Verify(cli::verify::Args),

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::{SnapshotMode, SourceOptions};
+use crate::{SnapshotMode, SourceOptions};
 
 /// The position that stands for the end of the log.
-pub(crate) const END_POSITION: &str = "end";
+pub const END_POSITION: &str = "end";
 
 #[derive(Clone, Debug)]
 pub enum Command {
@@ -37,7 +37,7 @@ pub enum Command {
 }
 
 /// A command, and where to say what was done or why not.
-pub(crate) struct Request {
+pub struct Request {
     pub command: Command,
     pub reply: oneshot::Sender<Result<String, String>>,
 }
@@ -49,10 +49,10 @@ impl Request {
     }
 }
 
-/// An order to leave the checkpoint, kept until the source has carried it out.
+/// A command to leave the checkpoint, kept until the source has carried it out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Restart {
+pub enum Restart {
     Resnapshot,
     At(String),
 }
@@ -60,18 +60,18 @@ pub(crate) enum Restart {
 impl Restart {
     /// For a source with no checkpoint to go on from: the position that it was given, and whether it takes a snapshot.
     pub fn beginning<'a>(restart: Option<&'a Self>, options: &'a SourceOptions) -> (Option<&'a str>, bool) {
-        match (restart, &options.start) {
+        match (restart, &options.reading.start) {
             (Some(Self::Resnapshot), _) => (None, true),
             (Some(Self::At(position)), _) | (None, Some(position)) => {
                 (Some(position.as_str()).filter(|p| *p != END_POSITION), false)
             }
-            (None, None) => (None, !matches!(options.snapshot, SnapshotMode::Never | SnapshotMode::WholeLog)),
+            (None, None) => (None, !matches!(options.reading.snapshot, SnapshotMode::Never | SnapshotMode::WholeLog)),
         }
     }
 }
 
 /// Why a rebind is refused.
-pub(crate) fn not_drained(transaction: impl std::fmt::Display) -> String {
+pub fn not_drained(transaction: impl std::fmt::Display) -> String {
     format!(
         "the source is not drained: it stands inside the transaction {transaction}. Let it finish on the old server, or \
          order a new snapshot"

@@ -5,9 +5,6 @@ use std::fmt;
 use arrow_schema::ArrowError;
 use serde::{Deserialize, Serialize};
 
-pub(crate) const TLS_REMEDY: &str =
-    "set `tls.ca` to the authority that signed the server's certificate, and use a host name that the certificate has";
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     pub cause: String,
@@ -59,12 +56,12 @@ impl SourceError {
     }
 
     /// One error for all that stands in the way, if anything does.
-    pub(crate) fn unless_none(problems: Vec<Problem>) -> Result<(), Self> {
+    pub fn unless_none(problems: Vec<Problem>) -> Result<(), Self> {
         let (causes, remedies): (Vec<_>, Vec<_>) = problems.into_iter().map(|p| (p.cause, p.remedy)).unzip();
         if causes.is_empty() { Ok(()) } else { Err(Self::environment(causes.join("; "), remedies.join("; then "))) }
     }
 
-    pub(crate) fn gap(source: &str, cause: impl Into<String>) -> Self {
+    pub fn gap(source: &str, cause: impl Into<String>) -> Self {
         Self::Gap(Problem::new(cause, gap_remedy(source)))
     }
 
@@ -114,8 +111,14 @@ pub struct Finding {
     pub problem: Problem,
 }
 
+impl From<&SourceError> for Finding {
+    fn from(error: &SourceError) -> Self {
+        Self { severity: Severity::Error, problem: error.problem().clone() }
+    }
+}
+
 /// Quotes a name for a command that an operator will paste into a shell.
-pub(crate) fn shell_word(word: &str) -> String {
+pub fn shell_word(word: &str) -> String {
     if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "._-:,".contains(c)) {
         return word.to_owned();
     }

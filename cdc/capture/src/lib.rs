@@ -1,56 +1,52 @@
-//! What all sources share: their options, errors and status, the loop that keeps them running, and their interface
-//! to the gateway.
+//! What all sources share. It knows no database: each is a crate that implements [`Connector`].
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `connector` | The traits that a database implements, and the same without their types, for the gateway |
+//! | `options` | The keys that all sources have, and the URL of a server with a login |
+//! | `supervisor` | Keeps a [`Reader`] running: retries, stops and commands |
+//! | `buffer` | Gathers a reader's changes and state, and emits them together to an [`Output`] |
+//! | `output` | What the gateway implements on a journal |
+//! | [`snapshot`] | Merges the rows of tables into the stream of their changes |
+//! | `lineage` | Keeps hidden columns hidden through renames and copies |
+//! | `state` | What is stored beside a reader's checkpoint |
+//! | `status` | What a source tells its operator |
 
-mod backlog;
 mod backoff;
-mod capturing;
+mod buffer;
 mod command;
+mod connector;
 mod error;
-mod feed;
-mod ledger;
 mod lineage;
 mod memory;
-#[path = "../../mysql/src/lib.rs"]
-pub mod mysql;
 mod options;
 mod output;
-mod positions;
-#[path = "../../postgres/src/lib.rs"]
-pub mod postgres;
-mod reader;
-mod sink;
-mod snapshot;
+mod secret;
+mod session;
+pub mod snapshot;
 mod state;
 mod status;
-mod stop;
 mod supervisor;
-mod survey;
-mod tally;
-mod url;
 
-pub(crate) use capturing::{Capturing, End, Here, Pulse};
-pub use command::Command;
-pub(crate) use command::{END_POSITION, Request, Restart, not_drained};
-pub use error::{Finding, Problem, Severity, SourceError};
-pub(crate) use error::{TLS_REMEDY, shell_word};
-pub(crate) use feed::Feed;
-pub(crate) use ledger::Orders;
-pub use lineage::{Lineage, Traced};
+pub use backoff::Backoff;
+pub use buffer::{BuilderId, ChangeBuffer, TransactionMetadata};
+pub use command::{Command, END_POSITION, Request, Restart, not_drained};
+pub use connector::{
+    AnyOptions, Connector, ConnectorKind, KeyError, NoOptions, OptionGroup, Options, Reader, SessionEnd, StateReader,
+    Survey, Teardown, TornDown,
+};
+pub use error::{Finding, Problem, Severity, SourceError, shell_word};
+pub use lineage::{Format1Table, Lineage, Traced};
 pub use memory::{MemoryPool, MemoryShare};
 pub use options::{
-    Operation, Selection, SnapshotFilter, SnapshotMode, SnapshotOptions, SourceOptions, TlsMode, TlsOptions,
+    DatabaseUrl, Host, Operation, ReadOptions, RecordOptions, Selection, SnapshotFilter, SnapshotMode, SnapshotOptions,
+    SourceOptions, TLS_REMEDY, TlsMode, TlsOptions, duration,
 };
-pub(crate) use output::Slot;
-pub use positions::{LookupError, PositionIndex};
-pub use reader::{check, check_standing, check_start};
-pub use sink::{Emission, Sink};
-pub(crate) use state::{decode, digest, put};
-pub use status::{IdleSlot, SnapshotProgress, SourceState, SourceStatus};
-pub(crate) use status::{Shared, now_us};
-pub use supervisor::{Attached, Source, SourceHandle};
-pub use survey::{Survey, survey};
-pub(crate) use tally::Tally;
-
-pub use self::backoff::Backoff;
-pub use self::url::{DatabaseUrl, Host, Secret};
-pub use crate::snapshot::holds_values;
+pub use output::{Appender, CaptureStep, CommitWatch, Output, Recovery, TopicQueries};
+pub use secret::Secret;
+pub use session::{HeartbeatTimer, LogPosition, Session};
+pub use state::{
+    CaptureState, Intervention, LookupError, PositionIndex, PositionSyntax, StoredCommands, decode, digest, put,
+};
+pub use status::{IdleSlot, LogRetention, SharedStatus, SnapshotProgress, SourceState, SourceStatus, now_us};
+pub use supervisor::{Attached, SourceHandle, Supervisor};

@@ -1,155 +1,92 @@
-//! The open batches of a source, one for each table that has changes.
+//! Where a source's changes go. The gateway implements these on a journal.
 //!
-//! Invariant: the order of records in a topic never depends on where batches happen to end, or a replay would give
-//! other offsets. So of the tables that may share a topic, only one has an open batch at a time.
+//! They are object-safe, so that no reader is generic and each is compiled in its own crate. None is called for each row.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
-use arrow_schema::ArrowError;
-use change::{Blueprint, ChangeBuilder, Content, TableName, TableSchema};
+use async_trait::async_trait;
+use bytes::Bytes;
+use change::state::{State, StateChanges};
+use change::{Origin, TableSchema};
+use events::route::ColumnOptions;
 
-use crate::{MemoryPool, MemoryShare};
+use crate::SourceError;
 
-/// A source emits its open batches once they fill its share: 1 MiB, or less while many sources are busy.
-static OPEN_BATCHES: MemoryPool = MemoryPool::new(16 << 20, 128 << 10, 1 << 20);
-
-struct BatchShare(MemoryShare);
-
-impl Default for BatchShare {
-    fn default() -> Self {
-        Self(MemoryShare::of(&OPEN_BATCHES))
-    }
-}
-
-/// Names a table's builder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Slot(usize);
-
-struct Entry {
-    table: TableName,
-    blueprint: Blueprint,
-    /// Only the first tables keep theirs between batches.
-    builder: Option<Box<ChangeBuilder>>,
-    topic: Option<Arc<str>>,
-    counted_bytes: usize,
-}
-
+/// One atomic step of a source: after a crash, all of it is in the journal or none.
 #[derive(Default)]
-pub(super) struct Output {
-    entries: Vec<Entry>,
-    slots: HashMap<(Content, TableName), Slot>,
-    free: Vec<Slot>,
-    /// The open batch of each topic. A table whose rows choose their topic is under `None`, and is then the only one.
-    open: HashMap<Option<Arc<str>>, Slot>,
-    current: Option<Slot>,
-    /// The table that closed the last large batch, until it opens its next.
-    busiest: Option<Slot>,
-    closed: Vec<(TableName, RecordBatch)>,
-    size_bytes: usize,
-    share: BatchShare,
+pub struct CaptureStep {
+    /// Tables that need their topic, even while they are empty.
+    pub tables: Vec<TableSchema>,
+    pub batches: Vec<RecordBatch>,
+    pub state: StateChanges,
+    /// Whether it depends on anything but the log, so that it must be committed before it is served.
+    pub decision: bool,
+    /// Set if its reads replace rows whose changes were missed. It is the same for all chunks of one job.
+    pub repair: Option<u64>,
 }
 
-/// What a batch costs beyond its values, so that many tiny ones also reach the size bound.
-const BATCH_OVERHEAD_BYTES: usize = 2048;
+/// Gives a key's durable value, and how long the next commit has been waiting.
+pub type CommitWatch = Box<dyn Fn() -> (Option<Bytes>, Duration) + Send>;
 
-/// A table with a batch of this size is likely to be in a backlog, and to fill the next one too.
-const LARGE_BATCH_BYTES: usize = 512 << 10;
+/// Adds to a journal.
+#[async_trait]
+pub trait Appender {
+    /// Waits while the journal's tail is full.
+    async fn append(&mut self, step: CaptureStep) -> Result<(), SourceError>;
 
-/// An empty builder takes about 7 KB.
-const IDLE_BUILDERS_MAX: usize = 256;
+    /// Appends a delete for each key of `tables` that is live in its topic and has no record at `since_sequence` or later.
+    async fn delete_vanished(
+        &mut self,
+        tables: &[TableSchema],
+        since_sequence: u64,
+        origin: &Origin<'_>,
+        tombstones: bool,
+    ) -> Result<(), SourceError>;
 
-impl Output {
-    pub fn slot(&self, content: Content, table: &TableName) -> Option<Slot> {
-        self.slots.get(&(content, table.clone())).copied()
-    }
+    /// Waits until all that was appended is durable.
+    async fn commit(&mut self) -> Result<(), SourceError>;
 
-    pub fn add(&mut self, table: &TableSchema, topic: Option<Arc<str>>, tombstones: bool) -> Result<Slot, ArrowError> {
-        let blueprint = Blueprint::new(table, tombstones)?;
-        let entry = Entry { table: table.name.clone(), blueprint, builder: None, topic, counted_bytes: 0 };
-        let slot = self.free.pop().unwrap_or(Slot(self.entries.len()));
-        match self.entries.get_mut(slot.0) {
-            Some(reused) => *reused = entry,
-            None => self.entries.push(entry),
-        }
-        self.slots.insert((table.content, table.name.clone()), slot);
-        Ok(slot)
-    }
-
-    /// Ends a table's schema version. Its slot must not be used again.
-    pub fn forget(&mut self, table: &TableName) -> Result<(), ArrowError> {
-        if let Some(slot) = self.slots.remove(&(Content::Rows, table.clone())) {
-            self.close_all()?;
-            self.free.push(slot);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub fn builder(&mut self, slot: Slot) -> Result<&mut ChangeBuilder, ArrowError> {
-        if self.current != Some(slot) {
-            self.switch_to(slot)?;
-        }
-        let Entry { blueprint, builder, .. } = &mut self.entries[slot.0];
-        Ok(builder.get_or_insert_with(|| Box::new(blueprint.clone().into_builder())))
-    }
-
-    fn switch_to(&mut self, slot: Slot) -> Result<(), ArrowError> {
-        self.count_current();
-        let topic = self.entries[slot.0].topic.clone();
-        if topic.is_none() || self.open.contains_key(&None) {
-            self.close_all()?;
-        }
-        match self.open.insert(topic, slot) {
-            Some(other) if other != slot => self.close(other)?,
-            Some(_) | None => {}
-        }
-        self.current = Some(slot);
-        if self.busiest.take_if(|busiest| *busiest == slot).is_some() {
-            self.entries[slot.0].builder.iter_mut().for_each(|builder| builder.expect_as_much());
-        }
-        Ok(())
-    }
-
-    fn count_current(&mut self) {
-        if let Some(slot) = self.current {
-            let entry = &mut self.entries[slot.0];
-            let size_bytes = entry.builder.as_ref().map_or(0, |builder| builder.size_bytes());
-            self.size_bytes += size_bytes - entry.counted_bytes;
-            entry.counted_bytes = size_bytes;
-        }
-    }
-
-    pub fn is_full(&mut self) -> bool {
-        self.count_current();
-        self.share.0.is_filled_by(self.size_bytes)
-    }
-
-    fn close(&mut self, slot: Slot) -> Result<(), ArrowError> {
-        let entry = &mut self.entries[slot.0];
-        if std::mem::take(&mut entry.counted_bytes) >= LARGE_BATCH_BYTES {
-            self.busiest = Some(slot);
-        }
-        if let Some(builder) = entry.builder.as_mut().filter(|builder| !builder.is_empty()) {
-            self.closed.push((entry.table.clone(), builder.finish()?));
-            self.size_bytes += BATCH_OVERHEAD_BYTES;
-        }
-        if slot.0 >= IDLE_BUILDERS_MAX {
-            entry.builder = None;
-        }
-        Ok(())
-    }
-
-    fn close_all(&mut self) -> Result<(), ArrowError> {
-        self.count_current();
-        self.current = None;
-        std::mem::take(&mut self.open).into_values().try_for_each(|slot| self.close(slot))
-    }
-
-    pub fn take(&mut self) -> Result<Vec<(TableName, RecordBatch)>, ArrowError> {
-        self.close_all()?;
-        self.share.0.note_emptied(std::mem::take(&mut self.size_bytes));
-        Ok(std::mem::take(&mut self.closed))
-    }
+    /// For use from another task.
+    fn watch_commits(&self, key: &'static str) -> CommitWatch;
 }
+
+/// Goes on after a stop, so that no offset that was served comes to mean another change.
+#[async_trait]
+pub trait Recovery {
+    /// The state as of the last step.
+    fn state(&self) -> State;
+
+    /// Names the server and the options under which the following changes are read. Before the horizon, another
+    /// fingerprint than the last makes the offsets jump.
+    async fn bind(&mut self, fingerprint: &str) -> Result<(), SourceError>;
+
+    /// False from an unclean stop until the horizon is passed or the offsets jump.
+    fn is_settled(&self) -> bool;
+
+    fn pass_horizon(&mut self);
+
+    async fn jump(&mut self) -> Result<(), SourceError>;
+}
+
+/// Says what becomes of a table in its topic.
+#[async_trait]
+pub trait TopicQueries {
+    /// The topic of all of a table's changes, or `None` if each row's values choose it.
+    fn topic_of(&mut self, table: &TableSchema) -> Result<Option<Arc<str>>, SourceError>;
+
+    /// Says which columns must never be stored as the database has them.
+    fn column_rules(&self) -> &ColumnOptions;
+
+    /// A warning, if the table's events are without some of its columns for their types.
+    fn omissions(&self, table: &TableSchema) -> Option<String>;
+
+    /// The table of each partition's last record, as it is stored there. The oldest comes first.
+    async fn newest_definitions(&mut self) -> Result<Vec<TableSchema>, SourceError>;
+}
+
+/// All that a source needs of its journal.
+pub trait Output: Appender + Recovery + TopicQueries + Send + Sync + 'static {}
+
+impl<T: Appender + Recovery + TopicQueries + Send + Sync + 'static> Output for T {}

@@ -7,13 +7,14 @@
 //! is then streamed, and streaming gives the verdict.
 
 use bytes::Bytes;
+use capture::SourceError;
 use postgres_protocol::escape::escape_literal;
 
 use super::Lsn;
 use super::client::{Client, Mode, values};
 use super::pgoutput::Malformed;
 use super::server::Server;
-use crate::{SourceError, SourceOptions};
+use crate::Options;
 
 const STEP_BYTES: u64 = 1 << 30;
 /// A backlog below one part in this many of a step is streamed: every step decodes some log a second time.
@@ -39,8 +40,8 @@ pub(super) struct Step {
 }
 
 impl CatchUp {
-    pub fn next_step(&self, options: &SourceOptions, from: Lsn, log_end: Lsn) -> Option<Step> {
-        let step_bytes = options.postgres.slot.catch_up_bytes.map_or(STEP_BYTES, |size| size.as_u64());
+    pub fn next_step(&self, options: &Options, from: Lsn, log_end: Lsn) -> Option<Step> {
+        let step_bytes = options.records.slot.catch_up_bytes.map_or(STEP_BYTES, |size| size.as_u64());
         let behind = log_end.0.saturating_sub(from.0);
         let pays = step_bytes > 0 && behind > step_bytes / BACKLOGS_PER_STEP && from >= self.streams_until;
         pays.then(|| Step { from, to: Lsn(from.0 + behind.min(step_bytes)), log_end })
@@ -61,7 +62,7 @@ impl CatchUp {
 impl Step {
     /// A connection on which the step's rows will arrive. `from` must be committed in the journal.
     pub async fn start(self, server: &Server, publications: &str) -> Result<Client, SourceError> {
-        let (Self { from, to, .. }, slot) = (self, escape_literal(&server.endpoint.options.slot_name()));
+        let (Self { from, to, .. }, slot) = (self, escape_literal(&server.endpoint.options.records.slot_name()));
         let publications = escape_literal(publications);
         let mut client = server.endpoint.connect(Mode::Queries).await?;
         // A step holds a snapshot, so the server ends it when the reader stalls or has gone.

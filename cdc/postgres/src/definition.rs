@@ -15,7 +15,7 @@ use super::pgoutput::{Relation, RelationColumn};
 use super::server::Server;
 use super::structure::{self, Structure};
 use super::types::{self, Attribute, TypeCatalog};
-use crate::SourceOptions;
+use crate::Options;
 
 /// Changes when a table's columns do. `c` is its row of `pg_class`.
 pub(super) const SIGNATURE: &str = "(SELECT coalesce(string_agg(concat_ws(':', attnum, attname, atttypid, atttypmod), ',' ORDER BY attnum), '') \
@@ -101,7 +101,7 @@ impl Facts {
              LEFT JOIN published p ON p.schemaname = n.nspname AND p.tablename = c.relname
              WHERE c.oid = ANY ($1::oid[])"
         );
-        let [all, inserts] = server.endpoint.options.publication_names();
+        let [all, inserts] = server.endpoint.options.records.publication_names();
         let tables: Vec<Self> = client.select(&sql, &[&array(oids), &all, &inserts]).await?;
         Ok(tables.into_iter().map(|facts| (facts.oid, facts)).collect())
     }
@@ -122,7 +122,7 @@ impl Facts {
     }
 
     /// The table as a snapshot reads it. `relation` is [`Self::relation`].
-    pub fn schema(&self, options: &SourceOptions, relation: Relation, types: &TypeCatalog) -> TableSchema {
+    pub fn schema(&self, options: &Options, relation: Relation, types: &TypeCatalog) -> TableSchema {
         self.structure.schema(options, relation, &self.defaults, types)
     }
 }
@@ -147,7 +147,7 @@ impl Structure {
 
     pub fn schema(
         &self,
-        options: &SourceOptions,
+        options: &Options,
         relation: Relation,
         defaults: &Defaults,
         types: &TypeCatalog,
@@ -172,7 +172,7 @@ pub(super) async fn load_type_rows(client: &mut Client, relations: Vec<&Relation
 
 impl Definition {
     pub fn new(
-        options: &SourceOptions,
+        options: &Options,
         relation: Relation,
         (numbers, key): (&[Number], Vec<usize>),
         evidence: Evidence,
@@ -193,8 +193,8 @@ impl Definition {
         let schema = TableSchema {
             engine: Engine::Postgres,
             content: Content::Rows,
-            source: options.name.clone(),
-            database: options.database().to_owned(),
+            source: options.source.name.clone(),
+            database: options.url.database_or_user().to_owned(),
             name: relation.name.clone(),
             id: Some(TableId(relation.oid.into())),
             columns: relation.columns.iter().zip(numbers).enumerate().map(column).collect(),

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use capture::Format1Table;
 use change::state::{State, entries};
 use change::{TableId, TableName, TableSchema};
 use serde::Deserialize;
@@ -18,10 +19,11 @@ struct Definition {
     schema: TableSchema,
 }
 
-/// Each table's name and id, and its definition if the log has had a change of it.
-pub(crate) fn tables(state: &State) -> impl Iterator<Item = (TableName, (TableId, Option<TableSchema>))> {
+pub(crate) fn tables(state: &State) -> Vec<Format1Table> {
     let definitions = entries(state, "relations/").filter_map(|(_, value)| serde_json::from_slice(value).ok());
     let mut schemas: HashMap<_, _> = definitions.map(|it: Definition| (it.relation.oid, it.schema)).collect();
     let members = entries(state, "members/").filter_map(|(_, value)| serde_json::from_slice(value).ok());
-    members.map(move |Member { oid, name }| (name, (TableId(oid.into()), schemas.remove(&oid))))
+    members
+        .map(|Member { oid, name }| Format1Table { name, id: TableId(oid.into()), definition: schemas.remove(&oid) })
+        .collect()
 }

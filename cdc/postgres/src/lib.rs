@@ -1,12 +1,12 @@
 //! PostgreSQL, through logical replication with `pgoutput`.
 //!
-//! `wal` gives the messages that `pgoutput` decodes, streamed or by `catch_up`, and `capture` turns them into changes.
+//! `wal` gives the messages that `pgoutput` decodes, streamed or by `catch_up`, and `reader` turns them into changes.
 //! Values arrive as text, from the log and from `snapshot` alike, so `types` gives both the same stored value. `server`
 //! keeps the slot and the publications, and `ownership` says which are the source's own.
 
-mod capture;
 mod catch_up;
 mod client;
+mod connector;
 mod definition;
 mod evidence;
 mod format_1;
@@ -14,6 +14,7 @@ mod lsn;
 mod options;
 mod ownership;
 mod pgoutput;
+mod reader;
 mod server;
 mod snapshot;
 mod structure;
@@ -21,10 +22,8 @@ mod trigger;
 pub mod types;
 mod wal;
 
-pub(crate) use capture::{Reader, check_rebind, transaction_to_skip};
-pub(crate) use format_1::tables as format_1_tables;
+pub use connector::Postgres;
 pub use lsn::Lsn;
 pub use options::{PostgresOptions, PublicationMode, PublicationOptions, SlotOptions};
-pub use ownership::{Teardown, TornDown, tear_down};
-pub(crate) use ownership::{check_holdings, show_remains, watch_remains};
-pub(crate) use server::{check, tables};
+
+type Options = capture::Options<Postgres>;

@@ -1,16 +1,19 @@
 //! The options that only a PostgreSQL source has.
 
 use bytesize::ByteSize;
+use capture::{KeyError, Selection};
 use change::TableName;
 use serde::{Deserialize, Serialize};
 
-use crate::{Selection, SourceOptions};
+use crate::Options;
 
 /// The server cuts longer names short.
 const NAME_MAX_BYTES: usize = 63;
 const INSERTS_SUFFIX: &str = "_inserts";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+/// All of these are in the fingerprint, but for `slot.catch_up_bytes`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct PostgresOptions {
     pub schemas: Selection,
     pub slot: SlotOptions,
@@ -59,43 +62,49 @@ pub enum PublicationMode {
 }
 
 impl PostgresOptions {
-    pub fn check_slot_name(name: &str) -> Result<(), String> {
-        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
-        let valid = (1..=NAME_MAX_BYTES).contains(&name.len()) && name.chars().all(allowed);
-        valid
-            .then_some(())
-            .ok_or_else(|| format!("a slot's name has 1 to {NAME_MAX_BYTES} lower-case letters, digits and `_`"))
+    pub(crate) fn check(&self) -> Result<(), KeyError> {
+        if let Some(name) = &self.slot.name {
+            Self::check_slot_name(name).map_err(|message| KeyError::new(&["slot", "name"], message))?;
+        }
+        let step_sizes = ByteSize::mib(1)..=ByteSize::gib(64);
+        if self.slot.catch_up_bytes.is_some_and(|size| size.as_u64() != 0 && !step_sizes.contains(&size)) {
+            let message = "must be from 1MiB to 64GiB, or 0 to stream every backlog";
+            return Err(KeyError::new(&["slot", "catch_up_bytes"], message));
+        }
+        if let Some(name) = &self.publication.name {
+            Self::check_publication_name(name).map_err(|message| KeyError::new(&["publication", "name"], message))?;
+        }
+        Ok(())
     }
 
-    pub fn check_catch_up_bytes(size: ByteSize) -> Result<(), String> {
-        let valid = size.as_u64() == 0 || (ByteSize::mib(1)..=ByteSize::gib(64)).contains(&size);
-        valid.then_some(()).ok_or_else(|| "must be from 1MiB to 64GiB, or 0 to stream every backlog".to_owned())
+    pub(crate) fn check_slot_name(name: &str) -> Result<(), String> {
+        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+        if !(1..=NAME_MAX_BYTES).contains(&name.len()) || !name.chars().all(is_allowed) {
+            return Err(format!("a slot's name has 1 to {NAME_MAX_BYTES} lower-case letters, digits and `_`"));
+        }
+        Ok(())
     }
 
-    pub fn check_publication_name(name: &str) -> Result<(), String> {
+    pub(crate) fn check_publication_name(name: &str) -> Result<(), String> {
         let most = NAME_MAX_BYTES - INSERTS_SUFFIX.len();
-        let valid = (1..=most).contains(&name.len()) && !name.contains('\0');
-        valid.then_some(()).ok_or_else(|| format!("a publication's name has 1 to {most} bytes"))
-    }
-}
-
-impl SourceOptions {
-    pub(crate) fn database(&self) -> &str {
-        self.url.database.as_deref().unwrap_or(&self.url.user)
+        if !(1..=most).contains(&name.len()) || name.contains('\0') {
+            return Err(format!("a publication's name has 1 to {most} bytes"));
+        }
+        Ok(())
     }
 
     /// The options that a server is opened with have both names filled in, from the source's holdings.
-    pub(super) fn slot_name(&self) -> String {
-        self.postgres.slot.name.clone().unwrap_or_default()
+    pub(crate) fn slot_name(&self) -> String {
+        self.slot.name.clone().unwrap_or_default()
     }
 
     /// The publication of all changes, and the one for tables of which only inserts can be published.
-    pub(super) fn publication_names(&self) -> [String; 2] {
-        let name = self.postgres.publication.name.clone().unwrap_or_default();
+    pub(crate) fn publication_names(&self) -> [String; 2] {
+        let name = self.publication.name.clone().unwrap_or_default();
         [name.clone(), name + INSERTS_SUFFIX]
     }
+}
 
-    pub(super) fn selects(&self, table: &TableName) -> bool {
-        self.postgres.schemas.selects(&table.namespace) && self.tables.selects(&table.to_string())
-    }
+pub(crate) fn selects(options: &Options, table: &TableName) -> bool {
+    options.records.schemas.selects(&table.namespace) && options.source.records.tables.selects(&table.to_string())
 }

@@ -1,8 +1,10 @@
-//! Reads tables for snapshots. `crate::snapshot` says why the rows can be merged with the log.
+//! Reads tables for snapshots. `capture::snapshot` says why the rows can be merged with the log.
 
 use std::time::{Duration, Instant};
 
-use change::{Engine, RowBuilder, Rows, TableSchema};
+use capture::SourceError;
+use capture::snapshot::{ChunkSender, ChunkSize, Cursor, Cut, Hold, Job, Piece, SqlQuoting, WholeTable};
+use change::{RowBuilder, Rows, TableSchema};
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -11,11 +13,20 @@ use super::client::{Client, Error, Mode, ROLES_PATH, VALUES_PATH, array, identif
 use super::definition::{Facts, SIGNATURE};
 use super::server::Server;
 use super::types::TextDecoder;
-use crate::SourceError;
-use crate::snapshot::{ChunkSize, Cursor, Cut, Hold, Job, Outbox, Piece, WholeTable, check_condition};
 
 const POLL: Duration = Duration::from_millis(5);
 const WRITERS_POLL: Duration = Duration::from_millis(50);
+
+/// Refuses a condition that could leave the parentheses that it is given.
+pub(crate) fn check_condition(condition: &str) -> Result<(), String> {
+    let quoting = SqlQuoting {
+        has_backslash_escapes: false,
+        has_backquotes: false,
+        has_dollar_quotes: true,
+        has_hash_comments: false,
+    };
+    capture::snapshot::check_condition(condition, quoting)
+}
 
 /// A job, with what it takes to read its table.
 pub(super) struct Scan {
@@ -46,7 +57,7 @@ pub(super) async fn read(
     server: &Server,
     scans: Vec<Scan>,
     hold: Hold<Client>,
-    out: &mut Outbox<Lsn>,
+    out: &mut ChunkSender<Lsn>,
 ) -> Result<bool, SourceError> {
     let (mut client, time_max) = match hold {
         Hold::Since(view, time_max) => (*view, Some(time_max)),
@@ -70,7 +81,7 @@ pub(super) async fn read(
     }
     let (started, mut visible, mut finished) = (Instant::now(), Visible::default(), true);
     for scan in &scans {
-        let mut table = TableReader::new(scan, server.endpoint.options.snapshots.chunk_rows as usize)?;
+        let mut table = TableReader::new(scan, server.endpoint.options.source.reading.snapshots.chunk_rows as usize)?;
         out.begin(scan.job.id, &scan.schema, scan.identity.clone())?;
         let mut is_last = false;
         // Past its time a view still serves the tables without a key, since only it keeps their rows from repeating.
@@ -154,9 +165,7 @@ pub(super) struct TableReader<'a> {
 
 impl<'a> TableReader<'a> {
     pub fn new(scan: &'a Scan, rows_max: usize) -> Result<Self, SourceError> {
-        if let Some(Err(cause)) =
-            scan.job.condition.as_deref().map(|condition| check_condition(condition, Engine::Postgres))
-        {
+        if let Some(Err(cause)) = scan.job.condition.as_deref().map(check_condition) {
             return Err(SourceError::data(cause, "correct the condition"));
         }
         let (decoder, cursor) = (TextDecoder::new(&scan.schema.columns), scan.job.cursor.clone());
@@ -268,7 +277,7 @@ impl<'a> TableReader<'a> {
         Ok(self.next_by_key(client, Some(last)).await?.rows)
     }
 
-    async fn read_whole(&self, client: &mut Client, out: &mut Outbox<Lsn>) -> Result<(), SourceError> {
+    async fn read_whole(&self, client: &mut Client, out: &mut ChunkSender<Lsn>) -> Result<(), SourceError> {
         let (mut table, sql) =
             (WholeTable::new(&self.scan.schema, &self.cursor, self.rows_max), self.select(Vec::new()));
         self.set_path(client).await?;

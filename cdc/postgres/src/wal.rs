@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
+use capture::{SourceError, now_us};
 use futures::FutureExt;
 use tokio::io::{AsyncWriteExt, WriteHalf};
 use tokio::sync::watch;
@@ -17,7 +18,6 @@ use super::catch_up::{self, Step};
 use super::client::{Client, Error, Frames, Mode, ServerError, Socket, identifier};
 use super::pgoutput::{EPOCH_US, Input, Malformed};
 use super::server::Server;
-use crate::{SourceError, now_us};
 
 /// Each report asks for an answer, which says where the log ends. That is how a quiet database passes the horizon.
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
@@ -76,7 +76,7 @@ impl Wal {
         let silence_max = if server.version < 150_000 { OLD_SERVER_SILENCE_MAX } else { SILENCE_MAX };
         // The reader meets the same failure as the reporter, and tells of it.
         let reporter = step.is_none().then(|| tokio::spawn(report(writer, committed, leaving).map(drop)));
-        let source = server.endpoint.options.name.clone();
+        let source = server.endpoint.options.source.name.clone();
         Ok(Self { frames, step, received_bytes: 0, reporter, source, silence_max, silent_since: None })
     }
 
@@ -132,7 +132,7 @@ async fn start_streaming(server: &Server, publications: &str, from: Lsn) -> Resu
     let mut client = server.endpoint.connect(Mode::Replication).await?;
     // This grammar knows only plain strings.
     let names = format!("'{}'", publications.replace('\'', "''"));
-    let slot = identifier(&options.slot_name());
+    let slot = identifier(&options.records.slot_name());
     let sql = format!(
         "START_REPLICATION SLOT {slot} LOGICAL {from} (proto_version '1', publication_names {names}, messages 'true')"
     );
@@ -140,7 +140,7 @@ async fn start_streaming(server: &Server, publications: &str, from: Lsn) -> Resu
     loop {
         match client.frames.next().await? {
             (b'W', _) => return Ok(client),
-            (b'E', fields) => return Err(explain(&options.name, ServerError::parse(&fields))),
+            (b'E', fields) => return Err(explain(&options.source.name, ServerError::parse(&fields))),
             _ => {}
         }
     }

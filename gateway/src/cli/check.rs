@@ -27,8 +27,8 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
                 History::default()
             }
         };
-        let mut findings = capture::check(&source.options.as_stored(&history.state)).await;
-        findings.extend(capture::check_standing(&source.options, || history.latest()).await);
+        let mut findings = source.options.check(&history.state).await;
+        findings.extend(source.options.check_history(&history).await);
         let errors_before = errors;
         for finding in &findings {
             errors += usize::from(finding.severity == Severity::Error);

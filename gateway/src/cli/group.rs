@@ -44,7 +44,7 @@ pub struct Reset {
     /// To the first record at or after a time: 2030-01-31T14:05:00Z, "15m ago", or milliseconds since 1970
     #[arg(long, value_name = "TIME", group = "to", value_parser = moment::parse, allow_hyphen_values = true)]
     to_time: Option<i64>,
-    /// To the first record at or after a GTID, a file:offset or an LSN
+    /// To the first record at or after a position in the source's log
     #[arg(long, value_name = "POSITION", group = "to")]
     to_position: Option<String>,
     /// To the oldest record

@@ -1,5 +1,7 @@
 //! What a bucket knows of a source, for the commands that work without a gateway.
 
+use async_trait::async_trait;
+use capture::StateReader;
 use change::state::State;
 use tiered_storage::{Bucket, Inspector};
 
@@ -25,9 +27,12 @@ impl History {
         }
         Ok(history)
     }
+}
 
+#[async_trait]
+impl StateReader for History {
     /// An older state makes a slot seem another's, which is the safe side.
-    pub async fn latest(&self) -> State {
+    async fn latest(&self) -> State {
         let Some(bucket) = &self.bucket else { return State::new() };
         bucket.journal_state(&self.journal).await.unwrap_or_else(|_| self.state.clone())
     }

@@ -16,7 +16,7 @@ pub struct Args {
     /// The partition of --offset
     #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "position")]
     partition: u32,
-    /// Print each partition's first offset at or after this GTID or file:offset
+    /// Print each partition's first offset at or after this position in the source's log
     #[arg(long, value_name = "POSITION", group = "wanted")]
     position: Option<String>,
     #[command(flatten)]

@@ -39,7 +39,7 @@ pub enum Order {
     Skip {
         #[command(flatten)]
         target: Target,
-        /// The transaction's GTID or file:offset, as the error gives it
+        /// The transaction's position, as the error gives it
         position: String,
     },
     /// Goes on without one table, until `logweir snapshot` backfills it
@@ -53,7 +53,7 @@ pub enum Order {
     Rebind {
         #[command(flatten)]
         target: Target,
-        /// The GTID set that is already delivered, a file:offset, or `end`
+        /// The position up to which changes are already delivered, as in `start`, or `end`
         #[arg(long, value_name = "POSITION")]
         position: String,
     },

@@ -4,9 +4,7 @@ use std::convert::Infallible;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use capture::postgres::{Teardown, TornDown, tear_down};
-use capture::{DatabaseUrl, Secret};
-use change::Engine;
+use capture::{Secret, Teardown, TornDown};
 use serde_json::json;
 use tiered_storage::Series;
 
@@ -14,7 +12,8 @@ use super::admin::{Admin, Passing};
 use super::history::History;
 use super::say;
 use super::table::{items, text};
-use crate::config::{self, Config, Former};
+use crate::config::{self, Config, PastSource, SourceConfig};
+use crate::connectors;
 
 // URLs are checked later, because clap repeats a value that it refuses.
 #[derive(Debug, clap::Args)]
@@ -86,31 +85,41 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The kinds of source that keep something on their servers.
+fn kinds_with_remains() -> String {
+    connectors::names(|kind| kind.remains.is_some())
+}
+
 fn only_source(config: &Config) -> anyhow::Result<&str> {
-    let on_postgres = config.sources.iter().filter(|source| source.options.url.engine == Engine::Postgres);
-    match on_postgres.collect::<Vec<_>>()[..] {
+    let candidates = config.sources.iter().filter(|source| source.options.kind().remains.is_some());
+    match candidates.collect::<Vec<_>>()[..] {
         [only] => Ok(&only.options.name),
-        [] => bail!("there is no PostgreSQL source: give its URL, or the name of a removed one"),
-        _ => bail!("there are several PostgreSQL sources: name one with --source"),
+        [] => bail!("there is no {} source: give its URL, or the name of a removed one", kinds_with_remains()),
+        _ => bail!("there are several {} sources: name one with --source", kinds_with_remains()),
     }
 }
 
 async fn without_gateway(args: &Args, config: &Config, name: &str, url: Option<&Secret>) -> anyhow::Result<TornDown> {
-    let url = url.map(|url| url.reveal().parse::<DatabaseUrl>()).transpose().map_err(anyhow::Error::msg)?;
+    let given = url.map(|url| SourceConfig::options_at(name, url.reveal())).transpose().map_err(anyhow::Error::msg)?;
     let history = History::read(config, name).await?;
-    let former = match (config.sources.iter().find(|source| source.options.name == name), &history.bucket) {
-        (Some(source), _) => Some(Former { options: source.options.clone(), can_log_in: true }),
-        (None, Some(bucket)) => Former::find(&bucket.versions(Series::Configuration), name).await?,
+    let past = match (config.sources.iter().find(|source| source.options.name == name), &history.bucket) {
+        (Some(source), _) => Some(PastSource { options: source.options.clone(), can_log_in: true }),
+        (None, Some(bucket)) => PastSource::find(&bucket.versions(Series::Configuration), name).await?,
         (None, None) => None,
     };
-    let options = Former::reach(former, name, url).with_context(|| match history.state.is_empty() {
-        true => format!("there is no such PostgreSQL source in the configuration, or in {}", config.storage.url),
-        false => format!("the login of {name} is not known here: give --url, or leave out --config and --storage to ask the running gateway"),
-    })?;
-    ensure!(
-        options.url.engine == Engine::Postgres,
-        "{name} is not a PostgreSQL source, and keeps nothing on its server"
-    );
+    let kinds = kinds_with_remains();
+    let Some(options) = PastSource::reach(past, given) else {
+        ensure!(
+            !history.state.is_empty(),
+            "there is no such {kinds} source in the configuration, or in {}",
+            config.storage.url
+        );
+        bail!(
+            "the login of {name} is not known here: give --url, or leave out --config and --storage to ask the running \
+             gateway"
+        );
+    };
+    ensure!(options.kind().remains.is_some(), "{name} is not a {kinds} source, and keeps nothing on its server");
     let how = Teardown { is_dry_run: args.dry_run, drops_adopted: args.adopted };
-    Ok(tear_down(&options, || history.latest(), how).await?)
+    Ok(options.tear_down(&history, how).await?)
 }

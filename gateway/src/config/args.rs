@@ -13,7 +13,7 @@ use super::{Config, SourceConfig, address, read_text, source, storage};
 // The values are checked in `load`, because clap repeats a value that it refuses, and one may be a URL with a password.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Args {
-    /// A database to capture, as mysql://user:password@host:3306/database; the source is named after the database
+    /// A database to capture, as SCHEME://user:password@host:port/database; the source is named after the database
     #[arg(value_name = "URL", value_parser = |text: &str| Ok::<_, Infallible>(Secret::new(text)))]
     url: Option<Secret>,
     /// The YAML configuration file; flags override it

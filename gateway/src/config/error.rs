@@ -31,6 +31,10 @@ impl ConfigError {
         Self { path: VecDeque::new(), line: None, message: message.into() }
     }
 
+    pub fn unknown_key(key: &str, known: &[&str]) -> Self {
+        Self::new(format!("unknown key; {}", suggest(key, "the keys here are", known))).under(key)
+    }
+
     pub fn on_line(mut self, line: usize) -> Self {
         self.line.get_or_insert(line);
         self
@@ -105,7 +109,7 @@ impl serde::de::Error for ConfigError {
     }
 
     fn unknown_field(key: &str, keys: &'static [&'static str]) -> Self {
-        Self::new(format!("unknown key; {}", suggest(key, "the keys here are", keys))).under(key)
+        Self::unknown_key(key, keys)
     }
 
     fn missing_field(key: &'static str) -> Self {

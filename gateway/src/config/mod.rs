@@ -4,13 +4,14 @@ mod address;
 mod args;
 mod cluster;
 mod compression;
+mod connector_keys;
 mod decode;
 mod difference;
 mod document;
 mod error;
-mod former;
 mod limits;
 mod listeners;
+mod past_source;
 mod produced;
 mod quantity;
 mod resolve;
@@ -34,6 +35,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 pub use self::address::remote_address;
 pub use self::args::Args;
@@ -46,13 +48,12 @@ use self::document::Slots;
 pub use self::document::{Document, Withheld};
 use self::error::{ConfigError, Under};
 pub(crate) use self::error::{nearest, quotable};
-pub use self::former::Former;
 use self::limits::LimitKeys;
 use self::listeners::{ListenerConfig, ListenerKeys, TlsKeys};
+pub use self::past_source::PastSource;
 use self::produced::ProducedKeys;
 pub use self::resolve::Resolved;
 pub use self::source::SourceConfig;
-use self::source::SourceKeys;
 pub(crate) use self::source::check_name;
 pub use self::storage::StorageConfig;
 use self::storage::StorageKeys;
@@ -109,7 +110,8 @@ struct FileKeys {
     cluster: Option<ClusterKeys>,
     fetch_compression: Compression,
     storage: StorageKeys,
-    sources: Ordered<SourceKeys>,
+    /// Their keys depend on their connectors, and are decoded from the tree.
+    sources: Ordered<IgnoredAny>,
     views: Ordered<ViewKeys>,
     produced_topics: ProducedKeys,
 }
@@ -125,7 +127,8 @@ impl Config {
     }
 
     fn build(root: Node) -> Result<Self, ConfigError> {
-        let config = FileKeys::deserialize(&root).and_then(FileKeys::build).map_err(|error| root.locate(error))?;
+        let config =
+            FileKeys::deserialize(&root).and_then(|keys| keys.build(&root)).map_err(|error| root.locate(error))?;
         Ok(Self { tree: Arc::new(root), ..config })
     }
 
@@ -140,7 +143,7 @@ impl Config {
 }
 
 impl FileKeys {
-    fn build(self) -> Result<Config, ConfigError> {
+    fn build(self, root: &Node) -> Result<Config, ConfigError> {
         let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let top = ListenerKeys { listen: self.listen, advertise: self.advertise, tls: self.tls, anonymous: None };
         let users = UserList::build(self.users).under("users")?;
@@ -148,8 +151,8 @@ impl FileKeys {
             return Err(format!("there may be at most {MAX_SOURCES} sources")).under("sources");
         }
         let storage = self.storage.build().under("storage")?;
-        let sources =
-            self.sources.0.into_iter().map(|(name, keys)| keys.build(&name, &storage.spill_dir()).under(&name));
+        let sources = root.get("sources").into_iter().flat_map(Node::entries);
+        let sources = sources.map(|(name, keys)| SourceConfig::build(keys, name, &storage.spill_dir()).under(name));
         let sources = sources.collect::<Result<Vec<_>, _>>().under("sources")?;
         source::check_distinct(&sources).under("sources")?;
         let views = views::build(self.views, &sources).under("views")?;

@@ -4,28 +4,29 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use capture::postgres::{PostgresOptions, PublicationOptions, SlotOptions};
-use capture::{DatabaseUrl, Operation, Secret, Selection, SnapshotMode, SnapshotOptions, SourceOptions, TlsOptions};
-use change::Engine;
+use capture::{AnyOptions, ReadOptions, RecordOptions, Secret, Selection, SnapshotOptions, SourceOptions};
 use events::format::FormatOptions;
-use events::route::{Action, ColumnOptions, KeyRule, Route, RouteOptions, Router, TopicNames};
+use events::route::{Action, ColumnOptions, Route, RouteOptions, Router, TopicNames};
 use serde::Deserialize;
 
+use super::connector_keys::{ConnectorKeys, check_keys};
 use super::decode::Ordered;
 use super::error::{ConfigError, Under};
 use super::is_name_char;
 use super::quantity::{self, Span};
 use super::topics::{RetentionKeys, TopicConfig, TopicKeys, Topics};
+use super::yaml::Node;
+use crate::connectors;
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_CHUNK_ROWS: u32 = 10_000_000;
 const MAX_MASK_CHARS: u32 = 65_535;
-/// The name of a source whose URL is given on the command line and has no database.
-const SERVER_SOURCE_NAME: &str = "mysql";
 
 #[derive(Clone, Debug)]
 pub struct SourceConfig {
-    pub options: SourceOptions,
+    pub options: AnyOptions,
+    /// The only node that may read it, if its connector is pinned.
+    pub node: Option<i32>,
     pub format: FormatOptions,
     pub routes: RouteOptions,
     topics: Topics,
@@ -39,7 +40,10 @@ impl SourceConfig {
 
     /// Whether the two differ at most in the settings of their topics.
     pub fn reads_as(&self, other: &Self) -> bool {
-        (&self.options, &self.format, &self.routes) == (&other.options, &other.format, &other.routes)
+        self.options == other.options
+            && self.node == other.node
+            && self.format == other.format
+            && self.routes == other.routes
     }
 
     /// Whether the two give their topics the same settings.
@@ -47,47 +51,69 @@ impl SourceConfig {
         self.topics == other.topics
     }
 
-    /// The source of `logweir run URL`, named after its database.
-    pub(super) fn from_url(text: &str, spill_dir: &Path) -> Result<Self, String> {
-        let url = text.parse::<DatabaseUrl>()?;
-        let database = url.database.as_deref().unwrap_or(if url.engine == Engine::Postgres {
-            &url.user
-        } else {
-            SERVER_SOURCE_NAME
-        });
-        let name: String = database.chars().map(|c| if is_name_char(c) { c } else { '_' }).collect();
-        check_name(&name)?;
-        let options = SourceOptions { spill_dir: spill_dir.join(&name), ..SourceOptions::new(name, url) };
-        Ok(Self { options, format: Default::default(), routes: Default::default(), topics: Default::default() })
+    /// The source of `logweir run URL`, under the name that its connector gives it.
+    pub(super) fn from_url(url: &str, spill_dir: &Path) -> Result<Self, String> {
+        let name = ConnectorKeys::of_url(url)?.default_name(url)?;
+        let name: String = name.chars().map(|c| if is_name_char(c) { c } else { '_' }).collect();
+        Self::with_only_url(url, &name, spill_dir)
+    }
+
+    /// The options of a source of which a command is given only the name and the URL.
+    pub fn options_at(name: &str, url: &str) -> Result<AnyOptions, String> {
+        Ok(Self::with_only_url(url, name, &std::env::temp_dir())?.options)
+    }
+
+    fn with_only_url(url: &str, name: &str, spill_dir: &Path) -> Result<Self, String> {
+        let mut keys = Node::default();
+        keys.insert(&["url"], url);
+        Self::build(&keys, name, spill_dir).map_err(|error| error.message)
+    }
+
+    /// `keys` is the source's map in the file.
+    pub(super) fn build(keys: &Node, name: &str, spill_dir: &Path) -> Result<Self, ConfigError> {
+        check_keys(keys)?;
+        let mut own = SourceKeys::deserialize(keys)?;
+        let mut records = RecordOptions::deserialize(keys)?;
+        let mut reading = ReadOptions::deserialize(keys)?;
+        check_name(name)?;
+        own.check()?;
+        check_shared(&records, &reading)?;
+
+        reading.start.take_if(|start| start.trim().is_empty());
+        for route in &mut own.routes {
+            match &mut route.action {
+                Action::Rekey(rule) => records.keys.push(rule.clone()),
+                Action::Split(split) => split.tombstones = records.tombstones,
+                _ => {}
+            }
+        }
+        let source = SourceOptions {
+            records,
+            reading,
+            kept_columns: Selection { include: own.columns.include.clone(), exclude: own.columns.exclude.clone() },
+            spill_dir: spill_dir.join(name),
+            ..SourceOptions::new(name.to_owned())
+        };
+        let url =
+            own.url.ok_or_else(|| format!("the key `url` is missing; give it as {}", connectors::example_urls()))?;
+        let connector = ConnectorKeys::of_url(&url).under("url")?;
+        let options = connector.options(keys, source, &url, own.password.map(Secret::new))?;
+
+        let routes = RouteOptions { columns: own.columns, topic_names: own.topic_names, routes: own.routes };
+        Router::new(name, &own.format, &routes).map_err(|error| error.to_string()).under("routes")?;
+        let topics = Topics::new(own.partitions, own.retention, own.topics)?;
+        Ok(Self { options, node: own.node, format: own.format, routes, topics })
     }
 }
 
+/// The keys of a source that no reader sees. `connector_keys` says how they join the others.
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub(super) struct SourceKeys {
     url: Option<String>,
     password: Option<String>,
-    tls: TlsOptions,
-    server_id: Option<u32>,
-    databases: Selection,
-    schemas: Selection,
-    tables: Selection,
+    node: Option<i32>,
     columns: ColumnOptions,
-    keys: Vec<KeyRule>,
-    snapshot: SnapshotMode,
-    snapshots: SnapshotOptions,
-    start: Option<String>,
-    tombstones: Option<bool>,
-    skip_operations: Vec<Operation>,
-    skip_unchanged: bool,
-    include_query: bool,
-    heartbeat: Option<Span>,
-    heartbeat_query: Option<String>,
-    transaction_topic: bool,
-    schema_change_topic: bool,
-    slot: SlotOptions,
-    publication: PublicationOptions,
-    messages: Selection,
     format: FormatOptions,
     topic_names: TopicNames,
     routes: Vec<Route>,
@@ -97,112 +123,31 @@ pub(super) struct SourceKeys {
 }
 
 impl SourceKeys {
-    pub fn build(mut self, name: &str, spill_dir: &Path) -> Result<SourceConfig, ConfigError> {
-        check_name(name)?;
-        self.check()?;
-        let url =
-            self.url.as_ref().ok_or("the key `url` is missing; give it as mysql://user:password@host:3306/database")?;
-        let mut url = url.parse::<DatabaseUrl>().under("url")?;
-        self.check_for(url.engine)?;
-        if let Some(password) = self.password {
-            if !url.password.reveal().is_empty() {
-                return Err("the URL has a password too; keep one of the two").under("password");
-            }
-            url.password = Secret::new(password);
-        }
-        let defaults = SourceOptions::new(name.to_owned(), url);
-        let tombstones = self.tombstones.unwrap_or(defaults.tombstones);
-        for route in &mut self.routes {
-            match &mut route.action {
-                Action::Rekey(rule) => self.keys.push(rule.clone()),
-                Action::Split(split) => split.tombstones = tombstones,
-                _ => {}
-            }
-        }
-        let options = SourceOptions {
-            tls: self.tls,
-            server_id: self.server_id,
-            databases: self.databases,
-            tables: self.tables,
-            keys: self.keys,
-            snapshot: self.snapshot,
-            snapshots: self.snapshots,
-            start: self.start.filter(|start| !start.trim().is_empty()),
-            tombstones,
-            skip_operations: self.skip_operations,
-            skip_unchanged: self.skip_unchanged,
-            kept_columns: Selection { include: self.columns.include.clone(), exclude: self.columns.exclude.clone() },
-            include_query: self.include_query,
-            heartbeat: self.heartbeat.map(|span| span.0),
-            heartbeat_query: self.heartbeat_query,
-            transaction_topic: self.transaction_topic,
-            schema_change_topic: self.schema_change_topic,
-            postgres: PostgresOptions {
-                schemas: self.schemas,
-                slot: self.slot,
-                publication: self.publication,
-                messages: self.messages,
-            },
-            spill_dir: spill_dir.join(name),
-            ..defaults
-        };
-        let routes = RouteOptions { columns: self.columns, topic_names: self.topic_names, routes: self.routes };
-        Router::new(name, &self.format, &routes).map_err(|error| error.to_string()).under("routes")?;
-        let topics = Topics::new(self.partitions, self.retention, self.topics)?;
-        Ok(SourceConfig { options, format: self.format, routes, topics })
-    }
-
-    /// The keys that depend on the kind of database.
-    fn check_for(&self, engine: Engine) -> Result<(), ConfigError> {
-        let of_mysql = [
-            ("server_id", self.server_id.is_some()),
-            ("databases", !self.databases.is_empty()),
-            ("include_query", self.include_query),
-            ("schema_change_topic", self.schema_change_topic),
-        ];
-        let of_postgres = [
-            ("schemas", !self.schemas.is_empty()),
-            ("slot", self.slot != SlotOptions::default()),
-            ("publication", self.publication != PublicationOptions::default()),
-            ("messages", !self.messages.is_empty()),
-        ];
-        let (foreign, owner) =
-            if engine == Engine::Postgres { (of_mysql, "MySQL") } else { (of_postgres, "PostgreSQL") };
-        if let Some((key, _)) = foreign.iter().find(|(_, given)| *given) {
-            return Err(format!("this key is only for a {owner} source; remove it")).under(key);
-        }
-        self.slot.name.as_deref().map_or(Ok(()), PostgresOptions::check_slot_name).under("name").under("slot")?;
-        let catch_up_bytes = self.slot.catch_up_bytes.map_or(Ok(()), PostgresOptions::check_catch_up_bytes);
-        catch_up_bytes.under("catch_up_bytes").under("slot")?;
-        let publication = self.publication.name.as_deref().map_or(Ok(()), PostgresOptions::check_publication_name);
-        publication.under("name").under("publication")?;
-        let start = self.start.as_deref().filter(|start| !start.trim().is_empty());
-        start.map_or(Ok(()), |start| capture::check_start(engine, start)).under("start")
-    }
-
     fn check(&self) -> Result<(), ConfigError> {
-        quantity::number(self.server_id, 1..=u32::MAX).under("server_id")?;
-        quantity::span(self.heartbeat, Duration::from_millis(1)..=quantity::YEAR).under("heartbeat")?;
-        let SnapshotOptions { chunk_rows, hold, .. } = self.snapshots;
-        quantity::number(Some(chunk_rows), 1..=MAX_CHUNK_ROWS).under("chunk_rows").under("snapshots")?;
-        quantity::span(Some(Span(hold)), Duration::ZERO..=quantity::DAY).under("hold").under("snapshots")?;
+        quantity::number(self.node, 0..=i32::MAX).under("node")?;
         for (index, rule) in self.columns.mask.iter().enumerate() {
             let length = quantity::number(Some(rule.length), 0..=MAX_MASK_CHARS).under("length");
             length.map_err(|error| error.in_item(index)).under("mask").under("columns")?;
         }
-        if let Some(index) = self.keys.iter().position(|rule| rule.columns.is_empty()) {
-            return Err(ConfigError::new("a key needs at least one column").under("columns").in_item(index))
-                .under("keys");
-        }
-        if self.heartbeat_query.is_some() && self.heartbeat.is_none() {
-            return Err("this runs at each heartbeat; add an interval, as in `heartbeat: 10s`")
-                .under("heartbeat_query");
-        }
-        if self.tls.cert.is_some() != self.tls.key.is_some() {
-            return Err("a client certificate needs both `cert` and `key`").under("tls");
-        }
         Ok(())
     }
+}
+
+fn check_shared(records: &RecordOptions, reading: &ReadOptions) -> Result<(), ConfigError> {
+    quantity::span(reading.heartbeat.map(Span), Duration::from_millis(1)..=quantity::YEAR).under("heartbeat")?;
+    let SnapshotOptions { chunk_rows, hold, .. } = reading.snapshots;
+    quantity::number(Some(chunk_rows), 1..=MAX_CHUNK_ROWS).under("chunk_rows").under("snapshots")?;
+    quantity::span(Some(Span(hold)), Duration::ZERO..=quantity::DAY).under("hold").under("snapshots")?;
+    if let Some(index) = records.keys.iter().position(|rule| rule.columns.is_empty()) {
+        return Err(ConfigError::new("a key needs at least one column").under("columns").in_item(index)).under("keys");
+    }
+    if reading.heartbeat_query.is_some() && reading.heartbeat.is_none() {
+        return Err("this runs at each heartbeat; add an interval, as in `heartbeat: 10s`").under("heartbeat_query");
+    }
+    if reading.tls.cert.is_some() != reading.tls.key.is_some() {
+        return Err("a client certificate needs both `cert` and `key`").under("tls");
+    }
+    Ok(())
 }
 
 /// A name starts every topic's name, and is a folder in the bucket and in the cache.
@@ -238,17 +183,13 @@ fn clash(earlier: &SourceConfig, later: &SourceConfig) -> Option<String> {
         let delimiter = outer.routes.topic_names.delimiter.as_deref().unwrap_or(".");
         inner.strip_prefix(&outer.options.name).is_some_and(|rest| rest.starts_with(delimiter))
     };
-    let same_server = a.url.hosts.iter().any(|host| b.url.hosts.contains(host));
     if a.name.eq_ignore_ascii_case(&b.name) {
         Some(format!("there is already a source named `{}`; names must differ by more than letter case", a.name))
     } else if covers(earlier, &b.name) || covers(later, &a.name) {
         Some(format!("this source and `{}` could share topics, since one name continues the other; rename one", a.name))
-    } else if a.server_id.is_some() && a.server_id == b.server_id && same_server {
-        Some(format!("source `{}` has the same `server_id` on the same server; change or remove one", a.name))
-    } else if a.postgres.slot.name.is_some() && a.postgres.slot.name == b.postgres.slot.name && same_server {
-        Some(format!("source `{}` has the same `slot.name` on the same server; change or remove one", a.name))
     } else {
-        None
+        let key = a.clash(b)?;
+        Some(format!("source `{}` has the same `{key}` on the same server; change or remove one", a.name))
     }
 }
 
@@ -262,6 +203,6 @@ fn fixed_topics(source: &SourceConfig) -> impl Iterator<Item = &str> {
         Split(split) => Some(split.to.as_deref()),
         Flatten(_) | Rekey(_) => None,
     });
-    let heartbeat = source.options.heartbeat.and(source.routes.topic_names.heartbeat.as_deref());
+    let heartbeat = source.options.reading.heartbeat.and(source.routes.topic_names.heartbeat.as_deref());
     last_target.flatten().filter(|target| !target.contains('$')).into_iter().chain(heartbeat)
 }

@@ -72,11 +72,11 @@ fn a_variable_stays_text_whatever_it_holds() {
          b:\n    url: mysql://u@h\n    password: ${AWKWARD}\n    snapshot: ${EMPTY:-never}\n  \
          c:\n    url: ${URL}\n    heartbeat: 1s\n    heartbeat_query: $${N}$N\n  d: {url: 'mysql://u@h', password: 007}",
     );
-    let [a, b, c, d] = [0, 1, 2, 3].map(|index| &config.sources[index].options);
+    let [a, b, c, d] = [0, 1, 2, 3].map(|index| config.sources[index].options.downcast::<mysql::MySql>().unwrap());
     assert_eq!((a.url.user.as_str(), a.url.password.reveal(), a.url.hosts[0].port), (AWKWARD, AWKWARD, 3));
     assert_eq!(config.sources[0].topic("any").partitions, 3);
-    assert_eq!((b.url.password.reveal(), b.snapshot), (AWKWARD, SnapshotMode::Never));
-    assert_eq!((c.url.password.reveal(), c.heartbeat_query.as_deref()), ("a@b", Some("${N}$N")));
+    assert_eq!((b.url.password.reveal(), b.source.reading.snapshot), (AWKWARD, SnapshotMode::Never));
+    assert_eq!((c.url.password.reveal(), c.source.reading.heartbeat_query.as_deref()), ("a@b", Some("${N}$N")));
     assert_eq!(d.url.password.reveal(), "007");
 }
 

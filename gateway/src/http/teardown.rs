@@ -1,18 +1,16 @@
-//! Removes what a source created on its PostgreSQL server.
+//! Removes what a source created on its server.
 
-use std::future::ready;
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use capture::SourceState;
-use capture::postgres::{Teardown, TornDown, tear_down};
-use change::Engine;
+use capture::{SourceState, Teardown, TornDown};
 use serde::Deserialize;
 use wire::{Operation, Resource};
 
 use super::{ApiError, Caller, Node, sources};
+use crate::config::SourceConfig;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -43,20 +41,21 @@ pub(super) async fn run(
     let outcome = if forget {
         TornDown { kept: vec!["whatever it has on its server, which was not asked".to_owned()], ..TornDown::default() }
     } else {
-        let url = url.map(|url| url.parse()).transpose().map_err(|error| ApiError(StatusCode::BAD_REQUEST, error))?;
-        let options = node.sources.options_of(&source, url).await;
+        let given = url.map(|url| SourceConfig::options_at(&name, &url)).transpose();
+        let given = given.map_err(|error| ApiError(StatusCode::BAD_REQUEST, error))?;
+        let options = node.sources.options_of(&source, given).await;
         let options =
             options.ok_or_else(|| conflict(format!("the login of {name} is no longer known: give `--url`")))?;
-        if options.url.engine != Engine::Postgres {
+        if options.kind().remains.is_none() {
             return Ok(Json(TornDown::default()));
         }
         let how = Teardown { is_dry_run: dry_run, drops_adopted: adopted };
-        let outcome = tear_down(&options, || ready(node.sources.stored_state(&name)), how).await;
+        let outcome = options.tear_down(&|| node.sources.stored_state(&name), how).await;
         outcome.map_err(|error| conflict(error.to_string()))?
     };
     if !dry_run {
         outcome.removed.iter().for_each(|what| tracing::warn!("the teardown of {name} removed {what}"));
-        if !outcome.holds_wal {
+        if !outcome.holds_log {
             source.set_torn_down().await;
         }
     }

@@ -19,9 +19,8 @@ pub(super) fn of_source(
     upcoming: Option<BTreeSet<&str>>,
 ) -> Vec<String> {
     let Some(new) = new else {
-        let slot = old.filter(|old| old.options.url.engine == change::Engine::Postgres);
-        let slot = slot.map(|_| "its slot stays, and holds WAL until `logweir teardown` drops it. Until then the status has the source as `removed`");
-        return ["its topics stay, and are kept in full"].into_iter().chain(slot).map(str::to_owned).collect();
+        let remains = old.and_then(|old| old.options.kind().remains);
+        return ["its topics stay, and are kept in full"].into_iter().chain(remains).map(str::to_owned).collect();
     };
     let mut effects = Vec::new();
     if old.is_some_and(|old| !old.reads_as(new)) {

@@ -1,7 +1,6 @@
 //! Checks a change against the databases as they are, and says what it would do. Nothing is changed here.
 
 use std::collections::{BTreeSet, HashMap};
-use std::future::ready;
 use std::time::{Duration, SystemTime};
 
 use capture::{Problem, Severity};
@@ -96,7 +95,7 @@ fn to_survey<'a>(
     let (old, mut changed) = (by_name(current), Vec::new());
     for source in &next.config.sources {
         let (name, earlier) = (&source.options.name, old.get(source.options.name.as_str()).copied());
-        if earlier.is_some_and(|earlier| earlier.options.url.engine != source.options.url.engine) {
+        if earlier.is_some_and(|earlier| earlier.options.kind() != source.options.kind()) {
             let problem =
                 Problem::new("its history is of another kind of database", "give the new source another name");
             return Err(Rejection::Invalid(format!("source {name}: {problem}")));
@@ -139,9 +138,9 @@ async fn survey(
     let about = |problem: &Problem| format!("source {name}: {problem}");
     let state = parts.sources.stored_state(name);
     let mut survey = Survey::of(source, &state).await?;
-    if earlier.is_none_or(|earlier| earlier.options.url != options.url) {
-        let mut findings = capture::check(&options.as_stored(&state)).await;
-        for mut finding in capture::check_standing(options, || ready(parts.sources.stored_state(name))).await {
+    if earlier.is_none_or(|earlier| !earlier.options.has_url_of(options)) {
+        let mut findings = options.check(&state).await;
+        for mut finding in options.check_history(&|| parts.sources.stored_state(name)).await {
             // A source with a history must be configured before it can be given the order that fixes it.
             if !parts.sources.stored_topics(name).is_empty() {
                 finding.severity = Severity::Warning;
@@ -150,7 +149,7 @@ async fn survey(
         }
         for finding in findings {
             // Of several hosts, one may well be down.
-            if finding.severity == Severity::Error && options.url.hosts.len() == 1 {
+            if finding.severity == Severity::Error && options.host_count() == 1 {
                 return Err(Rejection::Unavailable(about(&finding.problem)));
             }
             survey.warnings.push(about(&finding.problem));

@@ -22,9 +22,7 @@ impl Survey {
     /// Fails if the source would stop at any of its tables. `state` is what it has stored, if anything.
     pub async fn of(source: &SourceConfig, state: &State) -> Result<Self, Rejection> {
         let about = |what: &dyn std::fmt::Display| format!("source {}: {what}", source.options.name);
-        let found = capture::survey(&source.options.as_stored(state))
-            .await
-            .map_err(|error| Rejection::Unavailable(about(&error)))?;
+        let found = source.options.survey(state).await.map_err(|error| Rejection::Unavailable(about(&error)))?;
         let routed = tokio::task::block_in_place(|| Self::route(source, state, &found.tables));
         let mut survey = routed.map_err(|error| Rejection::Invalid(about(&error)))?;
         survey.warnings.extend(found.warnings.iter().map(ToString::to_string));
@@ -37,7 +35,7 @@ impl Survey {
         let (mut survey, mut taken) = (Self::default(), HashSet::new());
         survey.warnings = router.name_topics(tables);
         let mut lineage = Lineage::restore(state, &source.routes.columns)?;
-        lineage.upgrade(state, &[])?;
+        lineage.upgrade(state, source.options.kind().format_1_tables, &[])?;
         for table in tables {
             let traced = lineage.trace(table, false)?;
             survey.warnings.extend(traced.warning.into_iter().chain(traced.key_change));

@@ -1,6 +1,6 @@
 //! Where each column of a table's new version comes from.
 //!
-//! Ids and the log answer that where they can. Where they cannot, as after a gap, or for a copy on PostgreSQL, a column
+//! Ids and the log answer that where they can. Where they cannot, as after a gap, or for a copy that the log does not tell of, a column
 //! that could be a hidden one under another name is taken to be: the operator is told, and can show it.
 
 use change::{Column, Kinship, TableSchema, add_former_name};

@@ -17,7 +17,7 @@ pub(super) struct Line {
     pub is_untraced: bool,
     /// Those of the last version, in their order.
     pub columns: Vec<Strand>,
-    /// Those of earlier versions that have a past, since PostgreSQL's catalog can be ahead of its log.
+    /// Those of earlier versions that have a past, since a database's catalog can be ahead of its log.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gone: Vec<Strand>,
 }

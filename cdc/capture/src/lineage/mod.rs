@@ -15,15 +15,14 @@ mod tests;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use change::state::{State, StateChanges, entries};
-use change::{Content, Engine, Pattern, TableId, TableName, TableSchema};
+use change::{Content, Pattern, TableId, TableName, TableSchema};
 use events::route::ColumnOptions;
 use serde::{Deserialize, Serialize};
 
 use self::hidden::Hidden;
 use self::keys::Keys;
 use self::line::Line;
-use super::ledger::Ledger;
-use super::{SourceError, decode, put};
+use crate::{CaptureState, SourceError, decode, put};
 
 const PREFIX: &str = "lineage/";
 /// Set once the tables that the source began with are known.
@@ -57,6 +56,14 @@ pub struct Lineage {
     unsaved: BTreeSet<TableName>,
 }
 
+/// What a checkpoint of format 1 knows of a table, which can be renamed while the gateway is being upgraded.
+pub struct Format1Table {
+    pub name: TableName,
+    pub id: TableId,
+    /// `None` unless the log has had a change of it.
+    pub definition: Option<TableSchema>,
+}
+
 /// A version of a table, ready for the router.
 pub struct Traced {
     pub table: TableSchema,
@@ -81,16 +88,23 @@ impl Lineage {
         state.contains_key(BEGUN_KEY)
     }
 
-    /// Goes on from a state of format 1, if it has tables. `newest` has the definitions in their last records.
-    pub fn upgrade(&mut self, state: &State, newest: &[TableSchema]) -> Result<(), SourceError> {
-        let ledger = Ledger::restore(state)?;
-        if !self.is_founding || ledger.captured().is_empty() {
+    /// Goes on from a state of format 1, if it has tables. `known` is [`crate::Connector::format_1_tables`], and `newest`
+    /// has the definitions in their last records.
+    pub fn upgrade(
+        &mut self,
+        state: &State,
+        known: impl FnOnce(&State) -> Vec<Format1Table>,
+        newest: &[TableSchema],
+    ) -> Result<(), SourceError> {
+        let capture_state = CaptureState::restore(state)?;
+        if !self.is_founding || capture_state.captured().is_empty() {
             return Ok(());
         }
         let newest: HashMap<_, _> = newest.iter().map(|table| (&table.name, table)).collect();
-        let known: HashMap<_, _> = crate::postgres::format_1_tables(state).collect();
-        for name in ledger.captured() {
-            let (id, definition) = known.get(name).map_or((None, None), |(id, it)| (Some(*id), it.as_ref()));
+        let known: HashMap<_, _> = known(state).into_iter().map(|table| (table.name.clone(), table)).collect();
+        for name in capture_state.captured() {
+            let id = known.get(name).map(|table| table.id);
+            let definition = known.get(name).and_then(|table| table.definition.as_ref());
             let last = match (definition, newest.get(name)) {
                 (Some(definition), _) => Line::of_format_1(name, id, &definition.columns),
                 (None, Some(stored)) => Line::of_format_1(name, id, &stored.columns).with_excluded(&self.rules),
@@ -182,18 +196,18 @@ impl Lineage {
     }
 
     /// The names of the columns that rules apply to, in a table that need not be captured. Nothing is noted.
-    pub(crate) fn hidden_columns(&self, table: &TableSchema) -> Vec<String> {
+    pub fn hidden_columns(&self, table: &TableSchema) -> Vec<String> {
         let traced = self.descend(table).annotate(table, &self.rules);
         let hidden = traced.columns.iter().filter(|column| self.rules.rule_of(&traced.name, column).is_some());
         hidden.flat_map(|column| column.former_names.iter().chain([&column.name])).cloned().collect()
     }
 
-    pub(crate) fn has_rules(&self) -> bool {
+    pub fn has_rules(&self) -> bool {
         self.rules.has_rules()
     }
 
     /// Whether a statement names a hidden column or its table, and so may hold its values.
-    pub(crate) fn is_revealing(&self, statement: &str) -> bool {
+    pub fn is_revealing(&self, statement: &str) -> bool {
         self.hidden.is_named_in(statement)
     }
 
@@ -229,7 +243,8 @@ impl Lineage {
     }
 }
 
-/// Whether a table in this namespace is in the database of `table`. A source of PostgreSQL has one database.
+/// Whether a table in this namespace is in the database of `table`. A table names its database only if its source
+/// has just that one, in which namespaces are schemas.
 fn shares_database(table: &TableSchema, namespace: &str) -> bool {
-    table.engine == Engine::Postgres || table.name.namespace == namespace
+    !table.database.is_empty() || table.name.namespace == namespace
 }

@@ -1,6 +1,6 @@
 //! What no test of the binary can set up: a state of format 1, and a log that does not tell ids.
 
-use change::{Column, ColumnId, ColumnType};
+use change::{Column, ColumnId, ColumnType, Engine};
 use serde_json::{Value, json};
 
 use super::*;
@@ -17,7 +17,7 @@ fn table(name: &str, id: u64, columns: &str) -> TableSchema {
     };
     let notices = change::notice::schema(Engine::Postgres, "shop", Content::Rows);
     let (name, columns) = (TableName::new("public", name), columns.split(' ').map(column).collect());
-    TableSchema { name, id: Some(TableId(id)), columns, key: vec![0], ..notices }
+    TableSchema { name, id: Some(TableId(id)), columns, key: vec![0], database: "app".to_owned(), ..notices }
 }
 
 fn hidden(lineage: &mut Lineage, table: &TableSchema) -> String {
@@ -39,12 +39,13 @@ fn begun_with(table: &TableSchema) -> Lineage {
     restarted(&mut lineage, &mut State::new())
 }
 
-fn format_1(definition: Option<TableSchema>) -> State {
+fn format_1() -> State {
     let name = json!({"namespace": "public", "table": "users"});
-    let member = json!({"oid": 7, "name": name});
-    let relation = definition.map(|schema| ("relations/7", json!({"relation": member, "schema": schema})));
-    let entries = [("captured/6/public.users", name), ("members/7", member)].into_iter().chain(relation);
-    entries.map(|(key, value)| (key.to_owned(), value.to_string().into())).collect()
+    State::from([("captured/6/public.users".to_owned(), name.to_string().into())])
+}
+
+fn known(definition: Option<TableSchema>) -> impl FnOnce(&State) -> Vec<Format1Table> {
+    |_| vec![Format1Table { name: TableName::new("public", "users"), id: TableId(7), definition }]
 }
 
 #[test]
@@ -52,9 +53,9 @@ fn a_column_that_is_renamed_during_the_upgrade_stays_hidden() {
     let rules = rules(json!({"exclude": [r".*\.users\.(pw|pin)"]}));
     for (definition, newest) in [(Some(table("users", 7, "id pw n")), vec![]), (None, vec![table("users", 7, "id n")])]
     {
-        let state = format_1(definition);
+        let state = format_1();
         let mut lineage = Lineage::restore(&state, &rules).unwrap();
-        lineage.upgrade(&state, &newest).unwrap();
+        lineage.upgrade(&state, known(definition), &newest).unwrap();
         assert_eq!(hidden(&mut lineage, &table("people", 7, "id:1 secret:2 n:3")), "secret");
         assert_eq!(hidden(&mut lineage, &table("later", 8, "id:1 secret:2 pw:3 other:4")), "secret pw");
     }
@@ -62,9 +63,9 @@ fn a_column_that_is_renamed_during_the_upgrade_stays_hidden() {
 
 #[test]
 fn the_keys_of_format_1_stay_clear_until_they_are_set_to_be_hidden() {
-    let (mut state, users) = (format_1(None), table("users", 7, "email:1"));
+    let (mut state, users) = (format_1(), table("users", 7, "email:1"));
     let mut lineage = Lineage::restore(&state, &rules(json!({"exclude": [".*email"]}))).unwrap();
-    lineage.upgrade(&state, &[]).unwrap();
+    lineage.upgrade(&state, known(None), &[]).unwrap();
     for id in [7, 8] {
         let traced = lineage.trace(&TableSchema { id: Some(TableId(id)), ..users.clone() }, true).unwrap();
         assert!(traced.table.columns[0].heritage.keeps_clear_key && traced.warning.unwrap().contains("keys: hidden"));

@@ -7,7 +7,7 @@ use change::{Rows, TableName, TableSchema};
 use tokio::time::Instant;
 
 use super::{Chunk, Job, Scanner};
-use crate::{Capturing, Sink, SourceError};
+use crate::{Backoff, Session, SourceError};
 
 const RETRY_FIRST: Duration = Duration::from_millis(100);
 const RETRY_MAX: Duration = Duration::from_secs(10);
@@ -16,7 +16,7 @@ const CONDITION_FAILURES_MAX: u32 = 10;
 const WARNING: &str = "snapshot";
 
 /// Whether the stream waits while the tables are read.
-pub(crate) enum Hold<V> {
+pub enum Hold<V> {
     /// It waits at the place of a view that is open already, for a limited time.
     Since(Box<V>, Duration),
     /// It waits at the place of a new view.
@@ -26,7 +26,8 @@ pub(crate) enum Hold<V> {
 }
 
 /// What snapshots need of a database.
-pub(crate) trait Tables: Capturing {
+#[expect(async_fn_in_trait, reason = "it is only used with known types, whose futures are seen to be `Send`")]
+pub trait SnapshotSession: Session {
     /// A place in the log.
     type Place: Clone + Send + Sync + 'static;
     /// An open read transaction at a known place.
@@ -45,6 +46,9 @@ pub(crate) trait Tables: Capturing {
     /// The server's guess at each table's rows.
     async fn estimate(&mut self, tables: &[TableName]) -> Result<HashMap<TableName, u64>, SourceError>;
 
+    /// Refuses an operator's condition that could do more than choose rows.
+    fn check_condition(&self, condition: &str) -> Result<(), String>;
+
     /// Has the server judge a job's query, without reading a row.
     async fn try_out(&mut self, job: Job) -> Result<(), SourceError>;
 
@@ -61,29 +65,32 @@ pub(crate) trait Tables: Capturing {
     }
 }
 
-pub(crate) struct Backfill<P> {
+pub struct Backfill<P> {
     scanner: Option<Scanner<P>>,
     /// A chunk that waits for the stream to reach its place.
     chunk: Option<Chunk<P>>,
     failures: u32,
+    backoff: Backoff,
     retry_at: Option<Instant>,
 }
 
 /// A snapshot is shown as done only once its last records are served, which takes their commit.
-async fn emit_progress(capture: &mut impl Capturing) -> Result<(), SourceError> {
+async fn emit_progress(capture: &mut impl Session) -> Result<(), SourceError> {
     capture.emit().await?;
-    if capture.feed().snapshots.is_idle() {
-        capture.feed().sink.commit().await?;
+    if capture.buffer().snapshots.is_idle() {
+        capture.buffer().commit().await?;
     }
-    capture.feed().show_activity();
+    capture.buffer().show_activity();
     Ok(())
 }
 
-impl<P: Clone + Send + Sync + 'static> Backfill<P> {
-    pub fn new() -> Self {
-        Self { scanner: None, chunk: None, failures: 0, retry_at: None }
+impl<P> Default for Backfill<P> {
+    fn default() -> Self {
+        Self { scanner: None, chunk: None, failures: 0, backoff: Backoff::new(RETRY_FIRST, RETRY_MAX), retry_at: None }
     }
+}
 
+impl<P: Clone + Send + Sync + 'static> Backfill<P> {
     pub fn holds_stream(&self) -> bool {
         self.chunk.is_none() && self.scanner.as_ref().is_some_and(|scanner| scanner.holds_stream)
     }
@@ -105,33 +112,37 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
     }
 
     /// Does what the snapshots need done here, between two transactions and past the horizon.
-    pub async fn advance(&mut self, capture: &mut impl Tables<Place = P>) -> Result<(), SourceError> {
+    pub async fn advance(&mut self, capture: &mut impl SnapshotSession<Place = P>) -> Result<(), SourceError> {
         let chunk = self.chunk.take_if(|chunk| chunk.after.as_ref().is_none_or(|at| capture.has_reached(at)));
         if chunk.is_some() {
-            capture.feed().gather()?;
+            capture.buffer().gather()?;
         }
-        if capture.feed().snapshots.take_stale() {
+        if capture.buffer().snapshots.take_stale() {
             (self.scanner, self.chunk) = (None, None);
         } else if let Some(chunk) = chunk {
             self.accept(capture, chunk).await?;
         }
-        if self.scanner.is_none() && self.retry_at.is_none() && capture.feed().snapshots.jobs().len() > 0 {
+        if self.scanner.is_none() && self.retry_at.is_none() && capture.buffer().snapshots.jobs().len() > 0 {
             self.start(capture, None).await?;
         }
-        while let Some((tables, since)) = capture.feed().snapshots.next_sweep() {
+        while let Some((tables, since)) = capture.buffer().snapshots.next_sweep() {
             capture.emit().await?;
             let tables: Vec<_> = tables.iter().filter_map(|table| capture.schema(table)).collect();
-            let (here, feed) = (capture.here(), capture.feed());
-            feed.delete_vanished(&tables, since, &here).await?;
-            feed.snapshots.end_sweep(since);
+            let (here, buffer) = (capture.log_position(), capture.buffer());
+            buffer.delete_vanished(&tables, since, &here).await?;
+            buffer.snapshots.end_sweep(since);
             emit_progress(capture).await?;
         }
         Ok(())
     }
 
-    async fn accept(&mut self, capture: &mut impl Tables<Place = P>, mut chunk: Chunk<P>) -> Result<(), SourceError> {
-        if let Some(mut job) = capture.feed().snapshots.blurred_job(&chunk).cloned() {
-            job.condition = capture.feed().condition_of(&job);
+    async fn accept(
+        &mut self,
+        capture: &mut impl SnapshotSession<Place = P>,
+        mut chunk: Chunk<P>,
+    ) -> Result<(), SourceError> {
+        if let Some(mut job) = capture.buffer().snapshots.blurred_job(&chunk).cloned() {
+            job.condition = capture.buffer().condition_of(&job);
             match capture.read_again(job, &chunk).await {
                 Ok(rows) => chunk.refresh(&rows)?,
                 Err(error) => {
@@ -141,29 +152,30 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
             }
         }
         self.failures = 0;
-        let (here, feed) = (capture.here(), capture.feed());
-        let origin = feed.origin(&here);
-        let repair = feed.snapshots.repair_of(chunk.job);
-        if let Some(batch) = feed.snapshots.accept(chunk, &origin)? {
-            feed.push_reads(batch, repair)?;
+        self.backoff.reset();
+        let (here, buffer) = (capture.log_position(), capture.buffer());
+        let origin = buffer.origin(&here);
+        let repair = buffer.snapshots.repair_of(chunk.job);
+        if let Some(batch) = buffer.snapshots.accept(chunk, &origin)? {
+            buffer.push_reads(batch, repair)?;
         }
-        feed.decide();
-        feed.shared.clear_warning(WARNING);
+        buffer.decide();
+        buffer.shared.clear_warning(WARNING);
         emit_progress(capture).await
     }
 
     /// Reads all jobs in the given view; or else the next table without a key, or the tables up to it.
-    pub async fn start<C: Tables<Place = P>>(
+    pub async fn start<C: SnapshotSession<Place = P>>(
         &mut self,
         capture: &mut C,
         view: Option<C::View>,
     ) -> Result<(), SourceError> {
         let (mut scans, mut all_keyed, mut next) = (Vec::new(), true, 0);
-        while let Some(mut job) = capture.feed().snapshots.job_from(next).cloned() {
+        while let Some(mut job) = capture.buffer().snapshots.job_from(next).cloned() {
             let (id, table) = (job.id, job.table.clone());
-            job.condition = capture.feed().condition_of(&job);
+            job.condition = capture.buffer().condition_of(&job);
             let Some(scan) = capture.plan(job).await? else {
-                capture.feed().snapshots.remove(id);
+                capture.buffer().snapshots.remove(id);
                 continue;
             };
             let keyed = !capture.identity(&table).is_empty();
@@ -173,34 +185,34 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
             scans.push(scan);
             (all_keyed, next) = (all_keyed && keyed, id + 1);
         }
-        let feed = capture.feed();
-        feed.gather()?;
-        feed.snapshots.start_reading();
-        feed.show_activity();
+        let buffer = capture.buffer();
+        buffer.gather()?;
+        buffer.snapshots.start_reading();
+        buffer.show_activity();
         let hold = match view {
-            Some(view) => Hold::Since(Box::new(view), feed.options.snapshots.hold),
+            Some(view) => Hold::Since(Box::new(view), buffer.options.reading.snapshots.hold),
             None if all_keyed => Hold::No,
             None => Hold::ForOneView,
         };
-        let ends_snapshot = feed.snapshots.job_from(next).is_none();
+        let ends_snapshot = buffer.snapshots.job_from(next).is_none();
         self.scanner = (!scans.is_empty()).then(|| capture.scan(scans, hold, ends_snapshot));
         Ok(())
     }
 
     /// A snapshot that fails, as it does when DDL overtakes it, is tried again while the stream goes on.
-    pub fn failed(&mut self, capture: &mut impl Capturing, error: &SourceError) {
+    pub fn failed(&mut self, capture: &mut impl Session, error: &SourceError) {
         self.scanner = None;
-        self.retry_at = Some(Instant::now() + RETRY_MAX.min(RETRY_FIRST * 2_u32.pow(self.failures.min(10))));
+        self.retry_at = Some(Instant::now() + self.backoff.next_delay());
         self.failures += 1;
-        let feed = capture.feed();
-        let Some(job) = feed.snapshots.jobs().next().cloned() else { return };
+        let buffer = capture.buffer();
+        let Some(job) = buffer.snapshots.jobs().next().cloned() else { return };
         if job.condition.is_some() && self.failures >= CONDITION_FAILURES_MAX {
-            feed.snapshots.remove(job.id);
-            feed.ledger.record(format!("gave up a backfill of {}: {}", job.table, error.problem().cause));
-            feed.shared.clear_warning(WARNING);
-            feed.show_activity();
+            buffer.snapshots.remove(job.id);
+            buffer.capture_state.record(format!("gave up a backfill of {}: {}", job.table, error.problem().cause));
+            buffer.shared.clear_warning(WARNING);
+            buffer.show_activity();
         } else if self.failures > 1 {
-            feed.shared.warn(WARNING, format!("the snapshot of {} is being retried: {error}", job.table));
+            buffer.shared.warn(WARNING, format!("the snapshot of {} is being retried: {error}", job.table));
         }
     }
 }

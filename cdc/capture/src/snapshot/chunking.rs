@@ -16,7 +16,7 @@ const FIRST_ROWS: usize = 256;
 const GROWTH: usize = 8;
 
 /// For a table with a key: how many rows to ask for at once.
-pub(crate) struct ChunkSize {
+pub struct ChunkSize {
     pub rows: usize,
     rows_max: usize,
     /// Empty, and with the sizes of the last chunk.
@@ -52,7 +52,7 @@ impl ChunkSize {
 
 /// For a table without a key, which is read in one query. After an interruption it passes over the rows that were
 /// delivered, if they are still the first ones, and else has every row delivered again.
-pub(crate) struct WholeTable {
+pub struct WholeTable {
     pub builder: RowBuilder,
     table: TableName,
     columns: Vec<usize>,
@@ -63,7 +63,7 @@ pub(crate) struct WholeTable {
     share: MemoryShare,
 }
 
-pub(crate) enum Cut {
+pub enum Cut {
     Nothing,
     Piece(Piece),
     /// The query must be run again.

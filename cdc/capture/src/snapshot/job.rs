@@ -7,11 +7,11 @@ use arrow_schema::{ArrowError, SchemaRef};
 use change::{Rows, TableName, TableSchema, key_hashes, layout};
 use serde::{Deserialize, Serialize};
 
-pub(crate) type JobId = u64;
+pub type JobId = u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Purpose {
+pub enum Purpose {
     /// Part of the snapshot with which the source starts, or starts again.
     Initial,
     Backfill,
@@ -20,7 +20,7 @@ pub(crate) enum Purpose {
 /// How far a job has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Cursor {
+pub enum Cursor {
     #[default]
     Start,
     /// After a key, given as SQL literals. `order` identifies the key's definition, since a new one starts over.
@@ -30,7 +30,7 @@ pub(crate) enum Cursor {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Job {
+pub struct Job {
     pub id: JobId,
     pub table: TableName,
     pub purpose: Purpose,
@@ -67,13 +67,13 @@ impl Job {
 }
 
 /// The schema of a job's batches, and the columns that identify a row.
-pub(crate) struct Shape {
+pub struct Shape {
     pub schema: SchemaRef,
     pub key: Vec<usize>,
 }
 
 /// Rows of one job. `P` is a place in the database's log.
-pub(crate) struct Chunk<P> {
+pub struct Chunk<P> {
     pub job: JobId,
     pub shape: Arc<Shape>,
     pub rows: Rows,

@@ -27,16 +27,15 @@ use std::collections::{BTreeMap, HashMap};
 
 use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
-pub(crate) use backfill::{Backfill, Hold, Tables};
+pub use backfill::{Backfill, Hold, SnapshotSession};
 use change::state::{State, StateChanges, entries};
 use change::{ChangeBuilder, Origin, SnapshotMark, TableName};
-pub(crate) use chunking::{ChunkSize, Cut, WholeTable};
-pub(crate) use condition::check_condition;
-use job::Shape;
-pub(crate) use job::{Chunk, Cursor, Job, JobId, Purpose};
+pub use chunking::{ChunkSize, Cut, WholeTable};
+pub use condition::{SqlQuoting, check_condition};
+pub use job::{Chunk, Cursor, Job, JobId, Purpose, Shape};
 use progress::Progress;
-pub(crate) use queue::{enqueue, enqueue_added, enqueue_initial, enqueue_returning, obey};
-pub(crate) use scanner::{Outbox, Piece, Scanner};
+pub use queue::{enqueue, enqueue_added, enqueue_initial, enqueue_returning, obey};
+pub use scanner::{ChunkSender, Piece, Scanner};
 use touched::Touched;
 
 use crate::{SnapshotProgress, SourceError, decode, put};
@@ -54,7 +53,7 @@ struct Watch {
 }
 
 #[derive(Default)]
-pub(crate) struct Snapshots {
+pub struct Snapshots {
     jobs: BTreeMap<JobId, Job>,
     watched: HashMap<TableName, Watch>,
     touched: Touched,

@@ -2,76 +2,78 @@
 
 use change::TableName;
 
-use super::{Job, Purpose, Tables, check_condition};
-use crate::{Command, Request, Sink, SnapshotMode, SourceError};
+use super::{Job, Purpose, SnapshotSession};
+use crate::{Command, Request, SnapshotMode, SourceError};
 
 /// The most tables that can wait for a snapshot at once.
 const JOBS_MAX: usize = 1_000_000;
 
 /// Queues the tables that are being read. With `deletes` their topics have missed changes: the rows replace those
 /// of the topics, and keys that have vanished are deleted afterwards.
-pub(crate) async fn enqueue(
-    capture: &mut impl Tables,
+pub async fn enqueue(
+    capture: &mut impl SnapshotSession,
     mut tables: Vec<TableName>,
     purpose: Purpose,
     condition: Option<&str>,
     deletes: bool,
 ) -> Result<(), SourceError> {
-    let ledger = &capture.feed().ledger;
-    tables.retain(|table| ledger.captured().contains(table) && !ledger.orders().set_aside.contains(table));
+    let capture_state = &capture.buffer().capture_state;
+    tables.retain(|table| {
+        capture_state.captured().contains(table) && !capture_state.commands().set_aside.contains(table)
+    });
     if tables.is_empty() {
         return Ok(());
     }
     tables.sort();
     let estimates = capture.estimate(&tables).await?;
     // Changes from before a job must not count as having delivered its rows.
-    capture.feed().gather()?;
-    let since = deletes.then(|| capture.feed().shared.positions.lock().fence());
+    capture.buffer().gather()?;
+    let since = deletes.then(|| capture.buffer().shared.positions.lock().fence());
     for table in &tables {
-        let (identity, feed) = (capture.identity(table), capture.feed());
+        let (identity, buffer) = (capture.identity(table), capture.buffer());
         let condition = condition.map(str::to_owned);
         let mut job = Job { condition, replaces: deletes, ..Job::new(table.clone(), purpose) };
         job.rows_estimated = estimates.get(table).copied().unwrap_or(0);
-        job.sweep_since = since.filter(|_| feed.condition_of(&job).is_none());
-        feed.snapshots.enqueue(job);
-        feed.snapshots.set_key(table, identity);
+        job.sweep_since = since.filter(|_| buffer.condition_of(&job).is_none());
+        buffer.snapshots.enqueue(job);
+        buffer.snapshots.set_key(table, identity);
     }
     Ok(())
 }
 
 /// Queues the snapshot with which a source starts, or starts again.
-pub(crate) async fn enqueue_initial(capture: &mut impl Tables, deletes: bool) -> Result<(), SourceError> {
-    let feed = capture.feed();
-    let covered = |table: &&TableName| feed.options.snapshots.tables.selects(&table.to_string());
-    let tables = feed.ledger.captured().iter().filter(covered).cloned().collect();
+pub async fn enqueue_initial(capture: &mut impl SnapshotSession, deletes: bool) -> Result<(), SourceError> {
+    let buffer = capture.buffer();
+    let covered = |table: &&TableName| buffer.options.reading.snapshots.tables.selects(&table.to_string());
+    let tables = buffer.capture_state.captured().iter().filter(covered).cloned().collect();
     enqueue(capture, tables, Purpose::Initial, None, deletes).await
 }
 
 /// Queues tables that have rows from before they were captured, unless the source takes no snapshots.
-pub(crate) async fn enqueue_added(capture: &mut impl Tables, mut added: Vec<TableName>) -> Result<(), SourceError> {
-    let options = &capture.feed().options;
-    let wanted = !matches!(options.snapshot, SnapshotMode::Never | SnapshotMode::WholeLog);
-    added.retain(|table| wanted && options.snapshots.tables.selects(&table.to_string()));
+pub async fn enqueue_added(capture: &mut impl SnapshotSession, mut added: Vec<TableName>) -> Result<(), SourceError> {
+    let options = &capture.buffer().options;
+    let wanted = !matches!(options.reading.snapshot, SnapshotMode::Never | SnapshotMode::WholeLog);
+    added.retain(|table| wanted && options.reading.snapshots.tables.selects(&table.to_string()));
     // A table that is captured for a second time has missed its deletes.
     enqueue(capture, added, Purpose::Backfill, None, true).await
 }
 
 /// Takes the tables that an operator has called back out of those that are set aside, and backfills them.
-pub(crate) async fn enqueue_returning(capture: &mut impl Tables) -> Result<(), SourceError> {
-    let ledger = &mut capture.feed().ledger;
-    let returning: Vec<_> = ledger.orders().returning.iter().cloned().collect();
+pub async fn enqueue_returning(capture: &mut impl SnapshotSession) -> Result<(), SourceError> {
+    let capture_state = &mut capture.buffer().capture_state;
+    let returning: Vec<_> = capture_state.commands().returning.iter().cloned().collect();
     for table in &returning {
-        ledger.amend(|orders| {
-            orders.set_aside.remove(table);
-            orders.returning.remove(table);
+        capture_state.amend(|commands| {
+            commands.set_aside.remove(table);
+            commands.returning.remove(table);
         });
-        ledger.record(format!("took the table {table} back in, with a backfill"));
+        capture_state.record(format!("took the table {table} back in, with a backfill"));
     }
     enqueue(capture, returning, Purpose::Backfill, None, true).await
 }
 
 /// Carries out `logweir snapshot`, and gives back any other request.
-pub(crate) async fn obey(capture: &mut impl Tables, request: Request) -> Result<Option<Request>, SourceError> {
+pub async fn obey(capture: &mut impl SnapshotSession, request: Request) -> Result<Option<Request>, SourceError> {
     let Command::Snapshot { table, condition, deletes } = &request.command else { return Ok(Some(request)) };
     let (tables, returning) = match choose(capture, table.as_deref(), condition.as_deref(), *deletes).await {
         Ok(chosen) => chosen,
@@ -83,36 +85,37 @@ pub(crate) async fn obey(capture: &mut impl Tables, request: Request) -> Result<
     let count = tables.len() + returning.len();
     enqueue(capture, tables, Purpose::Backfill, condition.as_deref(), *deletes).await?;
     if !returning.is_empty() {
-        capture.feed().ledger.amend(|orders| orders.returning.extend(returning));
+        capture.buffer().capture_state.amend(|commands| commands.returning.extend(returning));
     }
     capture.emit().await?;
-    capture.feed().sink.commit().await?;
-    capture.feed().show_activity();
+    capture.buffer().commit().await?;
+    capture.buffer().show_activity();
     request.answer(Ok(format!("queued a snapshot of {count} table{}", if count == 1 { "" } else { "s" })));
     Ok(None)
 }
 
 /// The tables that are meant: those being read, and those set aside.
 async fn choose(
-    capture: &mut impl Tables,
+    capture: &mut impl SnapshotSession,
     table: Option<&str>,
     condition: Option<&str>,
     deletes: bool,
 ) -> Result<(Vec<TableName>, Vec<TableName>), String> {
-    let feed = capture.feed();
+    let buffer = capture.buffer();
     let mut tables = match table {
-        Some(table) => vec![feed.ledger.find(table)?],
-        None => feed.ledger.captured().iter().cloned().collect(),
+        Some(table) => vec![buffer.capture_state.find(table)?],
+        None => buffer.capture_state.captured().iter().cloned().collect(),
     };
-    if feed.snapshots.jobs().len() + tables.len() > JOBS_MAX {
+    if buffer.snapshots.jobs().len() + tables.len() > JOBS_MAX {
         return Err(format!("at most {JOBS_MAX} tables can wait for a snapshot; try later"));
     }
-    let returning: Vec<_> = tables.extract_if(.., |table| feed.ledger.orders().set_aside.contains(table)).collect();
+    let returning: Vec<_> =
+        tables.extract_if(.., |table| buffer.capture_state.commands().set_aside.contains(table)).collect();
     let Some(condition) = condition else { return Ok((tables, returning)) };
     if deletes || !returning.is_empty() {
         return Err("with --deletes, and for a table that was set aside, all rows are read: drop --where".to_owned());
     }
-    check_condition(condition, feed.engine)?;
+    capture.check_condition(condition)?;
     for table in &tables {
         let job = Job { condition: Some(condition.to_owned()), ..Job::new(table.clone(), Purpose::Backfill) };
         let outcome = capture.try_out(job).await;

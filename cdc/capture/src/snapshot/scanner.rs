@@ -16,14 +16,14 @@ const CHUNKS_AHEAD: usize = 2;
 type Message<P> = Result<Chunk<P>, SourceError>;
 
 /// Rows of the table being read.
-pub(crate) struct Piece {
+pub struct Piece {
     pub rows: Rows,
     pub cursor: Cursor,
     pub is_last: bool,
 }
 
 /// It may end early without an error, as when it has to give up a view. The jobs that are left then get a new one.
-pub(crate) struct Scanner<P> {
+pub struct Scanner<P> {
     pub holds_stream: bool,
     chunks: mpsc::Receiver<Message<P>>,
     task: JoinHandle<()>,
@@ -31,12 +31,12 @@ pub(crate) struct Scanner<P> {
 
 impl<P: Clone + Send + 'static> Scanner<P> {
     /// `read` gives its outbox back, and says whether it has read the last rows of the whole snapshot.
-    pub fn start<F>(holds_stream: bool, read: impl FnOnce(Outbox<P>) -> F) -> Self
+    pub fn start<F>(holds_stream: bool, read: impl FnOnce(ChunkSender<P>) -> F) -> Self
     where
-        F: Future<Output = (Outbox<P>, Result<bool, SourceError>)> + Send + 'static,
+        F: Future<Output = (ChunkSender<P>, Result<bool, SourceError>)> + Send + 'static,
     {
         let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
-        let reading = read(Outbox { sender, waiting: Vec::new(), table: None, after: None });
+        let reading = read(ChunkSender { sender, waiting: Vec::new(), table: None, after: None });
         let task = tokio::spawn(async move {
             let (mut out, outcome) = reading.await;
             if let Some(first) = out.waiting.first_mut() {
@@ -64,7 +64,7 @@ impl<P> Drop for Scanner<P> {
 }
 
 /// Keeps back the latest rows, and the empty chunks after them, until it is known whether they are the last.
-pub(crate) struct Outbox<P> {
+pub struct ChunkSender<P> {
     sender: mpsc::Sender<Message<P>>,
     waiting: Vec<Chunk<P>>,
     table: Option<(JobId, Arc<Shape>)>,
@@ -72,7 +72,7 @@ pub(crate) struct Outbox<P> {
     pub after: Option<P>,
 }
 
-impl<P: Clone> Outbox<P> {
+impl<P: Clone> ChunkSender<P> {
     /// Says whose the next pieces are. `key` is the columns that identify a row.
     pub fn begin(&mut self, job: JobId, table: &TableSchema, key: Vec<usize>) -> Result<(), ArrowError> {
         self.table = Some((job, Arc::new(Shape { schema: layout::batch_schema(table)?, key })));

@@ -8,7 +8,7 @@ use change::DefaultValue;
 use super::column::Context;
 use super::definition::same_name;
 use super::{ColumnDef, Hidden, SqlType, TableDef, default, keys};
-use crate::mysql::ddl::syntax::{Clause, ColumnSpec, DEFAULT_CHARSET, Place};
+use crate::ddl::syntax::{Clause, ColumnSpec, DEFAULT_CHARSET, Place};
 
 /// The period columns that MariaDB adds to a versioned table that declares none.
 const IMPLICIT_PERIOD: [(&str, Hidden); 2] = [("row_start", Hidden::RowStart), ("row_end", Hidden::RowEnd)];

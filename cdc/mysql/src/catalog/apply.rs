@@ -10,9 +10,9 @@ use super::notice::Change;
 use super::rewind::{CHANGED_LATER, UNKNOWN_CHARSET};
 use super::show::quoted_table;
 use super::store::Entry;
-use super::{Catalog, Dialect, SchemaNotice, TableDef, Tracks, unprintable};
-use crate::mysql::ddl::syntax::{Action, Body, Clause, DEFAULT_CHARSET, Existing, Rename};
-use crate::mysql::ddl::{Ddl, Query};
+use super::{Catalog, SchemaNotice, SqlDialect, TableDef, Tracks, unprintable};
+use crate::ddl::syntax::{Action, Body, Clause, DEFAULT_CHARSET, Existing, Rename};
+use crate::ddl::{Ddl, Query};
 
 /// What a statement did, in tracked databases.
 #[derive(Debug, Default)]
@@ -25,7 +25,7 @@ pub struct Applied {
 }
 
 impl Catalog {
-    pub fn apply(&mut self, ddl: &Ddl, query: &Query<'_>, dialect: &Dialect, tracks: Tracks<'_>) -> Applied {
+    pub fn apply(&mut self, ddl: &Ddl, query: &Query<'_>, dialect: &SqlDialect, tracks: Tracks<'_>) -> Applied {
         let mut step = Step { catalog: self, query, dialect, tracks, applied: Applied::default() };
         match &*ddl.0 {
             Action::CreateDatabase { name, .. }
@@ -60,7 +60,7 @@ impl Catalog {
         applied
     }
 
-    pub(super) fn context<'a>(&'a self, name: &TableName, query: &Query<'a>, dialect: &'a Dialect) -> Context<'a> {
+    pub(super) fn context<'a>(&'a self, name: &TableName, query: &Query<'a>, dialect: &'a SqlDialect) -> Context<'a> {
         let session = query.session;
         let database_charset = self.database_charset(&name.namespace).unwrap_or(session.server_charset);
         Context { session, dialect, database_charset, database_collation: self.database_collation(&name.namespace) }
@@ -70,7 +70,7 @@ impl Catalog {
 struct Step<'a> {
     catalog: &'a mut Catalog,
     query: &'a Query<'a>,
-    dialect: &'a Dialect,
+    dialect: &'a SqlDialect,
     tracks: Tracks<'a>,
     applied: Applied,
 }

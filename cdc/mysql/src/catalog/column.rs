@@ -3,15 +3,15 @@
 use change::DefaultValue;
 
 use super::definition::{Incidental, Spelling};
-use super::{ColumnDef, Dialect, Figures, SqlType, charset, default};
-use crate::mysql::ddl::Session;
-use crate::mysql::ddl::syntax::{ColumnSpec, DEFAULT_CHARSET, Literal, TypeSpec};
-use crate::mysql::ddl::text::{Encoder, decode_padded};
+use super::{ColumnDef, Figures, SqlDialect, SqlType, charset, default};
+use crate::ddl::Session;
+use crate::ddl::syntax::{ColumnSpec, DEFAULT_CHARSET, Literal, TypeSpec};
+use crate::ddl::text::{Encoder, decode_padded};
 
 /// What a statement is interpreted in.
 pub struct Context<'a> {
     pub session: Session<'a>,
-    pub dialect: &'a Dialect,
+    pub dialect: &'a SqlDialect,
     pub database_charset: &'a str,
     pub database_collation: Option<&'a str>,
 }

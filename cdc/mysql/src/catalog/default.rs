@@ -8,10 +8,10 @@ use super::column::Context;
 use super::definition::same_name;
 use super::temporal::{self, DAY, Precision, SECOND};
 use super::{ColumnDef, SqlType, charset, number, zone};
-use crate::mysql::ddl::Mode;
-use crate::mysql::ddl::syntax::Literal;
-use crate::mysql::ddl::text::{decode, decode_padded};
-use crate::mysql::values::input::big_endian;
+use crate::ddl::Mode;
+use crate::ddl::syntax::Literal;
+use crate::ddl::text::{decode, decode_padded};
+use crate::values::input::big_endian;
 
 impl ColumnDef {
     /// A default takes no part in decoding rows, so one that cannot be worked out is only left out.

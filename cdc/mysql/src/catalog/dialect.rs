@@ -8,16 +8,16 @@ use mysql_async::prelude::Queryable;
 
 use super::charset;
 use super::zone::SystemZone;
-use crate::mysql::values;
+use crate::values;
 
 #[derive(Clone, Debug)]
-pub struct Dialect {
+pub struct SqlDialect {
     pub engine: Engine,
     /// As versioned comments spell it: 8.4.2 is 80402.
     pub version: u32,
     /// Whether `lower_case_table_names` is on.
     pub folds_names: bool,
-    pub(in crate::mysql) explicit_timestamp_defaults: bool,
+    pub(crate) explicit_timestamp_defaults: bool,
     pub(super) default_engine: String,
     pub(super) system_zone: SystemZone,
     utf8_means: &'static str,
@@ -30,7 +30,7 @@ pub struct Dialect {
 const MARIADB_ALL_COLLATIONS_SINCE: u32 = 101_000;
 const MYSQL_GENERATED_KEYS_SINCE: u32 = 80_030;
 
-impl Dialect {
+impl SqlDialect {
     /// A server with default settings, in UTC, whose collations are not known.
     pub fn new(engine: Engine, version: u32) -> Self {
         Self {
@@ -125,7 +125,7 @@ impl Dialect {
         self.engine == Engine::Mysql && self.version >= MYSQL_GENERATED_KEYS_SINCE
     }
 
-    pub(in crate::mysql) fn charset_name(&self, typed: &str) -> String {
+    pub(crate) fn charset_name(&self, typed: &str) -> String {
         if typed.eq_ignore_ascii_case("utf8") { self.utf8_means.to_owned() } else { typed.to_ascii_lowercase() }
     }
 }

@@ -7,7 +7,7 @@ use super::alter::Placed;
 use super::column::Context;
 use super::definition::{ForeignKey, Incidental, same_name};
 use super::{ColumnDef, Hidden, Index, IndexKind, KeyPart, PRIMARY, SqlType, TableDef, charset};
-use crate::mysql::ddl::syntax::{Clause, ForeignKeySpec};
+use crate::ddl::syntax::{Clause, ForeignKeySpec};
 
 /// Servers allow 64. MariaDB can be built for 128.
 const MAX_INDEXES: usize = 1024;

@@ -10,20 +10,20 @@ use super::column::Context;
 use super::definition::{Incidental, same_name};
 use super::show::{GONE, UNREADABLE, Wording, quoted, show_tables};
 use super::store::Entry;
-use super::{Catalog, Dialect, IndexKind, SchemaNotice, TableDef, Tracks, charset, unprintable};
-use crate::mysql::ddl::syntax::{Action, Body, Clause};
-use crate::mysql::ddl::{Query, Statement};
+use super::{Catalog, IndexKind, SchemaNotice, SqlDialect, TableDef, Tracks, charset, unprintable};
+use crate::ddl::syntax::{Action, Body, Clause};
+use crate::ddl::{Query, Statement};
 
 const SERVER_DATABASES: [&str; 2] = ["information_schema", "performance_schema"];
 
 impl Catalog {
-    pub async fn load(conn: &mut Conn, dialect: &Dialect, tracks: Tracks<'_>) -> Result<Self, Error> {
+    pub async fn load(conn: &mut Conn, dialect: &SqlDialect, tracks: Tracks<'_>) -> Result<Self, Error> {
         let mut catalog = Self::default();
         catalog.load_databases(conn, dialect, tracks).await?;
         Ok(catalog)
     }
 
-    async fn load_databases(&mut self, conn: &mut Conn, dialect: &Dialect, tracks: Tracks<'_>) -> Result<(), Error> {
+    async fn load_databases(&mut self, conn: &mut Conn, dialect: &SqlDialect, tracks: Tracks<'_>) -> Result<(), Error> {
         let databases =
             "SELECT SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME, DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA";
         let mut names = Vec::new();
@@ -52,7 +52,7 @@ impl Catalog {
     async fn read_tables<'n>(
         &self,
         conn: &mut Conn,
-        dialect: &Dialect,
+        dialect: &SqlDialect,
         names: &'n [TableName],
     ) -> Result<Vec<(&'n TableName, Entry)>, Error> {
         let mut entries = Vec::with_capacity(names.len());
@@ -68,7 +68,7 @@ impl Catalog {
     }
 
     /// The records with which Debezium opens its schema-change topic: they would rebuild the schema from nothing.
-    pub async fn snapshot_notices(&self, conn: &mut Conn, dialect: &Dialect) -> Result<Vec<SchemaNotice>, Error> {
+    pub async fn snapshot_notices(&self, conn: &mut Conn, dialect: &SqlDialect) -> Result<Vec<SchemaNotice>, Error> {
         let server = "SELECT @@character_set_server, @@collation_server";
         let (charset, collation): (String, String) = conn.query_first(server).await?.unwrap_or_default();
         let settings = format!("SET character_set_server={charset}, collation_server={collation}");
@@ -96,7 +96,7 @@ impl Catalog {
     }
 }
 
-fn definition(name: &TableName, sql: &[u8], dialect: &Dialect, database_charset: &str) -> Result<TableDef, String> {
+fn definition(name: &TableName, sql: &[u8], dialect: &SqlDialect, database_charset: &str) -> Result<TableDef, String> {
     let not_understood = |reason: &str| format!("its SHOW CREATE TABLE was not understood: {reason}");
     let query = Query::printed(&name.namespace, sql, dialect);
     let Statement::Ddl(ddl) = Statement::parse(&query, dialect) else { return Err(not_understood("it is no table")) };

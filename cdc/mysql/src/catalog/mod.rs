@@ -32,7 +32,7 @@ mod zone;
 pub use apply::Applied;
 pub use definition::{ColumnDef, Hidden, SqlType, TableDef};
 pub(super) use definition::{Figures, Index, IndexKind, KeyPart, PRIMARY, Period};
-pub use dialect::Dialect;
+pub use dialect::SqlDialect;
 pub use notice::SchemaNotice;
 pub(super) use rewind::CHANGED_LATER;
 pub(super) use show::{quoted, quoted_table};

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::definition::same_name;
 use super::show::quoted_table;
 use super::{ColumnDef, SqlType, TableDef};
-use crate::mysql::ddl::{Item, Query};
+use crate::ddl::{Item, Query};
 
 /// One record. The fields are the columns that [`change::notice`] describes.
 #[derive(Clone, Debug, PartialEq)]

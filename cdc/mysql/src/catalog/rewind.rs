@@ -11,9 +11,9 @@ use change::TableName;
 use super::column::Context;
 use super::definition::same_name;
 use super::store::Entry;
-use super::{Catalog, Dialect, Index, IndexKind, KeyPart, PRIMARY, TableDef, Tracks};
-use crate::mysql::ddl::syntax::{Action, Clause, Existing};
-use crate::mysql::ddl::{Ddl, Query};
+use super::{Catalog, Index, IndexKind, KeyPart, PRIMARY, SqlDialect, TableDef, Tracks};
+use crate::ddl::syntax::{Action, Clause, Existing};
+use crate::ddl::{Ddl, Query};
 
 /// Why a definition is unknown until the stream has passed a statement.
 pub const CHANGED_LATER: &str = "DDL further on in the log changes or drops it, and does not say what it was before";
@@ -51,7 +51,7 @@ fn other_table(clause: &Clause) -> Option<&TableName> {
 
 impl Catalog {
     /// Goes from after a statement to before it.
-    pub fn undo(&mut self, ddl: &Ddl, query: &Query<'_>, dialect: &Dialect, tracks: Tracks<'_>) {
+    pub fn undo(&mut self, ddl: &Ddl, query: &Query<'_>, dialect: &SqlDialect, tracks: Tracks<'_>) {
         if !ddl.concerns(tracks) {
             return;
         }
@@ -90,7 +90,14 @@ impl Catalog {
         self.put(from, moved.map(|entry| entry.map(renamed)), tracks);
     }
 
-    fn undo_alter(&mut self, name: &TableName, clauses: &[Clause], query: &Query, dialect: &Dialect, tracks: Tracks) {
+    fn undo_alter(
+        &mut self,
+        name: &TableName,
+        clauses: &[Clause],
+        query: &Query,
+        dialect: &SqlDialect,
+        tracks: Tracks,
+    ) {
         for clause in clauses {
             match clause {
                 Clause::PartitionToTable(new) => self.put(new, None, tracks),

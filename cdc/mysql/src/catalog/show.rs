@@ -6,7 +6,7 @@ use change::{Engine, TableName};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Error, Row};
 
-use super::{Dialect, dictionary};
+use super::{SqlDialect, dictionary};
 
 /// How many `SHOW CREATE TABLE` go in one round trip.
 const TABLES_PER_REQUEST: usize = 200;
@@ -27,11 +27,11 @@ const PRINTING: [(&str, &str); 4] = [
     ("character_set_results", "'utf8mb4'"),
 ];
 
-pub(in crate::mysql) fn quoted(name: &str) -> String {
+pub(crate) fn quoted(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
-pub(in crate::mysql) fn quoted_table(name: &TableName) -> String {
+pub(crate) fn quoted_table(name: &TableName) -> String {
     format!("{}.{}", quoted(&name.namespace), quoted(&name.table))
 }
 
@@ -49,7 +49,7 @@ pub enum Wording {
 /// Leaves out the tables that are gone, and leaves the session's settings as they were.
 pub async fn show_tables<'n>(
     conn: &mut Conn,
-    dialect: &Dialect,
+    dialect: &SqlDialect,
     names: &'n [TableName],
     wording: Wording,
 ) -> Result<Vec<(&'n TableName, Shown)>, Error> {

@@ -3,7 +3,7 @@
 use super::lexer::Token;
 use super::parser::{Parsed, Parser};
 use super::syntax::{Clause, DEFAULT_CHARSET, Literal};
-use crate::mysql::catalog::PRIMARY;
+use crate::catalog::PRIMARY;
 
 /// Options that take one value and leave columns alone.
 #[rustfmt::skip]

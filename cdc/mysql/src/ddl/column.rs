@@ -3,7 +3,7 @@
 use super::lexer::Token;
 use super::parser::{Parsed, Parser};
 use super::syntax::{ColumnSpec, Place};
-use crate::mysql::catalog::Hidden;
+use crate::catalog::Hidden;
 
 /// Attributes that change neither the row image nor the event.
 const IDLE_FLAGS: &[&str] = &[

@@ -4,7 +4,7 @@ use super::lexer::Token;
 use super::parser::{MAX_LABELS, Parsed, Parser};
 use super::query::Mode;
 use super::syntax::TypeSpec;
-use crate::mysql::catalog::{Figures, SqlType, charset};
+use crate::catalog::{Figures, SqlType, charset};
 
 const MAX_FLOAT_PRECISION_BITS: u32 = 24;
 const DEFAULT_DECIMAL_PRECISION: u32 = 10;

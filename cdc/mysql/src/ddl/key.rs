@@ -2,7 +2,7 @@
 
 use super::parser::{MAX_ELEMENTS, Parsed, Parser};
 use super::syntax::{Clause, ForeignKeySpec};
-use crate::mysql::catalog::{Index, IndexKind, KeyPart, Period};
+use crate::catalog::{Index, IndexKind, KeyPart, Period};
 
 const CONSTRAINTS: &[&str] = &["PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "REFERENCES"];
 const INDEXES: &[&str] = &["CONSTRAINT", "KEY", "INDEX", "FULLTEXT", "SPATIAL"];

@@ -4,7 +4,7 @@ use super::lexer::Token;
 use super::parser::{Parsed, Parser};
 use super::query::Mode;
 use super::syntax::Literal;
-use crate::mysql::catalog::charset;
+use crate::catalog::charset;
 
 const NOW: &[&str] = &["CURRENT_TIMESTAMP", "NOW", "LOCALTIME", "LOCALTIMESTAMP"];
 

@@ -18,7 +18,7 @@ pub struct Item {
 
 impl Query<'_> {
     /// The items of `text` that have literals. It is [`Self::publishable_text`] of this statement.
-    pub(in crate::mysql) fn items_of(&self, text: &str) -> Vec<Item> {
+    pub(crate) fn items_of(&self, text: &str) -> Vec<Item> {
         let mut session = self.session;
         session.client_charset = "utf8mb4";
         let mut lexer = Lexer::new(text.as_bytes(), session);

@@ -7,7 +7,7 @@ use change::TableName;
 use super::lexer::{Lexer, Token};
 use super::query::{Query, Session};
 use super::text::decode;
-use crate::mysql::catalog::{Dialect, charset};
+use crate::catalog::{SqlDialect, charset};
 
 /// The error says why a table's definition is no longer known.
 pub type Parsed<T> = Result<T, String>;
@@ -29,12 +29,12 @@ pub struct Parser<'a> {
     /// Where the token before this one ended.
     pub previous_end: usize,
     pub session: Session<'a>,
-    pub dialect: &'a Dialect,
+    pub dialect: &'a SqlDialect,
     database: &'a str,
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(query: &'a Query<'a>, dialect: &'a Dialect) -> Self {
+    pub fn new(query: &'a Query<'a>, dialect: &'a SqlDialect) -> Self {
         let mut lexer = Lexer::new(query.sql, query.session);
         let (token, span) = lexer.next();
         Self { lexer, token, span, previous_end: 0, session: query.session, dialect, database: &query.database }

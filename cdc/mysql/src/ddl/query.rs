@@ -6,8 +6,8 @@ use change::Engine;
 
 use super::lexer::{Lexer, Token};
 use super::text::decode;
-use crate::mysql::catalog::Dialect;
-use crate::mysql::values::input::little_endian;
+use crate::catalog::SqlDialect;
+use crate::values::input::little_endian;
 
 #[derive(Debug, thiserror::Error)]
 #[error("a query event is shorter than its own lengths say")]
@@ -21,14 +21,14 @@ pub struct Query<'a> {
     /// Not zero for a statement that failed after it had changed something.
     pub error_code: u16,
 
-    pub(in crate::mysql) sql: &'a [u8],
-    pub(in crate::mysql) session: Session<'a>,
+    pub(crate) sql: &'a [u8],
+    pub(crate) session: Session<'a>,
     /// MariaDB's two-phase `ALTER` is logged at its start and again at its end. Only a commit changes the table.
     pub(super) takes_effect: bool,
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::mysql) struct Session<'a> {
+pub(crate) struct Session<'a> {
     pub engine: Engine,
     pub version: u32,
     pub client_charset: &'static str,
@@ -43,7 +43,7 @@ pub(in crate::mysql) struct Session<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::mysql) enum Mode {
+pub(crate) enum Mode {
     RealAsFloat,
     AnsiQuotes,
     NoBackslashEscapes,
@@ -91,12 +91,12 @@ const TOO_MANY_DATABASES: u64 = 254;
 
 impl<'a> Query<'a> {
     /// `body` is the event without its header and checksum.
-    pub fn parse(body: &'a [u8], dialect: &Dialect) -> Result<Self, MalformedQuery> {
+    pub fn parse(body: &'a [u8], dialect: &SqlDialect) -> Result<Self, MalformedQuery> {
         Self::read(Fields(body), dialect).ok_or(MalformedQuery)
     }
 
     /// A statement as the server prints it for a session in UTC with no SQL mode.
-    pub(in crate::mysql) fn printed(database: &'a str, sql: &'a [u8], dialect: &Dialect) -> Self {
+    pub(crate) fn printed(database: &'a str, sql: &'a [u8], dialect: &SqlDialect) -> Self {
         let session = Session {
             engine: dialect.engine,
             version: dialect.version,
@@ -113,7 +113,7 @@ impl<'a> Query<'a> {
     }
 
     /// The text of `range`, without the connection strings of federated tables, which hold passwords.
-    pub(in crate::mysql) fn publishable_text(&self, range: std::ops::Range<usize>) -> String {
+    pub(crate) fn publishable_text(&self, range: std::ops::Range<usize>) -> String {
         let sql = self.sql.get(range).unwrap_or_default();
         let piece = |range| decode(self.session.client_charset, sql.get(range).unwrap_or_default());
         let mut lexer = Lexer::new(sql, self.session);
@@ -132,7 +132,7 @@ impl<'a> Query<'a> {
         }
     }
 
-    fn read(mut fields: Fields<'a>, dialect: &Dialect) -> Option<Self> {
+    fn read(mut fields: Fields<'a>, dialect: &SqlDialect) -> Option<Self> {
         let thread = fields.number(4)? as u32;
         fields.take(4)?;
         let database_length = fields.number(1)?;
@@ -155,7 +155,7 @@ impl<'a> Query<'a> {
         Some(query)
     }
 
-    fn read_setting(&mut self, fields: &mut Fields<'a>, dialect: &Dialect) -> Option<()> {
+    fn read_setting(&mut self, fields: &mut Fields<'a>, dialect: &SqlDialect) -> Option<()> {
         let session = &mut self.session;
         match fields.number(1)? {
             0 => {

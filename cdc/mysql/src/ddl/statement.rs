@@ -9,7 +9,7 @@ use super::lexer::Token;
 use super::parser::{MAX_TABLES, Parsed, Parser};
 use super::query::Query;
 use super::syntax::{Action, Body, Clause, Ddl, Existing, Literal, Rename};
-use crate::mysql::catalog::Dialect;
+use crate::catalog::SqlDialect;
 
 pub enum Statement {
     Begin,
@@ -58,7 +58,7 @@ const WRITES: &[&str] = &["INSERT", "REPLACE", "UPDATE", "DELETE", "WITH", "SELE
 const DATABASE: &[&str] = &["DATABASE", "SCHEMA"];
 
 impl Statement {
-    pub fn parse(query: &Query<'_>, dialect: &Dialect) -> Self {
+    pub fn parse(query: &Query<'_>, dialect: &SqlDialect) -> Self {
         match query.sql {
             b"BEGIN" => Self::Begin,
             b"COMMIT" => Self::Commit,

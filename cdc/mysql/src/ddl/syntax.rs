@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use change::TableName;
 
-use crate::mysql::catalog::{Figures, Hidden, Index, Period, SqlType};
+use crate::catalog::{Figures, Hidden, Index, Period, SqlType};
 
 /// A statement that creates, changes or drops tables or databases.
-pub struct Ddl(pub(in crate::mysql) Box<Action>);
+pub struct Ddl(pub(crate) Box<Action>);
 
 /// Stands for the enclosing default in `CHARACTER SET DEFAULT`.
 pub const DEFAULT_CHARSET: &str = "default";

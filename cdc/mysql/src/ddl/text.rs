@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::mysql::values::charset::Charset;
+use crate::values::charset::Charset;
 
 /// A set that is not known is read as UTF-8: no column in it can be decoded anyway.
 fn named(charset: &str) -> Charset {

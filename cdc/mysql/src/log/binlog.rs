@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use capture::SourceError;
 use futures::{FutureExt, StreamExt};
 use mysql_async::binlog::BinlogChecksumAlg;
 use mysql_async::binlog::events::Event;
@@ -10,9 +11,8 @@ use mysql_async::{BinlogStream, BinlogStreamRequest, Conn};
 use tokio::time::Instant;
 
 use super::Kind;
-use crate::SourceError;
-use crate::mysql::position::{FilePosition, Resume};
-use crate::mysql::server::{Server, is_denied, is_unreadable_log};
+use crate::position::{FilePosition, Resume};
+use crate::server::{Server, driver_error, is_denied, is_unreadable_log};
 
 /// An idle server says this often where its log ends, which is how the horizon is passed on a quiet database.
 const HEARTBEAT: Duration = Duration::from_millis(250);
@@ -20,7 +20,7 @@ const SILENCE_MAX: Duration = Duration::from_secs(15);
 /// MariaDB is silent while it searches a file for the starting GTID, and one large row can take long to arrive.
 const LONG_SILENCE_MAX: Duration = Duration::from_secs(120);
 
-pub(in crate::mysql) struct Binlog {
+pub(crate) struct Binlog {
     stream: BinlogStream,
     source: String,
     /// Where the last event ends.
@@ -79,7 +79,7 @@ impl Binlog {
         conn.query_drop(format!(
             "SET @master_heartbeat_period = {period}, @source_heartbeat_period = {period}, @mariadb_slave_capability = 4"
         ))
-        .await?;
+        .await.map_err(driver_error)?;
         let request = BinlogStreamRequest::new(follow.flatten().unwrap_or_else(random_server_id));
         let request = if follow.is_some() { request } else { request.with_non_blocking() };
         let request = match from {
@@ -88,12 +88,13 @@ impl Binlog {
                 // A scan may begin after a number that no transaction has.
                 let strict = u8::from(follow.is_some());
                 conn.query_drop(format!("SET @slave_connect_state = '{set}', @slave_gtid_strict_mode = {strict}"))
-                    .await?;
+                    .await
+                    .map_err(driver_error)?;
                 request
             }
             Resume::File(next) => request.with_filename(next.file.as_bytes()).with_pos(next.offset),
         };
-        Ok(conn.get_binlog_stream(request).await?)
+        conn.get_binlog_stream(request).await.map_err(driver_error)
     }
 
     /// Whether the user may read the log at all.
@@ -140,7 +141,7 @@ impl Binlog {
             mysql_async::Error::Server(refusal) if is_unreadable_log(&error) && !self.flowing => {
                 SourceError::gap(&self.source, format!("the server cannot send its log: {}", refusal.message))
             }
-            _ => error.into(),
+            _ => driver_error(error),
         }
     }
 

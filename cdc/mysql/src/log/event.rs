@@ -2,16 +2,16 @@
 
 use std::borrow::Cow;
 
-use crate::mysql::ddl::Xid;
-use crate::mysql::position::MariadbGtid;
-use crate::mysql::rows;
+use crate::ddl::Xid;
+use crate::position::MariadbGtid;
+use crate::rows;
 
 const EXECUTE_LOAD: u8 = 18;
 const MARIADB_COMPRESSED_QUERY: u8 = 165;
 const QUERY_HEADER_BYTES: usize = 13;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::mysql) enum Kind {
+pub(crate) enum Kind {
     Rotate,
     FormatDescription,
     Heartbeat,
@@ -58,7 +58,7 @@ impl Kind {
 }
 
 /// The body of any kind of query event, in the plain kind's layout.
-pub(in crate::mysql) fn query_body(event_type: u8, body: &[u8]) -> Option<Cow<'_, [u8]>> {
+pub(crate) fn query_body(event_type: u8, body: &[u8]) -> Option<Cow<'_, [u8]>> {
     let (header, rest) = body.split_first_chunk::<QUERY_HEADER_BYTES>()?;
     match event_type {
         // LOAD DATA has a second header, as long as the first, about its file.

@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, Write};
 use std::path::Path;
 
-use crate::mysql::values::input::little_endian;
-use crate::{MemoryPool, MemoryShare, SourceError};
+use capture::{MemoryPool, MemoryShare, SourceError};
+
+use crate::values::input::little_endian;
 
 const MEMORY_MAX_BYTES: usize = 8 << 20;
 /// For the transactions that are being read. While many sources read large ones, more of each waits on disk.
@@ -15,7 +16,7 @@ const READ_BUFFER_BYTES: usize = 64 << 10;
 const HEADER_BYTES: usize = 1 + 4 + 8 + 4;
 
 #[derive(Clone, Copy)]
-pub(in crate::mysql) struct HeldEvent<'a> {
+pub(crate) struct HeldEvent<'a> {
     pub event_type: u8,
     pub server_id: u32,
     pub offset: u64,
@@ -23,7 +24,7 @@ pub(in crate::mysql) struct HeldEvent<'a> {
 }
 
 #[derive(Default)]
-pub(in crate::mysql) struct Held {
+pub(crate) struct Held {
     /// The events after those in `spilled`.
     memory: Vec<u8>,
     spilled: Option<File>,
@@ -96,7 +97,7 @@ impl Held {
     }
 }
 
-pub(in crate::mysql) struct HeldReader {
+pub(crate) struct HeldReader {
     spilled: Option<BufReader<File>>,
     spilled_count: u64,
     body: Vec<u8>,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
+use capture::SourceError;
 use mysql_async::binlog::EventFlags;
 use mysql_async::binlog::events::{Event, GtidEvent};
 use uuid::Uuid;
@@ -12,17 +13,17 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::binlog::Inside;
 use super::event::{mariadb_gtid, xa_prepare};
 use super::{Binlog, Held, HeldEvent, Kind, query_body};
-use crate::mysql::catalog::Dialect;
-use crate::mysql::ddl::{Query, Statement, Xid};
-use crate::mysql::position::{FilePosition, Gtid, LogFile, MysqlGtid, Resume};
-use crate::mysql::server::Server;
-use crate::{SourceError, SourceOptions};
+use crate::Options;
+use crate::catalog::SqlDialect;
+use crate::ddl::{Query, Statement, Xid};
+use crate::position::{FilePosition, Gtid, LogFile, MysqlGtid, Resume};
+use crate::server::Server;
 
 /// Where a transaction has no commit time of its own, this many of its first events make its digest.
 const DIGEST_EVENTS: u64 = 4;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(in crate::mysql) enum Outcome {
+pub(crate) enum Outcome {
     Commit,
     /// An XA transaction's rows. A later transaction of the log says what becomes of them.
     Prepare(Xid),
@@ -30,7 +31,7 @@ pub(in crate::mysql) enum Outcome {
     RollBackPrepared(Xid),
 }
 
-pub(in crate::mysql) struct Transaction {
+pub(crate) struct Transaction {
     /// Its GTID, or else its start.
     pub name: String,
     pub gtid: Option<Gtid>,
@@ -51,7 +52,7 @@ pub(in crate::mysql) struct Transaction {
     pub is_block: bool,
 }
 
-pub(in crate::mysql) enum Item {
+pub(crate) enum Item {
     Transaction(Box<Transaction>),
     /// The position moved, or stayed, between transactions. With a heartbeat, the server had no more to send.
     Between {
@@ -106,9 +107,9 @@ impl Open {
     }
 }
 
-pub(in crate::mysql) struct Log<'a> {
+pub(crate) struct Log<'a> {
     binlog: Binlog,
-    dialect: &'a Dialect,
+    dialect: &'a SqlDialect,
     source: &'a str,
     spill_dir: &'a Path,
     open: Option<Open>,
@@ -120,17 +121,22 @@ pub(in crate::mysql) struct Log<'a> {
 
 impl<'a> Log<'a> {
     /// Reads from a position, and waits for more at the end.
-    pub async fn follow(server: &'a Server, options: &'a SourceOptions, from: &Resume) -> Result<Self, SourceError> {
-        Ok(Self::new(Binlog::open(server, &options.name, from, Some(options.server_id)).await?, server, options))
+    pub async fn follow(server: &'a Server, options: &'a Options, from: &Resume) -> Result<Self, SourceError> {
+        Ok(Self::new(
+            Binlog::open(server, &options.source.name, from, Some(options.reading.server_id)).await?,
+            server,
+            options,
+        ))
     }
 
     /// Reads from a position to the end.
-    pub async fn scan(server: &'a Server, options: &'a SourceOptions, from: &Resume) -> Result<Self, SourceError> {
-        Ok(Self::new(Binlog::open(server, &options.name, from, None).await?, server, options))
+    pub async fn scan(server: &'a Server, options: &'a Options, from: &Resume) -> Result<Self, SourceError> {
+        Ok(Self::new(Binlog::open(server, &options.source.name, from, None).await?, server, options))
     }
 
-    fn new(binlog: Binlog, server: &'a Server, options: &'a SourceOptions) -> Self {
-        let (dialect, source, spill_dir) = (&server.dialect, options.name.as_str(), options.spill_dir.as_path());
+    fn new(binlog: Binlog, server: &'a Server, options: &'a Options) -> Self {
+        let (dialect, source, spill_dir) =
+            (&server.dialect, options.source.name.as_str(), options.source.spill_dir.as_path());
         Self { binlog, dialect, source, spill_dir, open: None, boundary: FilePosition::default(), file: None }
     }
 

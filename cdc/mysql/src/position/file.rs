@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(in crate::mysql) struct FilePosition {
+pub(crate) struct FilePosition {
     pub file: Arc<str>,
     pub offset: u64,
 }
@@ -47,7 +47,7 @@ impl FilePosition {
 
 /// Tells a binlog file from another that a restored or reset server gave the same name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(in crate::mysql) struct LogFile {
+pub(crate) struct LogFile {
     pub name: Arc<str>,
     /// In seconds.
     pub created_at: u32,

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(in crate::mysql) struct MariadbGtid {
+pub(crate) struct MariadbGtid {
     pub domain: u32,
     pub server: u32,
     pub number: u64,
@@ -30,7 +30,7 @@ impl fmt::Display for MariadbGtid {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(in crate::mysql) struct MariadbGtids(BTreeMap<u32, MariadbGtid>);
+pub(crate) struct MariadbGtids(BTreeMap<u32, MariadbGtid>);
 
 impl MariadbGtids {
     pub fn parse(text: &str) -> Option<Self> {

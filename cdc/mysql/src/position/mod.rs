@@ -11,6 +11,18 @@ pub(super) use mariadb::{MariadbGtid, MariadbGtids};
 pub(super) use mysql::{MysqlGtid, MysqlGtids};
 use serde::{Deserialize, Serialize};
 
+/// The stream and the number of `uuid[:tag]:23`, `file:23` or `domain-server-23`.
+pub(super) fn split(position: &str) -> Option<(&str, u64)> {
+    let (stream, number) = match position.rsplit_once(':') {
+        Some(parts) => parts,
+        None => match position.split('-').collect::<Vec<_>>()[..] {
+            [domain, server, number] if domain.parse::<u32>().and(server.parse::<u32>()).is_ok() => (domain, number),
+            _ => return None,
+        },
+    };
+    Some((stream, number.parse().ok()?))
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Gtid {

@@ -10,7 +10,7 @@ use uuid::Uuid;
 const TAG_MAX_CHARS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(in crate::mysql) struct MysqlGtid {
+pub(crate) struct MysqlGtid {
     pub uuid: Uuid,
     /// Empty for a GTID without a tag.
     pub tag: String,
@@ -33,7 +33,7 @@ type Ranges = Vec<(u64, u64)>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(in crate::mysql) struct MysqlGtids(BTreeMap<(Uuid, String), Ranges>);
+pub(crate) struct MysqlGtids(BTreeMap<(Uuid, String), Ranges>);
 
 fn add(ranges: &mut Ranges, first: u64, last: u64) {
     let from = ranges.partition_point(|range| range.1.saturating_add(1) < first);

@@ -4,8 +4,8 @@ use super::DecodeError;
 use super::logged_type::LoggedType;
 use super::optional::Details;
 use super::table_map::LoggedColumn;
-use crate::mysql::catalog::{ColumnDef, IndexKind, SqlType, TableDef};
-use crate::mysql::values::charset::Charset;
+use crate::catalog::{ColumnDef, IndexKind, SqlType, TableDef};
+use crate::values::charset::Charset;
 
 /// By their number in a table map.
 const SHAPES: [&str; 8] = [

@@ -7,9 +7,9 @@ use super::event::Kind;
 use super::field::{Field, NO_COLUMN};
 use super::inflate::ColumnInflater;
 use super::{DecodeError, Mismatch, RowsEvent, TableMap};
-use crate::mysql::catalog::{Hidden, TableDef};
-use crate::mysql::values::input::{Input, bit};
-use crate::mysql::values::{Malformed, charset_of, json};
+use crate::catalog::{Hidden, TableDef};
+use crate::values::input::{Input, bit};
+use crate::values::{Malformed, charset_of, json};
 
 /// The only option of a partial update's after image: a bitmap of the JSON columns that hold diffs comes next.
 const PARTIAL_JSON: usize = 1;

@@ -1,8 +1,8 @@
 //! The header of a row event.
 
 use super::{DecodeError, inflate};
-use crate::mysql::values::Malformed;
-use crate::mysql::values::input::{Input, little_endian};
+use crate::values::Malformed;
+use crate::values::input::{Input, little_endian};
 
 pub(super) const TABLE_ID_BYTES: usize = 6;
 pub(super) const FLAGS_BYTES: usize = 2;

@@ -7,12 +7,12 @@ use super::check::logged_labels;
 use super::inflate::ColumnInflater;
 use super::logged_type::LoggedType;
 use super::table_map::LoggedColumn;
-use crate::mysql::catalog::{ColumnDef, SqlType};
-use crate::mysql::values::charset::Charset;
-use crate::mysql::values::decimal::Decimal;
-use crate::mysql::values::input::{Input, big_endian, little_endian, signed_little_endian};
-use crate::mysql::values::temporal::{Civil, Storage};
-use crate::mysql::values::{Malformed, address, json};
+use crate::catalog::{ColumnDef, SqlType};
+use crate::values::charset::Charset;
+use crate::values::decimal::Decimal;
+use crate::values::input::{Input, big_endian, little_endian, signed_little_endian};
+use crate::values::temporal::{Civil, Storage};
+use crate::values::{Malformed, address, json};
 
 pub const NO_COLUMN: Malformed = Malformed("a row with more columns than its table");
 

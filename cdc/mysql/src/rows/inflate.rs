@@ -3,8 +3,8 @@
 use flate2::{Decompress, FlushDecompress, Status};
 
 use super::DecodeError;
-use crate::mysql::values::Malformed;
-use crate::mysql::values::input::{Input, big_endian};
+use crate::values::Malformed;
+use crate::values::input::{Input, big_endian};
 
 /// Both images of an update of the largest row that a server accepts.
 const MAX_INFLATED_BYTES: u64 = 2 << 30;

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::mysql::values::Malformed;
-use crate::mysql::values::input::Input;
-use crate::mysql::values::temporal::MAX_FRACTION_DIGITS;
+use crate::values::Malformed;
+use crate::values::input::Input;
+use crate::values::temporal::MAX_FRACTION_DIGITS;
 
 const ENUM: u8 = 247;
 const SET: u8 = 248;

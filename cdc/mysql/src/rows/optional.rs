@@ -6,8 +6,8 @@ use change::Engine;
 
 use super::logged_type::LoggedType;
 use super::table_map::LoggedColumn;
-use crate::mysql::values::Malformed;
-use crate::mysql::values::input::Input;
+use crate::values::Malformed;
+use crate::values::input::Input;
 
 const SIGNEDNESS: u8 = 1;
 const DEFAULT_CHARSET: u8 = 2;

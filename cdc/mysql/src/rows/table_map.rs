@@ -6,9 +6,9 @@ use super::event::{FLAGS_BYTES, TABLE_ID_BYTES};
 use super::logged_type::LoggedType;
 use super::optional::{self, Details};
 use super::{DecodeError, table_id};
-use crate::mysql::values::Malformed;
-use crate::mysql::values::charset::Charset;
-use crate::mysql::values::input::{Input, bit};
+use crate::values::Malformed;
+use crate::values::charset::Charset;
+use crate::values::input::{Input, bit};
 
 /// Both servers allow 4,096, and MariaDB adds hidden ones.
 const MAX_COLUMNS: usize = 8192;

@@ -1,30 +1,31 @@
 //! What capture needs of a server, and how to fix each lack. `logweir check` and the reader give the same advice.
 
+use capture::{Finding, Host, Problem, Severity, SourceError};
 use change::{Engine, TableName};
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
-use super::{Endpoint, Server, is_denied, scalar};
-use crate::mysql::capture::Scope;
-use crate::mysql::catalog::{Catalog, TableDef, quoted, quoted_table};
-use crate::mysql::log::Binlog;
-use crate::{Finding, Host, Problem, Severity, SourceError, SourceOptions};
+use super::{Endpoint, Server, driver_error, is_denied, scalar};
+use crate::Options;
+use crate::catalog::{Catalog, TableDef, quoted, quoted_table};
+use crate::log::Binlog;
+use crate::reader::Scope;
 
 const RETENTION_ADVISED_SECONDS: u64 = 86_400;
 /// Tables whose grants are tried one by one. Beyond them, a lack shows when the snapshot meets it.
 const TABLES_TRIED_MAX: usize = 10_000;
 
-pub(crate) async fn check(options: &SourceOptions) -> Vec<Finding> {
+pub(crate) async fn check(options: &Options) -> Vec<Finding> {
     let mut findings = Vec::new();
     for host in &options.url.hosts {
         if let Err(error) = check_host(options, host, &mut findings).await {
-            findings.push(Finding { severity: Severity::Error, problem: error.problem().clone() });
+            findings.push(Finding::from(&error));
         }
     }
     findings
 }
 
-async fn check_host(options: &SourceOptions, host: &Host, findings: &mut Vec<Finding>) -> Result<(), SourceError> {
+async fn check_host(options: &Options, host: &Host, findings: &mut Vec<Finding>) -> Result<(), SourceError> {
     let (endpoint, mut conn) = Endpoint::open(options, host).await?;
     let server = Server::inspect(endpoint, &mut conn).await?;
     let mut add = |severity, problems: Vec<Problem>| {
@@ -35,7 +36,8 @@ async fn check_host(options: &SourceOptions, host: &Host, findings: &mut Vec<Fin
     add(Severity::Warning, risks(&server));
 
     let scope = Scope::new(options, &server);
-    let catalog = Catalog::load(&mut conn, &server.dialect, &|database| scope.tracks(database)).await?;
+    let catalog =
+        Catalog::load(&mut conn, &server.dialect, &|database| scope.tracks(database)).await.map_err(driver_error)?;
     let tables: Vec<_> = catalog.tables().filter(|table| scope.selects(table)).cloned().collect();
     if tables.is_empty() {
         let remedy = "check `databases` and `tables`, and that the user has SELECT on the tables";
@@ -50,19 +52,15 @@ async fn check_host(options: &SourceOptions, host: &Host, findings: &mut Vec<Fin
             add(Severity::Error, vec![Problem::new(format!("the user may not read {table} on {host}"), remedy)]);
         }
     }
-    Ok(conn.disconnect().await?)
+    conn.disconnect().await.map_err(driver_error)
 }
 
-pub(in crate::mysql) async fn require_settings(
-    server: &Server,
-    conn: &mut Conn,
-    options: &SourceOptions,
-) -> Result<(), SourceError> {
+pub(crate) async fn require_settings(server: &Server, conn: &mut Conn, options: &Options) -> Result<(), SourceError> {
     SourceError::unless_none(obstacles(server, conn, options).await?)
 }
 
 /// Only for a source's first start: later, the database may well have been dropped.
-pub(in crate::mysql) async fn require_database(conn: &mut Conn, options: &SourceOptions) -> Result<(), SourceError> {
+pub(crate) async fn require_database(conn: &mut Conn, options: &Options) -> Result<(), SourceError> {
     SourceError::unless_none(database_obstacle(conn, options).await?.into_iter().collect())
 }
 
@@ -70,7 +68,7 @@ async fn is_refused(conn: &mut Conn, sql: &str) -> Result<bool, SourceError> {
     conn.query_drop(sql)
         .await
         .map(|()| false)
-        .or_else(|error| if is_denied(&error) { Ok(true) } else { Err(error.into()) })
+        .or_else(|error| if is_denied(&error) { Ok(true) } else { Err(driver_error(error)) })
 }
 
 async fn grant(conn: &mut Conn, privileges: &str, on: &str) -> Result<String, SourceError> {
@@ -86,7 +84,7 @@ fn setting(server: &Server, name: &str, value: &str) -> String {
     }
 }
 
-async fn obstacles(server: &Server, conn: &mut Conn, options: &SourceOptions) -> Result<Vec<Problem>, SourceError> {
+async fn obstacles(server: &Server, conn: &mut Conn, options: &Options) -> Result<Vec<Problem>, SourceError> {
     let (mut problems, host) = (Vec::new(), &server.endpoint.host);
     for (name, needed) in [("binlog_format", "ROW"), ("binlog_row_image", "FULL")] {
         if !server.variable(name).eq_ignore_ascii_case(needed) {
@@ -137,12 +135,12 @@ async fn drops_replicated_changes(server: &Server, conn: &mut Conn) -> bool {
     conn.query_first::<mysql_async::Row, _>(sql).await.is_ok_and(|row| row.is_some())
 }
 
-async fn database_obstacle(conn: &mut Conn, options: &SourceOptions) -> Result<Option<Problem>, SourceError> {
-    let Some(database) = options.url.database.as_ref().filter(|_| options.databases.include.is_empty()) else {
+async fn database_obstacle(conn: &mut Conn, options: &Options) -> Result<Option<Problem>, SourceError> {
+    let Some(database) = options.url.database.as_ref().filter(|_| options.records.databases.include.is_empty()) else {
         return Ok(None);
     };
     let sql = "SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = ?";
-    if conn.exec_first::<mysql_async::Row, _, _>(sql, (database,)).await?.is_some() {
+    if conn.exec_first::<mysql_async::Row, _, _>(sql, (database,)).await.map_err(driver_error)?.is_some() {
         return Ok(None);
     }
     let remedy = grant(conn, "SELECT, LOCK TABLES", &format!("{}.*", quoted(database))).await?;
@@ -169,7 +167,7 @@ fn risks(server: &Server) -> Vec<Problem> {
     problems
 }
 
-pub(in crate::mysql) fn cascade_warning(server: &Server, table: &TableName, definition: &TableDef) -> Option<Problem> {
+pub(crate) fn cascade_warning(server: &Server, table: &TableName, definition: &TableDef) -> Option<Problem> {
     // From 9.6 on, MySQL runs cascades above InnoDB, where they are logged. Older servers lack the variable.
     if server.variable("innodb_native_foreign_keys") == "OFF" {
         return None;

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use capture::{Host, SourceError, TlsMode, TlsOptions};
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, DriverError, Error, Opts, OptsBuilder, SslOpts};
 
 use super::{errors, session};
-use crate::{Host, SourceError, SourceOptions, TlsMode, TlsOptions};
+use crate::Options;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -15,13 +16,13 @@ const PACKET_MAX_BYTES: usize = 1 << 30;
 
 /// A host, with the TLS choice that worked on it.
 #[derive(Clone)]
-pub(in crate::mysql) struct Endpoint {
+pub(crate) struct Endpoint {
     pub host: Host,
     opts: Opts,
 }
 
 impl Endpoint {
-    pub async fn open(options: &SourceOptions, host: &Host) -> Result<(Self, Conn), SourceError> {
+    pub async fn open(options: &Options, host: &Host) -> Result<(Self, Conn), SourceError> {
         let (mode, tls) = tls(options)?;
         let opts = OptsBuilder::default()
             .ip_or_hostname(&host.name)
@@ -63,7 +64,7 @@ impl Endpoint {
     }
 }
 
-fn tls(options: &SourceOptions) -> Result<(TlsMode, Option<SslOpts>), SourceError> {
+fn tls(options: &Options) -> Result<(TlsMode, Option<SslOpts>), SourceError> {
     let (mode, TlsOptions { ca, cert, key, .. }) = options.effective_tls()?;
     let identity = cert.zip(key).map(|(cert, key)| ClientIdentity::new(cert.into(), key.into()));
     let tls = SslOpts::default()

@@ -1,8 +1,7 @@
 //! The driver's errors as advice.
 
+use capture::{Host, SourceError, TLS_REMEDY};
 use mysql_async::{DriverError, Error, IoError};
-
-use crate::{Host, SourceError, TLS_REMEDY};
 
 const DATABASE_DENIED: u16 = 1044;
 const LOGIN_DENIED: u16 = 1045;
@@ -20,17 +19,17 @@ fn code(error: &Error) -> Option<u16> {
     if let Error::Server(error) = error { Some(error.code) } else { None }
 }
 
-pub(in crate::mysql) fn is_denied(error: &Error) -> bool {
+pub(crate) fn is_denied(error: &Error) -> bool {
     matches!(code(error), Some(DATABASE_DENIED | LOGIN_DENIED | TABLE_DENIED | COLUMN_DENIED | PRIVILEGE_DENIED))
 }
 
 /// A statement had to wait longer than it was allowed to.
-pub(in crate::mysql) fn is_timeout(error: &Error) -> bool {
+pub(crate) fn is_timeout(error: &Error) -> bool {
     matches!(code(error), Some(LOCK_WAIT_TIMEOUT | QUERY_TIMEOUT))
 }
 
 /// The server cannot send its log from the position that was asked for.
-pub(in crate::mysql) fn is_unreadable_log(error: &Error) -> bool {
+pub(crate) fn is_unreadable_log(error: &Error) -> bool {
     code(error) == Some(UNREADABLE_LOG)
 }
 
@@ -68,12 +67,10 @@ pub(super) fn connecting(error: &Error, user: &str, host: &Host) -> SourceError 
     SourceError::environment(format!("cannot connect to {host}: {}", describe(error)), remedy)
 }
 
-impl From<Error> for SourceError {
-    fn from(error: Error) -> Self {
-        let remedy = match is_denied(&error) {
-            true => "run `logweir check`, which prints the grants that are missing",
-            false => "check that the server is running and can be reached; logweir tries again by itself",
-        };
-        Self::environment(format!("the database failed: {}", describe(&error)), remedy)
-    }
+pub(crate) fn driver_error(error: Error) -> SourceError {
+    let remedy = match is_denied(&error) {
+        true => "run `logweir check`, which prints the grants that are missing",
+        false => "check that the server is running and can be reached; logweir tries again by itself",
+    };
+    SourceError::environment(format!("the database failed: {}", describe(&error)), remedy)
 }

@@ -9,26 +9,27 @@ mod tables;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use capture::{LogRetention, SourceError};
 use change::Engine;
 pub(crate) use check::check;
 pub(super) use check::{cascade_warning, require_database, require_settings};
 pub(super) use connect::Endpoint;
-pub(super) use errors::{is_denied, is_timeout, is_unreadable_log};
+pub(super) use errors::{driver_error, is_denied, is_timeout, is_unreadable_log};
 use mysql_async::prelude::{FromValue, Queryable};
 use mysql_async::{Conn, Row};
 pub(super) use session::OPERATORS_SESSION;
 pub(crate) use tables::tables;
 
-use super::catalog::Dialect;
+use super::catalog::SqlDialect;
 use super::position::{FilePosition, MariadbGtid, MariadbGtids, MysqlGtids, Resume};
-use crate::SourceError;
 
 /// Tries at reading the server's uptime within one tick of its clock.
 const UPTIME_TRIES: usize = 10;
+const RETENTION_SETTING: &str = "binlog_expire_logs_seconds";
 
 pub(super) struct Server {
     pub endpoint: Endpoint,
-    pub dialect: Dialect,
+    pub dialect: SqlDialect,
     pub engine: Engine,
     pub version: (u16, u16, u16),
     variables: HashMap<String, String>,
@@ -52,25 +53,30 @@ fn unexpected(what: &str) -> SourceError {
     )
 }
 
+/// Zero seconds is for ever.
+pub(super) fn log_retention(seconds: u64) -> Option<LogRetention> {
+    (seconds > 0).then(|| LogRetention { period: Duration::from_secs(seconds), setting: RETENTION_SETTING })
+}
+
 fn cell<T: FromValue>(row: &Row, index: usize) -> Option<T> {
     row.get_opt(index)?.ok()
 }
 
 /// The first column of a query's first row.
 pub(super) async fn scalar<T: FromValue>(conn: &mut Conn, sql: &str) -> Result<Option<T>, SourceError> {
-    Ok(conn.query_first::<Row, _>(sql).await?.and_then(|row| cell(&row, 0)))
+    Ok(conn.query_first::<Row, _>(sql).await.map_err(driver_error)?.and_then(|row| cell(&row, 0)))
 }
 
 /// The rows of a `SHOW VARIABLES` or `SHOW STATUS`, by lower-case name.
 pub(super) async fn pairs(conn: &mut Conn, sql: &str) -> Result<HashMap<String, String>, SourceError> {
     let pair = |row: Row| Some((cell::<String>(&row, 0)?.to_ascii_lowercase(), cell(&row, 1)?));
-    Ok(conn.query::<Row, _>(sql).await?.into_iter().filter_map(pair).collect())
+    Ok(conn.query::<Row, _>(sql).await.map_err(driver_error)?.into_iter().filter_map(pair).collect())
 }
 
 /// The binlog files, oldest first, each with its size as the offset.
 pub(super) async fn log_files(conn: &mut Conn) -> Result<Vec<FilePosition>, SourceError> {
     let file = |row: Row| Some(FilePosition::new(&cell::<String>(&row, 0)?, cell(&row, 1)?));
-    let rows = conn.query::<Row, _>("SHOW BINARY LOGS").await?;
+    let rows = conn.query::<Row, _>("SHOW BINARY LOGS").await.map_err(driver_error)?;
     rows.into_iter().map(file).collect::<Option<_>>().ok_or_else(|| unexpected("its binlog files"))
 }
 
@@ -81,7 +87,10 @@ pub(super) async fn mysql_gtids(conn: &mut Conn, variable: &str) -> Result<Mysql
 
 /// MariaDB's GTIDs as of a place in its log.
 pub(super) async fn mariadb_gtids(conn: &mut Conn, at: &FilePosition) -> Result<MariadbGtids, SourceError> {
-    let row = conn.exec_first::<Row, _, _>("SELECT BINLOG_GTID_POS(?, ?)", (&*at.file, at.offset)).await?;
+    let row = conn
+        .exec_first::<Row, _, _>("SELECT BINLOG_GTID_POS(?, ?)", (&*at.file, at.offset))
+        .await
+        .map_err(driver_error)?;
     row.and_then(|row| MariadbGtids::parse(&cell::<String>(&row, 0)?)).ok_or_else(|| {
         SourceError::environment(format!("the server's log has no event at {at}"), "give a position that it has")
     })
@@ -111,7 +120,13 @@ impl Server {
         .await?;
         let is_mariadb = variables.get("version").is_some_and(|version| version.contains("MariaDB"));
         let engine = if is_mariadb { Engine::Mariadb } else { Engine::Mysql };
-        Ok(Self { endpoint, dialect: Dialect::read(conn).await?, engine, version: conn.server_version(), variables })
+        Ok(Self {
+            endpoint,
+            dialect: SqlDialect::read(conn).await.map_err(driver_error)?,
+            engine,
+            version: conn.server_version(),
+            variables,
+        })
     }
 
     pub fn variable(&self, name: &str) -> &str {
@@ -141,8 +156,8 @@ impl Server {
     }
 
     /// How long it kept its log when it was inspected. `None` is for ever.
-    pub fn log_retention(&self) -> Option<Duration> {
-        self.variable("binlog_expire_logs_seconds").parse().ok().filter(|seconds| *seconds > 0).map(Duration::from_secs)
+    pub fn log_retention(&self) -> Option<LogRetention> {
+        log_retention(self.variable(RETENTION_SETTING).parse().ok()?)
     }
 
     pub fn has_gtids(&self) -> bool {
@@ -158,7 +173,7 @@ impl Server {
             let executed = if self.engine == Engine::Mysql { MysqlGtids::parse(&text(4))? } else { Default::default() };
             Some(LogEnd { position, executed, filters: [text(2), text(3)] })
         };
-        row.await?.and_then(end).ok_or_else(|| unexpected("the end of its binlog"))
+        row.await.map_err(driver_error)?.and_then(end).ok_or_else(|| unexpected("the end of its binlog"))
     }
 
     /// The best way to resume from a place in the log. On MySQL that needs the GTIDs before it.

@@ -25,4 +25,4 @@ pub(super) const PIN: &str = concat!(
 );
 
 /// After [`PIN`], for a statement that the operator wrote for the server's own defaults.
-pub(in crate::mysql) const OPERATORS_SESSION: &str = "SET sql_mode = DEFAULT, time_zone = DEFAULT";
+pub(crate) const OPERATORS_SESSION: &str = "SET sql_mode = DEFAULT, time_zone = DEFAULT";

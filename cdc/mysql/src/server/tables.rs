@@ -1,14 +1,15 @@
 //! The tables that a source would capture, as the server has them now.
 
+use capture::{Host, SourceError};
 use change::TableSchema;
 
-use super::{Endpoint, Server};
-use crate::mysql::capture::Scope;
-use crate::mysql::catalog::Catalog;
-use crate::{Host, SourceError, SourceOptions};
+use super::{Endpoint, Server, driver_error};
+use crate::Options;
+use crate::catalog::Catalog;
+use crate::reader::Scope;
 
 /// Asks the first host that answers.
-pub(crate) async fn tables(options: &SourceOptions) -> Result<Vec<TableSchema>, SourceError> {
+pub(crate) async fn tables(options: &Options) -> Result<Vec<TableSchema>, SourceError> {
     let mut outcome = Ok(Vec::new());
     for host in &options.url.hosts {
         outcome = tables_on(options, host).await;
@@ -19,14 +20,15 @@ pub(crate) async fn tables(options: &SourceOptions) -> Result<Vec<TableSchema>, 
     outcome
 }
 
-async fn tables_on(options: &SourceOptions, host: &Host) -> Result<Vec<TableSchema>, SourceError> {
+async fn tables_on(options: &Options, host: &Host) -> Result<Vec<TableSchema>, SourceError> {
     let (endpoint, mut conn) = Endpoint::open(options, host).await?;
     let server = Server::inspect(endpoint, &mut conn).await?;
     let scope = Scope::new(options, &server);
-    let catalog = Catalog::load(&mut conn, &server.dialect, &|database| scope.tracks(database)).await?;
-    conn.disconnect().await?;
+    let catalog =
+        Catalog::load(&mut conn, &server.dialect, &|database| scope.tracks(database)).await.map_err(driver_error)?;
+    conn.disconnect().await.map_err(driver_error)?;
     let selected = catalog.tables().filter(|table| scope.selects(table));
     let defined = selected.filter_map(|table| Some((table, catalog.table(table)?.ok()?)));
     let tables = defined.filter(|(_, definition)| !definition.sequence);
-    Ok(tables.map(|(name, definition)| definition.table_schema(server.engine, &options.name, name)).collect())
+    Ok(tables.map(|(name, definition)| definition.table_schema(server.engine, &options.source.name, name)).collect())
 }

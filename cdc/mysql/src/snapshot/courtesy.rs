@@ -6,14 +6,14 @@
 
 use std::time::Duration;
 
+use capture::SourceError;
 use change::{Engine, TableName};
 use mysql_async::Row;
 use mysql_async::prelude::Queryable;
 
 use super::scan::Scan;
-use crate::SourceError;
-use crate::mysql::catalog::quoted_table;
-use crate::mysql::server::{Endpoint, Server, is_timeout};
+use crate::catalog::quoted_table;
+use crate::server::{Endpoint, Server, driver_error, is_timeout};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 /// MySQL cannot ask for a lock without waiting, so it is given this long.
@@ -34,10 +34,10 @@ async fn end_query(endpoint: Endpoint, id: u32) -> Result<(), SourceError> {
     // After a restart or a failover the id may be someone else's.
     const OWN: &str = "SELECT 1 FROM information_schema.PROCESSLIST WHERE ID = ? AND USER = ? AND COMMAND = 'Execute'";
     let mut conn = endpoint.connect().await?;
-    if conn.exec_first::<Row, _, _>(OWN, (id, endpoint.user())).await?.is_some() {
-        conn.query_drop(format!("KILL {id}")).await?;
+    if conn.exec_first::<Row, _, _>(OWN, (id, endpoint.user())).await.map_err(driver_error)?.is_some() {
+        conn.query_drop(format!("KILL {id}")).await.map_err(driver_error)?;
     }
-    Ok(conn.disconnect().await?)
+    conn.disconnect().await.map_err(driver_error)
 }
 
 /// Runs `read`, which uses the connection `id`. After an error, or if this is dropped, that connection is spent.
@@ -71,7 +71,7 @@ async fn await_queue(server: &Server, table: &TableName) -> Result<(), SourceErr
     loop {
         match conn.query_drop(&probe).await {
             Err(error) if is_timeout(&error) => return Ok(()),
-            outcome => outcome?,
+            outcome => outcome.map_err(driver_error)?,
         }
         tokio::time::sleep(PROBE_INTERVAL).await;
     }

@@ -3,14 +3,15 @@
 //! MySQL sends an empty string for one, and no session can raise that limit. It does send the document's parts, so
 //! these are asked for, as many members at a time as fit, and are put together as the server would print them.
 
+use capture::SourceError;
 use change::TableName;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row, Value};
 use serde_json::value::RawValue;
 
-use crate::SourceError;
-use crate::mysql::values::charset::Charset;
-use crate::mysql::values::{SelectDecoder, hexadecimal, json};
+use crate::server::driver_error;
+use crate::values::charset::Charset;
+use crate::values::{SelectDecoder, hexadecimal, json};
 
 /// The most that `max_allowed_packet` can be.
 const TEXT_MAX_BYTES: usize = 1 << 30;
@@ -69,7 +70,8 @@ impl Document<'_> {
     /// `None` if it is too long.
     async fn select(&mut self, expression: &str) -> Result<Option<String>, SourceError> {
         let sql = format!("SELECT {expression} {}", self.from);
-        match self.conn.exec_first::<Row, _, _>(sql, ()).await?.as_ref().map(|row| row.as_ref(0)) {
+        match self.conn.exec_first::<Row, _, _>(sql, ()).await.map_err(driver_error)?.as_ref().map(|row| row.as_ref(0))
+        {
             Some(Some(Value::Bytes(text))) => Ok(Some(Charset::UTF8.text(text))),
             Some(Some(Value::Int(number))) => Ok(Some(number.to_string())),
             Some(_) => Ok(None),

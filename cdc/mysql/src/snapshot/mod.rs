@@ -1,4 +1,4 @@
-//! Reads tables for snapshots. `crate::snapshot` says why the rows can be merged with the log.
+//! Reads tables for snapshots. `capture::snapshot` says why the rows can be merged with the log.
 
 mod courtesy;
 mod long_json;
@@ -6,6 +6,6 @@ mod scan;
 mod scanner;
 mod view;
 
-pub(super) use scan::{Scan, estimate_rows};
+pub(super) use scan::{Scan, check_condition, estimate_rows};
 pub(super) use scanner::read;
 pub(super) use view::View;

@@ -3,42 +3,55 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use capture::SourceError;
+use capture::snapshot::{ChunkSender, ChunkSize, Cursor, Cut, Job, Piece, SqlQuoting, WholeTable};
 use change::{Engine, RowBuilder, TableName, TableSchema};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::long_json::{Documents, row_is_gone};
-use crate::SourceError;
-use crate::mysql::catalog::{TableDef, quoted_table};
-use crate::mysql::position::FilePosition;
-use crate::mysql::server::Server;
-use crate::mysql::values::{DecodeError, KeyOrder, SelectDecoder};
-use crate::snapshot::{ChunkSize, Cursor, Cut, Job, Outbox, Piece, WholeTable, check_condition};
+use crate::catalog::{TableDef, quoted_table};
+use crate::position::FilePosition;
+use crate::server::{Server, driver_error};
+use crate::values::{DecodeError, KeyOrder, SelectDecoder};
 
 /// A job, with what it takes to read its table.
-pub(in crate::mysql) struct Scan {
+pub(crate) struct Scan {
     pub job: Job,
     pub definition: Arc<TableDef>,
     pub schema: TableSchema,
     pub identity: Vec<usize>,
 }
 
+/// Refuses a condition that could leave the parentheses that it is given.
+pub(crate) fn check_condition(condition: &str) -> Result<(), String> {
+    let quoting = SqlQuoting {
+        has_backslash_escapes: true,
+        has_backquotes: true,
+        has_dollar_quotes: false,
+        has_hash_comments: true,
+    };
+    capture::snapshot::check_condition(condition, quoting)
+}
+
 /// The server's guess at each table's rows.
-pub(in crate::mysql) async fn estimate_rows(
+pub(crate) async fn estimate_rows(
     server: &Server,
     conn: &mut Conn,
     tables: &[TableName],
 ) -> Result<HashMap<TableName, u64>, SourceError> {
     const SQL: &str = "SELECT TABLE_NAME, TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = ?";
     if server.engine == Engine::Mysql && server.version >= (8, 0, 0) {
-        conn.query_drop("SET information_schema_stats_expiry = 0").await?;
+        conn.query_drop("SET information_schema_stats_expiry = 0").await.map_err(driver_error)?;
     }
     let mut estimates = HashMap::new();
     for database in tables.iter().map(|table| &table.namespace).collect::<std::collections::BTreeSet<_>>() {
         let rows: Vec<Row> = match tables {
-            [only] => conn.exec(format!("{SQL} AND TABLE_NAME = ?"), (database, &only.table)).await?,
-            _ => conn.exec(SQL, (database,)).await?,
+            [only] => {
+                conn.exec(format!("{SQL} AND TABLE_NAME = ?"), (database, &only.table)).await.map_err(driver_error)?
+            }
+            _ => conn.exec(SQL, (database,)).await.map_err(driver_error)?,
         };
         let pairs = rows.into_iter().filter_map(|row| mysql_async::from_row_opt::<(String, u64)>(row).ok());
         estimates.extend(pairs.map(|(table, rows)| (TableName::new(database, table), rows)));
@@ -52,8 +65,8 @@ impl Scan {
         let mut conn = super::view::connect(server).await?;
         // It names no column, since the tracked definition may be behind the server's.
         let (table, condition) = (quoted_table(&self.job.table), self.job.condition.as_deref().unwrap_or("TRUE"));
-        conn.exec_drop(format!("SELECT 1 FROM {table} WHERE ({condition}) LIMIT 0"), ()).await?;
-        Ok(conn.disconnect().await?)
+        conn.exec_drop(format!("SELECT 1 FROM {table} WHERE ({condition}) LIMIT 0"), ()).await.map_err(driver_error)?;
+        conn.disconnect().await.map_err(driver_error)
     }
 }
 
@@ -73,9 +86,7 @@ fn undecodable(table: &TableName, error: &DecodeError) -> SourceError {
 impl<'a> TableReader<'a> {
     pub fn new(scan: &'a Scan, rows_max: usize) -> Result<Self, SourceError> {
         let table = &scan.job.table;
-        if let Some(Err(cause)) =
-            scan.job.condition.as_deref().map(|condition| check_condition(condition, scan.schema.engine))
-        {
+        if let Some(Err(cause)) = scan.job.condition.as_deref().map(check_condition) {
             return Err(SourceError::data(cause, "correct the condition"));
         }
         let decoder = SelectDecoder::new(&scan.definition).map_err(|error| undecodable(table, &error))?;
@@ -112,12 +123,12 @@ impl<'a> TableReader<'a> {
         };
         let (select, order_by) = (self.select(&self.from(key_order.rows_after(after))), key_order.order_by(after));
         let sql = format!("{select} ORDER BY {order_by} LIMIT {}", self.size.rows);
-        let statement = conn.prep(sql).await?;
-        let mut result = conn.exec_iter(&statement, ()).await?;
+        let statement = conn.prep(sql).await.map_err(driver_error)?;
+        let mut result = conn.exec_iter(&statement, ()).await.map_err(driver_error)?;
         let (mut builder, mut last) = (self.size.builder(&self.scan.schema), None);
         // A row whose JSON takes further queries ends the chunk.
         let mut is_incomplete = false;
-        while let Some(row) = result.next().await? {
+        while let Some(row) = result.next().await.map_err(driver_error)? {
             if !is_incomplete && ChunkSize::has_room(&builder) {
                 is_incomplete = self.documents.is_incomplete(&row);
                 if !is_incomplete {
@@ -126,8 +137,8 @@ impl<'a> TableReader<'a> {
                 last = Some(row);
             }
         }
-        result.drop_result().await?;
-        conn.close(statement).await?;
+        result.drop_result().await.map_err(driver_error)?;
+        conn.close(statement).await.map_err(driver_error)?;
         if let Some(mut last) = last {
             let literals =
                 self.decoder.key_literals(&last, key).map_err(|error| undecodable(&self.scan.job.table, &error))?;
@@ -142,7 +153,11 @@ impl<'a> TableReader<'a> {
     }
 
     /// Reads a table without a key.
-    pub async fn read_whole(&mut self, conn: &mut Conn, out: &mut Outbox<FilePosition>) -> Result<(), SourceError> {
+    pub async fn read_whole(
+        &mut self,
+        conn: &mut Conn,
+        out: &mut ChunkSender<FilePosition>,
+    ) -> Result<(), SourceError> {
         let mut table = WholeTable::new(&self.scan.schema, &self.cursor, self.rows_max);
         while !self.read_once(conn, &mut table, out).await? {}
         Ok(())
@@ -153,21 +168,22 @@ impl<'a> TableReader<'a> {
         &self,
         conn: &mut Conn,
         table: &mut WholeTable,
-        out: &mut Outbox<FilePosition>,
+        out: &mut ChunkSender<FilePosition>,
     ) -> Result<bool, SourceError> {
-        let (mut result, mut incomplete) = (conn.exec_iter(self.select(&self.from(None)), ()).await?, 0_u64);
-        while let Some(row) = result.next().await? {
+        let (mut result, mut incomplete) =
+            (conn.exec_iter(self.select(&self.from(None)), ()).await.map_err(driver_error)?, 0_u64);
+        while let Some(row) = result.next().await.map_err(driver_error)? {
             if self.documents.is_incomplete(&row) {
                 incomplete += 1;
             } else if !self.deliver(Some(&row), table, out).await? {
-                result.drop_result().await?;
+                result.drop_result().await.map_err(driver_error)?;
                 return Ok(false);
             }
         }
-        result.drop_result().await?;
+        result.drop_result().await.map_err(driver_error)?;
         for place in 0..incomplete {
             let from = format!("{} LIMIT {place}, 1", self.from(Some(self.documents.incomplete_rows())));
-            let row = conn.exec_first::<Row, _, _>(self.select(&from), ()).await?;
+            let row = conn.exec_first::<Row, _, _>(self.select(&from), ()).await.map_err(driver_error)?;
             let mut row = row.ok_or_else(|| row_is_gone(&self.scan.job.table))?;
             self.documents.complete(conn, &mut row, &from).await?;
             if !self.deliver(Some(&row), table, out).await? {
@@ -182,7 +198,7 @@ impl<'a> TableReader<'a> {
         &self,
         row: Option<&Row>,
         table: &mut WholeTable,
-        out: &mut Outbox<FilePosition>,
+        out: &mut ChunkSender<FilePosition>,
     ) -> Result<bool, SourceError> {
         row.iter().try_for_each(|row| self.push(row, &mut table.builder))?;
         match table.cut(row.is_none())? {

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use capture::SourceError;
+use capture::snapshot::{ChunkSender, Hold};
 use futures::TryFutureExt;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
@@ -9,23 +11,21 @@ use mysql_async::prelude::Queryable;
 use super::courtesy::giving_way;
 use super::scan::{Scan, TableReader};
 use super::view::{self, View};
-use crate::SourceError;
-use crate::mysql::catalog::quoted_table;
-use crate::mysql::position::{FilePosition, Resume};
-use crate::mysql::server::Server;
-use crate::snapshot::{Hold, Outbox};
+use crate::catalog::quoted_table;
+use crate::position::{FilePosition, Resume};
+use crate::server::{Server, driver_error};
 
 /// How long past the hold a chunk that is under way may take.
 const CHUNK_GRACE: Duration = Duration::from_secs(1);
 
 /// Returns whether every scan was finished.
-pub(in crate::mysql) async fn read(
+pub(crate) async fn read(
     server: &Server,
     scans: Vec<Scan>,
     hold: Hold<View>,
     streamed: &Resume,
     chunk_rows: usize,
-    out: &mut Outbox<FilePosition>,
+    out: &mut ChunkSender<FilePosition>,
 ) -> Result<bool, SourceError> {
     let (view, time_max) = match hold {
         Hold::Since(view, time_max) => {
@@ -39,7 +39,7 @@ pub(in crate::mysql) async fn read(
             if matches!(hold, Hold::No) {
                 return read_live(server, conn, scans, chunk_rows, out).await;
             }
-            conn.disconnect().await?;
+            conn.disconnect().await.map_err(driver_error)?;
             let view = View::open(server, &tables).await?;
             out.after = Some(view.end.clone());
             (view, Duration::MAX)
@@ -53,17 +53,17 @@ async fn read_live(
     mut conn: Conn,
     scans: Vec<Scan>,
     chunk_rows: usize,
-    out: &mut Outbox<FilePosition>,
+    out: &mut ChunkSender<FilePosition>,
 ) -> Result<bool, SourceError> {
     // A chunk can take several queries, which must see the same rows.
-    conn.query_drop("SET autocommit = 0").await?;
+    conn.query_drop("SET autocommit = 0").await.map_err(driver_error)?;
     for scan in &scans {
         let Some((_, key)) = scan.definition.scan_key() else { return Ok(false) };
         let mut table = TableReader::new(scan, chunk_rows)?;
         out.begin(scan.job.id, &scan.schema, scan.identity.clone())?;
         loop {
             let piece = giving_way(server, scan, conn.id(), table.next_by_key(&mut conn, &key)).await?;
-            conn.query_drop("COMMIT").await?;
+            conn.query_drop("COMMIT").await.map_err(driver_error)?;
             let is_last = piece.is_last;
             out.after = Some(server.log_end(&mut conn).await?.position);
             out.put(piece).await;
@@ -72,7 +72,7 @@ async fn read_live(
             }
         }
     }
-    conn.disconnect().await?;
+    conn.disconnect().await.map_err(driver_error)?;
     Ok(true)
 }
 
@@ -83,23 +83,23 @@ async fn read_in_view(
     scans: Vec<Scan>,
     time_max: Duration,
     chunk_rows: usize,
-    out: &mut Outbox<FilePosition>,
+    out: &mut ChunkSender<FilePosition>,
 ) -> Result<bool, SourceError> {
     // A query's metadata lock would last as long as the view, and an ALTER that waits for it blocks all writers.
     const RELEASE_LOCKS: &str = "ROLLBACK TO SAVEPOINT unlocked";
-    conn.query_drop("SAVEPOINT unlocked").await?;
+    conn.query_drop("SAVEPOINT unlocked").await.map_err(driver_error)?;
     let (started, mut finished) = (Instant::now(), true);
     for scan in &scans {
         let mut table = TableReader::new(scan, chunk_rows)?;
         out.begin(scan.job.id, &scan.schema, scan.identity.clone())?;
         let Some((_, key)) = scan.definition.scan_key() else {
             let lock = format!("SELECT 1 FROM {} LIMIT 0", quoted_table(&scan.job.table));
-            giving_way(server, scan, conn.id(), conn.query_drop(lock).err_into()).await?;
+            giving_way(server, scan, conn.id(), conn.query_drop(lock).map_err(driver_error)).await?;
             if view::table_swaps(&mut conn).await? != swaps {
                 return Ok(false);
             }
             giving_way(server, scan, conn.id(), table.read_whole(&mut conn, out)).await?;
-            conn.query_drop(RELEASE_LOCKS).await?;
+            conn.query_drop(RELEASE_LOCKS).await.map_err(driver_error)?;
             continue;
         };
         // A view does not cover a table without transactions, such as MyISAM's.
@@ -112,12 +112,12 @@ async fn read_in_view(
             if view::table_swaps(&mut conn).await? != swaps {
                 return Ok(false);
             }
-            conn.query_drop(RELEASE_LOCKS).await?;
+            conn.query_drop(RELEASE_LOCKS).await.map_err(driver_error)?;
             is_last = piece.is_last;
             out.put(piece).await;
         }
         finished &= is_last;
     }
-    conn.disconnect().await?;
+    conn.disconnect().await.map_err(driver_error)?;
     Ok(finished)
 }

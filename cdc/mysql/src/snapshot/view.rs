@@ -6,15 +6,15 @@
 
 use std::time::Duration;
 
+use capture::SourceError;
 use change::{Engine, TableName};
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
-use crate::SourceError;
-use crate::mysql::catalog::quoted_table;
-use crate::mysql::position::{FilePosition, Resume};
-use crate::mysql::server::{LogEnd, Server, pairs, scalar};
-use crate::mysql::values::SELECT_SESSION;
+use crate::catalog::quoted_table;
+use crate::position::{FilePosition, Resume};
+use crate::server::{LogEnd, Server, driver_error, pairs, scalar};
+use crate::values::SELECT_SESSION;
 
 const QUIET_TRIES: usize = 20;
 /// Writers wait while the lock does, so it is given up well within a second.
@@ -24,7 +24,7 @@ const COMMIT_GRACE: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(10);
 const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 
-pub(in crate::mysql) struct View {
+pub(crate) struct View {
     pub conn: Conn,
     /// All before this is visible.
     pub resume: Resume,
@@ -38,8 +38,10 @@ pub(in crate::mysql) struct View {
 
 pub(super) async fn connect(server: &Server) -> Result<Conn, SourceError> {
     let mut conn = server.endpoint.connect().await?;
-    conn.query_drop(SELECT_SESSION).await?;
-    conn.query_drop("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
+    conn.query_drop(SELECT_SESSION).await.map_err(driver_error)?;
+    conn.query_drop("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        .await
+        .map_err(driver_error)?;
     Ok(conn)
 }
 
@@ -56,7 +58,7 @@ impl View {
         let mut conn = connect(server).await?;
         let swaps = table_swaps(&mut conn).await?;
         if server.engine == Engine::Mariadb {
-            conn.query_drop(BEGIN).await?;
+            conn.query_drop(BEGIN).await.map_err(driver_error)?;
             let end = mariadb_visible(&mut conn).await?;
             return Ok(Self { resume: server.resume_at(&mut conn, &end, None).await?, conn, end, exact: true, swaps });
         }
@@ -64,7 +66,7 @@ impl View {
         if exact.is_none()
             && let Some(lock) = lock(server, &mut conn, tables).await?
         {
-            conn.query_drop(BEGIN).await?;
+            conn.query_drop(BEGIN).await.map_err(driver_error)?;
             let end = server.log_end(&mut conn).await?;
             exact = unlock(lock).await.then_some(end);
         }
@@ -75,7 +77,7 @@ impl View {
                 if !server.has_gtids() {
                     await_commits(&mut conn).await?;
                 }
-                conn.query_drop(BEGIN).await?;
+                conn.query_drop(BEGIN).await.map_err(driver_error)?;
                 (low, server.log_end(&mut conn).await?.position)
             }
         };
@@ -88,12 +90,12 @@ impl View {
 async fn begin_when_quiet(server: &Server, conn: &mut Conn) -> Result<Option<LogEnd>, SourceError> {
     for _ in 0..QUIET_TRIES {
         let before = server.log_end(conn).await?;
-        conn.query_drop(BEGIN).await?;
+        conn.query_drop(BEGIN).await.map_err(driver_error)?;
         let owned = scalar::<String>(conn, "SELECT @@GLOBAL.gtid_owned").await?;
         if owned.is_some_and(|owned| owned.is_empty()) && server.log_end(conn).await? == before {
             return Ok(Some(before));
         }
-        conn.query_drop("ROLLBACK").await?;
+        conn.query_drop("ROLLBACK").await.map_err(driver_error)?;
     }
     Ok(None)
 }
@@ -105,12 +107,12 @@ async fn lock(server: &Server, conn: &mut Conn, tables: &[TableName]) -> Result<
     }
     let mut locker = server.endpoint.connect().await?;
     // If this process stalls, the server ends the wait, or the idle connection, by itself.
-    locker.query_drop("SET lock_wait_timeout = 1, wait_timeout = 1").await?;
+    locker.query_drop("SET lock_wait_timeout = 1, wait_timeout = 1").await.map_err(driver_error)?;
     let list = tables.iter().map(|table| format!("{} READ", quoted_table(table))).collect::<Vec<_>>().join(", ");
     let id = locker.id();
     match tokio::time::timeout(LOCK_WAIT_MAX, locker.query_drop(format!("LOCK TABLES {list}"))).await {
         Ok(Ok(())) => return Ok(Some(locker)),
-        Ok(Err(error)) => tracing::debug!("reading without a lock: {}", SourceError::from(error)),
+        Ok(Err(error)) => tracing::debug!("reading without a lock: {}", driver_error(error)),
         // It fails only if the connection has ended meanwhile.
         Err(_) => drop(conn.query_drop(format!("KILL {id}")).await),
     }

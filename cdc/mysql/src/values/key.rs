@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Malformed;
 use super::input::big_endian;
-use crate::mysql::catalog::{ColumnDef, SqlType, TableDef, quoted};
+use crate::catalog::{ColumnDef, SqlType, TableDef, quoted};
 
 /// The most values of an `ENUM` or a `SET` that a condition lists.
 const MAX_LISTED_VALUES: u64 = 4096;
@@ -141,7 +141,7 @@ fn plain(bytes: &[u8]) -> Result<&str, Malformed> {
     str::from_utf8(bytes).ok().filter(is_plain).ok_or(Malformed("a key that is not a number or an address"))
 }
 
-pub(in crate::mysql) fn hexadecimal(charset: &str, bytes: &[u8]) -> String {
+pub(crate) fn hexadecimal(charset: &str, bytes: &[u8]) -> String {
     let mut literal = format!("_{charset} X'");
     bytes.iter().for_each(|byte| _ = write!(literal, "{byte:02x}"));
     literal + "'"

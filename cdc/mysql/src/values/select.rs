@@ -11,7 +11,7 @@ use super::decimal::Decimal;
 use super::input::big_endian;
 use super::temporal::{Civil, clock_micros};
 use super::{DecodeError, Malformed, charset_of, key};
-use crate::mysql::catalog::{ColumnDef, SqlType, TableDef, quoted};
+use crate::catalog::{ColumnDef, SqlType, TableDef, quoted};
 
 /// Run on a connection before it selects rows. The mode leaves `CHAR` unpadded, and lets a key be any stored date.
 pub const SELECT_SESSION: &str = "SET sql_mode = 'ALLOW_INVALID_DATES', character_set_results = NULL";

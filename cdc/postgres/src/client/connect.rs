@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use capture::{Host, SourceError, TlsMode};
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
@@ -14,23 +15,23 @@ use tokio_rustls::TlsConnector;
 
 use super::settings::AT_LOGIN;
 use super::{Client, Error, Frames, ServerError, Socket, identifier, tls};
-use crate::postgres::pgoutput::{Input, Malformed};
-use crate::postgres::types::SESSION;
-use crate::{Host, SourceError, SourceOptions, TlsMode};
+use crate::Options;
+use crate::pgoutput::{Input, Malformed};
+use crate::types::SESSION;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::postgres) enum Mode {
+pub(crate) enum Mode {
     Queries,
     Replication,
 }
 
 #[derive(Clone)]
-pub(in crate::postgres) struct Endpoint {
-    pub options: Arc<SourceOptions>,
+pub(crate) struct Endpoint {
+    pub options: Arc<Options>,
     pub host: Host,
 }
 
@@ -70,8 +71,8 @@ impl Endpoint {
         let (user, password) = (self.options.url.user.as_str(), self.options.url.password.reveal().as_bytes());
         let mut parameters = vec![
             ("user", user),
-            ("database", self.options.database()),
-            ("application_name", &self.options.client_name),
+            ("database", self.options.url.database_or_user()),
+            ("application_name", &self.options.source.client_name),
         ];
         parameters.extend(AT_LOGIN.iter().chain(SESSION));
         parameters.extend((mode == Mode::Replication).then_some(("replication", "database")));
@@ -127,7 +128,7 @@ impl Endpoint {
             (Error::Io(error), _) if error.kind() == io::ErrorKind::Unsupported => {
                 "switch TLS on in the server, or set `tls.mode: disabled`".to_owned()
             }
-            (Error::Io(error), _) if error.kind() == io::ErrorKind::InvalidData => crate::TLS_REMEDY.to_owned(),
+            (Error::Io(error), _) if error.kind() == io::ErrorKind::InvalidData => capture::TLS_REMEDY.to_owned(),
             _ => "check the host and the port, and that the server is running".to_owned(),
         };
         SourceError::environment(format!("cannot connect to {}: {error}", self.host), remedy)

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use crate::SourceError;
-use crate::postgres::pgoutput::{Input, Malformed};
+use capture::SourceError;
+
+use crate::pgoutput::{Input, Malformed};
 
 const LOCK_NOT_AVAILABLE: &str = "55P03";
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
@@ -11,7 +12,7 @@ const INSUFFICIENT_PRIVILEGE: &str = "42501";
 /// An error or a notice. Its detail is left out, since that can quote a row.
 #[derive(Clone, Debug, Default, thiserror::Error)]
 #[error("{message} (SQLSTATE {code})")]
-pub(in crate::postgres) struct ServerError {
+pub(crate) struct ServerError {
     pub code: String,
     pub message: String,
 }
@@ -31,7 +32,7 @@ impl ServerError {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(in crate::postgres) enum Error {
+pub(crate) enum Error {
     #[error(transparent)]
     Server(ServerError),
     #[error(transparent)]

@@ -4,14 +4,14 @@ use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, ReadHalf};
 
 use super::{Error, Socket};
-use crate::postgres::pgoutput::Malformed;
+use crate::pgoutput::Malformed;
 
 const HEADER_BYTES: usize = 5;
 const READ_BYTES: usize = 256 << 10;
 /// The server builds no message above 1 GiB.
 const MESSAGE_MAX_BYTES: usize = (1 << 30) + 1024;
 
-pub(in crate::postgres) struct Frames {
+pub(crate) struct Frames {
     reader: ReadHalf<Box<dyn Socket>>,
     buffer: BytesMut,
     pub last_read_bytes: usize,

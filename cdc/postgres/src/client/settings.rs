@@ -29,11 +29,11 @@ pub(super) const AT_LOGIN: &[(&str, &str)] = &[
 ];
 
 /// The server's own default. A value of `regclass` and its like is spelt by the path.
-pub(in crate::postgres) const VALUES_PATH: &str = r#"SET search_path = "$user", public"#;
+pub(crate) const VALUES_PATH: &str = r#"SET search_path = "$user", public"#;
 /// For a connection that reads no rows, so that nobody's function or operator stands in for the system's.
-pub(in crate::postgres) const CATALOG_PATH: &str = "SET search_path = pg_catalog, pg_temp";
+pub(crate) const CATALOG_PATH: &str = "SET search_path = pg_catalog, pg_temp";
 /// For SQL that an operator wrote.
-pub(in crate::postgres) const ROLES_PATH: &str = "RESET search_path";
+pub(crate) const ROLES_PATH: &str = "RESET search_path";
 
 impl Client {
     /// Sets what older servers lack, what depends on its value, and what must be able to go back to the role's.

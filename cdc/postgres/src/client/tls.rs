@@ -3,13 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use capture::{SourceError, TlsMode, TlsOptions};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
-
-use crate::{SourceError, TlsMode, TlsOptions};
 
 /// Checks as much of a certificate as the mode asks. The handshake's signatures are checked in every mode.
 #[derive(Debug)]

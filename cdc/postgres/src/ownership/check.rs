@@ -1,26 +1,23 @@
 //! What `logweir check` says of the slots and publications on a server.
 
 use bytesize::ByteSize;
-use change::state::State;
+use capture::{Finding, IdleSlot, Problem, Severity, SourceError, StateReader, StoredCommands};
 
 use super::marks::Marked;
-use super::{Holdings, Plan, Standing};
-use crate::postgres::capture::Checkpoint;
-use crate::postgres::client::Client;
-use crate::postgres::server::{Server, Slot, idle_slots};
-use crate::{Finding, IdleSlot, Orders, Problem, Severity, SourceError, SourceOptions};
+use super::{Holdings, Plan, Standing, as_stored};
+use crate::Options;
+use crate::client::Client;
+use crate::reader::Checkpoint;
+use crate::server::{Server, Slot, idle_slots};
 
 /// `stored` reads the source's state from its bucket. A server that cannot be asked is another check's to report.
-pub(crate) async fn check_holdings<F: Future<Output = State>>(
-    options: &SourceOptions,
-    stored: impl Fn() -> F,
-) -> Vec<Finding> {
-    let (state, mut findings) = (stored().await, Vec::new());
+pub(crate) async fn check_holdings(options: &Options, stored: &dyn StateReader) -> Vec<Finding> {
+    let (state, mut findings) = (stored.latest().await, Vec::new());
     let holdings = Holdings::restore(&state, options).unwrap_or_default();
-    let named = holdings.as_ref().map_or_else(|| options.as_stored(&state), |holdings| holdings.name(options));
+    let named = holdings.as_ref().map_or_else(|| as_stored(options, &state), |holdings| holdings.name(options));
     for (server, mut client) in Server::primaries(&named).await.unwrap_or_default() {
         if let Err(SourceError::Refused(problem) | SourceError::Gap(problem)) =
-            judge(options, holdings.as_ref(), &stored, &server, &mut client).await
+            judge(options, holdings.as_ref(), stored, &server, &mut client).await
         {
             findings.push(Finding { severity: Severity::Error, problem });
         }
@@ -34,16 +31,16 @@ pub(crate) async fn check_holdings<F: Future<Output = State>>(
     findings
 }
 
-async fn judge<F: Future<Output = State>>(
-    options: &SourceOptions,
+async fn judge(
+    options: &Options,
     holdings: Option<&Holdings>,
-    stored: impl Fn() -> F,
+    stored: &dyn StateReader,
     server: &Server,
     client: &mut Client,
 ) -> Result<(), SourceError> {
     let (system, slot) = (server.history().await?.system, Slot::find(server, client).await?);
-    let state = stored().await;
-    let restart = Orders::restore(&state)?.restart;
+    let state = stored.latest().await;
+    let restart = StoredCommands::restore(&state)?.restart;
     let Some(holdings) = holdings else {
         return Plan::make(options, None, restart.as_ref(), client, &system).await.map(drop);
     };
@@ -54,7 +51,7 @@ async fn judge<F: Future<Output = State>>(
     }
     holdings.continue_with(options)?;
     if let Standing::Foreign(_, cause) = standing {
-        return Err(SourceError::gap(&options.name, cause));
+        return Err(SourceError::gap(&options.source.name, cause));
     }
     Marked::find_refusal(&holdings, options, client).await?.map_or(Ok(()), Err)
 }

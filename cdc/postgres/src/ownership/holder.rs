@@ -5,13 +5,13 @@
 
 use std::time::Duration;
 
+use capture::SourceError;
 use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::{Holdings, Standing};
-use crate::SourceError;
-use crate::postgres::client::Client;
-use crate::postgres::server::Slot;
+use crate::client::Client;
+use crate::server::Slot;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 /// How long a backend whose connection was just closed is given to end by itself.
@@ -28,11 +28,7 @@ struct Holder {
 }
 
 /// The slot's standing, once it is idle or not the source's own.
-pub(in crate::postgres) async fn take_over(
-    holdings: &Holdings,
-    client: &mut Client,
-    system: &str,
-) -> Result<Standing, SourceError> {
+pub(crate) async fn take_over(holdings: &Holdings, client: &mut Client, system: &str) -> Result<Standing, SourceError> {
     const SQL: &str = "SELECT application_name = current_setting('application_name') AS is_this_reader, \
         application_name LIKE 'logweir%' AND usesysid IS NOT NULL AND pg_has_role(usesysid, 'USAGE') AND NOT EXISTS ( \
           SELECT FROM pg_stat_activity other WHERE other.pid <> holder.pid AND other.datid = holder.datid \

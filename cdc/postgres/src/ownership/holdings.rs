@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use capture::{Restart, SourceError, decode, put};
 use change::state::{State, StateChanges};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::postgres::capture::Checkpoint;
-use crate::postgres::client::{Client, Error};
-use crate::postgres::server::Slot;
-use crate::postgres::{Lsn, PublicationMode};
-use crate::{Restart, SourceError, SourceOptions, decode, put};
+use crate::client::{Client, Error};
+use crate::reader::Checkpoint;
+use crate::server::Slot;
+use crate::{Lsn, Options, PublicationMode};
 
 const KEY: &str = "holdings";
 /// With the prefix, the bucket and the random part, this leaves room for a publication's suffix.
@@ -23,7 +23,7 @@ const SOME_BUCKET: &str = "00000000";
 const LEFT_MAX: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::postgres) struct Holdings {
+pub(crate) struct Holdings {
     /// How the marks of publications name the source.
     pub owner: String,
     /// The cluster and the database that have the slot.
@@ -42,7 +42,7 @@ pub(in crate::postgres) struct Holdings {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::postgres) struct Name {
+pub(crate) struct Name {
     pub actual: String,
     /// What the configuration said last. A name that was taken in its place holds until that changes.
     pub configured: Option<String>,
@@ -50,7 +50,7 @@ pub(in crate::postgres) struct Name {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(in crate::postgres) enum Origin {
+pub(crate) enum Origin {
     /// The slot is only a name so far.
     Planned,
     /// There was none of that name, and it may have been created since.
@@ -60,13 +60,13 @@ pub(in crate::postgres) enum Origin {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::postgres) struct OwnPublication {
+pub(crate) struct OwnPublication {
     pub oid: u32,
     pub is_created: bool,
 }
 
 /// How a source stands to the slot that has its name.
-pub(in crate::postgres) enum Standing {
+pub(crate) enum Standing {
     Absent,
     Own(Slot),
     /// With what shows that it is not the source's.
@@ -85,20 +85,20 @@ impl Name {
 
 impl Holdings {
     /// Of a source that has nothing on the server yet.
-    pub fn new(options: &SourceOptions) -> Self {
+    pub fn new(options: &Options) -> Self {
         Self::called(&new_name(options), options)
     }
 
     /// With `name` for what the configuration does not name.
-    pub(super) fn called(name: &str, options: &SourceOptions) -> Self {
-        let postgres = &options.postgres;
+    pub(super) fn called(name: &str, options: &Options) -> Self {
+        let postgres = &options.records;
         // An admin creates this one beforehand, and so must be able to know its name.
         let is_given = postgres.publication.mode == PublicationMode::Existing;
         let publication = if is_given { format_1_name(options) } else { name.to_owned() };
         Self {
             owner: owner(options, name),
             system: String::new(),
-            database: options.database().to_owned(),
+            database: options.url.database_or_user().to_owned(),
             slot: Name::new(&postgres.slot.name, name),
             origin: Origin::Planned,
             publication: Name::new(&postgres.publication.name, &publication),
@@ -109,7 +109,7 @@ impl Holdings {
     }
 
     /// `None` if the source has never got as far as choosing its names.
-    pub fn restore(state: &State, options: &SourceOptions) -> Result<Option<Self>, SourceError> {
+    pub fn restore(state: &State, options: &Options) -> Result<Option<Self>, SourceError> {
         let checkpoint = Checkpoint::restore(state)?;
         let inferred = || checkpoint.as_ref().map(|checkpoint| Self::of_format_1(checkpoint, options));
         let holdings = Self::stored(state)?.or_else(inferred);
@@ -121,20 +121,20 @@ impl Holdings {
 
     /// With the position of a later state. A running source moves its slot only once the bucket has the position, so
     /// a command compares the slot with a state that it has read afterwards.
-    pub(super) fn refreshed(&self, state: &State, options: &SourceOptions) -> Result<Self, SourceError> {
+    pub(super) fn refreshed(&self, state: &State, options: &Options) -> Result<Self, SourceError> {
         let later = Self::restore(state, options)?.filter(|later| later.slot.actual == self.slot.actual);
         Ok(later.unwrap_or_else(|| self.clone()))
     }
 
-    pub(super) fn stored(state: &State) -> Result<Option<Self>, SourceError> {
+    pub fn stored(state: &State) -> Result<Option<Self>, SourceError> {
         state.get(KEY).map(|value| decode(KEY, value)).transpose()
     }
 
     /// Format 1 has only a checkpoint. What it does not show to have been created counts as adopted.
-    fn of_format_1(checkpoint: &Checkpoint, options: &SourceOptions) -> Self {
-        let (default, mode) = (format_1_name(options), options.postgres.publication.mode);
-        let slot = Name::new(&options.postgres.slot.name, &default);
-        let may_have_adopted = slot.actual != default && !Restart::beginning(None, options).1;
+    fn of_format_1(checkpoint: &Checkpoint, options: &Options) -> Self {
+        let (default, mode) = (format_1_name(options), options.records.publication.mode);
+        let slot = Name::new(&options.records.slot.name, &default);
+        let may_have_adopted = slot.actual != default && !Restart::beginning(None, &options.source).1;
         let (publication, first_oid) = checkpoint.publications.first().cloned().unwrap_or((default.clone(), 0));
         // The two publications were created one after the other.
         let is_of_a_pair =
@@ -160,23 +160,23 @@ impl Holdings {
     }
 
     /// The options with these names in them, for all that talks to the server.
-    pub fn name(&self, options: &SourceOptions) -> Arc<SourceOptions> {
+    pub fn name(&self, options: &Options) -> Arc<Options> {
         let mut named = options.clone();
-        named.postgres.slot.name = Some(self.slot.actual.clone());
-        named.postgres.publication.name = Some(self.publication.actual.clone());
+        named.records.slot.name = Some(self.slot.actual.clone());
+        named.records.publication.name = Some(self.publication.actual.clone());
         Arc::new(named)
     }
 
     /// For going on from a checkpoint, which holds for one slot and one publication only.
-    pub fn continue_with(&mut self, options: &SourceOptions) -> Result<(), SourceError> {
-        let postgres = &options.postgres;
+    pub fn continue_with(&mut self, options: &Options) -> Result<(), SourceError> {
+        let postgres = &options.records;
         for (kind, name, configured) in [
             ("slot", &mut self.slot, &postgres.slot.name),
             ("publication", &mut self.publication, &postgres.publication.name),
         ] {
             if let Some(other) = configured.as_ref().filter(|_| !name.suits(configured)) {
                 let cause = format!("`{kind}.name` is now {other}, but the source has read the {kind} {}", name.actual);
-                return Err(SourceError::gap(&options.name, cause));
+                return Err(SourceError::gap(&options.source.name, cause));
             }
             name.configured.clone_from(configured);
         }
@@ -237,32 +237,34 @@ impl Holdings {
 }
 
 /// No other deployment has it, not even one on a copy of the bucket.
-pub(super) fn new_name(options: &SourceOptions) -> String {
-    let source = plain(&options.name, NAME_SOURCE_CHARS);
-    let bucket = plain(options.bucket.as_deref().unwrap_or(SOME_BUCKET), NAME_BUCKET_CHARS);
+pub(super) fn new_name(options: &Options) -> String {
+    let source = plain(&options.source.name, NAME_SOURCE_CHARS);
+    let bucket = plain(options.source.bucket.as_deref().unwrap_or(SOME_BUCKET), NAME_BUCKET_CHARS);
     format!("logweir_{source}_{bucket}_{:08x}", rand::random::<u32>())
 }
 
-fn format_1_name(options: &SourceOptions) -> String {
-    let hash = xxh3_64(format!("{}/{}", options.name, options.database()).as_bytes()) as u32;
-    format!("logweir_{}_{hash:08x}", plain(&options.name, FORMAT_1_NAME_SOURCE_CHARS))
+fn format_1_name(options: &Options) -> String {
+    let hash = xxh3_64(format!("{}/{}", options.source.name, options.url.database_or_user()).as_bytes()) as u32;
+    format!("logweir_{}_{hash:08x}", plain(&options.source.name, FORMAT_1_NAME_SOURCE_CHARS))
 }
 
 fn plain(text: &str, chars_max: usize) -> String {
     text.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' }).take(chars_max).collect()
 }
 
-fn owner(options: &SourceOptions, name: &str) -> String {
-    format!("the source {} of the bucket {} ({name})", options.name, options.bucket.as_deref().unwrap_or(SOME_BUCKET))
+fn owner(options: &Options, name: &str) -> String {
+    format!(
+        "the source {} of the bucket {} ({name})",
+        options.source.name,
+        options.source.bucket.as_deref().unwrap_or(SOME_BUCKET)
+    )
 }
 
-impl SourceOptions {
-    /// With the names that the source has on its server, or would take, for a look at that server.
-    pub fn as_stored(&self, state: &State) -> Arc<Self> {
-        let fresh = Holdings::new(self);
-        match Holdings::restore(state, self) {
-            Ok(Some(stored)) => stored.following(&fresh).name(self),
-            Ok(None) | Err(_) => fresh.name(self),
-        }
+/// The options with the names that the source has on its server, or would take, for a look at that server.
+pub(crate) fn as_stored(options: &Options, state: &State) -> Arc<Options> {
+    let fresh = Holdings::new(options);
+    match Holdings::restore(state, options) {
+        Ok(Some(stored)) => stored.following(&fresh).name(options),
+        Ok(None) | Err(_) => fresh.name(options),
     }
 }

@@ -1,14 +1,14 @@
 //! Whose a publication is. Its comment says so, in a first line that other sources and deployments can read.
 
+use capture::SourceError;
 use serde::Deserialize;
 
 use super::holdings::OwnPublication;
 use super::{Holdings, Origin, refusal};
-use crate::postgres::PublicationMode;
-use crate::postgres::client::{Client, Error, identifier};
-use crate::postgres::server::{Server, missing_publications};
-use crate::postgres::trigger::SELECTION;
-use crate::{SourceError, SourceOptions};
+use crate::client::{Client, Error, identifier};
+use crate::server::{Server, missing_publications};
+use crate::trigger::SELECTION;
+use crate::{Options, PublicationMode};
 
 const CREATED: &str = "logweir: created by ";
 const ADOPTED: &str = "logweir: adopted by ";
@@ -35,18 +35,18 @@ pub(super) enum Title<'a> {
 
 impl Marked {
     /// Those that have the source's names, whatever its mode.
-    pub async fn find(options: &SourceOptions, client: &mut Client) -> Result<Vec<Self>, Error> {
+    pub async fn find(options: &Options, client: &mut Client) -> Result<Vec<Self>, Error> {
         const SQL: &str = "SELECT oid::int8, pubname AS name, puballtables AS all_tables, \
             pg_has_role(pubowner, 'USAGE') AS may_alter, \
             coalesce(obj_description(oid, 'pg_publication'), '') AS comment \
             FROM pg_publication WHERE pubname IN ($1, $2) ORDER BY pubname";
-        let [all, inserts] = options.publication_names();
+        let [all, inserts] = options.records.publication_names();
         client.select(SQL, &[&all, &inserts]).await
     }
 
     /// Those that the source reads.
-    pub async fn in_use(options: &SourceOptions, client: &mut Client) -> Result<Vec<Self>, Error> {
-        let ([all, _], mut found) = (options.publication_names(), Self::find(options, client).await?);
+    pub async fn in_use(options: &Options, client: &mut Client) -> Result<Vec<Self>, Error> {
+        let ([all, _], mut found) = (options.records.publication_names(), Self::find(options, client).await?);
         found.retain(|publication| is_managed(options) || publication.name == all);
         Ok(found)
     }
@@ -73,10 +73,10 @@ impl Marked {
     }
 
     /// Why the source may not use it. One that nobody has marked is adopted with its slot.
-    pub fn refusal(&self, holdings: &Holdings, options: &SourceOptions) -> Option<SourceError> {
+    pub fn refusal(&self, holdings: &Holdings, options: &Options) -> Option<SourceError> {
         let elsewhere =
             "choose another `publication.name`, or read this one as it is with `publication.mode: existing`";
-        match (options.postgres.publication.mode, self.title(holdings)) {
+        match (options.records.publication.mode, self.title(holdings)) {
             (PublicationMode::Managed, Title::Taken(owner)) => Some(self.taken_by(owner, options, elsewhere)),
             (PublicationMode::AllTables, Title::Taken(owner)) if !self.all_tables => {
                 Some(self.taken_by(owner, options, elsewhere))
@@ -92,14 +92,14 @@ impl Marked {
     /// The first refusal among those that the source reads.
     pub async fn find_refusal(
         holdings: &Holdings,
-        options: &SourceOptions,
+        options: &Options,
         client: &mut Client,
     ) -> Result<Option<SourceError>, Error> {
         let publications = Self::in_use(&holdings.name(options), client).await?;
         Ok(publications.iter().find_map(|publication| publication.refusal(holdings, options)))
     }
 
-    pub fn taken_by(&self, owner: &str, options: &SourceOptions, way_out: &str) -> SourceError {
+    pub fn taken_by(&self, owner: &str, options: &Options, way_out: &str) -> SourceError {
         let free = format!("COMMENT ON PUBLICATION {} IS NULL", identifier(&self.name));
         let way_out = format!("{way_out}. If that source is gone for good, run {free}, and `logweir source retry`");
         refusal(options, format!("the publication {} belongs to {owner}", self.name), &way_out)
@@ -116,12 +116,12 @@ fn comment(publication: &str, text: &str) -> String {
     format!("COMMENT ON PUBLICATION {} IS {text}", identifier(publication))
 }
 
-fn is_managed(options: &SourceOptions) -> bool {
-    options.postgres.publication.mode == PublicationMode::Managed
+fn is_managed(options: &Options) -> bool {
+    options.records.publication.mode == PublicationMode::Managed
 }
 
 /// Creates what the mode calls for and the server lacks, each in one transaction with its mark.
-pub(in crate::postgres) async fn create_publications(
+pub(crate) async fn create_publications(
     holdings: &Holdings,
     server: &Server,
     client: &mut Client,
@@ -137,7 +137,7 @@ pub(in crate::postgres) async fn create_publications(
 }
 
 /// Refuses a source that would change a publication which is not its own, and marks and records those that are.
-pub(in crate::postgres) async fn claim_publications(
+pub(crate) async fn claim_publications(
     holdings: &mut Holdings,
     server: &Server,
     client: &mut Client,

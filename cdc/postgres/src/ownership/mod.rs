@@ -15,20 +15,20 @@ mod teardown;
 #[cfg(test)]
 mod tests;
 
+use capture::{Problem, SourceError, shell_word};
 pub(crate) use check::check_holdings;
 pub(super) use holder::take_over;
-pub(super) use holdings::{Holdings, Origin, Standing};
+pub(super) use holdings::{Holdings, Origin, Standing, as_stored};
 pub(super) use marks::{claim_publications, create_publications};
 pub(super) use plan::Plan;
 pub(crate) use remains::{show_remains, watch_remains};
-pub(super) use teardown::release;
-pub use teardown::{Teardown, TornDown, tear_down};
+pub(super) use teardown::{release, tear_down};
 
-use crate::{Problem, SourceError, SourceOptions, shell_word};
+use crate::Options;
 
 /// `way_out` is tried first. A new snapshot is always another.
-fn refusal(options: &SourceOptions, cause: String, way_out: &str) -> SourceError {
-    let source = shell_word(&options.name);
+fn refusal(options: &Options, cause: String, way_out: &str) -> SourceError {
+    let source = shell_word(&options.source.name);
     let remedy = format!("{way_out}. `logweir source resnapshot {source}` starts from a new snapshot, under new names");
     SourceError::Refused(Problem::new(cause, remedy))
 }

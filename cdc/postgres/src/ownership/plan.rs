@@ -1,14 +1,15 @@
 //! Which slot and publication a beginning may use, or why it is refused. Nothing is changed here, so `check` asks too.
 
+use capture::{Restart, SourceError, shell_word};
+
 use super::holdings::new_name;
 use super::marks::{Marked, Title};
 use super::{Holdings, Origin, Standing, refusal};
-use crate::postgres::PublicationMode;
-use crate::postgres::client::Client;
-use crate::postgres::server::Slot;
-use crate::{Restart, SourceError, SourceOptions, shell_word};
+use crate::client::Client;
+use crate::server::Slot;
+use crate::{Options, PublicationMode};
 
-pub(in crate::postgres) struct Plan {
+pub(crate) struct Plan {
     pub holdings: Holdings,
     /// The slot to go on from. Without one, a new slot is created.
     pub slot: Option<Slot>,
@@ -21,13 +22,13 @@ pub(in crate::postgres) struct Plan {
 impl Plan {
     /// `earlier` is what the source has had so far, with the standing of that slot. `options` are as configured.
     pub async fn make(
-        options: &SourceOptions,
+        options: &Options,
         earlier: Option<(&Holdings, &Standing)>,
         restart: Option<&Restart>,
         client: &mut Client,
         system: &str,
     ) -> Result<Self, SourceError> {
-        let (position, snapshot) = Restart::beginning(restart, options);
+        let (position, snapshot) = Restart::beginning(restart, &options.source);
         // Only an operator's order leaves the names of the configuration behind.
         let may_rename = restart.is_some() && position.is_none();
         let goes_on = !snapshot && !may_rename;
@@ -38,7 +39,7 @@ impl Plan {
 
         match holdings.standing(client, system).await? {
             Standing::Absent => holdings.origin = Origin::Planned,
-            Standing::Own(own) if goes_on && own.is_for(options.database()) => slot = Some(own),
+            Standing::Own(own) if goes_on && own.is_for(options.url.database_or_user()) => slot = Some(own),
             Standing::Own(_) => holdings.origin = Origin::Planned,
             Standing::Foreign(_, cause) if may_rename => {
                 note = Some(format!("took the slot {name}, because {cause}"));
@@ -76,12 +77,12 @@ impl Plan {
         match Marked::find_refusal(&holdings, options, client).await? {
             Some(refusal) if !may_rename => return Err(refusal),
             Some(_) => (holdings.publication.actual, holdings.own) = (name, Vec::new()),
-            None if is_shared && may_rename && options.postgres.publication.mode == PublicationMode::AllTables => {
+            None if is_shared && may_rename && options.records.publication.mode == PublicationMode::AllTables => {
                 holdings.publication.actual = name
             }
             None => {}
         }
-        (holdings.system, holdings.database) = (system.to_owned(), options.database().to_owned());
+        (holdings.system, holdings.database) = (system.to_owned(), options.url.database_or_user().to_owned());
         Ok(Self { holdings, slot, adopts, note })
     }
 }
@@ -99,17 +100,17 @@ fn adoption_hint(holdings: &Holdings) -> &'static str {
 async fn require_adoptable(
     slot: &Slot,
     holdings: &Holdings,
-    options: &SourceOptions,
+    options: &Options,
     client: &mut Client,
 ) -> Result<(), SourceError> {
     const OWN_SLOT: &str = "remove `slot.name` and `publication.name` to run beside its reader";
     let name = &holdings.slot.actual;
-    if !slot.is_for(options.database()) {
+    if !slot.is_for(options.url.database_or_user()) {
         let cause = format!("the slot {name} exists, but for another database or another plugin than pgoutput");
         return Err(refusal(options, cause, OWN_SLOT));
     }
     if let Some(pid) = slot.active_pid {
-        let source = shell_word(&options.name);
+        let source = shell_word(&options.source.name);
         let way_out = format!("stop its reader for good and run `logweir source retry {source}`, or {OWN_SLOT}");
         return Err(refusal(options, format!("the slot {name} is in use by the process {pid}"), &way_out));
     }

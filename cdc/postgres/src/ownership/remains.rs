@@ -2,28 +2,21 @@
 
 use std::time::Duration;
 
+use capture::{Backoff, SharedStatus, SourceError, SourceState, shell_word};
 use change::state::State;
 
 use super::teardown::servers_of;
 use super::{Holdings, Origin, Standing};
-use crate::postgres::capture::Checkpoint;
-use crate::postgres::server::show_slots;
-use crate::{Shared, Source, SourceError, SourceOptions, SourceState, shell_word};
+use crate::Options;
+use crate::reader::Checkpoint;
+use crate::server::show_slots;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A password that has been changed since must not fill the server's log.
 const RETRY_MAX: Duration = Duration::from_secs(60);
-const UNWATCHED: &str = "unwatched";
-
-impl Source {
-    /// The system id of the PostgreSQL cluster that has the slot of the source with this state.
-    pub fn cluster_of(state: &State) -> Option<String> {
-        Some(Holdings::stored(state).ok()??.system)
-    }
-}
 
 /// Gives the source the state `removed` if its journal says that it has a slot, and returns whether it does.
-pub(crate) fn show_remains(source: &str, state: &State, shared: &Shared) -> bool {
+pub(crate) fn show_remains(source: &str, state: &State, shared: &SharedStatus) -> bool {
     let slot = match Holdings::stored(state) {
         Ok(Some(holdings)) if holdings.origin != Origin::Planned => Some(holdings.slot.actual),
         Ok(None) if matches!(Checkpoint::restore(state), Ok(Some(_))) => None,
@@ -37,27 +30,21 @@ pub(crate) fn show_remains(source: &str, state: &State, shared: &Shared) -> bool
     true
 }
 
-/// Returns once the server shows that the source has no slot any more. Without `options` it cannot be asked.
-pub(crate) async fn watch_remains(options: Option<&SourceOptions>, state: &State, shared: &Shared) {
-    let unknown = |why: &str| shared.warn(UNWATCHED, format!("how much WAL the slot holds is not known: {why}"));
-    let Some(options) = options else {
-        unknown("this node has no login for its database. Give `logweir teardown` one with `--url`");
-        return std::future::pending().await;
-    };
-    let mut pause = INTERVAL;
+/// Returns once the server shows that the source has no slot any more.
+pub(crate) async fn watch_remains(options: &Options, state: &State, shared: &SharedStatus) {
+    let mut backoff = Backoff::new(INTERVAL, RETRY_MAX);
     while let Err(error) = watch(options, state, shared).await {
         shared.report.lock().status.retained_wal_bytes = None;
-        unknown(&error.problem().cause);
-        tokio::time::sleep(pause).await;
-        pause = RETRY_MAX.min(pause * 2);
+        shared.show_remains_unknown(Some(&error.problem().cause));
+        tokio::time::sleep(backoff.next_delay()).await;
     }
 }
 
-async fn watch(options: &SourceOptions, state: &State, shared: &Shared) -> Result<(), SourceError> {
+async fn watch(options: &Options, state: &State, shared: &SharedStatus) -> Result<(), SourceError> {
     let Some(holdings) = Holdings::restore(state, options)? else { return Ok(()) };
     for (server, mut client) in servers_of(&holdings, options).await? {
         while let Standing::Own(_) = holdings.standing(&mut client, &holdings.system).await? {
-            shared.clear_warning(UNWATCHED);
+            shared.show_remains_unknown(None);
             shared.report.lock().status.slot = Some(holdings.slot.actual.clone());
             shared.report.lock().status.server = Some(server.endpoint.host.to_string());
             show_slots(&server, &mut client, &holdings.left, shared).await?;

@@ -2,46 +2,30 @@
 
 use std::time::Duration;
 
+use capture::{SourceError, StateReader, Teardown, TornDown};
 use change::state::State;
-use serde::Serialize;
 use tokio::time::Instant;
 
 use super::marks::{Marked, Title};
-use super::{Holdings, Origin, Standing};
-use crate::postgres::client::{Client, identifier};
-use crate::postgres::server::{Server, Slot, idle_slots};
-use crate::postgres::trigger::Trigger;
-use crate::{SourceError, SourceOptions};
+use super::{Holdings, Origin, Standing, as_stored};
+use crate::Options;
+use crate::client::{Client, identifier};
+use crate::server::{Server, Slot, idle_slots};
+use crate::trigger::Trigger;
 
 /// How long the backend of a reader that has just stopped may take to end.
 const RELEASE_WAIT: Duration = Duration::from_secs(2);
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Teardown {
-    pub is_dry_run: bool,
-    /// Also drops a slot that the source adopted.
-    pub drops_adopted: bool,
-}
-
-#[derive(Debug, Default, Serialize)]
-pub struct TornDown {
-    /// What was removed, or would be.
-    pub removed: Vec<String>,
-    /// What was left alone, and why.
-    pub kept: Vec<String>,
-    /// Whether the source's own slot is still there.
-    #[serde(skip)]
-    pub holds_wal: bool,
-}
-
 /// `stored` reads the state of the source's journal, which is the only proof of what is its own.
-pub async fn tear_down<F: Future<Output = State>>(
-    options: &SourceOptions,
-    stored: impl Fn() -> F,
+pub(crate) async fn tear_down(
+    options: &Options,
+    stored: &dyn StateReader,
     how: Teardown,
 ) -> Result<TornDown, SourceError> {
-    let Some(holdings) = Holdings::restore(&stored().await, options)? else { return without_record(options).await };
+    let Some(holdings) = Holdings::restore(&stored.latest().await, options)? else {
+        return without_record(options).await;
+    };
     let mut outcome = TornDown::default();
     for (server, mut client) in servers_of(&holdings, options).await? {
         let (name, host) = (&holdings.slot.actual, &server.endpoint.host);
@@ -49,7 +33,11 @@ pub async fn tear_down<F: Future<Output = State>>(
             true => Slot::named(name, &mut client).await?,
             false => wait_until_idle(name, &mut client).await?,
         };
-        match holdings.refreshed(&stored().await, options)?.standing_of(slot, &mut client, &holdings.system).await? {
+        match holdings
+            .refreshed(&stored.latest().await, options)?
+            .standing_of(slot, &mut client, &holdings.system)
+            .await?
+        {
             Standing::Absent => {}
             Standing::Foreign(_, cause) if holdings.origin == Origin::Planned => outcome.kept.push(cause),
             Standing::Foreign(_, cause) => {
@@ -62,7 +50,7 @@ pub async fn tear_down<F: Future<Output = State>>(
             Standing::Own(_) if holdings.origin == Origin::Adopted && !how.drops_adopted => {
                 let why = "logweir did not create it. It holds WAL until it is read or dropped, as `--adopted` does";
                 outcome.kept.push(format!("the slot {name} on {host}: {why}"));
-                outcome.holds_wal = true;
+                outcome.holds_log = true;
             }
             Standing::Own(slot) => {
                 if !how.is_dry_run {
@@ -70,7 +58,7 @@ pub async fn tear_down<F: Future<Output = State>>(
                 }
                 let in_use = if slot.active_pid.is_some() { ", once it is no longer in use" } else { "" };
                 outcome.removed.push(format!("the slot {name} on {host}{in_use}"));
-                outcome.holds_wal |= how.is_dry_run;
+                outcome.holds_log |= how.is_dry_run;
             }
         }
         remove_publications(&holdings, &server, &mut client, how.is_dry_run, &mut outcome).await?;
@@ -83,10 +71,7 @@ pub async fn tear_down<F: Future<Output = State>>(
 }
 
 /// The primaries of the cluster that has the source's slot, with connections to its database.
-pub(super) async fn servers_of(
-    holdings: &Holdings,
-    options: &SourceOptions,
-) -> Result<Vec<(Server, Client)>, SourceError> {
+pub(super) async fn servers_of(holdings: &Holdings, options: &Options) -> Result<Vec<(Server, Client)>, SourceError> {
     let mut options = options.clone();
     options.url.database = Some(holdings.database.clone());
     let mut found = Vec::new();
@@ -144,7 +129,7 @@ async fn remove_publications(
 }
 
 /// At a beginning: removes what `earlier` had on this server and `next` does not go on with. `server` has its names.
-pub(in crate::postgres) async fn release(
+pub(crate) async fn release(
     (earlier, standing): (&Holdings, &Standing),
     next: &mut Holdings,
     server: &Server,
@@ -164,11 +149,11 @@ pub(in crate::postgres) async fn release(
 }
 
 /// An error if the database has a slot that the operator may have meant.
-async fn without_record(options: &SourceOptions) -> Result<TornDown, SourceError> {
-    let named = Vec::from_iter(options.postgres.slot.name.clone());
-    for (server, mut client) in Server::primaries(&options.as_stored(&State::new())).await? {
+async fn without_record(options: &Options) -> Result<TornDown, SourceError> {
+    let named = Vec::from_iter(options.records.slot.name.clone());
+    for (server, mut client) in Server::primaries(&as_stored(options, &State::new())).await? {
         let mut idle = idle_slots(&mut client, &named).await?;
-        idle.retain(|slot| slot.database.as_deref() == Some(options.database()));
+        idle.retain(|slot| slot.database.as_deref() == Some(options.url.database_or_user()));
         client.close().await;
         if !idle.is_empty() {
             let names: Vec<_> = idle.into_iter().map(|slot| slot.name).collect();

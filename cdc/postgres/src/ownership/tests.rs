@@ -1,22 +1,27 @@
+use capture::{Connector, NoOptions, SnapshotMode, SourceOptions};
 use change::state::State;
 use serde_json::json;
 
 use super::{Holdings, Origin};
-use crate::postgres::{Lsn, PostgresOptions, PublicationMode};
-use crate::{SnapshotMode, SourceOptions};
+use crate::{Lsn, Options, Postgres, PostgresOptions, PublicationMode};
 
 /// What format 1 calls the slot of the source `shop` on the database `app1`.
 const DEFAULT: &str = "logweir_shop_acd9dc21";
 
-fn options() -> SourceOptions {
-    let options = SourceOptions::new("shop".to_owned(), "postgres://cdc@db/app1".parse().unwrap());
-    SourceOptions { bucket: Some("1234abcd-0000-4000-8000-000000000000".to_owned()), ..options }
+fn options() -> Options {
+    let bucket = Some("1234abcd-0000-4000-8000-000000000000".to_owned());
+    Options {
+        source: SourceOptions { bucket, ..SourceOptions::new("shop".to_owned()) },
+        url: Postgres::parse_url("postgres://cdc@db/app1", None).unwrap(),
+        records: PostgresOptions::default(),
+        reading: NoOptions {},
+    }
 }
 
-fn of_format_1(options: &SourceOptions, publications: &[(&str, u32)]) -> Holdings {
+fn of_format_1(options: &Options, publications: &[(&str, u32)]) -> Holdings {
     let checkpoint = json!({
         "system": "7", "timeline": 1, "next": "0/30", "served": "0/20", "position": "0/10", "committed_at_us": 1,
-        "open": { "commit": "0/40", "changes": 1, "events": crate::Tally::default() },
+        "open": { "commit": "0/40", "changes": 1, "events": capture::TransactionMetadata::default() },
         "publications": publications,
     });
     let state = State::from([("checkpoint".to_owned(), checkpoint.to_string().into())]);
@@ -37,23 +42,24 @@ fn a_source_of_format_1_keeps_its_default_names_and_owns_what_has_them() {
 #[test]
 fn what_format_1_may_have_adopted_does_not_count_as_created() {
     let mut options = options();
-    (options.postgres.slot.name, options.postgres.publication.name) = (Some("dbz".into()), Some("p".into()));
+    (options.records.slot.name, options.records.publication.name) = (Some("dbz".into()), Some("p".into()));
     let holdings = of_format_1(&options, &[("p", 100), ("p_inserts", 101)]);
     assert_eq!((holdings.origin, created(&holdings)), (Origin::Created, vec![true, true]));
     assert_eq!(created(&of_format_1(&options, &[("p", 100), ("p_inserts", 200)])), [false, true]);
 
-    options.snapshot = SnapshotMode::Never;
+    options.source.reading.snapshot = SnapshotMode::Never;
     let holdings = of_format_1(&options, &[("p", 100)]);
     assert_eq!((holdings.origin, created(&holdings)), (Origin::Adopted, vec![false]));
     for mode in [PublicationMode::AllTables, PublicationMode::Existing] {
-        options.postgres.publication.mode = mode;
+        options.records.publication.mode = mode;
         assert!(of_format_1(&options, &[("p", 100)]).own.is_empty());
     }
 }
 
 #[test]
 fn the_longest_source_name_gives_valid_names_that_a_copy_of_the_bucket_would_not_take() {
-    let options = SourceOptions { name: "Shop.eu-".repeat(16), ..options() };
+    let mut options = options();
+    options.source.name = "Shop.eu-".repeat(16);
     let [one, other] = [(); 2].map(|()| Holdings::new(&options));
     assert!(one.slot.actual.contains("_1234abcd_") && one.slot.actual != other.slot.actual);
     assert_eq!(PostgresOptions::check_slot_name(&one.slot.actual), Ok(()));

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use change::state::State;
+use capture::{Finding, Problem, Severity, SourceError};
 use serde::Deserialize;
 
 use super::{Coverage, Inventory, Publication, Server, Slot};
-use crate::postgres::PublicationMode;
-use crate::postgres::client::{Client, Mode, identifier};
-use crate::postgres::trigger::Trigger;
-use crate::{Finding, Problem, Severity, SourceError, SourceOptions};
+use crate::client::{Client, Mode, identifier};
+use crate::trigger::Trigger;
+use crate::{Options, PublicationMode};
 
 const OLDEST_VERSION: u32 = 140_000;
 const NARROWER_REMEDY: &str =
@@ -24,20 +23,20 @@ struct Standing {
     waits_for_standbys: bool,
 }
 
-pub(crate) async fn check(options: &SourceOptions) -> Vec<Finding> {
+pub(crate) async fn check(options: &Arc<Options>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let Err(error) = check_primaries(&options.as_stored(&State::new()), &mut findings).await {
-        findings.push(Finding { severity: Severity::Error, problem: error.problem().clone() });
+    if let Err(error) = check_primaries(options, &mut findings).await {
+        findings.push(Finding::from(&error));
     }
     findings
 }
 
-async fn check_primaries(options: &Arc<SourceOptions>, findings: &mut Vec<Finding>) -> Result<(), SourceError> {
+async fn check_primaries(options: &Arc<Options>, findings: &mut Vec<Finding>) -> Result<(), SourceError> {
     for (server, mut client) in Server::primaries(options).await? {
         let [obstacles, mut risks] = judge(&server, &mut client, true).await?;
         let inventory = Inventory::load(&server, &mut client).await?;
         // A publication that is still to be created for all tables will have them all.
-        if !inventory.publications.is_empty() || options.postgres.publication.mode == PublicationMode::Managed {
+        if !inventory.publications.is_empty() || options.records.publication.mode == PublicationMode::Managed {
             if !inventory.tables.iter().any(|table| table.selected && table.wanted != Coverage::Nothing) {
                 risks.push(Problem::new("no table is captured yet", "check `schemas` and `tables`"));
             }
@@ -53,11 +52,7 @@ async fn check_primaries(options: &Arc<SourceOptions>, findings: &mut Vec<Findin
 }
 
 /// `begins` says that the slot and the publications may have to be created.
-pub(in crate::postgres) async fn require_settings(
-    server: &Server,
-    client: &mut Client,
-    begins: bool,
-) -> Result<(), SourceError> {
+pub(crate) async fn require_settings(server: &Server, client: &mut Client, begins: bool) -> Result<(), SourceError> {
     let [obstacles, _] = judge(server, client, begins).await?;
     SourceError::unless_none(obstacles)
 }
@@ -90,7 +85,7 @@ async fn judge(server: &Server, client: &mut Client, begins: bool) -> Result<[Ve
     let publications = Publication::find(server, client).await?;
     obstacles.extend(publication_obstacle(options, &standing).filter(|_| begins && publications.is_empty()));
     let mut risks = risks(server, &standing, &publications);
-    if begins && publications.is_empty() && options.postgres.publication.mode == PublicationMode::AllTables {
+    if begins && publications.is_empty() && options.records.publication.mode == PublicationMode::AllTables {
         obstacles.extend(widening_obstacle(client).await?);
         risks.extend((!standing.superuser && standing.may_create).then(|| {
             let cause = "only a superuser, or the admin of a managed service, may create a publication of all tables";
@@ -118,15 +113,15 @@ async fn widening_obstacle(client: &mut Client) -> Result<Option<Problem>, Sourc
     }))
 }
 
-fn publication_obstacle(options: &SourceOptions, standing: &Standing) -> Option<Problem> {
-    let [name, _] = options.publication_names();
+fn publication_obstacle(options: &Options, standing: &Standing) -> Option<Problem> {
+    let [name, _] = options.records.publication_names();
     let create = format!("have a superuser run CREATE PUBLICATION {} FOR ALL TABLES", identifier(&name));
     let create = format!("{create} and name it in `publication.name`");
-    match options.postgres.publication.mode {
+    match options.records.publication.mode {
         PublicationMode::Managed => (!standing.may_create).then(|| {
             let grant = format!(
                 "GRANT CREATE ON DATABASE {} TO {}",
-                identifier(options.database()),
+                identifier(options.url.database_or_user()),
                 identifier(&options.url.user)
             );
             Problem::new("the user may not create a publication", grant)

@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use capture::Problem;
 use change::TableName;
 use serde::{Deserialize, Serialize};
 
 use super::{Publication, Server};
-use crate::postgres::PublicationMode;
-use crate::postgres::client::{Client, Error, identifier, qualified};
-use crate::postgres::structure::VERSION;
-use crate::postgres::trigger::{ENTRY, Trigger};
-use crate::{Problem, SourceOptions};
+use crate::client::{Client, Error, identifier, qualified};
+use crate::options::selects;
+use crate::structure::VERSION;
+use crate::trigger::{ENTRY, Trigger};
+use crate::{Options, PublicationMode};
 
 /// `$1` and `$2` are the two publications. Objects below 16384 are the system's.
 fn tables_sql(server: &Server) -> String {
@@ -79,14 +80,14 @@ impl Listed {
 /// Which of a table's changes are published.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(in crate::postgres) enum Coverage {
+pub(crate) enum Coverage {
     Nothing,
     Inserts,
     Everything,
 }
 
 /// A table that can have a topic: a partitioned table or each of its partitions, as the publication has it.
-pub(in crate::postgres) struct Table {
+pub(crate) struct Table {
     pub oid: u32,
     pub name: TableName,
     pub selected: bool,
@@ -106,14 +107,14 @@ impl Table {
     }
 }
 
-pub(in crate::postgres) struct Partition {
+pub(crate) struct Partition {
     /// Whether it was created as one, so that it brought no rows.
     pub born_attached: bool,
     /// Changes when it, or a table above it, is attached again.
     pub attached_by: u32,
 }
 
-pub(in crate::postgres) struct Inventory {
+pub(crate) struct Inventory {
     pub publications: Vec<Publication>,
     pub tables: Vec<Table>,
     /// The event trigger's stamp.
@@ -129,20 +130,21 @@ impl Inventory {
 
     pub async fn load(server: &Server, client: &mut Client) -> Result<Self, Error> {
         let options = &server.endpoint.options;
-        let ([all, inserts], publications) = (options.publication_names(), Publication::find(server, client).await?);
+        let ([all, inserts], publications) =
+            (options.records.publication_names(), Publication::find(server, client).await?);
         let second = if publications.len() > 1 { &inserts } else { &all };
         let trigger = Trigger::find(client).await?.stamp;
         let mut listed: Vec<Listed> = client.select(&tables_sql(server), &[&all, second]).await?;
         inherit(&mut listed);
         let first = publications.first();
-        let via_root = first.map_or(options.postgres.publication.via_root.unwrap_or(true), |first| first.via_root);
+        let via_root = first.map_or(options.records.publication.via_root.unwrap_or(true), |first| first.via_root);
         let mut partitions: HashMap<u32, Vec<&Listed>> = HashMap::new();
         for leaf in listed.iter().filter(|table| via_root && !table.partitioned) {
             leaf.root.into_iter().for_each(|root| partitions.entry(root).or_default().push(leaf));
         }
         let judge = Judge {
             options,
-            managed: options.postgres.publication.mode == PublicationMode::Managed
+            managed: options.records.publication.mode == PublicationMode::Managed
                 && !first.is_some_and(|first| first.all_tables),
             has_inserts: publications.len() != 1,
             unpublished_generated: match first.is_none_or(|first| first.publishes_generated) {
@@ -181,7 +183,7 @@ fn inherit(listed: &mut [Listed]) {
 }
 
 struct Judge<'a> {
-    options: &'a SourceOptions,
+    options: &'a Options,
     managed: bool,
     /// False for a slot that was adopted with one publication, since the log before now knows no second.
     has_inserts: bool,
@@ -196,7 +198,7 @@ impl Judge<'_> {
 
     fn table(&self, table: &Listed, partitions: &[&Listed]) -> Table {
         let (name, coverage) = (table.table_name(), table.in_first.map_or(Coverage::Nothing, coverage_of));
-        let selected = self.options.selects(&name);
+        let selected = selects(self.options, &name);
         let lacking = [table].into_iter().chain(partitions.iter().copied()).find(|table| !self.has_identity(table));
         let wanted = match lacking {
             _ if !self.managed || !table.owned || !table.logged => coverage,
@@ -229,7 +231,7 @@ impl Judge<'_> {
         coverage: Coverage,
     ) -> Vec<Problem> {
         let (name, role) = (table.table_name(), identifier(&self.options.url.user));
-        let (quoted, [publication, _]) = (qualified(&name), self.options.publication_names());
+        let (quoted, [publication, _]) = (qualified(&name), self.options.records.publication_names());
         let mut problems = Vec::new();
         match (coverage, lacking) {
             _ if !table.logged => {

@@ -10,6 +10,7 @@ mod watch;
 
 use std::sync::Arc;
 
+use capture::SourceError;
 pub(crate) use check::check;
 pub(super) use check::require_settings;
 pub(super) use inventory::{Coverage, Inventory, Table};
@@ -17,12 +18,12 @@ pub(super) use publication::{Publication, missing_publications, publish};
 use serde::Deserialize;
 pub(super) use slot::{Slot, idle_slots};
 pub(super) use slot_watch::show_slots;
-pub(crate) use tables::tables;
+pub(crate) use tables::survey;
 pub(super) use watch::Watcher;
 
 use super::Lsn;
 use super::client::{CATALOG_PATH, Client, Endpoint, Error, Mode};
-use crate::{SourceError, SourceOptions};
+use crate::Options;
 
 pub(super) struct Server {
     pub endpoint: Endpoint,
@@ -57,12 +58,12 @@ impl Server {
         Ok((Self { endpoint, version: settings.version, settings }, client))
     }
 
-    pub fn endpoints(options: &Arc<SourceOptions>) -> impl Iterator<Item = Endpoint> {
+    pub fn endpoints(options: &Arc<Options>) -> impl Iterator<Item = Endpoint> {
         options.url.hosts.iter().map(|host| Endpoint { options: options.clone(), host: host.clone() })
     }
 
     /// The hosts that take writes. An old primary that was not fenced can be among them.
-    pub async fn primaries(options: &Arc<SourceOptions>) -> Result<Vec<(Self, Client)>, SourceError> {
+    pub async fn primaries(options: &Arc<Options>) -> Result<Vec<(Self, Client)>, SourceError> {
         let (mut primaries, mut causes, mut remedy) = (Vec::new(), Vec::new(), String::new());
         let endpoints: Vec<_> = Self::endpoints(options).collect();
         for outcome in futures::future::join_all(endpoints.into_iter().map(Self::open)).await {

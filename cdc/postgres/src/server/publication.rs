@@ -3,19 +3,19 @@
 //! PostgreSQL refuses an update or a delete of a table that publishes them and has no replica identity. So there are
 //! two publications, one of everything and one of inserts and truncates, and each table is kept in the one that is safe.
 
+use capture::Problem;
 use change::TableName;
 use serde::Deserialize;
 
 use super::{Coverage, Inventory, Server};
-use crate::Problem;
-use crate::postgres::PublicationMode;
-use crate::postgres::client::{Client, Error, identifier, qualified};
+use crate::PublicationMode;
+use crate::client::{Client, Error, identifier, qualified};
 
 /// How many tables are moved in one transaction, which locks them all.
 const TABLES_PER_TRANSACTION: usize = 50;
 
 #[derive(Clone, Debug, Deserialize)]
-pub(in crate::postgres) struct Publication {
+pub(crate) struct Publication {
     pub oid: u32,
     pub name: String,
     pub all_tables: bool,
@@ -33,7 +33,7 @@ impl Publication {
             FROM pg_publication p WHERE pubname = $1 OR pubname = $2 AND $3 ORDER BY pubname";
         let options = &server.endpoint.options;
         let ([all, inserts], managed) =
-            (options.publication_names(), options.postgres.publication.mode == PublicationMode::Managed);
+            (options.records.publication_names(), options.records.publication.mode == PublicationMode::Managed);
         client.select(SQL, &[&all, &inserts, &managed.to_string()]).await
     }
 
@@ -50,16 +50,13 @@ impl Publication {
 }
 
 /// What the mode calls for and the server lacks, each with the statement that creates it.
-pub(in crate::postgres) async fn missing_publications(
-    server: &Server,
-    client: &mut Client,
-) -> Result<Vec<(String, String)>, Error> {
+pub(crate) async fn missing_publications(server: &Server, client: &mut Client) -> Result<Vec<(String, String)>, Error> {
     let options = &server.endpoint.options;
-    let (existing, [all, inserts]) = (Publication::find(server, client).await?, options.publication_names());
+    let (existing, [all, inserts]) = (Publication::find(server, client).await?, options.records.publication_names());
     let generated = if server.version >= 180_000 { ", publish_generated_columns = stored" } else { "" };
     let settings =
-        format!("publish_via_partition_root = {}{generated}", options.postgres.publication.via_root.unwrap_or(true));
-    let wanted = match options.postgres.publication.mode {
+        format!("publish_via_partition_root = {}{generated}", options.records.publication.via_root.unwrap_or(true));
+    let wanted = match options.records.publication.mode {
         PublicationMode::Managed => {
             vec![
                 (all, format!("WITH ({settings})")),
@@ -76,10 +73,7 @@ pub(in crate::postgres) async fn missing_publications(
 }
 
 /// Puts each table into the publication that is right for it now. Returns the tables that could not be moved, and why.
-pub(in crate::postgres) async fn publish(
-    client: &mut Client,
-    inventory: &Inventory,
-) -> Result<Vec<(TableName, String)>, Error> {
+pub(crate) async fn publish(client: &mut Client, inventory: &Inventory) -> Result<Vec<(TableName, String)>, Error> {
     let statement = |verb: &str, coverage: Coverage, table: &TableName| {
         let publication = inventory.publication(coverage);
         publication

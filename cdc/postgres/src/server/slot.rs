@@ -1,12 +1,12 @@
 //! The source's replication slot.
 
+use capture::{IdleSlot, SourceError};
 use serde::Deserialize;
 
 use super::Server;
-use crate::postgres::client::{Client, Error, Mode, identifier};
-use crate::postgres::pgoutput::Malformed;
-use crate::postgres::{Lsn, snapshot};
-use crate::{IdleSlot, SourceError};
+use crate::client::{Client, Error, Mode, identifier};
+use crate::pgoutput::Malformed;
+use crate::{Lsn, snapshot};
 
 const DUPLICATE_OBJECT: &str = "42710";
 const FAILOVER_SINCE: u32 = 170_000;
@@ -15,7 +15,7 @@ const IDLE_SLOTS_MAX: &str = "100";
 
 /// A row of `pg_replication_slots`. Older servers lack the fields that have defaults.
 #[derive(Deserialize)]
-pub(in crate::postgres) struct Slot {
+pub(crate) struct Slot {
     database: Option<String>,
     plugin: Option<String>,
     pub active_pid: Option<i32>,
@@ -37,7 +37,7 @@ pub(in crate::postgres) struct Slot {
 
 impl Slot {
     pub async fn find(server: &Server, client: &mut Client) -> Result<Option<Self>, Error> {
-        Self::named(&server.endpoint.options.slot_name(), client).await
+        Self::named(&server.endpoint.options.records.slot_name(), client).await
     }
 
     pub async fn named(name: &str, client: &mut Client) -> Result<Option<Self>, Error> {
@@ -60,14 +60,14 @@ impl Slot {
     }
 
     fn wants_failover(server: &Server) -> bool {
-        server.version >= FAILOVER_SINCE && server.endpoint.options.postgres.slot.failover != Some(false)
+        server.version >= FAILOVER_SINCE && server.endpoint.options.records.slot.failover != Some(false)
     }
 
     /// An adopted slot, or one from before an upgrade, may not be copied to standbys yet.
     pub async fn enable_failover(&self, server: &Server) -> Result<(), SourceError> {
         if Self::wants_failover(server) && !self.failover {
             let (name, mut client) =
-                (server.endpoint.options.slot_name(), server.endpoint.connect(Mode::Replication).await?);
+                (server.endpoint.options.records.slot_name(), server.endpoint.connect(Mode::Replication).await?);
             client.command(&format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", identifier(&name))).await?;
             client.close().await;
         }
@@ -84,7 +84,7 @@ impl Slot {
             (false, true) => "EXPORT_SNAPSHOT".to_owned(),
             (false, false) => "NOEXPORT_SNAPSHOT".to_owned(),
         };
-        let name = server.endpoint.options.slot_name();
+        let name = server.endpoint.options.records.slot_name();
         tracing::info!("creating the slot {name}, which waits for the transactions that are open now");
         let mut client = server.endpoint.connect(Mode::Replication).await?;
         let sql = format!("CREATE_REPLICATION_SLOT {} LOGICAL pgoutput {settings}", identifier(&name));
@@ -104,12 +104,15 @@ impl Slot {
     }
 
     pub async fn remove(server: &Server, client: &mut Client) -> Result<(), Error> {
-        client.query("SELECT pg_drop_replication_slot($1)", &[&server.endpoint.options.slot_name()]).await.map(drop)
+        client
+            .query("SELECT pg_drop_replication_slot($1)", &[&server.endpoint.options.records.slot_name()])
+            .await
+            .map(drop)
     }
 }
 
 /// The slots of a primary that nothing reads: those with logweir's default names, and those of `others`.
-pub(in crate::postgres) async fn idle_slots(client: &mut Client, others: &[String]) -> Result<Vec<IdleSlot>, Error> {
+pub(crate) async fn idle_slots(client: &mut Client, others: &[String]) -> Result<Vec<IdleSlot>, Error> {
     const SQL: &str = "SELECT slot_name AS name, database, \
         greatest(pg_current_wal_lsn() - restart_lsn, 0)::int8 AS retained_wal_bytes FROM pg_replication_slots \
         WHERE NOT active AND (starts_with(slot_name, 'logweir_') OR slot_name = ANY (string_to_array($1, ','))) \

@@ -3,20 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use capture::{SharedStatus, SourceError, SourceState};
+
 use super::{Server, Slot, idle_slots};
-use crate::postgres::client::Client;
-use crate::{Shared, SourceError, SourceOptions, SourceState};
+use crate::Options;
+use crate::client::Client;
 
 const STANDBY_INTERVAL: Duration = Duration::from_secs(3);
 /// Without a limit on the server, this much retained log is worth a warning.
 const RETAINED_WARNING_BYTES: i64 = 16 << 30;
 
 /// `left` names the slots that the source has read before.
-pub(in crate::postgres) async fn show_slots(
+pub(crate) async fn show_slots(
     server: &Server,
     client: &mut Client,
     left: &[String],
-    shared: &Shared,
+    shared: &SharedStatus,
 ) -> Result<(), SourceError> {
     let mut idle = idle_slots(client, left).await?;
     idle.iter_mut().for_each(|slot| slot.server = server.endpoint.host.to_string());
@@ -29,7 +31,7 @@ pub(in crate::postgres) async fn show_slots(
         report.status.retained_wal_bytes = retained.map(|bytes| bytes.max(0).unsigned_abs());
         report.backlog.ends = slot.iter().filter_map(|slot| Some((0, slot.log_end?.0))).collect();
     }
-    let name = server.endpoint.options.slot_name();
+    let name = server.endpoint.options.records.slot_name();
     match (retained, slot.and_then(|slot| slot.safe_wal_size)) {
         (Some(retained), Some(left)) if left < retained => shared.warn(
             "retained",
@@ -47,7 +49,7 @@ pub(in crate::postgres) async fn show_slots(
     Ok(())
 }
 
-pub(super) async fn watch_standbys(options: Arc<SourceOptions>, shared: Arc<Shared>) {
+pub(super) async fn watch_standbys(options: Arc<Options>, shared: Arc<SharedStatus>) {
     while options.url.hosts.len() > 1 {
         for endpoint in Server::endpoints(&options).collect::<Vec<_>>() {
             if let Ok((server, mut client)) = Server::open(endpoint).await {
@@ -62,7 +64,7 @@ pub(super) async fn watch_standbys(options: Arc<SourceOptions>, shared: Arc<Shar
 }
 
 /// A primary that has become a standby keeps the slot that it had, and that stops the new primary's from being copied.
-async fn prepare_standby(server: &Server, client: &mut Client, shared: &Shared) -> Result<(), SourceError> {
+async fn prepare_standby(server: &Server, client: &mut Client, shared: &SharedStatus) -> Result<(), SourceError> {
     let host = &server.endpoint.host;
     let (subject, slot) = (format!("standby/{host}"), Slot::find(server, client).await?);
     if !server.settings.is_standby || slot.as_ref().is_some_and(|slot| slot.synced && !slot.temporary) {
@@ -81,7 +83,7 @@ async fn prepare_standby(server: &Server, client: &mut Client, shared: &Shared) 
 }
 
 /// Whether it is the source's own: that reads a slot of this name elsewhere, and has read past this one.
-fn is_left_over(slot: &Slot, standby: &Server, shared: &Shared) -> bool {
+fn is_left_over(slot: &Slot, standby: &Server, shared: &SharedStatus) -> bool {
     let (report, endpoint) = (shared.report.lock(), &standby.endpoint);
     let reads_elsewhere = matches!(report.status.state, SourceState::Streaming | SourceState::Snapshotting)
         && report.status.server.as_ref().is_some_and(|read| *read != endpoint.host.to_string());
@@ -90,5 +92,5 @@ fn is_left_over(slot: &Slot, standby: &Server, shared: &Shared) -> bool {
         && is_behind
         && !slot.synced
         && slot.active_pid.is_none()
-        && slot.is_for(endpoint.options.database())
+        && slot.is_for(endpoint.options.url.database_or_user())
 }

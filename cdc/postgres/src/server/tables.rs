@@ -1,14 +1,34 @@
 //! The tables that a source would capture, as the server has them now.
 
+use std::sync::Arc;
+
+use capture::{Problem, SourceError, Survey};
 use change::TableSchema;
-use change::state::State;
 
 use super::{Inventory, Server};
-use crate::postgres::definition::{Facts, load_types};
-use crate::{SourceError, SourceOptions};
+use crate::Options;
+use crate::definition::{Facts, load_types};
 
-pub(crate) async fn tables(options: &SourceOptions) -> Result<Vec<TableSchema>, SourceError> {
-    let primary = Server::primaries(&options.as_stored(&State::new())).await?.into_iter().next();
+pub(crate) async fn survey(options: &Arc<Options>) -> Result<Survey, SourceError> {
+    let mut tables = tables(options).await?;
+    tables.sort_by(|one, other| one.name.cmp(&other.name));
+    let warnings = tables.iter().filter_map(|table| unlogged_key(options, table)).collect();
+    Ok(Survey { tables, warnings })
+}
+
+/// A warning, if `keys` gives a table a key that is not within its replica identity.
+fn unlogged_key(options: &Options, table: &TableSchema) -> Option<Problem> {
+    let chosen = options.source.with_key(table.clone()).key;
+    if !table.partial_before || chosen.iter().all(|column| table.key.contains(column)) {
+        return None;
+    }
+    let cause =
+        format!("the log lacks the old values of the key chosen for {}, so its deletes have no key", table.name);
+    Some(Problem::new(cause, format!("ALTER TABLE {} REPLICA IDENTITY FULL", table.name)))
+}
+
+async fn tables(options: &Arc<Options>) -> Result<Vec<TableSchema>, SourceError> {
+    let primary = Server::primaries(options).await?.into_iter().next();
     let Some((server, mut client)) = primary else { return Ok(Vec::new()) };
     let inventory = Inventory::load(&server, &mut client).await?;
     let oids = inventory.tables.iter().filter(|table| table.selected).map(|table| table.oid).collect();

@@ -3,20 +3,21 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use capture::{SharedStatus, SourceError};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::slot_watch::{show_slots, watch_standbys};
 use super::{Inventory, Server};
-use crate::postgres::client::Row;
-use crate::{Shared, SourceError, SourceOptions};
+use crate::Options;
+use crate::client::Row;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(2);
 /// With very many tables the looks get rarer, so that they take at most this fraction of a server's core.
 const PAUSE_PER_LOOK: u32 = 50;
 
-pub(in crate::postgres) struct Watcher {
+pub(crate) struct Watcher {
     /// A digest of the tables, their identities and their publications.
     pub tables: watch::Receiver<Vec<Row>>,
     tasks: [JoinHandle<()>; 2],
@@ -30,7 +31,7 @@ impl Drop for Watcher {
 
 impl Watcher {
     /// `left` names the slots that the source has read before.
-    pub fn start(options: Arc<SourceOptions>, left: Vec<String>, shared: Arc<Shared>) -> Self {
+    pub fn start(options: Arc<Options>, left: Vec<String>, shared: Arc<SharedStatus>) -> Self {
         let (sender, tables) = watch::channel(Vec::new());
         let standbys = tokio::spawn(watch_standbys(options.clone(), shared.clone()));
         let primary = tokio::spawn(async move {
@@ -49,9 +50,9 @@ impl Watcher {
 
 /// Returns when the reader has moved to another host.
 async fn watch_primary(
-    options: &Arc<SourceOptions>,
+    options: &Arc<Options>,
     left: &[String],
-    shared: &Shared,
+    shared: &SharedStatus,
     tables: &watch::Sender<Vec<Row>>,
 ) -> Result<(), SourceError> {
     let is_read = |server: &Server| {
@@ -61,7 +62,7 @@ async fn watch_primary(
     let Some((server, mut client)) = primaries.find(|(server, _)| is_read(server)) else { return Ok(()) };
     drop(primaries);
     let sql = Inventory::digest_sql(&server);
-    let [all, inserts] = options.publication_names();
+    let [all, inserts] = options.records.publication_names();
     let mut tables_due = Instant::now();
     while is_read(&server) {
         // However rare the looks at the tables are: these also show a successor that this reader is alive.

@@ -5,15 +5,15 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::Trigger;
-use crate::postgres::client::{Client, Error};
-use crate::postgres::structure::Structure;
+use crate::client::{Client, Error};
+use crate::structure::Structure;
 
 /// SHA-256, in hexadecimal.
 const SIGNATURE_BYTES: usize = 64;
 
 /// A table as a command left it.
 #[derive(Deserialize)]
-pub(in crate::postgres) struct Announcement {
+pub(crate) struct Announcement {
     pub oid: u32,
     pub name: TableName,
     pub is_logged: bool,
@@ -24,12 +24,12 @@ pub(in crate::postgres) struct Announcement {
 }
 
 #[derive(Deserialize)]
-pub(in crate::postgres) struct Secret {
+pub(crate) struct SigningKey {
     inner_key: String,
     outer_key: String,
 }
 
-impl Secret {
+impl SigningKey {
     pub async fn load(client: &mut Client) -> Result<Option<Self>, Error> {
         // Anyone can make a schema of that name, but only an admin an event trigger.
         let trigger = Trigger::find(client).await?;

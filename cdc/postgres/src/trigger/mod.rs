@@ -8,7 +8,8 @@
 mod announcement;
 mod selection;
 
-pub(super) use announcement::{Announcement, Secret};
+pub(super) use announcement::{Announcement, SigningKey};
+use capture::Problem;
 pub(super) use selection::SELECTION;
 use serde::Deserialize;
 
@@ -16,7 +17,7 @@ use super::PublicationMode;
 use super::client::{Client, Error, identifier};
 use super::server::Server;
 use super::structure::Structure;
-use crate::{Problem, SourceOptions};
+use crate::Options;
 
 /// Starts the name of the trigger, of its schema and its publication, and the prefix of its messages.
 pub(super) const PREFIX: &str = "logweir_ddl_";
@@ -78,8 +79,8 @@ impl Trigger {
         format!("SET LOCAL search_path = pg_catalog, pg_temp;\nSET LOCAL client_min_messages = warning;\n{statements}")
     }
 
-    fn is_for_source_to_install(&self, options: &SourceOptions) -> bool {
-        let publication = &options.postgres.publication;
+    fn is_for_source_to_install(&self, options: &Options) -> bool {
+        let publication = &options.records.publication;
         !self.is_installed
             && self.may_be_admin
             && publication.mode != PublicationMode::Existing
@@ -118,7 +119,7 @@ impl Trigger {
     /// For `check`: what is lost while there is no trigger, with the SQL for an admin.
     pub async fn problems(server: &Server, client: &mut Client) -> Result<Vec<Problem>, Error> {
         let (options, trigger) = (&server.endpoint.options, Self::find(client).await?);
-        if options.postgres.publication.trigger == Some(false) {
+        if options.records.publication.trigger == Some(false) {
             return Ok(Vec::new());
         }
         let mut problems = selection::problems(options);
@@ -127,7 +128,7 @@ impl Trigger {
         {
             return Ok(problems);
         }
-        let risks = match options.postgres.publication.mode {
+        let risks = match options.records.publication.mode {
             PublicationMode::Managed => {
                 "a new table's first changes can be missed, a migration that replaces a primary key can fail, and DDL \
                  can stop a source that is behind"
@@ -139,7 +140,7 @@ impl Trigger {
         let remedy = format!(
             "have an admin run this once in the database {}, or set `publication.trigger: false`\nBEGIN;\n{}\
              SELECT {}.describe(ARRAY(SELECT prrelid FROM pg_publication_rel));\nCOMMIT;",
-            options.database(),
+            options.url.database_or_user(),
             trigger.statements(),
             trigger.name,
         );

@@ -1,16 +1,16 @@
 //! Tells the trigger which tables a source selects, through a line of its publication's comment.
 
+use capture::Problem;
 use change::Pattern;
 use postgres_protocol::escape::escape_literal;
 use serde::{Deserialize, Serialize};
 
-use crate::postgres::PublicationMode;
-use crate::postgres::client::{Client, Error, identifier};
-use crate::postgres::server::Server;
-use crate::{Problem, SourceOptions};
+use crate::client::{Client, Error, identifier};
+use crate::server::Server;
+use crate::{Options, PublicationMode};
 
 /// Starts the line.
-pub(in crate::postgres) const SELECTION: &str = "logweir: tables ";
+pub(crate) const SELECTION: &str = "logweir: tables ";
 /// The server's `\w` knows only ASCII in names.
 const WORD: &str = r"\w\u0080-\U0010ffff";
 
@@ -24,8 +24,8 @@ struct Rule {
     regex: Option<String>,
 }
 
-fn patterns(options: &SourceOptions) -> impl Iterator<Item = (bool, bool, &Pattern)> {
-    let lists = [(true, &options.postgres.schemas), (false, &options.tables)].into_iter();
+fn patterns(options: &Options) -> impl Iterator<Item = (bool, bool, &Pattern)> {
+    let lists = [(true, &options.records.schemas), (false, &options.source.records.tables)].into_iter();
     let lists =
         lists.flat_map(|(of_schema, list)| [(of_schema, true, &list.include), (of_schema, false, &list.exclude)]);
     lists.flat_map(|(of_schema, include, list)| list.iter().map(move |pattern| (of_schema, include, pattern)))
@@ -103,8 +103,8 @@ fn has_small_bounds(rest: &str) -> bool {
     bounds.strip_suffix(',').unwrap_or(bounds).split(',').all(|bound| bound.parse::<u8>().is_ok())
 }
 
-pub(super) fn problems(options: &SourceOptions) -> Vec<Problem> {
-    let is_managed = options.postgres.publication.mode == PublicationMode::Managed;
+pub(super) fn problems(options: &Options) -> Vec<Problem> {
+    let is_managed = options.records.publication.mode == PublicationMode::Managed;
     let texts = patterns(options).map(|(.., pattern)| pattern.as_str());
     let problem = |text| {
         let cause =
@@ -123,16 +123,16 @@ pub(super) async fn register(server: &Server, client: &mut Client) -> Result<(),
     const SQL: &str = "SELECT comment FROM pg_publication, obj_description(oid, 'pg_publication') comment \
         WHERE pubname = $1 AND pg_has_role(pubowner, 'USAGE') AND comment LIKE 'logweir: %'";
     let options = &server.endpoint.options;
-    let rules: Vec<_> = match options.postgres.publication.mode {
+    let rules: Vec<_> = match options.records.publication.mode {
         PublicationMode::Managed => patterns(options).map(rule).collect(),
         PublicationMode::AllTables => Vec::new(),
         PublicationMode::Existing => return Ok(()),
     };
-    let [name, _] = options.publication_names();
+    let [name, _] = options.records.publication_names();
     // One without an owner's mark is not the source's to change.
     let Some(Commented { comment }) = client.select(SQL, &[&name]).await?.pop() else { return Ok(()) };
     let line = format!("{SELECTION}{}", serde_json::to_string(&rules).unwrap_or_default());
-    let line = (options.postgres.publication.trigger != Some(false)).then_some(line.as_str());
+    let line = (options.records.publication.trigger != Some(false)).then_some(line.as_str());
     let wanted = comment.lines().filter(|line| !line.starts_with(SELECTION)).chain(line).collect::<Vec<_>>().join("\n");
     if wanted != comment {
         client.command(&format!("COMMENT ON PUBLICATION {} IS {}", identifier(&name), escape_literal(&wanted))).await?;

@@ -218,7 +218,7 @@ fn any_user_and_password_reach_the_source_as_they_were() {
         let import = debezium(&connector.to_string()).unwrap_or_else(|errors| panic!("{text:?}: {errors:?}"));
         std::fs::write(&file, import.yaml).unwrap();
         let config = Run::parse_from(["run", "--config", file.path().to_str().unwrap()]).args.load().unwrap();
-        let url = &config.sources[0].options.url;
+        let url = &config.sources[0].options.downcast::<mysql::MySql>().unwrap().url;
         assert_eq!((&url.user, url.password.reveal()), (&format!("u{text}u"), text.as_str()));
     }
 }

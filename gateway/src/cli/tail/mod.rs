@@ -39,7 +39,7 @@ pub struct Args {
     /// Start at a time: 2030-01-31T14:05:00Z, "15m ago", or milliseconds since 1970
     #[arg(long, value_name = "TIME", group = "start", value_parser = moment::parse, allow_hyphen_values = true)]
     from_time: Option<i64>,
-    /// Start at a GTID, a file:offset or an LSN
+    /// Start at a position in the source's log
     #[arg(long, value_name = "POSITION", group = "start")]
     from_position: Option<String>,
     /// Stop after this many events

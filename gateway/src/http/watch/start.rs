@@ -106,7 +106,7 @@ fn sequence(source: Option<&SourceView>, topic: &Readable, position: &str) -> Re
     let produced = || bad_request(format!("{} is not captured from a database, so it has no positions", topic.name()));
     source.ok_or_else(produced)?.handle().sequence_of(position).map_err(|error| {
         let text = format!("`{position}` cannot be found: {error}");
-        if error == LookupError::Malformed { bad_request(text) } else { not_found(text) }
+        if matches!(error, LookupError::Malformed(_)) { bad_request(text) } else { not_found(text) }
     })
 }
 

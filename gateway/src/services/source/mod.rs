@@ -4,13 +4,13 @@
 //! writer gives it to [`Sources::run`], which follows the configuration from then on.
 
 mod key_index;
+mod output;
 mod removed;
 mod repair;
 mod rest;
 mod runner;
 mod schema_ids;
 mod seal;
-mod sink;
 mod sweep;
 mod view;
 

@@ -7,13 +7,14 @@ use std::future::pending;
 use std::time::Duration;
 
 use bytes::Bytes;
-use capture::{DatabaseUrl, Source, SourceOptions};
+use capture::AnyOptions;
 use change::state::State;
 use tiered_storage::{Append, Result, Series, Writer};
 
 use super::view::Remains;
 use super::{SourceView, Sources};
-use crate::config::Former;
+use crate::config::PastSource;
+use crate::connectors;
 
 const TORN_DOWN_KEY: &str = "gateway/torn-down";
 const LOGIN_RETRY: Duration = Duration::from_secs(2);
@@ -22,7 +23,8 @@ const LOGIN_RETRY: Duration = Duration::from_secs(2);
 pub(super) async fn prepare(view: &SourceView, writer: &mut Writer, is_removed: bool) -> Result<()> {
     let state = writer.state();
     let is_torn_down = state.contains_key(TORN_DOWN_KEY);
-    let is_shown = is_removed && !is_torn_down && view.handle().show_remains(&view.name, &state);
+    let kind = connectors::of_state(&state).filter(|_| is_removed && !is_torn_down);
+    let is_shown = kind.is_some_and(|kind| view.handle().show_remains(kind, &view.name, &state));
     view.remains.send_replace(if is_shown { Remains::Shown } else { Remains::None });
     if is_torn_down && !is_removed {
         writer.append(Append { state: vec![(TORN_DOWN_KEY.to_owned(), None)], ..Append::default() }).await?;
@@ -50,39 +52,50 @@ pub(super) async fn attend(view: &SourceView, sources: &Sources, writer: &mut Wr
 }
 
 async fn watch(view: &SourceView, sources: &Sources, state: &State) {
-    let (handle, former) = (view.handle(), sources.former(view).await);
+    let past = sources.past(view).await;
     loop {
-        match sources.login(&view.name, former.clone(), None) {
-            Some(options) => return handle.watch_remains(Some(&options), state).await,
-            None => drop(tokio::time::timeout(LOGIN_RETRY, handle.watch_remains(None, state)).await),
+        if let Some(options) = sources.login(&view.name, past.clone(), None) {
+            return view.handle().watch_remains(&options, state).await;
         }
+        let why = "this node has no login for its database. Give `logweir teardown` one with `--url`";
+        view.handle().show_remains_unknown(why);
+        tokio::time::sleep(LOGIN_RETRY).await;
     }
 }
 
 impl Sources {
-    /// How to reach the server of a source that may have been removed. `url` takes the place of its own.
-    pub async fn options_of(&self, view: &SourceView, url: Option<DatabaseUrl>) -> Option<SourceOptions> {
-        self.login(&view.name, self.former(view).await, url)
+    /// How to reach the server of a source that may have been removed. The URL of `given` takes the place of its own.
+    pub async fn options_of(&self, view: &SourceView, given: Option<AnyOptions>) -> Option<AnyOptions> {
+        self.login(&view.name, self.past(view).await, given)
     }
 
-    async fn former(&self, view: &SourceView) -> Option<Former> {
+    async fn past(&self, view: &SourceView) -> Option<PastSource> {
         if let Some(config) = view.last_config() {
-            return Some(Former { options: config.options.clone(), can_log_in: true });
+            return Some(PastSource { options: config.options.clone(), can_log_in: true });
         }
-        let found = Former::find(&view.journal()?.bucket().versions(Series::Configuration), &view.name).await;
+        let found = PastSource::find(&view.journal()?.bucket().versions(Series::Configuration), &view.name).await;
         found.inspect_err(|error| tracing::warn!("the source's last settings cannot be read: {error}")).ok()?
     }
 
-    fn login(&self, name: &str, former: Option<Former>, url: Option<DatabaseUrl>) -> Option<SourceOptions> {
-        if url.is_some() || former.as_ref().is_some_and(|former| former.can_log_in) {
-            return Former::reach(former, name, url);
-        }
-        let cluster = Source::cluster_of(&self.stored_state(name))?;
-        let is_neighbour =
-            |view: &SourceView| Source::cluster_of(&self.stored_state(&view.name)).as_ref() == Some(&cluster);
+    fn login(&self, name: &str, past: Option<PastSource>, given: Option<AnyOptions>) -> Option<AnyOptions> {
+        PastSource::reach(past, given).or_else(|| self.login_of_neighbour(name))
+    }
+
+    /// The options of a configured source on the same server, under this one's name.
+    fn login_of_neighbour(&self, name: &str) -> Option<AnyOptions> {
+        let server = self.server_of(name)?;
+        let is_neighbour = |view: &SourceView| self.server_of(&view.name).as_ref() == Some(&server);
         let neighbour =
             self.views().into_iter().filter(|view| is_neighbour(view)).find_map(|view| view.last_config())?;
-        let SourceOptions { url, tls, .. } = neighbour.options.clone();
-        Some(SourceOptions { tls, ..SourceOptions::new(name.to_owned(), url) })
+        let mut options = neighbour.options.clone();
+        options.name = name.to_owned();
+        Some(options)
+    }
+
+    /// The name of a source's connector, and what that calls the server with its remains.
+    fn server_of(&self, name: &str) -> Option<(&'static str, String)> {
+        let state = self.stored_state(name);
+        let kind = connectors::of_state(&state)?;
+        Some((kind.name, (kind.server_of)(&state)?))
     }
 }

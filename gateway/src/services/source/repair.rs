@@ -17,7 +17,7 @@ use tokio::task::block_in_place;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::key_index::{Entry, KeyIndex};
-use super::sink::route_error;
+use super::output::route_error;
 use super::sweep::{block_from, disk_error};
 
 /// One partition of a topic.

@@ -10,17 +10,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use capture::{Attached, Problem, Source, SourceOptions, SourceState};
+use capture::{Attached, ConnectorKind, Problem, SourceState, Supervisor};
 use events::route::Router;
 use futures::FutureExt;
 use tiered_storage::{Journal, Writer};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::sink::JournalSink;
+use super::output::JournalOutput;
 use super::view::{Pause, Remains};
 use super::{Role, SourceView, Sources, removed, rest};
 use crate::config::SourceConfig;
+use crate::connectors;
 
 /// How long a reader that is still connecting is given, once its turn is over.
 const CONNECTING_WAIT: Duration = Duration::from_secs(2);
@@ -44,12 +45,12 @@ impl Drop for Runner {
 }
 
 impl Runner {
-    pub fn new(view: Arc<SourceView>, sources: Sources, stop: CancellationToken) -> (Self, Source) {
+    pub fn new(view: Arc<SourceView>, sources: Sources, stop: CancellationToken) -> (Self, Supervisor) {
         let (source, pauses) = view.connect();
         (Self { role: view.role(), view, pauses, order: None, sources, stop }, source)
     }
 
-    pub async fn run(mut self, mut source: Source, mut writer: Writer) -> anyhow::Result<()> {
+    pub async fn run(mut self, mut source: Supervisor, mut writer: Writer) -> anyhow::Result<()> {
         let (mut is_paused, mut is_first) = (rest::restore(&mut writer), true);
         while !self.stop.is_cancelled() {
             let order = self.order.take();
@@ -58,16 +59,20 @@ impl Runner {
                 tracing::info!("{}", if is_paused { "paused" } else { "resumed" });
             }
             let role = self.role.borrow_and_update().clone();
-            // With no log to replay, only a jump can settle it.
-            if matches!(role, Role::Keep) && !writer.is_settled() {
-                writer.jump().await?;
+            let stored_kind = connectors::of_state(&writer.state());
+            let config = role.config().filter(|config| stored_kind.is_none_or(|kind| kind == config.options.kind()));
+            if config.is_none() {
+                settle_unread(&mut writer, &role, stored_kind).await?;
             }
-            if !std::mem::take(&mut is_first) || role.config().is_none() {
+            if !std::mem::take(&mut is_first) || config.is_none() {
                 rest::begin(&mut writer, is_paused).await?;
             }
-            source.prepare(&writer.state(), is_paused);
+            source.prepare(&writer.state(), config.map(|config| config.options.kind()).or(stored_kind), is_paused);
             if let Role::Blocked(problem) = &role {
                 self.view.handle().fail(problem.clone());
+            } else if config.is_none() && role.config().is_some() {
+                let cause = "its history is of another kind of database";
+                self.view.handle().fail(Problem::new(cause, "give the new source another name"));
             }
             removed::prepare(&self.view, &mut writer, matches!(role, Role::Keep)).await?;
             self.view.set_acting(Some(role.clone()));
@@ -75,7 +80,7 @@ impl Runner {
                 // The operator may have stopped waiting.
                 let _ = order.done.send(());
             }
-            match role.config() {
+            match config {
                 Some(config) => (source, writer) = self.capture(source, writer, config, is_paused).await?,
                 None => {
                     let (view, sources) = (self.view.clone(), self.sources.clone());
@@ -92,18 +97,19 @@ impl Runner {
 
     async fn capture(
         &mut self,
-        source: Source,
+        source: Supervisor,
         writer: Writer,
         config: &Arc<SourceConfig>,
         is_paused: bool,
-    ) -> anyhow::Result<(Source, Writer)> {
+    ) -> anyhow::Result<(Supervisor, Writer)> {
         let (name, journal) = (&self.view.name, writer.journal());
         let router = Router::new(name, &config.format, &config.routes).with_context(|| format!("source {name}"))?;
         let router = router.with_secret(journal.secret()).restore(&writer.state());
         let (registry, owners) = (self.sources.registry.clone(), self.sources.owners.clone());
-        let sink = JournalSink::new(writer, config.clone(), self.role.clone(), router, registry, owners);
-        let bucket = Some(journal.bucket().id().to_string());
-        let mut attached = source.attach(SourceOptions { bucket, ..config.options.clone() }, sink);
+        let output = JournalOutput::new(writer, config.clone(), self.role.clone(), router, registry, owners);
+        let mut options = config.options.clone();
+        options.bucket = Some(journal.bucket().id().to_string());
+        let mut attached = source.attach(options, output);
         let (halt, view, stop) = (CancellationToken::new(), self.view.clone(), self.stop.clone());
         let ending = async {
             self.end_of_turn(&Role::Capture(config.clone()), is_paused).await;
@@ -122,8 +128,8 @@ impl Runner {
                 () = ending => {}
             }
         }
-        let (source, sink) = attached.detach();
-        Ok((source, sink.into_writer()))
+        let (source, output) = attached.detach();
+        Ok((source, output.into_writer()))
     }
 
     async fn end_of_turn(&mut self, current: &Role, is_paused: bool) {
@@ -143,8 +149,17 @@ impl Runner {
     }
 }
 
+/// Settles the journal of a source that is not read, unless a reader may yet replay its log.
+async fn settle_unread(writer: &mut Writer, role: &Role, kind: Option<ConnectorKind>) -> tiered_storage::Result<()> {
+    if kind.is_some_and(|kind| !kind.replays) {
+        // Each of its steps was a decision, so nothing was served past the last commit.
+        writer.pass_horizon();
+    }
+    if writer.is_settled() || matches!(role, Role::Blocked(_)) { Ok(()) } else { writer.jump().await }
+}
+
 /// Returns only after `halt`.
-async fn read(attached: &mut Attached<JournalSink>, view: &SourceView, is_paused: bool, halt: &CancellationToken) {
+async fn read(attached: &mut Attached<JournalOutput>, view: &SourceView, is_paused: bool, halt: &CancellationToken) {
     // The database driver panics on some damaged packets, which must not take the other sources along.
     if AssertUnwindSafe(attached.run(is_paused, halt)).catch_unwind().await.is_err() {
         view.handle().fail(Problem::new("the reader crashed", "pause and resume the source, and report the log"));

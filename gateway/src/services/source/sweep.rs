@@ -17,8 +17,8 @@ use change::{Op, Origin, TableName, TableSchema, layout};
 use events::route::{self, Router};
 use tiered_storage::{Append, Block, Partition, Read, Topic, Writer};
 
+use super::output::{journal_error, route_error};
 use super::schema_ids::SchemaIds;
-use super::sink::{journal_error, route_error};
 
 /// Keys are spread over files by hash, so that each file's fit in memory: this many, up to a billion a partition.
 const KEYS_PER_FILE: i64 = 2_000_000;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use capture::{Source, SourceHandle};
+use capture::{SourceHandle, Supervisor};
 use parking_lot::RwLock;
 use tiered_storage::Journal;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -47,8 +47,8 @@ struct Controls {
 }
 
 impl Controls {
-    fn new() -> (Self, Source, mpsc::Receiver<Pause>) {
-        let ((source, handle), (pauses, orders)) = (Source::new(), mpsc::channel(PAUSES_MAX));
+    fn new() -> (Self, Supervisor, mpsc::Receiver<Pause>) {
+        let ((source, handle), (pauses, orders)) = (Supervisor::new(), mpsc::channel(PAUSES_MAX));
         (Self { handle, pauses }, source, orders)
     }
 }
@@ -126,7 +126,7 @@ impl SourceView {
     }
 
     /// Points the controls at a new run.
-    pub(super) fn connect(&self) -> (Source, mpsc::Receiver<Pause>) {
+    pub(super) fn connect(&self) -> (Supervisor, mpsc::Receiver<Pause>) {
         let (controls, source, pauses) = Controls::new();
         *self.controls.write() = controls;
         (source, pauses)

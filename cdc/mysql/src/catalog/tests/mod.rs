@@ -8,21 +8,21 @@ use change::{DefaultValue, Engine, TableName};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::mysql::ddl::tests::{event, sql_mode};
-use crate::mysql::ddl::{Query, Statement};
+use crate::ddl::tests::{event, sql_mode};
+use crate::ddl::{Query, Statement};
 
 /// A catalog that follows the database `app`.
 #[derive(Clone)]
 struct Log {
     catalog: Catalog,
-    dialect: Dialect,
+    dialect: SqlDialect,
     settings: Vec<u8>,
 }
 
 impl Log {
     fn new(engine: Engine) -> Self {
         let version = if engine == Engine::Mysql { 80_400 } else { 101_100 };
-        Self { catalog: Catalog::default(), dialect: Dialect::new(engine, version), settings: Vec::new() }
+        Self { catalog: Catalog::default(), dialect: SqlDialect::new(engine, version), settings: Vec::new() }
     }
 
     fn run_event(&mut self, body: &[u8]) -> Option<Applied> {

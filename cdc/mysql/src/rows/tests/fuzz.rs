@@ -3,7 +3,7 @@
 use rand::prelude::*;
 
 use super::*;
-use crate::mysql::values::fuzzing::{damage, seeds};
+use crate::values::fuzzing::{damage, seeds};
 
 const EVENT_TYPES: [u8; 13] = [23, 24, 25, 30, 31, 32, 39, 166, 167, 168, 169, 170, 171];
 /// A few bytes of deflate may stand for 1,000 times as many.

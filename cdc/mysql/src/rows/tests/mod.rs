@@ -13,8 +13,8 @@ use arrow_schema::DataType;
 use change::{ChangeBuilder, Engine, RowBuilder, TableName};
 
 use super::*;
-use crate::mysql::catalog::{Catalog, Dialect, TableDef};
-use crate::mysql::ddl::{Query, Statement};
+use crate::catalog::{Catalog, SqlDialect, TableDef};
+use crate::ddl::{Query, Statement};
 
 const INSERT: u8 = 23;
 
@@ -45,7 +45,7 @@ struct Decoded {
 impl Table {
     /// `definition` is what follows `CREATE TABLE t`.
     fn new(engine: Engine, definition: &str, map: &str) -> Self {
-        let dialect = Dialect::new(engine, if engine == Engine::Mysql { 90_000 } else { 101_119 });
+        let dialect = SqlDialect::new(engine, if engine == Engine::Mysql { 90_000 } else { 101_119 });
         let sql = format!("CREATE TABLE a.t {definition} DEFAULT CHARSET utf8mb4");
         let (mut catalog, name) = (Catalog::default(), TableName::new("a", "t"));
         for sql in ["CREATE DATABASE a", &sql] {

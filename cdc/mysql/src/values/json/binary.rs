@@ -3,8 +3,8 @@
 //! An array or object has a count, a size, a table of keys (objects only) and a table of values. The tables hold
 //! offsets from the start of the container, except that a value that fits in an offset's place is put there.
 
-use crate::mysql::values::Malformed;
-use crate::mysql::values::input::Input;
+use crate::values::Malformed;
+use crate::values::input::Input;
 
 const SMALL_OBJECT: u8 = 0;
 const LARGE_OBJECT: u8 = 1;

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use super::binary::Value;
 use super::{MAX_DEPTH, TOO_DEEP};
-use crate::mysql::values::Malformed;
-use crate::mysql::values::input::Input;
+use crate::values::Malformed;
+use crate::values::input::Input;
 
 const BAD_PATH: Malformed = Malformed("a partial JSON update whose path cannot be read");
 const NO_TARGET: Malformed = Malformed("a partial JSON update that does not fit the old document");

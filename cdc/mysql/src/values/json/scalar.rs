@@ -7,10 +7,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::binary::{self, Value, sized_bytes};
-use crate::mysql::values::Malformed;
-use crate::mysql::values::decimal::Decimal;
-use crate::mysql::values::input::{Input, little_endian, signed_little_endian};
-use crate::mysql::values::temporal::{Civil, MAX_FRACTION_DIGITS};
+use crate::values::Malformed;
+use crate::values::decimal::Decimal;
+use crate::values::input::{Input, little_endian, signed_little_endian};
+use crate::values::temporal::{Civil, MAX_FRACTION_DIGITS};
 
 /// The column types that an opaque value may have, and that are not shown as base64.
 const TIMESTAMP: u8 = 7;

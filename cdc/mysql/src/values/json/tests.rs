@@ -2,7 +2,7 @@ use rand::prelude::*;
 use serde_json::{Value as Json, json};
 
 use super::*;
-use crate::mysql::values::fuzzing::{damage, seeds};
+use crate::values::fuzzing::{damage, seeds};
 
 const REPLACE: u8 = 0;
 const INSERT: u8 = 1;

@@ -3,7 +3,7 @@
 use super::binary::Value;
 use super::diff::Node;
 use super::{MAX_DEPTH, TOO_DEEP, scalar};
-use crate::mysql::values::Malformed;
+use crate::values::Malformed;
 
 /// No value's text is this many times longer than its binary form. Offsets that share bytes could make it so, and
 /// would turn a small document into an endless one.

@@ -39,7 +39,7 @@ const MEASURES: [(&str, &str, Measure); 13] = [
     ("source_lag_bytes", "How much of the database's log is still to be read", |source, _| {
         Some(source.lag_bytes? as f64)
     }),
-    ("source_retained_wal_bytes", "The WAL that PostgreSQL keeps for the source's slot", |source, _| {
+    ("source_retained_wal_bytes", "The WAL that the server keeps for the source's slot", |source, _| {
         Some(source.retained_wal_bytes? as f64)
     }),
     (

@@ -1,0 +1,194 @@
+//! What a user can say about a source. The field names are the keys of the configuration file.
+
+pub mod duration;
+mod tls;
+mod url;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use change::{Pattern, TableSchema};
+use events::route::KeyRule;
+use serde::{Deserialize, Deserializer, Serialize};
+
+pub use self::tls::{TLS_REMEDY, TlsMode, TlsOptions};
+pub use self::url::{DatabaseUrl, Host};
+
+/// What every source has, whatever its connector.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceOptions {
+    pub name: String,
+    pub records: RecordOptions,
+    pub reading: ReadOptions,
+    /// The columns that events have, matched against `database.table.column`. Routes drop the others, and so it is with
+    /// the routes that these are in the fingerprint.
+    pub kept_columns: Selection,
+    /// Where a transaction that is too large for memory waits for its outcome.
+    pub spill_dir: PathBuf,
+    /// The identity of the bucket that has the source's journal, where it is known.
+    pub bucket: Option<String>,
+    /// How connections introduce themselves. Each reader has its own name.
+    pub client_name: String,
+}
+
+/// The shared keys that affect which records a log gives. All of them are in the fingerprint.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RecordOptions {
+    /// Matched against `database.table`.
+    pub tables: Selection,
+    /// The rules that match a table give its key's columns, in order.
+    pub keys: Vec<KeyRule>,
+    #[serde(deserialize_with = "true_if_empty")]
+    pub tombstones: bool,
+    pub skip_operations: Vec<Operation>,
+    /// Leaves out an update that changes neither the key nor any column that events have.
+    pub skip_unchanged: bool,
+    pub transaction_topic: bool,
+}
+
+impl Default for RecordOptions {
+    fn default() -> Self {
+        Self {
+            tables: Selection::default(),
+            keys: Vec::new(),
+            tombstones: true,
+            skip_operations: Vec::new(),
+            skip_unchanged: false,
+            transaction_topic: false,
+        }
+    }
+}
+
+fn true_if_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(true))
+}
+
+/// The shared keys that say how to connect and read. The records that they add are decisions, which no replay repeats.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ReadOptions {
+    pub tls: TlsOptions,
+    pub snapshot: SnapshotMode,
+    pub snapshots: SnapshotOptions,
+    /// The position at which a source with no history starts, in place of a snapshot.
+    pub start: Option<String>,
+    #[serde(deserialize_with = "duration::optional")]
+    pub heartbeat: Option<Duration>,
+    /// A statement to run on the database at each heartbeat.
+    pub heartbeat_query: Option<String>,
+}
+
+impl SourceOptions {
+    pub fn new(name: String) -> Self {
+        Self {
+            name,
+            records: RecordOptions::default(),
+            reading: ReadOptions::default(),
+            kept_columns: Selection::default(),
+            spill_dir: std::env::temp_dir(),
+            bucket: None,
+            client_name: "logweir".to_owned(),
+        }
+    }
+
+    /// Gives a table the key that `keys` chooses for it, if any.
+    pub fn with_key(&self, mut table: TableSchema) -> TableSchema {
+        let (name, mut key) = (table.name.to_string(), Vec::new());
+        for pattern in self.records.keys.iter().filter(|rule| rule.tables.matches(&name)).flat_map(|rule| &rule.columns)
+        {
+            for (index, column) in table.columns.iter().enumerate() {
+                if pattern.matches(&column.name) && !key.contains(&index) {
+                    key.push(index);
+                }
+            }
+        }
+        if !key.is_empty() {
+            table.key = key;
+        }
+        table
+    }
+
+    /// The places of the columns that `skip_unchanged` does not compare, since no event shows them.
+    pub fn unseen_columns(&self, table: &TableSchema) -> Vec<usize> {
+        let columns = table.columns.iter().enumerate().filter(|_| self.records.skip_unchanged);
+        let dropped =
+            columns.filter(|(_, column)| !self.kept_columns.selects(&format!("{}.{}", table.name, column.name)));
+        dropped.map(|(place, _)| place).filter(|place| !table.key.contains(place)).collect()
+    }
+}
+
+/// Names that match `include`, if it has entries, and do not match `exclude`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Selection {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub include: Vec<Pattern>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exclude: Vec<Pattern>,
+}
+
+impl Selection {
+    pub fn is_empty(&self) -> bool {
+        self.include.is_empty() && self.exclude.is_empty()
+    }
+
+    pub fn selects(&self, name: &str) -> bool {
+        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
+        (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SnapshotMode {
+    #[default]
+    Initial,
+    /// Starts at the end of the log.
+    Never,
+    /// Starts at the oldest change that the log still has.
+    WholeLog,
+    /// Takes the snapshot, and does not follow the log.
+    InitialOnly,
+    /// Like `initial`, and takes another snapshot after a gap without being asked.
+    WhenNeeded,
+    /// Takes a snapshot at every start.
+    Always,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SnapshotOptions {
+    /// The captured tables that the first snapshot covers.
+    pub tables: Selection,
+    /// SQL conditions on the rows that the first snapshot covers.
+    pub filters: Vec<SnapshotFilter>,
+    /// The most rows in a chunk, which is the step at which a snapshot resumes.
+    pub chunk_rows: u32,
+    /// How long the first snapshot keeps the log waiting, so as to read every table at one instant.
+    #[serde(with = "humantime_serde")]
+    pub hold: Duration,
+}
+
+impl Default for SnapshotOptions {
+    fn default() -> Self {
+        Self { tables: Selection::default(), filters: Vec::new(), chunk_rows: 32_768, hold: Duration::from_secs(60) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SnapshotFilter {
+    pub tables: Pattern,
+    #[serde(rename = "where")]
+    pub condition: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Operation {
+    Create,
+    Update,
+    Delete,
+    Truncate,
+}

@@ -1,0 +1,63 @@
+//! TLS to a database.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Connector, DatabaseUrl, Options, SourceError};
+
+pub const TLS_REMEDY: &str =
+    "set `tls.ca` to the authority that signed the server's certificate, and use a host name that the certificate has";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TlsOptions {
+    /// By default the URL's `ssl-mode`, else `verify-ca` where `ca` is given, else `preferred`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<TlsMode>,
+    /// PEM files: the authorities to trust, and the client's certificate and key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cert: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TlsMode {
+    #[serde(alias = "disable")]
+    Disabled,
+    #[serde(alias = "prefer", alias = "allow")]
+    Preferred,
+    #[serde(alias = "require")]
+    Required,
+    VerifyCa,
+    #[serde(alias = "verify-full")]
+    VerifyIdentity,
+}
+
+impl<C: Connector<Url = DatabaseUrl>> Options<C> {
+    /// The TLS mode and files, from the `tls` settings or else the URL.
+    pub fn effective_tls(&self) -> Result<(TlsMode, TlsOptions), SourceError> {
+        let given = self.source.reading.tls.clone();
+        let in_url = self.url.tls.clone();
+        let ca = given.ca.or(in_url.ca);
+        let cert = given.cert.or(in_url.cert);
+        let key = given.key.or(in_url.key);
+        for path in [&ca, &cert, &key].into_iter().flatten() {
+            if let Err(error) = std::fs::File::open(path) {
+                let cause = format!("{} cannot be read: {error}", path.display());
+                return Err(SourceError::environment(cause, "correct the `tls` settings"));
+            }
+        }
+        if cert.is_some() != key.is_some() {
+            let remedy = "set both `tls.cert` and `tls.key`";
+            return Err(SourceError::environment("a client certificate needs its key", remedy));
+        }
+        let default_mode = if ca.is_some() { TlsMode::VerifyCa } else { TlsMode::Preferred };
+        let mode = given.mode.or(in_url.mode).unwrap_or(default_mode);
+        Ok((mode, TlsOptions { mode: Some(mode), ca, cert, key }))
+    }
+}

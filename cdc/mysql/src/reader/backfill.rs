@@ -1,0 +1,125 @@
+//! MySQL's side of snapshots.
+
+use std::collections::HashMap;
+
+use capture::snapshot::{Hold, Job, Scanner, SnapshotSession, enqueue_added, enqueue_returning};
+use capture::{Session, SourceError, shell_word};
+use change::{TableName, TableSchema};
+
+use super::Capture;
+use super::start::catalog_in_view;
+use crate::catalog::{CHANGED_LATER, Catalog};
+use crate::position::FilePosition;
+use crate::server::driver_error;
+use crate::snapshot::{self, Scan, View, estimate_rows};
+
+impl SnapshotSession for Capture<'_> {
+    type Place = FilePosition;
+    type View = View;
+    /// One that cannot be planned yet fails as a query would, and so is tried again while the stream goes on.
+    type Scan = Result<Scan, SourceError>;
+
+    fn has_reached(&self, place: &FilePosition) -> bool {
+        self.place.has_reached(place)
+    }
+
+    fn schema(&self, table: &TableName) -> Option<TableSchema> {
+        Some(self.scope.schema(table, self.catalog.table(table).filter(|_| self.reads(table))?.ok()?))
+    }
+
+    fn identity(&self, table: &TableName) -> Vec<usize> {
+        let Some(Ok(definition)) = self.catalog.table(table) else { return Vec::new() };
+        let in_batch = |index: &usize| definition.columns.iter().take(*index).filter(|c| c.hidden.is_none()).count();
+        definition.scan_key().map(|(_, key)| key.iter().map(in_batch).collect()).unwrap_or_default()
+    }
+
+    async fn estimate(&mut self, tables: &[TableName]) -> Result<HashMap<TableName, u64>, SourceError> {
+        let mut conn = self.server.endpoint.connect().await?;
+        let estimates = estimate_rows(self.server, &mut conn, tables).await?;
+        conn.disconnect().await.map_err(driver_error)?;
+        Ok(estimates)
+    }
+
+    fn check_condition(&self, condition: &str) -> Result<(), String> {
+        snapshot::check_condition(condition)
+    }
+
+    async fn try_out(&mut self, job: Job) -> Result<(), SourceError> {
+        let Some(Ok(definition)) = self.catalog.table(&job.table) else { return Ok(()) };
+        let (schema, identity) = (self.scope.schema(&job.table, definition), self.identity(&job.table));
+        Scan { job, definition: definition.clone(), schema, identity }.try_out(self.server).await
+    }
+
+    async fn plan(&mut self, job: Job) -> Result<Option<Self::Scan>, SourceError> {
+        if !self.reads(&job.table) {
+            return Ok(None);
+        }
+        let definition = match self.definition(&job.table, None).await? {
+            Ok(definition) => definition,
+            Err(cause) if cause == CHANGED_LATER => {
+                let cause = format!("the source has yet to reach DDL on {}", job.table);
+                return Ok(Some(Err(SourceError::environment(cause, "nothing; the snapshot goes on when it has"))));
+            }
+            Err(cause) => {
+                let [source, name] = [self.buffer.options.name.as_str(), &job.table.to_string()].map(shell_word);
+                return Err(SourceError::data(
+                    format!("the table {} cannot be read, because its definition is unknown: {cause}", job.table),
+                    format!("run `logweir source set-aside {source} {name}` to go on without it"),
+                ));
+            }
+        };
+        let (schema, identity) = (self.scope.schema(&job.table, &definition), self.identity(&job.table));
+        Ok(Some(Ok(Scan { job, definition, schema, identity })))
+    }
+
+    fn scan(&self, scans: Vec<Self::Scan>, hold: Hold<View>, ends_snapshot: bool) -> Scanner<FilePosition> {
+        let (server, streamed) = (self.server.clone(), self.checkpoint.resume.clone());
+        let chunk_rows = self.buffer.options.reading.snapshots.chunk_rows as usize;
+        Scanner::start(!matches!(hold, Hold::No), |mut out| async move {
+            let finished = match scans.into_iter().collect() {
+                Ok(scans) => snapshot::read(&server, scans, hold, &streamed, chunk_rows, &mut out).await,
+                Err(error) => Err(error),
+            };
+            (out, finished.map(|finished| finished && ends_snapshot))
+        })
+    }
+}
+
+impl Capture<'_> {
+    pub(super) async fn backfill_added(&mut self, added: Vec<TableName>) -> Result<(), SourceError> {
+        if !added.is_empty() {
+            self.forget_prepared();
+        }
+        enqueue_added(self, added).await
+    }
+
+    /// For a database that is newly selected, or a table that returns, reads the definitions from the server. They
+    /// wait in `loaded`, and replace the tracked ones when the stream reaches their place.
+    pub(super) async fn renew_definitions(
+        &mut self,
+        loaded: &mut Option<(FilePosition, Catalog)>,
+    ) -> Result<(), SourceError> {
+        if self.checkpoint.databases == self.scope.databases_digest
+            && self.buffer.capture_state.commands().returning.is_empty()
+        {
+            return Ok(());
+        }
+        if loaded.is_none() {
+            let mut conn = self.server.endpoint.connect().await?;
+            let (catalog, view) = catalog_in_view(self.server, &mut conn, self.scope, false).await?;
+            *loaded = Some((view.end, catalog));
+        }
+        let Some((_, catalog)) = loaded.take_if(|(at, _)| self.place.has_reached(at)) else { return Ok(()) };
+        self.emit().await?;
+        self.buffer.decide();
+        self.forget_prepared();
+        self.catalog.replace(catalog);
+        (self.checkpoint.databases, self.checkpoint_moved) = (self.scope.databases_digest, true);
+        let added = self.reconcile()?;
+        self.backfill_added(added).await?;
+        enqueue_returning(self).await?;
+        self.emit().await?;
+        self.buffer.show_activity();
+        Ok(())
+    }
+}

@@ -1,0 +1,162 @@
+//! A source's first position, and a new one after a gap or a rebind.
+
+use capture::snapshot::enqueue_initial;
+use capture::{END_POSITION, Restart, Session, SnapshotMode, SourceError, not_drained};
+use change::state::State;
+use change::{Engine, Origin, SnapshotMark};
+use mysql_async::Conn;
+
+use super::checkpoint::Checkpoint;
+use super::continuity::require_continuity;
+use super::lookahead::Lookahead;
+use super::witness::Prober;
+use super::{Capture, Scope};
+use crate::Options;
+use crate::catalog::Catalog;
+use crate::position::{FilePosition, Resume};
+use crate::server::{Server, driver_error, log_files, mysql_gtids};
+use crate::snapshot::View;
+
+const CATALOG_TRIES: usize = 10;
+
+pub(crate) fn check_rebind(state: &State, position: &str) -> Result<(), String> {
+    check_start(position)?;
+    let checkpoint = Checkpoint::restore(state).map_err(|error| error.to_string())?;
+    let open = checkpoint.iter().flat_map(|checkpoint| &checkpoint.open).next();
+    open.map_or(Ok(()), |partial| Err(not_drained(&partial.witness.name)))
+}
+
+/// Where a connection starts.
+pub(super) struct Beginning {
+    pub checkpoint: Checkpoint,
+    pub place: FilePosition,
+    /// The view in which a snapshot is to be taken, if one is.
+    pub view: Option<View>,
+}
+
+/// Definitions that were the same before and after a view was opened are the ones of its place.
+pub(super) async fn catalog_in_view(
+    server: &Server,
+    conn: &mut Conn,
+    scope: Scope<'_>,
+    exact: bool,
+) -> Result<(Catalog, View), SourceError> {
+    let tracks = |database: &str| scope.tracks(database);
+    let mut catalog = Catalog::load(conn, &server.dialect, &tracks).await.map_err(driver_error)?;
+    for _ in 0..CATALOG_TRIES {
+        let tables: Vec<_> = catalog.tables().filter(|table| exact && scope.selects(table)).cloned().collect();
+        let view = View::open(server, &tables).await?;
+        let again = Catalog::load(conn, &server.dialect, &tracks).await.map_err(driver_error)?;
+        if again == catalog {
+            return Ok((catalog, view));
+        }
+        catalog = again;
+    }
+    Err(SourceError::environment("table definitions keep changing while they are read", "pause the DDL for a moment"))
+}
+
+impl Beginning {
+    /// Chooses a place to begin, and gives `catalog` its definitions.
+    pub async fn find(
+        server: &Server,
+        conn: &mut Conn,
+        options: &Options,
+        restart: Option<&Restart>,
+        catalog: &mut Catalog,
+    ) -> Result<Self, SourceError> {
+        let (given, snapshot) = Restart::beginning(restart, &options.source);
+        let scope = Scope::new(options, server);
+        let (mut loaded, view) = catalog_in_view(server, conn, scope, snapshot).await?;
+        let chosen = match given {
+            Some(text) => match Resume::parse(text).map_err(|cause| SourceError::data(cause, "correct `start`"))? {
+                Resume::File(at) => Some(server.resume_at(conn, &at, None).await?),
+                gtids => Some(gtids),
+            },
+            None if restart.is_none() && options.source.reading.snapshot == SnapshotMode::WholeLog => {
+                oldest(server, conn).await?
+            }
+            None => None,
+        };
+        let mut checkpoint = Checkpoint {
+            resume: chosen.clone().unwrap_or_else(|| view.resume.clone()),
+            server: server.identity(),
+            position: String::new(),
+            last: None,
+            earlier: Vec::new(),
+            file: None,
+            open: Vec::new(),
+            databases: scope.databases_digest,
+        };
+        if chosen.is_some() {
+            if let Some(lack) = require_continuity(server, conn, options, &checkpoint).await? {
+                return Err(SourceError::environment(lack, "give a position that the server has"));
+            }
+            let ahead = Lookahead::read(server, scope, &checkpoint.resume, view.end.clone(), loaded).await?;
+            loaded = ahead.catalog_at(server, scope, &checkpoint.resume, None);
+            // A file and offset become GTIDs, which can follow a failover.
+            if let (Resume::File(_), Resume::Mysql(executed), Some(later)) =
+                (&checkpoint.resume, &view.resume, ahead.gtids)
+            {
+                checkpoint.resume = Resume::Mysql(executed.without(&later));
+            }
+        }
+        catalog.replace(loaded);
+        let place = if let Resume::File(at) = &checkpoint.resume { at.clone() } else { view.end.clone() };
+        let mut prober = Prober { server, conn, options };
+        for witness in prober.witnesses_before(&checkpoint.resume, &place).await? {
+            checkpoint.add_witness(witness);
+        }
+        if let Resume::File(at) = &checkpoint.resume {
+            checkpoint.file = prober.file(&at.file).await?;
+        }
+        // With no GTID before it, the place before the first one stands for the start.
+        let before_first = || format!("{}:{}", place.file, place.offset.saturating_sub(1));
+        checkpoint.position = checkpoint.resume.latest(&checkpoint.server).unwrap_or_else(before_first);
+        // Chunks wait for the stream to reach a place, so it must not seem to be at one that it has yet to read up to.
+        let is_there = chosen.is_none() && view.exact || matches!(checkpoint.resume, Resume::File(_));
+        let place = if is_there { place } else { FilePosition { offset: FilePosition::FIRST_OFFSET, ..place } };
+        Ok(Self { checkpoint, place, view: snapshot.then_some(view) })
+    }
+}
+
+async fn oldest(server: &Server, conn: &mut Conn) -> Result<Option<Resume>, SourceError> {
+    let Some(file) = log_files(conn).await?.into_iter().next() else { return Ok(None) };
+    let purged = if server.engine == Engine::Mysql { Some(mysql_gtids(conn, "gtid_purged").await?) } else { None };
+    server.resume_at(conn, &FilePosition::new(&file.file, FilePosition::FIRST_OFFSET), purged).await.map(Some)
+}
+
+impl Capture<'_> {
+    /// Makes a beginning the source's state. `again` says that the journal has changes from before it.
+    pub(super) async fn begin(&mut self, conn: &mut Conn, snapshot: bool, again: bool) -> Result<(), SourceError> {
+        self.buffer.begin(&self.checkpoint.position, snapshot);
+        self.checkpoint_moved = true;
+        self.forget_prepared();
+        let added = self.reconcile()?;
+        if snapshot {
+            self.announce_definitions(conn).await?;
+            enqueue_initial(self, again).await?;
+        } else if again {
+            self.backfill_added(added).await?;
+        } else {
+            self.announce_definitions(conn).await?;
+        }
+        Ok(())
+    }
+
+    async fn announce_definitions(&mut self, conn: &mut Conn) -> Result<(), SourceError> {
+        if !self.scope.options.records.schema_change_topic {
+            return Ok(());
+        }
+        let here = self.log_position();
+        let origin = Origin { snapshot: Some(SnapshotMark::Inside), ..self.buffer.origin(&here) };
+        for notice in self.catalog.snapshot_notices(conn, &self.server.dialect).await.map_err(driver_error)? {
+            self.announce(&notice, &origin)?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether `text` has the form of a source's `start`. Only the server can say whether it has that position.
+pub(crate) fn check_start(text: &str) -> Result<(), String> {
+    if text == END_POSITION { Ok(()) } else { Resume::parse(text).map(drop) }
+}

@@ -1,0 +1,125 @@
+//! PostgreSQL's side of snapshots. A table is read as the catalog has it now, whatever definition the stream is at.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use capture::SourceError;
+use capture::snapshot::{Chunk, Hold, Job, Scanner, SnapshotSession};
+use change::{Rows, TableName, TableSchema};
+
+use super::Capture;
+use crate::Lsn;
+use crate::client::Client;
+use crate::definition::{Facts, load_types};
+use crate::snapshot::{self, Scan, TableReader};
+
+const VISIBLE_WAIT_MAX: Duration = Duration::from_secs(1);
+
+/// The captured tables, as the catalog last described them.
+#[derive(Default)]
+pub(super) struct Described {
+    schemas: HashMap<TableName, TableSchema>,
+    /// Each serves one scan, so that a scan that is planned again sees the DDL that ended the last.
+    facts: HashMap<TableName, Facts>,
+}
+
+impl Capture<'_> {
+    pub(super) async fn describe(&mut self, tables: &[TableName]) -> Result<(), SourceError> {
+        let oids: Vec<_> = tables.iter().filter_map(|table| self.members.oids.get(table).copied()).collect();
+        self.described.schemas.retain(|table, _| self.members.oids.contains_key(table));
+        self.described.facts.retain(|table, _| self.members.oids.contains_key(table));
+        if oids.is_empty() {
+            return Ok(());
+        }
+        let facts = Facts::load(&self.server, &mut self.client, oids, true).await?;
+        let described: Vec<_> = facts.into_values().map(|facts| (facts.relation(), facts)).collect();
+        let types = load_types(&mut self.client, described.iter().map(|(relation, _)| relation).collect()).await?;
+        for (relation, facts) in described {
+            let schema = facts.schema(&self.options, relation, &types);
+            self.described.facts.insert(schema.name.clone(), facts);
+            self.described.schemas.insert(schema.name.clone(), schema);
+        }
+        Ok(())
+    }
+}
+
+impl SnapshotSession for Capture<'_> {
+    type Place = Lsn;
+    type View = Client;
+    type Scan = Scan;
+
+    fn has_reached(&self, place: &Lsn) -> bool {
+        self.checkpoint.next >= *place
+    }
+
+    fn schema(&self, table: &TableName) -> Option<TableSchema> {
+        let schema = self
+            .described
+            .schemas
+            .get(table)
+            .filter(|_| !self.buffer.capture_state.commands().set_aside.contains(table))?;
+        Some(self.buffer.options.with_key(schema.clone()))
+    }
+
+    fn identity(&self, table: &TableName) -> Vec<usize> {
+        self.described.schemas.get(table).map(|schema| schema.key.clone()).unwrap_or_default()
+    }
+
+    async fn estimate(&mut self, tables: &[TableName]) -> Result<HashMap<TableName, u64>, SourceError> {
+        // Jobs are about to be queued, and the stream must say again where its batches have their keys.
+        self.relations.forget_targets(false);
+        self.describe(tables).await?;
+        Ok(tables
+            .iter()
+            .filter_map(|table| Some((table.clone(), self.described.facts.get(table)?.rows as u64)))
+            .collect())
+    }
+
+    fn check_condition(&self, condition: &str) -> Result<(), String> {
+        snapshot::check_condition(condition)
+    }
+
+    async fn try_out(&mut self, job: Job) -> Result<(), SourceError> {
+        let Some(scan) = self.plan(job).await? else { return Ok(()) };
+        let mut client = snapshot::connect(&self.server).await?;
+        TableReader::new(&scan, 1)?.try_out(&mut client).await?;
+        client.close().await;
+        Ok(())
+    }
+
+    async fn plan(&mut self, job: Job) -> Result<Option<Scan>, SourceError> {
+        let table = job.table.clone();
+        if self.members.oids.contains_key(&table) && !self.described.facts.contains_key(&table) {
+            let waiting = self.buffer.snapshots.jobs().map(|job| job.table.clone()).chain([table.clone()]);
+            self.describe(&waiting.collect::<Vec<_>>()).await?;
+            // It was renamed or dropped a moment ago. A job follows its table to a new name.
+            if !self.described.facts.contains_key(&table) {
+                Box::pin(self.sync_members()).await?;
+            }
+        }
+        let (facts, identity) = (self.described.facts.remove(&table), self.identity(&table));
+        Ok(facts.zip(self.schema(&table)).map(|(facts, schema)| Scan { job, facts, schema, identity }))
+    }
+
+    fn scan(&self, scans: Vec<Scan>, hold: Hold<Client>, ends_snapshot: bool) -> Scanner<Lsn> {
+        let server = self.server.clone();
+        Scanner::start(!matches!(hold, Hold::No), |mut out| async move {
+            let finished = snapshot::read(&server, scans, hold, &mut out).await;
+            (out, finished.map(|finished| finished && ends_snapshot))
+        })
+    }
+
+    async fn read_again(&mut self, job: Job, chunk: &Chunk<Lsn>) -> Result<Rows, SourceError> {
+        let overtaken = || SourceError::environment("the table changed while a chunk was read", "it is read again");
+        let scan = self.plan(job).await?.ok_or_else(overtaken)?;
+        if !chunk.has_schema(&scan.schema) || !self.await_visible(VISIBLE_WAIT_MAX).await? {
+            return Err(overtaken());
+        }
+        let mut client = snapshot::connect(&self.server).await?;
+        // The stream is waiting, so this must not wait for DDL in turn.
+        client.command("SET lock_timeout = '1s'").await?;
+        let rows = TableReader::new(&scan, 1)?.read_range(&mut client, &chunk.cursor).await?;
+        client.close().await;
+        Ok(rows)
+    }
+}

@@ -1,0 +1,97 @@
+//! Whether a server's log continues a checkpoint.
+
+use capture::SourceError;
+
+use super::checkpoint::Checkpoint;
+use super::witness::Witness;
+use crate::Lsn;
+use crate::client::Client;
+use crate::ownership::{Holdings, Standing, claim_publications, take_over};
+use crate::server::{History, Publication, Server, Slot};
+
+impl Checkpoint {
+    /// This checkpoint on the given server, whose slot is then idle; or the gap between the two. `is_proved` says that
+    /// this very server was being read a moment ago.
+    pub(super) async fn continued_on(
+        &self,
+        (server, client, history): (&Server, &mut Client, &History),
+        holdings: &mut Holdings,
+        is_proved: bool,
+    ) -> Result<Self, SourceError> {
+        holdings.reached = self.reached().min(self.shared_until(server, history).await?);
+        let mut slot = own_slot(holdings, server, client).await?;
+        let present = Publication::find(server, client).await?;
+        let is_gone =
+            |(name, oid): &&(String, u32)| !present.iter().any(|other| other.name == *name && other.oid == *oid);
+        if let Some((name, _)) = self.publications.iter().find(is_gone) {
+            let host = &server.endpoint.host;
+            let cause = format!("the publication {name} was dropped or replaced, on {host} or in the configuration");
+            return Err(SourceError::gap(&server.endpoint.options.source.name, cause));
+        }
+        let mut continued = Self { timeline: history.timeline, next: self.next.min(holdings.reached), ..self.clone() };
+        if !is_proved {
+            let confirmed = slot.confirmed_flush_lsn.unwrap_or_default();
+            if let Some(witness) = Witness::of(self, confirmed) {
+                witness.require(self, server).await?;
+                slot = own_slot(holdings, server, client).await?;
+            }
+            // The log after the last change held none, but a restored server may have written another in its place.
+            if self.open.is_none() {
+                (continued.next, continued.rewound) =
+                    (self.served.max(confirmed), Some((self.served, holdings.reached)));
+            }
+        }
+        claim_publications(holdings, server, client).await?;
+        slot.enable_failover(server).await?;
+        Ok(continued)
+    }
+
+    /// How far the server's log can be the one that was read.
+    async fn shared_until(&self, server: &Server, history: &History) -> Result<Lsn, SourceError> {
+        let (host, source) = (&server.endpoint.host, &server.endpoint.options.source.name);
+        if history.system != self.system {
+            let cause =
+                format!("{host} is another cluster than the one that was read: its system id is {}", history.system);
+            return Err(SourceError::gap(source, cause));
+        }
+        let served = self.open.as_ref().map_or(self.served, |open| Lsn(open.commit.0 + 1));
+        let shared_until = match history.timeline == self.timeline {
+            true => Some(history.end),
+            false => server.branch_point(history.timeline, self.timeline).await?,
+        };
+        let forked = |at: &str| {
+            format!(
+                "the history of {host} has forked: on its timeline {} it has the log of timeline {} only up to {at}, \
+                 and changes up to {served} were read",
+                history.timeline, self.timeline
+            )
+        };
+        match shared_until {
+            Some(until) if until >= served => Ok(until),
+            Some(until) => Err(SourceError::fork(source, forked(&until.to_string()))),
+            // It may be an old primary that was not fenced, while the true one is away.
+            None => Err(SourceError::gap(source, forked("an earlier timeline"))),
+        }
+    }
+}
+
+async fn own_slot(holdings: &Holdings, server: &Server, client: &mut Client) -> Result<Slot, SourceError> {
+    let (name, host) = (&holdings.slot.actual, &server.endpoint.host);
+    let cause = match take_over(holdings, client, &holdings.system).await? {
+        Standing::Own(slot) if slot.is_for(server.endpoint.options.url.database_or_user()) => match slot.loss() {
+            Some(reason) => {
+                format!(
+                    "{host} has invalidated the slot {name} ({reason}), so the log after {} is gone",
+                    holdings.reached
+                )
+            }
+            None => return Ok(slot),
+        },
+        Standing::Own(_) => {
+            format!("the slot {name} is of the database {}, which the URL named before", holdings.database)
+        }
+        Standing::Absent => format!("the slot {name} does not exist on {host}: it was dropped, or not copied there"),
+        Standing::Foreign(_, cause) => cause,
+    };
+    Err(SourceError::gap(&server.endpoint.options.source.name, cause))
+}
