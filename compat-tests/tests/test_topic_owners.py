@@ -75,7 +75,7 @@ def test_a_file_that_changed_while_the_gateway_was_stopped_is_checked_as_an_appl
     gateway.stop()
 
     for config, expected in [
-        (good | {"views": {"audit": {"from": db.topic("items")}}}, "there is a topic of this name already"),
+        (good | {"views": {"audit": {"from": db.topic("items")}}}, "give the view another name"),
         (good | {"views": {"audit": {"from": db.topic("later")}}}, "belongs to the clients that have written to it"),
         (good | {"views": {"few": {"from": db.topic("items"), "where": "idd > 1"}}}, "view `few`"),
         (changed(gateway, routes=[{"rename": {"from": ".*", "to": "audit"}}]), "belongs to the clients"),

@@ -10,6 +10,7 @@ use tracing::{debug, warn};
 use wire::{Endpoint, Listener, ServerTls, TlsFiles};
 
 use crate::cluster::coordinator::Member;
+use crate::cluster::host_and_port;
 use crate::config::Config;
 
 /// After a restart every client connects at once. The system may allow fewer.
@@ -64,12 +65,16 @@ fn bind_peer(
         Some((host, port)) => host_and_port(host, *port),
         None => reachable(socket.local_addr()?),
     };
-    let (node_id, rack, admin) = (config.node_id, cluster.rack.clone(), reachable(admin));
-    Ok(Some((socket, Member { node_id, listeners, admin, peer, rack, is_draining: false, token: Member::new_token() })))
-}
-
-pub fn host_and_port(host: &str, port: u16) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    let member = Member {
+        node_id: config.node_id,
+        admin: reachable(admin),
+        listeners,
+        peer,
+        rack: cluster.rack.clone(),
+        token: Member::new_token(),
+        ..Member::default()
+    };
+    Ok(Some((socket, member)))
 }
 
 fn bind(config: &Config, address: SocketAddr, tls: &Option<TlsFiles>, flag: &str) -> anyhow::Result<Listener<()>> {

@@ -1,6 +1,6 @@
 //! The log on standard error: lines for people, or JSON objects for a collector.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 
 use tracing_subscriber::EnvFilter;
 
@@ -27,7 +27,7 @@ impl LogFormat {
     /// Reports the error that ends the process.
     pub fn report(self, error: &anyhow::Error) {
         match self {
-            Self::Text => crate::cli::complain(&format!("error: {error:#}")),
+            Self::Text => drop(writeln!(std::io::stderr(), "error: {error:#}")),
             Self::Json => tracing::error!("{error:#}"),
         }
     }

@@ -1,4 +1,26 @@
 //! The `logweir` binary: it joins the readers of `cdc`, the journals of `tiered-storage` and the broker of `wire`.
+//!
+//! Each module uses only those above it in this table.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `moment` | Times, as people write them |
+//! | `client_tls` | TLS for the connections that the gateway opens |
+//! | `logs` | The log on standard error |
+//! | `connectors` | The list of connectors |
+//! | `config` | Parsing and checking the file and the flags |
+//! | `cluster` | Membership, leadership and calls between nodes. It knows no kind of journal. |
+//! | `listeners` | Binding the node's addresses |
+//! | `registry` | The schema registry, without its routes |
+//! | `views` | Finding a view's batches, and its end |
+//! | `topics` | The one catalog of captured, produced and view topics |
+//! | `render` | Stored batches as cached record batches |
+//! | `services` | What a journal's leader runs: a source, groups, produced topics |
+//! | `reload` | Applying a configuration while the node runs |
+//! | `broker` | The backend of `wire` |
+//! | `http` | The routes, the metrics and the console |
+//! | `node` | Joins all of these, and starts and stops them |
+//! | `cli` | The commands |
 
 mod broker;
 mod cli;
@@ -13,7 +35,9 @@ mod moment;
 mod node;
 mod registry;
 mod reload;
+mod render;
 mod services;
+mod topics;
 mod views;
 
 use std::cell::Cell;

@@ -1,23 +1,30 @@
 //! `logweir run`: starts the parts of a node in order, and stops them cleanly.
 
+use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use futures::FutureExt;
 use futures::future::OptionFuture;
-use tiered_storage::Bucket;
+use tiered_storage::{Bucket, Inspector};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::broker::{GroupShards, Produced};
-use crate::cluster::{self, Admission, Brokers, Duties, Leaders, Membership, Name, Ownership};
+use crate::broker::{BrokerBackend, ClusterBrokers};
+use crate::cluster::{Admission, JournalManager, Leaders, Membership, RpcHandlers, Service};
 use crate::config::{Args, Config};
+use crate::http;
 use crate::listeners::Listeners;
 use crate::registry::Registry;
-use crate::reload::{Live, Parts};
-use crate::{http, views};
+use crate::reload::{Components, LiveConfig, StoredConfig};
+use crate::render::RenderScheduler;
+use crate::services::groups::{self, GroupService};
+use crate::services::produced::ProducedService;
+use crate::services::source::{SourceService, Sources};
+use crate::topics::TopicCatalog;
 
 const CLUSTER_ID: &str = "logweir";
 /// How long the last commits may take. After that the stop is an unclean one, which is safe.
@@ -35,23 +42,12 @@ impl Signals {
     }
 }
 
-/// What has been started, and must be stopped.
-#[derive(Default)]
-struct Running {
-    /// Ends `servers`.
-    stop: CancellationToken,
-    servers: JoinSet<()>,
-    http: Option<Arc<http::Node>>,
-    ownership: Option<Ownership>,
-    membership: Option<Membership>,
-}
-
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.load()?;
     let mut signals = Signals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
     let mut running = Running::default();
     let outcome = tokio::select! {
-        outcome = running.serve(args, config) => outcome,
+        Err(error) = running.serve(args, config) => Err(error),
         () = signals.next() => Ok(()),
     };
     let unclean = "stopped before the last commit; the next start reads the last changes again";
@@ -64,85 +60,127 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 /// The parts of a node, joined but not started.
 struct Assembly {
-    live: Live,
-    users: Arc<wire::Users>,
+    live: LiveConfig,
+    components: Components,
+    groups: wire::Groups,
+    backend: Arc<BrokerBackend>,
     broker: wire::Broker,
     http: Arc<http::Node>,
-    ownership: Ownership,
+    journals: JournalManager,
 }
 
 impl Assembly {
     async fn new(args: Args, config: &Config, bucket: Bucket) -> anyhow::Result<Self> {
-        let stored: Vec<_> = bucket.journals().await?.iter().filter_map(|name| Name::parse(name)).collect();
-        let shard_count = Name::shard_count(config.cluster.is_some(), &stored);
+        let stored = bucket.journals().await?;
         let leaders = Leaders::new(config.node_id);
         let registry = Registry::new(leaders.clone());
-        let parts = Parts::new(config, &bucket, &registry);
-        let live = Live::start(args, config.clone(), bucket.clone(), parts.clone()).await?;
-        let Parts { users, sources, topics, owners, .. } = parts.clone();
-        let produced = Produced::new(shard_count, owners, config.produced_topics, sources.clone(), leaders.clone());
-        let (produced, groups) = (Arc::new(produced), GroupShards::new(shard_count));
+        let topics = TopicCatalog::new(registry.clone(), Some(&bucket));
+        let sources = Sources::new(topics.clone(), registry.clone());
+        let users = Arc::new(wire::Users::new(Vec::new(), config.limits.failed_logins_per_minute));
+        let components = Components { users: users.clone(), sources: sources.clone(), topics: topics.clone() };
+        let live = LiveConfig::new(args, config.clone(), bucket.clone(), leaders.clone(), components.clone());
 
-        tokio::spawn(views::keep_carrying(groups.groups.clone(), topics.clone()));
+        let group_service = Arc::new(GroupService::new(config, &stored));
+        let groups = group_service.groups.clone();
+        let produced =
+            ProducedService::new(config, &stored, topics.clone(), sources.clone(), groups.clone(), leaders.clone());
+        let produced = Arc::new(produced);
+        let live_for_sources = live.clone();
+        let refresh_config = move || live_for_sources.clone().refresh_briefly().boxed();
+        // One for each kind of journal.
+        let services: Vec<Arc<dyn Service>> = vec![
+            Arc::new(SourceService::new(sources, refresh_config)),
+            group_service,
+            produced.clone(),
+            Arc::new(registry.clone()),
+        ];
+        let journal_options = config.storage.journal_options();
+        let journals = JournalManager::new(bucket.clone(), stored, journal_options, leaders.clone(), services);
 
+        let scheduler = RenderScheduler::new(config.fetch_compression, config.storage.rendered_max_bytes);
+        let backend = Arc::new(BrokerBackend::new(topics, Arc::new(scheduler)));
         let cluster_id = config.cluster.as_ref().map_or(CLUSTER_ID, |cluster| &cluster.name).to_owned();
-        let (node, traffic) = (wire::Node { id: config.node_id, cluster_id }, Arc::<wire::Traffic>::default());
-        let (topics, limits) = (Arc::new(topics), config.limits.clone());
+        let node = wire::Node { id: config.node_id, cluster_id };
+        let traffic = Arc::<wire::Traffic>::default();
         let mut broker =
-            wire::Broker::new(node, topics, produced.clone(), groups.groups.clone(), users.clone(), limits)
+            wire::Broker::new(node, backend.clone(), produced, groups.clone(), users, config.limits.clone())
                 .count_in(traffic.clone())
                 .write_history_on(tiered_storage::history_runtime()?);
         if config.cluster.is_some() {
-            broker = broker.join(Arc::new(Brokers { leaders: leaders.clone(), groups: groups.groups.clone() }));
+            broker = broker.join(Arc::new(ClusterBrokers { leaders: leaders.clone(), groups: groups.clone() }));
         }
-        let watched = http::Watched::new(groups.groups.clone(), bucket.clone(), traffic);
-        let http = Arc::new(http::Node::new(leaders.clone(), live.clone(), parts, registry.clone(), watched));
 
-        let options = config.storage.journal_options();
-        let duties = Duties { options, live: live.clone(), sources, groups, produced, registry };
-        let ownership = Ownership::new(bucket, leaders, duties, Name::own(shard_count).chain(stored).collect());
-        Ok(Self { live, users, broker, http, ownership })
+        let watched = http::Watched::new(groups.clone(), bucket, traffic);
+        let http = Arc::new(http::Node::new(leaders, live.clone(), components.clone(), registry, watched));
+        Ok(Self { live, components, groups, backend, broker, http, journals })
+    }
+}
+
+/// What has been started, and must be stopped.
+#[derive(Default)]
+struct Running {
+    tasks: Tasks,
+    http: Option<Arc<http::Node>>,
+    journals: Option<JournalManager>,
+    membership: Option<Membership>,
+}
+
+/// The servers and the background work. None ends before `stop`.
+#[derive(Default)]
+struct Tasks {
+    set: JoinSet<()>,
+    stop: CancellationToken,
+}
+
+impl Tasks {
+    /// For work that has nothing to finish.
+    fn spawn_until_stop(&mut self, work: impl Future<Output = ()> + Send + 'static) {
+        self.set.spawn(self.stop.clone().run_until_cancelled_owned(work).map(drop));
     }
 }
 
 impl Running {
     /// Returns only when the node cannot go on.
-    async fn serve(&mut self, args: Args, config: Config) -> anyhow::Result<()> {
+    async fn serve(&mut self, args: Args, config: Config) -> anyhow::Result<Infallible> {
         // Opening a journal fences its last writer, so all that can be refused comes first.
-        let admission = Admission::open(&config).await?;
-        let bucket = admission.bucket.clone();
+        let (admission, stored_config) = admit(&config).await?;
         let Listeners { kafka, admin, peer, summary } = Listeners::bind(&config)?;
-        let Assembly { live, users, broker, http, ownership } = Assembly::new(args, &config, bucket).await?;
-        (self.http, self.ownership) = (Some(http.clone()), Some(ownership.clone()));
+        let assembly = Assembly::new(args, &config, admission.bucket.clone()).await?;
+        let Assembly { live, components, groups, backend, broker, http, journals } = assembly;
+        live.start(stored_config, &journals).await?;
+        self.http = Some(http.clone());
+        self.journals = Some(journals.clone());
 
         let routes = http::Routes::default();
         if let Some((cluster, (socket, me))) = config.cluster.as_ref().zip(peer) {
-            let handler = cluster::handler(ownership.clone(), routes.clone());
-            self.membership = Some(Membership::join(admission, cluster, me, socket, handler, ownership.clone())?);
+            let mut handlers = RpcHandlers::default();
+            handlers.add(routes.clone(), http::Routes::answer_peer);
+            live.add_handlers(&mut handlers);
+            self.membership = Some(Membership::new(admission, cluster, me, socket, handlers, journals.clone())?);
         }
+        let tasks = &mut self.tasks;
         let site = http::Site { hosts: config.admin_hosts, is_loopback: config.admin.ip().is_loopback() };
-        let admin = http::Server { listener: admin, users, limits: config.limits, site };
-        self.servers.spawn(http::serve(admin, http.clone(), routes, self.stop.clone()));
-        ownership.open_new().await?;
-        self.servers.spawn(broker.serve(kafka, self.stop.clone()));
-        self.servers.spawn(live.follow(self.stop.clone()));
+        let admin = http::Server { listener: admin, users: components.users, limits: config.limits, site };
+        tasks.set.spawn(http::serve(admin, http.clone(), routes, tasks.stop.clone()));
 
         let membership = self.membership.as_ref();
-        let becoming_ready = async {
-            match membership {
-                Some(membership) => membership.enter().await,
-                None => ownership.leads_all().await,
-            }
-            http.set_ready(true);
-            tracing::info!("serving {summary}");
-            pending().await
+        let serving = async {
+            journals.open_new().await?;
+            tasks.set.spawn(broker.serve(kafka, tasks.stop.clone()));
+            tasks.spawn_until_stop(backend.keep_evicting());
+            tasks.spawn_until_stop(live.follow());
+            tasks.spawn_until_stop(components.topics.clone().keep_reviewing_views());
+            tasks.spawn_until_stop(groups::keep_carrying(groups, components.topics));
+            Err(tokio::select! {
+                never = become_ready(membership, &journals, &http, &summary) => match never {},
+                error = journals.run() => error,
+                Some(_) = tasks.set.join_next() => anyhow!("a part of the node ended by itself"),
+            })
         };
-        Err(tokio::select! {
-            never = becoming_ready => never,
-            error = ownership.run() => error,
-            Some(error) = OptionFuture::from(membership.map(Membership::run)) => error,
-            Some(_) = self.servers.join_next() => anyhow!("a part of the node ended by itself"),
-        })
+        tokio::select! {
+            outcome = serving => outcome,
+            Some(error) = OptionFuture::from(membership.map(Membership::run)) => Err(error),
+        }
     }
 
     /// A node of a cluster serves its clients until others lead its journals.
@@ -151,8 +189,34 @@ impl Running {
         if let Some(membership) = &self.membership {
             membership.leave().await;
         }
-        self.stop.cancel();
-        while self.servers.join_next().await.is_some() {}
-        OptionFuture::from(self.ownership.as_ref().map(Ownership::resign)).await.unwrap_or(Ok(()))
+        self.tasks.stop.cancel();
+        while self.tasks.set.join_next().await.is_some() {}
+        OptionFuture::from(self.journals.as_ref().map(JournalManager::resign)).await.unwrap_or(Ok(()))
     }
+}
+
+/// With the configuration that the bucket had then, unless it was new.
+async fn admit(config: &Config) -> anyhow::Result<(Admission, Option<StoredConfig>)> {
+    let mut stored_config = None;
+    let file_effect = async |bucket: &Inspector| {
+        let stored = StoredConfig::read(config, |series| bucket.versions(series)).await?;
+        Ok(stored_config.insert(stored).file_effect(config))
+    };
+    let admission = Admission::open(config, file_effect).await?;
+    Ok((admission, stored_config))
+}
+
+async fn become_ready(
+    membership: Option<&Membership>,
+    journals: &JournalManager,
+    http: &http::Node,
+    addresses: &str,
+) -> Infallible {
+    match membership {
+        Some(membership) => membership.enter().await,
+        None => journals.leads_all().await,
+    }
+    http.set_ready(true);
+    tracing::info!("serving {addresses}");
+    pending().await
 }

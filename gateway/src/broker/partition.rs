@@ -17,7 +17,7 @@ use tiered_storage::{Found, Journal, Leader, Read, Unavailable};
 use tokio::time::{Instant, sleep};
 use wire::{Batch, EpochEnd, FoundOffset, Leadership, OffsetQuery, PartitionError};
 
-use super::renderings::{Outcome, PartitionRenderings, Renderings};
+use crate::render::{PartitionRenderer, RenderOutcome, RenderScheduler};
 use crate::views::{Fault, Readable, Records};
 
 /// How long after a start fetches wait for the horizon.
@@ -30,26 +30,31 @@ const FAILURE_PAUSE: Duration = Duration::from_millis(50);
 pub struct ServedPartition {
     topic: Arc<str>,
     journal: Journal,
-    renderings: PartitionRenderings,
+    renderer: PartitionRenderer,
     opened_at: Instant,
     /// So that a client's retries do not repeat the message.
     has_reported_failure: AtomicBool,
 }
 
 impl ServedPartition {
-    pub fn new(topic: &Readable, number: u32, opened_at: Instant, all: Arc<Renderings>) -> Option<Arc<Self>> {
-        let renderings = PartitionRenderings { all, key: (topic.id(), number, 0), records: topic.partition(number)? };
+    pub fn new(
+        topic: &Readable,
+        number: u32,
+        opened_at: Instant,
+        scheduler: Arc<RenderScheduler>,
+    ) -> Option<Arc<Self>> {
+        let renderer = PartitionRenderer { scheduler, key: (topic.id(), number, 0), records: topic.partition(number)? };
         Some(Arc::new(Self {
             topic: topic.name().into(),
             journal: topic.stored().journal(),
-            renderings,
+            renderer,
             opened_at,
             has_reported_failure: false.into(),
         }))
     }
 
     fn records(&self) -> &Records {
-        &self.renderings.records
+        &self.renderer.records
     }
 
     fn stored(&self) -> &tiered_storage::Partition {
@@ -66,14 +71,14 @@ impl ServedPartition {
         }
         let (stored, records) = (self.stored(), self.records());
         loop {
-            let renderings = self.renderings.current();
+            let renderer = self.renderer.current();
             if (stored.start_offset()..records.served_end()).contains(&offset)
-                && let Some(outcome) = renderings.existing(offset).await
+                && let Some(outcome) = renderer.existing(offset).await
             {
                 return self.deliver(outcome).await;
             }
             match records.read(offset).await {
-                Ok(Read::Block(block)) => return self.deliver(Box::pin(renderings.render(offset, block)).await).await,
+                Ok(Read::Block(block)) => return self.deliver(Box::pin(renderer.render(offset, block)).await).await,
                 Ok(Read::AtEnd | Read::Unavailable(_)) => records.served_past(offset).await,
                 // A consumer moves only by what it receives, and its lag would never reach zero.
                 Ok(Read::Gap { end }) => return Ok(Batch::marker(end - 1, stored.epoch_at(end - 1))),
@@ -85,15 +90,15 @@ impl ServedPartition {
         }
     }
 
-    async fn deliver(&self, outcome: Outcome) -> Result<Batch, PartitionError> {
+    async fn deliver(&self, outcome: RenderOutcome) -> Result<Batch, PartitionError> {
         match outcome {
             Ok(batch) => {
-                self.renderings.current().prepare(batch.next_offset());
+                self.renderer.current().prepare(batch.next_offset());
                 Ok(batch)
             }
             Err(error) => {
                 if !self.has_reported_failure.swap(true, Ordering::Relaxed) {
-                    let (topic, partition) = (&*self.topic, self.renderings.key.1);
+                    let (topic, partition) = (&*self.topic, self.renderer.key.1);
                     tracing::error!(topic, partition, "cannot render a change, so consumers stop before it: {error:#}");
                 }
                 unreadable().await

@@ -10,7 +10,11 @@ use tempfile::TempDir;
 use tiered_storage::{Append, Bucket, BucketOptions, JournalOptions, NewTopic, Writer};
 use wire::{Backend, Batch, Partition};
 
-use super::Topics;
+use super::BrokerBackend;
+use crate::cluster::Leaders;
+use crate::registry::Registry;
+use crate::render::RenderScheduler;
+use crate::topics::TopicCatalog;
 
 const TOPIC: &str = "shop.app.t";
 
@@ -28,8 +32,9 @@ impl Served {
         let options = BucketOptions { cache_dir: None, ..BucketOptions::default() };
         let bucket = Bucket::open(folder.path().to_str().unwrap(), options).await.unwrap();
         let mut writer = bucket.open_journal("sources/shop", JournalOptions::default()).await.unwrap();
-        let topics = Topics::new(None, 24 << 20);
-        topics.add(writer.journal());
+        let catalog = TopicCatalog::new(Registry::new(Leaders::new(1)), None);
+        catalog.add_journal(&writer.journal());
+        let topics = BrokerBackend::new(catalog, Arc::new(RenderScheduler::new(None, 24 << 20)));
         let topic = NewTopic { name: TOPIC.into(), partitions: 1, ..NewTopic::default() };
         writer.append(Append { topics: vec![topic], ..Append::default() }).await.unwrap();
         writer.committed().await.unwrap();

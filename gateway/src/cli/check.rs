@@ -7,8 +7,11 @@ use capture::Severity;
 
 use super::history::History;
 use super::say;
+use crate::cluster::Leaders;
 use crate::config::Config;
+use crate::registry::Registry;
 use crate::reload::{Survey, check_owners, check_views};
+use crate::topics::TopicCatalog;
 
 pub async fn run(config: &Config) -> anyhow::Result<()> {
     ensure!(!config.sources.is_empty(), "there is no source to check: give a database URL, or --config FILE");
@@ -51,9 +54,10 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
         }
     }
     if errors == 0 {
-        check_owners(&surveys, config, |_| None)?;
+        let topics = TopicCatalog::new(Registry::new(Leaders::new(config.node_id)), None);
+        check_owners(&surveys, config, &topics)?;
         let upcoming = surveys.into_values().flat_map(|survey| survey.topics).collect();
-        for view in check_views(config, &upcoming).await.map_err(anyhow::Error::msg)? {
+        for view in check_views(config, &upcoming, &topics).await.map_err(anyhow::Error::msg)? {
             say(&format!("warning: view `{}` is not checked: no table has the topic `{}` yet", view.name, view.from))?;
         }
     }

@@ -5,8 +5,8 @@ use capture::StateReader;
 use change::state::State;
 use tiered_storage::{Bucket, Inspector};
 
-use crate::cluster::Name;
 use crate::config::Config;
+use crate::services::source::journal_name;
 
 /// It only reads, and so is safe beside a running gateway.
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub(super) struct History {
 impl History {
     pub async fn read(config: &Config, source: &str) -> tiered_storage::Result<Self> {
         let bucket = Bucket::inspect(&config.storage.url, &config.storage.bucket_options())?;
-        let mut history = Self { bucket, journal: Name::Source(source.to_owned()).to_string(), state: State::new() };
+        let mut history = Self { bucket, journal: journal_name(source), state: State::new() };
         if let Some(bucket) = &history.bucket {
             history.state = bucket.journal_state(&history.journal).await?;
         }

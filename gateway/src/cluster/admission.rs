@@ -3,21 +3,28 @@
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use tiered_storage::{Bucket, Inspector, Series};
+use tiered_storage::{Bucket, Inspector, LastWriter, Series};
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use super::coordinator::{self, Binding, Coordinator};
-use super::deployment::{Cluster, Deployment, Findings, Step, Stranger};
-use super::names::Name;
+use super::coordinator::{self, Binding, Coordinator, Revision};
+use super::deployment::{Cluster, Deployment, DeploymentMismatch, Findings, Step};
 use crate::config::Config;
-use crate::reload::{FileEffect, file_effect};
 
 /// How many of a coordinator's addresses must fail, in turn, for it to count as down.
 const ADDRESSES_TRIED: usize = 3;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How often a member makes sure that its cluster and its bucket still name each other.
 const POLL: Duration = Duration::from_secs(2);
+
+/// What a start with the node's file would do to the bucket's configuration.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FileEffect {
+    /// Nothing, or it would store the first version.
+    Harmless,
+    Replaces,
+    ReplacesEverySource,
+}
 
 pub struct Admission {
     config: Config,
@@ -28,17 +35,25 @@ pub struct Admission {
 }
 
 /// A node that asks to be let in.
-struct Applicant<'a> {
+struct Applicant<'a, F> {
     config: &'a Config,
     coordinator: Option<&'a Coordinator>,
+    file_effect: F,
+    /// `None` until the bucket's folder exists.
+    inspector: Option<Inspector>,
     bucket: Option<Bucket>,
 }
 
 impl Admission {
     /// While the coordinator is down, a node that would change nothing is let in to read, and serves what is committed.
-    pub async fn open(config: &Config) -> anyhow::Result<Self> {
+    /// `file_effect` is asked at each look at a bucket that has been used.
+    pub async fn open(
+        config: &Config,
+        file_effect: impl AsyncFnMut(&Inspector) -> tiered_storage::Result<FileEffect>,
+    ) -> anyhow::Result<Self> {
         let coordinator = config.cluster.as_ref().map(|it| Coordinator::new(it, config.node_id)).transpose()?;
-        let mut applicant = Applicant { config, coordinator: coordinator.as_ref(), bucket: None };
+        let mut applicant =
+            Applicant { config, coordinator: coordinator.as_ref(), file_effect, inspector: None, bucket: None };
         let mut failures = 0;
         let binding = loop {
             match applicant.enter().await {
@@ -50,114 +65,122 @@ impl Admission {
             }
         };
         let bucket = applicant.open().await?;
+        drop(applicant);
         Ok(Self { config: config.clone(), coordinator, bucket, binding })
     }
 
-    pub(super) fn is_complete(&self) -> bool {
-        self.binding.is_some()
-    }
-
-    /// Joins the cluster when its coordinator first answers.
-    async fn complete(&self, coordinator: &Coordinator) -> anyhow::Result<Binding> {
-        let bucket = Some(self.bucket.clone());
-        let mut applicant = Applicant { config: &self.config, coordinator: Some(coordinator), bucket };
+    /// For a node that was let in only to read, this waits for the coordinator to answer.
+    pub(super) async fn complete(&self) -> anyhow::Result<Binding> {
+        if let Some(binding) = &self.binding {
+            return Ok(binding.clone());
+        }
+        let mut applicant = Applicant {
+            config: &self.config,
+            coordinator: self.coordinator.as_ref(),
+            // Or it would not have been let in.
+            file_effect: async |_: &Inspector| tiered_storage::Result::Ok(FileEffect::Harmless),
+            inspector: None,
+            bucket: Some(self.bucket.clone()),
+        };
         loop {
             match applicant.enter().await {
-                Err(error) if applicant.is_outage(&error) || is_passing(&error) => sleep(RETRY_PAUSE).await,
-                outcome => return outcome.inspect(|_| coordinator.join()),
+                Err(error) if applicant.is_outage(&error) || is_transient(&error) => sleep(RETRY_PAUSE).await,
+                outcome => return outcome,
             }
         }
     }
 
-    /// Gives the binding back to a coordinator that has lost it. Ends when the node does not belong, or no longer does.
-    pub(super) async fn keep(&self, coordinator: &Coordinator) -> anyhow::Error {
-        let own = &match self.binding.clone() {
-            Some(own) => own,
-            None => match self.complete(coordinator).await {
-                Ok(own) => own,
-                Err(refusal) => return refusal,
-            },
-        };
-        let look = async || {
-            let successor = self.bucket.versions(Series::Deployment).newer::<Deployment>(own.deployment).await?;
-            ensure!(successor.is_none(), tiered_storage::Error::TakenOver);
-            match coordinator.binding().await? {
-                None => drop(coordinator.bind(own, None).await?),
-                Some((bound, _)) => ensure!(bound == *own, Stranger::WithOtherBucket(bound.location)),
-            }
-            Ok(())
-        };
+    /// Ends when the node no longer belongs to the bucket.
+    pub(super) async fn keep_checking(&self, coordinator: &Coordinator, own: &Binding) -> anyhow::Error {
         loop {
             sleep(POLL).await;
-            if let Some(error) = look().await.err().filter(|it| !it.is::<coordinator::Error>() && !is_passing(it)) {
-                return error;
+            match self.check(coordinator, own).await {
+                Err(error) if !error.is::<coordinator::Error>() && !is_transient(&error) => return error,
+                Ok(()) | Err(_) => {}
             }
         }
+    }
+
+    /// Gives the binding back to a coordinator that has lost it.
+    async fn check(&self, coordinator: &Coordinator, own: &Binding) -> anyhow::Result<()> {
+        let successor = self.bucket.versions(Series::Deployment).newer::<Deployment>(own.deployment).await?;
+        ensure!(successor.is_none(), tiered_storage::Error::TakenOver);
+        match coordinator.binding().await? {
+            None => drop(coordinator.bind(own, None).await?),
+            Some((bound, _)) => ensure!(bound == *own, DeploymentMismatch::OtherBucket(bound.location)),
+        }
+        Ok(())
     }
 }
 
-fn is_passing(error: &anyhow::Error) -> bool {
+fn is_transient(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(tiered_storage::Error::is_retriable)
 }
 
-impl Applicant<'_> {
+impl<F: AsyncFnMut(&Inspector) -> tiered_storage::Result<FileEffect>> Applicant<'_, F> {
     fn cluster(&self) -> Option<Cluster> {
         Some(Cluster { name: self.config.cluster.as_ref()?.name.clone(), coordinator: self.coordinator?.place() })
     }
 
-    fn inspect(&self) -> tiered_storage::Result<Option<Inspector>> {
-        Bucket::inspect(&self.config.storage.url, &self.config.storage.bucket_options())
+    fn connect(&mut self) -> tiered_storage::Result<()> {
+        if self.inspector.is_none() {
+            self.inspector = Bucket::inspect(&self.config.storage.url, &self.config.storage.bucket_options())?;
+        }
+        Ok(())
     }
 
     /// The first step that writes.
     async fn open(&mut self) -> tiered_storage::Result<Bucket> {
-        let (url, options) = (&self.config.storage.url, self.config.storage.bucket_options());
+        let storage = &self.config.storage;
         let bucket = match (self.bucket.take(), self.coordinator) {
             (Some(bucket), _) => bucket,
-            (None, Some(_)) => Bucket::open_shared(url, options).await?,
-            (None, None) => Bucket::open(url, options).await?,
+            (None, Some(_)) => Bucket::open_shared(&storage.url, storage.bucket_options()).await?,
+            (None, None) => Bucket::open(&storage.url, storage.bucket_options()).await?,
         };
+        // Its folder may be new.
+        self.connect()?;
         Ok(self.bucket.insert(bucket).clone())
     }
 
-    async fn binding(&self) -> Result<Option<(Binding, coordinator::Revision)>, coordinator::Error> {
+    fn location(&self) -> String {
+        self.inspector.as_ref().map(|inspector| inspector.location().to_owned()).unwrap_or_default()
+    }
+
+    async fn binding(&self) -> Result<Option<(Binding, Revision)>, coordinator::Error> {
         let Some(coordinator) = self.coordinator else { return Ok(None) };
         coordinator.binding().await
     }
 
-    /// Whether the error is the coordinator's, which the node's standing then shows.
+    /// Whether the error is the coordinator's, which the state of the node's membership then shows.
     fn is_outage(&self, error: &anyhow::Error) -> bool {
-        self.coordinator.zip(error.downcast_ref()).map(|(it, error)| it.note_unreachable(error)).is_some()
+        let (Some(coordinator), Some(error)) = (self.coordinator, error.downcast_ref()) else { return false };
+        coordinator.note_unreachable(error);
+        true
     }
 
-    async fn may_read(&self) -> tiered_storage::Result<bool> {
+    async fn may_read(&mut self) -> tiered_storage::Result<bool> {
         let (found, effect) = self.look().await?;
         let is_of_our_name = found.cluster().map(|it| &it.name) == self.config.cluster.as_ref().map(|it| &it.name);
         Ok((found.owner.is_none() || is_of_our_name) && effect == FileEffect::Harmless)
     }
 
-    async fn look(&self) -> tiered_storage::Result<(Findings, FileEffect)> {
-        let Some(bucket) = self.inspect()? else { return Ok((Findings::default(), FileEffect::Harmless)) };
-        if bucket.is_new().await? {
-            return Ok((
-                Findings { location: bucket.location().to_owned(), ..Findings::default() },
-                FileEffect::Harmless,
-            ));
-        }
+    async fn look(&mut self) -> tiered_storage::Result<(Findings, FileEffect)> {
+        self.connect()?;
+        let location = self.location();
+        let bucket = match &self.inspector {
+            Some(bucket) if !bucket.is_new().await? => bucket,
+            _ => return Ok((Findings { location, ..Findings::default() }, FileEffect::Harmless)),
+        };
         let (number, owner) = bucket.versions(Series::Deployment).newer(0).await?.unzip();
-        let effect = file_effect(self.config, &bucket).await?;
-        let last_writer = match bucket.last_writer(&Name::Registry.to_string()).await {
-            // Any journal would do, and this one must not keep the others from opening.
-            Err(error) if !error.is_retriable() => bucket.last_writer(&Name::Groups(0).to_string()).await,
-            found => found,
-        }?;
+        let effect = (self.file_effect)(bucket).await?;
+        let last_writer = last_writer(bucket).await?;
         let found = Findings {
             binding: None,
             bucket: bucket.id().await?,
-            location: bucket.location().to_owned(),
+            location,
             number: number.unwrap_or(0),
             owner,
-            last_writer: last_writer.filter(|it| !it.has_closed),
+            last_writer: last_writer.filter(|writer| !writer.has_closed),
             is_folder: bucket.is_folder(),
             shares_no_source: effect == FileEffect::ReplacesEverySource,
         };
@@ -173,7 +196,7 @@ impl Applicant<'_> {
             let step = match found.step(cluster.as_ref(), self.config.storage.take_over.as_deref()) {
                 Ok(step) => step,
                 Err(_) if self.binding().await?.map(|(_, now)| now) != revision => continue,
-                Err(stranger) => return Err(refusal(&stranger, &found, self.config)),
+                Err(mismatch) => return Err(refusal(&mismatch, &found, self.config)),
             };
             let bucket = self.open().await?;
             let (deployment, token) = match (&step, &found.owner) {
@@ -181,8 +204,7 @@ impl Applicant<'_> {
                 (Step::Finish(token), _) => (found.number + 1, *token),
                 _ => (found.number + 1, Uuid::new_v4()),
             };
-            let location = self.inspect()?.map(|it| it.location().to_owned()).unwrap_or_default();
-            let own = Binding { bucket: bucket.id(), location, deployment, token };
+            let own = Binding { bucket: bucket.id(), location: self.location(), deployment, token };
             if let Some(coordinator) = self.coordinator.filter(|_| step == Step::Begin)
                 && !coordinator.bind(&own, revision).await?
             {
@@ -197,9 +219,21 @@ impl Applicant<'_> {
     }
 }
 
-fn refusal(stranger: &Stranger, found: &Findings, config: &Config) -> anyhow::Error {
-    let (remedy, moving) = match stranger {
-        Stranger::WithOtherBucket(_) => {
+/// A deployment leads every journal, so any would do. A damaged one must not keep the others from opening.
+async fn last_writer(bucket: &Inspector) -> tiered_storage::Result<Option<LastWriter>> {
+    for journal in bucket.journals().await? {
+        match bucket.last_writer(&journal).await {
+            Ok(None) => {}
+            Err(error) if error.is_damage() => {}
+            found => return found,
+        }
+    }
+    Ok(None)
+}
+
+fn refusal(mismatch: &DeploymentMismatch, found: &Findings, config: &Config) -> anyhow::Error {
+    let (remedy, moving) = match mismatch {
+        DeploymentMismatch::OtherBucket(_) => {
             ("Correct `storage.url`, or `cluster.name`", "To move the cluster here, stop its nodes")
         }
         _ => (
@@ -207,8 +241,9 @@ fn refusal(stranger: &Stranger, found: &Findings, config: &Config) -> anyhow::Er
             "To move the bucket here, stop all that use it",
         ),
     };
-    let (url, code) = (&config.storage.url, found.code());
+    let url = &config.storage.url;
+    let code = found.code();
     anyhow!(
-        "cannot use {url}: {stranger}. {remedy}. {moving}, and start with --take-over {code} (`storage.take_over` in a file)"
+        "cannot use {url}: {mismatch}. {remedy}. {moving}, and start with --take-over {code} (`storage.take_over` in a file)"
     )
 }

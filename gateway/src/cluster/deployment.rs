@@ -52,25 +52,25 @@ pub(super) enum Step {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum Stranger {
+pub(super) enum DeploymentMismatch {
     #[error("the bucket belongs to the cluster `{}`, which uses {}", .0.name, .0.coordinator)]
-    ToCluster(Cluster),
+    OtherCluster(Cluster),
     #[error("the bucket belongs to a cluster that may still be running")]
-    ToRunningCluster,
+    RunningCluster,
     #[error("the bucket belongs to a single node")]
-    ToNode,
+    SingleNode,
     #[error("the bucket belongs to a node that may still be running, and has none of this node's sources")]
-    ToRunningNode,
+    RunningNode,
     #[error("this node's cluster has the bucket {0}, and this is another, or one that was emptied or copied")]
-    WithOtherBucket(String),
+    OtherBucket(String),
 }
 
 impl Findings {
     /// `own` is the node's cluster, and `code` what its operator gave to take the bucket over.
-    pub fn step(&self, own: Option<&Cluster>, code: Option<&str>) -> Result<Step, Stranger> {
+    pub fn step(&self, own: Option<&Cluster>, code: Option<&str>) -> Result<Step, DeploymentMismatch> {
         let step = own.map_or_else(|| self.step_alone(), |own| self.step_in(own));
         let is_meant = code.is_some_and(|code| code.trim().eq_ignore_ascii_case(&self.code()));
-        step.or_else(|stranger| if is_meant { Ok(Step::Begin) } else { Err(stranger) })
+        step.or_else(|mismatch| if is_meant { Ok(Step::Begin) } else { Err(mismatch) })
     }
 
     /// It is void once the bucket or the cluster has moved, so one that is left in a file takes nothing again. It begins
@@ -85,20 +85,23 @@ impl Findings {
         self.owner.as_ref()?.cluster.as_ref()
     }
 
-    fn step_alone(&self) -> Result<Step, Stranger> {
+    fn step_alone(&self) -> Result<Step, DeploymentMismatch> {
         match (self.cluster(), self.last_writer.filter(|_| !self.is_folder)) {
-            (Some(cluster), _) => Err(Stranger::ToCluster(cluster.clone())),
-            (None, Some(writer)) if writer.is_clustered && self.owner.is_none() => Err(Stranger::ToRunningCluster),
-            (None, Some(_)) if self.shares_no_source => Err(Stranger::ToRunningNode),
+            (Some(cluster), _) => Err(DeploymentMismatch::OtherCluster(cluster.clone())),
+            (None, Some(writer)) if writer.is_clustered && self.owner.is_none() => {
+                Err(DeploymentMismatch::RunningCluster)
+            }
+            (None, Some(_)) if self.shares_no_source => Err(DeploymentMismatch::RunningNode),
             _ => Ok(if self.owner.is_some() { Step::Enter } else { Step::Begin }),
         }
     }
 
-    fn step_in(&self, own: &Cluster) -> Result<Step, Stranger> {
-        let stranger = || self.cluster().cloned().map_or(Stranger::ToNode, Stranger::ToCluster);
+    fn step_in(&self, own: &Cluster) -> Result<Step, DeploymentMismatch> {
+        let mismatch =
+            || self.cluster().cloned().map_or(DeploymentMismatch::SingleNode, DeploymentMismatch::OtherCluster);
         match (&self.binding, &self.owner) {
             (Some(bound), _) if Some(bound.bucket) != self.bucket || bound.location != self.location => {
-                Err(Stranger::WithOtherBucket(bound.location.clone()))
+                Err(DeploymentMismatch::OtherBucket(bound.location.clone()))
             }
             (Some(bound), _) if bound.deployment == self.number + 1 => Ok(Step::Finish(bound.token)),
             (Some(bound), Some(owner)) if bound.token == owner.token => Ok(Step::Enter),
@@ -107,7 +110,7 @@ impl Findings {
             }
             // The coordinator has lost its data while the cluster was stopped.
             (None, Some(_)) if self.cluster() == Some(own) && self.last_writer.is_none() => Ok(Step::Begin),
-            _ => Err(stranger()),
+            _ => Err(mismatch()),
         }
     }
 }
@@ -140,7 +143,7 @@ mod tests {
         let begun = Findings { number: 0, owner: None, ..found.clone() };
         assert_eq!(begun.step(Some(&own), None), Ok(Step::Finish(Uuid::from_u128(2))));
         let copy = Findings { location: "s3://changes/copy".into(), ..found };
-        assert!(matches!(copy.step(Some(&own), None), Err(Stranger::WithOtherBucket(_))));
+        assert!(matches!(copy.step(Some(&own), None), Err(DeploymentMismatch::OtherBucket(_))));
     }
 
     #[test]
@@ -149,7 +152,7 @@ mod tests {
         let stopped = Findings { last_writer: None, ..running.clone() };
         assert_eq!(stopped.step(Some(&cluster("here")), None), Ok(Step::Begin));
         for (found, own) in [(&running, Some(cluster("here"))), (&stopped, Some(cluster("there"))), (&stopped, None)] {
-            assert_eq!(found.step(own.as_ref(), None), Err(Stranger::ToCluster(cluster("here"))));
+            assert_eq!(found.step(own.as_ref(), None), Err(DeploymentMismatch::OtherCluster(cluster("here"))));
             assert_eq!(found.step(own.as_ref(), Some(&found.code().to_uppercase())), Ok(Step::Begin));
         }
     }

@@ -5,37 +5,31 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::join_all;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::coordinator::{Coordinator, Roster};
-use super::names::Name;
+use super::leadership::JournalLeadership;
 use super::peer::Peers;
-use super::seat::Seat;
+use super::rpc::{Rpc, RpcHandlers};
 use super::unopened::Unopened;
 
 /// How long a request waits for a journal to have a leader: a takeover, with the default lease, and some more.
 const LEADER_WAIT: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
-/// A request to another node, sent as JSON. Nodes of two releases call each other during an upgrade.
-pub trait Call: Serialize + DeserializeOwned + Sync {
-    const METHOD: &str;
-    type Answer: Serialize + DeserializeOwned + Send;
-}
-
 /// Asks a node whether it leads a journal.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Leads(pub String);
+struct Leads(String);
 
-impl Call for Leads {
+impl Rpc for Leads {
     const METHOD: &str = "leads";
-    type Answer = bool;
+    type Response = bool;
 }
 
-pub(super) type Seats = BTreeMap<Name, Arc<Seat>>;
+/// By name.
+pub(super) type OpenJournals = BTreeMap<String, Arc<JournalLeadership>>;
 
 /// Clones share everything. On a single node there is nobody to call.
 #[derive(Clone)]
@@ -43,13 +37,13 @@ pub struct Leaders(Arc<Shared>);
 
 struct Shared {
     node_id: i32,
-    seats: watch::Sender<Seats>,
+    open_journals: watch::Sender<OpenJournals>,
     unopened: Unopened,
-    link: OnceLock<Link>,
+    link: OnceLock<ClusterLink>,
 }
 
 /// What only a node of a cluster has.
-pub(super) struct Link {
+pub(super) struct ClusterLink {
     pub coordinator: Coordinator,
     pub peers: Peers,
 }
@@ -58,7 +52,7 @@ impl Leaders {
     pub fn new(node_id: i32) -> Self {
         Self(Arc::new(Shared {
             node_id,
-            seats: watch::Sender::default(),
+            open_journals: watch::Sender::default(),
             unopened: Unopened::default(),
             link: OnceLock::new(),
         }))
@@ -73,23 +67,24 @@ impl Leaders {
     }
 
     /// Whether this node leads the journal, and takes requests for it.
-    pub fn is_here(&self, name: &Name) -> bool {
-        self.seat(name).is_some_and(|seat| *seat.is_serving.borrow())
+    pub fn is_here(&self, journal: &str) -> bool {
+        self.leadership(journal).is_some_and(|leadership| *leadership.is_serving.borrow())
     }
 
     pub fn unopened(&self) -> &Unopened {
         &self.0.unopened
     }
 
-    pub fn knows(&self, name: &Name) -> bool {
-        self.seat(name).is_some()
+    pub(super) fn is_open(&self, journal: &str) -> bool {
+        self.leadership(journal).is_some()
     }
 
     /// The node that sealed the journal last, unless it has left. The bucket says so even without the coordinator.
-    pub fn leader_of(&self, name: &Name) -> Option<i32> {
-        let node = self.holder_while_draining(&name.to_string()).or(self.seat(name)?.journal.leader().node)?;
-        (if node == self.node_id() { self.is_here(name) } else { self.roster().members.contains_key(&node) })
-            .then_some(node)
+    pub fn leader_of(&self, journal: &str) -> Option<i32> {
+        let node = self.holder_while_draining(journal).or(self.leadership(journal)?.journal.leader().node)?;
+        let is_present =
+            if node == self.node_id() { self.is_here(journal) } else { self.roster().members.contains_key(&node) };
+        is_present.then_some(node)
     }
 
     /// A draining node may be cut from the bucket, and then sees no new seal. The coordinator knows better.
@@ -99,56 +94,60 @@ impl Leaders {
     }
 
     /// Calls the journal's leader. `None` if there is none, if it is this node, or if it does not answer.
-    pub async fn ask<C: Call>(&self, name: &Name, call: &C) -> Option<C::Answer> {
-        self.ask_node(self.leader_of(name).filter(|node| *node != self.node_id())?, call).await
+    pub async fn ask<R: Rpc>(&self, journal: &str, request: &R) -> Option<R::Response> {
+        self.ask_node(self.leader_of(journal).filter(|node| *node != self.node_id())?, request).await
     }
 
     /// Whether another node says, now, that it leads the journal.
-    pub async fn answers_for(&self, name: &Name) -> bool {
-        self.ask(name, &Leads(name.to_string())).await == Some(true)
+    pub async fn answers_for(&self, journal: &str) -> bool {
+        self.ask(journal, &Leads(journal.to_owned())).await == Some(true)
     }
 
     /// The answers of those that give one.
-    pub async fn ask_others<C: Call>(&self, call: &C) -> Vec<C::Answer> {
+    pub async fn ask_others<R: Rpc>(&self, request: &R) -> Vec<R::Response> {
         let roster = self.roster();
         let others = roster.members.keys().filter(|node| **node != self.node_id());
-        join_all(others.map(|node| self.ask_node(*node, call))).await.into_iter().flatten().collect()
+        join_all(others.map(|node| self.ask_node(*node, request))).await.into_iter().flatten().collect()
     }
 
-    async fn ask_node<C: Call>(&self, node: i32, call: &C) -> Option<C::Answer> {
+    async fn ask_node<R: Rpc>(&self, node: i32, request: &R) -> Option<R::Response> {
         let peers = &self.link()?.peers;
         let asking = async {
-            let answer = peers.call(node, C::METHOD, serde_json::to_vec(call)?.into()).await?;
+            let answer = peers.call(node, R::METHOD, serde_json::to_vec(request)?.into()).await?;
             anyhow::Ok(serde_json::from_slice(&answer)?)
         };
-        asking.await.inspect_err(|error| tracing::debug!(node, "no answer to {}: {error}", C::METHOD)).ok()
+        asking.await.inspect_err(|error| tracing::debug!(node, "no answer to {}: {error}", R::METHOD)).ok()
     }
 
-    pub(super) fn link(&self) -> Option<&Link> {
+    pub(super) fn add_handlers(&self, handlers: &mut RpcHandlers) {
+        handlers.add(self.clone(), |leaders, Leads(journal)| async move { leaders.is_here(&journal) });
+    }
+
+    pub(super) fn link(&self) -> Option<&ClusterLink> {
         self.0.link.get()
     }
 
-    pub(super) fn connect(&self, link: Link) -> &Link {
+    pub(super) fn connect(&self, link: ClusterLink) -> &ClusterLink {
         self.0.link.get_or_init(|| link)
     }
 
-    pub(super) fn roster(&self) -> Arc<Roster> {
+    pub fn roster(&self) -> Arc<Roster> {
         self.link().map(|link| link.coordinator.roster().borrow().clone()).unwrap_or_default()
     }
 
-    pub(super) fn seats(&self) -> &watch::Sender<Seats> {
-        &self.0.seats
+    pub(super) fn open_journals(&self) -> &watch::Sender<OpenJournals> {
+        &self.0.open_journals
     }
 
-    fn seat(&self, name: &Name) -> Option<Arc<Seat>> {
-        self.0.seats.borrow().get(name).cloned()
+    fn leadership(&self, journal: &str) -> Option<Arc<JournalLeadership>> {
+        self.0.open_journals.borrow().get(journal).cloned()
     }
 }
 
 /// Paces the tries of something that needs a leader.
-pub struct Tries(Instant);
+pub struct LeaderWait(Instant);
 
-impl Tries {
+impl LeaderWait {
     pub fn through_a_takeover() -> Self {
         Self::within(LEADER_WAIT)
     }

@@ -1,38 +1,12 @@
-//! The cluster as Kafka clients and operators see it.
-
-use std::sync::Arc;
+//! The cluster as operators see it.
 
 use serde::Serialize;
 
-use super::coordinator::{Member, Standing};
+use super::coordinator::MembershipState;
 use super::leaders::Leaders;
-use super::names::Name;
-use crate::listeners::host_and_port;
 
-/// Fills in the broker's view of the other brokers.
-pub struct Brokers {
-    pub leaders: Leaders,
-    pub groups: wire::Groups,
-}
-
-impl wire::Cluster for Brokers {
-    fn brokers(&self) -> Arc<[wire::Member]> {
-        let describe = |member: &Member| wire::Member {
-            id: member.node_id,
-            rack: member.rack.clone(),
-            addresses: member.listeners.clone(),
-            is_draining: member.is_draining,
-        };
-        self.leaders.roster().members.values().map(describe).collect()
-    }
-
-    fn successor(&self, journal: &str) -> Option<i32> {
-        self.leaders.holder_while_draining(journal)
-    }
-
-    fn coordinator(&self, group: &str) -> Option<i32> {
-        self.leaders.leader_of(&Name::Groups(self.groups.shard_of(group)))
-    }
+pub fn host_and_port(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 /// The answer of `GET /v1/cluster`.
@@ -84,11 +58,13 @@ struct JournalStatus {
 impl Leaders {
     /// `None` on a single node.
     pub fn overview(&self) -> Option<Overview> {
-        let problem = match &*self.link()?.coordinator.standing().borrow() {
-            Standing::Joined => None,
+        let problem = match &*self.link()?.coordinator.membership().borrow() {
+            MembershipState::Joined => None,
             other => Some(other.to_string()),
         };
-        let (roster, seats) = (self.roster(), self.seats().borrow().clone());
+        let roster = self.roster();
+        let mut open: Vec<_> = self.open_journals().borrow().values().cloned().collect();
+        open.sort_by_key(|leadership| leadership.managed.service_index);
         let nodes = roster.members.values().map(|member| NodeStatus {
             id: member.node_id,
             kafka: member.listeners.first().map(|(host, port)| host_and_port(host, *port)),
@@ -96,14 +72,14 @@ impl Leaders {
             rack: member.rack.clone(),
             draining: member.is_draining,
         });
-        let journals = seats.iter().map(|(name, seat)| {
-            let leader = self.leader_of(name);
+        let journals = open.iter().map(|leadership| {
+            let leader = self.leader_of(leadership.name());
             JournalStatus {
-                name: name.to_string(),
+                name: leadership.name().to_owned(),
                 leader,
-                epoch: seat.journal.leader().epoch,
+                epoch: leadership.journal.leader().epoch,
                 followers: roster.members.keys().copied().filter(|node| Some(*node) != leader).collect(),
-                problem: seat.problem().filter(|_| leader.is_none()),
+                problem: leadership.problem().filter(|_| leader.is_none()),
             }
         });
         Some(Overview {

@@ -1,34 +1,45 @@
 //! Which node should lead each journal: a pure function, which every node computes from the same roster.
 //!
-//! The journals of a kind are spread evenly, and one moves only if that needs it. A node acts on the result by
-//! releasing what is not placed on it and asking for what is. Nodes whose rosters differ can disagree for a moment,
-//! which costs a move at worst: leases, not placement, keep a journal to one leader.
+//! A journal that is pinned to a node goes there. The others of a kind are spread evenly, and one moves only if that
+//! needs it. A node acts on the result by releasing what is not placed on it and asking for what is. Nodes whose rosters
+//! differ can disagree for a moment, which costs a move at worst: leases, not placement, keep a journal to one leader.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::names::Name;
+use super::coordinator::{Member, Roster};
 
-/// `nodes` are those that take journals. With none, every journal stays with its holder.
-pub fn place<'a>(
-    journals: impl IntoIterator<Item = &'a Name>,
-    nodes: &BTreeSet<i32>,
-    holder: impl Fn(&Name) -> Option<i32>,
-) -> BTreeMap<&'a Name, i32> {
-    let mut kinds = BTreeMap::<_, Vec<_>>::new();
-    for name in journals {
-        kinds.entry(name.kind()).or_default().push((name, holder(name)));
-    }
-    if nodes.is_empty() {
-        return kinds.into_values().flatten().filter_map(|(name, holder)| Some((name, holder?))).collect();
-    }
-    kinds.into_values().flat_map(|journals| spread(journals, nodes)).collect()
+/// The members that take journals.
+pub fn active_nodes(roster: &Roster) -> impl Iterator<Item = &Member> {
+    roster.members.values().filter(|member| !member.is_draining)
 }
 
-fn spread<'a>(mut journals: Vec<(&'a Name, Option<i32>)>, nodes: &BTreeSet<i32>) -> Vec<(&'a Name, i32)> {
-    journals.sort();
-    let (share, mut spare) = (journals.len() / nodes.len(), journals.len() % nodes.len());
+/// `journals` are those of one kind. If no node takes journals, each stays with its holder.
+pub fn place<'a>(journals: &BTreeSet<&'a str>, roster: &Roster) -> BTreeMap<&'a str, i32> {
+    let mut placed = BTreeMap::new();
+    let mut unpinned = Vec::new();
+    for &name in journals {
+        match active_nodes(roster).find(|member| member.pinned.contains(name)) {
+            Some(member) => drop(placed.insert(name, member.node_id)),
+            None => unpinned.push((name, roster.holders.get(name).copied())),
+        }
+    }
+    let nodes: Vec<_> = active_nodes(roster).map(|member| member.node_id).collect();
+    if nodes.is_empty() {
+        placed.extend(unpinned.into_iter().filter_map(|(name, holder)| Some((name, holder?))));
+    } else {
+        placed.extend(spread(unpinned, &nodes));
+    }
+    placed
+}
+
+/// `journals` are in order, each with its holder.
+fn spread<'a>(journals: Vec<(&'a str, Option<i32>)>, nodes: &[i32]) -> Vec<(&'a str, i32)> {
+    let share = journals.len() / nodes.len();
+    // How many nodes may still have one more than their share.
+    let mut spare = journals.len() % nodes.len();
     let mut loads: BTreeMap<i32, usize> = nodes.iter().map(|&node| (node, 0)).collect();
-    let (mut placed, mut loose) = (Vec::new(), Vec::new());
+    let mut placed = Vec::new();
+    let mut loose = Vec::new();
     for (name, holder) in journals {
         match holder.and_then(|node| Some((node, loads.get_mut(&node)?))) {
             Some((node, load)) if *load < share || (*load == share && spare > 0) => {
@@ -44,7 +55,8 @@ fn spread<'a>(mut journals: Vec<(&'a Name, Option<i32>)>, nodes: &BTreeSet<i32>)
     for (node, load) in loads {
         let extra = usize::from(load <= share && spare > 0);
         spare -= extra;
-        placed.extend(loose.by_ref().take((share + extra).saturating_sub(load)).map(|name| (name, node)));
+        let room = (share + extra).saturating_sub(load);
+        placed.extend(loose.by_ref().take(room).map(|name| (name, node)));
     }
     placed
 }
@@ -55,60 +67,117 @@ mod tests {
 
     use super::*;
 
-    type Holders = BTreeMap<Name, i32>;
-
-    fn journals(sources: usize) -> Vec<Name> {
-        (0..sources).map(|number| Name::Source(format!("s{number}"))).chain(Name::own(6)).collect()
+    struct Cluster {
+        journals: Vec<String>,
+        roster: Roster,
+        rng: StdRng,
     }
 
-    /// Nodes release and acquire one journal at a time, in any order. Returns how many journals were released.
-    fn settle(journals: &[Name], nodes: &BTreeSet<i32>, holders: &mut Holders, rng: &mut StdRng) -> usize {
-        let (mut released, goal) = (0, place(journals, nodes, |name| holders.get(name).copied()));
-        loop {
-            let placed = place(journals, nodes, |name| holders.get(name).copied());
-            assert_eq!(placed, goal, "a step towards the placement has changed it");
-            let misplaced = placed.into_iter().filter(|(name, node)| holders.get(*name) != Some(node));
-            let Some((name, node)) = misplaced.choose(rng) else { return released };
-            match holders.remove(name) {
-                Some(_) => released += 1,
-                None => drop(holders.insert(name.clone(), node)),
+    impl Cluster {
+        fn new(journals: usize, seed: u64) -> Self {
+            let journals = (0..journals).map(|number| format!("j{number}")).collect();
+            Self { journals, roster: Roster::default(), rng: StdRng::seed_from_u64(seed) }
+        }
+
+        fn join(&mut self, node_id: i32, pinned: &[&str]) {
+            let pinned = pinned.iter().map(|&name| name.to_owned()).collect();
+            self.roster.members.insert(node_id, Member { node_id, pinned, ..Member::default() });
+        }
+
+        fn drain(&mut self, node: i32) {
+            self.roster.members.get_mut(&node).unwrap().is_draining = true;
+        }
+
+        fn kill(&mut self, node: i32) {
+            self.roster.members.remove(&node);
+            self.roster.holders.retain(|_, holder| *holder != node);
+        }
+
+        fn load(&self, node: i32) -> usize {
+            self.roster.holders.values().filter(|holder| **holder == node).count()
+        }
+
+        /// Nodes release and acquire one journal at a time, in any order. Returns how many journals were released.
+        fn settle(&mut self) -> usize {
+            let journals = self.journals.iter().map(String::as_str).collect();
+            let goal = place(&journals, &self.roster);
+            let mut released = 0;
+            loop {
+                let placed = place(&journals, &self.roster);
+                assert_eq!(placed, goal, "a step towards the placement has changed it");
+                let holders = &mut self.roster.holders;
+                let misplaced = placed.into_iter().filter(|(name, node)| holders.get(*name) != Some(node));
+                let Some((name, node)) = misplaced.choose(&mut self.rng) else { return released };
+                match holders.remove(name) {
+                    Some(_) => released += 1,
+                    None => drop(holders.insert(name.to_owned(), node)),
+                }
             }
         }
     }
 
     #[test]
     fn as_nodes_join_drain_and_die_journals_spread_evenly_and_move_no_more_than_they_must() {
-        for seed in 0..40 {
-            let rng = &mut StdRng::seed_from_u64(seed);
-            let (journals, mut nodes) = (journals(rng.random_range(0..12)), BTreeSet::from([0]));
-            let mut holders = Holders::new();
-            settle(&journals, &nodes, &mut holders, rng);
+        for seed in 0..60 {
+            let mut cluster = Cluster::new(seed as usize % 13, seed);
+            cluster.join(0, &[]);
+            cluster.settle();
             for _ in 0..12 {
-                let node = rng.random_range(0..6);
-                let has_joined = nodes.insert(node);
-                if !has_joined && nodes.len() > 1 {
-                    nodes.remove(&node);
-                    let has_died: bool = rng.random();
-                    holders.retain(|_, holder| !has_died || *holder != node);
+                let node = cluster.rng.random_range(0..6);
+                if !active_nodes(&cluster.roster).any(|member| member.node_id == node) {
+                    cluster.join(node, &[]);
+                } else if active_nodes(&cluster.roster).count() > 1 {
+                    if cluster.rng.random() { cluster.kill(node) } else { cluster.drain(node) }
                 }
-                let held = |holders: &Holders| holders.values().filter(|holder| **holder == node).count();
-                let (held_before, released) = (held(&holders), settle(&journals, &nodes, &mut holders, rng));
+                let held_before = cluster.load(node);
+                let released = cluster.settle();
 
-                assert_eq!(released, held(&holders).abs_diff(held_before), "seed {seed}");
-                assert!(holders.len() == journals.len() && holders.values().all(|holder| nodes.contains(holder)));
-                for kind in journals.iter().map(Name::kind) {
-                    let load = |node| holders.iter().filter(|(name, at)| name.kind() == kind && *at == node).count();
-                    let loads: BTreeSet<_> = nodes.iter().map(load).collect();
-                    assert!(loads.last().unwrap() - loads.first().unwrap() <= 1, "seed {seed}: {holders:?}");
-                }
+                assert_eq!(released, cluster.load(node).abs_diff(held_before), "seed {seed}");
+                let loads: Vec<_> = active_nodes(&cluster.roster).map(|member| cluster.load(member.node_id)).collect();
+                assert_eq!(loads.iter().sum::<usize>(), cluster.journals.len(), "seed {seed}");
+                assert!(loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1, "seed {seed}: {loads:?}");
             }
         }
     }
 
     #[test]
     fn with_every_node_draining_journals_stay_where_they_are() {
-        let journals = journals(1);
-        let placed = place(&journals, &BTreeSet::new(), |name| (*name == Name::Registry).then_some(3));
-        assert_eq!(placed, BTreeMap::from([(&Name::Registry, 3)]));
+        let mut cluster = Cluster::new(2, 0);
+        cluster.join(3, &["j0"]);
+        cluster.drain(3);
+        cluster.roster.holders.insert("j1".to_owned(), 3);
+        assert_eq!(place(&BTreeSet::from(["j0", "j1"]), &cluster.roster), BTreeMap::from([("j1", 3)]));
+    }
+
+    #[test]
+    fn a_pinned_journal_is_led_elsewhere_only_while_its_node_is_away() {
+        let pinned = ["j0", "j1", "j2", "j3"];
+        for leave in [Cluster::drain, Cluster::kill] {
+            let mut cluster = Cluster::new(7, 0);
+            cluster.join(1, &[]);
+            cluster.join(3, &[]);
+            for _ in 0..2 {
+                cluster.join(2, &pinned);
+                cluster.settle();
+                assert_eq!(pinned.map(|name| cluster.roster.holders[name]), [2; 4]);
+                assert_eq!([1, 2, 3].map(|node| cluster.load(node)), [1, 5, 1]);
+
+                leave(&mut cluster, 2);
+                cluster.settle();
+                assert_eq!(cluster.load(1) + cluster.load(3), 7);
+            }
+        }
+    }
+
+    #[test]
+    fn a_pin_that_moves_takes_its_journal_along_once_its_old_node_has_dropped_it() {
+        let mut cluster = Cluster::new(1, 0);
+        cluster.join(1, &["j0"]);
+        cluster.join(2, &["j0"]);
+        cluster.settle();
+        assert_eq!(cluster.roster.holders["j0"], 1);
+        cluster.join(1, &[]);
+        cluster.settle();
+        assert_eq!(cluster.roster.holders["j0"], 2);
     }
 }

@@ -4,35 +4,32 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
-use super::names::Name;
-
 #[derive(Default)]
-pub struct Unopened(Mutex<BTreeMap<Name, String>>);
+pub struct Unopened(Mutex<BTreeMap<String, String>>);
 
 impl Unopened {
     /// Each with the error of its last try.
-    pub fn all(&self) -> BTreeMap<Name, String> {
+    pub fn all(&self) -> BTreeMap<String, String> {
         self.0.lock().clone()
     }
 
-    pub fn error(&self, name: &Name) -> Option<String> {
-        self.0.lock().get(name).cloned()
+    pub fn error(&self, journal: &str) -> Option<String> {
+        self.0.lock().get(journal).cloned()
     }
 
-    /// Whether a topic may exist that this node does not know of.
-    pub fn may_have_topics(&self) -> bool {
-        self.0.lock().keys().any(Name::has_topics)
+    pub fn any(&self, matches: impl Fn(&str) -> bool) -> bool {
+        self.0.lock().keys().any(|journal| matches(journal))
     }
 
-    pub(super) fn note(&self, name: &Name, error: &tiered_storage::Error) {
-        if self.0.lock().insert(name.clone(), error.to_string()).is_none() {
-            tracing::error!(journal = name.to_string(), "cannot open the journal, and will retry: {error}");
+    pub(super) fn note(&self, journal: &str, error: &tiered_storage::Error) {
+        if self.0.lock().insert(journal.to_owned(), error.to_string()).is_none() {
+            tracing::error!(journal, "cannot open the journal, and will retry: {error}");
         }
     }
 
-    pub(super) fn clear(&self, name: &Name) {
-        if self.0.lock().remove(name).is_some() {
-            tracing::info!(journal = name.to_string(), "the journal is open");
+    pub(super) fn clear(&self, journal: &str) {
+        if self.0.lock().remove(journal).is_some() {
+            tracing::info!(journal, "the journal is open");
         }
     }
 }

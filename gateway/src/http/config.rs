@@ -12,7 +12,6 @@ use serde_json::json;
 use wire::{Operation, Resource};
 
 use super::{ApiError, Caller, Node};
-use crate::cluster;
 use crate::config::{self, MAX_FILE_BYTES};
 use crate::reload::{Application, Rejection, Status};
 
@@ -62,7 +61,7 @@ pub(super) async fn apply(
     let text = text.map_err(|error| ApiError(StatusCode::BAD_REQUEST, error.to_string()))?;
     let user = Some(caller.0.name().to_owned());
     let applied = node.live.apply(Application { text, user, is_dry_run: dry_run, is_confirmed: yes, if_version }).await;
-    cluster::announce(&node.live, &node.leaders).await;
+    node.live.announce().await;
     let rejection = match applied {
         Ok(plan) => return Ok(Json(plan).into_response()),
         Err(rejection) => rejection,

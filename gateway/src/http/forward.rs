@@ -18,7 +18,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{ApiError, Caller, Node};
-use crate::cluster::{Call, Name, Tries};
+use crate::cluster::{LeaderWait, Rpc};
+use crate::registry;
+use crate::services::{groups, source};
 
 /// Of a request or an answer that passes between nodes. Encoded, it must fit one call.
 const BODY_MAX_BYTES: usize = 11 << 20;
@@ -43,10 +45,10 @@ pub struct Content {
     body: String,
 }
 
-impl Call for Forwarded {
+impl Rpc for Forwarded {
     const METHOD: &str = "http";
     /// `None` from a node that does not lead the journal.
-    type Answer = Option<(u16, Content)>;
+    type Response = Option<(u16, Content)>;
 }
 
 /// Marks a request that came from another node, and must go no further.
@@ -68,9 +70,9 @@ impl Routes {
         self.0.get_or_init(|| Served { router, node, users });
     }
 
-    pub async fn answer_peer(&self, call: Forwarded) -> <Forwarded as Call>::Answer {
+    pub async fn answer_peer(self, call: Forwarded) -> <Forwarded as Rpc>::Response {
         let Served { router, node, users } = self.0.get()?;
-        if call.journal.is_some_and(|name| Name::parse(&name).is_none_or(|name| !node.leaders.is_here(&name))) {
+        if call.journal.is_some_and(|name| !node.leaders.is_here(&name)) {
             return None;
         }
         let caller = Caller(users.vouched_for(&call.user)?);
@@ -114,9 +116,9 @@ impl Asked {
         Ok(Self { head, body: to_bytes(body, BODY_MAX_BYTES).await.map_err(large)?, user })
     }
 
-    fn for_peer(&self, journal: Option<&Name>) -> Forwarded {
+    fn for_peer(&self, journal: Option<&str>) -> Forwarded {
         Forwarded {
-            journal: journal.map(Name::to_string),
+            journal: journal.map(str::to_owned),
             user: self.user.clone(),
             method: self.head.method.to_string(),
             uri: self.head.uri.to_string(),
@@ -141,11 +143,11 @@ pub(super) async fn by_route(State(node): State<Arc<Node>>, request: Request, ne
         (["", "v1", list @ ("sources" | "groups")], _) => {
             return gather(&node, list, head, body, next).await.into_response();
         }
-        (["", "v1", "sources", ..], Some(name)) => node.sources.known(&name).map(|_| Name::Source(name)),
-        (["", "v1", "groups", ..], Some(name)) => Some(Name::Groups(node.watched.groups.shard_of(&name))),
+        (["", "v1", "sources", ..], Some(name)) => node.sources.known(&name).map(|_| source::journal_name(&name)),
+        (["", "v1", "groups", ..], Some(name)) => Some(groups::journal_name(node.watched.groups.shard_of(&name))),
         (["", "v1", "topics", _, "offsets"], Some(name)) => {
             let stored = node.topics.readable(&name).and_then(|topic| node.sources.find_topic(topic.stored().name()));
-            stored.map(|(_, source)| Name::Source(source.name.clone()))
+            stored.map(|(topic, _)| topic.journal().name().to_owned())
         }
         _ => None,
     };
@@ -160,12 +162,12 @@ pub(super) async fn to_registry(State(node): State<Arc<Node>>, request: Request,
         return next.run(request).await;
     }
     let (head, body) = request.into_parts();
-    to_leader(&node, &Name::Registry, head, body, next).await.into_response()
+    to_leader(&node, registry::JOURNAL, head, body, next).await.into_response()
 }
 
 async fn to_leader(
     node: &Node,
-    journal: &Name,
+    journal: &str,
     head: request::Parts,
     body: Body,
     next: Next,
@@ -173,8 +175,8 @@ async fn to_leader(
     let asked = Asked::read(head, body).await?;
     let (call, is_read) = (asked.for_peer(Some(journal)), asked.head.method == Method::GET);
     // Without a leader, a node can still tell a source's state, and read its copy of the registry.
-    let has_own_answer = is_read && (*journal == Name::Registry || asked.head.uri.path().starts_with("/v1/sources/"));
-    let tries = if has_own_answer { Tries::within(READ_WAIT) } else { Tries::through_a_takeover() };
+    let has_own_answer = is_read && (journal == registry::JOURNAL || asked.head.uri.path().starts_with("/v1/sources/"));
+    let tries = if has_own_answer { LeaderWait::within(READ_WAIT) } else { LeaderWait::through_a_takeover() };
     let unavailable = |text: &str| ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("the journal {journal} {text}"));
     while !node.leaders.is_here(journal) {
         // An order must not be carried out twice, so it is sent only to a leader that has just answered.
@@ -198,12 +200,12 @@ async fn to_leader(
 /// What the leader of `journal` answers to a GET by `caller`, for a route that needs a second journal.
 pub(super) async fn get_from_leader(
     node: &Node,
-    journal: &Name,
+    journal: &str,
     caller: &Caller,
     uri: String,
 ) -> Result<Value, ApiError> {
     let call = Forwarded {
-        journal: Some(journal.to_string()),
+        journal: Some(journal.to_owned()),
         user: caller.0.name().to_owned(),
         method: Method::GET.to_string(),
         uri,
@@ -242,7 +244,7 @@ async fn gather(node: &Node, key: &str, head: request::Parts, body: Body, next: 
         let Some(Value::Array(list)) = part.get_mut(key).map(Value::take) else { continue };
         for entry in list {
             let name = entry["name"].as_str().unwrap_or_default().to_owned();
-            let leader = node.leaders.leader_of(&Name::Source(name.clone()));
+            let leader = node.leaders.leader_of(&source::journal_name(&name));
             if !entries.contains_key(&name) || leader.is_some_and(|leader| entry["node"] == leader) {
                 entries.insert(name, entry);
             }

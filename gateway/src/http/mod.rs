@@ -24,23 +24,21 @@ use tokio_util::sync::CancellationToken;
 use wire::{Operation, Resource};
 
 pub use self::caller::Caller;
-pub use self::forward::{Forwarded, Routes};
+pub use self::forward::Routes;
 pub use self::server::Server;
 pub use self::site::Site;
 pub use self::watch::Watched;
-use crate::broker::Topics;
 use crate::cluster::{Leaders, Overview};
 use crate::registry::{self, Registry};
-use crate::reload::{Live, Parts};
+use crate::reload::{Components, LiveConfig};
 use crate::services::source::Sources;
-use crate::views::Views;
+use crate::topics::TopicCatalog;
 
 pub struct Node {
     leaders: Leaders,
-    live: Live,
+    live: LiveConfig,
     sources: Sources,
-    topics: Topics,
-    views: Views,
+    topics: TopicCatalog,
     registry: Registry,
     watched: Watched,
     /// Whether Kafka clients are served.
@@ -50,12 +48,12 @@ pub struct Node {
 impl Node {
     pub fn new(
         leaders: Leaders,
-        live: Live,
-        Parts { sources, topics, views, .. }: Parts,
+        live: LiveConfig,
+        Components { sources, topics, .. }: Components,
         registry: Registry,
         watched: Watched,
     ) -> Self {
-        Self { leaders, live, sources, topics, views, registry, watched, is_ready: AtomicBool::new(false) }
+        Self { leaders, live, sources, topics, registry, watched, is_ready: AtomicBool::new(false) }
     }
 
     pub fn set_ready(&self, is_ready: bool) {
@@ -115,6 +113,6 @@ async fn cluster(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<O
 async fn unopened(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Value>, ApiError> {
     caller.authorize(Operation::Describe, Resource::Cluster)?;
     let journals = node.leaders.unopened().all().into_iter();
-    let journals = Vec::from_iter(journals.map(|(name, error)| json!({"name": name.to_string(), "error": error})));
+    let journals = Vec::from_iter(journals.map(|(name, error)| json!({"name": name, "error": error})));
     Ok(Json(json!({ "journals": journals })))
 }

@@ -14,8 +14,7 @@ use tiered_storage::Unavailable;
 use wire::{Operation, Resource};
 
 use super::{ApiError, Caller, Node};
-use crate::cluster::Name;
-use crate::services::source::SourceView;
+use crate::services::source::{SourceView, journal_name};
 
 /// A command waits its turn between transactions, and then for its commit.
 const COMMAND_WAIT_MAX: Duration = Duration::from_secs(120);
@@ -44,7 +43,7 @@ struct JournalStatus {
 
 pub(super) fn status(node: &Node, view: &SourceView) -> Status {
     let (mut source, journal) = (view.handle().status(), view.journal().map(|journal| journal.status()));
-    let name = Name::Source(view.name.clone());
+    let name = journal_name(&view.name);
     let is_here = !node.leaders.is_clustered() || node.leaders.is_here(&name);
     if let Some(cause) = node.leaders.unopened().error(&name) {
         let error = Some(Problem::new(cause, "the source goes on by itself once its journal can be read"));
@@ -140,7 +139,7 @@ pub(super) async fn command(
         let text = format!("the source {name} is removed; configure it again, or run `logweir teardown {name}`");
         return Err(ApiError(StatusCode::CONFLICT, text));
     }
-    if let Some(cause) = node.leaders.unopened().error(&Name::Source(name)) {
+    if let Some(cause) = node.leaders.unopened().error(&journal_name(&name)) {
         return Err(ApiError(StatusCode::CONFLICT, format!("the source's journal is not open: {cause}")));
     }
     let order = match command.as_str() {

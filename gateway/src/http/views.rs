@@ -12,5 +12,5 @@ use super::{ApiError, Caller, Node};
 /// A problem can name what a view hides, so this is not for those who may only read the view.
 pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Value>, ApiError> {
     caller.authorize(Operation::Describe, Resource::Cluster)?;
-    Ok(Json(json!({ "views": node.views.statuses() })))
+    Ok(Json(json!({ "views": node.topics.view_statuses() })))
 }

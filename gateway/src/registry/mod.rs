@@ -15,6 +15,7 @@ mod settings;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
+use async_trait::async_trait;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tiered_storage::{Append, Journal, Writer};
@@ -24,7 +25,9 @@ use self::catalog::{Catalog, Draft};
 pub use self::error::Error;
 use self::error::Result;
 pub use self::routes::routes;
-use crate::cluster::{Call, Leaders, Name, Tenure, Tries};
+use crate::cluster::{LeaderOnly, LeaderWait, Leaders, Rpc, RpcHandlers, Service};
+
+pub const JOURNAL: &str = "registry";
 
 /// Answers [`Error::Unavailable`] until it has its journal.
 #[derive(Clone)]
@@ -34,7 +37,7 @@ struct Shared {
     leaders: Leaders,
     journal: OnceLock<Journal>,
     committed: RwLock<Committed>,
-    writing: Tenure<(Writer, Draft)>,
+    writing: LeaderOnly<(Writer, Draft)>,
 }
 
 #[derive(Default)]
@@ -46,32 +49,51 @@ struct Committed {
 
 /// Schemas of a captured topic, each with its subject.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct RegisterCaptured(Vec<(String, Option<String>)>);
+struct RegisterCaptured(Vec<(String, Option<String>)>);
 
-impl Call for RegisterCaptured {
+impl Rpc for RegisterCaptured {
     const METHOD: &str = "register-captured";
     /// The ids, or why there are none. `None` from a node that does not lead.
-    type Answer = Option<std::result::Result<Vec<Option<i32>>, String>>;
+    type Response = Option<std::result::Result<Vec<Option<i32>>, String>>;
 }
 
-impl Registry {
-    pub fn new(leaders: Leaders) -> Self {
-        let (journal, committed, writing) = Default::default();
-        Self(Arc::new(Shared { leaders, journal, committed, writing }))
+#[async_trait]
+impl Service for Registry {
+    fn owns(&self, journal: &str) -> bool {
+        journal == JOURNAL
     }
 
-    pub fn add(&self, journal: Journal) {
+    fn journals(&self) -> Vec<String> {
+        vec![JOURNAL.to_owned()]
+    }
+
+    fn add_handlers(self: Arc<Self>, handlers: &mut RpcHandlers) {
+        handlers.add(self, |registry, request| async move { registry.register_here(request).await });
+    }
+
+    fn attach(&self, journal: Journal) {
         self.0.journal.get_or_init(|| journal);
     }
 
     /// Takes changes until `stop`, then closes the journal.
-    pub async fn lead(&self, mut writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
+    async fn lead(&self, mut writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
         // Nothing is served from this journal before it is committed, so there is nothing to replay.
         writer.pass_horizon();
         let catalog = Catalog::restore(&writer.state()).context("cannot read the schema registry")?;
         *self.0.committed.write() = Committed { catalog: catalog.clone(), read_at: None };
         let Some((writer, _)) = self.0.writing.hold((writer, Draft::new(catalog)), stop).await else { return Ok(()) };
         writer.close().await.context("cannot close the journal of the schema registry")
+    }
+}
+
+impl Registry {
+    pub fn new(leaders: Leaders) -> Self {
+        Self(Arc::new(Shared {
+            leaders,
+            journal: OnceLock::new(),
+            committed: RwLock::default(),
+            writing: LeaderOnly::default(),
+        }))
     }
 
     /// Gives the ids of a captured topic's schemas, by subject. The database has changed already, so neither a
@@ -80,24 +102,22 @@ impl Registry {
         &self,
         schemas: [(String, Option<String>); N],
     ) -> Result<[Option<i32>; N]> {
-        let (call, tries) = (RegisterCaptured(schemas.into()), Tries::through_a_takeover());
+        let request = RegisterCaptured(schemas.into());
+        let wait = LeaderWait::through_a_takeover();
         loop {
-            let mut answer = self.register_here(call.clone()).await;
+            let mut answer = self.register_here(request.clone()).await;
             if answer.is_none() {
-                answer = self.0.leaders.ask(&Name::Registry, &call).await.flatten();
+                answer = self.0.leaders.ask(JOURNAL, &request).await.flatten();
             }
             match answer {
                 Some(ids) => return ids.map_err(Error::NotPermitted)?.try_into().map_err(|_| Error::Unavailable),
-                None if tries.again().await => {}
+                None if wait.again().await => {}
                 None => return Err(Error::Unavailable),
             }
         }
     }
 
-    pub async fn register_here(
-        &self,
-        RegisterCaptured(schemas): RegisterCaptured,
-    ) -> <RegisterCaptured as Call>::Answer {
+    async fn register_here(&self, RegisterCaptured(schemas): RegisterCaptured) -> <RegisterCaptured as Rpc>::Response {
         let registered = self.change(move |draft| {
             let register = |(subject, text): (String, Option<String>)| {
                 text.map(|text| draft.register_captured(&subject, &text)).transpose()

@@ -8,13 +8,11 @@ use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
 use super::plan::DATABASES_AT_ONCE;
-use super::{Live, Rejection, Survey};
-use crate::broker::Topics;
-use crate::cluster::Leaders;
+use super::{LiveConfig, Rejection, Survey};
 use crate::config::{Config, SourceConfig, ViewConfig};
-use crate::registry::Registry;
 use crate::services::source::Sources;
-use crate::views::{Upcoming, Views};
+use crate::topics::TopicCatalog;
+use crate::views::Upcoming;
 
 /// After this a view is checked against its base's newest record, so that it can be made while a database is down.
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
@@ -75,26 +73,27 @@ async fn survey_until(
 }
 
 /// For a command that has no bucket. Gives the views that it cannot check, since no table has their base.
-pub async fn check_views(config: &Config, upcoming: &Upcoming) -> Result<Vec<ViewConfig>, String> {
+pub async fn check_views(
+    config: &Config,
+    upcoming: &Upcoming,
+    topics: &TopicCatalog,
+) -> Result<Vec<ViewConfig>, String> {
     let roots = roots(&config.views);
     let has_base = |view: &ViewConfig| roots.get(view.name.as_str()).is_some_and(|root| upcoming.contains_key(*root));
     let (known, unknown): (Vec<_>, _) = config.views.iter().cloned().partition(has_base);
-    Views::new(Topics::new(None, config.storage.rendered_max_bytes), Registry::new(Leaders::new(config.node_id)))
-        .plan(&known, upcoming, SystemTime::now())
-        .await
-        .map(|_| unknown)
+    topics.plan_views(&known, upcoming, SystemTime::now()).await.map(|_| unknown)
 }
 
-impl Live {
+impl LiveConfig {
     /// Lets the views that a node starts with report what is wrong with them.
     pub(super) async fn judge_views(&self) {
-        let (version, parts) = (self.current(), &self.0.parts);
+        let (version, components) = (self.current(), &self.0.components);
         let (config, asked_at) = (&version.resolved.config, SystemTime::now());
-        let sources = sources_of(config, config.views.iter().map(|it| it.name.as_str()), &parts.sources);
-        let (upcoming, _) = ask(sources, &parts.sources).await;
+        let sources = sources_of(config, config.views.iter().map(|it| it.name.as_str()), &components.sources);
+        let (upcoming, _) = ask(sources, &components.sources).await;
         let _changing = self.0.changing.lock().await;
         if self.current().number == version.number {
-            parts.views.judge(&upcoming, asked_at);
+            components.topics.judge_views(&upcoming, asked_at);
         }
     }
 }

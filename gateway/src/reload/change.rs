@@ -7,7 +7,7 @@ use capture::Secret;
 use tokio::task::block_in_place;
 
 use super::record::{NodeFile, Origin};
-use super::{Live, Plan, Version, effects, plan};
+use super::{LiveConfig, Plan, Version, effects, plan};
 use crate::config::{Config, Document, Withheld};
 use crate::views::HANDOVER;
 
@@ -73,14 +73,14 @@ impl Proposal {
     }
 }
 
-impl Live {
+impl LiveConfig {
     pub async fn apply(&self, application: Application) -> Result<Plan, Rejection> {
         // In a task of its own, so that a caller who leaves does not leave a stored version uninstalled.
         let (live, is_dry_run) = (self.clone(), application.is_dry_run);
         let task = tokio::spawn(async move { live.apply_here(application).await });
         let mut plan = task.await.map_err(|error| Rejection::Unavailable(error.to_string()))??;
         // Also with no changes: the same file may have been taken from the disk a moment ago.
-        if !is_dry_run && tokio::time::timeout(ADOPTION_WAIT, self.0.parts.sources.adopted()).await.is_err() {
+        if !is_dry_run && tokio::time::timeout(ADOPTION_WAIT, self.0.components.sources.adopted()).await.is_err() {
             plan.warnings.push("a source is still inside a transaction or a replay, and changes after it".to_owned());
         }
         tokio::time::sleep(self.current().record.floors.handover_left()).await;
@@ -97,7 +97,7 @@ impl Live {
         // Read afresh: the file that is applied is often the node's own, saved a moment ago.
         let own = self.read_file().await.unwrap_or_else(|_| self.0.local.clone());
         let own = own.own_document();
-        let document = given.document(&|place, secret| slot(place, secret, &own.withheld, &current.withheld));
+        let document = given.document(&|place, secret| secret_id(place, secret, &own.withheld, &current.withheld));
         let is_foreign = |slot: &&String| !own.withheld.contains_key(*slot);
         let fleeting = document.withheld.keys().filter(is_foreign).map(|slot| place_of(slot)).collect();
         let fleeting = effects::some_of(&fleeting).map(|places| format!("the secret at {places}"));
@@ -141,8 +141,8 @@ impl Live {
         }
         let current = self.current();
         // A file whose document is not new brings at most other secrets, and does not undo what was applied since.
-        let is_known = *origin == Origin::File
-            && (stored.has_taken(&document.text) || self.0.standing.lock().file == document.text);
+        let is_known =
+            *origin == Origin::File && (stored.has_taken(&document.text) || self.0.state.lock().file == document.text);
         let next = stored.followed_by(&document.text, *origin, user.as_deref(), *is_the_file);
         let (is_new, mut withheld) = (!is_known && !next.says_as(&stored), current.withheld.clone());
         let mut record = if is_new { next } else { stored };
@@ -151,7 +151,7 @@ impl Live {
         withheld.extend(document.withheld.clone());
         let resolved = block_in_place(|| self.0.local.resolve(&record.document, &withheld));
         let resolved = resolved.map_err(|error| Rejection::Invalid(format!("{error:#}")))?;
-        let (mut plan, views) = Plan::make(&current.resolved, &resolved, &self.0.parts).await?;
+        let (mut plan, views) = Plan::make(&current.resolved, &resolved, &self.0.components).await?;
         plan.version = number;
         if proposal.is_dry_run {
             return Ok(Some(plan));
@@ -161,7 +161,7 @@ impl Live {
         }
         if is_new {
             plan.version += 1;
-            self.0.parts.claim_views(&current.resolved, &resolved, plan.version).await?;
+            self.0.components.claim_views(&current.resolved, &resolved, plan.version).await?;
             record.floors =
                 record.floors.after_change(&current.resolved.config.views, &resolved.config.views, HANDOVER);
             let added = self.0.stored.add(plan.version, &record).await;
@@ -173,7 +173,7 @@ impl Live {
             if let Err(error) = NodeFile::note(&document.text, &self.0.local, &self.0.bucket).await {
                 tracing::warn!("cannot note which file this node has: {error}");
             }
-            self.0.standing.lock().file.clone_from(&document.text);
+            self.0.state.lock().file.clone_from(&document.text);
         }
         plan.applied = is_new || !plan.changes.is_empty();
         plan.changes.iter().for_each(|change| tracing::info!("configuration: {}", plan::describe(change)));
@@ -187,14 +187,14 @@ impl Live {
     }
 
     fn doubt(&self, error: &tiered_storage::Error) -> Rejection {
-        self.0.standing.lock().is_unsure = true;
+        self.0.state.lock().is_unsure = true;
         Rejection::Unavailable(format!("{error}. The change may have been stored; `logweir status` shows the version"))
     }
 }
 
 /// The slot of an applied secret. If the node's own file has the secret, it is that one's, and so outlasts a restart.
 /// Otherwise no file can fill it: after a restart, the file's older password must not come back in its place.
-fn slot(place: &str, secret: &Secret, of_file: &Withheld, in_force: &Withheld) -> String {
+fn secret_id(place: &str, secret: &Secret, of_file: &Withheld, in_force: &Withheld) -> String {
     let applied = format!("{place}+");
     let is_database = |slot: &str| slot.starts_with("sources.") && slot.ends_with(".password");
     let databases =

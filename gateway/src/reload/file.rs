@@ -8,10 +8,9 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use tokio::time::{Instant, sleep};
-use tokio_util::sync::CancellationToken;
 
 use super::change::Proposal;
-use super::{Live, Rejection};
+use super::{LiveConfig, Rejection};
 use crate::config::{self, Config};
 
 /// A file is taken once it has stayed the same from one look to the next.
@@ -29,10 +28,10 @@ async fn signature(path: &Path) -> Signature {
     Some([file.dev().into(), file.ino().into(), file.len().into(), file.ctime().into(), file.ctime_nsec().into()])
 }
 
-impl Live {
-    pub async fn follow(self, stop: CancellationToken) {
-        stop.run_until_cancelled(async { tokio::join!(self.follow_file(), self.follow_secrets(), self.judge_views()) })
-            .await;
+impl LiveConfig {
+    /// Never returns.
+    pub async fn follow(self) {
+        tokio::join!(self.follow_file(), self.follow_secrets(), self.follow_peers(), self.judge_views());
     }
 
     /// The node's file as it is now, with its flags.
@@ -88,7 +87,7 @@ impl Live {
         let config = loaded.map_err(|error| Rejection::Invalid(format!("{error:#}")))?;
         let (document, current) = (config.own_document(), self.current());
         let has_secrets = document.withheld.iter().all(|(slot, secret)| current.withheld.get(slot) == Some(secret));
-        if !has_secrets || self.0.standing.lock().file != document.text {
+        if !has_secrets || self.0.state.lock().file != document.text {
             let plan = self.propose(&Proposal::of_file(document)).await?;
             plan.warnings.iter().for_each(|warning| tracing::warn!("configuration: {warning}"));
         }
@@ -96,12 +95,12 @@ impl Live {
         if let Some(note) = super::plan::restart_note(&keys) {
             tracing::warn!("configuration: {note}");
         }
-        self.0.standing.lock().restart_for = keys;
+        self.0.state.lock().restart_for = keys;
         Ok(())
     }
 
     fn show(&self, error: Option<String>) {
-        let earlier = std::mem::replace(&mut self.0.standing.lock().file_error, error.clone());
+        let earlier = std::mem::replace(&mut self.0.state.lock().file_error, error.clone());
         if let Some(error) = error.filter(|error| earlier.as_ref() != Some(error)) {
             tracing::error!("{error}");
         }
@@ -110,7 +109,7 @@ impl Live {
     async fn follow_secrets(&self) {
         loop {
             sleep(SECRETS_POLL).await;
-            if self.0.standing.lock().is_unsure {
+            if self.0.state.lock().is_unsure {
                 self.refresh().await;
             }
             if self.current().resolved.has_stale_secrets() {

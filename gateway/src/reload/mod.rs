@@ -8,6 +8,7 @@ mod bases;
 mod change;
 mod effects;
 mod file;
+mod peers;
 mod plan;
 mod record;
 mod start;
@@ -18,48 +19,34 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use tiered_storage::{Bucket, Versions};
+use tiered_storage::{Bucket, Series, Versions};
 use tokio::sync::watch;
 
 pub use self::bases::check_views;
 pub use self::change::{Application, Rejection};
 pub use self::plan::{Plan, check_owners};
 use self::record::{Origin, Record};
-pub use self::start::{FileEffect, file_effect};
+pub use self::start::StoredConfig;
 pub use self::survey::Survey;
-use crate::broker::{Claim, ClaimError, Owners, Topics};
+use crate::cluster::Leaders;
 use crate::config::{Args, Config, Resolved, Withheld};
-use crate::registry::Registry;
 use crate::services::source::{Role, Sources};
-use crate::views::{Views, ViewsPlan};
+use crate::topics::{Claim, ClaimError, TopicCatalog};
+use crate::views::ViewsPlan;
 
 /// What a version is installed in.
 #[derive(Clone)]
-pub struct Parts {
+pub struct Components {
     pub users: Arc<wire::Users>,
     pub sources: Sources,
-    pub topics: Topics,
-    pub owners: Owners,
-    pub views: Views,
+    pub topics: TopicCatalog,
 }
 
-impl Parts {
-    pub fn new(config: &Config, bucket: &Bucket, registry: &Registry) -> Self {
-        let topics = Topics::new(config.fetch_compression, config.storage.rendered_max_bytes);
-        let owners = Owners::new(topics.clone(), bucket);
-        Self {
-            users: Arc::new(wire::Users::new(Vec::new(), config.limits.failed_logins_per_minute)),
-            sources: Sources::new(owners.clone(), registry.clone()),
-            views: Views::new(topics.clone(), registry.clone()),
-            topics,
-            owners,
-        }
-    }
-
+impl Components {
     /// Takes the names of the views that `next` adds, before it is stored as that version.
     async fn claim_views(&self, current: &Resolved, next: &Resolved, version: u64) -> Result<(), Rejection> {
         let added = Vec::from_iter(&next.names("views") - &current.names("views"));
-        self.owners.claim(&added, Claim::View { version }).await.map_err(|error| match error {
+        self.topics.claim(&added, Claim::View { version }).await.map_err(|error| match error {
             ClaimError::Storage(error) => error.into(),
             taken => Rejection::Invalid(format!("{taken}: give the view another name")),
         })
@@ -67,9 +54,9 @@ impl Parts {
 }
 
 /// A version as this node runs it.
-pub struct Version {
+struct Version {
     /// 0 while the bucket has none.
-    pub number: u64,
+    number: u64,
     record: Record,
     resolved: Resolved,
     /// The secrets that were written out, in the file or in what was applied here. They are in memory only.
@@ -78,7 +65,7 @@ pub struct Version {
 
 /// Clones share the configuration.
 #[derive(Clone)]
-pub struct Live(Arc<Shared>);
+pub struct LiveConfig(Arc<Shared>);
 
 struct Shared {
     args: Args,
@@ -86,16 +73,18 @@ struct Shared {
     local: Config,
     bucket: Bucket,
     stored: Versions,
-    parts: Parts,
+    leaders: Leaders,
+    components: Components,
+    /// Changes once a version has been given to the sources, views and users.
     current: watch::Sender<Arc<Version>>,
     /// Held from the check of a change until it is installed.
     changing: tokio::sync::Mutex<()>,
-    standing: Mutex<Standing>,
+    state: Mutex<ReloadState>,
 }
 
 /// How this node stands to its file and to the bucket.
 #[derive(Default)]
-struct Standing {
+struct ReloadState {
     /// The file's document, when it was last taken or passed over.
     file: String,
     file_error: Option<String>,
@@ -119,14 +108,26 @@ pub struct Status {
     pub document: Option<String>,
 }
 
-impl Live {
-    /// Changes once a version has been given to the sources, views and users.
-    pub fn versions(&self) -> watch::Receiver<Arc<Version>> {
-        self.0.current.subscribe()
+impl LiveConfig {
+    /// It has no sources, views or users until [`Self::start`].
+    pub fn new(args: Args, local: Config, bucket: Bucket, leaders: Leaders, components: Components) -> Self {
+        let resolved = local.without_live_sections();
+        let empty = Version { number: 0, record: Record::default(), resolved, withheld: Withheld::default() };
+        Self(Arc::new(Shared {
+            args,
+            local,
+            stored: bucket.versions(Series::Configuration),
+            bucket,
+            leaders,
+            components,
+            current: watch::Sender::new(Arc::new(empty)),
+            changing: tokio::sync::Mutex::default(),
+            state: Mutex::default(),
+        }))
     }
 
     /// Takes up what another node has stored.
-    pub async fn refresh(&self) {
+    async fn refresh(&self) {
         let _changing = self.0.changing.lock().await;
         if let Err(error) = self.catch_up().await {
             tracing::debug!("cannot look for a newer configuration: {error}");
@@ -134,15 +135,16 @@ impl Live {
     }
 
     pub fn status(&self) -> Status {
-        let (version, standing) = (self.current(), self.0.standing.lock());
+        let version = self.current();
+        let state = self.0.state.lock();
         let Record { document, origin, applied_at, applied_by, .. } = version.record.clone();
         let file = self.0.args.file().map(|path| path.display().to_string());
         let mut warnings: Vec<_> = version.problems().collect();
-        if let Some(file) = file.as_ref().filter(|_| standing.file != document && self.0.local.has_live_keys()) {
+        if let Some(file) = file.as_ref().filter(|_| state.file != document && self.0.local.has_live_keys()) {
             warnings.push(format!("{file} is older than the current version; saving a change in it replaces that"));
         }
-        warnings.extend(plan::restart_note(&standing.restart_for));
-        let error = standing.file_error.clone().or_else(|| standing.stored_error.clone());
+        warnings.extend(plan::restart_note(&state.restart_for));
+        let error = state.file_error.clone().or_else(|| state.stored_error.clone());
         let document = Some(document);
         Status { version: version.number, origin, applied_at, applied_by, file, error, warnings, document }
     }
@@ -155,7 +157,7 @@ impl Live {
     async fn catch_up(&self) -> tiered_storage::Result<(u64, Record)> {
         let current = self.current();
         let newer = self.0.stored.newer::<Record>(current.number).await?;
-        self.0.standing.lock().is_unsure = false;
+        self.0.state.lock().is_unsure = false;
         let Some((number, record)) = newer else { return Ok((current.number, current.record.clone())) };
         self.adopt(number, record.clone(), current.withheld.clone());
         Ok((number, record))
@@ -167,7 +169,7 @@ impl Live {
             Ok(resolved) => self.install(Arc::new(Version { number, record, resolved, withheld }), None),
             Err(error) => {
                 let error = format!("version {number} of the configuration is not in force on this node: {error:#}");
-                if self.0.standing.lock().stored_error.replace(error.clone()).as_ref() != Some(&error) {
+                if self.0.state.lock().stored_error.replace(error.clone()).as_ref() != Some(&error) {
                     tracing::error!("{error}");
                 }
             }
@@ -176,23 +178,23 @@ impl Live {
 
     /// `planned` has its views, if they were checked on this node.
     fn install(&self, version: Arc<Version>, planned: Option<ViewsPlan>) {
-        let Parts { users, sources, owners, views, .. } = &self.0.parts;
+        let Components { users, sources, topics } = &self.0.components;
         let Resolved { config, lacking, .. } = &version.resolved;
-        owners.set_views(version.number, version.resolved.names("views"));
+        topics.reserve_view_names(version.number, version.resolved.names("views"));
         users.replace(config.users.0.clone());
         let captured = config.sources.iter().map(|it| (it.options.name.clone(), Role::Capture(it.clone().into())));
         let blocked = lacking.iter().filter(|((section, _), _)| *section == "sources");
         let blocked = blocked.map(|((_, name), problem)| (name.clone(), Role::Blocked(problem.clone())));
         sources.configure(captured.chain(blocked).collect());
         match planned {
-            Some(planned) => views.install(planned, &version.record.floors),
-            None => views.start(&config.views, &version.record.floors),
+            Some(planned) => topics.install_views(planned, &version.record.floors),
+            None => topics.start_views(&config.views, &version.record.floors),
         }
         version.problems().for_each(|problem| tracing::error!("{problem}"));
         if version.number > 0 {
             tracing::info!("version {} of the configuration is in force", version.number);
         }
-        self.0.standing.lock().stored_error = None;
+        self.0.state.lock().stored_error = None;
         self.0.current.send_replace(version);
     }
 }

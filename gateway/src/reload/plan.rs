@@ -1,15 +1,15 @@
 //! Checks a change against the databases as they are, and says what it would do. Nothing is changed here.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use capture::{Problem, Severity};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use super::{Parts, Rejection, Survey, bases, effects, waits};
-use crate::broker::Owner;
+use super::{Components, Rejection, Survey, bases, effects, waits};
 use crate::config::{Action, Change, Config, Resolved, SourceConfig};
+use crate::topics::{Owner, TopicCatalog};
 use crate::views::{Upcoming, ViewsPlan};
 
 /// How long all the databases together may take to answer.
@@ -31,15 +31,15 @@ impl Plan {
     pub(super) async fn make(
         current: &Resolved,
         next: &Resolved,
-        parts: &Parts,
+        components: &Components,
     ) -> Result<(Self, ViewsPlan), Rejection> {
         let (old, new, asked_at) = (by_name(current), by_name(next), SystemTime::now());
         let surveys =
-            Vec::from_iter(to_survey(current, next)?.into_iter().map(|(it, earlier)| survey(it, earlier, parts)));
+            Vec::from_iter(to_survey(current, next)?.into_iter().map(|(it, earlier)| survey(it, earlier, components)));
         let surveys = stream::iter(surveys).buffer_unordered(DATABASES_AT_ONCE).try_collect::<HashMap<_, _>>();
         let late = |_| Rejection::Unavailable(format!("the databases did not answer in {CHECK_TIME_MAX:?}; try again"));
         let surveys = tokio::time::timeout(CHECK_TIME_MAX, surveys).await.map_err(late)??;
-        check_owners(&surveys, &next.config, |topic| parts.owners.of_stored(topic))?;
+        check_owners(&surveys, &next.config, &components.topics)?;
 
         let mut changes = current.config.changes_to(&next.config);
         for change in &mut changes {
@@ -47,7 +47,7 @@ impl Plan {
             let topics = surveys.get(name).map(|survey| survey.topics.keys().map(String::as_str).collect());
             change.effects = match (change.kind, change.action) {
                 ("source", _) => {
-                    let stored = parts.sources.stored_topics(name);
+                    let stored = components.sources.stored_topics(name);
                     effects::of_source(old.get(name).copied(), new.get(name).copied(), &stored, topics)
                 }
                 ("user", Action::Change | Action::Remove) => vec!["its open connections are closed".to_owned()],
@@ -55,12 +55,13 @@ impl Plan {
                 _ => Vec::new(),
             };
         }
-        let (upcoming, mut warnings) = gather(surveys, &changes, &next.config, parts).await;
-        let views = parts.views.plan(&next.config.views, &upcoming, asked_at).await.map_err(Rejection::Invalid)?;
-        warnings.extend(waits::check(&current.config, &next.config, &parts.sources)?);
+        let (upcoming, mut warnings) = gather(surveys, &changes, &next.config, components).await;
+        let views =
+            components.topics.plan_views(&next.config.views, &upcoming, asked_at).await.map_err(Rejection::Invalid)?;
+        warnings.extend(waits::check(&current.config, &next.config, &components.sources)?);
         warnings.sort();
         warnings.extend(effects::of_users(&current.config, &next.config));
-        let losses = effects::losses(current, next, &parts.sources);
+        let losses = effects::losses(current, next, &components.sources);
         Ok((Self { version: 0, applied: false, changes, losses, warnings }, views))
     }
 }
@@ -70,20 +71,21 @@ impl Plan {
 pub(super) async fn check_at_start(
     current: &Resolved,
     next: &Resolved,
-    parts: &Parts,
+    components: &Components,
 ) -> Result<Vec<String>, Rejection> {
     let (mut surveys, sources) = (HashMap::new(), Vec::from_iter(to_survey(current, next)?.into_iter().map(|it| it.0)));
-    for (name, answer) in bases::survey_briefly(sources, &parts.sources).await {
+    for (name, answer) in bases::survey_briefly(sources, &components.sources).await {
         let survey = match answer {
             Err(Rejection::Unavailable(_)) => Survey::default(),
             answer => answer?,
         };
         surveys.insert(name, survey);
     }
-    check_owners(&surveys, &next.config, |topic| parts.owners.of_stored(topic))?;
-    let (upcoming, mut warnings) = gather(surveys, &current.config.changes_to(&next.config), &next.config, parts).await;
-    warnings.extend(waits::check(&current.config, &next.config, &parts.sources)?);
-    parts.views.check_new(&next.config.views, &upcoming).await.map_err(Rejection::Invalid)?;
+    check_owners(&surveys, &next.config, &components.topics)?;
+    let (upcoming, mut warnings) =
+        gather(surveys, &current.config.changes_to(&next.config), &next.config, components).await;
+    warnings.extend(waits::check(&current.config, &next.config, &components.sources)?);
+    components.topics.check_new_views(&next.config.views, &upcoming).await.map_err(Rejection::Invalid)?;
     Ok(warnings)
 }
 
@@ -112,12 +114,12 @@ async fn gather(
     surveys: HashMap<String, Survey>,
     changes: &[Change],
     next: &Config,
-    parts: &Parts,
+    components: &Components,
 ) -> (Upcoming, Vec<String>) {
     let new_views = changes.iter().filter(|change| change.kind == "view").map(|change| change.name.as_str());
-    let mut unasked = bases::sources_of(next, new_views, &parts.sources);
+    let mut unasked = bases::sources_of(next, new_views, &components.sources);
     unasked.retain(|source| !surveys.contains_key(&source.options.name));
-    let (mut upcoming, mut warnings) = bases::ask(unasked, &parts.sources).await;
+    let (mut upcoming, mut warnings) = bases::ask(unasked, &components.sources).await;
     for survey in surveys.into_values() {
         upcoming.extend(survey.topics);
         warnings.extend(survey.warnings);
@@ -132,17 +134,17 @@ fn by_name(resolved: &Resolved) -> HashMap<&str, &SourceConfig> {
 async fn survey(
     source: &SourceConfig,
     earlier: Option<&SourceConfig>,
-    parts: &Parts,
+    components: &Components,
 ) -> Result<(String, Survey), Rejection> {
     let (options, name) = (&source.options, &source.options.name);
     let about = |problem: &Problem| format!("source {name}: {problem}");
-    let state = parts.sources.stored_state(name);
+    let state = components.sources.stored_state(name);
     let mut survey = Survey::of(source, &state).await?;
     if earlier.is_none_or(|earlier| !earlier.options.has_url_of(options)) {
         let mut findings = options.check(&state).await;
-        for mut finding in options.check_history(&|| parts.sources.stored_state(name)).await {
+        for mut finding in options.check_history(&|| components.sources.stored_state(name)).await {
             // A source with a history must be configured before it can be given the order that fixes it.
-            if !parts.sources.stored_topics(name).is_empty() {
+            if !components.sources.stored_topics(name).is_empty() {
                 finding.severity = Severity::Warning;
             }
             findings.push(finding);
@@ -158,23 +160,18 @@ async fn survey(
     Ok((name.clone(), survey))
 }
 
-/// A topic has one source, for good.
-pub fn check_owners(
-    surveys: &HashMap<String, Survey>,
-    next: &Config,
-    of_stored: impl Fn(&str) -> Option<Owner>,
-) -> Result<(), Rejection> {
-    let (mut owners, views) = (HashMap::new(), BTreeSet::from_iter(next.views.iter().map(|view| &view.name)));
-    for (name, survey) in surveys {
-        for topic in survey.topics.keys() {
-            let surveyed = owners.insert(topic, name).cloned().map(Owner::Source);
-            let owner = of_stored(topic).or(surveyed).or(views.contains(topic).then_some(Owner::View));
-            let Some(owner) = owner.filter(|owner| *owner != Owner::Source(name.clone())) else { continue };
-            let problem = Problem::new(format!("the topic {topic} belongs to {owner}"), "rename it with a route");
-            return Err(Rejection::Invalid(format!("source {name}: {problem}")));
-        }
-    }
-    Ok(())
+/// Whether the surveyed sources could claim their topics.
+pub fn check_owners(surveys: &HashMap<String, Survey>, next: &Config, topics: &TopicCatalog) -> Result<(), Rejection> {
+    let wanted = surveys
+        .iter()
+        .flat_map(|(source, survey)| survey.topics.keys().map(|topic| (topic.as_str(), Owner::Source(source.clone()))));
+    topics.check_claims(wanted, next.views.iter().map(|view| view.name.as_str())).map_err(|conflict| {
+        let problem = Problem::new(conflict.to_string(), "rename it with a route");
+        Rejection::Invalid(match &conflict.claimant {
+            Owner::Source(name) => format!("source {name}: {problem}"),
+            Owner::Clients | Owner::View => problem.to_string(),
+        })
+    })
 }
 
 pub(super) fn describe(change: &Change) -> String {

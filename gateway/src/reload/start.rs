@@ -1,108 +1,106 @@
-//! The version that a node starts with: the bucket's, or the node's file if that is news and passes a change's checks.
+//! The version that a node starts with: the bucket's, or the node's file if that is newer and passes a change's checks.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use futures::future::join_all;
-use parking_lot::Mutex;
-use tiered_storage::{Bucket, Follower, Inspector, Series};
-use tokio::sync::watch;
+use tiered_storage::{Series, Versions};
 
 use super::record::{NodeFile, Origin, Record};
-use super::{Live, Parts, Rejection, Shared, Standing, Version, plan};
-use crate::cluster::{Leaders, Name};
-use crate::config::{Args, Config, Document, Resolved, Withheld};
-use crate::registry::Registry;
+use super::{LiveConfig, Rejection, Version, plan};
+use crate::cluster::{FileEffect, JournalManager};
+use crate::config::{Config, Document, Resolved};
 use crate::views::{Floors, HANDOVER};
 
-/// What a start would do to the bucket's configuration.
-#[derive(Clone, Copy, PartialEq)]
-pub enum FileEffect {
-    /// Nothing, or it would store the first version.
-    Harmless,
-    Replaces,
-    ReplacesEverySource,
+/// The bucket's newest version, and whether the node's file takes its place.
+pub struct StoredConfig {
+    /// 0 if the bucket has none.
+    number: u64,
+    record: Record,
+    /// What the file would replace, if it would.
+    replaced: Option<Resolved>,
 }
 
-pub async fn file_effect(local: &Config, bucket: &Inspector) -> tiered_storage::Result<FileEffect> {
-    let Document { text, withheld } = local.own_document();
-    let Some((_, record)) = bucket.versions(Series::Configuration).newer::<Record>(0).await? else {
-        return Ok(FileEffect::Harmless);
-    };
-    if !record.gives_way_to(&text, local, &bucket.versions(Series::NodeFile(local.node_id))).await? {
-        return Ok(FileEffect::Harmless);
-    }
-    let current = resolve_or_empty(local, &record, &withheld);
-    let stored = current.names("sources");
-    let keeps_one = stored.is_empty() || local.sources.iter().any(|it| stored.contains(it.options.name.as_str()));
-    Ok(if keeps_one { FileEffect::Replaces } else { FileEffect::ReplacesEverySource })
-}
-
-/// A stored version that does not suit this node is one reason to give it another file.
-fn resolve_or_empty(local: &Config, record: &Record, withheld: &Withheld) -> Resolved {
-    local.resolve(&record.document, withheld).unwrap_or_else(|_| local.without_live_sections())
-}
-
-impl Live {
-    pub async fn start(args: Args, local: Config, bucket: Bucket, parts: Parts) -> anyhow::Result<Self> {
+impl StoredConfig {
+    pub async fn read(local: &Config, versions: impl Fn(Series) -> Versions) -> tiered_storage::Result<Self> {
         let Document { text, withheld } = local.own_document();
-        let stored = bucket.versions(Series::Configuration);
-        let own_files = bucket.versions(Series::NodeFile(local.node_id));
-        let (number, record) = loop {
-            let (number, record) = stored.newer::<Record>(0).await?.unwrap_or_default();
-            if !record.gives_way_to(&text, &local, &own_files).await? {
-                break (number, record);
-            }
-            let current = resolve_or_empty(&local, &record, &withheld);
+        let (number, record) = versions(Series::Configuration).newer::<Record>(0).await?.unwrap_or_default();
+        let gives_way = record.gives_way_to(&text, local, &versions(Series::NodeFile(local.node_id))).await?;
+        // A stored version that does not suit this node is one reason to give it another file.
+        let resolve = || local.resolve(&record.document, &withheld).unwrap_or_else(|_| local.without_live_sections());
+        let replaced = gives_way.then(resolve);
+        Ok(Self { number, record, replaced })
+    }
+
+    pub fn file_effect(&self, local: &Config) -> FileEffect {
+        let Some(replaced) = self.replaced.as_ref().filter(|_| self.number > 0) else { return FileEffect::Harmless };
+        let stored = replaced.names("sources");
+        let keeps_one = stored.is_empty() || local.sources.iter().any(|it| stored.contains(it.options.name.as_str()));
+        if keeps_one { FileEffect::Replaces } else { FileEffect::ReplacesEverySource }
+    }
+}
+
+impl LiveConfig {
+    /// Installs the first version. `stored` is what the node's admission has read, if the bucket was not new.
+    pub async fn start(&self, stored: Option<StoredConfig>, journals: &JournalManager) -> anyhow::Result<()> {
+        let local = &self.0.local;
+        let Document { text, withheld } = local.own_document();
+        let (number, record) = self.choose_version(stored, journals).await?;
+        let resolved = local.resolve(&record.document, &withheld).with_context(|| {
+            format!(
+                "version {number} of the configuration, in the bucket, does not suit this node; give it a file with \
+                 other `sources`, `views` or `users`"
+            )
+        })?;
+        NodeFile::note(&text, local, &self.0.bucket).await?;
+        self.0.state.lock().file = text;
+        self.install(Arc::new(Version { number, record, resolved, withheld }), None);
+        Ok(())
+    }
+
+    /// Each turn after the first follows a version that another node has stored.
+    async fn choose_version(
+        &self,
+        mut already_read: Option<StoredConfig>,
+        journals: &JournalManager,
+    ) -> anyhow::Result<(u64, Record)> {
+        let local = &self.0.local;
+        loop {
+            let StoredConfig { number, record, replaced } = match already_read.take() {
+                Some(stored) => stored,
+                None => StoredConfig::read(local, |series| self.0.bucket.versions(series)).await?,
+            };
+            let Some(current) = replaced else { return Ok((number, record)) };
+            let Document { text, withheld } = local.own_document();
             let proposed = local.resolve(&text, &withheld)?;
-            check(&bucket, number, &current, &proposed).await.with_context(|| {
-                let file = args.file().map_or("the command line".into(), |path| path.display().to_string());
+            self.check_file(number, &current, &proposed, journals).await.with_context(|| {
+                let file = self.0.args.file().map_or("the command line".into(), |path| path.display().to_string());
                 format!("{file} is refused, and nothing was changed")
             })?;
             let mut next = record.followed_by(&text, Origin::File, None, true);
             let handover = if local.cluster.is_some() { HANDOVER } else { Duration::ZERO };
             next.floors = record.floors.after_change(&current.config.views, &proposed.config.views, handover);
-            if stored.add(number + 1, &next).await? {
-                break (number + 1, next);
+            if self.0.stored.add(number + 1, &next).await? {
+                return Ok((number + 1, next));
             }
-        };
-        let resolved = local.resolve(&record.document, &withheld).with_context(|| {
-            format!("version {number} of the configuration, in the bucket, does not suit this node; give it a file with other `sources`, `views` or `users`")
-        })?;
-        NodeFile::note(&text, &local, &bucket).await?;
-        let version = Arc::new(Version { number, record, resolved, withheld });
-        let standing = Mutex::new(Standing { file: text, ..Standing::default() });
-        let (current, changing) = (watch::Sender::new(version.clone()), tokio::sync::Mutex::default());
-        let live = Self(Arc::new(Shared { args, local, bucket, stored, parts, current, changing, standing }));
-        live.install(version, None);
-        Ok(live)
-    }
-}
-
-/// Opening a journal for good would fence its writer, so this works on parts of its own, which only read.
-async fn check(bucket: &Bucket, number: u64, current: &Resolved, next: &Resolved) -> Result<(), Rejection> {
-    let parts = Parts::new(&next.config, bucket, &Registry::new(Leaders::new(next.config.node_id)));
-    let _followers = follow_topics(bucket, &next.config, &parts).await?;
-    parts.owners.set_views(number, current.names("views"));
-    parts.views.start(&current.config.views, &Floors::default());
-    for warning in plan::check_at_start(current, next, &parts).await? {
-        tracing::warn!("configuration: {warning}");
-    }
-    parts.claim_views(current, next, number + 1).await
-}
-
-/// A damaged journal is left out, as it will be when the node runs.
-async fn follow_topics(bucket: &Bucket, config: &Config, parts: &Parts) -> tiered_storage::Result<Vec<Follower>> {
-    let names = bucket.journals().await?.into_iter().filter_map(|name| Name::parse(&name));
-    let following = names.filter(Name::has_topics).map(async |name| {
-        let follower = bucket.follow_journal(&name.to_string(), config.storage.journal_options()).await?;
-        match name {
-            Name::Source(source) => parts.sources.serve(&source, follower.journal()),
-            _ => parts.topics.add_produced(follower.journal()),
         }
-        Ok(follower)
-    });
-    let is_damaged = |outcome: &tiered_storage::Result<_>| outcome.as_ref().is_err_and(|error| !error.is_retriable());
-    join_all(following).await.into_iter().filter(|outcome| !is_damaged(outcome)).collect()
+    }
+
+    /// The journals are only read, so a file that is refused has fenced no writer.
+    async fn check_file(
+        &self,
+        number: u64,
+        current: &Resolved,
+        next: &Resolved,
+        journals: &JournalManager,
+    ) -> Result<(), Rejection> {
+        let components = &self.0.components;
+        journals.load_stored().await?;
+        components.topics.reserve_view_names(number, current.names("views"));
+        components.topics.start_views(&current.config.views, &Floors::default());
+        for warning in plan::check_at_start(current, next, components).await? {
+            tracing::warn!("configuration: {warning}");
+        }
+        components.claim_views(current, next, number + 1).await
+    }
 }

@@ -46,8 +46,8 @@ impl Floors {
         let (first, last) = (self.cutoffs(old, now), self.cutoffs(old, handed_over_us));
         let floors = Self::default().cutoffs(new, handed_over_us).into_iter().filter_map(|(name, (root, new_us))| {
             let (&(_, first_us), &(old_root, last_us)) = (first.get(name)?, last.get(name)?);
-            let standing = self.of(name).filter(|floor| floor.last_us == last_us);
-            let floor = standing.unwrap_or(Floor { first_us, last_us, handed_over_us });
+            let unchanged = self.of(name).filter(|floor| floor.last_us == last_us);
+            let floor = unchanged.unwrap_or(Floor { first_us, last_us, handed_over_us });
             (root == old_root && new_us < last_us).then(|| (name.to_owned(), floor))
         });
         Self(floors.collect())

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tiered_storage::{Block, Found, Read, Scanned, Topic};
 
 use super::Fault;
-use super::known::Known;
+use super::progress::ScanProgress;
 use super::rounds::Rounds;
 use super::scan::Scanner;
 use super::view::View;
@@ -21,13 +21,13 @@ const LOOK_BACK_FACTOR: i64 = 4;
 
 pub struct ViewPartition {
     pub(super) scanner: Scanner,
-    known: Mutex<Known>,
+    progress: Mutex<ScanProgress>,
 }
 
 impl ViewPartition {
     pub(super) fn new(view: &Arc<View>, topic: &Topic, number: u32, rounds: &Arc<Rounds>) -> Option<Arc<Self>> {
         let scanner = Scanner::new(view, topic, number, rounds)?;
-        Some(Arc::new(Self { scanner, known: Mutex::default() }))
+        Some(Arc::new(Self { scanner, progress: Mutex::default() }))
     }
 
     /// Changes whenever an offset may get another record, or lose one.
@@ -35,19 +35,19 @@ impl ViewPartition {
         self.scanner.revision().wrapping_add(self.scanner.view.generation.rotate_right(24))
     }
 
-    fn known<T>(&self, ask: impl FnOnce(&mut Known) -> T) -> T {
+    fn progress<T>(&self, ask: impl FnOnce(&mut ScanProgress) -> T) -> T {
         let revision = self.scanner.revision();
-        ask(self.known.lock().under(revision))
+        ask(self.progress.lock().under(revision))
     }
 
     /// The first offset from `offset` on that may have a record.
     pub fn skip(&self, offset: i64) -> i64 {
-        self.known(|known| known.skip(offset))
+        self.progress(|progress| progress.skip(offset))
     }
 
     /// Covers the records that have been found.
     pub fn served_end(&self) -> i64 {
-        self.known.lock().end.max(self.scanner.stored.start_offset())
+        self.progress.lock().end.max(self.scanner.stored.start_offset())
     }
 
     pub async fn read(&self, offset: i64) -> Result<Read, Fault> {
@@ -104,7 +104,7 @@ impl ViewPartition {
         // What retention has dropped was not seen to be empty.
         let from = from.max(self.scanner.stored.start_offset());
         if self.scanner.revision() == revision {
-            self.known.lock().under(revision).note(from..scanned.next, records);
+            self.progress.lock().under(revision).note(from..scanned.next, records);
         }
         Ok(scanned)
     }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::partition::ViewPartition;
 use super::rounds::AllRounds;
-use super::view::View;
+use super::view::{View, view_id};
 use crate::config::ViewConfig;
 
 /// Why records cannot be read.
@@ -52,7 +52,8 @@ impl Readable {
     pub(super) fn of_view(stored: Topic, view: &Arc<View>, rounds: &AllRounds) -> Self {
         let partitions = (0..stored.partition_count())
             .filter_map(|number| ViewPartition::new(view, &stored, number, &rounds.of(&stored, number)?));
-        let topic = ViewTopic { view: view.clone(), id: view.id(&stored), partitions: partitions.collect() };
+        let id = view_id(stored.id(), &view.config.name);
+        let topic = ViewTopic { view: view.clone(), id, partitions: partitions.collect() };
         Self { stored, view: Some(Arc::new(topic)) }
     }
 

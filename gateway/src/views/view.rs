@@ -22,9 +22,9 @@ use tiered_storage::Topic;
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
-use super::check::{newest_block, partitions};
 use super::floors::Floor;
 use super::release::last_captured_us;
+use super::stored::{newest_block, partitions};
 use super::{Fault, Upcoming};
 use crate::config::ViewConfig;
 use crate::moment::epoch_us;
@@ -45,7 +45,7 @@ pub struct View {
     registry: Registry,
     /// By the address of the base's schema. An entry holds its schema, so the address is not used again.
     lenses: Mutex<LruCache<usize, (SchemaRef, Arc<Compiled>)>>,
-    standing: Mutex<Standing>,
+    fit_state: Mutex<FitState>,
     /// The names that its masked columns have in history, as far as the definitions tell that it was first used with.
     former_names: Mutex<BTreeSet<(String, String)>>,
     has_read_newest: OnceCell<()>,
@@ -59,7 +59,7 @@ pub struct Compiled {
 }
 
 #[derive(Default)]
-struct Standing {
+struct FitState {
     /// Each partition's end when the view was last judged.
     judged_at: Option<Vec<i64>>,
     /// Each partition's end when it last fitted.
@@ -76,6 +76,12 @@ fn next_serial() -> u64 {
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
+/// The same on every node, and for as long as the offsets are those of the stored topic. It does not reveal that one's id.
+pub fn view_id(root_id: Uuid, view: &str) -> Uuid {
+    let hash = digest(&SHA256, format!("id {root_id} {view}").as_bytes());
+    uuid::Builder::from_random_bytes(hash.as_ref().first_chunk().copied().unwrap_or_default()).into_uuid()
+}
+
 fn ends(topic: &Topic) -> Vec<i64> {
     partitions(topic).map(|partition| partition.served_end()).collect()
 }
@@ -90,17 +96,11 @@ impl View {
             floor: Mutex::default(),
             registry,
             lenses: Mutex::new(LruCache::sparse(LENSES_MAX)),
-            standing: Mutex::default(),
+            fit_state: Mutex::default(),
             former_names: Mutex::default(),
             has_read_newest: OnceCell::new(),
             is_retired: AtomicBool::new(false),
         }
-    }
-
-    /// The same on every node, and for as long as the offsets are those of `topic`. It does not reveal the topic's id.
-    pub fn id(&self, topic: &Topic) -> Uuid {
-        let hash = digest(&SHA256, format!("id {} {}", topic.id(), self.config.name).as_bytes());
-        uuid::Builder::from_random_bytes(hash.as_ref().first_chunk().copied().unwrap_or_default()).into_uuid()
     }
 
     /// What the tokens in its keys are salted with. No client can work it out, so none can test a guess at a key.
@@ -120,8 +120,8 @@ impl View {
     }
 
     pub fn problem(&self) -> Option<String> {
-        let standing = self.standing.lock();
-        standing.misfit.clone().or_else(|| standing.obstacle.clone())
+        let state = self.fit_state.lock();
+        state.misfit.clone().or_else(|| state.obstacle.clone())
     }
 
     /// The view's schema for one of the stored topic's, or why the two do not fit.
@@ -170,15 +170,15 @@ impl View {
         if let Some(schemas) = upcoming.get(&self.root).filter(|schemas| !schemas.is_empty()) {
             schemas.iter().for_each(|schema| self.learn_former_names(schema));
             let misfit = schemas.iter().find_map(|schema| self.fit(schema).err());
-            let mut standing = self.standing.lock();
-            (standing.answer, standing.judged_at) = (Some((asked_at, misfit)), None);
+            let mut state = self.fit_state.lock();
+            (state.answer, state.judged_at) = (Some((asked_at, misfit)), None);
         }
     }
 
     /// Judges the view by the newest definition that is known: the database's answer, or that of a record read since.
     pub async fn review(&self, topic: &Topic) {
         let ends = ends(topic);
-        if self.standing.lock().judged_at.as_ref() == Some(&ends) {
+        if self.fit_state.lock().judged_at.as_ref() == Some(&ends) {
             return;
         }
         // What cannot be read now is tried again, and the journal reports it.
@@ -191,18 +191,18 @@ impl View {
                 Err(Fault::Storage(_) | Fault::NoEnd(_) | Fault::Unavailable) => return,
             }
         }
-        let mut standing = self.standing.lock();
-        if let Some((asked_at, answered)) = &standing.answer
+        let mut state = self.fit_state.lock();
+        if let Some((asked_at, answered)) = &state.answer
             && newest.as_ref().and_then(last_captured_us).is_none_or(|captured| captured < epoch_us(*asked_at))
         {
             misfit.clone_from(answered);
         }
         match &misfit {
-            None => standing.fitted_at.clone_from(&ends),
-            Some(misfit) if standing.misfit.as_ref() == Some(misfit) => {}
+            None => state.fitted_at.clone_from(&ends),
+            Some(misfit) if state.misfit.as_ref() == Some(misfit) => {}
             Some(misfit) => tracing::error!(view = self.config.name, "the view does not fit its base: {misfit}"),
         }
-        (standing.misfit, standing.judged_at) = (misfit, Some(ends));
+        (state.misfit, state.judged_at) = (misfit, Some(ends));
     }
 
     async fn lens_from_root(&self, stored: &SchemaRef, topic: &Topic) -> Result<Arc<Compiled>, Fault> {
@@ -223,7 +223,7 @@ impl View {
     ) -> Result<Arc<Compiled>, Fault> {
         let compiled = self.compiled(base, topic).await.inspect_err(|fault| self.note_obstacle(fault))?;
         let Some(misfit) = compiled.lens.misfit() else { return Ok(compiled) };
-        let is_history = || self.standing.lock().fitted_at.get(number as usize).is_some_and(|end| offset < *end);
+        let is_history = || self.fit_state.lock().fitted_at.get(number as usize).is_some_and(|end| offset < *end);
         if !is_history() {
             self.review(topic).await;
         }
@@ -232,7 +232,7 @@ impl View {
 
     pub fn note_obstacle(&self, fault: &Fault) {
         if let Fault::Unfit(why) = fault
-            && self.standing.lock().obstacle.replace(why.clone()).is_none()
+            && self.fit_state.lock().obstacle.replace(why.clone()).is_none()
         {
             tracing::error!(view = self.config.name, "consumers stop before records that the view cannot take: {why}");
         }

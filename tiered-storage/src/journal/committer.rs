@@ -179,10 +179,7 @@ impl Committer {
 
     fn publish(&self, handles: Vec<(Arc<str>, Option<Arc<TopicSlots>>)>) {
         for (name, handle) in handles {
-            match handle {
-                Some(topic) => self.shared.topics.write().insert(name, topic),
-                None => self.shared.topics.write().remove(&name),
-            };
+            self.shared.set_topic(name, handle);
         }
     }
 

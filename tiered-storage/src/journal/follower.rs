@@ -49,6 +49,12 @@ impl Follower {
         Writer::take_over(Arc::clone(&self.shared), options, Some(lease)).await
     }
 
+    /// As [`Bucket::open_journal`], for a node that is in no cluster and has read the journal already.
+    pub async fn lead_alone(&self, options: JournalOptions) -> Result<Writer> {
+        self.refresh().await?;
+        Writer::take_over(Arc::clone(&self.shared), options, None).await
+    }
+
     /// Takes commits and rows from [`Journal::feed`] at the other end, until the stream or its leader's epoch ends.
     /// There may be one call at a time.
     pub async fn follow(&self, stream: impl AsyncRead + AsyncWrite) -> Result<()> {

@@ -130,7 +130,7 @@ impl Replica {
             topics.insert(Arc::clone(&topic.name), topic);
         }
         self.slots = slots_by_id(&topics);
-        *shared.topics.write() = topics;
+        shared.set_topics(topics);
         self.resident.retain(|batch| self.slots.contains_key(&batch.slot.id));
         self.size.resident_bytes = self.resident.iter().map(|batch| batch.memory_bytes).sum();
         Ok(())

@@ -9,6 +9,7 @@ use std::time::Instant;
 use object_store::path::Path;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
+use uuid::Uuid;
 
 use super::budget::Eviction;
 use super::replica::Replica;
@@ -20,6 +21,8 @@ use crate::fail_point::fail_point;
 use crate::index::{Index, PartitionId, recovery};
 use crate::layout::paths::JournalPaths;
 use crate::{Bucket, Error, JournalOptions, Result, RetentionOf, Unavailable};
+
+type TopicListener = Box<dyn Fn(&Arc<str>, Option<Uuid>) + Send>;
 
 /// Locks are taken in the order of the fields.
 pub(crate) struct Shared {
@@ -34,6 +37,8 @@ pub(crate) struct Shared {
     pub(super) contact: Contact,
     /// Only committed topics: a new one is a decision.
     pub(super) topics: RwLock<BTreeMap<Arc<str>, Arc<TopicSlots>>>,
+    /// Called while `topics` is locked.
+    topic_listener: Mutex<Option<TopicListener>>,
     pub(super) retention: RwLock<RetentionOf>,
     /// As of the index.
     pub(super) leader: watch::Sender<Leader>,
@@ -46,6 +51,15 @@ pub(crate) struct Shared {
 impl super::Journal {
     pub fn bucket(&self) -> &Bucket {
         &self.shared.bucket
+    }
+
+    /// Tells `listener` the name and id of each topic, and from then on of each that is created or, with no id, deleted.
+    /// It hears of a change before any reader sees it, under the journal's locks, so it must not call the journal.
+    /// There is one listener at a time.
+    pub fn on_topic_change(&self, listener: impl Fn(&Arc<str>, Option<Uuid>) + Send + 'static) {
+        let topics = self.shared.topics.read();
+        topics.iter().for_each(|(name, topic)| listener(name, Some(topic.id)));
+        *self.shared.topic_listener.lock() = Some(Box::new(listener));
     }
 
     /// Its bucket's [`Bucket::secret`].
@@ -69,6 +83,7 @@ impl Shared {
             term: RwLock::default(),
             contact: Contact::default(),
             topics: RwLock::default(),
+            topic_listener: Mutex::default(),
             retention: RwLock::new(Arc::clone(&options.retention)),
             leader: watch::Sender::default(),
             commits: watch::Sender::default(),
@@ -77,6 +92,32 @@ impl Shared {
         });
         shared.replica.lock().replace(&shared, index)?;
         Ok(shared)
+    }
+
+    /// Shows readers a topic as it was committed, or with `None` its deletion.
+    pub(super) fn set_topic(&self, name: Arc<str>, topic: Option<Arc<TopicSlots>>) {
+        let mut topics = self.topics.write();
+        let id = topic.as_ref().map(|topic| topic.id);
+        let former = match topic {
+            Some(topic) => topics.insert(Arc::clone(&name), topic),
+            None => topics.remove(&name),
+        };
+        if former.map(|former| former.id) != id
+            && let Some(listener) = &*self.topic_listener.lock()
+        {
+            listener(&name, id);
+        }
+    }
+
+    /// The same for all topics at once.
+    pub(super) fn set_topics(&self, new: BTreeMap<Arc<str>, Arc<TopicSlots>>) {
+        let mut topics = self.topics.write();
+        if let Some(listener) = &*self.topic_listener.lock() {
+            topics.keys().filter(|name| !new.contains_key(*name)).for_each(|name| listener(name, None));
+            let created = new.iter().filter(|(name, topic)| topics.get(*name).is_none_or(|old| old.id != topic.id));
+            created.for_each(|(name, topic)| listener(name, Some(topic.id)));
+        }
+        *topics = new;
     }
 
     pub(super) fn term(&self) -> Option<Arc<Term>> {

@@ -37,12 +37,6 @@ impl From<serde_json::Error> for Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Session(pub i64);
 
-impl Session {
-    pub fn random() -> Self {
-        Self(rand::random_range(1..=i64::MAX))
-    }
-}
-
 /// Rises with every write to the coordinator.
 pub type Revision = u64;
 
@@ -99,6 +93,11 @@ pub(super) struct Change {
 
 #[async_trait]
 pub(super) trait Backend: Send + Sync {
+    /// One that no node has had.
+    fn new_session(&self) -> Session {
+        Session(rand::random_range(1..=i64::MAX))
+    }
+
     /// Begins the member's session, or returns the member that has its node id.
     async fn join(&self, member: &Record) -> Result<Option<Record>, Error>;
 

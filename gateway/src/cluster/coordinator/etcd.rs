@@ -3,6 +3,9 @@
 //! A session is an etcd lease. The keys `/logweir/<cluster>/nodes/<id>` and `/logweir/<cluster>/leases/<name>` are
 //! attached to it, so etcd removes them together. Renewals write nothing, so an etcd that is never compacted does not
 //! fill up. `/logweir/<cluster>/bucket` is attached to nothing.
+//!
+//! The client is ours because those on crates.io speak gRPC. They would bring a second HTTP stack and a protobuf compiler
+//! into the build, for a handful of calls that etcd also takes as JSON.
 
 use std::time::Duration;
 

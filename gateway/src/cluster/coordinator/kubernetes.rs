@@ -4,6 +4,9 @@
 //! expires nothing: a node that has seen no write to it for a whole lease deletes it, on condition that there has still
 //! been none. The times in a Lease are for people, and are never read. The Lease of a name is not renewed, and is free
 //! when the session that it names has ended. The Lease `<cluster>.bucket` has no holder, and stays.
+//!
+//! The client is ours because it needs one kind of object. `kube` and `k8s-openapi` would add the types of the whole API
+//! to the build, and the rule above, which trusts no clock, would still have to be written here.
 
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};

@@ -16,7 +16,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -44,6 +44,9 @@ pub struct Member {
     pub peer: String,
     pub rack: Option<String>,
     pub is_draining: bool,
+    /// The journals that it should lead unless it is draining.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub pinned: BTreeSet<String>,
     /// Known only to those who can read the coordinator, and new in each process.
     pub token: String,
 }
@@ -69,7 +72,7 @@ pub struct Roster {
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Standing {
+pub enum MembershipState {
     #[error("joining the cluster")]
     Joining,
     #[error("a member of the cluster")]
@@ -92,7 +95,7 @@ struct Shared {
     node_id: i32,
     lease: Duration,
     member: watch::Sender<Member>,
-    standing: watch::Sender<Standing>,
+    membership: watch::Sender<MembershipState>,
     roster: watch::Sender<Arc<Roster>>,
     state: Mutex<State>,
     /// There may be something to remove from the coordinator.
@@ -128,7 +131,7 @@ impl Coordinator {
             node_id,
             lease,
             member: watch::Sender::new(Member { node_id, ..Member::default() }),
-            standing: watch::Sender::new(Standing::Joining),
+            membership: watch::Sender::new(MembershipState::Joining),
             roster: watch::Sender::default(),
             state: Mutex::default(),
             untidy: Notify::new(),
@@ -157,12 +160,12 @@ impl Coordinator {
 
     /// Shows why a node cannot join yet.
     pub fn note_unreachable(&self, error: &Error) {
-        let standing = Standing::Unreachable(error.to_string());
+        let state = MembershipState::Unreachable(error.to_string());
         // An outage is logged once, and the address that answers with a refusal may not be the first.
-        if matches!(error, Error::Refused(_)) && *self.shared.standing.borrow() != standing {
-            self.shared.standing.send_replace(Standing::Joining);
+        if matches!(error, Error::Refused(_)) && *self.shared.membership.borrow() != state {
+            self.shared.membership.send_replace(MembershipState::Joining);
         }
-        tasks::stand(&self.shared, standing);
+        tasks::set_membership(&self.shared, state);
     }
 
     /// Empty until it is first read, and unchanged while the coordinator is down.
@@ -170,13 +173,17 @@ impl Coordinator {
         self.shared.roster.subscribe()
     }
 
-    pub fn standing(&self) -> watch::Receiver<Standing> {
-        self.shared.standing.subscribe()
+    pub fn membership(&self) -> watch::Receiver<MembershipState> {
+        self.shared.membership.subscribe()
     }
 
     /// The change is published in the background.
     pub fn update(&self, change: impl FnOnce(&mut Member)) {
-        self.shared.member.send_modify(change);
+        self.shared.member.send_if_modified(|member| {
+            let before = member.clone();
+            change(member);
+            *member != before
+        });
     }
 
     /// `None` if a member holds the lease, be it this one.

@@ -1,6 +1,6 @@
 //! What a node knows without asking: its session, the leases that it claims, and a copy of the coordinator's records.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::time::Instant;
 
 use tokio::sync::watch;
@@ -12,8 +12,8 @@ use super::backend::{Change, Error, Record, Revision, Session, Subject};
 pub(super) struct State {
     /// With its deadline.
     session: Option<(Session, Instant)>,
-    claims: HashMap<String, Claim>,
-    records: HashMap<String, Seen>,
+    claims: BTreeMap<String, Claim>,
+    records: BTreeMap<String, Seen>,
     /// That of `records`.
     revision: Revision,
     /// Whether a change to `records` would be heard of.
@@ -33,7 +33,7 @@ struct Deadline(watch::Sender<Instant>);
 
 impl Drop for Deadline {
     fn drop(&mut self) {
-        self.0.send_modify(|deadline| *deadline = Instant::now().min(*deadline));
+        self.0.send_modify(|deadline| *deadline = tokio::time::Instant::now().into_std().min(*deadline));
     }
 }
 
@@ -153,7 +153,7 @@ impl State {
 }
 
 /// Each lease's key, name and record.
-fn leases(records: &HashMap<String, Seen>) -> impl Iterator<Item = (&String, &String, &Seen)> {
+fn leases(records: &BTreeMap<String, Seen>) -> impl Iterator<Item = (&String, &String, &Seen)> {
     records.iter().filter_map(|(key, seen)| match &seen.record.subject {
         Subject::Lease(name) => Some((key, name, seen)),
         Subject::Member(_) => None,

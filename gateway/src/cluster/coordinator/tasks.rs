@@ -1,4 +1,7 @@
 //! The three loops behind a `Coordinator`: one stays a member, one follows the records, one removes what is stale.
+//!
+//! Nothing here is left to chance (each `select!` is biased, and the maps are ordered), so a simulation repeats from its
+//! seed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, info, warn};
 
 use super::backend::{Error, Revision, Session};
-use super::{Shared, Standing};
+use super::{MembershipState, Shared};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// A refusal lasts until an operator acts, and each wrong password costs etcd a hash.
@@ -32,17 +35,18 @@ async fn stay_member(shared: &Shared) {
         renew(shared, session).await;
         shared.state.lock().end_session();
         warn!("this node's lease has expired, so it leads nothing until it has joined again");
-        stand(shared, Standing::Joining);
+        set_membership(shared, MembershipState::Joining);
         sleep(RETRY_PAUSE).await;
     }
 }
 
 async fn join(shared: &Shared) -> Session {
     // Pauses are counted, not time: this process may be frozen meanwhile.
-    let (mut rival, mut waited) = (None, Duration::ZERO);
+    let mut waited = Duration::ZERO;
+    let mut rival = None;
     loop {
         // A new one each time, or a request that arrives late could revive a session that has ended.
-        let session = Session::random();
+        let session = shared.backend.new_session();
         match shared.backend.join(&shared.member_record(session)).await {
             Ok(None) => return session,
             Ok(Some(holder)) => {
@@ -52,11 +56,11 @@ async fn join(shared: &Shared) -> Session {
                 }
                 waited += RETRY_PAUSE;
                 let is_alive = waited > holder.lease() * ID_WAIT_LEASES;
-                stand(shared, if is_alive { Standing::IdInUse } else { Standing::Joining });
+                set_membership(shared, if is_alive { MembershipState::IdInUse } else { MembershipState::Joining });
             }
             Err(error) => {
                 waited = Duration::ZERO;
-                stand(shared, Standing::Unreachable(error.to_string()));
+                set_membership(shared, MembershipState::Unreachable(error.to_string()));
                 if matches!(error, Error::Refused(_)) {
                     sleep(REFUSAL_PAUSE).await;
                 }
@@ -81,15 +85,16 @@ async fn renew(shared: &Shared, session: Session) {
                 }
                 state.extend_session(session, (sent + shared.lease.mul_f64(TRUSTED_SHARE)).into_std());
                 drop(state);
-                stand(shared, Standing::Joined);
+                set_membership(shared, MembershipState::Joined);
                 shared.lease / RENEWALS_PER_LEASE
             }
             Err(error) => {
-                stand(shared, Standing::Unreachable(error.to_string()));
+                set_membership(shared, MembershipState::Unreachable(error.to_string()));
                 RETRY_PAUSE
             }
         };
         tokio::select! {
+            biased;
             () = sleep_until(sent + pause) => {}
             _ = member.changed() => {}
         }
@@ -97,20 +102,22 @@ async fn renew(shared: &Shared, session: Session) {
 }
 
 /// Logs an outage once, however its cause varies.
-pub(super) fn stand(shared: &Shared, new: Standing) {
-    shared.standing.send_if_modified(|standing| {
-        match (&*standing, &new) {
-            (Standing::Unreachable(_), Standing::Unreachable(_)) | (Standing::Joined, Standing::Joined) => {}
-            (_, Standing::Unreachable(cause)) => warn!("{cause}; retrying"),
-            (_, Standing::Joined) => info!("node {} is a member of the cluster", shared.node_id),
-            (_, Standing::Joining | Standing::IdInUse) => {}
+pub(super) fn set_membership(shared: &Shared, new: MembershipState) {
+    shared.membership.send_if_modified(|state| {
+        match (&*state, &new) {
+            (MembershipState::Unreachable(_), MembershipState::Unreachable(_))
+            | (MembershipState::Joined, MembershipState::Joined) => {}
+            (_, MembershipState::Unreachable(cause)) => warn!("{cause}; retrying"),
+            (_, MembershipState::Joined) => info!("node {} is a member of the cluster", shared.node_id),
+            (_, MembershipState::Joining | MembershipState::IdInUse) => {}
         }
-        std::mem::replace(standing, new) != *standing
+        std::mem::replace(state, new) != *state
     });
 }
 
 async fn follow(shared: &Shared) {
-    let (mut is_after_outage, mut has_warned) = (false, false);
+    let mut is_after_outage = false;
+    let mut has_warned = false;
     loop {
         let began = Instant::now();
         let outcome = match shared.backend.list().await {
@@ -160,6 +167,7 @@ async fn tidy(shared: &Shared) {
             report(outcome, "cannot release a lease or remove a dead member", &mut has_warned);
         }
         tokio::select! {
+            biased;
             () = shared.untidy.notified() => {}
             () = sleep(RETRY_PAUSE) => {}
         }

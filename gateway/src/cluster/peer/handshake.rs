@@ -74,7 +74,7 @@ async fn receive_hello(stream: &mut dyn Stream) -> Result<[u8; HELLO_BYTES], Pee
     let (magic, rest) = hello.split_at_mut(MAGIC.len());
     stream.read_exact(magic).await.map_err(PeerError::connection)?;
     if magic != MAGIC {
-        return Err(PeerError::Stranger);
+        return Err(PeerError::NotAPeer);
     }
     stream.read_exact(rest).await.map_err(PeerError::connection)?;
     Ok(hello)

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
+use capture::Backoff;
 use futures::future::BoxFuture;
 use parking_lot::RwLock;
 use tiered_storage::{Follower, Journal, Leader};
@@ -52,7 +53,7 @@ pub enum PeerError {
     #[error(
         "the other end does not speak logweir's protocol between nodes; check `cluster.advertise` and `cluster.tls`"
     )]
-    Stranger,
+    NotAPeer,
     #[error("the other node speaks only version {0} of the protocol between nodes; upgrade by one release at a time")]
     Version(u16),
     #[error("the nodes do not trust each other; give all of them the same `cluster.secret`")]
@@ -151,7 +152,8 @@ impl Shared {
 
     /// Never returns.
     async fn follow_node(&self, follower: &Follower, node: i32) {
-        let (journal, mut pause) = (follower.journal(), RETRY_MIN);
+        let journal = follower.journal();
+        let mut backoff = Backoff::new(RETRY_MIN, RETRY_MAX);
         loop {
             let started = tokio::time::Instant::now();
             let following = async {
@@ -161,8 +163,10 @@ impl Shared {
             if let Err(error) = following.await {
                 tracing::debug!(journal = journal.name(), node, "no tail from the leader: {error}");
             }
-            pause = if started.elapsed() > RETRY_MAX { RETRY_MIN } else { RETRY_MAX.min(2 * pause) };
-            tokio::time::sleep(pause).await;
+            if started.elapsed() > RETRY_MAX {
+                backoff.reset();
+            }
+            tokio::time::sleep(backoff.next_delay()).await;
         }
     }
 }

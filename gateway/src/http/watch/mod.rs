@@ -23,7 +23,7 @@ use wire::{Operation, Resource};
 pub(super) use self::metrics::Answers;
 use self::refusals::{UNFIT, bad_request, broken, not_found};
 use super::{ApiError, Caller, Node};
-use crate::broker::Renderers;
+use crate::render::Renderers;
 
 /// The parts of a node that are watched.
 pub struct Watched {

@@ -13,7 +13,7 @@ use tiered_storage::Read;
 use wire::Operation;
 
 use super::{ApiError, Caller, Node, broken, topics};
-use crate::broker::Served;
+use crate::render::RenderedRecord;
 
 /// Each costs a read of history.
 const VERSIONS_MAX: usize = 200;
@@ -82,7 +82,8 @@ pub(super) async fn show(
         // Tables that share a topic take turns, and a change may be to something that the topic does not show.
         let last = versions.iter().rfind(|version| version.schema.table == schema.table);
         if last.is_none_or(|last| last.schema != schema) {
-            let timestamp_ms = Served::at(&block.batch, row, &node.watched.renderers).map_err(broken)?.timestamp_ms;
+            let timestamp_ms =
+                RenderedRecord::at(&block.batch, row, &node.watched.renderers).map_err(broken)?.timestamp_ms;
             let position = outline.bind(&block.batch).map_err(broken)?.position(row).map(str::to_owned);
             versions.push(Version { offset: block.offset(row), timestamp_ms, position, schema });
         }

@@ -13,10 +13,9 @@ use url::form_urlencoded;
 use wire::Operation;
 
 use super::{ApiError, Caller, Node, bad_request, broken, not_found, topics};
-use crate::cluster::Name;
 use crate::http::forward::get_from_leader;
 use crate::moment;
-use crate::services::source::SourceView;
+use crate::services::source::{SourceView, journal_name};
 use crate::views::{Fault, Readable};
 
 /// By partition.
@@ -71,7 +70,7 @@ impl Target<'_> {
     /// A partition with no record at or after the target gives its end, where the next one will be.
     pub async fn offsets(self, node: &Node, caller: &Caller, topic: &Readable) -> Result<Offsets, ApiError> {
         let source = node.sources.find_topic(topic.stored().name()).map(|(_, source)| source);
-        let journal = source.as_ref().map(|source| Name::Source(source.name.clone()));
+        let journal = source.as_ref().map(|source| journal_name(&source.name));
         // Only the node that reads a source's log knows its newest positions.
         if let (Self::Position(position), Some(journal)) = (self, journal.filter(|name| !node.leaders.is_here(name)))
             && node.leaders.is_clustered()

@@ -8,7 +8,7 @@ use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::{Value, json};
-use wire::{Backend, Operation, Resource};
+use wire::{Operation, Resource};
 
 use super::{ApiError, Caller, Node, UNFIT, aside, not_found};
 use crate::views::{Readable, Records};
@@ -77,10 +77,7 @@ impl Summary {
 
 /// In the order of their names.
 pub(super) fn all(node: &Node) -> Vec<Readable> {
-    let topics = &node.topics;
-    let mut all: Vec<_> = topics.topics().iter().filter_map(|topic| topics.readable(topic.name())).collect();
-    all.sort_unstable_by(|a, b| a.name().cmp(b.name()));
-    all
+    node.topics.all()
 }
 
 /// Without the right, a topic that exists looks the same as one that does not.
@@ -110,7 +107,7 @@ pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Resul
         topics: Vec<Summary>,
     }
     // After a start, the release points may be in storage.
-    let views = node.topics.views().names().into_iter().filter_map(|name| node.topics.readable(&name));
+    let views = node.topics.view_names().into_iter().filter_map(|name| node.topics.readable(&name));
     let all_partitions: Vec<_> =
         views.flat_map(|view| Vec::from_iter(partitions(&view))).map(|(_, each)| each).collect();
     let search = async {

@@ -11,6 +11,7 @@ mod rest;
 mod runner;
 mod schema_ids;
 mod seal;
+mod service;
 mod sweep;
 mod view;
 
@@ -22,14 +23,16 @@ use change::state::State;
 use events::route;
 use parking_lot::RwLock;
 use tiered_storage::{Journal, JournalOptions, Topic, Writer};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use self::runner::Runner;
+pub use self::service::{SourceService, journal_name, source_name};
 pub use self::view::SourceView;
-use crate::broker::Owners;
 use crate::config::SourceConfig;
 use crate::registry::Registry;
+use crate::topics::TopicCatalog;
 
 /// What the configuration wants of a source. Its history is served in every case.
 #[derive(Clone)]
@@ -67,13 +70,15 @@ pub type Wanted = BTreeMap<String, Role>;
 #[derive(Clone)]
 pub struct Sources {
     views: Arc<RwLock<BTreeMap<String, Arc<SourceView>>>>,
-    owners: Owners,
+    topics: TopicCatalog,
     registry: Registry,
+    /// Changes once the sources have been given a configuration.
+    configured: watch::Sender<()>,
 }
 
 impl Sources {
-    pub fn new(owners: Owners, registry: Registry) -> Self {
-        Self { views: Arc::default(), owners, registry }
+    pub fn new(topics: TopicCatalog, registry: Registry) -> Self {
+        Self { views: Arc::default(), topics, registry, configured: watch::Sender::default() }
     }
 
     /// Sources that are left out are kept as history. A running source takes up its part between two transactions.
@@ -83,6 +88,7 @@ impl Sources {
             view.assign(wanted.remove(name).unwrap_or(Role::Keep));
         }
         views.extend(wanted.into_iter().map(|(name, role)| (name.clone(), SourceView::new(name, role))));
+        self.configured.send_replace(());
     }
 
     /// Waits until the sources that run here have taken up what they were last given.
@@ -106,7 +112,7 @@ impl Sources {
     /// Serves a source's journal to clients.
     pub fn serve(&self, name: &str, journal: Journal) {
         self.entry(name).set_journal(journal.clone());
-        self.owners.topics().add(journal);
+        self.topics.add_journal(&journal);
     }
 
     /// Does what is wanted of the source until `stop`, and then closes its journal. A source that fails does not end it.
@@ -146,7 +152,9 @@ impl Sources {
 
     /// A captured topic, and its source.
     pub fn find_topic(&self, name: &str) -> Option<(Topic, Arc<SourceView>)> {
-        self.views.read().values().find_map(|view| Some((view.journal()?.topic(name)?, view.clone())))
+        let topic = self.topics.captured(name)?;
+        let source = self.known(source_name(topic.journal().name())?)?;
+        Some((topic, source))
     }
 
     /// A source's state as of its last commit.
@@ -164,7 +172,7 @@ impl Sources {
     }
 
     /// Whether a topic's name is under that of a configured source.
-    pub fn claims(&self, topic: &str) -> bool {
+    pub fn reserves(&self, topic: &str) -> bool {
         let mut prefixes = topic.match_indices('.').filter_map(|(at, _)| topic.get(..at)).chain([topic]);
         prefixes.any(|name| self.view(name).is_some())
     }

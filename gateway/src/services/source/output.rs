@@ -17,9 +17,9 @@ use super::repair::{Repair, Target};
 use super::schema_ids::SchemaIds;
 use super::sweep::{Sweep, block_from};
 use super::{Role, rest, seal};
-use crate::broker::{Claim, ClaimError, Owner, Owners};
 use crate::config::SourceConfig;
 use crate::registry::Registry;
+use crate::topics::{Claim, ClaimError, Owner, TopicCatalog};
 
 /// A route that takes topics from a column could otherwise make one for every row.
 const TOPICS_MAX: usize = 100_000;
@@ -31,7 +31,7 @@ pub struct JournalOutput {
     latest: watch::Receiver<Role>,
     router: Router,
     schema_ids: SchemaIds,
-    owners: Owners,
+    topics: TopicCatalog,
     /// One for each topic of the journal that this process has written to.
     partitioners: HashMap<Arc<str>, Partitioner>,
     topic_count: usize,
@@ -64,7 +64,7 @@ impl JournalOutput {
         latest: watch::Receiver<Role>,
         router: Router,
         registry: Registry,
-        owners: Owners,
+        topics: TopicCatalog,
     ) -> Self {
         let topic_count = writer.journal().topics().len();
         Self {
@@ -73,7 +73,7 @@ impl JournalOutput {
             latest,
             router,
             schema_ids: SchemaIds::new(registry),
-            owners,
+            topics,
             topic_count,
             partitioners: HashMap::new(),
             repair: None,
@@ -90,7 +90,7 @@ impl JournalOutput {
         }
         let (journal, names) = (self.writer.journal(), Vec::from_iter(topics.iter().map(|topic| topic.name.as_str())));
         let claim = Claim::Source { journal: journal.name().to_owned(), epoch: journal.status().epoch };
-        self.owners.claim(&names, claim).await.map_err(claim_error)
+        self.topics.claim(&names, claim).await.map_err(claim_error)
     }
 
     /// Routed reads of a table, with the rows that they replace in their partition.
@@ -128,9 +128,7 @@ impl JournalOutput {
         if let Some(topic) = self.writer.topic(name) {
             // Format 1 has no claims, so two journals can have the topic, and only one's is served.
             let us = Owner::Source(self.config.options.name.clone());
-            if let Some(owner) = self.owners.of_stored(name).filter(|owner| *owner != us) {
-                return Err(claim_error(ClaimError::Taken { topic: name.to_string(), owner }));
-            }
+            self.topics.check_claim(name, &us).map_err(|conflict| claim_error(conflict.into()))?;
             let pinned = Partitioner::new(topic.attributes(), topic.partition_count());
             return Ok(self.partitioners.entry(name.clone()).or_insert(pinned));
         }

@@ -105,8 +105,8 @@ impl Runner {
         let (name, journal) = (&self.view.name, writer.journal());
         let router = Router::new(name, &config.format, &config.routes).with_context(|| format!("source {name}"))?;
         let router = router.with_secret(journal.secret()).restore(&writer.state());
-        let (registry, owners) = (self.sources.registry.clone(), self.sources.owners.clone());
-        let output = JournalOutput::new(writer, config.clone(), self.role.clone(), router, registry, owners);
+        let (registry, topics) = (self.sources.registry.clone(), self.sources.topics.clone());
+        let output = JournalOutput::new(writer, config.clone(), self.role.clone(), router, registry, topics);
         let mut options = config.options.clone();
         options.bucket = Some(journal.bucket().id().to_string());
         let mut attached = source.attach(options, output);

@@ -11,7 +11,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::{sleep, timeout};
 
-use super::super::backend::{Backend, Binding, Change, Error, Record, Revision};
+use super::super::backend::{Backend, Binding, Change, Error, Record, Revision, Session};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -19,7 +19,7 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Store {
     records: BTreeMap<String, (Revision, Record)>,
     /// The write of revision `n` is at `n - 1`.
-    log: Vec<(String, Option<Record>)>,
+    pub log: Vec<(String, Option<Record>)>,
     binding: Option<(Binding, Revision)>,
 }
 
@@ -89,6 +89,10 @@ impl Link {
 
 #[async_trait]
 impl Backend for Link {
+    fn new_session(&self) -> Session {
+        Session(self.network.lock().1.random_range(1..=i64::MAX))
+    }
+
     async fn join(&self, member: &Record) -> Result<Option<Record>, Error> {
         let (key, member) = (member_key(member), member.clone());
         self.call(move |store| {

@@ -27,8 +27,8 @@ impl Node {
         Self { coordinator, link }
     }
 
-    async fn stands(&self, standing: Standing) {
-        timeout(10 * LEASE, self.coordinator.standing().wait_for(|now| *now == standing)).await.unwrap().unwrap();
+    async fn reaches(&self, state: MembershipState) {
+        timeout(10 * LEASE, self.coordinator.membership().wait_for(|now| *now == state)).await.unwrap().unwrap();
     }
 
     async fn sees(&self, within: Duration, holder: Option<i32>) {
@@ -48,8 +48,8 @@ fn holds(lease: &Lease) -> bool {
 /// Two members, of which the first holds the lease.
 async fn pair() -> (Arc<Mutex<Store>>, Node, Node, Lease) {
     let store = Arc::default();
-    let (one, two) = (Node::start(&store, 1, 0), Node::start(&store, 2, 0));
-    tokio::join!(one.stands(Standing::Joined), two.stands(Standing::Joined));
+    let (one, two) = (Node::start(&store, 1, 1), Node::start(&store, 2, 2));
+    tokio::join!(one.reaches(MembershipState::Joined), two.reaches(MembershipState::Joined));
     let lease = one.take().await;
     two.sees(LEASE, Some(1)).await;
     (store, one, two, lease)
@@ -80,7 +80,7 @@ async fn a_node_that_is_cut_off_loses_its_lease_after_its_deadline_and_joins_aga
     let _taken = two.take().await;
     one.link.set(Network::Up);
     timeout(LEASE, lease.lost()).await.unwrap();
-    one.stands(Standing::Joined).await;
+    one.reaches(MembershipState::Joined).await;
     one.sees(LEASE, Some(2)).await;
 }
 
@@ -121,40 +121,63 @@ async fn a_lease_that_an_operator_deletes_is_lost() {
 #[tokio::test(start_paused = true)]
 async fn a_node_id_is_refused_while_in_use_and_free_after_a_crash() {
     let (store, one, two, lease) = pair().await;
-    let twin = Node::start(&store, 1, 0);
-    twin.stands(Standing::IdInUse).await;
+    let twin = Node::start(&store, 1, 3);
+    twin.reaches(MembershipState::IdInUse).await;
     assert!(holds(&lease));
     drop((one, two));
-    twin.stands(Standing::Joined).await;
+    twin.reaches(MembershipState::Joined).await;
     twin.take().await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn late_and_lost_messages_never_give_a_lease_two_holders() {
+/// What a simulation did.
+#[derive(PartialEq)]
+struct Trace {
+    takeovers: usize,
+    /// The coordinator's writes, in order.
+    writes: Vec<(String, Option<Record>)>,
+    /// After each step, how many writes there had been.
+    progress: Vec<usize>,
+}
+
+/// Three nodes contend for one lease over a failing network. It has a runtime and a clock of its own.
+#[tokio::main(flavor = "current_thread", start_paused = true)]
+async fn simulate(seed: u64) -> Trace {
+    let store = Arc::<Mutex<Store>>::default();
+    let mut random = StdRng::seed_from_u64(seed);
+    let held = Arc::new(Mutex::new(BTreeMap::new()));
+    let nodes: Vec<_> = (0..3).map(|id| Node::start(&store, id, random.random())).collect();
+    let mut attempts = tokio::task::JoinSet::new();
+    let mut progress = Vec::new();
+    for _ in 0..1000 {
+        let index = random.random_range(0..nodes.len());
+        let networks = [Network::Up, Network::Erratic, Network::Erratic, Network::Down, Network::LosingReplies];
+        match random.random_range(0..20) {
+            0 => nodes[index].link.set(*networks.choose(&mut random).unwrap()),
+            1..4 => drop(held.lock().remove(&index)),
+            _ => {
+                let (coordinator, held) = (nodes[index].coordinator.clone(), held.clone());
+                attempts.spawn(async move {
+                    let lease = coordinator.acquire(NAME).await.ok()??;
+                    Some(held.lock().insert(index, lease).is_none())
+                });
+            }
+        }
+        sleep(Duration::from_millis(150)).await;
+        assert!(held.lock().values().filter(|lease| holds(lease)).count() <= 1, "seed {seed}");
+        progress.push(store.lock().log.len());
+    }
+    let takeovers = attempts.join_all().await.into_iter().flatten().count();
+    let writes = store.lock().log.clone();
+    Trace { takeovers, writes, progress }
+}
+
+#[test]
+fn late_and_lost_messages_never_give_a_lease_two_holders_and_each_seed_repeats_exactly() {
     let mut takeovers = 0;
     for seed in 0..4 {
-        let (store, mut random) = (Arc::default(), StdRng::seed_from_u64(seed));
-        let held = Arc::new(Mutex::new(BTreeMap::new()));
-        let nodes: Vec<_> = (0..3).map(|id| Node::start(&store, id, random.random())).collect();
-        let mut attempts = tokio::task::JoinSet::new();
-        for _ in 0..1000 {
-            let index = random.random_range(0..nodes.len());
-            let networks = [Network::Up, Network::Erratic, Network::Erratic, Network::Down, Network::LosingReplies];
-            match random.random_range(0..20) {
-                0 => nodes[index].link.set(*networks.choose(&mut random).unwrap()),
-                1..4 => drop(held.lock().remove(&index)),
-                _ => {
-                    let (coordinator, held) = (nodes[index].coordinator.clone(), held.clone());
-                    attempts.spawn(async move {
-                        let lease = coordinator.acquire(NAME).await.ok()??;
-                        Some(held.lock().insert(index, lease).is_none())
-                    });
-                }
-            }
-            sleep(Duration::from_millis(150)).await;
-            assert!(held.lock().values().filter(|lease| holds(lease)).count() <= 1, "seed {seed}");
-        }
-        takeovers += attempts.join_all().await.into_iter().flatten().count();
+        let trace = simulate(seed);
+        assert!(trace == simulate(seed), "seed {seed} does not repeat");
+        takeovers += trace.takeovers;
     }
     assert!(takeovers > 20, "only {takeovers} acquisitions succeeded");
 }

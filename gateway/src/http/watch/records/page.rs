@@ -14,7 +14,7 @@ use tiered_storage::Block;
 use super::super::schemas::Schema;
 use super::super::{ApiError, broken};
 use super::cursor::Cursor;
-use crate::broker::{Renderers, Served};
+use crate::render::{RenderedRecord, Renderers};
 
 /// A page ends with the record that takes it past this.
 const PAGE_BYTES: usize = 4 << 20;
@@ -123,7 +123,8 @@ impl Page {
         row: usize,
         renderers: &Renderers,
     ) -> Result<(), ApiError> {
-        let Served { timestamp_ms, key, value, headers } = Served::at(&block.batch, row, renderers).map_err(broken)?;
+        let RenderedRecord { timestamp_ms, key, value, headers } =
+            RenderedRecord::at(&block.batch, row, renderers).map_err(broken)?;
         let max_bytes = if self.is_raw { usize::MAX } else { TEXT_MAX_BYTES };
         let shears = &mut Shears { max_bytes, size_bytes: 0, has_cut: false };
         let record = Record {

@@ -8,7 +8,8 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::coordinator::Coordinator;
-use super::leaders::{Call, Leaders};
+use super::leaders::Leaders;
+use super::rpc::{Rpc, RpcHandlers};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_WAIT: Duration = Duration::from_secs(2);
@@ -19,21 +20,26 @@ const REST: Duration = Duration::from_secs(5);
 
 /// Asks a node whether it reaches the bucket.
 #[derive(Serialize, Deserialize)]
-pub struct ProbeBucket;
+struct ProbeBucket;
 
-impl Call for ProbeBucket {
+impl Rpc for ProbeBucket {
     const METHOD: &str = "probe-bucket";
-    type Answer = bool;
+    type Response = bool;
 }
 
-pub async fn reaches(bucket: &Bucket) -> bool {
+pub fn add_handlers(bucket: &Bucket, handlers: &mut RpcHandlers) {
+    handlers.add(bucket.clone(), |bucket, ProbeBucket| async move { reaches(&bucket).await });
+}
+
+async fn reaches(bucket: &Bucket) -> bool {
     matches!(timeout(PROBE_WAIT, bucket.journals()).await, Ok(Ok(_)))
 }
 
-pub async fn drain_while_cut(bucket: &Bucket, leaders: &Leaders, coordinator: &Coordinator) -> ! {
+pub async fn drain_while_cut_off(bucket: &Bucket, leaders: &Leaders, coordinator: &Coordinator) -> ! {
     loop {
         sleep(CHECK_INTERVAL).await;
-        let waited = leaders.seats().borrow().values().map(|seat| seat.waited_for_store()).max().unwrap_or_default();
+        let waited = leaders.open_journals().borrow().values().map(|journal| journal.waited_for_store()).max();
+        let waited = waited.unwrap_or_default();
         let is_cut = waited > STALL_MAX || (waited > CHECK_INTERVAL && !reaches(bucket).await);
         // With the bucket down for all, the writers that are open serve more than a successor could.
         if !is_cut || !leaders.ask_others(&ProbeBucket).await.contains(&true) {

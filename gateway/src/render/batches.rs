@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use tiered_storage::Block;
 use wire::{BatchWriter, Record};
 
-use super::cache::Rendered;
-use super::produced::rows as produced;
+use super::cache::CachedBatch;
+use super::produced;
 
 /// A batch ends with the record that takes it past this. Clients ask for 1 MiB of a partition by default, and get only
 /// whole batches, so this must be a fraction of that.
@@ -59,7 +59,7 @@ impl Renderers {
 }
 
 /// Consecutive batches of one partition, while they are written. Small blocks share a batch and large ones are split.
-pub struct Run {
+pub struct BatchRun {
     /// The offset after the last record written.
     next_offset: i64,
     until_offset: i64,
@@ -68,10 +68,10 @@ pub struct Run {
     open: Option<(BatchWriter, i32)>,
     /// The first offset that the open batch answers.
     open_from: i64,
-    done: Vec<Rendered>,
+    done: Vec<CachedBatch>,
 }
 
-impl Run {
+impl BatchRun {
     /// A run from `offset` that stops before `until_offset`, or after the batch that reaches `max_bytes`.
     pub fn new(offset: i64, until_offset: i64, max_bytes: usize) -> Self {
         Self {
@@ -124,7 +124,7 @@ impl Run {
         Ok(ControlFlow::Continue(self.next_offset))
     }
 
-    pub fn finish(mut self) -> anyhow::Result<Vec<Rendered>> {
+    pub fn finish(mut self) -> anyhow::Result<Vec<CachedBatch>> {
         self.close_batch()?;
         Ok(self.done)
     }
@@ -133,7 +133,7 @@ impl Run {
         let Some((writer, leader_epoch)) = self.open.take() else { return Ok(()) };
         self.room_bytes = self.room_bytes.saturating_sub(writer.size_bytes());
         let from = std::mem::replace(&mut self.open_from, self.next_offset);
-        self.done.extend(writer.finish(leader_epoch)?.map(|batch| Rendered { from, batch }));
+        self.done.extend(writer.finish(leader_epoch)?.map(|batch| CachedBatch { from, batch }));
         Ok(())
     }
 }

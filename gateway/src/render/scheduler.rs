@@ -19,8 +19,8 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use wire::{Batch, Codec};
 
+use super::batches::{BatchRun, Renderers};
 use super::cache::{BatchCache, PartitionKey};
-use super::render::{Renderers, Run};
 use crate::views::Records;
 
 /// What one job renders: a client's default fetch of a partition.
@@ -37,10 +37,10 @@ const INLINE_BLOCK_MAX_BYTES: usize = 128 << 10;
 const LIVE_RECORDS_MAX: i64 = 4096;
 
 /// The first batch of a job, or why there is none.
-pub type Outcome = Result<Batch, Arc<anyhow::Error>>;
-type Job = Shared<BoxFuture<'static, Outcome>>;
+pub type RenderOutcome = Result<Batch, Arc<anyhow::Error>>;
+type Job = Shared<BoxFuture<'static, RenderOutcome>>;
 
-pub struct Renderings {
+pub struct RenderScheduler {
     compression: Option<Codec>,
     cache: Mutex<BatchCache>,
     renderers: Renderers,
@@ -78,7 +78,7 @@ impl Lane {
     }
 }
 
-impl Renderings {
+impl RenderScheduler {
     pub fn new(compression: Option<Codec>, cache_max_bytes: u64) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
@@ -94,51 +94,51 @@ impl Renderings {
     }
 }
 
-/// One partition's way into the renderings.
+/// One partition's way to the scheduler.
 #[derive(Clone)]
-pub struct PartitionRenderings {
-    pub all: Arc<Renderings>,
+pub struct PartitionRenderer {
+    pub scheduler: Arc<RenderScheduler>,
     pub key: PartitionKey,
     pub records: Records,
 }
 
-impl PartitionRenderings {
+impl PartitionRenderer {
     /// The same, but blind to what was rendered before the last compaction.
     pub fn current(&self) -> Self {
         Self { key: (self.key.0, self.key.1, self.records.revision()), ..self.clone() }
     }
 
     /// The batch for `offset`, if it is cached or being rendered.
-    pub async fn existing(&self, offset: i64) -> Option<Outcome> {
-        if let Some(batch) = self.all.cache.lock().get(self.key, offset) {
+    pub async fn existing(&self, offset: i64) -> Option<RenderOutcome> {
+        if let Some(batch) = self.scheduler.cache.lock().get(self.key, offset) {
             return Some(Ok(batch));
         }
-        let job = self.all.jobs.lock().get(&(self.key, offset))?.clone();
+        let job = self.scheduler.jobs.lock().get(&(self.key, offset))?.clone();
         Some(job.await)
     }
 
     /// The batch for `offset`, whose first record is in `block`.
-    pub async fn render(&self, offset: i64, block: Block) -> Outcome {
+    pub async fn render(&self, offset: i64, block: Block) -> RenderOutcome {
         let behind = self.records.served_end() - offset;
         // A view has fewer records than offsets.
-        let records =
-            (block.batch.num_rows() - block.row_at(offset)) as i64 + offset + behind - block.last_offset() - 1;
-        if records <= INLINE_RECORDS_MAX
-            && self.all.renderers.is_ready(block.batch.schema_ref())
+        let rows_in_block = (block.batch.num_rows() - block.row_at(offset)) as i64;
+        let offsets_after_block = offset + behind - block.last_offset() - 1;
+        if rows_in_block + offsets_after_block <= INLINE_RECORDS_MAX
+            && self.scheduler.renderers.is_ready(block.batch.schema_ref())
             && block.batch.get_array_memory_size() <= INLINE_BLOCK_MAX_BYTES
         {
             return Ok(self.run(offset, block, |_| None)?);
         }
         let lane = match behind {
-            ..=LIVE_RECORDS_MAX => &self.all.live,
-            _ if self.records.is_history(offset) => &self.all.history,
-            _ => &self.all.backlog,
+            ..=LIVE_RECORDS_MAX => &self.scheduler.live,
+            _ if self.records.is_history(offset) => &self.scheduler.history,
+            _ => &self.scheduler.backlog,
         };
         let place = lane.places.clone().acquire_owned().await;
         let job = {
             // A job is forgotten only after its batches are cached, so under this lock it is in one place or the other.
-            let mut jobs = self.all.jobs.lock();
-            if let Some(batch) = self.all.cache.lock().get(self.key, offset) {
+            let mut jobs = self.scheduler.jobs.lock();
+            if let Some(batch) = self.scheduler.cache.lock().get(self.key, offset) {
                 return Ok(batch);
             }
             let start = || self.start_job(offset, block, lane.clone(), place);
@@ -148,11 +148,13 @@ impl PartitionRenderings {
     }
 
     fn start_job(&self, offset: i64, block: Block, lane: Arc<Lane>, place: impl Send + 'static) -> Job {
-        let (partition, key, all) = (self.clone(), self.key, self.all.clone());
+        let partition = self.clone();
+        let scheduler = self.scheduler.clone();
+        let key = self.key;
         let task = tokio::spawn(async move {
             let work = move || partition.run(offset, block, |next| partition.block_in_memory(next));
             let outcome = lane.run(work).await;
-            all.jobs.lock().remove(&(key, offset));
+            scheduler.jobs.lock().remove(&(key, offset));
             drop(place);
             outcome
         });
@@ -168,19 +170,19 @@ impl PartitionRenderings {
 
     /// Renders and caches from `offset` on, through `block` and those that `following` gives. Returns the first batch.
     fn run(&self, offset: i64, mut block: Block, following: impl Fn(i64) -> Option<Block>) -> anyhow::Result<Batch> {
-        let until_offset = self.all.cache.lock().next_start(self.key, offset).unwrap_or(i64::MAX);
-        let mut run = Run::new(offset, until_offset, JOB_BYTES);
-        while let ControlFlow::Continue(next_offset) = run.add(&block, &self.all.renderers)?
+        let until_offset = self.scheduler.cache.lock().next_start(self.key, offset).unwrap_or(i64::MAX);
+        let mut run = BatchRun::new(offset, until_offset, JOB_BYTES);
+        while let ControlFlow::Continue(next_offset) = run.add(&block, &self.scheduler.renderers)?
             && let Some(next) = following(next_offset)
         {
             block = next;
         }
         let mut rendered = run.finish()?;
-        if let Some(codec) = self.all.compression {
+        if let Some(codec) = self.scheduler.compression {
             rendered.iter_mut().for_each(|entry| entry.batch = entry.batch.clone().compressed(codec));
         }
         let first = rendered.first().context("storage returned a block without that offset")?.batch.clone();
-        let mut cache = self.all.cache.lock();
+        let mut cache = self.scheduler.cache.lock();
         rendered.into_iter().for_each(|entry| cache.insert(self.key, entry));
         Ok(first)
     }
@@ -191,9 +193,9 @@ impl PartitionRenderings {
         if end - offset <= INLINE_RECORDS_MAX {
             return;
         }
-        let missing = self.all.cache.lock().first_missing(self.key, offset, AHEAD_BYTES);
+        let missing = self.scheduler.cache.lock().first_missing(self.key, offset, AHEAD_BYTES);
         let Some(missing) = missing.filter(|missing| *missing < end) else { return };
-        let mut reads_ahead = self.all.reads_ahead.lock();
+        let mut reads_ahead = self.scheduler.reads_ahead.lock();
         if reads_ahead.len() >= READS_AHEAD_MAX || !reads_ahead.insert((self.key, missing)) {
             return;
         }
@@ -203,7 +205,7 @@ impl PartitionRenderings {
             if let Ok(Read::Block(block)) = partition.records.read(missing).await {
                 let _ = partition.render(missing, block).await;
             }
-            partition.all.reads_ahead.lock().remove(&(partition.key, missing));
+            partition.scheduler.reads_ahead.lock().remove(&(partition.key, missing));
         });
     }
 }

@@ -10,17 +10,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
+use capture::Backoff;
 use futures::FutureExt;
 use parking_lot::Mutex;
-use tiered_storage::{Error, Follower, Journal, Writer};
+use tiered_storage::{Error, Follower, Journal, JournalOptions, Writer};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::coordinator::{Coordinator, Lease};
-use super::duties::Duties;
-use super::names::Name;
+use super::service::Service;
 
 /// How long the last commit of a handover may take. After that the stop is an unclean one, which is safe.
 const HANDOVER_MAX: Duration = Duration::from_secs(10);
@@ -36,11 +36,26 @@ const ACQUIRE_PAUSE: Duration = Duration::from_millis(100);
 const FAILURE_PAUSE: Duration = Duration::from_millis(250);
 const FAILURE_PAUSE_MAX: Duration = Duration::from_secs(16);
 
-pub struct Seat {
-    pub name: Name,
+/// A journal's name, with the service that works on it.
+pub struct ManagedJournal {
+    pub name: String,
+    pub service: Arc<dyn Service>,
+    /// The service's place among those that are registered.
+    pub service_index: usize,
+    pub default_options: JournalOptions,
+}
+
+impl ManagedJournal {
+    pub fn options(&self) -> JournalOptions {
+        self.service.journal_options(&self.name, self.default_options.clone())
+    }
+}
+
+pub struct JournalLeadership {
+    pub managed: ManagedJournal,
     pub journal: Journal,
     /// Whether placement gives the journal to this node, and no other holds it.
-    pub is_wanted: watch::Sender<bool>,
+    is_wanted: watch::Sender<bool>,
     /// Whether this node leads it, and takes requests for it.
     pub is_serving: watch::Sender<bool>,
     /// Since when the store has kept this node from opening the journal, or from committing to it.
@@ -54,7 +69,6 @@ pub struct Candidate {
     pub node_id: i32,
     pub follower: Follower,
     pub coordinator: Coordinator,
-    pub duties: Arc<Duties>,
 }
 
 struct Serving<'a>(&'a watch::Sender<bool>);
@@ -65,10 +79,24 @@ impl Drop for Serving<'_> {
     }
 }
 
-impl Seat {
-    pub fn new(name: Name, journal: Journal) -> Arc<Self> {
-        let (is_wanted, is_serving, waits_since, problem) = Default::default();
-        Arc::new(Self { name, journal, is_wanted, is_serving, waits_since, problem })
+impl JournalLeadership {
+    pub fn new(managed: ManagedJournal, journal: Journal) -> Arc<Self> {
+        Arc::new(Self {
+            managed,
+            journal,
+            is_wanted: watch::Sender::new(false),
+            is_serving: watch::Sender::new(false),
+            waits_since: Mutex::default(),
+            problem: Mutex::default(),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.managed.name
+    }
+
+    pub fn set_wanted(&self, is_wanted: bool) {
+        self.is_wanted.send_if_modified(|was| std::mem::replace(was, is_wanted) != is_wanted);
     }
 
     pub fn waited_for_store(&self) -> Duration {
@@ -79,8 +107,8 @@ impl Seat {
         self.problem.lock().clone()
     }
 
-    /// Does the journal's work until `stop`, and closes it. Dropping this is an unclean stop.
-    pub async fn lead(&self, duties: &Duties, writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
+    /// Runs the journal's service until `stop`, and closes it. Dropping this is an unclean stop.
+    pub async fn lead(&self, writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
         let serving = async {
             self.is_serving.send_replace(true);
             let serving = Serving(&self.is_serving);
@@ -89,9 +117,9 @@ impl Seat {
             pending().await
         };
         tokio::select! {
-            // The duty is polled first, so it is in place before requests are sent to it.
+            // The service is polled first, so it is in place before requests are sent to it.
             biased;
-            outcome = duties.lead(&self.name, writer, stop.clone()) => outcome,
+            outcome = self.managed.service.lead(writer, stop.clone()) => outcome,
             error = self.journal.stopped() => Err(error.into()),
             never = serving => never,
         }
@@ -99,14 +127,16 @@ impl Seat {
 
     /// Leads whenever the journal is wanted here, until `stop`. Fails if the bucket is no longer this deployment's.
     pub async fn contend(&self, candidate: Candidate, stop: CancellationToken) -> anyhow::Result<()> {
-        let (journal, mut is_wanted, mut pause) = (self.name.to_string(), self.is_wanted.subscribe(), FAILURE_PAUSE);
+        let mut is_wanted = self.is_wanted.subscribe();
+        let mut backoff = Backoff::new(FAILURE_PAUSE, FAILURE_PAUSE_MAX);
+        let mut pause = Duration::ZERO;
         loop {
             let acquiring = async {
                 if !*is_wanted.borrow() {
                     *self.waits_since.lock() = None;
                 }
                 drop(is_wanted.wait_for(|is_wanted| *is_wanted).await);
-                candidate.coordinator.acquire(&journal).await
+                candidate.coordinator.acquire(self.name()).await
             };
             let Some(acquired) = stop.run_until_cancelled(acquiring).await else { return Ok(()) };
             let Ok(Some(lease)) = acquired else {
@@ -122,29 +152,33 @@ impl Seat {
                 return Err(error);
             }
             self.report(&error, is_leased);
-            pause = if began.elapsed() > pause { FAILURE_PAUSE } else { FAILURE_PAUSE_MAX.min(2 * pause) };
+            if began.elapsed() > pause {
+                backoff.reset();
+            }
+            pause = backoff.next_delay();
             stop.run_until_cancelled(sleep(pause)).await;
         }
     }
 
     async fn term(&self, candidate: &Candidate, lease: &Lease, stop: &CancellationToken) -> anyhow::Result<()> {
-        let Candidate { node_id, follower, duties, .. } = candidate;
-        let (journal, resign) = (self.name.to_string(), stop.child_token());
+        let journal = self.name();
+        let resign = stop.child_token();
         let leading = async {
             self.waits_since.lock().get_or_insert_with(Instant::now);
             let opening = async {
-                duties.prepare(&self.name).await;
-                let lease = tiered_storage::Lease { node: *node_id, deadline: lease.deadline() };
-                follower.lead(duties.journal_options(&self.name), lease).await
+                self.managed.service.before_takeover().await;
+                let lease = tiered_storage::Lease { node: candidate.node_id, deadline: lease.deadline() };
+                candidate.follower.lead(self.managed.options(), lease).await
             };
             let writer = tokio::select! {
                 writer = opening => writer?,
                 () = resign.cancelled().then(|()| sleep(OPENING_GRACE)) => return Ok(()),
             };
-            (*self.waits_since.lock(), *self.problem.lock()) = (None, None);
+            *self.waits_since.lock() = None;
+            *self.problem.lock() = None;
             info!(journal, epoch = self.journal.leader().epoch, "leading");
             tokio::select! {
-                outcome = self.lead(duties, writer, resign.clone()) => outcome.inspect(|()| info!(journal, "handed over")),
+                outcome = self.lead(writer, resign.clone()) => outcome.inspect(|()| info!(journal, "handed over")),
                 () = self.until_hopeless(lease, &resign) => bail!("the store does not answer"),
             }
         };
@@ -182,7 +216,8 @@ impl Seat {
     }
 
     fn report(&self, error: &anyhow::Error, is_leased: bool) {
-        let (journal, cause) = (self.name.to_string(), error.downcast_ref::<Error>());
+        let journal = self.name();
+        let cause = error.downcast_ref::<Error>();
         // A damaged journal is no reason for the node to give up its others.
         self.note_stalled(cause.is_some_and(Error::is_retriable));
         let problem = match cause {

@@ -12,9 +12,9 @@ use tokio_util::sync::CancellationToken;
 use wire::{Commits, Mode, Refusal, Settings, Write};
 
 use super::log::Log;
-use super::rows::{self, Columns};
 use super::{failed, stored};
-use crate::cluster::Tenure;
+use crate::cluster::LeaderOnly;
+use crate::render::produced::{self, Columns};
 
 const TOPIC_PARTITIONS_MAX: u32 = 10_000;
 const ALL_PARTITIONS_MAX: u32 = 50_000;
@@ -52,9 +52,9 @@ pub enum Change {
 #[derive(Default)]
 pub struct Shard {
     pub journal: OnceLock<Journal>,
-    log: Tenure<Log>,
+    log: LeaderOnly<Log>,
     /// As of the last change, while this node leads. Without it, everything is kept.
-    catalog: Arc<RwLock<Option<HashMap<String, Entry>>>>,
+    topics: Arc<RwLock<Option<HashMap<String, Entry>>>>,
     /// When a write was last refused, or may have been dropped, because this node did not lead.
     refused_at: Mutex<Option<Instant>>,
 }
@@ -64,28 +64,28 @@ struct Leading<'a>(&'a Shard);
 impl Drop for Leading<'_> {
     fn drop(&mut self) {
         // Another leader may change the settings, and old ones must never decide what is dropped.
-        *self.0.catalog.write() = None;
+        *self.0.topics.write() = None;
         self.0.note_refusal();
     }
 }
 
 impl Shard {
     pub fn journal_options(&self, options: JournalOptions) -> JournalOptions {
-        let catalog = self.catalog.clone();
-        let retention = move |name: &str| Some(retention(&catalog.read().as_ref()?.get(name)?.0));
+        let topics = self.topics.clone();
+        let retention = move |name: &str| Some(retention(&topics.read().as_ref()?.get(name)?.0));
         let retention = Arc::new(move |name: &str| retention(name).unwrap_or_default());
-        JournalOptions { retention, row_keys: Arc::new(rows::row_keys), ..options }
+        JournalOptions { retention, row_keys: Arc::new(produced::row_keys), ..options }
     }
 
     /// Takes writes and changes until `stop`, then closes the journal.
     pub async fn lead(&self, mut writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
-        let mut catalog = HashMap::new();
+        let mut topics = HashMap::new();
         for stored in stored::settings(&writer.state()) {
             let (name, settings) = stored?;
             let partitions = writer.topic(&name).map_or(0, |topic| topic.partition_count());
-            catalog.insert(name, (settings, partitions));
+            topics.insert(name, (settings, partitions));
         }
-        *self.catalog.write() = Some(catalog);
+        *self.topics.write() = Some(topics);
         let _leading = Leading(self);
         writer.retention_changed();
         // Nothing is served from this journal before it is committed, so there is nothing to replay.
@@ -96,8 +96,8 @@ impl Shard {
 
     /// As of the last change on the leader, and of the last commit elsewhere.
     pub fn settings(&self, name: &str) -> Option<Settings> {
-        match self.catalog.read().as_ref() {
-            Some(catalog) => catalog.get(name).map(|(settings, _)| settings.clone()),
+        match self.topics.read().as_ref() {
+            Some(topics) => topics.get(name).map(|(settings, _)| settings.clone()),
             None => stored::settings_of(self.journal.get()?, name),
         }
     }
@@ -160,13 +160,13 @@ impl Shard {
                 writer.append(Append { topics, state, decision: true, ..Append::default() }).await.map_err(failed)?;
             }
         }
-        if let Some(catalog) = self.catalog.write().as_mut() {
+        if let Some(topics) = self.topics.write().as_mut() {
             match after {
-                Some(after) => catalog.insert(name.to_owned(), after),
-                None => catalog.remove(name),
+                Some(after) => topics.insert(name.to_owned(), after),
+                None => topics.remove(name),
             };
         }
-        // A new topic too: its commit may have been seen before the catalog had it.
+        // A new topic too: its commit may have been seen before its settings were here.
         if is_configured {
             writer.retention_changed();
         }
@@ -174,19 +174,19 @@ impl Shard {
     }
 
     fn plan(&self, name: &str, change: Change) -> Result<Option<Planned>, Refusal> {
-        let catalog = self.catalog.read();
-        let Some(catalog) = catalog.as_ref() else { return Ok(None) };
+        let topics = self.topics.read();
+        let Some(topics) = topics.as_ref() else { return Ok(None) };
         let settings = |given| Settings { given, is_read_only: false };
-        Ok(Some(match (change, catalog.get(name).cloned()) {
+        Ok(Some(match (change, topics.get(name).cloned()) {
             (Change::Create { partitions, given }, None) => {
-                check_growth(catalog, 0, partitions)?;
+                check_growth(topics, 0, partitions)?;
                 (Some((settings(given), partitions)), None)
             }
             (Change::Create { .. }, Some(_)) => return Err(Refusal::topic_exists(name)),
             (_, None) => return Err(Refusal::unknown_topic()),
             (Change::Delete, _) => (None, Some(Alteration::Delete)),
             (Change::Grow { partitions }, Some((settings, count))) => {
-                check_growth(catalog, count, partitions)?;
+                check_growth(topics, count, partitions)?;
                 (Some((settings, partitions)), Some(Alteration::Grow { partitions }))
             }
             (Change::Configure { from, .. }, Some((now, _))) if from.as_ref() != Some(&now.given) => return Ok(None),
@@ -196,7 +196,7 @@ impl Shard {
     }
 }
 
-/// The catalog's entry after a change, and what it does to stored partitions.
+/// A topic's entry after a change, and what it does to stored partitions.
 type Planned = (Option<Entry>, Option<Alteration>);
 
 fn committed(writer: &Writer) -> impl Future<Output = Result<(), Refusal>> + use<> {
@@ -204,12 +204,12 @@ fn committed(writer: &Writer) -> impl Future<Output = Result<(), Refusal>> + use
     async move { committed.await.map_err(|_| Refusal::unavailable()) }
 }
 
-fn check_growth(catalog: &HashMap<String, Entry>, from: u32, to: u32) -> Result<(), Refusal> {
+fn check_growth(topics: &HashMap<String, Entry>, from: u32, to: u32) -> Result<(), Refusal> {
     if to <= from || to > TOPIC_PARTITIONS_MAX {
         let message = format!("The count of partitions must be above {from} and at most {TOPIC_PARTITIONS_MAX}.");
         return Err(Refusal::partitions(message));
     }
-    let all: u32 = catalog.values().map(|(_, partitions)| partitions).sum();
+    let all: u32 = topics.values().map(|(_, partitions)| partitions).sum();
     if all + (to - from) > ALL_PARTITIONS_MAX {
         let message = format!("Produced topics may have {ALL_PARTITIONS_MAX} partitions in all: delete some.");
         return Err(Refusal::partitions(message));

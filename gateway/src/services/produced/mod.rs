@@ -4,13 +4,15 @@
 //! bucket over stay in shard 0. Writes must come to the shard's leader; other changes are sent on to it.
 
 mod log;
-pub(super) mod rows;
 mod shard;
 mod stored;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::sync::Arc;
 
+use anyhow::Context;
+use async_trait::async_trait;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tiered_storage::{Journal, JournalOptions, Retention, Writer};
@@ -19,86 +21,119 @@ use uuid::Uuid;
 use wire::{Commits, Mode, Refusal, Settings, TopicChange, TopicDefaults, TopicStore, Write};
 
 use self::shard::{Change, Shard};
-use super::{Claim, ClaimError, Owners, Topics};
-use crate::cluster::{Call, Leaders, Name, Tries};
-use crate::services::source::Sources;
+use super::shards::ShardNames;
+use super::source::{self, Sources};
+use crate::cluster::{LeaderWait, Leaders, Rpc, RpcHandlers, Service};
+use crate::config::Config;
+use crate::topics::{Claim, ClaimError, TopicCatalog};
 
-pub struct Produced {
-    /// Never empty.
+const JOURNAL_KIND: &str = "produced";
+
+pub struct ProducedService {
+    names: ShardNames,
+    /// One for each of `names`.
     shards: Vec<Shard>,
-    all_topics: Topics,
-    owners: Owners,
+    catalog: TopicCatalog,
     defaults: TopicDefaults,
     sources: Sources,
+    groups: wire::Groups,
     leaders: Leaders,
 }
 
+/// Asks a shard's leader for a change that a client asked this node for.
 #[derive(Serialize, Deserialize)]
-pub struct ChangeTopic {
+struct ChangeTopic {
     name: String,
     change: Change,
     validate_only: bool,
 }
 
-impl Call for ChangeTopic {
+impl Rpc for ChangeTopic {
     const METHOD: &str = "change-topic";
-    type Answer = Option<Result<(), (i16, Option<String>)>>;
+    type Response = Option<Result<(), (i16, Option<String>)>>;
 }
 
 /// Tells a node that a topic was deleted.
 #[derive(Serialize, Deserialize)]
-pub struct ForgetTopic {
+struct ForgetTopic {
     name: String,
     id: Uuid,
 }
 
-impl Call for ForgetTopic {
+impl Rpc for ForgetTopic {
     const METHOD: &str = "forget-topic";
-    type Answer = ();
+    type Response = ();
 }
 
-impl Produced {
+#[async_trait]
+impl Service for ProducedService {
+    fn owns(&self, journal: &str) -> bool {
+        self.shard_with(journal).is_some()
+    }
+
+    fn journals(&self) -> Vec<String> {
+        self.names.all().to_vec()
+    }
+
+    fn journal_options(&self, journal: &str, defaults: JournalOptions) -> JournalOptions {
+        match self.shard_with(journal) {
+            Some(shard) => shard.journal_options(defaults),
+            None => defaults,
+        }
+    }
+
+    fn add_handlers(self: Arc<Self>, handlers: &mut RpcHandlers) {
+        handlers.add(self.clone(), Self::change_for_peer);
+        handlers.add(self, Self::forget_for_peer);
+    }
+
+    fn attach(&self, journal: Journal) {
+        self.catalog.add_journal(&journal);
+        if let Some(shard) = self.shard_with(journal.name()) {
+            shard.journal.get_or_init(|| journal);
+        }
+    }
+
+    async fn lead(&self, writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
+        let shard = self.shard_with(writer.journal().name()).context("the journal holds no produced topics")?;
+        shard.lead(writer, stop).await
+    }
+}
+
+impl ProducedService {
+    /// `stored` names the journals that the bucket has.
     pub fn new(
-        shard_count: usize,
-        owners: Owners,
-        defaults: TopicDefaults,
+        config: &Config,
+        stored: &[String],
+        catalog: TopicCatalog,
         sources: Sources,
+        groups: wire::Groups,
         leaders: Leaders,
     ) -> Self {
-        let shards = std::iter::repeat_with(Shard::default).take(shard_count.max(1)).collect();
-        Self { shards, all_topics: owners.topics().clone(), owners, defaults, sources, leaders }
+        let names = ShardNames::new(JOURNAL_KIND, config.cluster.is_some(), stored);
+        let shards = names.all().iter().map(|_| Shard::default()).collect();
+        Self { names, shards, catalog, defaults: config.produced_topics, sources, groups, leaders }
     }
 
-    pub fn journal_options(&self, shard: usize, options: JournalOptions) -> JournalOptions {
-        self.shards[shard].journal_options(options)
+    fn shard_with(&self, journal: &str) -> Option<&Shard> {
+        self.shards.get(self.names.shard_of(journal)?)
     }
 
-    /// Call once for each shard, before any is led.
-    pub fn add(&self, shard: usize, journal: Journal) {
-        self.all_topics.add_produced(journal.clone());
-        self.shards[shard].journal.get_or_init(|| journal);
-    }
-
-    pub async fn lead(&self, shard: usize, writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
-        self.shards[shard].lead(writer, stop).await
-    }
-
-    /// Makes a change that a client asked another node for.
-    pub async fn change_for_peer(&self, call: ChangeTopic) -> <ChangeTopic as Call>::Answer {
+    async fn change_for_peer(self: Arc<Self>, request: ChangeTopic) -> <ChangeTopic as Rpc>::Response {
         let mut commits = Commits::default();
-        let outcome = self.change_here(&call, &mut commits).await?;
+        let outcome = self.change_here(&request, &mut commits).await?;
         Some(commits.done().await.and(outcome).map_err(|refusal| refusal.parts()))
     }
 
-    pub async fn forget_for_peer(&self, ForgetTopic { name, id }: ForgetTopic, groups: &wire::Groups) {
-        self.all_topics.forget(id);
-        groups.forget_topics(&[name.as_str()].into()).await;
+    async fn forget_for_peer(self: Arc<Self>, ForgetTopic { name, .. }: ForgetTopic) {
+        self.groups.forget_topics(&[name.as_str()].into()).await;
     }
 
     /// A name leaves shard 0 only once its deletion there is committed, so no two shards ever have it.
     fn shard_of(&self, name: &str) -> usize {
         let is_in_first = || self.shards[0].journal.get().is_some_and(|first| first.topic(name).is_some());
-        Some(self.home_of(name)).filter(|&home| home == 0 || !is_in_first()).unwrap_or(0)
+        let home = self.home_of(name);
+        if home == 0 || is_in_first() { 0 } else { home }
     }
 
     fn home_of(&self, name: &str) -> usize {
@@ -108,16 +143,18 @@ impl Produced {
     /// A topic takes its name with its first record. Until then it gives way, since a consumer that asked too early may
     /// have caused it.
     async fn claim_for(&self, shard: &Shard, write: &Write) -> Result<(), Refusal> {
-        let (name, journal) = (write.topic.name(), shard.journal.get().filter(|journal| journal.is_leading()));
-        let Some(journal) = journal else { return Err(shard.refuse()) };
+        let name = write.topic.name();
+        let Some(journal) = shard.journal.get().filter(|journal| journal.is_leading()) else {
+            return Err(shard.refuse());
+        };
         let topic = journal.topic(name).ok_or_else(Refusal::unknown_topic)?;
         if topic.partition(write.partition).is_some_and(|partition| partition.next_offset() > 0) {
             return Ok(());
         }
         let commit = *journal.commits().borrow();
         let claim = Claim::Clients { journal: journal.name().to_owned(), topic: topic.id(), commit };
-        self.owners.claim(&[name], claim).await.map_err(|error| match error {
-            ClaimError::Taken { .. } => Refusal::captured(),
+        self.catalog.claim(&[name], claim).await.map_err(|error| match error {
+            ClaimError::Taken(_) => Refusal::captured(),
             ClaimError::Storage(error) => {
                 tracing::warn!("cannot give out the name of a topic yet: {error}");
                 shard.refuse()
@@ -125,8 +162,8 @@ impl Produced {
         })
     }
 
-    async fn change_here(&self, call: &ChangeTopic, commits: &mut Commits) -> Option<Result<(), Refusal>> {
-        let ChangeTopic { name, change, validate_only } = call;
+    async fn change_here(&self, request: &ChangeTopic, commits: &mut Commits) -> Option<Result<(), Refusal>> {
+        let ChangeTopic { name, change, validate_only } = request;
         let shard = self.shard_of(name);
         if matches!(change, Change::Create { .. }) && shard != self.home_of(name) {
             return Some(Err(Refusal::topic_exists(name)));
@@ -148,18 +185,18 @@ impl Produced {
             Ok(change) => change,
             Err(refusal) => return Some(Err(refusal)),
         };
-        let call = ChangeTopic { name: name.to_owned(), change, validate_only: mode == Mode::ValidateOnly };
-        if let Some(outcome) = self.change_here(&call, commits).await {
+        let request = ChangeTopic { name: name.to_owned(), change, validate_only: mode == Mode::ValidateOnly };
+        if let Some(outcome) = self.change_here(&request, commits).await {
             return Some(outcome);
         }
-        let outcome = self.leaders.ask(&Name::Produced(shard), &call).await??;
+        let outcome = self.leaders.ask(&self.names.all()[shard], &request).await??;
         // So that this node's next answer to the client shows the change.
         let _ = self.shards[shard].journal.get()?.confirm().await;
         Some(outcome.map_err(Refusal::from_parts))
     }
 
     async fn apply(&self, name: &str, change: TopicChange, mode: Mode, commits: &mut Commits) -> Result<(), Refusal> {
-        if self.all_topics.captured(name).is_some() {
+        if self.catalog.read_only(name).is_some() {
             let creates = matches!(change, TopicChange::Create { .. });
             return Err(if creates { Refusal::topic_exists(name) } else { Refusal::captured() });
         }
@@ -168,19 +205,19 @@ impl Produced {
             return Err(Refusal::unavailable());
         }
         let before = self.shards[self.shard_of(name)].journal.get().and_then(|journal| journal.topic(name));
-        let tries = Tries::through_a_takeover();
+        let wait = LeaderWait::through_a_takeover();
         loop {
             match self.try_change(name, &change, mode, commits).await {
                 Some(outcome) => break outcome?,
-                None if tries.again().await => {}
+                None if wait.again().await => {}
                 None => return Err(Refusal::unavailable()),
             }
         }
         if let (TopicChange::Delete, Some(topic)) = (change, before) {
-            self.all_topics.forget(topic.id());
-            let (leaders, call) = (self.leaders.clone(), ForgetTopic { name: name.to_owned(), id: topic.id() });
+            let leaders = self.leaders.clone();
+            let request = ForgetTopic { name: name.to_owned(), id: topic.id() };
             commits.push(async move {
-                leaders.ask_others(&call).await;
+                leaders.ask_others(&request).await;
                 Ok(())
             });
         }
@@ -208,22 +245,22 @@ fn failed(error: impl Display) -> Refusal {
     Refusal::unavailable()
 }
 
-impl TopicStore for Produced {
+impl TopicStore for ProducedService {
     fn defaults(&self) -> TopicDefaults {
         self.defaults
     }
 
     fn creates_on_request(&self, name: &str) -> bool {
         // An empty topic in the place of one that is only out of sight would reset its consumers.
-        self.defaults.auto_create && !self.sources.claims(name) && self.knows_all_topics()
+        self.defaults.auto_create && !self.sources.reserves(name) && self.knows_all_topics()
     }
 
     fn knows_all_topics(&self) -> bool {
-        !self.leaders.unopened().may_have_topics()
+        !self.leaders.unopened().any(|journal| self.owns(journal) || source::source_name(journal).is_some())
     }
 
     fn settings(&self, topic: &dyn wire::Topic) -> Settings {
-        let Some(captured) = self.all_topics.captured(topic.name()) else {
+        let Some(captured) = self.catalog.read_only(topic.name()) else {
             return self.shards[self.shard_of(topic.name())].settings(topic.name()).unwrap_or_default();
         };
         let Retention { max_age, max_bytes, compaction } = captured.retention();
@@ -232,7 +269,8 @@ impl TopicStore for Produced {
 
     fn write<'a>(&'a self, writes: Vec<Write>, commits: &'a mut Commits) -> BoxFuture<'a, Vec<Result<i64, Refusal>>> {
         Box::pin(async move {
-            let (mut by_shard, mut offsets) = (BTreeMap::<_, (Vec<_>, Vec<_>)>::new(), BTreeMap::new());
+            let mut by_shard = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+            let mut offsets = BTreeMap::new();
             for (place, write) in writes.into_iter().enumerate() {
                 let shard = self.shard_of(write.topic.name());
                 match self.claim_for(&self.shards[shard], &write).await {

@@ -11,8 +11,8 @@ use tiered_storage::Read;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use wire::{GroupOverview, Groups};
 
-use super::Records;
-use crate::broker::Topics;
+use crate::topics::TopicCatalog;
+use crate::views::Records;
 
 /// An offset is carried once it has stood for a round, so a group that commits by itself costs no reads.
 const ROUND: Duration = Duration::from_secs(2);
@@ -20,7 +20,7 @@ const ROUND: Duration = Duration::from_secs(2);
 const SEARCHES_AT_ONCE: usize = 16;
 
 /// A group, a view and a partition.
-type Place = (String, String, i32);
+type GroupPartition = (String, String, i32);
 
 #[derive(Clone, Copy)]
 struct Seen {
@@ -29,19 +29,20 @@ struct Seen {
     stops_under: Option<u64>,
 }
 
-pub async fn keep_carrying(groups: Groups, topics: Topics) {
-    let (mut seen, mut next_round) = (HashMap::<Place, Seen>::new(), Instant::now());
+pub async fn keep_carrying(groups: Groups, topics: TopicCatalog) {
+    let mut seen = HashMap::<GroupPartition, Seen>::new();
+    let mut next_round = Instant::now();
     loop {
         sleep_until(next_round).await;
         next_round = Instant::now() + ROUND;
         let earlier = std::mem::take(&mut seen);
         let mut searches = Vec::new();
-        for (place, offset, records) in committed(&groups, &topics) {
-            let standing = earlier.get(&place).filter(|earlier| earlier.offset == offset);
-            if standing.is_some_and(|standing| standing.stops_under != Some(records.revision())) {
-                searches.push(carry(&groups, place.clone(), offset, records));
+        for (key, offset, records) in committed(&groups, &topics) {
+            let unmoved = earlier.get(&key).filter(|earlier| earlier.offset == offset);
+            if unmoved.is_some_and(|unmoved| unmoved.stops_under != Some(records.revision())) {
+                searches.push(carry(&groups, key.clone(), offset, records));
             }
-            seen.insert(place, standing.copied().unwrap_or(Seen { offset, stops_under: None }));
+            seen.insert(key, unmoved.copied().unwrap_or(Seen { offset, stops_under: None }));
         }
         let mut searches = stream::iter(searches).buffer_unordered(SEARCHES_AT_ONCE);
         while let Ok(Some(outcome)) = timeout_at(next_round, searches.next()).await {
@@ -51,9 +52,10 @@ pub async fn keep_carrying(groups: Groups, topics: Topics) {
 }
 
 /// The offsets in views. Those of a group that is away stay as they are unless retention can pass them.
-fn committed(groups: &Groups, topics: &Topics) -> Vec<(Place, i64, Records)> {
-    let views = HashSet::<_>::from_iter(topics.views().names());
-    let (mut found, mut expiring) = (Vec::new(), HashMap::new());
+fn committed(groups: &Groups, topics: &TopicCatalog) -> Vec<(GroupPartition, i64, Records)> {
+    let views = HashSet::<_>::from_iter(topics.view_names());
+    let mut found = Vec::new();
+    let mut expiring = HashMap::new();
     if views.is_empty() {
         return found;
     }
@@ -74,7 +76,7 @@ fn committed(groups: &Groups, topics: &Topics) -> Vec<(Place, i64, Records)> {
     found
 }
 
-async fn carry(groups: &Groups, place: Place, from: i64, records: Records) -> Option<(Place, Seen)> {
+async fn carry(groups: &Groups, key: GroupPartition, from: i64, records: Records) -> Option<(GroupPartition, Seen)> {
     let revision = records.revision();
     // A node that is out of touch, or replaying, leaves it for a later round.
     records.stored().end_offset().ok().filter(|end| from < *end)?;
@@ -84,7 +86,7 @@ async fn carry(groups: &Groups, place: Place, from: i64, records: Records) -> Op
         Read::AtEnd | Read::OutOfRange | Read::Unavailable(_) => return None,
     };
     if seen.offset > from {
-        groups.advance(&place.0, (&place.1, place.2), from, seen.offset);
+        groups.advance(&key.0, (&key.1, key.2), from, seen.offset);
     }
-    Some((place, seen))
+    Some((key, seen))
 }

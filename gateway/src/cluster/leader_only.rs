@@ -8,14 +8,14 @@ use tokio_util::sync::CancellationToken;
 
 /// Requests take turns in the order in which they came. When the lead ends, however it does, they let go at once,
 /// so that a request that waits for the store does not keep the writer alive.
-pub struct Tenure<T>(RwLock<Option<Arc<Held<T>>>>);
+pub struct LeaderOnly<T>(RwLock<Option<Arc<Held<T>>>>);
 
 struct Held<T> {
     value: Mutex<Option<T>>,
     ended: CancellationToken,
 }
 
-struct Holding<'a, T>(&'a Tenure<T>);
+struct Holding<'a, T>(&'a LeaderOnly<T>);
 
 impl<T> Drop for Holding<'_, T> {
     fn drop(&mut self) {
@@ -23,13 +23,13 @@ impl<T> Drop for Holding<'_, T> {
     }
 }
 
-impl<T> Default for Tenure<T> {
+impl<T> Default for LeaderOnly<T> {
     fn default() -> Self {
         Self(RwLock::default())
     }
 }
 
-impl<T> Tenure<T> {
+impl<T> LeaderOnly<T> {
     /// Lends `value` to requests until `stop`, and returns it after those that have begun.
     pub async fn hold(&self, value: T, stop: CancellationToken) -> Option<T> {
         let held = Arc::new(Held { value: Mutex::new(Some(value)), ended: CancellationToken::new() });

@@ -7,9 +7,9 @@ use lru::LruCache;
 use tiered_storage::{Append, Writer};
 use wire::{Refusal, Sequences, Write};
 
-use super::rows::Columns;
 use super::stored;
 use crate::moment;
+use crate::render::produced::Columns;
 
 /// How long a producer that writes nothing to a partition is remembered there. Kafka's default.
 const PRODUCER_IDLE_MAX_MS: u64 = 24 * 3600 * 1000;
@@ -46,7 +46,8 @@ impl Log {
         follows_refusals: bool,
     ) -> Vec<Result<i64, Refusal>> {
         let now_ms = moment::now_ms() as u64;
-        let (mut append, mut advanced) = (Append { decision: true, ..Append::default() }, Vec::new());
+        let mut append = Append { decision: true, ..Append::default() };
+        let mut advanced = Vec::new();
         let offsets = writes
             .into_iter()
             .map(|(write, columns)| self.add(write, columns?, follows_refusals, &mut append, &mut advanced));

@@ -3,17 +3,17 @@
 use arrow_array::RecordBatch;
 use wire::Record;
 
-use super::produced::rows as produced;
-use super::render::{Renderers, Row};
+use super::batches::{Renderers, Row};
+use super::produced;
 
-pub struct Served {
+pub struct RenderedRecord {
     pub timestamp_ms: i64,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     pub headers: Vec<(String, Option<Vec<u8>>)>,
 }
 
-impl Served {
+impl RenderedRecord {
     /// `row` is one of the batch's, which holds changes or produced records.
     pub fn at(batch: &RecordBatch, row: usize, renderers: &Renderers) -> anyhow::Result<Self> {
         if produced::is_produced(batch.schema_ref()) {

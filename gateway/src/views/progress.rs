@@ -8,7 +8,7 @@ use std::ops::Range;
 const QUIET_RANGES_MAX: usize = 64;
 
 #[derive(Default)]
-pub struct Known {
+pub struct ScanProgress {
     /// The last record that was found, plus one. It never falls.
     pub end: i64,
     /// Ranges without a record, apart from one another.
@@ -16,7 +16,7 @@ pub struct Known {
     revision: u64,
 }
 
-impl Known {
+impl ScanProgress {
     /// Compaction gives records to offsets that had none, so what was known under another revision no longer holds.
     pub fn under(&mut self, revision: u64) -> &mut Self {
         if self.revision != revision {
@@ -61,25 +61,25 @@ mod tests {
 
     #[test]
     fn scans_in_any_order_add_up_until_the_revision_changes() {
-        let mut known = Known::default();
-        known.note(20..30, None);
-        known.note(0..10, Some((2, 5)));
-        assert_eq!([0, 2, 6, 10, 20].map(|offset| known.skip(offset)), [2, 2, 10, 10, 30]);
-        known.note(8..20, None);
-        known.note(40..50, None);
-        assert_eq!((known.skip(6), known.end), (30, 6));
-        known.note(30..45, None);
-        assert_eq!(known.skip(6), 50);
-        let known = known.under(1);
-        assert_eq!((known.skip(6), known.end), (6, 6));
+        let mut progress = ScanProgress::default();
+        progress.note(20..30, None);
+        progress.note(0..10, Some((2, 5)));
+        assert_eq!([0, 2, 6, 10, 20].map(|offset| progress.skip(offset)), [2, 2, 10, 10, 30]);
+        progress.note(8..20, None);
+        progress.note(40..50, None);
+        assert_eq!((progress.skip(6), progress.end), (30, 6));
+        progress.note(30..45, None);
+        assert_eq!(progress.skip(6), 50);
+        let progress = progress.under(1);
+        assert_eq!((progress.skip(6), progress.end), (6, 6));
     }
 
     #[test]
     fn at_the_bound_the_longest_range_and_the_last_are_kept() {
-        let mut known = Known::default();
-        known.note(0..1000, None);
-        known.note(9000..9001, None);
-        (0..1000).for_each(|step| known.note(1001 + 4 * step..1004 + 4 * step, None));
-        assert_eq!((known.skip(0), known.skip(9000), known.quiet.len()), (1000, 9001, QUIET_RANGES_MAX));
+        let mut progress = ScanProgress::default();
+        progress.note(0..1000, None);
+        progress.note(9000..9001, None);
+        (0..1000).for_each(|step| progress.note(1001 + 4 * step..1004 + 4 * step, None));
+        assert_eq!((progress.skip(0), progress.skip(9000), progress.quiet.len()), (1000, 9001, QUIET_RANGES_MAX));
     }
 }

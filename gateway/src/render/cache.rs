@@ -15,7 +15,7 @@ pub type PartitionKey = (Uuid, u32, u64);
 
 /// A batch, and the first offset that it answers: there is no record between that and the batch.
 #[derive(Clone)]
-pub struct Rendered {
+pub struct CachedBatch {
     pub from: i64,
     pub batch: Batch,
 }
@@ -23,7 +23,7 @@ pub struct Rendered {
 pub struct BatchCache {
     /// By the offset after the batch. Batches rendered at the same time can overlap, but none lies within another, so
     /// this is also the order of their starts.
-    entries: BTreeMap<(PartitionKey, i64), Rendered>,
+    entries: BTreeMap<(PartitionKey, i64), CachedBatch>,
     oldest_first: VecDeque<(PartitionKey, i64)>,
     size_bytes: usize,
     max_bytes: usize,
@@ -58,7 +58,7 @@ impl BatchCache {
         Some(offset)
     }
 
-    pub fn insert(&mut self, partition: PartitionKey, entry: Rendered) {
+    pub fn insert(&mut self, partition: PartitionKey, entry: CachedBatch) {
         let end = entry.batch.next_offset();
         if self.ending_after(partition, end - 1).next().is_some_and(|wider| wider.from <= entry.from) {
             return;
@@ -83,16 +83,16 @@ impl BatchCache {
 
     /// A huge row counts as just over half of the bound. So only one is kept, and it outlasts the small batches that
     /// arrive before its consumer comes back for it.
-    fn charge(&self, entry: &Rendered) -> usize {
+    fn charge(&self, entry: &CachedBatch) -> usize {
         cost(entry).min(self.max_bytes / 2 + 1)
     }
 
-    fn ending_after(&self, partition: PartitionKey, offset: i64) -> impl Iterator<Item = &Rendered> {
+    fn ending_after(&self, partition: PartitionKey, offset: i64) -> impl Iterator<Item = &CachedBatch> {
         self.entries.range((partition, offset.saturating_add(1))..=(partition, i64::MAX)).map(|(_, entry)| entry)
     }
 }
 
-fn cost(entry: &Rendered) -> usize {
+fn cost(entry: &CachedBatch) -> usize {
     ENTRY_BYTES + entry.batch.size_bytes()
 }
 
@@ -102,8 +102,8 @@ mod tests {
 
     const PARTITION: PartitionKey = (Uuid::max(), 0, 0);
 
-    fn entry(from: i64, last: i64) -> Rendered {
-        Rendered { from, batch: Batch::marker(last, 0) }
+    fn entry(from: i64, last: i64) -> CachedBatch {
+        CachedBatch { from, batch: Batch::marker(last, 0) }
     }
 
     fn cached(cache: &BatchCache) -> Vec<i64> {

@@ -1,0 +1,97 @@
+//! The catalog's topics, each with the partitions that fetches read.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::partition::ServedPartition;
+use crate::render::RenderScheduler;
+use crate::topics::TopicCatalog;
+use crate::views::Readable;
+
+pub struct BrokerBackend {
+    catalog: TopicCatalog,
+    scheduler: Arc<RenderScheduler>,
+    /// The topics that clients have asked for.
+    served: RwLock<HashMap<Uuid, Arc<ServedTopic>>>,
+}
+
+impl BrokerBackend {
+    pub fn new(catalog: TopicCatalog, scheduler: Arc<RenderScheduler>) -> Self {
+        Self { catalog, scheduler, served: RwLock::default() }
+    }
+
+    /// Frees what is kept for topics that are deleted, and for views that are removed or changed.
+    pub async fn keep_evicting(self: Arc<Self>) {
+        let mut removals = self.catalog.removals();
+        while removals.changed().await.is_ok() {
+            let served: Vec<_> = self.served.read().values().cloned().collect();
+            for topic in served {
+                let id = topic.topic.id();
+                if self.catalog.readable_by_id(id).is_none_or(|current| !topic.covers(&current)) {
+                    self.served.write().remove(&id);
+                }
+            }
+        }
+    }
+
+    fn serve(&self, topic: Readable) -> Arc<dyn wire::Topic> {
+        if let Some(served) = self.served.read().get(&topic.id()).filter(|served| served.covers(&topic)) {
+            return served.clone();
+        }
+        let served_since = self.catalog.served_since(topic.stored()).unwrap_or_else(Instant::now);
+        let partitions = (0..topic.partition_count())
+            .filter_map(|number| ServedPartition::new(&topic, number, served_since, self.scheduler.clone()))
+            .collect();
+        let served = Arc::new(ServedTopic { topic, partitions });
+        self.served.write().insert(served.topic.id(), served.clone());
+        served
+    }
+}
+
+impl wire::Backend for BrokerBackend {
+    fn topics(&self) -> Vec<Arc<dyn wire::Topic>> {
+        self.catalog.all().into_iter().map(|topic| self.serve(topic)).collect()
+    }
+
+    fn topic(&self, name: &str) -> Option<Arc<dyn wire::Topic>> {
+        Some(self.serve(self.catalog.readable(name)?))
+    }
+
+    fn topic_by_id(&self, id: Uuid) -> Option<Arc<dyn wire::Topic>> {
+        Some(self.serve(self.catalog.readable_by_id(id)?))
+    }
+}
+
+struct ServedTopic {
+    topic: Readable,
+    partitions: Vec<Arc<ServedPartition>>,
+}
+
+impl ServedTopic {
+    /// False once the topic has grown, or the view has another definition.
+    fn covers(&self, current: &Readable) -> bool {
+        self.partitions.len() >= current.partition_count() as usize && self.topic.generation() >= current.generation()
+    }
+}
+
+impl wire::Topic for ServedTopic {
+    fn name(&self) -> &str {
+        self.topic.name()
+    }
+
+    fn id(&self) -> Uuid {
+        self.topic.id()
+    }
+
+    fn partition_count(&self) -> i32 {
+        self.partitions.len() as i32
+    }
+
+    fn partition(&self, index: i32) -> Option<Arc<dyn wire::Partition>> {
+        Some(self.partitions.get(usize::try_from(index).ok()?)?.clone())
+    }
+}

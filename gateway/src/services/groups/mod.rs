@@ -1,0 +1,134 @@
+//! Keeps consumer groups in the checkpoint keys of journals, one journal for each shard.
+//!
+//! A single node keeps all groups in shard 0. When a cluster takes its bucket over, the leader of shard 0 commits a
+//! mark, and from then on leaves the other shards' groups alone. Each other shard waits for that mark, and copies its
+//! groups in the commit that holds its own mark.
+
+mod carry;
+mod consumer_records;
+mod records;
+mod store;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, ensure};
+use async_trait::async_trait;
+use bytes::Bytes;
+use tiered_storage::{Append, Journal, Writer};
+use tokio_util::sync::CancellationToken;
+use wire::GroupChange;
+
+pub use self::carry::keep_carrying;
+use self::store::ShardStore;
+use super::shards::{self, ShardNames};
+use crate::cluster::Service;
+use crate::config::Config;
+
+const JOURNAL_KIND: &str = "groups";
+const MARK_KEY: &str = "shards";
+
+pub fn journal_name(shard: usize) -> String {
+    shards::journal_name(JOURNAL_KIND, shard)
+}
+
+pub struct GroupService {
+    pub groups: wire::Groups,
+    shards: ShardNames,
+    first: OnceLock<Journal>,
+}
+
+#[async_trait]
+impl Service for GroupService {
+    fn owns(&self, journal: &str) -> bool {
+        self.shards.shard_of(journal).is_some()
+    }
+
+    fn journals(&self) -> Vec<String> {
+        self.shards.all().to_vec()
+    }
+
+    fn attach(&self, journal: Journal) {
+        if self.shards.shard_of(journal.name()) == Some(0) {
+            self.first.get_or_init(|| journal);
+        }
+    }
+
+    async fn lead(&self, mut writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
+        let shard = self.shards.shard_of(writer.journal().name()).context("the journal holds no consumer groups")?;
+        // Nothing is served from this journal before it is committed, so there is nothing to replay.
+        writer.pass_horizon();
+        let Some(marked) = stop.run_until_cancelled(self.mark(shard, &mut writer)).await else { return Ok(()) };
+        marked?;
+        let saved = self.groups_of(shard, writer.state())?.into_iter().map(|(.., change)| change).collect();
+        let store = Arc::new(ShardStore::new(writer.journal()));
+        self.groups.open(shard, store.clone(), saved);
+        let open = OpenShard { groups: &self.groups, shard, store };
+        while stop.run_until_cancelled(open.store.queued.notified()).await.is_some() {
+            open.store.commit(&mut writer).await?;
+        }
+        self.groups.close(shard);
+        open.store.commit(&mut writer).await?;
+        writer.close().await.context("cannot close the journal of consumer groups")
+    }
+}
+
+impl GroupService {
+    /// `stored` names the journals that the bucket has.
+    pub fn new(config: &Config, stored: &[String]) -> Self {
+        let shards = ShardNames::new(JOURNAL_KIND, config.cluster.is_some(), stored);
+        Self { groups: wire::Groups::new(shards.all().len()), shards, first: OnceLock::new() }
+    }
+
+    async fn mark(&self, shard: usize, writer: &mut Writer) -> anyhow::Result<()> {
+        let count = self.shards.all().len();
+        let mark = Bytes::from(format!(r#"{{"shards_v1":{{"count":{count}}}}}"#));
+        let mut state = vec![(MARK_KEY.to_owned(), (count > 1).then(|| mark.clone()))];
+        match writer.state().get(MARK_KEY) {
+            Some(stored) => ensure!(count == 1 || *stored == mark, "a newer logweir spread the groups; upgrade"),
+            None if shard == 0 => {}
+            None => {
+                let first = self.first.get().context("the first journal of consumer groups is not open")?;
+                let mut commits = first.commits();
+                while first.committed_state(MARK_KEY).is_none() {
+                    commits.changed().await?;
+                }
+                let inherited = self.groups_of(shard, first.committed_states())?;
+                state.extend(inherited.into_iter().map(|(key, value, _)| (key, Some(value))));
+            }
+        }
+        writer.append(Append { state, ..Append::default() }).await?;
+        // Whatever a client is told waits for a later commit, which holds this one.
+        drop(writer.committed());
+        Ok(())
+    }
+
+    fn groups_of(
+        &self,
+        shard: usize,
+        keys: BTreeMap<String, Bytes>,
+    ) -> anyhow::Result<Vec<(String, Bytes, GroupChange)>> {
+        let mut found = Vec::new();
+        for (key, value) in keys.into_iter().filter(|(key, _)| key != MARK_KEY) {
+            let change = records::decode(&key, &value)?;
+            if self.groups.shard_of(change.group()) == shard {
+                found.push((key, value, change));
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// However the term ends, clients are sent on.
+struct OpenShard<'a> {
+    groups: &'a wire::Groups,
+    shard: usize,
+    store: Arc<ShardStore>,
+}
+
+impl Drop for OpenShard<'_> {
+    fn drop(&mut self) {
+        self.groups.close(self.shard);
+        self.store.end();
+    }
+}

@@ -1,0 +1,148 @@
+//! Whether a view may be declared: its name is free, its base exists, and its options fit the base's tables.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+
+use super::{Owner, TopicCatalog};
+use crate::config::{ViewConfig, nearest};
+use crate::views::{Floors, Upcoming, View, ViewsPlan, newest_block};
+
+/// How often each view is held against the newest definition of its table.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+const RENAME: &str = "give the view another name";
+
+#[derive(Serialize)]
+pub struct ViewStatus {
+    pub name: String,
+    pub from: String,
+    /// Why its consumers get nothing, or stop at some offset, with the remedy.
+    pub problem: Option<String>,
+}
+
+impl TopicCatalog {
+    /// Checks the views that are new or changed against `upcoming`, or else against their base's newest record,
+    /// and that the others go on fitting.
+    pub async fn plan_views(
+        &self,
+        configs: &[ViewConfig],
+        upcoming: &Upcoming,
+        asked_at: SystemTime,
+    ) -> Result<ViewsPlan, String> {
+        let plan = self.0.views.plan(configs);
+        // One that is broken already must not stand in the way of other changes.
+        for view in plan.views().filter(|view| view.problem().is_none()) {
+            let mut schemas = upcoming.get(&view.root).into_iter().flatten();
+            if let Some(problem) = schemas.find_map(|schema| view.fit(schema).err()) {
+                return Err(about(view, &problem));
+            }
+        }
+        for view in &plan.new {
+            self.check_view(view, upcoming).await.map_err(|problem| about(view, &problem))?;
+            view.judge(upcoming, asked_at);
+        }
+        Ok(plan)
+    }
+
+    /// Checks only the views that are new or changed, and lets one pass whose table may be yet to come.
+    pub async fn check_new_views(&self, configs: &[ViewConfig], upcoming: &Upcoming) -> Result<(), String> {
+        for view in self.0.views.plan(configs).new {
+            if upcoming.contains_key(&view.root) || self.stored_owner(&view.root).is_some() {
+                self.check_view(&view, upcoming).await.map_err(|problem| about(&view, &problem))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn install_views(&self, plan: ViewsPlan, floors: &Floors) {
+        self.0.index.write().set_views(plan.views().map(|view| (view.config.name.as_str(), view.root.as_str())));
+        self.0.views.install(plan, floors);
+        self.0.index.read().removals.send_replace(());
+    }
+
+    /// Installs views that can no longer be refused. One that does not fit reports that in its status.
+    pub fn start_views(&self, configs: &[ViewConfig], floors: &Floors) {
+        self.install_views(self.0.views.plan(configs), floors);
+    }
+
+    /// Holds the views in force against what the databases have now.
+    pub fn judge_views(&self, upcoming: &Upcoming, asked_at: SystemTime) {
+        self.0.views.all().iter().for_each(|view| view.judge(upcoming, asked_at));
+    }
+
+    /// So that a change of a table shows in the status, and in the registry, before any consumer meets it.
+    pub async fn keep_reviewing_views(self) {
+        loop {
+            for view in self.0.views.all() {
+                if let Some(topic) = self.captured(&view.root) {
+                    view.review(&topic).await;
+                }
+            }
+            tokio::time::sleep(REVIEW_INTERVAL).await;
+        }
+    }
+
+    /// In order.
+    pub fn view_names(&self) -> Vec<String> {
+        self.0.views.names()
+    }
+
+    pub fn view_statuses(&self) -> Vec<ViewStatus> {
+        let status = |view: Arc<View>| ViewStatus {
+            name: view.config.name.clone(),
+            from: view.config.from.clone(),
+            problem: self.why_not_served(&view).or_else(|| view.problem()),
+        };
+        self.0.views.all().into_iter().map(status).collect()
+    }
+
+    async fn check_view(&self, view: &View, upcoming: &Upcoming) -> Result<(), String> {
+        self.check_view_name(view)?;
+        if upcoming.contains_key(&view.config.name) {
+            return Err(format!("a source's table has the topic of this name: {RENAME}"));
+        }
+        let schemas = match (upcoming.get(&view.root), self.captured(&view.root)) {
+            (Some(schemas), _) => schemas.clone(),
+            (None, Some(topic)) => {
+                let newest = newest_block(&topic).await.map_err(|error| error.to_string())?;
+                Vec::from_iter(newest.map(|block| block.batch.schema()))
+            }
+            (None, None) => {
+                let mut stored = self.0.index.read().stored_names();
+                stored.retain(|name| self.captured(name).is_some());
+                stored.sort_unstable();
+                let names = stored.iter().map(|name| &**name).chain(upcoming.keys().map(String::as_str));
+                return Err(self.no_base(view, nearest(&view.root, names)));
+            }
+        };
+        schemas.iter().try_for_each(|schema| view.fit(schema).map(drop))
+    }
+
+    fn check_view_name(&self, view: &View) -> Result<(), String> {
+        self.check_claim(&view.config.name, &Owner::View).map_err(|conflict| format!("{conflict}: {RENAME}"))
+    }
+
+    fn why_not_served(&self, view: &View) -> Option<String> {
+        self.check_view_name(view)
+            .err()
+            .or_else(|| self.captured(&view.root).is_none().then(|| self.no_base(view, None)))
+    }
+
+    fn no_base(&self, view: &View, meant: Option<&str>) -> String {
+        let root = &view.root;
+        if self.stored_owner(root).is_some() {
+            return format!(
+                "clients write the topic `{root}`, so it has no columns: make the view from a captured topic"
+            );
+        }
+        match meant {
+            Some(meant) => format!("no source has a topic `{root}`; did you mean `{meant}`?"),
+            None => format!("no source has a topic `{root}`: correct `from`, or add the table to its source"),
+        }
+    }
+}
+
+fn about(view: &View, problem: &str) -> String {
+    format!("view `{}`: {problem}", view.config.name)
+}

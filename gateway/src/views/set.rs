@@ -1,0 +1,98 @@
+//! The views that are in force, and the change from one set of them to the next.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::RwLock;
+use tiered_storage::Topic;
+
+use super::rounds::AllRounds;
+use super::{Floors, Readable, View};
+use crate::config::ViewConfig;
+use crate::registry::Registry;
+
+/// By name.
+type Entries = BTreeMap<String, Arc<Entry>>;
+
+pub struct ViewSet {
+    entries: RwLock<Entries>,
+    rounds: AllRounds,
+    registry: Registry,
+}
+
+struct Entry {
+    view: Arc<View>,
+    /// Set once the stored topic exists.
+    opened: OnceLock<Readable>,
+}
+
+/// A whole set of views. Those that do not change are the very ones in force.
+pub struct ViewsPlan {
+    entries: Entries,
+    /// Those that are not in force.
+    pub new: Vec<Arc<View>>,
+}
+
+impl ViewsPlan {
+    pub fn views(&self) -> impl Iterator<Item = &Arc<View>> {
+        self.entries.values().map(|entry| &entry.view)
+    }
+}
+
+impl ViewSet {
+    pub fn new(registry: Registry) -> Self {
+        Self { entries: RwLock::default(), rounds: AllRounds::default(), registry }
+    }
+
+    /// `find_root` gives the stored topic of a name, if it exists.
+    pub fn open(&self, name: &str, find_root: impl FnOnce(&str) -> Option<Topic>) -> Option<Readable> {
+        let entry = self.entries.read().get(name)?.clone();
+        if let Some(opened) = entry.opened.get() {
+            return Some(opened.clone());
+        }
+        let root = find_root(&entry.view.root)?;
+        Some(entry.opened.get_or_init(|| Readable::of_view(root, &entry.view, &self.rounds)).clone())
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.entries.read().keys().cloned().collect()
+    }
+
+    pub fn all(&self) -> Vec<Arc<View>> {
+        self.entries.read().values().map(|entry| entry.view.clone()).collect()
+    }
+
+    /// `configs` has each view after its base.
+    pub fn plan(&self, configs: &[ViewConfig]) -> ViewsPlan {
+        let in_force = self.entries.read();
+        let mut plan = ViewsPlan { entries: Entries::new(), new: Vec::new() };
+        for config in configs {
+            let parent = plan.entries.get(&config.from).map(|parent| parent.view.clone());
+            let is_same = |view: &View| {
+                view.config == *config && view.parent.as_ref().map(Arc::as_ptr) == parent.as_ref().map(Arc::as_ptr)
+            };
+            let entry = match in_force.get(&config.name) {
+                Some(entry) if is_same(&entry.view) => entry.clone(),
+                _ => {
+                    let view = Arc::new(View::new(config.clone(), parent, self.registry.clone()));
+                    plan.new.push(view.clone());
+                    Arc::new(Entry { view, opened: OnceLock::new() })
+                }
+            };
+            plan.entries.insert(config.name.clone(), entry);
+        }
+        plan
+    }
+
+    pub fn install(&self, ViewsPlan { entries, .. }: ViewsPlan, floors: &Floors) {
+        for (name, entry) in &entries {
+            *entry.view.floor.lock() = floors.of(name);
+        }
+        let former = std::mem::replace(&mut *self.entries.write(), entries.clone());
+        for (name, entry) in former {
+            if entries.get(&name).is_none_or(|kept| !Arc::ptr_eq(kept, &entry)) {
+                entry.view.retire();
+            }
+        }
+    }
+}
