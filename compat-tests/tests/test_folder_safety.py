@@ -120,6 +120,33 @@ def test_a_journal_that_cannot_be_opened_fails_alone_and_is_served_once_it_is_re
     assert gateway.http("/subjects").json() == []
 
 
+@pytest.mark.parametrize("is_clustered", [False, True])
+def test_a_node_starts_with_a_changed_file_though_every_journal_is_damaged(request, db, bucket, is_clustered):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
+    start = request.getfixturevalue("start_cluster" if is_clustered else "start_gateway")
+    node = start(db, size=1).node(1) if is_clustered else start(db, bucket)
+    served = node.read(db.topic("t"), 1)
+    node.stop()
+    commits = sorted(key for key in bucket.objects() if key.endswith(".commit"))
+    newest = {key.split("/")[1].replace("=", "/"): key for key in commits}
+    backups = {key: bucket.get(key) for key in newest.values()}
+    for key, backup in backups.items():
+        flip_a_header_byte(content := bytearray(backup))
+        bucket.put(key, bytes(content))
+
+    node.config["sources"] = {}
+    status = node.start().cli("status").stdout
+    assert len(newest) == (14 if is_clustered else 4)
+    for journal, key in newest.items():
+        assert f"journal {journal}: error: {key} is damaged" in status
+
+    for key, backup in backups.items():
+        bucket.put(key, backup)
+    wait_until(lambda: node.http("/v1/journals/unopened").json() == {"journals": []}, "the journals to open")
+    assert node.read(db.topic("t"), 1) == served
+    produce(node, ["events"], b"1")
+
+
 def test_bucket_of_a_newer_release_is_refused(db, start_gateway):
     gateway = start_gateway(db)
     gateway.stop()

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use anyhow::ensure;
-use capture::Severity;
+use capture::{Finding, Severity};
 
 use super::history::History;
 use super::say;
 use crate::cluster::Leaders;
 use crate::config::Config;
 use crate::registry::Registry;
-use crate::reload::{Survey, check_owners, check_views};
+use crate::reload::{Survey, check_owners, check_views, not_checked_here, other_reader};
 use crate::topics::TopicCatalog;
 
 pub async fn run(config: &Config) -> anyhow::Result<()> {
@@ -30,8 +30,15 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
                 History::default()
             }
         };
-        let mut findings = source.options.check(&history.state).await;
-        findings.extend(source.options.check_history(&history).await);
+        let findings = match other_reader(source, config) {
+            Ok(None) => {
+                let mut findings = source.options.check(&history.state).await;
+                findings.extend(source.options.check_history(&history).await);
+                findings
+            }
+            Ok(Some(node)) => vec![Finding { severity: Severity::Warning, problem: not_checked_here(node) }],
+            Err(problem) => vec![Finding { severity: Severity::Error, problem }],
+        };
         let errors_before = errors;
         for finding in &findings {
             errors += usize::from(finding.severity == Severity::Error);

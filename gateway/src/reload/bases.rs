@@ -41,7 +41,8 @@ pub(super) fn sources_of<'a>(
 
 /// With a warning for each source that does not answer.
 pub(super) async fn ask(sources: Vec<&SourceConfig>, stored: &Sources) -> (Upcoming, Vec<String>) {
-    let (mut upcoming, mut warnings) = (Upcoming::new(), Vec::new());
+    let mut upcoming = Upcoming::new();
+    let mut warnings = Vec::new();
     for (_, answer) in survey_briefly(sources, stored).await {
         match answer {
             Ok(survey) => upcoming.extend(survey.topics),
@@ -87,8 +88,10 @@ pub async fn check_views(
 impl LiveConfig {
     /// Lets the views that a node starts with report what is wrong with them.
     pub(super) async fn judge_views(&self) {
-        let (version, components) = (self.current(), &self.0.components);
-        let (config, asked_at) = (&version.resolved.config, SystemTime::now());
+        let components = &self.0.components;
+        let version = self.current();
+        let config = &version.resolved.config;
+        let asked_at = SystemTime::now();
         let sources = sources_of(config, config.views.iter().map(|it| it.name.as_str()), &components.sources);
         let (upcoming, _) = ask(sources, &components.sources).await;
         let _changing = self.0.changing.lock().await;

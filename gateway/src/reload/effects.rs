@@ -55,7 +55,8 @@ pub(super) fn of_users(old: &Config, new: &Config) -> Option<String> {
 /// What a change would take away.
 pub(super) fn losses(current: &Resolved, next: &Resolved, sources: &Sources) -> Vec<String> {
     let removed = |section| some_of(&(&current.names(section) - &next.names(section)));
-    let (mut shortened, mut unseen) = (Vec::new(), BTreeSet::new());
+    let mut shortened = Vec::new();
+    let mut unseen = BTreeSet::new();
     for new in &next.config.sources {
         let old = current.config.sources.iter().find(|old| old.options.name == new.options.name);
         let is_unopened = sources.known(&new.options.name).is_some_and(|source| source.journal().is_none());

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 use tokio::time::{Instant, sleep};
 
 use super::change::Proposal;
@@ -49,7 +49,8 @@ impl LiveConfig {
     async fn follow_file(&self) {
         // A pipe can be read only once.
         let Some(path) = self.0.args.file().filter(|path| path.is_file()) else { return };
-        let (mut taken, mut text) = (None, config::read_text(path).unwrap_or_default());
+        let mut text = config::read_text(path).unwrap_or_default();
+        let mut taken = None;
         // With the version that it would have followed: a later change is not undone by it.
         let mut retry: Option<(Instant, u64)> = None;
         loop {
@@ -71,21 +72,20 @@ impl LiveConfig {
                 Err(error) => Err(Rejection::Invalid(format!("{error:#}"))),
             };
             let may_pass = matches!(outcome, Err(Rejection::Unavailable(_) | Rejection::Overtaken(_)));
-            (taken, retry) = (Some(seen), may_pass.then(|| (Instant::now() + RETRY, self.current().number)));
+            taken = Some(seen);
+            retry = may_pass.then(|| (Instant::now() + RETRY, self.current().number));
             self.show(outcome.err().map(|error| format!("the file {} is not applied: {error}", path.display())));
         }
     }
 
     async fn take(&self, text: &str) -> Result<(), Rejection> {
-        let loaded =
-            tokio::task::block_in_place(|| self.0.args.load_text(text)).and_then(|config| match config.is_blank() {
-                true if !self.0.local.is_blank() => {
-                    Err(anyhow!("it is empty; to remove everything, write `sources: {{}}`"))
-                }
-                _ => Ok(config),
-            });
+        let loaded = tokio::task::block_in_place(|| self.0.args.load_text(text));
         let config = loaded.map_err(|error| Rejection::Invalid(format!("{error:#}")))?;
-        let (document, current) = (config.own_document(), self.current());
+        if config.is_blank() && !self.0.local.is_blank() {
+            return Err(Rejection::Invalid("it is empty; to remove everything, write `sources: {}`".to_owned()));
+        }
+        let document = config.own_document();
+        let current = self.current();
         let has_secrets = document.withheld.iter().all(|(slot, secret)| current.withheld.get(slot) == Some(secret));
         if !has_secrets || self.0.state.lock().file != document.text {
             let plan = self.propose(&Proposal::of_file(document)).await?;

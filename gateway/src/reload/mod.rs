@@ -9,6 +9,7 @@ mod change;
 mod effects;
 mod file;
 mod peers;
+mod pinning;
 mod plan;
 mod record;
 mod start;
@@ -24,6 +25,7 @@ use tokio::sync::watch;
 
 pub use self::bases::check_views;
 pub use self::change::{Application, Rejection};
+pub use self::pinning::{not_checked_here, other_reader};
 pub use self::plan::{Plan, check_owners};
 use self::record::{Origin, Record};
 pub use self::start::StoredConfig;
@@ -182,7 +184,7 @@ impl LiveConfig {
         let Resolved { config, lacking, .. } = &version.resolved;
         topics.reserve_view_names(version.number, version.resolved.names("views"));
         users.replace(config.users.0.clone());
-        let captured = config.sources.iter().map(|it| (it.options.name.clone(), Role::Capture(it.clone().into())));
+        let captured = config.sources.iter().map(|it| (it.options.name.clone(), pinning::role_of(it, config)));
         let blocked = lacking.iter().filter(|((section, _), _)| *section == "sources");
         let blocked = blocked.map(|((_, name), problem)| (name.clone(), Role::Blocked(problem.clone())));
         sources.configure(captured.chain(blocked).collect());

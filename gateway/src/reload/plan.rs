@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-use capture::{Problem, Severity};
+use capture::{Finding, Problem, Severity};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use super::{Components, Rejection, Survey, bases, effects, waits};
+use super::{Components, Rejection, Survey, bases, effects, pinning, waits};
 use crate::config::{Action, Change, Config, Resolved, SourceConfig};
+use crate::services::source::Sources;
 use crate::topics::{Owner, TopicCatalog};
 use crate::views::{Upcoming, ViewsPlan};
 
@@ -27,41 +28,35 @@ pub struct Plan {
     pub warnings: Vec<String>,
 }
 
+/// By source.
+type Surveys = HashMap<String, Survey>;
+
+/// A source that is new, or reads differently.
+struct ChangedSource<'a> {
+    source: &'a SourceConfig,
+    earlier: Option<&'a SourceConfig>,
+    /// The node that it is pinned to, unless that is this one.
+    other_reader: Option<i32>,
+}
+
 impl Plan {
     pub(super) async fn make(
         current: &Resolved,
         next: &Resolved,
         components: &Components,
     ) -> Result<(Self, ViewsPlan), Rejection> {
-        let (old, new, asked_at) = (by_name(current), by_name(next), SystemTime::now());
-        let surveys =
-            Vec::from_iter(to_survey(current, next)?.into_iter().map(|(it, earlier)| survey(it, earlier, components)));
-        let surveys = stream::iter(surveys).buffer_unordered(DATABASES_AT_ONCE).try_collect::<HashMap<_, _>>();
-        let late = |_| Rejection::Unavailable(format!("the databases did not answer in {CHECK_TIME_MAX:?}; try again"));
-        let surveys = tokio::time::timeout(CHECK_TIME_MAX, surveys).await.map_err(late)??;
-        check_owners(&surveys, &next.config, &components.topics)?;
+        let Components { sources, topics, .. } = components;
+        let asked_at = SystemTime::now();
+        let surveys = survey_all(changed_sources(current, next)?, sources).await?;
+        check_owners(&surveys, &next.config, topics)?;
+        let changes = changes_with_effects(current, next, &surveys, sources);
 
-        let mut changes = current.config.changes_to(&next.config);
-        for change in &mut changes {
-            let name = change.name.as_str();
-            let topics = surveys.get(name).map(|survey| survey.topics.keys().map(String::as_str).collect());
-            change.effects = match (change.kind, change.action) {
-                ("source", _) => {
-                    let stored = components.sources.stored_topics(name);
-                    effects::of_source(old.get(name).copied(), new.get(name).copied(), &stored, topics)
-                }
-                ("user", Action::Change | Action::Remove) => vec!["its open connections are closed".to_owned()],
-                ("view", Action::Remove) => vec!["its topic goes; its base keeps all the data".to_owned()],
-                _ => Vec::new(),
-            };
-        }
-        let (upcoming, mut warnings) = gather(surveys, &changes, &next.config, components).await;
-        let views =
-            components.topics.plan_views(&next.config.views, &upcoming, asked_at).await.map_err(Rejection::Invalid)?;
-        warnings.extend(waits::check(&current.config, &next.config, &components.sources)?);
+        let (upcoming, mut warnings) = gather(surveys, &changes, &next.config, sources).await;
+        let views = topics.plan_views(&next.config.views, &upcoming, asked_at).await.map_err(Rejection::Invalid)?;
+        warnings.extend(waits::check(&current.config, &next.config, sources)?);
         warnings.sort();
         warnings.extend(effects::of_users(&current.config, &next.config));
-        let losses = effects::losses(current, next, &components.sources);
+        let losses = effects::losses(current, next, sources);
         Ok((Self { version: 0, applied: false, changes, losses, warnings }, views))
     }
 }
@@ -73,53 +68,68 @@ pub(super) async fn check_at_start(
     next: &Resolved,
     components: &Components,
 ) -> Result<Vec<String>, Rejection> {
-    let (mut surveys, sources) = (HashMap::new(), Vec::from_iter(to_survey(current, next)?.into_iter().map(|it| it.0)));
-    for (name, answer) in bases::survey_briefly(sources, &components.sources).await {
+    let Components { sources, topics, .. } = components;
+    let changed = changed_sources(current, next)?.iter().map(|changed| changed.source).collect();
+    let mut surveys = Surveys::new();
+    for (name, answer) in bases::survey_briefly(changed, sources).await {
         let survey = match answer {
             Err(Rejection::Unavailable(_)) => Survey::default(),
             answer => answer?,
         };
         surveys.insert(name, survey);
     }
-    check_owners(&surveys, &next.config, &components.topics)?;
-    let (upcoming, mut warnings) =
-        gather(surveys, &current.config.changes_to(&next.config), &next.config, components).await;
-    warnings.extend(waits::check(&current.config, &next.config, &components.sources)?);
-    components.topics.check_new_views(&next.config.views, &upcoming).await.map_err(Rejection::Invalid)?;
+    check_owners(&surveys, &next.config, topics)?;
+    let changes = current.config.changes_to(&next.config);
+    let (upcoming, mut warnings) = gather(surveys, &changes, &next.config, sources).await;
+    warnings.extend(waits::check(&current.config, &next.config, sources)?);
+    topics.check_new_views(&next.config.views, &upcoming).await.map_err(Rejection::Invalid)?;
     Ok(warnings)
 }
 
-/// The sources that are new or read differently, each with what it was.
-fn to_survey<'a>(
-    current: &'a Resolved,
-    next: &'a Resolved,
-) -> Result<Vec<(&'a SourceConfig, Option<&'a SourceConfig>)>, Rejection> {
-    let (old, mut changed) = (by_name(current), Vec::new());
+fn changed_sources<'a>(current: &'a Resolved, next: &'a Resolved) -> Result<Vec<ChangedSource<'a>>, Rejection> {
+    let old = by_name(current);
+    let mut changed = Vec::new();
     for source in &next.config.sources {
-        let (name, earlier) = (&source.options.name, old.get(source.options.name.as_str()).copied());
+        let invalid = |problem| Rejection::Invalid(about(source, &problem));
+        let earlier = old.get(source.options.name.as_str()).copied();
         if earlier.is_some_and(|earlier| earlier.options.kind() != source.options.kind()) {
-            let problem =
-                Problem::new("its history is of another kind of database", "give the new source another name");
-            return Err(Rejection::Invalid(format!("source {name}: {problem}")));
+            let cause = "its history is of another kind of database";
+            return Err(invalid(Problem::new(cause, "give the new source another name")));
         }
         if earlier.is_none_or(|earlier| !earlier.reads_as(source)) {
-            changed.push((source, earlier));
+            let other_reader = pinning::other_reader(source, &next.config).map_err(invalid)?;
+            changed.push(ChangedSource { source, earlier, other_reader });
         }
     }
     Ok(changed)
 }
 
+fn changes_with_effects(current: &Resolved, next: &Resolved, surveys: &Surveys, sources: &Sources) -> Vec<Change> {
+    let old = by_name(current);
+    let new = by_name(next);
+    let mut changes = current.config.changes_to(&next.config);
+    for change in &mut changes {
+        let name = change.name.as_str();
+        change.effects = match (change.kind, change.action) {
+            ("source", _) => {
+                let upcoming = surveys.get(name).map(|survey| survey.topics.keys().map(String::as_str).collect());
+                let stored = sources.stored_topics(name);
+                effects::of_source(old.get(name).copied(), new.get(name).copied(), &stored, upcoming)
+            }
+            ("user", Action::Change | Action::Remove) => vec!["its open connections are closed".to_owned()],
+            ("view", Action::Remove) => vec!["its topic goes; its base keeps all the data".to_owned()],
+            _ => Vec::new(),
+        };
+    }
+    changes
+}
+
 /// The tables of the surveyed sources and of those under the views that change, with all warnings.
-async fn gather(
-    surveys: HashMap<String, Survey>,
-    changes: &[Change],
-    next: &Config,
-    components: &Components,
-) -> (Upcoming, Vec<String>) {
+async fn gather(surveys: Surveys, changes: &[Change], next: &Config, sources: &Sources) -> (Upcoming, Vec<String>) {
     let new_views = changes.iter().filter(|change| change.kind == "view").map(|change| change.name.as_str());
-    let mut unasked = bases::sources_of(next, new_views, &components.sources);
+    let mut unasked = bases::sources_of(next, new_views, sources);
     unasked.retain(|source| !surveys.contains_key(&source.options.name));
-    let (mut upcoming, mut warnings) = bases::ask(unasked, &components.sources).await;
+    let (mut upcoming, mut warnings) = bases::ask(unasked, sources).await;
     for survey in surveys.into_values() {
         upcoming.extend(survey.topics);
         warnings.extend(survey.warnings);
@@ -131,37 +141,54 @@ fn by_name(resolved: &Resolved) -> HashMap<&str, &SourceConfig> {
     resolved.config.sources.iter().map(|source| (source.options.name.as_str(), source)).collect()
 }
 
-async fn survey(
-    source: &SourceConfig,
-    earlier: Option<&SourceConfig>,
-    components: &Components,
-) -> Result<(String, Survey), Rejection> {
-    let (options, name) = (&source.options, &source.options.name);
-    let about = |problem: &Problem| format!("source {name}: {problem}");
-    let state = components.sources.stored_state(name);
-    let mut survey = Survey::of(source, &state).await?;
-    if earlier.is_none_or(|earlier| !earlier.options.has_url_of(options)) {
-        let mut findings = options.check(&state).await;
-        for mut finding in options.check_history(&|| components.sources.stored_state(name)).await {
-            // A source with a history must be configured before it can be given the order that fixes it.
-            if !components.sources.stored_topics(name).is_empty() {
-                finding.severity = Severity::Warning;
-            }
-            findings.push(finding);
-        }
+fn about(source: &SourceConfig, problem: &Problem) -> String {
+    format!("source {}: {problem}", source.options.name)
+}
+
+async fn survey_all(changed: Vec<ChangedSource<'_>>, sources: &Sources) -> Result<Surveys, Rejection> {
+    let surveying = Vec::from_iter(changed.into_iter().map(|changed| changed.survey(sources)));
+    let surveys = stream::iter(surveying).buffer_unordered(DATABASES_AT_ONCE).try_collect::<Surveys>();
+    let late = |_| Rejection::Unavailable(format!("the databases did not answer in {CHECK_TIME_MAX:?}; try again"));
+    tokio::time::timeout(CHECK_TIME_MAX, surveys).await.map_err(late)?
+}
+
+impl ChangedSource<'_> {
+    async fn survey(self, sources: &Sources) -> Result<(String, Survey), Rejection> {
+        let Self { source, earlier, other_reader } = self;
+        let options = &source.options;
+        let mut survey = Survey::of(source, &sources.stored_state(&options.name)).await?;
+        let has_same_log = |earlier: &SourceConfig| earlier.options.has_url_of(options) && earlier.node == source.node;
+        let findings = match other_reader {
+            _ if earlier.is_some_and(has_same_log) => Vec::new(),
+            Some(node) => vec![Finding { severity: Severity::Warning, problem: pinning::not_checked_here(node) }],
+            None => check_server(source, sources).await,
+        };
         for finding in findings {
             // Of several hosts, one may well be down.
             if finding.severity == Severity::Error && options.host_count() == 1 {
-                return Err(Rejection::Unavailable(about(&finding.problem)));
+                return Err(Rejection::Unavailable(about(source, &finding.problem)));
             }
-            survey.warnings.push(about(&finding.problem));
+            survey.warnings.push(about(source, &finding.problem));
         }
+        Ok((options.name.clone(), survey))
     }
-    Ok((name.clone(), survey))
+}
+
+async fn check_server(source: &SourceConfig, sources: &Sources) -> Vec<Finding> {
+    let name = &source.options.name;
+    let mut findings = source.options.check(&sources.stored_state(name)).await;
+    for mut finding in source.options.check_history(&|| sources.stored_state(name)).await {
+        // A source with a history must be configured before it can be given the command that fixes it.
+        if !sources.stored_topics(name).is_empty() {
+            finding.severity = Severity::Warning;
+        }
+        findings.push(finding);
+    }
+    findings
 }
 
 /// Whether the surveyed sources could claim their topics.
-pub fn check_owners(surveys: &HashMap<String, Survey>, next: &Config, topics: &TopicCatalog) -> Result<(), Rejection> {
+pub fn check_owners(surveys: &Surveys, next: &Config, topics: &TopicCatalog) -> Result<(), Rejection> {
     let wanted = surveys
         .iter()
         .flat_map(|(source, survey)| survey.topics.keys().map(|topic| (topic.as_str(), Owner::Source(source.clone()))));

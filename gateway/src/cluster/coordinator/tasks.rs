@@ -33,6 +33,10 @@ async fn stay_member(shared: &Shared) {
     loop {
         let session = join(shared).await;
         renew(shared, session).await;
+        // The session has not expired, and is for `leave` to end.
+        if shared.stop.is_cancelled() {
+            return;
+        }
         shared.state.lock().end_session();
         warn!("this node's lease has expired, so it leads nothing until it has joined again");
         set_membership(shared, MembershipState::Joining);

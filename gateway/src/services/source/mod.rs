@@ -3,6 +3,7 @@
 //! [`Sources`] knows every source of the bucket and what the configuration wants of it. Whoever holds a journal's
 //! writer gives it to [`Sources::run`], which follows the configuration from then on.
 
+mod entry;
 mod key_index;
 mod output;
 mod removed;
@@ -13,12 +14,11 @@ mod schema_ids;
 mod seal;
 mod service;
 mod sweep;
-mod view;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use capture::Problem;
+use capture::{ConnectorKind, Problem};
 use change::state::State;
 use events::route;
 use parking_lot::RwLock;
@@ -27,9 +27,9 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+pub use self::entry::SourceView;
 use self::runner::Runner;
 pub use self::service::{SourceService, journal_name, source_name};
-pub use self::view::SourceView;
 use crate::config::SourceConfig;
 use crate::registry::Registry;
 use crate::topics::TopicCatalog;
@@ -38,6 +38,11 @@ use crate::topics::TopicCatalog;
 #[derive(Clone)]
 pub enum Role {
     Capture(Arc<SourceConfig>),
+    /// It is pinned to another node. This one leads its journal only while that is away, and reads nothing.
+    Standby {
+        config: Arc<SourceConfig>,
+        node: i32,
+    },
     /// It is configured, but this node cannot read it.
     Blocked(Problem),
     /// It is no longer configured.
@@ -47,8 +52,25 @@ pub enum Role {
 impl Role {
     fn config(&self) -> Option<&Arc<SourceConfig>> {
         match self {
-            Self::Capture(config) => Some(config),
+            Self::Capture(config) | Self::Standby { config, .. } => Some(config),
             Self::Blocked(_) | Self::Keep => None,
+        }
+    }
+
+    /// Why a source that is configured is not read here. `stored_kind` is the connector that wrote its history.
+    fn obstacle(&self, stored_kind: Option<ConnectorKind>) -> Option<Problem> {
+        match self {
+            Self::Capture(config) if stored_kind.is_some_and(|kind| kind != config.options.kind()) => {
+                Some(Problem::new("its history is of another kind of database", "give the new source another name"))
+            }
+            Self::Standby { node, .. } => Some(Problem::new(
+                format!(
+                    "it is pinned to node {node}, which is not in the cluster or is draining, so nothing new is read"
+                ),
+                format!("start node {node}, or name another with `node`"),
+            )),
+            Self::Blocked(problem) => Some(problem.clone()),
+            Self::Capture(_) | Self::Keep => None,
         }
     }
 
@@ -56,6 +78,7 @@ impl Role {
     fn reads_as(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Capture(one), Self::Capture(other)) => one.reads_as(other),
+            (Self::Standby { node: one, .. }, Self::Standby { node: other, .. }) => one == other,
             (Self::Blocked(one), Self::Blocked(other)) => one == other,
             (Self::Keep, Self::Keep) => true,
             _ => false,
@@ -69,32 +92,32 @@ pub type Wanted = BTreeMap<String, Role>;
 /// Clones share the sources.
 #[derive(Clone)]
 pub struct Sources {
-    views: Arc<RwLock<BTreeMap<String, Arc<SourceView>>>>,
+    entries: Arc<RwLock<BTreeMap<String, Arc<SourceView>>>>,
     topics: TopicCatalog,
     registry: Registry,
     /// Changes once the sources have been given a configuration.
-    configured: watch::Sender<()>,
+    changes: watch::Sender<()>,
 }
 
 impl Sources {
     pub fn new(topics: TopicCatalog, registry: Registry) -> Self {
-        Self { views: Arc::default(), topics, registry, configured: watch::Sender::default() }
+        Self { entries: Arc::default(), topics, registry, changes: watch::Sender::default() }
     }
 
     /// Sources that are left out are kept as history. A running source takes up its part between two transactions.
     pub fn configure(&self, mut wanted: Wanted) {
-        let mut views = self.views.write();
-        for (name, view) in views.iter() {
-            view.assign(wanted.remove(name).unwrap_or(Role::Keep));
+        let mut entries = self.entries.write();
+        for (name, entry) in entries.iter() {
+            entry.assign(wanted.remove(name).unwrap_or(Role::Keep));
         }
-        views.extend(wanted.into_iter().map(|(name, role)| (name.clone(), SourceView::new(name, role))));
-        self.configured.send_replace(());
+        entries.extend(wanted.into_iter().map(|(name, role)| (name.clone(), SourceView::new(name, role))));
+        self.changes.send_replace(());
     }
 
     /// Waits until the sources that run here have taken up what they were last given.
     pub async fn adopted(&self) {
-        for view in self.all() {
-            view.adopted().await;
+        for entry in self.all() {
+            entry.adopted().await;
         }
     }
 
@@ -127,27 +150,23 @@ impl Sources {
     }
 
     /// The configured sources, in the order of their names.
-    pub fn views(&self) -> Vec<Arc<SourceView>> {
-        self.views.read().values().filter(|view| view.is_configured()).cloned().collect()
-    }
-
-    pub fn view(&self, name: &str) -> Option<Arc<SourceView>> {
-        self.views.read().get(name).filter(|view| view.is_configured()).cloned()
+    fn configured(&self) -> Vec<Arc<SourceView>> {
+        self.entries.read().values().filter(|entry| entry.is_configured()).cloned().collect()
     }
 
     /// The same with the removed ones that have left a slot.
     pub fn listed(&self) -> Vec<Arc<SourceView>> {
-        self.views.read().values().filter(|view| view.is_listed()).cloned().collect()
+        self.entries.read().values().filter(|entry| entry.is_listed()).cloned().collect()
     }
 
     /// Also one that is only history.
     pub fn known(&self, name: &str) -> Option<Arc<SourceView>> {
-        self.views.read().get(name).cloned()
+        self.entries.read().get(name).cloned()
     }
 
     /// Those that are only history too.
     pub fn all(&self) -> Vec<Arc<SourceView>> {
-        self.views.read().values().cloned().collect()
+        self.entries.read().values().cloned().collect()
     }
 
     /// A captured topic, and its source.
@@ -159,26 +178,25 @@ impl Sources {
 
     /// A source's state as of its last commit.
     pub fn stored_state(&self, source: &str) -> State {
-        self.views
-            .read()
-            .get(source)
-            .and_then(|view| view.journal())
-            .map(|it| it.committed_states())
-            .unwrap_or_default()
+        self.journal_of(source).map(|journal| journal.committed_states()).unwrap_or_default()
     }
 
     pub fn stored_topics(&self, source: &str) -> Vec<Topic> {
-        self.views.read().get(source).and_then(|view| view.journal()).map(|it| it.topics()).unwrap_or_default()
+        self.journal_of(source).map(|journal| journal.topics()).unwrap_or_default()
+    }
+
+    fn journal_of(&self, source: &str) -> Option<Journal> {
+        self.known(source)?.journal()
     }
 
     /// Whether a topic's name is under that of a configured source.
     pub fn reserves(&self, topic: &str) -> bool {
         let mut prefixes = topic.match_indices('.').filter_map(|(at, _)| topic.get(..at)).chain([topic]);
-        prefixes.any(|name| self.view(name).is_some())
+        prefixes.any(|name| self.known(name).is_some_and(|entry| entry.is_configured()))
     }
 
     fn entry(&self, name: &str) -> Arc<SourceView> {
-        let mut views = self.views.write();
-        views.entry(name.to_owned()).or_insert_with(|| SourceView::new(name.to_owned(), Role::Keep)).clone()
+        let mut entries = self.entries.write();
+        entries.entry(name.to_owned()).or_insert_with(|| SourceView::new(name.to_owned(), Role::Keep)).clone()
     }
 }

@@ -11,7 +11,7 @@ use capture::AnyOptions;
 use change::state::State;
 use tiered_storage::{Append, Result, Series, Writer};
 
-use super::view::Remains;
+use super::entry::Remains;
 use super::{SourceView, Sources};
 use crate::config::PastSource;
 use crate::connectors;
@@ -20,12 +20,12 @@ const TORN_DOWN_KEY: &str = "gateway/torn-down";
 const LOGIN_RETRY: Duration = Duration::from_secs(2);
 
 /// Call at the start of each turn.
-pub(super) async fn prepare(view: &SourceView, writer: &mut Writer, is_removed: bool) -> Result<()> {
+pub(super) async fn prepare(entry: &SourceView, writer: &mut Writer, is_removed: bool) -> Result<()> {
     let state = writer.state();
     let is_torn_down = state.contains_key(TORN_DOWN_KEY);
     let kind = connectors::of_state(&state).filter(|_| is_removed && !is_torn_down);
-    let is_shown = kind.is_some_and(|kind| view.handle().show_remains(kind, &view.name, &state));
-    view.remains.send_replace(if is_shown { Remains::Shown } else { Remains::None });
+    let is_shown = kind.is_some_and(|kind| entry.handle().show_remains(kind, &entry.name, &state));
+    entry.remains.send_replace(if is_shown { Remains::Shown } else { Remains::None });
     if is_torn_down && !is_removed {
         writer.append(Append { state: vec![(TORN_DOWN_KEY.to_owned(), None)], ..Append::default() }).await?;
     }
@@ -33,47 +33,47 @@ pub(super) async fn prepare(view: &SourceView, writer: &mut Writer, is_removed: 
 }
 
 /// Watches the slot until it is gone or torn down, and stores that. It ends only with an error.
-pub(super) async fn attend(view: &SourceView, sources: &Sources, writer: &mut Writer) -> Result<()> {
-    let mut remains = view.remains.subscribe();
+pub(super) async fn attend(entry: &SourceView, sources: &Sources, writer: &mut Writer) -> Result<()> {
+    let mut remains = entry.remains.subscribe();
     if *remains.borrow() != Remains::None {
         let state = writer.state();
         tokio::select! {
-            () = watch(view, sources, &state) => {}
+            () = watch(entry, sources, &state) => {}
             _ = remains.wait_for(|remains| *remains == Remains::TornDown) => {}
         }
         let state = vec![(TORN_DOWN_KEY.to_owned(), Some(Bytes::from_static(b"true")))];
         writer.append(Append { state, ..Append::default() }).await?;
         writer.committed().await?;
         tracing::info!("the removed source has no slot any more");
-        view.handle().hide_remains();
-        view.remains.send_replace(Remains::None);
+        entry.handle().hide_remains();
+        entry.remains.send_replace(Remains::None);
     }
     pending().await
 }
 
-async fn watch(view: &SourceView, sources: &Sources, state: &State) {
-    let past = sources.past(view).await;
+async fn watch(entry: &SourceView, sources: &Sources, state: &State) {
+    let past = sources.past(entry).await;
     loop {
-        if let Some(options) = sources.login(&view.name, past.clone(), None) {
-            return view.handle().watch_remains(&options, state).await;
+        if let Some(options) = sources.login(&entry.name, past.clone(), None) {
+            return entry.handle().watch_remains(&options, state).await;
         }
         let why = "this node has no login for its database. Give `logweir teardown` one with `--url`";
-        view.handle().show_remains_unknown(why);
+        entry.handle().show_remains_unknown(why);
         tokio::time::sleep(LOGIN_RETRY).await;
     }
 }
 
 impl Sources {
     /// How to reach the server of a source that may have been removed. The URL of `given` takes the place of its own.
-    pub async fn options_of(&self, view: &SourceView, given: Option<AnyOptions>) -> Option<AnyOptions> {
-        self.login(&view.name, self.past(view).await, given)
+    pub async fn options_of(&self, entry: &SourceView, given: Option<AnyOptions>) -> Option<AnyOptions> {
+        self.login(&entry.name, self.past(entry).await, given)
     }
 
-    async fn past(&self, view: &SourceView) -> Option<PastSource> {
-        if let Some(config) = view.last_config() {
+    async fn past(&self, entry: &SourceView) -> Option<PastSource> {
+        if let Some(config) = entry.last_config() {
             return Some(PastSource { options: config.options.clone(), can_log_in: true });
         }
-        let found = PastSource::find(&view.journal()?.bucket().versions(Series::Configuration), &view.name).await;
+        let found = PastSource::find(&entry.journal()?.bucket().versions(Series::Configuration), &entry.name).await;
         found.inspect_err(|error| tracing::warn!("the source's last settings cannot be read: {error}")).ok()?
     }
 
@@ -84,9 +84,9 @@ impl Sources {
     /// The options of a configured source on the same server, under this one's name.
     fn login_of_neighbour(&self, name: &str) -> Option<AnyOptions> {
         let server = self.server_of(name)?;
-        let is_neighbour = |view: &SourceView| self.server_of(&view.name).as_ref() == Some(&server);
+        let is_neighbour = |entry: &SourceView| self.server_of(&entry.name).as_ref() == Some(&server);
         let neighbour =
-            self.views().into_iter().filter(|view| is_neighbour(view)).find_map(|view| view.last_config())?;
+            self.configured().into_iter().filter(|entry| is_neighbour(entry)).find_map(|entry| entry.last_config())?;
         let mut options = neighbour.options.clone();
         options.name = name.to_owned();
         Some(options)

@@ -17,8 +17,8 @@ use tiered_storage::{Journal, Writer};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::entry::{Pause, Remains};
 use super::output::JournalOutput;
-use super::view::{Pause, Remains};
 use super::{Role, SourceView, Sources, removed, rest};
 use crate::config::SourceConfig;
 use crate::connectors;
@@ -28,39 +28,41 @@ const CONNECTING_WAIT: Duration = Duration::from_secs(2);
 const CONFIRM_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Runner {
-    view: Arc<SourceView>,
+    entry: Arc<SourceView>,
     role: watch::Receiver<Role>,
     pauses: mpsc::Receiver<Pause>,
-    /// The order that ended the last turn.
-    order: Option<Pause>,
+    /// The command that ended the last turn.
+    command: Option<Pause>,
     sources: Sources,
     stop: CancellationToken,
 }
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        self.view.set_acting(None);
-        self.view.remains.send_replace(Remains::None);
+        self.entry.set_acting(None);
+        self.entry.remains.send_replace(Remains::None);
     }
 }
 
 impl Runner {
-    pub fn new(view: Arc<SourceView>, sources: Sources, stop: CancellationToken) -> (Self, Supervisor) {
-        let (source, pauses) = view.connect();
-        (Self { role: view.role(), view, pauses, order: None, sources, stop }, source)
+    pub fn new(entry: Arc<SourceView>, sources: Sources, stop: CancellationToken) -> (Self, Supervisor) {
+        let (source, pauses) = entry.connect();
+        (Self { role: entry.role(), entry, pauses, command: None, sources, stop }, source)
     }
 
     pub async fn run(mut self, mut source: Supervisor, mut writer: Writer) -> anyhow::Result<()> {
-        let (mut is_paused, mut is_first) = (rest::restore(&mut writer), true);
+        let mut is_paused = rest::restore(&mut writer);
+        let mut is_first = true;
         while !self.stop.is_cancelled() {
-            let order = self.order.take();
-            if let Some(order) = &order {
-                is_paused = order.is_paused;
+            let command = self.command.take();
+            if let Some(command) = &command {
+                is_paused = command.is_paused;
                 tracing::info!("{}", if is_paused { "paused" } else { "resumed" });
             }
             let role = self.role.borrow_and_update().clone();
             let stored_kind = connectors::of_state(&writer.state());
-            let config = role.config().filter(|config| stored_kind.is_none_or(|kind| kind == config.options.kind()));
+            let obstacle = role.obstacle(stored_kind);
+            let config = role.config().filter(|_| obstacle.is_none());
             if config.is_none() {
                 settle_unread(&mut writer, &role, stored_kind).await?;
             }
@@ -68,25 +70,23 @@ impl Runner {
                 rest::begin(&mut writer, is_paused).await?;
             }
             source.prepare(&writer.state(), config.map(|config| config.options.kind()).or(stored_kind), is_paused);
-            if let Role::Blocked(problem) = &role {
-                self.view.handle().fail(problem.clone());
-            } else if config.is_none() && role.config().is_some() {
-                let cause = "its history is of another kind of database";
-                self.view.handle().fail(Problem::new(cause, "give the new source another name"));
+            if let Some(problem) = obstacle {
+                self.entry.handle().fail(problem);
             }
-            removed::prepare(&self.view, &mut writer, matches!(role, Role::Keep)).await?;
-            self.view.set_acting(Some(role.clone()));
-            if let Some(order) = order {
+            removed::prepare(&self.entry, &mut writer, matches!(role, Role::Keep)).await?;
+            self.entry.set_acting(Some(role.clone()));
+            if let Some(command) = command {
                 // The operator may have stopped waiting.
-                let _ = order.done.send(());
+                let _ = command.done.send(());
             }
             match config {
                 Some(config) => (source, writer) = self.capture(source, writer, config, is_paused).await?,
                 None => {
-                    let (view, sources) = (self.view.clone(), self.sources.clone());
+                    let entry = self.entry.clone();
+                    let sources = self.sources.clone();
                     tokio::select! {
                         () = source.refuse_commands() => {}
-                        failed = removed::attend(&view, &sources, &mut writer) => failed?,
+                        failed = removed::attend(&entry, &sources, &mut writer) => failed?,
                         () = self.end_of_turn(&role, is_paused) => {}
                     }
                 }
@@ -102,27 +102,30 @@ impl Runner {
         config: &Arc<SourceConfig>,
         is_paused: bool,
     ) -> anyhow::Result<(Supervisor, Writer)> {
-        let (name, journal) = (&self.view.name, writer.journal());
+        let name = &self.entry.name;
+        let journal = writer.journal();
         let router = Router::new(name, &config.format, &config.routes).with_context(|| format!("source {name}"))?;
         let router = router.with_secret(journal.secret()).restore(&writer.state());
-        let (registry, topics) = (self.sources.registry.clone(), self.sources.topics.clone());
+        let Sources { registry, topics, .. } = self.sources.clone();
         let output = JournalOutput::new(writer, config.clone(), self.role.clone(), router, registry, topics);
         let mut options = config.options.clone();
         options.bucket = Some(journal.bucket().id().to_string());
         let mut attached = source.attach(options, output);
-        let (halt, view, stop) = (CancellationToken::new(), self.view.clone(), self.stop.clone());
+        let halt = CancellationToken::new();
+        let entry = self.entry.clone();
+        let stop = self.stop.clone();
         let ending = async {
             self.end_of_turn(&Role::Capture(config.clone()), is_paused).await;
             halt.cancel();
-            stuck_connecting(&view, &journal).await;
+            stuck_connecting(&entry, &journal).await;
         };
         {
             // At a stop the reader goes no further, but keeps its connection for the last confirmation.
-            let reading = pin!(read(&mut attached, &view, is_paused, &halt));
+            let reading = pin!(read(&mut attached, &entry, is_paused, &halt));
             tokio::select! {
                 biased;
                 () = stop.cancelled() => {
-                    let _ = tokio::time::timeout(CONFIRM_WAIT, view.handle().confirm(journal.committed())).await;
+                    let _ = tokio::time::timeout(CONFIRM_WAIT, entry.handle().confirm(journal.committed())).await;
                 }
                 () = reading => {}
                 () = ending => {}
@@ -137,12 +140,12 @@ impl Runner {
             tokio::select! {
                 () = self.stop.cancelled() => return,
                 _ = self.role.wait_for(|role| !role.reads_as(current)) => return,
-                Some(order) = self.pauses.recv() => {
-                    if order.is_paused != is_paused {
-                        self.order = Some(order);
+                Some(command) = self.pauses.recv() => {
+                    if command.is_paused != is_paused {
+                        self.command = Some(command);
                         return;
                     }
-                    let _ = order.done.send(());
+                    let _ = command.done.send(());
                 }
             }
         }
@@ -155,23 +158,24 @@ async fn settle_unread(writer: &mut Writer, role: &Role, kind: Option<ConnectorK
         // Each of its steps was a decision, so nothing was served past the last commit.
         writer.pass_horizon();
     }
-    if writer.is_settled() || matches!(role, Role::Blocked(_)) { Ok(()) } else { writer.jump().await }
+    let may_be_replayed = matches!(role, Role::Blocked(_) | Role::Standby { .. });
+    if writer.is_settled() || may_be_replayed { Ok(()) } else { writer.jump().await }
 }
 
 /// Returns only after `halt`.
-async fn read(attached: &mut Attached<JournalOutput>, view: &SourceView, is_paused: bool, halt: &CancellationToken) {
+async fn read(attached: &mut Attached<JournalOutput>, entry: &SourceView, is_paused: bool, halt: &CancellationToken) {
     // The database driver panics on some damaged packets, which must not take the other sources along.
     if AssertUnwindSafe(attached.run(is_paused, halt)).catch_unwind().await.is_err() {
-        view.handle().fail(Problem::new("the reader crashed", "pause and resume the source, and report the log"));
+        entry.handle().fail(Problem::new("the reader crashed", "pause and resume the source, and report the log"));
     }
     halt.cancelled().await;
 }
 
 /// Resolves if the reader is not following the log, and so would not notice a halt for long.
-async fn stuck_connecting(view: &SourceView, journal: &Journal) {
+async fn stuck_connecting(entry: &SourceView, journal: &Journal) {
     loop {
         tokio::time::sleep(CONNECTING_WAIT).await;
-        match view.handle().status().state {
+        match entry.handle().status().state {
             SourceState::Retrying => return,
             SourceState::Starting if journal.status().settled => return,
             _ => {}

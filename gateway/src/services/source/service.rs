@@ -41,8 +41,13 @@ impl Service for SourceService {
         self.sources.all().iter().map(|source| journal_name(&source.name)).collect()
     }
 
+    fn pinned_here(&self) -> Vec<String> {
+        let pinned = self.sources.all().into_iter().filter(|source| source.is_pinned_here());
+        pinned.map(|source| journal_name(&source.name)).collect()
+    }
+
     fn changes(&self) -> Option<watch::Receiver<()>> {
-        Some(self.sources.configured.subscribe())
+        Some(self.sources.changes.subscribe())
     }
 
     fn journal_options(&self, journal: &str, defaults: JournalOptions) -> JournalOptions {

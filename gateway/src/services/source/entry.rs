@@ -10,10 +10,10 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::Role;
 use crate::config::SourceConfig;
 
-/// Orders to pause or resume that may wait for a source at once.
+/// Commands to pause or resume that may wait for a source at once.
 const PAUSES_MAX: usize = 16;
 
-/// An order to pause or to resume. `done` is answered once it is durable.
+/// A command to pause or to resume. `done` is answered once it is durable.
 pub(super) struct Pause {
     pub is_paused: bool,
     pub done: oneshot::Sender<()>,
@@ -48,8 +48,9 @@ struct Controls {
 
 impl Controls {
     fn new() -> (Self, Supervisor, mpsc::Receiver<Pause>) {
-        let ((source, handle), (pauses, orders)) = (Supervisor::new(), mpsc::channel(PAUSES_MAX));
-        (Self { handle, pauses }, source, orders)
+        let (source, handle) = Supervisor::new();
+        let (pauses, commands) = mpsc::channel(PAUSES_MAX);
+        (Self { handle, pauses }, source, commands)
     }
 }
 
@@ -75,9 +76,10 @@ impl SourceView {
         self.journal.read().clone()
     }
 
-    /// Returns once the order is durable. A source pauses between two transactions.
+    /// Returns once the command is durable. A source pauses between two transactions.
     pub async fn set_paused(&self, is_paused: bool) -> Result<(), String> {
-        let ((done, outcome), pauses) = (oneshot::channel(), self.controls.read().pauses.clone());
+        let (done, outcome) = oneshot::channel();
+        let pauses = self.controls.read().pauses.clone();
         let absent = || "the source is not running at the moment; try again".to_owned();
         pauses.send(Pause { is_paused, done }).await.map_err(|_| absent())?;
         outcome.await.map_err(|_| absent())
@@ -104,6 +106,11 @@ impl SourceView {
 
     pub fn is_configured(&self) -> bool {
         !matches!(*self.role.borrow(), Role::Keep)
+    }
+
+    /// Whether this node reads it, and no other may.
+    pub(super) fn is_pinned_here(&self) -> bool {
+        matches!(&*self.role.borrow(), Role::Capture(config) if config.node.is_some())
     }
 
     pub(super) fn role(&self) -> watch::Receiver<Role> {
@@ -137,7 +144,8 @@ impl SourceView {
     }
 
     pub(super) async fn adopted(&self) {
-        let (mut acting, mut role) = (self.acting.subscribe(), self.role());
+        let mut acting = self.acting.subscribe();
+        let mut role = self.role();
         loop {
             let wanted = role.borrow_and_update().clone();
             tokio::select! {
