@@ -1,15 +1,33 @@
-//! The kinds of source that this build has. [`all`] is the only place in the gateway that names them.
+//! The kinds of source that this build has. [`list`] is the only place in the gateway that names them.
 
 use capture::{Connector, ConnectorKind};
 use change::state::State;
+use events::format::dialect::{self, Dialect};
 
 /// Something that is made once for each connector, from its types.
 pub trait PerConnector {
     fn of<C: Connector>() -> Self;
 }
 
-pub fn all<T: PerConnector>() -> Vec<T> {
+fn list<T: PerConnector>() -> Vec<T> {
     vec![T::of::<mysql::MySql>(), T::of::<postgres::Postgres>()]
+}
+
+/// Whoever has a connector can also read the names of its engines.
+pub fn all<T: PerConnector>() -> Vec<T> {
+    register_dialects();
+    list()
+}
+
+/// History is rendered with no source configured, so a process does this before anything else.
+pub fn register_dialects() {
+    list::<&[&dyn Dialect]>().into_iter().flatten().for_each(|each| dialect::register(*each));
+}
+
+impl PerConnector for &'static [&'static dyn Dialect] {
+    fn of<C: Connector>() -> Self {
+        C::DIALECTS
+    }
 }
 
 impl PerConnector for ConnectorKind {

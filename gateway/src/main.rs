@@ -126,6 +126,7 @@ fn main() -> ExitCode {
     mimalloc::option_set(mimalloc::sys::mi_option_page_full_retain, 0);
     // The TLS clients of several crates take the process's provider. This fails only if there is one already.
     let _ = wire::crypto_provider().install_default();
+    connectors::register_dialects();
     let Invocation { command, log_format } = Invocation::parse();
     log_format.install(if matches!(command, Command::Run(_)) { "info,object_store=warn" } else { "warn" });
     match runtime().and_then(|runtime| runtime.block_on(execute(command))) {

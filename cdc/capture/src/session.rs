@@ -1,21 +1,18 @@
 //! What the shared parts of a source need of a database's reader while it is connected.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use change::Content;
+use change::{Content, SourceValues};
 use tokio::time::{Interval, MissedTickBehavior};
 
 use crate::{ChangeBuffer, SnapshotMode, SourceError, SourceOptions};
 
 /// The place between two transactions at which a record that is not from the log is made.
-#[derive(Default)]
 pub struct LogPosition {
     /// The position of the last transaction.
     pub position: String,
-    /// The log's file, if it has several, and the offset in it.
-    pub file: Arc<str>,
-    pub offset: u64,
+    /// What such a record has in its `source` column.
+    pub source: Box<dyn SourceValues>,
 }
 
 /// A reader while it is connected. Snapshots and heartbeats need it; a reader with neither does not implement it.

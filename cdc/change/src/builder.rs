@@ -6,103 +6,12 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch, StructArray};
 use arrow_schema::{ArrowError, DataType, Fields, SchemaRef};
 
-use super::layout::{self, SPECIAL_FIELDS};
-use super::{ColumnBuilder, RowBuilder, Rows, TableSchema};
-
-/// A record's kind. Its letter is what the `op` column holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Op {
-    Read = b'r',
-    Create = b'c',
-    Update = b'u',
-    Delete = b'd',
-    Truncate = b't',
-    /// Follows a delete, and holds only its key, in `before`.
-    Tombstone = b'x',
-    Message = b'm',
-}
-
-impl Op {
-    pub fn letter(self) -> &'static str {
-        match self {
-            Self::Read => "r",
-            Self::Create => "c",
-            Self::Update => "u",
-            Self::Delete => "d",
-            Self::Truncate => "t",
-            Self::Tombstone => "x",
-            Self::Message => "m",
-        }
-    }
-
-    pub fn parse(letter: &str) -> Option<Self> {
-        if let [letter] = letter.as_bytes() { Self::from_byte(*letter) } else { None }
-    }
-
-    #[inline]
-    pub fn from_byte(letter: u8) -> Option<Self> {
-        Some(match letter {
-            b'r' => Self::Read,
-            b'c' => Self::Create,
-            b'u' => Self::Update,
-            b'd' => Self::Delete,
-            b't' => Self::Truncate,
-            b'x' => Self::Tombstone,
-            b'm' => Self::Message,
-            _ => return None,
-        })
-    }
-}
-
-/// Debezium's `source.snapshot`, for a record that is not from the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SnapshotMark {
-    Inside,
-    First,
-    FirstInTable,
-    LastInTable,
-    Last,
-    Incremental,
-}
-
-impl SnapshotMark {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Inside => "true",
-            Self::First => "first",
-            Self::FirstInTable => "first_in_data_collection",
-            Self::LastInTable => "last_in_data_collection",
-            Self::Last => "last",
-            Self::Incremental => "incremental",
-        }
-    }
-}
-
-/// Where and when a change was made.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Origin<'a> {
-    pub committed_at_us: i64,
-    pub captured_at_us: i64,
-    pub position: &'a str,
-    pub sequence: u64,
-    pub snapshot: Option<SnapshotMark>,
-    pub has_gtid: bool,
-    pub server_id: u32,
-    pub file: &'a str,
-    /// The offset in `file`, or the change's LSN.
-    pub pos: u64,
-    pub row: u32,
-    pub thread: Option<u32>,
-    pub query: Option<&'a str>,
-    pub tx_id: Option<u32>,
-    /// The LSN of the commit before this transaction's.
-    pub previous_lsn: Option<u64>,
-    /// The replication origin that made the change, and the LSN that it had there.
-    pub replicated_from: Option<(&'a str, u64)>,
-    /// How many events its transaction had before it: in all, and of its table. `None` without transaction metadata.
-    pub events_before: Option<(u64, u64)>,
-}
+use crate::column::ColumnBuilder;
+use crate::layout::{self, SPECIAL_FIELDS};
+use crate::op::Op;
+use crate::origin::{Origin, SnapshotMark, SourceValues};
+use crate::row::{RowBuilder, Rows};
+use crate::table::TableSchema;
 
 /// The columns beside the row images.
 struct Envelope {
@@ -149,7 +58,7 @@ impl Envelope {
 
     /// `ordinal` counts the events that one source row has become, from 1.
     #[inline]
-    fn push(&mut self, op: Op, origin: &Origin, key_changed: bool, ordinal: u64) {
+    fn push(&mut self, op: Op, origin: &Origin<impl SourceValues>, key_changed: bool, ordinal: u64) {
         self.timestamp.push(origin.committed_at_us);
         self.op.push_with(|letters| letters.push(op as u8));
         self.position.push_bytes(origin.position.as_bytes());
@@ -158,27 +67,11 @@ impl Envelope {
         self.transaction_order.push_option(origin.events_before.map(|(total, _)| total + ordinal));
         self.table_order.push_option(origin.events_before.map(|(_, table)| table + ordinal));
         self.captured_at.push(origin.captured_at_us);
-        let mark = origin.snapshot.map(SnapshotMark::as_str);
-        // The fields of MySQL's `source`, or of PostgreSQL's. With any others, `finish` fails.
-        if let [snapshot, has_gtid, server_id, file, pos, row, thread, query] = self.source.as_mut_slice() {
-            snapshot.push_text(mark);
-            has_gtid.push(u8::from(origin.has_gtid));
-            server_id.push(origin.server_id);
-            file.push_bytes(origin.file.as_bytes());
-            pos.push(origin.pos);
-            row.push(origin.row);
-            thread.push_option(origin.thread);
-            query.push_text(origin.query);
-        } else if let [snapshot, tx_id, lsn, previous_lsn, name, origin_lsn] = self.source.as_mut_slice() {
-            snapshot.push_text(mark);
-            tx_id.push_option(origin.tx_id);
-            lsn.push(origin.pos);
-            previous_lsn.push_option(origin.previous_lsn);
-            name.push_text(origin.replicated_from.map(|(name, _)| name));
-            origin_lsn.push_option(origin.replicated_from.map(|(_, lsn)| lsn));
+        if let [snapshot, own @ ..] = self.source.as_mut_slice() {
+            snapshot.push_text(origin.snapshot.map(SnapshotMark::as_str));
+            origin.source.push(own);
         }
-        self.size_bytes +=
-            ENVELOPE_FIXED_BYTES + origin.position.len() + origin.file.len() + origin.query.map_or(0, str::len);
+        self.size_bytes += ENVELOPE_FIXED_BYTES + origin.position.len() + origin.source.text_bytes();
     }
 
     fn finish(&mut self, schema: &SchemaRef, before: Rows, after: Rows) -> Result<RecordBatch, ArrowError> {
@@ -204,14 +97,14 @@ impl Envelope {
 
 /// What the batches of one schema version share. It is far smaller than a builder, which matters with many tables.
 #[derive(Clone)]
-pub struct Blueprint {
+pub struct BuilderTemplate {
     schema: SchemaRef,
     row_fields: Fields,
     key: Vec<usize>,
     tombstones: bool,
 }
 
-impl Blueprint {
+impl BuilderTemplate {
     pub fn new(table: &TableSchema, tombstones: bool) -> Result<Self, ArrowError> {
         let schema = layout::batch_schema(table)?;
         Ok(Self { row_fields: fields_of(&schema, layout::AFTER), schema, key: table.key.clone(), tombstones })
@@ -219,7 +112,8 @@ impl Blueprint {
 
     pub fn into_builder(self) -> ChangeBuilder {
         let Self { schema, row_fields, key, tombstones } = self;
-        let (before, after) = (RowBuilder::with_fields(row_fields.clone()), RowBuilder::with_fields(row_fields));
+        let before = RowBuilder::with_fields(row_fields.clone());
+        let after = RowBuilder::with_fields(row_fields);
         ChangeBuilder { envelope: Envelope::new(&schema), schema, key, tombstones, before, after }
     }
 }
@@ -243,7 +137,7 @@ pub struct ChangeBuilder {
 
 impl ChangeBuilder {
     pub fn new(table: &TableSchema, tombstones: bool) -> Result<Self, ArrowError> {
-        Ok(Blueprint::new(table, tombstones)?.into_builder())
+        Ok(BuilderTemplate::new(table, tombstones)?.into_builder())
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -266,24 +160,24 @@ impl ChangeBuilder {
     }
 
     #[inline]
-    pub fn insert(&mut self, origin: &Origin) {
+    pub fn insert(&mut self, origin: &Origin<impl SourceValues>) {
         self.without_before(Op::Create, origin);
     }
 
     /// An update that keeps its key, and whose old row is not in the log.
     #[inline]
-    pub fn update_without_before(&mut self, origin: &Origin) {
+    pub fn update_without_before(&mut self, origin: &Origin<impl SourceValues>) {
         self.without_before(Op::Update, origin);
     }
 
     #[inline]
-    pub(crate) fn without_before(&mut self, op: Op, origin: &Origin) {
+    pub(crate) fn without_before(&mut self, op: Op, origin: &Origin<impl SourceValues>) {
         self.before.push_absent();
         self.envelope.push(op, origin, false, 1);
     }
 
     #[inline]
-    pub fn delete(&mut self, origin: &Origin) {
+    pub fn delete(&mut self, origin: &Origin<impl SourceValues>) {
         self.after.push_absent();
         self.envelope.push(Op::Delete, origin, false, 1);
         if self.tombstones {
@@ -295,7 +189,7 @@ impl ChangeBuilder {
 
     /// Returns how many events the update is: two, a delete and a create, if it changes the key.
     #[inline]
-    pub fn update(&mut self, origin: &Origin) -> u64 {
+    pub fn update(&mut self, origin: &Origin<impl SourceValues>) -> u64 {
         let row = self.after.len().saturating_sub(1);
         if self.key.iter().all(|column| self.before.same(&self.after, row, *column)) {
             self.envelope.push(Op::Update, origin, false, 1);
@@ -314,7 +208,7 @@ impl ChangeBuilder {
         2
     }
 
-    pub fn truncate(&mut self, origin: &Origin) {
+    pub fn truncate(&mut self, origin: &Origin<impl SourceValues>) {
         self.before.push_absent();
         self.after.push_absent();
         self.envelope.push(Op::Truncate, origin, false, 1);
@@ -329,7 +223,7 @@ impl ChangeBuilder {
     pub fn reads(
         schema: &SchemaRef,
         rows: Rows,
-        origin: &Origin,
+        origin: &Origin<impl SourceValues + Copy>,
         mark: impl Fn(usize) -> SnapshotMark,
     ) -> Result<RecordBatch, ArrowError> {
         let mut envelope = Envelope::new(schema);
@@ -342,8 +236,14 @@ impl ChangeBuilder {
     }
 
     /// A batch that removes rows. `ops` repeat, one for each row.
-    pub fn removals(schema: &SchemaRef, rows: Rows, origin: &Origin, ops: &[Op]) -> Result<RecordBatch, ArrowError> {
-        let (mut envelope, absent) = (Envelope::new(schema), rows.absent());
+    pub fn removals(
+        schema: &SchemaRef,
+        rows: Rows,
+        origin: &Origin<impl SourceValues>,
+        ops: &[Op],
+    ) -> Result<RecordBatch, ArrowError> {
+        let mut envelope = Envelope::new(schema);
+        let absent = rows.absent();
         ops.iter().cycle().take(rows.len()).for_each(|op| envelope.push(*op, origin, false, 1));
         envelope.finish(schema, rows, absent)
     }

@@ -1,4 +1,4 @@
-//! Times, offsets and intervals as PostgreSQL spells them. Some are stored so, and formats read them too.
+//! Times, offsets and intervals as SQL spells them. Some are stored so, and formats read them too.
 
 const SECOND_US: i64 = 1_000_000;
 pub const DAY_US: i64 = 86_400 * SECOND_US;
@@ -28,7 +28,8 @@ fn sign(text: &mut &[u8]) -> i64 {
 /// Takes `[+-]H[:MM[:SS[.ffffff]]]`, which is a time or an offset, as microseconds.
 #[inline]
 pub fn clock(text: &mut &[u8]) -> Option<i64> {
-    let (sign, mut seconds) = (sign(text), number(text)?);
+    let sign = sign(text);
+    let mut seconds = number(text)?;
     for _ in 0..2 {
         seconds = seconds.checked_mul(60)?.checked_add(if take(text, b":") { number(text)? } else { 0 })?;
     }

@@ -31,7 +31,6 @@ pub struct ColumnBuilder {
 impl ColumnBuilder {
     pub fn new(data_type: DataType) -> Self {
         let width = if data_type == DataType::Boolean { 1 } else { data_type.primitive_width().unwrap_or(0) };
-        let (fixed, nulls) = (MutableBuffer::new(0), NullBufferBuilder::new(0));
         let items = match &data_type {
             DataType::List(item) => Some(Box::new(Self::new(item.data_type().clone()))),
             _ => None,
@@ -39,11 +38,11 @@ impl ColumnBuilder {
         Self {
             data_type,
             width,
-            fixed,
+            fixed: MutableBuffer::new(0),
             bytes: Vec::new(),
             ends: Vec::new(),
             items,
-            nulls,
+            nulls: NullBufferBuilder::new(0),
             trailing_nulls: 0,
             last_size: (0, 0),
         }
@@ -120,7 +119,7 @@ impl ColumnBuilder {
     }
 
     #[inline]
-    pub(crate) fn push_option<T: ArrowNativeType>(&mut self, value: Option<T>) {
+    pub fn push_option<T: ArrowNativeType>(&mut self, value: Option<T>) {
         match value {
             Some(value) => self.push(value),
             None => self.push_null(),
@@ -128,7 +127,7 @@ impl ColumnBuilder {
     }
 
     #[inline]
-    pub(crate) fn push_text(&mut self, value: Option<&str>) {
+    pub fn push_text(&mut self, value: Option<&str>) {
         match value {
             Some(text) => self.push_bytes(text.as_bytes()),
             None => self.push_null(),
@@ -185,7 +184,9 @@ impl ColumnBuilder {
     pub(crate) fn repeat_last(&mut self, count: usize) {
         let last = self.nulls.len().checked_sub(1).filter(|_| self.trailing_nulls == 0);
         let Some(value) = last.and_then(|last| self.get(last)) else { return self.trailing_nulls += count };
-        let (copies, length, start) = (value.repeat(count), value.len(), self.bytes.len());
+        let copies = value.repeat(count);
+        let length = value.len();
+        let start = self.bytes.len();
         if self.width == 0 {
             self.bytes.extend_from_slice(&copies);
             self.ends.extend((1..=count).map(|copy| (start + copy * length) as i32));
@@ -197,20 +198,23 @@ impl ColumnBuilder {
 
     pub(crate) fn size_bytes(&self) -> usize {
         let items = self.items.as_ref().map_or(0, |items| items.size_bytes());
-        let slot_bytes = if self.width == 0 { size_of::<i32>() } else { self.width };
-        (self.nulls.len() + self.trailing_nulls) * slot_bytes + self.bytes.len() + items
+        let value_bytes = if self.width == 0 { size_of::<i32>() } else { self.width };
+        (self.nulls.len() + self.trailing_nulls) * value_bytes + self.bytes.len() + items
     }
 
     /// Takes what was appended, and leaves the builder empty.
     pub fn finish(&mut self) -> Result<ArrayRef, ArrowError> {
         self.write_nulls();
-        let (count, end, nulls) = (self.nulls.len(), self.end(), self.nulls.finish());
+        let count = self.nulls.len();
+        let end = self.end();
+        let nulls = self.nulls.finish();
         self.last_size = (count, self.bytes.len());
         let mut fixed = mem::replace(&mut self.fixed, MutableBuffer::new(0));
         if is_mostly_unused(fixed.len(), fixed.capacity()) {
             fixed.shrink_to_fit();
         }
-        let (bytes, ends) = (trimmed(mem::take(&mut self.bytes)), mem::take(&mut self.ends));
+        let bytes = trimmed(mem::take(&mut self.bytes));
+        let ends = mem::take(&mut self.ends);
         if fixed.len() != count * self.width || ends.len() != if self.width == 0 { count } else { 0 } {
             return Err(ArrowError::InvalidArgumentError(format!("a value does not fit a {} column", self.data_type)));
         }

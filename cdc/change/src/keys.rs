@@ -5,7 +5,8 @@ use arrow_array::{Array, ArrayRef, downcast_integer_array};
 use arrow_schema::DataType;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use super::{Rows, special};
+use crate::row::Rows;
+use crate::special;
 
 /// A 128-bit hash of the given columns of each row. Equal values hash alike after a column is widened or renamed.
 /// The hashes are stored while a snapshot runs, so the function is part of the storage format.
@@ -58,7 +59,8 @@ fn for_each_value(array: &ArrayRef, visit: &mut Visit) {
             rows.for_each(|row| visit(row, &list_hash(&array.as_list::<i32>().value(row)).to_le_bytes()));
         }
         other => {
-            let (data, width) = (array.to_data(), other.primitive_width().unwrap_or(0));
+            let data = array.to_data();
+            let width = other.primitive_width().unwrap_or(0);
             let values = data.buffers().first().map_or(&[][..], |buffer| buffer.as_slice());
             let at = |row| (data.offset() + row) * width;
             rows.for_each(|row| visit(row, values.get(at(row)..at(row + 1)).unwrap_or_default()));

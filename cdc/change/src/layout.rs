@@ -7,7 +7,9 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{ArrowError, DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 
-use super::{Engine, Op, Rows, TableSchema};
+use crate::op::Op;
+use crate::row::Rows;
+use crate::table::TableSchema;
 
 pub const TIMESTAMP: &str = "timestamp";
 pub const OP: &str = "op";
@@ -28,34 +30,6 @@ const TABLE_KEY: &str = "logweir.table";
 pub(crate) static SPECIAL_FIELDS: LazyLock<Fields> =
     LazyLock::new(|| [BEFORE, AFTER].into_iter().map(|name| Field::new(name, DataType::Utf8, true)).collect());
 
-static MYSQL_SOURCE: LazyLock<Fields> = LazyLock::new(|| {
-    Fields::from(vec![
-        // A `SnapshotMark`; null for a change from the log.
-        Field::new("snapshot", DataType::Utf8, true),
-        // Whether `position` is the change's own GTID.
-        Field::new("has_gtid", DataType::Boolean, false),
-        Field::new("server_id", DataType::UInt32, false),
-        Field::new("file", DataType::Utf8, false),
-        Field::new("pos", DataType::UInt64, false),
-        Field::new("row", DataType::UInt32, false),
-        Field::new("thread", DataType::UInt32, true),
-        Field::new("query", DataType::Utf8, true),
-    ])
-});
-
-static POSTGRES_SOURCE: LazyLock<Fields> = LazyLock::new(|| {
-    Fields::from(vec![
-        Field::new("snapshot", DataType::Utf8, true),
-        Field::new("tx_id", DataType::UInt32, true),
-        // The change's own LSN, and that of the commit before its transaction.
-        Field::new("lsn", DataType::UInt64, false),
-        Field::new("previous_lsn", DataType::UInt64, true),
-        // The replication origin that made the change, and the LSN that it had there.
-        Field::new("origin", DataType::Utf8, true),
-        Field::new("origin_lsn", DataType::UInt64, true),
-    ])
-});
-
 pub fn special_fields() -> Fields {
     SPECIAL_FIELDS.clone()
 }
@@ -67,10 +41,6 @@ pub(crate) fn instant_type() -> DataType {
 /// The Arrow schema of the table's batches.
 pub fn batch_schema(table: &TableSchema) -> Result<SchemaRef, ArrowError> {
     let row = DataType::Struct(table.row_fields());
-    let source = match table.engine {
-        Engine::Mysql | Engine::Mariadb => &MYSQL_SOURCE,
-        Engine::Postgres => &POSTGRES_SOURCE,
-    };
     let fields = vec![
         Field::new(TIMESTAMP, instant_type(), false),
         Field::new(OP, DataType::Utf8, false),
@@ -83,7 +53,7 @@ pub fn batch_schema(table: &TableSchema) -> Result<SchemaRef, ArrowError> {
         Field::new(TRANSACTION_ORDER, DataType::UInt64, true),
         Field::new(TABLE_ORDER, DataType::UInt64, true),
         Field::new(CAPTURED_AT, instant_type(), false),
-        Field::new(SOURCE, DataType::Struct(Fields::clone(source)), false),
+        Field::new(SOURCE, DataType::Struct(table.engine.source_fields()), false),
     ];
     let definition = serde_json::to_string(table).map_err(|error| ArrowError::JsonError(error.to_string()))?;
     Ok(Arc::new(Schema::new_with_metadata(fields, HashMap::from([(TABLE_KEY.to_owned(), definition)]))))

@@ -7,23 +7,26 @@
 //! |---|---|
 //! | `timestamp` | The commit time |
 //! | `op` | An [`Op`] |
-//! | `position` | The transaction's GTID, its `file:offset` or the LSN of its commit |
+//! | `position` | The transaction's place in the log, as its database spells it |
 //! | `sequence` | The position as a number that never falls within a source |
 //! | `before`, `after` | The row, in the database's true types |
 //! | `special` | For each of the two, the values that their type cannot hold: see [`RowBuilder::push_special`] |
 //! | `key_changed` | Marks the delete, tombstone and create that an update of the key becomes. All three hold both keys |
 //! | `transaction_order`, `table_order` | Debezium's `total_order` and `data_collection_order`, where asked for |
 //! | `captured_at` | When logweir read the change |
-//! | `source` | The details of Debezium's `source` block |
+//! | `source` | The details of Debezium's `source` block, whose fields are the [`Engine`]'s |
 
 mod builder;
 pub mod clock;
 mod column;
-mod heritage;
+mod engine;
 mod keys;
 pub mod layout;
+mod lineage;
 pub mod notice;
-pub mod pattern;
+mod op;
+mod origin;
+mod pattern;
 mod row;
 pub mod schema;
 mod secret;
@@ -31,12 +34,15 @@ pub mod special;
 pub mod state;
 mod table;
 
-pub use builder::{Blueprint, ChangeBuilder, Op, Origin, SnapshotMark};
+pub use builder::{BuilderTemplate, ChangeBuilder};
 pub use column::ColumnBuilder;
-pub use heritage::{Alias, Heritage, Kinship, add_former_name};
+pub use engine::{Engine, SNAPSHOT_FIELD, STATEMENT_FIELD, source_fields};
 pub use keys::key_hashes;
-pub use pattern::Pattern;
+pub use lineage::{Alias, AliasKind, ColumnLineage, add_former_name};
+pub use op::Op;
+pub use origin::{Origin, SnapshotMark, SourceValues};
+pub use pattern::{Pattern, words};
 pub use row::{RowBuilder, Rows};
 pub use secret::{Secret, SecretUrl};
 pub use special::UNAVAILABLE;
-pub use table::{Column, ColumnId, ColumnType, Content, DefaultValue, Engine, TableId, TableName, TableSchema};
+pub use table::{Column, ColumnId, ColumnType, Content, DefaultValue, PlainRecords, TableId, TableName, TableSchema};

@@ -4,7 +4,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChangeBuilder, Column, ColumnType, Content, Engine, Op, Origin, TableName, TableSchema};
+use crate::builder::ChangeBuilder;
+use crate::engine::Engine;
+use crate::op::Op;
+use crate::origin::{Origin, SourceValues};
+use crate::table::{Column, ColumnType, Content, TableName, TableSchema};
 
 /// How many events one table had in a transaction.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,11 +47,12 @@ pub fn schema(engine: Engine, source: &str, content: Content) -> TableSchema {
         key: Vec::new(),
         database: String::new(),
         partial_before: false,
+        plain: None,
     }
 }
 
 /// Appends one notice, with a value for each column of its [`schema`].
-pub fn push(builder: &mut ChangeBuilder, origin: &Origin, values: &[Option<&str>]) {
+pub fn push(builder: &mut ChangeBuilder, origin: &Origin<impl SourceValues>, values: &[Option<&str>]) {
     for (column, value) in builder.after.columns().iter_mut().zip(values) {
         column.push_text(*value);
     }
@@ -56,7 +61,7 @@ pub fn push(builder: &mut ChangeBuilder, origin: &Origin, values: &[Option<&str>
 }
 
 /// Appends a logical message. Its [`schema`] needs its `database`.
-pub fn push_message(builder: &mut ChangeBuilder, origin: &Origin, prefix: &str, content: &[u8]) {
+pub fn push_message(builder: &mut ChangeBuilder, origin: &Origin<impl SourceValues>, prefix: &str, content: &[u8]) {
     for (column, value) in builder.after.columns().iter_mut().zip([prefix.as_bytes(), content]) {
         column.push_bytes(value);
     }

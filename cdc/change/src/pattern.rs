@@ -44,7 +44,8 @@ fn is_plain(text: &str) -> bool {
 }
 
 fn matches_plain(text: &str, name: &str) -> bool {
-    let (mut wanted, mut given) = (text.chars(), name.chars());
+    let mut wanted = text.chars();
+    let mut given = name.chars();
     loop {
         match (wanted.next(), given.next()) {
             (None, None) => return true,

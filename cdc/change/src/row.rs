@@ -8,7 +8,9 @@ use arrow_buffer::NullBufferBuilder;
 use arrow_schema::{ArrowError, DataType, Fields};
 use arrow_select::filter::filter;
 
-use super::{ColumnBuilder, TableSchema, UNAVAILABLE, special};
+use crate::column::ColumnBuilder;
+use crate::special::{self, UNAVAILABLE};
+use crate::table::TableSchema;
 
 /// Finished row images.
 #[derive(Clone, Debug)]
@@ -39,7 +41,8 @@ impl Rows {
             true => column.clone(),
             false => new_null_array(column.data_type(), column.len()),
         };
-        let (fields, columns) = (self.values.fields(), self.values.columns().iter().enumerate().map(column).collect());
+        let fields = self.values.fields();
+        let columns = self.values.columns().iter().enumerate().map(column).collect();
         let values = StructArray::try_new_with_length(fields.clone(), columns, None, self.len())?;
         let names: Vec<_> = key.iter().filter_map(|index| Some(fields.get(*index)?.name().as_str())).collect();
         let marked =

@@ -2,7 +2,7 @@
 //!
 //! The text of a list names its special items by their index from zero, as `0=NaN,3=Infinity`.
 
-/// The special value of a column that the log leaves out, as PostgreSQL does a large value that did not change.
+/// The special value of a column that the log leaves out, such as a large value that did not change.
 pub const UNAVAILABLE: &str = "unavailable";
 
 /// No column has this name. An old row is [`UNAVAILABLE`] under it if only its key is known.

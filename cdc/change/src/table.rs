@@ -6,19 +6,12 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-use super::Heritage;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Engine {
-    Mysql,
-    Mariadb,
-    Postgres,
-}
+use crate::engine::Engine;
+use crate::lineage::ColumnLineage;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {
-    /// The database on MySQL and MariaDB, and the schema on PostgreSQL.
+    /// The schema, or the database where there are no schemas.
     pub namespace: String,
     pub table: String,
 }
@@ -35,15 +28,15 @@ impl fmt::Display for TableName {
     }
 }
 
-/// Names a table within its source, through renames. On PostgreSQL it is the table's oid.
+/// Names a table within its source, through renames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableId(pub u64);
 
-/// Names a column within its table, through renames, moves and changes of type. On PostgreSQL it is the `attnum`.
+/// Names a column within its table, through renames, moves and changes of type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ColumnId(pub u32);
 
-/// What a batch's rows are. All but the first have the fixed columns of [`super::notice`].
+/// What a batch's rows are. All but the first have the fixed columns of a notice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
@@ -51,7 +44,7 @@ pub enum Content {
     Transactions,
     SchemaChanges,
     Heartbeats,
-    /// What `pg_logical_emit_message` writes.
+    /// What an application writes straight into the log.
     Messages,
 }
 
@@ -74,6 +67,26 @@ pub struct TableSchema {
     /// Whether `before` holds only what identifies the row, and null in the other columns.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub partial_before: bool,
+    /// Set if its records are plain bytes, and not Debezium's events.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plain: Option<PlainRecords>,
+}
+
+/// How a table's rows become records that have no envelope and no format. Numbers are indexes into its columns.
+///
+/// Text and bytes are served as they are, and numbers as digits. The table's key, if it has one, is a single column, and
+/// a delete is a tombstone. The other columns are for filters and queries. They may be parsed from the value, which is
+/// served whole, so no column of such a table can be hidden.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PlainRecords {
+    /// The value is the first of these columns that is not null.
+    pub value: Vec<usize>,
+    /// Each header's name and column. A null gives no header.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<(String, usize)>,
+    /// Follows the source's name in that of the topic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic_suffix: Option<String>,
 }
 
 impl TableSchema {
@@ -101,8 +114,8 @@ pub struct Column {
     /// Other names that it has had, or that the column had which it is a copy of.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_names: Vec<String>,
-    #[serde(default, skip_serializing_if = "Heritage::is_empty")]
-    pub heritage: Heritage,
+    #[serde(rename = "heritage", default, skip_serializing_if = "ColumnLineage::is_empty")]
+    pub lineage: ColumnLineage,
     pub kind: ColumnType,
     pub nullable: bool,
     /// `None` where there is no default, where it is `NULL`, and where it is an expression.
@@ -115,7 +128,7 @@ pub struct Column {
     pub length: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scale: Option<u32>,
-    /// On MySQL and MariaDB, for text: as `utf8mb4_0900_ai_ci`.
+    /// For text, where the dialect compares by it: as `utf8mb4_0900_ai_ci`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collation: Option<String>,
 }
@@ -127,7 +140,7 @@ impl Column {
             name: name.into(),
             id: None,
             former_names: Vec::new(),
-            heritage: Heritage::default(),
+            lineage: ColumnLineage::default(),
             kind,
             nullable: true,
             default: None,
@@ -230,11 +243,11 @@ pub enum ColumnType {
     Point,
     /// Stored as [`Self::Geometry`] is.
     Geography,
-    /// pgvector's `vector` or `halfvec`, as a list of floats.
+    /// A vector of single or half precision, as a list of floats.
     Embedding {
         half: bool,
     },
-    /// pgvector's `sparsevec`, as `{1:0.5,3:2}/5`.
+    /// A sparse vector, as `{1:0.5,3:2}/5`.
     SparseEmbedding,
     /// An array's elements in row-major order. They are not lists themselves.
     List {
@@ -300,7 +313,7 @@ pub enum DefaultValue {
     ZeroDate,
     /// `CURRENT_TIMESTAMP` and its synonyms.
     Now,
-    /// A call of a function, on PostgreSQL.
+    /// A call of a function.
     Computed,
 }
 

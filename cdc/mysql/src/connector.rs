@@ -5,8 +5,10 @@ use capture::{
     Connector, DatabaseUrl, Finding, KeyError, PositionSyntax, Reader, Secret, Selection, SourceError, Survey,
 };
 use change::state::State;
+use events::format::dialect::Dialect;
 use serde::{Deserialize, Serialize};
 
+use crate::dialect::Flavor;
 use crate::reader::{self, BinlogReader};
 use crate::{Options, position, server};
 
@@ -40,6 +42,7 @@ impl Connector for MySql {
     const NAME: &'static str = "MySQL";
     const SCHEMES: &'static [&'static str] = &["mysql", "mariadb"];
     const EXAMPLE_URL: &'static str = "mysql://user:password@host:3306/database";
+    const DIALECTS: &'static [&'static dyn Dialect] = &[&Flavor::Mysql, &Flavor::Mariadb];
     const POSITIONS: PositionSyntax = PositionSyntax {
         split: position::split,
         names_stream: str::eq_ignore_ascii_case,

@@ -2,10 +2,12 @@
 //!
 //! `log` turns a connection's events into whole transactions, and `reader` turns those into changes, with the
 //! definitions that `catalog` and `ddl` follow and the decoders of `rows` and `values`. `snapshot` reads tables.
+//! `dialect` says what the changes are as events.
 
 pub mod catalog;
 mod connector;
 pub mod ddl;
+pub mod dialect;
 mod log;
 mod position;
 mod reader;

@@ -6,7 +6,9 @@ use capture::{
     SharedStatus, SourceError, StateReader, Survey, Teardown, TornDown, digest,
 };
 use change::state::State;
+use events::format::dialect::Dialect;
 
+use crate::dialect::PostgresDialect;
 use crate::options::PostgresOptions;
 use crate::ownership::{self, Holdings};
 use crate::reader::{Checkpoint, WalReader};
@@ -28,6 +30,7 @@ impl Connector for Postgres {
     const NAME: &'static str = "PostgreSQL";
     const SCHEMES: &'static [&'static str] = &["postgres", "postgresql"];
     const EXAMPLE_URL: &'static str = "postgres://user:password@host:5432/database";
+    const DIALECTS: &'static [&'static dyn Dialect] = &[&PostgresDialect];
     const POSITIONS: PositionSyntax = PositionSyntax {
         split: split_position,
         names_stream: str::eq_ignore_ascii_case,

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use change::{Column, ColumnId, Content, Engine, TableId, TableName, TableSchema};
+use change::{Column, ColumnId, Content, TableId, TableName, TableSchema};
 use serde::{Deserialize, Serialize};
 
 use super::client::{Client, Error, Row, array};
@@ -16,6 +16,7 @@ use super::server::Server;
 use super::structure::{self, Structure};
 use super::types::{self, Attribute, TypeCatalog};
 use crate::Options;
+use crate::dialect::ENGINE;
 
 /// Changes when a table's columns do. `c` is its row of `pg_class`.
 pub(super) const SIGNATURE: &str = "(SELECT coalesce(string_agg(concat_ws(':', attnum, attname, atttypid, atttypmod), ',' ORDER BY attnum), '') \
@@ -191,7 +192,7 @@ impl Definition {
             }
         };
         let schema = TableSchema {
-            engine: Engine::Postgres,
+            engine: ENGINE,
             content: Content::Rows,
             source: options.source.name.clone(),
             database: options.url.database_or_user().to_owned(),
@@ -199,6 +200,7 @@ impl Definition {
             id: Some(TableId(relation.oid.into())),
             columns: relation.columns.iter().zip(numbers).enumerate().map(column).collect(),
             partial_before: !relation.full_identity,
+            plain: None,
             key,
         };
         Self { relation, schema }

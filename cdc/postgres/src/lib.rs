@@ -2,12 +2,14 @@
 //!
 //! `wal` gives the messages that `pgoutput` decodes, streamed or by `catch_up`, and `reader` turns them into changes.
 //! Values arrive as text, from the log and from `snapshot` alike, so `types` gives both the same stored value. `server`
-//! keeps the slot and the publications, and `ownership` says which are the source's own.
+//! keeps the slot and the publications, and `ownership` says which are the source's own. `dialect` says what the changes
+//! are as events.
 
 mod catch_up;
 mod client;
 mod connector;
 mod definition;
+mod dialect;
 mod evidence;
 mod format_1;
 mod lsn;

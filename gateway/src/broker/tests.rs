@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use change::{ChangeBuilder, Column, ColumnType, Content, Engine, Origin, TableName, TableSchema};
+use change::{ChangeBuilder, Column, ColumnType, Content, Origin, TableName, TableSchema};
+use events::format::dialect::{self, Dialect};
 use events::route::Router;
 use futures::FutureExt;
+use mysql::dialect::{BinlogOrigin, Flavor};
 use rand::prelude::*;
 use tempfile::TempDir;
 use tiered_storage::{Append, Bucket, BucketOptions, JournalOptions, NewTopic, Writer};
@@ -39,8 +41,9 @@ impl Served {
         writer.append(Append { topics: vec![topic], ..Append::default() }).await.unwrap();
         writer.committed().await.unwrap();
 
+        dialect::register(&Flavor::Mariadb);
         let table = TableSchema {
-            engine: Engine::Mariadb,
+            engine: Flavor::Mariadb.engine(),
             content: Content::Rows,
             database: String::new(),
             partial_before: false,
@@ -49,6 +52,7 @@ impl Served {
             id: None,
             columns: vec![Column::new("text", ColumnType::Text, "TEXT")],
             key: Vec::new(),
+            plain: None,
         };
         Self {
             writer,
@@ -63,7 +67,7 @@ impl Served {
         for _ in 0..rows {
             self.builder.after.columns()[0].push_bytes(&[b'x'; 300]);
             self.builder.after.end_row();
-            self.builder.insert(&Origin::default());
+            self.builder.insert(&Origin::<BinlogOrigin>::default());
         }
         let routed = self.router.route(self.builder.finish().unwrap()).unwrap();
         let batches = routed.into_iter().map(|(topic, batch)| (topic, 0, batch)).collect();

@@ -39,7 +39,7 @@ impl Survey {
         for table in tables {
             let traced = lineage.trace(table, false)?;
             survey.warnings.extend(traced.warning.into_iter().chain(traced.key_change));
-            let trial = router.try_out(&traced.table)?;
+            let trial = router.dry_run(&traced.table)?;
             taken.extend(trial.taken);
             if let Some((topic, schema)) = trial.stored {
                 survey.topics.entry(topic.to_string()).or_default().push(schema);

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
-use events::format::{Renderer, Rows};
+use events::format::{BoundRenderer, Renderer};
 use lru::LruCache;
 use parking_lot::Mutex;
 use tiered_storage::Block;
@@ -139,7 +139,7 @@ impl BatchRun {
 }
 
 pub(super) struct Row<'a, 'b> {
-    pub rows: &'a Rows<'b>,
+    pub rows: &'a BoundRenderer<'b>,
     pub row: usize,
 }
 

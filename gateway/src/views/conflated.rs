@@ -62,7 +62,7 @@ impl Conflated {
         let stays = |offset: &i64| !pass.superseded.get_bit((offset - start) as usize);
         let batch =
             filter_record_batch(&block.batch, &offsets().map(|offset| Some(stays(&offset))).collect::<BooleanArray>());
-        let batch = batch.map_err(events::format::Error::from)?;
+        let batch = batch.map_err(events::Error::from)?;
         let block = Block { batch, offsets: Offsets::Sparse(offsets().filter(stays).collect()), ..block };
         Ok(Scanned { block: Some(block).filter(|block| block.batch.num_rows() > 0), next })
     }

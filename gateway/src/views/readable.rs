@@ -24,8 +24,8 @@ pub enum Fault {
     Unavailable,
 }
 
-impl From<events::format::Error> for Fault {
-    fn from(error: events::format::Error) -> Self {
+impl From<events::Error> for Fault {
+    fn from(error: events::Error) -> Self {
         Self::Unfit(error.to_string())
     }
 }

@@ -10,7 +10,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::{ArrowError, SchemaRef};
 use change::Op;
 use events::filter::Statistics;
-use events::transform::Past;
+use events::transform::Preceding;
 use tiered_storage::{Block, Offsets, Partition, Read, Scanned, Sieve, Summary, Topic};
 
 use super::Fault;
@@ -80,7 +80,7 @@ impl Scanner {
         };
         // Asked last, so that it covers a compaction that came before the block was read.
         let lossy_rows = block.row_at(self.lossy_end());
-        let past = Past { previous: previous.as_ref().map(|previous| &previous.batch), lossy_rows };
+        let past = Preceding { previous: previous.as_ref().map(|previous| &previous.batch), lossy_rows };
         let shown = compiled.lens.apply(&block.batch, past).map_err(Fault::from);
         let shown = shown.inspect_err(|fault| self.view.note_obstacle(fault))?.map(|(batch, rows)| {
             let offsets = match rows.len() == block.batch.num_rows() {

@@ -13,7 +13,7 @@ use std::time::SystemTime;
 use arrow_schema::SchemaRef;
 use change::layout;
 use events::format::AvroSchemas;
-use events::transform::{Conflation, Lens, ViewOptions};
+use events::transform::{CompiledView, Conflation, ViewOptions};
 use lru::LruCache;
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
@@ -53,7 +53,7 @@ pub struct View {
 }
 
 pub struct Compiled {
-    pub lens: Lens,
+    pub lens: CompiledView,
     /// Tells it from every other that the process has had.
     pub serial: u64,
 }
@@ -131,13 +131,13 @@ impl View {
             None => stored.clone(),
         };
         let lens = self.compile(&base, "")?;
-        lens.misfit().map_or_else(|| Ok(lens.schema().clone()), |misfit| Err(misfit.to_owned()))
+        lens.mismatch().map_or_else(|| Ok(lens.schema().clone()), |misfit| Err(misfit.to_owned()))
     }
 
-    fn compile(&self, base: &SchemaRef, secret: &str) -> Result<Lens, String> {
+    fn compile(&self, base: &SchemaRef, secret: &str) -> Result<CompiledView, String> {
         let former_names = self.former_names.lock().iter().cloned().collect();
         let options = ViewOptions { former_names, ..self.config.options.clone() };
-        let lens = Lens::compile(&options, base, secret).map_err(|error| error.to_string())?;
+        let lens = CompiledView::compile(&options, base, secret).map_err(|error| error.to_string())?;
         let source = layout::table_of(base).map_err(|error| error.to_string())?.source;
         self.lossiness(&source).map_or(Ok(()), |why| lens.check_lossy_base(&why)).map_err(|error| error.to_string())?;
         self.config.conflate.map_or(Ok(()), |_| Conflation::check(lens.schema())).map_err(|error| error.to_string())?;
@@ -211,7 +211,7 @@ impl View {
             None => stored.clone(),
         };
         let compiled = self.compiled(&base, topic).await?;
-        compiled.lens.misfit().map(|misfit| Fault::Unfit(misfit.to_owned())).map_or(Ok(compiled), Err)
+        compiled.lens.mismatch().map(|misfit| Fault::Unfit(misfit.to_owned())).map_or(Ok(compiled), Err)
     }
 
     /// The lens for the base's record at `offset` of partition `number`, which has this schema.
@@ -222,7 +222,7 @@ impl View {
         (number, offset): (u32, i64),
     ) -> Result<Arc<Compiled>, Fault> {
         let compiled = self.compiled(base, topic).await.inspect_err(|fault| self.note_obstacle(fault))?;
-        let Some(misfit) = compiled.lens.misfit() else { return Ok(compiled) };
+        let Some(misfit) = compiled.lens.mismatch() else { return Ok(compiled) };
         let is_history = || self.fit_state.lock().fitted_at.get(number as usize).is_some_and(|end| offset < *end);
         if !is_history() {
             self.review(topic).await;
@@ -257,7 +257,7 @@ impl View {
     }
 
     /// Avro's schemas go under the view's own subjects. The same text always gets the same id.
-    async fn register(&self, lens: &mut Lens) -> Result<(), Fault> {
+    async fn register(&self, lens: &mut CompiledView) -> Result<(), Fault> {
         let texts = AvroSchemas::of(lens.schema(), None)?;
         if texts == AvroSchemas::default() {
             return Ok(());

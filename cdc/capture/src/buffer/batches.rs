@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
-use change::{Blueprint, ChangeBuilder, Content, TableName, TableSchema};
+use change::{BuilderTemplate, ChangeBuilder, Content, TableName, TableSchema};
 
 use crate::{MemoryPool, MemoryShare};
 
@@ -29,7 +29,7 @@ pub struct BuilderId(usize);
 
 struct Entry {
     table: TableName,
-    blueprint: Blueprint,
+    template: BuilderTemplate,
     /// Only the first tables keep theirs between batches.
     builder: Option<Box<ChangeBuilder>>,
     topic: Option<Arc<str>>,
@@ -71,8 +71,8 @@ impl OpenBatches {
         topic: Option<Arc<str>>,
         tombstones: bool,
     ) -> Result<BuilderId, ArrowError> {
-        let blueprint = Blueprint::new(table, tombstones)?;
-        let entry = Entry { table: table.name.clone(), blueprint, builder: None, topic, counted_bytes: 0 };
+        let template = BuilderTemplate::new(table, tombstones)?;
+        let entry = Entry { table: table.name.clone(), template, builder: None, topic, counted_bytes: 0 };
         let id = self.free.pop().unwrap_or(BuilderId(self.entries.len()));
         match self.entries.get_mut(id.0) {
             Some(reused) => *reused = entry,
@@ -96,8 +96,8 @@ impl OpenBatches {
         if self.current != Some(id) {
             self.switch_to(id)?;
         }
-        let Entry { blueprint, builder, .. } = &mut self.entries[id.0];
-        Ok(builder.get_or_insert_with(|| Box::new(blueprint.clone().into_builder())))
+        let Entry { template, builder, .. } = &mut self.entries[id.0];
+        Ok(builder.get_or_insert_with(|| Box::new(template.clone().into_builder())))
     }
 
     fn switch_to(&mut self, id: BuilderId) -> Result<(), ArrowError> {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use change::state::{State, StateChanges};
-use change::{ChangeBuilder, Content, Engine, Origin, TableName, TableSchema, layout, notice};
+use change::{ChangeBuilder, Content, Engine, Origin, SourceValues, TableName, TableSchema, layout, notice};
 use tokio_util::sync::CancellationToken;
 
 pub use self::batches::BuilderId;
@@ -150,9 +150,16 @@ impl ChangeBuffer {
 
     /// For a record that is made between transactions, not read from the log.
     pub fn origin<'h>(&self, here: &'h LogPosition) -> Origin<'h> {
-        let (now, sequence) = (now_us(), self.shared.positions.lock().last());
-        let (position, file, pos) = (here.position.as_str(), &*here.file, here.offset);
-        Origin { committed_at_us: now, captured_at_us: now, position, sequence, file, pos, ..Origin::default() }
+        let now = now_us();
+        Origin {
+            committed_at_us: now,
+            captured_at_us: now,
+            position: &here.position,
+            sequence: self.shared.positions.lock().last(),
+            snapshot: None,
+            events_before: None,
+            source: &*here.source,
+        }
     }
 
     /// The first snapshot follows the configuration, so that a mistake in a filter can be fixed there.
@@ -298,12 +305,22 @@ impl ChangeBuffer {
         Ok(self.batches.builder(builder_id)?)
     }
 
-    pub fn notice(&mut self, content: Content, origin: &Origin, values: &[Option<&str>]) -> Result<(), SourceError> {
+    pub fn notice(
+        &mut self,
+        content: Content,
+        origin: &Origin<impl SourceValues>,
+        values: &[Option<&str>],
+    ) -> Result<(), SourceError> {
         notice::push(self.notice_builder(content)?, origin, values);
         Ok(())
     }
 
-    pub fn message(&mut self, origin: &Origin, prefix: &str, content: &[u8]) -> Result<(), SourceError> {
+    pub fn message(
+        &mut self,
+        origin: &Origin<impl SourceValues>,
+        prefix: &str,
+        content: &[u8],
+    ) -> Result<(), SourceError> {
         notice::push_message(self.notice_builder(Content::Messages)?, origin, prefix, content);
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Debezium's transaction metadata: the count of a transaction's events, and the notices around them.
 
 use change::notice::TableEvents;
-use change::{Content, Origin};
+use change::{Content, Origin, SourceValues};
 use serde::{Deserialize, Serialize};
 
 use crate::{ChangeBuffer, SourceError};
@@ -24,7 +24,7 @@ impl TransactionMetadata {
     pub fn add(
         &mut self,
         buffer: &mut ChangeBuffer,
-        origin: &Origin,
+        origin: &Origin<impl SourceValues>,
         table: &str,
         count: u64,
     ) -> Result<(), SourceError> {
@@ -42,7 +42,11 @@ impl TransactionMetadata {
     }
 
     /// Announces a transaction that has no events, which would otherwise get no notice.
-    pub fn end_if_empty(&self, buffer: &mut ChangeBuffer, origin: &Origin) -> Result<(), SourceError> {
+    pub fn end_if_empty(
+        &self,
+        buffer: &mut ChangeBuffer,
+        origin: &Origin<impl SourceValues>,
+    ) -> Result<(), SourceError> {
         if !self.0.is_empty() || !buffer.options.records.transaction_topic {
             return Ok(());
         }
@@ -50,7 +54,7 @@ impl TransactionMetadata {
         buffer.notice(Content::Transactions, origin, &[Some("END"), Some("[]")])
     }
 
-    pub fn end(&self, buffer: &mut ChangeBuffer, origin: &Origin) -> Result<(), SourceError> {
+    pub fn end(&self, buffer: &mut ChangeBuffer, origin: &Origin<impl SourceValues>) -> Result<(), SourceError> {
         if self.0.is_empty() {
             return Ok(());
         }

@@ -8,6 +8,7 @@ use std::fmt::Debug;
 
 use async_trait::async_trait;
 use change::state::State;
+use events::format::dialect::Dialect;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -29,6 +30,8 @@ pub trait Connector: Clone + Debug + PartialEq + Send + Sync + 'static {
     const SCHEMES: &'static [&'static str];
     const EXAMPLE_URL: &'static str;
     const POSITIONS: PositionSyntax;
+    /// One for each engine that its tables can have.
+    const DIALECTS: &'static [&'static dyn Dialect];
     /// Whether reading the log again from a checkpoint gives the same changes in the same order. If not, each step is
     /// committed before it is served, and so there is no horizon and no jump after a kill.
     const REPLAYS: bool = true;

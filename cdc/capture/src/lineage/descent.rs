@@ -3,7 +3,7 @@
 //! Ids and the log answer that where they can. Where they cannot, as after a gap, or for a copy that the log does not tell of, a column
 //! that could be a hidden one under another name is taken to be: the operator is told, and can show it.
 
-use change::{Column, Kinship, TableSchema, add_former_name};
+use change::{AliasKind, Column, TableSchema, add_former_name};
 
 use super::line::{Line, Strand};
 use super::{Lineage, shares_database};
@@ -31,14 +31,14 @@ impl Lineage {
         let is_later = !line.is_founder && self.has_rules();
         for (strand, column) in line.columns.iter_mut().zip(&table.columns) {
             own.into_iter().for_each(|own| self.continue_column(strand, own));
-            column.heritage.aliases.iter().for_each(|alias| strand.add_alias(&alias.name, alias.kinship, &self.rules));
+            column.lineage.aliases.iter().for_each(|alias| strand.add_alias(&alias.name, alias.kind, &self.rules));
             if is_later && own.is_none_or(|own| named(&own.columns, &column.name).is_none()) {
                 self.hidden.add_namesakes(strand, table, column, &self.rules);
             }
             if let Some(before) = replaced.and_then(|replaced| named(&replaced.columns, &column.name)) {
                 // An online schema change must leave a topic with the columns that it had.
-                strand.aliases.retain(|alias| alias.kinship != Kinship::Namesake);
-                self.succeed(strand, before, Kinship::Renamed);
+                strand.aliases.retain(|alias| alias.kind != AliasKind::SameName);
+                self.succeed(strand, before, AliasKind::Renamed);
             }
         }
         match (own, replaced) {
@@ -59,23 +59,25 @@ impl Lineage {
     fn continue_column(&self, strand: &mut Strand, own: &Line) {
         let all = || own.columns.iter().chain(&own.gone);
         if let Some(same) = all().find(|old| old.id.is_some() && old.id == strand.id) {
-            self.succeed(strand, same, Kinship::Renamed);
+            self.succeed(strand, same, AliasKind::Renamed);
         }
         match all().find(|old| old.name == strand.name) {
-            Some(old) if old.id.is_some() && strand.id.is_some() => strand.inherit(old, Kinship::Renamed, &self.rules),
+            Some(old) if old.id.is_some() && strand.id.is_some() => {
+                strand.inherit(old, AliasKind::Renamed, &self.rules)
+            }
             Some(old) => {
                 strand.id = strand.id.or(old.id);
-                self.succeed(strand, old, Kinship::Renamed);
+                self.succeed(strand, old, AliasKind::Renamed);
             }
             None => {}
         }
     }
 
-    fn succeed(&self, strand: &mut Strand, old: &Strand, kinship: Kinship) {
+    fn succeed(&self, strand: &mut Strand, old: &Strand, kind: AliasKind) {
         for name in old.former_names.iter().chain([&old.name]).filter(|name| **name != strand.name) {
             add_former_name(&mut strand.former_names, name.clone());
         }
-        strand.inherit(old, kinship, &self.rules);
+        strand.inherit(old, kind, &self.rules);
     }
 
     /// Gives each column with a new name the past of those that it could have been.
@@ -104,7 +106,7 @@ impl Lineage {
                     }
                 };
                 if is_suspect {
-                    self.succeed(strand, old, Kinship::Lookalike);
+                    self.succeed(strand, old, AliasKind::PossibleCopy);
                 }
             }
         }
@@ -125,7 +127,7 @@ impl Lineage {
                     && old.type_name == strand.type_name
                     && named(&original.columns, &strand.name).is_none()
                 {
-                    strand.inherit(old, Kinship::Lookalike, &self.rules);
+                    strand.inherit(old, AliasKind::PossibleCopy, &self.rules);
                 }
             }
         }
@@ -139,7 +141,7 @@ fn named<'a>(columns: &'a [Strand], name: &str) -> Option<&'a Strand> {
 /// Whether the log says that the table is a copy of the one whose name it has now, and so tells of every rename.
 fn comes_from_own_name(table: &TableSchema, column: &Column) -> bool {
     let own = format!("{}.{}", table.name, column.name);
-    column.heritage.aliases.iter().any(|alias| alias.name == own)
+    column.lineage.aliases.iter().any(|alias| alias.name == own)
 }
 
 fn is_named_as_copy(name: &str, original: &str) -> bool {

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use change::pattern::words;
-use change::{Column, Kinship, TableName, TableSchema};
+use change::{AliasKind, Column, TableName, TableSchema, words};
 use events::route::{ColumnOptions, any_matches};
 
 use super::line::{Line, Strand};
@@ -42,7 +41,7 @@ impl Hidden {
             for name in strand.former_names.iter().chain([&strand.name]) {
                 let all = self.columns.entry(name.to_lowercase()).or_default();
                 let all = all.entry(line.name.namespace.clone()).or_default();
-                aliases.iter().for_each(|alias| all.add_alias(&alias.name, Kinship::Namesake, rules));
+                aliases.iter().for_each(|alias| all.add_alias(&alias.name, AliasKind::SameName, rules));
             }
         }
     }
@@ -56,13 +55,13 @@ impl Hidden {
     pub fn add_namesakes(&self, strand: &mut Strand, table: &TableSchema, column: &Column, rules: &ColumnOptions) {
         let is_near = |namespace: &str| {
             let is_under = |name: &str| name.strip_prefix(namespace).is_some_and(|rest| rest.starts_with('.'));
-            shares_database(table, namespace) || column.heritage.aliases.iter().any(|alias| is_under(&alias.name))
+            shares_database(table, namespace) || column.lineage.aliases.iter().any(|alias| is_under(&alias.name))
         };
         for name in column.former_names.iter().chain([&column.name]) {
             let mut known: Vec<_> = self.columns.get(&name.to_lowercase()).into_iter().flatten().collect();
             known.sort_by_key(|(namespace, _)| *namespace);
             for (_, all) in known.into_iter().filter(|(namespace, _)| is_near(namespace)) {
-                strand.inherit(all, Kinship::Namesake, rules);
+                strand.inherit(all, AliasKind::SameName, rules);
             }
             // The table that a rule spells out need not be captured.
             for pattern in rules.hiding().filter(|pattern| pattern.words().any(|word| word.eq_ignore_ascii_case(name)))
@@ -73,7 +72,7 @@ impl Hidden {
                 let mut names =
                     namespaces.flat_map(|namespace| spelt().map(move |word| format!("{namespace}.{word}.{name}")));
                 if let Some(name) = names.find(|name| pattern.matches(name)) {
-                    strand.add_alias(&name, Kinship::Namesake, rules);
+                    strand.add_alias(&name, AliasKind::SameName, rules);
                 }
             }
         }
@@ -89,13 +88,13 @@ pub(super) fn explain(table: &TableSchema, rules: &ColumnOptions) -> Option<Stri
     let explained = |column: &Column| {
         let own = format!("{}.{}", table.name, column.name);
         let hides = |name: &str| rules.hiding().any(|pattern| pattern.matches(name) && !pattern.matches(&own));
-        let aliases = column.heritage.aliases.iter().filter(|alias| hides(&alias.name));
-        let alias = aliases.min_by_key(|alias| alias.kinship).filter(|_| !any_matches(&rules.show, &own))?;
-        let why = match alias.kinship {
-            Kinship::Renamed => "its former name",
-            Kinship::Copied => "which it comes from",
-            Kinship::Lookalike => "which it may come from",
-            Kinship::Namesake => "whose name it has",
+        let aliases = column.lineage.aliases.iter().filter(|alias| hides(&alias.name));
+        let alias = aliases.min_by_key(|alias| alias.kind).filter(|_| !any_matches(&rules.show, &own))?;
+        let why = match alias.kind {
+            AliasKind::Renamed => "its former name",
+            AliasKind::Copied => "which it comes from",
+            AliasKind::PossibleCopy => "which it may come from",
+            AliasKind::SameName => "whose name it has",
         };
         Some(format!("{own} is hidden by the rule for {}, {why}", alias.name))
     };

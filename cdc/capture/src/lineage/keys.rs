@@ -4,7 +4,7 @@
 
 use change::TableSchema;
 use events::format::is_default;
-use events::route::{ColumnOptions, KeyMode, Treatment};
+use events::route::{ColumnOptions, ColumnTransform, KeyMode};
 use serde::{Deserialize, Serialize};
 
 use crate::{SourceError, shell_word};
@@ -16,7 +16,7 @@ pub(super) struct Keys {
     /// Format 1 stored the keys of hidden columns in clear, and they stay so until `keys` is set.
     #[serde(skip_serializing_if = "is_default")]
     stay_clear: bool,
-    /// Each column of the key, with its [`Treatment::fingerprint`]. `None` in format 1.
+    /// Each column of the key, with its [`ColumnTransform::fingerprint`]. `None` in format 1.
     forms: Option<Vec<(String, String)>>,
 }
 
@@ -34,12 +34,12 @@ impl Keys {
     ) -> Result<Option<String>, SourceError> {
         let columns = table.key.iter().filter_map(|index| table.columns.get(*index));
         let mut forms: Vec<_> =
-            columns.map(|it| (it.name.clone(), Treatment::of_key(rules, table, it, "").fingerprint())).collect();
+            columns.map(|it| (it.name.clone(), ColumnTransform::of_key(rules, table, it, "").fingerprint())).collect();
         let in_clear: Vec<_> = forms.iter().map(|(name, _)| (name.clone(), String::new())).collect();
         self.stay_clear &= rules.keys.is_none() && forms != in_clear;
         if self.stay_clear {
             forms.clone_from(&in_clear);
-            table.columns.iter_mut().for_each(|column| column.heritage.keeps_clear_key = true);
+            table.columns.iter_mut().for_each(|column| column.lineage.keeps_clear_key = true);
         }
         let before = self.forms.replace(forms.clone()).unwrap_or(in_clear);
         let had_records = self.has_records;

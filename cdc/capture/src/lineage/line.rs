@@ -1,6 +1,6 @@
 //! What is remembered of one table, through its versions. It is stored, so fields are only added.
 
-use change::{Alias, Column, ColumnId, Kinship, Pattern, TableId, TableName, TableSchema};
+use change::{Alias, AliasKind, Column, ColumnId, Pattern, TableId, TableName, TableSchema};
 use events::format::is_default;
 use events::route::ColumnOptions;
 use serde::{Deserialize, Serialize};
@@ -46,19 +46,19 @@ impl Strand {
     }
 
     /// Keeps an alias only if it brings a rule that no surer one does. So there are no more aliases than rules.
-    pub fn add_alias(&mut self, name: &str, kinship: Kinship, rules: &ColumnOptions) {
+    pub fn add_alias(&mut self, name: &str, kind: AliasKind, rules: &ColumnOptions) {
         let brings = |pattern: &Pattern| {
-            let mut surer = self.aliases.iter().filter(|other| other.kinship <= kinship);
+            let mut surer = self.aliases.iter().filter(|other| other.kind <= kind);
             pattern.matches(name) && !surer.any(|other| pattern.matches(&other.name))
         };
-        if rules.hiding().any(brings) || (kinship == Kinship::Renamed && rules.include.iter().any(brings)) {
-            self.aliases.push(Alias { name: name.to_owned(), kinship });
+        if rules.hiding().any(brings) || (kind == AliasKind::Renamed && rules.include.iter().any(brings)) {
+            self.aliases.push(Alias { name: name.to_owned(), kind });
         }
     }
 
     /// Takes the aliases of a column that it is, at best, this sure to come from.
-    pub fn inherit(&mut self, other: &Self, kinship: Kinship, rules: &ColumnOptions) {
-        other.aliases.iter().for_each(|alias| self.add_alias(&alias.name, alias.kinship.max(kinship), rules));
+    pub fn inherit(&mut self, other: &Self, kind: AliasKind, rules: &ColumnOptions) {
+        other.aliases.iter().for_each(|alias| self.add_alias(&alias.name, alias.kind.max(kind), rules));
     }
 
     pub fn hiding_aliases<'a>(&'a self, rules: &'a ColumnOptions) -> impl Iterator<Item = &'a Alias> {
@@ -92,7 +92,7 @@ impl Line {
     pub fn note_own_names(&mut self, rules: &ColumnOptions) {
         for column in self.columns.iter_mut().filter(|_| rules.has_rules()) {
             for name in [column.name.clone()].into_iter().chain(column.former_names.clone()) {
-                column.add_alias(&format!("{}.{name}", self.name), Kinship::Renamed, rules);
+                column.add_alias(&format!("{}.{name}", self.name), AliasKind::Renamed, rules);
             }
         }
     }
@@ -108,7 +108,7 @@ impl Line {
                     .chain(&rules.include)
                     .any(|pattern| pattern.matches(&alias.name) && !pattern.matches(&own))
             };
-            column.heritage.aliases = strand.aliases.iter().filter(matters).cloned().collect();
+            column.lineage.aliases = strand.aliases.iter().filter(matters).cloned().collect();
             column.former_names.clone_from(&strand.former_names);
         }
         table

@@ -148,7 +148,7 @@ impl Lineage {
         let warnings: Vec<_> = hidden::explain(&traced, &self.rules).into_iter().chain(keys.warning(&traced)).collect();
         for column in traced.columns.iter().filter(|_| self.rules.has_rules()) {
             let own = format!("{}.{}", traced.name, column.name);
-            let names = || column.heritage.aliases.iter().map(|alias| &alias.name).chain([&own]);
+            let names = || column.lineage.aliases.iter().map(|alias| &alias.name).chain([&own]);
             self.idle.retain(|pattern| !names().any(|name| pattern.matches(name)));
         }
         self.place(line, keys);

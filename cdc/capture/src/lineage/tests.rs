@@ -15,7 +15,7 @@ fn table(name: &str, id: u64, columns: &str) -> TableSchema {
         let (name, id) = text.split_once(':').map_or((text, None), |(name, id)| (name, id.parse().ok().map(ColumnId)));
         Column { id, ..Column::new(name, ColumnType::Text, if name == "n" { "INT4" } else { "TEXT" }) }
     };
-    let notices = change::notice::schema(Engine::Postgres, "shop", Content::Rows);
+    let notices = change::notice::schema(Engine::new("test"), "shop", Content::Rows);
     let (name, columns) = (TableName::new("public", name), columns.split(' ').map(column).collect());
     TableSchema { name, id: Some(TableId(id)), columns, key: vec![0], database: "app".to_owned(), ..notices }
 }
@@ -68,15 +68,15 @@ fn the_keys_of_format_1_stay_clear_until_they_are_set_to_be_hidden() {
     lineage.upgrade(&state, known(None), &[]).unwrap();
     for id in [7, 8] {
         let traced = lineage.trace(&TableSchema { id: Some(TableId(id)), ..users.clone() }, true).unwrap();
-        assert!(traced.table.columns[0].heritage.keeps_clear_key && traced.warning.unwrap().contains("keys: hidden"));
+        assert!(traced.table.columns[0].lineage.keeps_clear_key && traced.warning.unwrap().contains("keys: hidden"));
         lineage = restarted(&mut lineage, &mut state);
     }
-    assert!(!lineage.trace(&table("later", 9, "email:1"), true).unwrap().table.columns[0].heritage.keeps_clear_key);
+    assert!(!lineage.trace(&table("later", 9, "email:1"), true).unwrap().table.columns[0].lineage.keeps_clear_key);
 
     let mut lineage = Lineage::restore(&state, &rules(json!({"exclude": [".*email"], "keys": "hidden"}))).unwrap();
     let traced = lineage.trace(&users, true).unwrap();
     assert!(
-        !traced.table.columns[0].heritage.keeps_clear_key && traced.warning.is_none() && traced.key_change.is_some()
+        !traced.table.columns[0].lineage.keeps_clear_key && traced.warning.is_none() && traced.key_change.is_some()
     );
     assert!(lineage.trace(&users, true).unwrap().key_change.is_none());
 }

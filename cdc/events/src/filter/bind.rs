@@ -7,13 +7,15 @@ use std::collections::BTreeSet;
 
 use change::TableSchema;
 
-use super::collation::{Collation, Folding};
+use super::columns::{absent, find_column};
+use super::comparator::{Comparator, Value};
 use super::condition::{Condition, Set, Subject, Test};
-use super::domain::{Domain, Value};
 use super::like::Like;
-use crate::filter::sql::{Expression, Flaw, Literal, Operand, Term};
-use crate::format::stamp::Stamp;
-use crate::transform::columns::{absent, find_column};
+use super::sql::error::ErrorAt;
+use super::sql::tree::{Expression, Literal, Operand, Term};
+use crate::comparison::{Collation, Folding};
+use crate::format::dialect::Dialect;
+use crate::format::spec::RenderSpec;
 
 /// The names of the operation. A column of the same name comes first.
 const OPERATION: [&str; 2] = ["op", "__op"];
@@ -21,13 +23,14 @@ const OPERATIONS: [&str; 5] = ["c", "u", "d", "r", "t"];
 
 pub(super) struct Binder<'a> {
     table: &'a TableSchema,
-    stamp: &'a Stamp,
+    spec: &'a RenderSpec,
+    dialect: &'a dyn Dialect,
     /// The indexes of the columns that the filter reads.
     pub columns: BTreeSet<usize>,
-    pub flaw: Option<Flaw>,
+    pub error: Option<ErrorAt>,
 }
 
-enum Side<'a> {
+enum Resolved<'a> {
     Subject(Subject),
     Literal(&'a Literal),
     Null,
@@ -36,8 +39,8 @@ enum Side<'a> {
 const NULL: Condition = Condition::Constant(None);
 
 impl<'a> Binder<'a> {
-    pub fn new(table: &'a TableSchema, stamp: &'a Stamp) -> Self {
-        Self { table, stamp, columns: BTreeSet::new(), flaw: None }
+    pub fn new(table: &'a TableSchema, spec: &'a RenderSpec, dialect: &'a dyn Dialect) -> Self {
+        Self { table, spec, dialect, columns: BTreeSet::new(), error: None }
     }
 
     pub fn bind(&mut self, expression: &Expression) -> Condition {
@@ -46,9 +49,9 @@ impl<'a> Binder<'a> {
             Expression::Or(terms) => Condition::Or(terms.iter().map(|term| self.bind(term)).collect()),
             Expression::Not(inner) => Condition::Not(Box::new(self.bind(inner))),
             Expression::IsTrue(inner) => Condition::IsTrue(Box::new(self.bind(inner))),
-            Expression::IsNull(operand) => match self.side(operand) {
-                Side::Subject(subject) => Condition::IsNull(subject),
-                other => Condition::Constant(Some(matches!(other, Side::Null))),
+            Expression::IsNull(operand) => match self.resolve(operand) {
+                Resolved::Subject(subject) => Condition::IsNull(subject),
+                other => Condition::Constant(Some(matches!(other, Resolved::Null))),
             },
             Expression::Holds(operand) => self.holds(operand),
             Expression::Less { left, right, or_equal } => self.less(left, right, *or_equal),
@@ -60,42 +63,43 @@ impl<'a> Binder<'a> {
     }
 
     fn refuse(&mut self, operand: &Operand, message: impl Into<String>) -> Condition {
-        self.flaw.get_or_insert_with(|| Flaw::new(operand.at, message));
+        self.error.get_or_insert_with(|| ErrorAt::new(operand.at, message));
         NULL
     }
 
-    fn side<'b>(&mut self, operand: &'b Operand) -> Side<'b> {
+    fn resolve<'b>(&mut self, operand: &'b Operand) -> Resolved<'b> {
         let (name, case) = match &operand.term {
             Term::Column { name, case } => (name, *case),
-            Term::Literal(literal) => return Side::Literal(literal),
-            Term::Null => return Side::Null,
+            Term::Literal(literal) => return Resolved::Literal(literal),
+            Term::Null => return Resolved::Null,
         };
-        let mut subject = match find_column(self.table, self.stamp, name) {
+        let mut subject = match find_column(self.table, self.spec, name) {
             Some((index, column)) => {
                 self.columns.insert(index);
-                Subject { column: Some(column.name.clone()), domain: Domain::of(column, self.table.engine) }
+                let comparator = Comparator::of(column, self.dialect.comparison(column));
+                Subject { column: Some(column.name.clone()), comparator }
             }
             None if OPERATION.iter().any(|each| each.eq_ignore_ascii_case(name)) => {
-                Subject { column: None, domain: Domain::Text(Collation::default()) }
+                Subject { column: None, comparator: Comparator::Text(Collation::default()) }
             }
             None => {
-                let absent = absent(self.table, self.stamp, name);
+                let absent = absent(self.table, self.spec, name);
                 self.refuse(operand, format!("{absent}; if this is text, put it in single quotes"));
-                return Side::Null;
+                return Resolved::Null;
             }
         };
         if case.is_some() {
-            let Some(collation) = subject.domain.as_text() else {
+            let Some(collation) = subject.comparator.as_text() else {
                 self.refuse(operand, format!("`{name}` is not text, so it has no letter case"));
-                return Side::Null;
+                return Resolved::Null;
             };
-            subject.domain = Domain::Text(Collation { case, ..collation });
+            subject.comparator = Comparator::Text(Collation { case, ..collation });
         }
-        Side::Subject(subject)
+        Resolved::Subject(subject)
     }
 
     fn holds(&mut self, operand: &Operand) -> Condition {
-        if matches!(self.side(operand), Side::Subject(subject) if !subject.domain.is_number()) {
+        if matches!(self.resolve(operand), Resolved::Subject(subject) if !subject.comparator.is_number()) {
             return self.refuse(operand, "this column is not true or false: compare it with a value");
         }
         let zero = Operand { term: Term::Literal(Literal::Boolean(false)), at: operand.at };
@@ -103,15 +107,18 @@ impl<'a> Binder<'a> {
     }
 
     fn less(&mut self, left: &Operand, right: &Operand, or_equal: bool) -> Condition {
-        let sides = [(self.side(left), left), (self.side(right), right)];
+        let sides = [(self.resolve(left), left), (self.resolve(right), right)];
         for (side, operand) in &sides {
-            if matches!(side, Side::Subject(Subject { domain: Domain::Text(text), .. }) if text.is_unordered) {
+            if matches!(side, Resolved::Subject(Subject { comparator: Comparator::Text(text), .. }) if text.is_unordered)
+            {
                 self.refuse(operand, "this column's type has no order in a filter: use =, IN or LIKE");
             }
         }
         match sides {
-            [(Side::Subject(subject), _), (Side::Literal(literal), at)] => self.below(subject, literal, at, or_equal),
-            [(Side::Literal(literal), at), (Side::Subject(subject), _)] => {
+            [(Resolved::Subject(subject), _), (Resolved::Literal(literal), at)] => {
+                self.below(subject, literal, at, or_equal)
+            }
+            [(Resolved::Literal(literal), at), (Resolved::Subject(subject), _)] => {
                 Condition::Not(Box::new(self.below(subject, literal, at, !or_equal)))
             }
             [(left, _), (right, at)] => self.pair(left, right, at, (true, or_equal)),
@@ -120,32 +127,34 @@ impl<'a> Binder<'a> {
 
     fn below(&mut self, mut subject: Subject, literal: &Literal, at: &Operand, or_equal: bool) -> Condition {
         let Some(limit) = self.value(&mut subject, literal, at) else { return NULL };
-        let test = Test::among(Set::Below { limit, or_equal }, &subject.domain);
+        let test = Test::among(Set::Below { limit, or_equal }, &subject.comparator);
         Condition::Test(subject, test)
     }
 
     fn among(&mut self, operand: &Operand, candidates: &[Operand]) -> Condition {
-        let (mut alternatives, mut points, mut tested) = (Vec::new(), Vec::new(), None);
+        let mut alternatives = Vec::new();
+        let mut points = Vec::new();
+        let mut tested = None;
         for candidate in candidates {
-            match (self.side(operand), self.side(candidate)) {
-                (Side::Subject(mut subject), Side::Literal(literal)) => {
+            match (self.resolve(operand), self.resolve(candidate)) {
+                (Resolved::Subject(mut subject), Resolved::Literal(literal)) => {
                     // A label that is added later must not be an error now, and equality needs no order.
-                    if matches!(subject.domain, Domain::Labels(_)) {
-                        subject.domain = Domain::Text(Collation::default());
+                    if matches!(subject.comparator, Comparator::Labels(_)) {
+                        subject.comparator = Comparator::Text(Collation::default());
                     }
                     match self.value(tested.get_or_insert(subject), literal, candidate) {
                         Some(point) => points.push(point),
                         None => alternatives.push(NULL),
                     }
                 }
-                (Side::Literal(_), Side::Subject(_)) => {
+                (Resolved::Literal(_), Resolved::Subject(_)) => {
                     alternatives.push(self.among(candidate, std::slice::from_ref(operand)));
                 }
                 (left, right) => alternatives.push(self.pair(left, right, candidate, (false, true))),
             }
         }
         if let Some(subject) = tested {
-            let test = Test::among(Set::Points(points), &subject.domain);
+            let test = Test::among(Set::Points(points), &subject.comparator);
             alternatives.push(Condition::Test(subject, test));
         }
         <[_; 1]>::try_from(alternatives).map_or_else(Condition::Or, |[only]| only)
@@ -158,39 +167,40 @@ impl<'a> Binder<'a> {
                 let choices = "'c' (create), 'u' (update), 'd' (delete), 'r' (snapshot read) or 't' (truncate)";
                 self.refuse(at, format!("the operation is {choices}"));
             }
-            return subject.domain.of_text(&letter);
+            return subject.comparator.of_text(&letter);
         };
-        let value = subject.domain.of_literal(literal);
+        let value = subject.comparator.of_literal(literal);
         if value.is_some() {
             return value;
         }
-        self.refuse(at, format!("compare `{name}` with {}", subject.domain.example()));
+        self.refuse(at, format!("compare `{name}` with {}", subject.comparator.example()));
         // Numbers are often kept as text before their column gets its true type.
-        if matches!((&subject.domain, literal), (Domain::Text(_), Literal::Number(_))) {
-            subject.domain = Domain::Digits;
+        if matches!((&subject.comparator, literal), (Comparator::Text(_), Literal::Number(_))) {
+            subject.comparator = Comparator::Digits;
         }
-        subject.domain.of_literal(literal)
+        subject.comparator.of_literal(literal)
     }
 
-    fn pair(&mut self, left: Side, right: Side, at: &Operand, (if_less, if_equal): (bool, bool)) -> Condition {
+    fn pair(&mut self, left: Resolved, right: Resolved, at: &Operand, (if_less, if_equal): (bool, bool)) -> Condition {
         match (left, right) {
-            (Side::Subject(mut left), Side::Subject(mut right)) => {
-                let (a, b) = (&left.domain, &right.domain);
-                let is_alike = (a == b && *a != Domain::Opaque) || (a.is_number() && b.is_number());
+            (Resolved::Subject(mut left), Resolved::Subject(mut right)) => {
+                let a = &left.comparator;
+                let b = &right.comparator;
+                let is_alike = (a == b && *a != Comparator::Opaque) || (a.is_number() && b.is_number());
                 if !(is_alike || (a.is_date() && b.is_date())) {
                     let Some((a, b)) = a.as_text().zip(b.as_text()) else {
                         return self.refuse(at, "these two columns have types that cannot be compared");
                     };
                     let folding = if a.folding == b.folding { a.folding } else { Folding::None };
-                    (left.domain, right.domain) =
-                        (Domain::Text(Collation { folding, ..a }), Domain::Text(Collation { folding, ..b }));
+                    (left.comparator, right.comparator) =
+                        (Comparator::Text(Collation { folding, ..a }), Comparator::Text(Collation { folding, ..b }));
                 }
                 Condition::Pair { left, right, if_less, if_equal }
             }
-            (Side::Literal(left), Side::Literal(right)) => {
+            (Resolved::Literal(left), Resolved::Literal(right)) => {
                 let are_texts = matches!((left, right), (Literal::Text(_), Literal::Text(_)));
-                let domain = if are_texts { Domain::Text(Collation::default()) } else { Domain::Digits };
-                match domain.of_literal(left).zip(domain.of_literal(right)) {
+                let comparator = if are_texts { Comparator::Text(Collation::default()) } else { Comparator::Digits };
+                match comparator.of_literal(left).zip(comparator.of_literal(right)) {
                     Some((left, right)) => {
                         Condition::Constant(Some(if_less && left < right || if_equal && left == right))
                     }
@@ -202,12 +212,14 @@ impl<'a> Binder<'a> {
     }
 
     fn like(&mut self, operand: &Operand, pattern: &Operand, escape: Option<char>, ignores_case: bool) -> Condition {
-        let (column, collation, text) = match (self.side(operand), self.side(pattern)) {
-            (Side::Null, _) | (_, Side::Null) => return NULL,
-            (Side::Subject(subject), Side::Literal(Literal::Text(text))) => match subject.domain.as_text() {
-                Some(collation) => (subject.column, collation, text),
-                None => return self.refuse(operand, "LIKE needs a column of text"),
-            },
+        let (column, collation, text) = match (self.resolve(operand), self.resolve(pattern)) {
+            (Resolved::Null, _) | (_, Resolved::Null) => return NULL,
+            (Resolved::Subject(subject), Resolved::Literal(Literal::Text(text))) => {
+                match subject.comparator.as_text() {
+                    Some(collation) => (subject.column, collation, text),
+                    None => return self.refuse(operand, "LIKE needs a column of text"),
+                }
+            }
             _ => {
                 return self
                     .refuse(pattern, "LIKE has a column on its left, and a pattern in single quotes on its right");
@@ -217,7 +229,9 @@ impl<'a> Binder<'a> {
             if ignores_case && collation.folding == Folding::None { Folding::Lower } else { collation.folding };
         let collation = Collation { folding, ..collation };
         match Like::new(text, escape, |c| folding.apply(c)) {
-            Some(like) => Condition::Test(Subject { column, domain: Domain::Text(collation) }, Test::Like(like)),
+            Some(like) => {
+                Condition::Test(Subject { column, comparator: Comparator::Text(collation) }, Test::Like(like))
+            }
             None => self.refuse(pattern, "the pattern ends in its escape character: double it"),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 
-use super::domain::{Domain, Value};
+use super::comparator::{Comparator, Value};
 use super::like::Like;
 
 #[derive(Debug)]
@@ -28,7 +28,7 @@ pub(super) enum Condition {
 pub(super) struct Subject {
     /// `None` is the operation.
     pub column: Option<String>,
-    pub domain: Domain,
+    pub comparator: Comparator,
 }
 
 #[derive(Debug)]
@@ -77,17 +77,17 @@ impl<T> Set<T> {
 }
 
 impl Test {
-    pub fn among(mut set: Set<Value>, domain: &Domain) -> Self {
+    pub fn among(mut set: Set<Value>, comparator: &Comparator) -> Self {
         if let Set::Points(points) = &mut set {
             points.sort_unstable();
         }
-        let stored = if matches!(domain, Domain::Text(_) | Domain::Uuid | Domain::Binary) {
+        let stored = if matches!(comparator, Comparator::Text(_) | Comparator::Uuid | Comparator::Binary) {
             set.convert(|value| if let Value::Bytes(bytes) = value { Some(bytes.clone()) } else { None })
                 .map(Stored::Bytes)
-        } else if matches!(domain, Domain::Float { .. }) {
+        } else if matches!(comparator, Comparator::Float { .. }) {
             set.convert(|value| if let Value::Float(rank) = value { Some(*rank) } else { None }).map(Stored::Floats)
         } else {
-            domain.of_integer(0).map(|_| Stored::Integers(integers(&set, domain)))
+            comparator.of_integer(0).map(|_| Stored::Integers(integers(&set, comparator)))
         };
         Self::Among(set, stored)
     }
@@ -95,10 +95,10 @@ impl Test {
 
 /// The stored integers whose values are in the set. Searching for them leaves no rounding to get wrong: `price < 9.995`
 /// is `cents <= 999`, and `price = 9.995` is no integer at all.
-fn integers(set: &Set<Value>, domain: &Domain) -> Set<i128> {
+fn integers(set: &Set<Value>, comparator: &Comparator) -> Set<i128> {
     let last_below = |limit: &Value, or_equal: bool| {
         let is_below =
-            |stored| domain.of_integer(stored).is_some_and(|value| value < *limit || or_equal && value == *limit);
+            |stored| comparator.of_integer(stored).is_some_and(|value| value < *limit || or_equal && value == *limit);
         // No column holds either end, so they stand for "none" and "all".
         let mut reach: i128 = 1 << 8;
         while reach < i128::MAX && (is_below(reach) || !is_below(-reach)) {
@@ -115,7 +115,7 @@ fn integers(set: &Set<Value>, domain: &Domain) -> Set<i128> {
         Set::Below { limit, or_equal } => Set::Below { limit: last_below(limit, *or_equal), or_equal: true },
         Set::Points(points) => {
             let stored =
-                |point| Some(last_below(point, true)).filter(|at| domain.of_integer(*at).as_ref() == Some(point));
+                |point| Some(last_below(point, true)).filter(|at| comparator.of_integer(*at).as_ref() == Some(point));
             Set::Points(points.iter().filter_map(stored).collect())
         }
     }

@@ -7,9 +7,10 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 use change::{UNAVAILABLE, layout, special};
 
+use super::comparator::{Comparator, Value, float_rank};
 use super::condition::{Condition, Set, Stored, Subject, Test};
-use super::domain::{Domain, Value, float_rank};
-use crate::format::{Cells, Datum};
+use crate::format::cells::Cells;
+use crate::format::datum::Datum;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
@@ -44,8 +45,10 @@ impl<'a> Image<'a> {
             Condition::IsNull(subject) => self.values(subject)?.is_null(),
             Condition::Test(subject, test) => self.values(subject)?.test(test)?,
             Condition::Pair { left, right, if_less, if_equal } => {
-                let (left, right) = (self.values(left)?, self.values(right)?);
-                let (left, right) = (left.reader()?, right.reader()?);
+                let left = self.values(left)?;
+                let right = self.values(right)?;
+                let left = left.reader()?;
+                let right = right.reader()?;
                 Truth::by_row(self.batch.num_rows(), |row| {
                     let (left, right) = alike(left(row)?, right(row)?);
                     Some(*if_less && left < right || *if_equal && left == right)
@@ -76,7 +79,7 @@ impl<'a> Image<'a> {
     }
 }
 
-/// An exact number beside a float is rounded to one, as both databases do.
+/// An exact number beside a float is rounded to one, as in SQL.
 fn alike(left: Value, right: Value) -> (Value, Value) {
     match (left, right) {
         (Value::Number(left), right @ Value::Float(_)) => (Value::Float(float_rank(left.to_float())), right),
@@ -102,18 +105,20 @@ impl Values<'_> {
     }
 
     fn reader(&self) -> Result<impl Fn(usize) -> Option<Value>> {
-        let (cells, domain) = (Cells::bind(self.array)?, &self.subject.domain);
+        let cells = Cells::bind(self.array)?;
+        let comparator = &self.subject.comparator;
         Ok(move |row| match cells.get(row) {
-            Datum::Null => domain.of_text(self.special(row).filter(|text| *text != UNAVAILABLE)?),
-            cell => domain.of_cell(cell),
+            Datum::Null => comparator.of_text(self.special(row).filter(|text| *text != UNAVAILABLE)?),
+            cell => comparator.of_cell(cell),
         })
     }
 
     fn test(&self, test: &Test) -> Result<Truth> {
-        let (array, rows) = (self.array, self.array.len());
+        let array = self.array;
+        let rows = self.array.len();
         let passes = match test {
             Test::Like(like) => {
-                let texts = array.as_string_opt::<i32>().zip(self.subject.domain.as_text());
+                let texts = array.as_string_opt::<i32>().zip(self.subject.comparator.as_text());
                 let (texts, collation) = texts.ok_or_else(|| ArrowError::SchemaError("LIKE needs text".to_owned()))?;
                 let mut folded = String::new();
                 BooleanBuffer::collect_bool(rows, |row| like.matches(collation.folded(texts.value(row), &mut folded)))
@@ -123,7 +128,7 @@ impl Values<'_> {
                 match stored
                     .as_ref()
                     .filter(|_| is_ordinary)
-                    .and_then(|stored| among(array, stored, &self.subject.domain))
+                    .and_then(|stored| among(array, stored, &self.subject.comparator))
                 {
                     Some(passes) => passes,
                     None => {
@@ -138,15 +143,16 @@ impl Values<'_> {
 }
 
 /// Tests the stored values themselves, or gives `None` for a type that has no such shortcut.
-fn among(array: &ArrayRef, stored: &Stored, domain: &Domain) -> Option<BooleanBuffer> {
+fn among(array: &ArrayRef, stored: &Stored, comparator: &Comparator) -> Option<BooleanBuffer> {
     fn each<T: Copy, V: Ord>(values: &[T], set: &Set<V>, widen: impl Fn(T) -> V) -> Option<BooleanBuffer> {
         Some(BooleanBuffer::collect_bool(values.len(), |row| set.contains(&widen(values[row]))))
     }
     let by_row = |passes: &dyn Fn(usize) -> bool| Some(BooleanBuffer::collect_bool(array.len(), passes));
     match (stored, array.data_type()) {
         (Stored::Bytes(set), DataType::Utf8) => {
-            let (texts, mut key) = (array.as_string::<i32>(), Vec::new());
-            let Some(collation) = domain.as_text().filter(|collation| !collation.is_plain()) else {
+            let texts = array.as_string::<i32>();
+            let mut key = Vec::new();
+            let Some(collation) = comparator.as_text().filter(|collation| !collation.is_plain()) else {
                 return by_row(&|row| set.contains(texts.value(row).as_bytes()));
             };
             Some(BooleanBuffer::collect_bool(texts.len(), |row| {

@@ -14,7 +14,9 @@ struct Run {
 impl Like {
     /// `None` if the pattern ends in its escape character. `fold` is what the texts will have gone through.
     pub fn new(pattern: &str, escape: Option<char>, fold: impl Fn(char) -> char) -> Option<Self> {
-        let (mut runs, mut run, mut chars) = (Vec::new(), Run::default(), pattern.chars());
+        let mut runs = Vec::new();
+        let mut run = Run::default();
+        let mut chars = pattern.chars();
         while let Some(c) = chars.next() {
             match c {
                 _ if Some(c) == escape => run.push(fold(chars.next()?)),

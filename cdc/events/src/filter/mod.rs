@@ -1,15 +1,15 @@
 //! A view's `where`: SQL's three-valued logic over a row's columns and the operation.
 
 mod bind;
-mod collation;
+pub(crate) mod columns;
+mod comparator;
 mod condition;
-mod domain;
 mod evaluate;
 mod like;
-mod moment;
 mod number;
 mod prune;
 mod sql;
+mod time;
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,11 +22,13 @@ use change::{Op, TableSchema, layout};
 use self::bind::Binder;
 use self::condition::Condition;
 use self::evaluate::Image;
-use self::prune::Known;
+use self::prune::Pruner;
 pub use self::prune::Statistics;
-pub use self::sql::FilterError;
-use self::sql::{Expression, Flaw};
-use crate::format::stamp::Stamp;
+use self::sql::error::ErrorAt;
+pub use self::sql::error::FilterError;
+use self::sql::tree::Expression;
+use crate::format::dialect::{self, Dialect};
+use crate::format::spec::RenderSpec;
 
 #[derive(Clone)]
 pub struct Filter {
@@ -48,7 +50,7 @@ impl fmt::Debug for Filter {
 
 impl Filter {
     pub fn parse(text: &str) -> Result<Self, FilterError> {
-        let expression = sql::parse(text).map_err(|flaw| flaw.within(text))?;
+        let expression = sql::parser::parse(text).map_err(|error| error.within(text))?;
         Ok(Self { text: text.into(), expression: Arc::new(expression) })
     }
 
@@ -58,8 +60,8 @@ impl Filter {
 
     /// Finds the columns in the batches of `schema`, and gives each literal the type of its column.
     pub fn bind(&self, schema: &SchemaRef) -> Result<BoundFilter, FilterError> {
-        let (bound, misfit) = self.bind_stored(schema)?;
-        misfit.map_or(Ok(bound), Err)
+        let (bound, mismatch) = self.bind_stored(schema)?;
+        mismatch.map_or(Ok(bound), Err)
     }
 
     /// As [`Self::bind`], for a schema of the past: what does not fit it is `NULL`.
@@ -68,14 +70,20 @@ impl Filter {
     }
 
     fn bind_stored(&self, schema: &SchemaRef) -> Result<(BoundFilter, Option<FilterError>), FilterError> {
-        let unfiltered = |_| Flaw::new(0, "only captured changes can be filtered").within(&self.text);
-        let table = layout::table_of(schema).map_err(unfiltered)?;
-        Ok(self.bind_leniently(&table, &Stamp::read(schema).unwrap_or_default()))
+        let unfiltered = || ErrorAt::new(0, "only captured changes can be filtered").within(&self.text);
+        let table = layout::table_of(schema).map_err(|_| unfiltered())?;
+        let dialect = dialect::of(table.engine).map_err(|_| unfiltered())?;
+        Ok(self.bind_leniently(&table, &RenderSpec::read(schema).unwrap_or_default(), dialect))
     }
 
     /// What does not fit the table is `NULL` in the result, and the first such thing is given beside it.
-    pub(super) fn bind_leniently(&self, table: &TableSchema, stamp: &Stamp) -> (BoundFilter, Option<FilterError>) {
-        let mut binder = Binder::new(table, stamp);
+    pub(super) fn bind_leniently(
+        &self,
+        table: &TableSchema,
+        spec: &RenderSpec,
+        dialect: &dyn Dialect,
+    ) -> (BoundFilter, Option<FilterError>) {
+        let mut binder = Binder::new(table, spec, dialect);
         let condition = binder.bind(&self.expression);
         let name = |index: &usize| Some(table.columns.get(*index)?.name.clone());
         let unlogged = binder.columns.iter().filter(|index| table.partial_before && !table.key.contains(index));
@@ -84,7 +92,7 @@ impl Filter {
             columns: binder.columns.iter().filter_map(name).collect(),
             unlogged: unlogged.filter_map(name).collect(),
         };
-        (bound, binder.flaw.map(|flaw| flaw.within(&self.text)))
+        (bound, binder.error.map(|error| error.within(&self.text)))
     }
 }
 
@@ -100,9 +108,11 @@ pub struct BoundFilter {
 impl BoundFilter {
     /// The changes whose row passes, before or after. A tombstone goes with the delete before it in the batch.
     pub fn matches(&self, batch: &RecordBatch) -> Result<BooleanBuffer, ArrowError> {
-        let (was, is) = (self.passes(batch, layout::BEFORE)?, self.passes(batch, layout::AFTER)?);
+        let was = self.passes(batch, layout::BEFORE)?;
+        let is = self.passes(batch, layout::AFTER)?;
         let had_row = layout::column(batch, layout::BEFORE)?;
-        let (truncates, mut previous) = (self.admits(Op::Truncate), false);
+        let truncates = self.admits(Op::Truncate);
+        let mut previous = false;
         let passes = |(row, op)| {
             previous = match op {
                 Op::Read | Op::Create | Op::Message => is.value(row),
@@ -127,6 +137,6 @@ impl BoundFilter {
     }
 
     pub(super) fn may_pass(&self, op: Op, column: &dyn Fn(&str) -> Option<Statistics>) -> bool {
-        Known { op, column }.may_pass(&self.condition)
+        Pruner { op, column }.may_pass(&self.condition)
     }
 }

@@ -1,6 +1,6 @@
 //! Decimal numbers of any size, compared exactly.
 
-/// The fields are such that their order is the numbers'. As in PostgreSQL, `NaN` is above all others.
+/// The fields are such that their order is the numbers'. `NaN` is above all others.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Number {
     class: Class,
@@ -23,7 +23,8 @@ enum Class {
 impl Number {
     /// Reads `-12.50`, `.5e-3`, `Infinity` or `NaN`.
     pub fn parse(text: &str) -> Option<Self> {
-        let (is_negative, unsigned) = (text.starts_with('-'), text.strip_prefix(['-', '+']).unwrap_or(text));
+        let is_negative = text.starts_with('-');
+        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
         if unsigned.eq_ignore_ascii_case("infinity") {
             return Some(Self::of(if is_negative { Class::MinusInfinity } else { Class::Infinity }));
         } else if text.eq_ignore_ascii_case("nan") {
@@ -31,7 +32,8 @@ impl Number {
         }
         let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let (digits, exponent) = ([whole, fraction].concat(), i64::from(exponent.parse::<i32>().ok()?));
+        let digits = [whole, fraction].concat();
+        let exponent = i64::from(exponent.parse::<i32>().ok()?);
         (!digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
             .then(|| Self::new(is_negative, &digits, exponent - fraction.len() as i64))
     }
@@ -48,7 +50,8 @@ impl Number {
     /// `digits` times ten to `power`.
     fn new(is_negative: bool, digits: &str, power: i64) -> Self {
         let digits = digits.trim_start_matches('0');
-        let (exponent, digits) = (digits.len() as i64 + power, digits.trim_end_matches('0').bytes());
+        let exponent = digits.len() as i64 + power;
+        let digits = digits.trim_end_matches('0').bytes();
         match digits.len() {
             0 => Self::of(Class::Zero),
             _ if is_negative => {

@@ -4,9 +4,10 @@
 use arrow_array::ArrayRef;
 use change::Op;
 
+use super::comparator::{Comparator, Value};
 use super::condition::{Condition, Set, Subject, Test};
-use super::domain::{Domain, Value};
-use crate::format::{Cells, Datum};
+use crate::format::cells::Cells;
+use crate::format::datum::Datum;
 
 /// What is known of a column over many rows.
 pub struct Statistics {
@@ -17,23 +18,23 @@ pub struct Statistics {
 }
 
 /// Rows of one operation, with what is known of each column.
-pub(super) struct Known<'a> {
+pub(super) struct Pruner<'a> {
     pub op: Op,
     pub column: &'a dyn Fn(&str) -> Option<Statistics>,
 }
 
 /// Whether some row may make a condition true, and whether some may make it false.
-type Chances = (bool, bool);
+type Possibilities = (bool, bool);
 
-const EITHER: Chances = (true, true);
+const EITHER: Possibilities = (true, true);
 
-impl Known<'_> {
+impl Pruner<'_> {
     pub fn may_pass(&self, condition: &Condition) -> bool {
-        self.chances(condition).0
+        self.possibilities(condition).0
     }
 
-    fn chances(&self, condition: &Condition) -> Chances {
-        let each = |term| self.chances(term);
+    fn possibilities(&self, condition: &Condition) -> Possibilities {
+        let each = |term| self.possibilities(term);
         match condition {
             Condition::And(terms) => terms.iter().map(each).fold((true, false), |a, b| (a.0 && b.0, a.1 || b.1)),
             Condition::Or(terms) => terms.iter().map(each).fold((false, true), |a, b| (a.0 || b.0, a.1 && b.1)),
@@ -47,39 +48,40 @@ impl Known<'_> {
             Condition::IsNull(Subject { column: Some(name), .. }) => {
                 (self.column)(name).map_or(EITHER, |known| (known.has_nulls, known.has_values))
             }
-            Condition::Test(Subject { column: None, domain }, test) => {
-                let (letter, collation) = (self.op.letter(), domain.as_text().unwrap_or_default());
+            Condition::Test(Subject { column: None, comparator }, test) => {
+                let letter = self.op.letter();
+                let collation = comparator.as_text().unwrap_or_default();
                 let passes = match test {
                     Test::Among(set, _) => {
-                        domain.of_cell(Datum::Text(letter)).is_some_and(|value| set.contains(&value))
+                        comparator.of_cell(Datum::Text(letter)).is_some_and(|value| set.contains(&value))
                     }
                     Test::Like(like) => like.matches(collation.folded(letter, &mut String::new())),
                 };
                 (passes, !passes)
             }
-            Condition::Test(Subject { column: Some(name), domain }, test) => match (self.column)(name) {
+            Condition::Test(Subject { column: Some(name), comparator }, test) => match (self.column)(name) {
                 Some(Statistics { has_values: false, .. }) => (false, false),
-                known => {
-                    known.and_then(|known| range(domain, &known.bounds?)).map_or(EITHER, |range| within(test, range))
-                }
+                known => known
+                    .and_then(|known| range(comparator, &known.bounds?))
+                    .map_or(EITHER, |range| within(test, range)),
             },
             Condition::Pair { .. } => EITHER,
         }
     }
 }
 
-/// The bounds as values, if the stored order is the domain's.
-fn range(domain: &Domain, [least, greatest]: &[ArrayRef; 2]) -> Option<(Value, Value)> {
-    let value = |bound: &ArrayRef| domain.of_cell(Cells::bind(bound).ok().filter(|_| !bound.is_empty())?.get(0));
-    match domain {
-        Domain::Float { has_nan: true, .. } => Some((value(least)?, Value::Float(i64::MAX))),
-        Domain::Float { .. } => value(least).zip(value(greatest)),
-        _ if domain.is_plain_bytes() || domain.of_integer(0).is_some() => value(least).zip(value(greatest)),
+/// The bounds as values, if the stored order is the comparator's.
+fn range(comparator: &Comparator, [least, greatest]: &[ArrayRef; 2]) -> Option<(Value, Value)> {
+    let value = |bound: &ArrayRef| comparator.of_cell(Cells::bind(bound).ok().filter(|_| !bound.is_empty())?.get(0));
+    match comparator {
+        Comparator::Float { has_nan: true, .. } => Some((value(least)?, Value::Float(i64::MAX))),
+        Comparator::Float { .. } => value(least).zip(value(greatest)),
+        _ if comparator.is_plain_bytes() || comparator.of_integer(0).is_some() => value(least).zip(value(greatest)),
         _ => None,
     }
 }
 
-fn within(test: &Test, (least, greatest): (Value, Value)) -> Chances {
+fn within(test: &Test, (least, greatest): (Value, Value)) -> Possibilities {
     match (test, &least, &greatest) {
         (Test::Among(set @ Set::Below { .. }, _), ..) => (set.contains(&least), !set.contains(&greatest)),
         (Test::Among(Set::Points(points), _), ..) => {

@@ -1,6 +1,8 @@
 //! ISO 8601 dates and times, in the proleptic Gregorian calendar.
 
-use change::clock::DAY_US;
+use std::io::Write;
+
+use change::clock::{DAY_US, Interval};
 
 const SECOND_US: u64 = 1_000_000;
 const MICROSECOND_DIGITS: u8 = 6;
@@ -12,10 +14,11 @@ pub enum Fraction {
     Shortest,
 }
 
-pub fn date(days: i64, out: &mut Vec<u8>) {
+pub(super) fn date(days: i64, out: &mut Vec<u8>) {
     // In eras of 400 years that begin on the first of March, so that a leap day is a year's last.
     let since_year_zero = days.saturating_add(719_468);
-    let (era, day_of_era) = (since_year_zero.div_euclid(146_097), since_year_zero.rem_euclid(146_097));
+    let era = since_year_zero.div_euclid(146_097);
+    let day_of_era = since_year_zero.rem_euclid(146_097);
     let year_of_era = (day_of_era - day_of_era / 1460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;
     let day_of_year = day_of_era - (365 * year_of_era + year_of_era / 4 - year_of_era / 100);
     let since_march = (5 * day_of_year + 2) / 153;
@@ -33,11 +36,12 @@ pub fn date(days: i64, out: &mut Vec<u8>) {
 }
 
 /// A time with `Z`. One that is not within a day keeps its sign and all its hours.
-pub fn time(micros: i64, fraction: Fraction, out: &mut Vec<u8>) {
+pub(super) fn time(micros: i64, fraction: Fraction, out: &mut Vec<u8>) {
     if micros < 0 {
         out.push(b'-');
     }
-    let (seconds, micros) = (micros.unsigned_abs() / SECOND_US, micros.unsigned_abs() % SECOND_US);
+    let seconds = micros.unsigned_abs() / SECOND_US;
+    let micros = micros.unsigned_abs() % SECOND_US;
     padded(seconds / 3600, 2, out);
     for part in [seconds / 60 % 60, seconds % 60] {
         out.push(b':');
@@ -46,7 +50,9 @@ pub fn time(micros: i64, fraction: Fraction, out: &mut Vec<u8>) {
     let unit = |digits: u8| 10_u64.pow(u32::from(MICROSECOND_DIGITS - digits));
     let digits = match fraction {
         Fraction::Digits(digits) => digits.min(MICROSECOND_DIGITS),
-        Fraction::Shortest => (0..MICROSECOND_DIGITS).take_while(|digits| micros % unit(*digits) != 0).count() as u8,
+        Fraction::Shortest => {
+            (0..MICROSECOND_DIGITS).take_while(|digits| !micros.is_multiple_of(unit(*digits))).count() as u8
+        }
     };
     if digits > 0 {
         out.push(b'.');
@@ -55,10 +61,18 @@ pub fn time(micros: i64, fraction: Fraction, out: &mut Vec<u8>) {
     out.push(b'Z');
 }
 
-pub fn timestamp(micros: i64, fraction: Fraction, out: &mut Vec<u8>) {
+pub(super) fn timestamp(micros: i64, fraction: Fraction, out: &mut Vec<u8>) {
     date(micros.div_euclid(DAY_US), out);
     out.push(b'T');
     time(micros.rem_euclid(DAY_US), fraction, out);
+}
+
+/// `P1Y2M-3DT4H5M6.7S`, with every part.
+pub(super) fn interval(Interval { months, days, micros }: Interval, out: &mut Vec<u8>) {
+    let minutes = micros / 60_000_000;
+    let seconds = (micros % 60_000_000) as f64 / 1e6;
+    // Writing to memory cannot fail.
+    let _ = write!(out, "P{}Y{}M{days}DT{}H{}M{seconds}S", months / 12, months % 12, minutes / 60, minutes % 60);
 }
 
 fn padded(value: u64, width: usize, out: &mut Vec<u8>) {

@@ -1,144 +1,148 @@
-//! A change as text for people to read, whatever its topic's format.
-//!
-//! It shows no more than the topic's records hold: not a hidden column, not the old row of a flattened update, and
-//! nothing of an outbox's table.
+//! One column, downcast, so that reading a value is a match and an index.
 
-use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
-use arrow_schema::Schema;
-use change::{Column, ColumnType, Op, TableSchema, layout};
+use arrow_array::types::{
+    Date32Type, Decimal128Type, Decimal256Type, DurationMicrosecondType, Float32Type, Float64Type, Int8Type, Int16Type,
+    Int32Type, Int64Type, Time64MicrosecondType, TimestampMicrosecondType, UInt8Type, UInt16Type, UInt32Type,
+    UInt64Type,
+};
+use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, ListArray, StringArray};
+use arrow_buffer::{NullBuffer, i256};
+use arrow_schema::{ArrowError, DataType, TimeUnit};
 
-use super::batch::Batch;
-use super::calendar::{self, Fraction};
-use super::datum::Datum;
-use super::node::{Detail, Side, When};
-use super::stamp::{Shape, Stamp};
-use super::{Converter, Result, hex, is_omitted, json, number};
-use crate::route::Deletes;
+use super::datum::{Conversion, Datum, List};
 
-/// What the records of one schema version show of their table.
-pub struct Outline {
-    table: TableSchema,
-    stamp: Stamp,
-    /// Indexes into the table's columns.
-    shown: Vec<usize>,
+pub(super) enum Common<'a> {
+    Integer(i64),
+    Text(&'a str),
 }
 
-impl Outline {
-    /// `schema` is that of a routed batch.
-    pub fn of(schema: &Schema) -> Result<Self> {
-        let (mut table, stamp) = (layout::table_of(schema)?, Stamp::read(schema)?);
-        // Format 1 has the labels of masked columns.
-        for (index, _) in stamp.columns.iter().filter(|(_, note)| note.is_masked()) {
-            table.columns.get_mut(*index).into_iter().for_each(Column::conceal);
+pub struct Cells<'a> {
+    pub(super) nulls: Option<&'a NullBuffer>,
+    pub(super) values: Values<'a>,
+}
+
+pub(super) enum Values<'a> {
+    Boolean(&'a BooleanArray),
+    Int8(&'a [i8]),
+    Int16(&'a [i16]),
+    Int32(&'a [i32]),
+    Int64(&'a [i64]),
+    UInt8(&'a [u8]),
+    UInt16(&'a [u16]),
+    UInt32(&'a [u32]),
+    UInt64(&'a [u64]),
+    Float32(&'a [f32]),
+    Float64(&'a [f64]),
+    Decimal128(&'a [i128], i8),
+    Decimal256(&'a [i256], i8),
+    Text(&'a StringArray),
+    Bytes(&'a BinaryArray),
+    List(&'a ListArray),
+}
+
+impl<'a> Cells<'a> {
+    pub fn bind(array: &'a ArrayRef) -> Result<Self, ArrowError> {
+        macro_rules! values {
+            ($type:ty) => {
+                array.as_primitive::<$type>().values()
+            };
         }
-        let is_outbox = matches!(stamp.shape, Shape::Outbox(_));
-        let is_shown = |(index, column): &(usize, &Column)| {
-            !is_outbox && !stamp.is_hidden(*index) && !is_omitted(column, stamp.format.unknown_types)
+        let values = match array.data_type() {
+            DataType::Boolean => Values::Boolean(array.as_boolean()),
+            DataType::Int8 => Values::Int8(values!(Int8Type)),
+            DataType::Int16 => Values::Int16(values!(Int16Type)),
+            DataType::Int32 => Values::Int32(values!(Int32Type)),
+            DataType::Int64 => Values::Int64(values!(Int64Type)),
+            DataType::UInt8 => Values::UInt8(values!(UInt8Type)),
+            DataType::UInt16 => Values::UInt16(values!(UInt16Type)),
+            DataType::UInt32 => Values::UInt32(values!(UInt32Type)),
+            DataType::UInt64 => Values::UInt64(values!(UInt64Type)),
+            DataType::Float32 => Values::Float32(values!(Float32Type)),
+            DataType::Float64 => Values::Float64(values!(Float64Type)),
+            DataType::Date32 => Values::Int32(values!(Date32Type)),
+            DataType::Duration(TimeUnit::Microsecond) => Values::Int64(values!(DurationMicrosecondType)),
+            DataType::Timestamp(TimeUnit::Microsecond, _) => Values::Int64(values!(TimestampMicrosecondType)),
+            DataType::Decimal128(_, scale) => Values::Decimal128(values!(Decimal128Type), *scale),
+            DataType::Decimal256(_, scale) => Values::Decimal256(values!(Decimal256Type), *scale),
+            DataType::Utf8 => Values::Text(array.as_string()),
+            DataType::Binary => Values::Bytes(array.as_binary()),
+            DataType::Time64(TimeUnit::Microsecond) => Values::Int64(values!(Time64MicrosecondType)),
+            DataType::List(_) => Values::List(array.as_list()),
+            other => return Err(ArrowError::SchemaError(format!("no column of a change has the type {other}"))),
         };
-        let shown = table.columns.iter().enumerate().filter(is_shown).map(|(index, _)| index).collect();
-        Ok(Self { table, stamp, shown })
+        Ok(Self { nulls: array.nulls(), values })
     }
 
-    /// As `namespace.table`. Only the envelope names one.
-    pub fn table(&self) -> Option<String> {
-        (self.stamp.shape == Shape::Envelope && !self.table.name.table.is_empty()).then(|| self.table.name.to_string())
-    }
-
-    pub fn is_outbox(&self) -> bool {
-        matches!(self.stamp.shape, Shape::Outbox(_))
-    }
-
-    /// Whether an old row holds only what identifies it.
-    pub fn has_partial_before(&self) -> bool {
-        self.table.partial_before
-    }
-
-    pub fn format(&self) -> Converter {
-        self.stamp.format.value
-    }
-
-    /// Each column, and whether it is part of the key.
-    pub fn columns(&self) -> impl Iterator<Item = (&Column, bool)> {
-        self.shown.iter().filter_map(|index| Some((self.table.columns.get(*index)?, self.table.key.contains(index))))
-    }
-
-    pub fn bind<'a>(&'a self, batch: &'a RecordBatch) -> Result<Changes<'a>> {
-        Ok(Changes { outline: self, columns: batch, batch: Batch::bind(batch)? })
-    }
-}
-
-/// The changes of one batch. A row image has one cell for each of [`Outline::columns`], which is `None` for `NULL`.
-pub struct Changes<'a> {
-    outline: &'a Outline,
-    columns: &'a RecordBatch,
-    batch: Batch<'a>,
-}
-
-impl Changes<'_> {
-    pub fn op(&self, row: usize) -> Option<Op> {
-        Op::parse(self.columns.column_by_name(layout::OP)?.as_string_opt::<i32>()?.value(row))
-    }
-
-    pub fn position(&self, row: usize) -> Option<&str> {
-        if let Datum::Text(position) = self.batch.detail(Detail::Position, row) { Some(position) } else { None }
-    }
-
-    pub fn before(&self, row: usize) -> Option<Vec<Option<String>>> {
-        let is_served = match &self.outline.stamp.shape {
-            Shape::Flat(flat) => flat.deletes == Deletes::Rewrite && self.batch.holds(When::Deleted, row),
-            Shape::Envelope | Shape::Outbox(_) => true,
-        };
-        (is_served && self.batch.holds(When::HasBefore, row)).then(|| self.image(Side::Before, row))
-    }
-
-    pub fn after(&self, row: usize) -> Option<Vec<Option<String>>> {
-        self.batch.holds(When::HasAfter, row).then(|| self.image(Side::After, row))
-    }
-
-    fn image(&self, side: Side, row: usize) -> Vec<Option<String>> {
-        let cell = |index: &usize| {
-            let (kind, datum) = (&self.outline.table.columns.get(*index)?.kind, self.batch.cell(side, *index, row));
-            if datum == Datum::Null {
-                return self.batch.special(side, *index, row).map(str::to_owned);
+    #[inline]
+    pub fn get(&self, row: usize) -> Datum<'a> {
+        if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
+            return Datum::Null;
+        }
+        match self.values {
+            Values::Boolean(values) => Datum::Boolean(values.value(row)),
+            Values::Int8(values) => Datum::Integer(values[row].into()),
+            Values::Int16(values) => Datum::Integer(values[row].into()),
+            Values::Int32(values) => Datum::Integer(values[row].into()),
+            Values::Int64(values) => Datum::Integer(values[row]),
+            Values::UInt8(values) => Datum::Integer(values[row].into()),
+            Values::UInt16(values) => Datum::Integer(values[row].into()),
+            Values::UInt32(values) => Datum::Integer(values[row].into()),
+            Values::UInt64(values) => Datum::Unsigned(values[row]),
+            Values::Float32(values) => Datum::Float32(values[row]),
+            Values::Float64(values) => Datum::Float64(values[row]),
+            Values::Decimal128(values, scale) => {
+                Datum::Decimal { unscaled: i256::from_i128(values[row]), scale, numeric: false }
             }
-            let mut text = Vec::new();
-            spell(kind, datum, &mut text);
-            Some(String::from_utf8_lossy(&text).into_owned())
-        };
-        self.outline.shown.iter().map(cell).collect()
+            Values::Decimal256(values, scale) => Datum::Decimal { unscaled: values[row], scale, numeric: false },
+            Values::Text(values) => Datum::Text(values.value(row)),
+            Values::Bytes(values) => Datum::Bytes(values.value(row)),
+            Values::List(lists) => {
+                let range = (lists.offsets()[row], lists.offsets()[row + 1]);
+                Datum::List(List { items: lists.values(), range, specials: "", conversion: &Conversion::AS_STORED })
+            }
+        }
+    }
+
+    /// The cell, if it is of one of the commonest types and not null. That is quicker than making a [`Datum`].
+    #[inline(always)]
+    pub(super) fn common(&self, row: usize) -> Option<Common<'a>> {
+        match self.values {
+            _ if self.nulls.is_some_and(|nulls| nulls.is_null(row)) => None,
+            Values::Int32(values) => Some(Common::Integer(values[row].into())),
+            Values::Int64(values) => Some(Common::Integer(values[row])),
+            Values::Text(values) => Some(Common::Text(values.value(row))),
+            _ => None,
+        }
+    }
+
+    /// The cell, if it is a number of a type that `source` has.
+    #[inline]
+    pub(super) fn unsigned(&self, row: usize) -> Option<u64> {
+        match self.values {
+            _ if self.nulls.is_some_and(|nulls| nulls.is_null(row)) => None,
+            Values::UInt32(values) => Some(values[row].into()),
+            Values::UInt64(values) => Some(values[row]),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_true(&self, row: usize) -> bool {
+        matches!(self.values, Values::Boolean(flags) if flags.value(row))
     }
 }
 
-/// Spells a value much as SQL would, so that it can be pasted into a filter.
-fn spell(kind: &ColumnType, datum: Datum<'_>, out: &mut Vec<u8>) {
-    match (kind, datum) {
-        (ColumnType::Date, Datum::Integer(days)) => calendar::date(days, out),
-        (ColumnType::Time { digits } | ColumnType::TimeOfDay { digits }, Datum::Integer(micros)) => {
-            calendar::time(micros, Fraction::Digits(*digits), out);
-            out.pop();
+/// A list's items, converted.
+pub(super) fn items(list: List<'_>) -> impl Iterator<Item = Datum<'_>> {
+    let Conversion { codec, special } = *list.conversion;
+    let cells = Cells::bind(list.items).ok();
+    let specials = list.specials.split(',').filter_map(|special| special.split_once('='));
+    let mut specials = specials.map(|(index, text)| (index.parse().ok(), text)).peekable();
+    (list.range.0..list.range.1).enumerate().map(move |(index, item)| {
+        match specials.next_if(|(place, _)| *place == Some(index)) {
+            Some((_, text)) => special(codec, text),
+            None => codec.apply(cells.as_ref().map_or(Datum::Null, |cells| cells.get(item as usize))),
         }
-        (ColumnType::DateTime { digits }, Datum::Integer(micros)) => {
-            calendar::timestamp(micros, Fraction::Digits(*digits), out);
-            out.pop();
-        }
-        (ColumnType::Timestamp { digits }, Datum::Integer(micros)) => {
-            calendar::timestamp(micros, Fraction::Digits(*digits), out);
-        }
-        (ColumnType::List { element, .. }, Datum::List(list)) => {
-            json::array(list.items(), out, |item, out| match item {
-                Datum::Text(text) => json::string(text, out),
-                item => spell(element, item, out),
-            })
-        }
-        (_, Datum::Text(text)) => out.extend_from_slice(text.as_bytes()),
-        (_, Datum::Bytes(bytes)) => {
-            out.extend_from_slice(b"0x");
-            hex(bytes, out);
-        }
-        (_, Datum::Decimal { unscaled, scale, .. }) => number::decimal(unscaled, scale, out),
-        (_, Datum::Float32(value)) => number::float(value, out),
-        (_, Datum::Float64(value)) => number::float(value, out),
-        (_, other) => json::write(other, out),
-    }
+    })
 }

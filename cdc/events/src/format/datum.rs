@@ -1,5 +1,6 @@
 //! One value as Kafka Connect would hold it, borrowed from its batch. Nothing is spelt until it is written.
 
+use arrow_array::ArrayRef;
 use arrow_buffer::i256;
 use base64::Engine;
 use base64::engine::GeneralPurpose;
@@ -7,10 +8,10 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use change::clock::Interval;
 
 use super::calendar::{self, Fraction};
+use super::codec::Codec;
 use super::number;
-use super::postgres::{self, Composed, List};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub enum Datum<'a> {
     Null,
     Boolean(bool),
@@ -19,7 +20,7 @@ pub enum Datum<'a> {
     Float32(f32),
     Float64(f64),
     Text(&'a str),
-    Spelled(Spelled<'a>),
+    Formatted(Formatted<'a>),
     Bytes(&'a [u8]),
     /// The low `bytes` of the value, in little-endian order.
     Bits {
@@ -41,15 +42,59 @@ pub enum Datum<'a> {
     Vector(&'a [u8]),
     List(List<'a>),
     Composed(Composed<'a>),
-    /// PostgreSQL's `source.sequence`: a string that holds a JSON list of two LSNs.
-    Sequence(Option<u64>, u64),
+    /// A string that holds a JSON list of two numbers, each in quotes.
+    NumberPair(Option<u64>, u64),
     /// JSON text that is written as it is.
     Json(&'a str),
 }
 
+impl Datum<'_> {
+    #[inline]
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null)
+    }
+}
+
+/// Gives the datum for a value that its column's type cannot hold, from the text that was kept aside for it.
+pub type ReadSpecial = for<'a> fn(Codec, &'a str) -> Datum<'a>;
+
+/// How a column's values, or the items of its lists, are converted.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Conversion {
+    pub codec: Codec,
+    pub special: ReadSpecial,
+}
+
+impl Conversion {
+    pub const AS_STORED: Self = Self { codec: Codec::AsStored, special: |_, _| Datum::Null };
+}
+
+/// A range of a column's items.
+#[derive(Clone, Copy, Debug)]
+pub struct List<'a> {
+    pub(super) items: &'a ArrayRef,
+    pub(super) range: (i32, i32),
+    /// The special items, as `0=NaN,3=Infinity`.
+    pub(super) specials: &'a str,
+    pub(super) conversion: &'a Conversion,
+}
+
+/// A value that is stored as text, and is a number, bytes or a struct in events.
+#[derive(Clone, Copy, Debug)]
+pub enum Composed<'a> {
+    /// Connect's `Decimal`, of any size.
+    Decimal { digits: &'a str, scale: i16, numeric: bool },
+    /// Debezium's `VariableScaleDecimal`, which has no zeros at the end of its fraction.
+    VariableScale(&'a str),
+    /// Zeros and ones, which become as few bytes as hold their number, lowest first.
+    Bits(&'a str),
+    /// `{1:0.5,3:2}/5`.
+    Sparse(&'a str),
+}
+
 /// A string that is made from another type, and never needs escaping.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Spelled<'a> {
+#[derive(Clone, Copy, Debug)]
+pub enum Formatted<'a> {
     Decimal(i256, i8),
     Base64(&'a [u8]),
     UrlSafeBase64(&'a [u8]),
@@ -58,11 +103,11 @@ pub enum Spelled<'a> {
     Time(i64),
     Timestamp(i64, Fraction),
     Interval(Interval),
-    /// A PostgreSQL transaction: its number and the LSN of its commit.
-    Transaction(u32, u64),
+    /// Two numbers, with a colon between them.
+    Pair(u64, u64),
 }
 
-impl Spelled<'_> {
+impl Formatted<'_> {
     pub fn write(self, out: &mut Vec<u8>) {
         match self {
             Self::Decimal(unscaled, scale) => number::decimal(unscaled, scale, out),
@@ -75,11 +120,11 @@ impl Spelled<'_> {
             }
             Self::Time(micros) => calendar::time(micros, Fraction::Shortest, out),
             Self::Timestamp(micros, fraction) => calendar::timestamp(micros, fraction, out),
-            Self::Interval(interval) => postgres::iso_interval(interval, out),
-            Self::Transaction(id, lsn) => {
-                number::integer(id, out);
+            Self::Interval(interval) => calendar::interval(interval, out),
+            Self::Pair(first, second) => {
+                number::integer(first, out);
                 out.push(b':');
-                number::integer(lsn, out);
+                number::integer(second, out);
             }
         }
     }
@@ -92,12 +137,12 @@ fn base64(alphabet: &GeneralPurpose, bytes: &[u8], out: &mut Vec<u8>) {
     let _ = alphabet.encode_slice(bytes, &mut out[start..]);
 }
 
-pub fn hex(bytes: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn hex(bytes: &[u8], out: &mut Vec<u8>) {
     let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble & 15)];
     out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(*byte)]));
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Geometry<'a> {
     /// A four-byte little-endian SRID, then well-known binary.
     pub stored: &'a [u8],

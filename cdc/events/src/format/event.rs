@@ -1,16 +1,20 @@
-//! The trees of a record's key, value and headers, from a table's definition and a stamp.
+//! The trees of a record's key, value and headers, from a table's definition and a spec.
 
 use std::collections::HashSet;
 
 use arrow_schema::ArrowError;
-use change::{Column, Content, Engine, TableSchema};
+use change::{Column, Content, TableSchema};
 
-use super::node::{Detail, Node, Part, Side, When};
+use super::batch::{Detail, Side, SourceColumn, When};
+use super::codec::{Codec, Unit};
+use super::dialect::{self, ColumnContext, Dialect};
+use super::node::{Node, Part};
+use super::options::Deletes;
 use super::schema::{Kind, Primitive, Schema};
-use super::stamp::{Flat, Lifted, MergedName, OutboxEvent, Shape, Stamp};
-use super::types::{self, Unit};
-use super::{Error, Result, names, notices, postgres, source};
-use crate::route::Deletes;
+use super::source::{self, Blocks};
+use super::spec::{AddedField, Flat, MergedName, OutboxEvent, RenderSpec, Shape};
+use super::{names, notices};
+use crate::error::{Error, Result};
 
 pub struct Event {
     pub key: Option<Node>,
@@ -18,6 +22,8 @@ pub struct Event {
     /// The value of a delete, where it has a schema of its own.
     pub deleted: Option<Node>,
     pub headers: Vec<Header>,
+    /// The columns of `source` that the rows of a log event have in common.
+    pub repeated: Vec<SourceColumn>,
 }
 
 pub struct Header {
@@ -27,18 +33,25 @@ pub struct Header {
 }
 
 impl Event {
-    pub fn new(table: &TableSchema, stamp: &Stamp) -> Result<Self> {
-        let builder = Builder { table, stamp };
-        let (key, value) = match (table.content, &stamp.shape) {
-            (Content::Transactions, _) => notices::transaction(),
+    pub fn new(table: &TableSchema, spec: &RenderSpec) -> Result<Self> {
+        let dialect = dialect::of(table.engine)?;
+        let connector = spec.format.connector.map_or(Ok(dialect), dialect::of)?.connector_name();
+        let builder = Builder { table, spec, dialect, connector, blocks: Blocks::new(table, dialect) };
+        let blocks = &builder.blocks;
+        let snapshot = if spec.format.null_snapshot { Detail::Snapshot } else { Detail::SnapshotOrFalse };
+        let (key, value) = match (table.content, &spec.shape) {
+            (Content::Transactions, _) => notices::transaction(blocks)?,
             (Content::Heartbeats, _) => notices::heartbeat(),
-            (Content::Messages, _) => notices::message(table, &stamp.format, builder.snapshot()),
-            (Content::SchemaChanges, _) => notices::schema_change(table, builder.connector(), builder.snapshot()),
-            (Content::Rows, Shape::Envelope) => return builder.table_event(builder.envelope(builder.snapshot())?),
+            (Content::Messages, _) => {
+                notices::message(blocks, dialect.connector_name(), snapshot, &table.database, spec.format.binary)?
+            }
+            (Content::SchemaChanges, _) => notices::schema_change(blocks, connector, snapshot)?,
+            (Content::Rows, Shape::Envelope) => return builder.table_event(builder.envelope(snapshot)?),
             (Content::Rows, Shape::Flat(flat)) => return builder.flat(flat),
             (Content::Rows, Shape::Outbox(outbox)) => return builder.outbox(outbox),
+            (Content::Rows, Shape::Plain) => return builder.plain(),
         };
-        Ok(Self { key: Some(builder.merged(key)), value, deleted: None, headers: Vec::new() })
+        builder.event(Some(builder.merged(key)), value, Vec::new())
     }
 }
 
@@ -46,26 +59,26 @@ type Fields = Vec<(String, Node)>;
 
 struct Builder<'a> {
     table: &'a TableSchema,
-    stamp: &'a Stamp,
+    spec: &'a RenderSpec,
+    dialect: &'static dyn Dialect,
+    /// The name that the format gives the connector.
+    connector: &'static str,
+    blocks: Blocks<'a>,
 }
 
 impl Builder<'_> {
-    fn connector(&self) -> Engine {
-        self.stamp.format.connector.unwrap_or(self.table.engine)
-    }
-
-    fn snapshot(&self) -> Detail {
-        if self.stamp.format.null_snapshot { Detail::Snapshot } else { Detail::SnapshotOrFalse }
+    fn event(&self, key: Option<Node>, value: Node, headers: Vec<Header>) -> Result<Event> {
+        Ok(Event { key, value, deleted: None, headers, repeated: self.blocks.repeated()? })
     }
 
     fn name(&self, merged: Option<&MergedName>, role: &str) -> String {
-        let own = (&self.stamp.prefix, self.stamp.format.schema_names);
+        let own = (&self.spec.prefix, self.spec.format.schema_names);
         let (prefix, mode) = merged.map_or(own, |merged| (&merged.prefix, merged.mode));
         names::schema(&format!("{prefix}.{role}"), mode)
     }
 
     fn value_name(&self, role: &str) -> String {
-        self.name(self.stamp.merged_value.as_ref(), role)
+        self.name(self.spec.merged_value.as_ref(), role)
     }
 
     fn column(&self, index: usize) -> Result<&Column> {
@@ -74,14 +87,9 @@ impl Builder<'_> {
     }
 
     fn cell(&self, side: Side, index: usize, numeric_decimals: bool) -> Result<Node> {
-        let (column, format) = (self.column(index)?, &self.stamp.format);
-        if self.table.engine == Engine::Postgres {
-            let is_missing = self.table.partial_before && !self.table.key.contains(&index);
-            let (schema, reading) = postgres::describe(column, format, numeric_decimals, is_missing);
-            return Ok(Node::new(schema, Part::Typed(side, index, Box::new(reading))));
-        }
-        let (schema, codec) = types::describe(column, format, numeric_decimals);
-        Ok(Node::new(schema, Part::Cell(side, index, codec)))
+        let may_be_missing = self.table.partial_before && !self.table.key.contains(&index);
+        let context = ColumnContext { format: &self.spec.format, numeric_decimals, may_be_missing };
+        Ok(Node::column(side, index, self.dialect.map_column(self.column(index)?, context)))
     }
 
     /// A column as the row has it, with the parameters that a key leaves out.
@@ -89,7 +97,7 @@ impl Builder<'_> {
         let mut node = self.cell(side, index, numeric_decimals)?;
         node.schema
             .parameters
-            .extend(self.stamp.columns.get(&index).into_iter().flat_map(|note| note.parameters.clone()));
+            .extend(self.spec.columns.get(&index).into_iter().flat_map(|note| note.parameters.clone()));
         Ok(node)
     }
 
@@ -108,10 +116,13 @@ impl Builder<'_> {
     }
 
     fn row_fields(&self, side: Side) -> Result<Fields> {
-        let format = &self.stamp.format;
-        let shown = self.table.columns.iter().enumerate().filter(|(index, column)| {
-            !self.stamp.is_hidden(*index) && !postgres::is_omitted(column, format.unknown_types)
-        });
+        let format = &self.spec.format;
+        let shown = self
+            .table
+            .columns
+            .iter()
+            .enumerate()
+            .filter(|(index, column)| !self.spec.is_hidden(*index) && !self.dialect.omits(column, format));
         let field = |(index, column): (usize, &Column)| {
             Ok((names::field(&column.name, format.field_names), self.row_cell(side, index, format.numeric_decimals)?))
         };
@@ -123,9 +134,9 @@ impl Builder<'_> {
     }
 
     fn key(&self, side: Side) -> Result<Node> {
-        let format = &self.stamp.format;
+        let format = &self.spec.format;
         let field = |index: &usize| {
-            let renamed = self.stamp.columns.get(index).and_then(|note| note.key_name.as_ref());
+            let renamed = self.spec.columns.get(index).and_then(|note| note.key_name.as_ref());
             let name = names::field(renamed.unwrap_or(&self.column(*index)?.name), format.field_names);
             Ok((name, self.cell(side, *index, format.numeric_key_decimals)?))
         };
@@ -135,9 +146,9 @@ impl Builder<'_> {
     /// A key with the name and the fields that merges give it.
     fn merged(&self, mut key: Node) -> Node {
         if let (Some(merged), Kind::Struct(schemas), Part::Struct(parts)) =
-            (&self.stamp.merged_key, &mut key.schema.kind, &mut key.part)
+            (&self.spec.merged_key, &mut key.schema.kind, &mut key.part)
         {
-            for (name, value) in &self.stamp.key_fields {
+            for (name, value) in &self.spec.key_fields {
                 schemas.push((name.clone(), Primitive::String.required()));
                 parts.push((name.clone(), Part::Text(value.clone())));
             }
@@ -148,25 +159,25 @@ impl Builder<'_> {
 
     fn table_event(&self, value: Node) -> Result<Event> {
         if self.table.key.is_empty() {
-            return Ok(Event { key: None, value, deleted: None, headers: Vec::new() });
+            return self.event(None, value, Vec::new());
         }
         let headers = vec![
             Header { name: "__debezium.newkey".to_owned(), when: When::KeyLeft, part: self.key(Side::After)?.part },
             Header { name: "__debezium.oldkey".to_owned(), when: When::KeyTaken, part: self.key(Side::Before)?.part },
         ];
-        Ok(Event { key: Some(self.merged(self.key(Side::Latest)?)), value, deleted: None, headers })
+        self.event(Some(self.merged(self.key(Side::Latest)?)), value, headers)
     }
 
     fn envelope(&self, snapshot: Detail) -> Result<Node> {
         let name = &self.table.name;
         let database = if self.table.database.is_empty() { &name.namespace } else { &self.table.database };
-        let (database, table) = (Part::Text(database.clone()), Part::Text(name.table.clone()));
+        let table = Part::Text(name.table.clone());
         let captured = |unit| source::instant(Primitive::Int64.optional(), Detail::CapturedAt, unit);
         let mut envelope = Node::structure([
             ("before", self.row(Side::Before)?.when(When::HasBefore)),
             ("after", self.row(Side::After)?.when(When::HasAfter)),
-            ("source", source::block(self.table, self.connector(), snapshot, database, table)),
-            ("transaction", source::transaction()),
+            ("source", self.blocks.source(self.connector, snapshot, Part::Text(database.clone()), &table)?),
+            ("transaction", self.blocks.transaction()?),
             ("op", Node::detail(Primitive::String.required(), Detail::Op)),
             ("ts_ms", captured(Unit::Millis)),
             ("ts_us", captured(Unit::AsStored)),
@@ -178,28 +189,31 @@ impl Builder<'_> {
     }
 
     fn flat(&self, flat: &Flat) -> Result<Event> {
-        // A lifted field loses its default, so `snapshot` is null for a change from the log.
+        // An added field loses its default, so `snapshot` is null for a change from the log.
         let envelope = self.envelope(Detail::Snapshot)?;
         let mut fields = self.row_fields(Side::Latest)?;
         if flat.deletes == Deletes::Rewrite {
             fields.push(("__deleted".to_owned(), Node::detail(Primitive::String.optional(), Detail::Deleted)));
         }
-        fields.extend(flat.fields.iter().filter_map(|lifted| lift(&envelope, lifted)));
+        fields.extend(flat.fields.iter().filter_map(|added| find_added(&envelope, added)));
         let mut event = self.table_event(self.structure(self.value_name("Value"), fields)?)?;
         if flat.deletes == Deletes::NullPayload {
             event.deleted = Some(Node::new(self.row(Side::After)?.schema.optional(), Part::Null));
         }
         let shared = if flat.tombstones_share_headers { When::HasRow } else { When::NotTombstone };
-        let operations =
-            flat.headers.iter().filter(|lifted| lifted.field == "op").map(|lifted| (lifted, When::Tombstone));
-        for (lifted, when) in flat.headers.iter().map(|lifted| (lifted, shared)).chain(operations) {
-            event.headers.extend(lift(&envelope, lifted).map(|(name, node)| Header { name, when, part: node.part }));
+        let operations = flat.headers.iter().filter(|added| added.field == "op").map(|added| (added, When::Tombstone));
+        for (added, when) in flat.headers.iter().map(|added| (added, shared)).chain(operations) {
+            event.headers.extend(find_added(&envelope, added).map(|(name, node)| Header {
+                name,
+                when,
+                part: node.part,
+            }));
         }
         Ok(event)
     }
 
     fn outbox(&self, outbox: &OutboxEvent) -> Result<Event> {
-        let format = &self.stamp.format;
+        let format = &self.spec.format;
         let cell = |index| self.row_cell(Side::After, index, format.numeric_decimals);
         let mut value = cell(outbox.payload)?;
         if let Some(nulls) = outbox.expand_json {
@@ -221,11 +235,28 @@ impl Builder<'_> {
         }
         Ok(event)
     }
+
+    /// No converter sees a plain record, so its schemas say only that it is bytes.
+    fn plain(&self) -> Result<Event> {
+        let name = &self.table.name;
+        let (Some(plain), [] | [_]) = (&self.table.plain, self.table.key.as_slice()) else {
+            return Err(ArrowError::SchemaError(format!("{name} does not say what its plain records hold")).into());
+        };
+        let bytes = |part| Node::new(Primitive::Bytes.optional(), part);
+        let cell = |side, index: usize| self.column(index).map(|_| Part::Cell(side, index, Codec::AsStored));
+        let key = self.table.key.first().map(|index| cell(Side::Latest, *index)).transpose()?;
+        let mut headers = Vec::new();
+        for (name, index) in &plain.headers {
+            headers.push(Header { name: name.clone(), when: When::HasRow, part: cell(Side::Latest, *index)? });
+        }
+        plain.value.iter().try_for_each(|index| self.column(*index).map(drop))?;
+        self.event(key.map(bytes), bytes(Part::FirstOf(plain.value.as_slice().into())), headers)
+    }
 }
 
 /// As in Debezium, a field that the envelope does not have is left out.
-fn lift(envelope: &Node, lifted: &Lifted) -> Option<(String, Node)> {
-    let nested = lifted.parent.as_ref().and_then(|parent| envelope.field(parent)?.field(&lifted.field));
-    let node = nested.or_else(|| envelope.field(&lifted.field))?;
-    Some((lifted.name.clone(), Node::new(Schema { default: None, ..node.schema.optional() }, node.part)))
+fn find_added(envelope: &Node, added: &AddedField) -> Option<(String, Node)> {
+    let nested = added.parent.as_ref().and_then(|parent| envelope.field(parent)?.field(&added.field));
+    let node = nested.or_else(|| envelope.field(&added.field))?;
+    Some((added.name.clone(), Node::new(Schema { default: None, ..node.schema.optional() }, node.part)))
 }

@@ -6,8 +6,8 @@ use serde_json::{Number, Value};
 
 use super::datum::Datum;
 use super::json;
+use super::options::JsonNulls;
 use super::schema::{Kind, Primitive, Schema};
-use crate::route::JsonNulls;
 
 pub struct Expanded {
     pub schema: Schema,
@@ -85,7 +85,9 @@ fn merge(mut schemas: Vec<Schema>) -> Result<Schema, Mixed> {
         schemas.retain(|schema| !is_null(schema));
     }
     let name = schemas.first().and_then(|first| first.name.clone());
-    let (mut primitives, mut items, mut structs) = (Vec::new(), Vec::new(), Vec::new());
+    let mut primitives = Vec::new();
+    let mut items = Vec::new();
+    let mut structs = Vec::new();
     for schema in schemas {
         match schema.kind {
             Kind::Primitive(primitive) => primitives.push(primitive),

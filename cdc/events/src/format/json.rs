@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use super::datum::{Datum, Spelled};
-use super::number;
+use super::datum::{Composed, Datum, Formatted};
+use super::{cells, number};
 
 /// How many bytes are tested for escapes at once. The test has no branch, so it compiles to vector instructions.
 const BLOCK_BYTES: usize = 16;
@@ -20,48 +20,89 @@ pub fn write(datum: Datum<'_>, out: &mut Vec<u8>) {
         Datum::Boolean(value) => out.extend_from_slice(if value { b"true" } else { b"false" }),
         Datum::Float32(value) => quoted_if(!value.is_finite(), out, |out| number::float(value, out)),
         Datum::Float64(value) => quoted_if(!value.is_finite(), out, |out| number::float(value, out)),
-        Datum::Spelled(text) => spelled(text, out),
-        Datum::Bytes(bytes) => spelled(Spelled::Base64(bytes), out),
+        Datum::Formatted(text) => spelled(text, out),
+        Datum::Bytes(bytes) => spelled(Formatted::Base64(bytes), out),
         Datum::Bits { value, bytes } => {
             let all = value.to_le_bytes();
-            spelled(Spelled::Base64(all.get(..usize::from(bytes)).unwrap_or(&all)), out);
+            spelled(Formatted::Base64(all.get(..usize::from(bytes)).unwrap_or(&all)), out);
         }
         Datum::Decimal { unscaled, scale, numeric: true } => number::decimal(unscaled, scale, out),
-        Datum::Decimal { unscaled, .. } => spelled(Spelled::Base64(number::shortest(&unscaled.to_be_bytes())), out),
+        Datum::Decimal { unscaled, .. } => spelled(Formatted::Base64(number::shortest(&unscaled.to_be_bytes())), out),
         Datum::Geometry(geometry) => object(geometry.fields(), out, write),
         Datum::Vector(bytes) => {
             array(bytes.as_chunks().0, out, |value, out| write(Datum::Float32(f32::from_le_bytes(*value)), out));
         }
-        Datum::List(list) => array(list.items(), out, write),
-        Datum::Composed(value) => value.write_json(out),
-        Datum::Sequence(previous, lsn) => quoted_if(true, out, |out| sequence(previous, lsn, br#"\""#, out)),
+        Datum::List(list) => array(cells::items(list), out, write),
+        Datum::Composed(value) => composed(value, out),
+        Datum::NumberPair(first, second) => quoted_if(true, out, |out| number_pair(first, second, br#"\""#, out)),
         Datum::Json(text) => out.extend_from_slice(text.as_bytes()),
     }
 }
 
 /// `["7","9"]`, with `quote` around each number.
-pub fn sequence(previous: Option<u64>, lsn: u64, quote: &[u8], out: &mut Vec<u8>) {
-    array([previous, Some(lsn)], out, |lsn, out| match lsn {
-        Some(lsn) => {
+pub(super) fn number_pair(first: Option<u64>, second: u64, quote: &[u8], out: &mut Vec<u8>) {
+    array([first, Some(second)], out, |item, out| match item {
+        Some(value) => {
             out.extend_from_slice(quote);
-            number::integer(lsn, out);
+            number::integer(value, out);
             out.extend_from_slice(quote);
         }
         None => write(Datum::Null, out),
     });
 }
 
-fn spelled(text: Spelled<'_>, out: &mut Vec<u8>) {
+fn composed(value: Composed<'_>, out: &mut Vec<u8>) {
+    match value {
+        Composed::Decimal { digits, numeric: true, .. } => out.extend_from_slice(digits.as_bytes()),
+        Composed::Decimal { digits, scale, .. } => {
+            // The digits end in the zeros that a negative scale stands for.
+            let kept = digits.len().saturating_sub(scale.min(0).unsigned_abs().into());
+            write(Datum::Bytes(&number::unscaled_bytes(digits.get(..kept).unwrap_or_default())), out);
+        }
+        Composed::VariableScale(digits) => {
+            let digits = if digits.contains('.') { digits.trim_end_matches('0') } else { digits };
+            let scale = digits.split_once('.').map_or(0, |(_, fraction)| fraction.len() as u64);
+            let unscaled = number::unscaled_bytes(digits);
+            object([("scale", Datum::Unsigned(scale)), ("value", Datum::Bytes(&unscaled))], out, write);
+        }
+        Composed::Bits(bits) => {
+            let byte = |bits: &[u8]| bits.iter().fold(0, |byte, bit| byte << 1 | bit & 1);
+            let bytes: Vec<u8> = bits.trim_start_matches('0').as_bytes().rchunks(8).map(byte).collect();
+            write(Datum::Bytes(&bytes), out);
+        }
+        Composed::Sparse(text) => sparse(text, out),
+    }
+}
+
+/// In Connect's JSON, a map whose keys are not strings is a list of pairs.
+fn sparse(text: &str, out: &mut Vec<u8>) {
+    let (pairs, dimensions) = text.rsplit_once('/').unwrap_or_default();
+    let integer = |text: &str| text.parse().map_or(Datum::Null, Datum::Integer);
+    out.extend_from_slice(br#"{"dimensions":"#);
+    write(integer(dimensions), out);
+    out.extend_from_slice(br#","vector":"#);
+    let pairs = pairs.trim_matches(['{', '}']).split(',').filter_map(|pair| pair.split_once(':'));
+    array(pairs, out, |(index, value), out| {
+        array([integer(index), value.parse().map_or(Datum::Null, Datum::Float64)], out, write);
+    });
+    out.push(b'}');
+}
+
+fn spelled(text: Formatted<'_>, out: &mut Vec<u8>) {
     quoted_if(true, out, |out| text.write(out));
 }
 
-pub fn quoted_if(quoted: bool, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+pub(super) fn quoted_if(quoted: bool, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     out.extend(quoted.then_some(b'"'));
     write(out);
     out.extend(quoted.then_some(b'"'));
 }
 
-pub fn separated<T>(items: impl IntoIterator<Item = T>, out: &mut Vec<u8>, mut write: impl FnMut(T, &mut Vec<u8>)) {
+pub(super) fn separated<T>(
+    items: impl IntoIterator<Item = T>,
+    out: &mut Vec<u8>,
+    mut write: impl FnMut(T, &mut Vec<u8>),
+) {
     for (index, item) in items.into_iter().enumerate() {
         out.extend((index > 0).then_some(b','));
         write(item, out);
@@ -151,6 +192,13 @@ mod tests {
                 assert_eq!(serde_json::from_slice::<String>(&out).unwrap(), text);
             }
         }
+    }
+
+    #[test]
+    fn a_sparse_vector_is_a_list_of_pairs() {
+        let mut out = Vec::new();
+        sparse("{1:0.5,3:2}/5", &mut out);
+        assert_eq!(str::from_utf8(&out), Ok(r#"{"dimensions":5,"vector":[[1,0.5],[3,2.0]]}"#));
     }
 
     #[test]

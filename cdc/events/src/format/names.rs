@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::NameMode;
+use super::options::NameMode;
 
 pub const TOPIC_MAX_CHARS: usize = 249;
 

@@ -1,12 +1,14 @@
 //! The tree of a key, a value or a header: its schema, and where in a batch each of its parts comes from.
 
-use super::batch::Batch;
-use super::datum::Datum;
-use super::notices;
-use super::postgres::Reading;
+use change::UNAVAILABLE;
+use change::notice::TableEvents;
+
+use super::batch::{Batch, Detail, Side, SourceColumn, When};
+use super::codec::Codec;
+use super::datum::{Conversion, Datum, Formatted, List};
+use super::dialect::{ColumnMapping, Placeholders};
+use super::options::JsonNulls;
 use super::schema::{Kind, Schema};
-use super::types::Codec;
-use crate::route::JsonNulls;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -19,9 +21,17 @@ pub enum Part {
     Null,
     Text(String),
     Cell(Side, usize, Codec),
-    /// A column of a PostgreSQL table.
-    Typed(Side, usize, Box<Reading>),
+    /// A column whose nulls may stand for values.
+    Filled(Side, usize, Box<Filler>),
+    /// The first of these columns of `after` that is not null.
+    FirstOf(Box<[usize]>),
     Detail(Detail, Codec),
+    /// See [`super::dialect::TransactionId::Numbered`].
+    TransactionId {
+        number: SourceColumn,
+        parse: fn(&str) -> Option<u64>,
+        fallback: SourceColumn,
+    },
     /// The sum of the counts in a column of a transaction's notice.
     EventCount(usize),
     /// An outbox's payload, as structure where it is JSON.
@@ -31,62 +41,42 @@ pub enum Part {
     Struct(Vec<(String, Part)>),
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Side {
-    Before,
-    After,
-    /// `before` for a delete and its tombstone, and otherwise `after`.
-    Latest,
+/// A codec, and the [`Placeholders`] that go with it.
+#[derive(Clone, Debug)]
+pub struct Filler {
+    conversion: Conversion,
+    unavailable: String,
+    invented: Option<String>,
 }
 
-/// What a batch says about a change, besides its row.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Detail {
-    Op,
-    Deleted,
-    CommittedAt,
-    CapturedAt,
-    Position,
-    TransactionOrder,
-    TableOrder,
-    Snapshot,
-    SnapshotOrFalse,
-    ServerId,
-    File,
-    Pos,
-    Row,
-    Thread,
-    Query,
-    TransactionId,
-    TxId,
-    Lsn,
-    Sequence,
-    Origin,
-    OriginLsn,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum When {
-    HasBefore,
-    HasAfter,
-    HasRow,
-    Deleted,
-    Tombstone,
-    NotTombstone,
-    /// The delete and the tombstone that a change of key makes.
-    KeyLeft,
-    /// The create that it makes.
-    KeyTaken,
-    InTransaction,
-    HasGtid,
-}
-
-impl Detail {
-    /// Whether it is the same for all the rows of a MySQL event, or of a PostgreSQL transaction.
-    pub fn is_steady(self) -> bool {
-        use Detail::*;
-        !matches!(self, Op | Deleted | TransactionOrder | TableOrder | Row | Lsn | Sequence)
+impl Filler {
+    pub fn codec(&self) -> Codec {
+        self.conversion.codec
     }
+
+    #[inline]
+    fn datum<'a>(&'a self, batch: &Batch<'a>, side: Side, column: usize, row: usize) -> Datum<'a> {
+        let conversion = &self.conversion;
+        match batch.cell(side, column, row) {
+            Datum::Null => match (batch.special(side, column, row), &self.invented) {
+                (Some(UNAVAILABLE), _) => Datum::Json(&self.unavailable),
+                (Some(text), _) => (conversion.special)(conversion.codec, text),
+                (None, Some(invented)) if batch.is_before(side, row) => Datum::Json(invented),
+                (None, _) => Datum::Null,
+            },
+            Datum::List(list) => {
+                let specials = batch.special(side, column, row).unwrap_or_default();
+                Datum::List(List { specials, conversion, ..list })
+            }
+            stored => conversion.codec.apply(stored),
+        }
+    }
+}
+
+fn event_count(collections: Datum<'_>) -> Datum<'static> {
+    let Datum::Text(list) = collections else { return Datum::Null };
+    let total = |tables: Vec<TableEvents>| tables.iter().map(|table| table.event_count).fold(0, u64::saturating_add);
+    serde_json::from_str(list).map(total).map_or(Datum::Null, Datum::Unsigned)
 }
 
 impl Part {
@@ -99,10 +89,18 @@ impl Part {
     pub fn datum<'a>(&'a self, batch: &Batch<'a>, row: usize) -> Datum<'a> {
         match self {
             Self::Cell(side, column, codec) => codec.apply(batch.cell(*side, *column, row)),
-            Self::Typed(side, column, reading) => reading.datum(batch, *side, *column, row),
+            Self::Filled(side, column, filler) => filler.datum(batch, *side, *column, row),
+            Self::FirstOf(columns) => {
+                let mut cells = columns.iter().map(|column| batch.cell(Side::After, *column, row));
+                cells.find(|cell| !cell.is_null()).unwrap_or(Datum::Null)
+            }
             Self::Detail(detail, codec) => codec.apply(batch.detail(*detail, row)),
+            Self::TransactionId { number, parse, fallback } => {
+                let position = parse(batch.position(row)).or_else(|| batch.source_number(*fallback, row));
+                Datum::Formatted(Formatted::Pair(batch.source_number(*number, row).unwrap_or(0), position.unwrap_or(0)))
+            }
             Self::Text(text) => Datum::Text(text),
-            Self::EventCount(column) => notices::event_count(batch.cell(Side::After, *column, row)),
+            Self::EventCount(column) => event_count(batch.cell(Side::After, *column, row)),
             Self::Expanded(column, _) => batch.cell(Side::After, *column, row),
             Self::When(when, inner) if batch.holds(*when, row) => inner.datum(batch, row),
             Self::Null | Self::When(..) | Self::Struct(_) => Datum::Null,
@@ -113,7 +111,7 @@ impl Part {
         match self {
             Self::Struct(_) => false,
             Self::When(when, inner) => !batch.holds(*when, row) || inner.is_null(batch, row),
-            _ => self.datum(batch, row) == Datum::Null,
+            _ => self.datum(batch, row).is_null(),
         }
     }
 
@@ -129,6 +127,14 @@ impl Part {
 impl Node {
     pub fn new(schema: Schema, part: Part) -> Self {
         Self { schema, part }
+    }
+
+    pub fn column(side: Side, column: usize, ColumnMapping { schema, codec, placeholders }: ColumnMapping) -> Self {
+        let Some(Placeholders { special, unavailable, invented }) = placeholders else {
+            return Self::new(schema, Part::Cell(side, column, codec));
+        };
+        let filler = Filler { conversion: Conversion { codec, special }, unavailable, invented };
+        Self::new(schema, Part::Filled(side, column, Box::new(filler)))
     }
 
     pub fn detail(schema: Schema, detail: Detail) -> Self {

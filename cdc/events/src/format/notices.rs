@@ -1,23 +1,22 @@
 //! The keys and values of Debezium's transaction, schema-change, heartbeat and message records, from the columns that
 //! [`change::notice`] lists.
 
-use change::notice::TableEvents;
-use change::{Engine, TableSchema};
-
-use super::datum::Datum;
-use super::node::{Detail, Node, Part, Side};
+use super::batch::{Detail, Side};
+use super::codec::{Codec, Unit};
+use super::node::{Node, Part};
+use super::options::BinaryMode;
 use super::schema::Primitive::{Boolean, Bytes, Int32, Int64, String};
 use super::schema::Schema;
-use super::types::{Codec, Unit};
-use super::{BinaryMode, FormatOptions, source};
+use super::source::{self, Blocks};
+use crate::error::Result;
 
 fn text(column: usize) -> Part {
     Part::Cell(Side::After, column, Codec::AsStored)
 }
 
-pub fn transaction() -> (Node, Node) {
+pub fn transaction(blocks: &Blocks<'_>) -> Result<(Node, Node)> {
     let (status, collections) = (0, 1);
-    let id = ("id", Node::detail(String.required(), Detail::TransactionId));
+    let id = ("id", blocks.transaction_id()?);
     let collection = Schema::structure([("data_collection", String.required()), ("event_count", Int64.required())]);
     let collections_schema = collection.optional().named("event.collection").array().optional();
     let value = Node::structure([
@@ -27,16 +26,10 @@ pub fn transaction() -> (Node, Node) {
         ("data_collections", Node::new(collections_schema, Part::Cell(Side::After, collections, Codec::Json))),
         ("ts_ms", source::instant(Int64.required(), Detail::CommittedAt, Unit::Millis)),
     ]);
-    (
+    Ok((
         Node::structure([id]).named("io.debezium.connector.common.TransactionMetadataKey"),
         value.named("io.debezium.connector.common.TransactionMetadataValue"),
-    )
-}
-
-pub fn event_count(collections: Datum<'_>) -> Datum<'static> {
-    let Datum::Text(list) = collections else { return Datum::Null };
-    let total = |tables: Vec<TableEvents>| tables.iter().map(|table| table.event_count).fold(0, u64::saturating_add);
-    serde_json::from_str(list).map(total).map_or(Datum::Null, Datum::Unsigned)
+    ))
 }
 
 pub fn heartbeat() -> (Node, Node) {
@@ -45,35 +38,40 @@ pub fn heartbeat() -> (Node, Node) {
     (key.named("io.debezium.connector.common.ServerNameKey"), value.named("io.debezium.connector.common.Heartbeat"))
 }
 
-pub fn message(messages: &TableSchema, format: &FormatOptions, snapshot: Detail) -> (Node, Node) {
-    let name = |role| format!("io.debezium.connector.postgresql.Message{role}");
+pub fn message(
+    blocks: &Blocks<'_>,
+    connector: &str,
+    snapshot: Detail,
+    database: &str,
+    binary: BinaryMode,
+) -> Result<(Node, Node)> {
+    let name = |role| format!("io.debezium.connector.{connector}.Message{role}");
     let prefix = ("prefix", Node::new(String.optional(), text(0)));
-    let bytes = if format.binary == BinaryMode::Bytes { Bytes } else { String };
-    let content = Node::new(bytes.optional(), Part::Cell(Side::After, 1, Codec::Binary(format.binary)));
-    let (database, table) = (Part::Text(messages.database.clone()), Part::Text("".into()));
+    let bytes = if binary == BinaryMode::Bytes { Bytes } else { String };
+    let content = Node::new(bytes.optional(), Part::Cell(Side::After, 1, Codec::Binary(binary)));
     let value = Node::structure([
         ("op", Node::detail(String.required(), Detail::Op)),
         ("ts_ms", source::instant(Int64.optional(), Detail::CapturedAt, Unit::Millis)),
-        ("source", source::block(messages, messages.engine, snapshot, database, table)),
-        ("transaction", source::transaction()),
+        ("source", blocks.source(connector, snapshot, Part::Text(database.to_owned()), &Part::Text("".into()))?),
+        ("transaction", blocks.transaction()?),
         ("message", Node::structure([prefix.clone(), ("content", content)]).named(name(""))),
     ]);
-    (Node::structure([prefix]).named(name("Key")), value.named(name("Value")))
+    Ok((Node::structure([prefix]).named(name("Key")), value.named(name("Value"))))
 }
 
-pub fn schema_change(notices: &TableSchema, connector: Engine, snapshot: Detail) -> (Node, Node) {
+pub fn schema_change(blocks: &Blocks<'_>, connector: &str, snapshot: Detail) -> Result<(Node, Node)> {
     let (database, table, ddl, changes) = (0, 1, 2, 3);
     let key = Node::structure([("databaseName", Node::new(String.required(), text(database)))]);
     let value = Node::structure([
-        ("source", source::block(notices, connector, snapshot, text(database), text(table))),
+        ("source", blocks.source(connector, snapshot, text(database), &text(table))?),
         ("ts_ms", source::instant(Int64.required(), Detail::CapturedAt, Unit::Millis)),
         ("databaseName", Node::new(String.optional(), text(database))),
         ("schemaName", Node::new(String.optional(), Part::Null)),
         ("ddl", Node::new(String.optional(), text(ddl))),
         ("tableChanges", Node::new(table_change().array(), Part::Cell(Side::After, changes, Codec::Json))),
     ]);
-    let name = |role| format!("io.debezium.connector.{}.SchemaChange{role}", source::connector_name(connector));
-    (key.named(name("Key")), value.named(name("Value")))
+    let name = |role| format!("io.debezium.connector.{connector}.SchemaChange{role}");
+    Ok((key.named(name("Key")), value.named(name("Value"))))
 }
 
 fn table_change() -> Schema {

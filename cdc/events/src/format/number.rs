@@ -5,6 +5,9 @@ use std::io::{Cursor, Write};
 
 use arrow_buffer::i256;
 
+/// As many digits as always fit a 32-bit limb.
+const LIMB_DIGITS: usize = 9;
+
 #[inline]
 pub fn integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
@@ -62,6 +65,29 @@ pub fn shortest(bytes: &[u8]) -> &[u8] {
     &bytes[bytes.windows(2).take_while(repeats_sign).count()..]
 }
 
+/// The digits, without their point, in the fewest bytes of a big-endian two's complement.
+pub fn unscaled_bytes(text: &str) -> Vec<u8> {
+    let digits: Vec<u8> = text.bytes().filter(u8::is_ascii_digit).collect();
+    let mut limbs = Vec::with_capacity(digits.len() / LIMB_DIGITS + 2);
+    for group in digits.chunks(LIMB_DIGITS) {
+        let mut carry = group.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
+        let factor = 10_u64.pow(group.len() as u32);
+        for limb in &mut limbs {
+            let product = u64::from(*limb) * factor + carry;
+            (*limb, carry) = (product as u32, product >> 32);
+        }
+        limbs.push(carry as u32);
+    }
+    limbs.push(0);
+    if text.starts_with('-') {
+        let mut carry = true;
+        limbs.iter_mut().for_each(|limb| (*limb, carry) = (!*limb).overflowing_add(carry.into()));
+    }
+    let mut bytes: Vec<u8> = limbs.iter().rev().flat_map(|limb| limb.to_be_bytes()).collect();
+    bytes.drain(..bytes.len() - shortest(&bytes).len());
+    bytes
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -79,6 +105,17 @@ mod tests {
             assert_eq!(spelled(|out| float::<f64>(value, out)), text);
         }
         assert_eq!(spelled(|out| float(16_777_216_f32, out)), "1.6777216E7");
+    }
+
+    #[test]
+    fn digits_of_any_length_and_sign_give_the_bytes_of_their_number() {
+        for (length, sign, digit) in
+            (1..76).flat_map(|length| [(length, "", "9"), (length, "-", "128"), (length, "-", "0")])
+        {
+            let text = format!("{sign}{}", &digit.repeat(length)[..length]);
+            let expected = i256::from_string(&text).unwrap().to_be_bytes();
+            assert_eq!(unscaled_bytes(&text), shortest(&expected), "{text}");
+        }
     }
 
     #[test]

@@ -77,7 +77,6 @@ pub struct FormatOptions {
     pub source_types: SourceTypes,
     /// The name in `source.connector` and in schemas' names. Default: the server's kind. Connect: `connector.class`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>")]
     pub connector: Option<Engine>,
 }
 
@@ -189,6 +188,30 @@ pub enum MissingMode {
     Optional,
     /// The column's default, or the zero of its type.
     Invented,
+}
+
+/// `delete.tombstone.handling.mode`, or the older `delete.handling.mode`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Deletes {
+    /// `delete-to-tombstone`: a record without a value.
+    #[default]
+    Tombstone,
+    /// `tombstone`, which is Debezium's default, or the older `none`: the JSON converters write a null payload.
+    NullPayload,
+    /// `rewrite` and `rewrite-with-tombstone`: the old row, with `__deleted`.
+    Rewrite,
+    /// `drop`, which was the default of `delete.handling.mode`.
+    Drop,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum JsonNulls {
+    #[default]
+    Ignore,
+    /// `optional_bytes`.
+    OptionalBytes,
 }
 
 /// The columns whose schemas name the database's own type.

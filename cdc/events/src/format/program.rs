@@ -6,10 +6,11 @@
 use std::mem;
 use std::ops::Range;
 
-use super::batch::{Batch, Plain};
+use super::batch::{Batch, Detail, Side, SourceColumn, When};
+use super::cells::Common;
+use super::codec::Codec;
 use super::expand::Expanded;
-use super::node::{Detail, Part, Side, When};
-use super::types::Codec;
+use super::node::Part;
 use super::{json, number};
 
 const SHORT_BYTES: usize = 16;
@@ -17,6 +18,8 @@ const SHORT_BYTES: usize = 16;
 /// Thousands may be compiled at once, so nothing in it has room to spare.
 pub struct Program {
     steps: Box<[Step]>,
+    /// The columns of `source` that its repeated steps may read.
+    repeated: Box<[SourceColumn]>,
 }
 
 enum Step {
@@ -25,77 +28,84 @@ enum Step {
     Short([u8; SHORT_BYTES], u8),
     Value(Part),
     /// A column whose integers and texts are written as they are stored. The part gives its other values.
-    Plain(Side, usize, Box<Part>),
-    Row,
+    AsStored(Side, usize, Box<Part>),
+    /// A column of `source`, of which most are numbers.
+    Source(SourceColumn),
     Op,
     /// The steps, or else `null`.
     When(When, Box<[Step]>),
-    /// A run that [`Memo`] keeps under this number.
-    Steady(usize, Box<[Step]>),
+    /// A run that [`RunCache`] keeps under this number.
+    Repeated(usize, Box<[Step]>),
 }
 
-/// The steady runs of one program, which hold for all of `rows`.
+/// The repeated runs of one program, which hold for all of `rows`.
 #[derive(Default)]
-pub struct Memo {
+pub struct RunCache {
     rows: Range<usize>,
     bytes: Vec<u8>,
     runs: Vec<Range<usize>>,
 }
 
 impl Program {
-    pub fn new(opening: &[u8], part: &Part, closing: &[u8]) -> Self {
-        Self { steps: group_steady(Flattener::steps(opening, part, closing)).into() }
+    pub fn new(opening: &[u8], part: &Part, closing: &[u8], repeated: &[SourceColumn]) -> Self {
+        let steps = group_repeated(Flattener::steps(opening, part, closing), repeated);
+        // Most keys have no repeated steps.
+        let has_runs = steps.iter().any(|step| matches!(step, Step::Repeated(..)));
+        Self { steps: steps.into(), repeated: if has_runs { repeated.into() } else { Box::default() } }
     }
 
     #[inline]
-    pub fn write(&self, batch: &Batch<'_>, row: usize, memo: &mut Memo, out: &mut Vec<u8>) {
-        if !memo.rows.contains(&row) {
-            memo.bytes.clear();
-            memo.runs.clear();
+    pub fn write(&self, batch: &Batch<'_>, row: usize, cache: &mut RunCache, out: &mut Vec<u8>) {
+        if !cache.rows.contains(&row) {
+            cache.bytes.clear();
+            cache.runs.clear();
         }
-        run(&self.steps, batch, row, memo, out);
+        self.run(&self.steps, batch, row, cache, out);
     }
-}
 
-fn run(steps: &[Step], batch: &Batch<'_>, row: usize, memo: &mut Memo, out: &mut Vec<u8>) {
-    for step in steps {
-        match step {
-            Step::Literal(bytes) => out.extend_from_slice(bytes),
-            Step::Short(padded, length) => {
-                let end = out.len() + usize::from(*length);
-                out.extend_from_slice(padded);
-                out.truncate(end);
-            }
-            Step::Plain(side, column, part) => match batch.plain(*side, *column, row) {
-                Some(Plain::Integer(value)) => number::integer(value, out),
-                Some(Plain::Text(text)) => json::string(text, out),
-                None => json::write(part.datum(batch, row), out),
-            },
-            Step::Row => match batch.row_in_event(row) {
-                Some(number) => number::integer(number, out),
-                None => out.extend_from_slice(b"null"),
-            },
-            Step::Op => out.extend_from_slice(&[b'"', batch.served_op(row), b'"']),
-            Step::Value(part @ Part::Expanded(_, nulls)) => match Expanded::parse(part.datum(batch, row), *nulls) {
-                Some(expanded) => expanded.write(out),
-                None => json::write(part.datum(batch, row), out),
-            },
-            Step::Value(part) => json::write(part.datum(batch, row), out),
-            Step::When(when, steps) if batch.holds(*when, row) => run(steps, batch, row, memo, out),
-            Step::When(..) => out.extend_from_slice(b"null"),
-            Step::Steady(number, steps) => match memo.runs.get(*number) {
-                Some(kept) => out.extend_from_slice(&memo.bytes[kept.clone()]),
-                None => {
-                    if memo.runs.is_empty() {
-                        memo.rows = row..batch.end_of_origin(row);
-                    }
-                    let (start, kept_start) = (out.len(), memo.bytes.len());
-                    run(steps, batch, row, memo, out);
-                    memo.bytes.extend_from_slice(&out[start..]);
-                    memo.runs.push(kept_start..memo.bytes.len());
+    fn run(&self, steps: &[Step], batch: &Batch<'_>, row: usize, cache: &mut RunCache, out: &mut Vec<u8>) {
+        for step in steps {
+            match step {
+                Step::Literal(bytes) => out.extend_from_slice(bytes),
+                Step::Short(padded, length) => {
+                    let end = out.len() + usize::from(*length);
+                    out.extend_from_slice(padded);
+                    out.truncate(end);
                 }
-            },
+                Step::AsStored(side, column, part) => match batch.common(*side, *column, row) {
+                    Some(Common::Integer(value)) => number::integer(value, out),
+                    Some(Common::Text(text)) => json::string(text, out),
+                    None => json::write(part.datum(batch, row), out),
+                },
+                Step::Source(column) => match batch.source_number(*column, row) {
+                    Some(number) => number::integer(number, out),
+                    None => json::write(batch.detail(Detail::Source(*column), row), out),
+                },
+                Step::Op => out.extend_from_slice(&[b'"', batch.served_op(row), b'"']),
+                Step::Value(part @ Part::Expanded(_, nulls)) => match Expanded::parse(part.datum(batch, row), *nulls) {
+                    Some(expanded) => expanded.write(out),
+                    None => json::write(part.datum(batch, row), out),
+                },
+                Step::Value(part) => json::write(part.datum(batch, row), out),
+                Step::When(when, steps) if batch.holds(*when, row) => self.run(steps, batch, row, cache, out),
+                Step::When(..) => out.extend_from_slice(b"null"),
+                Step::Repeated(number, steps) => match cache.runs.get(*number) {
+                    Some(kept) => out.extend_from_slice(&cache.bytes[kept.clone()]),
+                    None => self.run_and_keep(steps, batch, row, cache, out),
+                },
+            }
         }
+    }
+
+    fn run_and_keep(&self, steps: &[Step], batch: &Batch<'_>, row: usize, cache: &mut RunCache, out: &mut Vec<u8>) {
+        if cache.runs.is_empty() {
+            cache.rows = row..batch.end_of_run(row, &self.repeated);
+        }
+        let start = out.len();
+        let kept_start = cache.bytes.len();
+        self.run(steps, batch, row, cache, out);
+        cache.bytes.extend_from_slice(&out[start..]);
+        cache.runs.push(kept_start..cache.bytes.len());
     }
 }
 
@@ -115,7 +125,8 @@ impl Flattener {
     }
 
     fn end_literal(&mut self) {
-        let (literal, mut padded) = (mem::take(&mut self.literal), [0; SHORT_BYTES]);
+        let literal = mem::take(&mut self.literal);
+        let mut padded = [0; SHORT_BYTES];
         match padded.get_mut(..literal.len()) {
             Some([]) => {}
             Some(start) => {
@@ -146,15 +157,21 @@ impl Flattener {
                 }
                 self.literal.push(b'}');
             }
-            Part::Cell(side, column, codec) if codec.keeps_plain_values() => {
-                self.push(Step::Plain(*side, *column, Box::new(part.clone())));
+            Part::Cell(side, column, codec) if codec.keeps_common_values() => {
+                self.push(Step::AsStored(*side, *column, Box::new(part.clone())));
             }
-            Part::Typed(side, column, reading) if reading.keeps_plain_values() => {
-                self.push(Step::Plain(*side, *column, Box::new(part.clone())));
+            Part::Filled(side, column, filler) if filler.codec().keeps_common_values() => {
+                self.push(Step::AsStored(*side, *column, Box::new(part.clone())));
             }
-            Part::Detail(Detail::Row, Codec::AsStored) => self.push(Step::Row),
+            Part::Detail(Detail::Source(column), Codec::AsStored) => self.push(Step::Source(*column)),
             Part::Detail(Detail::Op, Codec::AsStored) => self.push(Step::Op),
-            Part::Cell(..) | Part::Typed(..) | Part::Detail(..) | Part::EventCount(_) | Part::Expanded(..) => {
+            Part::Cell(..)
+            | Part::Filled(..)
+            | Part::FirstOf(_)
+            | Part::Detail(..)
+            | Part::TransactionId { .. }
+            | Part::EventCount(_)
+            | Part::Expanded(..) => {
                 self.push(Step::Value(part.clone()));
             }
         }
@@ -162,27 +179,32 @@ impl Flattener {
 }
 
 impl Step {
-    fn is_steady(&self) -> bool {
+    fn is_repeated(&self, repeated: &[SourceColumn]) -> bool {
         match self {
-            Self::Literal(_) | Self::Short(..) | Self::Steady(..) => true,
-            Self::Plain(..) | Self::Row | Self::Op => false,
-            Self::Value(part) => matches!(part, Part::Detail(detail, _) if detail.is_steady()),
-            Self::When(when, steps) => *when == When::HasGtid && steps.iter().all(Self::is_steady),
+            Self::Literal(_) | Self::Short(..) | Self::Repeated(..) => true,
+            Self::AsStored(..) | Self::Op => false,
+            Self::Source(column) => repeated.contains(column),
+            Self::Value(part) => matches!(part, Part::Detail(detail, _) if detail.is_repeated(repeated)),
+            Self::When(When::SourceFlag(flag), steps) => {
+                repeated.contains(flag) && steps.iter().all(|step| step.is_repeated(repeated))
+            }
+            Self::When(..) => false,
         }
     }
 }
 
-/// Groups only the outermost steps. Those run for every row and in order, which is what [`Memo`] numbers them by.
-fn group_steady(steps: Vec<Step>) -> Vec<Step> {
-    let (mut grouped, mut runs) = (Vec::new(), 0);
+/// Groups only the outermost steps. Those run for every row and in order, which is what [`RunCache`] numbers them by.
+fn group_repeated(steps: Vec<Step>, repeated: &[SourceColumn]) -> Vec<Step> {
+    let mut grouped = Vec::new();
+    let mut run_count = 0;
     let mut steps = steps.into_iter().peekable();
     while steps.peek().is_some() {
-        let steady: Vec<_> = std::iter::from_fn(|| steps.next_if(Step::is_steady)).collect();
-        if steady.len() > 1 {
-            grouped.push(Step::Steady(runs, steady.into()));
-            runs += 1;
+        let run: Vec<_> = std::iter::from_fn(|| steps.next_if(|step| step.is_repeated(repeated))).collect();
+        if run.len() > 1 {
+            grouped.push(Step::Repeated(run_count, run.into()));
+            run_count += 1;
         } else {
-            grouped.extend(steady);
+            grouped.extend(run);
         }
         grouped.extend(steps.next());
     }

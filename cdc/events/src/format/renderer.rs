@@ -6,17 +6,18 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use change::{Content, TableSchema, layout};
 
-use super::batch::Batch;
+use super::avro;
+use super::batch::{Batch, Side, SourceColumn, When};
 use super::datum::Datum;
 use super::event::{Event, Header};
 use super::expand::Expanded;
-use super::node::{Node, Part, Side, When};
-use super::program::{Memo, Program};
+use super::node::{Node, Part};
+use super::options::{Converter, Deletes};
+use super::program::{Program, RunCache};
 use super::schema::{Kind, Primitive, Schema};
-use super::stamp::{OutboxEvent, Shape, Stamp};
+use super::spec::{OutboxEvent, RenderSpec, Shape};
 use super::text::{self, Style};
-use super::{Converter, Error, Result, avro};
-use crate::route::Deletes;
+use crate::error::{Error, Result};
 
 /// A format, compiled for one schema.
 pub struct Renderer {
@@ -24,6 +25,7 @@ pub struct Renderer {
     value: Encoder,
     deleted: Option<Encoder>,
     headers: Vec<Header>,
+    is_plain: bool,
     valueless: Valueless,
     partition: Option<Partition>,
 }
@@ -47,6 +49,13 @@ enum Encoder {
     Avro(Box<avro::Encoder>),
     Text(Part),
     Bytes(Part),
+    Plain(Part),
+}
+
+/// What the encoders of one renderer have in common.
+struct Encoders<'a> {
+    spec: &'a RenderSpec,
+    repeated: &'a [SourceColumn],
 }
 
 const SCHEMA_OPENING: &[u8] = br#"{"schema":"#;
@@ -55,32 +64,20 @@ const PAYLOAD_OPENING: &[u8] = br#","payload":"#;
 impl Renderer {
     /// `schema` is that of a routed batch.
     pub fn compile(schema: &SchemaRef) -> Result<Self> {
-        Self::new(&layout::table_of(schema)?, &Stamp::read(schema)?)
+        Self::new(&layout::table_of(schema)?, &RenderSpec::read(schema)?)
     }
 
-    pub(crate) fn new(table: &TableSchema, stamp: &Stamp) -> Result<Self> {
-        let (event, format) = (Event::new(table, stamp)?, &stamp.format);
-        let (mut valueless, mut partition, mut outbox) = (Valueless::When(When::Tombstone), None, None);
-        match &stamp.shape {
-            Shape::Flat(flat) if flat.deletes == Deletes::Tombstone => valueless = Valueless::When(When::Deleted),
-            Shape::Outbox(events) => {
-                if events.tombstone_on_empty {
-                    valueless = Valueless::EmptyPayload(events.payload);
-                }
-                partition = events.partition.map(Partition::Column);
-                outbox = Some(events).filter(|events| events.expand_json.is_some() || events.version.is_some());
-            }
-            _ if matches!(table.content, Content::SchemaChanges | Content::Heartbeats) => {
-                partition = Some(Partition::First);
-            }
-            Shape::Flat(_) | Shape::Envelope => {}
-        }
-        let encoder = |node, converter, varying, id: Option<i32>| {
-            Encoder::new(node, converter, format.delegate, varying, id.unwrap_or_default())
+    pub(crate) fn new(table: &TableSchema, spec: &RenderSpec) -> Result<Self> {
+        let Event { key, value, deleted, headers, repeated } = Event::new(table, spec)?;
+        let encoders = Encoders { spec, repeated: &repeated };
+        let format = &spec.format;
+        let ids = &spec.schema_ids;
+        let varying = match &spec.shape {
+            Shape::Outbox(outbox) if outbox.expand_json.is_some() || outbox.version.is_some() => Some(outbox),
+            _ => None,
         };
-        let ids = &stamp.schema_ids;
-        let value = encoder(event.value, format.value, outbox, ids.value);
-        if outbox.is_some() && value.avro().is_some() {
+        let value = encoders.make(value, format.value, varying, ids.value);
+        if varying.is_some() && value.avro().is_some() {
             return Err(Error::Options(format!(
                 "the outbox {} would need an Avro schema for each row: remove `expand_json` and `version_column` from \
                  its route, or use another format",
@@ -88,12 +85,13 @@ impl Renderer {
             )));
         }
         Ok(Self {
-            key: event.key.map(|key| encoder(key, format.key.unwrap_or(format.value), None, ids.key)),
+            key: key.map(|key| encoders.make(key, format.key.unwrap_or(format.value), None, ids.key)),
             value,
-            deleted: event.deleted.map(|deleted| encoder(deleted, format.value, None, ids.value)),
-            headers: event.headers,
-            valueless,
-            partition,
+            deleted: deleted.map(|deleted| encoders.make(deleted, format.value, None, ids.value)),
+            headers,
+            is_plain: spec.shape == Shape::Plain,
+            valueless: Valueless::of(&spec.shape),
+            partition: Partition::of(table, &spec.shape),
         })
     }
 
@@ -106,45 +104,77 @@ impl Renderer {
     }
 
     /// `batch` has the schema that this was compiled from. Columns that storage has added do not matter.
-    pub fn bind<'a>(&'a self, batch: &'a RecordBatch) -> Result<Rows<'a>> {
-        Ok(Rows { renderer: self, batch: Batch::bind(batch)?, memo: RefCell::default(), header: RefCell::default() })
+    pub fn bind<'a>(&'a self, batch: &'a RecordBatch) -> Result<BoundRenderer<'a>> {
+        Ok(BoundRenderer {
+            renderer: self,
+            batch: Batch::bind(batch)?,
+            cache: RefCell::default(),
+            header: RefCell::default(),
+        })
     }
 }
 
-impl Encoder {
-    fn new(node: Node, converter: Converter, delegate: Converter, varying: Option<&OutboxEvent>, id: i32) -> Self {
+impl Valueless {
+    fn of(shape: &Shape) -> Self {
+        match shape {
+            Shape::Flat(flat) if flat.deletes == Deletes::Tombstone => Self::When(When::Deleted),
+            Shape::Plain => Self::When(When::Deleted),
+            Shape::Outbox(outbox) if outbox.tombstone_on_empty => Self::EmptyPayload(outbox.payload),
+            Shape::Envelope | Shape::Flat(_) | Shape::Outbox(_) => Self::When(When::Tombstone),
+        }
+    }
+}
+
+impl Partition {
+    fn of(table: &TableSchema, shape: &Shape) -> Option<Self> {
+        match (shape, table.content) {
+            (Shape::Outbox(outbox), _) => outbox.partition.map(Self::Column),
+            (_, Content::SchemaChanges | Content::Heartbeats) => Some(Self::First),
+            _ => None,
+        }
+    }
+}
+
+impl Encoders<'_> {
+    /// `varying` is an outbox whose schema depends on the row, and `id` that of an Avro schema.
+    fn make(&self, node: Node, converter: Converter, varying: Option<&OutboxEvent>, id: Option<i32>) -> Encoder {
+        if self.spec.shape == Shape::Plain {
+            return Encoder::Plain(node.part);
+        }
         let is_bytes = node.schema.kind == Kind::Primitive(Primitive::Bytes) && node.schema.name.is_none();
+        let converter = if converter == Converter::Bytes && !is_bytes { self.spec.format.delegate } else { converter };
         match (converter, varying) {
-            (Converter::Bytes, _) if is_bytes => Self::Bytes(node.part),
-            (Converter::Bytes, _) => Self::new(node, delegate, Converter::Json, varying, id),
-            (Converter::Avro, _) => Self::Avro(Box::new(avro::Encoder::new(node, id))),
-            (Converter::String, _) => Self::Text(node.part),
-            (Converter::Json, _) => Self::Json(Program::new(b"", &node.part, b"")),
+            (Converter::Bytes, _) if is_bytes => Encoder::Bytes(node.part),
+            (Converter::Avro, _) => Encoder::Avro(Box::new(avro::Encoder::new(node, id.unwrap_or_default()))),
+            (Converter::String, _) => Encoder::Text(node.part),
+            (Converter::Json | Converter::Bytes, _) => Encoder::Json(Program::new(b"", &node.part, b"", self.repeated)),
             (Converter::ConnectJson, Some(outbox)) => {
-                let program = Program::new(PAYLOAD_OPENING, &node.part, b"}");
-                Self::VaryingSchema(Box::new((node.schema, outbox.clone())), program)
+                let program = Program::new(PAYLOAD_OPENING, &node.part, b"}", self.repeated);
+                Encoder::VaryingSchema(Box::new((node.schema, outbox.clone())), program)
             }
             (Converter::ConnectJson, None) => {
                 let mut opening = SCHEMA_OPENING.to_vec();
                 node.schema.write(&mut opening);
                 opening.extend_from_slice(PAYLOAD_OPENING);
-                Self::Json(Program::new(&opening, &node.part, b"}"))
+                Encoder::Json(Program::new(&opening, &node.part, b"}", self.repeated))
             }
         }
     }
+}
 
+impl Encoder {
     fn avro(&self) -> Option<&avro::Encoder> {
         if let Self::Avro(encoder) = self { Some(encoder) } else { None }
     }
 
     #[inline]
-    fn write(&self, batch: &Batch<'_>, row: usize, memo: &mut Memo, out: &mut Vec<u8>) -> bool {
+    fn write(&self, batch: &Batch<'_>, row: usize, cache: &mut RunCache, out: &mut Vec<u8>) -> bool {
         match self {
-            Self::Json(program) => program.write(batch, row, memo, out),
+            Self::Json(program) => program.write(batch, row, cache, out),
             Self::VaryingSchema(outbox, program) => {
                 out.extend_from_slice(SCHEMA_OPENING);
                 schema_of_row(&outbox.0, &outbox.1, batch, row).write(out);
-                program.write(batch, row, memo, out);
+                program.write(batch, row, cache, out);
             }
             Self::Avro(encoder) => return encoder.write(batch, row, out),
             Self::Text(part) => return text::write(part, Style::Java, batch, row, out),
@@ -152,6 +182,7 @@ impl Encoder {
                 Datum::Bytes(bytes) => out.extend_from_slice(bytes),
                 _ => return false,
             },
+            Self::Plain(part) => return text::write_plain(part.datum(batch, row), out),
         }
         true
     }
@@ -177,19 +208,19 @@ fn schema_of_row(declared: &Schema, outbox: &OutboxEvent, batch: &Batch<'_>, row
 }
 
 /// The records of one batch. Each method takes the index of one of its rows, and appends to `out`.
-pub struct Rows<'a> {
+pub struct BoundRenderer<'a> {
     renderer: &'a Renderer,
     batch: Batch<'a>,
-    memo: RefCell<Memo>,
+    cache: RefCell<RunCache>,
     header: RefCell<Vec<u8>>,
 }
 
-impl Rows<'_> {
+impl BoundRenderer<'_> {
     /// Returns false, having written nothing, if the key is null.
     #[inline]
     pub fn key(&self, row: usize, out: &mut Vec<u8>) -> bool {
         let key = self.renderer.key.as_ref().filter(|_| !self.is_truncate(row));
-        key.is_some_and(|key| key.write(&self.batch, row, &mut Memo::default(), out))
+        key.is_some_and(|key| key.write(&self.batch, row, &mut RunCache::default(), out))
     }
 
     /// Returns false, having written nothing, if the value is null.
@@ -198,9 +229,9 @@ impl Rows<'_> {
         match &self.renderer.deleted {
             _ if self.is_valueless(row) => false,
             Some(deleted) if self.batch.holds(When::Deleted, row) => {
-                deleted.write(&self.batch, row, &mut Memo::default(), out)
+                deleted.write(&self.batch, row, &mut RunCache::default(), out)
             }
-            _ => self.renderer.value.write(&self.batch, row, &mut self.memo.borrow_mut(), out),
+            _ => self.renderer.value.write(&self.batch, row, &mut self.cache.borrow_mut(), out),
         }
     }
 
@@ -209,8 +240,12 @@ impl Rows<'_> {
         for header in self.renderer.headers.iter().filter(|header| self.batch.holds(header.when, row)) {
             let mut value = self.header.take();
             value.clear();
-            let is_present = text::write(&header.part, Style::Header, &self.batch, row, &mut value);
-            visit(&header.name, is_present.then_some(&value));
+            if !self.renderer.is_plain {
+                let is_present = text::write(&header.part, Style::Header, &self.batch, row, &mut value);
+                visit(&header.name, is_present.then_some(&value));
+            } else if text::write_plain(header.part.datum(&self.batch, row), &mut value) {
+                visit(&header.name, Some(&value));
+            }
             self.header.replace(value);
         }
     }
@@ -226,17 +261,17 @@ impl Rows<'_> {
             Valueless::When(when) => self.batch.holds(when, row),
             Valueless::EmptyPayload(column) => match self.batch.cell(Side::After, column, row) {
                 Datum::Text(text) => text.bytes().all(|byte| byte <= b' '),
-                other => other == Datum::Null,
+                other => other.is_null(),
             },
         }
     }
 
-    /// Whether [`Rows::value`] would return false.
+    /// Whether [`BoundRenderer::value`] would return false.
     pub(crate) fn is_tombstone(&self, row: usize) -> bool {
         let deleted = self.renderer.deleted.as_ref().filter(|_| self.batch.holds(When::Deleted, row));
         self.is_valueless(row)
             || match deleted.unwrap_or(&self.renderer.value) {
-                Encoder::Text(part) | Encoder::Bytes(part) => part.is_null(&self.batch, row),
+                Encoder::Text(part) | Encoder::Bytes(part) | Encoder::Plain(part) => part.is_null(&self.batch, row),
                 Encoder::Avro(encoder) => encoder.part.is_null(&self.batch, row),
                 Encoder::Json(_) | Encoder::VaryingSchema(..) => false,
             }

@@ -1,6 +1,9 @@
 //! Finds how far the rows after one repeat its values, a column at a time.
 
-use arrow_array::{Array, ArrowPrimitiveType, BooleanArray, PrimitiveArray, StringArray};
+use arrow_array::{Array, StringArray};
+use arrow_buffer::NullBuffer;
+
+use super::cells::{Cells, Values};
 
 /// Bounds the work for a caller that stops after a few rows.
 const ROWS_MAX: usize = 256;
@@ -26,28 +29,34 @@ impl Repeats {
         self.until(|row| values[row] != values[self.first])
     }
 
-    fn validity(self, array: &impl Array) -> Self {
-        match array.nulls().filter(|nulls| nulls.null_count() < nulls.len()) {
+    fn validity(self, nulls: Option<&NullBuffer>) -> Self {
+        match nulls.filter(|nulls| nulls.null_count() < nulls.len()) {
             Some(nulls) => self.until(|row| nulls.is_valid(row) != nulls.is_valid(self.first)),
             None => self,
         }
     }
 
-    pub fn numbers<T: ArrowPrimitiveType>(self, array: &PrimitiveArray<T>) -> Self {
-        let alike = self.validity(array);
-        if array.is_null(self.first) { alike } else { alike.values(array.values()) }
-    }
-
-    pub fn flags(self, array: &BooleanArray) -> Self {
-        self.validity(array).until(|row| array.value(row) != array.value(self.first))
+    /// In a column of a type that `source` does not have, no row counts as a repeat.
+    pub fn cells(self, cells: &Cells<'_>) -> Self {
+        match cells.values {
+            Values::Text(texts) => self.texts(texts),
+            _ if cells.nulls.is_some_and(|nulls| nulls.is_null(self.first)) => self.validity(cells.nulls),
+            Values::UInt32(numbers) => self.validity(cells.nulls).values(numbers),
+            Values::UInt64(numbers) => self.validity(cells.nulls).values(numbers),
+            Values::Boolean(flags) => {
+                self.validity(cells.nulls).until(|row| flags.value(row) != flags.value(self.first))
+            }
+            _ => self.until(|_| true),
+        }
     }
 
     pub fn texts(self, array: &StringArray) -> Self {
         if array.is_null(self.first) {
-            return self.validity(array);
+            return self.validity(array.nulls());
         }
-        let (offsets, first) = (array.value_offsets(), array.value(self.first));
-        let alike = self.validity(array).until(|row| (offsets[row + 1] - offsets[row]) as usize != first.len());
+        let offsets = array.value_offsets();
+        let first = array.value(self.first);
+        let alike = self.validity(array.nulls()).until(|row| (offsets[row + 1] - offsets[row]) as usize != first.len());
         // Texts of one length are all equal if their bytes equal themselves, shifted by one text.
         let bytes = &array.value_data()[offsets[self.first] as usize..offsets[alike.end] as usize];
         if bytes[first.len()..] == bytes[..bytes.len() - first.len()] {
@@ -60,7 +69,9 @@ impl Repeats {
 
 #[cfg(test)]
 mod tests {
-    use arrow_array::UInt32Array;
+    use std::sync::Arc;
+
+    use arrow_array::{ArrayRef, UInt32Array};
     use rand::rngs::StdRng;
     use rand::{RngExt, SeedableRng};
 
@@ -75,11 +86,12 @@ mod tests {
             let values = [vec![Some("cut")], run(), run(), run()].concat();
             let texts = StringArray::from(values.clone()).slice(1, values.len() - 1);
             let lengths = UInt32Array::from_iter(texts.iter().map(|text| text.map(|text| text.len() as u32)));
+            let lengths: ArrayRef = Arc::new(lengths);
             for first in 0..texts.len() {
                 let (all, rest) = (Repeats::from(first, texts.len()), &values[first + 1..]);
                 assert_eq!(all.texts(&texts).end, first + rest.iter().take_while(|text| **text == rest[0]).count());
                 let alike = rest.iter().take_while(|text| text.map(str::len) == rest[0].map(str::len));
-                assert_eq!(all.numbers(&lengths).end, first + alike.count());
+                assert_eq!(all.cells(&Cells::bind(&lengths).unwrap()).end, first + alike.count());
             }
         }
     }

@@ -93,7 +93,7 @@ impl Schema {
     pub fn with_default(self, value: Datum<'_>) -> Self {
         let mut default = Vec::new();
         json::write(value, &mut default);
-        Self { default: (value != Datum::Null).then_some(default), ..self }
+        Self { default: (!value.is_null()).then_some(default), ..self }
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {

@@ -4,10 +4,9 @@ use change::clock::DAY_US;
 
 use super::batch::Batch;
 use super::calendar::{self, Fraction};
-use super::datum::{Datum, Spelled};
+use super::datum::{Composed, Datum, Formatted};
 use super::node::Part;
-use super::postgres::Composed;
-use super::{json, number};
+use super::{cells, json, number};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {
@@ -24,6 +23,18 @@ pub fn write(part: &Part, style: Style, batch: &Batch<'_>, row: usize, out: &mut
         write_part(part, style, false, batch, row, out);
     }
     is_present
+}
+
+/// A part of a plain record: text and bytes as they are. Writes nothing, and returns false, for a null.
+#[inline]
+pub fn write_plain(datum: Datum<'_>, out: &mut Vec<u8>) -> bool {
+    match datum {
+        Datum::Null => return false,
+        Datum::Text(text) => out.extend_from_slice(text.as_bytes()),
+        Datum::Bytes(bytes) => out.extend_from_slice(bytes),
+        other => write_datum(other, Style::Header, false, out),
+    }
+    true
 }
 
 fn write_part(part: &Part, style: Style, nested: bool, batch: &Batch<'_>, row: usize, out: &mut Vec<u8>) {
@@ -62,8 +73,8 @@ fn write_datum(datum: Datum<'_>, style: Style, nested: bool, out: &mut Vec<u8>) 
                 out.push(byte);
             }
         }),
-        Datum::Spelled(text) => json::quoted_if(quoted, out, |out| text.write(out)),
-        Datum::Bytes(bytes) => write_datum(Datum::Spelled(Spelled::Base64(bytes)), style, nested, out),
+        Datum::Formatted(text) => json::quoted_if(quoted, out, |out| text.write(out)),
+        Datum::Bytes(bytes) => write_datum(Datum::Formatted(Formatted::Base64(bytes)), style, nested, out),
         Datum::Bits { value, bytes } => {
             let all = value.to_le_bytes();
             write_datum(Datum::Bytes(all.get(..usize::from(bytes)).unwrap_or(&all)), style, nested, out);
@@ -76,12 +87,12 @@ fn write_datum(datum: Datum<'_>, style: Style, nested: bool, out: &mut Vec<u8>) 
             micros => calendar::timestamp(micros, Fraction::Digits(3), out),
         },
         Datum::Geometry(geometry) => {
-            let shown = geometry.fields().filter(|(_, field)| style == Style::Header || *field != Datum::Null);
+            let shown = geometry.fields().filter(|(_, field)| style == Style::Header || !field.is_null());
             write_struct(shown, style, out, |field, out| write_datum(field, style, true, out));
         }
-        Datum::List(list) => json::array(list.items(), out, |item, out| write_datum(item, style, true, out)),
+        Datum::List(list) => json::array(cells::items(list), out, |item, out| write_datum(item, style, true, out)),
         Datum::Composed(Composed::Decimal { digits, .. }) => out.extend_from_slice(digits.as_bytes()),
-        Datum::Sequence(previous, lsn) if !quoted => json::sequence(previous, lsn, b"\"", out),
+        Datum::NumberPair(first, second) if !quoted => json::number_pair(first, second, b"\"", out),
         as_in_json => json::write(as_in_json, out),
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use arrow_schema::{Schema, SchemaRef};
 
-use super::Result;
+use crate::error::Result;
 
 /// With more schemas than this in use at once, the cache starts again.
 const MAX_SCHEMAS: usize = 1 << 18;

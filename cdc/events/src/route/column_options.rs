@@ -1,7 +1,7 @@
 //! What a user can say about the columns that are stored. The field names are the keys of the configuration file.
 
 use change::schema::with_aliases;
-use change::{Column, Kinship, Pattern, Secret, TableName};
+use change::{AliasKind, Column, Pattern, Secret, TableName};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
@@ -73,12 +73,12 @@ impl ColumnOptions {
 
     /// Of several rules, for its name or for its aliases, the one that hides most.
     pub fn rule_of(&self, table: &TableName, column: &Column) -> Option<Rule<'_>> {
-        let (own, aliases) = (format!("{table}.{}", column.name), &column.heritage.aliases);
+        let (own, aliases) = (format!("{table}.{}", column.name), &column.lineage.aliases);
         let inherited = if any_matches(&self.show, &own) { &[][..] } else { aliases };
         let applies = |patterns: &[Pattern]| {
             any_matches(patterns, &own) || inherited.iter().any(|alias| any_matches(patterns, &alias.name))
         };
-        let mut former = aliases.iter().filter(|alias| alias.kinship == Kinship::Renamed);
+        let mut former = aliases.iter().filter(|alias| alias.kind == AliasKind::Renamed);
         let is_included = self.include.is_empty()
             || any_matches(&self.include, &own)
             || former.any(|alias| any_matches(&self.include, &alias.name));

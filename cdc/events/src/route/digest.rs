@@ -2,8 +2,8 @@
 
 use sha2::Digest;
 
-use super::{HashAlgorithm, HashRule, HashVersion};
-use crate::format::hex;
+use super::column_options::{HashAlgorithm, HashRule, HashVersion};
+use crate::format::datum::hex;
 
 /// Appends the hash in hexadecimal.
 pub fn write(rule: &HashRule, text: &str, out: &mut Vec<u8>) {

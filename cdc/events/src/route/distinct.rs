@@ -29,7 +29,8 @@ impl DistinctNames {
 
     /// `legal`, unless that stands for another text than `original`.
     pub fn name(&mut self, original: &str, legal: &str) -> String {
-        let (mut name, mut attempt) = (legal.to_owned(), 0);
+        let mut name = legal.to_owned();
+        let mut attempt = 0;
         while let Some(holder) = self.originals.get(&name) {
             if holder == original {
                 return name;

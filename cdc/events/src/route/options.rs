@@ -5,8 +5,9 @@ use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{ColumnOptions, TopicPattern};
-use crate::format::{NameMode, is_default};
+use super::column_options::ColumnOptions;
+use super::pattern::TopicPattern;
+use crate::format::{Deletes, JsonNulls, NameMode, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -139,21 +140,6 @@ pub struct Flatten {
     pub topic_column: Option<String>,
 }
 
-/// `delete.tombstone.handling.mode`, or the older `delete.handling.mode`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Deletes {
-    /// `delete-to-tombstone`: a record without a value.
-    #[default]
-    Tombstone,
-    /// `tombstone`, which is Debezium's default, or the older `none`: the JSON converters write a null payload.
-    NullPayload,
-    /// `rewrite` and `rewrite-with-tombstone`: the old row, with `__deleted`.
-    Rewrite,
-    /// `drop`, which was the default of `delete.handling.mode`.
-    Drop,
-}
-
 /// `EventRouter`. The names of columns default to Debezium's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -223,15 +209,6 @@ pub enum Placement {
     Header,
     Envelope,
     Partition,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum JsonNulls {
-    #[default]
-    Ignore,
-    /// `optional_bytes`.
-    OptionalBytes,
 }
 
 /// An update of an outbox row is never an event. It is logged at one of two levels, or it stops the source.

@@ -8,10 +8,11 @@ use arrow_array::{ArrayRef, RecordBatch, TimestampMicrosecondArray};
 use arrow_schema::{ArrowError, DataType};
 use change::{TableSchema, layout};
 
-use super::course::{find_column, require_column};
-use super::pattern::Rewrite;
-use super::{Error, Outbox, Placement, Result, TopicPattern};
-use crate::format::stamp::{OutboxEvent, Stamp};
+use super::columns::{find_column, require_column};
+use super::options::{Outbox, Placement};
+use super::pattern::{Rewrite, TopicPattern};
+use crate::error::{Error, Result};
+use crate::format::spec::{OutboxEvent, RenderSpec};
 
 pub fn topic_rewrite(options: &Outbox) -> Result<Rewrite> {
     let any = TopicPattern::try_from("(?<routedByValue>.*)".to_owned()).map_err(Error::Options)?;
@@ -21,13 +22,13 @@ pub fn topic_rewrite(options: &Outbox) -> Result<Rewrite> {
     )
 }
 
-pub fn event(options: &Outbox, table: &TableSchema, stamp: &Stamp) -> Result<OutboxEvent> {
+pub fn event(options: &Outbox, table: &TableSchema, spec: &RenderSpec) -> Result<OutboxEvent> {
     let column = |name: &Option<String>, default, option| {
-        require_column(table, stamp, name.as_deref().unwrap_or(default), option)
+        require_column(table, spec, name.as_deref().unwrap_or(default), option)
     };
     let payload = column(&options.payload_column, "payload", "payload_column")?;
     let is_text = table.columns[payload].kind.data_type() == DataType::Utf8;
-    let version = options.version_column.as_deref().map(|name| require_column(table, stamp, name, "version_column"));
+    let version = options.version_column.as_deref().map(|name| require_column(table, spec, name, "version_column"));
     let mut event = OutboxEvent {
         key: column(&options.key_column, "aggregateid", "key_column")?,
         payload,
@@ -38,10 +39,10 @@ pub fn event(options: &Outbox, table: &TableSchema, stamp: &Stamp) -> Result<Out
         ..OutboxEvent::default()
     };
     for extra in &options.extra {
-        if options.ignore_missing_extra && find_column(table, stamp, &extra.column).is_none() {
+        if options.ignore_missing_extra && find_column(table, spec, &extra.column).is_none() {
             continue;
         }
-        let index = require_column(table, stamp, &extra.column, "extra")?;
+        let index = require_column(table, spec, &extra.column, "extra")?;
         let named = (extra.name.as_ref().unwrap_or(&extra.column).clone(), index);
         match extra.place {
             Placement::Header => event.headers.push(named),
@@ -52,9 +53,9 @@ pub fn event(options: &Outbox, table: &TableSchema, stamp: &Stamp) -> Result<Out
     Ok(event)
 }
 
-pub fn timestamp_column(options: &Outbox, table: &TableSchema, stamp: &Stamp) -> Result<Option<usize>> {
+pub fn timestamp_column(options: &Outbox, table: &TableSchema, spec: &RenderSpec) -> Result<Option<usize>> {
     let Some(name) = &options.timestamp_column else { return Ok(None) };
-    let column = require_column(table, stamp, name, "timestamp_column")?;
+    let column = require_column(table, spec, name, "timestamp_column")?;
     match table.columns[column].kind.data_type() {
         DataType::Timestamp(..) => Ok(Some(column)),
         _ => Err(Error::Options(format!(

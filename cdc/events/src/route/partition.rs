@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::cache::SchemaCache;
-use super::{Error, Result};
-use crate::format::stamp::{Stamp, malformed};
+use crate::error::{Error, Result, malformed};
+use crate::format::spec::{RenderSpec, Shape};
 use crate::format::{Converter, FormatOptions, MissingMode, Renderer};
 
 /// Splits the batches of one topic.
@@ -37,7 +37,7 @@ pub(super) fn key_encoding(format: &FormatOptions) -> String {
 }
 
 impl Partitioner {
-    /// `key_encoding` is what [`super::Router::key_encoding`] gave when the topic was created.
+    /// `key_encoding` is what the router gave when the topic was created.
     pub fn new(key_encoding: impl Into<String>, count: u32) -> Self {
         Self { key_encoding: key_encoding.into(), count, renderers: Mutex::default() }
     }
@@ -49,7 +49,8 @@ impl Partitioner {
         }
         let mut renderers = self.renderers.lock();
         let rows = renderers.get(batch.schema_ref(), || self.compile(batch.schema_ref()))?.bind(&batch)?;
-        let (mut members, mut key) = (BTreeMap::<u32, Vec<u32>>::new(), Vec::new());
+        let mut members = BTreeMap::<u32, Vec<u32>>::new();
+        let mut key = Vec::new();
         for (row, index) in (0..batch.num_rows()).zip(0..) {
             key.clear();
             let partition = match rows.partition(row) {
@@ -65,11 +66,11 @@ impl Partitioner {
 
     fn compile(&self, schema: &SchemaRef) -> Result<Renderer> {
         let format = serde_json::from_str(&self.key_encoding).map_err(malformed)?;
-        let mut stamp = Stamp { format, ..Stamp::read(schema)? };
-        stamp.schema_ids.key = stamp.schema_ids.hashed_key.or(stamp.schema_ids.key);
+        let mut spec = RenderSpec { format, ..RenderSpec::read(schema)? };
+        spec.schema_ids.key = spec.schema_ids.hashed_key.or(spec.schema_ids.key);
         // Only keys are rendered, so what Avro cannot do with a value does not matter.
-        (stamp.format.key, stamp.format.value) = (Some(stamp.format.value), Converter::Json);
-        Renderer::new(&layout::table_of(schema)?, &stamp)
+        (spec.format.key, spec.format.value) = (Some(spec.format.value), Converter::Json);
+        Renderer::new(&layout::table_of(schema)?, &spec)
     }
 
     fn existing(&self, partition: i64) -> Result<u32> {
@@ -93,20 +94,22 @@ pub(super) fn select(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBatch>
 /// For each row of a routed batch, a hash of its key if it has one, and whether it is a tombstone. The hash leaves out
 /// the converter and the key's schema, so a row stays the same row when a column is widened.
 pub fn row_keys(batch: &RecordBatch) -> Result<Vec<(Option<u128>, bool)>> {
-    let mut stamp = Stamp::read(batch.schema_ref())?;
-    let own = &stamp.format;
-    stamp.format = FormatOptions {
+    let mut spec = RenderSpec::read(batch.schema_ref())?;
+    let own = &spec.format;
+    spec.format = FormatOptions {
         key: Some(Converter::Json),
         value: own.value,
         delegate: own.delegate,
         field_names: own.field_names,
         ..FormatOptions::default()
     };
-    let renderer = Renderer::new(&layout::table_of(batch.schema_ref())?, &stamp)?;
-    let (rows, mut key) = (renderer.bind(batch)?, Vec::new());
+    let renderer = Renderer::new(&layout::table_of(batch.schema_ref())?, &spec)?;
+    let rows = renderer.bind(batch)?;
+    let is_json = spec.shape != Shape::Plain;
+    let mut key = Vec::new();
     let row_key = |row| {
         key.clear();
-        let has_key = rows.key(row, &mut key) && key != b"null";
+        let has_key = rows.key(row, &mut key) && !(is_json && key == b"null");
         (has_key.then(|| xxh3_128(&key)), rows.is_tombstone(row))
     };
     Ok((0..batch.num_rows()).map(row_key).collect())

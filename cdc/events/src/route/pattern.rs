@@ -6,7 +6,7 @@ use fancy_regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Result};
+use crate::error::{Error, Result};
 
 /// A regular expression that matches a whole name, in its own letter case, as Connect's transforms do.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -73,7 +73,8 @@ impl Rewrite {
                 pattern.text
             ))
         };
-        let (mut pieces, mut rest) = (Vec::new(), replacement.chars());
+        let mut pieces = Vec::new();
+        let mut rest = replacement.chars();
         while let Some(next) = rest.next() {
             pieces.push(match next {
                 '\\' => Piece::Literal(rest.next().ok_or_else(|| invalid("ends in a backslash"))?),

@@ -10,10 +10,12 @@ use arrow_select::filter::filter_record_batch;
 use change::{Op, TableSchema, layout};
 use parking_lot::Mutex;
 
-use super::course::{Course, Step};
+use super::chain::{ChainState, Step};
 use super::distinct::DistinctNames;
-use super::{Error, OnUpdate, Result, outbox, partition, split};
-use crate::format::stamp::Shape;
+use super::options::OnUpdate;
+use super::{outbox, partition, split};
+use crate::error::{Error, Result};
+use crate::format::spec::Shape;
 use crate::format::{NameMode, Renderer};
 
 /// How many values of a topic column are remembered for a table. Past that they are worked out again.
@@ -36,7 +38,7 @@ pub struct Destination {
 
 pub struct Fork {
     column: usize,
-    course: Course,
+    chain: ChainState,
     table: TableSchema,
     by_value: HashMap<Option<String>, Arc<Destination>>,
     /// Lets values that lead to the same place share their batches.
@@ -46,17 +48,23 @@ pub struct Fork {
 
 impl Plan {
     pub fn new(
-        course: Course,
+        chain: ChainState,
         table: &TableSchema,
         schema: &SchemaRef,
         names: &Arc<Mutex<DistinctNames>>,
     ) -> Result<Self> {
-        let Some(column) = course.fork else {
-            let topic = course.fixed_topic(&mut names.lock());
-            return Destination::new(topic, course, table, schema).map(Self::Fixed);
+        let Some(column) = chain.fork else {
+            let topic = chain.fixed_topic(&mut names.lock());
+            return Destination::new(topic, chain, table, schema).map(Self::Fixed);
         };
-        let (by_value, by_topic, names) = (HashMap::new(), HashMap::new(), names.clone());
-        Ok(Self::Forked(Box::new(Fork { column, course, table: table.clone(), by_value, by_topic, names })))
+        Ok(Self::Forked(Box::new(Fork {
+            column,
+            chain,
+            table: table.clone(),
+            by_value: HashMap::new(),
+            by_topic: HashMap::new(),
+            names: names.clone(),
+        })))
     }
 
     /// The topic and the schema that are stored, unless the rows choose them.
@@ -76,12 +84,12 @@ impl Plan {
 }
 
 impl Destination {
-    fn new(topic: String, course: Course, table: &TableSchema, schema: &SchemaRef) -> Result<Self> {
-        if course.stamp.shape != Shape::Envelope || course.stamp.format.field_names != NameMode::Unchanged {
+    fn new(topic: String, chain: ChainState, table: &TableSchema, schema: &SchemaRef) -> Result<Self> {
+        if chain.spec.shape != Shape::Envelope || chain.spec.format.field_names != NameMode::Unchanged {
             // Names can collide here, and what cannot be rendered must not be stored.
-            Renderer::new(table, &course.stamp)?;
+            Renderer::new(table, &chain.spec)?;
         }
-        Ok(Self { topic: topic.into(), schema: course.stamp.apply(schema)?, dropped: course.dropped })
+        Ok(Self { topic: topic.into(), schema: chain.spec.apply(schema)?, dropped: chain.dropped })
     }
 
     fn take(&self, batch: RecordBatch) -> Result<Option<(Arc<str>, RecordBatch)>> {
@@ -96,11 +104,11 @@ impl Destination {
 impl Fork {
     fn follow(&mut self, batch: RecordBatch, steps: &[Step]) -> Result<Routed> {
         self.check_updates(&batch)?;
-        let mut batch = without(&self.course.dropped, batch)?;
-        if let Some(column) = self.course.timestamp_column {
+        let mut batch = without(&self.chain.dropped, batch)?;
+        if let Some(column) = self.chain.timestamp_column {
             batch = outbox::with_event_times(&batch, column)?;
         }
-        let splitter = self.course.splitter(steps);
+        let splitter = self.chain.splitter(steps);
         if let Some(splitter) = splitter {
             let moved = self.moved(&batch, steps)?;
             if !moved.is_empty() {
@@ -133,7 +141,7 @@ impl Fork {
             self.by_value.clear();
             self.by_topic.clear();
         }
-        let branch = self.course.branch(value, steps, &self.table)?;
+        let branch = self.chain.branch(value, steps, &self.table)?;
         let topic = branch.chosen_topic(&mut self.names.lock());
         let new = Arc::new(Destination::new(topic, branch, &self.table, schema)?);
         let first = self.by_topic.entry(new.topic.clone()).or_insert_with(|| new.clone());
@@ -148,11 +156,13 @@ impl Fork {
 
     /// The updates whose old and new rows have different topics.
     fn moved(&mut self, batch: &RecordBatch, steps: &[Step]) -> Result<Vec<usize>> {
-        let ((before, after), mut moved) = (self.sides(batch)?, Vec::new());
+        let (before, after) = self.sides(batch)?;
+        let mut moved = Vec::new();
         // Where the old row is partial the column is part of the key, which an update never changes.
         let may_move = !self.table.partial_before;
         for (row, _) in ops(batch)?.enumerate().filter(|(_, op)| may_move && *op == Some(Op::Update)) {
-            let (old, new) = (split::value(&before, row), split::value(&after, row));
+            let old = split::value(&before, row);
+            let new = split::value(&after, row);
             let mut topic = |value| self.destination(value, batch.schema_ref(), steps).map(|it| it.topic.clone());
             if old != new && topic(old)? != topic(new)? {
                 moved.push(row);
@@ -174,8 +184,9 @@ impl Fork {
     }
 
     fn check_updates(&self, batch: &RecordBatch) -> Result<()> {
-        let Some(on_update) = self.course.on_update else { return Ok(()) };
-        let (count, table) = (ops(batch)?.filter(|op| *op == Some(Op::Update)).count(), &self.table.name);
+        let Some(on_update) = self.chain.on_update else { return Ok(()) };
+        let count = ops(batch)?.filter(|op| *op == Some(Op::Update)).count();
+        let table = &self.table.name;
         match on_update {
             _ if count == 0 => {}
             OnUpdate::Warn => tracing::warn!(count, "rows of the outbox {table} were updated, which gives no event"),

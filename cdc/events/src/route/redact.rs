@@ -9,12 +9,13 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray, new_null_array};
 use arrow_schema::{DataType, Fields, SchemaRef};
-use change::{Column, ColumnBuilder, ColumnType, Heritage, Rows, TableSchema, UNAVAILABLE, layout, special};
+use change::{Column, ColumnBuilder, ColumnLineage, ColumnType, Rows, STATEMENT_FIELD, TableSchema, layout, special};
 
-use super::column_options::{Rule, any_matches};
-use super::{ColumnOptions, Result, Treatment};
+use super::column_options::{ColumnOptions, Rule, any_matches};
+use super::column_transform::ColumnTransform;
+use crate::error::{Result, malformed};
 use crate::format::SourceTypes;
-use crate::format::stamp::{ColumnNote, Stamp, malformed};
+use crate::format::spec::{ColumnNote, RenderSpec};
 
 /// A mask is stored in every row, so its length is bounded.
 pub const MAX_MASK_CHARS: u32 = 4096;
@@ -22,7 +23,7 @@ pub const MAX_MASK_CHARS: u32 = 4096;
 /// One column of the result.
 struct Output {
     input: usize,
-    treatment: Treatment,
+    transform: ColumnTransform,
 }
 
 pub struct Redaction {
@@ -71,25 +72,11 @@ impl Redaction {
     ) -> Result<Option<Self>> {
         let mut this = Self::empty(source)?;
         for (input, column) in source.columns.iter().enumerate() {
-            let (rule, mut kept) = (options.rule_of(&source.name, column), None);
-            if !matches!(rule, Some(Rule::Exclude)) {
-                let treatment = Treatment::of(rule, column, options.keep_non_text);
-                if treatment == Treatment::Keep && matches!(rule, Some(Rule::Mask(_) | Rule::Hash(_))) {
-                    let name = format!("{}.{}", source.name, column.name);
-                    tracing::warn!(
-                        "{name} is not text, so with `keep_non_text` its mask has no effect: exclude it instead"
-                    );
-                }
-                let mut parameters = rule_parameters(rule, column);
-                if parameters.is_empty() {
-                    parameters = source_type_parameters(types, source, column);
-                }
-                kept = Some(this.outputs.len()).filter(|_| treatment == Treatment::Keep);
-                this.push(input, column.clone(), treatment, ColumnNote { parameters, ..ColumnNote::default() });
-            }
+            let rule = options.rule_of(&source.name, column);
+            let kept = this.push_value(source, input, rule, options, types);
             for place in (0..source.key.len()).filter(|place| source.key[*place] == input) {
                 this.table.key[place] = kept.unwrap_or_else(|| {
-                    this.push_key(source, input, Treatment::of_key(options, source, column, secret))
+                    this.push_key(source, input, ColumnTransform::of_key(options, source, column, secret))
                 });
             }
         }
@@ -101,27 +88,28 @@ impl Redaction {
     /// `current`, their table as it is. The columns keep their places, and the key stays as the topic has it.
     pub fn of_stored(
         stored: &TableSchema,
-        stamp: &Stamp,
+        spec: &RenderSpec,
         current: &TableSchema,
         options: &ColumnOptions,
     ) -> Result<Option<Self>> {
-        let (mut this, mut hides_more) = (Self::empty(stored)?, false);
+        let mut this = Self::empty(stored)?;
+        let mut hides_more = false;
         for (input, column) in stored.columns.iter().enumerate() {
-            let mut note = stamp.columns.get(&input).cloned().unwrap_or_default();
+            let mut note = spec.columns.get(&input).cloned().unwrap_or_default();
             let now = current.place_of(stored, column).and_then(|place| current.columns.get(place));
             let rule =
                 now.map_or_else(|| options.rule_of(&stored.name, column), |now| options.rule_of(&current.name, now));
-            let mut treatment = Treatment::of(rule, column, options.keep_non_text);
+            let mut transform = ColumnTransform::of(rule, column, options.keep_non_text);
             let is_done = note.is_masked() && !matches!(rule, Some(Rule::Exclude))
                 || !note.parameters.is_empty() && note.parameters == rule_parameters(rule, column);
             if note.hidden || is_done || stored.key.contains(&input) {
-                treatment = Treatment::Keep;
+                transform = ColumnTransform::Keep;
             }
-            if treatment != Treatment::Keep {
+            if transform != ColumnTransform::Keep {
                 hides_more = true;
                 (note.hidden, note.parameters) = (matches!(rule, Some(Rule::Exclude)), rule_parameters(rule, column));
             }
-            this.push(input, column.clone(), treatment, note);
+            this.push(input, column.clone(), transform, note);
         }
         this.finish(stored)?;
         Ok(hides_more.then_some(this))
@@ -136,26 +124,52 @@ impl Redaction {
     pub fn finish(&mut self, source: &TableSchema) -> Result<()> {
         if let (Some(first), true) = (source.columns.first(), self.outputs.is_empty()) {
             // Parquet cannot hold a struct without fields.
-            self.push(0, first.clone(), Treatment::Blank, ColumnNote { hidden: true, ..ColumnNote::default() });
+            self.push(0, first.clone(), ColumnTransform::Blank, ColumnNote { hidden: true, ..ColumnNote::default() });
         }
         self.schema = layout::batch_schema(&self.table)?;
         Ok(())
     }
 
-    pub fn push(&mut self, input: usize, mut column: Column, treatment: Treatment, note: ColumnNote) {
-        treatment.describe(&mut column);
-        column.heritage = Heritage::default();
+    pub fn push(&mut self, input: usize, mut column: Column, transform: ColumnTransform, note: ColumnNote) {
+        transform.describe(&mut column);
+        column.lineage = ColumnLineage::default();
         if note != ColumnNote::default() {
             self.notes.insert(self.outputs.len(), note);
         }
         self.table.columns.push(column);
-        self.outputs.push(Output { input, treatment });
+        self.outputs.push(Output { input, transform });
     }
 
-    /// Adds a column for the key alone, under a free name if the value has a treated one, and returns its index.
-    fn push_key(&mut self, source: &TableSchema, input: usize, treatment: Treatment) -> usize {
-        let (mut column, mut key_name) = (source.columns[input].clone(), None);
-        if matches!(treatment, Treatment::Token(..)) {
+    /// Adds a column of the value, unless it is excluded. Returns its index if it is kept as it is.
+    fn push_value(
+        &mut self,
+        source: &TableSchema,
+        input: usize,
+        rule: Option<Rule>,
+        options: &ColumnOptions,
+        types: &SourceTypes,
+    ) -> Option<usize> {
+        let column = source.columns.get(input).filter(|_| !matches!(rule, Some(Rule::Exclude)))?;
+        let transform = ColumnTransform::of(rule, column, options.keep_non_text);
+        let is_kept = transform == ColumnTransform::Keep;
+        if is_kept && matches!(rule, Some(Rule::Mask(_) | Rule::Hash(_))) {
+            let name = format!("{}.{}", source.name, column.name);
+            tracing::warn!("{name} is not text, so with `keep_non_text` its mask has no effect: exclude it instead");
+        }
+        let mut parameters = rule_parameters(rule, column);
+        if parameters.is_empty() {
+            parameters = source_type_parameters(types, source, column);
+        }
+        let index = self.outputs.len();
+        self.push(input, column.clone(), transform, ColumnNote { parameters, ..ColumnNote::default() });
+        is_kept.then_some(index)
+    }
+
+    /// Adds a column for the key alone, under a free name if the value has a transformed one, and returns its index.
+    fn push_key(&mut self, source: &TableSchema, input: usize, transform: ColumnTransform) -> usize {
+        let mut column = source.columns[input].clone();
+        let mut key_name = None;
+        if matches!(transform, ColumnTransform::Token(..)) {
             let Column { name, id, former_names, .. } = column;
             column = Column { id, former_names, nullable: false, ..Column::new(name, ColumnType::Text, "VARCHAR") };
         }
@@ -165,15 +179,16 @@ impl Redaction {
                 column.name.push_str("__key");
             }
         }
-        self.push(input, column, treatment, ColumnNote { hidden: true, key_name, parameters: Vec::new() });
+        self.push(input, column, transform, ColumnNote { hidden: true, key_name, parameters: Vec::new() });
         self.outputs.len() - 1
     }
 
     /// The batch's columns, for [`Redaction::schema`].
     pub fn apply(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        let (before, after) = (layout::rows(batch, layout::BEFORE)?, layout::rows(batch, layout::AFTER)?);
+        let before = layout::rows(batch, layout::BEFORE)?;
+        let after = layout::rows(batch, layout::AFTER)?;
         let hides = before.values.num_columns() != self.outputs.len()
-            || self.outputs.iter().any(|output| output.treatment != Treatment::Keep)
+            || self.outputs.iter().any(|output| output.transform != ColumnTransform::Keep)
             || self.notes.values().any(|note| note.hidden);
         let column = |field: &arrow_schema::FieldRef| -> Result<ArrayRef> {
             Ok(match (field.name().as_str(), field.data_type()) {
@@ -192,7 +207,7 @@ impl Redaction {
     }
 
     fn image(&self, rows: &Rows, fields: &Fields) -> Result<ArrayRef> {
-        let columns = self.outputs.iter().map(|output| output.treatment.apply(rows, output.input));
+        let columns = self.outputs.iter().map(|output| output.transform.apply(rows, output.input));
         let columns = columns.collect::<std::result::Result<_, _>>()?;
         Ok(Arc::new(StructArray::try_new(fields.clone(), columns, rows.values.nulls().cloned())?))
     }
@@ -205,19 +220,12 @@ impl Redaction {
         let mut result = ColumnBuilder::new(DataType::Utf8);
         for text in rows.special.as_string::<i32>() {
             let all: BTreeMap<String, String> = serde_json::from_str(text.unwrap_or("{}")).map_err(malformed)?;
-            let mut kept: BTreeMap<_, _> = (self.outputs.iter().zip(&self.table.columns))
-                .filter_map(|(output, column)| {
-                    let text = all.get(rows.values.fields().get(output.input)?.name())?;
-                    let is_kept = match output.treatment {
-                        Treatment::Keep => true,
-                        Treatment::Hash(..) | Treatment::Truncate(_) | Treatment::TruncateKey(..) => {
-                            text == UNAVAILABLE
-                        }
-                        Treatment::Blank | Treatment::Mask(_) | Treatment::Token(..) => false,
-                    };
-                    is_kept.then_some((column.name.as_str(), text))
-                })
-                .collect();
+            let mut kept = BTreeMap::new();
+            for (output, column) in self.outputs.iter().zip(&self.table.columns) {
+                let special = rows.values.fields().get(output.input).and_then(|field| all.get(field.name()));
+                let special = special.filter(|text| output.transform.keeps_special(text));
+                kept.extend(special.map(|text| (column.name.as_str(), text)));
+            }
             kept.extend(all.get(special::ALL_BUT_KEY).map(|text| (special::ALL_BUT_KEY, text)));
             match kept.is_empty() {
                 true => result.push_null(),
@@ -231,7 +239,7 @@ impl Redaction {
 pub fn without_query(source: &ArrayRef) -> Result<ArrayRef> {
     let Some(source) = source.as_struct_opt() else { return Ok(source.clone()) };
     let columns = source.fields().iter().zip(source.columns()).map(|(field, column)| match field.name().as_str() {
-        "query" => new_null_array(field.data_type(), column.len()),
+        STATEMENT_FIELD => new_null_array(field.data_type(), column.len()),
         _ => column.clone(),
     });
     Ok(Arc::new(StructArray::try_new(source.fields().clone(), columns.collect(), None)?))

@@ -18,7 +18,7 @@ use arrow_select::interleave::interleave;
 use change::{Rows, UNAVAILABLE, key_hashes, layout, special};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Result;
+use crate::error::Result;
 
 /// What the topic had for the key of a read.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,7 +52,8 @@ pub fn with_replaced(reads: &RecordBatch, replaced: &[Replaced], stored: &[Recor
     if replaced.iter().all(|each| *each == Replaced::Nothing) {
         return Ok(reads.clone());
     }
-    let (table, new) = (layout::table_of(reads.schema_ref())?, layout::rows(reads, layout::AFTER)?);
+    let table = layout::table_of(reads.schema_ref())?;
+    let new = layout::rows(reads, layout::AFTER)?;
     let fields = new.values.fields();
     let mut sources = stored.iter().map(|batch| reshaped(batch, fields)).collect::<Result<Vec<_>>>()?;
     sources.extend([layout::rows(reads, layout::BEFORE)?, new.keys_alone(&table.key)?]);
@@ -78,7 +79,9 @@ pub fn with_replaced(reads: &RecordBatch, replaced: &[Replaced], stored: &[Recor
 
 /// A batch's new rows in other columns. These go by name, as a view's filter does, and one that is lacking is null.
 fn reshaped(batch: &RecordBatch, fields: &Fields) -> Result<Rows> {
-    let (old, mut lost, mut kept) = (layout::rows(batch, layout::AFTER)?, Vec::new(), Vec::new());
+    let old = layout::rows(batch, layout::AFTER)?;
+    let mut lost = Vec::new();
+    let mut kept = Vec::new();
     let mut columns = Vec::new();
     for field in fields {
         let values = old.values.column_by_name(field.name());

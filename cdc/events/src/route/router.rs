@@ -9,13 +9,16 @@ use change::{Content, TableSchema, layout};
 use parking_lot::Mutex;
 
 use super::cache::SchemaCache;
-use super::course::{Course, Step};
+use super::chain::{ChainState, Step};
+use super::column_options::ColumnOptions;
 use super::distinct::DistinctNames;
+use super::options::{Action, KeyRule, Route, RouteOptions, TopicNames};
 use super::plan::{Plan, Routed};
 use super::redact::{MAX_MASK_CHARS, Redaction};
-use super::{Action, ColumnOptions, Error, KeyRule, Result, RouteOptions, TopicNames, partition};
-use crate::format::stamp::Stamp;
-use crate::format::{AvroSchemas, FormatOptions, SourceTypes, names};
+use super::{partition, plain};
+use crate::error::{Error, Result};
+use crate::format::spec::{RenderSpec, Shape};
+use crate::format::{AvroSchemas, FormatOptions, SourceTypes, dialect, names};
 
 pub struct Router {
     source: String,
@@ -34,7 +37,7 @@ pub struct Router {
 }
 
 /// What the routes would do with a table.
-pub struct Trial {
+pub struct DryRun {
     /// Its topic and the schema of its batches there, unless its rows choose their topics.
     pub stored: Option<(Arc<str>, SchemaRef)>,
     /// The places of the routes that act on it.
@@ -54,6 +57,10 @@ impl Router {
                 "a mask of {length} characters is too long: use at most {MAX_MASK_CHARS}"
             )));
         }
+        let rekey = |(place, route): (usize, &Route)| match &route.action {
+            Action::Rekey(rule) => Some((place, rule.clone())),
+            _ => None,
+        };
         Ok(Self {
             source: source.to_owned(),
             format: FormatOptions { source_types: SourceTypes::default(), ..format.clone() },
@@ -62,11 +69,7 @@ impl Router {
             secret: String::new(),
             topic_names: options.topic_names.clone(),
             steps: options.routes.iter().map(Step::new).collect::<Result<_>>()?,
-            rekeys: (options.routes.iter().enumerate())
-                .filter_map(
-                    |(at, route)| if let Action::Rekey(rule) = &route.action { Some((at, rule.clone())) } else { None },
-                )
-                .collect(),
+            rekeys: options.routes.iter().enumerate().filter_map(rekey).collect(),
             tables: Mutex::default(),
             distinct: Arc::default(),
         })
@@ -97,7 +100,8 @@ impl Router {
     pub fn name_topics(&self, tables: &[TableSchema]) -> Vec<String> {
         let mut wanted: Vec<_> = tables.iter().map(|table| (self.usual_topic(table), &table.name)).collect();
         wanted.sort_by_key(|((original, legal), table)| (original != legal, *table));
-        let (mut distinct, mut warnings) = (self.distinct.lock(), Vec::new());
+        let mut distinct = self.distinct.lock();
+        let mut warnings = Vec::new();
         for ((original, legal), table) in wanted {
             let topic = distinct.name(&original, &legal);
             if topic != legal {
@@ -109,21 +113,21 @@ impl Router {
 
     /// The topic that a table has even while it is empty, or `None` if its rows choose their topics.
     pub fn topic_of(&self, table: &TableSchema) -> Result<Option<String>> {
-        let (_, course) = self.course(table)?;
-        Ok(course.fork.is_none().then(|| course.fixed_topic(&mut self.distinct.lock())))
+        let (_, chain) = self.run_chain(table)?;
+        Ok(chain.fork.is_none().then(|| chain.fixed_topic(&mut self.distinct.lock())))
     }
 
     /// Plans a table's changes as [`Self::route`] would, and so fails where that would for any of them.
-    pub fn try_out(&self, table: &TableSchema) -> Result<Trial> {
-        let (redaction, course) = self.course(table)?;
-        let mut taken = course.taken.clone();
-        if course.fork.is_some() {
-            course.branch(Some("value"), &self.steps, redaction.as_ref().map_or(table, |it| &it.table))?;
+    pub fn dry_run(&self, table: &TableSchema) -> Result<DryRun> {
+        let (redaction, chain) = self.run_chain(table)?;
+        let mut taken = chain.taken.clone();
+        if chain.fork.is_some() {
+            chain.branch(Some("value"), &self.steps, redaction.as_ref().map_or(table, |it| &it.table))?;
             // What the later routes do depends on the values.
             taken.extend(taken.last().map_or(0, |fork| fork + 1)..self.steps.len());
         }
         taken.extend(self.rekeys_of(table).map(|(at, _)| at));
-        Ok(Trial { stored: self.plan_table(&layout::batch_schema(table)?)?.plan.fixed(), taken })
+        Ok(DryRun { stored: self.plan_table(&layout::batch_schema(table)?)?.plan.fixed(), taken })
     }
 
     fn rekeys_of(&self, table: &TableSchema) -> impl Iterator<Item = &(usize, KeyRule)> {
@@ -134,16 +138,17 @@ impl Router {
 
     /// A warning, if the format leaves columns of the table out of its events.
     pub fn omissions(&self, table: &TableSchema) -> Option<String> {
-        let omitted =
-            table.columns.iter().filter(|column| crate::format::is_omitted(column, self.format.unknown_types));
+        let dialect = dialect::of(table.engine).ok()?;
+        let omitted = table.columns.iter().filter(|column| dialect.omits(column, &self.format));
         let names: Vec<_> = omitted.map(|column| column.name.as_str()).collect();
         (!names.is_empty()).then(|| {
-            let (table, names) = (&table.name, names.join(", "));
+            let table = &table.name;
+            let names = names.join(", ");
             format!("the events of {table} are without {names}, as Debezium's are: `unknown_types: text` adds them")
         })
     }
 
-    /// What a [`super::Partitioner`] needs to keep a topic's keys in their partitions when the format changes.
+    /// What a partitioner needs to keep a topic's keys in their partitions when the format changes.
     pub fn key_encoding(&self) -> String {
         partition::key_encoding(&self.format)
     }
@@ -161,10 +166,11 @@ impl Router {
 
     /// Stored records that are to go into new ones, without what the rules have come to hide of `table` since.
     pub fn conceal(&self, stored: RecordBatch, table: &TableSchema) -> Result<RecordBatch> {
-        let (then, stamp) = (layout::table_of(stored.schema_ref())?, Stamp::read(stored.schema_ref())?);
-        let Some(redaction) = Redaction::of_stored(&then, &stamp, table, &self.columns)? else { return Ok(stored) };
-        let stamp = Stamp { columns: redaction.notes.clone(), schema_ids: AvroSchemas::default(), ..stamp };
-        Ok(RecordBatch::try_new(stamp.apply(&redaction.schema)?, redaction.apply(&stored)?)?)
+        let then = layout::table_of(stored.schema_ref())?;
+        let spec = RenderSpec::read(stored.schema_ref())?;
+        let Some(redaction) = Redaction::of_stored(&then, &spec, table, &self.columns)? else { return Ok(stored) };
+        let spec = RenderSpec { columns: redaction.notes.clone(), schema_ids: AvroSchemas::default(), ..spec };
+        Ok(RecordBatch::try_new(spec.apply(&redaction.schema)?, redaction.apply(&stored)?)?)
     }
 
     fn own_topic(&self, table: &TableSchema) -> String {
@@ -174,8 +180,15 @@ impl Router {
 
     /// A text that no other table has, and the name that Debezium gives the topic.
     fn usual_topic(&self, table: &TableSchema) -> (String, String) {
-        let (names, source) = (&self.topic_names, self.source.as_str());
+        let names = &self.topic_names;
+        let source = self.source.as_str();
         let parts: &[&str] = match (table.content, &names.heartbeat) {
+            (Content::Rows, _) if table.plain.is_some() => {
+                match table.plain.as_ref().and_then(|plain| plain.topic_suffix.as_deref()) {
+                    Some(suffix) => &[source, suffix],
+                    None => &[source],
+                }
+            }
             (Content::Rows, _) => &[source, &table.name.namespace, &table.name.table],
             (Content::SchemaChanges, _) => &[source],
             (Content::Transactions, _) => &[source, names.transaction_suffix.as_deref().unwrap_or("transaction")],
@@ -190,17 +203,25 @@ impl Router {
         let legal = names::topic(&name, names.unicode && table.content == Content::Rows);
         let original = match table.content {
             // The schema `a.b` with the table `c` is not the schema `a` with `b.c`.
-            Content::Rows if table.name.namespace.contains(delimiter) => format!("{parts:?}"),
+            Content::Rows if table.plain.is_none() && table.name.namespace.contains(delimiter) => format!("{parts:?}"),
             Content::Rows => name,
             notice => serde_json::to_string(&notice).unwrap_or_default(),
         };
         (original, legal)
     }
 
-    fn course(&self, table: &TableSchema) -> Result<(Option<Redaction>, Course)> {
+    fn run_chain(&self, table: &TableSchema) -> Result<(Option<Redaction>, ChainState)> {
+        if table.plain.is_some() {
+            let format = FormatOptions { source_types: self.source_types.clone(), ..self.format.clone() };
+            plain::check_options(table, &format, &self.columns)?;
+            if self.rekeys_of(table).next().is_some() {
+                return Err(plain::unfit_route(table, "rekey"));
+            }
+        }
         let mut key_columns = self.rekeys_of(table).flat_map(|(_, rule)| &rule.columns);
         if let Some(absent) = key_columns.find(|wanted| !table.columns.iter().any(|it| wanted.matches(&it.name))) {
-            let (table, absent) = (&table.name, absent.as_str());
+            let table = &table.name;
+            let absent = absent.as_str();
             return Err(Error::Options(format!("`rekey` names the column `{absent}`, which {table} does not have")));
         }
         let has_rules = self.columns != ColumnOptions::default() || self.source_types != SourceTypes::default();
@@ -208,23 +229,24 @@ impl Router {
             Content::Rows if has_rules => Redaction::new(table, &self.columns, &self.source_types, &self.secret)?,
             _ => None,
         };
-        let stamp = Stamp {
+        let spec = RenderSpec {
             format: self.format.clone(),
             prefix: self.own_topic(table),
             columns: redaction.as_ref().map(|redaction| redaction.notes.clone()).unwrap_or_default(),
-            ..Stamp::default()
+            shape: if table.plain.is_some() { Shape::Plain } else { Shape::Envelope },
+            ..RenderSpec::default()
         };
         let stored = redaction.as_ref().map_or(table, |redaction| &redaction.table);
-        let course = Course::new(stamp).advance(&self.steps, stored)?;
-        Ok((redaction, course))
+        let chain = ChainState::new(spec, stored).advance(&self.steps, stored)?;
+        Ok((redaction, chain))
     }
 
     fn plan_table(&self, schema: &SchemaRef) -> Result<TablePlan> {
         let table = layout::table_of(schema)?;
-        let (redaction, course) = self.course(&table)?;
+        let (redaction, chain) = self.run_chain(&table)?;
         let plan = match &redaction {
-            Some(redaction) => Plan::new(course, &redaction.table, &redaction.schema, &self.distinct)?,
-            None => Plan::new(course, &table, schema, &self.distinct)?,
+            Some(redaction) => Plan::new(chain, &redaction.table, &redaction.schema, &self.distinct)?,
+            None => Plan::new(chain, &table, schema, &self.distinct)?,
         };
         Ok(TablePlan { redaction: redaction.map(Box::new), plan })
     }

@@ -11,10 +11,12 @@ use arrow_schema::{ArrowError, DataType};
 use arrow_select::take::{take, take_record_batch};
 use change::{Op, TableSchema, layout};
 
-use super::course::require_column;
-use super::pattern::Rewrite;
-use super::{Error, Result, Split, TopicPattern};
-use crate::format::stamp::Stamp;
+use super::columns::require_column;
+use super::options::Split;
+use super::pattern::{Rewrite, TopicPattern};
+use crate::error::{Error, Result};
+use crate::format::dialect;
+use crate::format::spec::RenderSpec;
 
 pub(super) struct Splitter {
     column: String,
@@ -31,8 +33,9 @@ impl Splitter {
         Ok(Self { column: options.column.clone(), from, to, tombstones: options.tombstones })
     }
 
-    pub fn column(&self, table: &TableSchema, stamp: &Stamp) -> Result<usize> {
-        let (index, name) = (require_column(table, stamp, &self.column, "column")?, &table.name);
+    pub fn column(&self, table: &TableSchema, spec: &RenderSpec) -> Result<usize> {
+        let index = require_column(table, spec, &self.column, "column")?;
+        let name = &table.name;
         let kind = table.columns.get(index).map(|column| column.kind.data_type());
         if !kind.is_some_and(|kind| kind.is_integer() || matches!(kind, DataType::Utf8 | DataType::Boolean)) {
             let column = &self.column;
@@ -42,8 +45,9 @@ impl Splitter {
         }
         if table.partial_before && !table.key.contains(&index) {
             return Err(Error::Options(format!(
-                "`split` needs the old value of {name}.{}, which the log lacks: ALTER TABLE {name} REPLICA IDENTITY FULL",
-                self.column
+                "`split` needs the old value of {name}.{}, which the log lacks: {}",
+                self.column,
+                dialect::of(table.engine)?.old_rows_remedy(name)
             )));
         }
         Ok(index)
@@ -83,9 +87,12 @@ pub(super) fn with_moves(batch: &RecordBatch, moved: &[usize], tombstones: bool)
     let having = |lacks: fn(Op) -> bool| -> UInt32Array {
         rows.iter().map(|(index, op)| Some(*index).filter(|_| !op.is_some_and(lacks))).collect()
     };
-    let (all, old, new) = (having(|_| false), having(|op| op == Op::Create), having(|op| op != Op::Create));
+    let all = having(|_| false);
+    let old = having(|op| op == Op::Create);
+    let new = having(|op| op != Op::Create);
     let (schema, mut columns, _) = take_record_batch(batch, &all)?.into_parts();
-    let (before, after) = (layout::rows(batch, layout::BEFORE)?, layout::rows(batch, layout::AFTER)?);
+    let before = layout::rows(batch, layout::BEFORE)?;
+    let after = layout::rows(batch, layout::AFTER)?;
     let special = vec![take(&before.special, &old, None)?, take(&after.special, &new, None)?];
     let unfit = || ArrowError::SchemaError("the batch does not hold changes".to_owned());
     let special_fields = layout::column(batch, layout::SPECIAL)?.as_struct_opt().ok_or_else(unfit)?.fields().clone();

@@ -6,68 +6,50 @@
 use arrow_schema::DataType;
 use change::{Column, ColumnType, Content, TableSchema};
 
-use super::options::is_same_name;
-use super::{Mask, ViewOptions};
-use crate::format::stamp::{ColumnNote, Shape, Stamp};
-use crate::format::{Error, Result};
-use crate::route::{HashRule, Redaction, Treatment};
+use super::options::{Mask, ViewOptions, is_same_name};
+use crate::error::{Error, Result};
+use crate::filter::columns::{absent, find_column};
+use crate::format::spec::{ColumnNote, RenderSpec, Shape};
+use crate::route::{ColumnTransform, HashRule, Redaction};
 
 const TOKEN_FIELD: &str = "__key";
 const REDACTED_CHARS: usize = 4;
-/// How many of a table's columns an error lists.
-const LISTED_MAX: usize = 30;
 
-/// A column that the topic's values show, by its exact name or else in any letter case.
-pub(crate) fn find_column<'a>(table: &'a TableSchema, stamp: &Stamp, name: &str) -> Option<(usize, &'a Column)> {
-    let shown = || table.columns.iter().enumerate().filter(|(index, _)| !stamp.is_hidden(*index));
-    shown().find(|(_, column)| column.name == name).or_else(|| {
-        let name = name.to_lowercase();
-        shown().find(|(_, column)| column.name.to_lowercase() == name)
-    })
-}
-
-pub(crate) fn absent(table: &TableSchema, stamp: &Stamp, name: &str) -> String {
-    let shown = table.columns.iter().enumerate().filter(|(index, _)| !stamp.is_hidden(*index));
-    let names: Vec<_> = shown.map(|(_, column)| column.name.as_str()).collect();
-    let (listed, more) =
-        names.get(..LISTED_MAX).filter(|_| names.len() > LISTED_MAX).map_or((&*names, ""), |l| (l, ", …"));
-    format!(
-        "there is no column `{name}` among those that the base shows of {}: {}{more}",
-        table.name,
-        listed.join(", ")
-    )
-}
-
-pub(crate) struct Projection {
+pub(super) struct Projection {
     pub redaction: Redaction,
     /// The first thing in the options that the table does not have. Nothing hidden shows because of it.
-    pub misfit: Option<String>,
+    pub mismatch: Option<String>,
 }
 
 impl Projection {
     /// `None` if the view shows all that its base does. `secret` salts the tokens.
-    pub fn new(options: &ViewOptions, table: &TableSchema, stamp: &Stamp, secret: &str) -> Result<Option<Self>> {
+    pub fn new(options: &ViewOptions, table: &TableSchema, spec: &RenderSpec, secret: &str) -> Result<Option<Self>> {
         if options.columns.is_none() && options.masks.is_empty() {
             return Ok(None);
         }
-        if table.content != Content::Rows || matches!(stamp.shape, Shape::Outbox(_)) {
+        if table.content != Content::Rows || matches!(spec.shape, Shape::Outbox(_)) {
             return Err(Error::Options(
                 "the base's records are not a table's rows, so `columns` and `masks` do not apply: remove them"
                     .to_owned(),
             ));
         }
-        let mut this = Self { redaction: Redaction::empty(table)?, misfit: None };
-        let masks = this.masks(options, table, stamp)?;
+        let mut this = Self { redaction: Redaction::empty(table)?, mismatch: None };
+        let masks = this.masks(options, table, spec)?;
         let mut kept = Vec::new();
-        for input in this.shown(options, table, stamp) {
-            let (Some(column), note) = (table.columns.get(input), stamp.columns.get(&input)) else { continue };
+        for input in this.shown(options, table, spec) {
+            let (Some(column), note) = (table.columns.get(input), spec.columns.get(&input)) else { continue };
             let name = note.and_then(|note| note.key_name.as_ref()).unwrap_or(&column.name);
             match masks.iter().find(|(masked, _)| masked == name) {
-                Some(_) if stamp.is_hidden(input) => {}
+                Some(_) if spec.is_hidden(input) => {}
                 Some((_, mask)) => this.push_masked(input, column, mask),
                 None => {
                     kept.push((input, this.redaction.table.columns.len()));
-                    this.redaction.push(input, column.clone(), Treatment::Keep, note.cloned().unwrap_or_default());
+                    this.redaction.push(
+                        input,
+                        column.clone(),
+                        ColumnTransform::Keep,
+                        note.cloned().unwrap_or_default(),
+                    );
                 }
             }
         }
@@ -78,14 +60,14 @@ impl Projection {
     }
 
     /// The indexes of the columns, in the order of the result.
-    fn shown(&mut self, options: &ViewOptions, table: &TableSchema, stamp: &Stamp) -> Vec<usize> {
+    fn shown(&mut self, options: &ViewOptions, table: &TableSchema, spec: &RenderSpec) -> Vec<usize> {
         let Some(names) = &options.columns else { return (0..table.columns.len()).collect() };
         let mut shown = Vec::new();
         for name in names {
-            match find_column(table, stamp, name) {
+            match find_column(table, spec, name) {
                 Some((index, _)) if !shown.contains(&index) => shown.push(index),
                 Some(_) => self.note(format!("`columns` has `{name}` twice")),
-                None => self.note(format!("`columns`: {}", absent(table, stamp, name))),
+                None => self.note(format!("`columns`: {}", absent(table, spec, name))),
             }
         }
         shown
@@ -96,9 +78,10 @@ impl Projection {
         &mut self,
         options: &'a ViewOptions,
         table: &TableSchema,
-        stamp: &Stamp,
+        spec: &RenderSpec,
     ) -> Result<Vec<(String, &'a Mask)>> {
-        let (mut masks, mut followed) = (Vec::new(), Vec::new());
+        let mut masks = Vec::new();
+        let mut followed = Vec::new();
         for (name, mask) in &options.masks {
             let earlier = options.former_names.iter().filter(|(_, masked)| masked == name).map(|(former, _)| former);
             let is_it = |column: &&Column| {
@@ -108,15 +91,15 @@ impl Projection {
             let renamed: Vec<_> =
                 table.columns.iter().filter(is_it).map(|column| (column.name.clone(), mask)).collect();
             followed.extend(renamed.iter().cloned());
-            match find_column(table, stamp, name) {
+            match find_column(table, spec, name) {
                 Some((_, column)) => masks.push((column.name.clone(), mask)),
                 None if !renamed.is_empty() => {}
-                None if options.columns.is_some() => self.note(format!("`masks`: {}", absent(table, stamp, name))),
+                None if options.columns.is_some() => self.note(format!("`masks`: {}", absent(table, spec, name))),
                 None => {
                     return Err(Error::Options(format!(
                         "`masks`: {}. If it had another name at some time, its values would show: correct the name, \
                          or list what the view may show under `columns`",
-                        absent(table, stamp, name)
+                        absent(table, spec, name)
                     )));
                 }
             }
@@ -125,22 +108,22 @@ impl Projection {
         Ok(masks)
     }
 
-    fn note(&mut self, misfit: String) {
-        self.misfit.get_or_insert(misfit);
+    fn note(&mut self, mismatch: String) {
+        self.mismatch.get_or_insert(mismatch);
     }
 
     fn push_masked(&mut self, input: usize, column: &Column, mask: &Mask) {
         let is_text = column.kind.data_type() == DataType::Utf8 && !matches!(column.kind, ColumnType::Numeric { .. });
-        let treatment = match mask {
-            Mask::Redact if is_text => Treatment::Mask(REDACTED_CHARS),
-            Mask::Hash { salt } if is_text => Treatment::Hash(HashRule::sha256(salt.reveal()), usize::MAX),
+        let transform = match mask {
+            Mask::Redact if is_text => ColumnTransform::Mask(REDACTED_CHARS),
+            Mask::Hash { salt } if is_text => ColumnTransform::Hash(HashRule::sha256(salt.reveal()), usize::MAX),
             Mask::First(length) if is_text || column.kind == ColumnType::Binary => {
-                Treatment::Truncate(*length as usize)
+                ColumnTransform::Truncate(*length as usize)
             }
-            Mask::Redact | Mask::Blank => Treatment::Blank,
+            Mask::Redact | Mask::Blank => ColumnTransform::Blank,
             Mask::Hash { .. } | Mask::First(_) => {
                 self.note(format!("`masks`: `{}` is not text, so give it `blank`, or leave it out", column.name));
-                Treatment::Blank
+                ColumnTransform::Blank
             }
         };
         let mut column = column.clone();
@@ -148,19 +131,20 @@ impl Projection {
         if is_text {
             column.kind = ColumnType::Text;
         }
-        self.redaction.push(input, column, treatment, ColumnNote::masked());
+        self.redaction.push(input, column, transform, ColumnNote::masked());
     }
 
     /// Adds the column that stands for the key, and returns its index.
     fn push_token(&mut self, table: &TableSchema, secret: &str) -> usize {
-        let (columns, mut name) = (&self.redaction.table.columns, TOKEN_FIELD.to_owned());
+        let columns = &self.redaction.table.columns;
+        let mut name = TOKEN_FIELD.to_owned();
         while columns.iter().any(|column| column.name == name) {
             name.push('_');
         }
         let index = columns.len();
         let column = Column { nullable: false, ..Column::new(name, ColumnType::Text, "VARCHAR") };
         let note = ColumnNote { hidden: true, key_name: Some(TOKEN_FIELD.to_owned()), parameters: Vec::new() };
-        self.redaction.push(0, column, Treatment::Token(HashRule::sha256(secret), table.key.clone()), note);
+        self.redaction.push(0, column, ColumnTransform::Token(HashRule::sha256(secret), table.key.clone()), note);
         index
     }
 }

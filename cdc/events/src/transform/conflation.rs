@@ -13,10 +13,9 @@ use arrow_array::types::TimestampMicrosecondType;
 use arrow_schema::{ArrowError, SchemaRef};
 use change::{Op, layout};
 
-use super::identity::Identity;
-use super::lens::keyless;
-use crate::format::stamp::Stamp;
-use crate::format::{Error, Result};
+use super::keys::{KeyHasher, keyless};
+use crate::error::Result;
+use crate::format::spec::RenderSpec;
 use crate::route::SchemaCache;
 
 /// A record's offset, and that of its tombstone.
@@ -26,21 +25,19 @@ pub struct Conflation {
     window_us: i64,
     /// By window and key.
     last: BTreeMap<i64, HashMap<[u64; 2], Change>>,
-    identities: SchemaCache<Option<Identity>>,
+    hashers: SchemaCache<Option<KeyHasher>>,
 }
 
 impl Conflation {
     pub fn new(window: Duration) -> Self {
         let window_us = i64::try_from(window.as_micros()).unwrap_or(i64::MAX).max(1);
-        Self { window_us, last: BTreeMap::new(), identities: SchemaCache::default() }
+        Self { window_us, last: BTreeMap::new(), hashers: SchemaCache::default() }
     }
 
     /// Refuses records without a key, none of which could be superseded.
     pub fn check(schema: &SchemaRef) -> Result<()> {
         let table = layout::table_of(schema)?;
-        Identity::new(&table, &Stamp::read(schema)?)
-            .map(drop)
-            .ok_or_else(|| Error::Options(keyless("conflate", &table.name)))
+        KeyHasher::new(&table, &RenderSpec::read(schema)?).map(drop).ok_or_else(|| keyless("conflate", &table))
     }
 
     /// Takes the next records, and calls `superseded` with the offset of each earlier one that they supersede.
@@ -51,13 +48,13 @@ impl Conflation {
         mut superseded: impl FnMut(i64),
     ) -> Result<()> {
         let schema = batch.schema_ref();
-        let identity =
-            self.identities.get(schema, || Ok(Identity::new(&layout::table_of(schema)?, &Stamp::read(schema)?)))?;
-        let Some(identity) = identity else { return Ok(()) };
+        let hasher =
+            self.hashers.get(schema, || Ok(KeyHasher::new(&layout::table_of(schema)?, &RenderSpec::read(schema)?)))?;
+        let Some(hasher) = hasher else { return Ok(()) };
         let times = layout::column(batch, layout::TIMESTAMP)?.as_primitive_opt::<TimestampMicrosecondType>();
         let times = times.ok_or_else(|| ArrowError::SchemaError("`timestamp` is not a time".to_owned()))?;
         for (row, ((key, op), time)) in
-            identity.keys(batch)?.into_iter().zip(layout::ops(batch)?).zip(times.values()).enumerate()
+            hasher.keys(batch)?.into_iter().zip(layout::ops(batch)?).zip(times.values()).enumerate()
         {
             let window = time.div_euclid(self.window_us);
             while self.last.first_key_value().is_some_and(|(open, _)| *open < window) {

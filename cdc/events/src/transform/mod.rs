@@ -1,18 +1,18 @@
 //! Views: what a filter, a sample, a choice of columns and another format make of stored changes.
 //!
-//! A [`Lens`] turns batches of a topic into batches of a view. These have a definition and a stamp of their own, so they
-//! are rendered like any other, and another lens can take them in turn. Nothing here knows of tiers or clocks.
+//! A [`CompiledView`] turns batches of a topic into batches of a view. These have a definition and a spec of their own,
+//! so they are rendered like any other, and another view can take them in turn. Nothing here knows of tiers or clocks.
 
-pub(crate) mod columns;
+mod columns;
 mod conflation;
-mod fate;
-mod identity;
-mod lens;
+mod keys;
 mod options;
+mod outcome;
 mod rewrite;
 #[cfg(test)]
 mod tests;
+mod view;
 
 pub use conflation::Conflation;
-pub use lens::{Lens, Past};
 pub use options::{Form, Mask, ViewOptions};
+pub use view::{CompiledView, Preceding};

@@ -12,7 +12,7 @@ use arrow_select::nullif::nullif;
 use arrow_select::take::take_record_batch;
 use change::{Op, Rows, layout, special};
 
-use super::fate::Fate;
+use super::outcome::FilterOutcome;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
@@ -23,29 +23,33 @@ pub(super) struct Rewriter {
 }
 
 impl Rewriter {
-    /// The rows at the given indexes, each with its fate.
-    pub fn apply(&self, batch: &RecordBatch, rows: &[u32], fates: &[Fate]) -> Result<RecordBatch> {
+    /// The rows at the given indexes, each with its outcome.
+    pub fn apply(&self, batch: &RecordBatch, rows: &[u32], outcomes: &[FilterOutcome]) -> Result<RecordBatch> {
         let batch = match rows {
             [first, .., last] | [first @ last] if (last - first) as usize + 1 == rows.len() => {
                 batch.slice(*first as usize, rows.len())
             }
             _ => take_record_batch(batch, &UInt32Array::from_iter_values(rows.iter().copied()))?,
         };
-        if fates.iter().all(|fate| *fate == Fate::Kept) {
+        if outcomes.iter().all(|outcome| *outcome == FilterOutcome::Kept) {
             return Ok(batch);
         }
-        let those = |wanted: &[Fate]| fates.iter().map(|fate| Some(wanted.contains(fate))).collect::<BooleanArray>();
-        let (mut before, after) = (layout::rows(&batch, layout::BEFORE)?, layout::rows(&batch, layout::AFTER)?);
+        let those = |wanted: &[FilterOutcome]| {
+            outcomes.iter().map(|outcome| Some(wanted.contains(outcome))).collect::<BooleanArray>()
+        };
+        let mut before = layout::rows(&batch, layout::BEFORE)?;
+        let after = layout::rows(&batch, layout::AFTER)?;
         let mut key_changed = layout::column(&batch, layout::KEY_CHANGED)?.clone();
-        let retracted = those(&[Fate::Retracted, Fate::Withdrawn, Fate::Replaces]);
+        let retracted = those(&[FilterOutcome::Retracted, FilterOutcome::Withdrawn, FilterOutcome::Replaces]);
         if retracted.true_count() > 0 {
             before = self.keys_alone(&batch, &before, &after, &retracted)?;
             let stays = key_changed.as_boolean_opt().map(|changed| changed.values() & &!retracted.values());
             key_changed = stays.map_or(key_changed, |stays| Arc::new(BooleanArray::new(stays, None)));
         }
-        let before = wiped(&before, &those(&[Fate::Enters]))?;
-        let after = wiped(&after, &those(&[Fate::Leaves, Fate::Withdrawn, Fate::Retracted]))?;
-        let ops = layout::ops(&batch)?.zip(fates).map(|(op, fate)| self.op(op, *fate).letter());
+        let before = wiped(&before, &those(&[FilterOutcome::Enters]))?;
+        let after =
+            wiped(&after, &those(&[FilterOutcome::Leaves, FilterOutcome::Withdrawn, FilterOutcome::Retracted]))?;
+        let ops = layout::ops(&batch)?.zip(outcomes).map(|(op, outcome)| self.op(op, *outcome).letter());
         let ops: ArrayRef = Arc::new(StringArray::from_iter_values(ops));
         let column = |(field, column): (&arrow_schema::FieldRef, &ArrayRef)| -> Result<ArrayRef> {
             Ok(match (field.name().as_str(), field.data_type()) {
@@ -65,14 +69,14 @@ impl Rewriter {
         RecordBatch::try_new(batch.schema(), columns)
     }
 
-    pub fn op(&self, op: Op, fate: Fate) -> Op {
-        match fate {
-            Fate::Hidden | Fate::Kept | Fate::Replaces => op,
-            Fate::Enters if op == Op::Read => op,
-            Fate::Retracted if op == Op::Tombstone => op,
-            Fate::Enters => Op::Create,
-            Fate::Leaves => Op::Delete,
-            Fate::Withdrawn | Fate::Retracted => self.retraction,
+    pub fn op(&self, op: Op, outcome: FilterOutcome) -> Op {
+        match outcome {
+            FilterOutcome::Hidden | FilterOutcome::Kept | FilterOutcome::Replaces => op,
+            FilterOutcome::Enters if op == Op::Read => op,
+            FilterOutcome::Retracted if op == Op::Tombstone => op,
+            FilterOutcome::Enters => Op::Create,
+            FilterOutcome::Leaves => Op::Delete,
+            FilterOutcome::Withdrawn | FilterOutcome::Retracted => self.retraction,
         }
     }
 

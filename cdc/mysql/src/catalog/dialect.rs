@@ -2,17 +2,18 @@
 
 use std::collections::HashMap;
 
-use change::{Engine, TableName};
+use change::TableName;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
 use super::charset;
 use super::zone::SystemZone;
+use crate::dialect::Flavor;
 use crate::values;
 
 #[derive(Clone, Debug)]
 pub struct SqlDialect {
-    pub engine: Engine,
+    pub flavor: Flavor,
     /// As versioned comments spell it: 8.4.2 is 80402.
     pub version: u32,
     /// Whether `lower_case_table_names` is on.
@@ -32,9 +33,9 @@ const MYSQL_GENERATED_KEYS_SINCE: u32 = 80_030;
 
 impl SqlDialect {
     /// A server with default settings, in UTC, whose collations are not known.
-    pub fn new(engine: Engine, version: u32) -> Self {
+    pub fn new(flavor: Flavor, version: u32) -> Self {
         Self {
-            engine,
+            flavor,
             version,
             folds_names: false,
             explicit_timestamp_defaults: true,
@@ -58,11 +59,11 @@ impl SqlDialect {
             String,
             String,
         ) = conn.query_first(settings).await?.unwrap_or_default();
-        let engine = if version.contains("MariaDB") { Engine::Mariadb } else { Engine::Mysql };
+        let flavor = if version.contains("MariaDB") { Flavor::Mariadb } else { Flavor::Mysql };
         let numbers = version.split(['.', '-']).take(3).map(|number| number.parse::<u8>().unwrap_or(0));
         let version = numbers.fold(0, |sum, number| sum * 100 + u32::from(number));
-        let table = match engine {
-            Engine::Mariadb if version >= MARIADB_ALL_COLLATIONS_SINCE => "COLLATION_CHARACTER_SET_APPLICABILITY",
+        let table = match flavor {
+            Flavor::Mariadb if version >= MARIADB_ALL_COLLATIONS_SINCE => "COLLATION_CHARACTER_SET_APPLICABILITY",
             _ => "COLLATIONS",
         };
         let mut dialect = Self {
@@ -71,7 +72,7 @@ impl SqlDialect {
             default_engine,
             system_zone: if zone == "UTC" { SystemZone::default() } else { SystemZone::read(conn).await? },
             utf8_means: charset::interned(&utf8).unwrap_or("utf8mb3"),
-            ..Self::new(engine, version)
+            ..Self::new(flavor, version)
         };
         dialect.read_collations(conn, table).await?;
         Ok(dialect)
@@ -122,7 +123,7 @@ impl SqlDialect {
 
     /// Whether the server has generated primary keys, which a setting can hide from `SHOW CREATE TABLE`.
     pub(super) fn hides_generated_keys(&self) -> bool {
-        self.engine == Engine::Mysql && self.version >= MYSQL_GENERATED_KEYS_SINCE
+        self.flavor == Flavor::Mysql && self.version >= MYSQL_GENERATED_KEYS_SINCE
     }
 
     pub(crate) fn charset_name(&self, typed: &str) -> String {

@@ -3,7 +3,7 @@
 //! An id is given when the log first shows its table or column, from a counter that is stored with the definitions, so
 //! a replay gives the same. What is read from the server has the ids of whatever was known by its name.
 
-use change::{Alias, ColumnId, Kinship, TableId, TableName, add_former_name};
+use change::{Alias, AliasKind, ColumnId, TableId, TableName, add_former_name};
 use serde::{Deserialize, Serialize};
 
 use super::definition::same_name;
@@ -80,7 +80,7 @@ impl TableDef {
         let elsewhere = (self.identity.0.former_names.iter())
             .flat_map(|table| former.iter().chain([&column.name]).map(move |column| (table, column)));
         let all = former.iter().map(|column| (name, column)).chain(elsewhere);
-        all.map(|(table, column)| Alias { name: format!("{table}.{column}"), kinship: Kinship::Copied }).collect()
+        all.map(|(table, column)| Alias { name: format!("{table}.{column}"), kind: AliasKind::Copied }).collect()
     }
 }
 

@@ -2,20 +2,23 @@
 
 use std::borrow::Cow;
 
-use change::{Alias, Column, ColumnType, Content, Engine, Heritage, TableName, TableSchema};
+use change::{Alias, Column, ColumnLineage, ColumnType, Content, TableName, TableSchema};
+use events::format::dialect::Dialect;
 
 use super::{ColumnDef, Hidden, Index, IndexKind, SqlType, TableDef};
+use crate::dialect::Flavor;
 
 impl TableDef {
     /// Every column that is not hidden, in order, with Debezium's key.
-    pub fn table_schema(&self, engine: Engine, source: &str, name: &TableName) -> TableSchema {
+    pub fn table_schema(&self, flavor: Flavor, source: &str, name: &TableName) -> TableSchema {
         let shown = |columns: &[ColumnDef]| columns.iter().filter(|column| column.hidden.is_none()).count();
         let described = |column: &ColumnDef| column.column(self.aliases(name, column));
         TableSchema {
-            engine,
+            engine: flavor.engine(),
             content: Content::Rows,
             database: String::new(),
             partial_before: false,
+            plain: None,
             source: source.to_owned(),
             name: name.clone(),
             id: self.identity.0.id,
@@ -91,7 +94,7 @@ impl ColumnDef {
             name: self.name.clone(),
             id: self.identity.0.id,
             former_names: self.identity.0.former_names.clone(),
-            heritage: Heritage { aliases, keeps_clear_key: false },
+            lineage: ColumnLineage { aliases, keeps_clear_key: false },
             kind: self.sql_type.column_type(),
             nullable: self.nullable,
             default: self.default.clone(),

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use change::{Engine, TableName};
+use change::TableName;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Error, Row};
 
 use super::{SqlDialect, dictionary};
+use crate::dialect::Flavor;
 
 /// How many `SHOW CREATE TABLE` go in one round trip.
 const TABLES_PER_REQUEST: usize = 200;
@@ -59,7 +60,7 @@ pub async fn show_tables<'n>(
     let restore = settings.map(|(name, _)| format!("@@session.{name} = @saved_{name}"));
     let [set, restore] = [set.collect::<Vec<_>>(), restore.collect()].map(|list| format!("SET {}", list.join(", ")));
     conn.query_drop(set).await?;
-    let in_bulk = wording == Wording::Equivalent && dialect.engine == Engine::Mysql && names.len() >= MANY_TABLES;
+    let in_bulk = wording == Wording::Equivalent && dialect.flavor == Flavor::Mysql && names.len() >= MANY_TABLES;
     let (mut shown, mut rest) = (Vec::with_capacity(names.len()), Vec::new());
     for names in names.chunk_by(|a, b| a.namespace == b.namespace) {
         let mut statements = match names {

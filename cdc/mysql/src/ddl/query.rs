@@ -2,11 +2,10 @@
 
 use std::borrow::Cow;
 
-use change::Engine;
-
 use super::lexer::{Lexer, Token};
 use super::text::decode;
 use crate::catalog::SqlDialect;
+use crate::dialect::Flavor;
 use crate::values::input::little_endian;
 
 #[derive(Debug, thiserror::Error)]
@@ -29,7 +28,7 @@ pub struct Query<'a> {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Session<'a> {
-    pub engine: Engine,
+    pub flavor: Flavor,
     pub version: u32,
     pub client_charset: &'static str,
     pub server_charset: &'static str,
@@ -56,7 +55,7 @@ pub(crate) enum Mode {
 
 impl Session<'_> {
     pub fn is_mariadb(&self) -> bool {
-        self.engine == Engine::Mariadb
+        self.flavor == Flavor::Mariadb
     }
 
     pub fn has(&self, mode: Mode) -> bool {
@@ -98,7 +97,7 @@ impl<'a> Query<'a> {
     /// A statement as the server prints it for a session in UTC with no SQL mode.
     pub(crate) fn printed(database: &'a str, sql: &'a [u8], dialect: &SqlDialect) -> Self {
         let session = Session {
-            engine: dialect.engine,
+            flavor: dialect.flavor,
             version: dialect.version,
             client_charset: "utf8mb4",
             server_charset: "utf8mb4",

@@ -1,7 +1,8 @@
-use change::{Engine, TableName};
+use change::TableName;
 
 use super::*;
 use crate::catalog::SqlDialect;
+use crate::dialect::Flavor;
 
 /// A query event of the session 7 in the database `app`.
 pub(crate) fn event(settings: &[u8], sql: &[u8]) -> Vec<u8> {
@@ -13,7 +14,7 @@ pub(crate) fn sql_mode(bits: u64) -> Vec<u8> {
 }
 
 fn parse_with(settings: &[u8], sql: &str) -> Statement {
-    let dialect = SqlDialect::new(Engine::Mariadb, 101_100);
+    let dialect = SqlDialect::new(Flavor::Mariadb, 101_100);
     Statement::parse(&Query::parse(&event(settings, sql.as_bytes()), &dialect).unwrap(), &dialect)
 }
 
@@ -86,7 +87,7 @@ fn a_two_phase_alter_takes_effect_only_at_its_commit() {
 #[test]
 fn a_trailing_byte_that_looks_like_a_backslash_does_not_escape_the_quote() {
     let sql = b"'\x95\x5c' x";
-    let dialect = SqlDialect::new(Engine::Mysql, 80_400);
+    let dialect = SqlDialect::new(Flavor::Mysql, 80_400);
     let mut session = Query::printed("", sql, &dialect).session;
     session.client_charset = "sjis";
     let mut lexer = lexer::Lexer::new(sql, session);
@@ -97,7 +98,7 @@ fn a_trailing_byte_that_looks_like_a_backslash_does_not_escape_the_quote() {
 
 #[test]
 fn an_event_cut_short_is_refused() {
-    let (whole, dialect) = (event(&sql_mode(0), b""), SqlDialect::new(Engine::Mysql, 80_400));
+    let (whole, dialect) = (event(&sql_mode(0), b""), SqlDialect::new(Flavor::Mysql, 80_400));
     assert!((0..whole.len()).all(|length| Query::parse(&whole[..length], &dialect).is_err()));
     assert_eq!(Query::parse(&whole, &dialect).unwrap().database, "app");
 }

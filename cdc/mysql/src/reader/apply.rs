@@ -10,6 +10,7 @@ use super::Capture;
 use super::checkpoint::Partial;
 use super::witness::Witness;
 use crate::ddl::{Query, Statement};
+use crate::dialect::BinlogOrigin;
 use crate::log::{Held, HeldEvent, Kind, Outcome, Transaction, query_body};
 
 const AS_STATEMENT: &str =
@@ -17,7 +18,7 @@ const AS_STATEMENT: &str =
 
 /// A transaction on its way into the journal.
 pub(super) struct Applying<'t> {
-    pub origin: Origin<'t>,
+    pub origin: Origin<'t, BinlogOrigin<'t>>,
     /// What was in the journal before this reading of it began.
     pub resumed: Option<Partial>,
     pub rows: BTreeMap<String, [u64; 3]>,
@@ -63,11 +64,15 @@ impl Capture<'_> {
             captured_at_us: now_us(),
             position: &transaction.name,
             sequence: self.buffer.shared.positions.lock().advance(&transaction.name),
-            has_gtid: transaction.gtid.is_some(),
-            file: &transaction.start.file,
-            pos: transaction.start.offset,
-            thread: transaction.thread,
-            ..Origin::default()
+            snapshot: None,
+            events_before: None,
+            source: BinlogOrigin {
+                has_gtid: transaction.gtid.is_some(),
+                file: &transaction.start.file,
+                pos: transaction.start.offset,
+                thread: transaction.thread,
+                ..BinlogOrigin::default()
+            },
         };
         let (rows, events_done) =
             (BTreeMap::new(), resumed.as_ref().map(|partial| partial.events.clone()).unwrap_or_default());
@@ -99,16 +104,16 @@ impl Capture<'_> {
             let Some(event) = reader.next()? else { break };
             while undone.next_if(|range| range.end <= index).is_some() {}
             let is_undone = undone.peek().is_some_and(|range| range.contains(&index));
-            applying.origin.server_id = event.server_id;
+            applying.origin.source.server_id = event.server_id;
             // Prepared rows may have been kept or read again, and must look the same either way.
             if transaction.outcome == Outcome::Commit {
-                applying.origin.pos = event.offset;
+                applying.origin.source.pos = event.offset;
             }
             match Kind::of(event.event_type) {
                 Kind::Query => self.apply_statement(event, applying, is_undone)?,
                 _ if applying.skipped => {}
                 Kind::TableMap => {
-                    self.maps.note(event.body, self.server.engine).map_err(|e| self.stop(applying, None, e))?
+                    self.maps.note(event.body, self.server.flavor).map_err(|e| self.stop(applying, None, e))?
                 }
                 Kind::Rows => self.apply_rows(event, applying, is_undone).await?,
                 Kind::RowsQuery if self.scope.options.records.include_query => {

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use capture::{Host, SourceError};
-use change::Engine;
 use mysql_async::Conn;
 
 use super::checkpoint::Checkpoint;
 use super::witness::{Prober, Verdict};
 use crate::Options;
+use crate::dialect::Flavor;
 use crate::position::{FilePosition, MysqlGtids, Resume};
 use crate::server::{Endpoint, Server, log_files, mariadb_gtids, mariadb_state, mysql_gtids, require_settings, scalar};
 
@@ -108,26 +108,26 @@ pub(super) async fn require_continuity(
     for witness in checkpoint.open.iter().map(|partial| &partial.witness).filter(|witness| witness.gtid.is_some()) {
         served.advance(witness.gtid.as_ref(), &FilePosition::default());
     }
-    let (lacked, purged) = match (&checkpoint.resume, &served, server.engine) {
-        (Resume::Mysql(_), _, Engine::Mysql) if !server.has_gtids() => {
+    let (lacked, purged) = match (&checkpoint.resume, &served, server.flavor) {
+        (Resume::Mysql(_), _, Flavor::Mysql) if !server.has_gtids() => {
             let cause = format!("gtid_mode is no longer ON on {host}");
             return Err(SourceError::environment(
                 cause,
                 "switch it on again, or rebind the source to a file and offset",
             ));
         }
-        (Resume::Mysql(read), Resume::Mysql(served), Engine::Mysql) => {
+        (Resume::Mysql(read), Resume::Mysql(served), Flavor::Mysql) => {
             let lacked = served.without(&committing(conn).await?).without(&mysql_gtids(conn, "gtid_executed").await?);
             let purged = mysql_gtids(conn, "gtid_purged").await?.without(read);
             let named = |set: MysqlGtids| (!set.is_empty()).then(|| set.to_string());
             (named(lacked), named(purged))
         }
-        (Resume::Mariadb(read), Resume::Mariadb(served), Engine::Mariadb) => {
+        (Resume::Mariadb(read), Resume::Mariadb(served), Flavor::Mariadb) => {
             let oldest = FilePosition::new(files.first().map_or("", |file| &file.file), FilePosition::FIRST_OFFSET);
             let purged = mariadb_gtids(conn, &oldest).await?.ahead_of(read);
             (served.missing_from(&mariadb_state(conn).await?), purged)
         }
-        (Resume::File(next), _, Engine::Mysql) if same_server => {
+        (Resume::File(next), _, Flavor::Mysql) if same_server => {
             if !files.iter().any(|file| file.file == next.file && file.offset >= next.offset) {
                 if files.first().is_some_and(|oldest| oldest.file_number() > next.file_number()) {
                     return gap(format!("the binlog of {host} no longer has {next}: it was purged"));

@@ -58,11 +58,7 @@ impl Session for Capture<'_> {
     }
 
     fn log_position(&self) -> LogPosition {
-        LogPosition {
-            position: self.checkpoint.position.clone(),
-            file: self.place.file.clone(),
-            offset: self.place.offset,
-        }
+        LogPosition { position: self.checkpoint.position.clone(), source: Box::new(self.place.clone()) }
     }
 
     async fn emit(&mut self) -> Result<(), SourceError> {

@@ -64,7 +64,7 @@ impl Capture<'_> {
             let Some(event) = reader.next()? else { break };
             let kind = Kind::of(event.event_type);
             if kind == Kind::TableMap
-                && let Ok(map) = TableMap::parse(event.body, self.server.engine)
+                && let Ok(map) = TableMap::parse(event.body, self.server.flavor)
                 && !self.reads(&self.server.dialect.fold_table(&map.name))
             {
                 unread.insert(map.table_id);

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use capture::{BuilderId, Operation, SourceError};
-use change::{Engine, Origin, TableName};
+use change::{Origin, TableName};
 
 use super::Capture;
 use super::apply::Applying;
+use crate::dialect::{BinlogOrigin, Flavor};
 use crate::log::HeldEvent;
 use crate::rows::{self, DecodeError, RowCursor, RowDecoder, RowsEvent, Step, TableMap};
 
@@ -41,10 +42,10 @@ pub(super) struct TableMaps {
 }
 
 impl TableMaps {
-    pub fn note(&mut self, body: &[u8], engine: Engine) -> Result<(), DecodeError> {
+    pub fn note(&mut self, body: &[u8], flavor: Flavor) -> Result<(), DecodeError> {
         let id = rows::table_id(body)?;
         if self.by_id.get(&id).is_none_or(|mapped| mapped.body != body) {
-            let map = TableMap::parse(body, engine)?;
+            let map = TableMap::parse(body, flavor)?;
             self.by_id.insert(id, Mapped { body: body.to_vec(), map, target: None, generation: self.generation });
         }
         Ok(())
@@ -168,7 +169,8 @@ impl Capture<'_> {
             };
             if step != Step::Nothing {
                 let events_before = applying.events.before(self.buffer, &target.label);
-                let origin = Origin { row: *row, query: applying.query.as_deref(), events_before, ..applying.origin };
+                let source = BinlogOrigin { row: *row, query: applying.query.as_deref(), ..applying.origin.source };
+                let origin = Origin { events_before, source, ..applying.origin };
                 let (builder, mut count) = (self.buffer.builder(target.builder_id)?, 1);
                 match step {
                     Step::Insert => builder.insert(&origin),

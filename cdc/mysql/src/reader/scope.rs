@@ -1,10 +1,11 @@
 //! What a source's options say about databases, tables and keys.
 
 use capture::digest;
-use change::{Engine, TableName, TableSchema};
+use change::{TableName, TableSchema};
 
 use crate::Options;
 use crate::catalog::TableDef;
+use crate::dialect::Flavor;
 use crate::server::Server;
 
 const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
@@ -12,7 +13,7 @@ const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance
 #[derive(Clone, Copy)]
 pub(crate) struct Scope<'a> {
     pub options: &'a Options,
-    engine: Engine,
+    flavor: Flavor,
     ignores_case: bool,
     /// Changes when other databases may be tracked.
     pub databases_digest: u64,
@@ -22,7 +23,7 @@ impl<'a> Scope<'a> {
     pub fn new(options: &'a Options, server: &Server) -> Self {
         let ignores_case = server.variable("lower_case_table_names") != "0";
         let databases_digest = digest(&(&options.url.database, &options.records.databases));
-        Self { options, engine: server.engine, ignores_case, databases_digest }
+        Self { options, flavor: server.flavor, ignores_case, databases_digest }
     }
 
     /// Whether the definitions of a database's tables are followed. An uncaptured one may be renamed to a captured.
@@ -39,6 +40,6 @@ impl<'a> Scope<'a> {
 
     /// The table as its events describe it.
     pub fn schema(&self, table: &TableName, definition: &TableDef) -> TableSchema {
-        self.options.source.with_key(definition.table_schema(self.engine, &self.options.source.name, table))
+        self.options.source.with_key(definition.table_schema(self.flavor, &self.options.source.name, table))
     }
 }

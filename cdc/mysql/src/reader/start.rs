@@ -3,7 +3,7 @@
 use capture::snapshot::enqueue_initial;
 use capture::{END_POSITION, Restart, Session, SnapshotMode, SourceError, not_drained};
 use change::state::State;
-use change::{Engine, Origin, SnapshotMark};
+use change::{Origin, SnapshotMark};
 use mysql_async::Conn;
 
 use super::checkpoint::Checkpoint;
@@ -13,6 +13,7 @@ use super::witness::Prober;
 use super::{Capture, Scope};
 use crate::Options;
 use crate::catalog::Catalog;
+use crate::dialect::Flavor;
 use crate::position::{FilePosition, Resume};
 use crate::server::{Server, driver_error, log_files, mysql_gtids};
 use crate::snapshot::View;
@@ -121,7 +122,7 @@ impl Beginning {
 
 async fn oldest(server: &Server, conn: &mut Conn) -> Result<Option<Resume>, SourceError> {
     let Some(file) = log_files(conn).await?.into_iter().next() else { return Ok(None) };
-    let purged = if server.engine == Engine::Mysql { Some(mysql_gtids(conn, "gtid_purged").await?) } else { None };
+    let purged = if server.flavor == Flavor::Mysql { Some(mysql_gtids(conn, "gtid_purged").await?) } else { None };
     server.resume_at(conn, &FilePosition::new(&file.file, FilePosition::FIRST_OFFSET), purged).await.map(Some)
 }
 

@@ -2,7 +2,8 @@
 
 use capture::snapshot::{Job, SnapshotSession};
 use capture::{SourceError, shell_word};
-use change::{Content, Origin, TableName};
+use change::{Content, Origin, SourceValues, TableName};
+use events::format::dialect::Dialect;
 
 use super::Capture;
 use crate::catalog::SchemaNotice;
@@ -31,7 +32,7 @@ impl Capture<'_> {
         for table in &tables {
             self.refresh_table(table)?;
         }
-        self.buffer.declare_notices(self.server.engine, "")?;
+        self.buffer.declare_notices(self.server.flavor.engine(), "")?;
         if self.scope.options.records.schema_change_topic {
             self.buffer.declare_notice(Content::SchemaChanges)?;
         }
@@ -68,7 +69,12 @@ impl Capture<'_> {
         Ok(())
     }
 
-    pub(super) fn follow_ddl(&mut self, ddl: &Ddl, query: &Query, origin: &Origin) -> Result<(), SourceError> {
+    pub(super) fn follow_ddl(
+        &mut self,
+        ddl: &Ddl,
+        query: &Query,
+        origin: &Origin<impl SourceValues>,
+    ) -> Result<(), SourceError> {
         let scope = self.scope;
         let applied = self.catalog.apply(ddl, query, &self.server.dialect, &|database| scope.tracks(database));
         // A table that is renamed during its snapshot takes the snapshot with it.
@@ -105,7 +111,11 @@ impl Capture<'_> {
         Ok(())
     }
 
-    pub(super) fn announce(&mut self, notice: &SchemaNotice, origin: &Origin) -> Result<(), SourceError> {
+    pub(super) fn announce(
+        &mut self,
+        notice: &SchemaNotice,
+        origin: &Origin<impl SourceValues>,
+    ) -> Result<(), SourceError> {
         let concealed =
             notice.subject.as_ref().filter(|_| self.buffer.lineage.has_rules()).map(|(name, definition)| {
                 let hidden =

@@ -2,10 +2,9 @@
 //!
 //! Each list covers only the columns of some types, and does not say which. The two servers count differently.
 
-use change::Engine;
-
 use super::logged_type::LoggedType;
 use super::table_map::LoggedColumn;
+use crate::dialect::Flavor;
 use crate::values::Malformed;
 use crate::values::input::Input;
 
@@ -37,12 +36,12 @@ pub struct Details<'a> {
     pub dimensions: Option<usize>,
 }
 
-pub fn read<'a>(mut input: Input<'a>, engine: Engine, columns: &mut [LoggedColumn<'a>]) -> Result<(), Malformed> {
+pub fn read<'a>(mut input: Input<'a>, flavor: Flavor, columns: &mut [LoggedColumn<'a>]) -> Result<(), Malformed> {
     while !input.is_empty() {
         let (kind, list) = (input.byte()?, Input(input.packed_bytes()?));
-        let counted: Vec<_> = columns.iter_mut().filter(|column| counts(kind, engine, column.logged_type)).collect();
+        let counted: Vec<_> = columns.iter_mut().filter(|column| counts(kind, flavor, column.logged_type)).collect();
         match kind {
-            SIGNEDNESS => read_signedness(list.0, engine, counted),
+            SIGNEDNESS => read_signedness(list.0, flavor, counted),
             DEFAULT_CHARSET | LABEL_DEFAULT_CHARSET => read_default_collation(list, counted)?,
             COLUMN_CHARSET | LABEL_COLUMN_CHARSET => assign(list.all(Input::packed)?, counted, |to| &mut to.collation)?,
             COLUMN_NAME => assign(list.all(Input::packed_bytes)?, counted, |to| &mut to.name)?,
@@ -58,10 +57,10 @@ pub fn read<'a>(mut input: Input<'a>, engine: Engine, columns: &mut [LoggedColum
 }
 
 /// Whether the list of this kind has an entry for a column of this type.
-fn counts(kind: u8, engine: Engine, logged_type: LoggedType) -> bool {
+fn counts(kind: u8, flavor: Flavor, logged_type: LoggedType) -> bool {
     use LoggedType::*;
     match (kind, logged_type) {
-        (DEFAULT_CHARSET | COLUMN_CHARSET, Geometry { .. }) => engine == Engine::Mariadb,
+        (DEFAULT_CHARSET | COLUMN_CHARSET, Geometry { .. }) => flavor == Flavor::Mariadb,
         (COLUMN_NAME | PRIMARY_KEY | PRIMARY_KEY_WITH_PREFIXES, _)
         | (SIGNEDNESS, Integer { .. } | Decimal { .. } | Float | Double | Year)
         | (DEFAULT_CHARSET | COLUMN_CHARSET, Char { .. } | VarChar { .. } | Blob { .. } | Vector { .. })
@@ -88,12 +87,12 @@ fn assign<'a, T>(
 
 /// One bit a column, from the high bit. Early releases of MySQL 8.0 gave `YEAR` none, so after a `YEAR` of MySQL's the
 /// sign is known only where both ways of counting agree.
-fn read_signedness(bits: &[u8], engine: Engine, counted: Vec<&mut LoggedColumn>) {
+fn read_signedness(bits: &[u8], flavor: Flavor, counted: Vec<&mut LoggedColumn>) {
     let is_set = |index: usize| bits.get(index / 8).map(|byte| byte << (index % 8) >= 0x80);
     let mut years = 0;
     for (index, column) in counted.into_iter().enumerate() {
         column.details.unsigned = is_set(index).filter(|unsigned| is_set(index - years) == Some(*unsigned));
-        years += usize::from(engine == Engine::Mysql && column.logged_type == LoggedType::Year);
+        years += usize::from(flavor == Flavor::Mysql && column.logged_type == LoggedType::Year);
     }
 }
 

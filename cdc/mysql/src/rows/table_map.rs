@@ -1,11 +1,12 @@
 //! The event that names a table and its column types before its rows.
 
-use change::{Engine, TableName};
+use change::TableName;
 
 use super::event::{FLAGS_BYTES, TABLE_ID_BYTES};
 use super::logged_type::LoggedType;
 use super::optional::{self, Details};
 use super::{DecodeError, table_id};
+use crate::dialect::Flavor;
 use crate::values::Malformed;
 use crate::values::charset::Charset;
 use crate::values::input::{Input, bit};
@@ -18,7 +19,7 @@ const MAX_COLUMNS: usize = 8192;
 pub struct TableMap {
     pub table_id: u64,
     pub name: TableName,
-    engine: Engine,
+    flavor: Flavor,
     columns: Vec<u8>,
 }
 
@@ -30,11 +31,11 @@ pub(super) struct LoggedColumn<'a> {
 
 impl TableMap {
     /// `body` is the event without its header and checksum.
-    pub fn parse(body: &[u8], engine: Engine) -> Result<Self, DecodeError> {
+    pub fn parse(body: &[u8], flavor: Flavor) -> Result<Self, DecodeError> {
         let mut input = Input(body);
         input.take(TABLE_ID_BYTES + FLAGS_BYTES)?;
         let name = TableName { namespace: terminated_name(&mut input)?, table: terminated_name(&mut input)? };
-        Ok(Self { table_id: table_id(body)?, name, engine, columns: input.0.to_vec() })
+        Ok(Self { table_id: table_id(body)?, name, flavor, columns: input.0.to_vec() })
     }
 
     pub(super) fn columns(&self) -> Result<Vec<LoggedColumn<'_>>, Malformed> {
@@ -50,7 +51,7 @@ impl TableMap {
             Ok(LoggedColumn { logged_type, nullable: bit(nullable, index), details: Details::default() })
         };
         let mut columns = codes.iter().enumerate().map(column).collect::<Result<Vec<_>, _>>()?;
-        optional::read(input, self.engine, &mut columns)?;
+        optional::read(input, self.flavor, &mut columns)?;
         Ok(columns)
     }
 }

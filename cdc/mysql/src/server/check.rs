@@ -1,13 +1,14 @@
 //! What capture needs of a server, and how to fix each lack. `logweir check` and the reader give the same advice.
 
 use capture::{Finding, Host, Problem, Severity, SourceError};
-use change::{Engine, TableName};
+use change::TableName;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
 use super::{Endpoint, Server, driver_error, is_denied, scalar};
 use crate::Options;
 use crate::catalog::{Catalog, TableDef, quoted, quoted_table};
+use crate::dialect::Flavor;
 use crate::log::Binlog;
 use crate::reader::Scope;
 
@@ -78,8 +79,8 @@ async fn grant(conn: &mut Conn, privileges: &str, on: &str) -> Result<String, So
 }
 
 fn setting(server: &Server, name: &str, value: &str) -> String {
-    match server.engine {
-        Engine::Mariadb => format!("SET GLOBAL {name} = {value}, and the same in the server's configuration file"),
+    match server.flavor {
+        Flavor::Mariadb => format!("SET GLOBAL {name} = {value}, and the same in the server's configuration file"),
         _ => format!("SET PERSIST {name} = {value}"),
     }
 }
@@ -115,7 +116,7 @@ async fn obstacles(server: &Server, conn: &mut Conn, options: &Options) -> Resul
         problems.push(Problem::new(format!("{host} leaves the database `{database}` out of its binlog"), remedy));
     }
     if drops_replicated_changes(server, conn).await {
-        let name = if server.engine == Engine::Mysql { "log_replica_updates" } else { "log_slave_updates" };
+        let name = if server.flavor == Flavor::Mysql { "log_replica_updates" } else { "log_slave_updates" };
         let cause = format!("{host} is a replica that does not log what it replicates");
         problems.push(Problem::new(cause, format!("add `{name} = ON` to its configuration file, and restart it")));
     }
@@ -127,9 +128,9 @@ async fn drops_replicated_changes(server: &Server, conn: &mut Conn) -> bool {
         return false;
     }
     // MariaDB shows a replica's status only with a further grant, but anyone may see its counters and its position.
-    let sql = match server.engine {
-        Engine::Mysql if server.version >= (8, 0, 22) => "SHOW REPLICA STATUS",
-        Engine::Mariadb => "SHOW GLOBAL STATUS WHERE Variable_name = 'Slaves_running' AND Value > 0",
+    let sql = match server.flavor {
+        Flavor::Mysql if server.version >= (8, 0, 22) => "SHOW REPLICA STATUS",
+        Flavor::Mariadb => "SHOW GLOBAL STATUS WHERE Variable_name = 'Slaves_running' AND Value > 0",
         _ => "SHOW SLAVE STATUS",
     };
     conn.query_first::<mysql_async::Row, _>(sql).await.is_ok_and(|row| row.is_some())

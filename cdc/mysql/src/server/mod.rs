@@ -10,7 +10,6 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use capture::{LogRetention, SourceError};
-use change::Engine;
 pub(crate) use check::check;
 pub(super) use check::{cascade_warning, require_database, require_settings};
 pub(super) use connect::Endpoint;
@@ -22,6 +21,7 @@ pub(crate) use tables::tables;
 
 use super::catalog::SqlDialect;
 use super::position::{FilePosition, MariadbGtid, MariadbGtids, MysqlGtids, Resume};
+use crate::dialect::Flavor;
 
 /// Tries at reading the server's uptime within one tick of its clock.
 const UPTIME_TRIES: usize = 10;
@@ -30,7 +30,7 @@ const RETENTION_SETTING: &str = "binlog_expire_logs_seconds";
 pub(super) struct Server {
     pub endpoint: Endpoint,
     pub dialect: SqlDialect,
-    pub engine: Engine,
+    pub flavor: Flavor,
     pub version: (u16, u16, u16),
     variables: HashMap<String, String>,
 }
@@ -119,11 +119,11 @@ impl Server {
         )
         .await?;
         let is_mariadb = variables.get("version").is_some_and(|version| version.contains("MariaDB"));
-        let engine = if is_mariadb { Engine::Mariadb } else { Engine::Mysql };
+        let flavor = if is_mariadb { Flavor::Mariadb } else { Flavor::Mysql };
         Ok(Self {
             endpoint,
             dialect: SqlDialect::read(conn).await.map_err(driver_error)?,
-            engine,
+            flavor,
             version: conn.server_version(),
             variables,
         })
@@ -135,8 +135,8 @@ impl Server {
 
     /// Names the server whose files a [`FilePosition`] refers to.
     pub fn identity(&self) -> String {
-        match self.engine {
-            Engine::Mariadb => ["server_id", "hostname", "port"].map(|name| self.variable(name)).join("/"),
+        match self.flavor {
+            Flavor::Mariadb => ["server_id", "hostname", "port"].map(|name| self.variable(name)).join("/"),
             _ => self.variable("server_uuid").to_owned(),
         }
     }
@@ -161,16 +161,16 @@ impl Server {
     }
 
     pub fn has_gtids(&self) -> bool {
-        self.engine == Engine::Mariadb || self.variable("gtid_mode") == "ON"
+        self.flavor == Flavor::Mariadb || self.variable("gtid_mode") == "ON"
     }
 
     pub async fn log_end(&self, conn: &mut Conn) -> Result<LogEnd, SourceError> {
-        let renamed = self.engine == Engine::Mysql && self.version >= (8, 2, 0);
+        let renamed = self.flavor == Flavor::Mysql && self.version >= (8, 2, 0);
         let row = conn.query_first::<Row, _>(if renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" });
         let end = |row: Row| {
             let text = |index| cell::<String>(&row, index).unwrap_or_default();
             let position = FilePosition::new(&text(0), cell(&row, 1)?);
-            let executed = if self.engine == Engine::Mysql { MysqlGtids::parse(&text(4))? } else { Default::default() };
+            let executed = if self.flavor == Flavor::Mysql { MysqlGtids::parse(&text(4))? } else { Default::default() };
             Some(LogEnd { position, executed, filters: [text(2), text(3)] })
         };
         row.await.map_err(driver_error)?.and_then(end).ok_or_else(|| unexpected("the end of its binlog"))
@@ -183,9 +183,9 @@ impl Server {
         at: &FilePosition,
         before: Option<MysqlGtids>,
     ) -> Result<Resume, SourceError> {
-        Ok(match (self.engine, before) {
-            (Engine::Mariadb, _) => Resume::Mariadb(mariadb_gtids(conn, at).await?),
-            (Engine::Mysql, Some(before)) if self.has_gtids() => Resume::Mysql(before),
+        Ok(match (self.flavor, before) {
+            (Flavor::Mariadb, _) => Resume::Mariadb(mariadb_gtids(conn, at).await?),
+            (Flavor::Mysql, Some(before)) if self.has_gtids() => Resume::Mysql(before),
             _ => Resume::File(at.clone()),
         })
     }

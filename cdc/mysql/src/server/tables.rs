@@ -30,5 +30,5 @@ async fn tables_on(options: &Options, host: &Host) -> Result<Vec<TableSchema>, S
     let selected = catalog.tables().filter(|table| scope.selects(table));
     let defined = selected.filter_map(|table| Some((table, catalog.table(table)?.ok()?)));
     let tables = defined.filter(|(_, definition)| !definition.sequence);
-    Ok(tables.map(|(name, definition)| definition.table_schema(server.engine, &options.source.name, name)).collect())
+    Ok(tables.map(|(name, definition)| definition.table_schema(server.flavor, &options.source.name, name)).collect())
 }

@@ -7,12 +7,13 @@
 use std::time::Duration;
 
 use capture::SourceError;
-use change::{Engine, TableName};
+use change::TableName;
 use mysql_async::Row;
 use mysql_async::prelude::Queryable;
 
 use super::scan::Scan;
 use crate::catalog::quoted_table;
+use crate::dialect::Flavor;
 use crate::server::{Endpoint, Server, driver_error, is_timeout};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
@@ -63,8 +64,8 @@ pub(super) async fn giving_way<T>(
 async fn await_queue(server: &Server, table: &TableName) -> Result<(), SourceError> {
     tokio::time::sleep(PROBE_INTERVAL).await;
     let table = quoted_table(table);
-    let probe = match server.engine {
-        Engine::Mariadb => format!("SET STATEMENT lock_wait_timeout = 0 FOR SELECT 1 FROM {table} LIMIT 0"),
+    let probe = match server.flavor {
+        Flavor::Mariadb => format!("SET STATEMENT lock_wait_timeout = 0 FOR SELECT 1 FROM {table} LIMIT 0"),
         _ => format!("SELECT /*+ MAX_EXECUTION_TIME({PROBE_WAIT_MS}) */ 1 FROM {table} LIMIT 0"),
     };
     let mut conn = server.endpoint.connect().await?;

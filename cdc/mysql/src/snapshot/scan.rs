@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use capture::SourceError;
 use capture::snapshot::{ChunkSender, ChunkSize, Cursor, Cut, Job, Piece, SqlQuoting, WholeTable};
-use change::{Engine, RowBuilder, TableName, TableSchema};
+use change::{RowBuilder, TableName, TableSchema};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::long_json::{Documents, row_is_gone};
 use crate::catalog::{TableDef, quoted_table};
+use crate::dialect::Flavor;
 use crate::position::FilePosition;
 use crate::server::{Server, driver_error};
 use crate::values::{DecodeError, KeyOrder, SelectDecoder};
@@ -42,7 +43,7 @@ pub(crate) async fn estimate_rows(
     tables: &[TableName],
 ) -> Result<HashMap<TableName, u64>, SourceError> {
     const SQL: &str = "SELECT TABLE_NAME, TABLE_ROWS FROM information_schema.TABLES WHERE TABLE_SCHEMA = ?";
-    if server.engine == Engine::Mysql && server.version >= (8, 0, 0) {
+    if server.flavor == Flavor::Mysql && server.version >= (8, 0, 0) {
         conn.query_drop("SET information_schema_stats_expiry = 0").await.map_err(driver_error)?;
     }
     let mut estimates = HashMap::new();

@@ -7,11 +7,12 @@
 use std::time::Duration;
 
 use capture::SourceError;
-use change::{Engine, TableName};
+use change::TableName;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
 use crate::catalog::quoted_table;
+use crate::dialect::Flavor;
 use crate::position::{FilePosition, Resume};
 use crate::server::{LogEnd, Server, driver_error, pairs, scalar};
 use crate::values::SELECT_SESSION;
@@ -57,7 +58,7 @@ impl View {
     pub async fn open(server: &Server, tables: &[TableName]) -> Result<Self, SourceError> {
         let mut conn = connect(server).await?;
         let swaps = table_swaps(&mut conn).await?;
-        if server.engine == Engine::Mariadb {
+        if server.flavor == Flavor::Mariadb {
             conn.query_drop(BEGIN).await.map_err(driver_error)?;
             let end = mariadb_visible(&mut conn).await?;
             return Ok(Self { resume: server.resume_at(&mut conn, &end, None).await?, conn, end, exact: true, swaps });

@@ -29,6 +29,7 @@ pub(crate) use session::WalReader;
 use super::client::{CATALOG_PATH, Client, ROLES_PATH};
 use super::server::Server;
 use crate::Options;
+use crate::dialect::WalOrigin;
 
 struct Capture<'a> {
     buffer: &'a mut ChangeBuffer,
@@ -52,11 +53,8 @@ impl Session for Capture<'_> {
     }
 
     fn log_position(&self) -> LogPosition {
-        LogPosition {
-            position: self.checkpoint.position.to_string(),
-            offset: self.checkpoint.next.0,
-            ..LogPosition::default()
-        }
+        let source = WalOrigin { lsn: self.checkpoint.next.0, ..WalOrigin::default() };
+        LogPosition { position: self.checkpoint.position.to_string(), source: Box::new(source) }
     }
 
     async fn emit(&mut self) -> Result<(), SourceError> {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use capture::snapshot::{Backfill, enqueue_initial};
 use capture::{ChangeBuffer, Command, Reader, Request, Session, SessionEnd, SnapshotMode, SourceError, now_us};
-use change::Engine;
 use change::state::State;
 use tokio::sync::mpsc;
 
@@ -17,6 +16,7 @@ use super::stream::Stream;
 use super::{Capture, start};
 use crate::catch_up::{CatchUp, Step};
 use crate::client::Client;
+use crate::dialect::ENGINE;
 use crate::ownership::{Holdings, Origin, as_stored};
 use crate::server::{History, Server, Watcher, require_settings};
 use crate::wal::Wal;
@@ -140,7 +140,7 @@ impl Reader for WalReader {
             members,
             described,
         };
-        capture.buffer.declare_notices(Engine::Postgres, database)?;
+        capture.buffer.declare_notices(ENGINE, database)?;
         if stored.is_none() {
             capture.begin(view.is_some(), earlier.is_some()).await?;
         } else if capture.buffer.is_settled() {

@@ -7,6 +7,7 @@ use super::Capture;
 use super::checkpoint::Progress;
 use super::witness::LoneMessage;
 use crate::client::Error;
+use crate::dialect::WalOrigin;
 use crate::pgoutput::{Malformed, Message};
 use crate::{Lsn, trigger};
 
@@ -36,17 +37,20 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
-    pub fn origin(&self, lsn: Lsn) -> Origin<'_> {
+    pub fn origin(&self, lsn: Lsn) -> Origin<'_, WalOrigin<'_>> {
         Origin {
             committed_at_us: self.committed_at_us,
             captured_at_us: self.captured_at_us,
             position: &self.position,
             sequence: self.sequence,
-            pos: lsn.0,
-            tx_id: self.xid,
-            previous_lsn: Some(self.previous.0),
-            replicated_from: self.replicated_from.as_ref().map(|(name, lsn)| (name.as_str(), lsn.0)),
-            ..Origin::default()
+            snapshot: None,
+            events_before: None,
+            source: WalOrigin {
+                lsn: lsn.0,
+                tx_id: self.xid,
+                previous_lsn: Some(self.previous.0),
+                replicated_from: self.replicated_from.as_ref().map(|(name, lsn)| (name.as_str(), lsn.0)),
+            },
         }
     }
 }
@@ -174,7 +178,7 @@ impl Capture<'_> {
         Ok(())
     }
 
-    fn logical_message(&mut self, origin: &Origin, prefix: &str, content: &[u8]) -> Result<(), SourceError> {
+    fn logical_message(&mut self, origin: &Origin<WalOrigin>, prefix: &str, content: &[u8]) -> Result<(), SourceError> {
         if self.options.records.messages.selects(prefix) && !prefix.starts_with(trigger::PREFIX) {
             self.buffer.message(origin, prefix, content)?;
         }

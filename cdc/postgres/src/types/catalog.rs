@@ -156,7 +156,7 @@ pub fn column(attribute: &Attribute, types: &TypeCatalog) -> Column {
         name: attribute.name.clone(),
         id: None,
         former_names: Vec::new(),
-        heritage: Default::default(),
+        lineage: Default::default(),
         default: expression.and_then(|expression| default::parse(expression, &name, &kind, length)),
         kind,
         nullable: attribute.nullable,

@@ -1,5 +1,5 @@
 use arrow_array::RecordBatch;
-use change::{ChangeBuilder, Content, Engine, Origin, TableName, TableSchema, key_hashes, layout};
+use change::{ChangeBuilder, Content, Origin, TableName, TableSchema, key_hashes, layout};
 use events::format::{FormatOptions, Renderer};
 use events::route::{RouteOptions, Router};
 use rand::rngs::StdRng;
@@ -8,6 +8,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::dialect::{ENGINE, PostgresDialect, WalOrigin};
 
 const EXTENSIONS: [&str; 4] = ["hstore", "geometry", "vector", "sparsevec"];
 const MONEY: u32 = 790;
@@ -48,7 +49,7 @@ fn table(type_oid: u32, modifier: i32, default: Option<String>) -> TableSchema {
     let extensions = (20_000..).zip(EXTENSIONS).map(|(oid, name)| row(oid, name, "b"));
     let types = TypeCatalog::from_rows(&extensions.chain([row(MONEY, "money", "money")]).collect::<Vec<_>>());
     TableSchema {
-        engine: Engine::Postgres,
+        engine: ENGINE,
         content: Content::Rows,
         source: "shop".into(),
         name: TableName::new("public", "t"),
@@ -57,6 +58,7 @@ fn table(type_oid: u32, modifier: i32, default: Option<String>) -> TableSchema {
         key: vec![0],
         database: "app".into(),
         partial_before: false,
+        plain: None,
     }
 }
 
@@ -66,11 +68,12 @@ fn update(table: &TableSchema, before: &[u8], after: &[u8]) -> Result<RecordBatc
         decoder.push(0, text, row)?;
         row.end_row();
     }
-    builder.update(&Origin::default());
+    builder.update(&Origin::<WalOrigin>::default());
     Ok(builder.finish().unwrap())
 }
 
 fn last_value(batch: RecordBatch, format: &Value) -> Value {
+    events::format::dialect::register(&PostgresDialect);
     let format: FormatOptions = serde_json::from_value(format.clone()).unwrap();
     let (_, batch) = Router::new("shop", &format, &RouteOptions::default()).unwrap().route(batch).unwrap().remove(0);
     let (renderer, mut out) = (Renderer::compile(batch.schema_ref()).unwrap(), Vec::new());

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use change::{Column, ColumnType};
-use events::format::{Converter, Outline};
+use events::format::{Converter, VisibleSchema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tiered_storage::Read;
@@ -27,7 +27,7 @@ pub(super) struct Schema {
 }
 
 impl Schema {
-    pub fn of(outline: &Outline) -> Self {
+    pub fn of(outline: &VisibleSchema) -> Self {
         let describe = |(column, is_key): (&Column, bool)| json!({ "name": column.name, "type": declared_type(column), "nullable": column.nullable, "key": is_key });
         let (columns, partial_before) = (outline.columns().map(describe).collect(), outline.has_partial_before());
         Self { table: outline.table(), format: outline.format(), partial_before, columns }
@@ -77,7 +77,7 @@ pub(super) async fn show(
     let mut versions = Vec::<Version>::new();
     for start in partition.stored().schema_starts(VERSIONS_MAX).into_iter().filter(|_| has_columns) {
         let Read::Block(block) = partition.read(start).await? else { continue };
-        let (outline, row) = (Outline::of(block.batch.schema_ref()).map_err(broken)?, block.row_at(start));
+        let (outline, row) = (VisibleSchema::of(block.batch.schema_ref()).map_err(broken)?, block.row_at(start));
         let schema = Schema::of(&outline);
         // Tables that share a topic take turns, and a change may be to something that the topic does not show.
         let last = versions.iter().rfind(|version| version.schema.table == schema.table);

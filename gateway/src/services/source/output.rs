@@ -9,7 +9,7 @@ use capture::snapshot::holds_values;
 use capture::{Appender, CaptureStep, CommitWatch, Problem, Recovery, SourceError, TopicQueries};
 use change::state::State;
 use change::{Op, Origin, TableSchema, layout};
-use events::route::{self, ColumnOptions, Partitioner, Router};
+use events::route::{ColumnOptions, Partitioner, Router};
 use tiered_storage::{Append, NewTopic, Writer};
 use tokio::sync::watch;
 
@@ -46,7 +46,7 @@ pub(super) fn journal_error(error: tiered_storage::Error) -> SourceError {
     }
 }
 
-pub(super) fn route_error(error: route::Error) -> SourceError {
+pub(super) fn route_error(error: events::Error) -> SourceError {
     SourceError::data(error.to_string(), "correct the source's `routes`, `columns` or `format`")
 }
 

@@ -58,5 +58,5 @@ async fn register(
         registry::Error::Unavailable => SourceError::environment(error.to_string(), "check the store"),
         _ => SourceError::data(format!("cannot register the schemas of {topic}: {error}"), "use another `format`"),
     })?;
-    AvroSchemas { hashed_key, key, value }.stamp(schema).map(Some).map_err(route_error)
+    AvroSchemas { hashed_key, key, value }.attach(schema).map(Some).map_err(route_error)
 }

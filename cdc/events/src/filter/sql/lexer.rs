@@ -1,6 +1,7 @@
 //! Splits a filter into tokens.
 
-use super::{Flaw, Literal};
+use super::error::ErrorAt;
+use super::tree::Literal;
 
 /// Longer ones first, so that each is taken whole.
 const SYMBOLS: [&str; 13] = ["<=>", "<=", ">=", "<>", "!=", "=", "<", ">", "(", ")", ",", "-", "+"];
@@ -16,8 +17,9 @@ pub(super) enum Token {
 }
 
 /// Each token with the byte at which it starts. The last is [`Token::End`].
-pub(super) fn tokens(text: &str) -> Result<Vec<(Token, usize)>, Flaw> {
-    let (mut rest, mut tokens) = (text, Vec::new());
+pub(super) fn tokens(text: &str) -> Result<Vec<(Token, usize)>, ErrorAt> {
+    let mut rest = text;
+    let mut tokens = Vec::new();
     loop {
         rest = rest.trim_start();
         let at = text.len() - rest.len();
@@ -27,9 +29,9 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token, usize)>, Flaw> {
         } else if rest.starts_with("--") {
             rest = rest.split_once('\n').map_or("", |(_, after)| after);
         } else if let Some(comment) = rest.strip_prefix("/*") {
-            rest = comment.split_once("*/").ok_or_else(|| Flaw::new(at, "this comment has no end: add `*/`"))?.1;
+            rest = comment.split_once("*/").ok_or_else(|| ErrorAt::new(at, "this comment has no end: add `*/`"))?.1;
         } else {
-            tokens.push((token(&mut rest).map_err(|message| Flaw::new(at, message))?, at));
+            tokens.push((token(&mut rest).map_err(|message| ErrorAt::new(at, message))?, at));
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Parses a filter by recursive descent. `BETWEEN`, `<>` and the like become the few forms of [`Expression`].
 
+use super::error::ErrorAt;
 use super::lexer::{Token, tokens};
-use super::{Case, Expression, Flaw, Literal, Operand, Term};
+use super::tree::{Expression, Literal, Operand, Term};
+use crate::comparison::Case;
 
 /// Room for a list of some ten thousand ids.
 const TEXT_MAX_BYTES: usize = 128 << 10;
@@ -11,18 +13,18 @@ const RESERVED: [&str; 9] = ["AND", "OR", "NOT", "IN", "IS", "LIKE", "BETWEEN", 
 /// These may stand before a string, which takes the type of its column anyway.
 const TYPE_WORDS: [&str; 7] = ["DATE", "TIME", "TIMETZ", "TIMESTAMP", "TIMESTAMPTZ", "INTERVAL", "UUID"];
 
-type Parsed<T = Expression> = Result<T, Flaw>;
+type Parsed<T = Expression> = Result<T, ErrorAt>;
 
-pub(in crate::filter) fn parse(text: &str) -> Parsed {
+pub(crate) fn parse(text: &str) -> Parsed {
     if text.len() > TEXT_MAX_BYTES {
-        return Err(Flaw::new(0, format!("a filter may have at most {} KiB: split the view", TEXT_MAX_BYTES >> 10)));
+        return Err(ErrorAt::new(0, format!("a filter may have at most {} KiB: split the view", TEXT_MAX_BYTES >> 10)));
     }
     let mut parser = Parser { tokens: tokens(text)?, next: 0, depth: 0 };
     let expression = parser.disjunction()?;
     match parser.peek() {
         Token::End => Ok(expression),
-        Token::Symbol(")") => Err(parser.flaw("this parenthesis closes none")),
-        _ => Err(parser.flaw("expected a comparison, AND, OR or the end of the filter")),
+        Token::Symbol(")") => Err(parser.error("this parenthesis closes none")),
+        _ => Err(parser.error("expected a comparison, AND, OR or the end of the filter")),
     }
 }
 
@@ -41,8 +43,8 @@ impl Parser {
         self.tokens.get(self.next).or(self.tokens.last()).map_or(0, |(_, at)| *at)
     }
 
-    fn flaw(&self, message: impl Into<String>) -> Flaw {
-        Flaw::new(self.at(), message)
+    fn error(&self, message: impl Into<String>) -> ErrorAt {
+        ErrorAt::new(self.at(), message)
     }
 
     /// Passes a keyword or a symbol, if it is next.
@@ -57,12 +59,12 @@ impl Parser {
     }
 
     fn expect(&mut self, wanted: &str) -> Parsed<()> {
-        if self.take(wanted) { Ok(()) } else { Err(self.flaw(format!("expected `{wanted}`"))) }
+        if self.take(wanted) { Ok(()) } else { Err(self.error(format!("expected `{wanted}`"))) }
     }
 
     fn nested<T>(&mut self, inner: fn(&mut Self) -> Parsed<T>) -> Parsed<T> {
         if self.depth == DEPTH_MAX {
-            return Err(self.flaw(format!("a filter may nest at most {DEPTH_MAX} deep: remove some parentheses")));
+            return Err(self.error(format!("a filter may nest at most {DEPTH_MAX} deep: remove some parentheses")));
         }
         self.depth += 1;
         let parsed = inner(self);
@@ -109,7 +111,8 @@ impl Parser {
     fn predicate(&mut self, subject: Operand) -> Parsed {
         if let Token::Symbol(symbol @ ("=" | "<>" | "!=" | "<=>" | "<" | "<=" | ">" | ">=")) = *self.peek() {
             self.next += 1;
-            let (other, or_equal) = (self.operand()?, symbol.ends_with('='));
+            let other = self.operand()?;
+            let or_equal = symbol.ends_with('=');
             return Ok(match symbol {
                 "<=>" => same(subject, other),
                 "<" | "<=" => Expression::Less { left: subject, right: other, or_equal },
@@ -132,7 +135,7 @@ impl Parser {
         } else if self.take("ILIKE") {
             self.like(subject, true)?
         } else if is_negated {
-            return Err(self.flaw("expected IN, BETWEEN or LIKE after NOT"));
+            return Err(self.error("expected IN, BETWEEN or LIKE after NOT"));
         } else {
             Expression::Holds(subject)
         };
@@ -140,11 +143,12 @@ impl Parser {
     }
 
     fn like(&mut self, subject: Operand, ignores_case: bool) -> Parsed {
-        let (pattern, mut escape) = (self.operand()?, Some('\\'));
+        let pattern = self.operand()?;
+        let mut escape = Some('\\');
         if self.take("ESCAPE") {
             escape = match self.peek() {
                 Token::Literal(Literal::Text(text)) if text.chars().count() <= 1 => text.chars().next(),
-                _ => return Err(self.flaw("expected one character in quotes")),
+                _ => return Err(self.error("expected one character in quotes")),
             };
             self.next += 1;
         }
@@ -163,8 +167,8 @@ impl Parser {
                 self.expect("FROM")?;
                 same(subject, self.operand()?).negated_if(true)
             }
-            Expression::Holds(_) => return Err(self.flaw("expected NULL, TRUE, FALSE or DISTINCT FROM")),
-            _ => return Err(self.flaw("expected TRUE or FALSE")),
+            Expression::Holds(_) => return Err(self.error("expected NULL, TRUE, FALSE or DISTINCT FROM")),
+            _ => return Err(self.error("expected TRUE or FALSE")),
         };
         Ok(outcome.negated_if(is_negated))
     }
@@ -173,13 +177,14 @@ impl Parser {
         let at = self.at();
         let term = self.term()?;
         match self.peek() {
-            Token::Symbol("+" | "-") => Err(self.flaw("a filter has no arithmetic: compare a column with a value")),
+            Token::Symbol("+" | "-") => Err(self.error("a filter has no arithmetic: compare a column with a value")),
             _ => Ok(Operand { term, at }),
         }
     }
 
     fn term(&mut self) -> Parsed<Term> {
-        let (token, at) = (self.peek().clone(), self.at());
+        let token = self.peek().clone();
+        let at = self.at();
         self.next += 1;
         let is_among = |word: &str, words: &[&str]| words.iter().any(|each| each.eq_ignore_ascii_case(word));
         Ok(match (token, self.peek().clone()) {
@@ -204,7 +209,7 @@ impl Parser {
                 function if following == Token::Symbol("(") => self.call(function, at)?,
                 _ => Term::Column { name: word, case: None },
             },
-            _ => return Err(Flaw::new(at, "expected a column or a value")),
+            _ => return Err(ErrorAt::new(at, "expected a column or a value")),
         })
     }
 
@@ -212,12 +217,12 @@ impl Parser {
         let case = match function {
             "LOWER" => Case::Lower,
             "UPPER" => Case::Upper,
-            _ => return Err(Flaw::new(at, "the only functions of a filter are LOWER and UPPER")),
+            _ => return Err(ErrorAt::new(at, "the only functions of a filter are LOWER and UPPER")),
         };
         match self.term()? {
             Term::Column { name, .. } => Ok(Term::Column { name, case: Some(case) }),
             Term::Literal(Literal::Text(text)) => Ok(Term::Literal(Literal::Text(case.apply(&text)))),
-            _ => Err(Flaw::new(at, "this function takes a column or a string")),
+            _ => Err(ErrorAt::new(at, "this function takes a column or a string")),
         }
     }
 }

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::value::RawValue;
 
-use super::schema::{bytes_of, is_null_first};
+use super::schema::{self, bytes_of, is_null_first};
+use crate::error::Result;
 use crate::format::batch::Batch;
 use crate::format::datum::Datum;
 use crate::format::node::{Node, Part};
@@ -15,7 +16,7 @@ use crate::format::schema::{Kind, Primitive, Schema};
 use crate::format::{json, number};
 
 pub struct Encoder {
-    pub(super) schema: Schema,
+    schema: Schema,
     pub part: Part,
     id: i32,
     layout: Layout,
@@ -25,10 +26,10 @@ pub struct Encoder {
 struct Layout {
     /// The index of null in the union, if there is one.
     null_branch: Option<u8>,
-    shape: Shape,
+    encoding: Encoding,
 }
 
-enum Shape {
+enum Encoding {
     Primitive(Primitive),
     Array(Box<Layout>),
     /// Of its keys and its values. An Avro map and an array of entries have the same bytes.
@@ -41,6 +42,10 @@ impl Encoder {
         Self { layout: Layout::of(&node.schema), schema: node.schema, part: node.part, id }
     }
 
+    pub fn schema_text(&self) -> Result<String> {
+        schema::text(&self.schema)
+    }
+
     /// Returns false, having written nothing, for null.
     pub fn write(&self, batch: &Batch<'_>, row: usize, out: &mut Vec<u8>) -> bool {
         if self.part.is_null(batch, row) {
@@ -51,7 +56,7 @@ impl Encoder {
         let start = out.len();
         self.layout.part(&self.part, batch, row, out);
         // Confluent's format leaves out the length where the whole schema is `bytes`.
-        if let Layout { null_branch: None, shape: Shape::Primitive(Primitive::Bytes) } = self.layout {
+        if let Layout { null_branch: None, encoding: Encoding::Primitive(Primitive::Bytes) } = self.layout {
             let length_bytes = out[start..].iter().take_while(|byte| **byte >= 0x80).count() + 1;
             out.drain(start..start + length_bytes);
         }
@@ -61,15 +66,15 @@ impl Encoder {
 
 impl Layout {
     fn of(schema: &Schema) -> Self {
-        let shape = match &schema.kind {
-            Kind::Primitive(primitive) => Shape::Primitive(*primitive),
-            Kind::Array(items) => Shape::Array(Box::new(Self::of(items))),
-            Kind::Map(pair) => Shape::Map(Box::new([Self::of(&pair.0), Self::of(&pair.1)])),
+        let encoding = match &schema.kind {
+            Kind::Primitive(primitive) => Encoding::Primitive(*primitive),
+            Kind::Array(items) => Encoding::Array(Box::new(Self::of(items))),
+            Kind::Map(pair) => Encoding::Map(Box::new([Self::of(&pair.0), Self::of(&pair.1)])),
             Kind::Struct(fields) => {
-                Shape::Record(fields.iter().map(|(name, field)| (name.clone(), Self::of(field))).collect())
+                Encoding::Record(fields.iter().map(|(name, field)| (name.clone(), Self::of(field))).collect())
             }
         };
-        Self { null_branch: schema.optional.then(|| u8::from(!is_null_first(schema))), shape }
+        Self { null_branch: schema.optional.then(|| u8::from(!is_null_first(schema))), encoding }
     }
 
     /// Writes the union's branch, and says whether a value has to follow.
@@ -81,9 +86,9 @@ impl Layout {
     }
 
     fn part(&self, part: &Part, batch: &Batch<'_>, row: usize, out: &mut Vec<u8>) {
-        match (part, &self.shape) {
+        match (part, &self.encoding) {
             (Part::When(when, inner), _) if batch.holds(*when, row) => self.part(inner, batch, row, out),
-            (Part::Struct(parts), Shape::Record(fields)) => {
+            (Part::Struct(parts), Encoding::Record(fields)) => {
                 self.branch(false, out);
                 fields.iter().zip(parts).for_each(|((_, field), (_, part))| field.part(part, batch, row, out));
             }
@@ -96,25 +101,25 @@ impl Layout {
         if !self.branch(matches!(datum, Datum::Null), out) {
             return;
         }
-        match (&self.shape, datum) {
+        match (&self.encoding, datum) {
             (
-                Shape::Primitive(Int16 | Int32 | Int64),
+                Encoding::Primitive(Int16 | Int32 | Int64),
                 Datum::Integer(value) | Datum::Days(value) | Datum::TimeMs(value) | Datum::TimestampMs(value),
             ) => long(value, out),
-            (Shape::Primitive(Int16 | Int32 | Int64), Datum::Unsigned(value)) => long(value.cast_signed(), out),
-            (Shape::Primitive(Boolean), Datum::Boolean(value)) => out.push(value.into()),
-            (Shape::Primitive(Float), Datum::Float32(value)) => out.extend_from_slice(&value.to_le_bytes()),
-            (Shape::Primitive(Double), Datum::Float64(value)) => out.extend_from_slice(&value.to_le_bytes()),
-            (Shape::Primitive(String), Datum::Text(text)) => bytes(text.as_bytes(), out),
-            (Shape::Primitive(String), Datum::Spelled(text)) => {
+            (Encoding::Primitive(Int16 | Int32 | Int64), Datum::Unsigned(value)) => long(value.cast_signed(), out),
+            (Encoding::Primitive(Boolean), Datum::Boolean(value)) => out.push(value.into()),
+            (Encoding::Primitive(Float), Datum::Float32(value)) => out.extend_from_slice(&value.to_le_bytes()),
+            (Encoding::Primitive(Double), Datum::Float64(value)) => out.extend_from_slice(&value.to_le_bytes()),
+            (Encoding::Primitive(String), Datum::Text(text)) => bytes(text.as_bytes(), out),
+            (Encoding::Primitive(String), Datum::Formatted(text)) => {
                 let start = out.len();
                 text.write(out);
                 let length = out.len() - start;
                 long(length as i64, out);
                 out[start..].rotate_left(length);
             }
-            (Shape::Primitive(Bytes), Datum::Bytes(value)) => bytes(value, out),
-            (Shape::Primitive(Bytes), Datum::Decimal { unscaled, .. }) => {
+            (Encoding::Primitive(Bytes), Datum::Bytes(value)) => bytes(value, out),
+            (Encoding::Primitive(Bytes), Datum::Decimal { unscaled, .. }) => {
                 bytes(number::shortest(&unscaled.to_be_bytes()), out);
             }
             // Rare and nested values go by way of their JSON, so that their structure is spelt in one place.
@@ -136,36 +141,36 @@ impl Layout {
     fn json_value(&self, text: &str, out: &mut Vec<u8>) {
         // NaN and the infinities are quoted.
         let number = text.trim_matches('"');
-        match &self.shape {
-            Shape::Primitive(Primitive::Boolean) => out.push((text == "true").into()),
-            Shape::Primitive(Primitive::Float) => out.extend(number.parse().unwrap_or(0_f32).to_le_bytes()),
-            Shape::Primitive(Primitive::Double) => out.extend(number.parse().unwrap_or(0_f64).to_le_bytes()),
-            Shape::Primitive(Primitive::Bytes) => bytes(&bytes_of(text), out),
-            Shape::Primitive(Primitive::String) => {
+        match &self.encoding {
+            Encoding::Primitive(Primitive::Boolean) => out.push((text == "true").into()),
+            Encoding::Primitive(Primitive::Float) => out.extend(number.parse().unwrap_or(0_f32).to_le_bytes()),
+            Encoding::Primitive(Primitive::Double) => out.extend(number.parse().unwrap_or(0_f64).to_le_bytes()),
+            Encoding::Primitive(Primitive::Bytes) => bytes(&bytes_of(text), out),
+            Encoding::Primitive(Primitive::String) => {
                 bytes(serde_json::from_str::<String>(text).unwrap_or_default().as_bytes(), out);
             }
-            Shape::Primitive(Primitive::Int16 | Primitive::Int32 | Primitive::Int64) => {
+            Encoding::Primitive(Primitive::Int16 | Primitive::Int32 | Primitive::Int64) => {
                 long(number.parse().unwrap_or(0), out);
             }
-            Shape::Array(layout) => {
+            Encoding::Array(layout) => {
                 let items: Vec<&RawValue> = serde_json::from_str(text).unwrap_or_default();
                 block(items.into_iter(), out, |item, out| layout.json(Some(item), out));
             }
-            Shape::Map(pair) if text.starts_with('{') => {
+            Encoding::Map(pair) if text.starts_with('{') => {
                 let entries: BTreeMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
                 block(entries.into_iter(), out, |(key, value), out| {
                     pair[0].datum(Datum::Text(&key), out);
                     pair[1].json(Some(value), out);
                 });
             }
-            Shape::Map(pair) => {
+            Encoding::Map(pair) => {
                 let entries: Vec<(&RawValue, &RawValue)> = serde_json::from_str(text).unwrap_or_default();
                 block(entries.into_iter(), out, |(key, value), out| {
                     pair[0].json(Some(key), out);
                     pair[1].json(Some(value), out);
                 });
             }
-            Shape::Record(fields) => {
+            Encoding::Record(fields) => {
                 let values: HashMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
                 fields.iter().for_each(|(name, field)| field.json(values.get(name).copied(), out));
             }

@@ -6,8 +6,9 @@ use arrow_buffer::i256;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+use crate::error::{Error, Result};
 use crate::format::schema::{Kind, Primitive, Schema};
-use crate::format::{Error, Result, json, number};
+use crate::format::{json, number};
 
 const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
 /// What the converter says of a decimal that has no precision.

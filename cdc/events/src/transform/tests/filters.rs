@@ -24,7 +24,7 @@ fn assert_refused(marked: &str, table: &TableSchema, message: &str) {
 }
 
 #[test]
-fn a_mistake_is_reported_at_its_character() {
+fn an_error_is_reported_at_its_character() {
     for (marked, message) in [
         ("s = 'é' AND ^", "expected a column or a value (at character 13, the end)"),
         ("s = ^'open", "never closed"),
@@ -54,7 +54,7 @@ fn a_mistake_is_reported_at_its_character() {
 #[test]
 fn a_day_or_a_time_that_the_column_cannot_have_is_refused() {
     let columns = vec![column("day", ColumnType::Date), column("at", ColumnType::DateTime { digits: 6 })];
-    let table = TableSchema { engine: Engine::Postgres, columns, ..table() };
+    let table = TableSchema { columns, ..table() };
     for literal in ["2023-02-29", "24-01-01", "2024-01-01 10", "2024-01-01 10:61", "2024-01-01 10:00+01", "soon"] {
         assert_refused(&format!("day = ^'{literal}'"), &table, "a date such as");
         assert_refused(&format!("at = ^'{literal}'"), &table, "without a zone");

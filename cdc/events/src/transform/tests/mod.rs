@@ -1,14 +1,15 @@
 //! Rules that need no server. The compatibility tests hold filters against what real ones select.
 
 mod filters;
-mod lenses;
+mod views;
 
 use arrow_array::RecordBatch;
-use change::{ChangeBuilder, Column, ColumnType, Content, Engine, Origin, RowBuilder, TableName, TableSchema};
+use change::{ChangeBuilder, Column, ColumnType, RowBuilder, TableSchema};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::format::stamp::Stamp;
+use crate::format::spec::RenderSpec;
+use crate::tests::{Origin, table_with};
 
 fn seeded(seeds: u64) -> impl Iterator<Item = SmallRng> {
     let factor = std::env::var("LOGWEIR_SEEDS").ok().and_then(|factor| factor.parse().ok()).unwrap_or(1);
@@ -21,17 +22,7 @@ fn column(name: &str, kind: ColumnType) -> Column {
 
 /// `id`, which is the key, a number `k` and a text `s`.
 fn table() -> TableSchema {
-    TableSchema {
-        engine: Engine::Mysql,
-        content: Content::Rows,
-        source: "shop".to_owned(),
-        name: TableName::new("app", "t"),
-        id: None,
-        columns: vec![column("id", ColumnType::Int32), column("k", ColumnType::Int32), column("s", ColumnType::Text)],
-        key: vec![0],
-        database: String::new(),
-        partial_before: false,
-    }
+    table_with(vec![column("id", ColumnType::Int32), column("k", ColumnType::Int32), column("s", ColumnType::Text)])
 }
 
 type Row = (i32, Option<i32>, String);
@@ -48,7 +39,7 @@ fn push(image: &mut RowBuilder, (id, k, s): &Row) {
 
 fn routed(mut builder: ChangeBuilder) -> RecordBatch {
     let (schema, columns, _) = builder.finish().unwrap().into_parts();
-    RecordBatch::try_new(Stamp::default().apply(&schema).unwrap(), columns).unwrap()
+    RecordBatch::try_new(RenderSpec::default().apply(&schema).unwrap(), columns).unwrap()
 }
 
 fn word(rng: &mut SmallRng, letters: &[char], length_max: usize) -> String {

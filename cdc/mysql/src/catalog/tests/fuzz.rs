@@ -4,7 +4,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::{Catalog, Engine, Log, Query, Statement, TableDef, event, sql_mode};
+use super::{Catalog, Flavor, Log, Query, Statement, TableDef, event, sql_mode};
 
 const ROUNDS: u64 = 20_000;
 
@@ -50,7 +50,7 @@ fn mutated(random: &mut StdRng) -> Vec<u8> {
 #[test]
 fn mutated_statements_never_panic_and_leave_a_catalog_that_can_be_stored() {
     let mut random = StdRng::seed_from_u64(1);
-    let mut logs = [Log::new(Engine::Mysql), Log::new(Engine::Mariadb)];
+    let mut logs = [Log::new(Flavor::Mysql), Log::new(Flavor::Mariadb)];
     let mut known = 0;
     for _ in 0..ROUNDS {
         let mode = if random.random_ratio(1, 5) { random.random() } else { 0 };
@@ -63,7 +63,7 @@ fn mutated_statements_never_panic_and_leave_a_catalog_that_can_be_stored() {
         let log = &mut logs[random.random_range(0..2)];
         for name in log.run_event(&body).into_iter().flat_map(|applied| applied.changed) {
             if let Some(Ok(table)) = log.catalog.table(&name) {
-                let schema = table.table_schema(log.dialect.engine, "s", &name);
+                let schema = table.table_schema(log.dialect.flavor, "s", &name);
                 assert!(schema.key.iter().all(|&at| !schema.columns[at].nullable));
                 assert!(table.scan_key().is_none_or(|(_, key)| key.iter().all(|&at| at < table.columns.len())));
                 known += 1;
@@ -100,8 +100,8 @@ fn undoing_a_statement_gives_the_columns_and_the_key_from_before_it_or_nothing()
     ];
     let shape = |table: &TableDef| (Vec::from_iter(table.columns.iter().map(|it| it.name.clone())), table.event_key());
     let (mut random, mut undone) = (StdRng::seed_from_u64(6), 0);
-    for engine in [Engine::Mysql, Engine::Mariadb].repeat(300) {
-        let mut log = Log::new(engine);
+    for flavor in [Flavor::Mysql, Flavor::Mariadb].repeat(300) {
+        let mut log = Log::new(flavor);
         log.run("CREATE TABLE t (a INT NOT NULL, b INT NOT NULL, c INT NOT NULL)");
         for _ in 0..8 {
             let [one, other] = [(); 2].map(|()| CLAUSES[random.random_range(0..CLAUSES.len())]);
@@ -134,7 +134,7 @@ fn undoing_a_statement_gives_the_columns_and_the_key_from_before_it_or_nothing()
 
 #[test]
 fn deep_nesting_is_stepped_over_and_an_endless_list_is_refused() {
-    let mut log = Log::new(Engine::Mariadb);
+    let mut log = Log::new(Flavor::Mariadb);
     let nested = format!("{}1{}", "(".repeat(100_000), ")".repeat(100_000));
     log.run(&format!("CREATE TABLE t (a INT DEFAULT {nested} CHECK {nested}, b INT AS {nested})"));
     assert_eq!(log.columns("t"), ["a", "b"]);

@@ -4,12 +4,13 @@ mod fuzz;
 
 use std::collections::BTreeMap;
 
-use change::{DefaultValue, Engine, TableName};
+use change::{DefaultValue, TableName};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::ddl::tests::{event, sql_mode};
 use crate::ddl::{Query, Statement};
+use crate::dialect::Flavor;
 
 /// A catalog that follows the database `app`.
 #[derive(Clone)]
@@ -20,9 +21,9 @@ struct Log {
 }
 
 impl Log {
-    fn new(engine: Engine) -> Self {
-        let version = if engine == Engine::Mysql { 80_400 } else { 101_100 };
-        Self { catalog: Catalog::default(), dialect: SqlDialect::new(engine, version), settings: Vec::new() }
+    fn new(flavor: Flavor) -> Self {
+        let version = if flavor == Flavor::Mysql { 80_400 } else { 101_100 };
+        Self { catalog: Catalog::default(), dialect: SqlDialect::new(flavor, version), settings: Vec::new() }
     }
 
     fn run_event(&mut self, body: &[u8]) -> Option<Applied> {
@@ -50,8 +51,8 @@ fn name(table: &str) -> TableName {
     TableName::new("app", table)
 }
 
-fn after(engine: Engine, script: &str) -> TableDef {
-    let mut log = Log::new(engine);
+fn after(flavor: Flavor, script: &str) -> TableDef {
+    let mut log = Log::new(flavor);
     log.run(script);
     log.table("t").unwrap().unwrap().clone()
 }
@@ -68,14 +69,14 @@ fn a_table_as_typed_equals_the_table_as_the_server_prints_it() {
         ("a DATETIME(1) DEFAULT 991231235959.96", "a datetime(1) DEFAULT '2000-01-01 00:00:00.0'"),
     ] {
         let [typed_table, printed_table] =
-            [typed, printed].map(|body| after(Engine::Mysql, &format!("CREATE TABLE t ({body})")));
+            [typed, printed].map(|body| after(Flavor::Mysql, &format!("CREATE TABLE t ({body})")));
         assert_eq!(typed_table, printed_table, "{typed}");
     }
 }
 
 #[test]
 fn clauses_name_old_columns_and_positions_name_new_ones() {
-    let mut log = Log::new(Engine::Mysql);
+    let mut log = Log::new(Flavor::Mysql);
     log.run("CREATE TABLE t (a INT PRIMARY KEY, b TEXT, c INT)");
     log.run("ALTER TABLE t CHANGE a b INT, RENAME COLUMN b TO a, DROP c, ADD c DATE AFTER b, ADD d INT FIRST");
     assert_eq!(log.columns("t"), ["d", "b", "c", "a"]);
@@ -86,7 +87,7 @@ fn clauses_name_old_columns_and_positions_name_new_ones() {
 fn the_key_is_the_first_unique_index_without_a_nullable_column() {
     let create =
         "CREATE TABLE t (a INT UNIQUE, b CHAR(9) NOT NULL, c INT NOT NULL, UNIQUE (b(3)), UNIQUE (c, b), UNIQUE (c))";
-    let key = |script: String| after(Engine::Mysql, &script).event_key();
+    let key = |script: String| after(Flavor::Mysql, &script).event_key();
     assert_eq!(key(create.to_owned()), [2, 1]);
     assert_eq!(key(format!("{create}; DROP INDEX c ON t")), [2]);
     assert_eq!(key(format!("{create}; ALTER TABLE t DROP KEY c, DROP KEY c_2")), [1]);
@@ -96,13 +97,13 @@ fn the_key_is_the_first_unique_index_without_a_nullable_column() {
 fn mariadb_ranks_a_key_before_a_later_primary_key_makes_its_column_required() {
     let script =
         "CREATE TABLE t (a INT UNIQUE, b INT NOT NULL UNIQUE, PRIMARY KEY (a)); ALTER TABLE t DROP PRIMARY KEY";
-    assert_eq!([Engine::Mysql, Engine::Mariadb].map(|engine| after(engine, script).event_key()), [[0], [1]]);
+    assert_eq!([Flavor::Mysql, Flavor::Mariadb].map(|flavor| after(flavor, script).event_key()), [[0], [1]]);
 }
 
 #[test]
 fn a_timestamp_default_is_read_in_the_zone_of_its_session() {
     for (zone, hours_east) in [("+00:00", 0), ("-08:00", -8), ("Europe/Berlin", 2), ("SYSTEM", 0)] {
-        let mut log = Log::new(Engine::Mysql);
+        let mut log = Log::new(Flavor::Mysql);
         log.settings = [&[5, zone.len() as u8], zone.as_bytes()].concat();
         log.run("CREATE TABLE t (a TIMESTAMP DEFAULT '2020-07-01 12:00:00')");
         let default = &log.table("t").unwrap().unwrap().columns[0].default;
@@ -112,16 +113,16 @@ fn a_timestamp_default_is_read_in_the_zone_of_its_session() {
 
 #[test]
 fn the_sql_mode_decides_what_quotes_and_backslashes_mean() {
-    let mut log = Log::new(Engine::Mysql);
+    let mut log = Log::new(Flavor::Mysql);
     log.settings = sql_mode(1 | 4 | 1 << 20);
     log.run(r#"CREATE TABLE "t" ("a""b" CHAR(2) DEFAULT '\', r REAL)"#);
-    let expected = after(Engine::Mysql, r#"CREATE TABLE t (`a"b` CHAR(2) DEFAULT "\\", r FLOAT)"#);
+    let expected = after(Flavor::Mysql, r#"CREATE TABLE t (`a"b` CHAR(2) DEFAULT "\\", r FLOAT)"#);
     assert_eq!(log.table("t"), Some(Ok(&expected)));
 }
 
 #[test]
 fn a_clause_that_is_not_understood_spoils_one_table_and_follows_its_rename() {
-    let mut log = Log::new(Engine::Mysql);
+    let mut log = Log::new(Flavor::Mysql);
     log.run("CREATE TABLE t (a INT); CREATE TABLE u (a INT); ALTER TABLE t SHUFFLE 'secret', RENAME TO v");
     let reason = log.table("v").unwrap().unwrap_err();
     assert!(reason.contains("`SHUFFLE`") && !reason.contains("secret"), "{reason}");
@@ -133,7 +134,7 @@ fn a_clause_that_is_not_understood_spoils_one_table_and_follows_its_rename() {
 
 #[test]
 fn a_temporary_table_hides_a_lasting_one_from_its_session_only() {
-    let mut log = Log::new(Engine::Mysql);
+    let mut log = Log::new(Flavor::Mysql);
     let applied = log.run("CREATE TABLE t (a INT); CREATE TEMPORARY TABLE t (b INT); ALTER TABLE t ADD c INT");
     assert!(applied.changed.is_empty() && applied.notices.is_empty());
     assert!(log.catalog.is_temporary(7, &name("t")) && !log.catalog.is_temporary(8, &name("t")));
@@ -143,7 +144,7 @@ fn a_temporary_table_hides_a_lasting_one_from_its_session_only() {
 
 #[test]
 fn clauses_that_move_rows_without_events_are_reported() {
-    let mut log = Log::new(Engine::Mysql);
+    let mut log = Log::new(Flavor::Mysql);
     log.run("CREATE TABLE t (a INT); CREATE TABLE u (a INT)");
     assert_eq!(log.run("ALTER TABLE t DROP PARTITION p0, p1").rows_moved, [name("t")]);
     assert_eq!(log.run("ALTER TABLE t EXCHANGE PARTITION p WITH TABLE u").rows_moved, [name("t"), name("u")]);
@@ -152,7 +153,7 @@ fn clauses_that_move_rows_without_events_are_reported() {
 
 #[test]
 fn a_checkpoint_holds_only_what_changed_and_restores_the_whole() {
-    let (mut log, mut state) = (Log::new(Engine::Mariadb), BTreeMap::new());
+    let (mut log, mut state) = (Log::new(Flavor::Mariadb), BTreeMap::new());
     for (script, keys) in [
         (
             "CREATE DATABASE app CHARSET latin1; CREATE TABLE `a/b` (a TEXT UNIQUE, d DOUBLE DEFAULT 1.2345678901234567e-30); CREATE SEQUENCE s",
@@ -179,10 +180,10 @@ fn a_checkpoint_holds_only_what_changed_and_restores_the_whole() {
 #[test]
 fn ids_last_through_renames_a_restart_and_a_reload_and_are_never_given_twice() {
     let ids = |log: &Log, table: &str| {
-        let schema = log.table(table).unwrap().unwrap().table_schema(Engine::Mysql, "shop", &name(table));
+        let schema = log.table(table).unwrap().unwrap().table_schema(Flavor::Mysql, "shop", &name(table));
         (schema.id.unwrap().0, Vec::from_iter(schema.columns.iter().map(|column| column.id.unwrap().0)))
     };
-    let mut log = Log::new(Engine::Mysql);
+    let mut log = Log::new(Flavor::Mysql);
     log.run("CREATE TABLE t (a INT, b INT, c INT); CREATE TABLE gone LIKE t; DROP TABLE gone");
     log.run("ALTER TABLE t CHANGE b a TEXT FIRST, RENAME COLUMN a TO b, DROP c, ADD c INT; RENAME TABLE t TO u");
     let state = log.catalog.take_changes().into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
@@ -190,7 +191,7 @@ fn ids_last_through_renames_a_restart_and_a_reload_and_are_never_given_twice() {
     log.run("CREATE TABLE t LIKE u");
     assert_eq!([ids(&log, "u"), ids(&log, "t")], [(1, vec![2, 1, 4]), (3, vec![2, 1, 4])]);
 
-    let mut server = Log::new(Engine::Mysql);
+    let mut server = Log::new(Flavor::Mysql);
     server.run("CREATE TABLE t (a TEXT, other INT, c INT); CREATE TABLE u (a TEXT, b INT, c INT, d INT)");
     log.catalog.replace(server.catalog);
     assert_eq!([ids(&log, "u"), ids(&log, "t")], [(1, vec![2, 1, 4, 5]), (4, vec![2, 5, 4])]);
@@ -210,7 +211,7 @@ fn a_checkpoint_of_the_first_format_opens_and_a_newer_one_is_refused() {
 
 #[test]
 fn each_table_of_a_statement_gets_its_own_notice() {
-    let mut log = Log::new(Engine::Mysql);
+    let mut log = Log::new(Flavor::Mysql);
     log.run("CREATE TABLE a (n INT NOT NULL); CREATE TABLE b (n INT)");
     let mut notices = |sql: &str| {
         let brief = |notice: SchemaNotice| {

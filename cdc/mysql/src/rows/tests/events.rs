@@ -12,9 +12,9 @@ const MIXED: &str = "(y YEAR, b BIT(3), s INT, u INT UNSIGNED, g POINT, v VARCHA
                      eb ENUM('a') CHARSET binary)";
 
 /// With FULL metadata. The second label of `e` is an emoji, which the catalog shows as `?`.
-pub fn mixed(engine: Engine, definition: &str) -> (Table, u8, Vec<u8>) {
-    let (json, charsets, label_charsets) = match engine {
-        Engine::Mariadb => ("fc", "03053f082e3f36", "0b032d233f"),
+pub fn mixed(flavor: Flavor, definition: &str) -> (Table, u8, Vec<u8>) {
+    let (json, charsets, label_charsets) = match flavor {
+        Flavor::Mariadb => ("fc", "03053f082e3f36", "0b032d233f"),
         _ => ("f5", "0303083f36", "0b05fcff00233f"),
     };
     let map = format!(
@@ -22,7 +22,7 @@ pub fn mixed(engine: Engine, definition: &str) -> (Table, u8, Vec<u8>) {
          {charsets}070101041b017901620173017501670176016a016501770166017a0163026562{label_charsets}\
          06100202c3a904f09f988001020061010161"
     );
-    (Table::new(engine, definition, &map), 30, hex("6d00000000000100 0200 0d ffff 7f12 02 01 0161 020061"))
+    (Table::new(flavor, definition, &map), 30, hex("6d00000000000100 0200 0d ffff 7f12 02 01 0161 020061"))
 }
 
 /// `JSON_SET(j, '$."a b"[last]', 7, '$."a b"[0]', 5)`, then an update of `id` alone.
@@ -35,7 +35,7 @@ pub fn partial_json() -> (Table, u8, Vec<u8>) {
     let edits = "0102 02 01000000 23000000 000d242e22612062225b6c6173745d03050700 000a242e22612062225b305d03050500";
     let (first, second) = (before("050100050200050300"), before("050500050200050700"));
     let event = format!("7300000000000100 0200 03ffff {first} {edits} {second} 0102 02 02000000 00000000");
-    (Table::new(Engine::Mysql, "(id INT PRIMARY KEY, k JSON, j JSON)", map), 39, hex(&event))
+    (Table::new(Flavor::Mysql, "(id INT PRIMARY KEY, k JSON, j JSON)", map), 39, hex(&event))
 }
 
 /// A compressed insert into a versioned table with a hash column.
@@ -45,12 +45,12 @@ pub fn versioned() -> (Table, u8, Vec<u8>) {
                07726f775f656e640d44425f524f575f484153485f3108020003";
     let event =
         "1a00000000000100051f814f789c7bc0c4c0c060c4904832c8d68b9061ab4aabffffff3fbf937d9d32433fd020060038de1b36";
-    (Table::new(Engine::Mariadb, definition, map), 166, hex(event))
+    (Table::new(Flavor::Mariadb, definition, map), 166, hex(event))
 }
 
 pub fn compressed_column() -> (Table, u8, Vec<u8>) {
     let sample = ("VARCHAR(300) COMPRESSED", "8db104", "080089c84b4c1c1e0000", "");
-    let (table, event) = samples::table_of(Engine::Mariadb, &[sample]);
+    let (table, event) = samples::table_of(Flavor::Mariadb, &[sample]);
     (table, INSERT, event)
 }
 
@@ -60,39 +60,39 @@ fn decoded((table, event_type, event): (Table, u8, Vec<u8>)) -> Decoded {
 
 #[test]
 fn full_metadata_is_counted_as_each_server_counts_it_and_gives_exact_labels() {
-    for engine in [Engine::Mysql, Engine::Mariadb] {
-        assert_eq!(decoded(mixed(engine, MIXED)).after[0][7..], ["😀", "a", "NULL", "6100", "a", "NULL"]);
+    for flavor in [Flavor::Mysql, Flavor::Mariadb] {
+        assert_eq!(decoded(mixed(flavor, MIXED)).after[0][7..], ["😀", "a", "NULL", "6100", "a", "NULL"]);
     }
 }
 
 pub fn recordings() -> [(Table, u8, Vec<u8>); 5] {
-    [mixed(Engine::Mysql, MIXED), mixed(Engine::Mariadb, MIXED), partial_json(), versioned(), compressed_column()]
+    [mixed(Flavor::Mysql, MIXED), mixed(Flavor::Mariadb, MIXED), partial_json(), versioned(), compressed_column()]
 }
 
 #[test]
 fn optional_metadata_exposes_a_definition_of_the_same_layout() {
-    for (engine, right, wrong, column) in [
-        (Engine::Mariadb, "s INT", "s INT UNSIGNED", "s"),
-        (Engine::Mariadb, "u INT UNSIGNED", "u INT", "u"),
-        (Engine::Mysql, "s INT", "t INT", "t"),
-        (Engine::Mysql, "s INT", "s INT NOT NULL", "s"),
-        (Engine::Mysql, "CHARSET latin1", "CHARSET ascii", "v"),
-        (Engine::Mariadb, "CHARSET utf16", "CHARSET utf32", "c"),
-        (Engine::Mysql, "BINARY(2)", "CHAR(2) CHARSET latin1", "z"),
-        (Engine::Mysql, "'é','?'", "'è','?'", "e"),
-        (Engine::Mysql, "'é','?'", "'é'", "e"),
-        (Engine::Mysql, "POINT", "POLYGON", "g"),
+    for (flavor, right, wrong, column) in [
+        (Flavor::Mariadb, "s INT", "s INT UNSIGNED", "s"),
+        (Flavor::Mariadb, "u INT UNSIGNED", "u INT", "u"),
+        (Flavor::Mysql, "s INT", "t INT", "t"),
+        (Flavor::Mysql, "s INT", "s INT NOT NULL", "s"),
+        (Flavor::Mysql, "CHARSET latin1", "CHARSET ascii", "v"),
+        (Flavor::Mariadb, "CHARSET utf16", "CHARSET utf32", "c"),
+        (Flavor::Mysql, "BINARY(2)", "CHAR(2) CHARSET latin1", "z"),
+        (Flavor::Mysql, "'é','?'", "'è','?'", "e"),
+        (Flavor::Mysql, "'é','?'", "'é'", "e"),
+        (Flavor::Mysql, "POINT", "POLYGON", "g"),
     ] {
-        let mismatch = mixed(engine, &MIXED.replace(right, wrong)).0.decoder().err();
+        let mismatch = mixed(flavor, &MIXED.replace(right, wrong)).0.decoder().err();
         assert!(matches!(&mismatch, Some(Mismatch::Column { column: named, .. }) if named == column), "{mismatch:?}");
     }
     let other_key = Table::new(
-        Engine::Mysql,
+        Flavor::Mysql,
         "(a INT PRIMARY KEY, b INT NOT NULL)",
         "0100000000000100 016100 017400 02 0303 00 00 080101",
     );
     assert!(matches!(other_key.decoder(), Err(Mismatch::Column { column, .. }) if column == "a"));
-    let shorter = mixed(Engine::Mysql, &MIXED.replace("y YEAR,", "")).0;
+    let shorter = mixed(Flavor::Mysql, &MIXED.replace("y YEAR,", "")).0;
     assert_eq!(shorter.decoder().err(), Some(Mismatch::ColumnCount { logged: 13, defined: 12 }));
 }
 
@@ -104,13 +104,13 @@ fn signs_after_a_year_are_accepted_from_mysql_with_or_without_a_bit_for_it() {
         ("b0", "(y YEAR, a INT, b INT UNSIGNED, c INT)", false),
     ] {
         let map = format!("0100000000000100 016100 017400 04 0d030303 00 0f 0101{bits}");
-        assert_eq!(Table::new(Engine::Mysql, definition, &map).decoder().is_ok(), fits, "{bits} {definition}");
+        assert_eq!(Table::new(Flavor::Mysql, definition, &map).decoder().is_ok(), fits, "{bits} {definition}");
     }
 }
 
 #[test]
 fn an_image_without_a_column_is_refused_by_name() {
-    let table = Table::new(Engine::Mysql, "(a INT, b INT)", "0100000000000100 016100 017400 02 0303 00 03");
+    let table = Table::new(Flavor::Mysql, "(a INT, b INT)", "0100000000000100 016100 017400 02 0303 00 03");
     let error = table.decode(24, &hex("0100000000000100 02 03 01 00 0100000002000000 00 05000000")).unwrap_err();
     assert_eq!(error.downcast_ref(), Some(&DecodeError::PartialImage { column: "b".to_owned() }));
 }
@@ -125,7 +125,7 @@ fn partial_json_gives_whole_documents() {
 
 #[test]
 fn skipping_and_looking_ahead_keep_their_place_among_the_rows() {
-    let table = Table::new(Engine::Mysql, "(a TINYINT, b TINYINT)", "0100000000000100 016100 017400 02 0101 00 03");
+    let table = Table::new(Flavor::Mysql, "(a TINYINT, b TINYINT)", "0100000000000100 016100 017400 02 0101 00 03");
     // (1, NULL) to (NULL, 1), whose values are the same bytes; then (1, 2) to (1, 2).
     let body = hex("0100000000000100 02 03 03  0201 0101  000102 000102");
     let (decoder, mut scratch) = (table.decoder().unwrap(), Vec::new());

@@ -13,9 +13,9 @@ fn any_case(rng: &mut StdRng, recordings: &[(Table, u8, Vec<u8>)]) -> (Table, u8
     if rng.random() {
         return recordings.choose(rng).unwrap().clone();
     }
-    let (engine, pool) = *[(Engine::Mysql, samples::MYSQL), (Engine::Mariadb, samples::MARIADB)].choose(rng).unwrap();
+    let (flavor, pool) = *[(Flavor::Mysql, samples::MYSQL), (Flavor::Mariadb, samples::MARIADB)].choose(rng).unwrap();
     let samples: Vec<_> = (0..rng.random_range(1..10)).map(|_| *pool.choose(rng).unwrap()).collect();
-    let (table, event) = samples::table_of(engine, &samples);
+    let (table, event) = samples::table_of(flavor, &samples);
     (table, INSERT, event)
 }
 
@@ -62,7 +62,7 @@ fn any_bytes_in_a_time_of_any_format_give_a_value() {
     for ((name, old_code, code), digits) in types.into_iter().flat_map(|kind| (0..=6).map(move |n| (kind, n))) {
         for logged in [format!("{old_code} 00"), format!("{code} 01 0{digits}")] {
             let map = format!("0100000000000100 016100 017400 01 {logged} 01");
-            let table = Table::new(Engine::Mariadb, &format!("(v {name}({digits}) NULL)"), &map);
+            let table = Table::new(Flavor::Mariadb, &format!("(v {name}({digits}) NULL)"), &map);
             let insert = |value: &[u8]| table.decode(INSERT, &[&hex("0100000000000100 01 01 00"), value].concat());
             let size = (3..=8).find(|size| insert(&vec![0; *size]).is_ok()).unwrap();
             let random = seeds(20).map(|mut rng| (0..size).map(|_| rng.random()).collect());

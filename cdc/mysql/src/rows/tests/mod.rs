@@ -10,11 +10,12 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, downcast_primitive_array};
 use arrow_schema::DataType;
-use change::{ChangeBuilder, Engine, RowBuilder, TableName};
+use change::{ChangeBuilder, RowBuilder, TableName};
 
 use super::*;
 use crate::catalog::{Catalog, SqlDialect, TableDef};
 use crate::ddl::{Query, Statement};
+use crate::dialect::Flavor;
 
 const INSERT: u8 = 23;
 
@@ -30,7 +31,7 @@ fn to_hex(bytes: &[u8]) -> String {
 /// A table with its map, both as a server would have them.
 #[derive(Clone)]
 struct Table {
-    engine: Engine,
+    flavor: Flavor,
     definition: Arc<TableDef>,
     map: Vec<u8>,
 }
@@ -44,8 +45,8 @@ struct Decoded {
 
 impl Table {
     /// `definition` is what follows `CREATE TABLE t`.
-    fn new(engine: Engine, definition: &str, map: &str) -> Self {
-        let dialect = SqlDialect::new(engine, if engine == Engine::Mysql { 90_000 } else { 101_119 });
+    fn new(flavor: Flavor, definition: &str, map: &str) -> Self {
+        let dialect = SqlDialect::new(flavor, if flavor == Flavor::Mysql { 90_000 } else { 101_119 });
         let sql = format!("CREATE TABLE a.t {definition} DEFAULT CHARSET utf8mb4");
         let (mut catalog, name) = (Catalog::default(), TableName::new("a", "t"));
         for sql in ["CREATE DATABASE a", &sql] {
@@ -54,19 +55,19 @@ impl Table {
             let Statement::Ddl(ddl) = Statement::parse(&query, &dialect) else { panic!("{sql}") };
             catalog.apply(&ddl, &query, &dialect, &|_| true);
         }
-        Self { engine, definition: catalog.table(&name).unwrap().unwrap().clone(), map: hex(map) }
+        Self { flavor, definition: catalog.table(&name).unwrap().unwrap().clone(), map: hex(map) }
     }
 
     fn decoder(&self) -> Result<RowDecoder, Mismatch> {
         let charsets = [(8, "latin1"), (35, "ucs2"), (45, "utf8mb4"), (54, "utf16"), (63, "binary"), (255, "utf8mb4")];
         let charset = |collation| charsets.iter().find(|(id, _)| *id == collation).map(|(_, name)| *name);
-        RowDecoder::new(&self.definition, &TableMap::parse(&self.map, self.engine)?, charset)
+        RowDecoder::new(&self.definition, &TableMap::parse(&self.map, self.flavor)?, charset)
     }
 
     fn decode(&self, event_type: u8, body: &[u8]) -> Result<Decoded, Box<dyn Error>> {
         let (decoder, mut scratch) = (self.decoder()?, Vec::new());
         let mut cursor = decoder.rows(&RowsEvent::parse(event_type, body, &mut scratch)?)?;
-        let schema = self.definition.table_schema(self.engine, "shop", &TableName::new("app", "t"));
+        let schema = self.definition.table_schema(self.flavor, "shop", &TableName::new("app", "t"));
         let mut builder = ChangeBuilder::new(&schema, false).unwrap();
         let steps = std::iter::from_fn(|| cursor.next(&mut builder).transpose()).collect::<Result<_, _>>()?;
         Ok(Decoded { steps, before: shown(&mut builder.before), after: shown(&mut builder.after) })

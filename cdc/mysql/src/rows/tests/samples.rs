@@ -83,7 +83,7 @@ pub const MARIADB: &[Sample] = &[
 ];
 
 /// A table of nullable columns without optional metadata, and the event that inserts the samples as one row.
-pub fn table_of(engine: Engine, samples: &[Sample]) -> (Table, Vec<u8>) {
+pub fn table_of(flavor: Flavor, samples: &[Sample]) -> (Table, Vec<u8>) {
     let join = |part: &dyn Fn(&Sample) -> &str| samples.iter().map(part).collect::<String>();
     let (codes, metadata) = (join(&|sample| &sample.1[..2]), join(&|sample| &sample.1[2..]));
     let (count, bitmap_bytes) = (samples.len(), samples.len().div_ceil(8));
@@ -91,14 +91,14 @@ pub fn table_of(engine: Engine, samples: &[Sample]) -> (Table, Vec<u8>) {
     let columns: Vec<_> = (1..).zip(samples).map(|(n, sample)| format!("{} {}", "v".repeat(n), sample.0)).collect();
     let map = format!("0100000000000100 016100 017400 {count:02x} {codes} {:02x} {metadata} {all}", metadata.len() / 2);
     let event = format!("0100000000000100 {count:02x} {all} {none} {}", join(&|sample| sample.2));
-    (Table::new(engine, &format!("({})", columns.join(", ")), &map), hex(&event))
+    (Table::new(flavor, &format!("({})", columns.join(", ")), &map), hex(&event))
 }
 
 #[test]
 fn every_type_decodes_to_the_value_that_was_inserted() {
-    for (engine, samples) in [(Engine::Mysql, MYSQL), (Engine::Mariadb, MARIADB)] {
+    for (flavor, samples) in [(Flavor::Mysql, MYSQL), (Flavor::Mariadb, MARIADB)] {
         for sample in samples {
-            let (table, event) = table_of(engine, &[*sample]);
+            let (table, event) = table_of(flavor, &[*sample]);
             assert_eq!(table.decode(INSERT, &event).unwrap().after.concat().join(" "), sample.3, "{sample:?}");
         }
     }
@@ -112,7 +112,7 @@ fn values_that_their_type_rules_out_are_refused_with_the_column() {
         ("DECIMAL(2,0)", "f60200", "e4"),
         ("JSON", "f504", "01000000 63"),
     ] {
-        let (table, event) = table_of(Engine::Mysql, &[(declaration, logged, value, "")]);
+        let (table, event) = table_of(Flavor::Mysql, &[(declaration, logged, value, "")]);
         let error = table.decode(INSERT, &event).unwrap_err();
         assert!(matches!(error.downcast_ref(), Some(DecodeError::Value { column, .. }) if column == "v"), "{error}");
     }
@@ -134,7 +134,7 @@ fn a_definition_of_another_type_or_size_never_gets_a_decoder() {
         ("SET('a','b','c')", "ENUM('a','b','c')"),
         ("JSON", "LONGTEXT"),
     ] {
-        let (table, _) = table_of(Engine::Mysql, &[(defined, logged_as(logged), "", "")]);
+        let (table, _) = table_of(Flavor::Mysql, &[(defined, logged_as(logged), "", "")]);
         assert!(matches!(table.decoder(), Err(Mismatch::Column { .. })), "{logged} as {defined}");
     }
 }

@@ -7,7 +7,7 @@ use arrow_schema::SchemaRef;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use change::Op;
-use events::format::Outline;
+use events::format::VisibleSchema;
 use serde::Serialize;
 use tiered_storage::Block;
 
@@ -37,7 +37,7 @@ pub(in crate::http) struct Page {
     is_raw: bool,
     /// In the order of `schemas`.
     #[serde(skip)]
-    outlines: Vec<(SchemaRef, Outline)>,
+    outlines: Vec<(SchemaRef, VisibleSchema)>,
 }
 
 #[derive(Serialize)]
@@ -147,7 +147,7 @@ impl Page {
         let known = self.outlines.iter().position(|(schema, _)| schema == block.batch.schema_ref());
         let schema = known.unwrap_or(self.outlines.len());
         if known.is_none() {
-            let outline = Outline::of(block.batch.schema_ref()).ok()?;
+            let outline = VisibleSchema::of(block.batch.schema_ref()).ok()?;
             self.schemas.push(Schema::of(&outline));
             self.outlines.push((block.batch.schema(), outline));
         }

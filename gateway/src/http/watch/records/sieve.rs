@@ -5,8 +5,8 @@ use arrow_schema::SchemaRef;
 use arrow_select::filter::filter_record_batch;
 use change::{Op, layout};
 use events::filter::{BoundFilter, Filter};
-use events::format::Outline;
-use events::transform::{Lens, Past, ViewOptions};
+use events::format::VisibleSchema;
+use events::transform::{CompiledView, Preceding, ViewOptions};
 use tiered_storage::{Block, Offsets};
 use wire::{Operation, Resource};
 
@@ -28,7 +28,7 @@ struct Question {
 
 enum Compiled {
     Changes(BoundFilter),
-    View(Box<Lens>),
+    View(Box<CompiledView>),
 }
 
 impl Sieve {
@@ -59,8 +59,9 @@ impl Sieve {
         let previous = previous(partition, block).await?;
         let (batch, rows) = match compiled {
             Compiled::View(lens) => {
-                let shown =
-                    lens.apply(batch, Past { previous: previous.as_ref(), ..Past::default() }).map_err(broken)?;
+                let shown = lens
+                    .apply(batch, Preceding { previous: previous.as_ref(), ..Preceding::default() })
+                    .map_err(broken)?;
                 let (batch, rows) = shown.unwrap_or_else(|| (batch.slice(0, 0), Vec::new()));
                 (batch, rows.into_iter().map(|row| row as usize).collect::<Vec<_>>())
             }
@@ -83,14 +84,14 @@ impl Question {
         let compiled = self.compile(schema)?;
         self.filter.bind(schema).map_err(|error| bad_request(error.to_string()))?;
         match compiled {
-            Compiled::View(lens) => lens.misfit().map_or(Ok(()), |misfit| Err(bad_request(misfit))),
+            Compiled::View(lens) => lens.mismatch().map_or(Ok(()), |misfit| Err(bad_request(misfit))),
             Compiled::Changes(_) => Ok(()),
         }
     }
 
     fn compile(&self, schema: &SchemaRef) -> Result<Compiled, ApiError> {
         // An outbox's records leave out most of its table, which a filter would give away.
-        if Outline::of(schema).is_ok_and(|outline| outline.is_outbox()) {
+        if VisibleSchema::of(schema).is_ok_and(|outline| outline.is_outbox()) {
             self.caller.authorize(Operation::Alter, Resource::Cluster)?;
         }
         let bound = self.filter.bind_any(schema).map_err(|error| bad_request(error.to_string()))?;
@@ -100,7 +101,7 @@ impl Question {
         // The secret is for hiding keys, which a filter alone does not do.
         let options =
             ViewOptions { filter: Some(self.filter.clone()), retractions: Some(true), ..ViewOptions::default() };
-        let lens = Lens::compile(&options, schema, "");
+        let lens = CompiledView::compile(&options, schema, "");
         lens.map(|lens| Compiled::View(Box::new(lens))).map_err(|error| bad_request(error.to_string()))
     }
 }

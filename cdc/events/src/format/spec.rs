@@ -1,7 +1,7 @@
-//! What a router writes into a batch's schema, so that the batch can be rendered with nothing else.
+//! The render spec: what a router writes into a batch's schema, so that the batch can be rendered with nothing else.
 //!
-//! A stamp is stored for good. Fields are only added, an absent field keeps its meaning, and a change to the bytes
-//! that a stamp renders takes a new [`VERSION`]. Columns are indexes into the table's definition.
+//! A spec is stored for good. Fields are only added, an absent field keeps its meaning, and a change to the bytes
+//! that a spec renders takes a new [`VERSION`]. Columns are indexes into the table's definition.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,15 +9,15 @@ use std::sync::Arc;
 use arrow_schema::{ArrowError, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use super::{AvroSchemas, Error, FormatOptions, NameMode, Result, is_default};
-use crate::route::{Deletes, JsonNulls};
+use super::options::{Deletes, FormatOptions, JsonNulls, NameMode, is_default};
+use crate::error::{Error, Result, malformed};
 
 const METADATA_KEY: &str = "logweir.format";
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Stamp {
+pub struct RenderSpec {
     pub format: FormatOptions,
     /// The table's own topic, from which its schemas take their names.
     pub prefix: String,
@@ -75,21 +75,23 @@ pub enum Shape {
     Envelope,
     Flat(Flat),
     Outbox(OutboxEvent),
+    /// As the table's `plain` says.
+    Plain,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Flat {
     pub deletes: Deletes,
     pub keep_tombstones: bool,
-    pub fields: Vec<Lifted>,
-    pub headers: Vec<Lifted>,
+    pub fields: Vec<AddedField>,
+    pub headers: Vec<AddedField>,
     /// In Debezium a tombstone shares its delete's headers, until a transform copies them.
     pub tombstones_share_headers: bool,
 }
 
 /// A field of the envelope, under a new name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Lifted {
+pub struct AddedField {
     pub name: String,
     pub parent: Option<String>,
     pub field: String,
@@ -111,13 +113,26 @@ pub struct OutboxEvent {
     pub tombstone_on_empty: bool,
 }
 
+/// The Avro schemas of a batch's records, as texts or as ids.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AvroSchemas<T> {
+    /// Of the key that the topic's partitioner hashes, where a change of format has made it another than `key`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hashed_key: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<T>,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     version: u32,
-    stamp: T,
+    #[serde(rename = "stamp")]
+    spec: T,
 }
 
-impl Stamp {
+impl RenderSpec {
     pub fn read(schema: &Schema) -> Result<Self> {
         let unrouted = || ArrowError::SchemaError(format!("it has no `{METADATA_KEY}`, so it was never routed"));
         let text = schema.metadata().get(METADATA_KEY).ok_or_else(unrouted)?;
@@ -125,21 +140,17 @@ impl Stamp {
         if stored.version > VERSION {
             return Err(Error::Newer(stored.version));
         }
-        serde_json::from_str(stored.stamp.get()).map_err(malformed)
+        serde_json::from_str(stored.spec.get()).map_err(malformed)
     }
 
     pub fn apply(&self, schema: &Schema) -> Result<SchemaRef> {
-        let text = serde_json::to_string(&Versioned { version: VERSION, stamp: self }).map_err(malformed)?;
-        let mut stamped = schema.clone();
-        stamped.metadata.insert(METADATA_KEY.to_owned(), text);
-        Ok(Arc::new(stamped))
+        let text = serde_json::to_string(&Versioned { version: VERSION, spec: self }).map_err(malformed)?;
+        let mut described = schema.clone();
+        described.metadata.insert(METADATA_KEY.to_owned(), text);
+        Ok(Arc::new(described))
     }
 
     pub fn is_hidden(&self, column: usize) -> bool {
         self.columns.get(&column).is_some_and(|note| note.hidden)
     }
-}
-
-pub(crate) fn malformed(error: serde_json::Error) -> Error {
-    ArrowError::JsonError(error.to_string()).into()
 }

@@ -1,16 +1,19 @@
 //! What the chain of routes does to a table's changes.
 //!
-//! Connect runs its transforms on every record. Here they run once, on a [`Course`]: the topic, the stamp and the
-//! kinds of change that are dropped. Only a route that takes the topic from a column makes the course fork, by value.
+//! Connect runs its transforms on every record. Here they run once, on a [`ChainState`]: the topic, the spec and
+//! the kinds of change that are dropped. Only a route that takes the topic from a column makes the chain fork, by value.
 
 use change::{Content, Op, TableSchema};
 
+use super::columns::require_column;
 use super::distinct::DistinctNames;
-use super::pattern::Rewrite;
+use super::options::{Action, Flatten, Merge, OnUpdate, Outbox, Route};
+use super::pattern::{Rewrite, TopicPattern};
 use super::split::Splitter;
-use super::{Action, Deletes, Error, Flatten, Merge, OnUpdate, Outbox, Result, Route, TopicPattern, outbox};
-use crate::format::names;
-use crate::format::stamp::{Flat, Lifted, MergedName, Shape, Stamp};
+use super::{outbox, plain};
+use crate::error::{Error, Result};
+use crate::format::spec::{AddedField, Flat, MergedName, RenderSpec, Shape};
+use crate::format::{Deletes, names};
 
 /// A route, with its replacements checked.
 pub struct Step {
@@ -40,15 +43,15 @@ enum Transform {
 }
 
 #[derive(Clone)]
-pub struct Course {
+pub struct ChainState {
     pub topic: String,
-    pub stamp: Stamp,
+    pub spec: RenderSpec,
     pub dropped: Vec<Op>,
     /// Set for an outbox, whose rows are not meant to be updated.
     pub on_update: Option<OnUpdate>,
     /// The column that gives a record's timestamp, in place of the commit time.
     pub timestamp_column: Option<usize>,
-    /// The column that the course waits for the value of.
+    /// The column that the chain waits for the value of.
     pub fork: Option<usize>,
     /// The step that is next, or that forked.
     step: usize,
@@ -87,20 +90,20 @@ impl Step {
 }
 
 pub fn flat(options: &Flatten) -> Result<Flat> {
-    let lift = |entries: &[String], prefix: &Option<String>| {
-        entries.iter().map(|entry| lifted(entry.trim(), prefix.as_deref().unwrap_or("__"))).collect::<Result<_>>()
+    let parse = |entries: &[String], prefix: &Option<String>| {
+        entries.iter().map(|entry| added_field(entry.trim(), prefix.as_deref().unwrap_or("__"))).collect::<Result<_>>()
     };
     Ok(Flat {
         deletes: options.deletes,
         keep_tombstones: options.keep_tombstones,
-        fields: lift(&options.fields, &options.field_prefix)?,
-        headers: lift(&options.headers, &options.header_prefix)?,
+        fields: parse(&options.fields, &options.field_prefix)?,
+        headers: parse(&options.headers, &options.header_prefix)?,
         tombstones_share_headers: true,
     })
 }
 
 /// Reads `[parent.]field[:name]`.
-fn lifted(entry: &str, prefix: &str) -> Result<Lifted> {
+fn added_field(entry: &str, prefix: &str) -> Result<AddedField> {
     let (path, name) = entry.split_once(':').map_or((entry, None), |(path, name)| (path, Some(name)));
     if path.is_empty() || name.is_some_and(|name| name.is_empty() || name.contains(':')) {
         return Err(Error::Options(format!(
@@ -114,33 +117,17 @@ fn lifted(entry: &str, prefix: &str) -> Result<Lifted> {
         None => (Some("source"), path),
     };
     let name = format!("{prefix}{}", name.map_or_else(|| path.replace('.', "_"), str::to_owned));
-    Ok(Lifted { name, parent: parent.map(str::to_owned), field: field.to_owned() })
+    Ok(AddedField { name, parent: parent.map(str::to_owned), field: field.to_owned() })
 }
 
-/// Finds the column that a route names, which it does by the name that events give it.
-pub fn find_column(table: &TableSchema, stamp: &Stamp, name: &str) -> Option<usize> {
-    (table.columns.iter().enumerate()).position(|(index, column)| {
-        !stamp.is_hidden(index) && names::field(&column.name, stamp.format.field_names) == name
-    })
-}
-
-pub fn require_column(table: &TableSchema, stamp: &Stamp, name: &str, option: &str) -> Result<usize> {
-    find_column(table, stamp, name).ok_or_else(|| {
-        Error::Options(format!(
-            "a route needs the column `{name}`, which the events of {} do not have: set its `{option}`, or limit it to \
-             other topics with `when`",
-            table.name
-        ))
-    })
-}
-
-impl Course {
-    pub fn new(stamp: Stamp) -> Self {
-        let topic = stamp.prefix.clone();
+impl ChainState {
+    pub fn new(spec: RenderSpec, table: &TableSchema) -> Self {
+        // A plain delete is its own tombstone, and nothing can stand for a truncate.
+        let has_plain_keys = spec.shape == Shape::Plain && !table.key.is_empty();
         Self {
-            topic,
-            stamp,
-            dropped: Vec::new(),
+            topic: spec.prefix.clone(),
+            spec,
+            dropped: if has_plain_keys { vec![Op::Tombstone, Op::Truncate] } else { Vec::new() },
             on_update: None,
             timestamp_column: None,
             fork: None,
@@ -154,9 +141,9 @@ impl Course {
     pub fn advance(mut self, steps: &[Step], table: &TableSchema) -> Result<Self> {
         while let Some(step) = steps.get(self.step) {
             if step.applies_to(&self.topic) {
-                let before = (self.topic.clone(), self.stamp.shape.clone());
+                let before = (self.topic.clone(), self.spec.shape.clone());
                 self.apply(&step.transform, table)?;
-                if self.fork.is_some() || before != (self.topic.clone(), self.stamp.shape.clone()) {
+                if self.fork.is_some() || before != (self.topic.clone(), self.spec.shape.clone()) {
                     self.taken.push(self.step);
                 }
             }
@@ -168,10 +155,10 @@ impl Course {
         Ok(self)
     }
 
-    /// The course of the changes that have `value` in the column of the fork.
+    /// The state for the changes that have `value` in the column of the fork.
     pub fn branch(&self, value: Option<&str>, steps: &[Step], table: &TableSchema) -> Result<Self> {
         let mut branch = Self { dropped: Vec::new(), fork: None, ..self.clone() };
-        match (steps.get(self.step).map(|step| &step.transform), &mut branch.stamp.shape, value) {
+        match (steps.get(self.step).map(|step| &step.transform), &mut branch.spec.shape, value) {
             (Some(Transform::Outbox { topic, .. }), Shape::Outbox(event), Some(value)) => {
                 if !event.fields.is_empty() {
                     event.routed_by = value.to_owned();
@@ -204,7 +191,7 @@ impl Course {
         Ok(branch)
     }
 
-    /// The topic of a course that does not fork. A legal name is one that a route means, shared or not.
+    /// The topic of a chain that does not fork. A legal name is one that a route means, shared or not.
     pub fn fixed_topic(&self, distinct: &mut DistinctNames) -> String {
         let legal = names::topic(&self.topic, false);
         if legal == self.topic { legal } else { distinct.name(&self.topic, &legal) }
@@ -212,13 +199,13 @@ impl Course {
 
     /// The topic of a branch, where even a legal name may be what another value's has become.
     pub fn chosen_topic(&self, distinct: &mut DistinctNames) -> String {
-        if self.topic == self.stamp.prefix {
+        if self.topic == self.spec.prefix {
             return self.topic.clone();
         }
         distinct.name(&self.topic, &names::topic(&self.topic, false))
     }
 
-    /// The `split` at which the course has forked, if it was one.
+    /// The `split` at which the chain has forked, if it was one.
     pub fn splitter<'a>(&self, steps: &'a [Step]) -> Option<&'a Splitter> {
         match &steps.get(self.step)?.transform {
             Transform::Split(splitter) => Some(splitter),
@@ -227,8 +214,15 @@ impl Course {
     }
 
     fn apply(&mut self, transform: &Transform, table: &TableSchema) -> Result<()> {
-        let is_envelope = table.content == Content::Rows && self.stamp.shape == Shape::Envelope;
+        let is_envelope = table.content == Content::Rows && self.spec.shape == Shape::Envelope;
+        let is_plain = self.spec.shape == Shape::Plain;
         match transform {
+            Transform::Flatten { .. } if is_plain => return Err(plain::unfit_route(table, "flatten")),
+            Transform::Outbox { .. } if is_plain => return Err(plain::unfit_route(table, "outbox")),
+            Transform::Split(_) if is_plain => return Err(plain::unfit_route(table, "split")),
+            Transform::Merge { topic, .. } if is_plain && topic.apply(&self.topic).is_some() => {
+                return Err(plain::unfit_route(table, "merge"));
+            }
             Transform::Rename(rewrite) => {
                 if let Some(topic) = rewrite.apply(&self.topic) {
                     (self.topic, self.is_renamed) = (topic, true);
@@ -243,17 +237,17 @@ impl Course {
                 self.dropped.push(Op::Truncate);
                 self.dropped.extend((flat.deletes == Deletes::Drop).then_some(Op::Delete));
                 self.dropped.extend((!flat.keep_tombstones).then_some(Op::Tombstone));
-                self.stamp.shape = Shape::Flat(Flat { tombstones_share_headers: !self.is_renamed, ..flat.clone() });
+                self.spec.shape = Shape::Flat(Flat { tombstones_share_headers: !self.is_renamed, ..flat.clone() });
                 self.fork = topic_column.as_deref().map(|name| self.topic_column(table, name)).transpose()?;
             }
             Transform::Outbox { options, .. } if is_envelope => {
                 self.dropped.extend([Op::Update, Op::Delete, Op::Tombstone, Op::Truncate]);
                 self.on_update = Some(options.on_update);
                 self.fork = Some(self.topic_column(table, options.topic_column.as_deref().unwrap_or("aggregatetype"))?);
-                self.timestamp_column = outbox::timestamp_column(options, table, &self.stamp)?;
-                self.stamp.shape = Shape::Outbox(outbox::event(options, table, &self.stamp)?);
+                self.timestamp_column = outbox::timestamp_column(options, table, &self.spec)?;
+                self.spec.shape = Shape::Outbox(outbox::event(options, table, &self.spec)?);
             }
-            Transform::Split(splitter) if is_envelope => self.fork = Some(splitter.column(table, &self.stamp)?),
+            Transform::Split(splitter) if is_envelope => self.fork = Some(splitter.column(table, &self.spec)?),
             Transform::Split(_) if table.content == Content::Rows => {
                 let table = &table.name;
                 return Err(Error::Options(format!(
@@ -265,7 +259,7 @@ impl Course {
             // Both let through what is not an envelope, unless it has no value.
             Transform::Flatten { .. } | Transform::Outbox { .. } => {
                 self.dropped.push(Op::Tombstone);
-                if matches!(&self.stamp.shape, Shape::Flat(flat) if flat.deletes != Deletes::Rewrite) {
+                if matches!(&self.spec.shape, Shape::Flat(flat) if flat.deletes != Deletes::Rewrite) {
                     self.dropped.push(Op::Delete);
                 }
             }
@@ -274,7 +268,7 @@ impl Course {
     }
 
     fn topic_column(&self, table: &TableSchema, name: &str) -> Result<usize> {
-        let column = require_column(table, &self.stamp, name, "topic_column")?;
+        let column = require_column(table, &self.spec, name, "topic_column")?;
         if table.columns[column].kind.data_type() != arrow_schema::DataType::Utf8 {
             let table = &table.name;
             return Err(Error::Options(format!("{table}.{name} is not text: give the route another `topic_column`")));
@@ -286,11 +280,11 @@ impl Course {
         if options.unique_keys.unwrap_or(true) {
             let field = options.key_field.as_deref().unwrap_or("__dbz__physicalTableIdentifier");
             let value = key_value.and_then(|rewrite| rewrite.apply(&self.topic)).unwrap_or_else(|| self.topic.clone());
-            self.stamp.key_fields.push((field.to_owned(), value));
+            self.spec.key_fields.push((field.to_owned(), value));
         }
-        self.stamp.merged_key = Some(MergedName { prefix: topic.clone(), mode: options.schema_names });
+        self.spec.merged_key = Some(MergedName { prefix: topic.clone(), mode: options.schema_names });
         if is_envelope {
-            self.stamp.merged_value = self.stamp.merged_key.clone();
+            self.spec.merged_value = self.spec.merged_key.clone();
         }
         (self.topic, self.is_renamed) = (topic, true);
     }

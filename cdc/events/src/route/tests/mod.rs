@@ -1,49 +1,31 @@
 //! Changes taken through a router and rendered, as the pipeline and the broker do. What Debezium's recordings show is
 //! tested on the binary; here is what they cannot show.
 
+mod plain;
+
 use arrow_array::RecordBatch;
-use change::{
-    ChangeBuilder, Column, ColumnType, Content, DefaultValue, Engine, Origin, RowBuilder, TableName, TableSchema,
-};
+use change::{ChangeBuilder, Column, ColumnType, DefaultValue, RowBuilder, TableSchema};
 use serde_json::{Value, json};
 
-use super::*;
+use super::{Partitioner, Router, row_keys};
+use crate::error::Error;
 use crate::format::Renderer;
+use crate::tests::{Origin, Source, table_with};
 
-const ORIGIN: Origin<'static> = Origin {
+const SOURCE: Source = Source { is_named: true, event: 4, row: 0, thread: None, query: None };
+const ORIGIN: Origin = Origin {
     committed_at_us: 1_700_000_000_123_456,
     captured_at_us: 1_700_000_001_000_000,
     position: "0-1-7",
     sequence: 7,
     snapshot: None,
-    has_gtid: true,
-    server_id: 1,
-    file: "binlog.000001",
-    pos: 4,
-    row: 0,
-    thread: None,
-    query: None,
-    tx_id: None,
-    previous_lsn: None,
-    replicated_from: None,
     events_before: None,
+    source: SOURCE,
 };
 
 /// A table of text columns, whose first is the key.
 fn table(names: &[&str]) -> TableSchema {
-    let column = |name: &&str| Column::new(*name, ColumnType::Text, "TEXT");
-    let (name, columns) = (TableName::new("app", "t"), names.iter().map(column).collect());
-    TableSchema {
-        engine: Engine::Mariadb,
-        content: Content::Rows,
-        database: String::new(),
-        partial_before: false,
-        source: "shop".to_owned(),
-        name,
-        id: None,
-        columns,
-        key: vec![0],
-    }
+    table_with(names.iter().map(|name| Column::new(*name, ColumnType::Text, "TEXT")).collect())
 }
 
 fn push(image: &mut RowBuilder, values: &[&str]) {
@@ -82,14 +64,14 @@ fn render(batch: &RecordBatch) -> Vec<[String; 2]> {
 }
 
 #[test]
-fn a_stamp_of_the_first_release_keeps_its_text_and_its_records() {
+fn a_spec_of_the_first_release_keeps_its_text_and_its_records() {
     let options = json!({
         "columns": {"mask": [{"columns": [".*id"], "length": 2}], "keys": "clear"},
         "routes": [{"merge": {"from": "(.*)\\.t", "to": "$1"}}, {"flatten": {"fields": ["op"]}}],
     });
     let batch = route_one(&router(json!({"decimals": "precise"}), options), inserts(&table(&["id"]), &[&["a"]]));
     let merged = json!({"prefix": "shop.app", "mode": "unchanged"});
-    let stamp = json!({"version": 1, "stamp": {
+    let spec = json!({"version": 1, "stamp": {
         "format": {"type": "json", "decimals": "precise"},
         "prefix": "shop.app.t",
         "merged_key": merged,
@@ -104,33 +86,41 @@ fn a_stamp_of_the_first_release_keeps_its_text_and_its_records() {
             "tombstones_share_headers": false,
         }},
     }});
-    assert_eq!(batch.schema_ref().metadata()["logweir.format"], stamp.to_string());
+    assert_eq!(batch.schema_ref().metadata()["logweir.format"], spec.to_string());
     let key = r#"{"id":"a","__dbz__physicalTableIdentifier":"shop.app.t"}"#;
     assert_eq!(render(&batch), [[key, r#"{"id":"**","__op":"c"}"#]]);
 }
 
 #[test]
-fn a_stamp_of_a_later_release_is_refused() {
+fn a_spec_of_a_later_release_is_refused() {
     let mut schema = (**inserts(&table(&["id"]), &[]).schema()).clone();
     schema.metadata.insert("logweir.format".to_owned(), r#"{"version":2,"stamp":[]}"#.to_owned());
     assert!(matches!(Renderer::compile(&schema.into()), Err(Error::Newer(2))));
 }
 
 #[test]
+fn a_batch_of_an_unknown_database_is_refused_by_its_name() {
+    let batch = route_one(&router(json!("json"), json!({})), inserts(&table(&["id"]), &[&["a"]]));
+    let mut schema = (*batch.schema()).clone();
+    let definition = schema.metadata["logweir.table"].replace(r#""engine":"test""#, r#""engine":"later""#);
+    schema.metadata.insert("logweir.table".to_owned(), definition);
+    let error = Renderer::compile(&schema.into()).err().unwrap().to_string();
+    assert!(error.contains("knows no database `later`") && error.contains("upgrade"), "{error}");
+}
+
+#[test]
 fn a_record_is_the_same_alone_and_beside_rows_of_other_log_events() {
     let origins = [
         ORIGIN,
-        Origin { row: 1, events_before: Some((1, 1)), ..ORIGIN },
+        Origin { source: Source { row: 1, ..SOURCE }, events_before: Some((1, 1)), ..ORIGIN },
         Origin { committed_at_us: 1, ..ORIGIN },
         Origin { captured_at_us: 1, ..ORIGIN },
         Origin { position: "0-1-8", ..ORIGIN },
         Origin { snapshot: Some(change::SnapshotMark::Last), ..ORIGIN },
-        Origin { has_gtid: false, ..ORIGIN },
-        Origin { server_id: 2, ..ORIGIN },
-        Origin { file: "binlog.000002", ..ORIGIN },
-        Origin { pos: 5, ..ORIGIN },
-        Origin { thread: Some(0), ..ORIGIN },
-        Origin { query: Some(""), ..ORIGIN },
+        Origin { source: Source { is_named: false, ..SOURCE }, ..ORIGIN },
+        Origin { source: Source { event: 5, ..SOURCE }, ..ORIGIN },
+        Origin { source: Source { thread: Some(0), ..SOURCE }, ..ORIGIN },
+        Origin { source: Source { query: Some(""), ..SOURCE }, ..ORIGIN },
     ];
     let mut builder = inserts(&table(&["id"]), &[]);
     for origin in origins.iter().flat_map(|origin| [&ORIGIN, origin]) {
@@ -154,7 +144,7 @@ fn hidden_values_are_nowhere_in_what_is_stored() {
     builder.after.push_special(5, "secret");
     builder.after.push_special(6, "2024-00-00");
     builder.after.end_row();
-    builder.insert(&Origin { query: Some("INSERT secret"), ..ORIGIN });
+    builder.insert(&Origin { source: Source { query: Some("INSERT secret"), ..SOURCE }, ..ORIGIN });
     let options = json!({"columns": {
         "exclude": ["app.t.GONE", "app.t.id"],
         "mask": [{"columns": [".*masked", ".*born"], "length": 3}],

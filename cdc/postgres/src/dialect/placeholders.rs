@@ -2,23 +2,24 @@
 
 use arrow_buffer::i256;
 use change::{Column, ColumnType, DefaultValue};
+use events::format::codec::{Codec, Unit};
+use events::format::datum::Datum;
+use events::format::schema::{Kind, Primitive, Schema};
+use events::format::{FormatOptions, json, types};
 use md5::{Digest, Md5};
-
-use super::scalar::Scalar;
-use crate::format::datum::Datum;
-use crate::format::schema::{Kind, Primitive, Schema};
-use crate::format::types::{self, Codec};
-use crate::format::{FormatOptions, json};
 
 const PLACEHOLDER: &str = "__debezium_unavailable_value";
 /// No SRID, and the point (0, 0).
 const ORIGIN: [u8; 25] = [0, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+/// The numbers that the JDBC driver, and so Debezium, has for the timestamps `infinity` and `-infinity`.
+const INFINITY_US: i64 = 9_223_372_036_825_200_000;
+const MINUS_INFINITY_US: i64 = -9_223_372_036_832_400_000;
 
 /// A schema's default. A function has the type's zero for one, and a struct has none.
-pub fn default(column: &Column, scalar: Scalar) -> Datum<'_> {
-    scalar.apply(match (&column.default, &column.kind) {
+pub fn default(column: &Column, codec: Codec) -> Datum<'_> {
+    codec.apply(match (&column.default, &column.kind) {
         (None, _) => Datum::Null,
-        _ if scalar == Scalar::VariableScale => Datum::Null,
+        _ if codec == Codec::VariableScale => Datum::Null,
         (Some(DefaultValue::Computed), ColumnType::Uuid) => Datum::Text("00000000-0000-0000-0000-000000000000"),
         (Some(DefaultValue::Computed), ColumnType::Json) => Datum::Text("{}"),
         (Some(DefaultValue::Computed), kind) => zero(kind),
@@ -53,20 +54,20 @@ fn as_json(write: impl FnOnce(&mut Vec<u8>)) -> String {
 }
 
 /// The schema's default, or else the type's zero.
-pub fn invented(kind: &ColumnType, schema: &Schema, scalar: Scalar) -> String {
+pub fn invented(kind: &ColumnType, schema: &Schema, codec: Codec) -> String {
     as_json(|out| match (&schema.default, kind) {
         (Some(default), _) => out.extend_from_slice(default),
         (None, ColumnType::Timestamp { .. }) => json::string("1970-01-01T00:00:00Z", out),
-        (None, kind) => json::write(scalar.apply(zero(kind)), out),
+        (None, kind) => json::write(codec.apply(zero(kind)), out),
     })
 }
 
 /// The placeholder, in the shape of the column's values.
-pub fn unavailable(kind: &ColumnType, schema: &Schema, scalar: Scalar, format: &FormatOptions) -> String {
+pub fn unavailable(kind: &ColumnType, schema: &Schema, codec: Codec, format: &FormatOptions) -> String {
     let text = format.unavailable.as_deref().unwrap_or(PLACEHOLDER);
     let pair = as_json(|out| json::object([(text, text)], out, json::string));
     as_json(|out| match kind {
-        ColumnType::Hstore => json::write(scalar.apply(Datum::Text(&pair)), out),
+        ColumnType::Hstore => json::write(codec.apply(Datum::Text(&pair)), out),
         ColumnType::List { element, .. } if **element == ColumnType::Uuid => {
             let named = uuid::Builder::from_md5_bytes(Md5::digest(text).into()).into_uuid();
             json::array([named.to_string().as_str()], out, json::string);
@@ -101,5 +102,25 @@ fn shaped(schema: &Schema, text: &str, out: &mut Vec<u8>) {
                 shaped(field, text, out)
             });
         }
+    }
+}
+
+/// A value that its column's type cannot hold: `NaN`, an infinity, or a timestamp that is too late to count.
+pub fn special(codec: Codec, text: &str) -> Datum<'_> {
+    let is_negative = text.starts_with('-');
+    let limit = |smallest, largest| Datum::Integer(if is_negative { smallest } else { largest });
+    match codec {
+        Codec::DecimalText if text == "NaN" => Datum::Text("NAN"),
+        Codec::DecimalText => Datum::Text(if is_negative { "NEGATIVE_INFINITY" } else { "POSITIVE_INFINITY" }),
+        Codec::DecimalDouble => text.parse().map_or(Datum::Null, Datum::Float64),
+        Codec::IsoInterval => Datum::Text(text),
+        Codec::IntervalMicros => limit(i64::MIN, i64::MAX),
+        Codec::Temporal { unit, .. } => match unit {
+            Unit::IsoDate | Unit::IsoTimestamp(_) => Datum::Text(text),
+            Unit::Days | Unit::ConnectDate => codec.apply(limit(i32::MIN.into(), i32::MAX.into())),
+            Unit::Nanos => limit(i64::MIN, i64::MAX),
+            _ => codec.apply(limit(MINUS_INFINITY_US, INFINITY_US)),
+        },
+        _ => Datum::Null,
     }
 }

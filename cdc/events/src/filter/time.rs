@@ -4,7 +4,7 @@ use change::clock::{clock, days_since_epoch, number, take};
 
 const SECOND_US: i128 = 1_000_000;
 const DAY_US: i128 = 86_400 * SECOND_US;
-/// When it compares intervals, PostgreSQL gives a month 30 days.
+/// When intervals are compared, a month has 30 days.
 const UNITS: [(&[&str], i128); 9] = [
     (&["microsecond"], 1),
     (&["millisecond"], 1000),
@@ -18,12 +18,12 @@ const UNITS: [(&[&str], i128); 9] = [
 ];
 const YEAR_MAX: i64 = 9_999_999;
 
-/// Microseconds, and what orders the values that share them: MySQL's `2024-02-30` lies after the end of February and
+/// Microseconds, and what orders the values that share them: `2024-02-30` lies after the end of February and
 /// before March.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Moment(i128, i128);
+pub(super) struct TimeValue(i128, i128);
 
-impl Moment {
+impl TimeValue {
     pub fn micros(micros: i128) -> Self {
         Self(micros, 0)
     }
@@ -49,13 +49,16 @@ impl Moment {
         let has_century = text.find('-').is_some_and(|digits| digits >= 4);
         let year = number(&mut rest).filter(|year| has_century && *year <= YEAR_MAX)?;
         let mut part = |max| take(&mut rest, b"-").then(|| number(&mut rest))?.filter(|part| *part <= max);
-        let (year, month, day) = (if is_bc { 1 - year } else { year }, part(12)?, part(31)?);
+        let year = if is_bc { 1 - year } else { year };
+        let month = part(12)?;
+        let day = part(31)?;
         let has_time = take(&mut rest, b" ") || take(&mut rest, b"T");
         let time = if has_time { Self::clock(&mut rest).filter(|time| (0..=DAY_US).contains(time))? } else { 0 };
         let time = time - if rest.is_empty() { 0 } else { Self::offset(rest).filter(|_| takes_offset)? };
 
         let start = |month: i64| i128::from(days_since_epoch(year + (month - 1) / 12, (month - 1) % 12 + 1, 1));
-        let (first, next) = (start(month.max(1)), start(month + 1));
+        let first = start(month.max(1));
+        let next = start(month + 1);
         if day >= 1 && first + i128::from(day) <= next {
             return Some(Self((first + i128::from(day) - 1) * DAY_US + time, 0));
         }
@@ -90,7 +93,7 @@ impl Moment {
         Self::clock(&mut rest).filter(|_| rest.is_empty()).map(Self::micros)
     }
 
-    /// As in PostgreSQL, the same instant in two zones is not the same value.
+    /// The same instant in two zones is not the same value.
     pub fn of_zoned_time(text: &str) -> Option<Self> {
         let mut rest = text.as_bytes();
         let time = Self::clock(&mut rest)?;
@@ -103,7 +106,8 @@ impl Moment {
         if let Some(infinite) = Self::infinite(text) {
             return Some(infinite);
         }
-        let (mut words, mut micros) = (text.split_whitespace().peekable(), 0);
+        let mut words = text.split_whitespace().peekable();
+        let mut micros = 0;
         words.peek()?;
         while let Some(amount) = words.next() {
             micros += match words.next().map(str::to_ascii_lowercase) {

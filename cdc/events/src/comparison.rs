@@ -1,26 +1,18 @@
-//! Which texts are equal, and in which order they come.
+//! How a database compares a column's values: which are equal, and in which order they come.
 //!
-//! A MySQL column is compared as its collation's name says: with or without regard to letter case, accents and trailing
-//! spaces. The order is the server's for ASCII and accented Latin letters, and that of code points for the rest. Rules
-//! for single languages are not followed, and under those accents count, so that too little matches and not too much.
+//! Text is compared with or without regard to letter case, accents and trailing spaces. The order is the server's for
+//! ASCII and accented Latin letters, and that of code points for the rest.
 
 use std::borrow::Cow;
 
-use change::Column;
 use unicode_normalization::char::decompose_canonical;
 
-use crate::filter::sql::Case;
-
-/// Types that are stored as text, and that the database does not order as text.
-const UNORDERED_TYPES: [&str; 6] = ["INET", "CIDR", "INET4", "INET6", "UUID", "ISBN"];
-/// The collations of Unicode that are for no one language and ignore accents, without `nopad`.
-const ACCENT_BLIND: [&str; 6] =
-    ["0900_ai_ci", "uca1400_ai_ci", "unicode_ci", "unicode_520_ci", "general_ci", "general_mysql500_ci"];
 /// ASCII in the order of Unicode's collation algorithm.
 const UNICODE_ORDER: &[u8] = b"\t\n\x0b\x0c\r _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$0123456789abcdefghijklmnopqrstuvwxyz";
 const UNICODE_RANKS: [u8; 128] = {
     // Control characters come first.
-    let (mut ranks, mut index) = ([0; 128], 0);
+    let mut ranks = [0; 128];
+    let mut index = 0;
     while index < 32 {
         ranks[index] = index as u8;
         index += 1;
@@ -34,23 +26,37 @@ const UNICODE_RANKS: [u8; 128] = {
     ranks
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Collation {
-    /// What `LOWER` or `UPPER` first does to the column.
-    pub case: Option<Case>,
-    pub folding: Folding,
-    pub ignores_padding: bool,
-    /// Only `=` and `LIKE` agree with the database.
-    pub is_unordered: bool,
+/// What a dialect says of a column. Each field matters only for the types that it names.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Comparison {
+    pub collation: Collation,
+    /// A date may be one that the calendar lacks, such as the 30th of February.
+    pub takes_any_day: bool,
+    /// A float may be `NaN`.
+    pub has_nan: bool,
+    /// Beside a single-precision float, a literal in quotes is first rounded to that precision.
+    pub rounds_quoted_floats: bool,
+    /// An enum is ordered as its labels were declared, and not as text.
+    pub orders_by_declaration: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Folding {
+pub struct Collation {
+    /// What `LOWER` or `UPPER` first does to the column.
+    pub(crate) case: Option<Case>,
+    pub(crate) folding: Folding,
+    pub(crate) ignores_padding: bool,
+    /// Only `=` and `LIKE` agree with the database.
+    pub(crate) is_unordered: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Folding {
     #[default]
     None,
     /// `citext` and `ILIKE`.
     Lower,
-    /// MySQL's older collations, which order capitals by code point.
+    /// Orders capitals by code point.
     Capitals {
         ignores_accents: bool,
     },
@@ -59,36 +65,49 @@ pub(super) enum Folding {
     },
 }
 
+/// `LOWER` or `UPPER`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Case {
+    Lower,
+    Upper,
+}
+
+impl Case {
+    pub fn apply(self, text: &str) -> String {
+        match self {
+            Self::Lower => text.to_lowercase(),
+            Self::Upper => text.to_uppercase(),
+        }
+    }
+}
+
 impl Collation {
-    pub fn of(column: &Column) -> Self {
-        let type_name = column.type_name.as_str();
-        let is_unordered = UNORDERED_TYPES.contains(&type_name) || type_name.ends_with("RANGE");
-        let Some((charset, rules)) = column.collation.as_deref().and_then(|name| name.split_once('_')) else {
-            let folding = if type_name == "CITEXT" { Folding::Lower } else { Folding::None };
-            return Self { case: None, folding, ignores_padding: type_name == "BPCHAR", is_unordered };
-        };
-        let is_unicode = charset.starts_with("utf") || charset == "ucs2";
-        let ignores_accents = is_unicode && ACCENT_BLIND.contains(&rules.replace("nopad_", "").as_str());
-        let folding = match rules.ends_with("_ci") {
-            false => Folding::None,
-            true if is_unicode && !rules.starts_with("general") => Folding::Unicode { ignores_accents },
-            true => Folding::Capitals { ignores_accents },
-        };
-        Self { case: None, folding, ignores_padding: !rules.contains("0900") && !rules.contains("nopad"), is_unordered }
+    pub fn new(folding: Folding) -> Self {
+        Self { folding, ..Self::default() }
+    }
+
+    /// With `ignores`, trailing spaces do not count.
+    pub fn ignoring_padding(self, ignores: bool) -> Self {
+        Self { ignores_padding: ignores, ..self }
+    }
+
+    /// With `is_unordered`, the column is stored as text, and the database does not order it as text.
+    pub fn unordered(self, is_unordered: bool) -> Self {
+        Self { is_unordered, ..self }
     }
 
     /// Whether a cell is compared as it is stored.
-    pub fn is_plain(self) -> bool {
+    pub(crate) fn is_plain(self) -> bool {
         self.case.is_none() && self.folding == Folding::None && !self.ignores_padding
     }
 
     /// The same, for the literals beside the column.
-    pub fn without_case(self) -> Self {
+    pub(crate) fn without_case(self) -> Self {
         Self { case: None, ..self }
     }
 
     /// The text as `LIKE` sees it, a character for each of its own. `buffer` holds it if it differs.
-    pub fn folded<'a>(self, text: &'a str, buffer: &'a mut String) -> &'a str {
+    pub(crate) fn folded<'a>(self, text: &'a str, buffer: &'a mut String) -> &'a str {
         if self.case.is_none() && self.folding == Folding::None {
             return text;
         }
@@ -102,7 +121,7 @@ impl Collation {
     }
 
     /// Appends bytes that compare as the text does.
-    pub fn write_key(self, text: &str, out: &mut Vec<u8>) {
+    pub(crate) fn write_key(self, text: &str, out: &mut Vec<u8>) {
         let text = self.cased(if self.ignores_padding { text.trim_end_matches(' ') } else { text });
         match self.folding {
             Folding::None => out.extend_from_slice(text.as_bytes()),
@@ -126,7 +145,7 @@ impl Collation {
 impl Folding {
     /// One character for all that count as the same.
     #[inline]
-    pub fn apply(self, c: char) -> char {
+    pub(crate) fn apply(self, c: char) -> char {
         match self {
             Self::None => c,
             Self::Capitals { .. } if c.is_ascii() => c.to_ascii_uppercase(),

@@ -1,6 +1,6 @@
 //! What a filter makes of each change, such that folding the results gives the rows that pass.
 //!
-//! A change's fate depends on its own two images, and a tombstone's on its delete. So it is the same wherever a batch
+//! A change's outcome depends on its own two images, and a tombstone's on its delete. So it is the same wherever a batch
 //! begins. Where the old image may not be what a consumer last saw, a row outside the filter can only be deleted to be
 //! sure. That shows its key, so it takes the view's consent.
 
@@ -13,11 +13,11 @@ use arrow_schema::ArrowError;
 use change::{Op, TableSchema, UNAVAILABLE, layout, special};
 
 use crate::filter::{BoundFilter, Statistics};
-use crate::format::stamp::{Shape, Stamp};
-use crate::route::Deletes;
+use crate::format::Deletes;
+use crate::format::spec::{RenderSpec, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Fate {
+pub(super) enum FilterOutcome {
     Hidden,
     Kept,
     /// An update that becomes a create, or a read that loses the row that it replaces.
@@ -32,7 +32,7 @@ pub(super) enum Fate {
     Retracted,
 }
 
-pub(super) struct Judge {
+pub(super) struct ChangeFilter {
     filter: BoundFilter,
     has_old_rows: bool,
     shows_truncates: bool,
@@ -46,15 +46,15 @@ pub(super) struct Judge {
     required_columns: Vec<String>,
 }
 
-impl Judge {
-    pub fn new(filter: BoundFilter, table: &TableSchema, stamp: &Stamp) -> Self {
+impl ChangeFilter {
+    pub fn new(filter: BoundFilter, table: &TableSchema, spec: &RenderSpec) -> Self {
         let key: Vec<_> = table.key.iter().filter_map(|index| Some(&table.columns.get(*index)?.name)).collect();
-        let has_rows = !key.is_empty() && !matches!(stamp.shape, Shape::Outbox(_));
+        let has_rows = !key.is_empty() && !matches!(spec.shape, Shape::Outbox(_));
         Self {
             has_old_rows: !table.partial_before,
             shows_truncates: filter.admits(Op::Truncate),
             retracts: has_rows && filter.columns.iter().any(|name| !key.contains(&name)) && filter.admits(Op::Delete),
-            drops_deletes: matches!(&stamp.shape, Shape::Flat(flat) if flat.deletes == Deletes::Drop),
+            drops_deletes: matches!(&spec.shape, Shape::Flat(flat) if flat.deletes == Deletes::Drop),
             has_replaced_rows: table.id.is_some(),
             key_column: key.first().map(|name| (*name).clone()),
             required_columns: table.columns.iter().filter(|it| !it.nullable).map(|it| it.name.clone()).collect(),
@@ -67,71 +67,66 @@ impl Judge {
     }
 
     /// A column that the filter needs from old rows, and that they lack.
-    pub fn unanswerable(&self) -> Option<&String> {
+    pub fn missing_old_column(&self) -> Option<&String> {
         self.filter.unlogged.first().filter(|_| self.filter.admits(Op::Update) || self.filter.admits(Op::Delete))
     }
 
-    /// `previous` is the fate of a delete just before the batch. The first `lossy_rows` may follow removed changes.
-    pub fn fates(
+    /// `previous` is the outcome of a delete just before the batch. The first `lossy_rows` may follow removed changes.
+    pub fn outcomes(
         &self,
         batch: &RecordBatch,
-        mut previous: Option<Fate>,
+        mut previous: Option<FilterOutcome>,
         lossy_rows: usize,
-    ) -> Result<Vec<Fate>, ArrowError> {
+    ) -> Result<Vec<FilterOutcome>, ArrowError> {
         let before = batch.column_by_name(layout::BEFORE).filter(|before| before.null_count() < before.len());
-        let is = self.filter.passes(batch, layout::AFTER)?;
+        let new_passes = self.filter.passes(batch, layout::AFTER)?;
         let has_before = before.is_some() || layout::ops(batch)?.any(|op| matches!(op, Op::Update | Op::Delete));
-        let was = if has_before { self.filter.passes(batch, layout::BEFORE)? } else { is.clone() };
-        let is_blind = !self.filter.unlogged.is_empty();
-        let [old_specials, new_specials] = [layout::BEFORE, layout::AFTER].map(|side| specials(batch, side));
+        let old_passes = if has_before { self.filter.passes(batch, layout::BEFORE)? } else { new_passes.clone() };
+        let reads_unlogged = !self.filter.unlogged.is_empty();
+        let old_specials = specials(batch, layout::BEFORE);
+        let new_specials = specials(batch, layout::AFTER);
         let lone_tombstones = self.lone_tombstones(batch)?;
-        let fate = |(row, op)| {
-            let outside = |is_unsure| if self.retracts && is_unsure { Fate::Retracted } else { Fate::Hidden };
+        let outcome = |(row, op)| {
+            let outside =
+                |is_unsure| if self.retracts && is_unsure { FilterOutcome::Retracted } else { FilterOutcome::Hidden };
             let is_lossy = row < lossy_rows;
             // A read has a `before` if it replaces a row whose changes were missed.
             let replaces = op == Op::Read && before.is_some_and(|before| before.is_valid(row));
             let is_unknown = self.retracts
                 && (lacks(old_specials, row, [special::ALL_BUT_KEY]) || lacks(old_specials, row, &self.filter.columns));
-            let fate = match (op, was.value(row), is.value(row)) {
-                (Op::Read, _, is) if replaces && self.retracts && (is_unknown || !self.has_replaced_rows) => {
-                    if is {
-                        Fate::Replaces
-                    } else {
-                        Fate::Retracted
-                    }
+            let replaces_unknown = replaces && self.retracts && (is_unknown || !self.has_replaced_rows);
+            let outcome = match (op, old_passes.value(row), new_passes.value(row)) {
+                (Op::Read, _, true) if replaces_unknown => FilterOutcome::Replaces,
+                (Op::Read, _, false) if replaces_unknown => FilterOutcome::Retracted,
+                (Op::Read, false, true) if replaces => FilterOutcome::Enters,
+                (Op::Read, true, false) if replaces && self.retracts && self.is_whole(batch, row) => {
+                    FilterOutcome::Leaves
                 }
-                (Op::Read, false, true) if replaces => Fate::Enters,
-                (Op::Read, true, false) if replaces && self.retracts => {
-                    if self.is_whole(batch, row) {
-                        Fate::Leaves
-                    } else {
-                        Fate::Withdrawn
-                    }
-                }
-                (Op::Read | Op::Create | Op::Message, _, true) => Fate::Kept,
+                (Op::Read, true, false) if replaces && self.retracts => FilterOutcome::Withdrawn,
+                (Op::Read | Op::Create | Op::Message, _, true) => FilterOutcome::Kept,
                 (Op::Read | Op::Create | Op::Message, _, false) => outside(is_lossy),
-                (Op::Update, ..) if lacks(new_specials, row, &self.filter.unlogged) => Fate::Hidden,
-                (Op::Update, _, true) if !self.has_old_rows => Fate::Kept,
-                (Op::Update, _, false) if !self.has_old_rows => outside(is_lossy || is_blind),
-                (Op::Delete, ..) if is_blind || is_unknown => outside(true),
-                (Op::Update, true, true) | (Op::Delete, true, _) => Fate::Kept,
-                (Op::Update, false, true) => Fate::Enters,
-                (Op::Update, true, false) => Fate::Leaves,
+                (Op::Update, ..) if lacks(new_specials, row, &self.filter.unlogged) => FilterOutcome::Hidden,
+                (Op::Update, _, true) if !self.has_old_rows => FilterOutcome::Kept,
+                (Op::Update, _, false) if !self.has_old_rows => outside(is_lossy || reads_unlogged),
+                (Op::Delete, ..) if reads_unlogged || is_unknown => outside(true),
+                (Op::Update, true, true) | (Op::Delete, true, _) => FilterOutcome::Kept,
+                (Op::Update, false, true) => FilterOutcome::Enters,
+                (Op::Update, true, false) => FilterOutcome::Leaves,
                 (Op::Update, false, false) | (Op::Delete, false, _) => outside(is_lossy),
                 (Op::Tombstone, ..) => match (previous, &lone_tombstones) {
-                    (Some(Fate::Hidden), _) => Fate::Hidden,
-                    (Some(Fate::Retracted), _) => Fate::Retracted,
-                    (Some(_), _) => Fate::Kept,
-                    (None, Some(passing)) if passing.value(row) => Fate::Kept,
+                    (Some(FilterOutcome::Hidden), _) => FilterOutcome::Hidden,
+                    (Some(FilterOutcome::Retracted), _) => FilterOutcome::Retracted,
+                    (Some(_), _) => FilterOutcome::Kept,
+                    (None, Some(passing)) if passing.value(row) => FilterOutcome::Kept,
                     (None, _) => outside(is_lossy || is_unknown || self.drops_deletes),
                 },
-                (Op::Truncate, ..) if !self.shows_truncates => Fate::Hidden,
-                (Op::Truncate, ..) => Fate::Kept,
+                (Op::Truncate, ..) if !self.shows_truncates => FilterOutcome::Hidden,
+                (Op::Truncate, ..) => FilterOutcome::Kept,
             };
-            previous = (op == Op::Delete).then_some(fate);
-            fate
+            previous = (op == Op::Delete).then_some(outcome);
+            outcome
         };
-        Ok(layout::ops(batch)?.enumerate().map(fate).collect())
+        Ok(layout::ops(batch)?.enumerate().map(outcome).collect())
     }
 
     /// Where the key alone decides, the rows that would pass as deletes. Compaction leaves a tombstone without its own.
@@ -151,7 +146,7 @@ impl Judge {
         columns.all(|column| column.is_valid(row))
     }
 
-    /// Whether any of some changes may have another fate than [`Fate::Hidden`], given that each tombstone's delete is
+    /// Whether any of some changes may have another outcome than [`FilterOutcome::Hidden`], given that each tombstone's delete is
     /// among them. `column` takes the name of a struct and that of its field.
     pub fn may_show(&self, has: impl Fn(Op) -> bool, column: impl Fn(&str, &str) -> Option<Statistics>) -> bool {
         let may_pass = |op, side| {

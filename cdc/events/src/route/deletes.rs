@@ -5,16 +5,18 @@ use arrow_array::{RecordBatch, UInt32Array};
 use arrow_select::take::take;
 use change::{ChangeBuilder, Op, Origin, Rows, layout};
 
-use super::{Deletes, Result};
-use crate::format::stamp::{Shape, Stamp};
+use crate::error::Result;
+use crate::format::Deletes;
+use crate::format::spec::{RenderSpec, Shape};
 
 /// What the topic of a routed batch would have got, had each of its rows been deleted. They are already redacted, and
 /// keep the schema that they had, so the keys come out as consumers know them.
 pub fn deletes_of(batch: &RecordBatch, origin: &Origin, tombstones: bool) -> Result<RecordBatch> {
-    let (delete, tombstone) = match Stamp::read(batch.schema_ref())?.shape {
+    let (delete, tombstone) = match RenderSpec::read(batch.schema_ref())?.shape {
         Shape::Envelope => (true, tombstones),
         Shape::Flat(flat) => (flat.deletes != Deletes::Drop, tombstones && flat.keep_tombstones),
         Shape::Outbox(_) => (false, false),
+        Shape::Plain => (true, false),
     };
     let ops: Vec<_> =
         [delete.then_some(Op::Delete), tombstone.then_some(Op::Tombstone)].into_iter().flatten().collect();

@@ -9,21 +9,26 @@ use change::{Op, layout};
 use super::*;
 use crate::filter::{Filter, Statistics};
 use crate::format::Renderer;
-use crate::transform::{Conflation, Lens, Past, ViewOptions};
+use crate::transform::{CompiledView, Conflation, Preceding, ViewOptions};
 
-fn lens(filter: &str, batch: &RecordBatch) -> Lens {
+fn view(filter: &str, batch: &RecordBatch) -> CompiledView {
     let filter = Some(Filter::parse(filter).unwrap());
     let options = ViewOptions { filter, retractions: Some(true), ..ViewOptions::default() };
-    Lens::compile(&options, batch.schema_ref(), "").unwrap()
+    CompiledView::compile(&options, batch.schema_ref(), "").unwrap()
 }
 
 /// The offset, key and value of each record that some of the rows give.
-fn records(lens: &Lens, all: &RecordBatch, (first, count): (usize, usize), lossy_end: usize) -> Vec<(usize, Vec<u8>)> {
+fn records(
+    view: &CompiledView,
+    all: &RecordBatch,
+    (first, count): (usize, usize),
+    lossy_end: usize,
+) -> Vec<(usize, Vec<u8>)> {
     let (batch, lossy_rows) = (all.slice(first, count), lossy_end.saturating_sub(first));
-    let previous = lens.needs_previous(&batch).then(|| all.slice(first - 1, 1));
-    let shown = lens.apply(&batch, Past { previous: previous.as_ref(), lossy_rows }).unwrap();
+    let previous = view.needs_previous(&batch).then(|| all.slice(first - 1, 1));
+    let shown = view.apply(&batch, Preceding { previous: previous.as_ref(), lossy_rows }).unwrap();
     let Some((shown, indexes)) = shown else { return Vec::new() };
-    let renderer = Renderer::compile(lens.schema()).unwrap();
+    let renderer = Renderer::compile(view.schema()).unwrap();
     let rows = renderer.bind(&shown).unwrap();
     let record = |(row, index)| {
         let mut bytes = Vec::new();
@@ -38,10 +43,10 @@ fn records(lens: &Lens, all: &RecordBatch, (first, count): (usize, usize), lossy
 fn a_record_is_the_same_wherever_its_batch_begins_and_ends() {
     for mut rng in seeded(40) {
         let (filter, all) = (condition(&mut rng, 2), history(&mut rng, 20));
-        let (lens, lossy_end) = (lens(&filter, &all), [0, all.num_rows()][rng.random_range(0..2)]);
+        let (view, lossy_end) = (view(&filter, &all), [0, all.num_rows()][rng.random_range(0..2)]);
         let one_by_one: Vec<_> =
-            (0..all.num_rows()).flat_map(|row| records(&lens, &all, (row, 1), lossy_end)).collect();
-        assert_eq!(one_by_one, records(&lens, &all, (0, all.num_rows()), lossy_end), "{filter}");
+            (0..all.num_rows()).flat_map(|row| records(&view, &all, (row, 1), lossy_end)).collect();
+        assert_eq!(one_by_one, records(&view, &all, (0, all.num_rows()), lossy_end), "{filter}");
     }
 }
 
@@ -61,12 +66,12 @@ fn statistics_rule_out_many_batches_and_never_one_that_has_a_record() {
     let (mut ruled_out, mut empty) = (0, 0);
     for mut rng in seeded(150) {
         let (filter, all) = (condition(&mut rng, 2), history(&mut rng, 20));
-        let lens = lens(&filter, &all);
+        let view = view(&filter, &all);
         for first in 0..all.num_rows() - 3 {
             let batch = all.slice(first, rng.random_range(1..4));
             let ops: Vec<_> = layout::ops(&batch).unwrap().collect();
-            let may_show = lens.may_show(ops[0], |op| ops.contains(&op), |a, b| statistics(&batch, a, b));
-            let is_empty = lens.candidates(&batch).unwrap().count_set_bits() == 0;
+            let may_show = view.may_show(ops[0], |op| ops.contains(&op), |a, b| statistics(&batch, a, b));
+            let is_empty = view.candidates(&batch).unwrap().count_set_bits() == 0;
             assert!(may_show || is_empty, "{filter} in {batch:?}");
             (ruled_out, empty) = (ruled_out + usize::from(!may_show), empty + usize::from(is_empty));
         }

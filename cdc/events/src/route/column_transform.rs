@@ -3,18 +3,18 @@
 use std::fmt::Write;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, new_null_array};
+use arrow_array::{Array, ArrayRef, StructArray, new_null_array};
 use arrow_schema::{ArrowError, DataType};
-use change::{Column, ColumnBuilder, ColumnType, DefaultValue, Rows, TableSchema, key_hashes};
+use change::{Column, ColumnBuilder, ColumnType, DefaultValue, Rows, TableSchema, UNAVAILABLE, key_hashes};
 
-use super::column_options::Rule;
-use super::{ColumnOptions, HashRule, KeyMode, digest};
+use super::column_options::{ColumnOptions, HashRule, KeyMode, Rule};
+use super::digest;
 
 /// 128 bits, in hexadecimal.
 const TOKEN_CHARS: usize = 32;
 
 #[derive(Clone, PartialEq)]
-pub enum Treatment {
+pub enum ColumnTransform {
     Keep,
     Blank,
     Mask(usize),
@@ -27,7 +27,7 @@ pub enum Treatment {
     TruncateKey(usize, HashRule),
 }
 
-impl Treatment {
+impl ColumnTransform {
     /// What a column becomes in the value.
     pub(super) fn of(rule: Option<Rule>, column: &Column, keep_non_text: bool) -> Self {
         use ColumnType::{Binary, Enum, Json, Other, Set, Text, Xml};
@@ -49,7 +49,7 @@ impl Treatment {
 
     /// What a column of the key becomes there. `secret` salts the tokens.
     pub fn of_key(options: &ColumnOptions, table: &TableSchema, column: &Column, secret: &str) -> Self {
-        if options.keys == Some(KeyMode::Clear) || column.heritage.keeps_clear_key {
+        if options.keys == Some(KeyMode::Clear) || column.lineage.keeps_clear_key {
             return Self::Keep;
         }
         // Not the table's name: a key must stay the same for as long as its topic does.
@@ -67,7 +67,7 @@ impl Treatment {
         }
     }
 
-    /// Equal for two treatments that make the same keys, and empty for true values. It holds no salt.
+    /// Equal for two transforms that make the same keys, and empty for true values. It holds no salt.
     pub fn fingerprint(&self) -> String {
         match self {
             Self::Keep => String::new(),
@@ -81,7 +81,7 @@ impl Treatment {
         }
     }
 
-    /// Treats a column's default and its labels, which are values of it too.
+    /// Transforms a column's default and its labels, which are values of it too.
     pub(super) fn describe(&self, column: &mut Column) {
         match (self, &mut column.kind, &mut column.default) {
             (Self::Keep, ..) => {}
@@ -103,51 +103,89 @@ impl Treatment {
         }
     }
 
+    /// Whether a special value's text stays. One that says that the value did not change gives nothing away.
+    pub(super) fn keeps_special(&self, text: &str) -> bool {
+        match self {
+            Self::Keep => true,
+            Self::Hash(..) | Self::Truncate(_) | Self::TruncateKey(..) => text == UNAVAILABLE,
+            Self::Blank | Self::Mask(_) | Self::Token(..) => false,
+        }
+    }
+
     pub(super) fn apply(&self, image: &Rows, input: usize) -> Result<ArrayRef, ArrowError> {
         let rows = &image.values;
         let missing = || ArrowError::SchemaError(format!("the rows have no column {input}"));
         let values = rows.columns().get(input).ok_or_else(missing)?;
-        let hashes = match self {
-            Self::Keep => return Ok(values.clone()),
-            Self::Blank => return Ok(new_null_array(values.data_type(), values.len())),
-            Self::Token(rule, columns) => return tokens(image, columns, rule),
-            Self::TruncateKey(..) => key_hashes(image, &[input]),
-            Self::Mask(_) | Self::Hash(..) | Self::Truncate(_) => Vec::new(),
-        };
-        let mut result = ColumnBuilder::new(values.data_type().clone());
-        let (texts, binaries) = (values.as_string_opt::<i32>(), values.as_binary_opt::<i32>());
-        let cut = |row, length: usize| match (texts, binaries) {
-            (Some(texts), _) => Some((prefix(texts.value(row), length).as_bytes(), texts.value(row).len())),
-            (_, Some(all)) => Some((all.value(row).get(..length).unwrap_or(all.value(row)), all.value(row).len())),
-            _ => None,
-        };
-        for row in 0..values.len() {
-            match (self, texts) {
-                // A mask also hides whether the value is null.
-                (Self::Mask(length), _) if rows.is_valid(row) => {
-                    result.push_with(|out| out.resize(out.len() + length, b'*'))
-                }
-                _ if values.is_null(row) => result.push_null(),
-                (Self::Hash(rule, length), Some(texts)) => result.push_with(|out| {
-                    let end = out.len().saturating_add(*length);
-                    digest::write(rule, texts.value(row), out);
-                    out.truncate(end);
-                }),
-                (Self::Truncate(length) | Self::TruncateKey(length, _), _) => match (cut(row, *length), self) {
-                    (Some((start, whole)), Self::TruncateKey(_, rule)) if start.len() < whole => {
-                        result.push_with(|out| {
-                            out.extend_from_slice(start);
-                            push_token(rule, itoa::Buffer::new().format(hashes.get(row).copied().unwrap_or(0)), out);
-                        })
-                    }
-                    (Some((start, _)), _) => result.push_bytes(start),
-                    (None, _) => result.push_null(),
-                },
-                _ => result.push_null(),
+        match self {
+            Self::Keep => Ok(values.clone()),
+            Self::Blank => Ok(new_null_array(values.data_type(), values.len())),
+            Self::Mask(length) => masks(rows, values, *length),
+            Self::Hash(rule, length) => hashes(values, rule, *length),
+            Self::Truncate(length) => truncated(values, *length, |_, _| {}),
+            Self::TruncateKey(length, rule) => {
+                let hashes = key_hashes(image, &[input]);
+                truncated(values, *length, |row, out| push_token(rule, itoa::Buffer::new().format(hashes[row]), out))
             }
+            Self::Token(rule, columns) => tokens(image, columns, rule),
         }
-        result.finish()
     }
+}
+
+/// A mask also hides whether the value is null.
+fn masks(rows: &StructArray, values: &ArrayRef, length: usize) -> Result<ArrayRef, ArrowError> {
+    let mut result = ColumnBuilder::new(values.data_type().clone());
+    for row in 0..values.len() {
+        match rows.is_valid(row) {
+            true => result.push_with(|out| out.resize(out.len() + length, b'*')),
+            false => result.push_null(),
+        }
+    }
+    result.finish()
+}
+
+fn hashes(values: &ArrayRef, rule: &HashRule, length: usize) -> Result<ArrayRef, ArrowError> {
+    let Some(texts) = values.as_string_opt::<i32>() else {
+        return Ok(new_null_array(values.data_type(), values.len()));
+    };
+    let mut result = ColumnBuilder::new(DataType::Utf8);
+    for text in texts {
+        match text {
+            Some(text) => result.push_with(|out| {
+                let end = out.len().saturating_add(length);
+                digest::write(rule, text, out);
+                out.truncate(end);
+            }),
+            None => result.push_null(),
+        }
+    }
+    result.finish()
+}
+
+/// `mark_cut` appends to each value that was cut.
+fn truncated(values: &ArrayRef, length: usize, mark_cut: impl Fn(usize, &mut Vec<u8>)) -> Result<ArrayRef, ArrowError> {
+    let texts = values.as_string_opt::<i32>();
+    let binaries = values.as_binary_opt::<i32>();
+    let mut result = ColumnBuilder::new(values.data_type().clone());
+    for row in 0..values.len() {
+        let (start, whole) = match (texts, binaries) {
+            (Some(all), _) if all.is_valid(row) => (prefix(all.value(row), length).as_bytes(), all.value(row).len()),
+            (_, Some(all)) if all.is_valid(row) => {
+                let bytes = all.value(row);
+                (bytes.get(..length).unwrap_or(bytes), bytes.len())
+            }
+            _ => {
+                result.push_null();
+                continue;
+            }
+        };
+        result.push_with(|out| {
+            out.extend_from_slice(start);
+            if start.len() < whole {
+                mark_cut(row, out);
+            }
+        });
+    }
+    result.finish()
 }
 
 fn tokens(rows: &Rows, columns: &[usize], rule: &HashRule) -> Result<ArrayRef, ArrowError> {

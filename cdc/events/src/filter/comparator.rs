@@ -3,20 +3,20 @@
 //! A [`Value`] has the order that the database gives the column's type, with nothing rounded. A value that the stored
 //! type cannot hold, such as `infinity` or `2024-00-00`, is read from its text as a literal is.
 
-use change::{Column, ColumnType, Engine};
+use change::{Column, ColumnType};
 
-use super::collation::Collation;
-use super::moment::Moment;
 use super::number::Number;
-use crate::filter::sql::Literal;
-use crate::format::Datum;
+use super::sql::tree::Literal;
+use super::time::TimeValue;
+use crate::comparison::{Collation, Comparison};
+use crate::format::datum::Datum;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Value {
     Number(Number),
     /// See [`float_rank`].
     Float(i64),
-    Moment(Moment),
+    TimeValue(TimeValue),
     Bytes(Vec<u8>),
 }
 
@@ -31,19 +31,19 @@ pub(super) fn float_rank(value: f64) -> i64 {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Domain {
-    /// Integers, decimals, booleans and MySQL's bits.
+pub(super) enum Comparator {
+    /// Integers, decimals, booleans and bits.
     Exact {
         scale: i8,
     },
     /// Numbers that are stored as text.
     Digits,
-    /// With `rounds_strings`, a literal in quotes is first rounded to a single's precision, as PostgreSQL does.
+    /// With `rounds_strings`, a literal in quotes is first rounded to a single's precision.
     Float {
         rounds_strings: bool,
         has_nan: bool,
     },
-    /// MySQL `takes_any_day`, such as the 30th of February.
+    /// A database that `takes_any_day` has such days as the 30th of February.
     Date {
         takes_any_day: bool,
     },
@@ -56,26 +56,25 @@ pub(super) enum Domain {
     Interval,
     Text(Collation),
     Uuid,
-    /// PostgreSQL orders an enum as its labels were declared.
+    /// An enum that is ordered as its labels were declared.
     Labels(Vec<String>),
     Binary,
     /// It can only be tested for `NULL`.
     Opaque,
 }
 
-impl Domain {
-    pub fn of(column: &Column, engine: Engine) -> Self {
+impl Comparator {
+    pub fn of(column: &Column, comparison: Comparison) -> Self {
         use ColumnType as Type;
-        let is_postgres = engine == Engine::Postgres;
-        let takes_any_day = !is_postgres;
+        let Comparison { collation, takes_any_day, has_nan, rounds_quoted_floats, orders_by_declaration } = comparison;
         match &column.kind {
             Type::Boolean | Type::Int8 | Type::Int16 | Type::Int32 | Type::Int64 => Self::Exact { scale: 0 },
             Type::UInt8 | Type::UInt16 | Type::UInt32 | Type::UInt64 => Self::Exact { scale: 0 },
             Type::Bits { .. } | Type::Year => Self::Exact { scale: 0 },
             Type::Decimal { scale, .. } | Type::Money { scale } => Self::Exact { scale: *scale },
             Type::Numeric { .. } => Self::Digits,
-            Type::Float32 => Self::Float { rounds_strings: is_postgres, has_nan: is_postgres },
-            Type::Float64 => Self::Float { rounds_strings: false, has_nan: is_postgres },
+            Type::Float32 => Self::Float { rounds_strings: rounds_quoted_floats, has_nan },
+            Type::Float64 => Self::Float { rounds_strings: false, has_nan },
             Type::Date => Self::Date { takes_any_day },
             Type::DateTime { .. } => Self::DateTime { is_instant: false, takes_any_day },
             Type::Timestamp { .. } => Self::DateTime { is_instant: true, takes_any_day },
@@ -83,15 +82,15 @@ impl Domain {
             Type::ZonedTime => Self::ZonedTime,
             Type::Interval => Self::Interval,
             Type::Uuid => Self::Uuid,
-            Type::Enum { labels } if is_postgres => Self::Labels(labels.clone()),
-            Type::Text | Type::Enum { .. } | Type::Set { .. } | Type::BitString => Self::Text(Collation::of(column)),
+            Type::Enum { labels } if orders_by_declaration => Self::Labels(labels.clone()),
+            Type::Text | Type::Enum { .. } | Type::Set { .. } | Type::BitString => Self::Text(collation),
             Type::Json
             | Type::Xml
             | Type::Ltree
             | Type::TsVector
             | Type::Hstore
             | Type::SparseEmbedding
-            | Type::Other => Self::Text(Collation { is_unordered: true, ..Collation::default() }),
+            | Type::Other => Self::Text(Collation::default().unordered(true)),
             Type::Binary => Self::Binary,
             Type::Geometry | Type::Vector | Type::Point | Type::Geography => Self::Opaque,
             Type::Embedding { .. } | Type::List { .. } => Self::Opaque,
@@ -138,12 +137,12 @@ impl Domain {
         }
     }
 
-    /// The value of a stored integer, in a domain that is stored as integers. It never falls as they rise.
+    /// The value of a stored integer, for a column that is stored as integers. It never falls as they rise.
     pub fn of_integer(&self, stored: i128) -> Option<Value> {
         Some(match self {
             Self::Exact { scale } => Value::Number(Number::scaled(itoa::Buffer::new().format(stored), *scale)),
-            Self::Date { .. } => Value::Moment(Moment::days(stored)),
-            Self::DateTime { .. } | Self::Time => Value::Moment(Moment::micros(stored)),
+            Self::Date { .. } => Value::TimeValue(TimeValue::days(stored)),
+            Self::DateTime { .. } | Self::Time => Value::TimeValue(TimeValue::micros(stored)),
             _ => return None,
         })
     }
@@ -172,16 +171,18 @@ impl Domain {
             Self::Exact { .. } | Self::Digits => Value::Number(Number::parse(trimmed)?),
             Self::Float { rounds_strings: true, .. } => Value::Float(float_rank(trimmed.parse::<f32>().ok()?.into())),
             Self::Float { .. } => Value::Float(float_rank(Number::parse(trimmed)?.to_float())),
-            Self::Date { takes_any_day } => Value::Moment(Moment::of_date(trimmed, false, *takes_any_day)?),
+            Self::Date { takes_any_day } => Value::TimeValue(TimeValue::of_date(trimmed, false, *takes_any_day)?),
             Self::DateTime { is_instant, takes_any_day } => {
-                Value::Moment(Moment::of_date(trimmed, *is_instant, *takes_any_day)?)
+                Value::TimeValue(TimeValue::of_date(trimmed, *is_instant, *takes_any_day)?)
             }
-            Self::Time => Value::Moment(Moment::of_time(trimmed)?),
-            Self::ZonedTime => Value::Moment(Moment::of_zoned_time(trimmed)?),
-            Self::Interval => Value::Moment(Moment::of_interval(trimmed)?),
+            Self::Time => Value::TimeValue(TimeValue::of_time(trimmed)?),
+            Self::ZonedTime => Value::TimeValue(TimeValue::of_zoned_time(trimmed)?),
+            Self::Interval => Value::TimeValue(TimeValue::of_interval(trimmed)?),
             Self::Text(collation) => key(collation.without_case(), text),
             Self::Uuid => Value::Bytes(uuid::Uuid::try_parse(trimmed).ok()?.to_string().into_bytes()),
-            Self::Labels(labels) => Value::Moment(Moment::micros(labels.iter().position(|each| each == text)? as i128)),
+            Self::Labels(labels) => {
+                Value::TimeValue(TimeValue::micros(labels.iter().position(|each| each == text)? as i128))
+            }
             Self::Binary => Value::Bytes(text.strip_prefix("\\x").map_or_else(|| Some(text.into()), unhex)?),
             Self::Opaque => return None,
         })

@@ -7,13 +7,13 @@ const FORMER_NAMES_MAX: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Heritage {
+pub struct ColumnLineage {
     pub aliases: Vec<Alias>,
     /// Its topic has had its true values in the keys since before keys were hidden.
     pub keeps_clear_key: bool,
 }
 
-impl Heritage {
+impl ColumnLineage {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -23,21 +23,24 @@ impl Heritage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Alias {
     pub name: String,
-    pub kinship: Kinship,
+    #[serde(rename = "kinship")]
+    pub kind: AliasKind,
 }
 
-/// The surest comes first.
+/// Why an alias applies. The surest comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kinship {
+pub enum AliasKind {
     /// It is the same column.
     Renamed,
     /// The log says that it comes from that one.
     Copied,
     /// It may be that one, or a copy of it, and the log does not say.
-    Lookalike,
+    #[serde(rename = "lookalike")]
+    PossibleCopy,
     /// It has that one's name, in a later table.
-    Namesake,
+    #[serde(rename = "namesake")]
+    SameName,
 }
 
 pub fn add_former_name<T: PartialEq>(names: &mut Vec<T>, name: T) {

@@ -1,0 +1,42 @@
+//! The Avro schemas that a batch needs registered, and the ids that it then carries.
+
+use arrow_schema::SchemaRef;
+use change::layout;
+
+use super::avro::Encoder;
+use super::options::{Converter, FormatOptions};
+use super::renderer::Renderer;
+use super::spec::{AvroSchemas, RenderSpec};
+use crate::error::{Result, malformed};
+
+impl AvroSchemas<String> {
+    /// `schema` is that of a routed batch, and `key_encoding` that of its topic, if it has several partitions.
+    pub fn of(schema: &SchemaRef, key_encoding: Option<&str>) -> Result<Self> {
+        let spec = RenderSpec::read(schema)?;
+        let renderer = |format: FormatOptions| {
+            let has_avro = [Some(format.value), format.key, Some(format.delegate)].contains(&Some(Converter::Avro));
+            has_avro
+                .then(|| Renderer::new(&layout::table_of(schema)?, &RenderSpec { format, ..spec.clone() }))
+                .transpose()
+        };
+        let text = |encoder: Option<&Encoder>| encoder.map(Encoder::schema_text).transpose();
+        let own = renderer(spec.format.clone())?;
+        let pinned = match key_encoding {
+            Some(encoding) => {
+                let format: FormatOptions = serde_json::from_str(encoding).map_err(malformed)?;
+                renderer(FormatOptions { key: Some(format.value), value: Converter::Json, ..format })?
+            }
+            None => None,
+        };
+        let key = text(own.as_ref().and_then(Renderer::avro_key))?;
+        let hashed_key = text(pinned.as_ref().and_then(Renderer::avro_key))?.filter(|text| Some(text) != key.as_ref());
+        Ok(Self { hashed_key, key, value: text(own.as_ref().and_then(Renderer::avro_value))? })
+    }
+}
+
+impl AvroSchemas<i32> {
+    /// The schema of a routed batch, with these ids in its spec.
+    pub fn attach(self, schema: &SchemaRef) -> Result<SchemaRef> {
+        RenderSpec { schema_ids: self, ..RenderSpec::read(schema)? }.apply(schema)
+    }
+}
