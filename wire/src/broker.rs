@@ -1,33 +1,22 @@
-//! The state that connections share, and the loop that accepts them.
+//! The state that connections share.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::task::JoinSet;
-use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
-use tracing::{debug, warn};
 
 use crate::backend::Backend;
-use crate::cluster::Cluster;
-use crate::connection;
-use crate::connection::frame::Hangup;
+use crate::cluster::{Brokers, Cluster, Member, Reachable};
 use crate::connection::memory_budget::MemoryBudget;
-use crate::connection::session::{Endpoint, Session};
-use crate::fetch::precedence::Precedence;
+use crate::connection::session::Endpoint;
+use crate::fetch::replay_throttle::ReplayThrottle;
+use crate::fetch::replica_selector::RoundRobin;
 use crate::fetch::sessions::FetchSessions;
-use crate::fetch::spread::Turns;
 use crate::group::Groups;
 use crate::net::limits::Limits;
-use crate::net::listener::{self, Accepted, Listener};
 use crate::net::login::Users;
 use crate::net::traffic::Traffic;
 use crate::produce::TopicStore;
-
-/// How long a broker that has left its cluster still names the others. Clients reconnect within a second.
-const FAREWELL: Duration = Duration::from_secs(3);
 
 /// How clients know this broker.
 #[derive(Clone, Debug)]
@@ -39,7 +28,7 @@ pub struct Node {
 pub struct Broker {
     pub(crate) node: Node,
     pub(crate) cluster: Option<Arc<dyn Cluster>>,
-    pub(crate) turns: Turns,
+    pub(crate) round_robin: RoundRobin,
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) topics: Arc<dyn TopicStore>,
     pub(crate) groups: Groups,
@@ -48,7 +37,7 @@ pub struct Broker {
     pub(crate) users: Arc<Users>,
     pub(crate) limits: Limits,
     pub(crate) fetch_sessions: FetchSessions,
-    pub(crate) precedence: Precedence,
+    pub(crate) replay_throttle: ReplayThrottle,
     pub(crate) traffic: Arc<Traffic>,
     has_left: AtomicBool,
 }
@@ -63,7 +52,7 @@ impl Broker {
         limits: Limits,
     ) -> Self {
         Self {
-            turns: Turns::of(node.id),
+            round_robin: RoundRobin::of(node.id),
             node,
             cluster: None,
             backend,
@@ -71,7 +60,7 @@ impl Broker {
             groups,
             fetch_memory: MemoryBudget::new(limits.fetch_memory_bytes),
             request_memory: MemoryBudget::new(limits.request_memory_bytes),
-            precedence: Precedence::new(limits.replay_bytes_per_second),
+            replay_throttle: ReplayThrottle::new(limits.replay_bytes_per_second),
             users,
             limits,
             fetch_sessions: FetchSessions::default(),
@@ -82,7 +71,7 @@ impl Broker {
 
     /// Writes responses with history on `runtime`, whose threads should give way to others.
     pub fn write_history_on(mut self, runtime: Handle) -> Self {
-        self.precedence.runtime = Some(runtime);
+        self.replay_throttle.runtime = Some(runtime);
         self
     }
 
@@ -95,44 +84,31 @@ impl Broker {
         Self { traffic, ..self }
     }
 
-    /// Serves until `shutdown`. On return every connection is closed.
-    ///
-    /// Clients refresh their list of brokers only every few minutes, so some may know of none that stays. A closed
-    /// connection makes them ask again, and this broker is there a little longer to answer.
-    pub async fn serve(self, listeners: Vec<Listener<Arc<Endpoint>>>, shutdown: CancellationToken) {
-        let broker = Arc::new(self);
-        let mut connections = JoinSet::new();
-        let shared = broker.clone();
-        let converse = move |endpoint, accepted| shared.clone().converse(endpoint, accepted);
-        tokio::select! {
-            () = listener::accept(&listeners, &broker.limits, &mut connections, converse.clone()) => {}
-            () = broker.groups.keep_time() => {}
-            () = shutdown.cancelled() => {}
-        }
-        if broker.traffic.connections() > 0 && broker.has_serving_peers() {
-            broker.has_left.store(true, Ordering::Relaxed);
-            connections.shutdown().await;
-            let _ = timeout(FAREWELL, listener::accept(&listeners, &broker.limits, &mut connections, converse)).await;
-        }
-        drop(listeners);
-        connections.shutdown().await;
-    }
-
     /// It then serves no records, and names only the other brokers.
     pub(crate) fn has_left(&self) -> bool {
         self.has_left.load(Ordering::Relaxed)
     }
 
-    async fn converse(self: Arc<Self>, endpoint: Arc<Endpoint>, Accepted { stream, peer, certified_names }: Accepted) {
-        let session = Session::new(&self.users, endpoint, peer.ip(), &certified_names);
-        let _connected = self.traffic.connect();
-        let (reader, writer) = tokio::io::split(stream);
-        let served = connection::serve(&self, reader, writer, Arc::new(session));
-        match served.await {
-            // A refused login is logged where it is refused.
-            Ok(()) | Err(Hangup::Login(_)) => {}
-            Err(Hangup::Io(error)) => debug!(%peer, %error, "lost a Kafka connection"),
-            Err(cause) => warn!(%peer, "closed a Kafka connection: {cause}"),
+    pub(crate) fn leave(&self) {
+        self.has_left.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn has_serving_peers(&self) -> bool {
+        let serves = |member: &Member| member.id != self.node.id && !member.is_draining;
+        self.cluster.as_ref().is_some_and(|cluster| cluster.brokers().iter().any(serves))
+    }
+
+    pub(crate) fn brokers(&self, endpoint: &Endpoint) -> Brokers {
+        let id = self.node.id;
+        let members = self.cluster.as_ref().map(|cluster| cluster.brokers()).unwrap_or_default();
+        let reach = |member: &Member| Some(Reachable::new(member, member.addresses.get(endpoint.index)?.clone()));
+        let mut all: Vec<_> = members.iter().filter(|member| member.id != id).filter_map(reach).collect();
+        if !self.has_left() {
+            let unlisted = Member { id, ..Member::default() };
+            let this = members.iter().find(|member| member.id == id).unwrap_or(&unlisted);
+            all.push(Reachable::new(this, (endpoint.host.clone(), endpoint.port)));
         }
+        all.sort_by_key(|broker| broker.id);
+        Brokers { all, is_uninformed: members.is_empty(), alone: self.cluster.is_none().then_some(id) }
     }
 }

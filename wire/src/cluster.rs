@@ -2,9 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::broker::Broker;
-use crate::connection::session::Endpoint;
-
 /// What a broker is told of its cluster. Who leads a partition is the partition's to say.
 pub trait Cluster: Send + Sync {
     /// The live brokers. This one counts whether it is among them or not.
@@ -34,6 +31,10 @@ pub(crate) struct Reachable {
 }
 
 impl Reachable {
+    pub fn new(member: &Member, (host, port): (String, u16)) -> Self {
+        Self { id: member.id, host, port, rack: member.rack.clone(), is_draining: member.is_draining }
+    }
+
     /// A client without a rack gives an empty one.
     pub fn is_in(&self, rack: &str) -> bool {
         !rack.is_empty() && self.rack.as_deref() == Some(rack)
@@ -46,32 +47,7 @@ pub(crate) struct Brokers {
     /// It has been told of no member, not even itself, as after a start while the coordinator is down.
     pub is_uninformed: bool,
     /// The id of this broker, if it is not in a cluster.
-    alone: Option<i32>,
-}
-
-impl Broker {
-    pub(crate) fn has_serving_peers(&self) -> bool {
-        let serves = |member: &Member| member.id != self.node.id && !member.is_draining;
-        self.cluster.as_ref().is_some_and(|cluster| cluster.brokers().iter().any(serves))
-    }
-
-    pub(crate) fn brokers(&self, endpoint: &Endpoint) -> Brokers {
-        let (id, members) = (self.node.id, self.cluster.as_ref().map(|cluster| cluster.brokers()).unwrap_or_default());
-        let reach = |member: &Member, (host, port): (String, u16)| {
-            let Member { id, ref rack, is_draining, .. } = *member;
-            Reachable { id, host, port, rack: rack.clone(), is_draining }
-        };
-        let others = members.iter().filter(|member| member.id != id);
-        let mut all: Vec<_> =
-            others.filter_map(|member| Some(reach(member, member.addresses.get(endpoint.index)?.clone()))).collect();
-        let unlisted = Member { id, ..Member::default() };
-        let this = members.iter().find(|member| member.id == id).unwrap_or(&unlisted);
-        if !self.has_left() {
-            all.push(reach(this, (endpoint.host.clone(), endpoint.port)));
-        }
-        all.sort_by_key(|broker| broker.id);
-        Brokers { all, is_uninformed: members.is_empty(), alone: self.cluster.is_none().then_some(id) }
-    }
+    pub alone: Option<i32>,
 }
 
 impl Brokers {

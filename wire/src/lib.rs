@@ -2,17 +2,25 @@
 //!
 //! Records come from a [`Backend`], groups are kept by a [`GroupStore`], and what clients write goes to a
 //! [`TopicStore`]. The crate knows nothing else of them.
+//!
+//! Its parts use one another in one direction: `server` uses `api`, that uses `broker`, and all of them use the rest.
+
+// Tests pause the runtime's clock, and read it.
+#![cfg_attr(test, allow(clippy::disallowed_methods))]
 
 mod api;
 mod backend;
 mod broker;
+mod clock;
 mod cluster;
 mod connection;
 mod fetch;
 mod group;
 mod net;
 mod produce;
+mod random;
 mod records;
+mod server;
 #[cfg(test)]
 mod tests;
 

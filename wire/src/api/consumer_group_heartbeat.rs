@@ -13,8 +13,11 @@ use super::{Answer, Api, Request, text};
 use crate::broker::Broker;
 use crate::connection::guard::Kind::{Structs, Text, Values};
 use crate::connection::guard::{I32, UUID, field};
-use crate::group::{Assignor, Beat, BeatAnswer, BeatRefusal, Coordinator, Partitions, Subscription};
+use crate::group::{
+    Assignor, ConsumerHeartbeat, Coordinator, HeartbeatError, HeartbeatOutcome, Partitions, Subscription,
+};
 use crate::net::access::{Operation, Resource};
+use crate::random;
 
 pub(super) const API: Api = Api {
     key: ApiKey::ConsumerGroupHeartbeat,
@@ -38,15 +41,15 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let mut body: ConsumerGroupHeartbeatRequest = request.decode()?;
     // From version 1 a client makes its own id.
     if request.version == 0 && body.member_epoch == 0 && body.member_id.is_empty() {
-        body.member_id = Uuid::new_v4().to_string().into();
+        body.member_id = random::uuid().to_string().into();
     }
     let response = match answer(broker, &request, &body).await {
-        Ok(BeatAnswer { epoch, interval, assignment }) => ConsumerGroupHeartbeatResponse::default()
+        Ok(HeartbeatOutcome { epoch, interval, assignment }) => ConsumerGroupHeartbeatResponse::default()
             .with_member_id(Some(body.member_id))
             .with_member_epoch(epoch)
             .with_heartbeat_interval_ms(interval.as_millis() as i32)
             .with_assignment(assignment.as_ref().map(describe)),
-        Err(BeatRefusal { error, message }) => ConsumerGroupHeartbeatResponse::default()
+        Err(HeartbeatError { error, message }) => ConsumerGroupHeartbeatResponse::default()
             .with_error_code(error.code())
             .with_error_message(message.as_deref().map(text)),
     };
@@ -57,19 +60,19 @@ async fn answer(
     broker: &Broker,
     request: &Request,
     body: &ConsumerGroupHeartbeatRequest,
-) -> Result<BeatAnswer, BeatRefusal> {
+) -> Result<HeartbeatOutcome, HeartbeatError> {
     let shard = request.group(broker, Operation::Read, &body.group_id)?;
     for name in body.subscribed_topic_names.iter().flatten() {
         request.authorize(Operation::Describe, Resource::Topic(name))?;
     }
-    if let Some(mistake) = mistake(body) {
-        return Err(BeatRefusal::new(ResponseError::InvalidRequest, mistake));
+    if let Some(problem) = problem(body) {
+        return Err(HeartbeatError::new(ResponseError::InvalidRequest, problem));
     }
-    let unsupported = || BeatRefusal::new(ResponseError::UnsupportedAssignor, "the assignors are uniform and range");
+    let unsupported = || HeartbeatError::new(ResponseError::UnsupportedAssignor, "the assignors are uniform and range");
     let owned = body.topic_partitions.as_ref().map(|topics| {
         topics.iter().flat_map(|topic| topic.partitions.iter().map(|number| (topic.topic_id, *number))).collect()
     });
-    let mut beat = Beat {
+    let mut beat = ConsumerHeartbeat {
         member_id: body.member_id.to_string(),
         epoch: body.member_epoch,
         instance_id: body.instance_id.as_ref().map(StrBytes::to_string),
@@ -88,10 +91,10 @@ async fn answer(
     if !beat.leaves() {
         beat.subscription = subscription(broker, &shard, request, body)?;
     }
-    shard.beat(&body.group_id, beat).await
+    shard.consumer_heartbeat(&body.group_id, beat).await
 }
 
-fn mistake(body: &ConsumerGroupHeartbeatRequest) -> Option<&'static str> {
+fn problem(body: &ConsumerGroupHeartbeatRequest) -> Option<&'static str> {
     let has_subscription = body.subscribed_topic_names.is_some() || body.subscribed_topic_regex.is_some();
     match body.member_epoch {
         _ if body.group_id.is_empty() || body.member_id.is_empty() => Some("the group or the member has no id"),
@@ -109,7 +112,7 @@ fn subscription(
     shard: &Coordinator,
     request: &Request,
     body: &ConsumerGroupHeartbeatRequest,
-) -> Result<Option<Subscription>, BeatRefusal> {
+) -> Result<Option<Subscription>, HeartbeatError> {
     let known = shard.subscription(&body.group_id, &body.member_id).filter(|_| body.member_epoch != 0);
     let (old, is_due) = known.unwrap_or_default();
     if !is_due && body.subscribed_topic_names.is_none() && body.subscribed_topic_regex.is_none() {
@@ -125,7 +128,7 @@ fn subscription(
     resolved.map(Some).map_err(|error| {
         // The parser quotes the expression first, and says what is wrong last.
         let cause = error.to_string().lines().last().map(str::to_owned);
-        BeatRefusal { error: ResponseError::InvalidRegularExpression, message: cause }
+        HeartbeatError { error: ResponseError::InvalidRegularExpression, message: cause }
     })
 }
 

@@ -27,6 +27,7 @@ use super::read_replica::ReadReplicas;
 use super::{Answer, Api, Request};
 use crate::backend::{Partition, PartitionError};
 use crate::broker::Broker;
+use crate::clock;
 use crate::connection::guard::Kind::{Struct, Structs, Text, Values};
 use crate::connection::guard::{Field, I8, I32, I64, UUID, field};
 use crate::connection::memory_budget::{MemoryBudget, Reservation};
@@ -90,30 +91,30 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         wait = wait.max(WAIT_FOR_EXISTING_MIN);
     }
     let quota_bytes = request.principal.quota.as_ref().map_or(usize::MAX, Quota::burst_bytes);
-    let mut gathering = Gathering {
+    let mut delayed = DelayedFetch {
         memory: &broker.fetch_memory,
-        deadline: Instant::now() + wait,
+        deadline: clock::now() + wait,
         min_bytes,
         max_bytes: size(body.max_bytes).min(RESPONSE_MAX_BYTES).min(quota_bytes),
         gathered_bytes: 0,
         reservation: None,
         marker_form,
-        markers_at: Instant::now() + marker_form.hold(wait),
+        markers_at: clock::now() + marker_form.hold(wait),
         version: request.version,
         is_due: partitions.iter().any(|partition| partition.error.is_some() || partition.replica.is_some()),
     };
     let has_history = partitions.iter().any(FetchedPartition::is_in_history);
     if has_history {
-        broker.precedence.give_way(wait / 2).await;
+        broker.replay_throttle.wait(wait / 2).await;
     }
-    gathering.run(&mut partitions).await;
-    match gathering.gathered_bytes {
+    delayed.run(&mut partitions).await;
+    match delayed.gathered_bytes {
         0 => {}
-        bytes if has_history => broker.precedence.served_history(bytes),
-        _ => broker.precedence.served_tail(),
+        bytes if has_history => broker.replay_throttle.served_history(bytes),
+        _ => broker.replay_throttle.served_tail(),
     }
-    gathering.add_markers(&mut partitions);
-    let mut response = fetch_response::write(&request, Ok((topics, partitions)), session, gathering.reservation)?;
+    delayed.add_markers(&mut partitions);
+    let mut response = fetch_response::write(&request, Ok((topics, partitions)), session, delayed.reservation)?;
     response.has_history = has_history;
     Ok(response)
 }
@@ -178,7 +179,7 @@ fn resolve(
     (topics, partitions)
 }
 
-struct Gathering<'a> {
+struct DelayedFetch<'a> {
     memory: &'a MemoryBudget,
     deadline: Instant,
     min_bytes: usize,
@@ -193,24 +194,24 @@ struct Gathering<'a> {
     is_due: bool,
 }
 
-impl Gathering<'_> {
+impl DelayedFetch<'_> {
     async fn run(&mut self, partitions: &mut [FetchedPartition]) {
         let mut reads: FuturesUnordered<_> = partitions
             .iter()
             .enumerate()
             .filter(|(_, partition)| partition.replica.is_none())
-            .filter_map(|(slot, partition)| Some(read(slot, partition.source.clone()?, partition.next_offset)))
+            .filter_map(|(place, partition)| Some(read(place, partition.source.clone()?, partition.next_offset)))
             .collect();
         let linger = Duration::from_millis((partitions.len() / PARTITIONS_PER_MS_OF_LINGER) as u64);
-        let lingers_until = self.deadline.min(Instant::now() + linger);
+        let lingers_until = self.deadline.min(clock::now() + linger);
         let mut awaited: HashSet<_> =
-            (0..partitions.len()).filter(|slot| !linger.is_zero() && partitions[*slot].is_behind()).collect();
+            (0..partitions.len()).filter(|place| !linger.is_zero() && partitions[*place].is_behind()).collect();
         let mut has_marker = false;
         loop {
             let has_enough = self.gathered_bytes >= self.min_bytes;
             let waits_until = if has_marker && self.gathered_bytes == 0 { self.markers_at } else { self.deadline };
             // Unconstrained, or the runtime's fairness would make a ready read look like one that has to wait.
-            let (slot, outcome) = match unconstrained(reads.next()).now_or_never().flatten() {
+            let (place, outcome) = match unconstrained(reads.next()).now_or_never().flatten() {
                 Some(ready) => ready,
                 None if self.is_due || has_enough && awaited.is_empty() => return,
                 None => tokio::select! {
@@ -220,13 +221,13 @@ impl Gathering<'_> {
                     () = self.memory.wanted(), if self.reservation.is_some() => return,
                 },
             };
-            awaited.remove(&slot);
-            let partition = &mut partitions[slot];
+            awaited.remove(&place);
+            let partition = &mut partitions[place];
             match outcome.and_then(|batch| self.readable(batch, partition.next_offset)) {
                 Ok(batch) if batch.is_marker => {
                     (partition.marker, has_marker) = (Some(batch), true);
                     // While a base grows fast, its view's next read may always be ready.
-                    if has_enough || Instant::now() >= waits_until {
+                    if has_enough || clock::now() >= waits_until {
                         continue;
                     }
                 }
@@ -239,7 +240,7 @@ impl Gathering<'_> {
                     continue;
                 }
             }
-            reads.extend(partition.source.clone().map(|source| read(slot, source, partition.read_offset())));
+            reads.extend(partition.source.clone().map(|source| read(place, source, partition.read_offset())));
         }
     }
 
@@ -283,6 +284,6 @@ impl Gathering<'_> {
     }
 }
 
-async fn read(slot: usize, partition: Arc<dyn Partition>, offset: i64) -> (usize, Result<Batch, PartitionError>) {
-    (slot, partition.read(offset).await)
+async fn read(place: usize, partition: Arc<dyn Partition>, offset: i64) -> (usize, Result<Batch, PartitionError>) {
+    (place, partition.read(offset).await)
 }

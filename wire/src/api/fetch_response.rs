@@ -12,7 +12,7 @@ use super::{Answer, Request, error_code, is_flexible};
 use crate::backend::Partition;
 use crate::connection::frame::ResponseWriter;
 use crate::connection::memory_budget::Reservation;
-use crate::fetch::sessions::Turn;
+use crate::fetch::sessions::SessionFetch;
 use crate::records::batch::{Batch, put_unsigned_varint};
 
 const UNKNOWN_OFFSET: i64 = -1;
@@ -94,7 +94,7 @@ impl FetchedPartition {
 pub(super) fn write(
     request: &Request,
     fetched: Result<(Vec<FetchedTopic>, Vec<FetchedPartition>), ResponseError>,
-    session: Option<Turn>,
+    session: Option<SessionFetch>,
     reservation: Option<Reservation>,
 ) -> Answer {
     let version = request.version;

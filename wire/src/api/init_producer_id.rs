@@ -8,6 +8,7 @@ use super::{Answer, Api, Request};
 use crate::connection::guard::Kind::Text;
 use crate::connection::guard::{I16, I32, I64, field};
 use crate::net::access::Operation;
+use crate::random;
 
 /// Producers take this as fatal. They retry most other errors until their own timeout.
 pub(super) const NO_TRANSACTIONS: ResponseError = ResponseError::TransactionalIdAuthorizationFailed;
@@ -32,6 +33,6 @@ async fn handle(request: Request) -> Answer {
         None if !request.principal.may_on_some_topic(Operation::Write) => {
             response.with_error_code(ResponseError::ClusterAuthorizationFailed.code()).with_producer_epoch(-1)
         }
-        None => response.with_producer_id(rand::random_range(1..i64::MAX).into()),
+        None => response.with_producer_id(random::within(1..i64::MAX).into()),
     })
 }

@@ -6,14 +6,14 @@ use bytes::Bytes;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{ApiKey, JoinGroupRequest, JoinGroupResponse};
 use kafka_protocol::protocol::StrBytes;
-use uuid::Uuid;
 
 use super::{Answer, Api, Request, text};
 use crate::broker::Broker;
 use crate::connection::guard::Kind::{Blob, Structs, Text};
 use crate::connection::guard::{I32, field};
-use crate::group::{Join, JoinRefusal, Joined, MemberProfile, Protocol};
+use crate::group::{Join, JoinError, Joined, MemberProfile, Protocol};
 use crate::net::access::Operation;
+use crate::random;
 
 /// A member's id starts with its instance or client id, cut to this so that it always fits a string.
 const MEMBER_ID_PREFIX_MAX_CHARS: usize = 255;
@@ -38,11 +38,11 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: JoinGroupRequest = request.decode()?;
     let joined = match request.group(broker, Operation::Read, &body.group_id) {
         Ok(shard) => shard.join(&body.group_id, join(&request, &body)).await,
-        Err(error) => Err(JoinRefusal { error, assigned_id: None }),
+        Err(error) => Err(JoinError { error, assigned_id: None }),
     };
     let response = match joined {
         Ok(joined) => describe(joined).with_protocol_type(Some(body.protocol_type)),
-        Err(JoinRefusal { error, assigned_id }) => JoinGroupResponse::default()
+        Err(JoinError { error, assigned_id }) => JoinGroupResponse::default()
             .with_error_code(error.code())
             .with_generation_id(-1)
             .with_protocol_name((request.version < 7).then(StrBytes::new))
@@ -63,7 +63,7 @@ fn join(request: &Request, body: &JoinGroupRequest) -> Join {
     });
     Join {
         member_id: body.member_id.to_string(),
-        fresh_id: format!("{prefix}-{}", Uuid::new_v4()),
+        fresh_id: format!("{prefix}-{}", random::uuid()),
         protocol_type: body.protocol_type.to_string(),
         must_confirm_id: request.version >= 4,
         can_skip_assignment: request.version >= 9,

@@ -13,6 +13,7 @@ use super::partition::{LOOKUP_WAIT, led_partition, look_up};
 use super::{Answer, Api, Request};
 use crate::backend::{FoundOffset, OffsetQuery, Partition};
 use crate::broker::Broker;
+use crate::clock;
 use crate::connection::guard::Kind::{Structs, Text};
 use crate::connection::guard::{Field, I8, I32, I64, field};
 use crate::net::access::Operation;
@@ -37,7 +38,7 @@ pub(super) const API: Api = Api {
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: ListOffsetsRequest = request.decode()?;
-    let deadline = Instant::now() + LOOKUP_WAIT;
+    let deadline = clock::now() + LOOKUP_WAIT;
     let mut seen = HashSet::new();
     let mut lookups = Vec::new();
     for asked in &body.topics {

@@ -37,7 +37,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: MetadataRequest = request.decode()?;
     super::create_topics::create_asked(broker, &request, &body).await;
     if request.version < FIRST_VERSION_WITH_EPOCHS {
-        request.session.spread.note_question();
+        request.session.replica_selector.note_metadata_request();
     }
     let describer = Describer { broker, request: &request, brokers: broker.brokers(&request.session.endpoint) };
     // Version 0 has no null, and asks for every topic with an empty list.
@@ -124,7 +124,14 @@ impl Describer<'_> {
         let replicas: Vec<BrokerId> = brokers.all.iter().map(|each| each.id.into()).collect();
         let partitions = (0..topic.partition_count()).filter_map(|index| {
             let Leadership { epoch, node } = self.leadership(topic.partition(index)?.as_ref());
-            let choose = || request.session.spread.choose(&broker.turns, (topic.id(), index), "", brokers.all.iter());
+            let choose = || {
+                request.session.replica_selector.choose(
+                    &broker.round_robin,
+                    (topic.id(), index),
+                    "",
+                    brokers.all.iter(),
+                )
+            };
             let leader = is_spread.then(choose).flatten().or_else(|| brokers.holder(node));
             let described = MetadataResponsePartition::default()
                 .with_partition_index(index)

@@ -44,7 +44,6 @@ mod topic_changes;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Instant;
 
 use bytes::{Buf, BufMut, Bytes};
 use futures::future::BoxFuture;
@@ -53,10 +52,12 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable, Message, StrBytes};
 
 use crate::broker::Broker;
-use crate::connection::frame::{Hangup, Response, ResponseWriter};
+use crate::clock;
+use crate::connection::frame::{ConnectionError, Response, ResponseWriter};
 use crate::connection::guard::{self, Field};
 use crate::connection::session::Session;
 use crate::net::access::Principal;
+use crate::net::traffic::Traffic;
 
 pub(crate) const APIS: &[Api] = &[
     sasl_handshake::API,
@@ -99,13 +100,20 @@ const BEFORE_LOGIN: [ApiKey; 3] = [ApiKey::ApiVersions, ApiKey::SaslHandshake, A
 /// Of a client id that is not UTF-8, each bad byte becomes three.
 const CLIENT_ID_MAX_CHARS: usize = 1024;
 
-type Answer = Result<Response, Hangup>;
+type Answer = Result<Response, ConnectionError>;
 
 pub(crate) struct Api {
     pub key: ApiKey,
     pub versions: RangeInclusive<i16>,
     pub layout: &'static [Field],
     handle: fn(&Broker, Request) -> BoxFuture<'_, Answer>,
+}
+
+/// It counts every API that is served.
+impl Default for Traffic {
+    fn default() -> Self {
+        Self::of(APIS.iter().map(|api| api.key))
+    }
 }
 
 /// A request whose body has passed the guard.
@@ -120,30 +128,31 @@ struct Request {
 }
 
 pub(crate) async fn answer(broker: &Broker, mut frame: Bytes, session: &Arc<Session>) -> Answer {
-    let (started, received_bytes) = (Instant::now(), frame.len());
+    let started = clock::now();
+    let received_bytes = frame.len();
     let (Ok(key), Ok(version), Ok(correlation_id)) = (frame.try_get_i16(), frame.try_get_i16(), frame.try_get_i32())
     else {
-        return Err(Hangup::Header);
+        return Err(ConnectionError::Header);
     };
     let is_asked = |(_, api): &(usize, &Api)| api.key as i16 == key && api.versions.contains(&version);
     let Some((index, api)) = APIS.iter().enumerate().find(is_asked) else {
         if key == ApiKey::ApiVersions as i16 {
             return api_versions::refuse_version(correlation_id);
         }
-        return Err(Hangup::Unsupported { key, version });
+        return Err(ConnectionError::Unsupported { key, version });
     };
     let principal = match session.principal() {
         Some(principal) => principal,
         None if BEFORE_LOGIN.contains(&api.key) => Arc::new(Principal::nobody()),
-        None => return Err(Hangup::NotLoggedIn),
+        None => return Err(ConnectionError::NotLoggedIn),
     };
-    let client_id = take_string(&mut frame).ok_or(Hangup::Header)?;
+    let client_id = take_string(&mut frame).ok_or(ConnectionError::Header)?;
     let body_start = guard::check(&frame, api.layout, version, is_flexible(api.key, version))?;
     frame.advance(body_start);
     let session = session.clone();
     let request = Request { key: api.key, version, correlation_id, client_id, session, principal, body: frame };
     let response = (api.handle)(broker, request).await?;
-    broker.traffic.count(index, started.elapsed(), received_bytes, response.size_bytes());
+    broker.traffic.count(index, clock::since(started), received_bytes, response.size_bytes());
     Ok(response)
 }
 
@@ -165,13 +174,14 @@ fn put_string(out: &mut Vec<u8>, text: Option<&str>) {
 }
 
 impl Request {
-    fn decode<T: Decodable + Message>(&self) -> Result<T, Hangup> {
+    fn decode<T: Decodable + Message>(&self) -> Result<T, ConnectionError> {
         self.decode_from(self.body.clone())
     }
 
     /// `kafka-protocol` lacks the oldest versions. For those, `body` must have the form of the oldest that it has.
-    fn decode_from<T: Decodable + Message>(&self, mut body: Bytes) -> Result<T, Hangup> {
-        T::decode(&mut body, self.version.max(T::VERSIONS.min)).map_err(|error| Hangup::Decode(error.to_string()))
+    fn decode_from<T: Decodable + Message>(&self, mut body: Bytes) -> Result<T, ConnectionError> {
+        T::decode(&mut body, self.version.max(T::VERSIONS.min))
+            .map_err(|error| ConnectionError::Decode(error.to_string()))
     }
 
     fn client_name(&self) -> String {
@@ -197,7 +207,7 @@ fn encode(mut writer: ResponseWriter, body: &impl Encodable, version: i16) -> An
         writer.fields.reserve_exact(size);
         body.encode(&mut writer.fields, version)
     });
-    encoded.map_err(|error| Hangup::Encode(error.to_string()))?;
+    encoded.map_err(|error| ConnectionError::Encode(error.to_string()))?;
     writer.finish(None)
 }
 

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ApiKey, OffsetCommitRequest, OffsetCommitResponse
 use super::{Answer, Api, Request, error_code, take_string};
 use crate::backend::Topic;
 use crate::broker::Broker;
-use crate::connection::frame::Hangup;
+use crate::connection::frame::ConnectionError;
 use crate::connection::guard::Kind::{Structs, Text};
 use crate::connection::guard::{Field, I32, I64, field};
 use crate::group::{Caller, CommittedOffset};
@@ -43,7 +43,8 @@ pub(super) const API: Api = Api {
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: OffsetCommitRequest = match request.version {
         2.. => request.decode()?,
-        _ => request.decode_from(as_version_2(&request).ok_or_else(|| Hangup::Decode("it is cut short".into()))?)?,
+        _ => request
+            .decode_from(as_version_2(&request).ok_or_else(|| ConnectionError::Decode("it is cut short".into()))?)?,
     };
     let shard = request.group(broker, Operation::Read, &body.group_id);
     let (mut offsets, mut by_id) = (Vec::new(), Vec::new());

@@ -4,12 +4,12 @@
 
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{ApiKey, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
-use tokio::time::Instant;
 
 use super::partition::{LOOKUP_WAIT, led_partition, look_up};
 use super::{Answer, Api, Request, error_code};
 use crate::backend::EpochEnd;
 use crate::broker::Broker;
+use crate::clock;
 use crate::connection::guard::Kind::{Structs, Text};
 use crate::connection::guard::{Field, I32, field};
 use crate::net::access::Operation;
@@ -29,7 +29,7 @@ pub(super) const API: Api = Api {
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: OffsetForLeaderEpochRequest = request.decode()?;
-    let deadline = Instant::now() + LOOKUP_WAIT;
+    let deadline = clock::now() + LOOKUP_WAIT;
     let mut topics = Vec::with_capacity(body.topics.len());
     for asked in body.topics {
         let topic = request.topic(broker, Operation::Describe, &asked.topic);

@@ -16,7 +16,7 @@ use super::topic_changes::{committed_by, deadline};
 use super::{Answer, Api, Request};
 use crate::backend::Topic;
 use crate::broker::Broker;
-use crate::connection::frame::{Hangup, Response};
+use crate::connection::frame::{ConnectionError, Response};
 use crate::connection::guard::Kind::{Blob, Structs, Text};
 use crate::connection::guard::{Field, I16, I32, UUID, field};
 use crate::net::access::Operation;
@@ -72,7 +72,7 @@ async fn handle(broker: &Broker, mut request: Request) -> Answer {
         // The producer reads no response, so Kafka too reports an error by closing the connection.
         let refused = topics.iter().flat_map(|topic| &topic.partition_responses).find(|each| each.error_code != 0);
         return match refused.and_then(|each| ResponseError::try_from_code(each.error_code)) {
-            Some(error) => Err(Hangup::UnacknowledgedProduce(error)),
+            Some(error) => Err(ConnectionError::UnacknowledgedProduce(error)),
             None => Ok(Response::default()),
         };
     }
@@ -97,7 +97,9 @@ fn address(broker: &Broker, request: &Request, body: ProduceRequest) -> (Vec<Top
         (_, -1..=1) => Ok(()),
         _ => Err(ResponseError::InvalidRequiredAcks),
     };
-    let (mut topics, mut sent, mut seen) = (Vec::with_capacity(body.topic_data.len()), Vec::new(), HashSet::new());
+    let mut topics = Vec::with_capacity(body.topic_data.len());
+    let mut sent = Vec::new();
+    let mut seen = HashSet::new();
     for data in body.topic_data {
         let found = allowed.and_then(|()| match ID.is_in(request.version) {
             true => request.topic_by_id(broker, Operation::Write, data.topic_id),
@@ -136,7 +138,11 @@ fn address(broker: &Broker, request: &Request, body: ProduceRequest) -> (Vec<Top
     (topics, sent)
 }
 
-async fn write(broker: &Broker, sent: Vec<Sent>, topics: &mut [TopicProduceResponse]) -> Result<Commits, Hangup> {
+async fn write(
+    broker: &Broker,
+    sent: Vec<Sent>,
+    topics: &mut [TopicProduceResponse],
+) -> Result<Commits, ConnectionError> {
     let (batches, _permit) = read_batches(sent).await?;
     let (mut places, mut writes) = (Vec::new(), Vec::new());
     for (Sent { place, topic, partition, .. }, batch) in batches {
@@ -163,7 +169,7 @@ async fn write(broker: &Broker, sent: Vec<Sent>, topics: &mut [TopicProduceRespo
 
 type Batches = Vec<(Sent, Result<ProducedBatch, Refusal>)>;
 
-async fn read_batches(sent: Vec<Sent>) -> Result<(Batches, Option<SemaphorePermit<'static>>), Hangup> {
+async fn read_batches(sent: Vec<Sent>) -> Result<(Batches, Option<SemaphorePermit<'static>>), ConnectionError> {
     let is_compressed = sent.iter().any(|sent| sent.is_message_set || ProducedBatch::is_compressed(&sent.records));
     let permit = if is_compressed { DECOMPRESSING.acquire().await.ok() } else { None };
     let read = move || {

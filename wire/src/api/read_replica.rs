@@ -41,8 +41,10 @@ impl<'a> ReadReplicas<'a> {
             let is_near = is_astray && broker.is_in(self.rack);
             if leads { broker.id == here || followers.contains(&broker.id) && (is_near || !is_older) } else { is_near }
         };
-        let (spread, candidates) = (&self.request.session.spread, self.brokers.all.iter().filter(is_candidate));
-        let chosen = spread.choose(&self.broker.turns, key, self.rack, candidates).filter(|it| it.id != here)?;
-        spread.claim_redirect(key, offset, offset == end, chosen.is_in(self.rack)).then_some(chosen.id)
+        let selector = &self.request.session.replica_selector;
+        let candidates = self.brokers.all.iter().filter(is_candidate);
+        let chosen =
+            selector.choose(&self.broker.round_robin, key, self.rack, candidates).filter(|it| it.id != here)?;
+        selector.claim_redirect(key, offset, offset == end, chosen.is_in(self.rack)).then_some(chosen.id)
     }
 }

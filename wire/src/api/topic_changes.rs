@@ -8,13 +8,14 @@ use kafka_protocol::messages::BrokerId;
 use tokio::time::{Instant, timeout_at};
 
 use crate::broker::Broker;
+use crate::clock;
 use crate::produce::{Commits, Refusal};
 
 /// The wait of a request that states none.
 const WAIT: Duration = Duration::from_secs(30);
 
 pub(super) fn deadline(timeout_ms: i32) -> Instant {
-    Instant::now() + if timeout_ms > 0 { Duration::from_millis(timeout_ms as u64) } else { WAIT }
+    clock::now() + if timeout_ms > 0 { Duration::from_millis(timeout_ms as u64) } else { WAIT }
 }
 
 /// After a timeout the commit may still happen, as in Kafka.

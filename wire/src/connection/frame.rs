@@ -11,15 +11,13 @@ use crate::connection::guard::Rejection;
 use crate::connection::memory_budget::Reservation;
 use crate::net::login::LoginError;
 
-/// The most memory that one request may take: its bytes, and all that they decode into.
-pub(crate) const FRAME_MAX_BYTES: usize = 64 << 20;
 /// A smaller chunk is cheaper to copy than to send on its own.
 const SHARED_CHUNK_MIN_BYTES: usize = 2 << 10;
 const CHUNKS_PER_WRITE: usize = 64;
 
 /// Why a connection is closed. Kafka's protocol has no way to answer a request that cannot be read.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Hangup {
+pub(crate) enum ConnectionError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("a request is over {max_bytes} bytes: match the listener's TLS and SASL, or see `limits.request_bytes`")]
@@ -82,10 +80,10 @@ impl ResponseWriter {
         }
     }
 
-    pub fn finish(mut self, reservation: Option<Reservation>) -> Result<Response, Hangup> {
+    pub fn finish(mut self, reservation: Option<Reservation>) -> Result<Response, ConnectionError> {
         self.end_fields();
         let size = self.head.len() - 4 + self.chunks.iter().map(Bytes::len).sum::<usize>();
-        let size = i32::try_from(size).map_err(|_| Hangup::Encode(format!("it has {size} bytes")))?;
+        let size = i32::try_from(size).map_err(|_| ConnectionError::Encode(format!("it has {size} bytes")))?;
         self.head[..4].copy_from_slice(&size.to_be_bytes());
         self.chunks.push_front(self.head.into());
         Ok(Response { chunks: self.chunks, reservation, ..Response::default() })
@@ -102,7 +100,7 @@ pub(crate) struct Response {
 }
 
 /// What to send in place of a response that turned out not to be true.
-type Correction = Option<Result<Response, Hangup>>;
+type Correction = Option<Result<Response, ConnectionError>>;
 
 impl Response {
     /// A frame with no header.
@@ -117,7 +115,7 @@ impl Response {
     }
 
     /// Waits until the response may be sent. Cancel-safe.
-    pub async fn settle(&mut self) -> Result<(), Hangup> {
+    pub async fn settle(&mut self) -> Result<(), ConnectionError> {
         let Some(correction) = &mut self.correction else { return Ok(()) };
         match correction.await {
             Some(corrected) => *self = corrected?,

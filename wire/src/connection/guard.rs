@@ -9,7 +9,7 @@
 
 use bytes::{Buf, TryGetError};
 
-use crate::connection::frame::FRAME_MAX_BYTES;
+use crate::net::limits::FRAME_MAX_BYTES;
 
 /// The charge for an array element or a tagged field: its struct in the request and in the response, and its encoding.
 const ELEMENT_BYTES: usize = 512;

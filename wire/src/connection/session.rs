@@ -9,7 +9,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 
-use crate::fetch::spread::Spread;
+use crate::fetch::replica_selector::ReplicaSelector;
 use crate::net::access::Principal;
 use crate::net::login::{Exchange, LoginError, MECHANISMS, Step, Users};
 
@@ -28,7 +28,7 @@ pub struct Endpoint {
 pub(crate) struct Session {
     pub peer: IpAddr,
     pub endpoint: Arc<Endpoint>,
-    pub spread: Spread,
+    pub replica_selector: ReplicaSelector,
     state: Mutex<State>,
 }
 
@@ -47,7 +47,12 @@ enum State {
 impl Session {
     pub fn new(users: &Users, endpoint: Arc<Endpoint>, peer: IpAddr, certified_names: &[String]) -> Self {
         let principal = users.recognize(certified_names).or_else(|| users.principal(endpoint.anonymous.as_ref()?));
-        Self { peer, endpoint, spread: Spread::default(), state: Mutex::new(State::Fresh(principal)) }
+        Self {
+            peer,
+            endpoint,
+            replica_selector: ReplicaSelector::default(),
+            state: Mutex::new(State::Fresh(principal)),
+        }
     }
 
     pub fn principal(&self) -> Option<Arc<Principal>> {

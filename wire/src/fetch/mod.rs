@@ -1,5 +1,5 @@
-//! What outlasts one fetch: its session, the broker that a consumer is sent to, and the tail's precedence over history.
+//! What outlasts one fetch: its session, the broker that a consumer is sent to, and the throttle on replays of history.
 
-pub(crate) mod precedence;
+pub(crate) mod replay_throttle;
+pub(crate) mod replica_selector;
 pub(crate) mod sessions;
-pub(crate) mod spread;

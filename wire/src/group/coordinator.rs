@@ -3,24 +3,25 @@
 //! Changes go to the store under the lock that makes them, so it sees them in order. Whoever is told of an assignment
 //! or a commit first waits until the store has everything so far, so a restart never takes back what a client relies on.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 use uuid::Uuid;
 
-use super::consumer::{Beat, BeatAnswer, BeatRefusal, Consumers, Subscription};
+use super::admin::GroupOverview;
+use super::consumer::{ConsumerHeartbeat, Consumers, HeartbeatError, HeartbeatOutcome, Subscription};
 use super::entry::{Entry, Offsets, Summary, offset_bytes};
-use super::messages::{Caller, Join, JoinRefusal, Joined, Sync, Synced};
-use super::oversight::GroupOverview;
+use super::messages::{Caller, Join, JoinError, Joined, Sync, Synced};
 use super::state::Group;
 use super::store::{CommittedOffset, GroupChange, GroupStore, Membership};
+use crate::clock::Clock;
 
 /// The memory of a shard's groups together: members, subscriptions, assignments and offsets.
 const GROUPS_MAX_BYTES: usize = 256 << 20;
@@ -30,14 +31,15 @@ const SAVE_WAIT: Duration = Duration::from_secs(5);
 pub(crate) struct Coordinator {
     groups: Mutex<Groups>,
     store: Arc<dyn GroupStore>,
+    clock: Arc<dyn Clock>,
     closed: CancellationToken,
 }
 
 #[derive(Default)]
 struct Groups {
-    by_id: HashMap<Arc<str>, Entry>,
+    by_id: BTreeMap<Arc<str>, Entry>,
     /// Those that time can change, so that a tick costs nothing for groups that only hold offsets.
-    active: HashSet<Arc<str>>,
+    active: BTreeSet<Arc<str>>,
     size_bytes: usize,
 }
 
@@ -51,13 +53,13 @@ pub(super) struct Update<'a> {
 }
 
 impl Coordinator {
-    pub fn new(store: Arc<dyn GroupStore>, saved: Vec<GroupChange>) -> Self {
+    pub fn new(store: Arc<dyn GroupStore>, clock: Arc<dyn Clock>, saved: Vec<GroupChange>) -> Self {
         let mut groups = Groups::default();
         for change in saved {
-            groups.by_id.entry(change.group().clone()).or_default().restore(change, Instant::now());
+            groups.by_id.entry(change.group().clone()).or_default().restore(change, clock.now());
         }
         let ids: Vec<_> = groups.by_id.keys().cloned().collect();
-        let coordinator = Self { groups: Mutex::new(groups), store, closed: CancellationToken::new() };
+        let coordinator = Self { groups: Mutex::new(groups), store, clock, closed: CancellationToken::new() };
         ids.iter().for_each(|id| coordinator.update(id, |_| ()));
         coordinator
     }
@@ -80,7 +82,7 @@ impl Coordinator {
         answer.map_err(|_| ResponseError::RebalanceInProgress)
     }
 
-    pub async fn join(&self, id: &str, join: Join) -> Result<Joined, JoinRefusal> {
+    pub async fn join(&self, id: &str, join: Join) -> Result<Joined, JoinError> {
         if id.is_empty() {
             return Err(ResponseError::InvalidGroupId.into());
         }
@@ -117,16 +119,20 @@ impl Coordinator {
 
     pub fn heartbeat(&self, id: &str, caller: Caller) -> Result<(), ResponseError> {
         let mut groups = self.groups.lock();
-        groups.by_id.get_mut(id).ok_or(ResponseError::UnknownMemberId)?.group.heartbeat(caller, Instant::now())
+        groups.by_id.get_mut(id).ok_or(ResponseError::UnknownMemberId)?.group.heartbeat(caller, self.clock.now())
     }
 
     /// A heartbeat of the consumer protocol.
-    pub async fn beat(&self, id: &str, beat: Beat) -> Result<BeatAnswer, BeatRefusal> {
+    pub async fn consumer_heartbeat(
+        &self,
+        id: &str,
+        beat: ConsumerHeartbeat,
+    ) -> Result<HeartbeatOutcome, HeartbeatError> {
         let (epoch, leaves) = (beat.epoch, beat.leaves());
         let answer = self.update(id, |update| {
             if beat.joins() && update.entry.group.is_active() {
                 let message = "the group has members with group.protocol=classic: stop them all first";
-                return Err(BeatRefusal::new(ResponseError::GroupIdNotFound, message));
+                return Err(HeartbeatError::new(ResponseError::GroupIdNotFound, message));
             }
             // What a member follows already is counted, and it must be able to go on when groups are at their limit.
             let group = update.entry.consumers.as_ref();
@@ -147,7 +153,7 @@ impl Coordinator {
 
     /// See [`super::consumer::ConsumerGroup::subscription`].
     pub fn subscription(&self, id: &str, member_id: &str) -> Option<(Arc<Subscription>, bool)> {
-        self.groups.lock().by_id.get(id)?.consumers.as_ref()?.subscription(member_id, Instant::now())
+        self.groups.lock().by_id.get(id)?.consumers.as_ref()?.subscription(member_id, self.clock.now())
     }
 
     /// Removes members, each named by its member id, its instance id or both.
@@ -169,7 +175,7 @@ impl Coordinator {
         &self,
         id: &str,
         caller: Caller<'_>,
-        offsets: HashMap<(&str, i32), CommittedOffset>,
+        offsets: BTreeMap<(&str, i32), CommittedOffset>,
         partitions: Vec<(Uuid, i32)>,
     ) -> Result<(), ResponseError> {
         self.update(id, |update| {
@@ -234,7 +240,7 @@ impl Coordinator {
         let room_bytes = GROUPS_MAX_BYTES.saturating_sub(groups.size_bytes);
         let mut changes = Vec::new();
         let outcome =
-            change(Update { id: &id, entry: &mut entry, changes: &mut changes, room_bytes, now: Instant::now() });
+            change(Update { id: &id, entry: &mut entry, changes: &mut changes, room_bytes, now: self.clock.now() });
 
         changes.extend(entry.membership_change(&id));
         if !changes.is_empty() {
@@ -258,10 +264,10 @@ impl Coordinator {
     pub async fn saved(&self) -> Result<(), ResponseError> {
         // A reply can arrive while the update that sent it still holds the lock and has not queued its changes.
         drop(self.groups.lock());
-        match timeout(SAVE_WAIT, self.store.saved()).await {
-            Ok(Ok(())) => Ok(()),
-            Ok(Err(_)) => Err(ResponseError::NotCoordinator),
-            Err(_) => Err(ResponseError::CoordinatorNotAvailable),
+        tokio::select! {
+            biased;
+            saved = self.store.saved() => saved.map_err(|_| ResponseError::NotCoordinator),
+            () = self.clock.sleep(SAVE_WAIT) => Err(ResponseError::CoordinatorNotAvailable),
         }
     }
 

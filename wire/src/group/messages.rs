@@ -54,13 +54,13 @@ pub(crate) struct JoinedMember {
 }
 
 #[derive(Debug)]
-pub(crate) struct JoinRefusal {
+pub(crate) struct JoinError {
     pub error: ResponseError,
     /// The id to join again with.
     pub assigned_id: Option<String>,
 }
 
-impl From<ResponseError> for JoinRefusal {
+impl From<ResponseError> for JoinError {
     fn from(error: ResponseError) -> Self {
         Self { error, assigned_id: None }
     }
@@ -81,7 +81,7 @@ pub(crate) struct Synced {
     pub assignment: Bytes,
 }
 
-pub(super) type JoinReply = oneshot::Sender<Result<Joined, JoinRefusal>>;
+pub(super) type JoinReply = oneshot::Sender<Result<Joined, JoinError>>;
 pub(super) type SyncReply = oneshot::Sender<Result<Synced, ResponseError>>;
 
 /// Sends a reply. A client that has gone is dealt with by its session's timeout.

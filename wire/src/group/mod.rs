@@ -4,13 +4,13 @@
 //! consumer protocol: no I/O, and time and fresh ids are passed in. `coordinator` holds one shard's groups and hands
 //! their changes to its store, and `shards` keeps time for all.
 
+mod admin;
 mod consumer;
 mod coordinator;
 mod deletion;
 mod entry;
 mod member;
 mod messages;
-mod oversight;
 mod rebalance;
 mod shards;
 #[cfg(test)]
@@ -20,12 +20,12 @@ mod store;
 #[cfg(test)]
 mod tests;
 
+pub use admin::{GroupOverview, ResetRefusal};
 pub use consumer::{Assignor, Consumer, Consumers, Partitions, Subscription};
-pub(crate) use consumer::{Beat, BeatAnswer, BeatRefusal};
+pub(crate) use consumer::{ConsumerHeartbeat, HeartbeatError, HeartbeatOutcome};
 pub(crate) use coordinator::Coordinator;
 pub(crate) use entry::{Offsets, Summary};
 pub use member::{MemberProfile, Protocol};
-pub(crate) use messages::{Caller, Join, JoinRefusal, Joined, Sync};
-pub use oversight::{GroupOverview, ResetRefusal};
+pub(crate) use messages::{Caller, Join, JoinError, Joined, Sync};
 pub use shards::{Groups, shard_of};
 pub use store::{CommittedOffset, GroupChange, GroupStore, Membership, SavedMember, StoreUnavailable};

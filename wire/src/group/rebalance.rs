@@ -15,7 +15,7 @@ use kafka_protocol::ResponseError;
 use tokio::time::Instant;
 
 use super::member::{Member, MemberProfile};
-use super::messages::{Join, JoinRefusal, JoinReply, Joined, JoinedMember, Sync, SyncReply, Synced, reply};
+use super::messages::{Join, JoinError, JoinReply, Joined, JoinedMember, Sync, SyncReply, Synced, reply};
 use super::state::{Group, Phase};
 
 pub(super) const MEMBERS_MAX: usize = 5000;
@@ -77,7 +77,7 @@ impl Group {
     }
 
     /// Decides whether the client may join, and returns the member whose place it takes: itself, or an earlier run.
-    fn admit(&mut self, join: &Join, now: Instant) -> Result<Option<String>, JoinRefusal> {
+    fn admit(&mut self, join: &Join, now: Instant) -> Result<Option<String>, JoinError> {
         let profile = &join.profile;
         if !SESSION_TIMEOUTS.contains(&profile.session_timeout) {
             return Err(ResponseError::InvalidSessionTimeout.into());
@@ -99,10 +99,7 @@ impl Group {
         }
         if join.member_id.is_empty() && instance_id.is_none() && join.must_confirm_id {
             self.offered_ids.insert(join.fresh_id.clone(), now + profile.session_timeout);
-            return Err(JoinRefusal {
-                error: ResponseError::MemberIdRequired,
-                assigned_id: Some(join.fresh_id.clone()),
-            });
+            return Err(JoinError { error: ResponseError::MemberIdRequired, assigned_id: Some(join.fresh_id.clone()) });
         }
         Ok(predecessor)
     }

@@ -7,32 +7,39 @@ use std::time::Duration;
 use futures::future::join_all;
 use kafka_protocol::ResponseError;
 use parking_lot::RwLock;
-use tokio::time::{MissedTickBehavior, interval};
 
 use super::coordinator::Coordinator;
 use super::store::{GroupChange, GroupStore};
+use crate::clock::{Clock, RuntimeClock};
 
 /// How late a session's or a rebalance's timeout may be noticed.
 const TICK: Duration = Duration::from_millis(200);
 
 /// Clones share the shards.
 #[derive(Clone)]
-pub struct Groups(Arc<[RwLock<Option<Arc<Coordinator>>>]>);
+pub struct Groups {
+    shards: Arc<[RwLock<Option<Arc<Coordinator>>>]>,
+    clock: Arc<dyn Clock>,
+}
 
 impl Groups {
     /// With no shard open.
     pub fn new(shard_count: usize) -> Self {
-        Self((0..shard_count.max(1)).map(|_| RwLock::default()).collect())
+        Self::with_clock(shard_count, Arc::new(RuntimeClock))
+    }
+
+    pub(crate) fn with_clock(shard_count: usize, clock: Arc<dyn Clock>) -> Self {
+        Self { shards: (0..shard_count.max(1)).map(|_| RwLock::default()).collect(), clock }
     }
 
     /// Stored groups are found by it, so it never changes.
     pub fn shard_of(&self, group: &str) -> usize {
-        shard_of(group, self.0.len())
+        shard_of(group, self.shards.len())
     }
 
     /// `saved` is what `store` holds: the last change to each group's membership and to each of its offsets.
     pub fn open(&self, shard: usize, store: Arc<dyn GroupStore>, saved: Vec<GroupChange>) {
-        self.replace(shard, Some(Arc::new(Coordinator::new(store, saved))));
+        self.replace(shard, Some(Arc::new(Coordinator::new(store, self.clock.clone(), saved))));
     }
 
     /// Sends the shard's clients to look for their coordinator again, also those that wait for a rebalance.
@@ -49,25 +56,26 @@ impl Groups {
     }
 
     pub(crate) fn of(&self, group: &str) -> Result<Arc<Coordinator>, ResponseError> {
-        self.0.get(self.shard_of(group)).and_then(|shard| shard.read().clone()).ok_or(ResponseError::NotCoordinator)
+        self.shards
+            .get(self.shard_of(group))
+            .and_then(|shard| shard.read().clone())
+            .ok_or(ResponseError::NotCoordinator)
     }
 
     pub(crate) fn open_shards(&self) -> Vec<Arc<Coordinator>> {
-        self.0.iter().filter_map(|shard| shard.read().clone()).collect()
+        self.shards.iter().filter_map(|shard| shard.read().clone()).collect()
     }
 
     /// Applies timeouts, for ever.
     pub(crate) async fn keep_time(&self) {
-        let mut ticks = interval(TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            ticks.tick().await;
+            self.clock.sleep(TICK).await;
             self.open_shards().iter().for_each(|shard| shard.expire());
         }
     }
 
     fn replace(&self, shard: usize, new: Option<Arc<Coordinator>>) {
-        if let Some(old) = self.0.get(shard).and_then(|slot| std::mem::replace(&mut *slot.write(), new)) {
+        if let Some(old) = self.shards.get(shard).and_then(|open| std::mem::replace(&mut *open.write(), new)) {
             old.close();
         }
     }

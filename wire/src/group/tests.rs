@@ -61,7 +61,7 @@ impl World {
     }
 
     /// The first member of a group also waits out the initial delay.
-    fn join(&mut self, join: Join) -> Receiver<Result<Joined, JoinRefusal>> {
+    fn join(&mut self, join: Join) -> Receiver<Result<Joined, JoinError>> {
         let was_empty = self.group.phase == Phase::Empty;
         let answer = self.ask_to_join(join);
         if was_empty && self.group.phase != Phase::Empty {
@@ -70,7 +70,7 @@ impl World {
         answer
     }
 
-    fn ask_to_join(&mut self, join: Join) -> Receiver<Result<Joined, JoinRefusal>> {
+    fn ask_to_join(&mut self, join: Join) -> Receiver<Result<Joined, JoinError>> {
         let (to, answer) = oneshot::channel();
         self.group.join(join, to, self.now);
         answer

@@ -3,8 +3,8 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use crate::connection::frame::FRAME_MAX_BYTES;
-
+/// The most memory that one request may take: its bytes, and all that they decode into.
+pub(crate) const FRAME_MAX_BYTES: usize = 64 << 20;
 const REPLAY_BYTES_PER_SECOND_AND_CORE: u64 = 48 << 20;
 
 #[derive(Clone, Debug)]

@@ -49,7 +49,7 @@ pub async fn accept<C, F>(
     C: Clone + Send + Sync + 'static,
     F: Future<Output = ()> + Send,
 {
-    let seats = Seats::default();
+    let counts = ConnectionCounts::default();
     while !listeners.is_empty() {
         let next = listeners.iter().map(|listener| Box::pin(async move { (listener, listener.socket.accept().await) }));
         let ((listener, accepted), ..) = select_all(next).await;
@@ -66,8 +66,8 @@ pub async fn accept<C, F>(
                 continue;
             }
         };
-        let seat = match seats.take(peer.ip(), connections.len(), limits) {
-            Ok(seat) => seat,
+        let counted = match counts.take(peer.ip(), connections.len(), limits) {
+            Ok(counted) => counted,
             Err(key) => {
                 warn!(%peer, "refused a connection: `limits.{key}` is reached; close idle clients, or raise it");
                 continue;
@@ -76,7 +76,7 @@ pub async fn accept<C, F>(
         let (tls, context, converse) = (listener.tls.clone(), listener.context.clone(), converse.clone());
         let opening = timeout(limits.login, open(socket, peer, tls));
         connections.spawn(async move {
-            let _seat = seat;
+            let _counted = counted;
             match opening.await {
                 Ok(Ok(accepted)) => converse(context, accepted).await,
                 Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
@@ -100,13 +100,13 @@ async fn open(socket: TcpStream, peer: SocketAddr, tls: Option<Arc<ServerTls>>) 
 
 /// The open connections of each address.
 #[derive(Clone, Default)]
-struct Seats(Arc<Mutex<HashMap<IpAddr, usize>>>);
+struct ConnectionCounts(Arc<Mutex<HashMap<IpAddr, usize>>>);
 
-struct Seat(Seats, IpAddr);
+struct CountedConnection(ConnectionCounts, IpAddr);
 
-impl Seats {
+impl ConnectionCounts {
     /// Fails with the name of the limit that is reached.
-    fn take(&self, address: IpAddr, open: usize, limits: &Limits) -> Result<Seat, &'static str> {
+    fn take(&self, address: IpAddr, open: usize, limits: &Limits) -> Result<CountedConnection, &'static str> {
         if open >= limits.connections {
             return Err("connections");
         }
@@ -116,11 +116,11 @@ impl Seats {
             return Err("connections_per_address");
         }
         *count += 1;
-        Ok(Seat(self.clone(), address))
+        Ok(CountedConnection(self.clone(), address))
     }
 }
 
-impl Drop for Seat {
+impl Drop for CountedConnection {
     fn drop(&mut self) {
         let mut counts = self.0.0.lock();
         if let Some(count) = counts.remove(&self.1).filter(|count| *count > 1) {

@@ -7,6 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
+use crate::clock;
+
 /// How much of an unused allowance is kept.
 const BURST: Duration = Duration::from_secs(1);
 
@@ -18,7 +20,7 @@ pub(crate) struct Quota {
 
 impl Quota {
     pub fn new(bytes_per_second: NonZeroU64) -> Self {
-        Self { bytes_per_second, paid_at: Mutex::new(Instant::now()) }
+        Self { bytes_per_second, paid_at: Mutex::new(clock::now()) }
     }
 
     /// The bytes that are paid for in the time of a burst.
@@ -29,19 +31,19 @@ impl Quota {
     pub fn charge(&self, bytes: usize) {
         let cost = Duration::from_secs_f64(bytes as f64 / self.bytes_per_second.get() as f64);
         let mut paid_at = self.paid_at.lock();
-        *paid_at = (*paid_at).max(Instant::now()) + cost;
+        *paid_at = (*paid_at).max(clock::now()) + cost;
     }
 
     /// How long the next transfer has to wait.
     pub fn delay(&self) -> Duration {
-        self.paid_at.lock().saturating_duration_since(Instant::now() + BURST)
+        self.paid_at.lock().saturating_duration_since(clock::now() + BURST)
     }
 
     /// Waits for what is owed now, and not for later charges, so that no connection of the user starves.
     pub async fn wait(&self) {
         let delay = self.delay();
         if !delay.is_zero() {
-            sleep_until(Instant::now() + delay).await;
+            sleep_until(clock::now() + delay).await;
         }
     }
 }

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustls::crypto::CryptoProvider;
@@ -15,9 +15,11 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
+use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
+use crate::clock;
 use crate::net::certificate_names;
 use crate::net::listener::Stream;
 
@@ -133,7 +135,7 @@ struct Loaded {
 impl ServerTls {
     pub fn load(files: TlsFiles) -> Result<Self, TlsError> {
         let contents = files.read()?;
-        let loaded = Loaded { acceptor: files.acceptor(&contents)?, contents: Some(contents), read_at: Instant::now() };
+        let loaded = Loaded { acceptor: files.acceptor(&contents)?, contents: Some(contents), read_at: clock::now() };
         Ok(Self { files, loaded: Mutex::new(loaded) })
     }
 
@@ -152,9 +154,9 @@ impl ServerTls {
 
     fn claim_reload(&self) -> bool {
         let mut loaded = self.loaded.lock();
-        let is_due = loaded.read_at.elapsed() >= RELOAD_INTERVAL;
+        let is_due = clock::since(loaded.read_at) >= RELOAD_INTERVAL;
         if is_due {
-            loaded.read_at = Instant::now();
+            loaded.read_at = clock::now();
         }
         is_due
     }

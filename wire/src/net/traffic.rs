@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::api::APIS;
+use kafka_protocol::messages::ApiKey;
 
 /// The upper bounds of the histogram of durations.
 pub const DURATION_BOUNDS: [Duration; 9] = {
@@ -17,8 +17,7 @@ pub const DURATION_BOUNDS: [Duration; 9] = {
 const BUCKETS: usize = DURATION_BOUNDS.len() + 1;
 
 pub struct Traffic {
-    /// In the order of `APIS`.
-    apis: Vec<Counters>,
+    apis: Vec<(ApiKey, Counters)>,
     connections: AtomicU64,
 }
 
@@ -42,16 +41,14 @@ pub struct Requests {
     pub sent_bytes: u64,
 }
 
-impl Default for Traffic {
-    fn default() -> Self {
-        Self { apis: APIS.iter().map(|_| Counters::default()).collect(), connections: AtomicU64::new(0) }
-    }
-}
-
 impl Traffic {
+    pub(crate) fn of(apis: impl Iterator<Item = ApiKey>) -> Self {
+        Self { apis: apis.map(|key| (key, Counters::default())).collect(), connections: AtomicU64::new(0) }
+    }
+
     pub fn requests(&self) -> impl Iterator<Item = Requests> {
-        APIS.iter().zip(&self.apis).map(|(api, counters)| Requests {
-            api: format!("{:?}", api.key),
+        self.apis.iter().map(|(key, counters)| Requests {
+            api: format!("{key:?}"),
             durations: array::from_fn(|bucket| counters.durations[bucket].load(Relaxed)),
             duration: Duration::from_micros(counters.micros.load(Relaxed)),
             received_bytes: counters.received_bytes.load(Relaxed),
@@ -63,9 +60,9 @@ impl Traffic {
         self.connections.load(Relaxed)
     }
 
-    /// `api` is an index into `APIS`.
+    /// `api` is an index into those that it was made of.
     pub(crate) fn count(&self, api: usize, duration: Duration, received_bytes: usize, sent_bytes: usize) {
-        let Some(counters) = self.apis.get(api) else { return };
+        let Some((_, counters)) = self.apis.get(api) else { return };
         counters.durations[DURATION_BOUNDS.partition_point(|bound| *bound < duration)].fetch_add(1, Relaxed);
         counters.micros.fetch_add(duration.as_micros() as u64, Relaxed);
         counters.received_bytes.fetch_add(received_bytes as u64, Relaxed);

@@ -1,8 +1,7 @@
 //! Topics that clients create and write to: what the broker checks, and what it needs from whoever stores them.
 
-mod pipeline;
+mod error;
 mod records;
-mod refusal;
 mod sequences;
 mod settings;
 
@@ -10,9 +9,8 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-pub(crate) use self::pipeline::{Unanswered, is_write};
+pub use self::error::Refusal;
 pub use self::records::{ProducedBatch, ProducedRecord};
-pub use self::refusal::Refusal;
 pub use self::sequences::{Producer, Sequences};
 pub use self::settings::Settings;
 pub(crate) use self::settings::{SETTINGS, ValueType};

@@ -3,12 +3,13 @@
 //! The invariant: a [`ProducedBatch`] has been walked to its end once, so reading its records again cannot fail, and
 //! its counts are those of bytes that exist, not of bytes that were claimed.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError;
 
 use super::{Producer, Refusal, Settings};
+use crate::clock;
 use crate::records::batch::{CODEC_AT, CRC_COVERS_FROM, FORMAT_AT, HEADER_BYTES, LENGTH_COUNTS_FROM};
 use crate::records::codec::{CODEC_ATTRIBUTES, Codec, CodecError};
 
@@ -63,15 +64,17 @@ impl ProducedBatch {
         let mut header = check_frame(bytes, settings)?;
         let (attributes, _last_offset_delta) = (header.get_i16(), header.get_i32());
         let (first_timestamp_ms, _max_timestamp_ms) = (header.get_i64(), header.get_i64());
-        let (id, epoch, first_sequence, records) =
-            (header.get_i64(), header.get_i16(), header.get_i32(), header.get_i32());
+        let id = header.get_i64();
+        let epoch = header.get_i16();
+        let first_sequence = header.get_i32();
+        let records = header.get_i32();
         if attributes & TRANSACTION_ATTRIBUTES != 0 {
             return Err(invalid("Transactions are not supported: remove transactional.id."));
         }
         if records <= 0 || (id >= 0 && (epoch < 0 || first_sequence < 0)) {
             return Err(invalid("The batch has no records, or a negative epoch or sequence."));
         }
-        let received_ms = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
+        let received_ms = clock::unix_ms();
         let mut batch = Self {
             producer: (id >= 0).then_some(Producer { id, epoch, first_sequence, records }),
             count: records as usize,
@@ -97,7 +100,9 @@ impl ProducedBatch {
         let times = self.received_ms.saturating_sub(before_ms)
             ..=self.received_ms.saturating_add(after_ms).min(TIMESTAMP_MAX_MS);
         let needs_keys = settings.tombstone_age().is_some();
-        let (mut reader, mut key_bytes, mut value_bytes) = (Reader(&self.records), 0, 0);
+        let mut reader = Reader(&self.records);
+        let mut key_bytes = 0;
+        let mut value_bytes = 0;
         let (trusted_lead_ms, mut lead_ms) = (settings.trusted_lead_ms(), 0);
         for _ in 0..self.count {
             let mut record = self.next_record(&mut reader).ok_or_else(malformed)?;

@@ -185,7 +185,7 @@ async fn a_replay_keeps_to_its_rate_only_while_the_tail_is_served_and_still_answ
         assert_eq!(offsets(&client.call(request, 12).await).concat(), [0]);
         began.elapsed()
     };
-    let overspend = || fixture.broker.precedence.served_history(1 << 45);
+    let overspend = || fixture.broker.replay_throttle.served_history(1 << 45);
     overspend();
     assert_eq!(time_of(&replay).await, Duration::ZERO);
     assert_eq!(time_of(&tail).await, Duration::ZERO);

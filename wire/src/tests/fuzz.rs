@@ -12,8 +12,9 @@ use rand::prelude::*;
 
 use super::*;
 use crate::api::{APIS, Api, is_flexible};
-use crate::connection::frame::{FRAME_MAX_BYTES, Hangup};
+use crate::connection::frame::ConnectionError;
 use crate::connection::guard::{self, Field, Kind, Violation};
+use crate::net::limits::FRAME_MAX_BYTES;
 use crate::records::batch::put_unsigned_varint;
 
 thread_local! {
@@ -50,7 +51,7 @@ async fn measure(fixture: &Fixture, frame: &[u8]) -> (bool, usize) {
     HELD.set((0, 0));
     let answer = api::answer(&fixture.broker, Bytes::copy_from_slice(frame), &session);
     let outcome = tokio::time::timeout(Duration::from_secs(60), answer).await;
-    assert!(!matches!(outcome, Ok(Err(Hangup::Encode(_)))), "the response to {frame:02x?} cannot be encoded");
+    assert!(!matches!(outcome, Ok(Err(ConnectionError::Encode(_)))), "the response to {frame:02x?} cannot be encoded");
     (matches!(outcome, Ok(Ok(_))), HELD.get().1 as usize)
 }
 

@@ -230,7 +230,7 @@ impl Fixture {
         let (client, server) = tokio::io::duplex(64 << 10);
         let (broker, (reader, writer)) = (self.broker.clone(), tokio::io::split(server));
         let session = self.session();
-        tokio::spawn(async move { connection::serve(&broker, reader, writer, session).await });
+        tokio::spawn(async move { server::requests::serve(&broker, reader, writer, session).await });
         // Long enough for a first rebalance. For ever, a paused clock would tick through every long poll.
         let (broker, span) = (self.broker.clone(), Duration::from_secs(2));
         tokio::spawn(async move { tokio::time::timeout(span, broker.groups.keep_time()).await });

@@ -18,7 +18,7 @@ const LEAVE_FOR_A_WHILE: i32 = -2;
 
 /// A field that is `None` has not changed since the member's last heartbeat.
 #[derive(Clone, Default)]
-pub(crate) struct Beat {
+pub(crate) struct ConsumerHeartbeat {
     pub member_id: String,
     pub epoch: i32,
     pub instance_id: Option<String>,
@@ -33,7 +33,7 @@ pub(crate) struct Beat {
 }
 
 #[derive(Debug)]
-pub(crate) struct BeatAnswer {
+pub(crate) struct HeartbeatOutcome {
     pub epoch: i32,
     pub interval: Duration,
     /// `None` if the member has it already.
@@ -41,24 +41,24 @@ pub(crate) struct BeatAnswer {
 }
 
 #[derive(Debug)]
-pub(crate) struct BeatRefusal {
+pub(crate) struct HeartbeatError {
     pub error: ResponseError,
     pub message: Option<String>,
 }
 
-impl BeatRefusal {
+impl HeartbeatError {
     pub fn new(error: ResponseError, message: impl Into<String>) -> Self {
         Self { error, message: Some(message.into()) }
     }
 }
 
-impl From<ResponseError> for BeatRefusal {
+impl From<ResponseError> for HeartbeatError {
     fn from(error: ResponseError) -> Self {
         Self { error, message: None }
     }
 }
 
-impl Beat {
+impl ConsumerHeartbeat {
     pub fn joins(&self) -> bool {
         self.epoch == JOIN
     }
@@ -69,7 +69,7 @@ impl Beat {
 }
 
 impl ConsumerGroup {
-    pub fn heartbeat(&mut self, mut beat: Beat, now: Instant) -> Result<BeatAnswer, BeatRefusal> {
+    pub fn heartbeat(&mut self, mut beat: ConsumerHeartbeat, now: Instant) -> Result<HeartbeatOutcome, HeartbeatError> {
         let mut starts_epoch = false;
         if beat.joins() {
             starts_epoch = self.admit(&beat, now)?;
@@ -78,7 +78,7 @@ impl ConsumerGroup {
         }
         if beat.leaves() {
             self.leave(&beat, now);
-            return Ok(BeatAnswer { epoch: beat.epoch, interval: INTERVAL, assignment: None });
+            return Ok(HeartbeatOutcome { epoch: beat.epoch, interval: INTERVAL, assignment: None });
         }
         if let Some(subscription) = beat.subscription.take() {
             starts_epoch |= self.subscribe(&beat.member_id, subscription, now);
@@ -91,18 +91,18 @@ impl ConsumerGroup {
     }
 
     /// Returns whether the member is new. One that was fenced, or a static one that restarted, keeps its target.
-    fn admit(&mut self, beat: &Beat, now: Instant) -> Result<bool, BeatRefusal> {
+    fn admit(&mut self, beat: &ConsumerHeartbeat, now: Instant) -> Result<bool, HeartbeatError> {
         let id: Arc<str> = beat.member_id.as_str().into();
         let holder = beat.instance_id.as_deref().and_then(|instance_id| self.holder_of(instance_id));
         let predecessor = holder.unwrap_or_else(|| id.clone());
         match self.state.members.get(&predecessor) {
             Some(old) if predecessor != id && (old.epoch != LEAVE_FOR_A_WHILE || self.timers.contains_key(&id)) => {
                 let message = "another member has this group.instance.id: stop it, or give each its own";
-                return Err(BeatRefusal::new(ResponseError::UnreleasedInstanceId, message));
+                return Err(HeartbeatError::new(ResponseError::UnreleasedInstanceId, message));
             }
             None if self.state.members.len() >= MEMBERS_MAX => {
                 let message = format!("a group may have {MEMBERS_MAX} members");
-                return Err(BeatRefusal::new(ResponseError::GroupMaxSizeReached, message));
+                return Err(HeartbeatError::new(ResponseError::GroupMaxSizeReached, message));
             }
             Some(_) | None => {}
         }
@@ -120,7 +120,7 @@ impl ConsumerGroup {
         Ok(old.is_none())
     }
 
-    fn identify(&self, beat: &Beat) -> Result<(), ResponseError> {
+    fn identify(&self, beat: &ConsumerHeartbeat) -> Result<(), ResponseError> {
         let member = self.state.members.get(beat.member_id.as_str());
         if let Some(instance_id) = &beat.instance_id
             && member.is_none_or(|member| member.instance_id != beat.instance_id)
@@ -138,14 +138,19 @@ impl ConsumerGroup {
         if is_current { Ok(()) } else { Err(ResponseError::FencedMemberEpoch) }
     }
 
-    fn leave(&mut self, beat: &Beat, now: Instant) {
+    fn leave(&mut self, beat: &ConsumerHeartbeat, now: Instant) {
         let Some(member) = self.remove(&beat.member_id) else { return };
         if beat.epoch == LEAVE || member.instance_id.is_none() {
             return self.retarget();
         }
         // It holds nothing while it is away. Its target is what keeps its partitions from the others.
-        let (epoch, assigned, revoking) = (LEAVE_FOR_A_WHILE, Partitions::new(), Partitions::new());
-        let away = Consumer { epoch, previous_epoch: epoch, assigned, revoking, ..Arc::unwrap_or_clone(member) };
+        let away = Consumer {
+            epoch: LEAVE_FOR_A_WHILE,
+            previous_epoch: LEAVE_FOR_A_WHILE,
+            assigned: Partitions::new(),
+            revoking: Partitions::new(),
+            ..Arc::unwrap_or_clone(member)
+        };
         self.insert(beat.member_id.as_str().into(), Arc::new(away), now);
     }
 
@@ -170,7 +175,7 @@ impl ConsumerGroup {
     }
 
     /// Returns whether the member asks for another assignor.
-    fn update_profile(&mut self, beat: &Beat) -> bool {
+    fn update_profile(&mut self, beat: &ConsumerHeartbeat) -> bool {
         let Some(member) = self.state.members.get_mut(beat.member_id.as_str()) else { return false };
         let assignor = beat.assignor.or(member.assignor);
         let timeout = beat.rebalance_timeout.unwrap_or(member.rebalance_timeout);
@@ -185,7 +190,7 @@ impl ConsumerGroup {
     }
 
     /// Moves a member as far towards its target as is safe.
-    fn reconcile(&mut self, beat: &Beat, now: Instant) -> Option<BeatAnswer> {
+    fn reconcile(&mut self, beat: &ConsumerHeartbeat, now: Instant) -> Option<HeartbeatOutcome> {
         let member = self.state.members.get_mut(beat.member_id.as_str())?;
         let timers = self.timers.get_mut(beat.member_id.as_str())?;
         timers.heard_at = now;
@@ -215,7 +220,7 @@ impl ConsumerGroup {
         self.is_unsaved |= is_reassigned;
         // After any failure a client sends every field again, and it may have missed an assignment.
         let is_told = is_reassigned || beat.joins() || beat.rebalance_timeout.is_some();
-        Some(BeatAnswer {
+        Some(HeartbeatOutcome {
             epoch: member.epoch,
             interval: if member.is_on_target() { INTERVAL } else { WAITING_INTERVAL },
             assignment: is_told.then(|| member.assigned.clone()),

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 pub use self::assignor::Assignor;
-pub(crate) use self::heartbeat::{Beat, BeatAnswer, BeatRefusal};
+pub(crate) use self::heartbeat::{ConsumerHeartbeat, HeartbeatError, HeartbeatOutcome};
 pub use self::subscription::Subscription;
 use super::member::ENTRY_BYTES;
 

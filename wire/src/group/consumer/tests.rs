@@ -12,16 +12,16 @@ fn following(topics: &[(Uuid, i32)]) -> Subscription {
 
 /// A client that owns whatever it was last told.
 #[derive(Clone)]
-struct Client(Beat);
+struct Client(ConsumerHeartbeat);
 
 impl Client {
     fn new(id: &str, topics: &[(Uuid, i32)]) -> Self {
-        Self(Beat {
+        Self(ConsumerHeartbeat {
             member_id: id.into(),
             rebalance_timeout: Some(Duration::from_secs(10)),
             subscription: Some(following(topics)),
             owned: Some(Partitions::new()),
-            ..Beat::default()
+            ..ConsumerHeartbeat::default()
         })
     }
 
@@ -58,7 +58,9 @@ fn through_joins_leaves_lost_answers_and_restarts_no_partition_has_two_owners_an
                     client.beat(&mut group, now).unwrap();
                     clients.push(client);
                 }
-                (0, Some(_)) => Client(Beat { epoch: -1, ..clients.remove(at).0 }).beat(&mut group, now).unwrap(),
+                (0, Some(_)) => {
+                    Client(ConsumerHeartbeat { epoch: -1, ..clients.remove(at).0 }).beat(&mut group, now).unwrap()
+                }
                 (1, Some(_)) => group = ConsumerGroup::restore(group.state.clone(), now),
                 (2, Some(client)) => client.0.subscription = Some(following(choices.choose(rng).unwrap())),
                 (3 | 4, Some(client)) => client.clone().beat(&mut group, now).unwrap(),
@@ -97,12 +99,12 @@ fn the_range_assignor_keeps_equal_numbers_together() {
 #[test]
 fn a_static_member_that_restarts_gets_its_partitions_back_in_the_same_epoch_and_a_double_is_refused() {
     let (mut group, now) = (ConsumerGroup::default(), Instant::now());
-    let run = |id| Client(Beat { instance_id: Some("i".into()), ..Client::new(id, &[(A, 4)]).0 });
+    let run = |id| Client(ConsumerHeartbeat { instance_id: Some("i".into()), ..Client::new(id, &[(A, 4)]).0 });
     let mut clients = [run("first"), Client::new("other", &[(A, 4)])];
     settle(&mut group, &mut clients, now);
     let [mut first, mut other] = clients;
     assert_eq!(run("second").beat(&mut group, now), Err(ResponseError::UnreleasedInstanceId));
-    Client(Beat { epoch: -2, ..first.0.clone() }).beat(&mut group, now).unwrap();
+    Client(ConsumerHeartbeat { epoch: -2, ..first.0.clone() }).beat(&mut group, now).unwrap();
     other.beat(&mut group, now).unwrap();
     let mut second = run("second");
     second.beat(&mut group, now).unwrap();

@@ -1,6 +1,7 @@
-//! What a client does under either protocol, and the ledger against which its answers are checked.
+//! What a client does under either protocol, and the checker of its answers.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ pub const TOPIC: &str = "topic";
 pub const TOPIC_ID: Uuid = Uuid::from_u128(1);
 
 #[derive(Debug, Default)]
-pub struct Ledger {
+pub struct Checker {
     /// The faults have ended.
     pub is_calm: bool,
     /// The source of ids and of offsets, so that a later commit is a higher one.
@@ -26,7 +27,7 @@ pub struct Ledger {
     working: [Vec<i32>; CLIENTS],
 }
 
-impl Ledger {
+impl Checker {
     pub fn is_settled(&self) -> bool {
         let mut owned = self.working.concat();
         owned.sort_unstable();
@@ -64,14 +65,14 @@ impl Client {
     }
 
     pub fn next_number(&self) -> i64 {
-        let mut ledger = self.world.ledger.borrow_mut();
-        ledger.counter += 1;
-        ledger.counter
+        let mut checker = self.world.checker.borrow_mut();
+        checker.counter += 1;
+        checker.counter
     }
 
     /// Never in the calm.
     pub fn by_chance(&self, one_in: usize) -> bool {
-        !self.world.ledger.borrow().is_calm && self.world.below(one_in) == 0
+        !self.world.checker.borrow().is_calm && self.world.below(one_in) == 0
     }
 
     pub fn caller(&self) -> Caller<'_> {
@@ -79,12 +80,13 @@ impl Client {
     }
 
     /// Lets others run while an answer travels, and may lose it. A failure has the client find its coordinator again.
-    pub async fn receive<T>(&mut self, answer: Result<T, ResponseError>) -> Result<T, ResponseError> {
+    pub async fn receive<T: Debug>(&mut self, answer: Result<T, ResponseError>) -> Result<T, ResponseError> {
         futures::pending!();
         // By the calm, a deposed coordinator has found out.
         let is_closed =
-            self.world.ledger.borrow().is_calm && !Arc::ptr_eq(&self.coordinator, &self.world.coordinator());
+            self.world.checker.borrow().is_calm && !Arc::ptr_eq(&self.coordinator, &self.world.coordinator());
         let answer = if is_closed || self.by_chance(15) { Err(ResponseError::NetworkException) } else { answer };
+        self.world.record((self.number, &answer));
         if answer.is_err() {
             self.coordinator = self.world.coordinator();
         }
@@ -93,14 +95,14 @@ impl Client {
 
     pub fn give_up_share(&mut self) {
         self.share.clear();
-        self.world.ledger.borrow_mut().working[self.number].clear();
+        self.world.checker.borrow_mut().working[self.number].clear();
     }
 
     pub fn take_share(&mut self, share: Vec<i32>) {
         self.give_up_share();
         let (seed, generation) = (self.world.seed, self.generation);
         for &partition in &share {
-            let other = self.world.ledger.borrow_mut().owners.insert((partition, generation), self.number);
+            let other = self.world.checker.borrow_mut().owners.insert((partition, generation), self.number);
             let is_alone = other.is_none_or(|other| other == self.number);
             assert!(is_alone, "seed {seed}: partition {partition} has two owners in generation {generation}");
         }
@@ -109,26 +111,26 @@ impl Client {
 
     pub async fn commit(&mut self) -> Result<(), ResponseError> {
         let (world, offset) = (self.world.clone(), self.next_number());
-        let is_owner = self.share.iter().all(|&each| world.ledger.borrow().last_owner(each) == Some(self.number));
+        let is_owner = self.share.iter().all(|&each| world.checker.borrow().last_owner(each) == Some(self.number));
         let offsets = self.share.iter().map(|&each| ((TOPIC, each), committed_at(offset))).collect();
         let partitions = self.share.iter().map(|&each| (TOPIC_ID, each)).collect();
         let answer = self.coordinator.commit(GROUP, self.caller(), offsets, partitions).await;
         if answer.is_ok() {
             assert!(is_owner, "seed {}: an earlier owner has committed {:?}", world.seed, self.share);
-            let mut ledger = world.ledger.borrow_mut();
+            let mut checker = world.checker.borrow_mut();
             for &partition in &self.share {
-                let highest = ledger.acknowledged.entry(partition).or_default();
+                let highest = checker.acknowledged.entry(partition).or_default();
                 *highest = offset.max(*highest);
             }
-            if ledger.is_calm {
-                ledger.working[self.number].clone_from(&self.share);
+            if checker.is_calm {
+                checker.working[self.number].clone_from(&self.share);
             }
         }
         self.receive(answer).await
     }
 
     pub async fn check_offsets(&self) {
-        let acknowledged = self.world.ledger.borrow().acknowledged.clone();
+        let acknowledged = self.world.checker.borrow().acknowledged.clone();
         if self.coordinator.confirm().await.is_err() {
             return;
         }

@@ -6,11 +6,11 @@ use kafka_protocol::ResponseError::{self, FencedInstanceId, FencedMemberEpoch, U
 
 use super::client::{Client, TOPIC, TOPIC_ID};
 use super::{GROUP, PARTITIONS};
-use crate::group::{Beat, Subscription};
+use crate::group::{ConsumerHeartbeat, Subscription};
 
-/// What the next heartbeat must tell.
+/// The fields that the next heartbeat must have.
 #[derive(Clone, Copy, PartialEq)]
-enum News {
+enum Fields {
     Nothing,
     Share,
     Everything,
@@ -18,52 +18,57 @@ enum News {
 
 pub async fn run(mut client: Client) {
     client.member_id = client.next_number().to_string();
-    let mut news = News::Everything;
+    let mut fields = Fields::Everything;
     loop {
-        news = match heartbeat(&mut client, news).await {
-            Ok(news) if client.share.is_empty() => news,
-            Ok(news) => client.commit().await.map_or(News::Everything, |()| news),
+        fields = match heartbeat(&mut client, fields).await {
+            Ok(fields) if client.share.is_empty() => fields,
+            Ok(fields) => client.commit().await.map_or(Fields::Everything, |()| fields),
             Err(UnknownMemberId | FencedMemberEpoch | FencedInstanceId) => start_again(&mut client),
-            Err(_) => News::Everything,
+            Err(_) => Fields::Everything,
         };
         if client.by_chance(30) {
             leave(&mut client).await;
-            news = start_again(&mut client);
+            fields = start_again(&mut client);
         }
     }
 }
 
-fn start_again(client: &mut Client) -> News {
+fn start_again(client: &mut Client) -> Fields {
     client.give_up_share();
     client.generation = 0;
-    News::Everything
+    Fields::Everything
 }
 
-fn beat(client: &Client, epoch: i32) -> Beat {
-    Beat { member_id: client.member_id.clone(), instance_id: client.instance_id.clone(), epoch, ..Beat::default() }
+fn beat(client: &Client, epoch: i32) -> ConsumerHeartbeat {
+    ConsumerHeartbeat {
+        member_id: client.member_id.clone(),
+        instance_id: client.instance_id.clone(),
+        epoch,
+        ..ConsumerHeartbeat::default()
+    }
 }
 
-async fn heartbeat(client: &mut Client, news: News) -> Result<News, ResponseError> {
+async fn heartbeat(client: &mut Client, fields: Fields) -> Result<Fields, ResponseError> {
     let mut beat = beat(client, client.generation);
-    beat.owned = (news != News::Nothing).then(|| client.share.iter().map(|&each| (TOPIC_ID, each)).collect());
-    if news == News::Everything {
+    beat.owned = (fields != Fields::Nothing).then(|| client.share.iter().map(|&each| (TOPIC_ID, each)).collect());
+    if fields == Fields::Everything {
         let (names, topics) = ([TOPIC.into()].into(), [(TOPIC_ID, PARTITIONS)].into());
         beat.subscription = Some(Subscription { names, regex: String::new(), topics });
         beat.rebalance_timeout = Some(Duration::from_secs(14));
     }
-    let answer = client.coordinator.beat(GROUP, beat).await.map_err(|refusal| refusal.error);
+    let answer = client.coordinator.consumer_heartbeat(GROUP, beat).await.map_err(|refusal| refusal.error);
     let answer = client.receive(answer).await?;
     client.generation = answer.epoch;
-    let Some(assignment) = answer.assignment else { return Ok(News::Nothing) };
+    let Some(assignment) = answer.assignment else { return Ok(Fields::Nothing) };
     client.take_share(assignment.into_iter().map(|(_, partition)| partition).collect());
     client.check_offsets().await;
-    Ok(News::Share)
+    Ok(Fields::Share)
 }
 
 /// A static member keeps its place. Either kind comes back under a new id, whatever the answer.
 async fn leave(client: &mut Client) {
     client.give_up_share();
     let epoch = if client.instance_id.is_some() { -2 } else { -1 };
-    drop(client.coordinator.beat(GROUP, beat(client, epoch)).await);
+    drop(client.coordinator.consumer_heartbeat(GROUP, beat(client, epoch)).await);
     client.member_id = client.next_number().to_string();
 }

@@ -9,19 +9,23 @@
 
 mod classic;
 mod client;
+mod clock;
 mod consumer;
 mod store;
 
 use std::cell::RefCell;
+use std::fmt::Debug;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use futures::{FutureExt, poll};
 use rand::prelude::*;
 
-use self::client::{Client, Ledger};
+use self::client::{Checker, Client};
+use self::clock::SimulatedClock;
 use self::store::Store;
 use super::{Coordinator, Groups};
 
@@ -36,8 +40,11 @@ const GROUP: &str = "group";
 struct World {
     seed: u64,
     random: RefCell<StdRng>,
+    clock: Arc<SimulatedClock>,
     groups: Groups,
-    ledger: RefCell<Ledger>,
+    checker: RefCell<Checker>,
+    /// A digest of all that has happened, if one is wanted.
+    history: Option<RefCell<DefaultHasher>>,
 }
 
 type Protocol = fn(Client) -> LocalBoxFuture<'static, ()>;
@@ -55,32 +62,46 @@ impl World {
         self.random.borrow_mut().random_range(0..bound)
     }
 
+    fn record(&self, event: impl Debug) {
+        if let Some(history) = &self.history {
+            format!("{event:?}").hash(&mut *history.borrow_mut());
+        }
+    }
+
     fn coordinator(&self) -> Arc<Coordinator> {
         self.groups.of(GROUP).unwrap()
     }
 }
 
 impl Schedule {
-    fn new(seed: u64, protocol: Protocol) -> Self {
-        let random = RefCell::new(StdRng::seed_from_u64(seed));
-        let world = Rc::new(World { seed, random, groups: Groups::new(1), ledger: RefCell::default() });
+    fn new(seed: u64, protocol: Protocol, keeps_history: bool) -> Self {
+        let clock = Arc::new(SimulatedClock::new());
+        let world = Rc::new(World {
+            seed,
+            random: RefCell::new(StdRng::seed_from_u64(seed)),
+            groups: Groups::with_clock(1, clock.clone()),
+            clock,
+            checker: RefCell::default(),
+            history: keeps_history.then(RefCell::default),
+        });
         let store = Store::first();
         world.groups.open(0, store.clone(), store.durable());
         let clients = (0..CLIENTS).map(|number| protocol(Client::new(&world, number))).collect();
         Self { world, protocol, clients, store, is_store_down: false }
     }
 
-    async fn step(&mut self) {
-        let (world, client) = (self.world.clone(), self.world.below(CLIENTS));
+    fn step(&mut self) {
+        let world = self.world.clone();
+        let client = world.below(CLIENTS);
         match world.below(100) {
             0 => self.clients[client] = (self.protocol)(Client::new(&world, client)),
             1 | 2 => self.take_over(),
             3 => self.is_store_down = true,
             4..=9 => self.is_store_down = false,
-            10 => self.pass(Duration::from_secs(world.below(60) as u64)).await,
-            11..=18 => self.pass(Duration::from_millis(world.below(1500) as u64)).await,
+            10 => self.pass(Duration::from_secs(world.below(60) as u64)),
+            11..=18 => self.pass(Duration::from_millis(world.below(1500) as u64)),
             19..=45 if !self.is_store_down => self.store.commit(1 + world.below(4)),
-            _ => self.run(client).await,
+            _ => self.run(client),
         }
     }
 
@@ -90,51 +111,72 @@ impl Schedule {
         self.world.groups.open(0, self.store.clone(), self.store.durable());
     }
 
-    async fn pass(&self, time: Duration) {
-        tokio::time::advance(time).await;
+    fn pass(&self, time: Duration) {
+        self.world.clock.advance(time);
         self.world.coordinator().expire();
     }
 
-    async fn run(&mut self, client: usize) {
-        assert!(poll!(&mut self.clients[client]).is_pending());
+    fn run(&mut self, client: usize) {
+        assert!((&mut self.clients[client]).now_or_never().is_none());
     }
 
-    async fn settle(&mut self) {
-        self.world.ledger.borrow_mut().is_calm = true;
+    fn settle(&mut self) {
+        self.world.checker.borrow_mut().is_calm = true;
         for _ in 0..SETTLING_ROUNDS_MAX {
             for client in (0..CLIENTS).cycle().take(2 * CLIENTS) {
-                self.run(client).await;
+                self.run(client);
                 self.store.commit(usize::MAX);
             }
-            if self.world.ledger.borrow().is_settled() {
+            if self.world.checker.borrow().is_settled() {
                 return;
             }
-            self.pass(Duration::from_secs(4)).await;
+            self.pass(Duration::from_secs(4));
         }
-        panic!("seed {}: the group never settled: {:?}", self.world.seed, self.world.ledger.borrow());
+        panic!("seed {}: the group never settled: {:?}", self.world.seed, self.world.checker.borrow());
     }
 }
 
-/// `LOGWEIR_SEEDS=n` runs `n` times as many schedules.
-async fn simulate(protocol: Protocol) {
-    let factor = std::env::var("LOGWEIR_SEEDS").map_or(1, |factor| factor.parse().unwrap());
-    for seed in 0..QUICK_SCHEDULES * factor {
-        let mut schedule = Schedule::new(seed, protocol);
-        for _ in 0..STEPS {
-            schedule.step().await;
-        }
-        schedule.settle().await;
-        schedule.take_over();
-        Client::new(&schedule.world, 0).check_offsets().await;
+const CLASSIC: Protocol = |client| classic::run(client).boxed_local();
+const CONSUMER: Protocol = |client| consumer::run(client).boxed_local();
+
+/// Returns the digest of the history, if that is kept.
+fn simulate(seed: u64, protocol: Protocol, keeps_history: bool) -> Option<u64> {
+    let mut schedule = Schedule::new(seed, protocol, keeps_history);
+    for _ in 0..STEPS {
+        schedule.step();
+    }
+    schedule.settle();
+    schedule.take_over();
+    Client::new(&schedule.world, 0).check_offsets().now_or_never().unwrap();
+    schedule.world.record(schedule.store.durable());
+    schedule.world.history.as_ref().map(|history| history.borrow().finish())
+}
+
+/// `LOGWEIR_SEEDS=n` runs `n` times as many schedules, and `LOGWEIR_SEED=n` only that one.
+fn simulate_all(protocol: Protocol) {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let all = 0..QUICK_SCHEDULES * number("LOGWEIR_SEEDS").unwrap_or(1);
+    for seed in number("LOGWEIR_SEED").map_or(all, |seed| seed..seed + 1) {
+        simulate(seed, protocol, false);
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_classic_group_fences_old_owners_keeps_its_commits_and_settles() {
-    tokio::task::unconstrained(simulate(|client| classic::run(client).boxed_local())).await;
+#[test]
+fn a_classic_group_fences_old_owners_keeps_its_commits_and_settles() {
+    simulate_all(CLASSIC);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_consumer_protocol_group_fences_old_owners_keeps_its_commits_and_settles() {
-    tokio::task::unconstrained(simulate(|client| consumer::run(client).boxed_local())).await;
+#[test]
+fn a_consumer_protocol_group_fences_old_owners_keeps_its_commits_and_settles() {
+    simulate_all(CONSUMER);
+}
+
+#[test]
+fn a_seed_repeats_every_answer_and_every_stored_change_and_another_seed_does_not() {
+    for protocol in [CLASSIC, CONSUMER] {
+        let digests = || Vec::from_iter((0..20).map(|seed| simulate(seed, protocol, true)));
+        let first = digests();
+        assert_eq!(digests(), first);
+        assert!(first.windows(2).all(|pair| pair[0] != pair[1]));
+    }
 }

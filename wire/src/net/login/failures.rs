@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::LoginError;
+use crate::clock;
 
 const WINDOW: Duration = Duration::from_secs(60);
 /// An address may fail as often as this many names may.
@@ -53,14 +54,14 @@ impl Failures {
     }
 
     fn current(&self, key: &Key) -> u32 {
-        self.counts.lock().get(key).filter(|count| count.since.elapsed() < WINDOW).map_or(0, |count| count.failures)
+        self.counts.lock().get(key).filter(|count| clock::since(count.since) < WINDOW).map_or(0, |count| count.failures)
     }
 
     fn count(&self, key: Key) {
         let mut counts = self.counts.lock();
-        match counts.get_mut(&key).filter(|count| count.since.elapsed() < WINDOW) {
+        match counts.get_mut(&key).filter(|count| clock::since(count.since) < WINDOW) {
             Some(count) => count.failures = count.failures.saturating_add(1),
-            None => drop(counts.put(key, Count { since: Instant::now(), failures: 1 })),
+            None => drop(counts.put(key, Count { since: clock::now(), failures: 1 })),
         }
     }
 }

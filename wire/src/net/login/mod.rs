@@ -16,13 +16,14 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use ring::hmac;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep_until;
 use tracing::warn;
 
 use self::failures::Failures;
 pub(crate) use self::sasl::{Exchange, MECHANISMS, Step};
 pub use self::scram::ScramClient;
 use crate::net::access::Principal;
+use crate::{clock, random};
 
 /// Kafka's default. It hides the time that checking took, and slows guessing.
 const REFUSAL_DELAY: Duration = Duration::from_millis(100);
@@ -85,7 +86,7 @@ impl Users {
         let (accounts, certified, unrestricted) = (HashMap::new(), HashMap::new(), Arc::new(Principal::unrestricted()));
         let this = Self {
             directory: RwLock::new(Directory { accounts, certified, unrestricted }),
-            key: hmac::Key::new(hmac::HMAC_SHA256, &rand::random::<[u8; 32]>()),
+            key: hmac::Key::new(hmac::HMAC_SHA256, &random::bytes::<32>()),
             failures: Failures::new(failed_logins_per_minute),
         };
         this.replace(users);
@@ -150,7 +151,7 @@ impl Users {
         name: &str,
         check: impl FnOnce(&Account, &str) -> Option<T>,
     ) -> Result<(Arc<Principal>, T), LoginError> {
-        let refuse_at = Instant::now() + REFUSAL_DELAY;
+        let refuse_at = clock::now() + REFUSAL_DELAY;
         let account = self.directory.read().accounts.get(name).cloned();
         let account = account.as_deref();
         let outcome = self.failures.attempt(peer, name, || {

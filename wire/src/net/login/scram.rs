@@ -15,6 +15,7 @@ use subtle::ConstantTimeEq;
 
 use super::{Account, LoginError, Users};
 use crate::net::access::Principal;
+use crate::random;
 
 /// Kafka's default, and the least that its clients accept.
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
@@ -61,7 +62,7 @@ impl Keys {
 }
 
 fn fresh_nonce() -> String {
-    format!("{:032x}", rand::random::<u128>())
+    format!("{:032x}", u128::from_le_bytes(random::bytes()))
 }
 
 /// The values of a message's first attributes, which must have these prefixes. Extensions may follow them.

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use crate::clock;
 use crate::cluster::Reachable;
 
 /// A consumer that comes back this often without its records cannot reach its replica,
@@ -25,9 +26,9 @@ const REDIRECT_INTERVAL: Duration = Duration::from_secs(60);
 const ASKED_AGAIN: Duration = Duration::from_secs(5);
 
 /// Connections take the brokers in turn.
-pub(crate) struct Turns(AtomicUsize);
+pub(crate) struct RoundRobin(AtomicUsize);
 
-impl Turns {
+impl RoundRobin {
     /// Brokers start at different turns, or the first client of each would go to the same one.
     pub fn of(node: i32) -> Self {
         Self(AtomicUsize::new(node.unsigned_abs() as usize))
@@ -36,7 +37,7 @@ impl Turns {
 
 /// One connection's part in the spreading.
 #[derive(Default)]
-pub(crate) struct Spread {
+pub(crate) struct ReplicaSelector {
     turn: OnceLock<usize>,
     /// How often it has moved on from its first turn.
     moves: AtomicUsize,
@@ -50,11 +51,11 @@ struct Redirect {
     in_vain: u8,
 }
 
-impl Spread {
+impl ReplicaSelector {
     /// Notes that an older client asks for its leaders. If it has just done so, it gets others: librdkafka before 2.1
     /// stays with a dead replica for five minutes, unless it is told of a new leader.
-    pub fn note_question(&self) {
-        if self.asked_at.lock().replace(Instant::now()).is_some_and(|last| last.elapsed() < ASKED_AGAIN) {
+    pub fn note_metadata_request(&self) {
+        if self.asked_at.lock().replace(clock::now()).is_some_and(|last| clock::since(last) < ASKED_AGAIN) {
             self.moves.fetch_add(1, Ordering::Relaxed);
         }
     }
@@ -62,7 +63,7 @@ impl Spread {
     /// One of the candidates, in the client's rack if any is. It stays the same until they change or the client moves.
     pub fn choose<'a>(
         &self,
-        turns: &Turns,
+        round_robin: &RoundRobin,
         (topic, partition): (Uuid, i32),
         rack: &str,
         candidates: impl Iterator<Item = &'a Reachable>,
@@ -71,7 +72,7 @@ impl Spread {
         let (near, far): (Vec<_>, Vec<_>) = serving.partition(|broker| broker.is_in(rack));
         let candidates = if near.is_empty() { far } else { near };
         let count = NonZeroUsize::new(candidates.len())?;
-        let turn = *self.turn.get_or_init(|| turns.0.fetch_add(1, Ordering::Relaxed));
+        let turn = *self.turn.get_or_init(|| round_robin.0.fetch_add(1, Ordering::Relaxed));
         let turn = turn.wrapping_add(self.moves.load(Ordering::Relaxed));
         let place = turn.wrapping_add(topic.as_fields().0 as usize).wrapping_add(partition as usize);
         candidates.get(place % count).copied()
@@ -81,8 +82,8 @@ impl Spread {
     ///
     /// kafka-python comes back after each answer from its replica, so coming back is not always a failure.
     pub fn claim_redirect(&self, partition: (Uuid, i32), offset: i64, is_at_end: bool, is_to_rack: bool) -> bool {
-        let (mut redirects, fresh) = (self.redirects.lock(), Redirect { at: Instant::now(), offset, in_vain: 0 });
-        let Some(last) = redirects.get_mut(&partition).filter(|last| last.at.elapsed() < REDIRECT_INTERVAL) else {
+        let (mut redirects, fresh) = (self.redirects.lock(), Redirect { at: clock::now(), offset, in_vain: 0 });
+        let Some(last) = redirects.get_mut(&partition).filter(|last| clock::since(last.at) < REDIRECT_INTERVAL) else {
             redirects.insert(partition, fresh);
             return true;
         };

@@ -10,25 +10,26 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout};
 
+use crate::clock;
 use crate::net::quota::Quota;
 
 /// The tail counts as being served for this long after a fetch got records from it.
 const TAIL_BUSY: Duration = Duration::from_secs(1);
 
-pub(crate) struct Precedence {
+pub(crate) struct ReplayThrottle {
     /// Where responses with history are written.
     pub runtime: Option<Handle>,
     history: Quota,
     tail_busy_until: Mutex<Instant>,
 }
 
-impl Precedence {
+impl ReplayThrottle {
     pub fn new(history_bytes_per_second: NonZeroU64) -> Self {
-        Self { runtime: None, history: Quota::new(history_bytes_per_second), tail_busy_until: Instant::now().into() }
+        Self { runtime: None, history: Quota::new(history_bytes_per_second), tail_busy_until: clock::now().into() }
     }
 
     pub fn served_tail(&self) {
-        *self.tail_busy_until.lock() = Instant::now() + TAIL_BUSY;
+        *self.tail_busy_until.lock() = clock::now() + TAIL_BUSY;
     }
 
     pub fn served_history(&self, bytes: usize) {
@@ -38,13 +39,13 @@ impl Precedence {
     }
 
     /// Waits until more history may be served, but no longer than `patience`.
-    pub async fn give_way(&self, patience: Duration) {
+    pub async fn wait(&self, patience: Duration) {
         if self.is_tail_busy() {
             let _ = timeout(patience, self.history.wait()).await;
         }
     }
 
     fn is_tail_busy(&self) -> bool {
-        Instant::now() < *self.tail_busy_until.lock()
+        clock::now() < *self.tail_busy_until.lock()
     }
 }

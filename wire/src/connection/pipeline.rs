@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
-use crate::connection::frame::{Hangup, Response};
+use crate::connection::frame::{ConnectionError, Response};
 
 /// The bytes of the responses that wait, and so the requests, before the connection reads no further.
 const UNANSWERED_MAX_BYTES: usize = 128 << 10;
@@ -21,12 +21,12 @@ pub(crate) fn is_write(frame: &[u8]) -> bool {
 
 /// The responses that are not yet sent, in order.
 #[derive(Default)]
-pub(crate) struct Unanswered {
+pub(crate) struct PendingResponses {
     responses: VecDeque<(Response, usize)>,
     bytes: usize,
 }
 
-impl Unanswered {
+impl PendingResponses {
     pub fn push(&mut self, response: Response) {
         let bytes = response.size_bytes().max(RESPONSE_MIN_BYTES);
         self.bytes += bytes;
@@ -34,7 +34,10 @@ impl Unanswered {
     }
 
     /// The next response to send, or `None` when it is time to read a request.
-    pub async fn next(&mut self, reader: &mut BufReader<impl AsyncRead + Unpin>) -> Result<Option<Response>, Hangup> {
+    pub async fn next(
+        &mut self,
+        reader: &mut BufReader<impl AsyncRead + Unpin>,
+    ) -> Result<Option<Response>, ConnectionError> {
         let Some((first, bytes)) = self.responses.front_mut() else { return Ok(None) };
         tokio::select! {
             biased;

@@ -1,0 +1,35 @@
+//! A clock that moves only when the schedule says so.
+
+use std::task::Poll;
+use std::time::Duration;
+
+use futures::future::{BoxFuture, poll_fn};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::clock::Clock;
+
+pub struct SimulatedClock(Mutex<Instant>);
+
+impl SimulatedClock {
+    /// Only differences between its readings mean anything.
+    pub fn new() -> Self {
+        Self(Mutex::new(Instant::now()))
+    }
+
+    pub fn advance(&self, duration: Duration) {
+        *self.0.lock() += duration;
+    }
+}
+
+impl Clock for SimulatedClock {
+    fn now(&self) -> Instant {
+        *self.0.lock()
+    }
+
+    /// It wakes nobody: the schedule decides who is polled.
+    fn sleep(&self, duration: Duration) -> BoxFuture<'_, ()> {
+        let until = self.now() + duration;
+        Box::pin(poll_fn(move |_| if self.now() >= until { Poll::Ready(()) } else { Poll::Pending }))
+    }
+}
