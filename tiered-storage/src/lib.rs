@@ -5,33 +5,41 @@
 //! a commit), then in Parquet. Storage reads two of its columns: `timestamp` (microseconds) and `sequence` (`UInt64`).
 //!
 //! In a cluster every node has a [`Follower`] of each journal, with the same read side, and one of them leads it.
+//!
+//! Its parts use one another in one direction: `journal`, `bucket`, `cold`, `index`, `store`, `layout`.
 
+// Tests are not part of what must repeat: they make up the clocks.
+#![cfg_attr(test, allow(clippy::disallowed_methods))]
+
+mod backoff;
 mod block;
 mod bucket;
 mod cold;
+mod counter;
 mod error;
 mod fail_point;
 mod index;
 mod journal;
 mod layout;
-mod maintenance;
 mod options;
+mod platform;
+mod store;
 #[cfg(test)]
 mod tests;
-mod usage;
 mod verify;
 mod workers;
 
 pub use block::{Block, Offsets};
-pub use bucket::{Bucket, Inspector, LastWriter, Versions};
+pub use bucket::{Bucket, Inspector, LastWriter, Tiers, Usage};
 pub use error::{Error, Result, Unavailable};
 pub use journal::{
     Alteration, Append, Follower, Found, Journal, Leader, Lease, NewTopic, Partition, Read, Replay, Scanned, Status,
     Topic, Writer,
 };
+pub use layout::filter::{Sieve, Summary};
 pub use layout::paths::Series;
-pub use layout::sieve::{Sieve, Summary};
 pub use options::{BucketOptions, Compaction, JournalOptions, Retention, RetentionOf, RowKey, RowKeys};
-pub use usage::{Tiers, Usage};
+pub use platform::Platform;
+pub use store::Versions;
 pub use verify::{Report, verify};
 pub use workers::{Workers, history_runtime, lower_priority};

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use arrow_array::RecordBatch;
 
+use crate::Platform;
+
 const MIB: u64 = 1 << 20;
 
 /// Settings shared by all journals of a bucket. Not `Debug`, because `store_options` may hold secrets.
@@ -27,6 +29,7 @@ pub struct BucketOptions {
     pub max_caravans: usize,
     /// The rate at which consumers of history, together, may read from the store.
     pub read_max_bytes_per_second: u64,
+    pub platform: Platform,
 }
 
 impl Default for BucketOptions {
@@ -42,6 +45,7 @@ impl Default for BucketOptions {
             disk_cache_max_bytes: 1024 * MIB,
             max_caravans: 8,
             read_max_bytes_per_second: 512 * MIB,
+            platform: Platform::default(),
         }
     }
 }

@@ -10,14 +10,15 @@ use object_store::path::Path;
 use serde::de::IgnoredAny;
 
 use crate::block::Extent;
-use crate::bucket::{self, Location, Store};
 use crate::cold::{FileScan, Segment};
 use crate::index::recovery::{list, recover};
-use crate::index::{Commit, FileEntry, History, Index, PartitionId};
+use crate::index::{Commit, History, Index, PartitionId};
+use crate::layout::parquet::FileEntry;
 use crate::layout::paths::{self, JournalPaths};
 use crate::layout::{Span, envelope};
+use crate::store::{Identity, Location, Store};
 use crate::workers::Workers;
-use crate::{BucketOptions, Error, Result};
+use crate::{BucketOptions, Error, Result, bucket};
 
 #[derive(Debug, Default)]
 pub struct Report {
@@ -40,7 +41,7 @@ pub async fn verify(url_or_folder: &str, options: &BucketOptions) -> Result<Repo
 
 pub(crate) async fn verify_store(store: &Store) -> Result<Report> {
     let journals = bucket::journals(store).await?;
-    let workers = Workers::for_history("verify", 1);
+    let workers = store.platform.history_workers("verify", 1);
     let mut check = Check { store, workers: &workers, report: Report::default(), named: HashSet::new() };
     match store.get(&Path::from(paths::MARKER)).await {
         Err(Error::Missing { .. }) if journals.is_empty() => {
@@ -57,7 +58,7 @@ pub(crate) async fn verify_store(store: &Store) -> Result<Report> {
             check.note(bytes.and_then(|bytes| envelope::decode::<IgnoredAny>(&path, &bytes)).map(drop))?;
         }
     }
-    check.note(bucket::Identity::find(store).await.map(drop))?;
+    check.note(Identity::find(store).await.map(drop))?;
     let objects = store.list(&Path::from(paths::TOPICS), None).await?;
     for name in journals {
         check.report.journals += 1;
@@ -155,7 +156,9 @@ impl Check<'_> {
             return Err(Error::damaged(path, format!("it should have {} bytes", file.stored_bytes())));
         }
         let mut blocks = FileScan::open(self.store, self.workers, path.clone(), file).await?;
-        let (mut found, mut rows, mut new_rows) = (None::<Extent>, 0, 0);
+        let mut found = None::<Extent>;
+        let mut rows = 0;
+        let mut new_rows = 0;
         while let Some(block) = blocks.next().await? {
             let extent = block.extent()?;
             found = Some(found.map_or(extent, |earlier| earlier.then(extent)));

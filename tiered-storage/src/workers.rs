@@ -18,11 +18,20 @@ const NICENESS: i32 = 5;
 /// The allocator keeps memory for each thread, and gives all of it back only when the thread ends.
 const THREAD_IDLE_MAX: Duration = Duration::from_secs(5);
 
-type Job = Box<dyn FnOnce() + Send>;
+pub(crate) type Job = Box<dyn FnOnce() + Send>;
 
-/// Threads start when there is work, and end when there has been none for a while. Every caller awaits its job, which
-/// bounds the queue.
-pub struct Workers {
+/// Runs jobs that would hold up an async thread.
+pub(crate) trait Executor: Send + Sync {
+    fn execute(&self, job: Job) -> Result<()>;
+}
+
+/// Every caller awaits its job, which bounds the queue.
+pub struct Workers(Arc<dyn Executor>);
+
+struct BlockingThreads;
+
+/// Threads start when there is work, and end when there has been none for a while.
+struct Threads {
     name: &'static str,
     threads_max: usize,
     prepare: fn(),
@@ -45,20 +54,35 @@ struct PoolState {
 impl Workers {
     /// Threads that each run `prepare` first, and otherwise have normal priority.
     pub fn new(name: &'static str, threads_max: usize, prepare: fn()) -> Self {
-        Self { name, threads_max, prepare, pool: Arc::default() }
+        Self(Arc::new(Threads { name, threads_max, prepare, pool: Arc::default() }))
     }
 
-    pub(crate) fn for_history(name: &'static str, threads_max: usize) -> Self {
-        Self::new(name, threads_max, lower_priority)
+    /// The runtime's threads for blocking work.
+    pub(crate) fn of_runtime() -> Self {
+        Self(Arc::new(BlockingThreads))
+    }
+
+    pub(crate) fn on(executor: Arc<dyn Executor>) -> Self {
+        Self(executor)
     }
 
     pub async fn run<T: Send + 'static>(&self, job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
         let (sender, result) = oneshot::channel();
-        self.enqueue(Box::new(move || drop(sender.send(job()))))?;
+        self.0.execute(Box::new(move || drop(sender.send(job()))))?;
         result.await.map_err(|_| Error::codec("a worker panicked"))?
     }
+}
 
-    fn enqueue(&self, job: Job) -> Result<()> {
+impl Executor for BlockingThreads {
+    #[allow(clippy::disallowed_methods)]
+    fn execute(&self, job: Job) -> Result<()> {
+        drop(tokio::task::spawn_blocking(job));
+        Ok(())
+    }
+}
+
+impl Executor for Threads {
+    fn execute(&self, job: Job) -> Result<()> {
         let mut state = self.pool.state.lock();
         if state.queue.len() >= state.idle_threads && state.threads < self.threads_max {
             match self.start_thread() {
@@ -71,7 +95,9 @@ impl Workers {
         self.pool.job_queued.notify_one();
         Ok(())
     }
+}
 
+impl Threads {
     fn start_thread(&self) -> std::io::Result<()> {
         let pool = Arc::clone(&self.pool);
         let prepare = self.prepare;
@@ -109,11 +135,6 @@ pub fn history_runtime() -> Result<Handle> {
     });
     let runtime = RUNTIME.as_ref().map_err(|error| Error::location(format!("cannot start a thread: {error}")))?;
     Ok(runtime.handle().clone())
-}
-
-/// Runs work that the tail waits for, off the async threads and at normal priority.
-pub(crate) async fn blocking<T: Send + 'static>(job: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(job).await.map_err(Error::codec)?
 }
 
 /// Makes the calling thread one for history. Only on Linux does a thread have a niceness of its own.

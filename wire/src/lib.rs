@@ -39,8 +39,8 @@ pub use net::login::{LoginError, ScramClient, User, Users};
 pub use net::tls::{PemFile, ServerTls, TlsError, TlsFiles, crypto_provider};
 pub use net::traffic::{DURATION_BOUNDS, Requests, Traffic};
 pub use produce::{
-    Commits, Mode, ProducedBatch, ProducedRecord, Producer, Refusal, Sequences, Settings, TopicChange, TopicDefaults,
-    TopicStore, Write,
+    Commits, Mode, ProducedBatch, ProducedRecord, Producer, Sequences, Settings, TopicChange, TopicDefaults,
+    TopicError, TopicStore, Write,
 };
 pub use records::batch::{Batch, BatchTooLarge, BatchWriter, Record};
 pub use records::codec::{Codec, CodecError};

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use uuid::Uuid;
 
-use super::{Bucket, Identity, Location, Store, Versions, journals};
+use super::{Bucket, journals};
 use crate::index::recovery::recover;
 use crate::layout::paths::{JournalPaths, MARKER, Series};
+use crate::store::{Identity, Location, Store, Versions};
 use crate::{BucketOptions, Error, Result};
 
 pub struct Inspector {
@@ -70,7 +71,7 @@ impl Inspector {
 
     pub async fn last_writer(&self, journal: &str) -> Result<Option<LastWriter>> {
         let (index, _) = recover(&self.store, &JournalPaths::new(journal)?).await?;
-        let writer = LastWriter { is_clustered: index.standing.node.is_some(), has_closed: index.standing.clean };
+        let writer = LastWriter { is_clustered: index.writer.node.is_some(), has_closed: index.writer.clean };
         Ok((index.number > 0).then_some(writer))
     }
 

@@ -1,16 +1,13 @@
 //! A bucket: the only durable state, and what its journals share.
 
-mod folder;
-mod identity;
+pub(crate) mod budget;
 mod inspect;
-mod location;
-mod store;
-mod versions;
+mod usage;
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::{Duration, UNIX_EPOCH};
 
 use object_store::path::Path;
 use parking_lot::Mutex;
@@ -18,18 +15,15 @@ use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use self::folder::Tenancy;
-pub(crate) use self::identity::Identity;
+use self::budget::TailBudget;
 pub use self::inspect::{Inspector, LastWriter};
-pub(crate) use self::location::Location;
-pub(crate) use self::store::{Created, Store};
-pub use self::versions::Versions;
+pub use self::usage::{Tiers, Usage};
 use crate::cold::Cold;
-use crate::journal::budget::TailBudget;
 use crate::layout::paths::Series;
 use crate::layout::{envelope, paths};
-use crate::workers::{Workers, blocking};
-use crate::{BucketOptions, Error, Follower, JournalOptions, Result, Writer};
+use crate::store::{Created, Identity, Location, Lock, LockMode, Store, Versions};
+use crate::workers::Workers;
+use crate::{BucketOptions, Error, Platform, Result};
 
 /// A store may answer a refused create with a dropped connection, so the probe asks a few times.
 const PROBE_ATTEMPTS: usize = 5;
@@ -64,24 +58,25 @@ pub(crate) struct Inner {
 impl Bucket {
     /// Opens a local folder (creating and locking it) or an `s3://`, `gs://` or `az://` URL.
     pub async fn open(url_or_folder: &str, options: BucketOptions) -> Result<Self> {
-        Self::open_as(url_or_folder, Tenancy::Sole, options).await
+        Self::open_as(url_or_folder, LockMode::Exclusive, options).await
     }
 
     /// The same for a node of a cluster. A local folder is then shared with the other nodes, and needs a lease too.
     pub async fn open_shared(url_or_folder: &str, options: BucketOptions) -> Result<Self> {
-        Self::open_as(url_or_folder, Tenancy::Shared, options).await
+        Self::open_as(url_or_folder, LockMode::Shared, options).await
     }
 
-    async fn open_as(url_or_folder: &str, tenancy: Tenancy, options: BucketOptions) -> Result<Self> {
+    async fn open_as(url_or_folder: &str, mode: LockMode, options: BucketOptions) -> Result<Self> {
         let location = Location::parse(url_or_folder)?;
         let lock = match &location {
             Location::Folder(path) => {
                 let path = path.clone();
-                Some(blocking(move || folder::Lock::take(&path, tenancy)).await?)
+                let now = UNIX_EPOCH + Duration::from_millis(options.platform.unix_ms());
+                Some(options.platform.blocking(move || Lock::take(&path, mode, now)).await?)
             }
             Location::Remote(_) => None,
         };
-        let needs_lease = lock.is_none() || tenancy == Tenancy::Shared;
+        let needs_lease = lock.is_none() || mode == LockMode::Shared;
         Self::on(location.connect(&options)?.under(lock), needs_lease, &options).await
     }
 
@@ -90,20 +85,20 @@ impl Bucket {
         let identity = Identity::find_or_create(&store).await?;
         let cold = Cold::start(store.clone(), options, needs_lease && !store.is_locked_folder()).await?;
         let tail_budget = TailBudget::new(options.tail_budget_bytes);
-        let freeing = tokio::spawn(keep_freeing_idle_memory(Arc::clone(&tail_budget), Arc::downgrade(&cold)));
+        let freeing = keep_freeing_idle_memory(store.platform.clone(), Arc::clone(&tail_budget), Arc::downgrade(&cold));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let inner = Inner {
             identity,
             cold,
             tail_budget,
             encoding: Semaphore::new(cores.clamp(*ENCODING_COMMITS.start(), *ENCODING_COMMITS.end())),
-            maintainer: Workers::for_history("history-writer", 1),
+            maintainer: store.platform.history_workers("history-writer", 1),
             rewriting: tokio::sync::Mutex::default(),
             store,
             lease: needs_lease.then_some(options.lease),
             writing: Mutex::default(),
             deployment: AtomicU64::new(0),
-            _freeing: AbortOnDropHandle::new(freeing),
+            _freeing: AbortOnDropHandle::new(tokio::spawn(freeing)),
         };
         Ok(Self { inner: Arc::new(inner) })
     }
@@ -136,25 +131,13 @@ impl Bucket {
     pub async fn journals(&self) -> Result<Vec<String>> {
         journals(&self.inner.store).await
     }
-
-    /// Recovers a journal, or creates it, and seals it against earlier writers.
-    ///
-    /// After an unclean stop on a remote store this waits out the earlier lease, so open journals concurrently.
-    pub async fn open_journal(&self, name: &str, options: JournalOptions) -> Result<Writer> {
-        Writer::open(self.clone(), name, options).await
-    }
-
-    /// Reads a journal that another node may lead. It writes nothing, and the journal need not exist yet.
-    pub async fn follow_journal(&self, name: &str, options: JournalOptions) -> Result<Follower> {
-        Follower::open(self.clone(), name, &options).await
-    }
 }
 
 /// It must not keep the store, and with it a folder's lock, once the bucket is dropped.
-async fn keep_freeing_idle_memory(tail_budget: Arc<TailBudget>, cold: Weak<Cold>) {
+async fn keep_freeing_idle_memory(platform: Platform, tail_budget: Arc<TailBudget>, cold: Weak<Cold>) {
     loop {
-        tokio::time::sleep(IDLE_MEMORY_CHECK).await;
-        tail_budget.expire(Instant::now());
+        platform.sleep(IDLE_MEMORY_CHECK).await;
+        tail_budget.expire(platform.now());
         if let Some(cold) = cold.upgrade() {
             cold.free_if_unused();
         }

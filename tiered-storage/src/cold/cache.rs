@@ -9,8 +9,8 @@ use lru::LruCache;
 use object_store::path::Path;
 use parking_lot::Mutex;
 
+use crate::counter::Counter;
 use crate::layout::Span;
-use crate::usage::Counter;
 use crate::{Error, Result};
 
 /// The cache is emptied after this many calls of [`Cache::clear_if_unused`] without a read.
@@ -73,7 +73,10 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
             return Either::Left(ready(Ok(value.clone())));
         }
         let loading = entries.loading.entry(key).or_insert_with_key(|key| {
-            let (key, load, entries, max_bytes) = (key.clone(), load(), Arc::clone(&self.entries), self.max_bytes);
+            let key = key.clone();
+            let load = load();
+            let entries = Arc::clone(&self.entries);
+            let max_bytes = self.max_bytes;
             let task = tokio::spawn(async move {
                 let result = load.await;
                 let mut entries = entries.lock();

@@ -3,8 +3,8 @@
 mod cache;
 mod caravan;
 mod disk;
+mod filter;
 mod scan;
-mod sift;
 mod stored;
 
 use std::collections::HashMap;
@@ -22,17 +22,16 @@ use tokio::sync::Semaphore;
 use self::cache::Cache;
 use self::caravan::Caravans;
 use self::disk::DiskCache;
+pub(crate) use self::filter::OpenFile;
 pub(crate) use self::scan::FileScan;
-pub(crate) use self::sift::OpenFile;
 pub(crate) use self::stored::{Segment, Stored};
 use crate::block::{BLOCK_BYTES, Block, Extent, Target, memory_bytes, overhead_bytes};
-use crate::bucket::Store;
-use crate::index::FileEntry;
+use crate::counter::Counter;
 use crate::layout::Span;
-use crate::layout::parquet::{Footer, RowGroup};
+use crate::layout::parquet::{FileEntry, Footer, RowGroup};
 use crate::layout::segment::SchemaId;
-use crate::usage::{Counter, Usage};
-use crate::workers::{Workers, blocking};
+use crate::store::Store;
+use crate::workers::Workers;
 use crate::{BucketOptions, Error, Result};
 
 /// With a few MiB a chunk, this bounds the memory of loads in flight.
@@ -73,18 +72,29 @@ impl Chunk {
 
 /// A chunk before it is loaded.
 #[derive(Clone)]
-enum Piece {
+enum UnloadedChunk {
     Segment(Segment),
     RowGroup { path: Path, footer: Arc<Footer>, number: usize, group: RowGroup },
 }
 
-impl Piece {
+impl UnloadedChunk {
     fn describe(&self) -> (&Path, Span, Extent, u64) {
         match self {
             Self::Segment(Segment { path, entry, .. }) => (path, entry.span, entry.extent, entry.decoded_bytes),
             Self::RowGroup { path, group, .. } => (path, group.span, group.extent, group.decoded_bytes),
         }
     }
+}
+
+/// History's part of [`crate::Usage`].
+pub(crate) struct CacheUsage {
+    pub memory_reads: u64,
+    pub disk_reads: u64,
+    pub store_reads: u64,
+    pub memory_cache_bytes: u64,
+    pub disk_cache_bytes: u64,
+    pub caravans: usize,
+    pub caravans_max: usize,
 }
 
 pub(crate) struct Cold {
@@ -111,14 +121,15 @@ impl Cold {
     pub async fn start(store: Store, options: &BucketOptions, remote: bool) -> Result<Arc<Self>> {
         let (bucket, disk_max_bytes) = (store.name().to_owned(), options.disk_cache_max_bytes);
         let disk = match options.cache_dir.clone().filter(|_| remote) {
-            Some(root) => Some(blocking(move || Ok(DiskCache::open(&root, &bucket, disk_max_bytes))).await?),
+            Some(root) => {
+                Some(store.platform.blocking(move || Ok(DiskCache::open(&root, &bucket, disk_max_bytes))).await?)
+            }
             None => None,
         };
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(DECODER_THREADS_MAX);
         let footers_max_bytes = options.memory_cache_max_bytes / FOOTERS_SHARE;
         Ok(Arc::new(Self {
-            store,
-            decoders: Workers::for_history("history-reader", threads),
+            decoders: store.platform.history_workers("history-reader", threads),
             chunks: Cache::new(options.memory_cache_max_bytes - footers_max_bytes),
             footers: Cache::new(footers_max_bytes),
             memory_max_bytes: options.memory_cache_max_bytes,
@@ -127,16 +138,17 @@ impl Cold {
             loads: Semaphore::new(CONCURRENT_LOADS),
             reads: Arc::new(Semaphore::new(READS_UNDER_WAY_MAX)),
             read_max_bytes_per_second: options.read_max_bytes_per_second.max(1),
-            paid_at: Mutex::new(Instant::now()),
+            paid_at: Mutex::new(store.platform.now()),
+            store,
             schemas: Mutex::default(),
             disk_reads: Counter::default(),
             store_reads: Counter::default(),
         }))
     }
 
-    pub fn usage(&self) -> Usage {
-        let (caravans, caravans_max) = self.caravans.lock().count(Instant::now());
-        Usage {
+    pub fn usage(&self) -> CacheUsage {
+        let (caravans, caravans_max) = self.caravans.lock().count(self.store.platform.now());
+        CacheUsage {
             memory_reads: self.chunks.hits.get(),
             disk_reads: self.disk_reads.get(),
             store_reads: self.store_reads.get(),
@@ -144,7 +156,6 @@ impl Cold {
             disk_cache_bytes: self.disk.as_ref().map_or(0, DiskCache::bytes),
             caravans,
             caravans_max,
-            ..Usage::default()
         }
     }
 
@@ -188,7 +199,7 @@ impl Cold {
     async fn read_now(self: &Arc<Self>, partition: &Path, stored: &[Stored], target: Target) -> Result<Chunk> {
         let mut pieces = match stored.first() {
             Some(Stored::File(path, entry)) => row_groups(path, &self.footer(path, entry).await?, target),
-            Some(Stored::Segment(segment)) => vec![Piece::Segment(segment.clone())],
+            Some(Stored::Segment(segment)) => vec![UnloadedChunk::Segment(segment.clone())],
             None => Vec::new(),
         }
         .into_iter();
@@ -196,7 +207,7 @@ impl Cold {
         let chunk = self.chunk(&wanted);
         if let Target::Offset(offset) = target {
             let (.., extent, _) = wanted.describe();
-            self.caravans.lock().visit(partition, (offset, extent), Instant::now(), |caravans| {
+            self.caravans.lock().visit(partition, (offset, extent), self.store.platform.now(), |caravans| {
                 let later = stored.get(1..).unwrap_or_default();
                 let more = pieces.len() > 0 || !later.is_empty();
                 let ahead = self.read_ahead(pieces.chain(self.known_pieces(later)), caravans);
@@ -207,9 +218,9 @@ impl Cold {
     }
 
     /// The pieces of `stored`, up to a file whose footer is not in memory. That footer starts loading.
-    fn known_pieces<'a>(self: &'a Arc<Self>, stored: &'a [Stored]) -> impl Iterator<Item = Piece> + 'a {
+    fn known_pieces<'a>(self: &'a Arc<Self>, stored: &'a [Stored]) -> impl Iterator<Item = UnloadedChunk> + 'a {
         let pieces = stored.iter().map_while(|stored| match stored {
-            Stored::Segment(segment) => Some(vec![Piece::Segment(segment.clone())]),
+            Stored::Segment(segment) => Some(vec![UnloadedChunk::Segment(segment.clone())]),
             Stored::File(path, entry) => {
                 Some(row_groups(path, &self.footer(path, entry).now_or_never()?.ok()?, Target::Offset(0)))
             }
@@ -218,7 +229,7 @@ impl Cold {
     }
 
     /// Starts loading as many pieces as one caravan's share of memory holds. Returns where they end.
-    fn read_ahead(self: &Arc<Self>, pieces: impl Iterator<Item = Piece>, caravans: usize) -> Option<i64> {
+    fn read_ahead(self: &Arc<Self>, pieces: impl Iterator<Item = UnloadedChunk>, caravans: usize) -> Option<i64> {
         // The rest of the share holds what the caravan's slower members still need.
         let mut budget = (self.memory_max_bytes / 3 / caravans.max(1) as u64).min(READ_AHEAD_MAX_BYTES);
         let mut end = None;
@@ -232,7 +243,9 @@ impl Cold {
     }
 
     fn footer(self: &Arc<Self>, path: &Path, entry: &FileEntry) -> impl Future<Output = Result<Arc<Footer>>> + use<> {
-        let (cold, path, span, schema) = (Arc::clone(self), path.clone(), entry.footer, entry.schema);
+        let cold = Arc::clone(self);
+        let path = path.clone();
+        let FileEntry { footer: span, schema, .. } = *entry;
         self.footers.get((path.clone(), span), move || {
             cold.load(path.clone(), span, move |cold, bytes| {
                 let mut footer = Footer::decode(path.as_ref(), &bytes)?;
@@ -243,12 +256,14 @@ impl Cold {
         })
     }
 
-    fn chunk(self: &Arc<Self>, piece: &Piece) -> impl Future<Output = Result<Chunk>> + use<> {
+    fn chunk(self: &Arc<Self>, piece: &UnloadedChunk) -> impl Future<Output = Result<Chunk>> + use<> {
         let (path, span, _, decoded_bytes) = piece.describe();
-        let (cold, path, piece) = (Arc::clone(self), path.clone(), piece.clone());
+        let cold = Arc::clone(self);
+        let path = path.clone();
+        let piece = piece.clone();
         self.chunks.get((path.clone(), span), move || {
             cold.load(path, span, move |cold, bytes| match piece {
-                Piece::Segment(segment) => {
+                UnloadedChunk::Segment(segment) => {
                     let Block { batch, offsets, .. } = segment.decode(&bytes)?;
                     let (schema, columns, _) = batch.into_parts();
                     let batch = RecordBatch::try_new(cold.intern(segment.entry.schema, schema), columns);
@@ -257,7 +272,7 @@ impl Cold {
                     let memory_bytes = decoded_bytes + overhead_bytes(&block.batch) + SCHEMA_BYTES_PER_CHUNK;
                     Ok((Chunk::whole(block), memory_bytes))
                 }
-                Piece::RowGroup { footer, number, group, .. } => {
+                UnloadedChunk::RowGroup { footer, number, group, .. } => {
                     Ok(Chunk::of_row_group(footer.decode_row_group(number, bytes)?, &group))
                 }
             })
@@ -296,7 +311,7 @@ impl Cold {
 
     /// Waits until the earlier reads are paid for.
     async fn pace(&self, bytes: u64) {
-        let (now, cost) = (Instant::now(), bytes as f64 / self.read_max_bytes_per_second as f64);
+        let (now, cost) = (self.store.platform.now(), bytes as f64 / self.read_max_bytes_per_second as f64);
         let turn = {
             let mut paid_at = self.paid_at.lock();
             let turn = now.max(*paid_at);
@@ -304,7 +319,7 @@ impl Cold {
             turn
         };
         if turn > now {
-            tokio::time::sleep_until(turn.into()).await;
+            self.store.platform.sleep(turn - now).await;
         }
     }
 
@@ -322,8 +337,9 @@ impl Cold {
 }
 
 /// A file's row groups from the first that reaches the target.
-fn row_groups(path: &Path, footer: &Arc<Footer>, target: Target) -> Vec<Piece> {
+fn row_groups(path: &Path, footer: &Arc<Footer>, target: Target) -> Vec<UnloadedChunk> {
     let groups = footer.groups.iter().enumerate().skip(target.position(&footer.groups, |group| &group.extent));
-    let piece = |(number, &group)| Piece::RowGroup { path: path.clone(), footer: Arc::clone(footer), number, group };
+    let piece =
+        |(number, &group)| UnloadedChunk::RowGroup { path: path.clone(), footer: Arc::clone(footer), number, group };
     groups.map(piece).collect()
 }

@@ -7,10 +7,9 @@ use object_store::path::Path;
 
 use crate::Result;
 use crate::block::Block;
-use crate::bucket::Store;
-use crate::index::FileEntry;
 use crate::layout::Span;
-use crate::layout::parquet::Footer;
+use crate::layout::parquet::{FileEntry, Footer};
+use crate::store::Store;
 use crate::workers::Workers;
 
 /// A file this small is fetched with one request.
@@ -41,7 +40,9 @@ impl<'a> FileScan<'a> {
     }
 
     pub async fn next(&mut self) -> Result<Option<Block>> {
-        let (number, footer, path) = (self.next, Arc::clone(&self.footer), self.path.clone());
+        let number = self.next;
+        let footer = Arc::clone(&self.footer);
+        let path = self.path.clone();
         let Some(span) = footer.groups.get(number).map(|group| group.span) else { return Ok(None) };
         self.next += 1;
         let bytes = read(self.store, &path, self.whole.as_ref(), span).await?;

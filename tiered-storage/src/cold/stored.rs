@@ -5,7 +5,8 @@ use object_store::path::Path;
 
 use crate::Result;
 use crate::block::{Block, Offsets, Target};
-use crate::index::{FileEntry, History, Index, SegmentEntry};
+use crate::index::{History, Index, SegmentEntry};
+use crate::layout::parquet::FileEntry;
 use crate::layout::paths::JournalPaths;
 use crate::layout::segment;
 

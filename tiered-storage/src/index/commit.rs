@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::ages::Mark;
 use crate::block::Extent;
 use crate::layout::Span;
+use crate::layout::parquet::FileEntry;
 use crate::layout::segment::SchemaId;
 
 /// A partition's number within its journal. It is never reused.
@@ -24,7 +24,8 @@ pub(crate) struct Commit {
     /// `None` in format 1.
     #[serde(default)]
     pub times: Option<Times>,
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub writer: WriterState,
     pub topics: Vec<TopicEntry>,
     /// Empty partitions for topics that exist, each with its topic's id.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -56,7 +57,7 @@ pub(crate) struct Times {
 
 /// Who wrote a commit, and what a successor must assume of them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Standing {
+pub(crate) struct WriterState {
     /// Tells a writer's own commit from a rival's, after a put whose outcome is unknown.
     pub token: Uuid,
     pub epoch: i32,
@@ -100,28 +101,6 @@ pub(crate) struct NewSegment {
     pub decoded_bytes: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct FileEntry {
-    /// Within the partition's folder.
-    pub name: String,
-    pub extent: Extent,
-    pub rows: u64,
-    pub schema: SchemaId,
-    /// The end of the file. It holds the checksums of everything before it.
-    pub footer: Span,
-    pub decoded_bytes: u64,
-}
-
-impl FileEntry {
-    pub fn path(&self, folder: &Path) -> Path {
-        folder.clone().join(self.name.as_str())
-    }
-
-    pub fn stored_bytes(&self) -> u64 {
-        self.footer.range().end
-    }
-}
-
 /// A change to a partition's history.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum Edit {
@@ -132,7 +111,8 @@ pub(crate) enum Edit {
         files: Vec<FileEntry>,
     },
     /// The same, where compaction has left records out.
-    Sift {
+    #[serde(rename = "Sift")]
+    Clean {
         first: i64,
         end: i64,
         files: Vec<FileEntry>,

@@ -8,7 +8,6 @@ mod commit;
 pub(crate) mod recovery;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -18,6 +17,7 @@ use self::ages::Ages;
 pub(crate) use self::commit::*;
 use crate::block::Extent;
 use crate::layout::Span;
+use crate::layout::parquet::FileEntry;
 use crate::layout::segment::SchemaId;
 
 /// The field names are part of the stored format.
@@ -25,7 +25,8 @@ use crate::layout::segment::SchemaId;
 pub(crate) struct Index {
     /// The number of the last commit. The first is 1.
     pub number: u64,
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub writer: WriterState,
     /// The first commit of each epoch. These are never deleted.
     pub seals: BTreeSet<u64>,
     pub topics: Vec<TopicEntry>,
@@ -39,7 +40,7 @@ pub(crate) struct Index {
     /// The schemas of the segments. A Parquet file holds its own.
     pub schemas: BTreeMap<SchemaId, Bytes>,
     /// The commits that hold segments still in use.
-    pub holders: BTreeMap<u64, Holder>,
+    pub holders: BTreeMap<u64, CommitInUse>,
     pub state: BTreeMap<String, Bytes>,
     /// The journal's clock at the last commit. Zero if that is not known.
     #[serde(default)]
@@ -63,7 +64,7 @@ pub(crate) struct Churn {
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Holder {
+pub(crate) struct CommitInUse {
     pub written_ms: u64,
     pub segments: u64,
     pub stored_bytes: u64,
@@ -82,7 +83,7 @@ pub(crate) struct History {
     pub sparse_end: i64,
     /// How many times it has, since the index was loaded.
     #[serde(skip)]
-    pub sifts: u64,
+    pub compactions: u64,
     pub compacted: Compacted,
     #[serde(default)]
     pub ages: Ages,
@@ -99,23 +100,20 @@ pub(crate) struct SegmentEntry {
     pub decoded_bytes: u64,
 }
 
-pub(crate) fn now_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
-}
-
 impl Index {
     /// Adds the next commit, whose envelope has the given length. An error says why it cannot be the next.
     pub fn apply(&mut self, commit: Commit, envelope_bytes: u64) -> Result<(), String> {
-        if commit.number != self.number + 1 || commit.standing.epoch < self.standing.epoch {
-            return Err(format!("it is commit {} of epoch {}, out of order", commit.number, commit.standing.epoch));
+        if commit.number != self.number + 1 || commit.writer.epoch < self.writer.epoch {
+            return Err(format!("it is commit {} of epoch {}, out of order", commit.number, commit.writer.epoch));
         }
-        if commit.standing.epoch > self.standing.epoch {
+        if commit.writer.epoch > self.writer.epoch {
             self.seals.insert(commit.number);
-        } else if commit.standing.token != self.standing.token {
+        } else if commit.writer.token != self.writer.token {
             return Err("it is from another writer than the rest of its epoch".to_owned());
         }
         self.note_times(&commit);
-        (self.number, self.standing) = (commit.number, commit.standing);
+        self.number = commit.number;
+        self.writer = commit.writer;
         self.churn.envelope_bytes += envelope_bytes;
         for topic in commit.topics {
             for &(id, start) in &topic.partitions {
@@ -210,7 +208,7 @@ impl Index {
         history.end = extent.end;
         note_epoch(&mut history.epochs, leader_epoch, extent.first);
         history.segments.push(SegmentEntry { commit, extent, schema, span, decoded_bytes });
-        let holder = self.holders.entry(commit).or_insert(Holder { written_ms, ..Holder::default() });
+        let holder = self.holders.entry(commit).or_insert(CommitInUse { written_ms, ..CommitInUse::default() });
         holder.segments += 1;
         holder.stored_bytes = holder.stored_bytes.saturating_add(span.length);
         Ok(())
@@ -268,9 +266,9 @@ impl History {
     fn edit(&mut self, edit: Edit, now_ms: u64) -> Vec<SegmentEntry> {
         let (first, end, files) = match edit {
             Edit::Replace { first, end, files } => (first, end, files),
-            Edit::Sift { first, end, files } => {
+            Edit::Clean { first, end, files } => {
                 self.sparse_end = self.sparse_end.max(end);
-                self.sifts += 1;
+                self.compactions += 1;
                 (first, end, files)
             }
             Edit::Trim { start } => {

@@ -6,10 +6,9 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 
 use super::{Commit, Index};
-use crate::bucket::Store;
 use crate::layout::envelope;
 use crate::layout::paths::{JournalPaths, Numbered};
-use crate::workers::blocking;
+use crate::store::Store;
 use crate::{Error, Result};
 
 /// One request of this size gets the envelope of most commits.
@@ -60,11 +59,13 @@ async fn recover_from(store: &Store, paths: &JournalPaths, snapshot: Snapshot) -
     if snapshot.number > 0 {
         let path = paths.snapshots.path(snapshot.number);
         let bytes = store.get(&path).await?;
-        index = blocking(move || match envelope::decode::<Index>(&path, &bytes)? {
-            index if index.number == snapshot.number => Ok(index),
-            index => Err(Error::damaged(path, format!("it holds the index of commit {}", index.number))),
-        })
-        .await?;
+        index = store
+            .platform
+            .blocking(move || match envelope::decode::<Index>(&path, &bytes)? {
+                index if index.number == snapshot.number => Ok(index),
+                index => Err(Error::damaged(path, format!("it holds the index of commit {}", index.number))),
+            })
+            .await?;
     }
     let mut commits = pin!(commits_after(store, paths, index.number).await?);
     while let Some((commit, envelope_bytes)) = commits.try_next().await? {

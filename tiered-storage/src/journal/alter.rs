@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::slot::Slot;
+use super::live::LivePartition;
 use super::tail::Pending;
 use super::writer::PARTITIONS_PER_TOPIC_MAX;
-use super::{Topic, TopicSlots};
+use super::{LiveTopic, Topic};
 use crate::index::{Edit, History, PartitionId};
 use crate::layout::paths;
 use crate::{Error, Result};
@@ -22,51 +22,57 @@ pub enum Alteration {
 
 /// An alteration that has been checked, and can no longer fail.
 pub(super) struct Altered {
-    before: Arc<TopicSlots>,
-    pub after: Option<Arc<TopicSlots>>,
+    before: Arc<LiveTopic>,
+    pub after: Option<Arc<LiveTopic>>,
     edit: Option<(PartitionId, Edit)>,
 }
 
 impl Altered {
     /// New partitions are numbered from `next_partition`.
     pub fn new(topic: Topic, alteration: Alteration, next_partition: u32) -> Result<Self> {
-        let (before, name) = (Arc::clone(&topic.slots), topic.name());
+        let (before, name) = (Arc::clone(&topic.live), topic.name());
         let (after, edit) = match alteration {
             Alteration::Delete => (None, None),
             Alteration::Grow { partitions } => (Some(grown(&before, partitions, next_partition)?), None),
             Alteration::Trim { partition, start } => {
                 let index = topic.shared.index.read();
-                let reaches = |slot: &&Arc<Slot>| start <= index.partitions.get(&slot.id).map_or(0, |found| found.end);
-                let Some(slot) = before.slots.get(partition as usize).filter(reaches) else {
+                let reaches =
+                    |live: &&Arc<LivePartition>| start <= index.partitions.get(&live.id).map_or(0, |found| found.end);
+                let Some(live) = before.partitions.get(partition as usize).filter(reaches) else {
                     return Err(Error::refused(format!("partition {partition} of {name} does not reach {start}")));
                 };
-                (Some(Arc::clone(&before)), Some((slot.id, Edit::Start { start })))
+                (Some(Arc::clone(&before)), Some((live.id, Edit::Start { start })))
             }
         };
         Ok(Self { before, after, edit })
     }
 
-    pub fn added(&self) -> &[Arc<Slot>] {
-        self.after.as_ref().and_then(|after| after.slots.get(self.before.slots.len()..)).unwrap_or_default()
+    pub fn added(&self) -> &[Arc<LivePartition>] {
+        self.after.as_ref().and_then(|after| after.partitions.get(self.before.partitions.len()..)).unwrap_or_default()
     }
 
     pub fn add_to(self, pending: &mut Pending) {
-        pending.grown.extend(self.added().iter().map(|slot| (self.before.id, slot.id)));
+        pending.grown.extend(self.added().iter().map(|live| (self.before.id, live.id)));
         pending.deleted.extend(self.after.is_none().then_some(self.before.id));
         pending.edits.extend(self.edit);
         pending.handles.push((Arc::clone(&self.before.name), self.after));
     }
 }
 
-fn grown(topic: &TopicSlots, partitions: u32, next_partition: u32) -> Result<Arc<TopicSlots>> {
-    let (name, count) = (&topic.name, topic.slots.len() as u32);
+fn grown(topic: &LiveTopic, partitions: u32, next_partition: u32) -> Result<Arc<LiveTopic>> {
+    let (name, count) = (&topic.name, topic.partitions.len() as u32);
     if !(count..=PARTITIONS_PER_TOPIC_MAX).contains(&partitions) || next_partition.checked_add(partitions).is_none() {
         return Err(Error::refused(format!("{name} can have {count} to {PARTITIONS_PER_TOPIC_MAX} partitions")));
     }
-    let mut slots = topic.slots.clone();
+    let mut all = topic.partitions.clone();
     for (number, id) in (count..partitions).zip(next_partition..) {
         let folder = paths::partition_folder(name, number as usize)?;
-        slots.push(Arc::new(Slot::new(PartitionId(id), folder, &History::default())));
+        all.push(Arc::new(LivePartition::new(PartitionId(id), folder, &History::default())));
     }
-    Ok(Arc::new(TopicSlots { name: Arc::clone(name), id: topic.id, attributes: topic.attributes.clone(), slots }))
+    Ok(Arc::new(LiveTopic {
+        name: Arc::clone(name),
+        id: topic.id,
+        attributes: topic.attributes.clone(),
+        partitions: all,
+    }))
 }

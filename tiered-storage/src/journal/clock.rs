@@ -7,7 +7,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-pub(crate) struct Clock(Mutex<State>);
+use crate::Platform;
+
+pub(crate) struct RetentionClock {
+    platform: Platform,
+    state: Mutex<State>,
+}
 
 struct State {
     /// The reading at `running_since`.
@@ -16,24 +21,27 @@ struct State {
 }
 
 impl State {
-    fn reading(&self) -> Duration {
-        self.counted.saturating_add(self.running_since.map_or(Duration::ZERO, |since| since.elapsed()))
+    fn reading(&self, now: Instant) -> Duration {
+        let running = self.running_since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since));
+        self.counted.saturating_add(running)
     }
 }
 
-impl Clock {
-    pub(super) fn starting_at(ms: u64) -> Self {
-        Self(Mutex::new(State { counted: Duration::from_millis(ms), running_since: Some(Instant::now()) }))
+impl RetentionClock {
+    pub(super) fn starting_at(ms: u64, platform: Platform) -> Self {
+        let state = State { counted: Duration::from_millis(ms), running_since: Some(platform.now()) };
+        Self { platform, state: Mutex::new(state) }
     }
 
     pub fn now_ms(&self) -> u64 {
-        millis(self.0.lock().reading())
+        millis(self.state.lock().reading(self.platform.now()))
     }
 
     pub(super) fn set_running(&self, is_running: bool) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if state.running_since.is_some() != is_running {
-            *state = State { counted: state.reading(), running_since: is_running.then(Instant::now) };
+            let now = self.platform.now();
+            *state = State { counted: state.reading(now), running_since: is_running.then_some(now) };
         }
     }
 }

@@ -13,15 +13,15 @@ use object_store::PutPayload;
 use object_store::path::Path;
 use uuid::Uuid;
 
-use super::slot::Slot;
+use super::live::LivePartition;
 use super::tail::{Rows, Ticket};
-use super::{Shared, Term, TopicSlots, encode};
-use crate::bucket::{Created, Store};
+use super::{LiveTopic, Shared, Term, encode};
+use crate::backoff::Backoff;
 use crate::fail_point::fail_point;
 use crate::index::recovery::read_commit;
-use crate::index::{Commit, Edit, PartitionId, Times, now_ms};
+use crate::index::{Commit, Edit, PartitionId, Times};
 use crate::layout::envelope;
-use crate::workers::blocking;
+use crate::store::{Created, Store};
 use crate::{Error, Result};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
@@ -50,7 +50,7 @@ pub(super) async fn put_commit(store: &Store, path: &Path, payload: PutPayload, 
         Err(error) => error,
     };
     match read_commit(store, path, None).await {
-        Ok((commit, _)) if commit.standing.token == token => Outcome::Ours,
+        Ok((commit, _)) if commit.writer.token == token => Outcome::Ours,
         Ok(theirs) => Outcome::Rival(Box::new(theirs)),
         Err(Error::Missing { .. }) => Outcome::Absent(failure),
         Err(error) if error.is_retriable() => Outcome::Unknown(failure),
@@ -59,10 +59,10 @@ pub(super) async fn put_commit(store: &Store, path: &Path, payload: PutPayload, 
 }
 
 /// The greatest end of each partition: rows may follow a jump in the same commit.
-fn last_ends(ends: &[(Arc<Slot>, i64)]) -> Vec<(PartitionId, i64)> {
+fn last_ends(ends: &[(Arc<LivePartition>, i64)]) -> Vec<(PartitionId, i64)> {
     let mut last = BTreeMap::new();
-    for (slot, end) in ends {
-        last.entry(slot.id).and_modify(|last: &mut i64| *last = (*last).max(*end)).or_insert(*end);
+    for (partition, end) in ends {
+        last.entry(partition.id).and_modify(|last: &mut i64| *last = (*last).max(*end)).or_insert(*end);
     }
     last.into_iter().collect()
 }
@@ -95,9 +95,10 @@ impl Committer {
     }
 
     async fn step(&mut self) -> Result<()> {
-        let commit_in = self.term.tail.lock().commit_due_in(Instant::now());
+        let commit_in = self.term.tail.lock().commit_due_in(self.term.platform.now());
         let lease = self.shared.bucket.inner.lease;
-        let renew_in = lease.map(|lease| (lease / RENEWALS_PER_LEASE).saturating_sub(self.asked_at.elapsed()));
+        let renew_in =
+            lease.map(|lease| (lease / RENEWALS_PER_LEASE).saturating_sub(self.term.platform.since(self.asked_at)));
         if commit_in == Some(Duration::ZERO) {
             return self.commit().await;
         }
@@ -106,7 +107,7 @@ impl Committer {
         }
         let woken = self.term.commit_due.notified();
         match commit_in.into_iter().chain(renew_in).min() {
-            Some(wait) => drop(tokio::time::timeout(wait, woken).await),
+            Some(wait) => drop(self.term.platform.timeout(wait, woken).await),
             None => woken.await,
         }
         Ok(())
@@ -114,15 +115,15 @@ impl Committer {
 
     async fn commit(&mut self) -> Result<()> {
         let shared = Arc::clone(&self.shared);
-        let (ticket, standing, pending) = self.term.tail.lock().cut();
-        let mut ends: Vec<_> = pending.rows.iter().map(|rows| (Arc::clone(&rows.slot), rows.extent.end)).collect();
+        let (ticket, writer, pending) = self.term.tail.lock().cut();
+        let mut ends: Vec<_> = pending.rows.iter().map(|rows| (Arc::clone(&rows.partition), rows.extent.end)).collect();
         ends.extend(pending.ends.iter().cloned());
         let commit = Commit {
             number: shared.index.read().number + 1,
-            written_ms: now_ms(),
+            written_ms: self.term.platform.unix_ms(),
             times: Some(Times { now_ms: self.term.clock.now_ms(), previous_ms: self.readable_ms }),
             postponed: pending.postponed,
-            standing,
+            writer,
             topics: pending.topics,
             grown: pending.grown,
             deleted: pending.deleted,
@@ -136,7 +137,7 @@ impl Committer {
         let path = shared.paths.commits.path(commit.number);
         fail_point("commit.encoded");
         let presence = self.check_presence();
-        let (put, presence) = tokio::join!(self.put(&path, payload, commit.standing.token), presence);
+        let (put, presence) = tokio::join!(self.put(&path, payload, commit.writer.token), presence);
         put.and(presence)?;
         fail_point("commit.written");
 
@@ -153,31 +154,32 @@ impl Committer {
         shared.commits.send_replace(number);
         drop(replica);
         self.readable_ms = self.term.clock.now_ms();
-        self.term.news.notify_waiters();
+        self.term.tail_changed.notify_waiters();
         drop(evicted);
         shared.bucket.inner.tail_budget.enforce();
-        self.term.progress.send_replace(());
+        self.term.progress.notify_waiters();
         Ok(())
     }
 
     /// A put succeeds in a prefix that was emptied, where no successor could read it. The seal is never deleted.
     fn check_presence(&mut self) -> impl Future<Output = Result<()>> + use<> {
-        let is_due = self.shared.bucket.inner.store.is_locked_folder() || self.present_at.elapsed() >= PRESENCE_CHECK;
+        let is_due = self.shared.bucket.inner.store.is_locked_folder()
+            || self.term.platform.since(self.present_at) >= PRESENCE_CHECK;
         if is_due {
-            self.present_at = Instant::now();
+            self.present_at = self.term.platform.now();
         }
         let seal = self.shared.index.read().seals.last().copied().filter(|_| is_due);
         let shared = Arc::clone(&self.shared);
         async move {
             let Some(seal) = seal.map(|number| shared.paths.commits.path(number)) else { return Ok(()) };
-            match tokio::time::timeout(PRESENCE_CHECK, shared.bucket.inner.store.require(&seal)).await {
-                Ok(Err(gone @ Error::Gone { .. })) => Err(gone),
+            match shared.platform().timeout(PRESENCE_CHECK, shared.bucket.inner.store.require(&seal)).await {
+                Some(Err(gone @ Error::Gone { .. })) => Err(gone),
                 _ => Ok(()),
             }
         }
     }
 
-    fn publish(&self, handles: Vec<(Arc<str>, Option<Arc<TopicSlots>>)>) {
+    fn publish(&self, handles: Vec<(Arc<str>, Option<Arc<LiveTopic>>)>) {
         for (name, handle) in handles {
             self.shared.set_topic(name, handle);
         }
@@ -187,29 +189,31 @@ impl Committer {
         let shared = Arc::clone(&self.shared);
         let is_large = rows.iter().map(|rows| rows.memory_bytes).sum::<u64>() >= LARGE_COMMIT_BYTES;
         let _permit = if is_large { self.shared.bucket.inner.encoding.acquire().await.ok() } else { None };
-        blocking(move || {
-            let segments = encode::segments(rows)?;
-            (commit.segments, commit.schemas) = (segments.entries, segments.schemas);
-            let index = shared.index.read();
-            commit.schemas.retain(|id, _| !index.schemas.contains_key(id));
-            drop(index);
-            let envelope = envelope::encode(&commit)?;
-            Ok((commit, envelope.clone(), std::iter::once(envelope).chain(segments.bytes).collect()))
-        })
-        .await
+        self.term
+            .platform
+            .blocking(move || {
+                let segments = encode::segments(rows)?;
+                (commit.segments, commit.schemas) = (segments.entries, segments.schemas);
+                let index = shared.index.read();
+                commit.schemas.retain(|id, _| !index.schemas.contains_key(id));
+                drop(index);
+                let envelope = envelope::encode(&commit)?;
+                Ok((commit, envelope.clone(), std::iter::once(envelope).chain(segments.bytes).collect()))
+            })
+            .await
     }
 
     fn apply(&self, commit: Commit, envelope_bytes: u64) -> Result<(), String> {
         let removes = commit
             .edits
             .iter()
-            .any(|(_, edit)| matches!(edit, Edit::Trim { .. } | Edit::Start { .. } | Edit::Sift { .. }));
+            .any(|(_, edit)| matches!(edit, Edit::Trim { .. } | Edit::Start { .. } | Edit::Clean { .. }));
         let mut index = self.shared.index.write();
         index.apply(commit, envelope_bytes)?;
         if removes {
-            for slot in self.shared.topics.read().values().flat_map(|topic| &topic.slots) {
-                if let Some(history) = index.partitions.get(&slot.id) {
-                    slot.follow(history);
+            for partition in self.shared.topics.read().values().flat_map(|topic| &topic.partitions) {
+                if let Some(history) = index.partitions.get(&partition.id) {
+                    partition.follow(history);
                 }
             }
         }
@@ -218,7 +222,7 @@ impl Committer {
 
     /// Returns when the commit is durable, or never can be.
     async fn put(&mut self, path: &Path, payload: PutPayload, token: Uuid) -> Result<()> {
-        let mut backoff = FIRST_BACKOFF;
+        let mut backoff = Backoff::new(FIRST_BACKOFF, BACKOFF_MAX);
         // Only a put made before the commit existed shows that no successor did: a later one may have followed it.
         let mut free_at = self.ask();
         loop {
@@ -236,15 +240,14 @@ impl Committer {
                 }
                 Outcome::Unknown(error) => self.report(Some(error)),
             }
-            tokio::time::sleep(backoff).await;
-            backoff = (backoff * 2).min(BACKOFF_MAX);
+            self.term.platform.sleep(backoff.next_wait()).await;
         }
     }
 
     /// One put. Status tells of a store that does not answer long before the request gives up.
     async fn attempt(&self, path: &Path, payload: PutPayload, token: Uuid) -> Outcome {
         let mut put = pin!(put_commit(&self.shared.bucket.inner.store, path, payload, token));
-        if let Ok(outcome) = tokio::time::timeout(SLOW_COMMIT, &mut put).await {
+        if let Some(outcome) = self.term.platform.timeout(SLOW_COMMIT, &mut put).await {
             return outcome;
         }
         self.report(Some(Error::no_answer(path, SLOW_COMMIT)));
@@ -256,25 +259,25 @@ impl Committer {
         let next = self.shared.paths.commits.path(self.shared.index.read().number + 1);
         let asked = self.ask();
         // A later answer would grant no lease, and commits wait behind this request.
-        match tokio::time::timeout(lease, self.shared.bucket.inner.store.size(&next)).await {
-            Ok(Ok(None)) => self.confirm(asked, None),
-            Ok(Ok(Some(_))) => return Err(self.fenced()),
-            Ok(Err(error)) => self.report(Some(error)),
-            Err(_) => self.report(Some(Error::no_answer(next, lease))),
+        match self.term.platform.timeout(lease, self.shared.bucket.inner.store.size(&next)).await {
+            Some(Ok(None)) => self.confirm(asked, None),
+            Some(Ok(Some(_))) => return Err(self.fenced()),
+            Some(Err(error)) => self.report(Some(error)),
+            None => self.report(Some(Error::no_answer(next, lease))),
         }
         Ok(())
     }
 
     fn ask(&mut self) -> (Ticket, Instant) {
-        self.asked_at = Instant::now();
+        self.asked_at = self.term.platform.now();
         (self.term.tail.lock().last_ticket(), self.asked_at)
     }
 
     fn confirm(&mut self, (ticket, asked_at): (Ticket, Instant), stalled: Option<Error>) {
         if let Some(lease) = self.shared.bucket.inner.lease {
             self.asked_at = asked_at;
-            self.term.tail.lock().renew(ticket, asked_at + lease, Instant::now());
-            self.term.news.notify_waiters();
+            self.term.tail.lock().renew(ticket, asked_at + lease, self.term.platform.now());
+            self.term.tail_changed.notify_waiters();
         }
         self.report(stalled);
     }

@@ -29,7 +29,7 @@ pub(super) fn segments(mut rows: Vec<Rows>) -> Result<Segments> {
         return Ok(segments);
     }
     // Stable, so offsets stay in order. Neighbouring partitions can then be read with one request.
-    rows.sort_by_key(|rows| rows.slot.id);
+    rows.sort_by_key(|rows| rows.partition.id);
     let (mut encoder, mut start) = (Encoder::new()?, 0);
     let mut rows = rows.into_iter().peekable();
     while let Some(mut merged) = rows.next() {
@@ -46,7 +46,7 @@ pub(super) fn segments(mut rows: Vec<Rows>) -> Result<Segments> {
         let span = Span::of(start, &encoded.rows);
         start += span.length;
         segments.entries.push(NewSegment {
-            partition: merged.slot.id,
+            partition: merged.partition.id,
             leader_epoch: merged.leader_epoch,
             extent: merged.extent,
             schema: encoded.schema_id,
@@ -61,7 +61,7 @@ pub(super) fn segments(mut rows: Vec<Rows>) -> Result<Segments> {
 
 fn continues(merged: &Rows, next: &Rows) -> bool {
     let (schema, next_schema) = (merged.batch.schema_ref(), next.batch.schema_ref());
-    merged.slot.id == next.slot.id
+    merged.partition.id == next.partition.id
         && merged.extent.end == next.extent.first
         && merged.leader_epoch == next.leader_epoch
         && merged.memory_bytes + next.memory_bytes <= MERGED_MAX_BYTES

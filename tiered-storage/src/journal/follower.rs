@@ -4,7 +4,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::StreamExt;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -55,10 +55,10 @@ impl Follower {
         Writer::take_over(Arc::clone(&self.shared), options, None).await
     }
 
-    /// Takes commits and rows from [`Journal::feed`] at the other end, until the stream or its leader's epoch ends.
+    /// Takes commits and rows from [`Journal::stream_to`] at the other end, until the stream or its leader's epoch ends.
     /// There may be one call at a time.
     pub async fn follow(&self, stream: impl AsyncRead + AsyncWrite) -> Result<()> {
-        stream::follow(&self.shared, stream).await
+        stream::receive(&self.shared, stream).await
     }
 
     /// Waits until the leader's epoch is past `epoch`.
@@ -69,16 +69,21 @@ impl Follower {
 }
 
 async fn poll(shared: Arc<Shared>) {
-    let mut led_at = Instant::now();
+    let platform = shared.platform();
+    let mut led_at = platform.now();
     loop {
-        tokio::time::sleep(if led_at.elapsed() < LOST_LONG { POLL_SOON } else { POLL_LATER }).await;
+        platform.sleep(if platform.since(led_at) < LOST_LONG { POLL_SOON } else { POLL_LATER }).await;
         // A leader without its lease may have a successor that it does not know of.
-        if shared.term().is_some() || matches!(shared.stating(|| ()), Ok(()) | Err(Unavailable::BeforeHorizon)) {
-            (led_at, shared.replica.lock().stalled) = (Instant::now(), None);
+        if shared.term().is_some()
+            || matches!(shared.if_ends_are_known(|| ()), Ok(()) | Err(Unavailable::BeforeHorizon))
+        {
+            led_at = platform.now();
+            shared.replica.lock().stalled = None;
             continue;
         }
         let stalled = shared.refresh().await.err();
-        if let (None, Some(error)) = (std::mem::replace(&mut shared.replica.lock().stalled, stalled.clone()), stalled) {
+        let before = std::mem::replace(&mut shared.replica.lock().stalled, stalled.clone());
+        if let (None, Some(error)) = (before, stalled) {
             tracing::warn!(journal = shared.paths.name, "cannot follow the journal, and will retry: {error}");
         }
     }
@@ -97,8 +102,8 @@ impl Shared {
         }
         let (index, _) = recovery::recover(&self.bucket.inner.store, &self.paths).await?;
         self.replicate(|replica| {
-            let is_news = replica.is_damaged || index.number > self.index.read().number;
-            if is_news { replica.replace(self, index) } else { Ok(()) }
+            let is_newer = replica.is_damaged || index.number > self.index.read().number;
+            if is_newer { replica.replace(self, index) } else { Ok(()) }
         })
     }
 
@@ -112,7 +117,7 @@ impl Shared {
                 read => read?,
             };
             // A process that stalled while taking over may have put a void seal in the place of a collected commit.
-            let is_seal = commit.standing.epoch != self.leader.borrow().epoch;
+            let is_seal = commit.writer.epoch != self.leader.borrow().epoch;
             if is_seal && recovery::newest_snapshot(store, &self.paths).await?.number >= commit.number {
                 return Ok(false);
             }

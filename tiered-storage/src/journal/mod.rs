@@ -6,7 +6,7 @@
 //! | Rule | Promise | Kept in |
 //! |---|---|---|
 //! | Barrier | Nothing at or after a decision is served until it is committed | `tail` |
-//! | Reserve | A partition serves a bounded number of offsets past its last commit | `slot` |
+//! | Reserve | A partition serves a bounded number of offsets past its last commit | `partition` |
 //! | Lease | A row is served only if no successor could have started when it was read | `tail`, `committer` |
 //! | Seal | A new writer first takes the number that the old one would write next | `seal` |
 //! | Horizon | After an unclean stop, no rows are decided until the replay is over | `writer` |
@@ -15,28 +15,28 @@
 //! | Clean | A stop is clean only past the horizon, with everything committed | `writer` |
 //!
 //! In a cluster the other nodes are followers. They serve only what the leader has released (`stream`), and state an
-//! end only while it does. The tails of all journals of a node share its memory (`budget`).
+//! end only while it does. The tails of all journals of a node share its memory (`bucket::budget`).
 
 mod alter;
-pub(crate) mod budget;
-mod claim;
 pub(crate) mod clock;
 mod committer;
 mod encode;
+mod filter;
 mod follower;
+mod guard;
+mod live;
+mod maintenance;
 mod partition;
 mod replica;
 mod seal;
 mod shared;
-mod sift;
-mod slot;
-mod stragglers;
 mod stream;
 mod tail;
 mod term;
+mod throttle;
 mod writer;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -46,46 +46,46 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 pub use self::alter::Alteration;
+pub use self::filter::Scanned;
 pub use self::follower::Follower;
+use self::live::LivePartition;
 pub use self::partition::{Found, Partition, Read};
 pub(crate) use self::shared::Shared;
-pub use self::sift::Scanned;
-use self::slot::Slot;
 pub use self::term::Lease;
 pub(crate) use self::term::Term;
 pub use self::writer::{Append, NewTopic, Replay, Writer};
 use crate::index::{History, PartitionId, TopicEntry};
 use crate::layout::paths;
-use crate::{Error, Result, Retention, Tiers, Unavailable};
+use crate::{Bucket, Error, JournalOptions, Result, Retention, Tiers, Unavailable};
 
-struct TopicSlots {
+struct LiveTopic {
     name: Arc<str>,
     id: Uuid,
     attributes: String,
-    slots: Vec<Arc<Slot>>,
+    partitions: Vec<Arc<LivePartition>>,
 }
 
-impl TopicSlots {
-    /// A partition keeps its slot if that is among the `known`, since readers may hold it.
+impl LiveTopic {
+    /// A partition stays the same if it is among the `known`, since readers may hold it.
     fn new(
         entry: &TopicEntry,
         histories: &BTreeMap<PartitionId, History>,
-        known: &HashMap<PartitionId, Arc<Slot>>,
+        known: &BTreeMap<PartitionId, Arc<LivePartition>>,
     ) -> Result<Arc<Self>> {
-        let mut slots = Vec::with_capacity(entry.partitions.len());
+        let mut partitions = Vec::with_capacity(entry.partitions.len());
         for (number, &(id, start)) in entry.partitions.iter().enumerate() {
             let empty = History { start, end: start, ..History::default() };
             let folder = paths::partition_folder(&entry.name, number)?;
-            let new = || Arc::new(Slot::new(id, folder, histories.get(&id).unwrap_or(&empty)));
-            slots.push(known.get(&id).cloned().unwrap_or_else(new));
+            let new = || Arc::new(LivePartition::new(id, folder, histories.get(&id).unwrap_or(&empty)));
+            partitions.push(known.get(&id).cloned().unwrap_or_else(new));
         }
         let name = entry.name.as_str().into();
-        Ok(Arc::new(Self { name, id: entry.id, attributes: entry.attributes.clone(), slots }))
+        Ok(Arc::new(Self { name, id: entry.id, attributes: entry.attributes.clone(), partitions }))
     }
 }
 
 /// The read side of a journal. It outlives the writer: a [`Follower`]'s then follows the next, and any other serves
-/// what was released, without stating an end.
+/// what was released, without if_ends_are_known an end.
 #[derive(Clone)]
 pub struct Journal {
     shared: Arc<Shared>,
@@ -125,14 +125,28 @@ pub struct Status {
     pub history_error: Option<Error>,
 }
 
+impl Bucket {
+    /// Recovers a journal, or creates it, and seals it against earlier writers.
+    ///
+    /// After an unclean stop on a remote store this waits out the earlier lease, so open journals concurrently.
+    pub async fn open_journal(&self, name: &str, options: JournalOptions) -> Result<Writer> {
+        Writer::open(self.clone(), name, options).await
+    }
+
+    /// Reads a journal that another node may lead. It writes nothing, and the journal need not exist yet.
+    pub async fn follow_journal(&self, name: &str, options: JournalOptions) -> Result<Follower> {
+        Follower::open(self.clone(), name, &options).await
+    }
+}
+
 impl Journal {
     /// The committed topics, in the order of their names.
     pub fn topics(&self) -> Vec<Topic> {
-        self.shared.topics.read().values().map(|slots| self.handle(slots)).collect()
+        self.shared.topics.read().values().map(|live| self.handle(live)).collect()
     }
 
     pub fn topic(&self, name: &str) -> Option<Topic> {
-        self.shared.topics.read().get(name).map(|slots| self.handle(slots))
+        self.shared.topics.read().get(name).map(|live| self.handle(live))
     }
 
     pub fn name(&self) -> &str {
@@ -165,7 +179,7 @@ impl Journal {
 
     /// On the leader, the nodes that keep up with it.
     pub fn followers(&self) -> Vec<i32> {
-        self.shared.term().map(|term| term.followers.in_step()).unwrap_or_default()
+        self.shared.term().map(|term| term.followers.in_step(term.platform.now())).unwrap_or_default()
     }
 
     /// On success, all that any node had committed or served before the call is here too. A follower asks its leader.
@@ -174,23 +188,23 @@ impl Journal {
     }
 
     /// Sends commits and rows to [`Follower::follow`] on another node, until the stream ends or the writer stops.
-    pub async fn feed(&self, node: i32, stream: impl AsyncRead + AsyncWrite) -> Result<()> {
-        stream::feed(&*self.term()?, node, stream).await
+    pub async fn stream_to(&self, node: i32, stream: impl AsyncRead + AsyncWrite) -> Result<()> {
+        stream::send(&*self.term()?, node, stream).await
     }
 
     pub fn status(&self) -> Status {
         let history_error = self.shared.history_errors.lock().values().next().cloned();
         if let Some(term) = self.shared.term() {
-            let followers = term.followers.in_step().len();
-            return Status { followers, history_error, ..term.tail.lock().status() };
+            let followers = term.followers.in_step(term.platform.now()).len();
+            return Status { followers, history_error, ..term.tail.lock().status(term.platform.now()) };
         }
-        let unavailable = self.shared.stating(|| ()).err();
+        let unavailable = self.shared.if_ends_are_known(|| ()).err();
         let (replica, index) = (self.shared.replica.lock(), self.shared.index.read());
         Status {
-            settled: index.standing.record_epoch == index.standing.epoch,
+            settled: index.writer.record_epoch == index.writer.epoch,
             unavailable,
-            epoch: index.standing.epoch,
-            jumps: index.standing.jumps,
+            epoch: index.writer.epoch,
+            jumps: index.writer.jumps,
             commits: index.number,
             commit_age: Duration::ZERO,
             tail_bytes: replica.size.resident_bytes,
@@ -229,34 +243,34 @@ impl Journal {
         self.shared.term().ok_or_else(|| Error::Closed { journal: self.name().to_owned() })
     }
 
-    fn handle(&self, slots: &Arc<TopicSlots>) -> Topic {
-        Topic { shared: Arc::clone(&self.shared), slots: Arc::clone(slots) }
+    fn handle(&self, live: &Arc<LiveTopic>) -> Topic {
+        Topic { shared: Arc::clone(&self.shared), live: Arc::clone(live) }
     }
 }
 
 #[derive(Clone)]
 pub struct Topic {
     shared: Arc<Shared>,
-    slots: Arc<TopicSlots>,
+    live: Arc<LiveTopic>,
 }
 
 impl Topic {
     pub fn name(&self) -> &Arc<str> {
-        &self.slots.name
+        &self.live.name
     }
 
     pub fn id(&self) -> Uuid {
-        self.slots.id
+        self.live.id
     }
 
     /// What [`NewTopic::attributes`] pinned.
     pub fn attributes(&self) -> &str {
-        &self.slots.attributes
+        &self.live.attributes
     }
 
     pub fn retention(&self) -> Retention {
         let retention = Arc::clone(&self.shared.retention.read());
-        retention(&self.slots.name)
+        retention(&self.live.name)
     }
 
     pub fn journal(&self) -> Journal {
@@ -264,11 +278,11 @@ impl Topic {
     }
 
     pub fn partition_count(&self) -> u32 {
-        self.slots.slots.len() as u32
+        self.live.partitions.len() as u32
     }
 
     pub fn partition(&self, number: u32) -> Option<Partition> {
-        let slot = self.slots.slots.get(number as usize)?;
-        Some(Partition::new(Arc::clone(&self.shared), Arc::clone(slot)))
+        let partition = self.live.partitions.get(number as usize)?;
+        Some(Partition::new(Arc::clone(&self.shared), Arc::clone(partition)))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Shared;
-use super::slot::Slot;
+use super::live::LivePartition;
 use crate::block::{Block, Extent, Target, timestamps};
 use crate::cold::{Chunk, Stored};
 use crate::{Error, Result, Tiers, Unavailable};
@@ -35,7 +35,7 @@ pub struct Found {
 #[derive(Clone)]
 pub struct Partition {
     pub(super) shared: Arc<Shared>,
-    pub(super) slot: Arc<Slot>,
+    pub(super) live: Arc<LivePartition>,
 }
 
 pub(super) enum Place {
@@ -45,46 +45,46 @@ pub(super) enum Place {
 }
 
 impl Partition {
-    pub(super) fn new(shared: Arc<Shared>, slot: Arc<Slot>) -> Self {
-        Self { shared, slot }
+    pub(super) fn new(shared: Arc<Shared>, live: Arc<LivePartition>) -> Self {
+        Self { shared, live }
     }
 
     pub fn start_offset(&self) -> i64 {
-        self.slot.start()
+        self.live.start()
     }
 
     /// Rises whenever compaction removes records. What was read before must not be served with what is read after:
     /// it may hold a row whose tombstone is gone. It also rises when the served end falls.
     pub fn revision(&self) -> u64 {
-        self.slot.revision()
+        self.live.revision()
     }
 
     /// The served end, when it is also the true end. It never falls.
     ///
     /// On a follower it trails the leader's by the stream's delay, which [`crate::Journal::confirm`] makes up for.
     pub fn end_offset(&self) -> Result<i64, Unavailable> {
-        self.shared.stating(|| self.served_end())
+        self.shared.if_ends_are_known(|| self.served_end())
     }
 
     /// Offsets below this may be served now. It falls only to the last commit, when a cluster changes the leader.
     pub fn served_end(&self) -> i64 {
-        self.slot.served_end()
+        self.live.served_end()
     }
 
     /// The offset that the next appended row gets.
     pub fn next_offset(&self) -> i64 {
-        self.slot.next()
+        self.live.next()
     }
 
     /// Whether the record at `offset` has left the tail's memory.
     pub fn is_history(&self, offset: i64) -> bool {
-        offset < self.slot.tail().start
+        offset < self.live.tail().start
     }
 
     /// Waits until the served end is greater than `offset`. Other partitions do not wake it.
     pub async fn served_past(&self, offset: i64) {
         loop {
-            let moved = self.slot.moved.notified();
+            let moved = self.live.moved.notified();
             if self.served_end() > offset {
                 return;
             }
@@ -100,10 +100,10 @@ impl Partition {
             return Ok(Read::Unavailable(why));
         }
         loop {
-            let rewinds = self.slot.rewinds();
+            let rewinds = self.live.rewinds();
             let read = self.read_served(offset).await;
             // Rows that were dropped with their leader must not look like a gap.
-            if self.slot.rewinds() == rewinds {
+            if self.live.rewinds() == rewinds {
                 return read;
             }
         }
@@ -117,8 +117,8 @@ impl Partition {
         if offset >= end {
             return Ok(if offset == end { Read::AtEnd } else { self.past_end(offset) });
         }
-        self.shared.stragglers.note_read(offset, self.slot.tail());
-        let found = match self.slot.batch_at(offset) {
+        self.shared.throttle.note_read(offset, self.live.tail());
+        let found = match self.live.batch_at(offset) {
             Some(block) => Some(Chunk::whole(block)),
             // Boxed, since a fetch holds this future for each of its partitions, and few of them load anything.
             None => Box::pin(self.load(Target::Offset(offset))).await?,
@@ -132,7 +132,7 @@ impl Partition {
     }
 
     fn past_end(&self, offset: i64) -> Read {
-        match self.shared.stating(|| self.slot.next()) {
+        match self.shared.if_ends_are_known(|| self.live.next()) {
             Err(why) => Read::Unavailable(why),
             Ok(next) if offset <= next => Read::AtEnd,
             Ok(_) => Read::OutOfRange,
@@ -145,7 +145,7 @@ impl Partition {
         if row >= block.row_at(end) {
             return None;
         }
-        let (epoch, first, next_epoch) = self.slot.epoch_around(block.offset(row))?;
+        let (epoch, first, next_epoch) = self.live.epoch_around(block.offset(row))?;
         block.leader_epoch = epoch;
         let (from, to) = (block.row_at(first.max(self.start_offset().min(offset))), block.row_at(next_epoch.min(end)));
         Some(block.slice(from, to))
@@ -165,9 +165,9 @@ impl Partition {
     pub async fn offset_of_max_timestamp(&self) -> Result<Option<Found>> {
         let greatest = {
             let index = self.shared.index.read();
-            let history = index.partitions.get(&self.slot.id);
+            let history = index.partitions.get(&self.live.id);
             let stored = history.into_iter().flat_map(|history| history.extents()).map(|extent| extent.max_timestamp);
-            stored.chain(self.slot.max_timestamp(history.map_or(0, |history| history.end))).max()
+            stored.chain(self.live.max_timestamp(history.map_or(0, |history| history.end))).max()
         };
         match greatest {
             Some(timestamp) => self.offset_for_timestamp(timestamp).await,
@@ -179,12 +179,12 @@ impl Partition {
     /// stored one of each schema and the newest, since tables that share a partition take turns without end.
     pub fn schema_starts(&self, max: usize) -> Vec<i64> {
         let index = self.shared.index.read();
-        let Some(history) = index.partitions.get(&self.slot.id) else { return Vec::new() };
+        let Some(history) = index.partitions.get(&self.live.id) else { return Vec::new() };
         let files = history.files.iter().map(|file| (file.extent, file.schema));
         let all = files.chain(history.segments.iter().map(|segment| (segment.extent, segment.schema)));
         let mut stored: Vec<_> = all.filter(|(extent, _)| extent.end > history.start).collect();
         stored.dedup_by_key(|(_, schema)| *schema);
-        let recent = self.slot.schema_starts(history.end);
+        let recent = self.live.schema_starts(history.end);
         let start_of = |(extent, _): &(Extent, _)| extent.first.max(history.start);
         let mut starts: Vec<_> = stored.iter().map(start_of).chain(recent).collect();
         if starts.len() > max {
@@ -198,7 +198,7 @@ impl Partition {
 
     /// The size of its files and segments in the bucket.
     pub fn stored_bytes(&self) -> u64 {
-        let tiers = Tiers::of(self.shared.index.read().partitions.get(&self.slot.id));
+        let tiers = Tiers::of(self.shared.index.read().partitions.get(&self.live.id));
         tiers.segment_bytes + tiers.parquet_bytes
     }
 
@@ -209,7 +209,7 @@ impl Partition {
 
     /// The leader epoch of the record at `offset`; the writer's own from the served end on.
     pub fn epoch_at(&self, offset: i64) -> i32 {
-        let recorded = self.slot.epoch_around(offset).filter(|_| offset < self.served_end());
+        let recorded = self.live.epoch_around(offset).filter(|_| offset < self.served_end());
         recorded.map_or(self.leader_epoch(), |(epoch, ..)| epoch)
     }
 
@@ -222,12 +222,12 @@ impl Partition {
         if !(0..=self.leader_epoch()).contains(&epoch) {
             return if self.shared.term().is_some() { Ok(None) } else { confirmed.map(|()| None) };
         }
-        if let Some(first) = self.slot.first_after_epoch(epoch).filter(|&first| first < self.served_end()) {
+        if let Some(first) = self.live.first_after_epoch(epoch).filter(|&first| first < self.served_end()) {
             return Ok(Some(first));
         }
         match confirmed.and_then(|()| self.end_offset()) {
             Ok(end) => Ok(Some(end)),
-            Err(why) => self.shared.unsucceeded(|| Some(self.served_end())).await.ok_or(why),
+            Err(why) => self.shared.if_no_successor(|| Some(self.served_end())).await.ok_or(why),
         }
     }
 
@@ -259,14 +259,14 @@ impl Partition {
                 Some(Place::Tail(block)) => return Ok(Some(Chunk::whole(block))),
                 Some(Place::Stored(stored)) => stored,
             };
-            match self.shared.bucket.inner.cold.read(&self.slot.folder, stored, target).await {
+            match self.shared.bucket.inner.cold.read(&self.live.folder, stored, target).await {
                 // An object is deleted only after the index has moved on, so a fresh one says where its rows went.
                 Err(error @ Error::Missing { .. }) if missing.as_ref() != Some(&error) => {
                     missing = Some(error);
                     self.shared.refresh().await?;
                 }
                 result => {
-                    self.shared.note_history(Some(self.slot.id), result.as_ref().err());
+                    self.shared.note_history(Some(self.live.id), result.as_ref().err());
                     return result.map(Some);
                 }
             }
@@ -276,10 +276,10 @@ impl Partition {
     pub(super) fn locate(&self, target: Target) -> Option<Place> {
         // While this is held no commit is applied, so whatever the index lacks is still in the tail.
         let index = self.shared.index.read();
-        let history = index.partitions.get(&self.slot.id)?;
-        let stored = Stored::from(target, &index, history, &self.shared.paths, &self.slot.folder);
+        let history = index.partitions.get(&self.live.id)?;
+        let stored = Stored::from(target, &index, history, &self.shared.paths, &self.live.folder);
         if stored.is_empty() {
-            self.slot.seek(history.end, target).map(Place::Tail)
+            self.live.seek(history.end, target).map(Place::Tail)
         } else {
             Some(Place::Stored(stored))
         }

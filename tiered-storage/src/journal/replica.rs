@@ -4,22 +4,22 @@
 //! offsets the same changes or skips them, and the replica cannot tell which, so a seal drops them. In each partition
 //! the rows in memory are consecutive, and rows that would leave a hole are left for their commit to bring.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
 use arrow_array::RecordBatch;
 
-use super::budget::{Eviction, TailAccount, TailSize};
-use super::slot::Slot;
-use super::{Leader, Shared, TopicSlots};
+use super::live::LivePartition;
+use super::{Leader, LiveTopic, Shared};
 use crate::block::{Block, Extent};
+use crate::bucket::budget::{Eviction, TailAccount, TailSize};
 use crate::index::{Commit, Index, PartitionId};
 use crate::{Error, Result};
 
 pub(super) struct Replica {
     account: TailAccount,
-    slots: HashMap<PartitionId, Arc<Slot>>,
+    partitions: BTreeMap<PartitionId, Arc<LivePartition>>,
     /// Every batch in memory, oldest first.
     resident: VecDeque<Resident>,
     pub size: TailSize,
@@ -30,7 +30,7 @@ pub(super) struct Replica {
 }
 
 struct Resident {
-    slot: Arc<Slot>,
+    partition: Arc<LivePartition>,
     end: i64,
     memory_bytes: u64,
     arrived_at: Instant,
@@ -38,7 +38,7 @@ struct Resident {
 
 impl Resident {
     fn is_committed(&self) -> bool {
-        self.slot.committed() >= self.end
+        self.partition.committed() >= self.end
     }
 }
 
@@ -46,7 +46,7 @@ impl Replica {
     pub fn new(account: TailAccount) -> Self {
         Self {
             account,
-            slots: HashMap::new(),
+            partitions: BTreeMap::new(),
             resident: VecDeque::new(),
             size: TailSize::default(),
             is_damaged: false,
@@ -57,12 +57,12 @@ impl Replica {
     /// Takes an index of the same or a later commit.
     pub fn replace(&mut self, shared: &Shared, mut new: Index) -> Result<()> {
         let mut index = shared.index.write();
-        if new.standing.epoch != index.standing.epoch {
+        if new.writer.epoch != index.writer.epoch {
             self.rewind(shared);
         }
         // What compaction did in between is not known.
         for (id, history) in new.partitions.iter_mut().filter(|(_, history)| history.sparse_end > 0) {
-            history.sifts = index.partitions.get(id).map_or(0, |old| old.sifts + 1);
+            history.compactions = index.partitions.get(id).map_or(0, |old| old.compactions + 1);
         }
         *index = new;
         self.is_damaged = false;
@@ -77,7 +77,7 @@ impl Replica {
         if commit.number <= index.number {
             return Ok(());
         }
-        if commit.standing.epoch != index.standing.epoch {
+        if commit.writer.epoch != index.writer.epoch {
             self.rewind(shared);
         }
         let path = shared.paths.commits.path(commit.number);
@@ -93,11 +93,19 @@ impl Replica {
     }
 
     /// Serves rows that the leader has served. `summary` is their extent as if they started at zero.
-    pub fn push(&mut self, partition: PartitionId, first: i64, block: Block, summary: Extent, memory_bytes: u64) {
-        let Some(slot) = self.slots.get(&partition).filter(|slot| slot.next() == first) else { return };
-        let end = slot.push(block.batch, summary, block.leader_epoch).end;
-        slot.release(end, u32::MAX);
-        self.resident.push_back(Resident { slot: Arc::clone(slot), end, memory_bytes, arrived_at: Instant::now() });
+    pub fn push(
+        &mut self,
+        id: PartitionId,
+        first: i64,
+        block: Block,
+        summary: Extent,
+        memory_bytes: u64,
+        now: Instant,
+    ) {
+        let Some(partition) = self.partitions.get(&id).filter(|partition| partition.next() == first) else { return };
+        let end = partition.push(block.batch, summary, block.leader_epoch).end;
+        partition.release(end, u32::MAX);
+        self.resident.push_back(Resident { partition: Arc::clone(partition), end, memory_bytes, arrived_at: now });
         self.size.resident_bytes += memory_bytes;
         self.size.uncommitted_bytes += memory_bytes;
         self.evict(Eviction::down_to(self.account.tail_max_bytes));
@@ -106,14 +114,14 @@ impl Replica {
     /// Takes over from this process's writer, which has stopped.
     pub fn resume(&mut self, shared: &Shared) {
         let topics = shared.topics.read().clone();
-        self.slots = slots_by_id(&topics);
+        self.partitions = partitions_by_id(&topics);
         self.rewind(shared);
     }
 
     /// Goes back to the last commit, with nothing in memory.
     fn rewind(&mut self, shared: &Shared) {
-        shared.contact.lose();
-        self.slots.values().for_each(|slot| slot.rewind());
+        shared.probe.reset();
+        self.partitions.values().for_each(|partition| partition.rewind());
         self.resident = VecDeque::new();
         self.size = TailSize::default();
         self.account.record(self.size);
@@ -122,30 +130,30 @@ impl Replica {
     fn adopt_topics(&mut self, shared: &Shared, index: &Index) -> Result<()> {
         let mut topics = BTreeMap::new();
         for entry in &index.topics {
-            let is_same = |old: &Arc<TopicSlots>| old.id == entry.id && old.slots.len() == entry.partitions.len();
+            let is_same = |old: &Arc<LiveTopic>| old.id == entry.id && old.partitions.len() == entry.partitions.len();
             let topic = match shared.topics.read().get(entry.name.as_str()).cloned().filter(is_same) {
                 Some(same) => same,
-                None => TopicSlots::new(entry, &index.partitions, &self.slots)?,
+                None => LiveTopic::new(entry, &index.partitions, &self.partitions)?,
             };
             topics.insert(Arc::clone(&topic.name), topic);
         }
-        self.slots = slots_by_id(&topics);
+        self.partitions = partitions_by_id(&topics);
         shared.set_topics(topics);
-        self.resident.retain(|batch| self.slots.contains_key(&batch.slot.id));
+        self.resident.retain(|batch| self.partitions.contains_key(&batch.partition.id));
         self.size.resident_bytes = self.resident.iter().map(|batch| batch.memory_bytes).sum();
         Ok(())
     }
 
     fn adopt(&mut self, shared: &Shared, index: &Index, changed: impl Iterator<Item = PartitionId>) {
         for id in changed {
-            if let (Some(slot), Some(history)) = (self.slots.get(&id), index.partitions.get(&id)) {
-                slot.adopt(history);
+            if let (Some(partition), Some(history)) = (self.partitions.get(&id), index.partitions.get(&id)) {
+                partition.adopt(history);
             }
         }
         let uncommitted = self.resident.iter().rev().take_while(|batch| !batch.is_committed());
         self.size.uncommitted_bytes = uncommitted.map(|batch| batch.memory_bytes).sum();
         self.evict(Eviction::down_to(self.account.tail_max_bytes));
-        let leader = Leader { epoch: index.standing.epoch, node: index.standing.node };
+        let leader = Leader { epoch: index.writer.epoch, node: index.writer.node };
         shared.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader);
         shared.commits.send_replace(index.number);
     }
@@ -161,7 +169,7 @@ impl Replica {
             .pop_front_if(|batch| eviction.takes(self.size.resident_bytes, batch.arrived_at) && batch.is_committed())
         {
             self.size.resident_bytes -= batch.memory_bytes;
-            evicted.extend(batch.slot.evict(batch.end));
+            evicted.extend(batch.partition.evict(batch.end));
         }
         if eviction.is_by_age() {
             self.resident.shrink_to(2 * self.resident.len());
@@ -171,6 +179,6 @@ impl Replica {
     }
 }
 
-fn slots_by_id(topics: &BTreeMap<Arc<str>, Arc<TopicSlots>>) -> HashMap<PartitionId, Arc<Slot>> {
-    topics.values().flat_map(|topic| &topic.slots).map(|slot| (slot.id, Arc::clone(slot))).collect()
+fn partitions_by_id(topics: &BTreeMap<Arc<str>, Arc<LiveTopic>>) -> BTreeMap<PartitionId, Arc<LivePartition>> {
+    topics.values().flat_map(|topic| &topic.partitions).map(|partition| (partition.id, Arc::clone(partition))).collect()
 }

@@ -7,13 +7,11 @@
 
 use std::time::{Duration, Instant};
 
-use uuid::Uuid;
-
 use super::committer::{Outcome, put_commit};
 use super::{Lease, Shared};
 use crate::fail_point::fail_point;
 use crate::index::recovery::{self, Snapshot};
-use crate::index::{Commit, Index, Standing, Times, now_ms};
+use crate::index::{Commit, Index, Times, WriterState};
 use crate::layout::envelope;
 use crate::{Error, JournalOptions, Result};
 
@@ -30,35 +28,35 @@ pub(super) struct Sealed {
 }
 
 pub(super) async fn seal(shared: &Shared, options: &JournalOptions, lease: Option<&Lease>) -> Result<Sealed> {
-    let (bucket, paths, mut index) = (&shared.bucket.inner, &shared.paths, shared.index.read().clone());
-    let (store, node) = (&bucket.store, lease.map(|lease| lease.node));
+    let store = &shared.bucket.inner.store;
+    let paths = &shared.paths;
+    let platform = shared.platform();
     let check_lease = || match lease {
-        Some(lease) if !lease.is_held(Instant::now()) => Err(Error::Fenced { journal: paths.name.clone() }),
+        Some(lease) if !lease.is_held(platform.now()) => Err(Error::Fenced { journal: paths.name.clone() }),
         _ => Ok(()),
     };
+    let mut index = shared.index.read().clone();
     if let Some(&earlier) = index.seals.last() {
         store.require(&paths.commits.path(earlier)).await?;
     }
-    let deployment = shared.bucket.deployment();
-    let (token, mut failures) = (Uuid::new_v4(), 0);
+    let own = WriterState {
+        token: platform.uuid(),
+        node: lease.map(|lease| lease.node),
+        deployment: shared.bucket.deployment(),
+        reserve: options.reserve,
+        ..WriterState::default()
+    };
+    let mut failures = 0;
     for _ in 0..RACES_MAX {
         check_lease()?;
-        if index.standing.deployment > deployment {
+        if index.writer.deployment > own.deployment {
             return Err(Error::TakenOver);
         }
-        // Creating a topic is a decision, so a journal without one has served nothing.
-        let served_ahead = !index.standing.clean && !index.topics.is_empty();
-        let own = Standing { token, node, deployment, reserve: options.reserve, ..Standing::default() };
-        let standing = succeed(&index.standing, served_ahead, own, bucket.lease);
-        let must_wait = served_ahead && !standing.coordinated;
-        let earlier_lease = Duration::from_millis(if must_wait { index.standing.lease_ms } else { 0 });
-        // The clock starts at the date, by which format 1 kept its times.
-        let clock_ms = Some(index.clock_ms).filter(|known| *known > 0).unwrap_or_else(now_ms);
-        let times = Some(Times { now_ms: clock_ms, previous_ms: clock_ms });
-        let seal = Commit { number: index.number + 1, written_ms: now_ms(), times, standing, ..Commit::default() };
-        let (path, bytes, mut confirmed_at) =
-            (paths.commits.path(seal.number), envelope::encode(&seal)?, Instant::now());
-        let (commit, envelope_bytes) = match put_commit(store, &path, bytes.clone().into(), token).await {
+        let (seal, earlier_lease) = next_seal(shared, &index, own.clone());
+        let path = paths.commits.path(seal.number);
+        let bytes = envelope::encode(&seal)?;
+        let mut confirmed_at = platform.now();
+        let (commit, envelope_bytes) = match put_commit(store, &path, bytes.clone().into(), own.token).await {
             Outcome::Ours => (seal, bytes.len() as u64),
             Outcome::Rival(theirs) => *theirs,
             Outcome::Absent(error) | Outcome::Unknown(error) => {
@@ -69,7 +67,7 @@ pub(super) async fn seal(shared: &Shared, options: &JournalOptions, lease: Optio
                 continue;
             }
         };
-        let won = commit.standing.token == token;
+        let won = commit.writer.token == own.token;
         let snapshot = if won { recovery::newest_snapshot(store, paths).await? } else { Snapshot::default() };
         // If this process stalled after recovering, the number may have been free only because it was collected.
         if snapshot.number >= commit.number {
@@ -91,12 +89,26 @@ pub(super) async fn seal(shared: &Shared, options: &JournalOptions, lease: Optio
     Err(Error::refused(format!("another process commits to {} too fast to be taken over; stop it", paths.name)))
 }
 
+/// The seal that follows the last commit of `index`, and how long that commit's writer may still serve after it.
+fn next_seal(shared: &Shared, index: &Index, own: WriterState) -> (Commit, Duration) {
+    // Creating a topic is a decision, so a journal without one has served nothing.
+    let served_ahead = !index.writer.clean && !index.topics.is_empty();
+    let writer = succeed(&index.writer, served_ahead, own, shared.bucket.inner.lease);
+    let must_wait = served_ahead && !writer.coordinated;
+    let earlier_lease = Duration::from_millis(if must_wait { index.writer.lease_ms } else { 0 });
+    let written_ms = shared.platform().unix_ms();
+    // The clock starts at the date, by which format 1 kept its times.
+    let clock_ms = if index.clock_ms > 0 { index.clock_ms } else { written_ms };
+    let times = Some(Times { now_ms: clock_ms, previous_ms: clock_ms });
+    (Commit { number: index.number + 1, written_ms, times, writer, ..Commit::default() }, earlier_lease)
+}
+
 /// Returns when a request then showed that the commit `seal` has no successor.
 async fn wait_out(shared: &Shared, lease: Duration, seal: u64) -> Result<Instant> {
     tracing::info!(journal = shared.paths.name, "the last stop was unclean: waiting out its {lease:?} lease");
     // The margin covers clocks that run at different rates.
-    tokio::time::sleep(lease + lease / 20).await;
-    let asked_at = Instant::now();
+    shared.platform().sleep(lease + lease / 20).await;
+    let asked_at = shared.platform().now();
     match shared.bucket.inner.store.size(&shared.paths.commits.path(seal + 1)).await? {
         Some(_) => Err(Error::Fenced { journal: shared.paths.name.clone() }),
         None => Ok(asked_at),
@@ -104,9 +116,9 @@ async fn wait_out(shared: &Shared, lease: Duration, seal: u64) -> Result<Instant
 }
 
 /// `own` has the new writer's token, node, deployment and reserve.
-fn succeed(old: &Standing, served_ahead: bool, own: Standing, lease: Option<Duration>) -> Standing {
+fn succeed(old: &WriterState, served_ahead: bool, own: WriterState, lease: Option<Duration>) -> WriterState {
     let epoch = old.epoch.saturating_add(1);
-    let mut new = Standing {
+    let mut new = WriterState {
         epoch,
         record_epoch: epoch,
         lease_ms: lease.map_or(0, |lease| lease.as_millis() as u64),

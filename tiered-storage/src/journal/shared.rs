@@ -3,24 +3,23 @@
 //! It has one source of changes at a time: the writer while there is a term, and the replica otherwise.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, Weak};
 
 use object_store::path::Path;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use uuid::Uuid;
 
-use super::budget::Eviction;
 use super::replica::Replica;
-use super::stragglers::Stragglers;
-use super::stream::Contact;
+use super::stream::LeaderProbe;
 use super::term::Term;
-use super::{Leader, TopicSlots};
+use super::throttle::AppendThrottle;
+use super::{Leader, LiveTopic};
+use crate::bucket::budget::{Evict, Eviction};
 use crate::fail_point::fail_point;
 use crate::index::{Index, PartitionId, recovery};
 use crate::layout::paths::JournalPaths;
-use crate::{Bucket, Error, JournalOptions, Result, RetentionOf, Unavailable};
+use crate::{Bucket, Error, JournalOptions, Platform, Result, RetentionOf, Unavailable};
 
 type TopicListener = Box<dyn Fn(&Arc<str>, Option<Uuid>) + Send>;
 
@@ -34,9 +33,9 @@ pub(crate) struct Shared {
     pub index: RwLock<Index>,
     /// This process's writer. On a single node it stays after it has stopped.
     pub(super) term: RwLock<Option<Arc<Term>>>,
-    pub(super) contact: Contact,
+    pub(super) probe: LeaderProbe,
     /// Only committed topics: a new one is a decision.
-    pub(super) topics: RwLock<BTreeMap<Arc<str>, Arc<TopicSlots>>>,
+    pub(super) topics: RwLock<BTreeMap<Arc<str>, Arc<LiveTopic>>>,
     /// Called while `topics` is locked.
     topic_listener: Mutex<Option<TopicListener>>,
     pub(super) retention: RwLock<RetentionOf>,
@@ -45,7 +44,7 @@ pub(crate) struct Shared {
     pub(super) commits: watch::Sender<u64>,
     /// The last failure on history, by what failed: a partition's reads, or (`None`) maintenance.
     pub(super) history_errors: Mutex<BTreeMap<Option<PartitionId>, Error>>,
-    pub(super) stragglers: Stragglers,
+    pub(super) throttle: AppendThrottle,
 }
 
 impl super::Journal {
@@ -74,28 +73,29 @@ impl Shared {
         let paths = JournalPaths::new(name)?;
         let (index, _) = recovery::recover(&bucket.inner.store, &paths).await?;
         let budget = Arc::clone(&bucket.inner.tail_budget);
-        let shared = Arc::new_cyclic(|shared| Self {
+        let probe = LeaderProbe::new(bucket.inner.store.platform.clone());
+        let shared = Arc::new_cyclic(|shared: &Weak<Self>| Self {
             bucket,
             paths,
             refreshing: tokio::sync::Mutex::default(),
             replica: Mutex::new(Replica::new(budget.open_account(shared.clone(), options.tail_max_bytes))),
             index: RwLock::default(),
             term: RwLock::default(),
-            contact: Contact::default(),
+            probe,
             topics: RwLock::default(),
             topic_listener: Mutex::default(),
             retention: RwLock::new(Arc::clone(&options.retention)),
             leader: watch::Sender::default(),
             commits: watch::Sender::default(),
             history_errors: Mutex::default(),
-            stragglers: Stragglers::default(),
+            throttle: AppendThrottle::default(),
         });
         shared.replica.lock().replace(&shared, index)?;
         Ok(shared)
     }
 
     /// Shows readers a topic as it was committed, or with `None` its deletion.
-    pub(super) fn set_topic(&self, name: Arc<str>, topic: Option<Arc<TopicSlots>>) {
+    pub(super) fn set_topic(&self, name: Arc<str>, topic: Option<Arc<LiveTopic>>) {
         let mut topics = self.topics.write();
         let id = topic.as_ref().map(|topic| topic.id);
         let former = match topic {
@@ -110,7 +110,7 @@ impl Shared {
     }
 
     /// The same for all topics at once.
-    pub(super) fn set_topics(&self, new: BTreeMap<Arc<str>, Arc<TopicSlots>>) {
+    pub(super) fn set_topics(&self, new: BTreeMap<Arc<str>, Arc<LiveTopic>>) {
         let mut topics = self.topics.write();
         if let Some(listener) = &*self.topic_listener.lock() {
             topics.keys().filter(|name| !new.contains_key(*name)).for_each(|name| listener(name, None));
@@ -120,30 +120,22 @@ impl Shared {
         *topics = new;
     }
 
+    pub fn platform(&self) -> &Platform {
+        &self.bucket.inner.store.platform
+    }
+
     pub(super) fn term(&self) -> Option<Arc<Term>> {
         self.term.read().clone()
     }
 
-    /// Takes committed rows out of memory, whether this node leads the journal or follows it.
-    pub(super) fn evict(&self, eviction: Eviction) {
-        // While this is held, the partitions do not pass from a writer to the replica or back.
-        let mut replica = self.replica.lock();
-        let evicted = match self.term() {
-            Some(term) => term.tail.lock().evict(eviction),
-            None => replica.evict(eviction),
-        };
-        drop(replica);
-        drop(evicted);
-    }
-
     /// Reads served ends, if they are the true ends. They cannot be taken back while `read` runs.
-    pub(super) fn stating<T>(&self, read: impl FnOnce() -> T) -> Result<T, Unavailable> {
+    pub(super) fn if_ends_are_known<T>(&self, read: impl FnOnce() -> T) -> Result<T, Unavailable> {
         match &*self.term.read() {
             Some(term) => {
                 let tail = term.tail.lock();
-                tail.states_ends(Instant::now()).map(|()| read())
+                tail.knows_ends(self.platform().now()).map(|()| read())
             }
-            None => self.contact.stating(read),
+            None => self.probe.if_ends_are_known(read),
         }
     }
 
@@ -151,18 +143,18 @@ impl Shared {
     pub(super) async fn confirm(&self) -> Result<(), Unavailable> {
         match self.term() {
             Some(term) => {
-                self.stating(|| ())?;
-                term.level_with_bucket().await?;
+                self.if_ends_are_known(|| ())?;
+                term.catch_up_with_bucket().await?;
             }
-            None => self.contact.ask().await?,
+            None => self.probe.ask().await?,
         }
-        self.stating(|| ())
+        self.if_ends_are_known(|| ())
     }
 
     /// For a writer that is out of touch with its coordinator: asks the bucket whether a successor has sealed. If
     /// none has, nobody had served beyond the ends that `read` then finds.
-    pub(super) async fn unsucceeded<T>(&self, read: impl FnOnce() -> T) -> Option<T> {
-        let term = self.term().filter(|term| term.tail.lock().lacks_only_coordinator(Instant::now()))?;
+    pub(super) async fn if_no_successor<T>(&self, read: impl FnOnce() -> T) -> Option<T> {
+        let term = self.term().filter(|term| term.tail.lock().lacks_only_coordinator(self.platform().now()))?;
         let number = self.index.read().number;
         let is_free = self.bucket.inner.store.size(&self.paths.commits.path(number + 1)).await == Ok(None);
         let tail = term.tail.lock();
@@ -191,5 +183,18 @@ impl Shared {
             Some(_) => {}
             None => drop(errors.remove(&partition)),
         }
+    }
+}
+
+impl Evict for Shared {
+    fn evict(&self, eviction: Eviction) {
+        // While this is held, the partitions do not pass from a writer to the replica or back.
+        let mut replica = self.replica.lock();
+        let evicted = match self.term() {
+            Some(term) => term.tail.lock().evict(eviction),
+            None => replica.evict(eviction),
+        };
+        drop(replica);
+        drop(evicted);
     }
 }

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::clock::Clock;
+use super::clock::RetentionClock;
 use super::stream::Followers;
 use super::tail::{Tail, Ticket};
 use crate::index::{Edit, PartitionId};
-use crate::{Error, JournalOptions, Result, Unavailable};
+use crate::{Error, JournalOptions, Platform, Result, Unavailable};
 
 /// How long a question about the end waits for a commit in flight, before it is left to be asked again.
 const DOUBT_WAIT: Duration = Duration::from_secs(1);
@@ -33,28 +33,30 @@ pub(crate) struct Term {
     journal: String,
     pub options: JournalOptions,
     pub epoch: i32,
-    pub clock: Clock,
+    pub clock: RetentionClock,
+    pub platform: Platform,
     pub(super) tail: Mutex<Tail>,
     /// Wakes the committer when a commit becomes due, or due sooner.
     pub(super) commit_due: Notify,
     /// Signalled after every commit, and when the writer stops.
-    pub(super) progress: watch::Sender<()>,
+    pub(super) progress: Notify,
     /// Signalled whenever there may be more to send to followers.
-    pub(super) news: Notify,
+    pub(super) tail_changed: Notify,
     pub(super) followers: Followers,
 }
 
 impl Term {
-    pub(super) fn new(journal: &str, options: JournalOptions, tail: Tail, clock_ms: u64) -> Self {
+    pub(super) fn new(journal: &str, options: JournalOptions, tail: Tail, clock_ms: u64, platform: Platform) -> Self {
         Self {
             journal: journal.to_owned(),
             options,
-            epoch: tail.standing.epoch,
-            clock: Clock::starting_at(clock_ms),
+            epoch: tail.writer.epoch,
+            clock: RetentionClock::starting_at(clock_ms, platform.clone()),
+            platform,
             tail: Mutex::new(tail),
             commit_due: Notify::new(),
-            progress: watch::Sender::new(()),
-            news: Notify::new(),
+            progress: Notify::new(),
+            tail_changed: Notify::new(),
             followers: Followers::default(),
         }
     }
@@ -68,18 +70,20 @@ impl Term {
     }
 
     /// Waits until this node serves all that others can have read from the bucket. A put lands before it is answered.
-    pub(super) async fn level_with_bucket(&self) -> Result<(), Unavailable> {
+    pub(super) async fn catch_up_with_bucket(&self) -> Result<(), Unavailable> {
         let ticket = self.tail.lock().ahead();
-        let reached = tokio::time::timeout(DOUBT_WAIT, self.reached(ticket)).await;
-        reached.map_err(|_| Unavailable::CommitInDoubt)?.map_err(|_| Unavailable::Stopped)
+        let reached = self.platform.timeout(DOUBT_WAIT, self.reached(ticket)).await;
+        reached.ok_or(Unavailable::CommitInDoubt)?.map_err(|_| Unavailable::Stopped)
     }
 
     async fn reached(&self, ticket: Ticket) -> Result<()> {
-        let mut progress = self.progress.subscribe();
-        while !self.tail.lock().is_committed(ticket)? {
-            progress.changed().await.map_err(|_| self.closed())?;
+        loop {
+            let progress = self.progress.notified();
+            if self.tail.lock().is_committed(ticket)? {
+                return Ok(());
+            }
+            progress.await;
         }
-        Ok(())
     }
 
     /// Commits changes to history.
@@ -95,10 +99,10 @@ impl Term {
     /// Makes one atomic change to the tail.
     pub(super) fn change(&self, decision: bool, change: impl FnOnce(&mut Tail)) {
         let mut tail = self.tail.lock();
-        let due_sooner = tail.change(decision, Instant::now(), change);
+        let due_sooner = tail.change(decision, self.platform.now(), change);
         let evicted = tail.evict_excess();
         drop(tail);
-        self.news.notify_waiters();
+        self.tail_changed.notify_waiters();
         drop(evicted);
         if due_sooner {
             self.commit_due.notify_one();
@@ -107,7 +111,7 @@ impl Term {
 
     /// Asks for a commit at once and waits for the next one to finish, unless the tail is `ready` or stopped.
     pub(super) async fn next_commit(&self, ready: impl Fn(&Tail) -> bool) {
-        let mut progress = self.progress.subscribe();
+        let progress = self.progress.notified();
         {
             let mut tail = self.tail.lock();
             if ready(&tail) || tail.running().is_err() {
@@ -116,26 +120,23 @@ impl Term {
             tail.hurry();
         }
         self.commit_due.notify_one();
-        // The sender is a field of `self`, so this cannot fail.
-        let _ = progress.changed().await;
+        progress.await;
     }
 
     /// Nothing more is appended, released or committed. The first reason stays.
     pub(super) fn stop(&self, reason: Error) {
         self.tail.lock().stop(reason);
-        self.progress.send_replace(());
-        self.news.notify_waiters();
+        self.progress.notify_waiters();
+        self.tail_changed.notify_waiters();
     }
 
     pub(super) async fn stopped(&self) -> Error {
-        let mut progress = self.progress.subscribe();
         loop {
+            let progress = self.progress.notified();
             if let Err(reason) = self.tail.lock().running() {
                 return reason;
             }
-            if progress.changed().await.is_err() {
-                return self.closed();
-            }
+            progress.await;
         }
     }
 

@@ -1,25 +1,24 @@
 //! The one owner of a journal: appends, and the rules for replaying after an unclean stop.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use tokio_util::task::AbortOnDropHandle;
-use uuid::Uuid;
 
 use super::alter::{Alteration, Altered};
-use super::claim::Claim;
 use super::clock::millis;
 use super::committer::Committer;
+use super::guard::WriterGuard;
+use super::live::LivePartition;
+use super::maintenance::Maintenance;
 use super::seal::{Sealed, seal};
-use super::slot::Slot;
 use super::tail::{Rows, Tail};
-use super::{Journal, Lease, Shared, Term, Topic, TopicSlots};
+use super::{Journal, Lease, LiveTopic, Shared, Term, Topic};
 use crate::block::{Block, Offsets, memory_bytes};
 use crate::index::{PartitionId, TopicEntry};
-use crate::maintenance::Maintenance;
 use crate::{Bucket, Error, JournalOptions, Result};
 
 pub(super) const PARTITIONS_PER_TOPIC_MAX: u32 = 10_000;
@@ -68,12 +67,12 @@ pub struct Writer {
     shared: Arc<Shared>,
     term: Arc<Term>,
     /// Uncommitted topics too.
-    topics: HashMap<Arc<str>, Arc<TopicSlots>>,
+    topics: BTreeMap<Arc<str>, Arc<LiveTopic>>,
     next_partition: u32,
     state: BTreeMap<String, Bytes>,
     maintenance: Maintenance,
     _committer: AbortOnDropHandle<()>,
-    _claim: Claim,
+    _guard: WriterGuard,
 }
 
 impl Drop for Writer {
@@ -88,16 +87,19 @@ impl Writer {
     }
 
     pub(super) async fn take_over(shared: Arc<Shared>, options: JournalOptions, lease: Option<Lease>) -> Result<Self> {
-        let claim = Claim::take(&shared, lease.is_some())?;
+        let guard = WriterGuard::take(&shared, lease.is_some())?;
         let Sealed { index, snapshot, confirmed_at } = seal(&shared, &options, lease.as_ref()).await?;
-        let (next_partition, state) = (index.next_partition(), index.state.clone());
-        let account = shared.bucket.inner.tail_budget.open_account(Arc::downgrade(&shared), options.tail_max_bytes);
+        let next_partition = index.next_partition();
+        let state = index.state.clone();
+        let platform = shared.platform().clone();
+        let journal: Weak<Shared> = Arc::downgrade(&shared);
+        let account = shared.bucket.inner.tail_budget.open_account(journal, options.tail_max_bytes);
         let lease_until = shared.bucket.inner.lease.map(|lease| confirmed_at + lease);
-        let tail = Tail::new(&options, account, &index, lease_until, lease);
-        let term = Arc::new(Term::new(&shared.paths.name, options, tail, index.clock_ms));
-        claim.begin(&term, index)?;
+        let tail = Tail::new(&options, account, &index, lease_until, lease, platform.now());
+        let term = Arc::new(Term::new(&shared.paths.name, options, tail, index.clock_ms, platform));
+        guard.begin(&term, index)?;
 
-        let topics = shared.topics.read().clone().into_iter().collect();
+        let topics = shared.topics.read().clone();
         let committer = Committer {
             shared: Arc::clone(&shared),
             term: Arc::clone(&term),
@@ -107,7 +109,7 @@ impl Writer {
         };
         let _committer = AbortOnDropHandle::new(tokio::spawn(committer.run()));
         let maintenance = Maintenance::start(&shared, &term, snapshot);
-        Ok(Self { shared, term, maintenance, topics, next_partition, state, _committer, _claim: claim })
+        Ok(Self { shared, term, maintenance, topics, next_partition, state, _committer, _guard: guard })
     }
 
     pub fn journal(&self) -> Journal {
@@ -116,7 +118,7 @@ impl Writer {
 
     /// A topic as of the last append. Readers see it only once it is committed.
     pub fn topic(&self, name: &str) -> Option<Topic> {
-        self.topics.get(name).map(|slots| Topic { shared: Arc::clone(&self.shared), slots: Arc::clone(slots) })
+        self.topics.get(name).map(|live| Topic { shared: Arc::clone(&self.shared), live: Arc::clone(live) })
     }
 
     /// The checkpoint keys, as of the last append.
@@ -132,7 +134,7 @@ impl Writer {
             return Err(Error::refused("rows that are a decision must wait until the horizon is passed"));
         }
         let bytes = rows.iter().map(|rows| rows.memory_bytes).sum();
-        self.shared.stragglers.give_way(bytes).await;
+        self.shared.throttle.pause(bytes, &self.term.platform).await;
         self.room(bytes).await?;
 
         let mut state = append.state;
@@ -142,7 +144,7 @@ impl Writer {
             return Ok(());
         }
         for (_, topic) in &topics {
-            self.next_partition += topic.slots.len() as u32;
+            self.next_partition += topic.partitions.len() as u32;
             self.topics.insert(Arc::clone(&topic.name), Arc::clone(topic));
         }
         self.term.change(decision, |tail| {
@@ -151,8 +153,8 @@ impl Writer {
                 tail.pending.handles.push((Arc::clone(&topic.name), Some(topic)));
             }
             for (name, partition, later) in append.postponed {
-                if let Some(slot) = self.topics.get(&name).and_then(|topic| topic.slots.get(partition as usize)) {
-                    let later_ms = tail.pending.postponed.entry(slot.id).or_default();
+                if let Some(live) = self.topics.get(&name).and_then(|topic| topic.partitions.get(partition as usize)) {
+                    let later_ms = tail.pending.postponed.entry(live.id).or_default();
                     *later_ms = millis(later).max(*later_ms);
                 }
             }
@@ -197,15 +199,15 @@ impl Writer {
         let (same, settled) = {
             let tail = self.term.tail.lock();
             tail.running()?;
-            (tail.standing.fingerprint.as_deref() == Some(fingerprint), tail.is_settled())
+            (tail.writer.fingerprint.as_deref() == Some(fingerprint), tail.is_settled())
         };
         if same {
             return Ok(if settled { Replay::Settled } else { Replay::UntilHorizon });
         }
         self.term.change(true, |tail| {
-            tail.standing.fingerprint = Some(fingerprint.to_owned());
+            tail.writer.fingerprint = Some(fingerprint.to_owned());
             if !settled {
-                tail.jump(self.slots());
+                tail.jump(self.partitions());
             }
         });
         if !settled {
@@ -230,7 +232,7 @@ impl Writer {
     /// Gives up on the replay: every partition skips the reserve, and the journal is settled.
     pub async fn jump(&mut self) -> Result<()> {
         self.term.tail.lock().running()?;
-        self.term.change(true, |tail| tail.jump(self.slots()));
+        self.term.change(true, |tail| tail.jump(self.partitions()));
         self.log_jump("the replay was given up");
         self.committed().await
     }
@@ -241,15 +243,15 @@ impl Writer {
     pub async fn close(mut self) -> Result<()> {
         let last_commit = async {
             if self.term.tail.lock().is_settled() {
-                self.term.change(true, |tail| tail.standing.clean = true);
+                self.term.change(true, |tail| tail.writer.clean = true);
             }
             self.term.committed().await
         };
         self.maintenance.close(last_commit).await
     }
 
-    fn slots(&self) -> impl Iterator<Item = &Arc<Slot>> {
-        self.topics.values().flat_map(|topic| &topic.slots)
+    fn partitions(&self) -> impl Iterator<Item = &Arc<LivePartition>> {
+        self.topics.values().flat_map(|topic| &topic.partitions)
     }
 
     fn log_jump(&self, why: &str) {
@@ -270,7 +272,7 @@ impl Writer {
         }
     }
 
-    fn new_topics(&self, wanted: Vec<NewTopic>) -> Result<Vec<(TopicEntry, Arc<TopicSlots>)>> {
+    fn new_topics(&self, wanted: Vec<NewTopic>) -> Result<Vec<(TopicEntry, Arc<LiveTopic>)>> {
         let (mut topics, mut next) = (BTreeMap::new(), self.next_partition);
         for NewTopic { name, partitions, start_offsets, attributes } in wanted {
             if self.topics.contains_key(name.as_str()) || topics.contains_key(&name) {
@@ -287,8 +289,8 @@ impl Writer {
             }
             let starts = start_offsets.into_iter().chain(std::iter::repeat(0));
             let partitions = (next..end).map(PartitionId).zip(starts).collect();
-            let entry = TopicEntry { name: name.clone(), id: Uuid::new_v4(), attributes, partitions };
-            let topic = TopicSlots::new(&entry, &BTreeMap::new(), &HashMap::new())?;
+            let entry = TopicEntry { name: name.clone(), id: self.term.platform.uuid(), attributes, partitions };
+            let topic = LiveTopic::new(&entry, &BTreeMap::new(), &BTreeMap::new())?;
             topics.insert(name, (entry, topic));
             next = end;
         }
@@ -299,18 +301,18 @@ impl Writer {
     fn rows(
         &self,
         batches: Vec<(Arc<str>, u32, RecordBatch)>,
-        new: &[(TopicEntry, Arc<TopicSlots>)],
+        new: &[(TopicEntry, Arc<LiveTopic>)],
     ) -> Result<Vec<Rows>> {
         let new_topic = |name: &Arc<str>| new.get(new.binary_search_by(|(_, topic)| topic.name.cmp(name)).ok()?);
         let mut rows = Vec::with_capacity(batches.len());
         for (name, partition, batch) in batches.into_iter().filter(|(.., batch)| batch.num_rows() > 0) {
             let topic = self.topics.get(&name).or_else(|| Some(&new_topic(&name)?.1));
-            let slot = topic.and_then(|topic| topic.slots.get(partition as usize));
-            let slot = slot.ok_or_else(|| Error::refused(format!("there is no partition {partition} of {name}")))?;
+            let live = topic.and_then(|topic| topic.partitions.get(partition as usize));
+            let live = live.ok_or_else(|| Error::refused(format!("there is no partition {partition} of {name}")))?;
             let memory_bytes = memory_bytes(&batch);
             let block = Block::new(batch, Offsets::Dense(0));
             rows.push(Rows {
-                slot: Arc::clone(slot),
+                partition: Arc::clone(live),
                 extent: block.extent()?,
                 batch: block.batch,
                 leader_epoch: 0,

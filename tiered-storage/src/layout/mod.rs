@@ -1,10 +1,10 @@
 //! Names and encodings of the objects in a bucket. Whatever a release has written must open in every later one.
 
 pub(crate) mod envelope;
+pub(crate) mod filter;
 pub(crate) mod parquet;
 pub(crate) mod paths;
 pub(crate) mod segment;
-pub(crate) mod sieve;
 
 use std::fmt::Display;
 use std::ops::Range;

@@ -12,6 +12,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, Struct
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use bytes::Bytes;
+use object_store::path::Path;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
@@ -21,11 +22,10 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::reader::{ChunkReader, Length};
 use serde::{Deserialize, Serialize};
 
+use super::filter::Ops;
 use super::segment::SchemaId;
-use super::sieve::Ops;
 use super::{FORMAT_VERSION, Span};
 use crate::block::{Block, Extent, Offsets, value_bytes};
-use crate::index::FileEntry;
 use crate::{Error, Result};
 
 const VERSION_KEY: &str = "logweir.storage.version";
@@ -45,6 +45,29 @@ pub(crate) struct RowGroup {
     pub decoded_bytes: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ops: Option<Ops>,
+}
+
+/// What the index holds of a file. The field names are part of the stored format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FileEntry {
+    /// Within the partition's folder.
+    pub name: String,
+    pub extent: Extent,
+    pub rows: u64,
+    pub schema: SchemaId,
+    /// The end of the file. It holds the checksums of everything before it.
+    pub footer: Span,
+    pub decoded_bytes: u64,
+}
+
+impl FileEntry {
+    pub fn path(&self, folder: &Path) -> Path {
+        folder.clone().join(self.name.as_str())
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.footer.range().end
+    }
 }
 
 /// Builds one file in memory.
@@ -99,7 +122,9 @@ impl FileWriter {
     }
 
     pub fn write(&mut self, block: &Block) -> Result<()> {
-        let (extent, rows, decoded_bytes) = (block.extent()?, block.batch.num_rows(), value_bytes(&block.batch));
+        let extent = block.extent()?;
+        let rows = block.batch.num_rows();
+        let decoded_bytes = value_bytes(&block.batch);
         if self.open.is_some_and(|open| open.decoded_bytes + decoded_bytes > self.row_group_max_bytes) {
             self.end_row_group()?;
         }

@@ -70,9 +70,9 @@ pub(crate) struct FileName {
 }
 
 impl FileName {
-    /// No two files ever get the same name, so a late put or delete cannot touch another file.
-    pub fn unique(&self, extent: &Extent) -> String {
-        let (topic, random) = (self.topic_id.simple(), Uuid::new_v4().as_fields().0);
+    /// With a `random` number, no two files get the same name, so a late put or delete cannot touch another file.
+    pub fn unique(&self, extent: &Extent, random: u32) -> String {
+        let topic = self.topic_id.simple();
         format!("{:020}-{:020}-{topic}-{}-{random:08x}.parquet", extent.first, extent.end - 1, self.epoch)
     }
 

@@ -8,7 +8,7 @@ use futures::FutureExt;
 use super::faulty::{Fault, Faulty};
 use super::rig::{Process, Rig, TOPIC, append, batch, dense, eventually};
 use crate::block::memory_bytes;
-use crate::journal::budget::{IDLE_TAIL_BYTES, TAIL_MAX_AGE, TAIL_MIN_BYTES};
+use crate::bucket::budget::{IDLE_TAIL_BYTES, TAIL_MAX_AGE, TAIL_MIN_BYTES};
 use crate::{Append, Bucket};
 
 const BUDGET_BYTES: u64 = 4 << 20;
@@ -27,7 +27,7 @@ impl Host {
         let mut rig = Rig::new();
         rig.bucket.tail_budget_bytes = BUDGET_BYTES;
         rig.journal.tail_max_bytes = BUDGET_BYTES / 2;
-        let store = Faulty::new(Arc::clone(&rig.objects));
+        let store = rig.connect();
         let bucket = rig.bucket_on(&store).await.unwrap();
         Self { rig, store, bucket }
     }

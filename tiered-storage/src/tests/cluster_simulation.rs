@@ -5,13 +5,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use object_store::ObjectStoreExt;
-use rand::RngExt;
-use rand::rngs::StdRng;
 
 use super::faulty::Fault;
 use super::nodes::{Link, Node};
 use super::rig::{JOURNAL, Process, Rig, TOPIC, batch, dense, eventually, served};
-use super::schedules::{disturb, simulate};
+use super::schedules::{Simulation, assert_repeats, simulate};
 use super::simulation::{position, read};
 use crate::layout::paths::JournalPaths;
 use crate::{Append, Error, Replay};
@@ -19,6 +17,7 @@ use crate::{Append, Error, Replay};
 const STEPS: u64 = 40;
 
 struct World {
+    simulation: Simulation,
     rig: Rig,
     nodes: Vec<Node>,
     /// Each node's stream, which may be from an earlier leader.
@@ -69,8 +68,9 @@ impl World {
         }
     }
 
-    async fn step(&mut self, random: &mut StdRng) {
-        match random.random_range(0..20) {
+    async fn step(&mut self) {
+        let some_node = self.simulation.below(3) as usize;
+        match self.simulation.below(20) {
             0 => self.take_over().await,
             1 => {
                 self.server += 1;
@@ -82,8 +82,8 @@ impl World {
                 self.process.writer.append(Append { batches, decision: true, ..Append::default() }).await.unwrap();
             }
             3 | 4 => self.process.commit().await,
-            5 => self.links[random.random_range(0..3)] = None,
-            6..=8 => self.reconnect(random.random_range(0..3)).await,
+            5 => self.links[some_node] = None,
+            6..=8 => self.reconnect(some_node).await,
             9 => {
                 if let Some((_, process)) = &mut self.deposed {
                     // It fails once the writer has noticed its successor.
@@ -92,7 +92,7 @@ impl World {
             }
             10 => self.nodes[self.leader].lose_lease(),
             11 => self.nodes[self.leader].renew_lease(),
-            12 | 13 => disturb(&self.nodes[random.random_range(0..3)].store, random),
+            12 | 13 => self.simulation.disturb(&self.nodes[some_node].store),
             _ => {
                 read(&mut self.process, self.server).await.unwrap();
                 self.head = self.head.max(position(&self.process));
@@ -124,15 +124,21 @@ impl World {
             served.retain(|_| partition.revision() == revision);
             for (offset, change) in served {
                 let record = (change, partition.epoch_at(offset));
+                self.simulation.record((node.id, offset, record));
                 assert_eq!(*self.seen.entry(offset).or_insert(record), record, "node {}, offset {offset}", node.id);
             }
         }
     }
 }
 
-#[tokio::test]
-async fn no_offset_names_two_changes_on_any_node_no_end_falls_and_all_nodes_come_to_serve_everything() {
-    simulate(schedule).await;
+#[test]
+fn no_offset_names_two_changes_on_any_node_no_end_falls_and_all_nodes_come_to_serve_everything() {
+    simulate(schedule);
+}
+
+#[test]
+fn a_seed_repeats_every_request_and_every_record_on_every_node_and_another_seed_does_not() {
+    assert_repeats(schedule);
 }
 
 #[tokio::test]
@@ -153,16 +159,18 @@ async fn a_deposed_leader_lacks_what_its_successor_has_converted_only_until_it_f
     assert_eq!(one.served().await, dense(0..3));
 }
 
-async fn schedule(mut random: StdRng) {
-    let mut rig = Rig::converting().clustered();
+async fn schedule(simulation: Simulation) {
+    let mut rig = Rig { simulation: Some(simulation.clone()), ..Rig::converting().clustered() };
     (rig.journal.reserve, rig.journal.tail_max_bytes) = (3, 16 << 10);
     let (one, process, two, link) = rig.pair().await;
     let (nodes, links) = (vec![one, two, rig.node(3).await], [None, Some(link), None]);
     let (seen, ends) = Default::default();
-    let mut world = World { rig, nodes, links, leader: 0, process, deposed: None, head: 0, server: 0, seen, ends };
+    let mut world =
+        World { simulation, rig, nodes, links, leader: 0, process, deposed: None, head: 0, server: 0, seen, ends };
     for _ in 0..STEPS {
-        world.step(&mut random).await;
-        world.observe(random.random_ratio(1, 4)).await;
+        world.step().await;
+        let asks = world.simulation.below(4) == 0;
+        world.observe(asks).await;
     }
 
     world.nodes[world.leader].renew_lease();

@@ -1,8 +1,10 @@
 //! One process's connection to a store in memory, with faults.
 
 use std::fmt;
+use std::hash::Hash;
 use std::sync::Arc;
 
+use futures::StreamExt;
 use futures::stream::BoxStream;
 use object_store::memory::InMemory;
 use object_store::path::Path;
@@ -11,7 +13,9 @@ use object_store::{
     PutOptions, PutPayload, PutResult, Result,
 };
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::Notify;
+
+use super::schedules::Simulation;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Fault {
@@ -47,7 +51,9 @@ pub struct Counts {
 #[derive(Debug)]
 pub struct Faulty {
     objects: Arc<InMemory>,
-    fault: watch::Sender<Fault>,
+    fault: Mutex<Fault>,
+    fault_changed: Notify,
+    simulation: Option<Simulation>,
     pub counts: Mutex<Counts>,
 }
 
@@ -56,29 +62,28 @@ fn failure() -> object_store::Error {
 }
 
 impl Faulty {
-    pub fn new(objects: Arc<InMemory>) -> Arc<Self> {
-        Arc::new(Self { objects, fault: watch::Sender::default(), counts: Mutex::default() })
+    pub fn new(objects: Arc<InMemory>, simulation: Option<Simulation>) -> Arc<Self> {
+        let (fault, fault_changed, counts) = Default::default();
+        Arc::new(Self { objects, fault, fault_changed, simulation, counts })
     }
 
     pub fn set(&self, fault: Fault) {
-        self.fault.send_replace(fault);
+        *self.fault.lock() = fault;
+        self.fault_changed.notify_waiters();
     }
 
     async fn fault_once_not(&self, frozen: &[Fault]) -> Fault {
-        *self.fault.subscribe().wait_for(|fault| !frozen.contains(fault)).await.unwrap()
+        loop {
+            let changed = self.fault_changed.notified();
+            let fault = *self.fault.lock();
+            if !frozen.contains(&fault) {
+                return fault;
+            }
+            changed.await;
+        }
     }
-}
 
-impl fmt::Display for Faulty {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("faulty")
-    }
-}
-
-#[async_trait::async_trait]
-impl ObjectStore for Faulty {
-    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        self.counts.lock().puts_begun += 1;
+    async fn put_now(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         match self.fault_once_not(&[Fault::Frozen, Fault::PutsFrozen]).await {
             Fault::Down | Fault::Throttled => Err(failure()),
             Fault::RefusesFiles if path.extension() == Some("parquet") => Err(failure()),
@@ -93,8 +98,34 @@ impl ObjectStore for Faulty {
             _ => self.objects.put_opts(path, payload, options).await,
         }
     }
+}
+
+/// In a simulation, a message to or from the store takes time, and is part of the history.
+async fn travel(simulation: &Option<Simulation>, message: impl Hash) {
+    if let Some(simulation) = simulation {
+        simulation.record(message);
+        simulation.delay().await;
+    }
+}
+
+impl fmt::Display for Faulty {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("faulty")
+    }
+}
+
+#[async_trait::async_trait]
+impl ObjectStore for Faulty {
+    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        self.counts.lock().puts_begun += 1;
+        travel(&self.simulation, ("put", path, payload.as_ref())).await;
+        let outcome = self.put_now(path, payload, options).await;
+        travel(&self.simulation, outcome.is_ok()).await;
+        outcome
+    }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        travel(&self.simulation, ("get", path, options.head)).await;
         if self.fault_once_not(&[Fault::Frozen]).await == Fault::Down {
             return Err(failure());
         }
@@ -112,11 +143,26 @@ impl ObjectStore for Faulty {
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
-        self.objects.delete_stream(paths)
+        let simulation = self.simulation.clone();
+        let arriving = paths.then(move |path| {
+            let simulation = simulation.clone();
+            async move {
+                travel(&simulation, ("delete", path.as_ref().ok().cloned())).await;
+                path
+            }
+        });
+        self.objects.delete_stream(arriving.boxed())
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.objects.list(prefix)
+        let simulation = self.simulation.clone();
+        let objects = Arc::clone(&self.objects);
+        let prefix = prefix.cloned();
+        let listing = async move {
+            travel(&simulation, ("list", &prefix)).await;
+            objects.list(prefix.as_ref())
+        };
+        futures::stream::once(listing).flatten().boxed()
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {

@@ -105,7 +105,7 @@ async fn a_follower_that_reads_nothing_delays_no_append_and_then_catches_up_in_b
     drop(link);
     let (near, far) = tokio::io::duplex(64);
     let journal = one.journal();
-    tokio::spawn(async move { journal.feed(2, far).await });
+    tokio::spawn(async move { journal.stream_to(2, far).await });
     for change in 0..300 {
         leader.append(change..change + 1).await;
         leader.commit().await;

@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::faulty::Faulty;
 use super::rig::{JOURNAL, NEVER, Process, Rig, TOPIC, eventually, served};
+use super::schedules::now;
 use crate::{Follower, Journal, Lease, Partition, Result};
 
 pub struct Node {
@@ -31,10 +32,10 @@ impl Rig {
     }
 
     pub async fn node(&self, id: i32) -> Node {
-        let store = Faulty::new(Arc::clone(&self.objects));
+        let store = self.connect();
         let bucket = self.bucket_on(&store).await.unwrap();
         let follower = bucket.follow_journal(JOURNAL, self.journal.clone()).await.unwrap();
-        Node { id, follower, store, deadline: watch::Sender::new(Instant::now()) }
+        Node { id, follower, store, deadline: watch::Sender::new(now()) }
     }
 
     /// Node 1, which leads and has committed the topic, and node 2, which follows it.
@@ -54,26 +55,26 @@ impl Node {
     }
 
     pub async fn try_lead(&mut self, rig: &Rig) -> Result<Process> {
-        self.deadline = watch::Sender::new(Instant::now() + NEVER);
+        self.deadline = watch::Sender::new(now() + NEVER);
         let lease = Lease { node: self.id, deadline: self.deadline.subscribe() };
         let writer = self.follower.lead(rig.journal.clone(), lease).await?;
         Ok(Process { writer, store: Arc::clone(&self.store) })
     }
 
     pub fn lose_lease(&self) {
-        self.deadline.send_replace(Instant::now());
+        self.deadline.send_replace(now());
     }
 
     pub fn renew_lease(&self) {
-        self.deadline.send_replace(Instant::now() + NEVER);
+        self.deadline.send_replace(now() + NEVER);
     }
 
     pub fn connect(&self, leader: &Self) -> Link {
         let (near, far) = tokio::io::duplex(4 << 10);
         let (follower, journal, id) = (self.follower.clone(), leader.journal(), self.id);
         let following = tokio::spawn(async move { follower.follow(near).await });
-        let feeding = tokio::spawn(async move { journal.feed(id, far).await });
-        Link { _ends: [following, feeding].map(AbortOnDropHandle::new) }
+        let sending = tokio::spawn(async move { journal.stream_to(id, far).await });
+        Link { _ends: [following, sending].map(AbortOnDropHandle::new) }
     }
 
     pub async fn follow(&self, leader: &Self) -> Link {

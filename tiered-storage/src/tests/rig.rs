@@ -14,11 +14,14 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::faulty::Faulty;
-use crate::bucket::Store;
+use super::schedules::Simulation;
 use crate::index::recovery::recover;
 use crate::layout::paths::JournalPaths;
+use crate::store::Store;
 use crate::verify::verify_store;
-use crate::{Append, Bucket, BucketOptions, JournalOptions, NewTopic, Partition, Read, Report, Result, Writer};
+use crate::{
+    Append, Bucket, BucketOptions, JournalOptions, NewTopic, Partition, Platform, Read, Report, Result, Writer,
+};
 
 pub const JOURNAL: &str = "sources/shop";
 pub const TOPIC: &str = "shop.orders";
@@ -30,6 +33,7 @@ pub struct Rig {
     pub journal: JournalOptions,
     /// Whether a lease must be renewed, as on a remote store. If not, nothing keeps two processes apart.
     pub remote: bool,
+    pub simulation: Option<Simulation>,
 }
 
 pub struct Process {
@@ -42,7 +46,7 @@ impl Rig {
     pub fn new() -> Self {
         let bucket = BucketOptions { cache_dir: None, lease: Duration::from_millis(200), ..BucketOptions::default() };
         let journal = JournalOptions { commit_interval: NEVER, parquet_after: NEVER, ..JournalOptions::default() };
-        Self { objects: Arc::default(), bucket, journal, remote: false }
+        Self { objects: Arc::default(), bucket, journal, remote: false, simulation: None }
     }
 
     /// Segments are converted as soon as they are committed.
@@ -52,8 +56,18 @@ impl Rig {
         rig
     }
 
+    /// A new process's connection to the store.
+    pub fn connect(&self) -> Arc<Faulty> {
+        Faulty::new(Arc::clone(&self.objects), self.simulation.clone())
+    }
+
+    fn store_on(&self, objects: Arc<dyn ObjectStore>) -> Store {
+        let platform = self.simulation.as_ref().map_or_else(Platform::default, Simulation::platform);
+        Store::new(objects, "memory".to_owned(), platform)
+    }
+
     pub async fn bucket_on(&self, store: &Arc<Faulty>) -> Result<Bucket> {
-        Bucket::on(Store::new(Arc::clone(store) as _, "memory".to_owned()), self.remote, &self.bucket).await
+        Bucket::on(self.store_on(Arc::clone(store) as _), self.remote, &self.bucket).await
     }
 
     pub async fn open_on(&self, store: &Arc<Faulty>) -> Result<Writer> {
@@ -61,7 +75,7 @@ impl Rig {
     }
 
     pub async fn try_start(&self) -> Result<Process> {
-        let store = Faulty::new(Arc::clone(&self.objects));
+        let store = self.connect();
         Ok(Process { writer: self.open_on(&store).await?, store })
     }
 
@@ -84,12 +98,12 @@ impl Rig {
     }
 
     pub async fn verify(&self) -> Report {
-        verify_store(&Store::new(Arc::clone(&self.objects) as _, "memory".to_owned())).await.unwrap()
+        verify_store(&self.store_on(Arc::clone(&self.objects) as _)).await.unwrap()
     }
 
     /// Waits until all of the journal's records are in Parquet, and the bucket holds no other file.
     pub async fn converted(&self) -> Report {
-        let store = Store::new(Arc::clone(&self.objects) as _, "memory".to_owned());
+        let store = self.store_on(Arc::clone(&self.objects) as _);
         let paths = JournalPaths::new(JOURNAL).unwrap();
         eventually("conversion", async || recover(&store, &paths).await.unwrap().0.holders.is_empty()).await;
         let mut report = Report::default();

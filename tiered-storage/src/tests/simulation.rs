@@ -2,18 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use rand::RngExt;
-use rand::rngs::StdRng;
-
 use super::faulty::Fault;
 use super::rig::{Process, Rig, TOPIC, append, batch, served};
-use super::schedules::simulate;
+use super::schedules::{Simulation, assert_repeats, simulate};
 use crate::{Append, Replay, Result};
 
 const STEPS: u64 = 40;
 
 /// A database whose log holds changes `0..head`, and the process that reads it.
 struct World {
+    simulation: Simulation,
     rig: Rig,
     process: Process,
     head: u64,
@@ -55,8 +53,8 @@ impl World {
         }
     }
 
-    async fn step(&mut self, random: &mut StdRng) {
-        match random.random_range(0..12) {
+    async fn step(&mut self) {
+        match self.simulation.below(12) {
             0 => self.restart().await,
             1 => {
                 self.server += 1;
@@ -71,7 +69,7 @@ impl World {
                     .unwrap();
             }
             3 | 4 => {
-                self.process.store.set([Fault::None, Fault::LosesReplies][random.random_range(0..2)]);
+                self.process.store.set([Fault::None, Fault::LosesReplies][self.simulation.below(2) as usize]);
                 self.process.commit().await;
             }
             5 => self.process.store.set(Fault::Throttled),
@@ -84,24 +82,30 @@ impl World {
 
     async fn observe(&mut self) {
         for (offset, change) in served(&self.process.partition()).await.unwrap() {
+            self.simulation.record((offset, change));
             assert_eq!(*self.seen.entry(offset).or_insert(change), change, "offset {offset}");
         }
     }
 }
 
-#[tokio::test]
-async fn no_offset_ever_names_two_changes_and_no_change_is_lost() {
-    simulate(schedule).await;
+#[test]
+fn no_offset_ever_names_two_changes_and_no_change_is_lost() {
+    simulate(schedule);
 }
 
-async fn schedule(mut random: StdRng) {
-    let mut rig = Rig::converting();
+#[test]
+fn a_seed_repeats_every_request_and_every_record_and_another_seed_does_not() {
+    assert_repeats(schedule);
+}
+
+async fn schedule(simulation: Simulation) {
+    let mut rig = Rig { simulation: Some(simulation.clone()), ..Rig::converting() };
     rig.journal.reserve = 3;
     let process = rig.first().await;
-    let mut world = World { rig, process, head: 0, server: 0, seen: BTreeMap::new() };
+    let mut world = World { simulation, rig, process, head: 0, server: 0, seen: BTreeMap::new() };
     world.restart().await;
     for _ in 0..STEPS {
-        world.step(&mut random).await;
+        world.step().await;
         world.observe().await;
     }
 

@@ -1,11 +1,9 @@
 //! A store that fails, and objects that are not as they were written.
 
-use std::sync::Arc;
-
 use futures::FutureExt;
 use object_store::ObjectStoreExt;
 
-use super::faulty::{Fault, Faulty};
+use super::faulty::Fault;
 use super::rig::{Rig, append, dense, eventually, served};
 use crate::{Append, Bucket, BucketOptions, Error};
 
@@ -109,7 +107,7 @@ async fn an_idle_journal_keeps_its_lease_without_a_put() {
 #[tokio::test]
 async fn a_store_without_create_if_absent_is_refused() {
     let rig = Rig::new();
-    let store = Faulty::new(Arc::clone(&rig.objects));
+    let store = rig.connect();
     store.set(Fault::IgnoresCreateIfAbsent);
     assert!(matches!(rig.open_on(&store).await, Err(Error::NoCreateIfAbsent { .. })));
 }

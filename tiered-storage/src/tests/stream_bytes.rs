@@ -6,7 +6,6 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::io::{AsyncReadExt, join, sink};
 
-use super::faulty::Faulty;
 use super::rig::{JOURNAL, Rig, TOPIC, dense, served};
 
 const HEADER_BYTES: usize = 8;
@@ -36,7 +35,7 @@ async fn damaged_bytes_are_never_served_and_no_message_makes_a_follower_panic() 
     let before = Arc::new(rig.objects.fork());
     let (mut near, far) = tokio::io::duplex(1 << 20);
     let journal = one.journal();
-    tokio::spawn(async move { journal.feed(2, far).await });
+    tokio::spawn(async move { journal.stream_to(2, far).await });
     let mut recorded = vec![near.read_u8().await.unwrap()];
     for first in [0, 3] {
         leader.append(first..first + 3).await;
@@ -46,7 +45,7 @@ async fn damaged_bytes_are_never_served_and_no_message_makes_a_follower_panic() 
     near.read_to_end(&mut recorded).await.unwrap();
 
     rig.objects = before;
-    let bucket = rig.bucket_on(&Faulty::new(Arc::clone(&rig.objects))).await.unwrap();
+    let bucket = rig.bucket_on(&rig.connect()).await.unwrap();
     let mut random = StdRng::seed_from_u64(8);
     for round in 0..ROUNDS {
         let follower = bucket.follow_journal(JOURNAL, rig.journal.clone()).await.unwrap();

@@ -14,7 +14,7 @@ use crate::broker::Broker;
 use crate::connection::guard::Kind::{Structs, Text};
 use crate::connection::guard::{Field, I8, field};
 use crate::net::access::{Operation, Resource};
-use crate::produce::{Commits, Mode, Refusal, Settings, TopicChange};
+use crate::produce::{Commits, Mode, Settings, TopicChange, TopicError};
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -61,7 +61,7 @@ async fn replace(broker: &Broker, request: Request) -> Answer {
     commit(commits, 0, &mut outcomes).await;
     let results = body.resources.into_iter().zip(outcomes).map(|(resource, outcome)| {
         let mut result = alter_configs_response::AlterConfigsResourceResponse::default();
-        (result.error_code, result.error_message) = Refusal::fields(&outcome);
+        (result.error_code, result.error_message) = TopicError::fields(&outcome);
         result.with_resource_type(resource.resource_type).with_resource_name(resource.resource_name)
     });
     request.respond(&AlterConfigsResponse::default().with_responses(results.collect()))
@@ -82,7 +82,7 @@ async fn edit(broker: &Broker, request: Request) -> Answer {
     commit(commits, 0, &mut outcomes).await;
     let results = body.resources.into_iter().zip(outcomes).map(|(resource, outcome)| {
         let mut result = incremental_alter_configs_response::AlterConfigsResourceResponse::default();
-        (result.error_code, result.error_message) = Refusal::fields(&outcome);
+        (result.error_code, result.error_message) = TopicError::fields(&outcome);
         result.with_resource_type(resource.resource_type).with_resource_name(resource.resource_name)
     });
     request.respond(&IncrementalAlterConfigsResponse::default().with_responses(results.collect()))
@@ -91,13 +91,13 @@ async fn edit(broker: &Broker, request: Request) -> Answer {
 fn edited(
     mut settings: Settings,
     edit: &incremental_alter_configs_request::AlterableConfig,
-) -> Result<Settings, Refusal> {
+) -> Result<Settings, TopicError> {
     match (edit.config_operation, edit.value.as_deref()) {
         (SET, Some(value)) => settings.set(&edit.name, Some(value)),
         (DELETE, _) => settings.set(&edit.name, None),
         (APPEND, Some(items)) => settings.edit_list(&edit.name, items, ""),
         (SUBTRACT, Some(items)) => settings.edit_list(&edit.name, "", items),
-        _ => Err(Refusal::new(ResponseError::InvalidRequest, "The operation is unknown, or lacks its value.")),
+        _ => Err(TopicError::new(ResponseError::InvalidRequest, "The operation is unknown, or lacks its value.")),
     }?;
     Ok(settings)
 }
@@ -106,14 +106,14 @@ async fn configure(
     broker: &Broker,
     request: &Request,
     (resource_type, name): (i8, &str),
-    new: impl Fn(&Settings) -> Result<Settings, Refusal> + Send + Sync + 'static,
+    new: impl Fn(&Settings) -> Result<Settings, TopicError> + Send + Sync + 'static,
     mode: Mode,
     commits: &mut Commits,
-) -> Result<(), Refusal> {
+) -> Result<(), TopicError> {
     if resource_type != TOPIC_RESOURCE {
         request.authorize(Operation::AlterConfigs, Resource::Cluster)?;
         let message = "Only topics can be configured: edit logweir's configuration.";
-        return Err(Refusal::new(ResponseError::InvalidRequest, message));
+        return Err(TopicError::new(ResponseError::InvalidRequest, message));
     }
     request.authorize(Operation::AlterConfigs, Resource::Topic(name))?;
     broker.topics.change(name, TopicChange::Configure(Box::new(new)), mode, commits).await

@@ -9,7 +9,7 @@ use crate::broker::Broker;
 use crate::connection::guard::Kind::{Structs, Text, Values};
 use crate::connection::guard::{Field, I8, I32, field};
 use crate::net::access::{Operation, Resource};
-use crate::produce::{Commits, Mode, Refusal, TopicChange};
+use crate::produce::{Commits, Mode, TopicChange, TopicError};
 
 const TOPIC: &[Field] =
     &[field("name", Text), field("count", I32), field("assignments", Structs(&[field("broker_ids", Values(&I32))]))];
@@ -27,7 +27,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let mut commits = Commits::default();
     for topic in &body.topics {
         let placed = check_placement(broker, topic.assignments.iter().flatten().map(|each| &each.broker_ids));
-        let allowed = request.authorize(Operation::Alter, Resource::Topic(&topic.name)).map_err(Refusal::from);
+        let allowed = request.authorize(Operation::Alter, Resource::Topic(&topic.name)).map_err(TopicError::from);
         let change = TopicChange::Grow { partitions: topic.count.max(0) as u32 };
         outcomes.push(match allowed.and(placed) {
             Ok(()) => broker.topics.change(&topic.name, change, mode, &mut commits).await,
@@ -36,7 +36,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     }
     commit(commits, body.timeout_ms, &mut outcomes).await;
     let results = body.topics.into_iter().zip(outcomes).map(|(topic, outcome)| {
-        let (code, message) = Refusal::fields(&outcome);
+        let (code, message) = TopicError::fields(&outcome);
         CreatePartitionsTopicResult::default().with_name(topic.name).with_error_code(code).with_error_message(message)
     });
     request.respond(&CreatePartitionsResponse::default().with_results(results.collect()))

@@ -16,7 +16,7 @@ use crate::broker::Broker;
 use crate::connection::guard::Kind::{Structs, Text, Values};
 use crate::connection::guard::{Field, I8, I16, I32, field};
 use crate::net::access::{Operation, Resource};
-use crate::produce::{Commits, Mode, Refusal, Settings, TopicChange};
+use crate::produce::{Commits, Mode, Settings, TopicChange, TopicError};
 
 const NAME_MAX_BYTES: usize = 249;
 /// Tools would read these as Kafka's own.
@@ -95,7 +95,7 @@ async fn create(
     topic: &CreatableTopic,
     mode: Mode,
     commits: &mut Commits,
-) -> Result<(u32, Settings), Refusal> {
+) -> Result<(u32, Settings), TopicError> {
     if !request.may(Operation::Create, Resource::Cluster) {
         request.authorize(Operation::Create, Resource::Topic(&topic.name))?;
     }
@@ -109,7 +109,7 @@ async fn create(
     Ok((partitions, settings))
 }
 
-fn check_name(name: &str) -> Result<(), Refusal> {
+fn check_name(name: &str) -> Result<(), TopicError> {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
     let message = if matches!(name, "" | "." | "..") || name.len() > NAME_MAX_BYTES || !name.chars().all(is_legal) {
         "A topic's name has 1 to 249 ASCII letters, digits, '.', '_' and '-'."
@@ -118,14 +118,14 @@ fn check_name(name: &str) -> Result<(), Refusal> {
     } else {
         return Ok(());
     };
-    Err(Refusal::new(ResponseError::InvalidTopicException, message))
+    Err(TopicError::new(ResponseError::InvalidTopicException, message))
 }
 
-fn partition_count(broker: &Broker, topic: &CreatableTopic) -> Result<u32, Refusal> {
+fn partition_count(broker: &Broker, topic: &CreatableTopic) -> Result<u32, TopicError> {
     check_placement(broker, topic.assignments.iter().map(|assignment| &assignment.broker_ids))?;
     match (topic.num_partitions, topic.replication_factor, topic.assignments.len()) {
         (-1, -1, assigned @ 1..) => Ok(assigned as u32),
-        (_, _, 1..) => Err(Refusal::new(ResponseError::InvalidRequest, "Give either counts or assignments.")),
+        (_, _, 1..) => Err(TopicError::new(ResponseError::InvalidRequest, "Give either counts or assignments.")),
         (_, ..=-2 | 0, _) => Err(ResponseError::InvalidReplicationFactor.into()),
         (-1, ..) => Ok(broker.topics.defaults().partitions),
         (count, ..) => Ok(count.max(0) as u32),
@@ -135,11 +135,11 @@ fn partition_count(broker: &Broker, topic: &CreatableTopic) -> Result<u32, Refus
 fn result(
     broker: &Broker,
     name: TopicName,
-    outcome: Result<(u32, Settings), Refusal>,
+    outcome: Result<(u32, Settings), TopicError>,
     with_settings: bool,
 ) -> CreatableTopicResult {
     let mut result = CreatableTopicResult::default();
-    (result.error_code, result.error_message) = Refusal::fields(&outcome);
+    (result.error_code, result.error_message) = TopicError::fields(&outcome);
     if let Ok((partitions, settings)) = outcome {
         let configs = topic_entries(&settings).filter(|_| with_settings).map(|entry| {
             let config = CreatableTopicConfigs::default().with_name(entry.name).with_value(entry.value);

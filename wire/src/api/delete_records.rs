@@ -11,7 +11,7 @@ use crate::broker::Broker;
 use crate::connection::guard::Kind::{Structs, Text};
 use crate::connection::guard::{Field, I32, I64, field};
 use crate::net::access::Operation;
-use crate::produce::{Commits, Mode, Refusal, TopicChange};
+use crate::produce::{Commits, Mode, TopicChange, TopicError};
 
 /// Asks for all records to go.
 const END: i64 = -1;
@@ -41,7 +41,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(partition, outcome)| {
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(partition.partition_index)
-                .with_error_code(Refusal::fields(&outcome).0)
+                .with_error_code(TopicError::fields(&outcome).0)
                 .with_low_watermark(outcome.unwrap_or(-1))
         });
         DeleteRecordsTopicResult::default().with_partitions(partitions.collect()).with_name(topic.name)
@@ -56,14 +56,14 @@ async fn trim(
     name: &str,
     asked: &DeleteRecordsPartition,
     commits: &mut Commits,
-) -> Result<i64, Refusal> {
+) -> Result<i64, TopicError> {
     let topic = request.topic(broker, Operation::Delete, name)?;
-    let partition = topic.partition(asked.partition_index).ok_or_else(Refusal::unknown_topic)?;
+    let partition = topic.partition(asked.partition_index).ok_or_else(TopicError::unknown_topic)?;
     let settings = broker.topics.settings(topic.as_ref());
     if settings.is_read_only || settings.is_only_compacted() {
         return Err(ResponseError::PolicyViolation.into());
     }
-    let end = partition.high_watermark().ok().flatten().ok_or_else(Refusal::unavailable)?;
+    let end = partition.high_watermark().ok().flatten().ok_or_else(TopicError::unavailable)?;
     let start = if asked.offset == END { end } else { asked.offset };
     if !(0..=end).contains(&start) {
         return Err(ResponseError::OffsetOutOfRange.into());

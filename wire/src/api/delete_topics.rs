@@ -13,7 +13,7 @@ use crate::broker::Broker;
 use crate::connection::guard::Kind::{Structs, Text, Values};
 use crate::connection::guard::{I32, UUID, field};
 use crate::net::access::Operation;
-use crate::produce::{Commits, Mode, Refusal, TopicChange};
+use crate::produce::{Commits, Mode, TopicChange, TopicError};
 
 pub(super) const API: Api = Api {
     key: ApiKey::DeleteTopics,
@@ -41,7 +41,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     }
     commit(commits, timeout_ms, &mut outcomes).await;
     let results = topics.into_iter().zip(outcomes).map(|(topic, outcome)| {
-        let (code, message) = Refusal::fields(&outcome);
+        let (code, message) = TopicError::fields(&outcome);
         let result = DeletableTopicResult::default().with_name(topic.name).with_topic_id(topic.topic_id);
         result.with_error_code(code).with_error_message(message)
     });
@@ -63,7 +63,7 @@ async fn delete(
     request: &Request,
     asked: &mut DeleteTopicState,
     commits: &mut Commits,
-) -> Result<(), Refusal> {
+) -> Result<(), TopicError> {
     let topic = match &asked.name {
         Some(name) if asked.topic_id.is_nil() => request.topic(broker, Operation::Delete, name)?,
         _ => request.topic_by_id(broker, Operation::Delete, asked.topic_id)?,

@@ -16,7 +16,7 @@ use crate::broker::Broker;
 use crate::connection::guard::Kind::{Structs, Text, Values};
 use crate::connection::guard::{Field, I8, field};
 use crate::net::access::{Operation, Resource};
-use crate::produce::{Refusal, SETTINGS, Settings, ValueType};
+use crate::produce::{SETTINGS, Settings, TopicError, ValueType};
 
 pub(super) const TOPIC_RESOURCE: i8 = 2;
 const BROKER_RESOURCE: i8 = 4;
@@ -61,7 +61,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let results = body.resources.into_iter().map(|resource| {
         let entries = entries(broker, &request, &resource);
         let mut result = DescribeConfigsResult::default();
-        (result.error_code, result.error_message) = Refusal::fields(&entries);
+        (result.error_code, result.error_message) = TopicError::fields(&entries);
         result.configs = entries.unwrap_or_default();
         if let Some(keys) = resource.configuration_keys.filter(|keys| !keys.is_empty()) {
             result.configs.retain(|entry| keys.contains(&entry.name));
@@ -74,7 +74,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     }
 }
 
-fn entries(broker: &Broker, request: &Request, resource: &DescribeConfigsResource) -> Result<Vec<Entry>, Refusal> {
+fn entries(broker: &Broker, request: &Request, resource: &DescribeConfigsResource) -> Result<Vec<Entry>, TopicError> {
     let name = resource.resource_name.as_str();
     if resource.resource_type == TOPIC_RESOURCE {
         let topic = request.topic(broker, Operation::DescribeConfigs, name)?;
@@ -85,7 +85,7 @@ fn entries(broker: &Broker, request: &Request, resource: &DescribeConfigsResourc
         // What was changed for all brokers while they ran.
         BROKER_RESOURCE if name.is_empty() => Ok(Vec::new()),
         BROKER_RESOURCE if name == broker.node.id.to_string() => Ok(broker_entries(broker)),
-        _ => Err(Refusal::new(ResponseError::InvalidRequest, "Only topics and this broker have configs.")),
+        _ => Err(TopicError::new(ResponseError::InvalidRequest, "Only topics and this broker have configs.")),
     }
 }
 

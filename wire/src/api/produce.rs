@@ -20,7 +20,7 @@ use crate::connection::frame::{ConnectionError, Response};
 use crate::connection::guard::Kind::{Blob, Structs, Text};
 use crate::connection::guard::{Field, I16, I32, UUID, field};
 use crate::net::access::Operation;
-use crate::produce::{Commits, ProducedBatch, Refusal, Settings, Write};
+use crate::produce::{Commits, ProducedBatch, Settings, TopicError, Write};
 use crate::records::message_set;
 
 const NULL_STRING: [u8; 2] = [0xff; 2];
@@ -85,7 +85,7 @@ async fn handle(broker: &Broker, mut request: Request) -> Answer {
     }))
 }
 
-fn refuse(answer: &mut PartitionProduceResponse, refusal: &Refusal) {
+fn refuse(answer: &mut PartitionProduceResponse, refusal: &TopicError) {
     (answer.error_code, answer.error_message) = (refusal.error.code(), refusal.message.clone());
     (answer.base_offset, answer.log_append_time_ms) = (-1, -1);
 }
@@ -111,10 +111,13 @@ fn address(broker: &Broker, request: &Request, body: ProduceRequest) -> (Vec<Top
             let mut answer = PartitionProduceResponse::default().with_index(partition.index);
             match found.clone().map(|(settings, topic)| (topic.partition(partition.index), settings, topic)) {
                 Err(error) => refuse(&mut answer, &error.into()),
-                Ok((None, ..)) => refuse(&mut answer, &Refusal::unknown_topic()),
-                Ok((_, settings, _)) if settings.is_read_only => refuse(&mut answer, &Refusal::read_only()),
+                Ok((None, ..)) => refuse(&mut answer, &TopicError::unknown_topic()),
+                Ok((_, settings, _)) if settings.is_read_only => refuse(&mut answer, &TopicError::read_only()),
                 Ok((.., topic)) if !seen.insert((topic.id(), partition.index)) => {
-                    refuse(&mut answer, &Refusal::new(ResponseError::InvalidRequest, "The partition is named twice."));
+                    refuse(
+                        &mut answer,
+                        &TopicError::new(ResponseError::InvalidRequest, "The partition is named twice."),
+                    );
                 }
                 Ok((Some(stored), settings, topic)) => {
                     answer.log_start_offset = stored.start_offset();
@@ -167,7 +170,7 @@ async fn write(
     Ok(commits)
 }
 
-type Batches = Vec<(Sent, Result<ProducedBatch, Refusal>)>;
+type Batches = Vec<(Sent, Result<ProducedBatch, TopicError>)>;
 
 async fn read_batches(sent: Vec<Sent>) -> Result<(Batches, Option<SemaphorePermit<'static>>), ConnectionError> {
     let is_compressed = sent.iter().any(|sent| sent.is_message_set || ProducedBatch::is_compressed(&sent.records));
@@ -184,11 +187,11 @@ async fn read_batches(sent: Vec<Sent>) -> Result<(Batches, Option<SemaphorePermi
     if is_compressed { Ok(tokio::task::spawn_blocking(read).await.map_err(std::io::Error::from)?) } else { Ok(read()) }
 }
 
-fn read_batch(sent: &Sent, room_bytes: &mut usize) -> Result<ProducedBatch, Refusal> {
+fn read_batch(sent: &Sent, room_bytes: &mut usize) -> Result<ProducedBatch, TopicError> {
     if !sent.is_message_set {
         return ProducedBatch::read(&sent.records, &sent.settings, room_bytes);
     }
-    let malformed = || Refusal::new(ResponseError::InvalidRecord, "The message set is malformed or too large.");
+    let malformed = || TopicError::new(ResponseError::InvalidRecord, "The message set is malformed or too large.");
     let batch = message_set::to_batch(&sent.records, room_bytes).ok_or_else(malformed)?;
     ProducedBatch::read(&batch, &sent.settings, room_bytes)
 }

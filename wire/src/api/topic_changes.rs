@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::broker::Broker;
 use crate::clock;
-use crate::produce::{Commits, Refusal};
+use crate::produce::{Commits, TopicError};
 
 /// The wait of a request that states none.
 const WAIT: Duration = Duration::from_secs(30);
@@ -19,13 +19,13 @@ pub(super) fn deadline(timeout_ms: i32) -> Instant {
 }
 
 /// After a timeout the commit may still happen, as in Kafka.
-pub(super) async fn committed_by(commits: Commits, deadline: Instant) -> Result<(), Refusal> {
-    let late = || Refusal::new(ResponseError::RequestTimedOut, "The broker's storage has not committed in time.");
+pub(super) async fn committed_by(commits: Commits, deadline: Instant) -> Result<(), TopicError> {
+    let late = || TopicError::new(ResponseError::RequestTimedOut, "The broker's storage has not committed in time.");
     timeout_at(deadline, commits.done()).await.unwrap_or_else(|_| Err(late()))
 }
 
 /// Waits until the changes that were accepted are committed, and refuses them if they are not.
-pub(super) async fn commit<T>(commits: Commits, timeout_ms: i32, outcomes: &mut [Result<T, Refusal>]) {
+pub(super) async fn commit<T>(commits: Commits, timeout_ms: i32, outcomes: &mut [Result<T, TopicError>]) {
     if let Err(refusal) = committed_by(commits, deadline(timeout_ms)).await {
         outcomes.iter_mut().filter(|outcome| outcome.is_ok()).for_each(|outcome| *outcome = Err(refusal.clone()));
     }
@@ -35,7 +35,7 @@ pub(super) async fn commit<T>(commits: Commits, timeout_ms: i32, outcomes: &mut 
 pub(super) fn check_placement<'a>(
     broker: &Broker,
     mut replicas: impl Iterator<Item = &'a Vec<BrokerId>>,
-) -> Result<(), Refusal> {
+) -> Result<(), TopicError> {
     let members = broker.cluster.as_ref().map(|cluster| cluster.brokers()).unwrap_or_default();
     let ids: BTreeSet<_> = members.iter().map(|member| member.id).chain([broker.node.id]).collect();
     let is_valid = |replicas: &Vec<BrokerId>| {
@@ -45,7 +45,7 @@ pub(super) fn check_placement<'a>(
     if replicas.all(is_valid) {
         return Ok(());
     }
-    Err(Refusal::new(
+    Err(TopicError::new(
         ResponseError::InvalidReplicaAssignment,
         format!("Name each of the brokers {ids:?} at most once."),
     ))

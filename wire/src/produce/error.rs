@@ -4,13 +4,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
+pub struct TopicError {
     pub(crate) error: ResponseError,
     /// Without one, clients show their own text for the code.
     pub(crate) message: Option<StrBytes>,
 }
 
-impl Refusal {
+impl TopicError {
     pub(crate) fn new(error: ResponseError, message: impl Into<StrBytes>) -> Self {
         Self { error, message: Some(message.into()) }
     }
@@ -59,7 +59,7 @@ impl Refusal {
     }
 }
 
-impl From<ResponseError> for Refusal {
+impl From<ResponseError> for TopicError {
     fn from(error: ResponseError) -> Self {
         Self { error, message: None }
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-pub use self::error::Refusal;
+pub use self::error::TopicError;
 pub use self::records::{ProducedBatch, ProducedRecord};
 pub use self::sequences::{Producer, Sequences};
 pub use self::settings::Settings;
@@ -27,26 +27,27 @@ pub trait TopicStore: Send + Sync {
     }
     fn settings(&self, topic: &dyn Topic) -> Settings;
     /// Gives each write its first offset. No two are for the same partition.
-    fn write<'a>(&'a self, writes: Vec<Write>, commits: &'a mut Commits) -> BoxFuture<'a, Vec<Result<i64, Refusal>>>;
+    fn write<'a>(&'a self, writes: Vec<Write>, commits: &'a mut Commits)
+    -> BoxFuture<'a, Vec<Result<i64, TopicError>>>;
     fn change<'a>(
         &'a self,
         name: &'a str,
         change: TopicChange,
         mode: Mode,
         commits: &'a mut Commits,
-    ) -> BoxFuture<'a, Result<(), Refusal>>;
+    ) -> BoxFuture<'a, Result<(), TopicError>>;
 }
 
 /// What must become durable before a request's writes or changes are acknowledged.
 #[derive(Default)]
-pub struct Commits(Vec<BoxFuture<'static, Result<(), Refusal>>>);
+pub struct Commits(Vec<BoxFuture<'static, Result<(), TopicError>>>);
 
 impl Commits {
-    pub fn push(&mut self, commit: impl Future<Output = Result<(), Refusal>> + Send + 'static) {
+    pub fn push(&mut self, commit: impl Future<Output = Result<(), TopicError>> + Send + 'static) {
         self.0.push(Box::pin(commit));
     }
 
-    pub async fn done(self) -> Result<(), Refusal> {
+    pub async fn done(self) -> Result<(), TopicError> {
         for commit in self.0 {
             commit.await?;
         }
@@ -85,7 +86,7 @@ pub enum TopicChange {
     },
 }
 
-type Reconfigure = dyn Fn(&Settings) -> Result<Settings, Refusal> + Send + Sync;
+type Reconfigure = dyn Fn(&Settings) -> Result<Settings, TopicError> + Send + Sync;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {

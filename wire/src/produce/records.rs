@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError;
 
-use super::{Producer, Refusal, Settings};
+use super::{Producer, Settings, TopicError};
 use crate::clock;
 use crate::records::batch::{CODEC_AT, CRC_COVERS_FROM, FORMAT_AT, HEADER_BYTES, LENGTH_COUNTS_FROM};
 use crate::records::codec::{CODEC_ATTRIBUTES, Codec, CodecError};
@@ -49,8 +49,8 @@ impl<'a> ProducedRecord<'a> {
     }
 }
 
-fn invalid(message: &'static str) -> Refusal {
-    Refusal::new(ResponseError::InvalidRecord, message)
+fn invalid(message: &'static str) -> TopicError {
+    TopicError::new(ResponseError::InvalidRecord, message)
 }
 
 impl ProducedBatch {
@@ -60,7 +60,7 @@ impl ProducedBatch {
     }
 
     /// What is decompressed is taken from `room_bytes`.
-    pub(crate) fn read(bytes: &Bytes, settings: &Settings, room_bytes: &mut usize) -> Result<Self, Refusal> {
+    pub(crate) fn read(bytes: &Bytes, settings: &Settings, room_bytes: &mut usize) -> Result<Self, TopicError> {
         let mut header = check_frame(bytes, settings)?;
         let (attributes, _last_offset_delta) = (header.get_i16(), header.get_i32());
         let (first_timestamp_ms, _max_timestamp_ms) = (header.get_i64(), header.get_i64());
@@ -94,7 +94,7 @@ impl ProducedBatch {
     }
 
     /// Checks every record, and returns the bytes of their keys and of their values, and the lead.
-    fn walk(&self, settings: &Settings) -> Result<(usize, usize, Duration), Refusal> {
+    fn walk(&self, settings: &Settings) -> Result<(usize, usize, Duration), TopicError> {
         let malformed = || invalid("The batch's records are malformed, or not as many as it states.");
         let (before_ms, after_ms) = settings.timestamp_leeway_ms();
         let times = self.received_ms.saturating_sub(before_ms)
@@ -114,7 +114,7 @@ impl ProducedBatch {
             }
             if !times.contains(&record.timestamp_ms) {
                 let message = format!("The timestamp {} is outside {times:?}.", record.timestamp_ms);
-                return Err(Refusal::new(ResponseError::InvalidTimestamp, message));
+                return Err(TopicError::new(ResponseError::InvalidTimestamp, message));
             }
             let ahead_ms = record.timestamp_ms.saturating_sub(self.received_ms);
             if ahead_ms <= trusted_lead_ms {
@@ -143,10 +143,10 @@ impl ProducedBatch {
 }
 
 /// Checks a batch's format, length and checksum, and returns the part of its header that the checksum covers.
-fn check_frame<'a>(bytes: &'a [u8], settings: &Settings) -> Result<&'a [u8], Refusal> {
+fn check_frame<'a>(bytes: &'a [u8], settings: &Settings) -> Result<&'a [u8], TopicError> {
     if bytes.get(FORMAT_AT).is_some_and(|format| *format != 2) {
         let message = "Only the record format of Kafka 0.11 and later is accepted: raise the client's version.";
-        return Err(Refusal::new(ResponseError::UnsupportedForMessageFormat, message));
+        return Err(TopicError::new(ResponseError::UnsupportedForMessageFormat, message));
     }
     let mut header = bytes.get(..HEADER_BYTES).ok_or_else(|| invalid("The record batch is cut short."))?;
     let (_first_offset, length, _leader_epoch) = (header.get_i64(), header.get_u32(), header.get_i32());
@@ -157,23 +157,23 @@ fn check_frame<'a>(bytes: &'a [u8], settings: &Settings) -> Result<&'a [u8], Ref
     let max_bytes = settings.batch_max_bytes();
     if bytes.len() > max_bytes {
         let message = format!("The batch has {} bytes, and the topic's max.message.bytes is {max_bytes}.", bytes.len());
-        return Err(Refusal::new(ResponseError::MessageTooLarge, message));
+        return Err(TopicError::new(ResponseError::MessageTooLarge, message));
     }
     if crc != crc32c::crc32c(&bytes[CRC_COVERS_FROM..]) {
-        return Err(Refusal::new(ResponseError::CorruptMessage, "The batch does not match its checksum."));
+        return Err(TopicError::new(ResponseError::CorruptMessage, "The batch does not match its checksum."));
     }
     Ok(header)
 }
 
-fn decompress(records: Bytes, code: u8, room_bytes: &mut usize) -> Result<Bytes, Refusal> {
+fn decompress(records: Bytes, code: u8, room_bytes: &mut usize) -> Result<Bytes, TopicError> {
     if code == 0 {
         return Ok(records);
     }
     let codec = Codec::with_code(code).ok_or(ResponseError::UnsupportedCompressionType)?;
     match codec.decompress_within(&records, room_bytes) {
         Ok(plain) => Ok(plain.into()),
-        Err(error @ CodecError::TooLarge(_)) => Err(Refusal::new(ResponseError::MessageTooLarge, error.to_string())),
-        Err(error @ CodecError::Corrupt(_)) => Err(Refusal::new(ResponseError::InvalidRecord, error.to_string())),
+        Err(error @ CodecError::TooLarge(_)) => Err(TopicError::new(ResponseError::MessageTooLarge, error.to_string())),
+        Err(error @ CodecError::Corrupt(_)) => Err(TopicError::new(ResponseError::InvalidRecord, error.to_string())),
     }
 }
 

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use kafka_protocol::ResponseError;
 
-use super::Refusal;
+use super::TopicError;
 
 /// As many as an idempotent producer may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
@@ -32,9 +32,13 @@ impl Sequences {
     /// With `follows_refusals`, the batch before this one may have been refused or dropped for want of a leader, so a
     /// gap gets that same answer. Told of the gap, librdkafka would change its epoch and repeat batches of any
     /// partition that are already stored. Let through, the batch would count as proof that the refused one is stored.
-    pub fn check(&self, batch: Producer, follows_refusals: bool) -> Result<Option<i64>, Refusal> {
+    pub fn check(&self, batch: Producer, follows_refusals: bool) -> Result<Option<i64>, TopicError> {
         let Some(&(last_first, last_records, _)) = self.batches.last() else {
-            return if follows_refusals && batch.first_sequence != 0 { Err(Refusal::unavailable()) } else { Ok(None) };
+            return if follows_refusals && batch.first_sequence != 0 {
+                Err(TopicError::unavailable())
+            } else {
+                Ok(None)
+            };
         };
         let expected = match batch.epoch.cmp(&self.epoch) {
             Ordering::Less => return Err(ResponseError::InvalidProducerEpoch.into()),
@@ -49,11 +53,11 @@ impl Sequences {
             }
         };
         if batch.first_sequence != expected && follows_refusals {
-            return Err(Refusal::unavailable());
+            return Err(TopicError::unavailable());
         }
         if batch.first_sequence != expected {
             let message = format!("The batch has sequence {}, and {expected} is next.", batch.first_sequence);
-            return Err(Refusal::new(ResponseError::OutOfOrderSequenceNumber, message));
+            return Err(TopicError::new(ResponseError::OutOfOrderSequenceNumber, message));
         }
         Ok(None)
     }

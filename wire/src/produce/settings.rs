@@ -6,7 +6,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 
 use self::Values::{AnyOf, Boolean, Int, Long, OneOf, Ratio, Replicas};
-use super::Refusal;
+use super::TopicError;
 
 const VALUE_MAX_BYTES: usize = 256;
 const TRUSTED_LEAD_MS: i64 = 3_600_000;
@@ -96,12 +96,12 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
-fn invalid(message: String) -> Refusal {
-    Refusal::new(ResponseError::InvalidConfig, message)
+fn invalid(message: String) -> TopicError {
+    TopicError::new(ResponseError::InvalidConfig, message)
 }
 
 impl Setting {
-    fn named(name: &str) -> Result<&'static Self, Refusal> {
+    fn named(name: &str) -> Result<&'static Self, TopicError> {
         let found = SETTINGS.iter().find(|setting| setting.name == name);
         found.ok_or_else(|| invalid(format!("Unknown topic config name: {name:.VALUE_MAX_BYTES$}")))
     }
@@ -117,7 +117,7 @@ impl Setting {
         }
     }
 
-    fn check(&self, value: &str) -> Result<(), Refusal> {
+    fn check(&self, value: &str) -> Result<(), TopicError> {
         let (is_valid, expected) = match self.values {
             Boolean => (value.to_lowercase().parse::<bool>().is_ok(), "true or false".to_owned()),
             Int(min) => (value.parse().is_ok_and(|int: i32| int >= min), format!("a 32-bit integer from {min}")),
@@ -207,7 +207,7 @@ impl Settings {
     }
 
     /// `None` goes back to the default.
-    pub(crate) fn set(&mut self, name: &str, value: Option<&str>) -> Result<(), Refusal> {
+    pub(crate) fn set(&mut self, name: &str, value: Option<&str>) -> Result<(), TopicError> {
         let setting = Setting::named(name)?;
         match value.map(str::trim) {
             Some(value) => setting.check(value).map(|()| self.given.insert(name.to_owned(), value.to_owned()))?,
@@ -216,7 +216,7 @@ impl Settings {
         Ok(())
     }
 
-    pub(crate) fn edit_list(&mut self, name: &str, added: &str, removed: &str) -> Result<(), Refusal> {
+    pub(crate) fn edit_list(&mut self, name: &str, added: &str, removed: &str) -> Result<(), TopicError> {
         let setting = Setting::named(name)?;
         if !matches!(setting.value_type(), ValueType::List) {
             return Err(invalid(format!("{name} is not a list: set it instead.")));

@@ -30,9 +30,14 @@ impl TopicStore for Inbox {
         Settings { is_read_only: !*self.is_open.lock(), ..Settings::default() }
     }
 
-    fn write<'a>(&'a self, writes: Vec<Write>, commits: &'a mut Commits) -> BoxFuture<'a, Vec<Result<i64, Refusal>>> {
+    fn write<'a>(
+        &'a self,
+        writes: Vec<Write>,
+        commits: &'a mut Commits,
+    ) -> BoxFuture<'a, Vec<Result<i64, TopicError>>> {
         let mut is_down = self.is_down.subscribe();
-        commits.push(async move { is_down.wait_for(|down| !down).await.map(drop).map_err(|_| Refusal::unavailable()) });
+        commits
+            .push(async move { is_down.wait_for(|down| !down).await.map(drop).map_err(|_| TopicError::unavailable()) });
         let append = |write: Write| {
             let first = *self.records.borrow();
             Ok(self.records.send_replace(first + write.batch.records().count() as i64))
@@ -46,8 +51,8 @@ impl TopicStore for Inbox {
         _: TopicChange,
         _: Mode,
         _: &'a mut Commits,
-    ) -> BoxFuture<'a, Result<(), Refusal>> {
-        Box::pin(async { Err(Refusal::captured()) })
+    ) -> BoxFuture<'a, Result<(), TopicError>> {
+        Box::pin(async { Err(TopicError::captured()) })
     }
 }
 

@@ -76,7 +76,7 @@ impl Shared {
         let led = path.strip_prefix(TAILS).and_then(|name| self.journals.read().get(name).cloned());
         let open = || anyhow::Ok(Channel::new(response.send_response(Response::new(()), false)?, request.into_body()));
         if let Some(journal) = led.filter(Journal::is_leading) {
-            journal.feed(caller, open()?).await?;
+            journal.stream_to(caller, open()?).await?;
         } else if let Some(method) = path.strip_prefix(CALLS) {
             let mut channel = open()?;
             let body = channel.read_all(CALL_MAX_BYTES).await?;

@@ -5,7 +5,7 @@
 
 use lru::LruCache;
 use tiered_storage::{Append, Writer};
-use wire::{Refusal, Sequences, Write};
+use wire::{Sequences, TopicError, Write};
 
 use super::stored;
 use crate::moment;
@@ -42,9 +42,9 @@ impl Log {
     /// Gives each write its first offset. If this is cancelled, nothing was written.
     pub async fn write(
         &mut self,
-        writes: Vec<(Write, Result<Columns, Refusal>)>,
+        writes: Vec<(Write, Result<Columns, TopicError>)>,
         follows_refusals: bool,
-    ) -> Vec<Result<i64, Refusal>> {
+    ) -> Vec<Result<i64, TopicError>> {
         let now_ms = moment::now_ms() as u64;
         let mut append = Append { decision: true, ..Append::default() };
         let mut advanced = Vec::new();
@@ -81,11 +81,11 @@ impl Log {
         follows_refusals: bool,
         append: &mut Append,
         advanced: &mut Vec<(String, Sequences)>,
-    ) -> Result<i64, Refusal> {
+    ) -> Result<i64, TopicError> {
         // The topic may have been deleted, and made again, since the request found it.
         let topic = self.writer.topic(topic.name()).filter(|current| current.id() == topic.id());
-        let topic = topic.ok_or_else(Refusal::unknown_topic)?;
-        let offset = topic.partition(partition).ok_or_else(Refusal::unknown_topic)?.next_offset();
+        let topic = topic.ok_or_else(TopicError::unknown_topic)?;
+        let offset = topic.partition(partition).ok_or_else(TopicError::unknown_topic)?.next_offset();
         let rows = columns.finish(self.sequence).map_err(super::failed)?;
         if let Some(producer) = batch.producer {
             let key = stored::producer_key(topic.id(), partition, producer.id);

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use tiered_storage::{Journal, JournalOptions, Retention, Writer};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
-use wire::{Commits, Mode, Refusal, Settings, TopicChange, TopicDefaults, TopicStore, Write};
+use wire::{Commits, Mode, Settings, TopicChange, TopicDefaults, TopicError, TopicStore, Write};
 
 use self::shard::{Change, Shard};
 use super::shards::ShardNames;
@@ -142,19 +142,19 @@ impl ProducedService {
 
     /// A topic takes its name with its first record. Until then it gives way, since a consumer that asked too early may
     /// have caused it.
-    async fn claim_for(&self, shard: &Shard, write: &Write) -> Result<(), Refusal> {
+    async fn claim_for(&self, shard: &Shard, write: &Write) -> Result<(), TopicError> {
         let name = write.topic.name();
         let Some(journal) = shard.journal.get().filter(|journal| journal.is_leading()) else {
             return Err(shard.refuse());
         };
-        let topic = journal.topic(name).ok_or_else(Refusal::unknown_topic)?;
+        let topic = journal.topic(name).ok_or_else(TopicError::unknown_topic)?;
         if topic.partition(write.partition).is_some_and(|partition| partition.next_offset() > 0) {
             return Ok(());
         }
         let commit = *journal.commits().borrow();
         let claim = Claim::Clients { journal: journal.name().to_owned(), topic: topic.id(), commit };
         self.catalog.claim(&[name], claim).await.map_err(|error| match error {
-            ClaimError::Taken(_) => Refusal::captured(),
+            ClaimError::Taken(_) => TopicError::captured(),
             ClaimError::Storage(error) => {
                 tracing::warn!("cannot give out the name of a topic yet: {error}");
                 shard.refuse()
@@ -162,11 +162,11 @@ impl ProducedService {
         })
     }
 
-    async fn change_here(&self, request: &ChangeTopic, commits: &mut Commits) -> Option<Result<(), Refusal>> {
+    async fn change_here(&self, request: &ChangeTopic, commits: &mut Commits) -> Option<Result<(), TopicError>> {
         let ChangeTopic { name, change, validate_only } = request;
         let shard = self.shard_of(name);
         if matches!(change, Change::Create { .. }) && shard != self.home_of(name) {
-            return Some(Err(Refusal::topic_exists(name)));
+            return Some(Err(TopicError::topic_exists(name)));
         }
         let mode = if *validate_only { Mode::ValidateOnly } else { Mode::Apply };
         self.shards[shard].change(name, change.clone(), mode, commits).await
@@ -179,7 +179,7 @@ impl ProducedService {
         change: &TopicChange,
         mode: Mode,
         commits: &mut Commits,
-    ) -> Option<Result<(), Refusal>> {
+    ) -> Option<Result<(), TopicError>> {
         let shard = self.shard_of(name);
         let change = match sendable(change, self.shards[shard].settings(name)) {
             Ok(change) => change,
@@ -192,17 +192,23 @@ impl ProducedService {
         let outcome = self.leaders.ask(&self.names.all()[shard], &request).await??;
         // So that this node's next answer to the client shows the change.
         let _ = self.shards[shard].journal.get()?.confirm().await;
-        Some(outcome.map_err(Refusal::from_parts))
+        Some(outcome.map_err(TopicError::from_parts))
     }
 
-    async fn apply(&self, name: &str, change: TopicChange, mode: Mode, commits: &mut Commits) -> Result<(), Refusal> {
+    async fn apply(
+        &self,
+        name: &str,
+        change: TopicChange,
+        mode: Mode,
+        commits: &mut Commits,
+    ) -> Result<(), TopicError> {
         if self.catalog.read_only(name).is_some() {
             let creates = matches!(change, TopicChange::Create { .. });
-            return Err(if creates { Refusal::topic_exists(name) } else { Refusal::captured() });
+            return Err(if creates { TopicError::topic_exists(name) } else { TopicError::captured() });
         }
         // The first shard may have any name.
         if self.shards[0].journal.get().is_none() {
-            return Err(Refusal::unavailable());
+            return Err(TopicError::unavailable());
         }
         let before = self.shards[self.shard_of(name)].journal.get().and_then(|journal| journal.topic(name));
         let wait = LeaderWait::through_a_takeover();
@@ -210,7 +216,7 @@ impl ProducedService {
             match self.try_change(name, &change, mode, commits).await {
                 Some(outcome) => break outcome?,
                 None if wait.again().await => {}
-                None => return Err(Refusal::unavailable()),
+                None => return Err(TopicError::unavailable()),
             }
         }
         if let (TopicChange::Delete, Some(topic)) = (change, before) {
@@ -225,7 +231,7 @@ impl ProducedService {
     }
 }
 
-fn sendable(change: &TopicChange, current: Option<Settings>) -> Result<Change, Refusal> {
+fn sendable(change: &TopicChange, current: Option<Settings>) -> Result<Change, TopicError> {
     Ok(match *change {
         TopicChange::Create { partitions, ref settings } => {
             Change::Create { partitions, given: settings.given.clone() }
@@ -240,9 +246,9 @@ fn sendable(change: &TopicChange, current: Option<Settings>) -> Result<Change, R
     })
 }
 
-fn failed(error: impl Display) -> Refusal {
+fn failed(error: impl Display) -> TopicError {
     tracing::error!("cannot write to a produced topic: {error}");
-    Refusal::unavailable()
+    TopicError::unavailable()
 }
 
 impl TopicStore for ProducedService {
@@ -267,7 +273,11 @@ impl TopicStore for ProducedService {
         Settings::read_only(max_age, max_bytes, compaction.map(|compaction| compaction.tombstone_retention))
     }
 
-    fn write<'a>(&'a self, writes: Vec<Write>, commits: &'a mut Commits) -> BoxFuture<'a, Vec<Result<i64, Refusal>>> {
+    fn write<'a>(
+        &'a self,
+        writes: Vec<Write>,
+        commits: &'a mut Commits,
+    ) -> BoxFuture<'a, Vec<Result<i64, TopicError>>> {
         Box::pin(async move {
             let mut by_shard = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
             let mut offsets = BTreeMap::new();
@@ -291,7 +301,7 @@ impl TopicStore for ProducedService {
         change: TopicChange,
         mode: Mode,
         commits: &'a mut Commits,
-    ) -> BoxFuture<'a, Result<(), Refusal>> {
+    ) -> BoxFuture<'a, Result<(), TopicError>> {
         Box::pin(self.apply(name, change, mode, commits))
     }
 }

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use tiered_storage::{Alteration, Append, Compaction, Journal, JournalOptions, NewTopic, Retention, Writer};
 use tokio_util::sync::CancellationToken;
-use wire::{Commits, Mode, Refusal, Settings, Write};
+use wire::{Commits, Mode, Settings, TopicError, Write};
 
 use super::log::Log;
 use super::{failed, stored};
@@ -102,7 +102,7 @@ impl Shard {
         }
     }
 
-    pub async fn write(&self, writes: Vec<Write>, commits: &mut Commits) -> Vec<Result<i64, Refusal>> {
+    pub async fn write(&self, writes: Vec<Write>, commits: &mut Commits) -> Vec<Result<i64, TopicError>> {
         let count = writes.len();
         let with_columns = |write: Write| {
             let columns = Columns::new(&write.batch).map_err(failed);
@@ -119,9 +119,9 @@ impl Shard {
     }
 
     /// For a write that its client will send again.
-    pub fn refuse(&self) -> Refusal {
+    pub fn refuse(&self) -> TopicError {
         self.note_refusal();
-        Refusal::unavailable()
+        TopicError::unavailable()
     }
 
     fn note_refusal(&self) {
@@ -135,7 +135,7 @@ impl Shard {
         change: Change,
         mode: Mode,
         commits: &mut Commits,
-    ) -> Option<Result<(), Refusal>> {
+    ) -> Option<Result<(), TopicError>> {
         let changed = self.log.with(async |log| {
             let outcome = match self.plan(name, change).transpose()? {
                 Ok(planned) if mode == Mode::Apply => self.apply(&mut log.writer, name, planned).await,
@@ -148,7 +148,7 @@ impl Shard {
         changed.await.flatten()
     }
 
-    async fn apply(&self, writer: &mut Writer, name: &str, (after, alteration): Planned) -> Result<(), Refusal> {
+    async fn apply(&self, writer: &mut Writer, name: &str, (after, alteration): Planned) -> Result<(), TopicError> {
         let stored = after.as_ref().map(|(settings, _)| stored::encode_settings(settings));
         let state = vec![(stored::settings_key(name), stored)];
         let is_configured = alteration.is_none();
@@ -173,7 +173,7 @@ impl Shard {
         Ok(())
     }
 
-    fn plan(&self, name: &str, change: Change) -> Result<Option<Planned>, Refusal> {
+    fn plan(&self, name: &str, change: Change) -> Result<Option<Planned>, TopicError> {
         let topics = self.topics.read();
         let Some(topics) = topics.as_ref() else { return Ok(None) };
         let settings = |given| Settings { given, is_read_only: false };
@@ -182,8 +182,8 @@ impl Shard {
                 check_growth(topics, 0, partitions)?;
                 (Some((settings(given), partitions)), None)
             }
-            (Change::Create { .. }, Some(_)) => return Err(Refusal::topic_exists(name)),
-            (_, None) => return Err(Refusal::unknown_topic()),
+            (Change::Create { .. }, Some(_)) => return Err(TopicError::topic_exists(name)),
+            (_, None) => return Err(TopicError::unknown_topic()),
             (Change::Delete, _) => (None, Some(Alteration::Delete)),
             (Change::Grow { partitions }, Some((settings, count))) => {
                 check_growth(topics, count, partitions)?;
@@ -199,20 +199,20 @@ impl Shard {
 /// A topic's entry after a change, and what it does to stored partitions.
 type Planned = (Option<Entry>, Option<Alteration>);
 
-fn committed(writer: &Writer) -> impl Future<Output = Result<(), Refusal>> + use<> {
+fn committed(writer: &Writer) -> impl Future<Output = Result<(), TopicError>> + use<> {
     let committed = writer.committed();
-    async move { committed.await.map_err(|_| Refusal::unavailable()) }
+    async move { committed.await.map_err(|_| TopicError::unavailable()) }
 }
 
-fn check_growth(topics: &HashMap<String, Entry>, from: u32, to: u32) -> Result<(), Refusal> {
+fn check_growth(topics: &HashMap<String, Entry>, from: u32, to: u32) -> Result<(), TopicError> {
     if to <= from || to > TOPIC_PARTITIONS_MAX {
         let message = format!("The count of partitions must be above {from} and at most {TOPIC_PARTITIONS_MAX}.");
-        return Err(Refusal::partitions(message));
+        return Err(TopicError::partitions(message));
     }
     let all: u32 = topics.values().map(|(_, partitions)| partitions).sum();
     if all + (to - from) > ALL_PARTITIONS_MAX {
         let message = format!("Produced topics may have {ALL_PARTITIONS_MAX} partitions in all: delete some.");
-        return Err(Refusal::partitions(message));
+        return Err(TopicError::partitions(message));
     }
     Ok(())
 }

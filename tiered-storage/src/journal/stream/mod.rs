@@ -5,17 +5,17 @@
 //! sent to the bucket. The follower sends numbered questions. An answer follows everything that the leader had when the
 //! question arrived, and says whether its ends were then the true ends.
 
-mod contact;
-mod feed;
-mod follow;
 mod message;
+mod probe;
+mod receive;
 mod rows;
+mod send;
 
 use std::time::Duration;
 
-pub(super) use self::contact::Contact;
-pub(super) use self::feed::{Followers, feed};
-pub(super) use self::follow::follow;
+pub(super) use self::probe::LeaderProbe;
+pub(super) use self::receive::receive;
+pub(super) use self::send::{Followers, send};
 
 /// How long after a question its answer vouches for the follower.
 const ANSWER_LIFETIME: Duration = Duration::from_secs(2);

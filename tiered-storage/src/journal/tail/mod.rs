@@ -3,7 +3,7 @@
 //! Every change takes the next ticket. Tickets are committed in order, and released to readers in order. A ticket is
 //! released once it is committed; or before, if no decision up to it is uncommitted and the lease was held after it.
 
-mod news;
+mod events;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -14,13 +14,13 @@ use arrow_array::RecordBatch;
 use bytes::Bytes;
 use uuid::Uuid;
 
-use self::news::RecentCommits;
-pub(super) use self::news::{Cursor, News};
-use super::budget::{Eviction, TailAccount, TailSize};
-use super::slot::Slot;
-use super::{Lease, Status, TopicSlots};
+use self::events::RecentCommits;
+pub(super) use self::events::{Cursor, TailEvent};
+use super::live::LivePartition;
+use super::{Lease, LiveTopic, Status};
 use crate::block::Extent;
-use crate::index::{Edit, Index, PartitionId, Standing, TopicEntry};
+use crate::bucket::budget::{Eviction, TailAccount, TailSize};
+use crate::index::{Edit, Index, PartitionId, TopicEntry, WriterState};
 use crate::{Error, JournalOptions, Result, Unavailable};
 
 /// A commit starts when one part in this many of the tail's room waits for one, so that appends go on while it is written.
@@ -31,7 +31,7 @@ pub(super) struct Ticket(u64);
 
 /// Rows on their way into a partition.
 pub(super) struct Rows {
-    pub slot: Arc<Slot>,
+    pub partition: Arc<LivePartition>,
     pub batch: RecordBatch,
     pub extent: Extent,
     pub leader_epoch: i32,
@@ -45,10 +45,10 @@ pub(super) struct Pending {
     pub grown: Vec<(Uuid, PartitionId)>,
     pub deleted: Vec<Uuid>,
     /// What readers will find under each name, in the order of the changes.
-    pub handles: Vec<(Arc<str>, Option<Arc<TopicSlots>>)>,
+    pub handles: Vec<(Arc<str>, Option<Arc<LiveTopic>>)>,
     pub rows: Vec<Rows>,
     pub postponed: BTreeMap<PartitionId, u64>,
-    pub ends: Vec<(Arc<Slot>, i64)>,
+    pub ends: Vec<(Arc<LivePartition>, i64)>,
     pub state: BTreeMap<String, Option<Bytes>>,
     pub edits: Vec<(PartitionId, Edit)>,
     memory_bytes: u64,
@@ -58,7 +58,7 @@ pub(super) struct Pending {
 
 struct Resident {
     ticket: Ticket,
-    slot: Arc<Slot>,
+    partition: Arc<LivePartition>,
     offsets: Range<i64>,
     memory_bytes: u64,
     arrived_at: Instant,
@@ -69,7 +69,7 @@ pub(super) struct Tail {
     reserve: u32,
     commit_interval: Duration,
     /// As of the last ticket.
-    pub standing: Standing,
+    pub writer: WriterState,
     pub pending: Pending,
     last: Ticket,
     /// When `last` was taken.
@@ -90,7 +90,7 @@ pub(super) struct Tail {
     /// The ticket that passed the horizon.
     settled_at: Option<Ticket>,
     /// Ends of partitions that are not yet released.
-    held: VecDeque<(Ticket, Arc<Slot>, i64)>,
+    held: VecDeque<(Ticket, Arc<LivePartition>, i64)>,
     /// Every batch in memory, oldest first.
     resident: VecDeque<Resident>,
     evicted_batches: u64,
@@ -108,17 +108,18 @@ impl Tail {
         index: &Index,
         lease_until: Option<Instant>,
         coordinator_lease: Option<Lease>,
+        now: Instant,
     ) -> Self {
-        let standing = index.standing.clone();
+        let writer = index.writer.clone();
         Self {
             account,
             reserve: options.reserve,
             commit_interval: options.commit_interval,
-            settled_at: (standing.record_epoch == standing.epoch).then_some(Ticket(0)),
-            standing,
+            settled_at: (writer.record_epoch == writer.epoch).then_some(Ticket(0)),
+            writer,
             pending: Pending::default(),
             last: Ticket(0),
-            changed_at: Instant::now(),
+            changed_at: now,
             committed: Ticket(0),
             commits: RecentCommits::after(index.number),
             in_flight_since: None,
@@ -175,12 +176,12 @@ impl Tail {
 
     /// Within a change: gives the rows their offsets.
     pub fn push(&mut self, mut rows: Rows) {
-        rows.leader_epoch = self.standing.record_epoch;
-        rows.extent = rows.slot.push(rows.batch.clone(), rows.extent, rows.leader_epoch);
-        self.held.push_back((self.last, Arc::clone(&rows.slot), rows.extent.end));
+        rows.leader_epoch = self.writer.record_epoch;
+        rows.extent = rows.partition.push(rows.batch.clone(), rows.extent, rows.leader_epoch);
+        self.held.push_back((self.last, Arc::clone(&rows.partition), rows.extent.end));
         self.resident.push_back(Resident {
             ticket: self.last,
-            slot: Arc::clone(&rows.slot),
+            partition: Arc::clone(&rows.partition),
             offsets: rows.extent.first..rows.extent.end,
             memory_bytes: rows.memory_bytes,
             arrived_at: self.changed_at,
@@ -192,23 +193,23 @@ impl Tail {
     }
 
     /// Within a decision: skips every offset that an earlier writer may have served.
-    pub fn jump<'a>(&mut self, slots: impl Iterator<Item = &'a Arc<Slot>>) {
+    pub fn jump<'a>(&mut self, partitions: impl Iterator<Item = &'a Arc<LivePartition>>) {
         self.pending.ends.clear();
-        for slot in slots {
-            let end = slot.skip(self.standing.reserve);
-            self.held.push_back((self.last, Arc::clone(slot), end));
-            self.pending.ends.push((Arc::clone(slot), end));
+        for partition in partitions {
+            let end = partition.skip(self.writer.reserve);
+            self.held.push_back((self.last, Arc::clone(partition), end));
+            self.pending.ends.push((Arc::clone(partition), end));
         }
-        self.standing.jumps += 1;
+        self.writer.jumps += 1;
         self.settle();
     }
 
     /// Within a decision: the rows from here on were never served by another writer.
     pub fn settle(&mut self) {
         self.settled_at.get_or_insert(self.last);
-        self.standing.record_epoch = self.standing.epoch;
-        self.standing.reserve = self.reserve;
-        self.standing.coordinated = self.coordinator_lease.is_some();
+        self.writer.record_epoch = self.writer.epoch;
+        self.writer.reserve = self.reserve;
+        self.writer.coordinated = self.coordinator_lease.is_some();
     }
 
     pub fn is_settled(&self) -> bool {
@@ -232,7 +233,7 @@ impl Tail {
         }) {
             self.size.resident_bytes -= batch.memory_bytes;
             self.evicted_batches += 1;
-            evicted.extend(batch.slot.evict(batch.offsets.end));
+            evicted.extend(batch.partition.evict(batch.offsets.end));
         }
         if eviction.is_by_age() && !evicted.is_empty() {
             self.resident.shrink_to(2 * self.resident.len());
@@ -264,14 +265,14 @@ impl Tail {
     }
 
     /// Takes the content of a commit: everything up to the returned ticket.
-    pub fn cut(&mut self) -> (Ticket, Standing, Pending) {
+    pub fn cut(&mut self) -> (Ticket, WriterState, Pending) {
         self.in_flight_since = self.pending.since;
         let Pending { rows, ends, .. } = &self.pending;
-        let is_unserved = |rows: &Rows| rows.slot.served_end() < rows.extent.end;
+        let is_unserved = |rows: &Rows| rows.partition.served_end() < rows.extent.end;
         if self.coordinator_lease.is_some() && (!ends.is_empty() || rows.iter().any(is_unserved)) {
             self.ahead = self.last;
         }
-        (self.last, self.standing.clone(), std::mem::take(&mut self.pending))
+        (self.last, self.writer.clone(), std::mem::take(&mut self.pending))
     }
 
     /// Until this is committed, other nodes may have served more than this one.
@@ -280,15 +281,15 @@ impl Tail {
     }
 
     /// The last cut is durable and in the index. `ends` are the partitions' ends in it.
-    pub fn commit(&mut self, ticket: Ticket, envelope: Bytes, ends: &[(Arc<Slot>, i64)]) {
+    pub fn commit(&mut self, ticket: Ticket, envelope: Bytes, ends: &[(Arc<LivePartition>, i64)]) {
         self.committed = ticket;
         self.commits.push(ticket, envelope);
         self.in_flight_since = None;
         self.append_waits = false;
         self.size.uncommitted_bytes = self.pending.memory_bytes;
         while self.decisions.pop_front_if(|decision| *decision <= ticket).is_some() {}
-        for (slot, end) in ends {
-            slot.commit(*end, self.reserve);
+        for (partition, end) in ends {
+            partition.commit(*end, self.reserve);
         }
         self.leased = self.leased.max(ticket);
         self.release();
@@ -313,17 +314,17 @@ impl Tail {
     fn release(&mut self) {
         let (leased, barrier) = (self.leased, self.decisions.front().copied());
         let free = |ticket: Ticket| ticket <= leased && barrier.is_none_or(|barrier| ticket < barrier);
-        while let Some((_, slot, end)) = self.held.pop_front_if(|(ticket, ..)| free(*ticket)) {
-            if slot.release(end, self.reserve) {
+        while let Some((_, partition, end)) = self.held.pop_front_if(|(ticket, ..)| free(*ticket)) {
+            if partition.release(end, self.reserve) {
                 self.hurry();
             }
         }
     }
 
     /// Whether the served ends are the true ends: no other writer has served, or can be serving, beyond them.
-    pub fn states_ends(&self, now: Instant) -> Result<(), Unavailable> {
+    pub fn knows_ends(&self, now: Instant) -> Result<(), Unavailable> {
         // A successor does not wait for the lease of a writer that stopped cleanly.
-        if self.stopped.is_some() || self.standing.clean {
+        if self.stopped.is_some() || self.writer.clean {
             Err(Unavailable::Stopped)
         } else if !self.holds_lease(now) {
             Err(Unavailable::LeaseExpired)
@@ -334,9 +335,9 @@ impl Tail {
         }
     }
 
-    /// Whether nothing but the coordinator's lease keeps it from stating ends.
+    /// Whether nothing but the coordinator's lease keeps it from if_ends_are_known ends.
     pub fn lacks_only_coordinator(&self, now: Instant) -> bool {
-        self.states_ends(now) == Err(Unavailable::LeaseExpired)
+        self.knows_ends(now) == Err(Unavailable::LeaseExpired)
             && self.lease_until.is_some_and(|until| now < until)
             && self.settling_is_committed()
     }
@@ -345,14 +346,15 @@ impl Tail {
         self.settled_at.is_some_and(|ticket| ticket <= self.committed)
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self, now: Instant) -> Status {
+        let oldest_change = self.in_flight_since.or(self.pending.since);
         Status {
             settled: self.settling_is_committed(),
-            unavailable: self.states_ends(Instant::now()).err(),
-            epoch: self.standing.epoch,
-            jumps: self.standing.jumps,
+            unavailable: self.knows_ends(now).err(),
+            epoch: self.writer.epoch,
+            jumps: self.writer.jumps,
             commits: self.commits.number,
-            commit_age: self.in_flight_since.or(self.pending.since).map_or(Duration::ZERO, |since| since.elapsed()),
+            commit_age: oldest_change.map_or(Duration::ZERO, |since| now.saturating_duration_since(since)),
             tail_bytes: self.size.resident_bytes,
             tail_full: self.append_waits,
             followers: 0,

@@ -1,5 +1,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use tokio::time::Instant;
+
 use super::scram::Hash;
 use super::*;
 

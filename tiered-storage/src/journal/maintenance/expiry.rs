@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::subjects::{Subject, Subjects};
+use super::partitions::{MaintainedPartition, MaintainedPartitions};
 use super::{TICK_MAX, TICK_MIN};
 use crate::Result;
 use crate::index::{Edit, History};
@@ -17,35 +17,35 @@ use crate::journal::{Shared, Term};
 pub(super) const STEPS_PER_AGE: u32 = 32;
 
 pub(super) async fn keep_expiring(shared: Arc<Shared>, term: Arc<Term>) {
-    let mut subjects = Subjects::default();
+    let mut partitions = MaintainedPartitions::default();
     while term.is_running() {
-        let wait = expire(&shared, &term, &mut subjects).await.unwrap_or_else(|error| {
+        let wait = expire(&shared, &term, &mut partitions).await.unwrap_or_else(|error| {
             if term.is_running() {
                 tracing::warn!(journal = shared.paths.name, "old records are kept for now: {error}");
             }
             super::BACKOFF_MAX
         });
-        tokio::time::sleep(wait).await;
+        term.platform.sleep(wait).await;
     }
 }
 
 /// Returns how soon to look again.
-async fn expire(shared: &Shared, term: &Arc<Term>, subjects: &mut Subjects) -> Result<Duration> {
-    subjects.update(shared, &term.options)?;
-    for subject in subjects.all.iter().filter(|subject| subject.retention.max_age.is_some()) {
-        date(shared, term, subject).await?;
+async fn expire(shared: &Shared, term: &Arc<Term>, partitions: &mut MaintainedPartitions) -> Result<Duration> {
+    partitions.update(shared, &term.options)?;
+    for partition in partitions.all.iter().filter(|partition| partition.retention.max_age.is_some()) {
+        date(shared, term, partition).await?;
     }
     let (now_ms, mut edits) = (term.clock.now_ms(), Vec::new());
     let (mut wait, mut is_clock_due) = (super::tick(term), false);
     {
         let index = shared.index.read();
-        for subject in subjects.all.iter() {
-            wait = wait.min(subject.retention.max_age.map_or(TICK_MAX, |age| age / STEPS_PER_AGE));
-            let Some(history) = index.partitions.get(&subject.id) else { continue };
-            let start = subject.retention.max_age.and_then(|age| history.ages.end_of_older(millis(age), now_ms));
-            edits.extend(start.map(|start| (subject.id, Edit::Start { start })));
+        for partition in partitions.all.iter() {
+            wait = wait.min(partition.retention.max_age.map_or(TICK_MAX, |age| age / STEPS_PER_AGE));
+            let Some(history) = index.partitions.get(&partition.id) else { continue };
+            let start = partition.retention.max_age.and_then(|age| history.ages.end_of_older(millis(age), now_ms));
+            edits.extend(start.map(|start| (partition.id, Edit::Start { start })));
             // A crash sets the clock back to the last commit, and that commit's records get their time from the next.
-            let step = awaited_age(subject, history).map(|age| (age / STEPS_PER_AGE).max(TICK_MIN));
+            let step = awaited_age(partition, history).map(|age| (age / STEPS_PER_AGE).max(TICK_MIN));
             is_clock_due |= step.is_some_and(|step| now_ms.saturating_sub(index.clock_ms) >= millis(step));
         }
     }
@@ -56,10 +56,10 @@ async fn expire(shared: &Shared, term: &Arc<Term>, subjects: &mut Subjects) -> R
 }
 
 /// The least age that some of the partition's records have yet to reach.
-fn awaited_age(subject: &Subject, history: &History) -> Option<Duration> {
+fn awaited_age(partition: &MaintainedPartition, history: &History) -> Option<Duration> {
     let last = history.segments.last().map(|last| last.extent).or(history.files.last().map(|last| last.extent));
     let end = last?.end;
-    let (retention, compacted) = (subject.retention, &history.compacted);
+    let (retention, compacted) = (partition.retention, &history.compacted);
     let expiry = retention.max_age.filter(|_| end > history.start);
     let tombstones = retention.compaction.filter(|_| !compacted.tombstones.is_empty()).map(|it| it.tombstone_retention);
     let is_unmarked = || history.ages.end_of_older(0, u64::MAX).is_none_or(|marked| marked < end);
@@ -68,15 +68,15 @@ fn awaited_age(subject: &Subject, history: &History) -> Option<Duration> {
 }
 
 /// Gives the records of format 1 the time at which their file or segment was written. They were readable by then.
-async fn date(shared: &Shared, term: &Arc<Term>, subject: &Subject) -> Result<()> {
-    if shared.index.read().partitions.get(&subject.id).is_none_or(|history| history.ages.undated_end == 0) {
+async fn date(shared: &Shared, term: &Arc<Term>, partition: &MaintainedPartition) -> Result<()> {
+    if shared.index.read().partitions.get(&partition.id).is_none_or(|history| history.ages.undated_end == 0) {
         return Ok(());
     }
-    let objects = shared.bucket.inner.store.list(&subject.folder, None).await?;
+    let objects = shared.bucket.inner.store.list(&partition.folder, None).await?;
     let written: HashMap<_, _> = objects.iter().map(|it| (it.location.filename(), it.last_modified)).collect();
     let marks = {
         let index = shared.index.read();
-        let Some(history) = index.partitions.get(&subject.id) else { return Ok(()) };
+        let Some(history) = index.partitions.get(&partition.id) else { return Ok(()) };
         let files = history.files.iter().filter_map(|file| {
             Some((file.extent.end, written.get(&Some(&file.name))?.timestamp_millis().try_into().ok()?))
         });
@@ -84,5 +84,5 @@ async fn date(shared: &Shared, term: &Arc<Term>, subject: &Subject) -> Result<()
         let segments = segments.filter_map(|it| Some((it.extent.end, index.holders.get(&it.commit)?.written_ms)));
         files.chain(segments).filter(|&(end, _)| end <= history.ages.undated_end).collect()
     };
-    term.edit(vec![(subject.id, Edit::Dated(marks))]).await
+    term.edit(vec![(partition.id, Edit::Dated(marks))]).await
 }

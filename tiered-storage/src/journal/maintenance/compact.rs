@@ -11,12 +11,13 @@ use std::sync::Arc;
 use arrow_array::BooleanArray;
 use arrow_select::filter::filter_record_batch;
 
+use super::partitions::MaintainedPartition;
 use super::pass::Pass;
 use super::rewrite::{Rewrite, scan};
-use super::subjects::Subject;
 use crate::block::{Block, Offsets};
-use crate::index::{Compacted, Edit, FileEntry, History};
+use crate::index::{Compacted, Edit, History};
 use crate::journal::clock::millis;
+use crate::layout::parquet::FileEntry;
 use crate::{Compaction, Error, Result, RowKey, RowKeys};
 
 /// The times at which tombstones were compacted are kept to one part in this many of their retention.
@@ -37,11 +38,11 @@ fn halves(key: u128) -> [u64; 2] {
 }
 
 pub(super) async fn compact(pass: &mut Pass) -> Result<()> {
-    for subject in pass.subjects().iter() {
-        let Some(compaction) = subject.retention.compaction else { continue };
+    for partition in pass.partitions().iter() {
+        let Some(compaction) = partition.retention.compaction else { continue };
         let now_ms = pass.term.clock.now_ms();
-        if let Some(round) = pass.inspect(subject, |history| Round::due(history, subject, compaction, now_ms)) {
-            let result = compact_partition(pass, subject, round, compaction).await;
+        if let Some(round) = pass.inspect(partition, |history| Round::due(history, partition, compaction, now_ms)) {
+            let result = compact_partition(pass, partition, round, compaction).await;
             pass.tolerate(result)?;
         }
     }
@@ -60,7 +61,7 @@ struct Round {
 
 impl Round {
     /// A round reads the whole partition, so a large one waits until a third of it is new.
-    fn due(history: &History, subject: &Subject, compaction: Compaction, now_ms: u64) -> Option<Self> {
+    fn due(history: &History, partition: &MaintainedPartition, compaction: Compaction, now_ms: u64) -> Option<Self> {
         let compacted = &history.compacted;
         let mut until = history.files.last().map_or(0, |last| last.extent.end);
         if !compaction.min_age.is_zero() {
@@ -76,22 +77,28 @@ impl Round {
         let has_expired = |at_ms: u64| now_ms.saturating_sub(at_ms) >= millis(compaction.tombstone_retention);
         let expired = compacted.tombstones.iter().take_while(|&&(_, at_ms)| has_expired(at_ms));
         let expired_end = expired.last().map(|&(end, _)| end);
-        let is_due = (new_bytes > 0 && (old_bytes <= subject.file_max_bytes || 2 * new_bytes >= old_bytes))
+        let is_due = (new_bytes > 0 && (old_bytes <= partition.file_max_bytes || 2 * new_bytes >= old_bytes))
             || compacted.unfinished
             || expired_end.is_some();
         is_due.then(|| Self { files: files.cloned().collect(), compacted: compacted.clone(), until, expired_end })
     }
 }
 
-async fn compact_partition(pass: &mut Pass, subject: &Subject, round: Round, compaction: Compaction) -> Result<()> {
+async fn compact_partition(
+    pass: &mut Pass,
+    partition: &MaintainedPartition,
+    round: Round,
+    compaction: Compaction,
+) -> Result<()> {
     let Round { files, mut compacted, until, expired_end } = round;
-    let latest = Arc::new(note_keys(pass, subject, &files, compacted.end..until).await?);
+    let latest = Arc::new(note_keys(pass, partition, &files, compacted.end..until).await?);
     let expired_end = expired_end.unwrap_or(i64::MIN);
-    let sieve = Sieve { latest: Arc::clone(&latest), expired_end, row_keys: Arc::clone(&pass.term.options.row_keys) };
+    let cleaner =
+        Cleaner { latest: Arc::clone(&latest), expired_end, row_keys: Arc::clone(&pass.term.options.row_keys) };
     compacted.reach = latest.end;
-    pass.edit(subject, Edit::Compacted(compacted.clone()), &[]);
+    pass.edit(partition, Edit::Compacted(compacted.clone()), &[]);
     for file in files.iter().take_while(|file| file.extent.first < latest.end) {
-        compact_file(pass, subject, file, &sieve).await?;
+        compact_file(pass, partition, file, &cleaner).await?;
         pass.flush_if_due("compact").await?;
     }
 
@@ -103,16 +110,21 @@ async fn compact_partition(pass: &mut Pass, subject: &Subject, round: Round, com
         compacted.tombstones.pop_if(|&mut (_, last_ms)| last_ms == at_ms);
         compacted.tombstones.push((latest.end, at_ms));
     }
-    pass.edit(subject, Edit::Compacted(compacted), &[]);
+    pass.edit(partition, Edit::Compacted(compacted), &[]);
     Ok(())
 }
 
-async fn note_keys(pass: &Pass, subject: &Subject, files: &[FileEntry], offsets: Range<i64>) -> Result<Latest> {
+async fn note_keys(
+    pass: &Pass,
+    partition: &MaintainedPartition,
+    files: &[FileEntry],
+    offsets: Range<i64>,
+) -> Result<Latest> {
     let Range { start: from, end: until } = offsets;
     let (shared, options) = (&pass.shared, &pass.term.options);
     let mut latest = Latest { end: from, ..Latest::default() };
     for file in files.iter().filter(|file| file.extent.end > from) {
-        let mut blocks = scan(&shared.bucket, subject, file).await?;
+        let mut blocks = scan(&shared.bucket, partition, file).await?;
         blocks.skip_to(from);
         while let Some(block) = blocks.next().await?.and_then(|block| block.within(i64::MIN, until)) {
             let (row_keys, max_keys) = (Arc::clone(&options.row_keys), options.compaction_max_keys);
@@ -155,15 +167,15 @@ fn keys(row_keys: &RowKeys, block: &Block) -> Result<Vec<RowKey>> {
 }
 
 #[derive(Clone)]
-struct Sieve {
+struct Cleaner {
     latest: Arc<Latest>,
     expired_end: i64,
     row_keys: RowKeys,
 }
 
-impl Sieve {
+impl Cleaner {
     /// The records that stay.
-    fn sift(&self, block: Block) -> Result<Block> {
+    fn clean(&self, block: Block) -> Result<Block> {
         let stays = |(row, (key, is_tombstone)): (usize, RowKey)| {
             let (offset, Some(key)) = (block.offset(row), key) else { return true };
             let superseded = self.latest.offsets.get(&halves(key)).is_some_and(|&last| last > offset);
@@ -176,19 +188,24 @@ impl Sieve {
     }
 }
 
-async fn compact_file(pass: &mut Pass, subject: &Subject, file: &FileEntry, sieve: &Sieve) -> Result<()> {
-    let (shared, mut rewrite) = (Arc::clone(&pass.shared), Rewrite::new(pass, subject));
-    let (mut blocks, mut kept_rows) = (scan(&shared.bucket, subject, file).await?, 0);
+async fn compact_file(
+    pass: &mut Pass,
+    partition: &MaintainedPartition,
+    file: &FileEntry,
+    cleaner: &Cleaner,
+) -> Result<()> {
+    let (shared, mut rewrite) = (Arc::clone(&pass.shared), Rewrite::new(pass, partition));
+    let (mut blocks, mut kept_rows) = (scan(&shared.bucket, partition, file).await?, 0);
     while let Some(block) = blocks.next().await? {
-        let sieve = sieve.clone();
-        let kept = shared.bucket.inner.maintainer.run(move || sieve.sift(block)).await?;
+        let cleaner = cleaner.clone();
+        let kept = shared.bucket.inner.maintainer.run(move || cleaner.clean(block)).await?;
         kept_rows += kept.batch.num_rows() as u64;
         rewrite.push(file.schema, kept).await?;
     }
     if kept_rows < file.rows || !rewrite.written.is_empty() {
         rewrite.end_file().await?;
-        let edit = Edit::Sift { first: file.extent.first, end: file.extent.end, files: rewrite.written };
-        pass.edit(subject, edit, std::slice::from_ref(file));
+        let edit = Edit::Clean { first: file.extent.first, end: file.extent.end, files: rewrite.written };
+        pass.edit(partition, edit, std::slice::from_ref(file));
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 
 /// Picks rows from batches of one schema.
 pub trait Sieve: Send + Sync + 'static {
-    /// What it picked is cached under this, so no other sieve of the process may have it.
+    /// What it picked is cached under this, so no other filter of the process may have it.
     fn id(&self) -> u64;
     /// The columns that [`Sieve::passing`] reads: a name, and for a struct that of a field.
     fn columns(&self) -> Vec<Vec<String>>;
@@ -94,12 +94,12 @@ impl Footer {
     }
 
     /// The caller has checked `bytes` against the row group's checksum.
-    pub fn sift_row_group(&self, number: usize, bytes: Bytes, sieve: &dyn Sieve) -> Result<Block> {
-        let (leaves, wanted) = (self.metadata.parquet_schema(), sieve.columns());
+    pub fn filter_row_group(&self, number: usize, bytes: Bytes, filter: &dyn Sieve) -> Result<Block> {
+        let (leaves, wanted) = (self.metadata.parquet_schema(), filter.columns());
         let is_wanted = |leaf: &usize| wanted.iter().any(|path| leaves.column(*leaf).path().parts().starts_with(path));
         let projection = ProjectionMask::leaves(leaves, (0..leaves.num_columns()).filter(is_wanted));
         let few = self.decode_with(number, bytes.clone(), |reader| reader.with_projection(projection))?;
-        let passing = sieve.passing(&few).map_err(Error::codec)?;
+        let passing = filter.passing(&few).map_err(Error::codec)?;
         match passing.count_set_bits() {
             0 => Ok(Block::new(RecordBatch::new_empty(self.schema.clone()), Offsets::Sparse(Vec::new().into()))),
             all if all == passing.len() => self.decode_row_group(number, bytes),

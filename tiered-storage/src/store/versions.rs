@@ -18,7 +18,7 @@ pub struct Versions {
 }
 
 impl Versions {
-    pub(super) fn new(store: &Store, series: Series) -> Self {
+    pub(crate) fn new(store: &Store, series: Series) -> Self {
         Self { store: store.clone(), folder: Numbered::versions(series) }
     }
 

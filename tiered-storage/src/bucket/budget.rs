@@ -18,8 +18,6 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::Shared;
-
 /// What a tail may hold, however full the budget is.
 pub(crate) const TAIL_MIN_BYTES: u64 = 256 << 10;
 /// How long rows stay in memory for consumers that lag. After that a tail keeps only its newest few.
@@ -42,7 +40,7 @@ struct Accounts {
 }
 
 struct Entry {
-    journal: Weak<Shared>,
+    journal: Weak<dyn Evict>,
     actual: TailSize,
     /// At most the tail's own limit, so that one huge row does not cost the other tails all that they have.
     charged: TailSize,
@@ -55,9 +53,15 @@ pub(crate) struct TailSize {
     pub uncommitted_bytes: u64,
 }
 
+/// A journal, as the budget sees it.
+pub(crate) trait Evict: Send + Sync {
+    /// Takes committed rows out of memory, whether this node leads the journal or follows it.
+    fn evict(&self, eviction: Eviction);
+}
+
 /// Which of a tail's committed batches leave memory, oldest first.
 #[derive(Clone, Copy)]
-pub(super) struct Eviction {
+pub(crate) struct Eviction {
     keep_bytes: u64,
     /// Younger batches stay in any case.
     arrived_by: Option<Instant>,
@@ -97,7 +101,7 @@ impl TailBudget {
         used
     }
 
-    pub(super) fn open_account(self: &Arc<Self>, journal: Weak<Shared>, tail_max_bytes: u64) -> TailAccount {
+    pub(crate) fn open_account(self: &Arc<Self>, journal: Weak<dyn Evict>, tail_max_bytes: u64) -> TailAccount {
         let mut accounts = self.accounts.lock();
         let id = accounts.next_id;
         accounts.next_id += 1;
@@ -106,7 +110,7 @@ impl TailBudget {
     }
 
     /// Evicts from the largest tails if all together are over the budget. The caller holds no journal's lock.
-    pub(super) fn enforce(&self) {
+    pub(crate) fn enforce(&self) {
         let accounts = self.accounts.lock();
         if accounts.charged.resident_bytes <= self.max_bytes {
             return;
@@ -125,7 +129,7 @@ impl TailBudget {
     }
 }
 
-fn evict(journals: &[Weak<Shared>], eviction: Eviction) {
+fn evict(journals: &[Weak<dyn Evict>], eviction: Eviction) {
     for journal in journals.iter().filter_map(Weak::upgrade) {
         journal.evict(eviction);
     }
@@ -145,14 +149,14 @@ impl Accounts {
         keep_bytes.max(TAIL_MIN_BYTES)
     }
 
-    fn journals_with_more_than(&self, bytes: u64) -> Vec<Weak<Shared>> {
+    fn journals_with_more_than(&self, bytes: u64) -> Vec<Weak<dyn Evict>> {
         let can_shrink = |entry: &&Entry| entry.actual.resident_bytes > bytes.max(entry.actual.uncommitted_bytes);
         self.by_id.values().filter(can_shrink).map(|entry| Weak::clone(&entry.journal)).collect()
     }
 }
 
 /// One tail's part of the budget. It is given back when this is dropped.
-pub(super) struct TailAccount {
+pub(crate) struct TailAccount {
     budget: Arc<TailBudget>,
     id: u64,
     /// The tail's own limit, which holds however much of the budget is free.

@@ -1,11 +1,11 @@
 //! The follower's end of a stream.
 
-use std::pin::pin;
+use std::future::pending;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 
-use super::Contact;
-use super::message::Message;
+use super::LeaderProbe;
+use super::message::{EncodedRows, Message};
 use super::rows::RowDecoder;
 use crate::block::overhead_bytes;
 use crate::journal::Shared;
@@ -15,44 +15,46 @@ use crate::{Error, Result};
 
 const READ_BUFFER_BYTES: usize = 16 << 10;
 
-/// Contact is lost with the stream, however that ends.
-struct Following<'a> {
+/// What the leader has vouched for is forgotten with the stream, however that ends.
+struct StreamReceiver<'a> {
     shared: &'a Shared,
     epoch: i32,
     rows: RowDecoder,
 }
 
-impl Drop for Following<'_> {
+impl Drop for StreamReceiver<'_> {
     fn drop(&mut self) {
-        self.shared.contact.lose();
+        self.shared.probe.reset();
     }
 }
 
-pub(in crate::journal) async fn follow(shared: &Shared, stream: impl AsyncRead + AsyncWrite) -> Result<()> {
+pub(in crate::journal) async fn receive(shared: &Shared, stream: impl AsyncRead + AsyncWrite) -> Result<()> {
     let (input, output) = tokio::io::split(stream);
     let mut input = BufReader::with_capacity(READ_BUFFER_BYTES, input);
     let first @ Message::CatchUp { epoch, .. } = Message::read(&mut input).await? else {
         return Err(Error::stream("it does not start with an epoch"));
     };
-    let mut following = Following { shared, epoch, rows: RowDecoder::default() };
-    following.take(first).await?;
-    let mut taking = pin!(async {
+    let mut receiver = StreamReceiver { shared, epoch, rows: RowDecoder::default() };
+    receiver.take(first).await?;
+    let taking = async {
         loop {
-            following.take(Message::read(&mut input).await?).await?;
+            receiver.take(Message::read(&mut input).await?).await?;
         }
-    });
-    tokio::select! {
-        ended = &mut taking => ended,
+    };
+    let asking = async {
+        ask(&shared.probe, output).await;
         // The leader's last commits may still be on their way.
-        () = ask(&shared.contact, output) => taking.await,
-    }
+        pending().await
+    };
+    // Questions go first, or a stream that never pauses would keep them from being sent.
+    crate::platform::first(asking, taking).await
 }
 
-async fn ask(contact: &Contact, mut output: impl AsyncWrite + Unpin) {
-    while output.write_u64(contact.next_question().await).await.is_ok() && output.flush().await.is_ok() {}
+async fn ask(probe: &LeaderProbe, mut output: impl AsyncWrite + Unpin) {
+    while output.write_u64(probe.next_question().await).await.is_ok() && output.flush().await.is_ok() {}
 }
 
-impl Following<'_> {
+impl StreamReceiver<'_> {
     async fn take(&mut self, message: Message) -> Result<()> {
         let shared = self.shared;
         match message {
@@ -68,18 +70,19 @@ impl Following<'_> {
                 self.replicate(|replica| replica.commit(shared, commit, bytes.len() as u64))
             }
             Message::Rows(rows) => {
-                let (partition, first, bytes) = (rows.partition, rows.first, rows.batch.len() as u64);
+                let EncodedRows { partition, first, .. } = rows;
+                let bytes = rows.batch.len() as u64;
                 let block = self.rows.decode(rows, &shared.bucket.inner.cold)?;
                 // All its buffers are parts of the one that it came in.
                 let memory_bytes = bytes + overhead_bytes(&block.batch);
                 let summary = block.extent()?;
                 self.replicate(|replica| {
-                    replica.push(partition, first, block, summary, memory_bytes);
+                    replica.push(partition, first, block, summary, memory_bytes, shared.platform().now());
                     Ok(())
                 })
             }
             Message::Answer { question, ends } => self.replicate(|_| {
-                shared.contact.answer(question, ends);
+                shared.probe.answer(question, ends);
                 Ok(())
             }),
         }

@@ -1,4 +1,4 @@
-//! One partition's share of the tail, and how far it may be served.
+//! One partition as it is now: its share of the tail, and how far it may be served.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -12,14 +12,14 @@ use tokio::sync::Notify;
 use crate::block::{Block, Extent, Offsets, Target};
 use crate::index::{History, PartitionId, note_epoch};
 
-pub(super) struct Slot {
+pub(super) struct LivePartition {
     pub id: PartitionId,
     /// Where its Parquet files are.
     pub folder: Path,
     start: AtomicI64,
     /// Before this, the tail may hold records that compaction has removed.
     sparse_end: AtomicI64,
-    sifts: AtomicU64,
+    compactions: AtomicU64,
     rewinds: AtomicU64,
     served_end: AtomicI64,
     /// Signalled when `served_end` moves.
@@ -38,7 +38,7 @@ struct Recent {
     epochs: Vec<(i32, i64)>,
 }
 
-impl Slot {
+impl LivePartition {
     pub fn new(id: PartitionId, folder: Path, history: &History) -> Self {
         let (end, epochs) = (history.end, history.epochs.clone());
         Self {
@@ -46,7 +46,7 @@ impl Slot {
             folder,
             start: AtomicI64::new(history.start),
             sparse_end: AtomicI64::new(history.sparse_end),
-            sifts: AtomicU64::new(history.sifts),
+            compactions: AtomicU64::new(history.compactions),
             rewinds: AtomicU64::new(0),
             served_end: AtomicI64::new(end),
             moved: Notify::new(),
@@ -62,7 +62,7 @@ impl Slot {
     pub fn follow(&self, history: &History) {
         self.start.store(history.start, Ordering::Release);
         self.sparse_end.store(history.sparse_end, Ordering::Release);
-        self.sifts.store(history.sifts, Ordering::Release);
+        self.compactions.store(history.compactions, Ordering::Release);
     }
 
     /// On a follower: serves all that is committed, whether its rows were streamed or not.
@@ -97,7 +97,7 @@ impl Slot {
     }
 
     pub fn revision(&self) -> u64 {
-        self.sifts.load(Ordering::Acquire) + self.rewinds()
+        self.compactions.load(Ordering::Acquire) + self.rewinds()
     }
 
     pub fn served_end(&self) -> i64 {

@@ -1,4 +1,4 @@
-//! Reads the rows of a Parquet file that a sieve picks. Row groups that its statistics rule out are never fetched.
+//! Reads the rows of a Parquet file that a filter picks. Row groups that its statistics rule out are never fetched.
 
 use std::sync::Arc;
 
@@ -7,10 +7,10 @@ use object_store::path::Path;
 
 use super::{Chunk, Cold, Stored};
 use crate::Result;
+use crate::layout::filter::Sieve;
 use crate::layout::parquet::{Footer, RowGroup};
-use crate::layout::sieve::Sieve;
 
-/// A sieve that picks few rows is bound by decoding, so some row groups are at work at once.
+/// A filter that picks few rows is bound by decoding, so some row groups are at work at once.
 const GROUPS_AHEAD: usize = 3;
 
 pub(crate) struct OpenFile {
@@ -32,14 +32,15 @@ impl Cold {
 
 impl OpenFile {
     /// The picked rows of the first row group in the range that may have any, and where that group ends.
-    pub async fn sift(&self, from: i64, until: i64, sieve: &Arc<dyn Sieve>) -> Result<Option<(Chunk, i64)>> {
+    pub async fn read_filtered(&self, from: i64, until: i64, filter: &Arc<dyn Sieve>) -> Result<Option<(Chunk, i64)>> {
         let groups = &self.footer.groups;
         let first = groups.partition_point(|group| group.extent.end <= from);
         let in_range = groups.iter().enumerate().skip(first).take_while(|(_, group)| group.extent.first < until);
-        let mut candidates = in_range.filter(|(number, _)| sieve.may_pass(&self.footer.summary(*number)));
+        let mut candidates = in_range.filter(|(number, _)| filter.may_pass(&self.footer.summary(*number)));
         let Some((number, group)) = candidates.next() else { return Ok(None) };
-        let chunk = self.chunk(number, group, sieve);
-        let ahead = candidates.take(GROUPS_AHEAD).map(|(number, group)| drop(self.chunk(number, group, sieve))).count();
+        let chunk = self.chunk(number, group, filter);
+        let ahead =
+            candidates.take(GROUPS_AHEAD).map(|(number, group)| drop(self.chunk(number, group, filter))).count();
         if let Some(Stored::File(path, entry)) = &self.following
             && ahead < GROUPS_AHEAD
             && entry.extent.first < until
@@ -48,8 +49,8 @@ impl OpenFile {
         {
             let next = Self { footer, cold: Arc::clone(&self.cold), path: path.clone(), following: None };
             let groups = next.footer.groups.iter().enumerate().take(GROUPS_AHEAD - ahead);
-            let wanted = groups.filter(|(number, _)| sieve.may_pass(&next.footer.summary(*number)));
-            wanted.for_each(|(number, group)| drop(next.chunk(number, group, sieve)));
+            let wanted = groups.filter(|(number, _)| filter.may_pass(&next.footer.summary(*number)));
+            wanted.for_each(|(number, group)| drop(next.chunk(number, group, filter)));
         }
         Ok(Some((chunk.await?, group.extent.end)))
     }
@@ -58,14 +59,17 @@ impl OpenFile {
         &self,
         number: usize,
         group: &RowGroup,
-        sieve: &Arc<dyn Sieve>,
+        filter: &Arc<dyn Sieve>,
     ) -> impl Future<Output = Result<Chunk>> + use<> {
-        let (cold, path, footer, sieve) = (self.cold.clone(), self.path.clone(), self.footer.clone(), sieve.clone());
+        let cold = Arc::clone(&self.cold);
+        let path = self.path.clone();
+        let footer = Arc::clone(&self.footer);
+        let filter = Arc::clone(filter);
         // No object lies under a file's name, so this key is no whole row group's.
-        let (key, group) = (path.clone().join(sieve.id().to_string()), *group);
+        let (key, group) = (path.clone().join(filter.id().to_string()), *group);
         self.cold.chunks.get((key, group.span), move || {
             cold.load(path, group.span, move |_, bytes| {
-                Ok(Chunk::of_row_group(footer.sift_row_group(number, bytes, &*sieve)?, &group))
+                Ok(Chunk::of_row_group(footer.filter_row_group(number, bytes, &*filter)?, &group))
             })
         })
     }

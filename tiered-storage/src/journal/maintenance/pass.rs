@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use object_store::path::Path;
 
 use super::orphans;
-use super::subjects::{Subject, Subjects};
+use super::partitions::{MaintainedPartition, MaintainedPartitions};
 use super::uploads::Uploads;
 use crate::fail_point::fail_point;
-use crate::index::{Edit, FileEntry, History, PartitionId};
+use crate::index::{Edit, History, PartitionId};
 use crate::journal::{Shared, Term};
+use crate::layout::parquet::FileEntry;
 use crate::{Error, Result};
 
 /// Edits wait this long for others to share their commit. Meanwhile a merged file lies beside those it replaces.
@@ -22,7 +23,7 @@ pub(super) struct Pass {
     /// Set while files exist, or may, that the index does not name.
     pub may_have_orphans: bool,
     pub uploads: Uploads,
-    subjects: Subjects,
+    partitions: MaintainedPartitions,
     /// The index's count of deleted topics at the last round.
     deleted: usize,
     edits: Vec<(PartitionId, Edit)>,
@@ -38,7 +39,7 @@ impl Pass {
             shared,
             term,
             may_have_orphans: true,
-            subjects: Subjects::default(),
+            partitions: MaintainedPartitions::default(),
             deleted: 0,
             edits: Vec::new(),
             replaced: Vec::new(),
@@ -50,7 +51,7 @@ impl Pass {
     pub async fn begin(&mut self) -> Result<()> {
         // What a failed round had finished is still good.
         self.flush("resume").await?;
-        self.subjects.update(&self.shared, &self.term.options)?;
+        self.partitions.update(&self.shared, &self.term.options)?;
         let deleted = self.shared.index.read().deleted.len();
         self.may_have_orphans |= std::mem::replace(&mut self.deleted, deleted) != deleted;
         if self.may_have_orphans {
@@ -66,13 +67,13 @@ impl Pass {
         self.damage.take().map_or(Ok(()), Err)
     }
 
-    pub fn subjects(&self) -> Arc<Vec<Subject>> {
-        Arc::clone(&self.subjects.all)
+    pub fn partitions(&self) -> Arc<Vec<MaintainedPartition>> {
+        Arc::clone(&self.partitions.all)
     }
 
     /// Looks at a partition's committed history, which only maintenance shortens.
-    pub fn inspect<T>(&self, subject: &Subject, look: impl FnOnce(&History) -> Option<T>) -> Option<T> {
-        look(self.shared.index.read().partitions.get(&subject.id)?)
+    pub fn inspect<T>(&self, partition: &MaintainedPartition, look: impl FnOnce(&History) -> Option<T>) -> Option<T> {
+        look(self.shared.index.read().partitions.get(&partition.id)?)
     }
 
     /// Lets the round go on past one partition's damage, but not past a store that fails.
@@ -87,15 +88,15 @@ impl Pass {
     }
 
     /// Queues an edit, and the deletion of the files that it drops.
-    pub fn edit(&mut self, subject: &Subject, edit: Edit, dropped: &[FileEntry]) {
+    pub fn edit(&mut self, partition: &MaintainedPartition, edit: Edit, dropped: &[FileEntry]) {
         self.may_have_orphans = true;
-        self.first_edit_at.get_or_insert_with(Instant::now);
-        self.edits.push((subject.id, edit));
-        self.replaced.extend(dropped.iter().map(|file| file.path(&subject.folder)));
+        self.first_edit_at.get_or_insert_with(|| self.term.platform.now());
+        self.edits.push((partition.id, edit));
+        self.replaced.extend(dropped.iter().map(|file| file.path(&partition.folder)));
     }
 
     pub async fn flush_if_due(&mut self, step: &str) -> Result<()> {
-        let due = self.first_edit_at.is_some_and(|first| first.elapsed() >= EDIT_DELAY_MAX);
+        let due = self.first_edit_at.is_some_and(|first| self.term.platform.since(first) >= EDIT_DELAY_MAX);
         if due { self.flush(step).await } else { Ok(()) }
     }
 

@@ -1,22 +1,7 @@
 //! What the tiers hold and how they are read, for metrics.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use crate::Bucket;
 use crate::index::History;
-
-#[derive(Default)]
-pub(crate) struct Counter(AtomicU64);
-
-impl Counter {
-    pub fn add_one(&self) {
-        self.0.fetch_add(1, Ordering::Relaxed);
-    }
-
-    pub fn get(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
-    }
-}
 
 /// This process's use of a bucket. Counts are since it was opened.
 #[derive(Debug, Clone, Copy, Default)]
@@ -42,6 +27,7 @@ pub struct Usage {
 impl Bucket {
     pub fn usage(&self) -> Usage {
         let (store_requests, store_failures) = self.inner.store.counts();
+        let history = self.inner.cold.usage();
         let tails = self.inner.tail_budget.used();
         Usage {
             tail_bytes: tails.resident_bytes,
@@ -49,7 +35,13 @@ impl Bucket {
             tail_budget_bytes: self.inner.tail_budget.max_bytes(),
             store_requests,
             store_failures,
-            ..self.inner.cold.usage()
+            memory_reads: history.memory_reads,
+            disk_reads: history.disk_reads,
+            store_reads: history.store_reads,
+            memory_cache_bytes: history.memory_cache_bytes,
+            disk_cache_bytes: history.disk_cache_bytes,
+            caravans: history.caravans,
+            caravans_max: history.caravans_max,
         }
     }
 }

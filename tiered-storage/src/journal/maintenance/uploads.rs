@@ -7,7 +7,7 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::bucket::Store;
+use crate::store::Store;
 use crate::{Error, Result};
 
 const CONCURRENT_PUTS: u32 = 16;

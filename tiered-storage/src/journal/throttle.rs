@@ -8,6 +8,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use crate::Platform;
+
 const LARGE_APPEND_BYTES: u64 = 512 << 10;
 /// About as long as a fast consumer takes over one read.
 const PAUSE_PER_READ_MS: u64 = 3;
@@ -18,9 +20,9 @@ const REACH: i64 = 4;
 
 /// Counts the reads since the last pause.
 #[derive(Default)]
-pub(super) struct Stragglers(AtomicU64);
+pub(super) struct AppendThrottle(AtomicU64);
 
-impl Stragglers {
+impl AppendThrottle {
     /// `tail` is the offsets that the reader's partition has in memory.
     pub fn note_read(&self, offset: i64, tail: Range<i64>) {
         let length = tail.end - tail.start;
@@ -34,20 +36,20 @@ impl Stragglers {
         Duration::from_millis(reads.saturating_mul(PAUSE_PER_READ_MS).min(append_bytes / BYTES_PER_MS_MIN))
     }
 
-    pub async fn give_way(&self, append_bytes: u64) {
+    pub async fn pause(&self, append_bytes: u64, platform: &Platform) {
         let pause = self.take_pause(append_bytes);
         if !pause.is_zero() {
-            tokio::time::sleep(pause).await;
+            platform.sleep(pause).await;
         }
     }
 }
 
 #[test]
 fn one_large_append_pauses_for_the_reads_near_the_start_of_the_tail() {
-    let stragglers = Stragglers::default();
+    let throttle = AppendThrottle::default();
     for (offsets, ms) in [(&[0, 599, 1033, 1100][..], 0), (&[600], 3), (&[600, 1032], 6), (&[1000; 50], 8)] {
-        offsets.iter().for_each(|offset| stragglers.note_read(*offset, 1000..1100));
-        let pauses = [1000, 1 << 20, 1 << 20].map(|bytes| stragglers.take_pause(bytes).as_millis());
+        offsets.iter().for_each(|offset| throttle.note_read(*offset, 1000..1100));
+        let pauses = [1000, 1 << 20, 1 << 20].map(|bytes| throttle.take_pause(bytes).as_millis());
         assert_eq!(pauses, [0, ms, 0], "reads at {offsets:?}");
     }
 }

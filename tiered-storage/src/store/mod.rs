@@ -1,5 +1,10 @@
 //! The requests that storage makes, each with a deadline and with errors that name the object.
 
+mod folder;
+mod identity;
+mod location;
+mod versions;
+
 use std::error::Error as _;
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,10 +15,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 
-use super::folder::Lock;
+pub(crate) use self::folder::{Lock, LockMode};
+pub(crate) use self::identity::Identity;
+pub(crate) use self::location::Location;
+pub use self::versions::Versions;
+use crate::counter::Counter;
 use crate::layout::paths;
-use crate::usage::Counter;
-use crate::{Error, Result};
+use crate::{Error, Platform, Result};
 
 /// A request may take this long, plus the time to move its bytes at [`SLOWEST_BYTES_PER_SECOND`].
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -28,6 +36,7 @@ pub(crate) enum Created {
 
 #[derive(Clone)]
 pub(crate) struct Store {
+    pub platform: Platform,
     objects: Arc<dyn ObjectStore>,
     name: Arc<str>,
     requests: Arc<Counter>,
@@ -36,12 +45,12 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub fn new(objects: Arc<dyn ObjectStore>, name: String) -> Self {
-        Self { objects, name: name.into(), requests: Arc::default(), failures: Arc::default(), lock: None }
+    pub fn new(objects: Arc<dyn ObjectStore>, name: String, platform: Platform) -> Self {
+        Self { platform, objects, name: name.into(), requests: Arc::default(), failures: Arc::default(), lock: None }
     }
 
     /// Holds a local folder's lock, and writes only while the folder is the one that was locked.
-    pub(super) fn under(self, lock: Option<Lock>) -> Self {
+    pub fn under(self, lock: Option<Lock>) -> Self {
         Self { lock: lock.map(Arc::new), ..self }
     }
 
@@ -178,11 +187,11 @@ impl Store {
         request: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T> {
         let deadline = REQUEST_TIMEOUT + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND);
-        let failure = match tokio::time::timeout(deadline, request).await {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(object_store::Error::NotFound { .. })) => return Err(Error::Missing { object: path.to_string() }),
-            Ok(Err(error)) => Error::Store { object: path.to_string(), cause: describe(&error) },
-            Err(_) => Error::no_answer(path, deadline),
+        let failure = match self.platform.timeout(deadline, request).await {
+            Some(Ok(value)) => return Ok(value),
+            Some(Err(object_store::Error::NotFound { .. })) => return Err(Error::Missing { object: path.to_string() }),
+            Some(Err(error)) => Error::Store { object: path.to_string(), cause: describe(&error) },
+            None => Error::no_answer(path, deadline),
         };
         self.failures.add_one();
         Err(failure)

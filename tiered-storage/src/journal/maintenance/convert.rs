@@ -11,12 +11,12 @@ use arrow_select::concat::concat_batches;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::partitions::MaintainedPartition;
 use super::pass::Pass;
 use super::rewrite::Rewrite;
-use super::subjects::Subject;
 use crate::block::{BLOCK_BYTES, Block};
 use crate::cold::Segment;
-use crate::index::{Edit, Index, SegmentEntry, now_ms};
+use crate::index::{Edit, Index, SegmentEntry};
 use crate::journal::Shared;
 use crate::{Error, JournalOptions, Result};
 
@@ -27,42 +27,49 @@ const COMMITS_MAX: usize = 2_000;
 const WINDOW_MAX_BYTES: u64 = 8 << 20;
 const CONCURRENT_READS: usize = 4;
 
-fn is_due(index: &Index, options: &JournalOptions) -> bool {
+fn is_due(index: &Index, options: &JournalOptions, unix_ms: u64) -> bool {
     let Some((_, oldest)) = index.holders.first_key_value() else { return false };
-    u128::from(now_ms().saturating_sub(oldest.written_ms)) >= options.parquet_after.as_millis()
+    u128::from(unix_ms.saturating_sub(oldest.written_ms)) >= options.parquet_after.as_millis()
         || index.holders.len() >= COMMITS_MAX
         || index.holders.values().map(|holder| holder.segments).sum::<u64>() >= SEGMENTS_MAX
         || index.holders.values().map(|holder| holder.stored_bytes).sum::<u64>() >= options.parquet_after_bytes
 }
 
 pub(super) async fn convert(pass: &mut Pass) -> Result<()> {
-    let (shared, subjects) = (Arc::clone(&pass.shared), pass.subjects());
-    let (mut feed, counts) = {
+    let (shared, partitions) = (Arc::clone(&pass.shared), pass.partitions());
+    let (mut reader, counts) = {
         let index = shared.index.read();
-        if !is_due(&index, &pass.term.options) {
+        if !is_due(&index, &pass.term.options, pass.term.platform.unix_ms()) {
             return Ok(());
         }
-        let segments = |subject: &Subject| index.partitions.get(&subject.id).map_or(&[][..], |found| &found.segments);
-        let waiting = subjects.iter().flat_map(segments).copied().collect();
-        let counts: Vec<_> = subjects.iter().map(|subject| segments(subject).len()).collect();
-        (Feed { shared: &shared, waiting, fetched: VecDeque::new(), taken: 0 }, counts)
+        let segments = |partition: &MaintainedPartition| {
+            index.partitions.get(&partition.id).map_or(&[][..], |found| &found.segments)
+        };
+        let waiting = partitions.iter().flat_map(segments).copied().collect();
+        let counts: Vec<_> = partitions.iter().map(|partition| segments(partition).len()).collect();
+        (SegmentReader { shared: &shared, waiting, fetched: VecDeque::new(), taken: 0 }, counts)
     };
-    for (subject, count) in subjects.iter().zip(counts).filter(|&(_, count)| count > 0) {
-        let end = feed.taken + count;
-        let result = convert_partition(pass, subject, &mut feed, end).await;
+    for (partition, count) in partitions.iter().zip(counts).filter(|&(_, count)| count > 0) {
+        let end = reader.taken + count;
+        let result = convert_partition(pass, partition, &mut reader, end).await;
         pass.tolerate(result)?;
-        feed.skip_to(end);
+        reader.skip_to(end);
         pass.flush_if_due("convert").await?;
     }
     pass.flush("convert").await
 }
 
-/// Converts the feed's segments until it has given `end` in all.
-async fn convert_partition(pass: &mut Pass, subject: &Subject, feed: &mut Feed<'_>, end: usize) -> Result<()> {
-    let mut rewrite = Rewrite::new(pass, subject);
+/// Converts the reader's segments until it has given `end` in all.
+async fn convert_partition(
+    pass: &mut Pass,
+    partition: &MaintainedPartition,
+    reader: &mut SegmentReader<'_>,
+    end: usize,
+) -> Result<()> {
+    let mut rewrite = Rewrite::new(pass, partition);
     let mut offsets: Option<Range<i64>> = None;
-    while feed.taken < end {
-        let run = feed.next_run(end).await?;
+    while reader.taken < end {
+        let run = reader.next_run(end).await?;
         let Some(schema) = run.first().map(|(segment, _)| segment.entry.schema) else { break };
         let block = match pass.shared.bucket.inner.maintainer.run(move || decode(run)).await {
             Ok(block) => block,
@@ -77,7 +84,7 @@ async fn convert_partition(pass: &mut Pass, subject: &Subject, feed: &mut Feed<'
     }
     rewrite.end_file().await?;
     if let Some(Range { start: first, end }) = offsets {
-        pass.edit(subject, Edit::Replace { first, end, files: rewrite.written }, &[]);
+        pass.edit(partition, Edit::Replace { first, end, files: rewrite.written }, &[]);
     }
     Ok(())
 }
@@ -101,28 +108,31 @@ fn decode(run: Vec<(Segment, Result<Bytes>)>) -> Result<Block> {
 }
 
 /// The segments to convert, in order, each with its stored bytes or the damage that keeps them from being read.
-struct Feed<'a> {
+struct SegmentReader<'a> {
     shared: &'a Shared,
     waiting: VecDeque<SegmentEntry>,
     fetched: VecDeque<(SegmentEntry, Result<Bytes>)>,
     taken: usize,
 }
 
-impl Feed<'_> {
+impl SegmentReader<'_> {
     /// Segments that make one block: a job for each of many small ones would cost more than their rows.
     async fn next_run(&mut self, end: usize) -> Result<Vec<(Segment, Result<Bytes>)>> {
         if self.fetched.is_empty() {
             self.fetch_window().await?;
         }
         let index = self.shared.index.read();
-        let (mut run, mut decoded_bytes, mut last) = (Vec::new(), 0, None::<SegmentEntry>);
+        let mut run = Vec::new();
+        let mut decoded_bytes = 0;
+        let mut last = None::<SegmentEntry>;
         while self.taken < end && decoded_bytes < BLOCK_BYTES {
             let follows = |next: &SegmentEntry| {
                 last.is_none_or(|last| (last.schema, last.extent.end) == (next.schema, next.extent.first))
             };
             let Some((entry, bytes)) = self.fetched.pop_front_if(|(next, _)| follows(next)) else { break };
             run.push((Segment::new(entry, &index, &self.shared.paths), bytes));
-            (decoded_bytes, last) = (decoded_bytes + entry.decoded_bytes, Some(entry));
+            decoded_bytes += entry.decoded_bytes;
+            last = Some(entry);
             self.taken += 1;
         }
         Ok(run)

@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::layout::paths;
 use crate::{Error, Result};
@@ -15,34 +15,34 @@ const OWNER_ONLY: u32 = 0o700;
 const OTHER_USERS: u32 = 0o007;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Tenancy {
-    Sole,
+pub(crate) enum LockMode {
+    Exclusive,
     Shared,
 }
 
 /// Released by the operating system when the process ends, however it ends.
-pub(super) struct Lock {
+pub(crate) struct Lock {
     _file: File,
     path: PathBuf,
     inode: u64,
 }
 
 impl Lock {
-    pub fn take(folder: &Path, tenancy: Tenancy) -> Result<Self> {
+    pub fn take(folder: &Path, mode: LockMode, now: SystemTime) -> Result<Self> {
         let unusable = |error: io::Error| {
             Error::location(format!("{}: {error}; choose a folder that this user owns", folder.display()))
         };
         fs::create_dir_all(folder).map_err(unusable)?;
         let path = folder.join(paths::LOCK);
         let file = File::options().create(true).read(true).append(true).open(&path).map_err(unusable)?;
-        match if tenancy == Tenancy::Sole { file.try_lock() } else { file.try_lock_shared() } {
+        match if mode == LockMode::Exclusive { file.try_lock() } else { file.try_lock_shared() } {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Err(Error::Locked { folder: folder.display().to_string() }),
             Err(TryLockError::Error(error)) => return Err(unusable(error)),
         }
         keep_private(folder).map_err(unusable)?;
         for ours in [paths::JOURNALS, paths::TOPICS] {
-            remove_unfinished_puts(&folder.join(ours), tenancy).map_err(unusable)?;
+            remove_unfinished_puts(&folder.join(ours), mode, now).map_err(unusable)?;
         }
         let inode = file.metadata().map_err(unusable)?.ino();
         Ok(Self { _file: file, path, inode })
@@ -85,7 +85,7 @@ fn close_to_others(folder: &Path) -> io::Result<()> {
 }
 
 /// `object_store` writes to `name#1` and then renames. It never lists such a file, so one left by a crash would stay.
-fn remove_unfinished_puts(root: &Path, tenancy: Tenancy) -> io::Result<()> {
+fn remove_unfinished_puts(root: &Path, mode: LockMode, now: SystemTime) -> io::Result<()> {
     let mut folders = Vec::from_iter(root.is_dir().then(|| root.to_owned()));
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder)? {
@@ -95,11 +95,11 @@ fn remove_unfinished_puts(root: &Path, tenancy: Tenancy) -> io::Result<()> {
             if entry.file_type()?.is_dir() {
                 folders.push(entry.path());
             } else if suffix.is_some_and(|suffix| suffix.parse::<u32>().is_ok()) {
-                match tenancy {
-                    Tenancy::Sole => fs::remove_file(entry.path())?,
+                match mode {
+                    LockMode::Exclusive => fs::remove_file(entry.path())?,
                     // Another node may finish it, or remove it first.
-                    Tenancy::Shared if is_abandoned(&entry) => drop(fs::remove_file(entry.path())),
-                    Tenancy::Shared => {}
+                    LockMode::Shared if is_abandoned(&entry, now) => drop(fs::remove_file(entry.path())),
+                    LockMode::Shared => {}
                 }
             }
         }
@@ -107,7 +107,7 @@ fn remove_unfinished_puts(root: &Path, tenancy: Tenancy) -> io::Result<()> {
     Ok(())
 }
 
-fn is_abandoned(entry: &fs::DirEntry) -> bool {
+fn is_abandoned(entry: &fs::DirEntry, now: SystemTime) -> bool {
     let modified = entry.metadata().and_then(|metadata| metadata.modified());
-    modified.is_ok_and(|modified| modified.elapsed().is_ok_and(|age| age >= ABANDONED_AFTER))
+    modified.is_ok_and(|modified| now.duration_since(modified).is_ok_and(|age| age >= ABANDONED_AFTER))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
@@ -10,8 +11,9 @@ use tokio::sync::mpsc;
 use super::ANSWER_LIFETIME;
 use super::message::Message;
 use super::rows::RowEncoder;
-use crate::journal::tail::{Cursor, News, Tail};
+use crate::journal::tail::{Cursor, Tail, TailEvent};
 use crate::journal::term::Term;
+use crate::platform::first;
 use crate::{Error, Result, Unavailable};
 
 /// Messages that are ready together are written together, up to about this size.
@@ -19,22 +21,32 @@ const WRITE_BYTES: usize = 256 << 10;
 /// Consumers that have just found a new leader are not sent on at once: some clients pause when they are.
 const SETTLING_IN: Duration = Duration::from_secs(2);
 
-/// For each node that is fed: since when it has kept up, and when it last showed that.
+/// The nodes that have a stream.
 #[derive(Default)]
-pub(in crate::journal) struct Followers(Mutex<BTreeMap<i32, (Instant, Instant)>>);
+pub(in crate::journal) struct Followers(Mutex<BTreeMap<i32, KeptUp>>);
+
+struct KeptUp {
+    since: Instant,
+    /// When the follower last showed that it does.
+    shown_at: Instant,
+}
 
 impl Followers {
-    pub fn in_step(&self) -> Vec<i32> {
-        let is_in_step =
-            |(since, last): &(Instant, Instant)| since.elapsed() >= SETTLING_IN && last.elapsed() < ANSWER_LIFETIME;
-        self.0.lock().iter().filter(|(_, times)| is_in_step(times)).map(|(node, _)| *node).collect()
+    pub fn in_step(&self, now: Instant) -> Vec<i32> {
+        let is_in_step = |kept_up: &KeptUp| now >= kept_up.since + SETTLING_IN && kept_up.holds(now);
+        self.0.lock().iter().filter(|(_, kept_up)| is_in_step(kept_up)).map(|(node, _)| *node).collect()
     }
 
-    fn note(&self, node: i32, asked_at: Instant) {
+    fn note(&self, node: i32, asked_at: Instant, now: Instant) {
         let mut followers = self.0.lock();
-        let kept_up = followers.get(&node).filter(|(_, last)| last.elapsed() < ANSWER_LIFETIME);
-        let since = kept_up.map_or(asked_at, |(since, _)| *since);
-        followers.insert(node, (since, asked_at));
+        let since = followers.get(&node).filter(|kept_up| kept_up.holds(now)).map_or(asked_at, |kept_up| kept_up.since);
+        followers.insert(node, KeptUp { since, shown_at: asked_at });
+    }
+}
+
+impl KeptUp {
+    fn holds(&self, now: Instant) -> bool {
+        now < self.shown_at + ANSWER_LIFETIME
     }
 }
 
@@ -48,7 +60,7 @@ struct Question {
     commit: Option<u64>,
 }
 
-struct Feed<'a> {
+struct StreamSender<'a> {
     term: &'a Term,
     node: i32,
     cursor: Cursor,
@@ -56,13 +68,13 @@ struct Feed<'a> {
     rows: RowEncoder,
 }
 
-impl Drop for Feed<'_> {
+impl Drop for StreamSender<'_> {
     fn drop(&mut self) {
         self.term.followers.0.lock().remove(&self.node);
     }
 }
 
-pub(in crate::journal) async fn feed(term: &Term, node: i32, stream: impl AsyncRead + AsyncWrite) -> Result<()> {
+pub(in crate::journal) async fn send(term: &Term, node: i32, stream: impl AsyncRead + AsyncWrite) -> Result<()> {
     let (mut input, output) = tokio::io::split(stream);
     let (asked, questions) = mpsc::channel(1);
     let listening = async {
@@ -70,19 +82,17 @@ pub(in crate::journal) async fn feed(term: &Term, node: i32, stream: impl AsyncR
             asked.send(input.read_u64().await.map_err(Error::stream)?).await.map_err(Error::stream)?;
         }
     };
-    let mut feed = Feed { term, node, cursor: Cursor::default(), question: None, rows: RowEncoder::default() };
-    tokio::select! {
-        biased;
-        ended = listening => ended,
-        ended = feed.run(questions, output) => ended,
-    }
+    let mut sender =
+        StreamSender { term, node, cursor: Cursor::default(), question: None, rows: RowEncoder::default() };
+    first(listening, sender.run(questions, output)).await
 }
 
-impl Feed<'_> {
+impl StreamSender<'_> {
     /// Returns once the writer has stopped and its last commit is sent.
     async fn run(&mut self, mut questions: mpsc::Receiver<u64>, mut output: impl AsyncWrite + Unpin) -> Result<()> {
         loop {
-            let (news, is_running) = (self.term.news.notified(), self.term.is_running());
+            let changed = self.term.tail_changed.notified();
+            let is_running = self.term.is_running();
             if let Ok(number) = questions.try_recv() {
                 self.hear(number);
             }
@@ -95,9 +105,9 @@ impl Feed<'_> {
             if !bytes.is_empty() {
                 output.write_all(&bytes).await.and(output.flush().await).map_err(Error::stream)?;
             } else if is_running {
-                tokio::select! {
-                    () = news => {}
-                    Some(number) = questions.recv() => self.hear(number),
+                // `listening` holds the sender for as long as this runs.
+                if let Some(number) = first(questions.recv(), changed.map(|()| None)).await {
+                    self.hear(number);
                 }
             } else {
                 return output.shutdown().await.map_err(Error::stream);
@@ -106,8 +116,9 @@ impl Feed<'_> {
     }
 
     fn hear(&mut self, number: u64) {
-        let (tail, asked_at) = (self.term.tail.lock(), Instant::now());
-        let ends = tail.states_ends(asked_at);
+        let tail = self.term.tail.lock();
+        let asked_at = self.term.platform.now();
+        let ends = tail.knows_ends(asked_at);
         // A refusal promises nothing, so it need not wait for rows that are held back.
         let batches = if ends.is_ok() { tail.head().batches } else { 0 };
         self.question = Some(Question { number, asked_at, ends, batches, commit: None });
@@ -118,12 +129,12 @@ impl Feed<'_> {
         if let Some(answer) = self.answer(&tail) {
             return Ok(Some(answer));
         }
-        let Some(news) = tail.news(&mut self.cursor) else { return Ok(self.answer(&tail)) };
+        let Some(event) = tail.next_event(&mut self.cursor) else { return Ok(self.answer(&tail)) };
         drop(tail);
-        Ok(Some(match news {
-            News::Behind => Message::CatchUp { epoch: self.term.epoch, number: self.cursor.commits },
-            News::Commit(envelope) => Message::Commit(envelope),
-            News::Rows(partition, block) => Message::Rows(self.rows.encode(partition, &block)?),
+        Ok(Some(match event {
+            TailEvent::Behind => Message::CatchUp { epoch: self.term.epoch, number: self.cursor.commits },
+            TailEvent::Commit(envelope) => Message::Commit(envelope),
+            TailEvent::Rows(partition, block) => Message::Rows(self.rows.encode(partition, &block)?),
         }))
     }
 
@@ -133,7 +144,7 @@ impl Feed<'_> {
             cursor.batches >= question.batches && cursor.commits >= *question.commit.get_or_insert(tail.head().commits)
         })?;
         if question.ends.is_ok() {
-            self.term.followers.note(self.node, question.asked_at);
+            self.term.followers.note(self.node, question.asked_at, self.term.platform.now());
         }
         Some(Message::Answer { question: question.number, ends: question.ends })
     }

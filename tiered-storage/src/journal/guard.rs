@@ -6,13 +6,14 @@ use super::{Shared, Term};
 use crate::index::Index;
 use crate::{Error, Result};
 
-/// It ends when its writer is dropped, having stopped. It keeps a second writer of the journal out of this process, where a folder's lock would not.
-pub(super) struct Claim {
+/// It ends when its writer is dropped, having stopped.
+/// It keeps a second writer of the journal out of this process, where a folder's lock would not.
+pub(super) struct WriterGuard {
     shared: Arc<Shared>,
     follows_afterwards: bool,
 }
 
-impl Claim {
+impl WriterGuard {
     pub fn take(shared: &Arc<Shared>, follows_afterwards: bool) -> Result<Self> {
         let name = &shared.paths.name;
         if !shared.bucket.inner.writing.lock().insert(name.clone()) {
@@ -35,7 +36,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for WriterGuard {
     fn drop(&mut self) {
         let shared = &self.shared;
         let mut replica = shared.replica.lock();

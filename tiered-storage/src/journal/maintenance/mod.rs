@@ -10,22 +10,23 @@ mod convert;
 mod expiry;
 mod merge;
 mod orphans;
+mod partitions;
 mod pass;
 mod retention;
 mod rewrite;
 mod snapshots;
-mod subjects;
 mod uploads;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::pass::Pass;
-use self::retention::Cuts;
+use self::retention::FirstFileRewrites;
 use self::snapshots::Snapshots;
+use crate::backoff::Backoff;
 use crate::index::recovery::Snapshot;
 use crate::journal::{Shared, Term};
 use crate::{Error, Result};
@@ -41,6 +42,7 @@ const TIDY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The tasks end when this is dropped.
 pub(crate) struct Maintenance {
+    term: Arc<Term>,
     stop: CancellationToken,
     history: AbortOnDropHandle<Pass>,
     snapshots: AbortOnDropHandle<Snapshots>,
@@ -62,7 +64,13 @@ impl Maintenance {
         });
         let expiry = expiry::keep_expiring(Arc::clone(shared), Arc::clone(term));
         let expiry = AbortOnDropHandle::new(tokio::spawn(stop.clone().run_until_cancelled_owned(expiry)));
-        Self { stop, history: AbortOnDropHandle::new(history), snapshots: AbortOnDropHandle::new(snapshots), expiry }
+        Self {
+            term: Arc::clone(term),
+            stop,
+            history: AbortOnDropHandle::new(history),
+            snapshots: AbortOnDropHandle::new(snapshots),
+            expiry,
+        }
     }
 
     /// Ends the work in progress, awaits the journal's last commit, and tidies up after both.
@@ -81,7 +89,7 @@ impl Maintenance {
             }
             snapshots.map_err(Error::codec)?.finish().await
         };
-        if let Ok(Err(error)) = tokio::time::timeout(TIDY_TIMEOUT, tidy).await {
+        if let Some(Err(error)) = self.term.platform.timeout(TIDY_TIMEOUT, tidy).await {
             tracing::warn!("the next start will finish tidying the bucket: {error}");
         }
         Ok(())
@@ -92,34 +100,44 @@ fn tick(term: &Term) -> Duration {
     (term.options.parquet_after / 4).clamp(TICK_MIN, TICK_MAX)
 }
 
+/// For work that the store has failed.
+fn backoff(term: &Term) -> Backoff {
+    Backoff::new(2 * tick(term), BACKOFF_MAX)
+}
+
 async fn maintain(pass: &mut Pass) {
     let term = Arc::clone(&pass.term);
-    let (mut wait, mut collected_at) = (tick(&term), Instant::now());
-    let mut cuts = Cuts::default();
+    let mut backoff = backoff(&term);
+    let mut collected_at = term.platform.now();
+    let mut rewrites = FirstFileRewrites::default();
     while term.is_running() {
-        if collected_at.elapsed() >= ORPHAN_INTERVAL {
-            (pass.may_have_orphans, collected_at) = (true, Instant::now());
+        if term.platform.since(collected_at) >= ORPHAN_INTERVAL {
+            pass.may_have_orphans = true;
+            collected_at = term.platform.now();
         }
-        let error = run_once(pass, &mut cuts).await.err();
+        let error = run_once(pass, &mut rewrites).await.err();
         if term.is_running() {
             pass.shared.note_history(None, error.as_ref());
         }
-        wait = match error {
-            None => tick(&term),
-            Some(error) if error.is_retriable() => (wait * 2).min(BACKOFF_MAX),
+        let wait = match error {
+            None => {
+                backoff.reset();
+                tick(&term)
+            }
+            Some(error) if error.is_retriable() => backoff.next_wait(),
             // Damage does not heal, and each attempt would cut all other partitions' segments into small files.
             Some(_) => term.options.parquet_after.clamp(BACKOFF_MAX, ORPHAN_INTERVAL),
         };
-        tokio::time::sleep(wait).await;
+        term.platform.sleep(wait).await;
     }
 }
 
-async fn run_once(pass: &mut Pass, cuts: &mut Cuts) -> Result<()> {
+async fn run_once(pass: &mut Pass, rewrites: &mut FirstFileRewrites) -> Result<()> {
     pass.begin().await?;
     retention::trim(pass).await?;
     let bucket = pass.shared.bucket.clone();
     let _turn = bucket.inner.rewriting.lock().await;
-    cuts.cut(pass).await?;
+    rewrites.run(pass).await?;
     convert::convert(pass).await?;
     compact::compact(pass).await?;
     merge::merge(pass).await?;

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
+use super::partitions::MaintainedPartition;
 use super::pass::Pass;
-use super::subjects::Subject;
 use super::uploads::Uploads;
 use crate::block::{Block, value_bytes};
 use crate::cold::FileScan;
-use crate::index::FileEntry;
 use crate::journal::Shared;
-use crate::layout::parquet::FileWriter;
+use crate::layout::parquet::{FileEntry, FileWriter};
 use crate::layout::paths::FileName;
 use crate::layout::segment::SchemaId;
 use crate::{Bucket, Result};
@@ -25,21 +24,21 @@ pub(super) struct Rewrite {
     shared: Arc<Shared>,
     epoch: i32,
     uploads: Uploads,
-    subject: Subject,
+    partition: MaintainedPartition,
     open: Option<FileWriter>,
     /// The files that are finished, and in no edit yet.
     pub written: Vec<FileEntry>,
 }
 
 impl Rewrite {
-    pub fn new(pass: &mut Pass, subject: &Subject) -> Self {
+    pub fn new(pass: &mut Pass, partition: &MaintainedPartition) -> Self {
         pass.may_have_orphans = true;
         let (shared, uploads) = (Arc::clone(&pass.shared), pass.uploads.clone());
-        Self { shared, epoch: pass.term.epoch, uploads, subject: subject.clone(), open: None, written: Vec::new() }
+        Self { shared, epoch: pass.term.epoch, uploads, partition: partition.clone(), open: None, written: Vec::new() }
     }
 
     pub async fn push(&mut self, schema: SchemaId, block: Block) -> Result<()> {
-        let file_max_bytes = self.subject.file_max_bytes;
+        let file_max_bytes = self.partition.file_max_bytes;
         let group_max_bytes = (file_max_bytes / ROW_GROUPS_PER_FILE_MIN)
             .clamp(ROW_GROUP_MIN_BYTES, ROW_GROUP_MAX_BYTES)
             .min(file_max_bytes);
@@ -48,7 +47,7 @@ impl Rewrite {
         for start in (0..rows).step_by(rows_per_part) {
             let ends_file = |open: &FileWriter| {
                 let (stored_bytes, decoded_bytes) = open.bytes();
-                open.schema_id != schema || Subject::fill(stored_bytes, decoded_bytes) >= file_max_bytes
+                open.schema_id != schema || MaintainedPartition::fill(stored_bytes, decoded_bytes) >= file_max_bytes
             };
             if self.open.as_ref().is_some_and(ends_file) {
                 self.end_file().await?;
@@ -67,16 +66,21 @@ impl Rewrite {
 
     pub async fn end_file(&mut self) -> Result<()> {
         let Some(open) = self.open.take() else { return Ok(()) };
-        let (topic_id, epoch, bucket) = (self.subject.topic_id, self.epoch, &self.shared.bucket.inner);
-        let finish = move || open.finish(|extent| FileName { topic_id, epoch }.unique(extent));
-        if let Some((entry, parts)) = bucket.maintainer.run(finish).await? {
-            self.uploads.put(entry.path(&self.subject.folder), parts.into_iter().collect()).await?;
+        let name = FileName { topic_id: self.partition.topic_id, epoch: self.epoch };
+        let random = u32::from_le_bytes(self.shared.platform().random_bytes());
+        let finish = move || open.finish(|extent| name.unique(extent, random));
+        if let Some((entry, parts)) = self.shared.bucket.inner.maintainer.run(finish).await? {
+            self.uploads.put(entry.path(&self.partition.folder), parts.into_iter().collect()).await?;
             self.written.push(entry);
         }
         Ok(())
     }
 }
 
-pub(super) async fn scan<'a>(bucket: &'a Bucket, subject: &Subject, file: &FileEntry) -> Result<FileScan<'a>> {
-    FileScan::open(&bucket.inner.store, &bucket.inner.maintainer, file.path(&subject.folder), file).await
+pub(super) async fn scan<'a>(
+    bucket: &'a Bucket,
+    partition: &MaintainedPartition,
+    file: &FileEntry,
+) -> Result<FileScan<'a>> {
+    FileScan::open(&bucket.inner.store, &bucket.inner.maintainer, file.path(&partition.folder), file).await
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::partitions::MaintainedPartition;
 use super::pass::Pass;
 use super::rewrite::{Rewrite, scan};
-use super::subjects::Subject;
 use crate::Result;
-use crate::index::{Edit, FileEntry};
+use crate::index::Edit;
+use crate::layout::parquet::FileEntry;
 
 /// A run is merged once it has this many files, which bounds both the small files and how often a row is rewritten.
 const RUN_MIN_FILES: usize = 4;
@@ -16,11 +17,11 @@ const RUN_MIN_FILES: usize = 4;
 const TINY_FILE_BYTES: u64 = 256 << 10;
 
 pub(super) async fn merge(pass: &mut Pass) -> Result<()> {
-    for subject in pass.subjects().iter() {
-        let Some(run) = pass.inspect(subject, |history| Some(choose(subject, &history.files)?.to_vec())) else {
+    for partition in pass.partitions().iter() {
+        let Some(run) = pass.inspect(partition, |history| Some(choose(partition, &history.files)?.to_vec())) else {
             continue;
         };
-        let result = merge_run(pass, subject, &run).await;
+        let result = merge_run(pass, partition, &run).await;
         pass.tolerate(result)?;
         pass.flush_if_due("merge").await?;
     }
@@ -28,16 +29,16 @@ pub(super) async fn merge(pass: &mut Pass) -> Result<()> {
 }
 
 fn fill(file: &FileEntry) -> u64 {
-    Subject::fill(file.stored_bytes(), file.decoded_bytes)
+    MaintainedPartition::fill(file.stored_bytes(), file.decoded_bytes)
 }
 
 /// The first run of neighbouring small files that is worth merging.
-fn choose<'a>(subject: &Subject, files: &'a [FileEntry]) -> Option<&'a [FileEntry]> {
-    let is_small = |file: &FileEntry| fill(file) < subject.file_max_bytes / 2;
+fn choose<'a>(partition: &MaintainedPartition, files: &'a [FileEntry]) -> Option<&'a [FileEntry]> {
+    let is_small = |file: &FileEntry| fill(file) < partition.file_max_bytes / 2;
     files.iter().enumerate().filter(|(_, first)| is_small(first)).find_map(|(start, first)| {
         let mut total = 0;
         let fits = |file: &&FileEntry| {
-            let fits = is_small(file) && file.schema == first.schema && total + fill(file) <= subject.file_max_bytes;
+            let fits = is_small(file) && file.schema == first.schema && total + fill(file) <= partition.file_max_bytes;
             total += if fits { fill(file) } else { 0 };
             fits
         };
@@ -51,12 +52,12 @@ fn choose<'a>(subject: &Subject, files: &'a [FileEntry]) -> Option<&'a [FileEntr
     })
 }
 
-async fn merge_run(pass: &mut Pass, subject: &Subject, run: &[FileEntry]) -> Result<()> {
+async fn merge_run(pass: &mut Pass, partition: &MaintainedPartition, run: &[FileEntry]) -> Result<()> {
     let (Some(first), Some(last)) = (run.first(), run.last()) else { return Ok(()) };
     // The run fits one file. Estimates must not split it, or the same files would be merged for ever.
-    let unbounded = Subject { file_max_bytes: u64::MAX, ..subject.clone() };
+    let unbounded = MaintainedPartition { file_max_bytes: u64::MAX, ..partition.clone() };
     let (shared, mut rewrite) = (Arc::clone(&pass.shared), Rewrite::new(pass, &unbounded));
-    let scans: Vec<_> = run.iter().map(|file| scan(&shared.bucket, subject, file)).collect();
+    let scans: Vec<_> = run.iter().map(|file| scan(&shared.bucket, partition, file)).collect();
     let mut scans = stream::iter(scans).buffered(RUN_MIN_FILES);
     while let Some(mut blocks) = scans.try_next().await? {
         while let Some(block) = blocks.next().await? {
@@ -64,6 +65,10 @@ async fn merge_run(pass: &mut Pass, subject: &Subject, run: &[FileEntry]) -> Res
         }
     }
     rewrite.end_file().await?;
-    pass.edit(subject, Edit::Replace { first: first.extent.first, end: last.extent.end, files: rewrite.written }, run);
+    pass.edit(
+        partition,
+        Edit::Replace { first: first.extent.first, end: last.extent.end, files: rewrite.written },
+        run,
+    );
     Ok(())
 }

@@ -31,7 +31,7 @@ impl Identity {
             return Ok(stored);
         }
         let versions = Versions::new(store, Series::Identity);
-        let new = Self { id: Uuid::new_v4(), secret: rand::random() };
+        let new = Self { id: store.platform.uuid(), secret: store.platform.random_bytes() };
         if versions.add(1, &new).await? { Ok(new) } else { versions.read(1).await }
     }
 }

@@ -22,7 +22,7 @@ pub(in crate::journal) struct Cursor {
     pub commits: u64,
 }
 
-pub(in crate::journal) enum News {
+pub(in crate::journal) enum TailEvent {
     /// The cursor has skipped to the last commit.
     Behind,
     Commit(Bytes),
@@ -69,12 +69,12 @@ impl Tail {
     }
 
     /// What follows the cursor, which moves past it. A cursor of zeros is behind, since a seal is not kept.
-    pub fn news(&self, cursor: &mut Cursor) -> Option<News> {
+    pub fn next_event(&self, cursor: &mut Cursor) -> Option<TailEvent> {
         let envelopes = &self.commits.envelopes;
         let Some(at) = (envelopes.len() as u64).checked_sub(self.commits.number - cursor.commits) else {
             let committed = self.resident.partition_point(|batch| batch.ticket <= self.committed);
             *cursor = Cursor { batches: self.evicted_batches + committed as u64, commits: self.commits.number };
-            return Some(News::Behind);
+            return Some(TailEvent::Behind);
         };
         cursor.batches = cursor.batches.max(self.evicted_batches);
         // Once the writer has stopped, its partitions may hold a successor's rows.
@@ -84,12 +84,12 @@ impl Tail {
             && batch.is_none_or(|batch| batch.ticket > *ticket)
         {
             cursor.commits += 1;
-            return Some(News::Commit(envelope.clone()));
+            return Some(TailEvent::Commit(envelope.clone()));
         }
-        let batch = batch.filter(|batch| batch.offsets.end <= batch.slot.served_end())?;
-        let mut block = batch.slot.seek(batch.offsets.start, Target::Offset(batch.offsets.start))?;
-        (block.leader_epoch, ..) = batch.slot.epoch_around(batch.offsets.start)?;
+        let batch = batch.filter(|batch| batch.offsets.end <= batch.partition.served_end())?;
+        let mut block = batch.partition.seek(batch.offsets.start, Target::Offset(batch.offsets.start))?;
+        (block.leader_epoch, ..) = batch.partition.epoch_around(batch.offsets.start)?;
         cursor.batches += 1;
-        Some(News::Rows(batch.slot.id, block))
+        Some(TailEvent::Rows(batch.partition.id, block))
     }
 }

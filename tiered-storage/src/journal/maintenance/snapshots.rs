@@ -5,9 +5,8 @@
 //! And the snapshot's own commit, so that a journal whose snapshot is lost has a gap, and does not look merely short.
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use super::{BACKOFF_MAX, tick};
+use super::{BACKOFF_MAX, backoff, tick};
 use crate::Result;
 use crate::fail_point::fail_point;
 use crate::index::Churn;
@@ -41,17 +40,20 @@ impl Snapshots {
     }
 
     pub async fn run(&mut self) {
-        let mut wait = tick(&self.term);
+        let mut backoff = backoff(&self.term);
         while self.term.is_running() {
-            let started = Instant::now();
-            wait = match self.step(COMMITS_MAX).await {
-                Ok(()) => tick(&self.term).max(started.elapsed() * REST_PER_WORK).min(BACKOFF_MAX),
+            let started = self.term.platform.now();
+            let wait = match self.step(COMMITS_MAX).await {
+                Ok(()) => {
+                    backoff.reset();
+                    (self.term.platform.since(started) * REST_PER_WORK).clamp(tick(&self.term), BACKOFF_MAX)
+                }
                 Err(error) => {
                     tracing::warn!(journal = self.shared.paths.name, "old commits are kept for now: {error}");
-                    (wait * 2).min(BACKOFF_MAX)
+                    backoff.next_wait()
                 }
             };
-            tokio::time::sleep(wait).await;
+            self.term.platform.sleep(wait).await;
         }
     }
 
@@ -81,7 +83,7 @@ impl Snapshots {
         let index = self.shared.index.read().clone();
         let (number, churn) = (index.number, index.churn);
         // Not on the maintenance thread, where it would wait for other journals' work.
-        let bytes = crate::workers::blocking(move || envelope::encode(&index)).await?;
+        let bytes = self.term.platform.blocking(move || envelope::encode(&index)).await?;
         let stored_bytes = bytes.len() as u64;
         self.shared.bucket.inner.store.put(&self.shared.paths.snapshots.path(number), bytes.into()).await?;
         fail_point("snapshot.written");

@@ -26,14 +26,14 @@ impl Partition {
     /// Before this offset, a record may follow others of its key that compaction has removed.
     pub fn compacted_end(&self) -> i64 {
         let index = self.shared.index.read();
-        let history = index.partitions.get(&self.slot.id).filter(|history| history.sparse_end > 0);
+        let history = index.partitions.get(&self.live.id).filter(|history| history.sparse_end > 0);
         history.map_or(0, |history| history.sparse_end.max(history.compacted.end).max(history.compacted.reach))
     }
 
     /// The offset of the last record that is served, which after a jump is not just before the end.
     pub fn last_offset(&self) -> Option<i64> {
         let (index, end) = (self.shared.index.read(), self.served_end());
-        let history = index.partitions.get(&self.slot.id)?;
+        let history = index.partitions.get(&self.live.id)?;
         let stored_end =
             history.segments.last().map(|last| last.extent).or(history.files.last().map(|last| last.extent));
         let end = if end > history.end { end } else { stored_end?.end };
@@ -43,7 +43,7 @@ impl Partition {
     /// The file that holds the first record at or after `offset`. `None` if that is in memory or in a segment, and if
     /// the file cannot be read, which [`Partition::read`] then reports.
     pub async fn file_at(&self, offset: i64) -> Option<File<'_>> {
-        if offset < self.start_offset() || self.slot.batch_at(offset).is_some() {
+        if offset < self.start_offset() || self.live.batch_at(offset).is_some() {
             return None;
         }
         let Place::Stored(stored) = self.locate(Target::Offset(offset))? else { return None };
@@ -60,9 +60,9 @@ impl File<'_> {
         self.open.footer.groups.last().map_or(0, |group| group.extent.end)
     }
 
-    /// The first records from `from` on and before `until` that the sieve picks. If it is cancelled, loading goes on.
-    pub async fn sift(&self, from: i64, until: i64, sieve: Arc<dyn Sieve>) -> Result<Scanned> {
-        let Some((chunk, group_end)) = self.open.sift(from, until, &sieve).await? else {
+    /// The first records from `from` on and before `until` that the filter picks. If it is cancelled, loading goes on.
+    pub async fn sift(&self, from: i64, until: i64, filter: Arc<dyn Sieve>) -> Result<Scanned> {
+        let Some((chunk, group_end)) = self.open.read_filtered(from, until, &filter).await? else {
             return Ok(Scanned { block: None, next: self.end().min(until) });
         };
         let last = chunk.block.last_offset();

@@ -18,7 +18,7 @@ const DECODED_PER_STORED_MAX: u64 = 8;
 
 /// A partition as maintenance sees it.
 #[derive(Clone)]
-pub(super) struct Subject {
+pub(super) struct MaintainedPartition {
     pub id: PartitionId,
     pub topic_id: Uuid,
     pub folder: Path,
@@ -26,7 +26,7 @@ pub(super) struct Subject {
     pub file_max_bytes: u64,
 }
 
-impl Subject {
+impl MaintainedPartition {
     /// How full a file of this size is, where `file_max_bytes` is full.
     pub fn fill(stored_bytes: u64, decoded_bytes: u64) -> u64 {
         stored_bytes.max(decoded_bytes / DECODED_PER_STORED_MAX)
@@ -34,16 +34,16 @@ impl Subject {
 }
 
 #[derive(Default)]
-pub(super) struct Subjects {
+pub(super) struct MaintainedPartitions {
     /// In the order of their ids.
-    pub all: Arc<Vec<Subject>>,
+    pub all: Arc<Vec<MaintainedPartition>>,
     /// How many of the index's topics `all` covers.
     topics: usize,
     /// The index's count of alterations when `all` was made.
     alterations: u64,
 }
 
-impl Subjects {
+impl MaintainedPartitions {
     pub fn update(&mut self, shared: &Shared, options: &JournalOptions) -> Result<()> {
         let new = {
             let index = shared.index.read();
@@ -58,14 +58,14 @@ impl Subjects {
             let file_max_bytes = options.parquet_file_bytes.min(share.unwrap_or(u64::MAX)).max(1);
             for (number, &(id, _)) in topic.partitions.iter().enumerate() {
                 let folder = paths::partition_folder(&topic.name, number)?;
-                let subject = Subject { id, topic_id: topic.id, folder, retention, file_max_bytes };
-                Arc::make_mut(&mut self.all).push(subject);
+                let partition = MaintainedPartition { id, topic_id: topic.id, folder, retention, file_max_bytes };
+                Arc::make_mut(&mut self.all).push(partition);
             }
             self.topics += 1;
         }
         // A topic that has grown has ids on both sides of later topics'.
-        if !self.all.is_sorted_by_key(|subject| subject.id) {
-            Arc::make_mut(&mut self.all).sort_by_key(|subject| subject.id);
+        if !self.all.is_sorted_by_key(|partition| partition.id) {
+            Arc::make_mut(&mut self.all).sort_by_key(|partition| partition.id);
         }
         Ok(())
     }

@@ -65,11 +65,12 @@ impl Location {
         match self {
             Self::Folder(path) => {
                 let folder = LocalFileSystem::new_with_prefix(path).map_err(Error::location)?.with_fsync(true);
-                Ok(Store::new(Arc::new(folder), path.display().to_string()))
+                Ok(Store::new(Arc::new(folder), path.display().to_string(), options.platform.clone()))
             }
             Self::Remote(url) => {
                 let prefix = Path::from_url_path(url.path()).map_err(Error::location)?;
-                Ok(Store::new(Arc::new(PrefixStore::new(remote(url, options)?, prefix)), url.to_string()))
+                let objects = PrefixStore::new(remote(url, options)?, prefix);
+                Ok(Store::new(Arc::new(objects), url.to_string(), options.platform.clone()))
             }
         }
     }
