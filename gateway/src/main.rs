@@ -97,14 +97,14 @@ enum Command {
     Status(cli::status::Args),
     /// Shows the lag of consumer groups, or moves one to a time or a position
     #[command(subcommand)]
-    Group(cli::group::Order),
+    Group(cli::group::Command),
     /// Finds the position of an offset, or the offsets of a position
     Locate(cli::locate::Args),
     /// Backfills a table, or all of a source's, while the source streams
     Snapshot(cli::source::SnapshotArgs),
     /// Pauses or resumes a source, or gets a stopped one going again
     #[command(subcommand)]
-    Source(cli::source::Order),
+    Source(cli::source::Command),
     /// Removes what a source created on its server, such as a replication slot and publications
     Teardown(cli::teardown::Args),
     /// Checks a bucket's checksums and the continuity of its offsets
@@ -162,10 +162,10 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Apply(args) => cli::apply::run(args).await,
         Command::Tail(args) => cli::tail::run(args).await,
         Command::Status(args) => cli::status::run(&args).await,
-        Command::Group(order) => cli::group::order(order).await,
+        Command::Group(command) => cli::group::run(command).await,
         Command::Locate(args) => cli::locate::run(&args).await,
         Command::Snapshot(args) => cli::source::snapshot(args).await,
-        Command::Source(order) => cli::source::order(order).await,
+        Command::Source(command) => cli::source::run(command).await,
         Command::Teardown(args) => cli::teardown::run(&args).await,
         Command::Verify(args) => cli::verify::run(args).await,
         Command::ImportRegistry(args) => cli::import_registry::run(&args).await,

@@ -21,7 +21,6 @@ mod lineage;
 mod memory;
 mod options;
 mod output;
-mod secret;
 mod session;
 pub mod snapshot;
 mod state;
@@ -43,7 +42,6 @@ pub use options::{
     SourceOptions, TLS_REMEDY, TlsMode, TlsOptions, duration,
 };
 pub use output::{Appender, CaptureStep, CommitWatch, Output, Recovery, TopicQueries};
-pub use secret::Secret;
 pub use session::{HeartbeatTimer, LogPosition, Session};
 pub use state::{
     CaptureState, Intervention, LookupError, PositionIndex, PositionSyntax, StoredCommands, decode, digest, put,

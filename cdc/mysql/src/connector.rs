@@ -1,11 +1,11 @@
 //! MySQL and MariaDB as a kind of source, and the keys that only they have.
 
 use async_trait::async_trait;
-use capture::{
-    Connector, DatabaseUrl, Finding, KeyError, PositionSyntax, Reader, Secret, Selection, SourceError, Survey,
-};
+use capture::{Connector, DatabaseUrl, Finding, KeyError, PositionSyntax, Reader, Selection, SourceError, Survey};
+use change::Secret;
 use change::state::State;
 use events::format::dialect::Dialect;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::dialect::Flavor;
@@ -20,20 +20,22 @@ const SERVER_SOURCE_NAME: &str = "mysql";
 #[derive(Clone, Debug, PartialEq)]
 pub struct MySql;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct MySqlRecordOptions {
-    /// Matched against a database's name. With neither list it is the URL's database, or else every user database.
+    /// The databases. Default: the URL's, or else every user database.
     pub databases: Selection,
     /// Carries the statement in `source.query`, where the server logs it.
     pub include_query: bool,
+    /// DDL on the topic `<source>`.
     pub schema_change_topic: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct MySqlReadOptions {
-    /// The replica id that logweir gives the server. By default it is random.
+    /// The replica id that logweir gives the server. Default: random.
+    #[schemars(range(min = 1))]
     pub server_id: Option<u32>,
 }
 

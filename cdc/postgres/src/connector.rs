@@ -2,9 +2,10 @@
 
 use async_trait::async_trait;
 use capture::{
-    Connector, DatabaseUrl, END_POSITION, Finding, Format1Table, KeyError, NoOptions, PositionSyntax, Reader, Secret,
+    Connector, DatabaseUrl, END_POSITION, Finding, Format1Table, KeyError, NoOptions, PositionSyntax, Reader,
     SharedStatus, SourceError, StateReader, Survey, Teardown, TornDown, digest,
 };
+use change::Secret;
 use change::state::State;
 use events::format::dialect::Dialect;
 

@@ -3,6 +3,7 @@
 use bytesize::ByteSize;
 use capture::{KeyError, Selection};
 use change::TableName;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Options;
@@ -12,44 +13,51 @@ const NAME_MAX_BYTES: usize = 63;
 const INSERTS_SUFFIX: &str = "_inserts";
 
 /// All of these are in the fingerprint, but for `slot.catch_up_bytes`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PostgresOptions {
+    /// The schemas.
     pub schemas: Selection,
+    /// The replication slot.
     pub slot: SlotOptions,
+    /// The publication.
     pub publication: PublicationOptions,
-    /// Matched against the prefix of a logical message.
+    /// The prefixes of logical messages.
     pub messages: Selection,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SlotOptions {
+    /// Default: `logweir_<source>_<bucket>_<random>`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// Whether standbys keep a copy of the slot. By default they do, on PostgreSQL 17 and later.
+    /// Whether standbys keep a copy of the slot. Default: true, on PostgreSQL 17 and later.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failover: Option<bool>,
-    /// How much log one step of catching up reads. Zero streams every backlog. It does not affect the records.
+    /// The log that one step of catching up reads, or 0 to stream every backlog. Default: 1GiB.
     #[serde(skip_serializing)]
+    #[schemars(with = "Option<change::schema::Size>")]
     pub catch_up_bytes: Option<ByteSize>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PublicationOptions {
+    /// Default: as the slot's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// Default: managed.
     pub mode: PublicationMode,
-    /// Whether a partitioned table has one topic, as by default, or one for each partition.
+    /// One topic for a partitioned table, and not one for each partition. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub via_root: Option<bool>,
-    /// Whether the event trigger is installed, where the role may, and keeps the publication right. By default it is.
+    /// Whether the event trigger is installed, where the role may, and keeps the publication up to date. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trigger: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum PublicationMode {
     /// logweir publishes the selected tables, each only as far as that cannot make its writes fail.

@@ -27,7 +27,7 @@ pub struct Admin {
 /// Trying again may help.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(super) struct Passing(String);
+pub(super) struct TransientError(String);
 
 /// The gateway's answer to a request that needs a yes.
 #[derive(Debug, thiserror::Error)]
@@ -53,7 +53,8 @@ impl Admin {
         request: impl FnOnce(&Client, Url) -> RequestBuilder,
     ) -> anyhow::Result<Value> {
         let mut url = base_url(&self.address, self.credentials.wants_tls())?;
-        let (address, is_tls) = (url.authority().to_owned(), url.scheme() == "https");
+        let address = url.authority().to_owned();
+        let is_tls = url.scheme() == "https";
         url.path_segments_mut().map_err(|()| anyhow!("--admin takes a host and a port"))?.clear().extend(path);
         let client = Client::builder().no_proxy().connect_timeout(CONNECT_TIMEOUT).timeout(ANSWER_TIMEOUT);
         // For plain HTTP the machine needs no certificates.
@@ -68,7 +69,7 @@ impl Admin {
             Ok((response.status(), response.text().await?))
         };
         let (status, text) = exchange.await.map_err(reqwest::Error::without_url).with_context(|| {
-            Passing(format!(
+            TransientError(format!(
                 "no gateway answers at {address} (name its address with --admin, and its authority with --tls-ca if \
                  it has TLS)"
             ))
@@ -83,7 +84,7 @@ impl Admin {
         }
         let message = body.ok().and_then(|body| Some(body.get("error").or(body.get("message"))?.as_str()?.to_owned()));
         let message = message.unwrap_or(text);
-        Err(if status == StatusCode::SERVICE_UNAVAILABLE { Passing(message).into() } else { anyhow!(message) })
+        Err(if status == StatusCode::SERVICE_UNAVAILABLE { TransientError(message).into() } else { anyhow!(message) })
     }
 }
 

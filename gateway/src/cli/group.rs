@@ -10,7 +10,7 @@ use crate::moment;
 pub(super) const HEADINGS: [&str; 5] = ["GROUP", "STATE", "MEMBERS ", "TOPIC", "LAG "];
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Order {
+pub enum Command {
     /// Prints each group's lag in each of its topics
     List(Common),
     /// Prints a group's offset and lag in each partition
@@ -60,23 +60,23 @@ pub struct Reset {
     common: Common,
 }
 
-pub async fn order(order: Order) -> anyhow::Result<()> {
-    match order {
-        Order::List(common) => {
+pub async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::List(common) => {
             let answer = common.admin.get(&["v1", "groups"], &[]).await?;
             common.print(&answer, HEADINGS, rows(items(&answer["groups"])).into_iter().map(|(_, row)| row))
         }
-        Order::Show { group, common } => {
+        Command::Show { group, common } => {
             let answer = common.admin.get(&["v1", "groups", &group], &[]).await?;
             let rows = offsets(&answer, ["topic", "partition", "committed_offset", "end_offset", "lag"]);
             common.print(&answer, ["TOPIC", "PARTITION ", "COMMITTED ", "END ", "LAG "], rows)
         }
-        Order::Reset(order) => reset(order).await,
+        Command::Reset(command) => reset(command).await,
     }
 }
 
-async fn reset(order: Reset) -> anyhow::Result<()> {
-    let Reset { group, topics, to_time, to_position, to_earliest, to_latest, dry_run, common } = order;
+async fn reset(command: Reset) -> anyhow::Result<()> {
+    let Reset { group, topics, to_time, to_position, to_earliest, to_latest, dry_run, common } = command;
     let at = to_earliest.then_some("earliest").or(to_latest.then_some("latest"));
     let to = json!({ "time": to_time.map(moment::spell), "position": to_position, "at": at });
     let body = json!({ "to": to, "topics": topics, "dry_run": dry_run });

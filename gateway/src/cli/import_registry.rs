@@ -22,7 +22,7 @@ pub struct Args {
     admin: Admin,
 }
 
-struct Origin {
+struct RemoteRegistry {
     client: Client,
     url: Url,
 }
@@ -47,7 +47,8 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     let client = Client::builder().timeout(ANSWER_TIMEOUT);
     // For plain HTTP the machine needs no certificates.
     let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client };
-    let contents = Origin { client: client.build()?, url }.contents().await.context("cannot read the registry")?;
+    let contents =
+        RemoteRegistry { client: client.build()?, url }.contents().await.context("cannot read the registry")?;
 
     let admin = &args.admin;
     let mode = admin.get(&["mode"], &[]).await?;
@@ -78,7 +79,7 @@ async fn write(contents: &Contents, admin: &Admin) -> anyhow::Result<()> {
     Ok(())
 }
 
-impl Origin {
+impl RemoteRegistry {
     /// `None` if it is not found.
     async fn get<T: DeserializeOwned>(&self, path: &[&str], deleted: bool) -> anyhow::Result<Option<T>> {
         let mut url = self.url.clone();

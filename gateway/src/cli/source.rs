@@ -28,7 +28,7 @@ pub struct SnapshotArgs {
 }
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Order {
+pub enum Command {
     /// Stops reading between two transactions, until it is resumed; its topics are still served
     Pause(Target),
     /// Goes on from where it was paused
@@ -74,15 +74,15 @@ pub async fn snapshot(SnapshotArgs { target, table, condition, deletes }: Snapsh
     target.send("snapshot", json!({ "table": table, "where": condition, "deletes": deletes })).await
 }
 
-pub async fn order(order: Order) -> anyhow::Result<()> {
-    match order {
-        Order::Pause(target) => target.send("pause", json!({})).await,
-        Order::Resume(target) => target.send("resume", json!({})).await,
-        Order::Resnapshot(target) => target.send("resnapshot", json!({})).await,
-        Order::Skip { target, position } => target.send("skip", json!({ "position": position })).await,
-        Order::SetAside { target, table } => target.send("set-aside", json!({ "table": table })).await,
-        Order::Rebind { target, position } => target.send("rebind", json!({ "position": position })).await,
-        Order::Jump(target) => target.send("jump", json!({})).await,
-        Order::Retry(target) => target.send("retry", json!({})).await,
+pub async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Pause(target) => target.send("pause", json!({})).await,
+        Command::Resume(target) => target.send("resume", json!({})).await,
+        Command::Resnapshot(target) => target.send("resnapshot", json!({})).await,
+        Command::Skip { target, position } => target.send("skip", json!({ "position": position })).await,
+        Command::SetAside { target, table } => target.send("set-aside", json!({ "table": table })).await,
+        Command::Rebind { target, position } => target.send("rebind", json!({ "position": position })).await,
+        Command::Jump(target) => target.send("jump", json!({})).await,
+        Command::Retry(target) => target.send("retry", json!({})).await,
     }
 }

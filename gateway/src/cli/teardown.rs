@@ -1,14 +1,14 @@
 //! `logweir teardown`: through a running gateway by a source's name, or without one by its bucket.
 
-use std::convert::Infallible;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use capture::{Secret, Teardown, TornDown};
+use capture::{Teardown, TornDown};
+use change::Secret;
 use serde_json::json;
 use tiered_storage::Series;
 
-use super::admin::{Admin, Passing};
+use super::admin::{Admin, TransientError};
 use super::history::History;
 use super::say;
 use super::table::{items, text};
@@ -19,7 +19,7 @@ use crate::connectors;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The source's name, for the running gateway; or the URL that it was run with
-    #[arg(value_name = "NAME_OR_URL", value_parser = secret)]
+    #[arg(value_name = "NAME_OR_URL")]
     target: Option<Secret>,
     /// Only say what would be removed
     #[arg(long)]
@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long)]
     adopted: bool,
     /// Reach the database at this URL, as when a removed source's password is no longer known
-    #[arg(long, value_name = "URL", value_parser = secret)]
+    #[arg(long, value_name = "URL")]
     url: Option<Secret>,
     /// Ask no database, and take a removed source out of the status, as when its server is gone
     #[arg(long, conflicts_with_all = ["dry_run", "adopted", "url", "config", "storage"])]
@@ -44,10 +44,6 @@ pub struct Args {
     source: Option<String>,
     #[command(flatten)]
     admin: Admin,
-}
-
-fn secret(text: &str) -> Result<Secret, Infallible> {
-    Ok(Secret::new(text))
 }
 
 /// The source's history in the bucket stays.
@@ -68,7 +64,7 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
         let url = args.url.as_ref().map(Secret::reveal);
         let body = json!({ "dry_run": args.dry_run, "adopted": args.adopted, "forget": args.forget, "url": url });
         let outcome = args.admin.post(&["v1", "sources", name, "teardown"], &body).await;
-        let advise = |error: anyhow::Error| match error.is::<Passing>() {
+        let advise = |error: anyhow::Error| match error.is::<TransientError>() {
             true => error.context("to do without a gateway, give --config FILE or --storage"),
             false => error,
         };

@@ -1,11 +1,10 @@
 //! The flags of the commands that take a configuration.
 
-use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{anyhow, ensure};
-use capture::Secret;
+use change::Secret;
 
 use super::variables::{self, Environment};
 use super::{Config, SourceConfig, address, read_text, source, storage};
@@ -14,7 +13,7 @@ use super::{Config, SourceConfig, address, read_text, source, storage};
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Args {
     /// A database to capture, as SCHEME://user:password@host:port/database; the source is named after the database
-    #[arg(value_name = "URL", value_parser = |text: &str| Ok::<_, Infallible>(Secret::new(text)))]
+    #[arg(value_name = "URL")]
     url: Option<Secret>,
     /// The YAML configuration file; flags override it
     #[arg(long, short, value_name = "FILE")]
@@ -34,7 +33,7 @@ pub struct Args {
     /// The bucket: a folder, or an s3://, gs:// or az:// URL [default: ./logweir-data]
     #[arg(long, value_name = "URL_OR_FOLDER")]
     storage: Option<String>,
-    /// Take the bucket from the deployment that has it; the refusal to start gives the code
+    /// Take the bucket from the deployment that has it; the error at start gives the code
     #[arg(long, value_name = "CODE")]
     take_over: Option<String>,
     /// This node's Kafka broker id [default: 1]
@@ -102,7 +101,7 @@ impl Args {
             let is_file = !url.contains("://") && (url.ends_with(".yaml") || url.ends_with(".yml"));
             ensure!(!is_file, "expected a database URL; to name a configuration file, put --config before it");
             let source = SourceConfig::from_url(url, &config.storage.spill_dir()).map_err(anyhow::Error::msg)?;
-            Arc::make_mut(&mut config.tree).insert(&["sources", &source.options.name, "url"], url);
+            Arc::make_mut(&mut config.tree).insert_url(&["sources", &source.options.name, "url"], url);
             config.sources.push(source);
             source::check_distinct(&config.sources)?;
         }

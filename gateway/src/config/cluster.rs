@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
-use capture::Secret;
+use change::Secret;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
@@ -45,12 +46,14 @@ pub struct ClusterConfig {
     pub lease: Duration,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PeerTls {
+    /// A PEM file.
     pub cert: PathBuf,
+    /// A PEM file.
     pub key: PathBuf,
-    /// The authority of the other nodes' certificates.
+    /// A PEM file of the nodes' authority.
     pub ca: PathBuf,
 }
 
@@ -77,37 +80,56 @@ pub struct KubernetesConfig {
     pub ca: PathBuf,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ClusterKeys {
+    /// `etcd://host:2379`, or `kubernetes`.
     coordinator: String,
+    /// Default: logweir.
     name: Option<String>,
+    /// This node's rack, for `client.rack`.
     rack: Option<String>,
+    /// Where the other nodes connect.
     listen: Option<String>,
+    /// The host:port that they are told to use.
     advertise: Option<String>,
-    secret: Option<String>,
+    /// Shared by the nodes: give it by reference.
+    secret: Option<Secret>,
+    /// TLS between nodes.
     tls: Option<PeerTls>,
+    /// In whole seconds. Default: 5s.
     lease: Option<Span>,
+    /// How etcd is reached.
     etcd: Option<EtcdKeys>,
+    /// How the API server is reached. Default: as from a pod.
     kubernetes: Option<KubernetesKeys>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct EtcdKeys {
+    /// Its user.
     user: Option<String>,
-    password: Option<String>,
+    /// A secret: give it by reference.
+    password: Option<Secret>,
+    /// A PEM file.
     ca: Option<PathBuf>,
+    /// A PEM file.
     cert: Option<PathBuf>,
+    /// A PEM file.
     key: Option<PathBuf>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct KubernetesKeys {
+    /// The API server.
     url: Option<String>,
+    /// That of the Leases.
     namespace: Option<String>,
+    /// A file with the bearer token.
     token_file: Option<PathBuf>,
+    /// A PEM file.
     ca: Option<PathBuf>,
 }
 
@@ -117,7 +139,7 @@ impl ClusterKeys {
         if lease.subsec_nanos() != 0 {
             return Err("expected whole seconds, in which coordinators count").under("lease");
         }
-        if self.secret.as_ref().is_some_and(|secret| secret.len() < MIN_SECRET_BYTES) {
+        if self.secret.as_ref().is_some_and(|secret| secret.reveal().len() < MIN_SECRET_BYTES) {
             let remedy = "`openssl rand -hex 32` makes one";
             return Err(format!("expected at least {MIN_SECRET_BYTES} characters; {remedy}")).under("secret");
         }
@@ -138,7 +160,7 @@ impl ClusterKeys {
             rack: self.rack.filter(|rack| !rack.is_empty()),
             listen,
             advertise,
-            secret: self.secret.map(Secret::new),
+            secret: self.secret,
             tls: self.tls,
             lease,
         })
@@ -199,7 +221,7 @@ impl EtcdKeys {
         if !is_tls && tls != ClientTls::default() {
             return Err("certificates are used only with TLS; begin `coordinator` with etcds://".into());
         }
-        Ok(EtcdConfig { endpoints, tls: is_tls.then_some(tls), login: user.zip(password.map(Secret::new)) })
+        Ok(EtcdConfig { endpoints, tls: is_tls.then_some(tls), login: user.zip(password) })
     }
 }
 
@@ -276,7 +298,7 @@ mod tests {
     }
 
     #[test]
-    fn each_mistake_names_its_key_and_no_secret() {
+    fn each_error_names_its_key_and_no_secret() {
         for (keys, expected) in [
             ("", "cluster: the key `coordinator` is missing"),
             ("coordinator: 'zk://a'", "cluster.coordinator: expected `kubernetes`, or etcd's"),

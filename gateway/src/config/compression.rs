@@ -1,9 +1,10 @@
 //! The `fetch_compression` key.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use wire::Codec;
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Compression {
     #[default]

@@ -4,16 +4,17 @@
 //! the whole map and passes over the others' keys, so a key that none has is refused here.
 
 use capture::{
-    AnyOptions, Connector, ConnectorKind, KeyError, OptionGroup, Options, ReadOptions, RecordOptions, Secret,
-    SourceOptions,
+    AnyOptions, Connector, ConnectorKind, KeyError, OptionGroup, Options, ReadOptions, RecordOptions, SourceOptions,
 };
+use change::Secret;
 use serde::Deserialize;
-use serde::de::value::Error as ValueError;
+use serde::de::value::{Error as ValueError, MapAccessDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, Error as _, Visitor};
 
+use super::decode::Entries;
 use super::error::ConfigError;
 use super::source::SourceKeys;
-use super::yaml::{Node, Value};
+use super::yaml::Node;
 use crate::connectors::{self, PerConnector};
 
 type Decode = fn(&Node, SourceOptions, &str, Option<Secret>) -> Result<AnyOptions, ConfigError>;
@@ -24,8 +25,8 @@ pub(super) struct ConnectorKeys {
     own_keys: Vec<&'static str>,
     decode: Decode,
     default_name: fn(&str) -> Result<String, KeyError>,
-    /// Whether a map leaves all of the connector's own keys at their defaults.
-    is_default: fn(&Node) -> bool,
+    /// Whether some entries leave all of the connector's own keys at their defaults.
+    is_default: fn(Entries<'_>) -> bool,
 }
 
 impl PerConnector for ConnectorKeys {
@@ -80,7 +81,7 @@ pub(super) fn check_keys(keys: &Node) -> Result<(), ConfigError> {
     let chosen = all.iter().find(|connector| connector.kind.reads(url));
     let mut known = shared_keys();
     known.extend(all.iter().flat_map(|connector| &connector.own_keys));
-    for (key, value) in keys.entries() {
+    for (index, key) in keys.entries().keys().enumerate() {
         if !known.contains(&key.as_str()) {
             known.retain(|key| chosen.is_none_or(|chosen| chosen.takes(key)));
             return Err(ConfigError::unknown_key(key, &known));
@@ -90,8 +91,8 @@ pub(super) fn check_keys(keys: &Node) -> Result<(), ConfigError> {
         }
         let takers: Vec<_> = all.iter().filter(|connector| connector.takes(key)).collect();
         // Sources of several kinds can share an anchor, which may spell out another's default.
-        let alone = Node { value: Value::Map([(key.clone(), value.clone())].into()), ..Node::default() };
-        if !takers.iter().any(|taker| taker.own_keys.contains(&key.as_str()) && (taker.is_default)(&alone)) {
+        let alone = Entries(&keys.entries()[index..=index]);
+        if !takers.iter().any(|taker| taker.own_keys.contains(&key.as_str()) && (taker.is_default)(alone)) {
             return Err(only_for(&takers).under(key));
         }
     }
@@ -126,8 +127,8 @@ fn decode<C: Connector>(
     Ok(AnyOptions::new(options))
 }
 
-fn is_default<T: OptionGroup>(keys: &Node) -> bool {
-    T::deserialize(keys).is_ok_and(|group| group == T::default())
+fn is_default<T: OptionGroup>(keys: Entries<'_>) -> bool {
+    T::deserialize(MapAccessDeserializer::new(keys)).is_ok_and(|group| group == T::default())
 }
 
 impl From<KeyError> for ConfigError {

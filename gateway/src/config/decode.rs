@@ -1,21 +1,27 @@
 //! Fills serde types from the YAML tree.
 //!
 //! The wanted type decides how a scalar is read: `007` is a number for `partitions` and text for `password`, and so is
-//! the value of a variable.
+//! the value of a variable. It also decides whether the scalar is a secret.
 
-use std::fmt;
-use std::marker::PhantomData;
-
+use indexmap::map::Slice;
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
-use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Expected, MapAccess, SeqAccess, Visitor};
 
 use super::error::{ConfigError, Under, quotable};
+use super::secrecy::Secrecy;
 use super::yaml::{Node, Scalar, Value};
 
 type Decoded<T> = Result<T, ConfigError>;
 
 impl Node {
+    fn mark(&self, secrecy: Secrecy) {
+        if let Value::Scalar(scalar) = &self.value {
+            scalar.secrecy.raise_to(secrecy);
+        }
+    }
+
     fn scalar(&self, expected: &str) -> Decoded<&Scalar> {
+        self.mark(Secrecy::Plain);
         match &self.value {
             Value::Scalar(scalar) => Ok(scalar),
             Value::Empty => Err(format!("the value is missing; expected {expected}").into()),
@@ -48,6 +54,11 @@ pub(super) fn boolean(text: &str) -> Option<bool> {
     }
 }
 
+/// Whether serde only sets the value aside, as for `#[serde(flatten)]`. The type that it is for is then never seen here.
+fn is_buffering(visitor: &dyn Expected) -> bool {
+    visitor.to_string().starts_with("any ")
+}
+
 macro_rules! integers {
     ($($method:ident $visit:ident $type:ty),*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
@@ -66,6 +77,9 @@ impl<'de> Deserializer<'de> for &Node {
     type Error = ConfigError;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
+        if !is_buffering(&visitor) {
+            self.mark(Secrecy::Plain);
+        }
         match &self.value {
             Value::Empty => visitor.visit_unit(),
             Value::List(_) => self.deserialize_seq(visitor),
@@ -103,8 +117,15 @@ impl<'de> Deserializer<'de> for &Node {
         }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Decoded<V::Value> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Decoded<V::Value> {
+        if let Some(secrecy) = Secrecy::of_type(name) {
+            self.mark(secrecy);
+        }
         visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
+        visitor.visit_unit()
     }
 
     /// A lone scalar is a list of one.
@@ -124,25 +145,26 @@ impl<'de> Deserializer<'de> for &Node {
 
     fn deserialize_struct<V: Visitor<'de>>(self, _: &str, keys: &[&str], visitor: V) -> Decoded<V::Value> {
         match &self.value {
-            Value::Empty => visitor.visit_map(Entries(&[])),
-            Value::Map(entries) => visitor.visit_map(Entries(entries)),
+            Value::Empty => visitor.visit_map(Entries(Slice::new())),
+            Value::Map(entries) => visitor.visit_map(Entries(entries.as_slice())),
             _ if keys.is_empty() => Err("expected a map, with `name:` before each entry".into()),
             _ => Err(format!("expected a map, with keys from: {}", keys.join(", ")).into()),
         }
     }
 
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, choices: &[&str], visitor: V) -> Decoded<V::Value> {
+        self.mark(Secrecy::Plain);
         match &self.value {
             Value::Scalar(scalar) => visitor.visit_enum(StrDeserializer::new(scalar.text.trim())),
             Value::Map(entries) if entries.len() == 1 => {
-                visitor.visit_enum(MapAccessDeserializer::new(Entries(entries)))
+                visitor.visit_enum(MapAccessDeserializer::new(Entries(entries.as_slice())))
             }
             _ => Err(format!("expected exactly one of: {}", choices.join(", ")).into()),
         }
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct identifier ignored_any
+        i8 i16 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct identifier
     }
 }
 
@@ -158,7 +180,8 @@ impl<'de> SeqAccess<'de> for Items<'_> {
 }
 
 /// The entries whose values are still to be read.
-struct Entries<'a>(&'a [(String, Node)]);
+#[derive(Clone, Copy)]
+pub(super) struct Entries<'a>(pub &'a Slice<String, Node>);
 
 impl<'de> MapAccess<'de> for Entries<'_> {
     type Error = ConfigError;
@@ -171,34 +194,5 @@ impl<'de> MapAccess<'de> for Entries<'_> {
         let ((key, node), rest) = self.0.split_first().ok_or("a value has no key")?;
         self.0 = rest;
         seed.deserialize(node).map_err(|error| node.redact(error)).under(key)
-    }
-}
-
-/// A map that keeps the order of the file.
-pub(super) struct Ordered<T>(pub Vec<(String, T)>);
-
-impl<T> Default for Ordered<T> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Ordered<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Collect<T>(PhantomData<T>);
-
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Collect<T> {
-            type Value = Ordered<T>;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a map")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Ordered)
-            }
-        }
-
-        deserializer.deserialize_map(Collect(PhantomData))
     }
 }

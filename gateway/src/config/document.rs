@@ -1,24 +1,26 @@
 //! The live sections of a configuration, in the form that the bucket keeps.
 //!
 //! Invariant: a document holds no secret, nor anything derived from one. References stay unexpanded, and a secret
-//! that was written out becomes `${withheld:SLOT}`, which only a node that has seen the secret can resolve.
+//! that was written out becomes `${withheld:ID}`, which only a node that has seen the secret can resolve. Which values
+//! are secret follows from their types: see `secrecy`.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 
-use capture::Secret;
+use change::Secret;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+use super::secrecy::Secrecy;
 use super::variables::{self, WITHHELD};
 use super::yaml::{Node, Scalar, Value};
 
 /// The sections that change without a restart.
 pub(super) const LIVE_KEYS: [&str; 3] = ["sources", "views", "users"];
-const ESCAPED_IN_SLOTS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
+const ESCAPED_IN_IDS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
 /// Stands for a reference, where only the literal text of a value matters.
 const REFERENCE: &str = "\0";
 
-/// The secrets that were written out, by slot.
+/// The secrets that were written out, by id.
 pub type Withheld = BTreeMap<String, Secret>;
 
 /// YAML with the live sections only.
@@ -27,19 +29,19 @@ pub struct Document {
     pub withheld: Withheld,
 }
 
-/// Gives a secret's slot, from the place where it was written.
-pub type Slots<'a> = &'a dyn Fn(&str, &Secret) -> String;
+/// Gives a secret's id, from the place where it was written.
+pub type SecretIds<'a> = &'a dyn Fn(&str, &Secret) -> String;
 
 struct Printer<'a> {
     document: Document,
-    slots: Slots<'a>,
+    ids: SecretIds<'a>,
     path: Vec<String>,
 }
 
 impl Document {
-    pub(super) fn of(root: &Node, slots: Slots<'_>) -> Self {
+    pub(super) fn of(root: &Node, ids: SecretIds<'_>) -> Self {
         let document = Self { text: String::new(), withheld: Withheld::new() };
-        let mut printer = Printer { document, slots, path: Vec::new() };
+        let mut printer = Printer { document, ids, path: Vec::new() };
         for key in LIVE_KEYS {
             if let Some(section) = root.get(key).filter(|section| !section.entries().is_empty()) {
                 printer.entry(key, section);
@@ -48,8 +50,8 @@ impl Document {
         printer.document
     }
 
-    /// The slots that a document's text refers to.
-    pub fn slots_in(text: &str) -> HashSet<&str> {
+    /// The ids of the secrets that a document's text refers to.
+    pub fn secret_ids_in(text: &str) -> HashSet<&str> {
         text.split(WITHHELD).skip(1).filter_map(|rest| Some(rest.split_once('}')?.0)).collect()
     }
 }
@@ -79,19 +81,14 @@ impl Printer<'_> {
 
     fn scalar(&mut self, scalar: &Scalar) -> String {
         let template = scalar.template.as_deref().unwrap_or(&scalar.text);
-        let literal = || variables::literal_text(template, REFERENCE);
-        let path: Vec<_> = self.path.iter().map(String::as_str).collect();
-        let safe = match path.as_slice() {
-            ["sources", _, "url"] => match split_password(&literal()) {
-                Some((_, password, _)) if !password.replace(REFERENCE, "").is_empty() => Some(self.url(scalar)),
-                _ => None,
-            },
-            ["sources" | "users", _, "password"] | [.., "hash", "salt"] | [.., "hash", _, "salt"]
-                if !literal().replace(REFERENCE, "").is_empty() =>
-            {
-                Some(self.withhold(&scalar.text))
+        let literal = variables::literal_text(template, REFERENCE);
+        let is_written_out = |text: &str| !text.replace(REFERENCE, "").is_empty();
+        let safe = match scalar.secrecy.get() {
+            Secrecy::Url if split_password(&literal).is_some_and(|(_, password, _)| is_written_out(password)) => {
+                Some(self.url(scalar))
             }
-            _ => None,
+            Secrecy::Whole if is_written_out(&literal) => Some(self.withhold(&scalar.text)),
+            Secrecy::Plain | Secrecy::Url | Secrecy::Whole => None,
         };
         match safe {
             Some(safe) => quoted(&safe),
@@ -100,9 +97,9 @@ impl Printer<'_> {
         }
     }
 
-    /// A URL that has references too is withheld whole.
+    /// A URL that has references too is withheld whole. So is a path, whose text a reference would not give back.
     fn url(&mut self, scalar: &Scalar) -> String {
-        match split_password(&scalar.text).filter(|_| scalar.template.is_none()) {
+        match split_password(&scalar.text).filter(|_| scalar.template.is_none() && !is_path(&scalar.text)) {
             Some((before, password, after)) => {
                 self.path.push("password".to_owned());
                 let reference = self.withhold(&percent_decode_str(password).decode_utf8_lossy());
@@ -114,21 +111,30 @@ impl Printer<'_> {
     }
 
     fn withhold(&mut self, secret: &str) -> String {
-        let steps = self.path.iter().map(|step| utf8_percent_encode(step, ESCAPED_IN_SLOTS).to_string());
+        let steps = self.path.iter().map(|step| utf8_percent_encode(step, ESCAPED_IN_IDS).to_string());
         let secret = Secret::new(secret);
-        let slot = (self.slots)(&steps.collect::<Vec<_>>().join("."), &secret);
-        let reference = format!("${{{WITHHELD}{slot}}}");
-        self.document.withheld.insert(slot, secret);
+        let id = (self.ids)(&steps.collect::<Vec<_>>().join("."), &secret);
+        let reference = format!("${{{WITHHELD}{id}}}");
+        self.document.withheld.insert(id, secret);
         reference
     }
 }
 
 /// A URL before its password, the password, and the rest. The scheme may be hidden in a reference.
 fn split_password(url: &str) -> Option<(&str, &str, &str)> {
+    // With an `@` it may be a login after a slash too many.
+    if is_path(url) && !url.contains('@') {
+        return None;
+    }
     let (credentials, rest) = url.split_at_checked(url.rfind('@').unwrap_or(url.len()))?;
     let user = credentials.find("://").map_or(0, |scheme| scheme + "://".len());
     let (before, password) = credentials.split_at_checked(user + credentials.get(user..)?.find(':')? + 1)?;
     Some((before, password, rest))
+}
+
+/// Whether a URL has no host.
+fn is_path(url: &str) -> bool {
+    url.split_once(':').is_some_and(|(_, rest)| rest.starts_with("///"))
 }
 
 /// Whether YAML reads the text back as it is, without quotes.

@@ -1,6 +1,6 @@
 //! What is wrong with a configuration, and where.
 //!
-//! A mistake never quotes a line of the file, and quotes a key or a value only as far as it is a plain word: after a
+//! An error never quotes a line of the file, and quotes a key or a value only as far as it is a plain word: after a
 //! slip of punctuation, any part of the file may hold a password.
 
 use std::collections::VecDeque;

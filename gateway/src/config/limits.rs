@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use wire::Limits;
 
@@ -13,17 +14,29 @@ use super::storage::set;
 const MAX_COUNT: u32 = 1_000_000;
 const MEMORY_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=2 << 30;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct LimitKeys {
+    /// Default: 10000.
+    #[schemars(range(min = 1, max = MAX_COUNT))]
     connections: Option<usize>,
+    /// Default: 5000.
+    #[schemars(range(min = 1, max = MAX_COUNT))]
     connections_per_address: Option<usize>,
+    /// The largest Kafka request. Default: 64MiB.
     request_bytes: Option<Size>,
+    /// For all large requests. Default: 128MiB.
     request_memory_bytes: Option<Size>,
+    /// For all fetch responses. Default: 64MiB.
     fetch_memory_bytes: Option<Size>,
+    /// The rate of history while others read the tail.
     replay_bytes_per_second: Option<Size>,
+    /// Closes an idle connection. Default: 10m.
     idle: Option<Span>,
+    /// The time for TLS or SASL. Default: 30s.
     login: Option<Span>,
+    /// For one name from one address. Default: 20.
+    #[schemars(range(min = 1, max = MAX_COUNT))]
     failed_logins_per_minute: Option<u32>,
 }
 

@@ -4,15 +4,16 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
+use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use wire::TlsFiles;
 
-use super::decode::Ordered;
 use super::error::{ConfigError, Under};
 use super::users::UserList;
 use super::{Config, address};
 
-const MAX_LISTENERS: usize = 64;
+pub(super) const MAX_LISTENERS: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct ListenerConfig {
@@ -24,25 +25,34 @@ pub struct ListenerConfig {
     pub anonymous: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(extend("required" = ["listen"]))]
 pub(super) struct ListenerKeys {
+    /// Where Kafka clients connect.
     pub listen: Option<String>,
+    /// The host:port that clients are told to use.
     pub advertise: Option<String>,
+    /// TLS for Kafka clients.
     pub tls: Option<TlsKeys>,
+    /// The user that a client counts as if it does not log in.
     pub anonymous: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TlsKeys {
+    /// A PEM file of the certificate and its chain.
     cert: PathBuf,
+    /// A PEM file of its key.
     key: PathBuf,
+    /// A PEM file of the authorities of clients' certificates.
     client_ca: Option<PathBuf>,
+    /// Whether a client needs a certificate. Default: required.
     client_auth: Option<ClientAuth>,
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize, PartialEq, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum ClientAuth {
     Required,
@@ -86,15 +96,15 @@ impl ListenerKeys {
 /// The listener of the file's top level, unless that says nothing and there are `named` ones; then those.
 pub(super) fn build(
     top: ListenerKeys,
-    named: Ordered<ListenerKeys>,
+    named: IndexMap<String, ListenerKeys>,
     users: &UserList,
     default: SocketAddr,
 ) -> Result<Vec<ListenerConfig>, ConfigError> {
-    if named.0.len() > MAX_LISTENERS {
+    if named.len() > MAX_LISTENERS {
         return Err(format!("there may be at most {MAX_LISTENERS} listeners")).under("listeners");
     }
-    let has_top = named.0.is_empty() || top.listen.is_some() || top.advertise.is_some() || top.tls.is_some();
-    let named = named.0.into_iter().map(|(name, keys)| keys.build(users, None).under(&name).under("listeners"));
+    let has_top = named.is_empty() || top.listen.is_some() || top.advertise.is_some() || top.tls.is_some();
+    let named = named.into_iter().map(|(name, keys)| keys.build(users, None).under(&name).under("listeners"));
     has_top.then(|| top.build(users, Some(default))).into_iter().chain(named).collect()
 }
 

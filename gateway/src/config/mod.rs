@@ -15,8 +15,8 @@ mod past_source;
 mod produced;
 mod quantity;
 mod resolve;
-#[cfg(test)]
-mod schema_tests;
+mod schema;
+mod secrecy;
 mod source;
 mod storage;
 #[cfg(test)]
@@ -34,6 +34,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -42,9 +44,8 @@ pub use self::args::Args;
 use self::cluster::ClusterKeys;
 pub use self::cluster::{ClusterConfig, CoordinatorConfig, EtcdConfig, KubernetesConfig};
 use self::compression::Compression;
-use self::decode::Ordered;
 pub use self::difference::{Action, Change};
-use self::document::Slots;
+use self::document::SecretIds;
 pub use self::document::{Document, Withheld};
 use self::error::{ConfigError, Under};
 pub(crate) use self::error::{nearest, quotable};
@@ -53,6 +54,9 @@ use self::listeners::{ListenerConfig, ListenerKeys, TlsKeys};
 pub use self::past_source::PastSource;
 use self::produced::ProducedKeys;
 pub use self::resolve::Resolved;
+#[cfg(test)]
+pub use self::schema::assert_published;
+pub use self::schema::json_schema;
 pub use self::source::SourceConfig;
 pub(crate) use self::source::check_name;
 pub use self::storage::StorageConfig;
@@ -65,6 +69,8 @@ use self::yaml::{Node, Value};
 
 pub(crate) const MAX_FILE_BYTES: usize = 4 << 20;
 const MAX_SOURCES: usize = 1_000;
+/// As in Compose files, keys that start with this hold anchors for the rest of the file.
+const IGNORED_PREFIX: &str = "x-";
 const KAFKA_PORT: u16 = 9092;
 const ADMIN_PORT: u16 = 9644;
 
@@ -93,26 +99,47 @@ pub struct Config {
     overridden: Vec<&'static str>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct FileKeys {
+    /// Where Kafka clients connect.
     listen: Option<String>,
+    /// The host:port that clients are told to use.
     advertise: Option<String>,
+    /// TLS for Kafka clients.
     tls: Option<TlsKeys>,
-    listeners: Ordered<ListenerKeys>,
+    /// Further Kafka listeners, by name.
+    #[schemars(extend("maxProperties" = listeners::MAX_LISTENERS))]
+    listeners: IndexMap<String, ListenerKeys>,
+    /// Where HTTP is served. Default: 127.0.0.1:9644.
     admin: Option<String>,
+    /// TLS for HTTP.
     admin_tls: Option<TlsKeys>,
+    /// The domain names under which browsers may reach `admin`.
     admin_hosts: Vec<String>,
-    users: Ordered<UserKeys>,
+    /// Users by name. They change without a restart.
+    #[schemars(extend("maxProperties" = users::MAX_USERS))]
+    users: IndexMap<String, UserKeys>,
+    /// Allows an address beyond loopback with no login.
     allow_unauthenticated: bool,
+    /// Limits on clients.
     limits: LimitKeys,
+    /// The Kafka broker id. Default: 1.
+    #[schemars(range(min = 0, max = i32::MAX))]
     node_id: Option<i32>,
+    /// Makes this node one of several on the bucket.
     cluster: Option<ClusterKeys>,
+    /// The codec of the batches that consumers get. Default: none.
     fetch_compression: Compression,
+    /// The bucket.
     storage: StorageKeys,
-    /// Their keys depend on their connectors, and are decoded from the tree.
-    sources: Ordered<IgnoredAny>,
-    views: Ordered<ViewKeys>,
+    /// The databases to capture, by name. They change without a restart.
+    #[schemars(schema_with = "schema::sources")]
+    sources: IndexMap<String, IgnoredAny>,
+    /// Topics that are computed from others, by name. They change without a restart.
+    #[schemars(extend("maxProperties" = views::MAX_VIEWS))]
+    views: IndexMap<String, ViewKeys>,
+    /// The topics that clients create.
     produced_topics: ProducedKeys,
 }
 
@@ -120,8 +147,7 @@ impl Config {
     fn parse(text: &str, environment: Environment<'_>) -> Result<Self, ConfigError> {
         let mut root = yaml::parse(text, environment, None)?;
         if let Value::Map(entries) = &mut root.value {
-            // As in Compose files, these hold anchors for the rest of the file.
-            entries.retain(|(key, _)| !key.starts_with("x-"));
+            entries.retain(|key, _| !key.starts_with(IGNORED_PREFIX));
         }
         Self::build(root)
     }
@@ -132,11 +158,11 @@ impl Config {
         Ok(Self { tree: Arc::new(root), ..config })
     }
 
-    pub fn document(&self, slots: Slots<'_>) -> Document {
-        Document::of(&self.tree, slots)
+    pub fn document(&self, ids: SecretIds<'_>) -> Document {
+        Document::of(&self.tree, ids)
     }
 
-    /// The document of the node's own file, whose secrets' slots are their places.
+    /// The document of the node's own file, whose secrets' ids are their places.
     pub fn own_document(&self) -> Document {
         self.document(&|place, _| place.to_owned())
     }
@@ -147,10 +173,11 @@ impl FileKeys {
         let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let top = ListenerKeys { listen: self.listen, advertise: self.advertise, tls: self.tls, anonymous: None };
         let users = UserList::build(self.users).under("users")?;
-        if self.sources.0.len() > MAX_SOURCES {
+        if self.sources.len() > MAX_SOURCES {
             return Err(format!("there may be at most {MAX_SOURCES} sources")).under("sources");
         }
         let storage = self.storage.build().under("storage")?;
+        // Their keys depend on their connectors, so they are decoded only now.
         let sources = root.get("sources").into_iter().flat_map(Node::entries);
         let sources = sources.map(|(name, keys)| SourceConfig::build(keys, name, &storage.spill_dir()).under(name));
         let sources = sources.collect::<Result<Vec<_>, _>>().under("sources")?;

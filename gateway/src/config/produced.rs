@@ -1,5 +1,6 @@
 //! `produced_topics`: the topics that clients create.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use wire::TopicDefaults;
 
@@ -7,10 +8,13 @@ use super::error::{ConfigError, Under};
 use super::quantity;
 use super::topics::MAX_PARTITIONS;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ProducedKeys {
+    /// Whether a producer creates a topic by using it. Default: true.
     auto_create: Option<bool>,
+    /// Default: 1.
+    #[schemars(range(min = 1, max = MAX_PARTITIONS))]
     partitions: Option<u32>,
 }
 

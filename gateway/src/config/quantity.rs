@@ -1,18 +1,20 @@
-//! Durations and sizes as users write them, and the range of every number.
+//! Durations (`250ms`, `1h 30m`) and sizes (`1048576`, `64MiB`, `10 GB`) as users write them,
+//! and the range of every number.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(super) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 pub(super) const YEAR: Duration = DAY.saturating_mul(365);
 
-/// `250ms`, `10m`, `1h 30m`.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "change::schema::Duration")]
 pub(super) struct Span(pub Duration);
 
 impl TryFrom<String> for Span {
@@ -24,9 +26,9 @@ impl TryFrom<String> for Span {
     }
 }
 
-/// `1048576`, `64MiB`, `10 GB`.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "change::schema::Size")]
 pub(super) struct Size(u64);
 
 impl TryFrom<String> for Size {

@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::env::VarError;
 
 use anyhow::{anyhow, ensure};
-use capture::{Problem, Secret};
+use capture::Problem;
+use change::Secret;
 
 use super::Config;
 use super::document::{LIVE_KEYS, Withheld};
@@ -103,21 +104,22 @@ impl Config {
 
 fn with_withheld(withheld: &Withheld, environment: Environment<'_>, name: &str) -> Result<String, VarError> {
     match name.strip_prefix(WITHHELD) {
-        Some(slot) => withheld.get(slot).map(|secret| secret.reveal().to_owned()).ok_or(VarError::NotPresent),
+        Some(id) => withheld.get(id).map(|secret| secret.reveal().to_owned()).ok_or(VarError::NotPresent),
         None => environment(name),
     }
 }
 
-/// Takes out the entries that have an unresolved reference. A user stays, with no rights and no way to log in.
+/// Takes out the entries that have an unresolved reference. A user stays, with no permissions and no way to log in.
 fn prune(root: &mut Node, environment: Environment<'_>) -> BTreeMap<(&'static str, String), Problem> {
     let mut lacking = BTreeMap::new();
     let Value::Map(sections) = &mut root.value else { return lacking };
     for (key, section) in sections {
-        let (Some(key), Value::Map(entries)) = (LIVE_KEYS.into_iter().find(|live| live == key), &mut section.value)
+        let (Some(key), Value::Map(entries)) =
+            (LIVE_KEYS.into_iter().find(|live| *live == key.as_str()), &mut section.value)
         else {
             continue;
         };
-        entries.retain_mut(|(name, entry)| {
+        entries.retain(|name, entry| {
             let Some(cause) = unresolved(entry, environment) else { return true };
             let remedy = "give this node the secret, or apply the configuration again";
             lacking.insert((key, name.clone()), Problem::new(cause, remedy));

@@ -4,23 +4,23 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use capture::{AnyOptions, ReadOptions, RecordOptions, Secret, Selection, SnapshotOptions, SourceOptions};
+use capture::{AnyOptions, ReadOptions, RecordOptions, Selection, SnapshotOptions, SourceOptions};
+use change::{Secret, SecretUrl};
 use events::format::FormatOptions;
 use events::route::{Action, ColumnOptions, Route, RouteOptions, Router, TopicNames};
+use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::connector_keys::{ConnectorKeys, check_keys};
-use super::decode::Ordered;
 use super::error::{ConfigError, Under};
 use super::is_name_char;
 use super::quantity::{self, Span};
-use super::topics::{RetentionKeys, TopicConfig, TopicKeys, Topics};
+use super::topics::{MAX_PARTITIONS, RetentionKeys, TopicConfig, TopicKeys, Topics};
 use super::yaml::Node;
 use crate::connectors;
 
-const MAX_NAME_BYTES: usize = 128;
-const MAX_CHUNK_ROWS: u32 = 10_000_000;
-const MAX_MASK_CHARS: u32 = 65_535;
+pub(super) const MAX_NAME_BYTES: usize = 128;
 
 #[derive(Clone, Debug)]
 pub struct SourceConfig {
@@ -65,7 +65,7 @@ impl SourceConfig {
 
     fn with_only_url(url: &str, name: &str, spill_dir: &Path) -> Result<Self, String> {
         let mut keys = Node::default();
-        keys.insert(&["url"], url);
+        keys.insert_url(&["url"], url);
         Self::build(&keys, name, spill_dir).map_err(|error| error.message)
     }
 
@@ -96,8 +96,8 @@ impl SourceConfig {
         };
         let url =
             own.url.ok_or_else(|| format!("the key `url` is missing; give it as {}", connectors::example_urls()))?;
-        let connector = ConnectorKeys::of_url(&url).under("url")?;
-        let options = connector.options(keys, source, &url, own.password.map(Secret::new))?;
+        let connector = ConnectorKeys::of_url(url.reveal()).under("url")?;
+        let options = connector.options(keys, source, url.reveal(), own.password)?;
 
         let routes = RouteOptions { columns: own.columns, topic_names: own.topic_names, routes: own.routes };
         Router::new(name, &own.format, &routes).map_err(|error| error.to_string()).under("routes")?;
@@ -107,26 +107,38 @@ impl SourceConfig {
 }
 
 /// The keys of a source that no reader sees. `connector_keys` says how they join the others.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(super) struct SourceKeys {
-    url: Option<String>,
-    password: Option<String>,
+    /// What to read. Give a password in it by reference, as `${PASSWORD}`.
+    url: Option<SecretUrl>,
+    /// The password, if the URL has none.
+    password: Option<Secret>,
+    /// The id of the only node that reads the source, for a kind that is pinned to one.
+    #[schemars(range(min = 0, max = i32::MAX))]
     node: Option<i32>,
+    /// What is dropped or hidden before anything is stored.
     columns: ColumnOptions,
+    /// A converter's name, or a map.
     format: FormatOptions,
+    /// How topics are named.
     topic_names: TopicNames,
+    /// Applied in order, before anything is stored.
     routes: Vec<Route>,
+    /// Of a new topic. Default: 1.
+    #[schemars(range(min = 1, max = MAX_PARTITIONS))]
     partitions: Option<u32>,
+    /// What the topics keep. Default: everything.
     retention: Option<RetentionKeys>,
-    topics: Ordered<TopicKeys>,
+    /// Settings by a topic's name or a pattern.
+    topics: IndexMap<String, TopicKeys>,
 }
 
 impl SourceKeys {
     fn check(&self) -> Result<(), ConfigError> {
         quantity::number(self.node, 0..=i32::MAX).under("node")?;
         for (index, rule) in self.columns.mask.iter().enumerate() {
-            let length = quantity::number(Some(rule.length), 0..=MAX_MASK_CHARS).under("length");
+            let length = quantity::number(Some(rule.length), 0..=ColumnOptions::MASK_MAX_CHARS).under("length");
             length.map_err(|error| error.in_item(index)).under("mask").under("columns")?;
         }
         Ok(())
@@ -136,7 +148,7 @@ impl SourceKeys {
 fn check_shared(records: &RecordOptions, reading: &ReadOptions) -> Result<(), ConfigError> {
     quantity::span(reading.heartbeat.map(Span), Duration::from_millis(1)..=quantity::YEAR).under("heartbeat")?;
     let SnapshotOptions { chunk_rows, hold, .. } = reading.snapshots;
-    quantity::number(Some(chunk_rows), 1..=MAX_CHUNK_ROWS).under("chunk_rows").under("snapshots")?;
+    quantity::number(Some(chunk_rows), 1..=SnapshotOptions::CHUNK_MAX_ROWS).under("chunk_rows").under("snapshots")?;
     quantity::span(Some(Span(hold)), Duration::ZERO..=quantity::DAY).under("hold").under("snapshots")?;
     if let Some(index) = records.keys.iter().position(|rule| rule.columns.is_empty()) {
         return Err(ConfigError::new("a key needs at least one column").under("columns").in_item(index)).under("keys");
@@ -159,7 +171,7 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// The mistake, if any, is under the name of a source.
+/// The error, if any, is under the name of a source.
 pub(super) fn check_distinct(sources: &[SourceConfig]) -> Result<(), ConfigError> {
     for (index, source) in sources.iter().enumerate() {
         let clash = sources.iter().take(index).find_map(|earlier| clash(earlier, source));

@@ -5,6 +5,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use change::Secret;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tiered_storage::{BucketOptions, JournalOptions};
 
@@ -25,7 +27,7 @@ const RENDERED_MIN_BYTES: u64 = 4 << 20;
 pub struct StorageConfig {
     /// A folder, or a store's URL, which holds no credentials.
     pub url: String,
-    /// The code by which a refusal offered to move the bucket to this deployment.
+    /// The code, from an error at start, that moves the bucket to this deployment.
     pub take_over: Option<String>,
     pub rendered_max_bytes: u64,
     bucket: BucketOptions,
@@ -53,35 +55,54 @@ impl fmt::Debug for StorageConfig {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct StorageKeys {
+    /// A folder, or an `s3://`, `gs://` or `az://` URL. Default: `./logweir-data`.
     url: Option<String>,
+    /// The code, from a refusal to start, that moves the bucket to this deployment once.
     take_over: Option<String>,
-    options: BTreeMap<String, String>,
+    /// Keys of `object_store`, such as `aws_endpoint`.
+    options: BTreeMap<String, Secret>,
+    /// The longest wait for a commit. Default: 1s.
     commit_interval: Option<Span>,
+    /// Recent changes in memory, for one source at most. All tails of a node share twice this, and at least 64MiB.
+    /// Default: 32MiB.
     tail_max_bytes: Option<Size>,
+    /// Segments become Parquet at this age. Default: 10m.
     parquet_after: Option<Span>,
+    /// Or at this size. Default: 512MiB.
     parquet_after_bytes: Option<Size>,
+    /// Of one Parquet file. Default: 16MiB.
     parquet_file_bytes: Option<Size>,
+    /// Of a single node on a remote store. Default: 5s.
     lease: Option<Span>,
+    /// What is kept of history.
     cache: CacheKeys,
+    /// Read-aheads through history.
     caravans: CaravanKeys,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct CacheKeys {
+    /// Default: `$XDG_CACHE_HOME/logweir`.
     dir: Option<PathBuf>,
+    /// Default: 32MiB.
     memory_max_bytes: Option<Size>,
+    /// Default: 24MiB.
     rendered_max_bytes: Option<Size>,
+    /// Default: 1GiB.
     disk_max_bytes: Option<Size>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct CaravanKeys {
+    /// At one time. Default: 8.
+    #[schemars(range(min = 1, max = MAX_CARAVANS))]
     max: Option<usize>,
+    /// Of all together. Default: 512MiB.
     max_bytes_per_second: Option<Size>,
 }
 
@@ -89,7 +110,8 @@ impl StorageKeys {
     pub fn build(self) -> Result<StorageConfig, ConfigError> {
         let url = location(self.url.as_deref().unwrap_or(DEFAULT_FOLDER)).under("url")?;
         let journal = self.journal()?;
-        let mut bucket = BucketOptions { store_options: self.options, ..BucketOptions::default() };
+        let store_options = self.options.into_iter().map(|(key, value)| (key, value.reveal().to_owned())).collect();
+        let mut bucket = BucketOptions { store_options, ..BucketOptions::default() };
         bucket.tail_budget_bytes = bucket.tail_budget_bytes.max(2 * journal.tail_max_bytes);
         set(&mut bucket.lease, quantity::span(self.lease, 100 * MILLISECOND..=10 * MINUTE)).under("lease")?;
         let rendered = quantity::size(self.cache.rendered_max_bytes, RENDERED_MIN_BYTES..=TIB);

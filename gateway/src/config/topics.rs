@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use events::route::TopicPattern;
+use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tiered_storage::{Compaction, Retention};
 
-use super::decode::Ordered;
 use super::error::{ConfigError, Under};
 use super::is_name_char;
 use super::quantity::{self, Size, Span};
@@ -27,20 +28,29 @@ pub struct TopicConfig {
     pub retention: Retention,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct TopicKeys {
+    /// Fixed when the topic is created.
+    #[schemars(range(min = 1, max = MAX_PARTITIONS))]
     partitions: Option<u32>,
+    /// Each partition's first offset.
+    #[schemars(inner(range(min = 0, max = MAX_START_OFFSET)))]
     start_offsets: Option<Vec<i64>>,
+    /// What the topic keeps.
     retention: Option<RetentionKeys>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct RetentionKeys {
+    /// Drops records at this age.
     max_age: Option<Span>,
+    /// Drops a partition's oldest records beyond this many stored bytes.
     max_bytes: Option<Size>,
+    /// Keeps only the last record of each key.
     compact: bool,
+    /// How long compaction keeps a tombstone. Default: 1d.
     tombstone_age: Option<Span>,
 }
 
@@ -64,12 +74,12 @@ impl Topics {
     pub fn new(
         partitions: Option<u32>,
         retention: Option<RetentionKeys>,
-        entries: Ordered<TopicKeys>,
+        entries: IndexMap<String, TopicKeys>,
     ) -> Result<Self, ConfigError> {
         let source = TopicKeys { partitions, start_offsets: None, retention }.build()?;
         let mut topics = Self { source, ..Self::default() };
         let mut offset_counts = Vec::new();
-        for (name, keys) in entries.0 {
+        for (name, keys) in entries {
             offset_counts.extend(keys.start_offsets.as_ref().map(|offsets| (name.clone(), offsets.len())));
             topics.add(&name, keys).under(&name).under("topics")?;
         }

@@ -5,14 +5,16 @@ use std::fmt;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use change::Secret;
+use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use wire::{Grant, Operation, Pattern, Principal, ResourceKind, User};
 
-use super::decode::Ordered;
 use super::error::{ConfigError, Under};
 use super::quantity::{self, Size};
 
-const MAX_USERS: usize = 10_000;
+pub(super) const MAX_USERS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_PASSWORD_BYTES: usize = 4096;
 
@@ -24,12 +26,12 @@ impl UserList {
         self.0.iter().any(|user| user.principal.name() == name)
     }
 
-    pub(super) fn build(keys: Ordered<UserKeys>) -> Result<Self, ConfigError> {
-        if keys.0.len() > MAX_USERS {
+    pub(super) fn build(keys: IndexMap<String, UserKeys>) -> Result<Self, ConfigError> {
+        if keys.len() > MAX_USERS {
             return Err(format!("there may be at most {MAX_USERS} users").into());
         }
         let mut certificates = HashSet::new();
-        let users = keys.0.into_iter().map(|(name, keys)| {
+        let users = keys.into_iter().map(|(name, keys)| {
             if keys.certificate.as_ref().is_some_and(|certificate| !certificates.insert(certificate.clone())) {
                 return Err("another user has this certificate").under("certificate").under(&name);
             }
@@ -45,32 +47,41 @@ impl fmt::Debug for UserList {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct UserKeys {
-    password: Option<String>,
+    /// A secret: give it by reference.
+    password: Option<Secret>,
+    /// The name in a client certificate that stands for this user.
     certificate: Option<String>,
+    /// The rate of fetching and producing.
     max_bytes_per_second: Option<Size>,
+    /// What the user may do.
     acls: Vec<AclKeys>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct AclKeys {
-    allow: Vec<Right>,
+    /// The permissions.
+    allow: Vec<Permission>,
+    /// Names, or prefixes with a final `*`.
     #[serde(default)]
     topics: Vec<String>,
+    /// Names, or prefixes with a final `*`.
     #[serde(default)]
     groups: Vec<String>,
+    /// Names, or prefixes with a final `*`.
     #[serde(default)]
     subjects: Vec<String>,
+    /// The cluster itself.
     #[serde(default)]
     cluster: bool,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum Right {
+enum Permission {
     All,
     Read,
     Write,
@@ -82,7 +93,7 @@ enum Right {
     AlterConfigs,
 }
 
-impl Right {
+impl Permission {
     fn operations(self) -> &'static [Operation] {
         match self {
             Self::All => &Operation::ALL,
@@ -104,7 +115,8 @@ impl UserKeys {
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains(|c: char| c.is_control() || c == ':') {
             return Err(format!("a user's name has 1 to {MAX_NAME_BYTES} bytes, and no colon").into());
         }
-        if self.password.as_ref().is_some_and(|password| !(1..=MAX_PASSWORD_BYTES).contains(&password.len())) {
+        let password = self.password.map(|password| password.reveal().to_owned());
+        if password.as_ref().is_some_and(|password| !(1..=MAX_PASSWORD_BYTES).contains(&password.len())) {
             return Err(format!("a password has 1 to {MAX_PASSWORD_BYTES} bytes")).under("password");
         }
         let rate = quantity::size(self.max_bytes_per_second, 1 << 10..=1 << 40).under("max_bytes_per_second")?;
@@ -113,13 +125,13 @@ impl UserKeys {
             grants.extend(acl.build().map_err(|error| error.in_item(index)).under("acls")?);
         }
         let principal = Principal::new(name.to_owned(), grants, rate.and_then(NonZeroU64::new));
-        Ok(User { principal: Arc::new(principal), password: self.password, certificate: self.certificate })
+        Ok(User { principal: Arc::new(principal), password, certificate: self.certificate })
     }
 }
 
 impl AclKeys {
     fn build(self) -> Result<Vec<Grant>, ConfigError> {
-        let operations: Vec<_> = self.allow.iter().flat_map(|right| right.operations()).copied().collect();
+        let operations: Vec<_> = self.allow.iter().flat_map(|permission| permission.operations()).copied().collect();
         let grant = |kind, pattern| Grant { kind, pattern, operations: operations.clone() };
         let mut grants = Vec::new();
         for (key, kind, names) in [

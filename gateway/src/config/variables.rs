@@ -103,8 +103,8 @@ fn is_variable_name(name: &str) -> bool {
     if let Some(file) = name.strip_prefix(SECRET) {
         return file.starts_with(|c| c != '.') && file.chars().all(super::is_name_char);
     }
-    if let Some(slot) = name.strip_prefix(WITHHELD) {
-        return slot.chars().all(|c| super::is_name_char(c) || matches!(c, '%' | '+'));
+    if let Some(id) = name.strip_prefix(WITHHELD) {
+        return id.chars().all(|c| super::is_name_char(c) || matches!(c, '%' | '+'));
     }
     name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

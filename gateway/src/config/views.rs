@@ -1,5 +1,6 @@
 //! The keys of the views.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
@@ -8,16 +9,19 @@ use events::filter::Filter;
 use events::format::{FormatOptions, SourceTypes};
 use events::route::Flatten;
 use events::transform::{Form, Mask, ViewOptions};
+use indexmap::IndexMap;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::Value;
 
-use super::decode::{Ordered, boolean};
+use super::decode::boolean;
 use super::error::{ConfigError, Under};
 use super::quantity::{self, Span};
 use super::{SourceConfig, is_name_char};
 
-const MAX_VIEWS: usize = 10_000;
+pub(super) const MAX_VIEWS: usize = 10_000;
 /// How many views may lie between a view and its stored topic.
 const MAX_DEPTH: usize = 8;
 /// Kafka's limit.
@@ -35,31 +39,42 @@ pub struct ViewConfig {
     pub compacted_by: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(extend("required" = ["from"]))]
 pub(super) struct ViewKeys {
+    /// A captured topic, or another view.
     from: Option<String>,
-    /// These two are not optional values: left empty by a slip, they must not show everything.
+    /// An SQL condition on the row's columns and the operation.
     #[serde(rename = "where", deserialize_with = "given")]
     condition: Option<String>,
+    /// The columns to show. Default: all.
     #[serde(deserialize_with = "given")]
     columns: Option<Vec<String>>,
-    masks: Ordered<Mask>,
+    /// By column: `redact`, `blank`, `{hash: {salt: ...}}` or `{first: N}`.
+    masks: IndexMap<String, Mask>,
+    /// Default: its base's.
     format: Option<FormatOptions>,
+    /// Whether the value is the new row alone.
     flatten: Option<FormKeys>,
+    /// A share of the keys, as 0.05 or 5%.
     sample: Option<String>,
+    /// Holds each change back until this long after its commit.
     delay: Option<Span>,
+    /// Serves only the last change of each key in windows of this length.
     conflate: Option<Span>,
+    /// Whether a row outside the filter is deleted where it is not known that the view held it.
     retractions: Option<bool>,
 }
 
+/// For a key that, left empty by a slip, must not pass for an absent one and show everything.
 fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
 }
 
-/// Each view comes after its base. A mistake is under the name of a view.
+/// Each view comes after its base. An error is under the name of a view.
 pub(super) fn build(
-    Ordered(views): Ordered<ViewKeys>,
+    views: IndexMap<String, ViewKeys>,
     sources: &[SourceConfig],
 ) -> Result<Vec<ViewConfig>, ConfigError> {
     if views.len() > MAX_VIEWS {
@@ -105,7 +120,7 @@ impl ViewKeys {
             filter: filter.transpose().under("where")?,
             sample: self.sample.as_deref().map(share).transpose().under("sample")?,
             columns: self.columns,
-            masks: self.masks.0,
+            masks: self.masks.into_iter().collect(),
             format: self.format,
             form: self.flatten.map(|keys| keys.0),
             retractions: self.retractions,
@@ -133,8 +148,8 @@ impl ViewKeys {
                 .under("topic_column")
                 .under("flatten");
         }
-        let is_unsalted = |(_, mask): &&(String, Mask)| matches!(mask, Mask::Hash { salt } if salt.is_empty());
-        match self.masks.0.iter().find(is_unsalted) {
+        let is_unsalted = |(_, mask): &(&String, &Mask)| matches!(mask, Mask::Hash { salt } if salt.is_empty());
+        match self.masks.iter().find(is_unsalted) {
             Some((column, _)) => Err("without a salt a hash can be guessed; give one").under(column).under("masks"),
             None => Ok(()),
         }
@@ -160,6 +175,22 @@ struct FormKeys(Form);
 impl<'de> Deserialize<'de> for FormKeys {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(FlagOrMap).map(Self)
+    }
+}
+
+impl JsonSchema for FormKeys {
+    fn schema_name() -> Cow<'static, str> {
+        "FormKeys".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut map = Flatten::json_schema(generator);
+        map.remove("description");
+        if let Some(Value::Object(keys)) = map.get_mut("properties") {
+            // `ViewKeys::check` refuses it.
+            keys.shift_remove("topic_column");
+        }
+        json_schema!({ "anyOf": [{ "type": "boolean" }, map] })
     }
 }
 

@@ -2,12 +2,18 @@
 //!
 //! Every copy that an alias makes is charged to the same budget as the text itself, so the tree's size and depth are
 //! bounded whatever the file says.
+//!
+//! Only the parser is a crate's. The tree is ours because a serde YAML crate quotes the lines around an error, and so
+//! their passwords, and because a variable must be expanded inside one value, with the written form kept for the bucket.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
+use indexmap::IndexMap;
+use indexmap::map::Slice;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, StructureStyle};
 
 use super::error::{ConfigError, Step, Under};
+use super::secrecy::{Secrecy, SecrecyMark};
 use super::variables::{self, Environment};
 
 const MAX_DEPTH: usize = 32;
@@ -28,7 +34,7 @@ pub(super) enum Value {
     Empty,
     Scalar(Scalar),
     List(Vec<Node>),
-    Map(Vec<(String, Node)>),
+    Map(IndexMap<String, Node>),
 }
 
 #[derive(Clone)]
@@ -37,6 +43,7 @@ pub(super) struct Scalar {
     pub is_quoted: bool,
     /// As it was written, if that is not `text`.
     pub template: Option<String>,
+    pub secrecy: SecrecyMark,
 }
 
 /// Values may be secret.
@@ -48,26 +55,28 @@ impl std::fmt::Debug for Node {
 
 impl Node {
     pub fn get(&self, key: &str) -> Option<&Node> {
-        self.entries().iter().find(|(name, _)| name == key).map(|(_, node)| node)
+        if let Value::Map(entries) = &self.value { entries.get(key) } else { None }
     }
 
     /// None, unless it is a map.
-    pub fn entries(&self) -> &[(String, Node)] {
-        if let Value::Map(entries) = &self.value { entries } else { &[] }
+    pub fn entries(&self) -> &Slice<String, Node> {
+        if let Value::Map(entries) = &self.value { entries.as_slice() } else { Slice::new() }
     }
 
-    /// Puts text that has no variables at `path`, making maps on the way.
-    pub fn insert(&mut self, path: &[&str], text: &str) {
+    /// Puts a URL that has no variables at `path`, making maps on the way.
+    pub fn insert_url(&mut self, path: &[&str], url: &str) {
         let Some((key, rest)) = path.split_first() else {
-            let template = text.contains("${").then(|| text.replace("${", "$${"));
-            self.value = Value::Scalar(Scalar { text: text.to_owned(), is_quoted: true, template });
+            let template = url.contains("${").then(|| url.replace("${", "$${"));
+            let scalar = Scalar { text: url.to_owned(), is_quoted: true, template, secrecy: SecrecyMark::default() };
+            scalar.secrecy.raise_to(Secrecy::Url);
+            self.value = Value::Scalar(scalar);
             return;
         };
-        let mut entries = self.entries().to_vec();
-        if self.get(key).is_none() {
-            entries.push(((*key).to_owned(), Node::default()));
-        }
-        entries.iter_mut().filter(|(name, _)| name == key).for_each(|(_, node)| node.insert(rest, text));
+        let mut entries = match std::mem::take(&mut self.value) {
+            Value::Map(entries) => entries,
+            _ => IndexMap::new(),
+        };
+        entries.entry((*key).to_owned()).or_default().insert_url(rest, url);
         self.value = Value::Map(entries);
     }
 
@@ -76,7 +85,7 @@ impl Node {
         Some(&scalar.text)
     }
 
-    /// Gives a mistake the line of its key, or of the nearest key above it that the file has.
+    /// Gives an error the line of its key, or of the nearest key above it that the file has.
     pub fn locate(&self, error: ConfigError) -> ConfigError {
         let mut node = self;
         for step in &error.path {
@@ -204,7 +213,8 @@ impl<'a> Reader<'a> {
         let room = MAX_TEXT_BYTES.saturating_sub(self.budget.text_bytes);
         let text = variables::expand(template, self.environment, self.stand_in, room)?;
         self.budget.text_bytes += text.len();
-        Ok(Value::Scalar(Scalar { template: (text != template).then(|| template.to_owned()), text, is_quoted }))
+        let template = (text != template).then(|| template.to_owned());
+        Ok(Value::Scalar(Scalar { text, is_quoted, template, secrecy: SecrecyMark::default() }))
     }
 
     fn list(&mut self, depth: usize) -> Result<Value, ConfigError> {
@@ -216,7 +226,8 @@ impl<'a> Reader<'a> {
     }
 
     fn map(&mut self, is_inline: bool, depth: usize) -> Result<Value, ConfigError> {
-        let (mut entries, mut keys, mut merged) = (Vec::new(), HashSet::new(), Vec::new());
+        let mut entries = IndexMap::new();
+        let mut merged = Vec::new();
         while let Some((event, line)) = self.next()? {
             let Some((key, _)) = event.scalar() else {
                 let message = "a key must be a word; put text that starts with `[`, `{` or `*` in 'single quotes'";
@@ -231,14 +242,12 @@ impl<'a> Reader<'a> {
             let value = self.node(event, value_line, depth + 1).under(key)?.value;
             if key == MERGE_KEY {
                 merged.push(Node { line, value });
-            } else if keys.insert(key.to_owned()) {
-                entries.push((key.to_owned(), Node { line, value }));
-            } else {
+            } else if entries.insert(key.to_owned(), Node { line, value }).is_some() {
                 return Err(ConfigError::new("this key is given twice; keep one").under(key).on_line(line));
             }
         }
         for node in merged {
-            merge(node, &mut entries, &mut keys)?;
+            merge(node, &mut entries)?;
         }
         Ok(Value::Map(entries))
     }
@@ -249,10 +258,14 @@ fn is_plain(style: ScalarStyle) -> bool {
 }
 
 /// Adds the entries of a merge key's map, or list of maps, whose keys are not taken.
-fn merge(node: Node, entries: &mut Vec<(String, Node)>, keys: &mut HashSet<String>) -> Result<(), ConfigError> {
+fn merge(node: Node, entries: &mut IndexMap<String, Node>) -> Result<(), ConfigError> {
     match node.value {
-        Value::Map(more) => entries.extend(more.into_iter().filter(|(key, _)| keys.insert(key.clone()))),
-        Value::List(maps) => maps.into_iter().try_for_each(|map| merge(map, entries, keys))?,
+        Value::Map(more) => {
+            for (key, node) in more {
+                entries.entry(key).or_insert(node);
+            }
+        }
+        Value::List(maps) => maps.into_iter().try_for_each(|map| merge(map, entries))?,
         Value::Empty | Value::Scalar(_) => return Err(ConfigError::new("`<<` takes a map").on_line(node.line)),
     }
     Ok(())

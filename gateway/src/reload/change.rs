@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use capture::Secret;
+use change::Secret;
 use tokio::task::block_in_place;
 
 use super::record::{NodeFile, Origin};
@@ -146,7 +146,7 @@ impl LiveConfig {
         let next = stored.followed_by(&document.text, *origin, user.as_deref(), *is_the_file);
         let (is_new, mut withheld) = (!is_known && !next.says_as(&stored), current.withheld.clone());
         let mut record = if is_new { next } else { stored };
-        let used = Document::slots_in(&record.document);
+        let used = Document::secret_ids_in(&record.document);
         withheld.retain(|slot, _| place_of(slot) == slot || used.contains(slot.as_str()));
         withheld.extend(document.withheld.clone());
         let resolved = block_in_place(|| self.0.local.resolve(&record.document, &withheld));

@@ -7,8 +7,10 @@ mod survey;
 use std::fmt::Debug;
 
 use async_trait::async_trait;
+use change::Secret;
 use change::state::State;
 use events::format::dialect::Dialect;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -17,8 +19,7 @@ pub use self::any::AnyOptions;
 pub use self::kind::ConnectorKind;
 pub use self::survey::Survey;
 use crate::{
-    ChangeBuffer, Command, Finding, Format1Table, PositionSyntax, Request, Secret, SharedStatus, SourceError,
-    SourceOptions,
+    ChangeBuffer, Command, Finding, Format1Table, PositionSyntax, Request, SharedStatus, SourceError, SourceOptions,
 };
 
 /// A kind of source. The type itself holds nothing: a source's settings are its [`Options`].
@@ -173,12 +174,13 @@ pub struct Options<C: Connector> {
 /// Some of a source's keys, as a struct with `#[serde(default)]`.
 ///
 /// Each group is decoded from the whole of the source's map, so it has neither `deny_unknown_fields` nor `flatten`.
-/// The gateway refuses the keys that no group has.
-pub trait OptionGroup: Clone + Debug + Default + PartialEq + DeserializeOwned + Send + Sync {}
+/// The gateway refuses the keys that no group has. A field's comment is its description in the JSON Schema, and a
+/// password or a token is a [`Secret`], which keeps it out of the bucket.
+pub trait OptionGroup: Clone + Debug + Default + PartialEq + DeserializeOwned + JsonSchema + Send + Sync {}
 
-impl<T: Clone + Debug + Default + PartialEq + DeserializeOwned + Send + Sync> OptionGroup for T {}
+impl<T: Clone + Debug + Default + PartialEq + DeserializeOwned + JsonSchema + Send + Sync> OptionGroup for T {}
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NoOptions {}
 
 /// What is wrong with one of a source's keys. The gateway adds its line.

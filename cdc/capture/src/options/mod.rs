@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use change::{Pattern, TableSchema};
 use events::route::KeyRule;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::tls::{TLS_REMEDY, TlsMode, TlsOptions};
@@ -32,18 +33,21 @@ pub struct SourceOptions {
 }
 
 /// The shared keys that affect which records a log gives. All of them are in the fingerprint.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RecordOptions {
-    /// Matched against `database.table`.
+    /// The tables, as `database.table` or `schema.table`.
     pub tables: Selection,
-    /// The rules that match a table give its key's columns, in order.
+    /// Rules that choose the records' keys. Those that match a table give its key's columns, in order.
     pub keys: Vec<KeyRule>,
+    /// Follows each delete with a tombstone. Default: true.
     #[serde(deserialize_with = "true_if_empty")]
     pub tombstones: bool,
+    /// The operations to leave out.
     pub skip_operations: Vec<Operation>,
-    /// Leaves out an update that changes neither the key nor any column that events have.
+    /// Leaves out updates that change neither the key nor any kept column.
     pub skip_unchanged: bool,
+    /// BEGIN and END records on `<source>.transaction`.
     pub transaction_topic: bool,
 }
 
@@ -65,15 +69,20 @@ fn true_if_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::
 }
 
 /// The shared keys that say how to connect and read. The records that they add are decisions, which no replay repeats.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ReadOptions {
+    /// TLS to the database.
     pub tls: TlsOptions,
+    /// How the source starts. Default: initial.
     pub snapshot: SnapshotMode,
+    /// The first snapshot.
     pub snapshots: SnapshotOptions,
     /// The position at which a source with no history starts, in place of a snapshot.
     pub start: Option<String>,
+    /// The interval of heartbeat records.
     #[serde(deserialize_with = "duration::optional")]
+    #[schemars(with = "Option<change::schema::Duration>")]
     pub heartbeat: Option<Duration>,
     /// A statement to run on the database at each heartbeat.
     pub heartbeat_query: Option<String>,
@@ -119,11 +128,13 @@ impl SourceOptions {
 }
 
 /// Names that match `include`, if it has entries, and do not match `exclude`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selection {
+    /// Patterns of the names to take. Default: all.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub include: Vec<Pattern>,
+    /// Patterns of the names to leave out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub exclude: Vec<Pattern>,
 }
@@ -139,7 +150,7 @@ impl Selection {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum SnapshotMode {
     #[default]
@@ -156,18 +167,24 @@ pub enum SnapshotMode {
     Always,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SnapshotOptions {
     /// The captured tables that the first snapshot covers.
     pub tables: Selection,
     /// SQL conditions on the rows that the first snapshot covers.
     pub filters: Vec<SnapshotFilter>,
-    /// The most rows in a chunk, which is the step at which a snapshot resumes.
+    /// The most rows in a chunk, which is the step at which a snapshot resumes. Default: 32768.
+    #[schemars(range(min = 1, max = SnapshotOptions::CHUNK_MAX_ROWS))]
     pub chunk_rows: u32,
-    /// How long the first snapshot keeps the log waiting, so as to read every table at one instant.
+    /// How long the first snapshot keeps the log waiting, so as to read every table at one instant. Default: 60s.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "change::schema::Duration")]
     pub hold: Duration,
+}
+
+impl SnapshotOptions {
+    pub const CHUNK_MAX_ROWS: u32 = 10_000_000;
 }
 
 impl Default for SnapshotOptions {
@@ -176,15 +193,17 @@ impl Default for SnapshotOptions {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SnapshotFilter {
+    /// A pattern of `database.table`.
     pub tables: Pattern,
+    /// An SQL condition.
     #[serde(rename = "where")]
     pub condition: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Operation {
     Create,

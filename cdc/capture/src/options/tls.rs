@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use change::schema::with_aliases;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Connector, DatabaseUrl, Options, SourceError};
@@ -9,23 +11,26 @@ use crate::{Connector, DatabaseUrl, Options, SourceError};
 pub const TLS_REMEDY: &str =
     "set `tls.ca` to the authority that signed the server's certificate, and use a host name that the certificate has";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TlsOptions {
-    /// By default the URL's `ssl-mode`, else `verify-ca` where `ca` is given, else `preferred`.
+    /// Default: the URL's `ssl-mode`, else `verify-ca` with `ca`, else `preferred`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<TlsMode>,
-    /// PEM files: the authorities to trust, and the client's certificate and key.
+    /// A PEM file of the authorities to trust.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca: Option<PathBuf>,
+    /// A PEM file of a client certificate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cert: Option<PathBuf>,
+    /// A PEM file of its key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[schemars(transform = with_aliases::<Self>)]
 pub enum TlsMode {
     #[serde(alias = "disable")]
     Disabled,

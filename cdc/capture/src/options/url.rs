@@ -3,11 +3,12 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use change::Secret;
 use percent_encoding::percent_decode_str;
 use serde::de::{Deserialize, IntoDeserializer, value};
 use url::Url;
 
-use crate::{KeyError, Secret, TlsMode, TlsOptions};
+use crate::{KeyError, TlsMode, TlsOptions};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {

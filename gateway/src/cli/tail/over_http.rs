@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
 use super::{Args, Interruption, Printer, Transport};
-use crate::cli::admin::{Admin, Passing};
+use crate::cli::admin::{Admin, TransientError};
 use crate::cli::pages::Pages;
 use crate::cli::table::items;
 use crate::moment;
@@ -59,5 +59,5 @@ fn payload(value: &Value) -> Option<Vec<u8>> {
 }
 
 fn interruption(error: anyhow::Error) -> Interruption {
-    if error.is::<Passing>() { Interruption::Retry(format!("{error:#}")) } else { Interruption::Fatal(error) }
+    if error.is::<TransientError>() { Interruption::Retry(format!("{error:#}")) } else { Interruption::Fatal(error) }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use capture::Secret;
+use change::Secret;
 use futures::stream::{BoxStream, StreamExt};
 use parking_lot::Mutex;
 use reqwest::header::AUTHORIZATION;

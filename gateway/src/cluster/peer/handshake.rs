@@ -6,7 +6,7 @@
 //! that lacks them is given nothing to guess them from.
 
 use bytes::{Buf, BufMut};
-use capture::Secret;
+use change::Secret;
 use ring::hmac::{self, HMAC_SHA256, Key};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use wire::Stream;
