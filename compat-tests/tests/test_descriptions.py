@@ -17,7 +17,7 @@ from kafka_requests import commit
 DOCS = CHECKOUT / "docs"
 SCHEMA = json.loads((DOCS / "logweir.schema.json").read_text())
 OPENAPI = json.loads((DOCS / "openapi.json").read_text())
-SOURCE_KEYS = SCHEMA["$defs"]["source"]["properties"].keys()
+SOURCE_KEYS = SCHEMA["$defs"]["Source"]["properties"].keys()
 AVRO = {"schema": '"string"'}
 
 
@@ -78,23 +78,47 @@ def test_an_example_of_the_docs_fits_the_schema_and_the_binary_reads_it(example,
         "sources: {shop: {partitions: 1}}",
         "storage: {parquet_after: 10}",
         "views: {v: {from: t, were: x}}",
+        "views: {v: {from: t, flatten: {topic_column: a}}}",
+        "sources: {shop: {url: x, keys: {tables: a, columns: b}}}",
+        "sources: {shop: {url: x, columns: {mask: [{columns: a, length: 65536}]}}}",
+        "sources: {.shop: {url: x}}",
     ],
 )
-def test_the_schema_marks_a_mistake(text):
+def test_the_schema_marks_an_error(text):
     assert faults(SCHEMA, yaml.safe_load(text))
 
 
-def names_in(value):
-    """Every key of every `properties`."""
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sources: {shop: {url: x, partitions: '${N}', snapshot: '${MODE}', tombstones: '${FLAG}', heartbeat: '${T}'}}",
+        "sources: {shop: {url: x, password: 7, skip_operations: delete, tables: {include: a}, retention: , keys: }}",
+        "sources: {shop: {url: x, tls: {mode: verify-full}, columns: {hash: [{columns: a, salt: b, algorithm: md5}]}}}",
+        "views: {v: {from: t, format: avro, flatten: 'on', masks: {a: redact, b: '${MASK}', c: {first: 2}}}}",
+        "x-anchors: [1]",
+    ],
+)
+def test_the_schema_allows_the_freedoms_of_the_file(text):
+    assert faults(SCHEMA, yaml.safe_load(text)) == []
+
+
+def properties_in(value):
+    """Every entry of every `properties`."""
     if isinstance(value, dict):
-        yield from value.get("properties", ())
+        yield from value.get("properties", {}).items()
     if isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
-            yield from names_in(inner)
+            yield from properties_in(inner)
+
+
+def test_every_key_has_a_description():
+    undescribed = [name for name, schema in properties_in(SCHEMA) if "description" not in schema]
+    # A mask's description is that of the map around it.
+    assert sorted(undescribed) == ["first", "hash"]
 
 
 def test_the_docs_and_the_schema_have_the_same_keys():
-    known, documented = set(names_in(SCHEMA)), set()
+    known, documented = {name for name, _ in properties_in(SCHEMA)}, set()
     for page in DOCS.rglob("*.md"):
         for table in re.findall(r"^\| Key\b.*\n((?:\|.*\n)+)", page.read_text(), re.M):
             for cell in re.findall(r"^\|([^|]*)\|", table, re.M):
@@ -110,8 +134,8 @@ def filled(path):
 
 
 def test_every_route_and_method_of_the_binary_is_described_and_no_other(gateway):
-    code = "".join(path.read_text() for path in (CHECKOUT / "gateway" / "src").rglob("*.rs"))
-    assert set(re.findall(r'\.route\(\s*"([^"]+)"', code)) == set(OPENAPI["paths"])
+    routing = [path.name for path in (CHECKOUT / "gateway" / "src").rglob("*.rs") if ".route(" in path.read_text()]
+    assert routing == ["openapi.rs"], "a route is added only from its description"
     for path, operations in OPENAPI["paths"].items():
         for method in {"get", "post", "put", "delete", "patch"} - set(operations):
             assert gateway.http(filled(path), method.upper()).status == 405, (method, path)

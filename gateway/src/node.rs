@@ -110,8 +110,15 @@ impl Assembly {
             broker = broker.join(Arc::new(ClusterBrokers { leaders: leaders.clone(), groups: groups.clone() }));
         }
 
-        let watched = http::Watched::new(groups.clone(), bucket, traffic);
-        let http = Arc::new(http::Node::new(leaders, live.clone(), components.clone(), registry, watched));
+        let http = Arc::new(http::Node::new(
+            leaders,
+            live.clone(),
+            components.clone(),
+            registry,
+            groups.clone(),
+            bucket,
+            traffic,
+        ));
         Ok(Self { live, components, groups, backend, broker, http, journals })
     }
 }

@@ -4,8 +4,9 @@ use std::fmt;
 
 use arrow_schema::ArrowError;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
     pub cause: String,
     pub remedy: String,

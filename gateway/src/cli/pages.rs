@@ -23,19 +23,19 @@ impl<'a> Pages<'a> {
         options: Vec<(&'a str, &'a str)>,
     ) -> anyhow::Result<Self> {
         let found = admin.get(&["v1", "topics", topic, "offsets"], &[start]).await?;
-        Ok(Self { admin, topic, options, offsets: spell(&found["offsets"]) })
+        Ok(Self { admin, topic, options, offsets: format_offsets(&found["offsets"]) })
     }
 
     /// Waits a while for records, and may have none. After an error, it goes on from the same place.
     pub async fn next(&mut self) -> anyhow::Result<Value> {
         let query = [&self.options[..], &PAGE_OPTIONS, &[("offsets", &self.offsets)]].concat();
         let page = self.admin.get(&["v1", "topics", self.topic, "records"], &query).await?;
-        self.offsets = spell(&page["next"]);
+        self.offsets = format_offsets(&page["next"]);
         Ok(page)
     }
 }
 
-fn spell(offsets: &Value) -> String {
+fn format_offsets(offsets: &Value) -> String {
     let pairs = offsets.as_object().into_iter().flatten().map(|(partition, offset)| format!("{partition}:{offset}"));
     pairs.collect::<Vec<_>>().join(",")
 }

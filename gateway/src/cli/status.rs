@@ -35,22 +35,32 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     if args.json {
         return say(&format!("{answer:#}"));
     }
-    let (sources, topics) = (items(&answer["sources"]), items(&answer["topics"]));
     let rows_max = if args.all { usize::MAX } else { ROWS_MAX };
+    print_tables(&answer, rows_max)?;
+    print_notes(&answer, &args.admin.get(&["v1", "config"], &[]).await?)
+}
+
+fn print_tables(answer: &Value, rows_max: usize) -> anyhow::Result<()> {
+    let sources = items(&answer["sources"]);
     print_sources(sources)?;
     print_snapshots(sources)?;
     print_idle_slots(sources, rows_max)?;
-    let rows = topics.iter().map(|topic| (offsets(topic), topic_row(topic))).collect();
-    print_foremost(["TOPIC", "KIND", "FROM", "PARTITIONS ", "OFFSETS ", "STORED "], rows, rows_max)?;
-    print_foremost(group::HEADINGS, group::rows(items(&answer["groups"])), rows_max)?;
+    let topics = items(&answer["topics"]).iter().map(|topic| (offsets(topic), topic_row(topic))).collect();
+    print_largest(["TOPIC", "KIND", "FROM", "PARTITIONS ", "OFFSETS ", "STORED "], topics, rows_max)?;
+    print_largest(group::HEADINGS, group::rows(items(&answer["groups"])), rows_max)
+}
 
-    let configuration = args.admin.get(&["v1", "config"], &[]).await?;
-    let named = sources.iter().chain(items(&answer["views"])).map(|each| (text(&each["name"]), each));
-    let journals = items(&answer["unopened_journals"]).iter().map(|it| (format!("journal {}", text(&it["name"])), it));
-    let notes: Vec<_> = (journals.chain(named).chain([("configuration".to_owned(), &configuration)]))
-        .flat_map(|(name, each)| notes(each).into_iter().map(move |note| format!("{name}: {note}")))
-        .collect();
-    if notes.is_empty() { Ok(()) } else { say(&format!("\n{}", notes.join("\n"))) }
+fn print_notes(answer: &Value, configuration: &Value) -> anyhow::Result<()> {
+    let mut lines = Vec::new();
+    let mut add = |name: &str, subject| lines.extend(notes(subject).iter().map(|note| format!("{name}: {note}")));
+    for journal in items(&answer["unopened_journals"]) {
+        add(&format!("journal {}", text(&journal["name"])), journal);
+    }
+    for subject in items(&answer["sources"]).iter().chain(items(&answer["views"])) {
+        add(&text(&subject["name"]), subject);
+    }
+    add("configuration", configuration);
+    if lines.is_empty() { Ok(()) } else { say(&format!("\n{}", lines.join("\n"))) }
 }
 
 fn print_sources(sources: &[Value]) -> anyhow::Result<()> {
@@ -63,28 +73,24 @@ fn print_sources(sources: &[Value]) -> anyhow::Result<()> {
 }
 
 fn print_snapshots(sources: &[Value]) -> anyhow::Result<()> {
-    let rows = sources.iter().filter(|source| source["snapshot"].is_object()).map(|source| {
-        let snapshot = &source["snapshot"];
-        let [table, tables, done, all, rate, left] =
-            ["table", "tables_left", "rows_done", "rows_estimated", "rows_per_second", "seconds_left"]
-                .map(|key| text(&snapshot[key]));
-        let share = snapshot["rows_done"].as_f64().zip(snapshot["rows_estimated"].as_f64());
-        let percent = share.map_or(0.0, |(done, all)| (100.0 * done / all.max(1.0)).floor());
-        let rows = format!("{done} of about {all} rows");
-        (
-            0,
-            [
-                text(&source["name"]),
-                table,
-                tables,
-                format!("{percent}%"),
-                rows,
-                format!("{rate} rows/s"),
-                format!("{left} s left"),
-            ],
-        )
-    });
-    print_foremost(["SNAPSHOT OF", "AT", "TABLES LEFT ", "DONE ", "ROWS", "RATE ", "TIME "], rows.collect(), usize::MAX)
+    let under_way = sources.iter().filter(|source| source["snapshot"].is_object());
+    let rows = under_way.map(|source| (0, snapshot_row(&source["name"], &source["snapshot"]))).collect();
+    print_largest(["SNAPSHOT OF", "AT", "TABLES LEFT ", "DONE ", "ROWS", "RATE ", "TIME "], rows, usize::MAX)
+}
+
+fn snapshot_row(source: &Value, snapshot: &Value) -> [String; 7] {
+    let field = |key: &str| text(&snapshot[key]);
+    let share = snapshot["rows_done"].as_f64().zip(snapshot["rows_estimated"].as_f64());
+    let percent = share.map_or(0.0, |(done, all)| (100.0 * done / all.max(1.0)).floor());
+    [
+        text(source),
+        field("table"),
+        field("tables_left"),
+        format!("{percent}%"),
+        format!("{} of about {} rows", field("rows_done"), field("rows_estimated")),
+        format!("{} rows/s", field("rows_per_second")),
+        format!("{} s left", field("seconds_left")),
+    ]
 }
 
 /// Sources on one server list the same slots.
@@ -98,7 +104,7 @@ fn print_idle_slots(sources: &[Value], rows_max: usize) -> anyhow::Result<()> {
             (held.as_i64().unwrap_or(0), [name, server, database, bytes(held)]),
         );
     }
-    print_foremost(["IDLE SLOT", "SERVER", "DATABASE", "HOLDS WAL "], rows.into_values().collect(), rows_max)
+    print_largest(["IDLE SLOT", "SERVER", "DATABASE", "HOLDS WAL "], rows.into_values().collect(), rows_max)
 }
 
 fn offsets(topic: &Value) -> i64 {
@@ -114,7 +120,7 @@ fn topic_row(topic: &Value) -> [String; 6] {
 }
 
 /// Prints a further table, unless it is empty. Of too many rows it keeps those with the greatest weight.
-fn print_foremost<const N: usize>(
+fn print_largest<const N: usize>(
     headings: [&str; N],
     mut rows: Vec<(i64, [String; N])>,
     rows_max: usize,
@@ -131,7 +137,7 @@ fn print_foremost<const N: usize>(
     if omitted > 0 { say(&format!("and {omitted} more, which --all prints")) } else { Ok(()) }
 }
 
-/// What is wrong with a journal, a source, a view or the configuration, and what operators have ordered.
+/// What is wrong with a journal, a source, a view or the configuration, and operators' commands.
 fn notes(subject: &Value) -> Vec<String> {
     let mut lines = Vec::new();
     match &subject["error"] {

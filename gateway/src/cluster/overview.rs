@@ -1,6 +1,7 @@
 //! The cluster as operators see it.
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::coordinator::MembershipState;
 use super::leaders::Leaders;
@@ -10,7 +11,8 @@ pub fn host_and_port(host: &str, port: u16) -> String {
 }
 
 /// The answer of `GET /v1/cluster`.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Cluster)]
 pub struct Overview {
     node: i32,
     coordinator: CoordinatorStatus,
@@ -30,28 +32,33 @@ impl Overview {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct CoordinatorStatus {
     reachable: bool,
+    #[schema(required)]
     problem: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct NodeStatus {
     id: i32,
+    #[schema(required)]
     kafka: Option<String>,
     admin: String,
+    #[schema(required)]
     rack: Option<String>,
     draining: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct JournalStatus {
     name: String,
+    #[schema(required)]
     leader: Option<i32>,
     epoch: i32,
     followers: Vec<i32>,
     /// Why this node's last term as its leader failed.
+    #[schema(required)]
     problem: Option<String>,
 }
 

@@ -54,7 +54,8 @@ pub(super) fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-/// Whether serde only sets the value aside, as for `#[serde(flatten)]`. The type that it is for is then never seen here.
+/// Whether serde only sets the value aside, as for `#[serde(flatten)]`. The type that it is for is then never seen
+/// here.
 fn is_buffering(visitor: &dyn Expected) -> bool {
     visitor.to_string().starts_with("any ")
 }

@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::document::LIVE_KEYS;
 use super::yaml::{Node, Value};
 use super::{Config, SourceConfig};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     Add,
@@ -16,7 +17,8 @@ pub enum Action {
     Remove,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
+#[schema(as = ConfigChange)]
 pub struct Change {
     pub action: Action,
     /// `source`, `view` or `user`.

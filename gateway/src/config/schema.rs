@@ -56,10 +56,11 @@ fn named(name: &str) -> Value {
 
 /// A source has the keys that all share, and those of every connector.
 pub(super) fn sources(generator: &mut SchemaGenerator) -> Schema {
+    // First, since it registers the engines that `format.connector` lists.
+    let connectors = connectors::all::<ConnectorSchema>();
     let mut keys = keys_of::<SourceKeys>(generator);
     keys.extend(keys_of::<capture::RecordOptions>(generator));
     keys.extend(keys_of::<capture::ReadOptions>(generator));
-    let connectors = connectors::all::<ConnectorSchema>();
     for connector in &connectors {
         for (key, mut schema) in (connector.keys)(generator) {
             let about = schema["description"].as_str().unwrap_or_default();

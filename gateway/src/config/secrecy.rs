@@ -1,8 +1,8 @@
 //! Which values of a configuration are secret.
 //!
-//! Invariant: a value is stored as it was written only if decoding has given it to a type that is not a secret. Decoding
-//! marks each value of the tree with the type that took it, and a value with no mark counts as a secret. So a new key
-//! cannot be forgotten, and neither a failure nor a type that is decoded indirectly can make one leak.
+//! Invariant: a value is stored as it was written only if decoding has given it to a type that is not a secret.
+//! Decoding marks each value of the tree with the type that took it, and a value with no mark counts as a secret. So a
+//! new key cannot be forgotten, and neither a failure nor a type that is decoded indirectly can make one leak.
 
 use std::sync::atomic::{AtomicU8, Ordering};
 

@@ -4,7 +4,8 @@
 //! bounded whatever the file says.
 //!
 //! Only the parser is a crate's. The tree is ours because a serde YAML crate quotes the lines around an error, and so
-//! their passwords, and because a variable must be expanded inside one value, with the written form kept for the bucket.
+//! their passwords, and because a variable must be expanded inside one value, with the written form kept for the
+//! bucket.
 
 use std::collections::HashMap;
 

@@ -1,5 +1,5 @@
 //! Makes every node give the same answers: a request about a journal goes to its leader, and lists are gathered from
-//! all nodes. The node that a client called has logged it in; the one that answers checks its rights.
+//! all nodes. The node that a client called has logged it in; the one that answers checks its permissions.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -103,13 +103,13 @@ impl Content {
 }
 
 /// A request that can be made more than once.
-struct Asked {
+struct BufferedRequest {
     head: request::Parts,
     body: Bytes,
     user: String,
 }
 
-impl Asked {
+impl BufferedRequest {
     async fn read(mut head: request::Parts, body: Body) -> Result<Self, ApiError> {
         let user = head.extract::<Caller>().await?.0.name().to_owned();
         let large = |_| ApiError(StatusCode::PAYLOAD_TOO_LARGE, "the request is cut off, or too large".into());
@@ -144,7 +144,7 @@ pub(super) async fn by_route(State(node): State<Arc<Node>>, request: Request, ne
             return gather(&node, list, head, body, next).await.into_response();
         }
         (["", "v1", "sources", ..], Some(name)) => node.sources.known(&name).map(|_| source::journal_name(&name)),
-        (["", "v1", "groups", ..], Some(name)) => Some(groups::journal_name(node.watched.groups.shard_of(&name))),
+        (["", "v1", "groups", ..], Some(name)) => Some(groups::journal_name(node.groups.shard_of(&name))),
         (["", "v1", "topics", _, "offsets"], Some(name)) => {
             let stored = node.topics.readable(&name).and_then(|topic| node.sources.find_topic(topic.stored().name()));
             stored.map(|(topic, _)| topic.journal().name().to_owned())
@@ -172,14 +172,15 @@ async fn to_leader(
     body: Body,
     next: Next,
 ) -> Result<Response, ApiError> {
-    let asked = Asked::read(head, body).await?;
-    let (call, is_read) = (asked.for_peer(Some(journal)), asked.head.method == Method::GET);
+    let request = BufferedRequest::read(head, body).await?;
+    let (call, is_read) = (request.for_peer(Some(journal)), request.head.method == Method::GET);
     // Without a leader, a node can still tell a source's state, and read its copy of the registry.
-    let has_own_answer = is_read && (journal == registry::JOURNAL || asked.head.uri.path().starts_with("/v1/sources/"));
+    let has_own_answer =
+        is_read && (journal == registry::JOURNAL || request.head.uri.path().starts_with("/v1/sources/"));
     let tries = if has_own_answer { LeaderWait::within(READ_WAIT) } else { LeaderWait::through_a_takeover() };
     let unavailable = |text: &str| ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("the journal {journal} {text}"));
     while !node.leaders.is_here(journal) {
-        // An order must not be carried out twice, so it is sent only to a leader that has just answered.
+        // A command must not be carried out twice, so it is sent only to a leader that has just answered.
         if is_read || node.leaders.answers_for(journal).await {
             match node.leaders.ask(journal, &call).await {
                 Some(Some(answer)) => return respond(answer).ok_or_else(|| unavailable("gave a malformed answer")),
@@ -194,7 +195,7 @@ async fn to_leader(
             return Err(unavailable("has no leader at the moment; see GET /v1/cluster, and try again"));
         }
     }
-    Ok(asked.answer_here(next).await)
+    Ok(request.answer_here(next).await)
 }
 
 /// What the leader of `journal` answers to a GET by `caller`, for a route that needs a second journal.
@@ -230,9 +231,9 @@ fn respond((status, content): (u16, Content)) -> Option<Response> {
 
 /// Joins the lists under `key`, by the `name` of their entries. Of a source, its leader's entry counts.
 async fn gather(node: &Node, key: &str, head: request::Parts, body: Body, next: Next) -> Result<Response, ApiError> {
-    let asked = Asked::read(head, body).await?;
-    let call = asked.for_peer(None);
-    let (own, others) = tokio::join!(asked.answer_here(next), node.leaders.ask_others(&call));
+    let request = BufferedRequest::read(head, body).await?;
+    let call = request.for_peer(None);
+    let (own, others) = tokio::join!(request.answer_here(next), node.leaders.ask_others(&call));
     if !own.status().is_success() {
         return Ok(own);
     }

@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use wire::{Accepted, Limits, Listener, LoginError, Principal, Users};
 
-use super::watch::Answers;
+use super::metrics::ResponseCounts;
 use super::{ApiError, Caller, Site};
 
 /// Probes have no credentials.
@@ -38,12 +38,12 @@ pub struct Server {
 
 impl Server {
     /// Serves for as long as it is polled.
-    pub(super) async fn serve(self, routes: Router, answers: Answers) {
+    pub(super) async fn serve(self, routes: Router, responses: ResponseCounts) {
         let Self { listener, users, limits, site } = self;
         let site = Arc::new(site);
         let mut protocol = http1::Builder::new();
         protocol.timer(TokioTimer::new()).header_read_timeout(limits.idle).max_buf_size(HEAD_MAX_BYTES);
-        let converse = move |(), Accepted { stream, peer, certified_names }| {
+        let serve = move |(), Accepted { stream, peer, certified_names }| {
             let client = Client {
                 peer: peer.ip(),
                 certified_names,
@@ -51,10 +51,10 @@ impl Server {
                 users: users.clone(),
                 routes: routes.clone(),
             };
-            let answers = answers.clone();
+            let responses = responses.clone();
             let service = service_fn(move |request| {
-                let answers = answers.clone();
-                client.clone().answer(request).inspect_ok(move |response| answers.count(response.status()))
+                let responses = responses.clone();
+                client.clone().answer(request).inspect_ok(move |response| responses.count(response.status()))
             });
             let connection = protocol.serve_connection(TokioIo::new(stream), service);
             async move {
@@ -63,7 +63,7 @@ impl Server {
                 }
             }
         };
-        wire::accept(&[listener], &limits, &mut JoinSet::new(), converse).await;
+        wire::accept(&[listener], &limits, &mut JoinSet::new(), serve).await;
     }
 }
 
@@ -80,15 +80,15 @@ struct Client {
 impl Client {
     async fn answer(self, mut request: Request<Incoming>) -> Result<Response, Infallible> {
         if !OPEN_PATHS.contains(&request.uri().path()) {
-            if let Err(refusal) = self.site.check(request.method(), request.headers(), self.users.is_empty()) {
-                return Ok(refusal.into_response());
+            if let Err(error) = self.site.check(request.method(), request.headers(), self.users.is_empty()) {
+                return Ok(error.into_response());
             }
             match self.log_in(request.headers_mut().remove(header::AUTHORIZATION)).await {
                 Ok(principal) => drop(request.extensions_mut().insert(Caller(principal))),
-                Err(refusal) => {
+                Err(error) => {
                     let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="logweir", charset="UTF-8""#)];
                     // A client that has not logged in does not get to hold a connection.
-                    return Ok((challenge, [(header::CONNECTION, "close")], refusal).into_response());
+                    return Ok((challenge, [(header::CONNECTION, "close")], error).into_response());
                 }
             }
         }

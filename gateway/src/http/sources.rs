@@ -9,8 +9,8 @@ use axum::http::StatusCode;
 use capture::{Command, Problem, SourceState, SourceStatus};
 use futures::TryFutureExt;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use tiered_storage::Unavailable;
+use utoipa::ToSchema;
 use wire::{Operation, Resource};
 
 use super::{ApiError, Caller, Node};
@@ -19,19 +19,22 @@ use crate::services::source::{SourceView, journal_name};
 /// A command waits its turn between transactions, and then for its commit.
 const COMMAND_WAIT_MAX: Duration = Duration::from_secs(120);
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Source)]
 pub(super) struct Status {
     name: String,
-    /// `None` while no node leads it.
+    /// Null while no node leads it.
+    #[schema(required)]
     pub node: Option<i32>,
     #[serde(flatten)]
     pub source: SourceStatus,
     jumps: u64,
-    journal: Option<JournalStatus>,
+    #[schema(required)]
+    journal: Option<SourceJournal>,
 }
 
-#[derive(Serialize)]
-struct JournalStatus {
+#[derive(Serialize, ToSchema)]
+struct SourceJournal {
     /// Whether the horizon is passed, so that end offsets are stated.
     settled: bool,
     epoch: i32,
@@ -42,7 +45,8 @@ struct JournalStatus {
 }
 
 pub(super) fn status(node: &Node, view: &SourceView) -> Status {
-    let (mut source, journal) = (view.handle().status(), view.journal().map(|journal| journal.status()));
+    let mut source = view.handle().status();
+    let journal = view.journal().map(|journal| journal.status());
     let name = journal_name(&view.name);
     let is_here = !node.leaders.is_clustered() || node.leaders.is_here(&name);
     if let Some(cause) = node.leaders.unopened().error(&name) {
@@ -53,32 +57,14 @@ pub(super) fn status(node: &Node, view: &SourceView) -> Status {
         source = SourceStatus { warnings, ..SourceStatus::default() };
     }
     if let Some(journal) = &journal {
-        let waits = if journal.tail_full { "the tail is full, so the reader waits; " } else { "" };
-        let expired = journal.unavailable == Some(Unavailable::LeaseExpired);
-        let held = if expired { "the lease has ended, so new changes are held back; " } else { "" };
-        let stalled = journal.stalled.iter().map(|error| format!("{held}{waits}commits are stalled: {error}"));
-        source.warnings.extend(stalled);
-        if expired && journal.stalled.is_none() && node.leaders.is_clustered() {
-            source
-                .warnings
-                .push("the coordinator has not renewed the lease, so changes are served only once committed".into());
-        }
-        source.warnings.extend(journal.history_error.iter().chain(&journal.stopped).map(ToString::to_string));
-        if journal.jumps > 0 {
-            source.warnings.push(format!(
-                "offsets have jumped (jumps: {}), so consumers may have seen changes twice. If the database failed \
-                 over at that time, changes that were served may be missing from the new server, which cannot be \
-                 known: `logweir source resnapshot {}` brings the topics into line",
-                journal.jumps, view.name
-            ));
-        }
+        source.warnings.extend(journal_warnings(&view.name, journal, node.leaders.is_clustered()));
     }
     Status {
         name: view.name.clone(),
         node: is_here.then_some(node.leaders.node_id()),
         source,
         jumps: journal.as_ref().map_or(0, |journal| journal.jumps),
-        journal: journal.map(|journal| JournalStatus {
+        journal: journal.map(|journal| SourceJournal {
             settled: journal.settled,
             epoch: journal.epoch,
             commits: journal.commits,
@@ -87,6 +73,28 @@ pub(super) fn status(node: &Node, view: &SourceView) -> Status {
             tail_full: journal.tail_full,
         }),
     }
+}
+
+fn journal_warnings(name: &str, journal: &tiered_storage::Status, is_clustered: bool) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let waits = if journal.tail_full { "the tail is full, so the reader waits; " } else { "" };
+    let expired = journal.unavailable == Some(Unavailable::LeaseExpired);
+    let held = if expired { "the lease has ended, so new changes are held back; " } else { "" };
+    let stalled = journal.stalled.iter().map(|error| format!("{held}{waits}commits are stalled: {error}"));
+    warnings.extend(stalled);
+    if expired && journal.stalled.is_none() && is_clustered {
+        warnings.push("the coordinator has not renewed the lease, so changes are served only once committed".into());
+    }
+    warnings.extend(journal.history_error.iter().chain(&journal.stopped).map(ToString::to_string));
+    if journal.jumps > 0 {
+        warnings.push(format!(
+            "offsets have jumped (jumps: {}), so consumers may have seen changes twice. If the database failed \
+                 over at that time, changes that were served may be missing from the new server, which cannot be \
+                 known: `logweir source resnapshot {}` brings the topics into line",
+            journal.jumps, name
+        ));
+    }
+    warnings
 }
 
 pub(super) fn unknown(node: &Node, name: &str) -> ApiError {
@@ -98,12 +106,31 @@ fn find(node: &Node, name: &str) -> Result<Arc<SourceView>, ApiError> {
     node.sources.known(name).filter(|source| source.is_listed()).ok_or_else(|| unknown(node, name))
 }
 
-pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Value>, ApiError> {
-    caller.authorize(Operation::Describe, Resource::Cluster)?;
-    Ok(Json(json!({ "sources": node.sources.listed().iter().map(|source| status(&node, source)).collect::<Vec<_>>() })))
+#[derive(Serialize, ToSchema)]
+pub(super) struct SourceList {
+    sources: Vec<Status>,
 }
 
-pub(super) async fn show(
+/// The status of every source.
+///
+/// Needs `describe` on the cluster.
+#[utoipa::path(get, path = "/v1/sources", responses((status = 200, body = SourceList)))]
+pub(super) async fn list_sources(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<SourceList>, ApiError> {
+    caller.authorize(Operation::Describe, Resource::Cluster)?;
+    let sources = node.sources.listed().iter().map(|source| status(&node, source)).collect();
+    Ok(Json(SourceList { sources }))
+}
+
+/// A source's status.
+///
+/// Needs `describe` on the cluster.
+#[utoipa::path(
+    get,
+    path = "/v1/sources/{name}",
+    params(("name" = String, Path, description = "A source.")),
+    responses((status = 200, body = Status)),
+)]
+pub(super) async fn show_source(
     State(node): State<Arc<Node>>,
     caller: Caller,
     Path(name): Path<String>,
@@ -112,24 +139,57 @@ pub(super) async fn show(
     Ok(Json(status(&node, &*find(&node, &name)?)))
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Arguments {
+pub(super) struct CommandArguments {
+    /// For `snapshot` and `set-aside`.
     table: Option<String>,
+    /// For `snapshot`.
     #[serde(rename = "where")]
     condition: Option<String>,
+    /// For `snapshot`.
     #[serde(default)]
     deletes: bool,
+    /// For `rebind` and `skip`.
     position: Option<String>,
 }
 
-pub(super) async fn command(
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+enum CommandName {
+    Pause,
+    Resume,
+    Snapshot,
+    Resnapshot,
+    Rebind,
+    Skip,
+    SetAside,
+    Jump,
+    Retry,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct CommandOutcome {
+    done: String,
+}
+
+/// Gives a source a command, which is durable on return; 409 if it is refused.
+///
+/// Needs `alter` on the cluster.
+#[utoipa::path(
+    post,
+    path = "/v1/sources/{name}/{command}",
+    params(("name" = String, Path, description = "A source."), ("command" = inline(CommandName), Path)),
+    request_body = Option<CommandArguments>,
+    responses((status = 200, body = CommandOutcome)),
+)]
+pub(super) async fn command_source(
     State(node): State<Arc<Node>>,
     caller: Caller,
     Path((name, command)): Path<(String, String)>,
-    body: Option<Json<Arguments>>,
-) -> Result<Json<Value>, ApiError> {
-    let Json(Arguments { table, condition, deletes, position }) = body.unwrap_or_default();
+    body: Option<Json<CommandArguments>>,
+) -> Result<Json<CommandOutcome>, ApiError> {
+    let Json(CommandArguments { table, condition, deletes, position }) = body.unwrap_or_default();
     caller.authorize(Operation::Alter, Resource::Cluster)?;
     let required = |value: Option<String>, key: &str| {
         value.ok_or_else(|| ApiError(StatusCode::BAD_REQUEST, format!("`{command}` needs `{key}` in its body")))
@@ -142,25 +202,27 @@ pub(super) async fn command(
     if let Some(cause) = node.leaders.unopened().error(&journal_name(&name)) {
         return Err(ApiError(StatusCode::CONFLICT, format!("the source's journal is not open: {cause}")));
     }
-    let order = match command.as_str() {
-        "pause" => return outcome(source.set_paused(true).map_ok(|()| "paused".to_owned())).await,
-        "resume" => return outcome(source.set_paused(false).map_ok(|()| "resumed".to_owned())).await,
-        "snapshot" => Command::Snapshot { table, condition, deletes },
-        "resnapshot" => Command::Resnapshot,
-        "rebind" => Command::Rebind { position: required(position, "position")? },
-        "skip" => Command::Skip { position: required(position, "position")? },
-        "set-aside" => Command::SetAside { table: required(table, "table")? },
-        "jump" => Command::Jump,
-        "retry" => Command::Retry,
-        _ => return Err(ApiError(StatusCode::NOT_FOUND, format!("a source has no command `{command}`"))),
+    let Ok(known) = serde_json::from_value(command.as_str().into()) else {
+        return Err(ApiError(StatusCode::NOT_FOUND, format!("a source has no command `{command}`")));
     };
-    outcome(source.handle().command(order)).await
+    let command = match known {
+        CommandName::Pause => return outcome(source.set_paused(true).map_ok(|()| "paused".to_owned())).await,
+        CommandName::Resume => return outcome(source.set_paused(false).map_ok(|()| "resumed".to_owned())).await,
+        CommandName::Snapshot => Command::Snapshot { table, condition, deletes },
+        CommandName::Resnapshot => Command::Resnapshot,
+        CommandName::Rebind => Command::Rebind { position: required(position, "position")? },
+        CommandName::Skip => Command::Skip { position: required(position, "position")? },
+        CommandName::SetAside => Command::SetAside { table: required(table, "table")? },
+        CommandName::Jump => Command::Jump,
+        CommandName::Retry => Command::Retry,
+    };
+    outcome(source.handle().command(command)).await
 }
 
-async fn outcome(command: impl Future<Output = Result<String, String>>) -> Result<Json<Value>, ApiError> {
+async fn outcome(command: impl Future<Output = Result<String, String>>) -> Result<Json<CommandOutcome>, ApiError> {
     match tokio::time::timeout(COMMAND_WAIT_MAX, command).await {
-        Ok(Ok(done)) => Ok(Json(json!({ "done": done }))),
-        Ok(Err(refusal)) => Err(ApiError(StatusCode::CONFLICT, refusal)),
+        Ok(Ok(done)) => Ok(Json(CommandOutcome { done })),
+        Ok(Err(reason)) => Err(ApiError(StatusCode::CONFLICT, reason)),
         Err(_) => {
             let text = "the source is busy, and will carry the command out later; see `logweir status`";
             Err(ApiError(StatusCode::GATEWAY_TIMEOUT, text.into()))

@@ -6,28 +6,48 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use capture::{SourceState, Teardown, TornDown};
+use change::Secret;
 use serde::Deserialize;
+use utoipa::ToSchema;
 use wire::{Operation, Resource};
 
 use super::{ApiError, Caller, Node, sources};
 use crate::config::SourceConfig;
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Arguments {
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TeardownArguments {
+    /// Only says what would be removed.
+    #[serde(default)]
     dry_run: bool,
+    /// Also drops a slot that the source adopted.
+    #[serde(default)]
     adopted: bool,
+    /// Asks no database, and takes a removed source out of the status.
+    #[serde(default)]
     forget: bool,
-    url: Option<String>,
+    /// Where to reach the database. It is not stored.
+    #[schema(value_type = Option<String>)]
+    url: Option<Secret>,
 }
 
-pub(super) async fn run(
+/// Removes the slot and the publications that a removed, paused or failed source created; 409 if it is refused.
+///
+/// Needs `alter` on the cluster.
+#[utoipa::path(
+    post,
+    path = "/v1/sources/{name}/teardown",
+    params(("name" = String, Path, description = "A source.")),
+    request_body = Option<TeardownArguments>,
+    responses((status = 200, body = TornDown)),
+)]
+pub(super) async fn tear_down_source(
     State(node): State<Arc<Node>>,
     caller: Caller,
     Path(name): Path<String>,
-    body: Option<Json<Arguments>>,
+    body: Option<Json<TeardownArguments>>,
 ) -> Result<Json<TornDown>, ApiError> {
-    let Json(Arguments { dry_run, adopted, forget, url }) = body.unwrap_or_default();
+    let Json(TeardownArguments { dry_run, adopted, forget, url }) = body.unwrap_or_default();
     caller.authorize(Operation::Alter, Resource::Cluster)?;
     node.require_ready()?;
     let source = node.sources.known(&name).ok_or_else(|| sources::unknown(&node, &name))?;
@@ -41,7 +61,7 @@ pub(super) async fn run(
     let outcome = if forget {
         TornDown { kept: vec!["whatever it has on its server, which was not asked".to_owned()], ..TornDown::default() }
     } else {
-        let given = url.map(|url| SourceConfig::options_at(&name, &url)).transpose();
+        let given = url.map(|url| SourceConfig::options_at(&name, url.reveal())).transpose();
         let given = given.map_err(|error| ApiError(StatusCode::BAD_REQUEST, error))?;
         let options = node.sources.options_of(&source, given).await;
         let options =

@@ -4,13 +4,24 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use serde_json::{Value, json};
+use serde::Serialize;
+use utoipa::ToSchema;
 use wire::{Operation, Resource};
 
 use super::{ApiError, Caller, Node};
+use crate::topics::ViewStatus;
 
-/// A problem can name what a view hides, so this is not for those who may only read the view.
-pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<Value>, ApiError> {
+#[derive(Serialize, ToSchema)]
+pub(super) struct ViewList {
+    views: Vec<ViewStatus>,
+}
+
+/// The views, and what is wrong with any.
+///
+/// Needs `describe` on the cluster.
+#[utoipa::path(get, path = "/v1/views", responses((status = 200, body = ViewList)))]
+pub(super) async fn list_views(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<ViewList>, ApiError> {
+    // A problem can name what a view hides, so this is not for those who may only read the view.
     caller.authorize(Operation::Describe, Resource::Cluster)?;
-    Ok(Json(json!({ "views": node.topics.view_statuses() })))
+    Ok(Json(ViewList { views: node.topics.view_statuses() }))
 }

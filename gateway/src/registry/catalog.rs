@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::ensure;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Error, Result};
 
@@ -15,7 +16,7 @@ const FORMAT: u32 = 1;
 /// A subject, or `None` for the whole registry.
 pub type Scope = Option<String>;
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Level {
     None,
@@ -28,7 +29,7 @@ pub enum Level {
     FullTransitive,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Mode {
     #[default]
@@ -39,7 +40,7 @@ pub enum Mode {
     Import,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct Reference {
     pub name: String,
     pub subject: String,

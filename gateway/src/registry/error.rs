@@ -1,11 +1,4 @@
-//! The registry's refusals, with Confluent's codes.
-
-use axum::Json;
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use serde_json::json;
-
-use crate::http::ApiError;
+//! The registry's errors, with Confluent's codes.
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -55,7 +48,7 @@ pub enum Error {
 
 impl Error {
     /// Its first three digits are the HTTP status.
-    fn code(&self) -> u16 {
+    pub fn code(&self) -> u16 {
         match self {
             Self::BadRequest(_) => 400,
             Self::Forbidden(_) => 40301,
@@ -78,20 +71,5 @@ impl Error {
             Self::InvalidSubject(_) => 42208,
             Self::Unavailable => 50301,
         }
-    }
-}
-
-impl From<ApiError> for Error {
-    fn from(refusal: ApiError) -> Self {
-        Self::Forbidden(refusal.1)
-    }
-}
-
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        let code = self.code();
-        let status = StatusCode::from_u16(if code < 1000 { code } else { code / 100 });
-        let body = json!({ "error_code": code, "message": self.to_string() });
-        (status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), Json(body)).into_response()
     }
 }

@@ -7,10 +7,8 @@
 mod catalog;
 mod error;
 mod resolution;
-mod routes;
 mod rules;
 mod schema;
-mod settings;
 
 use std::sync::{Arc, OnceLock};
 
@@ -21,10 +19,10 @@ use serde::{Deserialize, Serialize};
 use tiered_storage::{Append, Journal, Writer};
 use tokio_util::sync::CancellationToken;
 
-use self::catalog::{Catalog, Draft};
-pub use self::error::Error;
-use self::error::Result;
-pub use self::routes::routes;
+use self::catalog::Draft;
+pub use self::catalog::{Catalog, Change, Level, Mode, Reference, Scope, Stored, Version};
+pub use self::error::{Error, Result};
+pub use self::rules::{SCHEMA_MAX_BYTES, Submission, check_subject};
 use crate::cluster::{LeaderOnly, LeaderWait, Leaders, Rpc, RpcHandlers, Service};
 
 pub const JOURNAL: &str = "registry";
@@ -130,7 +128,7 @@ impl Registry {
         }
     }
 
-    fn read<T>(&self, query: impl FnOnce(&Catalog) -> Result<T>) -> Result<T> {
+    pub fn read<T>(&self, query: impl FnOnce(&Catalog) -> Result<T>) -> Result<T> {
         if !self.0.writing.is_held() {
             let journal = self.0.journal.get().ok_or(Error::Unavailable)?;
             let (mut committed, read_at) = (self.0.committed.write(), Some(journal.status().commits));
@@ -142,7 +140,7 @@ impl Registry {
         query(&self.0.committed.read().catalog)
     }
 
-    async fn change<T: Send + 'static>(
+    pub async fn change<T: Send + 'static>(
         &self,
         edit: impl FnOnce(&mut Draft) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -164,8 +162,8 @@ impl Registry {
     }
 }
 
-async fn commit(writer: &mut Writer, changes: &[catalog::Change]) -> anyhow::Result<()> {
-    let state = changes.iter().map(catalog::Change::encode).collect::<serde_json::Result<_>>()?;
+async fn commit(writer: &mut Writer, changes: &[Change]) -> anyhow::Result<()> {
+    let state = changes.iter().map(Change::encode).collect::<serde_json::Result<_>>()?;
     writer.append(Append { state, ..Append::default() }).await?;
     Ok(writer.committed().await?)
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::Deserialize;
+use utoipa::ToSchema;
 
 use super::catalog::{Catalog, Change, Draft, Level, Mode, Reference, Stored, Version};
 use super::schema::{Parser, Schema};
@@ -18,10 +19,11 @@ const VERSIONS_MAX: usize = 10_000;
 const SCHEMAS_MAX: usize = 1_000_000;
 
 /// A schema as a client sends it.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Submission {
     schema: String,
+    /// Only `AVRO`, which is the default.
     schema_type: Option<String>,
     pub references: Option<Vec<Reference>>,
     id: Option<i32>,

@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tiered_storage::{Bucket, Series, Versions};
 use tokio::sync::watch;
+use utoipa::ToSchema;
 
 pub use self::bases::check_views;
 pub use self::change::{Application, Rejection};
@@ -98,15 +99,25 @@ struct ReloadState {
     is_unsure: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Configuration)]
 pub struct Status {
+    /// 0 while the bucket has none.
     version: u64,
     origin: Origin,
+    #[schema(required)]
     applied_at: Option<String>,
+    #[schema(required)]
     applied_by: Option<String>,
+    /// The file that this node follows.
+    #[schema(required)]
     file: Option<String>,
+    /// Why the file, or the bucket's newest version, is not in force.
+    #[schema(required)]
     error: Option<String>,
     warnings: Vec<String>,
+    /// The stored YAML. It takes `describe_configs` on the cluster.
+    #[schema(required)]
     pub document: Option<String>,
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use capture::{Finding, Problem, Severity};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{Components, Rejection, Survey, bases, effects, pinning, waits};
 use crate::config::{Action, Change, Config, Resolved, SourceConfig};
@@ -17,13 +18,13 @@ use crate::views::{Upcoming, ViewsPlan};
 const CHECK_TIME_MAX: Duration = Duration::from_secs(90);
 pub(super) const DATABASES_AT_ONCE: usize = 8;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Plan {
     /// The current version, after the change if it was made.
     pub version: u64,
     pub applied: bool,
     pub changes: Vec<Change>,
-    /// What would go, and so needs a yes.
+    /// What would go, and so needs `yes`.
     pub losses: Vec<String>,
     pub warnings: Vec<String>,
 }

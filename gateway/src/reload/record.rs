@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use tiered_storage::{Bucket, Result, Series, Versions};
+use utoipa::ToSchema;
 
 use crate::config::Config;
 use crate::views::Floors;
@@ -11,7 +12,7 @@ use crate::views::Floors;
 /// How many earlier states of the file are remembered.
 const FILES_MAX: usize = 32;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
     /// The file, or the command line, that a node was started with.

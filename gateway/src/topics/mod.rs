@@ -23,6 +23,7 @@ use self::claims::Claims;
 use self::index::TopicIndex;
 use self::owner::ViewNames;
 pub use self::owner::{ClaimError, Owner, SOURCE_JOURNAL_PREFIX};
+pub use self::views::ViewStatus;
 use crate::registry::Registry;
 use crate::views::{Readable, ViewSet};
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{Owner, TopicCatalog};
 use crate::config::{ViewConfig, nearest};
@@ -13,11 +14,12 @@ use crate::views::{Floors, Upcoming, View, ViewsPlan, newest_block};
 const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 const RENAME: &str = "give the view another name";
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct ViewStatus {
     pub name: String,
     pub from: String,
     /// Why its consumers get nothing, or stop at some offset, with the remedy.
+    #[schema(required)]
     pub problem: Option<String>,
 }
 

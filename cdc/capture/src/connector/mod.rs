@@ -14,6 +14,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
+use utoipa::ToSchema;
 
 pub use self::any::AnyOptions;
 pub use self::kind::ConnectorKind;
@@ -217,7 +218,7 @@ pub struct Teardown {
     pub drops_adopted: bool,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, ToSchema)]
 pub struct TornDown {
     /// What was removed, or would be.
     pub removed: Vec<String>,

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use change::TableName;
 use change::state::{State, StateChanges, entries};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::StoredFailure;
 use crate::{Restart, SourceError, decode, put};
@@ -36,9 +37,11 @@ impl StoredCommands {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Intervention {
+    /// In RFC 3339.
     #[serde(with = "humantime_serde")]
+    #[schema(value_type = String)]
     pub at: SystemTime,
     pub what: String,
 }

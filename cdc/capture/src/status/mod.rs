@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use self::backlog::Backlog;
 use crate::{Intervention, PositionIndex, Problem, StoredCommands};
@@ -14,7 +15,7 @@ use crate::{Intervention, PositionIndex, Problem, StoredCommands};
 /// The most warnings that a status lists. The log has them all.
 const WARNINGS_MAX: usize = 200;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SourceState {
     #[default]
@@ -29,44 +30,54 @@ pub enum SourceState {
     Removed,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct SourceStatus {
     pub state: SourceState,
     /// The host being read.
+    #[schema(required)]
     pub server: Option<String>,
     /// The last transaction read.
+    #[schema(required)]
     pub position: Option<String>,
     /// All that has been read, as the database writes it: a set of transactions, or the next place in its log.
+    #[schema(required)]
     pub checkpoint: Option<String>,
     /// How long ago the database was in the state that has been read.
+    #[schema(required)]
     pub lag_seconds: Option<f64>,
     /// How much of the server's log is still to be read.
+    #[schema(required)]
     pub lag_bytes: Option<u64>,
     /// The source's replication slot, if it has one, and the log that the server keeps for it.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub slot: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub retained_wal_bytes: Option<u64>,
     /// The slots of logweir on that server that nothing reads, whichever deployment they are of.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub idle_slots: Vec<IdleSlot>,
+    #[schema(required)]
     pub error: Option<Problem>,
     pub warnings: Vec<String>,
+    #[schema(required)]
     pub snapshot: Option<SnapshotProgress>,
     pub set_aside: Vec<String>,
     pub interventions: Vec<Intervention>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct IdleSlot {
     pub name: String,
     #[serde(default)]
     pub server: String,
+    #[schema(required)]
     pub database: Option<String>,
     pub retained_wal_bytes: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct SnapshotProgress {
     pub table: String,
     pub tables_left: usize,
@@ -74,6 +85,7 @@ pub struct SnapshotProgress {
     /// From the server's statistics.
     pub rows_estimated: u64,
     pub rows_per_second: u64,
+    #[schema(required)]
     pub seconds_left: Option<u64>,
 }
 

@@ -2,8 +2,8 @@
 //! each table's structure.
 //!
 //! There is one for each database role, so an admin installs it once, before any publication has a name. It belongs to
-//! the admin and runs with the admin's permissions. So it calls only what the admin owns, takes only data from the role,
-//! and changes only tables that the role could change itself.
+//! the admin and runs with the admin's permissions. So it calls only what the admin owns, takes only data from the
+//! role, and changes only tables that the role could change itself.
 
 mod announcement;
 mod selection;

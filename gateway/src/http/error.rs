@@ -1,12 +1,30 @@
-//! Which status each kind of failure gets.
+//! Error answers, and the status that each kind of failure gets.
 
+use axum::Json;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
 
-use super::ApiError;
 use crate::views::Fault;
 
 pub(super) const UNFIT: &str = "the view does not fit its records; `logweir status` tells an operator why";
+
+pub struct ApiError(pub StatusCode, pub String);
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Error)]
+pub(super) struct ErrorBody {
+    /// The cause, and the remedy.
+    error: String,
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (self.0, Json(ErrorBody { error: self.1 })).into_response()
+    }
+}
 
 pub(super) fn bad_request(text: impl Into<String>) -> ApiError {
     ApiError(StatusCode::BAD_REQUEST, text.into())
@@ -16,7 +34,7 @@ pub(super) fn not_found(text: String) -> ApiError {
     ApiError(StatusCode::NOT_FOUND, text)
 }
 
-pub(super) fn broken(error: impl std::fmt::Display) -> ApiError {
+pub(super) fn internal(error: impl std::fmt::Display) -> ApiError {
     ApiError(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
 }
 

@@ -1,4 +1,4 @@
-//! Topics and their offsets. A caller learns nothing of a topic, or of a view's base, without a right on it.
+//! Topics and their offsets. A caller learns nothing of a topic, or of a view's base, without a permission on it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,33 +7,38 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use serde_json::{Value, json};
+use utoipa::ToSchema;
 use wire::{Operation, Resource};
 
-use super::{ApiError, Caller, Node, UNFIT, aside, not_found};
+use super::error::{UNFIT, not_found};
+use super::{ApiError, Caller, Node, run_blocking};
 use crate::views::{Readable, Records};
 
 /// How long a view's release point is looked for. The next search goes on where this one stopped.
 const END_WAIT_MAX: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-enum Kind {
+enum TopicKind {
     Captured,
     View,
     Produced,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = TopicSummary)]
 pub(super) struct Summary {
     pub name: String,
-    kind: Kind,
+    kind: TopicKind,
+    #[schema(required)]
     source: Option<String>,
+    #[schema(required)]
     base: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     error: Option<String>,
     partitions: u32,
-    /// These are sums over the partitions.
+    /// The sum over the partitions, as are `end_offset` and `stored_bytes`.
     start_offset: i64,
     pub end_offset: i64,
     pub stored_bytes: u64,
@@ -43,9 +48,9 @@ impl Summary {
     pub fn of(node: &Node, topic: &Readable) -> Self {
         let source = node.sources.find_topic(topic.stored().name()).map(|(_, source)| source.name.clone());
         let kind = match (topic.view(), &source) {
-            (Some(_), _) => Kind::View,
-            (None, Some(_)) => Kind::Captured,
-            (None, None) => Kind::Produced,
+            (Some(_), _) => TopicKind::View,
+            (None, Some(_)) => TopicKind::Captured,
+            (None, None) => TopicKind::Produced,
         };
         let mut summary = Self {
             name: topic.name().to_string(),
@@ -80,7 +85,7 @@ pub(super) fn all(node: &Node) -> Vec<Readable> {
     node.topics.all()
 }
 
-/// Without the right, a topic that exists looks the same as one that does not.
+/// Without the permission, a topic that exists looks the same as one that does not.
 pub(super) fn find(node: &Node, caller: &Caller, operation: Operation, name: &str) -> Result<Readable, ApiError> {
     caller.authorize(operation, Resource::Topic(name))?;
     node.require_ready()?;
@@ -101,11 +106,14 @@ pub(super) async fn known_end(partition: &Records) -> i64 {
     end.ok().and_then(Result::ok).unwrap_or_else(|| partition.known_end())
 }
 
-pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Response, ApiError> {
-    #[derive(Serialize)]
-    struct List {
-        topics: Vec<Summary>,
-    }
+#[derive(Serialize, ToSchema)]
+struct TopicList {
+    topics: Vec<Summary>,
+}
+
+/// The topics that the caller may see.
+#[utoipa::path(get, path = "/v1/topics", responses((status = 200, body = TopicList)))]
+pub(super) async fn list_topics(State(node): State<Arc<Node>>, caller: Caller) -> Result<Response, ApiError> {
     // After a start, the release points may be in storage.
     let views = node.topics.view_names().into_iter().filter_map(|name| node.topics.readable(&name));
     let all_partitions: Vec<_> =
@@ -116,25 +124,38 @@ pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Resul
         }
     };
     let _ = tokio::time::timeout(END_WAIT_MAX, search).await;
-    aside(move || {
+    run_blocking(move || {
         let visible =
             all(&node).into_iter().filter(|topic| caller.may(Operation::Describe, Resource::Topic(topic.name())));
-        Json(List { topics: visible.map(|topic| Summary::of(&node, &topic).seen_by(&caller)).collect() })
+        Json(TopicList { topics: visible.map(|topic| Summary::of(&node, &topic).seen_by(&caller)).collect() })
             .into_response()
     })
     .await
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Topic)]
 pub(super) struct Detail {
     #[serde(flatten)]
     summary: Summary,
     #[serde(rename = "where")]
+    #[schema(required)]
     filter: Option<String>,
-    offsets: Vec<Value>,
+    offsets: Vec<PartitionOffsets>,
 }
 
-pub(super) async fn show(
+#[derive(Serialize, ToSchema)]
+struct PartitionOffsets {
+    partition: u32,
+    start_offset: i64,
+    end_offset: i64,
+}
+
+/// A topic and its partitions.
+///
+/// Needs `describe` on the topic.
+#[utoipa::path(get, path = "/v1/topics/{topic}", responses((status = 200, body = Detail)))]
+pub(super) async fn show_topic(
     State(node): State<Arc<Node>>,
     caller: Caller,
     Path(name): Path<String>,
@@ -142,8 +163,9 @@ pub(super) async fn show(
     let topic = find(&node, &caller, Operation::Describe, &name)?;
     let mut offsets = Vec::new();
     for (number, partition) in partitions(&topic) {
-        let (start, end) = (partition.stored().start_offset(), known_end(&partition).await);
-        offsets.push(json!({ "partition": number, "start_offset": start, "end_offset": end }));
+        let start_offset = partition.stored().start_offset();
+        let end_offset = known_end(&partition).await;
+        offsets.push(PartitionOffsets { partition: number, start_offset, end_offset });
     }
     // A filter may name columns that the view hides, and tells their values in every record.
     let view = topic.view().filter(|view| caller.may(Operation::Read, Resource::Topic(&view.from)));

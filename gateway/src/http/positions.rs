@@ -7,17 +7,37 @@ use arrow_array::types::TimestampMicrosecondType;
 use axum::Json;
 use axum::extract::{Path, State};
 use change::layout;
-use serde_json::{Value, json};
+use serde::Serialize;
 use tiered_storage::{Block, Read};
+use utoipa::ToSchema;
 use wire::Operation;
 
-use super::{ApiError, Caller, Node, not_found, topics};
+use super::error::not_found;
+use super::{ApiError, Caller, Node, topics};
 
-pub(super) async fn show(
+#[derive(Serialize, ToSchema)]
+pub(super) struct RecordPosition {
+    position: String,
+    topic: String,
+    partition: u32,
+    offset: i64,
+    timestamp_ms: i64,
+}
+
+/// The position of a record.
+///
+/// Needs `read` on the topic.
+#[utoipa::path(
+    get,
+    path = "/v1/topics/{topic}/partitions/{partition}/offsets/{offset}",
+    params(("partition" = u32, Path), ("offset" = i64, Path)),
+    responses((status = 200, body = RecordPosition)),
+)]
+pub(super) async fn find_position(
     State(node): State<Arc<Node>>,
     caller: Caller,
     Path((name, number, offset)): Path<(String, u32, i64)>,
-) -> Result<Json<Value>, ApiError> {
+) -> Result<Json<RecordPosition>, ApiError> {
     let partition = topics::partition(&topics::find(&node, &caller, Operation::Read, &name)?, number)?;
     let found = match partition.read(offset).await? {
         Read::Block(block) => describe(&block, offset),
@@ -27,9 +47,7 @@ pub(super) async fn show(
     };
     let (position, timestamp_ms) =
         found.ok_or_else(|| not_found(format!("{name} has no record at offset {offset} of partition {number}")))?;
-    Ok(Json(
-        json!({ "position": position, "topic": name, "partition": number, "offset": offset, "timestamp_ms": timestamp_ms }),
-    ))
+    Ok(Json(RecordPosition { position, topic: name, partition: number, offset, timestamp_ms }))
 }
 
 fn describe(block: &Block, offset: i64) -> Option<(String, i64)> {

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Path, State};
 use serde::Serialize;
+use utoipa::ToSchema;
 use wire::{GroupOverview, Operation, Resource};
 
-use super::{ApiError, Caller, Node, aside, not_found, topics};
+use super::error::not_found;
+use super::{ApiError, Caller, Node, run_blocking, topics};
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(super) struct Group {
     pub name: String,
     state: &'static str,
@@ -19,16 +21,17 @@ pub(super) struct Group {
     pub topics: Vec<TopicLag>,
     /// Left out of the list of all groups.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     offsets: Option<Vec<PartitionLag>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(super) struct TopicLag {
     pub topic: String,
     pub lag: i64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct PartitionLag {
     topic: String,
     partition: i32,
@@ -38,19 +41,21 @@ struct PartitionLag {
 }
 
 /// Measures groups against one look at each topic, however many of them read it.
-struct Gauge<'a, F> {
+struct LagMeter<'a, F> {
     node: &'a Node,
     is_visible: F,
     /// The start and the end of each partition.
     bounds: HashMap<String, Vec<(i64, i64)>>,
 }
 
-impl<F: Fn(&str) -> bool> Gauge<'_, F> {
+impl<F: Fn(&str) -> bool> LagMeter<'_, F> {
     async fn measure(&mut self, overview: GroupOverview) -> Group {
         let GroupOverview { name, state, members, offsets: committed } = overview;
-        let (mut topics, mut offsets) = (Vec::new(), Vec::new());
+        let mut topics = Vec::new();
+        let mut offsets = Vec::new();
         for (topic, committed) in committed {
-            let (bounds, first) = (self.bounds_of(&topic).await, offsets.len());
+            let bounds = self.bounds_of(&topic).await;
+            let first = offsets.len();
             offsets.extend(committed.into_iter().filter_map(|(partition, committed_offset)| {
                 let &(start, end_offset) = bounds.get(usize::try_from(partition).ok()?)?;
                 // What retention has removed can no longer be read, and a client may commit any number.
@@ -67,7 +72,8 @@ impl<F: Fn(&str) -> bool> Gauge<'_, F> {
     /// Empty for a topic that is gone, or may not be seen.
     async fn bounds_of(&mut self, name: &str) -> &[(i64, i64)] {
         if !self.bounds.contains_key(name) {
-            let (topic, mut bounds) = (self.node.topics.readable(name), Vec::new());
+            let topic = self.node.topics.readable(name);
+            let mut bounds = Vec::new();
             if let Some(topic) = topic.filter(|_| (self.is_visible)(name)) {
                 for (_, partition) in topics::partitions(&topic) {
                     bounds.push((partition.stored().start_offset(), topics::known_end(&partition).await));
@@ -81,13 +87,14 @@ impl<F: Fn(&str) -> bool> Gauge<'_, F> {
 
 /// The groups that this node coordinates, as far as `is_visible` lets them and their topics be seen.
 pub(super) async fn all(node: &Node, is_visible: impl Fn(Resource<'_>) -> bool) -> Result<Vec<Group>, ApiError> {
-    let shards = node.watched.groups.clone();
-    let mut overviews = aside(move || shards.overviews()).await?;
+    let shards = node.groups.clone();
+    let mut overviews = run_blocking(move || shards.overviews()).await?;
     overviews.retain(|group| is_visible(Resource::Group(&group.name)));
     let is_visible = |topic: &str| is_visible(Resource::Topic(topic));
-    let (mut gauge, mut groups) = (Gauge { node, is_visible, bounds: HashMap::new() }, Vec::new());
+    let mut meter = LagMeter { node, is_visible, bounds: HashMap::new() };
+    let mut groups = Vec::new();
     for overview in overviews {
-        groups.push(Group { offsets: None, ..gauge.measure(overview).await });
+        groups.push(Group { offsets: None, ..meter.measure(overview).await });
         tokio::task::consume_budget().await;
     }
     Ok(groups)
@@ -99,16 +106,22 @@ fn sees(caller: &Caller, resource: Resource<'_>) -> bool {
         || (matches!(resource, Resource::Group(_)) && caller.may(Operation::Describe, Resource::Cluster))
 }
 
-#[derive(Serialize)]
-pub(super) struct List {
+#[derive(Serialize, ToSchema)]
+pub(super) struct GroupList {
     groups: Vec<Group>,
 }
 
-pub(super) async fn list(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<List>, ApiError> {
-    Ok(Json(List { groups: all(&node, |resource| sees(&caller, resource)).await? }))
+/// The groups that the caller may see, with their lag.
+#[utoipa::path(get, path = "/v1/groups", responses((status = 200, body = GroupList)))]
+pub(super) async fn list_groups(State(node): State<Arc<Node>>, caller: Caller) -> Result<Json<GroupList>, ApiError> {
+    Ok(Json(GroupList { groups: all(&node, |resource| sees(&caller, resource)).await? }))
 }
 
-pub(super) async fn show(
+/// A group and its offsets.
+///
+/// Needs `describe` on the group or on the cluster.
+#[utoipa::path(get, path = "/v1/groups/{group}", responses((status = 200, body = Group)))]
+pub(super) async fn show_group(
     State(node): State<Arc<Node>>,
     caller: Caller,
     Path(name): Path<String>,
@@ -117,8 +130,7 @@ pub(super) async fn show(
         caller.authorize(Operation::Describe, Resource::Group(&name))?;
     }
     node.require_ready()?;
-    let overview =
-        node.watched.groups.overview(&name).ok_or_else(|| not_found(format!("there is no group `{name}`")))?;
+    let overview = node.groups.overview(&name).ok_or_else(|| not_found(format!("there is no group `{name}`")))?;
     let is_visible = |topic: &str| sees(&caller, Resource::Topic(topic));
-    Ok(Json(Gauge { node: &node, is_visible, bounds: HashMap::new() }.measure(overview).await))
+    Ok(Json(LagMeter { node: &node, is_visible, bounds: HashMap::new() }.measure(overview).await))
 }

@@ -7,12 +7,13 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use capture::LookupError;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 use url::form_urlencoded;
+use utoipa::{IntoParams, ToSchema};
 use wire::Operation;
 
-use super::{ApiError, Caller, Node, bad_request, broken, not_found, topics};
+use super::error::{bad_request, internal, not_found};
+use super::{ApiError, Caller, Node, topics};
 use crate::http::forward::get_from_leader;
 use crate::moment;
 use crate::services::source::{SourceView, journal_name};
@@ -22,21 +23,24 @@ use crate::views::{Fault, Readable};
 type Offsets = BTreeMap<u32, i64>;
 
 /// One of these is given.
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams, ToSchema)]
+#[into_params(parameter_in = Query)]
 pub(super) struct Start {
     position: Option<String>,
+    /// RFC 3339, milliseconds since the epoch, or as `15m ago`.
+    #[param(value_type = Option<String>)]
     time: Option<Time>,
     at: Option<End>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(untagged)]
 enum Time {
     Text(String),
     Milliseconds(i64),
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum End {
     Earliest,
@@ -78,9 +82,10 @@ impl Target<'_> {
             let query = form_urlencoded::Serializer::new(String::new()).append_pair("position", position).finish();
             let answer =
                 get_from_leader(node, &journal, caller, format!("/v1/topics/{}/offsets?{query}", topic.name()));
-            return Offsets::deserialize(&answer.await?["offsets"]).map_err(broken);
+            return Offsets::deserialize(&answer.await?["offsets"]).map_err(internal);
         }
-        let (is_current, mut offsets) = (topic.stored().journal().confirm().await, Offsets::new());
+        let is_current = topic.stored().journal().confirm().await;
+        let mut offsets = Offsets::new();
         for (number, partition) in topics::partitions(topic) {
             // Taken first, so that a record that arrives meanwhile is not passed over.
             let end = is_current.map_err(Fault::from).and(partition.end_offset().await);
@@ -109,12 +114,24 @@ fn sequence(source: Option<&SourceView>, topic: &Readable, position: &str) -> Re
     })
 }
 
-pub(super) async fn show(
+#[derive(Serialize, ToSchema)]
+pub(super) struct FoundOffsets {
+    /// By partition.
+    #[schema(value_type = BTreeMap<String, i64>)]
+    offsets: Offsets,
+}
+
+/// Each partition's first offset at or after one of `position`, `time` and `at`.
+///
+/// Needs `read` on the topic.
+#[utoipa::path(get, path = "/v1/topics/{topic}/offsets", params(Start), responses((status = 200, body = FoundOffsets)))]
+pub(super) async fn find_offsets(
     State(node): State<Arc<Node>>,
     caller: Caller,
     Path(name): Path<String>,
     start: Result<Query<Start>, QueryRejection>,
-) -> Result<Json<Value>, ApiError> {
-    let (topic, Query(start)) = (topics::find(&node, &caller, Operation::Read, &name)?, start?);
-    Ok(Json(json!({ "offsets": start.target()?.offsets(&node, &caller, &topic).await? })))
+) -> Result<Json<FoundOffsets>, ApiError> {
+    let topic = topics::find(&node, &caller, Operation::Read, &name)?;
+    let Query(start) = start?;
+    Ok(Json(FoundOffsets { offsets: start.target()?.offsets(&node, &caller, &topic).await? }))
 }

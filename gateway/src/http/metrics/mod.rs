@@ -16,23 +16,27 @@ use wire::{DURATION_BOUNDS, Operation, Resource, Traffic};
 use self::exposition::Exposition;
 use super::groups::{self, Group};
 use super::topics::{self, Summary};
-use super::{ApiError, Caller, Node, aside};
+use super::{ApiError, Caller, Node, run_blocking};
 use crate::cluster::Overview;
 
 /// How many HTTP requests got each status.
 #[derive(Clone, Default)]
-pub struct Answers(Arc<Mutex<BTreeMap<StatusCode, u64>>>);
+pub struct ResponseCounts(Arc<Mutex<BTreeMap<StatusCode, u64>>>);
 
-impl Answers {
-    pub(in crate::http) fn count(&self, status: StatusCode) {
+impl ResponseCounts {
+    pub fn count(&self, status: StatusCode) {
         *self.0.lock().entry(status).or_default() += 1;
     }
 }
 
-pub(super) async fn show(State(node): State<Arc<Node>>, caller: Caller) -> Result<impl IntoResponse, ApiError> {
+/// Prometheus text.
+///
+/// Needs `describe` on the cluster.
+#[utoipa::path(get, path = "/metrics", responses((status = 200, body = String)))]
+pub(super) async fn metrics(State(node): State<Arc<Node>>, caller: Caller) -> Result<impl IntoResponse, ApiError> {
     caller.authorize(Operation::Describe, Resource::Cluster)?;
     let groups = groups::all(&node, |_| true).await?;
-    let text = aside(move || {
+    let text = run_blocking(move || {
         let mut out = Exposition::default();
         out.metric(("build_info", ["version"]), "Always 1", [([env!("CARGO_PKG_VERSION")], 1.0)]);
         sources::write(&node, &mut out);
@@ -41,14 +45,14 @@ pub(super) async fn show(State(node): State<Arc<Node>>, caller: Caller) -> Resul
         }
         let unopened = node.leaders.unopened().all().len() as u64;
         out.single("journals_unopened", "Journals that this node has failed to open", unopened);
-        let usage = node.watched.bucket.usage();
+        let usage = node.bucket.usage();
         write_tail_budget(usage, &mut out);
         write_history(usage, &mut out);
         write_topics(&node, &mut out);
         write_groups(&groups, &mut out);
-        write_requests(&node.watched.traffic, &mut out);
-        let answers = node.watched.answers.0.lock().clone();
-        let series = answers.iter().map(|(status, count)| ([status.as_str()], *count as f64));
+        write_requests(&node.traffic, &mut out);
+        let responses = node.responses.0.lock().clone();
+        let series = responses.iter().map(|(status, count)| ([status.as_str()], *count as f64));
         out.metric(("http_requests_total", ["code"]), "HTTP requests that were answered", series);
         out.finish()
     });

@@ -7,19 +7,20 @@ use axum::Json;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use wire::{Operation, ResetRefusal, Resource};
 
-use super::start::Start;
-use super::{ApiError, Caller, Node, bad_request, not_found, topics};
+use super::error::{bad_request, not_found};
+use super::offsets::Start;
+use super::{ApiError, Caller, Node, topics};
 
 /// Kafka's protocol has no longer names.
 const NAME_MAX_BYTES: usize = i16::MAX as usize;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Order {
+pub(super) struct ResetRequest {
     to: Start,
     /// By default, those in which the group has committed an offset.
     #[serde(default)]
@@ -28,20 +29,44 @@ pub(super) struct Order {
     dry_run: bool,
 }
 
-/// It takes the rights that committing the same offsets through Kafka's protocol would.
-pub(super) async fn reset(
+#[derive(Serialize, ToSchema)]
+pub(super) struct ResetOutcome {
+    offsets: Vec<MovedOffset>,
+    dry_run: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+struct MovedOffset {
+    topic: String,
+    partition: i32,
+    #[schema(required)]
+    previous_offset: Option<i64>,
+    offset: i64,
+}
+
+/// Moves a group's offsets; 409 while it has members.
+///
+/// Needs `read` on the group and on the topics, as committing the offsets through Kafka's protocol would.
+#[utoipa::path(
+    post,
+    path = "/v1/groups/{group}/reset",
+    request_body = ResetRequest,
+    responses((status = 200, body = ResetOutcome)),
+)]
+pub(super) async fn reset_group(
     State(node): State<Arc<Node>>,
     caller: Caller,
     Path(name): Path<String>,
-    order: Result<Json<Order>, JsonRejection>,
-) -> Result<Json<Value>, ApiError> {
+    request: Result<Json<ResetRequest>, JsonRejection>,
+) -> Result<Json<ResetOutcome>, ApiError> {
     caller.authorize(Operation::Read, Resource::Group(&name))?;
     node.require_ready()?;
-    let Json(Order { to, topics: mut names, dry_run }) = order?;
+    let Json(ResetRequest { to, topics: mut names, dry_run }) = request?;
     if name.len() > NAME_MAX_BYTES {
         return Err(bad_request(format!("a group's name has at most {NAME_MAX_BYTES} bytes")));
     }
-    let (target, group) = (to.target()?, node.watched.groups.overview(&name));
+    let target = to.target()?;
+    let group = node.groups.overview(&name);
     let committed = group.iter().flat_map(|group| &group.offsets);
     if names.is_empty() {
         let is_known = |topic: &&String| {
@@ -58,9 +83,9 @@ pub(super) async fn reset(
         offsets.extend(found.into_iter().map(|(partition, offset)| (topic.as_str(), partition.cast_signed(), offset)));
     }
     if !dry_run {
-        node.watched.groups.reset(&name, &offsets).await.map_err(|why| {
-            let is_passing = why == ResetRefusal::Unavailable;
-            let status = if is_passing { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::CONFLICT };
+        node.groups.reset(&name, &offsets).await.map_err(|why| {
+            let is_transient = why == ResetRefusal::Unavailable;
+            let status = if is_transient { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::CONFLICT };
             ApiError(status, format!("the group `{name}` is not reset: {why}"))
         })?;
         tracing::info!(group = ?name, user = caller.0.name(), partitions = offsets.len(), "reset a group's offsets");
@@ -69,8 +94,8 @@ pub(super) async fn reset(
         .flat_map(|(topic, all)| all.iter().map(move |&(partition, offset)| ((topic.as_str(), partition), offset)))
         .collect();
     let moves = offsets.iter().map(|&(topic, partition, offset)| {
-        let previous = previous.get(&(topic, partition));
-        json!({ "topic": topic, "partition": partition, "previous_offset": previous, "offset": offset })
+        let previous_offset = previous.get(&(topic, partition)).copied();
+        MovedOffset { topic: topic.to_owned(), partition, previous_offset, offset }
     });
-    Ok(Json(json!({ "offsets": moves.collect::<Vec<_>>(), "dry_run": dry_run })))
+    Ok(Json(ResetOutcome { offsets: moves.collect(), dry_run }))
 }

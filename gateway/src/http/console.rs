@@ -4,9 +4,11 @@ use axum::Json;
 use axum::extract::Path;
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
-use serde_json::json;
+use serde::Serialize;
+use utoipa::ToSchema;
 
-use super::{ApiError, not_found};
+use super::ApiError;
+use super::error::not_found;
 
 /// Nothing but the console's own files runs or loads, no string can become markup, and no other page may frame it.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -45,17 +47,29 @@ const FILES: &[(&str, &str)] = embed![
     "topics.js",
 ];
 
-/// Clients of the schema registry, which shares the address, probe it here and expect an empty object.
-pub(super) async fn page(headers: HeaderMap) -> Result<Response, ApiError> {
+#[derive(Serialize, ToSchema)]
+struct EmptyObject {}
+
+/// The console, or the registry's empty object for a client that accepts only JSON.
+///
+/// Clients of the schema registry, which shares the address, probe it here.
+#[utoipa::path(
+    get,
+    path = "/",
+    responses((status = 200, content((String = "text/html"), (EmptyObject = "application/json")))),
+)]
+pub(super) async fn console(headers: HeaderMap) -> Result<Response, ApiError> {
     let accepts =
         |kind| headers.get(header::ACCEPT).is_some_and(|all| all.to_str().is_ok_and(|all| all.contains(kind)));
     if accepts("json") && !accepts("html") {
-        return Ok(Json(json!({})).into_response());
+        return Ok(Json(EmptyObject {}).into_response());
     }
-    file(Path("index.html".to_owned())).await
+    console_file(Path("index.html".to_owned())).await
 }
 
-pub(super) async fn file(Path(name): Path<String>) -> Result<Response, ApiError> {
+/// A file of the console.
+#[utoipa::path(get, path = "/console/{file}", responses((status = 200, body = String, content_type = "*/*")))]
+pub(super) async fn console_file(Path(name): Path<String>) -> Result<Response, ApiError> {
     let found = FILES.iter().find(|(each, _)| *each == name);
     let (_, text) = found.ok_or_else(|| not_found(format!("the console has no file `{name}`")))?;
     let kind = match name.rsplit('.').next() {

@@ -10,17 +10,18 @@ use events::transform::{CompiledView, Preceding, ViewOptions};
 use tiered_storage::{Block, Offsets};
 use wire::{Operation, Resource};
 
-use super::super::{ApiError, Caller, bad_request, broken, topics};
 use super::cursor::block_before;
+use crate::http::error::{bad_request, internal};
+use crate::http::{ApiError, Caller, topics};
 use crate::views::{Readable, Records};
 
-pub(super) struct Sieve {
-    question: Option<Question>,
+pub(super) struct RecordFilter {
+    criteria: Option<Criteria>,
     /// For the schema that was last met.
     compiled: Option<(SchemaRef, Compiled)>,
 }
 
-struct Question {
+struct Criteria {
     filter: Filter,
     as_view: bool,
     caller: Caller,
@@ -31,47 +32,48 @@ enum Compiled {
     View(Box<CompiledView>),
 }
 
-impl Sieve {
+impl RecordFilter {
     /// The filter must fit the newest record of some partition. To older records, a column that they lack is `NULL`.
     pub async fn new(topic: &Readable, caller: &Caller, filter: Option<&str>, as_view: bool) -> Result<Self, ApiError> {
         let filter = filter.map(Filter::parse).transpose().map_err(|error| bad_request(error.to_string()))?;
-        let (question, mut verdict) =
-            (filter.map(|filter| Question { filter, as_view, caller: caller.clone() }), Ok(()));
-        if let Some(question) = &question {
+        let criteria = filter.map(|filter| Criteria { filter, as_view, caller: caller.clone() });
+        let mut verdict = Ok(());
+        if let Some(criteria) = &criteria {
             for (_, partition) in topics::partitions(topic) {
                 let Some(newest) = block_before(&partition, i64::MAX).await? else { continue };
-                verdict = question.check(newest.batch.schema_ref());
+                verdict = criteria.check(newest.batch.schema_ref());
                 if verdict.is_ok() {
                     break;
                 }
             }
         }
-        verdict.map(|()| Self { question, compiled: None })
+        verdict.map(|()| Self { criteria, compiled: None })
     }
 
     /// The records of `block` that pass. There may be none.
     pub async fn apply(&mut self, partition: &Records, block: &Block) -> Result<Block, ApiError> {
-        let (Some(question), batch) = (&self.question, &block.batch) else { return Ok(block.clone()) };
+        let Some(criteria) = &self.criteria else { return Ok(block.clone()) };
+        let batch = &block.batch;
         let compiled = match &mut self.compiled {
             Some((schema, compiled)) if schema == batch.schema_ref() => compiled,
-            other => &mut other.insert((batch.schema(), question.compile(batch.schema_ref())?)).1,
+            other => &mut other.insert((batch.schema(), criteria.compile(batch.schema_ref())?)).1,
         };
         let previous = previous(partition, block).await?;
         let (batch, rows) = match compiled {
-            Compiled::View(lens) => {
-                let shown = lens
+            Compiled::View(view) => {
+                let shown = view
                     .apply(batch, Preceding { previous: previous.as_ref(), ..Preceding::default() })
-                    .map_err(broken)?;
+                    .map_err(internal)?;
                 let (batch, rows) = shown.unwrap_or_else(|| (batch.slice(0, 0), Vec::new()));
                 (batch, rows.into_iter().map(|row| row as usize).collect::<Vec<_>>())
             }
             Compiled::Changes(filter) => {
-                let mut passes: Vec<_> = filter.matches(batch).map_err(broken)?.iter().collect();
+                let mut passes: Vec<_> = filter.matches(batch).map_err(internal)?.iter().collect();
                 if let (Some(first), Some(previous)) = (passes.first_mut(), &previous) {
-                    *first = filter.matches(previous).map_err(broken)?.count_set_bits() > 0;
+                    *first = filter.matches(previous).map_err(internal)?.count_set_bits() > 0;
                 }
                 let passes = BooleanArray::from(passes);
-                (filter_record_batch(batch, &passes).map_err(broken)?, passes.values().set_indices().collect())
+                (filter_record_batch(batch, &passes).map_err(internal)?, passes.values().set_indices().collect())
             }
         };
         let offsets = Offsets::Sparse(rows.into_iter().map(|row| block.offset(row)).collect());
@@ -79,19 +81,19 @@ impl Sieve {
     }
 }
 
-impl Question {
+impl Criteria {
     fn check(&self, schema: &SchemaRef) -> Result<(), ApiError> {
         let compiled = self.compile(schema)?;
         self.filter.bind(schema).map_err(|error| bad_request(error.to_string()))?;
         match compiled {
-            Compiled::View(lens) => lens.mismatch().map_or(Ok(()), |misfit| Err(bad_request(misfit))),
+            Compiled::View(view) => view.mismatch().map_or(Ok(()), |misfit| Err(bad_request(misfit))),
             Compiled::Changes(_) => Ok(()),
         }
     }
 
     fn compile(&self, schema: &SchemaRef) -> Result<Compiled, ApiError> {
         // An outbox's records leave out most of its table, which a filter would give away.
-        if VisibleSchema::of(schema).is_ok_and(|outline| outline.is_outbox()) {
+        if VisibleSchema::of(schema).is_ok_and(|visible| visible.is_outbox()) {
             self.caller.authorize(Operation::Alter, Resource::Cluster)?;
         }
         let bound = self.filter.bind_any(schema).map_err(|error| bad_request(error.to_string()))?;
@@ -101,8 +103,8 @@ impl Question {
         // The secret is for hiding keys, which a filter alone does not do.
         let options =
             ViewOptions { filter: Some(self.filter.clone()), retractions: Some(true), ..ViewOptions::default() };
-        let lens = CompiledView::compile(&options, schema, "");
-        lens.map(|lens| Compiled::View(Box::new(lens))).map_err(|error| bad_request(error.to_string()))
+        let view = CompiledView::compile(&options, schema, "");
+        view.map(|view| Compiled::View(Box::new(view))).map_err(|error| bad_request(error.to_string()))
     }
 }
 

@@ -10,10 +10,12 @@ use change::Op;
 use events::format::VisibleSchema;
 use serde::Serialize;
 use tiered_storage::Block;
+use utoipa::ToSchema;
 
-use super::super::schemas::Schema;
-use super::super::{ApiError, broken};
 use super::cursor::Cursor;
+use crate::http::ApiError;
+use crate::http::error::internal;
+use crate::http::topic_schemas::TopicSchema;
 use crate::render::{RenderedRecord, Renderers};
 
 /// A page ends with the record that takes it past this.
@@ -21,11 +23,13 @@ const PAGE_BYTES: usize = 4 << 20;
 /// Unless the page is raw, a longer key, value or cell is cut short.
 const TEXT_MAX_BYTES: usize = 64 << 10;
 
-#[derive(Default, Serialize)]
-pub(in crate::http) struct Page {
+#[derive(Default, Serialize, ToSchema)]
+#[schema(as = RecordPage)]
+pub struct Page {
     records: Vec<Record>,
-    schemas: Vec<Schema>,
+    schemas: Vec<TopicSchema>,
     /// The `offsets` with which to go on in the same direction.
+    #[schema(value_type = BTreeMap<String, i64>)]
     next: BTreeMap<u32, i64>,
     /// How many records were looked at.
     pub(super) scanned: usize,
@@ -37,47 +41,54 @@ pub(in crate::http) struct Page {
     is_raw: bool,
     /// In the order of `schemas`.
     #[serde(skip)]
-    outlines: Vec<(SchemaRef, VisibleSchema)>,
+    visible_schemas: Vec<(SchemaRef, VisibleSchema)>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Record {
     partition: u32,
     offset: i64,
     timestamp_ms: i64,
+    #[schema(required)]
     key: Option<Payload>,
+    #[schema(required)]
     value: Option<Payload>,
+    /// Each is a name and a value.
+    #[schema(value_type = Vec<Vec<Option<Payload>>>)]
     headers: Vec<(String, Option<Payload>)>,
     #[serde(flatten)]
-    change: Option<Change>,
+    #[schema(value_type = RowChange)]
+    change: Option<RowChange>,
     truncated: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(untagged)]
+#[schema(as = Bytes)]
 enum Payload {
     Text(String),
     Binary { base64: String },
 }
 
-#[derive(Serialize)]
-struct Change {
+#[derive(Serialize, ToSchema)]
+struct RowChange {
     op: Option<&'static str>,
     position: Option<String>,
-    /// An index into `schemas`, whose columns the cells follow.
+    /// An index into the page's `schemas`, whose columns the cells follow.
+    #[schema(required = false)]
     schema: usize,
     before: Option<Vec<Option<String>>>,
     after: Option<Vec<Option<String>>>,
 }
 
 /// Cuts one record's texts short, and counts them.
-struct Shears {
+struct Truncator {
     max_bytes: usize,
     size_bytes: usize,
     has_cut: bool,
 }
 
-impl Shears {
+impl Truncator {
     fn length(&mut self, whole: usize) -> usize {
         self.has_cut |= whole > self.max_bytes;
         self.size_bytes += whole.min(self.max_bytes);
@@ -124,37 +135,41 @@ impl Page {
         renderers: &Renderers,
     ) -> Result<(), ApiError> {
         let RenderedRecord { timestamp_ms, key, value, headers } =
-            RenderedRecord::at(&block.batch, row, renderers).map_err(broken)?;
+            RenderedRecord::at(&block.batch, row, renderers).map_err(internal)?;
         let max_bytes = if self.is_raw { usize::MAX } else { TEXT_MAX_BYTES };
-        let shears = &mut Shears { max_bytes, size_bytes: 0, has_cut: false };
+        let truncator = &mut Truncator { max_bytes, size_bytes: 0, has_cut: false };
         let record = Record {
             partition,
             offset: block.offset(row),
             timestamp_ms,
-            key: shears.payload(key),
-            value: shears.payload(value),
-            headers: headers.into_iter().map(|(name, value)| (shears.text(name), shears.payload(value))).collect(),
-            change: if self.is_raw { None } else { self.change(block, row, shears) },
-            truncated: shears.has_cut,
+            key: truncator.payload(key),
+            value: truncator.payload(value),
+            headers: headers
+                .into_iter()
+                .map(|(name, value)| (truncator.text(name), truncator.payload(value)))
+                .collect(),
+            change: if self.is_raw { None } else { self.change(block, row, truncator) },
+            truncated: truncator.has_cut,
         };
         self.records.push(record);
-        self.size_bytes += shears.size_bytes;
+        self.size_bytes += truncator.size_bytes;
         Ok(())
     }
 
     /// `None` for a produced record.
-    fn change(&mut self, block: &Block, row: usize, shears: &mut Shears) -> Option<Change> {
-        let known = self.outlines.iter().position(|(schema, _)| schema == block.batch.schema_ref());
-        let schema = known.unwrap_or(self.outlines.len());
+    fn change(&mut self, block: &Block, row: usize, truncator: &mut Truncator) -> Option<RowChange> {
+        let known = self.visible_schemas.iter().position(|(schema, _)| schema == block.batch.schema_ref());
+        let schema = known.unwrap_or(self.visible_schemas.len());
         if known.is_none() {
-            let outline = VisibleSchema::of(block.batch.schema_ref()).ok()?;
-            self.schemas.push(Schema::of(&outline));
-            self.outlines.push((block.batch.schema(), outline));
+            let visible = VisibleSchema::of(block.batch.schema_ref()).ok()?;
+            self.schemas.push(TopicSchema::of(&visible));
+            self.visible_schemas.push((block.batch.schema(), visible));
         }
-        let cells = self.outlines.get(schema)?.1.bind(&block.batch).ok()?;
-        let (before, after) = (shears.row(cells.before(row)), shears.row(cells.after(row)));
-        Some(Change {
-            op: cells.op(row).map(word),
+        let cells = self.visible_schemas.get(schema)?.1.bind(&block.batch).ok()?;
+        let before = truncator.row(cells.before(row));
+        let after = truncator.row(cells.after(row));
+        Some(RowChange {
+            op: cells.op(row).map(op_name),
             position: cells.position(row).map(str::to_owned),
             schema,
             before,
@@ -181,7 +196,7 @@ impl Page {
     }
 }
 
-fn word(op: Op) -> &'static str {
+fn op_name(op: Op) -> &'static str {
     match op {
         Op::Read => "snapshot",
         Op::Create => "insert",

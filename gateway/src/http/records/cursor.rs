@@ -57,7 +57,8 @@ impl Cursor {
             Read::Gap { end } => self.offset = end,
             Read::AtEnd | Read::Unavailable(_) => {}
             Read::OutOfRange => {
-                let (Self { number, offset, .. }, start) = (&*self, self.partition.stored().start_offset());
+                let Self { number, offset, .. } = &*self;
+                let start = self.partition.stored().start_offset();
                 let why = if *offset < start { format!("it now starts at {start}") } else { "it ends before".into() };
                 let text = format!("partition {number} has no offset {offset}: {why}");
                 return Err(ApiError(StatusCode::RANGE_NOT_SATISFIABLE, text));
@@ -89,14 +90,16 @@ impl Cursor {
 /// The block of the last record before `end`. Partitions are read forward only, and a jump, compaction or a view may
 /// leave any number of offsets empty, so this gallops back to some record and then halves the rest.
 pub(super) async fn block_before(partition: &Records, end: i64) -> Result<Option<Block>, ApiError> {
-    let (start, end) = (partition.stored().start_offset(), end.min(partition.stored().served_end()));
+    let start = partition.stored().start_offset();
+    let end = end.min(partition.stored().served_end());
     let first_from = async |offset| {
         Ok::<_, ApiError>(match partition.read(offset).await? {
             Read::Block(block) if block.row_at(offset) < block.row_at(end) => Some(block),
             _ => None,
         })
     };
-    let (mut empty_from, mut step) = (end, 1_i64);
+    let mut empty_from = end;
+    let mut step = 1_i64;
     let mut block = loop {
         if empty_from <= start {
             return Ok(None);
