@@ -74,6 +74,6 @@ impl Restart {
 pub fn not_drained(transaction: impl std::fmt::Display) -> String {
     format!(
         "the source is not drained: it stands inside the transaction {transaction}. Let it finish on the old server, or \
-         order a new snapshot"
+         run `logweir source resnapshot`"
     )
 }

@@ -47,4 +47,4 @@ pub use state::{
     CaptureState, Intervention, LookupError, PositionIndex, PositionSyntax, StoredCommands, decode, digest, put,
 };
 pub use status::{IdleSlot, LogRetention, SharedStatus, SnapshotProgress, SourceState, SourceStatus, now_us};
-pub use supervisor::{Attached, SourceHandle, Supervisor};
+pub use supervisor::{AttachedSource, SourceHandle, Supervisor};

@@ -1,6 +1,7 @@
 //! Where a source's changes go. The gateway implements these on a journal.
 //!
-//! They are object-safe, so that no reader is generic and each is compiled in its own crate. None is called for each row.
+//! They are object-safe, so that no reader is generic and each is compiled in its own crate. None is called for each
+//! row.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,7 +37,8 @@ pub trait Appender {
     /// Waits while the journal's tail is full.
     async fn append(&mut self, step: CaptureStep) -> Result<(), SourceError>;
 
-    /// Appends a delete for each key of `tables` that is live in its topic and has no record at `since_sequence` or later.
+    /// Appends a delete for each key of `tables` that is live in its topic and has no record at `since_sequence` or
+    /// later.
     async fn delete_vanished(
         &mut self,
         tables: &[TableSchema],

@@ -28,13 +28,16 @@ pub trait Session {
     /// Runs the operator's `heartbeat_query`.
     async fn execute(&mut self, sql: &str) -> Result<(), SourceError>;
 
-    async fn beat(&mut self) -> Result<(), SourceError> {
-        let (here, buffer) = (self.log_position(), self.buffer());
-        let (options, shared) = (buffer.options.clone(), buffer.shared.clone());
+    async fn emit_heartbeat(&mut self) -> Result<(), SourceError> {
+        let here = self.log_position();
+        let buffer = self.buffer();
+        let options = buffer.options.clone();
+        let shared = buffer.shared.clone();
         buffer.notice(Content::Heartbeats, &buffer.origin(&here), &[Some(&options.name)])?;
         buffer.decide();
         self.emit().await?;
-        match if let Some(sql) = &options.reading.heartbeat_query { self.execute(sql).await } else { Ok(()) } {
+        let Some(sql) = &options.reading.heartbeat_query else { return Ok(()) };
+        match self.execute(sql).await {
             Ok(()) => shared.clear_warning("heartbeat"),
             Err(error) => shared.warn("heartbeat", format!("`heartbeat_query` fails: {}", error.problem().cause)),
         }

@@ -4,17 +4,17 @@
 //! definitions that `catalog` and `ddl` follow and the decoders of `rows` and `values`. `snapshot` reads tables.
 //! `dialect` says what the changes are as events.
 
-pub mod catalog;
+mod catalog;
 mod connector;
-pub mod ddl;
+mod ddl;
 pub mod dialect;
 mod log;
 mod position;
 mod reader;
-pub mod rows;
+mod rows;
 mod server;
 mod snapshot;
-pub mod values;
+mod values;
 
 pub use connector::{MySql, MySqlReadOptions, MySqlRecordOptions};
 

@@ -62,7 +62,8 @@ impl CatchUp {
 impl Step {
     /// A connection on which the step's rows will arrive. `from` must be committed in the journal.
     pub async fn start(self, server: &Server, publications: &str) -> Result<Client, SourceError> {
-        let (Self { from, to, .. }, slot) = (self, escape_literal(&server.endpoint.options.records.slot_name()));
+        let Self { from, to, .. } = self;
+        let slot = escape_literal(&server.endpoint.options.records.slot_name());
         let publications = escape_literal(publications);
         let mut client = server.endpoint.connect(Mode::Queries).await?;
         // A step holds a snapshot, so the server ends it when the reader stalls or has gone.

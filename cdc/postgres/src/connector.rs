@@ -11,7 +11,7 @@ use events::format::dialect::Dialect;
 
 use crate::dialect::PostgresDialect;
 use crate::options::PostgresOptions;
-use crate::ownership::{self, Holdings};
+use crate::ownership::{self, OwnedObjects};
 use crate::reader::{Checkpoint, WalReader};
 use crate::{Lsn, Options, format_1, server};
 
@@ -90,12 +90,12 @@ impl Connector for Postgres {
     }
 
     async fn check_ownership(options: &Options, stored: &dyn StateReader) -> Vec<Finding> {
-        ownership::check_holdings(options, stored).await
+        ownership::check_ownership(options, stored).await
     }
 
     /// The system id of the cluster that has the slot.
     fn server_of(state: &State) -> Option<String> {
-        Some(Holdings::stored(state).ok()??.system)
+        Some(OwnedObjects::stored(state).ok()??.system)
     }
 
     fn show_remains(source: &str, state: &State, shared: &SharedStatus) -> bool {
@@ -111,7 +111,7 @@ impl Connector for Postgres {
     }
 
     fn wrote_unnamed_state(state: &State) -> bool {
-        matches!(Checkpoint::restore(state), Ok(Some(_))) || matches!(Holdings::stored(state), Ok(Some(_)))
+        matches!(Checkpoint::restore(state), Ok(Some(_))) || matches!(OwnedObjects::stored(state), Ok(Some(_)))
     }
 
     fn format_1_tables(state: &State) -> Vec<Format1Table> {

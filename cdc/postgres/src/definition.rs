@@ -56,7 +56,7 @@ impl Defaults {
 
 /// What the catalog says of a table now.
 #[derive(Debug, Deserialize)]
-pub(super) struct Facts {
+pub(super) struct TableFacts {
     pub oid: u32,
     namespace: String,
     name: String,
@@ -74,7 +74,7 @@ pub(super) struct Facts {
     pub filter: Option<String>,
 }
 
-impl Facts {
+impl TableFacts {
     /// Tables that no longer exist are left out. Asking how they are `published` waits for DDL on any published table.
     pub async fn load(
         server: &Server,
@@ -86,7 +86,8 @@ impl Facts {
             true => "attnames AS published, rowfilter AS filter",
             false => "NULL::name[] AS published, NULL::text AS filter",
         };
-        let (publishes_generated, structure) = (server.version >= 180_000, Structure::sql());
+        let publishes_generated = server.version >= 180_000;
+        let structure = Structure::sql();
         let sql = format!(
             "WITH published AS MATERIALIZED (
                SELECT DISTINCT ON (1, 2) schemaname, tablename, {details} FROM pg_publication_tables
@@ -181,7 +182,9 @@ impl Definition {
         types: &TypeCatalog,
     ) -> Self {
         let column = |(place, (column, number)): (usize, (&RelationColumn, &Number))| {
-            let (name, type_oid, id) = (column.name.clone(), column.type_oid, number.known());
+            let name = column.name.clone();
+            let type_oid = column.type_oid;
+            let id = number.known();
             let same = id.and_then(|id| evidence.attributes(id).find(|known| known.type_oid == type_oid));
             let nullable = !same.is_some_and(|known| known.required) && !key.contains(&place);
             let default = defaults.of(id, column).cloned().flatten();

@@ -65,7 +65,8 @@ impl<'a> Evidence<'a> {
         {
             return numbers.into_iter().map(Number::Known).collect();
         }
-        let (candidates, count) = (self.candidates(relation.columns.len()), relation.columns.len());
+        let candidates = self.candidates(relation.columns.len());
+        let count = relation.columns.len();
         let number = |(place, column): (usize, &RelationColumn)| {
             let after = count - 1 - place;
             let reach = candidates.get(place..candidates.len().saturating_sub(after)).unwrap_or_default();
@@ -89,7 +90,8 @@ impl<'a> Evidence<'a> {
             self.later.is_some_and(|later| later.column(number).is_some())
                 && !self.structures().any(|structure| structure.may_withhold(number))
         };
-        let (mut needs_before, mut needs_after) = (0, (1..=old).filter(|number| is_sent(*number)).count());
+        let mut needs_before = 0;
+        let mut needs_after = (1..=old).filter(|number| is_sent(*number)).count();
         let candidate = |number: u32| {
             needs_after -= usize::from(number <= old && is_sent(number));
             let candidate = Candidate { number, needs_before, needs_after };
@@ -125,7 +127,8 @@ impl<'a> Evidence<'a> {
     pub fn key(&self, relation: &Relation, numbers: &[Number], last: Option<&[usize]>) -> Option<Vec<usize>> {
         let identity = relation.identity();
         let under = |structure: Option<&Structure>| structure?.key_for(relation, numbers);
-        let (earlier, later) = (under(self.earlier), under(self.later));
+        let earlier = under(self.earlier);
+        let later = under(self.later);
         let changed_by = self.later.and_then(|later| later.keys_xid);
         // Ids are given out in the order in which transactions begin, and not that in which they commit. That is only
         // trusted of a row that was read at once, since the catalog would not have shown a change that came after it.

@@ -2,8 +2,8 @@
 //!
 //! `wal` gives the messages that `pgoutput` decodes, streamed or by `catch_up`, and `reader` turns them into changes.
 //! Values arrive as text, from the log and from `snapshot` alike, so `types` gives both the same stored value. `server`
-//! keeps the slot and the publications, and `ownership` says which are the source's own. `dialect` says what the changes
-//! are as events.
+//! keeps the slot and the publications, and `ownership` says which are the source's own. `dialect` says what the
+//! changes are as events.
 
 mod catch_up;
 mod client;
@@ -21,7 +21,7 @@ mod server;
 mod snapshot;
 mod structure;
 mod trigger;
-pub mod types;
+mod types;
 mod wal;
 
 pub use connector::Postgres;

@@ -158,7 +158,8 @@ impl<'a> Input<'a> {
     }
 
     fn tuple(&mut self) -> Result<Tuple<'a>, Malformed> {
-        let (count, mut has_null) = (usize::from(u16::from_be_bytes(self.array()?)), false);
+        let count = usize::from(u16::from_be_bytes(self.array()?));
+        let mut has_null = false;
         let start = self.0;
         for _ in 0..count {
             has_null |= self.cell()? == Cell::Null;
@@ -167,7 +168,9 @@ impl<'a> Input<'a> {
     }
 
     fn row(&mut self, kind: u8) -> Result<Message<'a>, Malformed> {
-        let (relation, mut old, mut new) = (self.number()?, None, None);
+        let relation = self.number()?;
+        let mut old = None;
+        let mut new = None;
         while !self.0.is_empty() {
             match (self.byte()?, &old, &new) {
                 (image @ (b'K' | b'O'), None, None) => old = Some(Old { tuple: self.tuple()?, whole: image == b'O' }),
@@ -184,10 +187,13 @@ impl<'a> Input<'a> {
     }
 
     fn relation(&mut self) -> Result<Relation, Malformed> {
-        let (oid, name) = (self.number()?, TableName::new(self.text()?, self.text()?));
-        let (full_identity, mut columns) = (self.byte()? == b'f', Vec::new());
+        let oid = self.number()?;
+        let name = TableName::new(self.text()?, self.text()?);
+        let full_identity = self.byte()? == b'f';
+        let mut columns = Vec::new();
         for _ in 0..u16::from_be_bytes(self.array()?) {
-            let (in_identity, name) = (self.byte()? & 1 == 1, self.text()?.to_owned());
+            let in_identity = self.byte()? & 1 == 1;
+            let name = self.text()?.to_owned();
             columns.push(RelationColumn {
                 name,
                 type_oid: self.number()?,
@@ -205,7 +211,8 @@ impl<'a> Message<'a> {
         Ok(match input.byte()? {
             kind @ (b'I' | b'U' | b'D') => input.row(kind)?,
             b'B' => {
-                let (commit, time) = (input.lsn()?, i64::from_be_bytes(input.array()?));
+                let commit = input.lsn()?;
+                let time = i64::from_be_bytes(input.array()?);
                 Self::Begin { commit, committed_at_us: time.saturating_add(EPOCH_US), xid: input.number()? }
             }
             b'C' => {
@@ -216,11 +223,14 @@ impl<'a> Message<'a> {
             b'R' => Self::Relation(input.relation()?),
             b'Y' => Self::Type,
             b'T' => {
-                let (count, _options) = (input.number()?, input.byte()?);
+                let count = input.number()?;
+                let _options = input.byte()?;
                 Self::Truncate((0..count).map(|_| input.number()).collect::<Result<_, _>>()?)
             }
             b'M' => {
-                let (transactional, lsn, prefix) = (input.byte()? & 1 == 1, input.lsn()?, input.text()?);
+                let transactional = input.byte()? & 1 == 1;
+                let lsn = input.lsn()?;
+                let prefix = input.text()?;
                 Self::Logical { transactional, lsn, prefix, content: input.sized()?.ok_or(SHORT)? }
             }
             _ => return Err(Malformed("a message of an unknown kind")),

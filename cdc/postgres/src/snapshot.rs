@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 use capture::SourceError;
-use capture::snapshot::{ChunkSender, ChunkSize, Cursor, Cut, Hold, Job, Piece, SqlQuoting, WholeTable};
+use capture::snapshot::{ChunkSender, ChunkSize, Cursor, Cut, Hold, Job, ScannedRows, SqlQuoting, WholeTable};
 use change::{RowBuilder, Rows, TableSchema};
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Lsn;
 use super::client::{Client, Error, Mode, ROLES_PATH, VALUES_PATH, array, identifier, qualified, values};
-use super::definition::{Facts, SIGNATURE};
+use super::definition::{SIGNATURE, TableFacts};
 use super::server::Server;
 use super::types::TextDecoder;
 
@@ -31,7 +31,7 @@ pub(crate) fn check_condition(condition: &str) -> Result<(), String> {
 /// A job, with what it takes to read its table.
 pub(super) struct Scan {
     pub job: Job,
-    pub facts: Facts,
+    pub facts: TableFacts,
     pub schema: TableSchema,
     pub identity: Vec<usize>,
 }
@@ -60,31 +60,34 @@ pub(super) async fn read(
     out: &mut ChunkSender<Lsn>,
 ) -> Result<bool, SourceError> {
     let (mut client, time_max) = match hold {
-        Hold::Since(view, time_max) => (*view, Some(time_max)),
-        Hold::ForOneView | Hold::No => {
+        Hold::Since(consistent_read, time_max) => (*consistent_read, Some(time_max)),
+        Hold::ForOneRead | Hold::No => {
             let mut client = connect(server).await?;
             await_writers(&mut client, &scans).await?;
             if matches!(hold, Hold::No) {
                 (client, None)
             } else {
-                let view = open_view(server, None).await?;
+                let consistent_read = open_view(server, None).await?;
                 out.after = Some(Visible::default().end(&mut client).await?);
                 client.close().await;
-                (view, Some(Duration::MAX))
+                (consistent_read, Some(Duration::MAX))
             }
         }
     };
-    // A query's lock would last as long as the view, and an ALTER that waits for it blocks all writers.
+    // A query's lock would last as long as the consistent read, and an ALTER that waits for it blocks all writers.
     let release_locks = time_max.map(|_| "ROLLBACK TO SAVEPOINT unlocked");
     if time_max.is_some() {
         client.command("SAVEPOINT unlocked").await?;
     }
-    let (started, mut visible, mut finished) = (Instant::now(), Visible::default(), true);
+    let started = Instant::now();
+    let mut visible = Visible::default();
+    let mut finished = true;
     for scan in &scans {
         let mut table = TableReader::new(scan, server.endpoint.options.source.reading.snapshots.chunk_rows as usize)?;
         out.begin(scan.job.id, &scan.schema, scan.identity.clone())?;
         let mut is_last = false;
-        // Past its time a view still serves the tables without a key, since only it keeps their rows from repeating.
+        // Past its time a consistent read still serves the tables without a key, since only it keeps their rows from
+        // repeating.
         while !is_last && (scan.identity.is_empty() || time_max.is_none_or(|most| started.elapsed() < most)) {
             let piece = if scan.identity.is_empty() { None } else { Some(table.next_by_key(&mut client, None).await?) };
             if !table.is_as_planned(&mut client).await? {
@@ -168,7 +171,8 @@ impl<'a> TableReader<'a> {
         if let Some(Err(cause)) = scan.job.condition.as_deref().map(check_condition) {
             return Err(SourceError::data(cause, "correct the condition"));
         }
-        let (decoder, cursor) = (TextDecoder::new(&scan.schema.columns), scan.job.cursor.clone());
+        let decoder = TextDecoder::new(&scan.schema.columns);
+        let cursor = scan.job.cursor.clone();
         Ok(Self { scan, decoder, cursor, size: ChunkSize::new(rows_max), rows_max })
     }
 
@@ -205,8 +209,8 @@ impl<'a> TableReader<'a> {
         client.command(VALUES_PATH).await.map(drop)
     }
 
-    /// Locks the table, and tells whether it is the one that was planned for. A view shows a table that was truncated
-    /// or rewritten after it began as empty.
+    /// Locks the table, and tells whether it is the one that was planned for. A consistent read shows a table that was
+    /// truncated or rewritten after it began as empty.
     async fn is_as_planned(&self, client: &mut Client) -> Result<bool, Error> {
         let Scan { facts, schema, .. } = self.scan;
         if self.scan.identity.is_empty() {
@@ -237,12 +241,13 @@ impl<'a> TableReader<'a> {
     }
 
     /// The next rows in key order, or all of them up to `last`. The server makes every comparison.
-    async fn next_by_key(&mut self, client: &mut Client, last: Option<&Cursor>) -> Result<Piece, SourceError> {
+    async fn next_by_key(&mut self, client: &mut Client, last: Option<&Cursor>) -> Result<ScannedRows, SourceError> {
         let Scan { schema, identity, .. } = self.scan;
         let columns: Vec<_> = identity.iter().filter_map(|place| schema.columns.get(*place)).collect();
         let names = columns.iter().map(|column| identifier(&column.name)).collect::<Vec<_>>().join(", ");
         let order = xxh3_64(&serde_json::to_vec(&columns).unwrap_or_default());
-        let (mut ranges, mut parameters) = (Vec::new(), Vec::new());
+        let mut ranges = Vec::new();
+        let mut parameters = Vec::new();
         for (cursor, operator) in [(Some(&self.cursor), ">"), (last, "<=")] {
             if let Some(Cursor::After { order: same, literals }) = cursor
                 && *same == order
@@ -255,7 +260,8 @@ impl<'a> TableReader<'a> {
         let has_own_path = self.set_path(client).await?;
         let limit = if last.is_some() { "ALL".to_owned() } else { self.size.rows.to_string() };
         client.start_query(&format!("{} ORDER BY {names} LIMIT {limit}", self.select(ranges)), &parameters).await?;
-        let (mut builder, mut latest) = (self.size.builder(schema), None);
+        let mut builder = self.size.builder(schema);
+        let mut latest = None;
         while let Some(row) = client.next_row().await? {
             if last.is_some() || ChunkSize::has_room(&builder) {
                 self.push(&row, &mut builder)?;
@@ -278,8 +284,8 @@ impl<'a> TableReader<'a> {
     }
 
     async fn read_whole(&self, client: &mut Client, out: &mut ChunkSender<Lsn>) -> Result<(), SourceError> {
-        let (mut table, sql) =
-            (WholeTable::new(&self.scan.schema, &self.cursor, self.rows_max), self.select(Vec::new()));
+        let mut table = WholeTable::new(&self.scan.schema, &self.cursor, self.rows_max);
+        let sql = self.select(Vec::new());
         self.set_path(client).await?;
         client.start_query(&sql, &[]).await?;
         loop {
@@ -287,7 +293,7 @@ impl<'a> TableReader<'a> {
             row.iter().try_for_each(|row| self.push(row, &mut table.builder))?;
             match table.cut(row.is_none())? {
                 Cut::Nothing => {}
-                Cut::Piece(piece) => out.put(piece).await,
+                Cut::ScannedRows(piece) => out.put(piece).await,
                 Cut::Restart => {
                     while row.is_some() && client.next_row().await?.is_some() {}
                     client.start_query(&sql, &[]).await?;

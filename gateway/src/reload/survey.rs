@@ -47,7 +47,7 @@ impl Survey {
         }
         let idle = (0..source.routes.routes.len()).filter(|place| !taken.contains(place));
         survey.warnings.extend(idle.map(|place| format!("routes[{place}] acts on none of the captured tables")));
-        survey.warnings.extend(lineage.idle_rules());
+        survey.warnings.extend(lineage.unmatched_rules());
         Ok(survey)
     }
 }

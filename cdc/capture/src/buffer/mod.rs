@@ -46,7 +46,7 @@ pub struct ChangeBuffer<O: ?Sized = dyn Output> {
     refusal: Option<SourceError>,
     /// The schema of the last rows of a snapshot, as they were read and as it was traced.
     read_schemas: Option<(SchemaRef, SchemaRef)>,
-    idle_rules: Vec<String>,
+    unmatched_rules: Vec<String>,
     newest_definitions: Option<Vec<TableSchema>>,
     output: O,
 }
@@ -69,7 +69,7 @@ impl<O: Output> ChangeBuffer<O> {
             next: CaptureStep::default(),
             refusal: None,
             read_schemas: None,
-            idle_rules: Vec::new(),
+            unmatched_rules: Vec::new(),
             newest_definitions: None,
             output,
         }
@@ -169,7 +169,8 @@ impl ChangeBuffer {
         job.condition.clone().or(filter.filter(|_| job.purpose == Purpose::Initial).map(|f| f.condition.clone()))
     }
 
-    /// Leaves the commands and jobs from before a new beginning behind. Those of a rebind, which takes no snapshot, stay.
+    /// Leaves the commands and jobs from before a new beginning behind. Those of a rebind, which takes no snapshot,
+    /// stay.
     pub fn begin(&mut self, position: &str, snapshot: bool) {
         self.decide();
         self.lineage.begin();
@@ -204,7 +205,7 @@ impl ChangeBuffer {
         SourceError::data(format!("at {place}, {cause}"), remedy)
     }
 
-    /// Notes that a transaction that an operator ordered to be skipped has been.
+    /// Notes that a transaction that an operator marked to be skipped has been.
     pub fn skipped(&mut self, position: &str) {
         self.capture_state.amend(|commands| commands.skip.retain(|name| name != position));
         self.capture_state.record(format!("skipped the transaction {position}"));
@@ -226,7 +227,8 @@ impl ChangeBuffer {
 
     /// Every version of a table goes to the output through here.
     fn trace(&mut self, table: &TableSchema, has_rows: bool) -> Result<TableSchema, SourceError> {
-        let (traced, subject) = (self.lineage.trace(table, has_rows)?, hidden_subject(&table.name));
+        let traced = self.lineage.trace(table, has_rows)?;
+        let subject = hidden_subject(&table.name);
         match traced.warning {
             Some(warning) => self.shared.warn(&subject, warning),
             None => self.shared.clear_warning(&subject),
@@ -237,13 +239,16 @@ impl ChangeBuffer {
         Ok(traced.table)
     }
 
-    fn show_idle_rules(&mut self) {
-        let idle = self.lineage.idle_rules();
-        self.idle_rules.iter().filter(|text| !idle.contains(text)).for_each(|text| self.shared.clear_warning(text));
+    fn show_unmatched_rules(&mut self) {
+        let idle = self.lineage.unmatched_rules();
+        self.unmatched_rules
+            .iter()
+            .filter(|text| !idle.contains(text))
+            .for_each(|text| self.shared.clear_warning(text));
         idle.iter()
-            .filter(|text| !self.idle_rules.contains(text))
+            .filter(|text| !self.unmatched_rules.contains(text))
             .for_each(|text| self.shared.warn(text, text.clone()));
-        self.idle_rules = idle;
+        self.unmatched_rules = idle;
     }
 
     fn show_omissions(&self, table: &TableSchema) {
@@ -347,7 +352,8 @@ impl ChangeBuffer {
             None => layout::batch_schema(&self.trace(&layout::table_of(&read)?, true)?)?,
         };
         self.next.batches.push(RecordBatch::try_new(traced.clone(), columns)?);
-        (self.read_schemas, self.next.repair) = (Some((read, traced)), repair);
+        self.read_schemas = Some((read, traced));
+        self.next.repair = repair;
         Ok(())
     }
 
@@ -381,9 +387,11 @@ impl ChangeBuffer {
         self.gather()?;
         let mut step = std::mem::take(&mut self.next);
         // A connection declares all its tables at once. Until then, no rule is known to be idle.
-        if !step.tables.is_empty() || self.lineage.has_just_begun() || self.lineage.idle_count() < self.idle_rules.len()
+        if !step.tables.is_empty()
+            || self.lineage.has_just_begun()
+            || self.lineage.unmatched_count() < self.unmatched_rules.len()
         {
-            self.show_idle_rules();
+            self.show_unmatched_rules();
         }
         self.lineage.take_changes(self.capture_state.captured(), &mut step.state);
         self.shared.positions.lock().take_changes(&mut step.state);

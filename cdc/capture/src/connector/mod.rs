@@ -198,7 +198,8 @@ impl KeyError {
     }
 }
 
-/// Reads a source's state as of its last commit. The source may be running elsewhere, so each call can give a later one.
+/// Reads a source's state as of its last commit. The source may be running elsewhere, so each call can give a later
+/// one.
 #[async_trait]
 pub trait StateReader: Sync {
     async fn latest(&self) -> State;

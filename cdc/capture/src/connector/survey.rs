@@ -15,8 +15,8 @@ impl Survey {
     /// Sorts a connector's tables, and gives them the keys that the options choose.
     pub(super) fn under(mut self, options: &SourceOptions) -> Self {
         self.tables.sort_by(|one, other| one.name.cmp(&other.name));
-        let idle_rules = options.records.keys.iter().flat_map(|rule| missing_key_columns(rule, &self.tables));
-        let warnings = idle_rules.chain(self.warnings).collect();
+        let unmatched_rules = options.records.keys.iter().flat_map(|rule| missing_key_columns(rule, &self.tables));
+        let warnings = unmatched_rules.chain(self.warnings).collect();
         let tables = self.tables.into_iter().map(|table| options.with_key(table)).collect();
         Self { tables, warnings }
     }

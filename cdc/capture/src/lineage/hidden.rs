@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use change::{AliasKind, Column, TableName, TableSchema, words};
 use events::route::{ColumnOptions, any_matches};
 
-use super::line::{Line, Strand};
+use super::history::{ColumnHistory, TableHistory};
 use super::shares_database;
 
 /// How many of a pattern's words are tried as the name of its table, and of its schema.
@@ -14,33 +14,34 @@ const WORDS_MAX: usize = 32;
 const LISTED_MAX: usize = 10;
 
 #[derive(Default)]
-pub(super) struct Hidden {
+pub(super) struct HiddenNames {
     /// By a column's name in lower case, and then by namespace: the rules of all hidden columns that have had it.
-    columns: HashMap<String, HashMap<String, Strand>>,
+    columns: HashMap<String, HashMap<String, ColumnHistory>>,
     tables: BTreeSet<TableName>,
     /// The longest word in the name of each such column and table, in lower case.
     words: HashSet<String>,
 }
 
-impl Hidden {
-    pub fn add(&mut self, line: &Line, rules: &ColumnOptions) {
-        for strand in line.columns.iter().chain(&line.gone).filter(|_| rules.has_rules()) {
-            let own = format!("{}.{}", line.name, strand.name);
+impl HiddenNames {
+    pub fn add(&mut self, history: &TableHistory, rules: &ColumnOptions) {
+        for column_history in history.columns.iter().chain(&history.gone).filter(|_| rules.has_rules()) {
+            let own = format!("{}.{}", history.name, column_history.name);
             let is_shown = any_matches(&rules.show, &own);
-            let aliases: Vec<_> = strand.hiding_aliases(rules).filter(|alias| !is_shown || alias.name == own).collect();
+            let aliases: Vec<_> =
+                column_history.hiding_aliases(rules).filter(|alias| !is_shown || alias.name == own).collect();
             if aliases.is_empty() && (rules.include.is_empty() || any_matches(&rules.include, &own)) {
                 continue;
             }
             let longest_word = |name: &String| words(name).max_by_key(|word| word.len()).map(str::to_lowercase);
-            self.words.extend(longest_word(&line.name.table));
+            self.words.extend(longest_word(&history.name.table));
             if aliases.is_empty() {
                 continue;
             }
-            self.words.extend(longest_word(&strand.name));
-            self.tables.insert(line.name.clone());
-            for name in strand.former_names.iter().chain([&strand.name]) {
+            self.words.extend(longest_word(&column_history.name));
+            self.tables.insert(history.name.clone());
+            for name in column_history.former_names.iter().chain([&column_history.name]) {
                 let all = self.columns.entry(name.to_lowercase()).or_default();
-                let all = all.entry(line.name.namespace.clone()).or_default();
+                let all = all.entry(history.name.namespace.clone()).or_default();
                 aliases.iter().for_each(|alias| all.add_alias(&alias.name, AliasKind::SameName, rules));
             }
         }
@@ -52,7 +53,13 @@ impl Hidden {
     }
 
     /// Gives a column the rules of those of its name, in its database and in that of a table that it is a copy of.
-    pub fn add_namesakes(&self, strand: &mut Strand, table: &TableSchema, column: &Column, rules: &ColumnOptions) {
+    pub fn add_namesakes(
+        &self,
+        column_history: &mut ColumnHistory,
+        table: &TableSchema,
+        column: &Column,
+        rules: &ColumnOptions,
+    ) {
         let is_near = |namespace: &str| {
             let is_under = |name: &str| name.strip_prefix(namespace).is_some_and(|rest| rest.starts_with('.'));
             shares_database(table, namespace) || column.lineage.aliases.iter().any(|alias| is_under(&alias.name))
@@ -61,7 +68,7 @@ impl Hidden {
             let mut known: Vec<_> = self.columns.get(&name.to_lowercase()).into_iter().flatten().collect();
             known.sort_by_key(|(namespace, _)| *namespace);
             for (_, all) in known.into_iter().filter(|(namespace, _)| is_near(namespace)) {
-                strand.inherit(all, AliasKind::SameName, rules);
+                column_history.inherit(all, AliasKind::SameName, rules);
             }
             // The table that a rule spells out need not be captured.
             for pattern in rules.hiding().filter(|pattern| pattern.words().any(|word| word.eq_ignore_ascii_case(name)))
@@ -72,7 +79,7 @@ impl Hidden {
                 let mut names =
                     namespaces.flat_map(|namespace| spelt().map(move |word| format!("{namespace}.{word}.{name}")));
                 if let Some(name) = names.find(|name| pattern.matches(name)) {
-                    strand.add_alias(&name, AliasKind::SameName, rules);
+                    column_history.add_alias(&name, AliasKind::SameName, rules);
                 }
             }
         }

@@ -11,7 +11,7 @@ use crate::{SourceError, shell_word};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Keys {
+pub(super) struct KeyHistory {
     has_records: bool,
     /// Format 1 stored the keys of hidden columns in clear, and they stay so until `keys` is set.
     #[serde(skip_serializing_if = "is_default")]
@@ -20,7 +20,7 @@ pub(super) struct Keys {
     forms: Option<Vec<(String, String)>>,
 }
 
-impl Keys {
+impl KeyHistory {
     pub fn of_format_1() -> Self {
         Self { has_records: true, stay_clear: true, forms: None }
     }
@@ -32,9 +32,7 @@ impl Keys {
         rules: &ColumnOptions,
         has_rows: bool,
     ) -> Result<Option<String>, SourceError> {
-        let columns = table.key.iter().filter_map(|index| table.columns.get(*index));
-        let mut forms: Vec<_> =
-            columns.map(|it| (it.name.clone(), ColumnTransform::of_key(rules, table, it, "").fingerprint())).collect();
+        let mut forms = key_forms(table, rules);
         let in_clear: Vec<_> = forms.iter().map(|(name, _)| (name.clone(), String::new())).collect();
         self.stay_clear &= rules.keys.is_none() && forms != in_clear;
         if self.stay_clear {
@@ -45,26 +43,29 @@ impl Keys {
         let had_records = self.has_records;
         self.has_records |= has_rows;
         // Other columns in the key are the doing of DDL or of `keys`.
-        if !had_records || before == forms || !before.iter().map(|it| &it.0).eq(forms.iter().map(|it| &it.0)) {
+        let has_same_columns = before.iter().map(|(name, _)| name).eq(forms.iter().map(|(name, _)| name));
+        if !had_records || before == forms || !has_same_columns {
             return Ok(None);
         }
-        match before.iter().zip(&forms).find(|(old, new)| old.1.is_empty() && !new.1.is_empty()) {
-            Some(((column, _), _)) if rules.keys != Some(KeyMode::Hidden) => Err(SourceError::data(
-                format!("a rule hides {}.{column}, which the keys of its topic have in clear", table.name),
-                choices(table),
-            )),
-            _ => Ok(Some(format!(
-                "the keys of {} change with its rules under `columns`: to delete the old ones, run `{}`",
-                table.name,
-                repair(table)
-            ))),
+        let newly_hidden = before.iter().zip(&forms).find(|((_, old), (_, new))| old.is_empty() && !new.is_empty());
+        if let Some(((column, _), _)) = newly_hidden.filter(|_| rules.keys != Some(KeyMode::Hidden)) {
+            let cause = format!("a rule hides {}.{column}, which the keys of its topic have in clear", table.name);
+            return Err(SourceError::data(cause, choices(table)));
         }
+        let change = format!("the keys of {} change with its rules under `columns`", table.name);
+        Ok(Some(format!("{change}: to delete the old ones, run `{}`", repair(table))))
     }
 
     pub fn warning(&self, table: &TableSchema) -> Option<String> {
         let cause = "have hidden columns in clear, as they had before the upgrade";
         self.stay_clear.then(|| format!("the keys of {} {cause}: {}", table.name, choices(table)))
     }
+}
+
+fn key_forms(table: &TableSchema, rules: &ColumnOptions) -> Vec<(String, String)> {
+    let columns = table.key.iter().filter_map(|index| table.columns.get(*index));
+    let form = |column| ColumnTransform::of_key(rules, table, column, "").fingerprint();
+    columns.map(|column| (column.name.clone(), form(column))).collect()
 }
 
 fn choices(table: &TableSchema) -> String {

@@ -5,10 +5,10 @@
 //! router then needs nothing but the batch. Versions are traced in the order of the log, and what is learnt is stored
 //! with the changes, so a replay hides the same.
 
-mod descent;
+mod ancestry;
 mod hidden;
+mod history;
 mod keys;
-mod line;
 #[cfg(test)]
 mod tests;
 
@@ -19,9 +19,9 @@ use change::{Content, Pattern, TableId, TableName, TableSchema};
 use events::route::ColumnOptions;
 use serde::{Deserialize, Serialize};
 
-use self::hidden::Hidden;
-use self::keys::Keys;
-use self::line::Line;
+use self::hidden::HiddenNames;
+use self::history::TableHistory;
+use self::keys::KeyHistory;
 use crate::{CaptureState, SourceError, decode, put};
 
 const PREFIX: &str = "lineage/";
@@ -34,25 +34,25 @@ const NAMES_MAX: usize = 100_000;
 
 /// What has had one name, and so one topic.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Holders {
+struct NameHistory {
     /// Without its id, if it has been seen under another name since.
-    last: Line,
+    last: TableHistory,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    displaced: Vec<Line>,
-    keys: Keys,
+    displaced: Vec<TableHistory>,
+    keys: KeyHistory,
 }
 
 #[derive(Default)]
 pub struct Lineage {
     rules: ColumnOptions,
-    names: HashMap<TableName, Holders>,
+    names: HashMap<TableName, NameHistory>,
     places: HashMap<TableId, TableName>,
-    hidden: Hidden,
+    hidden: HiddenNames,
     /// Until the first tables are stored.
-    is_founding: bool,
+    awaits_initial_tables: bool,
     has_just_begun: bool,
     /// The patterns that no traced column has matched.
-    idle: Vec<Pattern>,
+    unmatched: Vec<Pattern>,
     unsaved: BTreeSet<TableName>,
 }
 
@@ -75,8 +75,13 @@ pub struct Traced {
 
 impl Lineage {
     pub fn restore(state: &State, rules: &ColumnOptions) -> Result<Self, SourceError> {
-        let idle = rules.hiding().chain(&rules.include).cloned().collect();
-        let mut this = Self { rules: rules.clone(), idle, is_founding: !Self::is_stored_in(state), ..Self::default() };
+        let unmatched = rules.hiding().chain(&rules.include).cloned().collect();
+        let mut this = Self {
+            rules: rules.clone(),
+            unmatched,
+            awaits_initial_tables: !Self::is_stored_in(state),
+            ..Self::default()
+        };
         for (key, value) in entries(state, PREFIX) {
             this.insert(decode(key, value)?);
         }
@@ -88,8 +93,8 @@ impl Lineage {
         state.contains_key(BEGUN_KEY)
     }
 
-    /// Goes on from a state of format 1, if it has tables. `known` is [`crate::Connector::format_1_tables`], and `newest`
-    /// has the definitions in their last records.
+    /// Goes on from a state of format 1, if it has tables. `known` is [`crate::Connector::format_1_tables`], and
+    /// `newest` has the definitions in their last records.
     pub fn upgrade(
         &mut self,
         state: &State,
@@ -97,7 +102,7 @@ impl Lineage {
         newest: &[TableSchema],
     ) -> Result<(), SourceError> {
         let capture_state = CaptureState::restore(state)?;
-        if !self.is_founding || capture_state.captured().is_empty() {
+        if !self.awaits_initial_tables || capture_state.captured().is_empty() {
             return Ok(());
         }
         let newest: HashMap<_, _> = newest.iter().map(|table| (&table.name, table)).collect();
@@ -106,25 +111,25 @@ impl Lineage {
             let id = known.get(name).map(|table| table.id);
             let definition = known.get(name).and_then(|table| table.definition.as_ref());
             let last = match (definition, newest.get(name)) {
-                (Some(definition), _) => Line::of_format_1(name, id, &definition.columns),
-                (None, Some(stored)) => Line::of_format_1(name, id, &stored.columns).with_excluded(&self.rules),
-                (None, None) => Line::of_format_1(name, id, &[]),
+                (Some(definition), _) => TableHistory::of_format_1(name, id, &definition.columns),
+                (None, Some(stored)) => TableHistory::of_format_1(name, id, &stored.columns).with_excluded(&self.rules),
+                (None, None) => TableHistory::of_format_1(name, id, &[]),
             };
-            self.insert(Holders { last, displaced: Vec::new(), keys: Keys::of_format_1() });
+            self.insert(NameHistory { last, displaced: Vec::new(), keys: KeyHistory::of_format_1() });
             self.unsaved.insert(name.clone());
         }
-        self.is_founding = false;
+        self.awaits_initial_tables = false;
         Ok(())
     }
 
-    fn insert(&mut self, mut holders: Holders) {
-        let name = holders.last.name.clone();
-        for line in holders.displaced.iter_mut().chain([&mut holders.last]) {
-            line.note_own_names(&self.rules);
-            self.hidden.add(line, &self.rules);
-            self.places.extend(line.id.map(|id| (id, name.clone())));
+    fn insert(&mut self, mut name_history: NameHistory) {
+        let name = name_history.last.name.clone();
+        for history in name_history.displaced.iter_mut().chain([&mut name_history.last]) {
+            history.note_own_names(&self.rules);
+            self.hidden.add(history, &self.rules);
+            self.places.extend(history.id.map(|id| (id, name.clone())));
         }
-        self.names.insert(name, holders);
+        self.names.insert(name, name_history);
     }
 
     /// The tables that are traced before the next [`Self::take_changes`] are not later than any other.
@@ -141,63 +146,63 @@ impl Lineage {
         if table.content != Content::Rows {
             return Ok(Traced { table: table.clone(), warning: None, key_change: None });
         }
-        let line = self.descend(table);
-        let mut traced = line.annotate(table, &self.rules);
-        let mut keys = self.names.get(&table.name).map(|holders| holders.keys.clone()).unwrap_or_default();
+        let history = self.history_of(table);
+        let mut traced = history.annotate(table, &self.rules);
+        let mut keys = self.names.get(&table.name).map(|name_history| name_history.keys.clone()).unwrap_or_default();
         let key_change = keys.follow(&mut traced, &self.rules, has_rows)?;
         let warnings: Vec<_> = hidden::explain(&traced, &self.rules).into_iter().chain(keys.warning(&traced)).collect();
         for column in traced.columns.iter().filter(|_| self.rules.has_rules()) {
             let own = format!("{}.{}", traced.name, column.name);
             let names = || column.lineage.aliases.iter().map(|alias| &alias.name).chain([&own]);
-            self.idle.retain(|pattern| !names().any(|name| pattern.matches(name)));
+            self.unmatched.retain(|pattern| !names().any(|name| pattern.matches(name)));
         }
-        self.place(line, keys);
+        self.place(history, keys);
         Ok(Traced { table: traced, warning: (!warnings.is_empty()).then(|| warnings.join(". ")), key_change })
     }
 
     /// Notes the names in a version of a table that may never have a record. Its key says nothing about the topic's.
     pub fn note(&mut self, table: &TableSchema) {
         if self.has_rules() {
-            let keys = self.names.get(&table.name).map(|holders| holders.keys.clone()).unwrap_or_default();
-            self.place(self.descend(table), keys);
+            let keys = self.names.get(&table.name).map(|name_history| name_history.keys.clone()).unwrap_or_default();
+            self.place(self.history_of(table), keys);
         }
     }
 
-    /// Makes a line the holder of its name.
-    fn place(&mut self, line: Line, keys: Keys) {
-        let name = line.name.clone();
-        if self.names.get(&name).is_some_and(|holders| holders.last == line && holders.keys == keys) {
+    /// Makes a history the holder of its name.
+    fn place(&mut self, history: TableHistory, keys: KeyHistory) {
+        let name = history.name.clone();
+        if self.names.get(&name).is_some_and(|name_history| name_history.last == history && name_history.keys == keys) {
             return;
         }
-        if let Some(earlier) = line.id.and_then(|id| self.places.insert(id, name.clone()))
-            && let Some(holders) = self.names.get_mut(&earlier)
+        if let Some(earlier) = history.id.and_then(|id| self.places.insert(id, name.clone()))
+            && let Some(name_history) = self.names.get_mut(&earlier)
         {
-            holders.last.id.take_if(|id| Some(*id) == line.id);
-            holders.displaced.retain(|other| other.id != line.id);
+            name_history.last.id.take_if(|id| Some(*id) == history.id);
+            name_history.displaced.retain(|other| other.id != history.id);
             self.unsaved.insert(earlier);
         }
         let mut displaced = Vec::new();
-        if let Some(holders) = self.names.remove(&name) {
-            displaced = holders.displaced;
-            displaced.extend(Some(holders.last).filter(|last| last.id.is_some()));
+        if let Some(name_history) = self.names.remove(&name) {
+            displaced = name_history.displaced;
+            displaced.extend(Some(name_history.last).filter(|last| last.id.is_some()));
         }
         let excess = displaced.len().saturating_sub(DISPLACED_MAX);
         for id in displaced.drain(..excess).filter_map(|forgotten| forgotten.id) {
             self.places.remove(&id);
         }
-        self.hidden.add(&line, &self.rules);
+        self.hidden.add(&history, &self.rules);
         self.unsaved.insert(name.clone());
-        self.names.insert(name, Holders { last: line, displaced, keys });
+        self.names.insert(name, NameHistory { last: history, displaced, keys });
     }
 
-    fn by_id(&self, id: TableId) -> Option<&Line> {
-        let holders = self.names.get(self.places.get(&id)?)?;
-        holders.displaced.iter().chain([&holders.last]).find(|line| line.id == Some(id))
+    fn by_id(&self, id: TableId) -> Option<&TableHistory> {
+        let name_history = self.names.get(self.places.get(&id)?)?;
+        name_history.displaced.iter().chain([&name_history.last]).find(|history| history.id == Some(id))
     }
 
     /// The names of the columns that rules apply to, in a table that need not be captured. Nothing is noted.
     pub fn hidden_columns(&self, table: &TableSchema) -> Vec<String> {
-        let traced = self.descend(table).annotate(table, &self.rules);
+        let traced = self.history_of(table).annotate(table, &self.rules);
         let hidden = traced.columns.iter().filter(|column| self.rules.rule_of(&traced.name, column).is_some());
         hidden.flat_map(|column| column.former_names.iter().chain([&column.name])).cloned().collect()
     }
@@ -212,31 +217,33 @@ impl Lineage {
     }
 
     /// A warning for each rule that has matched no column. A misspelt one would store what was meant to be hidden.
-    pub fn idle_rules(&self) -> Vec<String> {
+    pub fn unmatched_rules(&self) -> Vec<String> {
         let warning = |pattern: &Pattern| {
             format!("`{}` under `columns` matches no database.table.column that is captured", pattern.as_str())
         };
-        self.idle.iter().map(warning).collect()
+        self.unmatched.iter().map(warning).collect()
     }
 
-    pub(super) fn idle_count(&self) -> usize {
-        self.idle.len()
+    pub(super) fn unmatched_count(&self) -> usize {
+        self.unmatched.len()
     }
 
     pub(super) fn take_changes(&mut self, captured: &HashSet<TableName>, into: &mut StateChanges) {
         if std::mem::take(&mut self.has_just_begun) || !self.unsaved.is_empty() {
-            self.is_founding = false;
+            self.awaits_initial_tables = false;
             put(into, BEGUN_KEY, &true);
         }
         if !self.unsaved.is_empty() && self.names.len() > NAMES_MAX {
-            let gone = self.names.extract_if(|name, holders| !captured.contains(name) && !holders.last.has_aliases());
+            let gone = self
+                .names
+                .extract_if(|name, name_history| !captured.contains(name) && !name_history.last.has_aliases());
             self.unsaved.extend(gone.map(|(name, _)| name));
             self.places.retain(|_, name| self.names.contains_key(name));
         }
         for name in std::mem::take(&mut self.unsaved) {
             let key = format!("{PREFIX}{}/{name}", name.namespace.len());
             match self.names.get(&name) {
-                Some(holders) => put(into, key, holders),
+                Some(name_history) => put(into, key, name_history),
                 None => into.push((key, None)),
             }
         }

@@ -17,10 +17,10 @@ const WARNING: &str = "snapshot";
 
 /// Whether the stream waits while the tables are read.
 pub enum Hold<V> {
-    /// It waits at the place of a view that is open already, for a limited time.
+    /// It waits at the place of a consistent read that is open already, for a limited time.
     Since(Box<V>, Duration),
-    /// It waits at the place of a new view.
-    ForOneView,
+    /// It waits at the place of a new consistent read.
+    ForOneRead,
     /// It goes on, and each chunk is read as the table then is.
     No,
 }
@@ -31,7 +31,7 @@ pub trait SnapshotSession: Session {
     /// A place in the log.
     type Place: Clone + Send + Sync + 'static;
     /// An open read transaction at a known place.
-    type View: Send;
+    type ConsistentRead: Send;
     /// A job, with what it takes to read its table.
     type Scan: Send;
 
@@ -56,7 +56,12 @@ pub trait SnapshotSession: Session {
     async fn plan(&mut self, job: Job) -> Result<Option<Self::Scan>, SourceError>;
 
     /// `ends_snapshot` says that no job follows these.
-    fn scan(&self, scans: Vec<Self::Scan>, hold: Hold<Self::View>, ends_snapshot: bool) -> Scanner<Self::Place>;
+    fn scan(
+        &self,
+        scans: Vec<Self::Scan>,
+        hold: Hold<Self::ConsistentRead>,
+        ends_snapshot: bool,
+    ) -> Scanner<Self::Place>;
 
     /// The rows between a job's cursor and a chunk's as they are now, in the chunk's shape. It is asked only of a
     /// database whose log can leave values out of a row.
@@ -75,12 +80,12 @@ pub struct Backfill<P> {
 }
 
 /// A snapshot is shown as done only once its last records are served, which takes their commit.
-async fn emit_progress(capture: &mut impl Session) -> Result<(), SourceError> {
-    capture.emit().await?;
-    if capture.buffer().snapshots.is_idle() {
-        capture.buffer().commit().await?;
+async fn emit_progress(session: &mut impl Session) -> Result<(), SourceError> {
+    session.emit().await?;
+    if session.buffer().snapshots.is_idle() {
+        session.buffer().commit().await?;
     }
-    capture.buffer().show_activity();
+    session.buffer().show_activity();
     Ok(())
 }
 
@@ -112,48 +117,51 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
     }
 
     /// Does what the snapshots need done here, between two transactions and past the horizon.
-    pub async fn advance(&mut self, capture: &mut impl SnapshotSession<Place = P>) -> Result<(), SourceError> {
-        let chunk = self.chunk.take_if(|chunk| chunk.after.as_ref().is_none_or(|at| capture.has_reached(at)));
+    pub async fn advance(&mut self, session: &mut impl SnapshotSession<Place = P>) -> Result<(), SourceError> {
+        let chunk = self.chunk.take_if(|chunk| chunk.after.as_ref().is_none_or(|at| session.has_reached(at)));
         if chunk.is_some() {
-            capture.buffer().gather()?;
+            session.buffer().gather()?;
         }
-        if capture.buffer().snapshots.take_stale() {
-            (self.scanner, self.chunk) = (None, None);
+        if session.buffer().snapshots.take_stale() {
+            self.scanner = None;
+            self.chunk = None;
         } else if let Some(chunk) = chunk {
-            self.accept(capture, chunk).await?;
+            self.accept(session, chunk).await?;
         }
-        if self.scanner.is_none() && self.retry_at.is_none() && capture.buffer().snapshots.jobs().len() > 0 {
-            self.start(capture, None).await?;
+        if self.scanner.is_none() && self.retry_at.is_none() && session.buffer().snapshots.jobs().len() > 0 {
+            self.start(session, None).await?;
         }
-        while let Some((tables, since)) = capture.buffer().snapshots.next_sweep() {
-            capture.emit().await?;
-            let tables: Vec<_> = tables.iter().filter_map(|table| capture.schema(table)).collect();
-            let (here, buffer) = (capture.log_position(), capture.buffer());
+        while let Some((tables, since)) = session.buffer().snapshots.next_sweep() {
+            session.emit().await?;
+            let tables: Vec<_> = tables.iter().filter_map(|table| session.schema(table)).collect();
+            let here = session.log_position();
+            let buffer = session.buffer();
             buffer.delete_vanished(&tables, since, &here).await?;
             buffer.snapshots.end_sweep(since);
-            emit_progress(capture).await?;
+            emit_progress(session).await?;
         }
         Ok(())
     }
 
     async fn accept(
         &mut self,
-        capture: &mut impl SnapshotSession<Place = P>,
+        session: &mut impl SnapshotSession<Place = P>,
         mut chunk: Chunk<P>,
     ) -> Result<(), SourceError> {
-        if let Some(mut job) = capture.buffer().snapshots.blurred_job(&chunk).cloned() {
-            job.condition = capture.buffer().condition_of(&job);
-            match capture.read_again(job, &chunk).await {
+        if let Some(mut job) = session.buffer().snapshots.job_to_read_again(&chunk).cloned() {
+            job.condition = session.buffer().condition_of(&job);
+            match session.read_again(job, &chunk).await {
                 Ok(rows) => chunk.refresh(&rows)?,
                 Err(error) => {
-                    self.failed(capture, &error);
+                    self.failed(session, &error);
                     return Ok(());
                 }
             }
         }
         self.failures = 0;
         self.backoff.reset();
-        let (here, buffer) = (capture.log_position(), capture.buffer());
+        let here = session.log_position();
+        let buffer = session.buffer();
         let origin = buffer.origin(&here);
         let repair = buffer.snapshots.repair_of(chunk.job);
         if let Some(batch) = buffer.snapshots.accept(chunk, &origin)? {
@@ -161,50 +169,54 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
         }
         buffer.decide();
         buffer.shared.clear_warning(WARNING);
-        emit_progress(capture).await
+        emit_progress(session).await
     }
 
-    /// Reads all jobs in the given view; or else the next table without a key, or the tables up to it.
+    /// Reads all jobs in the given consistent read; or else the next table without a key, or the tables up to it.
     pub async fn start<C: SnapshotSession<Place = P>>(
         &mut self,
-        capture: &mut C,
-        view: Option<C::View>,
+        session: &mut C,
+        consistent_read: Option<C::ConsistentRead>,
     ) -> Result<(), SourceError> {
-        let (mut scans, mut all_keyed, mut next) = (Vec::new(), true, 0);
-        while let Some(mut job) = capture.buffer().snapshots.job_from(next).cloned() {
-            let (id, table) = (job.id, job.table.clone());
-            job.condition = capture.buffer().condition_of(&job);
-            let Some(scan) = capture.plan(job).await? else {
-                capture.buffer().snapshots.remove(id);
+        let mut scans = Vec::new();
+        let mut all_keyed = true;
+        let mut next = 0;
+        while let Some(mut job) = session.buffer().snapshots.job_from(next).cloned() {
+            let id = job.id;
+            let table = job.table.clone();
+            job.condition = session.buffer().condition_of(&job);
+            let Some(scan) = session.plan(job).await? else {
+                session.buffer().snapshots.remove(id);
                 continue;
             };
-            let keyed = !capture.identity(&table).is_empty();
-            if view.is_none() && !scans.is_empty() && !(all_keyed && keyed) {
+            let keyed = !session.identity(&table).is_empty();
+            if consistent_read.is_none() && !scans.is_empty() && !(all_keyed && keyed) {
                 break;
             }
             scans.push(scan);
-            (all_keyed, next) = (all_keyed && keyed, id + 1);
+            all_keyed = all_keyed && keyed;
+            next = id + 1;
         }
-        let buffer = capture.buffer();
+        let buffer = session.buffer();
         buffer.gather()?;
         buffer.snapshots.start_reading();
         buffer.show_activity();
-        let hold = match view {
-            Some(view) => Hold::Since(Box::new(view), buffer.options.reading.snapshots.hold),
+        let hold = match consistent_read {
+            Some(consistent_read) => Hold::Since(Box::new(consistent_read), buffer.options.reading.snapshots.hold),
             None if all_keyed => Hold::No,
-            None => Hold::ForOneView,
+            None => Hold::ForOneRead,
         };
         let ends_snapshot = buffer.snapshots.job_from(next).is_none();
-        self.scanner = (!scans.is_empty()).then(|| capture.scan(scans, hold, ends_snapshot));
+        self.scanner = (!scans.is_empty()).then(|| session.scan(scans, hold, ends_snapshot));
         Ok(())
     }
 
     /// A snapshot that fails, as it does when DDL overtakes it, is tried again while the stream goes on.
-    pub fn failed(&mut self, capture: &mut impl Session, error: &SourceError) {
+    pub fn failed(&mut self, session: &mut impl Session, error: &SourceError) {
         self.scanner = None;
         self.retry_at = Some(Instant::now() + self.backoff.next_delay());
         self.failures += 1;
-        let buffer = capture.buffer();
+        let buffer = session.buffer();
         let Some(job) = buffer.snapshots.jobs().next().cloned() else { return };
         if job.condition.is_some() && self.failures >= CONDITION_FAILURES_MAX {
             buffer.snapshots.remove(job.id);

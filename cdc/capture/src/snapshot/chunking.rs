@@ -4,7 +4,7 @@ use arrow_schema::ArrowError;
 use change::{RowBuilder, TableName, TableSchema, key_hashes};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Cursor, Piece};
+use super::{Cursor, ScannedRows};
 use crate::{MemoryPool, MemoryShare};
 
 /// The size that chunks aim for. Each snapshot has about six of them on their way to the journal.
@@ -42,11 +42,11 @@ impl ChunkSize {
     }
 
     /// Takes the rows of one query, and sizes the next one by them.
-    pub fn finish(&mut self, builder: RowBuilder, cursor: Cursor) -> Result<Piece, ArrowError> {
+    pub fn finish(&mut self, builder: RowBuilder, cursor: Cursor) -> Result<ScannedRows, ArrowError> {
         let is_last = builder.len() < self.rows && Self::has_room(&builder);
         let fitting = self.share.take() * builder.len() / builder.size_bytes().max(1);
         self.rows = fitting.min(self.rows * GROWTH).clamp(1, self.rows_max);
-        Ok(Piece { rows: self.used.insert(builder).finish()?, cursor, is_last })
+        Ok(ScannedRows { rows: self.used.insert(builder).finish()?, cursor, is_last })
     }
 }
 
@@ -65,7 +65,7 @@ pub struct WholeTable {
 
 pub enum Cut {
     Nothing,
-    Piece(Piece),
+    ScannedRows(ScannedRows),
     /// The query must be run again.
     Restart,
 }
@@ -73,7 +73,8 @@ pub enum Cut {
 impl WholeTable {
     pub fn new(schema: &TableSchema, cursor: &Cursor, rows_max: usize) -> Self {
         let prefix = if let Cursor::Prefix { rows, digest } = cursor { (*rows, *digest) } else { (0, 0) };
-        let (builder, columns) = (RowBuilder::new(schema), (0..schema.columns.len()).collect());
+        let builder = RowBuilder::new(schema);
+        let columns = (0..schema.columns.len()).collect();
         let share = MemoryShare::of(&CHUNKS);
         Self { builder, table: schema.name.clone(), columns, rows_max, read: (0, 0), prefix, share }
     }
@@ -85,16 +86,18 @@ impl WholeTable {
         if !is_last && !full && count != self.prefix.0 {
             return Ok(Cut::Nothing);
         }
-        let (rows, in_prefix) = (self.builder.finish()?, self.read.0 < self.prefix.0);
+        let rows = self.builder.finish()?;
+        let in_prefix = self.read.0 < self.prefix.0;
         let hashes = key_hashes(&rows, &self.columns);
         let digest = hashes.iter().fold(self.read.1, |all, hash| xxh3_64_with_seed(&hash.to_le_bytes(), all));
         self.read = (count, digest);
         if !in_prefix {
-            return Ok(Cut::Piece(Piece { rows, cursor: Cursor::Prefix { rows: count, digest }, is_last }));
+            return Ok(Cut::ScannedRows(ScannedRows { rows, cursor: Cursor::Prefix { rows: count, digest }, is_last }));
         }
         if is_last || count == self.prefix.0 && self.read != self.prefix {
             tracing::warn!("{} has no key and changed during its snapshot, so its rows are sent again", self.table);
-            (self.read, self.prefix) = ((0, 0), (0, 0));
+            self.read = (0, 0);
+            self.prefix = (0, 0);
             return Ok(Cut::Restart);
         }
         Ok(Cut::Nothing)

@@ -21,7 +21,9 @@ pub fn check_condition(condition: &str, quoting: SqlQuoting) -> Result<(), Strin
         return Err(format!("the condition is longer than {CONDITION_MAX_BYTES} bytes"));
     }
     let refuse = |what: &str| Err(format!("the condition has {what}; write one SQL expression, as `id > 100`"));
-    let (mut depth, mut quote, mut chars) = (0_usize, None, condition.chars().peekable());
+    let mut depth = 0_usize;
+    let mut quote = None;
+    let mut chars = condition.chars().peekable();
     while let Some(c) = chars.next() {
         match (quote, c, chars.peek()) {
             (Some('\'' | '"'), '\\', _) if quoting.has_backslash_escapes => drop(chars.next()),

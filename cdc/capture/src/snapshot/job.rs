@@ -50,7 +50,8 @@ pub struct Job {
 
 impl Job {
     pub fn new(table: TableName, purpose: Purpose) -> Self {
-        let (salt, cursor) = (rand::random(), Cursor::Start);
+        let salt = rand::random();
+        let cursor = Cursor::Start;
         Self {
             id: 0,
             table,
@@ -67,7 +68,7 @@ impl Job {
 }
 
 /// The schema of a job's batches, and the columns that identify a row.
-pub struct Shape {
+pub struct ChunkSchema {
     pub schema: SchemaRef,
     pub key: Vec<usize>,
 }
@@ -75,7 +76,7 @@ pub struct Shape {
 /// Rows of one job. `P` is a place in the database's log.
 pub struct Chunk<P> {
     pub job: JobId,
-    pub shape: Arc<Shape>,
+    pub shape: Arc<ChunkSchema>,
     pub rows: Rows,
     pub cursor: Cursor,
     /// The stream must have come this far first.

@@ -15,13 +15,13 @@
 //! values and counted: for each that the log has added by then, one equal row is left out.
 
 mod backfill;
+mod changed_keys;
 mod chunking;
 mod condition;
 mod job;
 mod progress;
 mod queue;
 mod scanner;
-mod touched;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -30,13 +30,13 @@ use arrow_schema::ArrowError;
 pub use backfill::{Backfill, Hold, SnapshotSession};
 use change::state::{State, StateChanges, entries};
 use change::{ChangeBuilder, Origin, SnapshotMark, TableName};
+use changed_keys::ChangedKeys;
 pub use chunking::{ChunkSize, Cut, WholeTable};
 pub use condition::{SqlQuoting, check_condition};
-pub use job::{Chunk, Cursor, Job, JobId, Purpose, Shape};
+pub use job::{Chunk, ChunkSchema, Cursor, Job, JobId, Purpose};
 use progress::Progress;
-pub use queue::{enqueue, enqueue_added, enqueue_initial, enqueue_returning, obey};
-pub use scanner::{ChunkSender, Piece, Scanner};
-use touched::Touched;
+pub use queue::{enqueue, enqueue_added, enqueue_initial, enqueue_returning, handle_request};
+pub use scanner::{ChunkSender, ScannedRows, Scanner};
 
 use crate::{SnapshotProgress, SourceError, decode, put};
 
@@ -46,7 +46,7 @@ const BEGUN_KEY: &str = "snapshot/begun";
 
 /// A table with jobs, and the columns that identify its rows.
 #[derive(Default)]
-struct Watch {
+struct WatchedTable {
     /// One for each job.
     salts: Vec<u64>,
     key: Vec<usize>,
@@ -55,8 +55,8 @@ struct Watch {
 #[derive(Default)]
 pub struct Snapshots {
     jobs: BTreeMap<JobId, Job>,
-    watched: HashMap<TableName, Watch>,
-    touched: Touched,
+    watched: HashMap<TableName, WatchedTable>,
+    changed_keys: ChangedKeys,
     /// Tables that were read again after a gap, by job, and the sequence at which that began.
     sweeps: BTreeMap<JobId, (TableName, u64)>,
     /// Whether a row has been marked as the first.
@@ -70,7 +70,7 @@ pub struct Snapshots {
 impl Snapshots {
     pub fn restore(state: &State) -> Result<Self, SourceError> {
         let mut snapshots =
-            Self { touched: Touched::restore(state), begun: state.contains_key(BEGUN_KEY), ..Self::default() };
+            Self { changed_keys: ChangedKeys::restore(state), begun: state.contains_key(BEGUN_KEY), ..Self::default() };
         for (key, value) in entries(state, JOB_PREFIX) {
             snapshots.insert(decode(key, value)?);
         }
@@ -119,8 +119,8 @@ impl Snapshots {
 
     /// Says which columns identify the rows of a table that has jobs. It must follow every change of the table.
     pub fn set_key(&mut self, table: &TableName, key: Vec<usize>) {
-        if let Some(watch) = self.watched.get_mut(table) {
-            watch.key = key;
+        if let Some(watched_table) = self.watched.get_mut(table) {
+            watched_table.key = key;
         }
     }
 
@@ -137,23 +137,23 @@ impl Snapshots {
     /// A scanner starts, and sees all that has been streamed.
     pub fn start_reading(&mut self) {
         self.stale = false;
-        self.touched.forget_blurred();
+        self.changed_keys.forget_partly_logged();
     }
 
     /// The chunk's job, if one of its rows has had an update that did not deliver it.
-    pub fn blurred_job<P>(&self, chunk: &Chunk<P>) -> Option<&Job> {
+    pub fn job_to_read_again<P>(&self, chunk: &Chunk<P>) -> Option<&Job> {
         let job = self.jobs.get(&chunk.job).filter(|_| !chunk.shape.key.is_empty())?;
-        self.touched.is_any_blurred(job.salt, &chunk.rows, &chunk.shape.key).then_some(job)
+        self.changed_keys.is_any_partly_logged(job.salt, &chunk.rows, &chunk.shape.key).then_some(job)
     }
 
     /// Notes the keys that a batch from the log changes.
     pub fn observe(&mut self, table: &TableName, batch: &RecordBatch) -> Result<(), ArrowError> {
-        let Some(watch) = self.watched.get(table) else { return Ok(()) };
-        for salt in &watch.salts {
-            self.touched.observe(*salt, batch, &watch.key)?;
-            if self.touched.is_full() {
+        let Some(watched_table) = self.watched.get(table) else { return Ok(()) };
+        for salt in &watched_table.salts {
+            self.changed_keys.observe(*salt, batch, &watched_table.key)?;
+            if self.changed_keys.is_full() {
                 // Starting afresh is safe: rows changed so far may then be sent again, with their current values.
-                self.touched.clear(&mut self.changes);
+                self.changed_keys.clear(&mut self.changes);
                 self.stale = true;
                 break;
             }
@@ -164,15 +164,18 @@ impl Snapshots {
     /// Turns a chunk into changes, and moves its job on. The batches before it must have been observed.
     pub fn accept<P>(&mut self, chunk: Chunk<P>, origin: &Origin) -> Result<Option<RecordBatch>, ArrowError> {
         let Some(job) = self.jobs.get_mut(&chunk.job) else { return Ok(None) };
-        let (mut rows, first_in_table) = (chunk.rows, job.rows_done == 0);
+        let mut rows = chunk.rows;
+        let first_in_table = job.rows_done == 0;
         self.progress.advance(rows.len() as u64);
         job.rows_done += rows.len() as u64;
         job.cursor = chunk.cursor;
-        let Shape { schema, key } = &*chunk.shape;
-        if !self.touched.is_empty() {
-            rows = rows.filter(&self.touched.undelivered(job.salt, &rows, key))?;
+        let ChunkSchema { schema, key } = &*chunk.shape;
+        if !self.changed_keys.is_empty() {
+            rows = rows.filter(&self.changed_keys.undelivered(job.salt, &rows, key))?;
         }
-        let (purpose, first, count) = (job.purpose, !self.begun, rows.len());
+        let purpose = job.purpose;
+        let first = !self.begun;
+        let count = rows.len();
         let mark = |row| match (row == 0, row + 1 == count) {
             _ if purpose == Purpose::Backfill => SnapshotMark::Incremental,
             (_, true) if chunk.last_of_all => SnapshotMark::Last,
@@ -200,15 +203,15 @@ impl Snapshots {
         let job = self.jobs.remove(&id)?;
         self.changes.push((key(JOB_PREFIX, id), None));
         self.progress.remove(&job);
-        if let Some(watch) = self.watched.get_mut(&job.table) {
-            watch.salts.retain(|salt| *salt != job.salt);
-            if watch.salts.is_empty() {
+        if let Some(watched_table) = self.watched.get_mut(&job.table) {
+            watched_table.salts.retain(|salt| *salt != job.salt);
+            if watched_table.salts.is_empty() {
                 self.watched.remove(&job.table);
             }
         }
         if self.jobs.is_empty() {
             self.progress.finish();
-            self.touched.clear(&mut self.changes);
+            self.changed_keys.clear(&mut self.changes);
             self.begun = false;
             self.changes.push((BEGUN_KEY.to_owned(), None));
         }
@@ -243,7 +246,7 @@ impl Snapshots {
 
     pub fn take_changes(&mut self, into: &mut StateChanges) {
         into.append(&mut self.changes);
-        self.touched.take_changes(into);
+        self.changed_keys.take_changes(into);
     }
 }
 

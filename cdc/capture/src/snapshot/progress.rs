@@ -46,7 +46,8 @@ impl Progress {
     }
 
     pub fn report(&mut self, table: &TableName, tables_left: usize) -> SnapshotProgress {
-        let (rows_done, rows_per_second) = (self.rows_done, self.rows_per_second());
+        let rows_done = self.rows_done;
+        let rows_per_second = self.rows_per_second();
         let rows_estimated = self.rows_estimated.max(rows_done);
         let seconds_left = (rows_per_second > 0).then(|| (rows_estimated - rows_done).div_ceil(rows_per_second));
         if let Some(seconds_left) = seconds_left

@@ -11,13 +11,13 @@ const JOBS_MAX: usize = 1_000_000;
 /// Queues the tables that are being read. With `deletes` their topics have missed changes: the rows replace those
 /// of the topics, and keys that have vanished are deleted afterwards.
 pub async fn enqueue(
-    capture: &mut impl SnapshotSession,
+    session: &mut impl SnapshotSession,
     mut tables: Vec<TableName>,
     purpose: Purpose,
     condition: Option<&str>,
     deletes: bool,
 ) -> Result<(), SourceError> {
-    let capture_state = &capture.buffer().capture_state;
+    let capture_state = &session.buffer().capture_state;
     tables.retain(|table| {
         capture_state.captured().contains(table) && !capture_state.commands().set_aside.contains(table)
     });
@@ -25,12 +25,13 @@ pub async fn enqueue(
         return Ok(());
     }
     tables.sort();
-    let estimates = capture.estimate(&tables).await?;
+    let estimates = session.estimate(&tables).await?;
     // Changes from before a job must not count as having delivered its rows.
-    capture.buffer().gather()?;
-    let since = deletes.then(|| capture.buffer().shared.positions.lock().fence());
+    session.buffer().gather()?;
+    let since = deletes.then(|| session.buffer().shared.positions.lock().fence());
     for table in &tables {
-        let (identity, buffer) = (capture.identity(table), capture.buffer());
+        let identity = session.identity(table);
+        let buffer = session.buffer();
         let condition = condition.map(str::to_owned);
         let mut job = Job { condition, replaces: deletes, ..Job::new(table.clone(), purpose) };
         job.rows_estimated = estimates.get(table).copied().unwrap_or(0);
@@ -42,25 +43,25 @@ pub async fn enqueue(
 }
 
 /// Queues the snapshot with which a source starts, or starts again.
-pub async fn enqueue_initial(capture: &mut impl SnapshotSession, deletes: bool) -> Result<(), SourceError> {
-    let buffer = capture.buffer();
+pub async fn enqueue_initial(session: &mut impl SnapshotSession, deletes: bool) -> Result<(), SourceError> {
+    let buffer = session.buffer();
     let covered = |table: &&TableName| buffer.options.reading.snapshots.tables.selects(&table.to_string());
     let tables = buffer.capture_state.captured().iter().filter(covered).cloned().collect();
-    enqueue(capture, tables, Purpose::Initial, None, deletes).await
+    enqueue(session, tables, Purpose::Initial, None, deletes).await
 }
 
 /// Queues tables that have rows from before they were captured, unless the source takes no snapshots.
-pub async fn enqueue_added(capture: &mut impl SnapshotSession, mut added: Vec<TableName>) -> Result<(), SourceError> {
-    let options = &capture.buffer().options;
+pub async fn enqueue_added(session: &mut impl SnapshotSession, mut added: Vec<TableName>) -> Result<(), SourceError> {
+    let options = &session.buffer().options;
     let wanted = !matches!(options.reading.snapshot, SnapshotMode::Never | SnapshotMode::WholeLog);
     added.retain(|table| wanted && options.reading.snapshots.tables.selects(&table.to_string()));
     // A table that is captured for a second time has missed its deletes.
-    enqueue(capture, added, Purpose::Backfill, None, true).await
+    enqueue(session, added, Purpose::Backfill, None, true).await
 }
 
 /// Takes the tables that an operator has called back out of those that are set aside, and backfills them.
-pub async fn enqueue_returning(capture: &mut impl SnapshotSession) -> Result<(), SourceError> {
-    let capture_state = &mut capture.buffer().capture_state;
+pub async fn enqueue_returning(session: &mut impl SnapshotSession) -> Result<(), SourceError> {
+    let capture_state = &mut session.buffer().capture_state;
     let returning: Vec<_> = capture_state.commands().returning.iter().cloned().collect();
     for table in &returning {
         capture_state.amend(|commands| {
@@ -69,13 +70,16 @@ pub async fn enqueue_returning(capture: &mut impl SnapshotSession) -> Result<(),
         });
         capture_state.record(format!("took the table {table} back in, with a backfill"));
     }
-    enqueue(capture, returning, Purpose::Backfill, None, true).await
+    enqueue(session, returning, Purpose::Backfill, None, true).await
 }
 
 /// Carries out `logweir snapshot`, and gives back any other request.
-pub async fn obey(capture: &mut impl SnapshotSession, request: Request) -> Result<Option<Request>, SourceError> {
+pub async fn handle_request(
+    session: &mut impl SnapshotSession,
+    request: Request,
+) -> Result<Option<Request>, SourceError> {
     let Command::Snapshot { table, condition, deletes } = &request.command else { return Ok(Some(request)) };
-    let (tables, returning) = match choose(capture, table.as_deref(), condition.as_deref(), *deletes).await {
+    let (tables, returning) = match choose(session, table.as_deref(), condition.as_deref(), *deletes).await {
         Ok(chosen) => chosen,
         Err(refusal) => {
             request.answer(Err(refusal));
@@ -83,25 +87,25 @@ pub async fn obey(capture: &mut impl SnapshotSession, request: Request) -> Resul
         }
     };
     let count = tables.len() + returning.len();
-    enqueue(capture, tables, Purpose::Backfill, condition.as_deref(), *deletes).await?;
+    enqueue(session, tables, Purpose::Backfill, condition.as_deref(), *deletes).await?;
     if !returning.is_empty() {
-        capture.buffer().capture_state.amend(|commands| commands.returning.extend(returning));
+        session.buffer().capture_state.amend(|commands| commands.returning.extend(returning));
     }
-    capture.emit().await?;
-    capture.buffer().commit().await?;
-    capture.buffer().show_activity();
+    session.emit().await?;
+    session.buffer().commit().await?;
+    session.buffer().show_activity();
     request.answer(Ok(format!("queued a snapshot of {count} table{}", if count == 1 { "" } else { "s" })));
     Ok(None)
 }
 
 /// The tables that are meant: those being read, and those set aside.
 async fn choose(
-    capture: &mut impl SnapshotSession,
+    session: &mut impl SnapshotSession,
     table: Option<&str>,
     condition: Option<&str>,
     deletes: bool,
 ) -> Result<(Vec<TableName>, Vec<TableName>), String> {
-    let buffer = capture.buffer();
+    let buffer = session.buffer();
     let mut tables = match table {
         Some(table) => vec![buffer.capture_state.find(table)?],
         None => buffer.capture_state.captured().iter().cloned().collect(),
@@ -115,10 +119,10 @@ async fn choose(
     if deletes || !returning.is_empty() {
         return Err("with --deletes, and for a table that was set aside, all rows are read: drop --where".to_owned());
     }
-    capture.check_condition(condition)?;
+    session.check_condition(condition)?;
     for table in &tables {
         let job = Job { condition: Some(condition.to_owned()), ..Job::new(table.clone(), Purpose::Backfill) };
-        let outcome = capture.try_out(job).await;
+        let outcome = session.try_out(job).await;
         outcome.map_err(|error| format!("the condition fails on {table}: {}", error.problem().cause))?;
     }
     Ok((tables, returning))

@@ -7,7 +7,7 @@ use change::{Rows, TableSchema, layout};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::job::Shape;
+use super::job::ChunkSchema;
 use super::{Chunk, Cursor, JobId};
 use crate::SourceError;
 
@@ -16,13 +16,14 @@ const CHUNKS_AHEAD: usize = 2;
 type Message<P> = Result<Chunk<P>, SourceError>;
 
 /// Rows of the table being read.
-pub struct Piece {
+pub struct ScannedRows {
     pub rows: Rows,
     pub cursor: Cursor,
     pub is_last: bool,
 }
 
-/// It may end early without an error, as when it has to give up a view. The jobs that are left then get a new one.
+/// It may end early without an error, as when it has to give up a consistent read. The jobs that are left then get a
+/// new one.
 pub struct Scanner<P> {
     pub holds_stream: bool,
     chunks: mpsc::Receiver<Message<P>>,
@@ -67,7 +68,7 @@ impl<P> Drop for Scanner<P> {
 pub struct ChunkSender<P> {
     sender: mpsc::Sender<Message<P>>,
     waiting: Vec<Chunk<P>>,
-    table: Option<(JobId, Arc<Shape>)>,
+    table: Option<(JobId, Arc<ChunkSchema>)>,
     /// How far the stream must have come before it takes the next pieces.
     pub after: Option<P>,
 }
@@ -75,11 +76,11 @@ pub struct ChunkSender<P> {
 impl<P: Clone> ChunkSender<P> {
     /// Says whose the next pieces are. `key` is the columns that identify a row.
     pub fn begin(&mut self, job: JobId, table: &TableSchema, key: Vec<usize>) -> Result<(), ArrowError> {
-        self.table = Some((job, Arc::new(Shape { schema: layout::batch_schema(table)?, key })));
+        self.table = Some((job, Arc::new(ChunkSchema { schema: layout::batch_schema(table)?, key })));
         Ok(())
     }
 
-    pub async fn put(&mut self, Piece { rows, cursor, is_last }: Piece) {
+    pub async fn put(&mut self, ScannedRows { rows, cursor, is_last }: ScannedRows) {
         let Some((job, shape)) = self.table.clone() else { return };
         match self.waiting.first_mut() {
             Some(first) if rows.is_empty() && !first.rows.is_empty() => {
@@ -87,7 +88,9 @@ impl<P: Clone> ChunkSender<P> {
             }
             _ => self.release().await,
         }
-        let (after, ends_job, last_of_table) = (self.after.clone(), is_last, is_last);
+        let after = self.after.clone();
+        let ends_job = is_last;
+        let last_of_table = is_last;
         self.waiting.push(Chunk { job, shape, rows, cursor, after, ends_job, last_of_table, last_of_all: false });
     }
 

@@ -99,7 +99,7 @@ pub struct LogRetention {
 
 /// What a reader notes, of which the status is made.
 #[derive(Default)]
-pub struct Report {
+pub struct StatusReport {
     pub status: SourceStatus,
     /// The time of the last transaction read, or at which the server last said that there is no more.
     pub current_as_of_us: Option<i64>,
@@ -111,7 +111,7 @@ pub struct Report {
 /// What a source shares with the HTTP routes.
 #[derive(Default)]
 pub struct SharedStatus {
-    pub report: Mutex<Report>,
+    pub report: Mutex<StatusReport>,
     pub positions: Mutex<PositionIndex>,
     /// Whoever tells the server of commits holds a receiver, and drops it after the report that a change asks for.
     pub leaving: tokio::sync::watch::Sender<()>,
@@ -147,7 +147,8 @@ impl SharedStatus {
 
     pub fn set_state(&self, state: SourceState, error: Option<Problem>) {
         let status = &mut self.report.lock().status;
-        (status.state, status.error) = (state, error);
+        status.state = state;
+        status.error = error;
     }
 
     pub(crate) fn show_commands(&self, commands: &StoredCommands) {
@@ -172,7 +173,8 @@ impl SharedStatus {
                 retention.as_secs(),
             ));
         }
-        let (lag_seconds, lag_bytes) = (lag.map(|lag| lag.as_secs_f64()), report.backlog.bytes());
+        let lag_seconds = lag.map(|lag| lag.as_secs_f64());
+        let lag_bytes = report.backlog.bytes();
         SourceStatus { lag_seconds, lag_bytes, warnings, ..report.status.clone() }
     }
 }

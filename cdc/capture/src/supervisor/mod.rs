@@ -1,7 +1,8 @@
-//! Keeps a source running. A [`Supervisor`] outlasts the source's options, and is [`Attached`] to each set of them.
+//! Keeps a source running. A [`Supervisor`] outlasts the source's options, and is [`AttachedSource`] to each set of
+//! them.
 
+mod capture_loop;
 mod handle;
-mod run;
 
 use std::sync::Arc;
 
@@ -9,8 +10,8 @@ use change::state::State;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use self::capture_loop::CaptureLoop;
 pub use self::handle::SourceHandle;
-use self::run::Run;
 use crate::{
     AnyOptions, ChangeBuffer, ConnectorKind, Output, PositionIndex, Reader, Request, SharedStatus, SourceState,
 };
@@ -54,29 +55,34 @@ impl Supervisor {
         std::future::pending().await
     }
 
-    pub fn attach<O: Output>(self, mut options: AnyOptions, output: O) -> Attached<O> {
+    pub fn attach<O: Output>(self, mut options: AnyOptions, output: O) -> AttachedSource<O> {
         options.client_name = format!("{} {:08x}", options.client_name, rand::random::<u32>());
         let mut buffer = ChangeBuffer::new(&options, self.shared, output);
         buffer.has_connected = self.has_connected;
-        Attached { reader: options.reader(), claim_digest: options.claim_digest(), requests: self.requests, buffer }
+        AttachedSource {
+            reader: options.reader(),
+            claim_digest: options.claim_digest(),
+            requests: self.requests,
+            buffer,
+        }
     }
 }
 
 /// A supervisor with one set of options, its reader and its output.
-pub struct Attached<O> {
+pub struct AttachedSource<O> {
     reader: Box<dyn Reader>,
     claim_digest: u64,
     requests: mpsc::Receiver<Request>,
     buffer: ChangeBuffer<O>,
 }
 
-impl<O: Output> Attached<O> {
+impl<O: Output> AttachedSource<O> {
     /// Reads until the journal takes no more or, after `halt`, until it is between transactions and past the horizon,
     /// or has no connection. While paused it only obeys commands. Dropping the future stops it at its last step.
     pub async fn run(&mut self, is_paused: bool, halt: &CancellationToken) {
         self.buffer.halt = halt.clone();
         let Self { reader, claim_digest, requests, buffer } = self;
-        Run { buffer, requests, reader: &mut **reader, claim_digest: *claim_digest }.start(is_paused).await;
+        CaptureLoop { buffer, requests, reader: &mut **reader, claim_digest: *claim_digest }.start(is_paused).await;
     }
 
     pub fn detach(self) -> (Supervisor, O) {

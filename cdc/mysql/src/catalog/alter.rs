@@ -27,7 +27,8 @@ pub struct Placed<'a> {
 
 impl TableDef {
     pub(super) fn created(name: &str, clauses: &[Clause], context: &Context<'_>) -> Result<Self, String> {
-        let (charset, engine) = (context.database_charset.to_owned(), context.dialect.default_engine.clone());
+        let charset = context.database_charset.to_owned();
+        let engine = context.dialect.default_engine.clone();
         Self { charset, collation: context.database_collation.map(str::to_owned), engine, ..Self::default() }
             .altered(name, clauses, context)
     }
@@ -38,7 +39,8 @@ impl TableDef {
         let columns = signed.map(|name| (name, 8, false)).into_iter().chain(rest).map(|(name, bytes, unsigned)| {
             let mut column =
                 ColumnDef { nullable: false, ..ColumnDef::new(name, SqlType::Integer { bytes, unsigned }) };
-            (column.figures.width, column.figures.unsigned) = (Some(if bytes == 1 { 1 } else { 21 }), unsigned);
+            column.figures.width = Some(if bytes == 1 { 1 } else { 21 });
+            column.figures.unsigned = unsigned;
             column
         });
         Ok(Self { columns: columns.collect(), sequence: true, ..Self::created("", &[], context)? })
@@ -50,7 +52,9 @@ impl TableDef {
             DEFAULT_CHARSET => context.database_collation.map(str::to_owned),
             named => context.dialect.default_collation(named),
         };
-        let (mut converted, mut of_charset, mut named) = (None, None, None);
+        let mut converted = None;
+        let mut of_charset = None;
+        let mut named = None;
         for clause in clauses {
             match clause {
                 Clause::ConvertTo(charset, collation) => {
@@ -68,7 +72,8 @@ impl TableDef {
     }
 
     pub(super) fn altered(&self, name: &str, clauses: &[Clause], context: &Context<'_>) -> Result<Self, String> {
-        let (all, clauses) = (clauses, self.effective(clauses));
+        let all = clauses;
+        let clauses = self.effective(clauses);
         let mut table = Self { columns: Vec::new(), indexes: Vec::new(), ..self.clone() };
         let mut versioned = self.columns.iter().any(|column| column.hidden == Some(Hidden::RowEnd));
         let mut converted_to = None;
@@ -92,7 +97,8 @@ impl TableDef {
             table.charset.clone_from(charset);
         }
         let converted_collation = table.collate(&clauses, context);
-        let (charset, collation) = (converted_to.as_ref().unwrap_or(&table.charset), table.collation.as_deref());
+        let charset = converted_to.as_ref().unwrap_or(&table.charset);
+        let collation = table.collation.as_deref();
         let resolve = |spec: &ColumnSpec, old: Option<&ColumnDef>| {
             let mut column = ColumnDef::resolve(spec, charset, converted_to.is_some(), context);
             column.collate(&spec.data_type, collation, context);

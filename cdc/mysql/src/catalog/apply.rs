@@ -189,7 +189,8 @@ impl Step<'_> {
     }
 
     fn alter_table(&mut self, name: &TableName, clauses: &[Clause], index_only: bool) {
-        let (owner, mut final_name) = (self.owner(name), name);
+        let owner = self.owner(name);
+        let mut final_name = name;
         let before = self.catalog.entry(owner, name).and_then(|entry| entry.clone().ok());
         if let Some(table) = before.as_ref().filter(|_| !matches!(clauses, [Clause::RenameTo(_)])) {
             let altered = table.altered(&name.table, clauses, &self.context(name));

@@ -29,8 +29,11 @@ impl ColumnDef {
         column.figures = normal_figures(typed, context);
         column.set_charset(charset, context);
         column.auto_increment = spec.auto_increment;
-        (column.generated, column.on_update) = (spec.generated, spec.on_update);
-        (column.hidden, column.invisible, column.compressed) = (spec.period_role, spec.invisible, spec.compressed);
+        column.generated = spec.generated;
+        column.on_update = spec.on_update;
+        column.hidden = spec.period_role;
+        column.invisible = spec.invisible;
+        column.compressed = spec.compressed;
         column.spelling =
             Incidental(Spelling { keyword: typed.keyword.clone(), length: typed.figures.width, default: None });
         let is_old_timestamp = matches!(column.sql_type, SqlType::Timestamp { .. })

@@ -70,7 +70,8 @@ async fn each_row<T: FromRow>(
     database: &str,
     mut take: impl FnMut(T),
 ) -> Result<bool, Error> {
-    let (mut rows, mut complete) = (conn.exec_iter(sql, (database,)).await?, true);
+    let mut rows = conn.exec_iter(sql, (database,)).await?;
+    let mut complete = true;
     while let Some(row) = rows.next().await? {
         complete &= T::from_row_opt(row).map(&mut take).is_ok();
     }

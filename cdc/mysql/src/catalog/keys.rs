@@ -253,8 +253,8 @@ impl TableDef {
     /// The server's order for unique keys. The order of the others matters to nothing, so they go by name.
     fn rank(&self, index: &Index) -> (u8, bool, bool, String) {
         let is_nullable = |part: &KeyPart| self.column_of(part).map_or(part.column.is_none(), |column| column.nullable);
-        let (nullable, partial) =
-            (index.parts.iter().any(is_nullable), index.parts.iter().any(|part| part.prefix.is_some()));
+        let nullable = index.parts.iter().any(is_nullable);
+        let partial = index.parts.iter().any(|part| part.prefix.is_some());
         match index.kind {
             IndexKind::Primary => (0, false, false, String::new()),
             IndexKind::Unique if index.hashed => (2, nullable, false, String::new()),

@@ -29,14 +29,13 @@ mod tests;
 mod unprintable;
 mod zone;
 
-pub use apply::Applied;
 pub use definition::{ColumnDef, Hidden, SqlType, TableDef};
 pub(super) use definition::{Figures, Index, IndexKind, KeyPart, PRIMARY, Period};
 pub use dialect::SqlDialect;
 pub use notice::SchemaNotice;
 pub(super) use rewind::CHANGED_LATER;
 pub(super) use show::{quoted, quoted_table};
-pub use store::{Catalog, RestoreError};
+pub use store::Catalog;
 
 /// Says whether the tables of a database are followed.
 pub type Tracks<'a> = &'a (dyn Fn(&str) -> bool + Sync);

@@ -43,10 +43,12 @@ impl SchemaNotice {
         }
     }
 
-    /// The notice without the defaults, labels and other literals of the `hidden` columns, or of all if they are not known.
+    /// The notice without the defaults, labels and other literals of the `hidden` columns, or of all if they are not
+    /// known.
     pub fn concealing(&self, hidden: Option<&[String]>) -> Self {
         let is_hidden = |name: &str| hidden.is_none_or(|hidden| hidden.iter().any(|each| same_name(each, name)));
-        let (mut ddl, mut copied) = (String::new(), 0);
+        let mut ddl = String::new();
+        let mut copied = 0;
         let items = self.items.iter().filter(|item| item.words.iter().any(|word| is_hidden(word)));
         for literal in items.flat_map(|item| &item.literals) {
             ddl.extend([self.ddl.get(copied..literal.start).unwrap_or_default(), "'***'"]);
@@ -66,7 +68,8 @@ impl SchemaNotice {
     }
 
     pub(super) fn about_database(database: &str, ddl: String) -> Self {
-        let (database, table_changes) = (database.to_owned(), "[]".to_owned());
+        let database = database.to_owned();
+        let table_changes = "[]".to_owned();
         Self { database, table: None, ddl, table_changes, subject: None, items: Vec::new() }
     }
 
@@ -78,7 +81,8 @@ impl SchemaNotice {
         query: &Query,
         ddl: String,
     ) -> Self {
-        let (subject, items) = (Some((name.clone(), table.cloned())), query.items_of(&ddl));
+        let subject = Some((name.clone(), table.cloned()));
+        let items = query.items_of(&ddl);
         Self { subject, items, ..Self::describing(name, change, table.map(Arc::as_ref), ddl) }
     }
 

@@ -61,7 +61,8 @@ pub async fn show_tables<'n>(
     let [set, restore] = [set.collect::<Vec<_>>(), restore.collect()].map(|list| format!("SET {}", list.join(", ")));
     conn.query_drop(set).await?;
     let in_bulk = wording == Wording::Equivalent && dialect.flavor == Flavor::Mysql && names.len() >= MANY_TABLES;
-    let (mut shown, mut rest) = (Vec::with_capacity(names.len()), Vec::new());
+    let mut shown = Vec::with_capacity(names.len());
+    let mut rest = Vec::new();
     for names in names.chunk_by(|a, b| a.namespace == b.namespace) {
         let mut statements = match names {
             [first, ..] if in_bulk && names.len() >= MANY_TABLES_IN_DATABASE => {

@@ -70,7 +70,9 @@ pub fn wall_time(text: &str, precision: Precision) -> Option<WallTime> {
         runs.splice(..1, unpacked);
     }
     let at = |place: usize| runs.get(place).map_or(Some(0), |run| field(run));
-    let (year, month, day) = (at(0)?, at(1)?, at(2)?);
+    let year = at(0)?;
+    let month = at(1)?;
+    let day = at(2)?;
     let year = if runs.first()?.len() == 2 { full_year(year) } else { year };
     let seconds = at(3)? * 3600 + at(4)? * 60 + at(5)?;
     let time = seconds.checked_mul(SECOND)?.checked_add(precision.micros(runs.get(6).unwrap_or(&"")))?;

@@ -62,6 +62,7 @@ pub fn fixed_offset(text: &str) -> Option<i64> {
 }
 
 fn first_instant(wall: i64, offset_at: impl Fn(i64) -> i64) -> i64 {
-    let (before, after) = (offset_at(wall - DAY_SECONDS), offset_at(wall + DAY_SECONDS));
+    let before = offset_at(wall - DAY_SECONDS);
+    let after = offset_at(wall + DAY_SECONDS);
     wall - if offset_at(wall - before) == before { before } else { after }
 }

@@ -62,7 +62,8 @@ impl Parser<'_> {
         } else if self.eat("RENAME") {
             clauses.push(self.rename_clause()?);
         } else if self.eat("CONVERT TO") {
-            let (mut charset, mut collation) = (None, None);
+            let mut charset = None;
+            let mut collation = None;
             while self.charset_clause(&mut charset, &mut collation)? {}
             clauses.push(Clause::ConvertTo(charset.unwrap_or_else(|| DEFAULT_CHARSET.to_owned()), collation));
         } else if self.eat("ORDER BY") {

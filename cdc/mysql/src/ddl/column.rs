@@ -131,5 +131,7 @@ impl Parser<'_> {
 }
 
 fn make_serial(column: &mut ColumnSpec) {
-    (column.auto_increment, column.unique, column.nullable) = (true, true, Some(false));
+    column.auto_increment = true;
+    column.unique = true;
+    column.nullable = Some(false);
 }

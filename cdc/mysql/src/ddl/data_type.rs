@@ -14,23 +14,27 @@ const BINARY_COLLATION: &str = "bin";
 
 impl Parser<'_> {
     pub(super) fn data_type(&mut self) -> Parsed<TypeSpec> {
-        let (mut oracle, mut maxdb) = (self.session.has(Mode::Oracle), self.session.has(Mode::Maxdb));
+        let mut oracle = self.session.has(Mode::Oracle);
+        let mut maxdb = self.session.has(Mode::Maxdb);
         if self.peek() == Token::Symbol(b'.') {
             let schema = self.option_value()?;
-            (oracle, maxdb) = (schema == "oracle_schema", schema == "maxdb_schema");
+            oracle = schema == "oracle_schema";
+            maxdb = schema == "maxdb_schema";
             self.advance();
         }
         let start = self.clone();
         let national = self.eat("NATIONAL") || self.token.is_any(&["NCHAR", "NVARCHAR"]);
         let keyword = self.name()?.to_ascii_uppercase();
         let name = self.full_type_name(&keyword);
-        let (mut labels, mut figures) = (Vec::new(), Figures::default());
+        let mut labels = Vec::new();
+        let mut figures = Figures::default();
         if matches!(name, "ENUM" | "SET") {
             labels =
                 self.group(MAX_LABELS, |parser| parser.string().map_or_else(|| parser.unexpected("a label"), Ok))?;
         } else if self.at(b'(') {
             let numbers = self.group(2, Self::integer)?;
-            (figures.width, figures.scale) = (numbers.first().copied(), numbers.get(1).copied());
+            figures.width = numbers.first().copied();
+            figures.scale = numbers.get(1).copied();
         }
         let name = match name {
             "REAL" if self.session.has(Mode::RealAsFloat) => "FLOAT",
@@ -71,7 +75,8 @@ impl Parser<'_> {
         if self.eat("UNSIGNED") {
             spec.figures.unsigned = true;
         } else if self.eat("ZEROFILL") {
-            (spec.figures.unsigned, spec.figures.zerofill) = (true, true);
+            spec.figures.unsigned = true;
+            spec.figures.zerofill = true;
         } else if self.eat("ASCII") {
             spec.charset = Some("latin1".to_owned());
         } else if self.eat("UNICODE") {
@@ -119,7 +124,8 @@ fn number_type(name: &str, figures: &mut Figures) -> Option<SqlType> {
 }
 
 fn other_type(name: &str, size: Option<u32>) -> Option<SqlType> {
-    let (length, digits) = (size.unwrap_or(1), small(size.unwrap_or(0)));
+    let length = size.unwrap_or(1);
+    let digits = small(size.unwrap_or(0));
     Some(match name {
         "BIT" => SqlType::Bit { bits: small(length.max(1)) },
         "CHAR" | "CHARACTER" | "NCHAR" => SqlType::Char { length },

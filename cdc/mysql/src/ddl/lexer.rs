@@ -89,7 +89,8 @@ impl<'a> Lexer<'a> {
             _ => return Vec::new(),
         };
         let [_, inner @ .., quote] = raw else { return Vec::new() };
-        let (mut rest, mut content) = (inner, Vec::with_capacity(inner.len()));
+        let mut rest = inner;
+        let mut content = Vec::with_capacity(inner.len());
         while !rest.is_empty() {
             let width = self.character_width(rest);
             let (bytes, used): (&[u8], _) = match rest {

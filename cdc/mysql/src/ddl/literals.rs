@@ -22,7 +22,10 @@ impl Query<'_> {
         let mut session = self.session;
         session.client_charset = "utf8mb4";
         let mut lexer = Lexer::new(text.as_bytes(), session);
-        let (mut items, mut item, mut depth, mut has_values) = (Vec::new(), Item::default(), 0_usize, false);
+        let mut items = Vec::new();
+        let mut item = Item::default();
+        let mut depth = 0_usize;
+        let mut has_values = false;
         // `CREATE TABLE` has its list in its first parentheses. What follows them is one item.
         let mut list_depth = Some(usize::from(lexer.clone().next().0.is("CREATE")));
         loop {

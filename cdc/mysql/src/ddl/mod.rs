@@ -4,6 +4,10 @@
 //! bears on columns and keys, and steps over the rest. What it cannot place spoils one table, never the statement's
 //! neighbours. It does not recurse, and reads each byte a bounded number of times.
 //!
+//! The parser is ours because a general SQL parser fails a whole statement on a clause that it does not know, and each
+//! release of MySQL and MariaDB adds some. This one must also follow the session's `sql_mode`, its character set and
+//! executable comments, on bytes that need not be UTF-8.
+//!
 //! A statement can hold a password. So no type here prints its text, and a reason quotes keywords but no literal.
 
 mod alter;
@@ -24,7 +28,7 @@ pub(super) mod text;
 mod write;
 
 pub use literals::Item;
-pub use query::{MalformedQuery, Query};
+pub use query::Query;
 pub(super) use query::{Mode, Session};
 pub use statement::{Statement, Xid};
 pub use syntax::Ddl;

@@ -116,7 +116,9 @@ impl<'a> Query<'a> {
         let sql = self.sql.get(range).unwrap_or_default();
         let piece = |range| decode(self.session.client_charset, sql.get(range).unwrap_or_default());
         let mut lexer = Lexer::new(sql, self.session);
-        let (mut text, mut copied, mut secret_follows) = (String::new(), 0, false);
+        let mut text = String::new();
+        let mut copied = 0;
+        let mut secret_follows = false;
         loop {
             let (token, span) = lexer.next();
             match token {
@@ -124,7 +126,8 @@ impl<'a> Query<'a> {
                 Token::Symbol(b'=') => {}
                 Token::Text(_) if secret_follows => {
                     text = text + &piece(copied..span.start) + "'***'";
-                    (copied, secret_follows) = (span.end, false);
+                    copied = span.end;
+                    secret_follows = false;
                 }
                 _ => secret_follows = token.is_any(&["CONNECTION", "REMOTE_PASSWORD", "OPTION_LIST"]),
             }
@@ -141,7 +144,8 @@ impl<'a> Query<'a> {
         let database = String::from_utf8_lossy(fields.take(database_length)?);
         fields.take(1)?;
         let mut query = Self { thread, database, error_code, ..Self::printed("", fields.0, dialect) };
-        (query.session.time_zone, query.session.is_printed) = ("SYSTEM", false);
+        query.session.time_zone = "SYSTEM";
+        query.session.is_printed = false;
         // Settings have no lengths of their own, so a new kind ends the list. Servers put new kinds last.
         while query.read_setting(&mut settings, dialect).is_some() {}
         // MySQL prints these itself, with backslashes whatever the session's mode.
@@ -168,9 +172,12 @@ impl<'a> Query<'a> {
             }
             1 => session.sql_mode = fields.number(8)?,
             4 => {
-                let (client, _, server) = (fields.number(2)? as u16, fields.number(2)?, fields.number(2)? as u16);
+                let client = fields.number(2)? as u16;
+                let _ = fields.number(2)?;
+                let server = fields.number(2)? as u16;
                 let charset = |collation| dialect.charset_of(collation).unwrap_or("utf8mb4");
-                (session.client_charset, session.server_charset) = (charset(client), charset(server));
+                session.client_charset = charset(client);
+                session.server_charset = charset(server);
                 session.server_collation = server;
             }
             5 => session.time_zone = str::from_utf8(fields.counted(1)?).ok()?,

@@ -18,7 +18,7 @@ pub enum Statement {
     /// The name is in lower case, since servers ignore its case.
     Savepoint(String),
     RollbackTo(String),
-    XaStart(Xid),
+    XaStart,
     XaEnd,
     XaCommit {
         xid: Xid,
@@ -116,7 +116,7 @@ impl Parser<'_> {
         } else if self.eat("ROLLBACK") {
             Statement::Rollback
         } else if self.eat_any(&["XA START", "XA BEGIN"]) {
-            Statement::XaStart(self.xid()?)
+            self.xid().map(|_| Statement::XaStart)?
         } else if self.eat("XA END") {
             Statement::XaEnd
         } else if self.eat("XA COMMIT") {
@@ -181,7 +181,8 @@ impl Parser<'_> {
 
     /// With its collation.
     fn database_charset(&mut self) -> Parsed<(Option<String>, Option<String>)> {
-        let (mut charset, mut collation) = (None, None);
+        let mut charset = None;
+        let mut collation = None;
         while !self.at_end() {
             if !self.charset_clause(&mut charset, &mut collation)? {
                 self.skip();

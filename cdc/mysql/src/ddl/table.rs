@@ -51,7 +51,8 @@ impl Parser<'_> {
         if clauses.len() > MAX_ELEMENTS {
             return Err(format!("it has more than {MAX_ELEMENTS} clauses"));
         }
-        let (mut charset, mut collation) = (None, None);
+        let mut charset = None;
+        let mut collation = None;
         if self.charset_clause(&mut charset, &mut collation)? {
             clauses.extend(charset.map(Clause::Charset).into_iter().chain(collation.map(Clause::Collation)));
         } else if self.eat_any(&["ENGINE", "STORAGE ENGINE"]) {

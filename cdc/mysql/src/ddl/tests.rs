@@ -33,7 +33,7 @@ fn transaction_control_is_recognised_as_servers_log_it() {
     assert!(matches!(parse("XA END X'61',X'',1"), Statement::XaEnd));
     let Statement::XaCommit { xid, one_phase: true } = parse("XA COMMIT X'61ff',X'',7 ONE PHASE") else { panic!() };
     assert_eq!(xid.to_string(), "X'61ff',X'',7");
-    assert!(matches!(parse("XA START X'61ff',X'',7"), Statement::XaStart(started) if started == xid));
+    assert!(matches!(parse("XA START X'61ff',X'',7"), Statement::XaStart));
 }
 
 #[test]

@@ -40,7 +40,8 @@ impl Parser<'_> {
 
     /// Every table of a join. Which of them are assigned to cannot be told without their columns.
     fn joined_tables(&mut self) -> Parsed<Vec<TableName>> {
-        let (mut tables, mut table_follows) = (Vec::new(), true);
+        let mut tables = Vec::new();
+        let mut table_follows = true;
         while !self.at_end() && !self.token.is_any(&["SET", "WHERE", "LIMIT", "RETURNING"]) {
             if tables.len() == MAX_TABLES {
                 return self.unexpected("fewer tables");

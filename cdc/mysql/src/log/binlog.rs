@@ -190,7 +190,8 @@ impl Binlog {
 
 /// The first rotate event comes before the one that says whether events have checksums, and MariaDB gives it one.
 fn without_checksum(event: &Event) -> &[u8] {
-    let (header, data) = (event.header(), event.data());
+    let header = event.header();
+    let data = event.data();
     let Some((body, checksum)) = data.split_last_chunk() else { return data };
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(&header.timestamp().to_le_bytes());

@@ -64,7 +64,8 @@ pub(crate) fn query_body(event_type: u8, body: &[u8]) -> Option<Cow<'_, [u8]>> {
         // LOAD DATA has a second header, as long as the first, about its file.
         EXECUTE_LOAD => Some([header, rest.get(QUERY_HEADER_BYTES..)?].concat().into()),
         MARIADB_COMPRESSED_QUERY => {
-            let (database_bytes, status_bytes) = (header[8], u16::from_le_bytes([header[11], header[12]]));
+            let database_bytes = header[8];
+            let status_bytes = u16::from_le_bytes([header[11], header[12]]);
             let (context, text) = rest.split_at_checked(usize::from(status_bytes) + usize::from(database_bytes) + 1)?;
             let mut inflated = Vec::new();
             rows::inflate(text, &mut inflated).ok()?;

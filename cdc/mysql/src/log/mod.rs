@@ -4,11 +4,11 @@
 //! so a transaction's events wait, on disk if they are many, until its last one is read.
 
 mod binlog;
+mod buffered;
 mod event;
-mod held;
 mod transaction;
 
 pub(super) use binlog::Binlog;
+pub(super) use buffered::{BufferedEvent, BufferedEvents};
 pub(super) use event::{Kind, query_body};
-pub(super) use held::{Held, HeldEvent};
 pub(super) use transaction::{Item, Log, Outcome, Transaction};

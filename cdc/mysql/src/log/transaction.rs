@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::binlog::Inside;
 use super::event::{mariadb_gtid, xa_prepare};
-use super::{Binlog, Held, HeldEvent, Kind, query_body};
+use super::{Binlog, BufferedEvent, BufferedEvents, Kind, query_body};
 use crate::Options;
 use crate::catalog::SqlDialect;
 use crate::ddl::{Query, Statement, Xid};
@@ -44,7 +44,7 @@ pub(crate) struct Transaction {
     /// The second in which its first statement began, which MariaDB's replicas keep.
     pub began_at: Option<u32>,
     pub thread: Option<u32>,
-    pub events: Held,
+    pub events: BufferedEvents,
     /// The events, by index, that were rolled back. In order, and apart.
     pub undone: Vec<Range<u64>>,
     pub outcome: Outcome,
@@ -79,7 +79,7 @@ impl Open {
     /// Returns whether the statement must be held, and the outcome if it ends the transaction.
     fn follow(&mut self, statement: Statement) -> (bool, Option<Outcome>) {
         match statement {
-            Statement::Begin | Statement::XaStart(_) => self.begun = true,
+            Statement::Begin | Statement::XaStart => self.begun = true,
             Statement::XaEnd => {}
             Statement::Savepoint(name) => {
                 self.savepoints.insert(name, self.transaction.events.count());
@@ -135,8 +135,9 @@ impl<'a> Log<'a> {
     }
 
     fn new(binlog: Binlog, server: &'a Server, options: &'a Options) -> Self {
-        let (dialect, source, spill_dir) =
-            (&server.dialect, options.source.name.as_str(), options.source.spill_dir.as_path());
+        let dialect = &server.dialect;
+        let source = options.source.name.as_str();
+        let spill_dir = options.source.spill_dir.as_path();
         Self { binlog, dialect, source, spill_dir, open: None, boundary: FilePosition::default(), file: None }
     }
 
@@ -226,13 +227,17 @@ impl<'a> Log<'a> {
     }
 
     fn begin(&self, kind: Kind, event: &Event, offset: u64) -> Result<Open, SourceError> {
-        let (header, position) = (event.header(), self.binlog.position());
-        let (mut gtid, mut committed_at_us, mut size_bytes) = (None, 0, 0);
+        let header = event.header();
+        let position = self.binlog.position();
+        let mut gtid = None;
+        let mut committed_at_us = 0;
+        let mut size_bytes = 0;
         let mut begun = false;
         if kind == Kind::MariadbGtid {
             let (named, standalone) =
                 mariadb_gtid(event.data(), header.server_id()).ok_or_else(|| self.damaged("a bad GTID"))?;
-            (gtid, begun) = (Some(Gtid::Mariadb(named)), !standalone);
+            gtid = Some(Gtid::Mariadb(named));
+            begun = !standalone;
         } else if matches!(kind, Kind::MysqlGtid | Kind::AnonymousGtid) {
             let parsed: GtidEvent = event.read_event().map_err(|_| self.damaged("a bad GTID"))?;
             let tag = parsed.tag().map(|tag| tag.to_ascii_lowercase()).unwrap_or_default();
@@ -254,7 +259,7 @@ impl<'a> Log<'a> {
             digest: committed_at_us,
             began_at: None,
             thread: None,
-            events: Held::expecting(size_bytes),
+            events: BufferedEvents::expecting(size_bytes),
             undone: Vec::new(),
             outcome: Outcome::Commit,
             is_block: false,
@@ -269,7 +274,8 @@ impl<'a> Log<'a> {
             (None, Kind::Incident | Kind::Unknown) => self.begin(kind, event, offset)?,
             (None, _) => return Err(self.damaged("reading began inside a transaction")),
         };
-        let (event_type, body) = (event.header().event_type_raw(), event.data());
+        let event_type = event.header().event_type_raw();
+        let body = event.data();
         let (hold, outcome) = match kind {
             Kind::Payload => {
                 open.compressed = true;
@@ -295,7 +301,7 @@ impl<'a> Log<'a> {
                 transaction.digest = xxh3_64_with_seed(body, transaction.digest);
             }
             let server_id = event.header().server_id();
-            transaction.events.push(HeldEvent { event_type, server_id, offset, body }, self.spill_dir)?;
+            transaction.events.push(BufferedEvent { event_type, server_id, offset, body }, self.spill_dir)?;
         }
         let Some(outcome) = outcome else {
             self.open = Some(open);
@@ -303,7 +309,8 @@ impl<'a> Log<'a> {
         };
         self.binlog.mark_flowing();
         transaction.is_block = open.begun && outcome == Outcome::Commit;
-        (transaction.outcome, transaction.end) = (outcome, self.binlog.position().clone());
+        transaction.outcome = outcome;
+        transaction.end = self.binlog.position().clone();
         Ok(Some(Item::Transaction(open.transaction)))
     }
 }

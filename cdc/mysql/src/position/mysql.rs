@@ -48,7 +48,8 @@ impl MysqlGtids {
         let mut set = Self::default();
         for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
             let (uuid, items) = part.split_once(':')?;
-            let (uuid, mut tag) = (Uuid::try_parse(uuid.trim()).ok()?, String::new());
+            let uuid = Uuid::try_parse(uuid.trim()).ok()?;
+            let mut tag = String::new();
             for item in items.split(':').map(str::trim) {
                 if item.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') {
                     let valid =
@@ -57,7 +58,8 @@ impl MysqlGtids {
                     continue;
                 }
                 let (first, last) = item.split_once('-').unwrap_or((item, item));
-                let (first, last) = (first.parse::<u64>().ok()?, last.parse::<u64>().ok()?);
+                let first = first.parse::<u64>().ok()?;
+                let last = last.parse::<u64>().ok()?;
                 if first == 0 || first > last || i64::try_from(last).is_err() {
                     return None;
                 }

@@ -6,12 +6,12 @@ use std::fmt::Display;
 use capture::{Operation, Session, SourceError, TransactionMetadata, now_us};
 use change::{Origin, TableName};
 
-use super::Capture;
+use super::BinlogSession;
 use super::checkpoint::Partial;
-use super::witness::Witness;
+use super::fork_probe::ForkProbe;
 use crate::ddl::{Query, Statement};
 use crate::dialect::BinlogOrigin;
-use crate::log::{Held, HeldEvent, Kind, Outcome, Transaction, query_body};
+use crate::log::{BufferedEvent, BufferedEvents, Kind, Outcome, Transaction, query_body};
 
 const AS_STATEMENT: &str =
     "a change was logged as a statement, without its rows (the session that made it did not have binlog_format = ROW)";
@@ -24,7 +24,7 @@ pub(super) struct Applying<'t> {
     pub rows: BTreeMap<String, [u64; 3]>,
     statements: u64,
     pub events: TransactionMetadata,
-    /// An operator has ordered its rows to be left out. Its DDL is still followed.
+    /// An operator has marked its rows to be left out. Its DDL is still followed.
     pub skipped: bool,
     pub query: Option<String>,
     transaction: &'t Transaction,
@@ -32,7 +32,8 @@ pub(super) struct Applying<'t> {
 
 impl Applying<'_> {
     fn partial(&self) -> Partial {
-        let (mut rows, mut statements) = (self.rows.clone(), self.statements);
+        let mut rows = self.rows.clone();
+        let mut statements = self.statements;
         if let Some(resumed) = &self.resumed {
             statements = statements.max(resumed.statements);
             for (table, done) in &resumed.rows {
@@ -40,25 +41,24 @@ impl Applying<'_> {
                 *counts = std::array::from_fn(|kind| counts[kind].max(done[kind]));
             }
         }
-        Partial { witness: Witness::of(self.transaction), rows, statements, events: self.events.clone() }
+        Partial { probe: ForkProbe::of(self.transaction), rows, statements, events: self.events.clone() }
     }
 }
 
-impl Capture<'_> {
+impl BinlogSession<'_> {
     pub(super) async fn apply(&mut self, transaction: &mut Transaction) -> Result<(), SourceError> {
         let skipped = self.buffer.capture_state.commands().skip.contains(&transaction.name);
         let own_events = std::mem::take(&mut transaction.events);
         let events = match &transaction.outcome {
             Outcome::Commit => own_events,
             Outcome::Prepare(xid) => {
-                self.keep_prepared(xid, own_events, &transaction.undone).map(|()| Held::default())?
+                self.keep_prepared(xid, own_events, &transaction.undone).map(|()| BufferedEvents::default())?
             }
             Outcome::CommitPrepared(xid) if !skipped => self.take_prepared(xid, transaction).await?,
-            Outcome::CommitPrepared(_) | Outcome::RollBackPrepared(_) => Held::default(),
+            Outcome::CommitPrepared(_) | Outcome::RollBackPrepared(_) => BufferedEvents::default(),
         };
         let open = &mut self.checkpoint.open;
-        let resumed =
-            open.iter().position(|partial| partial.witness.name == transaction.name).map(|at| open.remove(at));
+        let resumed = open.iter().position(|partial| partial.probe.name == transaction.name).map(|at| open.remove(at));
         let origin = Origin {
             committed_at_us: transaction.committed_at_us,
             captured_at_us: now_us(),
@@ -74,8 +74,8 @@ impl Capture<'_> {
                 ..BinlogOrigin::default()
             },
         };
-        let (rows, events_done) =
-            (BTreeMap::new(), resumed.as_ref().map(|partial| partial.events.clone()).unwrap_or_default());
+        let rows = BTreeMap::new();
+        let events_done = resumed.as_ref().map(|partial| partial.events.clone()).unwrap_or_default();
         let mut applying =
             Applying { origin, resumed, rows, statements: 0, events: events_done, skipped, query: None, transaction };
         self.apply_events(events, &mut applying).await?;
@@ -92,14 +92,15 @@ impl Capture<'_> {
         }
         self.checkpoint.resume.advance(transaction.gtid.as_ref(), &transaction.end);
         self.checkpoint.position.clone_from(&transaction.name);
-        self.checkpoint.add_witness(Witness::of(transaction));
+        self.checkpoint.add_probe(ForkProbe::of(transaction));
         self.checkpoint_moved = true;
         Ok(())
     }
 
-    async fn apply_events(&mut self, events: Held, applying: &mut Applying<'_>) -> Result<(), SourceError> {
+    async fn apply_events(&mut self, events: BufferedEvents, applying: &mut Applying<'_>) -> Result<(), SourceError> {
         let transaction = applying.transaction;
-        let (mut reader, mut undone) = (events.into_reader()?, transaction.undone.iter().peekable());
+        let mut reader = events.into_reader()?;
+        let mut undone = transaction.undone.iter().peekable();
         for index in 0.. {
             let Some(event) = reader.next()? else { break };
             while undone.next_if(|range| range.end <= index).is_some() {}
@@ -146,7 +147,7 @@ impl Capture<'_> {
 
     fn apply_statement(
         &mut self,
-        event: HeldEvent,
+        event: BufferedEvent,
         applying: &mut Applying,
         is_undone: bool,
     ) -> Result<(), SourceError> {
@@ -154,7 +155,8 @@ impl Capture<'_> {
         if applying.resumed.as_ref().is_some_and(|resumed| applying.statements <= resumed.statements) {
             return Ok(());
         }
-        let (dialect, body) = (&self.server.dialect, query_body(event.event_type, event.body));
+        let dialect = &self.server.dialect;
+        let body = query_body(event.event_type, event.body);
         let query = body.as_ref().and_then(|body| Query::parse(body, dialect).ok());
         let query = query.ok_or_else(|| self.stop(applying, None, "a statement cannot be read"))?;
         match Statement::parse(&query, dialect) {

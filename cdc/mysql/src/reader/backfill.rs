@@ -6,16 +6,16 @@ use capture::snapshot::{Hold, Job, Scanner, SnapshotSession, enqueue_added, enqu
 use capture::{Session, SourceError, shell_word};
 use change::{TableName, TableSchema};
 
-use super::Capture;
-use super::start::catalog_in_view;
+use super::BinlogSession;
+use super::start::catalog_and_consistent_read;
 use crate::catalog::{CHANGED_LATER, Catalog};
 use crate::position::FilePosition;
 use crate::server::driver_error;
-use crate::snapshot::{self, Scan, View, estimate_rows};
+use crate::snapshot::{self, ConsistentRead, Scan, estimate_rows};
 
-impl SnapshotSession for Capture<'_> {
+impl SnapshotSession for BinlogSession<'_> {
     type Place = FilePosition;
-    type View = View;
+    type ConsistentRead = ConsistentRead;
     /// One that cannot be planned yet fails as a query would, and so is tried again while the stream goes on.
     type Scan = Result<Scan, SourceError>;
 
@@ -46,7 +46,8 @@ impl SnapshotSession for Capture<'_> {
 
     async fn try_out(&mut self, job: Job) -> Result<(), SourceError> {
         let Some(Ok(definition)) = self.catalog.table(&job.table) else { return Ok(()) };
-        let (schema, identity) = (self.scope.schema(&job.table, definition), self.identity(&job.table));
+        let schema = self.scope.schema(&job.table, definition);
+        let identity = self.identity(&job.table);
         Scan { job, definition: definition.clone(), schema, identity }.try_out(self.server).await
     }
 
@@ -68,12 +69,14 @@ impl SnapshotSession for Capture<'_> {
                 ));
             }
         };
-        let (schema, identity) = (self.scope.schema(&job.table, &definition), self.identity(&job.table));
+        let schema = self.scope.schema(&job.table, &definition);
+        let identity = self.identity(&job.table);
         Ok(Some(Ok(Scan { job, definition, schema, identity })))
     }
 
-    fn scan(&self, scans: Vec<Self::Scan>, hold: Hold<View>, ends_snapshot: bool) -> Scanner<FilePosition> {
-        let (server, streamed) = (self.server.clone(), self.checkpoint.resume.clone());
+    fn scan(&self, scans: Vec<Self::Scan>, hold: Hold<ConsistentRead>, ends_snapshot: bool) -> Scanner<FilePosition> {
+        let server = self.server.clone();
+        let streamed = self.checkpoint.resume.clone();
         let chunk_rows = self.buffer.options.reading.snapshots.chunk_rows as usize;
         Scanner::start(!matches!(hold, Hold::No), |mut out| async move {
             let finished = match scans.into_iter().collect() {
@@ -85,7 +88,7 @@ impl SnapshotSession for Capture<'_> {
     }
 }
 
-impl Capture<'_> {
+impl BinlogSession<'_> {
     pub(super) async fn backfill_added(&mut self, added: Vec<TableName>) -> Result<(), SourceError> {
         if !added.is_empty() {
             self.forget_prepared();
@@ -106,15 +109,17 @@ impl Capture<'_> {
         }
         if loaded.is_none() {
             let mut conn = self.server.endpoint.connect().await?;
-            let (catalog, view) = catalog_in_view(self.server, &mut conn, self.scope, false).await?;
-            *loaded = Some((view.end, catalog));
+            let (catalog, consistent_read) =
+                catalog_and_consistent_read(self.server, &mut conn, self.scope, false).await?;
+            *loaded = Some((consistent_read.end, catalog));
         }
         let Some((_, catalog)) = loaded.take_if(|(at, _)| self.place.has_reached(at)) else { return Ok(()) };
         self.emit().await?;
         self.buffer.decide();
         self.forget_prepared();
         self.catalog.replace(catalog);
-        (self.checkpoint.databases, self.checkpoint_moved) = (self.scope.databases_digest, true);
+        self.checkpoint.databases = self.scope.databases_digest;
+        self.checkpoint_moved = true;
         let added = self.reconcile()?;
         self.backfill_added(added).await?;
         enqueue_returning(self).await?;

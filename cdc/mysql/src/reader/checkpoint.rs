@@ -6,7 +6,7 @@ use capture::{SharedStatus, SourceError, TransactionMetadata, decode, put};
 use change::state::{State, StateChanges};
 use serde::{Deserialize, Serialize};
 
-use super::witness::{WITNESSES_MAX, Witness};
+use super::fork_probe::{ForkProbe, PROBES_MAX};
 use crate::position::{LogFile, Resume};
 
 const KEY: &str = "checkpoint";
@@ -19,10 +19,10 @@ pub(super) struct Checkpoint {
     /// The position that snapshot rows and heartbeats get here.
     pub position: String,
     /// The last whole transaction, by which a forked history is noticed.
-    pub last: Option<Witness>,
+    pub last: Option<ForkProbe>,
     /// The last of other counters of GTIDs on this server. A restored one may fetch `last` again, and reissue these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub earlier: Vec<Witness>,
+    pub earlier: Vec<ForkProbe>,
     /// Without GTIDs, the file that is being read. It shows a fork once the last transaction has been purged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<LogFile>,
@@ -37,7 +37,8 @@ pub(super) struct Checkpoint {
 /// and by table and kind, so that the count holds under other filters.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Partial {
-    pub witness: Witness,
+    #[serde(rename = "witness")]
+    pub probe: ForkProbe,
     pub rows: BTreeMap<String, [u64; 3]>,
     pub statements: u64,
     /// With transaction metadata, the events so far.
@@ -65,19 +66,19 @@ impl Checkpoint {
         state.get(KEY).map(|value| decode(KEY, value)).transpose()
     }
 
-    pub fn add_witness(&mut self, witness: Witness) {
-        self.earlier.extend(self.last.take().filter(|last| !last.shares_counter(&witness)));
-        self.earlier.retain(|earlier| !earlier.shares_counter(&witness));
-        self.earlier.drain(..self.earlier.len().saturating_sub(WITNESSES_MAX - 1));
-        self.last = Some(witness);
+    pub fn add_probe(&mut self, probe: ForkProbe) {
+        self.earlier.extend(self.last.take().filter(|last| !last.shares_counter(&probe)));
+        self.earlier.retain(|earlier| !earlier.shares_counter(&probe));
+        self.earlier.drain(..self.earlier.len().saturating_sub(PROBES_MAX - 1));
+        self.last = Some(probe);
     }
 
-    /// Goes on from another server, whose files are not those in which the witnesses were read.
+    /// Goes on from another server, whose files are not those in which the fork probes were read.
     pub fn move_to(&mut self, server: String) {
         self.server = server;
         self.earlier.clear();
-        for witness in self.last.iter_mut().chain(self.open.iter_mut().map(|partial| &mut partial.witness)) {
-            witness.start = None;
+        for probe in self.last.iter_mut().chain(self.open.iter_mut().map(|partial| &mut partial.probe)) {
+            probe.start = None;
         }
     }
 

@@ -6,7 +6,7 @@ use capture::{Host, SourceError};
 use mysql_async::Conn;
 
 use super::checkpoint::Checkpoint;
-use super::witness::{Prober, Verdict};
+use super::fork_probe::{ProbeReader, Verdict};
 use crate::Options;
 use crate::dialect::Flavor;
 use crate::position::{FilePosition, MysqlGtids, Resume};
@@ -29,7 +29,8 @@ impl Hosts {
         options: &Options,
         checkpoint: Option<&Checkpoint>,
     ) -> Result<(Server, Conn), SourceError> {
-        let (hosts, mut errors) = (&options.url.hosts, Vec::new());
+        let hosts = &options.url.hosts;
+        let mut errors = Vec::new();
         for (index, host) in hosts.iter().enumerate().cycle().skip(self.current).take(hosts.len()) {
             match self.try_host(options, host, checkpoint).await {
                 Ok(found) => {
@@ -103,10 +104,11 @@ pub(super) async fn require_continuity(
 ) -> Result<Option<String>, SourceError> {
     let host = &server.endpoint.host;
     let gap = |cause: String| Err(SourceError::gap(&options.source.name, cause));
-    let (same_server, files) = (checkpoint.server == server.identity(), log_files(conn).await?);
+    let same_server = checkpoint.server == server.identity();
+    let files = log_files(conn).await?;
     let mut served = checkpoint.resume.clone();
-    for witness in checkpoint.open.iter().map(|partial| &partial.witness).filter(|witness| witness.gtid.is_some()) {
-        served.advance(witness.gtid.as_ref(), &FilePosition::default());
+    for probe in checkpoint.open.iter().map(|partial| &partial.probe).filter(|probe| probe.gtid.is_some()) {
+        served.advance(probe.gtid.as_ref(), &FilePosition::default());
     }
     let (lacked, purged) = match (&checkpoint.resume, &served, server.flavor) {
         (Resume::Mysql(_), _, Flavor::Mysql) if !server.has_gtids() => {
@@ -144,34 +146,35 @@ pub(super) async fn require_continuity(
     if let Some(purged) = purged {
         return gap(format!("{host} has purged the transactions {purged} from its binlog before they were read"));
     }
-    require_same_history(Prober { server, conn, options }, checkpoint, same_server.then_some(&files[..])).await?;
+    require_same_history(ProbeReader { server, conn, options }, checkpoint, same_server.then_some(&files[..])).await?;
     Ok(None)
 }
 
 /// `own_files` are the server's, if it is the checkpoint's.
 async fn require_same_history(
-    mut prober: Prober<'_>,
+    mut probe_reader: ProbeReader<'_>,
     checkpoint: &Checkpoint,
     own_files: Option<&[FilePosition]>,
 ) -> Result<(), SourceError> {
-    let (server, options) = (prober.server, prober.options);
+    let server = probe_reader.server;
+    let options = probe_reader.options;
     // Elsewhere an old GTID may well name an empty transaction that an operator put in its stead.
     let earlier = checkpoint.earlier.iter().filter(|_| own_files.is_some());
-    let open = checkpoint.open.iter().map(|partial| &partial.witness);
+    let open = checkpoint.open.iter().map(|partial| &partial.probe);
     let mut is_proved = false;
-    for witness in checkpoint.last.iter().chain(open).chain(earlier).collect::<Vec<_>>() {
-        let verdict = prober.judge(witness, own_files, matches!(checkpoint.resume, Resume::Mysql(_))).await?;
+    for probe in checkpoint.last.iter().chain(open).chain(earlier).collect::<Vec<_>>() {
+        let verdict = probe_reader.judge(probe, own_files, matches!(checkpoint.resume, Resume::Mysql(_))).await?;
         if verdict == Verdict::Replaced {
             return Err(forked(
                 server,
                 options,
-                format!("its transaction {} is not the one that was read", witness.name),
+                format!("its transaction {} is not the one that was read", probe.name),
             ));
         }
         is_proved |= verdict == Verdict::Same;
     }
     if let Some(read) = checkpoint.file.as_ref().filter(|_| !is_proved)
-        && prober.file(&read.name).await?.is_some_and(|found| found != *read)
+        && probe_reader.file(&read.name).await?.is_some_and(|found| found != *read)
     {
         return Err(forked(server, options, format!("its file {} is not the one that was read", read.name)));
     }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use capture::{Session, SourceError, shell_word};
 use change::TableName;
 
-use super::Capture;
+use super::BinlogSession;
 use super::lookahead::Lookahead;
-use super::start::catalog_in_view;
+use super::start::catalog_and_consistent_read;
 use crate::catalog::{CHANGED_LATER, Catalog, TableDef};
 use crate::server::driver_error;
 
-impl Capture<'_> {
+impl BinlogSession<'_> {
     /// A table's definition between transactions, or `inside` one. The inner error says why it cannot be known.
     pub(super) async fn definition(
         &mut self,
@@ -63,10 +63,11 @@ impl Capture<'_> {
             Some(ahead) => ahead,
             None => {
                 let mut conn = self.server.endpoint.connect().await?;
-                let (present, view) = catalog_in_view(self.server, &mut conn, self.scope, false).await?;
+                let (present, consistent_read) =
+                    catalog_and_consistent_read(self.server, &mut conn, self.scope, false).await?;
                 conn.disconnect().await.map_err(driver_error)?;
-                view.conn.disconnect().await.map_err(driver_error)?;
-                Lookahead::read(self.server, self.scope, &self.checkpoint.resume, view.end, present).await?
+                consistent_read.conn.disconnect().await.map_err(driver_error)?;
+                Lookahead::read(self.server, self.scope, &self.checkpoint.resume, consistent_read.end, present).await?
             }
         };
         Ok(self.lookahead.insert(ahead).catalog_at(self.server, self.scope, &self.checkpoint.resume, inside))

@@ -44,7 +44,8 @@ impl Lookahead {
         present: Catalog,
     ) -> Result<Self, SourceError> {
         let mut ahead = Self { gtids: Some(MysqlGtids::default()), end, present, statements: Vec::new() };
-        let (mut log, mut size_bytes) = (Log::scan(server, scope.options, from).await?, 0);
+        let mut log = Log::scan(server, scope.options, from).await?;
+        let mut size_bytes = 0;
         while !log.boundary().has_reached(&ahead.end)
             && let Some(item) = log.next().await?
         {
@@ -63,7 +64,8 @@ impl Lookahead {
                     && parse(&body, server).is_some_and(|(ddl, _)| ddl.concerns(&|name| scope.tracks(name)))
                 {
                     size_bytes += body.len() + size_of::<Logged>();
-                    let (name, gtid) = (transaction.name.clone(), transaction.gtid.clone());
+                    let name = transaction.name.clone();
+                    let gtid = transaction.gtid.clone();
                     ahead.statements.push(Logged { name, gtid, start: transaction.start.clone(), body: body.into() });
                 }
             }

@@ -9,16 +9,16 @@ mod backfill;
 mod checkpoint;
 mod continuity;
 mod definitions;
+mod fork_probe;
 mod lookahead;
 mod prepared;
 mod row_events;
 mod scope;
-mod sentinel;
 mod session;
 mod start;
 mod stream;
 mod tables;
-mod witness;
+mod watchdog;
 
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ use super::position::FilePosition;
 use super::server::{OPERATORS_SESSION, Server};
 use crate::server::driver_error;
 
-struct Capture<'a> {
+struct BinlogSession<'a> {
     buffer: &'a mut ChangeBuffer,
     server: &'a Arc<Server>,
     scope: Scope<'a>,
@@ -52,7 +52,7 @@ struct Capture<'a> {
     heartbeat_conn: Option<Conn>,
 }
 
-impl Session for Capture<'_> {
+impl Session for BinlogSession<'_> {
     fn buffer(&mut self) -> &mut ChangeBuffer {
         self.buffer
     }

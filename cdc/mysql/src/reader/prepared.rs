@@ -9,9 +9,9 @@ use std::ops::Range;
 use capture::{SourceError, shell_word};
 use change::state::{State, entries};
 
-use super::Capture;
+use super::BinlogSession;
 use crate::ddl::Xid;
-use crate::log::{Held, Item, Kind, Log, Outcome, Transaction};
+use crate::log::{BufferedEvents, Item, Kind, Log, Outcome, Transaction};
 use crate::position::{FilePosition, Resume};
 use crate::rows::{self, TableMap};
 use crate::server::{driver_error, log_files};
@@ -25,11 +25,11 @@ const SPILLED_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub(super) struct Prepared {
-    by_name: HashMap<String, Held>,
+    by_name: HashMap<String, BufferedEvents>,
     size_bytes: usize,
 }
 
-fn cost(events: &Held) -> usize {
+fn cost(events: &BufferedEvents) -> usize {
     events.in_memory().map_or(SPILLED_BYTES, <[u8]>::len) + ENTRY_OVERHEAD_BYTES
 }
 
@@ -37,17 +37,17 @@ impl Prepared {
     pub fn restore(state: &State) -> Self {
         let mut prepared = Self::default();
         for (key, events) in entries(state, PREFIX) {
-            prepared.insert(key.clone(), Held::from_bytes(events.to_vec()));
+            prepared.insert(key.clone(), BufferedEvents::from_bytes(events.to_vec()));
         }
         prepared
     }
 
-    fn insert(&mut self, key: String, events: Held) {
+    fn insert(&mut self, key: String, events: BufferedEvents) {
         self.size_bytes += cost(&events);
         self.by_name.insert(key, events);
     }
 
-    fn remove(&mut self, key: &str) -> Option<Held> {
+    fn remove(&mut self, key: &str) -> Option<BufferedEvents> {
         self.by_name.remove(key).inspect(|events| self.size_bytes -= cost(events))
     }
 }
@@ -56,10 +56,12 @@ fn key(xid: &Xid) -> String {
     format!("{PREFIX}{xid}")
 }
 
-impl Capture<'_> {
+impl BinlogSession<'_> {
     /// The events that still count, without the rows of tables that are not read.
-    fn relevant(&self, events: Held, undone: &[Range<u64>]) -> Result<Held, SourceError> {
-        let (mut reader, mut kept, mut unread) = (events.into_reader()?, Held::default(), HashSet::new());
+    fn relevant(&self, events: BufferedEvents, undone: &[Range<u64>]) -> Result<BufferedEvents, SourceError> {
+        let mut reader = events.into_reader()?;
+        let mut kept = BufferedEvents::default();
+        let mut unread = HashSet::new();
         for index in 0.. {
             let Some(event) = reader.next()? else { break };
             let kind = Kind::of(event.event_type);
@@ -85,7 +87,12 @@ impl Capture<'_> {
         Ok(kept)
     }
 
-    pub(super) fn keep_prepared(&mut self, xid: &Xid, events: Held, undone: &[Range<u64>]) -> Result<(), SourceError> {
+    pub(super) fn keep_prepared(
+        &mut self,
+        xid: &Xid,
+        events: BufferedEvents,
+        undone: &[Range<u64>],
+    ) -> Result<(), SourceError> {
         let events = self.relevant(events, undone)?;
         self.end_prepared(xid);
         if self.prepared.size_bytes + cost(&events) <= KEPT_MAX_BYTES {
@@ -109,7 +116,11 @@ impl Capture<'_> {
         self.buffer.state_changes().extend(names.map(|key| (key, None)));
     }
 
-    pub(super) async fn take_prepared(&mut self, xid: &Xid, commit: &Transaction) -> Result<Held, SourceError> {
+    pub(super) async fn take_prepared(
+        &mut self,
+        xid: &Xid,
+        commit: &Transaction,
+    ) -> Result<BufferedEvents, SourceError> {
         if let Some(events) = self.prepared.remove(&key(xid)) {
             return Ok(events);
         }
@@ -131,7 +142,8 @@ impl Capture<'_> {
             }
             is_newest = false;
         }
-        let (source, position) = (shell_word(&self.buffer.options.name), shell_word(&commit.name));
+        let source = shell_word(&self.buffer.options.name);
+        let position = shell_word(&commit.name);
         Err(SourceError::data(
             format!(
                 "at {}, the XA transaction {xid} commits, but its rows have been purged from the binlog",
@@ -148,7 +160,8 @@ impl Capture<'_> {
         until: &FilePosition,
     ) -> Result<HashMap<Xid, Box<Transaction>>, SourceError> {
         let from = Resume::File(FilePosition::new(file, FilePosition::FIRST_OFFSET));
-        let (mut log, mut open) = (Log::scan(self.server, self.scope.options, &from).await?, HashMap::new());
+        let mut log = Log::scan(self.server, self.scope.options, &from).await?;
+        let mut open = HashMap::new();
         while let Some(item) = log.next().await? {
             if let Item::Transaction(transaction) = item {
                 match transaction.outcome.clone() {

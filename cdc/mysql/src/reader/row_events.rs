@@ -6,10 +6,10 @@ use std::sync::Arc;
 use capture::{BuilderId, Operation, SourceError};
 use change::{Origin, TableName};
 
-use super::Capture;
+use super::BinlogSession;
 use super::apply::Applying;
 use crate::dialect::{BinlogOrigin, Flavor};
-use crate::log::HeldEvent;
+use crate::log::BufferedEvent;
 use crate::rows::{self, DecodeError, RowCursor, RowDecoder, RowsEvent, Step, TableMap};
 
 /// A server gives a table a new id whenever it opens it again, so the ids seen are forgotten past this many.
@@ -73,7 +73,7 @@ fn kind_of(event_type: u8) -> (usize, Operation) {
     }
 }
 
-impl Capture<'_> {
+impl BinlogSession<'_> {
     async fn target(&mut self, id: u64, applying: &Applying<'_>) -> Result<Option<Arc<Target>>, SourceError> {
         let mapped =
             self.maps.by_id.get(&id).ok_or_else(|| self.stop(applying, None, "a row event has no table map"))?;
@@ -99,20 +99,22 @@ impl Capture<'_> {
                 self.emit_partial(applying).await?;
             }
             let schema = self.scope.schema(&table, &definition);
-            let (builder_id, decoder) =
-                (self.buffer.builder_id(&schema)?, decoder.ignoring(self.buffer.options.unseen_columns(&schema)));
-            let (label, transactional) = (table.to_string(), definition.is_transactional());
+            let builder_id = self.buffer.builder_id(&schema)?;
+            let decoder = decoder.ignoring(self.buffer.options.unseen_columns(&schema));
+            let label = table.to_string();
+            let transactional = definition.is_transactional();
             target = Some(Arc::new(Target { table, label, decoder, builder_id, transactional }));
         }
         if let Some(mapped) = self.maps.by_id.get_mut(&id) {
-            (mapped.target, mapped.generation) = (Some(target.clone()), self.maps.generation);
+            mapped.target = Some(target.clone());
+            mapped.generation = self.maps.generation;
         }
         Ok(target)
     }
 
     pub(super) async fn apply_rows(
         &mut self,
-        event: HeldEvent<'_>,
+        event: BufferedEvent<'_>,
         applying: &mut Applying<'_>,
         is_undone: bool,
     ) -> Result<(), SourceError> {
@@ -171,7 +173,8 @@ impl Capture<'_> {
                 let events_before = applying.events.before(self.buffer, &target.label);
                 let source = BinlogOrigin { row: *row, query: applying.query.as_deref(), ..applying.origin.source };
                 let origin = Origin { events_before, source, ..applying.origin };
-                let (builder, mut count) = (self.buffer.builder(target.builder_id)?, 1);
+                let builder = self.buffer.builder(target.builder_id)?;
+                let mut count = 1;
                 match step {
                     Step::Insert => builder.insert(&origin),
                     Step::Update => count = builder.update(&origin),

@@ -11,9 +11,9 @@ use tokio::sync::mpsc;
 use super::checkpoint::{Checkpoint, transaction_to_skip};
 use super::continuity::Hosts;
 use super::prepared::Prepared;
-use super::start::{Beginning, check_rebind};
+use super::start::{StartPoint, check_rebind};
 use super::stream::Stream;
-use super::{Capture, Scope};
+use super::{BinlogSession, Scope};
 use crate::Options;
 use crate::catalog::Catalog;
 use crate::log::Log;
@@ -59,7 +59,7 @@ impl Reader for BinlogReader {
         let options = &self.options;
         let restart = buffer.capture_state.commands().restart.clone();
         let stored = Checkpoint::restore(&state)?.inspect(|checkpoint| checkpoint.show(&buffer.shared));
-        let again = stored.is_some();
+        let has_history = stored.is_some();
         let stored = stored.filter(|_| restart.is_none());
         if stored.is_none() {
             // A beginning is a decision, so nothing was served after the state that lacks it.
@@ -69,24 +69,23 @@ impl Reader for BinlogReader {
         let (server, mut conn) = self.hosts.connect(options, stored.as_ref().filter(|_| needs_log)).await?;
         let server = &Arc::new(server);
         let scope = Scope::new(options, server);
-        let log = format!("{} databases {:016x}", server.incarnation(&mut conn).await?, scope.databases_digest);
+        let identity = format!("{} databases {:016x}", server.incarnation(&mut conn).await?, scope.databases_digest);
 
         let is_new = stored.is_none();
         let mut catalog =
             Catalog::restore(&state).map_err(|error| SourceError::data(error.to_string(), "run that release"))?;
-        let Beginning { checkpoint, place, view } = match stored {
-            Some(checkpoint) => Beginning { checkpoint, place: FilePosition::default(), view: None },
+        let StartPoint { checkpoint, place, consistent_read } = match stored {
+            Some(checkpoint) => StartPoint { checkpoint, place: FilePosition::default(), consistent_read: None },
             None => {
                 require_database(&mut conn, options).await?;
-                Beginning::find(server, &mut conn, options, restart.as_ref(), &mut catalog).await?
+                StartPoint::find(server, &mut conn, options, restart.as_ref(), &mut catalog).await?
             }
         };
         let horizon = server.log_end(&mut conn).await?.position;
-        buffer.bind(&log).await?;
+        buffer.bind(&identity).await?;
         let prepared = Prepared::restore(&state);
         drop(state);
-        let maps = Default::default();
-        let mut capture = Capture {
+        let mut session = BinlogSession {
             buffer,
             server,
             scope,
@@ -95,34 +94,33 @@ impl Reader for BinlogReader {
             place,
             catalog,
             lookahead: None,
-            maps,
+            maps: Default::default(),
             prepared,
             heartbeat_conn: None,
         };
         if is_new {
-            capture.begin(&mut conn, view.is_some(), again).await?;
+            session.begin(&mut conn, consistent_read.is_some(), has_history).await?;
+            session.emit().await?;
+            session.buffer.commit().await?;
         } else {
-            capture.resume().await?;
+            session.resume().await?;
+            session.emit().await?;
         }
-        capture.emit().await?;
-        if is_new {
-            capture.buffer.commit().await?;
-        }
-        capture.buffer.has_connected = true;
+        session.buffer.has_connected = true;
         conn.disconnect().await.map_err(driver_error)?;
-        capture.show_server();
+        session.show_server();
 
         let mut backfill = Backfill::default();
-        if view.is_some() {
-            backfill.start(&mut capture, view).await?;
+        if consistent_read.is_some() {
+            backfill.start(&mut session, consistent_read).await?;
         }
-        let log = Log::follow(server, options, &capture.checkpoint.resume).await?;
-        capture.buffer.show_activity();
-        Stream { capture, log, backfill, horizon, suspect: &mut self.suspect }.run(requests).await
+        let log = Log::follow(server, options, &session.checkpoint.resume).await?;
+        session.buffer.show_activity();
+        Stream { session, log, backfill, horizon, suspect: &mut self.suspect }.run(requests).await
     }
 }
 
-impl Capture<'_> {
+impl BinlogSession<'_> {
     async fn resume(&mut self) -> Result<(), SourceError> {
         let identity = self.server.identity();
         if self.checkpoint.server != identity {
@@ -134,9 +132,11 @@ impl Capture<'_> {
             self.checkpoint.move_to(identity);
             self.checkpoint_moved = true;
         }
-        // DDL that passes under other settings is not followed, so going back to the old ones must renew the catalog too.
+        // DDL that passes under other settings is not followed, so going back to the old ones must renew the catalog
+        // too.
         if self.checkpoint.databases != self.scope.databases_digest {
-            (self.checkpoint.databases, self.checkpoint_moved) = (0, true);
+            self.checkpoint.databases = 0;
+            self.checkpoint_moved = true;
         }
         let added = self.reconcile()?;
         self.backfill_added(added).await?;

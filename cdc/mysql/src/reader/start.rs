@@ -8,15 +8,15 @@ use mysql_async::Conn;
 
 use super::checkpoint::Checkpoint;
 use super::continuity::require_continuity;
+use super::fork_probe::ProbeReader;
 use super::lookahead::Lookahead;
-use super::witness::Prober;
-use super::{Capture, Scope};
+use super::{BinlogSession, Scope};
 use crate::Options;
 use crate::catalog::Catalog;
 use crate::dialect::Flavor;
 use crate::position::{FilePosition, Resume};
 use crate::server::{Server, driver_error, log_files, mysql_gtids};
-use crate::snapshot::View;
+use crate::snapshot::ConsistentRead;
 
 const CATALOG_TRIES: usize = 10;
 
@@ -24,39 +24,39 @@ pub(crate) fn check_rebind(state: &State, position: &str) -> Result<(), String> 
     check_start(position)?;
     let checkpoint = Checkpoint::restore(state).map_err(|error| error.to_string())?;
     let open = checkpoint.iter().flat_map(|checkpoint| &checkpoint.open).next();
-    open.map_or(Ok(()), |partial| Err(not_drained(&partial.witness.name)))
+    open.map_or(Ok(()), |partial| Err(not_drained(&partial.probe.name)))
 }
 
 /// Where a connection starts.
-pub(super) struct Beginning {
+pub(super) struct StartPoint {
     pub checkpoint: Checkpoint,
     pub place: FilePosition,
-    /// The view in which a snapshot is to be taken, if one is.
-    pub view: Option<View>,
+    /// The consistent read in which a snapshot is to be taken, if one is.
+    pub consistent_read: Option<ConsistentRead>,
 }
 
-/// Definitions that were the same before and after a view was opened are the ones of its place.
-pub(super) async fn catalog_in_view(
+/// Definitions that were the same before and after a consistent read was opened are the ones of its place.
+pub(super) async fn catalog_and_consistent_read(
     server: &Server,
     conn: &mut Conn,
     scope: Scope<'_>,
     exact: bool,
-) -> Result<(Catalog, View), SourceError> {
+) -> Result<(Catalog, ConsistentRead), SourceError> {
     let tracks = |database: &str| scope.tracks(database);
     let mut catalog = Catalog::load(conn, &server.dialect, &tracks).await.map_err(driver_error)?;
     for _ in 0..CATALOG_TRIES {
         let tables: Vec<_> = catalog.tables().filter(|table| exact && scope.selects(table)).cloned().collect();
-        let view = View::open(server, &tables).await?;
+        let consistent_read = ConsistentRead::open(server, &tables).await?;
         let again = Catalog::load(conn, &server.dialect, &tracks).await.map_err(driver_error)?;
         if again == catalog {
-            return Ok((catalog, view));
+            return Ok((catalog, consistent_read));
         }
         catalog = again;
     }
     Err(SourceError::environment("table definitions keep changing while they are read", "pause the DDL for a moment"))
 }
 
-impl Beginning {
+impl StartPoint {
     /// Chooses a place to begin, and gives `catalog` its definitions.
     pub async fn find(
         server: &Server,
@@ -67,19 +67,16 @@ impl Beginning {
     ) -> Result<Self, SourceError> {
         let (given, snapshot) = Restart::beginning(restart, &options.source);
         let scope = Scope::new(options, server);
-        let (mut loaded, view) = catalog_in_view(server, conn, scope, snapshot).await?;
+        let (mut loaded, consistent_read) = catalog_and_consistent_read(server, conn, scope, snapshot).await?;
         let chosen = match given {
-            Some(text) => match Resume::parse(text).map_err(|cause| SourceError::data(cause, "correct `start`"))? {
-                Resume::File(at) => Some(server.resume_at(conn, &at, None).await?),
-                gtids => Some(gtids),
-            },
+            Some(text) => Some(given_position(server, conn, text).await?),
             None if restart.is_none() && options.source.reading.snapshot == SnapshotMode::WholeLog => {
                 oldest(server, conn).await?
             }
             None => None,
         };
         let mut checkpoint = Checkpoint {
-            resume: chosen.clone().unwrap_or_else(|| view.resume.clone()),
+            resume: chosen.clone().unwrap_or_else(|| consistent_read.resume.clone()),
             server: server.identity(),
             position: String::new(),
             last: None,
@@ -92,32 +89,48 @@ impl Beginning {
             if let Some(lack) = require_continuity(server, conn, options, &checkpoint).await? {
                 return Err(SourceError::environment(lack, "give a position that the server has"));
             }
-            let ahead = Lookahead::read(server, scope, &checkpoint.resume, view.end.clone(), loaded).await?;
+            let ahead = Lookahead::read(server, scope, &checkpoint.resume, consistent_read.end.clone(), loaded).await?;
             loaded = ahead.catalog_at(server, scope, &checkpoint.resume, None);
             // A file and offset become GTIDs, which can follow a failover.
             if let (Resume::File(_), Resume::Mysql(executed), Some(later)) =
-                (&checkpoint.resume, &view.resume, ahead.gtids)
+                (&checkpoint.resume, &consistent_read.resume, ahead.gtids)
             {
                 checkpoint.resume = Resume::Mysql(executed.without(&later));
             }
         }
         catalog.replace(loaded);
-        let place = if let Resume::File(at) = &checkpoint.resume { at.clone() } else { view.end.clone() };
-        let mut prober = Prober { server, conn, options };
-        for witness in prober.witnesses_before(&checkpoint.resume, &place).await? {
-            checkpoint.add_witness(witness);
-        }
-        if let Resume::File(at) = &checkpoint.resume {
-            checkpoint.file = prober.file(&at.file).await?;
-        }
+        let place = if let Resume::File(at) = &checkpoint.resume { at.clone() } else { consistent_read.end.clone() };
+        add_probes(ProbeReader { server, conn, options }, &mut checkpoint, &place).await?;
         // With no GTID before it, the place before the first one stands for the start.
         let before_first = || format!("{}:{}", place.file, place.offset.saturating_sub(1));
         checkpoint.position = checkpoint.resume.latest(&checkpoint.server).unwrap_or_else(before_first);
         // Chunks wait for the stream to reach a place, so it must not seem to be at one that it has yet to read up to.
-        let is_there = chosen.is_none() && view.exact || matches!(checkpoint.resume, Resume::File(_));
+        let is_there = chosen.is_none() && consistent_read.exact || matches!(checkpoint.resume, Resume::File(_));
         let place = if is_there { place } else { FilePosition { offset: FilePosition::FIRST_OFFSET, ..place } };
-        Ok(Self { checkpoint, place, view: snapshot.then_some(view) })
+        Ok(Self { checkpoint, place, consistent_read: snapshot.then_some(consistent_read) })
     }
+}
+
+async fn given_position(server: &Server, conn: &mut Conn, text: &str) -> Result<Resume, SourceError> {
+    match Resume::parse(text).map_err(|cause| SourceError::data(cause, "correct `start`"))? {
+        Resume::File(at) => server.resume_at(conn, &at, None).await,
+        gtids => Ok(gtids),
+    }
+}
+
+/// Gives a first checkpoint what it takes to notice a fork before any transaction has been read.
+async fn add_probes(
+    mut probe_reader: ProbeReader<'_>,
+    checkpoint: &mut Checkpoint,
+    place: &FilePosition,
+) -> Result<(), SourceError> {
+    for probe in probe_reader.probes_before(&checkpoint.resume, place).await? {
+        checkpoint.add_probe(probe);
+    }
+    if let Resume::File(at) = &checkpoint.resume {
+        checkpoint.file = probe_reader.file(&at.file).await?;
+    }
+    Ok(())
 }
 
 async fn oldest(server: &Server, conn: &mut Conn) -> Result<Option<Resume>, SourceError> {
@@ -126,7 +139,7 @@ async fn oldest(server: &Server, conn: &mut Conn) -> Result<Option<Resume>, Sour
     server.resume_at(conn, &FilePosition::new(&file.file, FilePosition::FIRST_OFFSET), purged).await.map(Some)
 }
 
-impl Capture<'_> {
+impl BinlogSession<'_> {
     /// Makes a beginning the source's state. `again` says that the journal has changes from before it.
     pub(super) async fn begin(&mut self, conn: &mut Conn, snapshot: bool, again: bool) -> Result<(), SourceError> {
         self.buffer.begin(&self.checkpoint.position, snapshot);

@@ -5,12 +5,12 @@ use capture::{SourceError, shell_word};
 use change::{Content, Origin, SourceValues, TableName};
 use events::format::dialect::Dialect;
 
-use super::Capture;
+use super::BinlogSession;
 use crate::catalog::SchemaNotice;
 use crate::ddl::{Ddl, Query};
 use crate::server::cascade_warning;
 
-impl Capture<'_> {
+impl BinlogSession<'_> {
     /// Whether a table's changes are wanted now. The tables of a newly selected database wait for its definitions.
     pub(super) fn reads(&self, table: &TableName) -> bool {
         let known = self.checkpoint.databases == self.scope.databases_digest;

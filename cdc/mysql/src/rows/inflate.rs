@@ -35,7 +35,9 @@ fn inflate_with(state: &mut Option<Decompress>, compressed: &[u8], out: &mut Vec
     let state = state.get_or_insert_with(|| Decompress::new(true));
     state.reset(header & NO_ZLIB_WRAPPER == 0);
     loop {
-        let (read, written, start) = (state.total_in(), state.total_out(), out.len());
+        let read = state.total_in();
+        let written = state.total_out();
+        let start = out.len();
         // One byte more than is due shows a stream that goes on.
         out.resize(start + STEP_BYTES.min((length - written) as usize + 1), 0);
         let status = state.decompress(input.0, &mut out[start..], FlushDecompress::None).map_err(|_| DAMAGED)?;

@@ -38,7 +38,8 @@ pub struct Details<'a> {
 
 pub fn read<'a>(mut input: Input<'a>, flavor: Flavor, columns: &mut [LoggedColumn<'a>]) -> Result<(), Malformed> {
     while !input.is_empty() {
-        let (kind, list) = (input.byte()?, Input(input.packed_bytes()?));
+        let kind = input.byte()?;
+        let list = Input(input.packed_bytes()?);
         let counted: Vec<_> = columns.iter_mut().filter(|column| counts(kind, flavor, column.logged_type)).collect();
         match kind {
             SIGNEDNESS => read_signedness(list.0, flavor, counted),

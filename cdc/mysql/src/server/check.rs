@@ -86,7 +86,8 @@ fn setting(server: &Server, name: &str, value: &str) -> String {
 }
 
 async fn obstacles(server: &Server, conn: &mut Conn, options: &Options) -> Result<Vec<Problem>, SourceError> {
-    let (mut problems, host) = (Vec::new(), &server.endpoint.host);
+    let mut problems = Vec::new();
+    let host = &server.endpoint.host;
     for (name, needed) in [("binlog_format", "ROW"), ("binlog_row_image", "FULL")] {
         if !server.variable(name).eq_ignore_ascii_case(needed) {
             let cause = format!("{name} is {} on {host}, so the log lacks whole rows", server.variable(name));
@@ -150,7 +151,8 @@ async fn database_obstacle(conn: &mut Conn, options: &Options) -> Result<Option<
 }
 
 fn risks(server: &Server) -> Vec<Problem> {
-    let (mut problems, host) = (Vec::new(), &server.endpoint.host);
+    let mut problems = Vec::new();
+    let host = &server.endpoint.host;
     if !server.has_gtids() {
         problems.push(Problem::new(
             format!("gtid_mode is not ON on {host}, so the source cannot follow a failover"),

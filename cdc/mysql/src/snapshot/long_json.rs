@@ -116,7 +116,8 @@ impl Document<'_> {
         let count = self.select(&format!("JSON_LENGTH({values})")).await?;
         let count: usize = count.and_then(|count| count.parse().ok()).ok_or_else(|| row_is_gone(self.table))?;
         self.text.push(if keys.is_some() { b'{' } else { b'[' });
-        let (mut done, mut step) = (0, count.div_ceil(2));
+        let mut done = 0;
+        let mut step = count.div_ceil(2);
         while done < count {
             step = step.min(count - done);
             let names = match keys {
@@ -145,7 +146,8 @@ impl Document<'_> {
                 let cause = format!("the column {} of {} holds JSON of more than 1 GiB", self.column, self.table);
                 return Err(SourceError::data(cause, "correct the row, or leave the table out"));
             }
-            (done, step) = (done + step, step * 2);
+            done += step;
+            step *= 2;
         }
         self.text.push(if keys.is_some() { b'}' } else { b']' });
         Ok(())

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use capture::SourceError;
-use capture::snapshot::{ChunkSender, ChunkSize, Cursor, Cut, Job, Piece, SqlQuoting, WholeTable};
+use capture::snapshot::{ChunkSender, ChunkSize, Cursor, Cut, Job, ScannedRows, SqlQuoting, WholeTable};
 use change::{RowBuilder, TableName, TableSchema};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
@@ -63,9 +63,10 @@ pub(crate) async fn estimate_rows(
 impl Scan {
     /// Has the server judge the job's condition, without reading a row.
     pub async fn try_out(&self, server: &Server) -> Result<(), SourceError> {
-        let mut conn = super::view::connect(server).await?;
+        let mut conn = super::consistent_read::connect(server).await?;
         // It names no column, since the tracked definition may be behind the server's.
-        let (table, condition) = (quoted_table(&self.job.table), self.job.condition.as_deref().unwrap_or("TRUE"));
+        let table = quoted_table(&self.job.table);
+        let condition = self.job.condition.as_deref().unwrap_or("TRUE");
         conn.exec_drop(format!("SELECT 1 FROM {table} WHERE ({condition}) LIMIT 0"), ()).await.map_err(driver_error)?;
         conn.disconnect().await.map_err(driver_error)
     }
@@ -115,18 +116,20 @@ impl<'a> TableReader<'a> {
 
     /// The next rows in key order. The server makes every comparison, so collations need no model here. The query is
     /// over when this returns, so a slow journal never keeps a table locked.
-    pub async fn next_by_key(&mut self, conn: &mut Conn, key: &[usize]) -> Result<Piece, SourceError> {
+    pub async fn next_by_key(&mut self, conn: &mut Conn, key: &[usize]) -> Result<ScannedRows, SourceError> {
         let key_order = KeyOrder::of(&self.scan.definition);
         let order = xxh3_64(&serde_json::to_vec(&key_order).unwrap_or_default());
         let after = match &self.cursor {
             Cursor::After { order: same, literals } if *same == order => literals.as_slice(),
             _ => &[],
         };
-        let (select, order_by) = (self.select(&self.from(key_order.rows_after(after))), key_order.order_by(after));
+        let select = self.select(&self.from(key_order.rows_after(after)));
+        let order_by = key_order.order_by(after);
         let sql = format!("{select} ORDER BY {order_by} LIMIT {}", self.size.rows);
         let statement = conn.prep(sql).await.map_err(driver_error)?;
         let mut result = conn.exec_iter(&statement, ()).await.map_err(driver_error)?;
-        let (mut builder, mut last) = (self.size.builder(&self.scan.schema), None);
+        let mut builder = self.size.builder(&self.scan.schema);
+        let mut last = None;
         // A row whose JSON takes further queries ends the chunk.
         let mut is_incomplete = false;
         while let Some(row) = result.next().await.map_err(driver_error)? {
@@ -150,7 +153,7 @@ impl<'a> TableReader<'a> {
             self.cursor = Cursor::After { order, literals };
         }
         let piece = self.size.finish(builder, self.cursor.clone())?;
-        Ok(Piece { is_last: piece.is_last && !is_incomplete, ..piece })
+        Ok(ScannedRows { is_last: piece.is_last && !is_incomplete, ..piece })
     }
 
     /// Reads a table without a key.
@@ -171,8 +174,8 @@ impl<'a> TableReader<'a> {
         table: &mut WholeTable,
         out: &mut ChunkSender<FilePosition>,
     ) -> Result<bool, SourceError> {
-        let (mut result, mut incomplete) =
-            (conn.exec_iter(self.select(&self.from(None)), ()).await.map_err(driver_error)?, 0_u64);
+        let mut result = conn.exec_iter(self.select(&self.from(None)), ()).await.map_err(driver_error)?;
+        let mut incomplete = 0_u64;
         while let Some(row) = result.next().await.map_err(driver_error)? {
             if self.documents.is_incomplete(&row) {
                 incomplete += 1;
@@ -204,7 +207,7 @@ impl<'a> TableReader<'a> {
         row.iter().try_for_each(|row| self.push(row, &mut table.builder))?;
         match table.cut(row.is_none())? {
             Cut::Nothing => {}
-            Cut::Piece(piece) => out.put(piece).await,
+            Cut::ScannedRows(piece) => out.put(piece).await,
             Cut::Restart => return Ok(false),
         }
         Ok(true)

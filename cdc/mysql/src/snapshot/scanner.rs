@@ -1,4 +1,4 @@
-//! Reads a run of tables on a connection of its own, in a view or as they are.
+//! Reads a run of tables on a connection of its own, in a consistent read or as they are.
 
 use std::time::{Duration, Instant};
 
@@ -8,9 +8,9 @@ use futures::TryFutureExt;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
-use super::courtesy::giving_way;
+use super::consistent_read::{self, ConsistentRead};
+use super::metadata_lock_guard::with_lock_guard;
 use super::scan::{Scan, TableReader};
-use super::view::{self, View};
 use crate::catalog::quoted_table;
 use crate::position::{FilePosition, Resume};
 use crate::server::{Server, driver_error};
@@ -22,30 +22,30 @@ const CHUNK_GRACE: Duration = Duration::from_secs(1);
 pub(crate) async fn read(
     server: &Server,
     scans: Vec<Scan>,
-    hold: Hold<View>,
+    hold: Hold<ConsistentRead>,
     streamed: &Resume,
     chunk_rows: usize,
     out: &mut ChunkSender<FilePosition>,
 ) -> Result<bool, SourceError> {
-    let (view, time_max) = match hold {
-        Hold::Since(view, time_max) => {
-            out.after = (!view.exact).then(|| view.end.clone());
-            (*view, time_max)
+    let (consistent_read, time_max) = match hold {
+        Hold::Since(consistent_read, time_max) => {
+            out.after = (!consistent_read.exact).then(|| consistent_read.end.clone());
+            (*consistent_read, time_max)
         }
-        Hold::ForOneView | Hold::No => {
+        Hold::ForOneRead | Hold::No => {
             let tables: Vec<_> = scans.iter().map(|scan| scan.job.table.clone()).collect();
-            let mut conn = view::connect(server).await?;
-            view::await_visible(server, &mut conn, streamed, &tables).await?;
+            let mut conn = consistent_read::connect(server).await?;
+            consistent_read::await_visible(server, &mut conn, streamed, &tables).await?;
             if matches!(hold, Hold::No) {
                 return read_live(server, conn, scans, chunk_rows, out).await;
             }
             conn.disconnect().await.map_err(driver_error)?;
-            let view = View::open(server, &tables).await?;
-            out.after = Some(view.end.clone());
-            (view, Duration::MAX)
+            let consistent_read = ConsistentRead::open(server, &tables).await?;
+            out.after = Some(consistent_read.end.clone());
+            (consistent_read, Duration::MAX)
         }
     };
-    read_in_view(server, view, scans, time_max, chunk_rows, out).await
+    read_at_one_instant(server, consistent_read, scans, time_max, chunk_rows, out).await
 }
 
 async fn read_live(
@@ -62,7 +62,7 @@ async fn read_live(
         let mut table = TableReader::new(scan, chunk_rows)?;
         out.begin(scan.job.id, &scan.schema, scan.identity.clone())?;
         loop {
-            let piece = giving_way(server, scan, conn.id(), table.next_by_key(&mut conn, &key)).await?;
+            let piece = with_lock_guard(server, scan, conn.id(), table.next_by_key(&mut conn, &key)).await?;
             conn.query_drop("COMMIT").await.map_err(driver_error)?;
             let is_last = piece.is_last;
             out.after = Some(server.log_end(&mut conn).await?.position);
@@ -76,40 +76,43 @@ async fn read_live(
     Ok(true)
 }
 
-/// Past `time_max` it still reads the tables without a key, since only the view keeps their rows from repeating.
-async fn read_in_view(
+/// Past `time_max` it still reads the tables without a key, since only the consistent read keeps their rows from
+/// repeating.
+async fn read_at_one_instant(
     server: &Server,
-    View { mut conn, swaps, .. }: View,
+    ConsistentRead { mut conn, swaps, .. }: ConsistentRead,
     scans: Vec<Scan>,
     time_max: Duration,
     chunk_rows: usize,
     out: &mut ChunkSender<FilePosition>,
 ) -> Result<bool, SourceError> {
-    // A query's metadata lock would last as long as the view, and an ALTER that waits for it blocks all writers.
+    // A query's metadata lock would last as long as the consistent read, and an ALTER that waits for it blocks all
+    // writers.
     const RELEASE_LOCKS: &str = "ROLLBACK TO SAVEPOINT unlocked";
     conn.query_drop("SAVEPOINT unlocked").await.map_err(driver_error)?;
-    let (started, mut finished) = (Instant::now(), true);
+    let started = Instant::now();
+    let mut finished = true;
     for scan in &scans {
         let mut table = TableReader::new(scan, chunk_rows)?;
         out.begin(scan.job.id, &scan.schema, scan.identity.clone())?;
         let Some((_, key)) = scan.definition.scan_key() else {
             let lock = format!("SELECT 1 FROM {} LIMIT 0", quoted_table(&scan.job.table));
-            giving_way(server, scan, conn.id(), conn.query_drop(lock).map_err(driver_error)).await?;
-            if view::table_swaps(&mut conn).await? != swaps {
+            with_lock_guard(server, scan, conn.id(), conn.query_drop(lock).map_err(driver_error)).await?;
+            if consistent_read::table_swaps(&mut conn).await? != swaps {
                 return Ok(false);
             }
-            giving_way(server, scan, conn.id(), table.read_whole(&mut conn, out)).await?;
+            with_lock_guard(server, scan, conn.id(), table.read_whole(&mut conn, out)).await?;
             conn.query_drop(RELEASE_LOCKS).await.map_err(driver_error)?;
             continue;
         };
-        // A view does not cover a table without transactions, such as MyISAM's.
+        // A consistent read does not cover a table without transactions, such as MyISAM's.
         let mut is_last = false;
         while !is_last && started.elapsed() < time_max && scan.definition.is_transactional() {
-            let reading = giving_way(server, scan, conn.id(), table.next_by_key(&mut conn, &key));
+            let reading = with_lock_guard(server, scan, conn.id(), table.next_by_key(&mut conn, &key));
             let left = time_max.saturating_sub(started.elapsed()).saturating_add(CHUNK_GRACE);
             let Ok(piece) = tokio::time::timeout(left, reading).await else { return Ok(false) };
             let piece = piece?;
-            if view::table_swaps(&mut conn).await? != swaps {
+            if consistent_read::table_swaps(&mut conn).await? != swaps {
                 return Ok(false);
             }
             conn.query_drop(RELEASE_LOCKS).await.map_err(driver_error)?;

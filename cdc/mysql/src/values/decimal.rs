@@ -86,7 +86,8 @@ impl Decimal {
     fn push_text_as<T: ArrowNativeTypeOp>(self, text: &[u8], out: &mut ColumnBuilder) -> Result<(), Malformed> {
         let magnitude = text.strip_prefix(b"-").unwrap_or(text);
         let mut parts = magnitude.splitn(2, |byte| *byte == b'.');
-        let (whole, fraction) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let whole = parts.next().unwrap_or_default();
+        let fraction = parts.next().unwrap_or_default();
         let fits =
             whole.iter().skip_while(|digit| **digit == b'0').count() <= self.whole && fraction.len() == self.scale;
         if !fits || !whole.iter().chain(fraction).all(u8::is_ascii_digit) {

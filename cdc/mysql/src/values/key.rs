@@ -41,7 +41,8 @@ impl<'a> KeyOrder<'a> {
     /// The condition on the rows that follow a key: `a > 1 OR a = 1 AND b > 2`. Unlike a row comparison, both servers
     /// turn this into an index range. With no `literals` there is none.
     pub fn rows_after(&self, literals: &[String]) -> Option<String> {
-        let (mut terms, mut equal_so_far) = (Vec::new(), String::new());
+        let mut terms = Vec::new();
+        let mut equal_so_far = String::new();
         for (part, literal) in self.parts.iter().zip(literals) {
             terms.push(format!("{equal_so_far}{}", part.beyond(literal)));
             equal_so_far += &format!("{} = {literal} AND ", part.operand());
@@ -118,7 +119,8 @@ pub fn literal(column: &ColumnDef, value: &Value) -> Result<String, Malformed> {
             format!("'{year:04}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}.{micros:06}'")
         }
         Value::Time(negative, days, hours, minutes, seconds, micros) => {
-            let (sign, hours) = (if *negative { "-" } else { "" }, u64::from(*days) * 24 + u64::from(*hours));
+            let sign = if *negative { "-" } else { "" };
+            let hours = u64::from(*days) * 24 + u64::from(*hours);
             format!("TIME'{sign}{hours:02}:{minutes:02}:{seconds:02}.{micros:06}'")
         }
         Value::Bytes(bytes) => of_bytes(column, bytes)?,

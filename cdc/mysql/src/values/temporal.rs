@@ -71,7 +71,8 @@ impl Storage {
                 // The whole value, fraction included, is one number with a bias: so -0.25 s keeps its sign.
                 let fraction_bits = 8 * self.fraction_bytes();
                 let signed = big_endian(bytes).cast_signed() - (0x80_0000 << fraction_bits);
-                let (clock, fraction) = (signed.abs() >> fraction_bits, signed.abs() & ((1 << fraction_bits) - 1));
+                let clock = signed.abs() >> fraction_bits;
+                let fraction = signed.abs() & ((1 << fraction_bits) - 1);
                 signed.signum() * clock_micros(clock >> 12, clock >> 6 & 63, clock & 63, fraction * self.unit_micros())
             }
             Self::Old => {
@@ -147,7 +148,8 @@ impl Civil {
             number /= radix;
             place
         });
-        let (year, micros) = (number as u16, micros as u32);
+        let year = number as u16;
+        let micros = micros as u32;
         Self {
             year,
             month: month as u8,
@@ -164,10 +166,13 @@ impl Civil {
     fn days(self) -> Option<i32> {
         const DAYS_BEFORE_MONTH: [i32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
         const DAYS_BEFORE_1970: i32 = 719_162;
-        let (year, month, day) = (i32::from(self.year), usize::from(self.month), i32::from(self.day));
+        let year = i32::from(self.year);
+        let month = usize::from(self.month);
+        let day = i32::from(self.day);
         let is_leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
         let days_in = |months: usize| Some(DAYS_BEFORE_MONTH.get(months)? + i32::from(is_leap && months >= 2));
-        let (month_start, month_end) = (days_in(month.checked_sub(1)?)?, days_in(month)?);
+        let month_start = days_in(month.checked_sub(1)?)?;
+        let month_end = days_in(month)?;
         let past = year - 1;
         (year > 0 && day > 0 && month_start + day <= month_end)
             .then(|| past * 365 + past / 4 - past / 100 + past / 400 + month_start + day - 1 - DAYS_BEFORE_1970)

@@ -68,7 +68,8 @@ impl Endpoint {
     }
 
     async fn log_in(&self, client: &mut Client, mode: Mode) -> Result<(), Error> {
-        let (user, password) = (self.options.url.user.as_str(), self.options.url.password.reveal().as_bytes());
+        let user = self.options.url.user.as_str();
+        let password = self.options.url.password.reveal().as_bytes();
         let mut parameters = vec![
             ("user", user),
             ("database", self.options.url.database_or_user()),
@@ -77,7 +78,8 @@ impl Endpoint {
         parameters.extend(AT_LOGIN.iter().chain(SESSION));
         parameters.extend((mode == Mode::Replication).then_some(("replication", "database")));
         client.send(|out| frontend::startup_message(parameters, out)).await?;
-        let (mut scram, mut major_version) = (None, 0);
+        let mut scram = None;
+        let mut major_version = 0;
         loop {
             let (tag, body) = client.frames.next().await?;
             let mut input = Input(&body);

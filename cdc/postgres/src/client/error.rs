@@ -19,7 +19,8 @@ pub(crate) struct ServerError {
 
 impl ServerError {
     pub fn parse(fields: &[u8]) -> Self {
-        let (mut input, mut error) = (Input(fields), Self::default());
+        let mut input = Input(fields);
+        let mut error = Self::default();
         while let (Ok(field @ 1..), Ok(text)) = (input.byte(), input.text()) {
             match field {
                 b'C' => text.clone_into(&mut error.code),

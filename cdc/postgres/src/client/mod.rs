@@ -1,6 +1,7 @@
 //! A connection to PostgreSQL, for queries and for replication, on the messages of `postgres-protocol`.
 //!
-//! One client serves both so that they share TLS, authentication and typed errors, and so that the log is decoded
+//! It is ours because `tokio-postgres` has no replication connections, and the crates that do are clients apart. One
+//! client serves both uses so that they share TLS, authentication and typed errors, and so that the log is decoded
 //! straight from the socket's buffer, which is bounded in bytes.
 
 mod connect;

@@ -1,7 +1,8 @@
 //! Frees the source's own slot from the backend that an earlier reader left holding it.
 //!
-//! A holder whose reader is alive is never ended: that may be a gateway on another copy of this bucket. It is given some
-//! log to confirm instead, and if it does, the slot is past this source's position and so proves not to be its own.
+//! A holder whose reader is alive is never ended: that may be a gateway on another copy of this bucket. It is given
+//! some log to confirm instead, and if it does, the slot is past this source's position and so proves not to be its
+//! own.
 
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use capture::SourceError;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{Holdings, Standing};
+use super::{OwnedObjects, SlotOwnership};
 use crate::client::Client;
 use crate::server::Slot;
 
@@ -27,19 +28,25 @@ struct Holder {
     is_abandoned: bool,
 }
 
-/// The slot's standing, once it is idle or not the source's own.
-pub(crate) async fn take_over(holdings: &Holdings, client: &mut Client, system: &str) -> Result<Standing, SourceError> {
+/// The slot's ownership, once it is idle or not the source's own.
+pub(crate) async fn take_over(
+    owned: &OwnedObjects,
+    client: &mut Client,
+    system: &str,
+) -> Result<SlotOwnership, SourceError> {
     const SQL: &str = "SELECT application_name = current_setting('application_name') AS is_this_reader, \
         application_name LIKE 'logweir%' AND usesysid IS NOT NULL AND pg_has_role(usesysid, 'USAGE') AND NOT EXISTS ( \
           SELECT FROM pg_stat_activity other WHERE other.pid <> holder.pid AND other.datid = holder.datid \
           AND other.application_name = holder.application_name AND (other.state_change > now() - $2::interval \
             OR other.state = 'active' AND other.wait_event_type IS DISTINCT FROM 'Client')) AS is_abandoned \
         FROM pg_stat_activity holder WHERE pid = $1";
-    let (name, started, mut has_written) = (&holdings.slot.actual, Instant::now(), false);
+    let name = &owned.slot.actual;
+    let started = Instant::now();
+    let mut has_written = false;
     loop {
-        let pid = match holdings.standing(client, system).await? {
-            Standing::Own(Slot { active_pid: Some(pid), .. }) => pid.to_string(),
-            standing => return Ok(standing),
+        let pid = match owned.slot_ownership(client, system).await? {
+            SlotOwnership::Own(Slot { active_pid: Some(pid), .. }) => pid.to_string(),
+            slot_ownership => return Ok(slot_ownership),
         };
         if started.elapsed() > WAIT_MAX {
             let cause = format!("the slot {name} is in use by the process {pid}, which another reader keeps alive");

@@ -3,8 +3,8 @@
 use capture::SourceError;
 use serde::Deserialize;
 
-use super::holdings::OwnPublication;
-use super::{Holdings, Origin, refusal};
+use super::owned_objects::OwnPublication;
+use super::{OwnedObjects, SlotOrigin, refusal};
 use crate::client::{Client, Error, identifier};
 use crate::server::{Server, missing_publications};
 use crate::trigger::SELECTION;
@@ -16,7 +16,7 @@ const ADOPTED: &str = "logweir: adopted by ";
 const MARKING_LOCK: i64 = 0x006c_6f67_7765_6972;
 
 #[derive(Deserialize)]
-pub(super) struct Marked {
+pub(super) struct MarkedPublication {
     pub oid: u32,
     pub name: String,
     comment: String,
@@ -25,7 +25,7 @@ pub(super) struct Marked {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Title<'a> {
+pub(super) enum PublicationOwnership<'a> {
     Created,
     Adopted,
     /// With the source that has it.
@@ -33,7 +33,7 @@ pub(super) enum Title<'a> {
     Unclaimed,
 }
 
-impl Marked {
+impl MarkedPublication {
     /// Those that have the source's names, whatever its mode.
     pub async fn find(options: &Options, client: &mut Client) -> Result<Vec<Self>, Error> {
         const SQL: &str = "SELECT oid::int8, pubname AS name, puballtables AS all_tables, \
@@ -46,7 +46,8 @@ impl Marked {
 
     /// Those that the source reads.
     pub async fn in_use(options: &Options, client: &mut Client) -> Result<Vec<Self>, Error> {
-        let ([all, _], mut found) = (options.records.publication_names(), Self::find(options, client).await?);
+        let [all, _] = options.records.publication_names();
+        let mut found = Self::find(options, client).await?;
         found.retain(|publication| is_managed(options) || publication.name == all);
         Ok(found)
     }
@@ -55,13 +56,13 @@ impl Marked {
         self.comment.lines().next().and_then(mark_in)
     }
 
-    pub fn title(&self, holdings: &Holdings) -> Title<'_> {
-        let recorded = holdings.own.iter().find(|own| own.oid == self.oid).map(|own| own.is_created);
+    pub fn ownership(&self, owned: &OwnedObjects) -> PublicationOwnership<'_> {
+        let recorded = owned.own.iter().find(|own| own.oid == self.oid).map(|own| own.is_created);
         match (self.mark(), recorded) {
-            (Some((owner, _)), _) if owner != holdings.owner => Title::Taken(owner),
-            (Some((_, true)), _) | (None, Some(true)) => Title::Created,
-            (Some((_, false)), _) | (None, Some(false)) => Title::Adopted,
-            (None, None) => Title::Unclaimed,
+            (Some((owner, _)), _) if owner != owned.owner => PublicationOwnership::Taken(owner),
+            (Some((_, true)), _) | (None, Some(true)) => PublicationOwnership::Created,
+            (Some((_, false)), _) | (None, Some(false)) => PublicationOwnership::Adopted,
+            (None, None) => PublicationOwnership::Unclaimed,
         }
     }
 
@@ -73,15 +74,17 @@ impl Marked {
     }
 
     /// Why the source may not use it. One that nobody has marked is adopted with its slot.
-    pub fn refusal(&self, holdings: &Holdings, options: &Options) -> Option<SourceError> {
+    pub fn refusal(&self, owned: &OwnedObjects, options: &Options) -> Option<SourceError> {
         let elsewhere =
             "choose another `publication.name`, or read this one as it is with `publication.mode: existing`";
-        match (options.records.publication.mode, self.title(holdings)) {
-            (PublicationMode::Managed, Title::Taken(owner)) => Some(self.taken_by(owner, options, elsewhere)),
-            (PublicationMode::AllTables, Title::Taken(owner)) if !self.all_tables => {
+        match (options.records.publication.mode, self.ownership(owned)) {
+            (PublicationMode::Managed, PublicationOwnership::Taken(owner)) => {
                 Some(self.taken_by(owner, options, elsewhere))
             }
-            (PublicationMode::Managed, Title::Unclaimed) if holdings.origin != Origin::Adopted => {
+            (PublicationMode::AllTables, PublicationOwnership::Taken(owner)) if !self.all_tables => {
+                Some(self.taken_by(owner, options, elsewhere))
+            }
+            (PublicationMode::Managed, PublicationOwnership::Unclaimed) if owned.origin != SlotOrigin::Adopted => {
                 let cause = format!("the publication {} exists, and is not this source's to change", self.name);
                 Some(refusal(options, cause, elsewhere))
             }
@@ -91,12 +94,12 @@ impl Marked {
 
     /// The first refusal among those that the source reads.
     pub async fn find_refusal(
-        holdings: &Holdings,
+        owned: &OwnedObjects,
         options: &Options,
         client: &mut Client,
     ) -> Result<Option<SourceError>, Error> {
-        let publications = Self::in_use(&holdings.name(options), client).await?;
-        Ok(publications.iter().find_map(|publication| publication.refusal(holdings, options)))
+        let publications = Self::in_use(&owned.name(options), client).await?;
+        Ok(publications.iter().find_map(|publication| publication.refusal(owned, options)))
     }
 
     pub fn taken_by(&self, owner: &str, options: &Options, way_out: &str) -> SourceError {
@@ -122,12 +125,12 @@ fn is_managed(options: &Options) -> bool {
 
 /// Creates what the mode calls for and the server lacks, each in one transaction with its mark.
 pub(crate) async fn create_publications(
-    holdings: &Holdings,
+    owned: &OwnedObjects,
     server: &Server,
     client: &mut Client,
 ) -> Result<(), SourceError> {
     for (name, sql) in missing_publications(server, client).await? {
-        let marked = format!("{sql}; {}", comment(&name, &format!("{CREATED}{}", holdings.owner)));
+        let marked = format!("{sql}; {}", comment(&name, &format!("{CREATED}{}", owned.owner)));
         client.command(&marked).await.map_err(|error| {
             let remedy = format!("have a superuser run {sql}, or choose another `publication.mode`");
             SourceError::environment(format!("the publication {name} cannot be created: {error}"), remedy)
@@ -138,25 +141,26 @@ pub(crate) async fn create_publications(
 
 /// Refuses a source that would change a publication which is not its own, and marks and records those that are.
 pub(crate) async fn claim_publications(
-    holdings: &mut Holdings,
+    owned: &mut OwnedObjects,
     server: &Server,
     client: &mut Client,
 ) -> Result<(), SourceError> {
     let options = &*server.endpoint.options;
     let mut is_locked = false;
     loop {
-        let (mut own, mut marking) = (Vec::new(), Vec::new());
-        for publication in Marked::in_use(options, client).await? {
-            if let Some(refusal) = publication.refusal(holdings, options) {
+        let mut own = Vec::new();
+        let mut marking = Vec::new();
+        for publication in MarkedPublication::in_use(options, client).await? {
+            if let Some(refusal) = publication.refusal(owned, options) {
                 return Err(refusal);
             }
-            let is_created = match publication.title(holdings) {
-                Title::Taken(_) | Title::Unclaimed if !is_managed(options) => continue,
-                title => title == Title::Created,
+            let is_created = match publication.ownership(owned) {
+                PublicationOwnership::Taken(_) | PublicationOwnership::Unclaimed if !is_managed(options) => continue,
+                ownership => ownership == PublicationOwnership::Created,
             };
             own.push(OwnPublication { oid: publication.oid, is_created });
             if publication.mark().is_none() && publication.may_alter {
-                let mark = format!("{}{}", if is_created { CREATED } else { ADOPTED }, holdings.owner);
+                let mark = format!("{}{}", if is_created { CREATED } else { ADOPTED }, owned.owner);
                 marking.push(publication.with_mark(Some(&mark)));
             }
         }
@@ -170,7 +174,7 @@ pub(crate) async fn claim_publications(
             is_locked = true;
             continue;
         }
-        holdings.own = own;
+        owned.own = own;
         return Ok(());
     }
 }

@@ -7,8 +7,8 @@
 
 mod check;
 mod holder;
-mod holdings;
 mod marks;
+mod owned_objects;
 mod plan;
 mod remains;
 mod teardown;
@@ -16,10 +16,10 @@ mod teardown;
 mod tests;
 
 use capture::{Problem, SourceError, shell_word};
-pub(crate) use check::check_holdings;
+pub(crate) use check::check_ownership;
 pub(super) use holder::take_over;
-pub(super) use holdings::{Holdings, Origin, Standing, as_stored};
 pub(super) use marks::{claim_publications, create_publications};
+pub(super) use owned_objects::{OwnedObjects, SlotOrigin, SlotOwnership, as_stored};
 pub(super) use plan::Plan;
 pub(crate) use remains::{show_remains, watch_remains};
 pub(super) use teardown::{release, tear_down};

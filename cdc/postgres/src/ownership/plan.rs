@@ -2,15 +2,15 @@
 
 use capture::{Restart, SourceError, shell_word};
 
-use super::holdings::new_name;
-use super::marks::{Marked, Title};
-use super::{Holdings, Origin, Standing, refusal};
+use super::marks::{MarkedPublication, PublicationOwnership};
+use super::owned_objects::new_name;
+use super::{OwnedObjects, SlotOrigin, SlotOwnership, refusal};
 use crate::client::Client;
 use crate::server::Slot;
 use crate::{Options, PublicationMode};
 
 pub(crate) struct Plan {
-    pub holdings: Holdings,
+    pub owned: OwnedObjects,
     /// The slot to go on from. Without one, a new slot is created.
     pub slot: Option<Slot>,
     /// Whether that slot was not the source's so far.
@@ -20,91 +20,101 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// `earlier` is what the source has had so far, with the standing of that slot. `options` are as configured.
+    /// `earlier` is what the source has had so far, with the ownership of that slot. `options` are as configured.
     pub async fn make(
         options: &Options,
-        earlier: Option<(&Holdings, &Standing)>,
+        earlier: Option<(&OwnedObjects, &SlotOwnership)>,
         restart: Option<&Restart>,
         client: &mut Client,
         system: &str,
     ) -> Result<Self, SourceError> {
         let (position, snapshot) = Restart::beginning(restart, &options.source);
-        // Only an operator's order leaves the names of the configuration behind.
+        // Only an operator's command leaves the names of the configuration behind.
         let may_rename = restart.is_some() && position.is_none();
         let goes_on = !snapshot && !may_rename;
         let name = new_name(options);
-        let fresh = Holdings::called(&name, options);
-        let mut holdings = earlier.map_or_else(|| fresh.clone(), |(earlier, _)| earlier.following(&fresh));
-        let (mut slot, mut adopts, mut note) = (None, false, None);
+        let fresh = OwnedObjects::called(&name, options);
+        let mut owned = earlier.map_or_else(|| fresh.clone(), |(earlier, _)| earlier.following(&fresh));
+        let mut slot = None;
+        let mut adopts = false;
+        let mut note = None;
 
-        match holdings.standing(client, system).await? {
-            Standing::Absent => holdings.origin = Origin::Planned,
-            Standing::Own(own) if goes_on && own.is_for(options.url.database_or_user()) => slot = Some(own),
-            Standing::Own(_) => holdings.origin = Origin::Planned,
-            Standing::Foreign(_, cause) if may_rename => {
+        match owned.slot_ownership(client, system).await? {
+            SlotOwnership::Absent => owned.origin = SlotOrigin::Planned,
+            SlotOwnership::Own(own) if goes_on && own.is_for(options.url.database_or_user()) => slot = Some(own),
+            SlotOwnership::Own(_) => owned.origin = SlotOrigin::Planned,
+            SlotOwnership::Foreign(_, cause) if may_rename => {
                 note = Some(format!("took the slot {name}, because {cause}"));
-                (holdings.slot.actual, holdings.origin) = (name.clone(), Origin::Planned);
+                owned.slot.actual = name.clone();
+                owned.origin = SlotOrigin::Planned;
             }
-            Standing::Foreign(foreign, cause) => {
+            SlotOwnership::Foreign(foreign, cause) => {
                 // A slot is adopted where the configuration names it, or a rebind leads to another server.
-                let is_meant = match holdings.origin {
-                    Origin::Planned => holdings.slot.configured.is_some() || restart.is_some(),
-                    Origin::Creating | Origin::Created | Origin::Adopted => {
-                        restart.is_some() && holdings.system != system
+                let is_meant = match owned.origin {
+                    SlotOrigin::Planned => owned.slot.configured.is_some() || restart.is_some(),
+                    SlotOrigin::Creating | SlotOrigin::Created | SlotOrigin::Adopted => {
+                        restart.is_some() && owned.system != system
                     }
                 };
                 if !goes_on || !is_meant {
-                    return Err(refusal(options, cause, adoption_hint(&holdings)));
+                    return Err(refusal(options, cause, adoption_hint(&owned)));
                 }
-                require_adoptable(&foreign, &holdings, options, client).await?;
-                (slot, holdings.origin, adopts) = (Some(foreign), Origin::Adopted, true);
+                require_adoptable(&foreign, &owned, options, client).await?;
+                slot = Some(foreign);
+                owned.origin = SlotOrigin::Adopted;
+                adopts = true;
             }
         }
 
-        let mut is_shared = false;
-        if let Some((earlier, Standing::Foreign(..))) = earlier
-            && earlier.origin != Origin::Planned
-            && earlier.slot.actual != holdings.slot.actual
-        {
-            // Whoever reads that slot now takes the publications, and their marks, for its own too.
-            is_shared = earlier.publication.actual == holdings.publication.actual && !earlier.own.is_empty();
-            (holdings.owner, holdings.own) = (fresh.owner, Vec::new());
-            holdings.leave(&earlier.slot.actual);
+        let is_shared = leave_taken_slot(earlier, &mut owned, fresh.owner);
+        if owned.system != system {
+            owned.own.clear();
         }
-        if holdings.system != system {
-            holdings.own.clear();
-        }
-        match Marked::find_refusal(&holdings, options, client).await? {
+        match MarkedPublication::find_refusal(&owned, options, client).await? {
             Some(refusal) if !may_rename => return Err(refusal),
-            Some(_) => (holdings.publication.actual, holdings.own) = (name, Vec::new()),
+            Some(_) => (owned.publication.actual, owned.own) = (name, Vec::new()),
             None if is_shared && may_rename && options.records.publication.mode == PublicationMode::AllTables => {
-                holdings.publication.actual = name
+                owned.publication.actual = name
             }
             None => {}
         }
-        (holdings.system, holdings.database) = (system.to_owned(), options.url.database_or_user().to_owned());
-        Ok(Self { holdings, slot, adopts, note })
+        owned.system = system.to_owned();
+        owned.database = options.url.database_or_user().to_owned();
+        Ok(Self { owned, slot, adopts, note })
     }
 }
 
-fn adoption_hint(holdings: &Holdings) -> &'static str {
-    match holdings.origin {
-        Origin::Planned => {
+/// For a source that moves on from a slot that has become another's. Whoever reads that now takes the publications, and
+/// their marks, for its own too. Returns whether the source still has the name of such a publication.
+fn leave_taken_slot(earlier: Option<(&OwnedObjects, &SlotOwnership)>, owned: &mut OwnedObjects, owner: String) -> bool {
+    let Some((earlier, SlotOwnership::Foreign(..))) = earlier else { return false };
+    if earlier.origin == SlotOrigin::Planned || earlier.slot.actual == owned.slot.actual {
+        return false;
+    }
+    owned.owner = owner;
+    owned.own = Vec::new();
+    owned.leave(&earlier.slot.actual);
+    earlier.publication.actual == owned.publication.actual && !earlier.own.is_empty()
+}
+
+fn adoption_hint(owned: &OwnedObjects) -> &'static str {
+    match owned.origin {
+        SlotOrigin::Planned => {
             "remove `slot.name` to get a slot of this source's own. To go on from this one instead, stop its reader for \
              good, name its publication in `publication.name`, and set `snapshot: never`"
         }
-        Origin::Creating | Origin::Created | Origin::Adopted => "make sure that this is the right bucket",
+        SlotOrigin::Creating | SlotOrigin::Created | SlotOrigin::Adopted => "make sure that this is the right bucket",
     }
 }
 
 async fn require_adoptable(
     slot: &Slot,
-    holdings: &Holdings,
+    owned: &OwnedObjects,
     options: &Options,
     client: &mut Client,
 ) -> Result<(), SourceError> {
     const OWN_SLOT: &str = "remove `slot.name` and `publication.name` to run beside its reader";
-    let name = &holdings.slot.actual;
+    let name = &owned.slot.actual;
     if !slot.is_for(options.url.database_or_user()) {
         let cause = format!("the slot {name} exists, but for another database or another plugin than pgoutput");
         return Err(refusal(options, cause, OWN_SLOT));
@@ -114,15 +124,15 @@ async fn require_adoptable(
         let way_out = format!("stop its reader for good and run `logweir source retry {source}`, or {OWN_SLOT}");
         return Err(refusal(options, format!("the slot {name} is in use by the process {pid}"), &way_out));
     }
-    let publications = Marked::in_use(&holdings.name(options), client).await?;
+    let publications = MarkedPublication::in_use(&owned.name(options), client).await?;
     if publications.is_empty() {
-        let publication = &holdings.publication.actual;
+        let publication = &owned.publication.actual;
         let cause =
             format!("the slot {name} exists but the publication {publication} does not, so its log cannot be read");
         return Err(refusal(options, cause, "name the publication that the slot is read with in `publication.name`"));
     }
     for publication in &publications {
-        if let Title::Taken(owner) = publication.title(holdings) {
+        if let PublicationOwnership::Taken(owner) = publication.ownership(owned) {
             return Err(publication.taken_by(owner, options, OWN_SLOT));
         }
     }

@@ -6,7 +6,7 @@ use capture::{Backoff, SharedStatus, SourceError, SourceState, shell_word};
 use change::state::State;
 
 use super::teardown::servers_of;
-use super::{Holdings, Origin, Standing};
+use super::{OwnedObjects, SlotOrigin, SlotOwnership};
 use crate::Options;
 use crate::reader::Checkpoint;
 use crate::server::show_slots;
@@ -17,8 +17,8 @@ const RETRY_MAX: Duration = Duration::from_secs(60);
 
 /// Gives the source the state `removed` if its journal says that it has a slot, and returns whether it does.
 pub(crate) fn show_remains(source: &str, state: &State, shared: &SharedStatus) -> bool {
-    let slot = match Holdings::stored(state) {
-        Ok(Some(holdings)) if holdings.origin != Origin::Planned => Some(holdings.slot.actual),
+    let slot = match OwnedObjects::stored(state) {
+        Ok(Some(owned)) if owned.origin != SlotOrigin::Planned => Some(owned.slot.actual),
         Ok(None) if matches!(Checkpoint::restore(state), Ok(Some(_))) => None,
         Ok(_) | Err(_) => return false,
     };
@@ -41,13 +41,13 @@ pub(crate) async fn watch_remains(options: &Options, state: &State, shared: &Sha
 }
 
 async fn watch(options: &Options, state: &State, shared: &SharedStatus) -> Result<(), SourceError> {
-    let Some(holdings) = Holdings::restore(state, options)? else { return Ok(()) };
-    for (server, mut client) in servers_of(&holdings, options).await? {
-        while let Standing::Own(_) = holdings.standing(&mut client, &holdings.system).await? {
+    let Some(owned) = OwnedObjects::restore(state, options)? else { return Ok(()) };
+    for (server, mut client) in servers_of(&owned, options).await? {
+        while let SlotOwnership::Own(_) = owned.slot_ownership(&mut client, &owned.system).await? {
             shared.show_remains_unknown(None);
-            shared.report.lock().status.slot = Some(holdings.slot.actual.clone());
+            shared.report.lock().status.slot = Some(owned.slot.actual.clone());
             shared.report.lock().status.server = Some(server.endpoint.host.to_string());
-            show_slots(&server, &mut client, &holdings.left, shared).await?;
+            show_slots(&server, &mut client, &owned.left, shared).await?;
             tokio::time::sleep(INTERVAL).await;
         }
         client.close().await;

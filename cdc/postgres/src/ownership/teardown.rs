@@ -6,8 +6,8 @@ use capture::{SourceError, StateReader, Teardown, TornDown};
 use change::state::State;
 use tokio::time::Instant;
 
-use super::marks::{Marked, Title};
-use super::{Holdings, Origin, Standing, as_stored};
+use super::marks::{MarkedPublication, PublicationOwnership};
+use super::{OwnedObjects, SlotOrigin, SlotOwnership, as_stored};
 use crate::Options;
 use crate::client::{Client, identifier};
 use crate::server::{Server, Slot, idle_slots};
@@ -23,36 +23,33 @@ pub(crate) async fn tear_down(
     stored: &dyn StateReader,
     how: Teardown,
 ) -> Result<TornDown, SourceError> {
-    let Some(holdings) = Holdings::restore(&stored.latest().await, options)? else {
+    let Some(owned) = OwnedObjects::restore(&stored.latest().await, options)? else {
         return without_record(options).await;
     };
     let mut outcome = TornDown::default();
-    for (server, mut client) in servers_of(&holdings, options).await? {
-        let (name, host) = (&holdings.slot.actual, &server.endpoint.host);
-        let slot = match how.is_dry_run || holdings.origin == Origin::Planned {
+    for (server, mut client) in servers_of(&owned, options).await? {
+        let name = &owned.slot.actual;
+        let host = &server.endpoint.host;
+        let slot = match how.is_dry_run || owned.origin == SlotOrigin::Planned {
             true => Slot::named(name, &mut client).await?,
             false => wait_until_idle(name, &mut client).await?,
         };
-        match holdings
-            .refreshed(&stored.latest().await, options)?
-            .standing_of(slot, &mut client, &holdings.system)
-            .await?
-        {
-            Standing::Absent => {}
-            Standing::Foreign(_, cause) if holdings.origin == Origin::Planned => outcome.kept.push(cause),
-            Standing::Foreign(_, cause) => {
+        match owned.refreshed(&stored.latest().await, options)?.ownership_of(slot, &mut client, &owned.system).await? {
+            SlotOwnership::Absent => {}
+            SlotOwnership::Foreign(_, cause) if owned.origin == SlotOrigin::Planned => outcome.kept.push(cause),
+            SlotOwnership::Foreign(_, cause) => {
                 let remedy = format!(
                     "if nothing reads it any more, run SELECT pg_drop_replication_slot('{name}') on {host}, and this \
                      command again"
                 );
                 return Err(SourceError::environment(format!("nothing was removed, since {cause}"), remedy));
             }
-            Standing::Own(_) if holdings.origin == Origin::Adopted && !how.drops_adopted => {
+            SlotOwnership::Own(_) if owned.origin == SlotOrigin::Adopted && !how.drops_adopted => {
                 let why = "logweir did not create it. It holds WAL until it is read or dropped, as `--adopted` does";
                 outcome.kept.push(format!("the slot {name} on {host}: {why}"));
                 outcome.holds_log = true;
             }
-            Standing::Own(slot) => {
+            SlotOwnership::Own(slot) => {
                 if !how.is_dry_run {
                     Slot::remove(&server, &mut client).await?;
                 }
@@ -61,8 +58,8 @@ pub(crate) async fn tear_down(
                 outcome.holds_log |= how.is_dry_run;
             }
         }
-        remove_publications(&holdings, &server, &mut client, how.is_dry_run, &mut outcome).await?;
-        let publication = if holdings.own.is_empty() { "" } else { &holdings.publication.actual };
+        remove_publications(&owned, &server, &mut client, how.is_dry_run, &mut outcome).await?;
+        let publication = if owned.own.is_empty() { "" } else { &owned.publication.actual };
         let trigger = Trigger::remove(&mut client, [publication, name], how.is_dry_run).await?;
         outcome.removed.extend(trigger.map(|trigger| format!("the event trigger {trigger} on {host}")));
         client.close().await;
@@ -71,17 +68,17 @@ pub(crate) async fn tear_down(
 }
 
 /// The primaries of the cluster that has the source's slot, with connections to its database.
-pub(super) async fn servers_of(holdings: &Holdings, options: &Options) -> Result<Vec<(Server, Client)>, SourceError> {
+pub(super) async fn servers_of(owned: &OwnedObjects, options: &Options) -> Result<Vec<(Server, Client)>, SourceError> {
     let mut options = options.clone();
-    options.url.database = Some(holdings.database.clone());
+    options.url.database = Some(owned.database.clone());
     let mut found = Vec::new();
-    for (server, client) in Server::primaries(&holdings.name(&options)).await? {
-        if server.history().await?.system == holdings.system {
+    for (server, client) in Server::primaries(&owned.name(&options)).await? {
+        if server.history().await?.system == owned.system {
             found.push((server, client));
         }
     }
     if found.is_empty() {
-        let cause = format!("the server is another cluster than the one with the slot {}", holdings.slot.actual);
+        let cause = format!("the server is another cluster than the one with the slot {}", owned.slot.actual);
         return Err(SourceError::environment(cause, "give that one's URL with `--url`, or `--forget` if it is gone"));
     }
     Ok(found)
@@ -102,27 +99,29 @@ async fn wait_until_idle(name: &str, client: &mut Client) -> Result<Option<Slot>
 }
 
 async fn remove_publications(
-    holdings: &Holdings,
+    owned: &OwnedObjects,
     server: &Server,
     client: &mut Client,
     is_dry_run: bool,
     outcome: &mut TornDown,
 ) -> Result<(), SourceError> {
-    for publication in Marked::find(&server.endpoint.options, client).await? {
+    for publication in MarkedPublication::find(&server.endpoint.options, client).await? {
         let what = format!("the publication {} on {}", publication.name, server.endpoint.host);
-        let title = publication.title(holdings);
-        let sql = match title {
-            Title::Created => Some(format!("DROP PUBLICATION {}", identifier(&publication.name))),
-            Title::Adopted if publication.may_alter => Some(publication.with_mark(None)),
-            Title::Adopted | Title::Taken(_) | Title::Unclaimed => None,
+        let ownership = publication.ownership(owned);
+        let sql = match ownership {
+            PublicationOwnership::Created => Some(format!("DROP PUBLICATION {}", identifier(&publication.name))),
+            PublicationOwnership::Adopted if publication.may_alter => Some(publication.with_mark(None)),
+            PublicationOwnership::Adopted | PublicationOwnership::Taken(_) | PublicationOwnership::Unclaimed => None,
         };
         if let Some(sql) = sql.filter(|_| !is_dry_run) {
             client.command(&sql).await?;
         }
-        match title {
-            Title::Created => outcome.removed.push(what),
-            Title::Taken(owner) => outcome.kept.push(format!("{what}: it belongs to {owner}")),
-            Title::Adopted | Title::Unclaimed => outcome.kept.push(format!("{what}: logweir did not create it")),
+        match ownership {
+            PublicationOwnership::Created => outcome.removed.push(what),
+            PublicationOwnership::Taken(owner) => outcome.kept.push(format!("{what}: it belongs to {owner}")),
+            PublicationOwnership::Adopted | PublicationOwnership::Unclaimed => {
+                outcome.kept.push(format!("{what}: logweir did not create it"))
+            }
         }
     }
     Ok(())
@@ -130,17 +129,21 @@ async fn remove_publications(
 
 /// At a beginning: removes what `earlier` had on this server and `next` does not go on with. `server` has its names.
 pub(crate) async fn release(
-    (earlier, standing): (&Holdings, &Standing),
-    next: &mut Holdings,
+    (earlier, slot_ownership): (&OwnedObjects, &SlotOwnership),
+    next: &mut OwnedObjects,
     server: &Server,
     client: &mut Client,
 ) -> Result<(), SourceError> {
     let is_renamed = earlier.slot.actual != next.slot.actual;
-    match standing {
-        Standing::Foreign(..) if earlier.origin != Origin::Planned => return Ok(()),
-        Standing::Own(_) if is_renamed && earlier.origin == Origin::Adopted => next.leave(&earlier.slot.actual),
-        Standing::Own(_) if is_renamed || next.origin == Origin::Planned => Slot::remove(server, client).await?,
-        Standing::Own(_) | Standing::Foreign(..) | Standing::Absent => {}
+    match slot_ownership {
+        SlotOwnership::Foreign(..) if earlier.origin != SlotOrigin::Planned => return Ok(()),
+        SlotOwnership::Own(_) if is_renamed && earlier.origin == SlotOrigin::Adopted => {
+            next.leave(&earlier.slot.actual)
+        }
+        SlotOwnership::Own(_) if is_renamed || next.origin == SlotOrigin::Planned => {
+            Slot::remove(server, client).await?
+        }
+        SlotOwnership::Own(_) | SlotOwnership::Foreign(..) | SlotOwnership::Absent => {}
     }
     if earlier.publication.actual != next.publication.actual && earlier.system == next.system {
         remove_publications(earlier, server, client, false, &mut TornDown::default()).await?;

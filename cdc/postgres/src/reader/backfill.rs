@@ -7,10 +7,10 @@ use capture::SourceError;
 use capture::snapshot::{Chunk, Hold, Job, Scanner, SnapshotSession};
 use change::{Rows, TableName, TableSchema};
 
-use super::Capture;
+use super::WalSession;
 use crate::Lsn;
 use crate::client::Client;
-use crate::definition::{Facts, load_types};
+use crate::definition::{TableFacts, load_types};
 use crate::snapshot::{self, Scan, TableReader};
 
 const VISIBLE_WAIT_MAX: Duration = Duration::from_secs(1);
@@ -20,10 +20,10 @@ const VISIBLE_WAIT_MAX: Duration = Duration::from_secs(1);
 pub(super) struct Described {
     schemas: HashMap<TableName, TableSchema>,
     /// Each serves one scan, so that a scan that is planned again sees the DDL that ended the last.
-    facts: HashMap<TableName, Facts>,
+    facts: HashMap<TableName, TableFacts>,
 }
 
-impl Capture<'_> {
+impl WalSession<'_> {
     pub(super) async fn describe(&mut self, tables: &[TableName]) -> Result<(), SourceError> {
         let oids: Vec<_> = tables.iter().filter_map(|table| self.members.oids.get(table).copied()).collect();
         self.described.schemas.retain(|table, _| self.members.oids.contains_key(table));
@@ -31,7 +31,7 @@ impl Capture<'_> {
         if oids.is_empty() {
             return Ok(());
         }
-        let facts = Facts::load(&self.server, &mut self.client, oids, true).await?;
+        let facts = TableFacts::load(&self.server, &mut self.client, oids, true).await?;
         let described: Vec<_> = facts.into_values().map(|facts| (facts.relation(), facts)).collect();
         let types = load_types(&mut self.client, described.iter().map(|(relation, _)| relation).collect()).await?;
         for (relation, facts) in described {
@@ -43,9 +43,9 @@ impl Capture<'_> {
     }
 }
 
-impl SnapshotSession for Capture<'_> {
+impl SnapshotSession for WalSession<'_> {
     type Place = Lsn;
-    type View = Client;
+    type ConsistentRead = Client;
     type Scan = Scan;
 
     fn has_reached(&self, place: &Lsn) -> bool {
@@ -97,7 +97,8 @@ impl SnapshotSession for Capture<'_> {
                 Box::pin(self.sync_members()).await?;
             }
         }
-        let (facts, identity) = (self.described.facts.remove(&table), self.identity(&table));
+        let facts = self.described.facts.remove(&table);
+        let identity = self.identity(&table);
         Ok(facts.zip(self.schema(&table)).map(|(facts, schema)| Scan { job, facts, schema, identity }))
     }
 

@@ -4,7 +4,7 @@ use capture::{SharedStatus, SourceError, TransactionMetadata, decode, put};
 use change::state::{State, StateChanges};
 use serde::{Deserialize, Serialize};
 
-use super::witness::LoneMessage;
+use super::fork_probe::LoneMessage;
 use crate::Lsn;
 
 pub(super) const KEY: &str = "checkpoint";
@@ -65,6 +65,7 @@ impl Checkpoint {
         let mut report = shared.report.lock();
         report.backlog.read = Some((0, self.next.0));
         let status = &mut report.status;
-        (status.position, status.checkpoint) = (Some(self.position.to_string()), Some(self.next.to_string()));
+        status.position = Some(self.position.to_string());
+        status.checkpoint = Some(self.next.to_string());
     }
 }

@@ -3,10 +3,10 @@
 use capture::SourceError;
 
 use super::checkpoint::Checkpoint;
-use super::witness::Witness;
+use super::fork_probe::ForkProbe;
 use crate::Lsn;
 use crate::client::Client;
-use crate::ownership::{Holdings, Standing, claim_publications, take_over};
+use crate::ownership::{OwnedObjects, SlotOwnership, claim_publications, take_over};
 use crate::server::{History, Publication, Server, Slot};
 
 impl Checkpoint {
@@ -15,11 +15,11 @@ impl Checkpoint {
     pub(super) async fn continued_on(
         &self,
         (server, client, history): (&Server, &mut Client, &History),
-        holdings: &mut Holdings,
+        owned: &mut OwnedObjects,
         is_proved: bool,
     ) -> Result<Self, SourceError> {
-        holdings.reached = self.reached().min(self.shared_until(server, history).await?);
-        let mut slot = own_slot(holdings, server, client).await?;
+        owned.reached = self.reached().min(self.shared_until(server, history).await?);
+        let mut slot = own_slot(owned, server, client).await?;
         let present = Publication::find(server, client).await?;
         let is_gone =
             |(name, oid): &&(String, u32)| !present.iter().any(|other| other.name == *name && other.oid == *oid);
@@ -28,27 +28,28 @@ impl Checkpoint {
             let cause = format!("the publication {name} was dropped or replaced, on {host} or in the configuration");
             return Err(SourceError::gap(&server.endpoint.options.source.name, cause));
         }
-        let mut continued = Self { timeline: history.timeline, next: self.next.min(holdings.reached), ..self.clone() };
+        let mut continued = Self { timeline: history.timeline, next: self.next.min(owned.reached), ..self.clone() };
         if !is_proved {
             let confirmed = slot.confirmed_flush_lsn.unwrap_or_default();
-            if let Some(witness) = Witness::of(self, confirmed) {
-                witness.require(self, server).await?;
-                slot = own_slot(holdings, server, client).await?;
+            if let Some(probe) = ForkProbe::of(self, confirmed) {
+                probe.require(self, server).await?;
+                slot = own_slot(owned, server, client).await?;
             }
             // The log after the last change held none, but a restored server may have written another in its place.
             if self.open.is_none() {
-                (continued.next, continued.rewound) =
-                    (self.served.max(confirmed), Some((self.served, holdings.reached)));
+                continued.next = self.served.max(confirmed);
+                continued.rewound = Some((self.served, owned.reached));
             }
         }
-        claim_publications(holdings, server, client).await?;
+        claim_publications(owned, server, client).await?;
         slot.enable_failover(server).await?;
         Ok(continued)
     }
 
     /// How far the server's log can be the one that was read.
     async fn shared_until(&self, server: &Server, history: &History) -> Result<Lsn, SourceError> {
-        let (host, source) = (&server.endpoint.host, &server.endpoint.options.source.name);
+        let host = &server.endpoint.host;
+        let source = &server.endpoint.options.source.name;
         if history.system != self.system {
             let cause =
                 format!("{host} is another cluster than the one that was read: its system id is {}", history.system);
@@ -75,23 +76,23 @@ impl Checkpoint {
     }
 }
 
-async fn own_slot(holdings: &Holdings, server: &Server, client: &mut Client) -> Result<Slot, SourceError> {
-    let (name, host) = (&holdings.slot.actual, &server.endpoint.host);
-    let cause = match take_over(holdings, client, &holdings.system).await? {
-        Standing::Own(slot) if slot.is_for(server.endpoint.options.url.database_or_user()) => match slot.loss() {
+async fn own_slot(owned: &OwnedObjects, server: &Server, client: &mut Client) -> Result<Slot, SourceError> {
+    let name = &owned.slot.actual;
+    let host = &server.endpoint.host;
+    let cause = match take_over(owned, client, &owned.system).await? {
+        SlotOwnership::Own(slot) if slot.is_for(server.endpoint.options.url.database_or_user()) => match slot.loss() {
             Some(reason) => {
-                format!(
-                    "{host} has invalidated the slot {name} ({reason}), so the log after {} is gone",
-                    holdings.reached
-                )
+                format!("{host} has invalidated the slot {name} ({reason}), so the log after {} is gone", owned.reached)
             }
             None => return Ok(slot),
         },
-        Standing::Own(_) => {
-            format!("the slot {name} is of the database {}, which the URL named before", holdings.database)
+        SlotOwnership::Own(_) => {
+            format!("the slot {name} is of the database {}, which the URL named before", owned.database)
         }
-        Standing::Absent => format!("the slot {name} does not exist on {host}: it was dropped, or not copied there"),
-        Standing::Foreign(_, cause) => cause,
+        SlotOwnership::Absent => {
+            format!("the slot {name} does not exist on {host}: it was dropped, or not copied there")
+        }
+        SlotOwnership::Foreign(_, cause) => cause,
     };
     Err(SourceError::gap(&server.endpoint.options.source.name, cause))
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use capture::SourceError;
 
-use super::Capture;
+use super::WalSession;
 use super::relations::VISIBLE_WAIT_MAX;
 use crate::Lsn;
 use crate::definition::{Defaults, Definition, load_type_rows};
@@ -16,7 +16,7 @@ use crate::structure::Structure;
 use crate::trigger::{Announcement, SigningKey};
 use crate::types::TypeCatalog;
 
-impl Capture<'_> {
+impl WalSession<'_> {
     /// `is_defined` says that rows have been read under this very message, so that their key still holds.
     pub(super) async fn define(&mut self, relation: Relation, is_defined: bool) -> Result<Definition, SourceError> {
         let oid = relation.oid;
@@ -38,7 +38,8 @@ impl Capture<'_> {
 
         let stored = self.relations.stored.get(&oid);
         let same = stored.filter(|stored| stored.relation == relation);
-        let (numbers, last_key) = (evidence.numbers(&relation), same.map(|same| &same.schema.key[..]));
+        let numbers = evidence.numbers(&relation);
+        let last_key = same.map(|same| &same.schema.key[..]);
         let key = match last_key {
             Some(key) if is_defined => Some(key.to_vec()),
             _ => evidence.key(&relation, &numbers, last_key),
@@ -84,7 +85,8 @@ impl Capture<'_> {
 
     /// Notes the structures that have changed, so that a quiet table's is known when its next row comes.
     pub(super) async fn update_timelines(&mut self, inventory: &Inventory) -> Result<(), SourceError> {
-        let (trigger, timelines) = (inventory.trigger.as_deref(), &self.relations.timelines);
+        let trigger = inventory.trigger.as_deref();
+        let timelines = &self.relations.timelines;
         let changed = inventory.tables.iter().filter(|table| {
             (table.is_captured() || timelines.has(table.oid))
                 && timelines.current(table.oid, table.version, trigger).is_none()
@@ -107,8 +109,8 @@ impl Capture<'_> {
         let Some(Announcement { oid, name, is_logged, trigger, born, structure }) = announcement else { return Ok(()) };
         if selects(&self.options, &name) {
             // A hidden column may be renamed again before the table has a row.
-            let (relation, types) =
-                (structure.relation(oid, name.clone(), false, |_| true), TypeCatalog::from_rows(&structure.types));
+            let relation = structure.relation(oid, name.clone(), false, |_| true);
+            let types = TypeCatalog::from_rows(&structure.types);
             self.buffer.note_version(&structure.schema(&self.options, relation, &Defaults::default(), &types));
         }
         if !is_logged {

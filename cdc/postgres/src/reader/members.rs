@@ -10,8 +10,8 @@ use capture::{Session, SourceError, decode, put, shell_word};
 use change::TableName;
 use change::state::{State, StateChanges, entries};
 
-use super::Capture;
-use super::missed::{Member, Missed, Signs};
+use super::WalSession;
+use super::missed::{Member, Missed, Observations};
 use crate::Lsn;
 use crate::client::{Error, array};
 use crate::server::{Coverage, Inventory, Publication, Table, publish};
@@ -90,7 +90,7 @@ struct Backfills {
     attached: Vec<(TableName, Vec<u32>)>,
 }
 
-impl Capture<'_> {
+impl WalSession<'_> {
     /// At a beginning: takes the tables as they are published, with nothing to make up for.
     pub(super) async fn adopt_members(&mut self) -> Result<(), SourceError> {
         Trigger::prepare(&self.server, &mut self.client).await?;
@@ -142,17 +142,22 @@ impl Capture<'_> {
             true => Some((self.checkpoint.next, Visible::default().end(&mut self.client).await?)),
             false => None,
         };
-        let (mut members, mut backfills, mut left, mut late) = (HashMap::new(), Backfills::default(), vec![], vec![]);
+        let mut members = HashMap::new();
+        let mut backfills = Backfills::default();
+        let mut left = vec![];
+        let mut late = vec![];
         for table in &inventory.tables {
-            let (before, name) = (self.members.by_oid.get(&table.oid).cloned(), table.name.clone());
-            let signs = Signs {
+            let before = self.members.by_oid.get(&table.oid).cloned();
+            let name = table.name.clone();
+            let observations = Observations {
                 was_widened: widened.contains(&table.oid) && table.coverage == table.wanted,
                 was_born_published: all_tables || self.relations.timelines.was_born_in(table.oid, &table.entries),
                 has_job: before.iter().any(|before| self.buffer.snapshots.jobs_of(&before.name).next().is_some()),
                 places,
             };
             let mut member = Member::of(table);
-            let was_written = signs.was_widened && Member::is_new(before.as_ref()) && self.was_written(table).await?;
+            let was_written =
+                observations.was_widened && Member::is_new(before.as_ref()) && self.was_written(table).await?;
             // Without the trigger it can happen again, and so stays a warning.
             match inventory.trigger {
                 Some(_) => late.extend(was_written.then(|| name.clone())),
@@ -160,7 +165,7 @@ impl Capture<'_> {
                     member.was_written_unpublished = was_written || before.iter().any(|b| b.was_written_unpublished)
                 }
             }
-            match member.compare(table, before.as_ref(), &signs) {
+            match member.compare(table, before.as_ref(), &observations) {
                 Missed::Nothing => {}
                 Missed::Rows => backfills.published.push(name),
                 Missed::Changes => {

@@ -51,7 +51,7 @@ pub(super) enum Missed {
 }
 
 /// What else is known of a table at a look.
-pub(super) struct Signs {
+pub(super) struct Observations {
     /// The reader has just published it, or more of its changes.
     pub was_widened: bool,
     /// It was published before its first row.
@@ -82,16 +82,18 @@ impl Member {
         before.is_none_or(|before| before.awaits_publishing || before.doubted_until.is_some())
     }
 
-    pub fn compare(&mut self, table: &Table, before: Option<&Self>, signs: &Signs) -> Missed {
+    pub fn compare(&mut self, table: &Table, before: Option<&Self>, observations: &Observations) -> Missed {
         if self.coverage == Coverage::Nothing {
             let has_left = self.awaits_publishing && before.is_some_and(|before| before.coverage != Coverage::Nothing);
             return if has_left { Missed::Changes } else { Missed::Nothing };
         }
         let Some(before) = before.filter(|before| before.doubted_until.is_none()) else {
             let until = |(read, end)| Some(before.and_then(|b| b.doubted_until).unwrap_or(end)).filter(|to| read < *to);
-            self.doubted_until =
-                signs.places.and_then(until).filter(|_| !signs.was_born_published && !signs.was_widened);
-            return if signs.was_born_published || self.doubted_until.is_some() {
+            self.doubted_until = observations
+                .places
+                .and_then(until)
+                .filter(|_| !observations.was_born_published && !observations.was_widened);
+            return if observations.was_born_published || self.doubted_until.is_some() {
                 Missed::Nothing
             } else {
                 Missed::Rows
@@ -108,9 +110,9 @@ impl Member {
             Coverage::Nothing if before.awaits_publishing => Missed::Rows,
             Coverage::Nothing => Missed::Selected,
             earlier if earlier < self.coverage => Missed::Rows,
-            earlier if earlier == self.coverage && (signs.was_widened || has_other_entries) => Missed::Changes,
+            earlier if earlier == self.coverage && (observations.was_widened || has_other_entries) => Missed::Changes,
             _ if before.was_absent || was_reattached => Missed::Changes,
-            _ if before.name != self.name && signs.has_job => Missed::Rows,
+            _ if before.name != self.name && observations.has_job => Missed::Rows,
             _ if attached.is_empty() => Missed::Nothing,
             _ => Missed::Partitions(attached),
         }

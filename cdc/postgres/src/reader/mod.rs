@@ -8,6 +8,7 @@ mod backfill;
 mod checkpoint;
 mod continuity;
 mod defining;
+mod fork_probe;
 mod members;
 mod missed;
 mod relations;
@@ -17,7 +18,6 @@ mod start;
 mod stream;
 mod timelines;
 mod transaction;
-mod witness;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ use super::server::Server;
 use crate::Options;
 use crate::dialect::WalOrigin;
 
-struct Capture<'a> {
+struct WalSession<'a> {
     buffer: &'a mut ChangeBuffer,
     /// As they are configured. Those of `server` have the names that the source holds.
     options: Arc<Options>,
@@ -47,7 +47,7 @@ struct Capture<'a> {
     described: backfill::Described,
 }
 
-impl Session for Capture<'_> {
+impl Session for WalSession<'_> {
     fn buffer(&mut self) -> &mut ChangeBuffer {
         self.buffer
     }
@@ -60,7 +60,8 @@ impl Session for Capture<'_> {
     async fn emit(&mut self) -> Result<(), SourceError> {
         // A transaction that is being passed over again is further in the checkpoint than in this reading.
         if let Some(open) = self.open.as_ref().filter(|open| open.progress.changes > open.changes_done) {
-            (self.checkpoint.open, self.checkpoint_moved) = (Some(open.progress.clone()), true);
+            self.checkpoint.open = Some(open.progress.clone());
+            self.checkpoint_moved = true;
         }
         if !std::mem::take(&mut self.checkpoint_moved) {
             return self.buffer.emit().await;

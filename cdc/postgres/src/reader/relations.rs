@@ -13,7 +13,7 @@ use change::TableName;
 use change::state::{State, StateChanges, entries};
 use serde::Deserialize;
 
-use super::Capture;
+use super::WalSession;
 use super::timelines::Timelines;
 use crate::Lsn;
 use crate::definition::{Definition, load_types};
@@ -53,7 +53,7 @@ struct Announced {
 pub(super) struct Relations {
     announced: HashMap<u32, Announced>,
     pub stored: HashMap<u32, Definition>,
-    /// The version that each name's builder_id was made for.
+    /// The version that each name's builder was made for.
     by_name: HashMap<TableName, Arc<Target>>,
     pub timelines: Timelines,
     /// Where the log ended when this connection began.
@@ -97,8 +97,8 @@ impl Relations {
         }
     }
 
-    /// Forgets the tables that are gone, once the stream is past their rows. Without a timeline that cannot be told, and a
-    /// stream that still meets such a table describes it anew.
+    /// Forgets the tables that are gone, once the stream is past their rows. Without a timeline that cannot be told,
+    /// and a stream that still meets such a table describes it anew.
     pub fn retain(&mut self, present: &HashSet<u32>, places: (Lsn, Lsn), changes: &mut StateChanges) {
         self.timelines.retain(present, places, changes);
         for (oid, _) in self.stored.extract_if(|oid, _| !present.contains(oid) && !self.timelines.has(*oid)) {
@@ -113,7 +113,7 @@ impl Relations {
     }
 }
 
-impl Capture<'_> {
+impl WalSession<'_> {
     #[inline]
     pub(super) async fn target(&mut self, oid: u32) -> Result<Option<Arc<Target>>, SourceError> {
         match self.relations.announced.get(&oid) {
@@ -135,7 +135,7 @@ impl Capture<'_> {
         }
         let stored = self.relations.stored.get(&oid).filter(|stored| stored.relation == relation).cloned();
         if let Some(stored) = stored.clone().filter(|_| described) {
-            return self.aim(stored).map(Some);
+            return self.set_target(stored).map(Some);
         }
         let is_defined = self.relations.announced.get(&oid).is_some_and(|announced| announced.is_defined);
         let definition = self.define(relation, is_defined).await?;
@@ -151,7 +151,7 @@ impl Capture<'_> {
             .announced
             .entry(oid)
             .and_modify(|announced| (announced.described, announced.is_defined) = (true, true));
-        self.aim(definition).map(Some)
+        self.set_target(definition).map(Some)
     }
 
     fn store_definition(&mut self, definition: &Definition) {
@@ -160,10 +160,11 @@ impl Capture<'_> {
         self.relations.stored.insert(oid, definition.clone());
     }
 
-    fn aim(&mut self, definition: Definition) -> Result<Arc<Target>, SourceError> {
+    fn set_target(&mut self, definition: Definition) -> Result<Arc<Target>, SourceError> {
         let schema = self.buffer.options.with_key(definition.schema.clone());
         let logged = |place: &usize| definition.relation.columns.get(*place).is_some_and(|column| column.in_identity);
-        let (key_is_logged, label) = (schema.key.iter().all(logged), schema.name.to_string());
+        let key_is_logged = schema.key.iter().all(logged);
+        let label = schema.name.to_string();
         if !key_is_logged && schema.key != definition.schema.key {
             let text = format!(
                 "deletes of {label} lack the key that `keys` gives it: ALTER TABLE it to REPLICA IDENTITY FULL"
@@ -179,7 +180,8 @@ impl Capture<'_> {
         }
         self.buffer.gather()?;
         self.buffer.snapshots.set_key(&schema.name, definition.schema.key.clone());
-        let (builder_id, unseen) = (self.buffer.builder_id(&schema)?, self.buffer.options.unseen_columns(&schema));
+        let builder_id = self.buffer.builder_id(&schema)?;
+        let unseen = self.buffer.options.unseen_columns(&schema);
         let target = Arc::new(Target {
             decoder: TextDecoder::new(&schema.columns),
             labels: Labels::new(&schema.columns),
@@ -212,7 +214,7 @@ impl Capture<'_> {
             .zip(&mut definition.schema.columns)
             .for_each(|(cell, column)| column.nullable |= cell == Cell::Null);
         self.store_definition(&definition);
-        self.aim(definition)
+        self.set_target(definition)
     }
 
     /// Gives the definition the labels of a row: from the catalog, or from the row if they were renamed since.
@@ -233,7 +235,7 @@ impl Capture<'_> {
             }
         }
         self.store_definition(&definition);
-        self.aim(definition)
+        self.set_target(definition)
     }
 
     /// Waits until queries see every transaction that has been streamed, and returns whether they do.

@@ -3,13 +3,13 @@
 use capture::{Operation, SourceError};
 use change::{Origin, RowBuilder, UNAVAILABLE};
 
-use super::Capture;
+use super::WalSession;
 use super::relations::Target;
 use crate::Lsn;
 use crate::pgoutput::{Cell, Old, Tuple};
 use crate::types::DecodeError;
 
-impl Capture<'_> {
+impl WalSession<'_> {
     pub(super) async fn apply_row(
         &mut self,
         lsn: Lsn,
@@ -43,12 +43,8 @@ impl Capture<'_> {
         let stop = |buffer: &capture::ChangeBuffer, cause: &dyn std::fmt::Display| {
             buffer.stop(origin.position, Some(&target.definition.schema.name), cause)
         };
-        if old
-            .map(|old| old.tuple)
-            .into_iter()
-            .chain(new)
-            .any(|tuple| tuple.count != target.definition.schema.columns.len())
-        {
+        let column_count = target.definition.schema.columns.len();
+        if old.map(|old| old.tuple).into_iter().chain(new).any(|tuple| tuple.count != column_count) {
             return Err(stop(self.buffer, &"a row has other columns than its table"));
         }
         // An old key is of no use to a topic that is keyed by other columns.

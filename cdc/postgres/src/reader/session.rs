@@ -13,11 +13,11 @@ use super::checkpoint::{self, Checkpoint};
 use super::members::Members;
 use super::relations::Relations;
 use super::stream::Stream;
-use super::{Capture, start};
+use super::{WalSession, start};
 use crate::catch_up::{CatchUp, Step};
 use crate::client::Client;
 use crate::dialect::ENGINE;
-use crate::ownership::{Holdings, Origin, as_stored};
+use crate::ownership::{OwnedObjects, SlotOrigin, as_stored};
 use crate::server::{History, Server, Watcher, require_settings};
 use crate::wal::Wal;
 use crate::{Lsn, Options};
@@ -41,6 +41,24 @@ struct Connection {
     history: History,
 }
 
+impl Connection {
+    /// A server that has restarted may have been restored, and then lacks changes that were served but not committed.
+    fn identity(&self) -> String {
+        let History { system, timeline, .. } = &self.history;
+        let database = self.server.endpoint.options.url.database_or_user();
+        format!("{system}/{timeline} {} {database}", self.server.settings.started)
+    }
+}
+
+/// A connection, and where the source goes on from on it.
+struct StartPoint {
+    connection: Connection,
+    checkpoint: Checkpoint,
+    owned: OwnedObjects,
+    /// The read in which a snapshot is to be taken, if one is.
+    consistent_read: Option<Client>,
+}
+
 /// Of several primaries the one on the latest timeline is the true one.
 async fn connect(options: &Arc<Options>, stored: Option<&Checkpoint>) -> Result<Connection, SourceError> {
     let mut chosen: Option<Connection> = None;
@@ -60,12 +78,42 @@ impl WalReader {
         Self { options: Arc::new(options), watcher: None, proved: None, suspect: None, catch_up: CatchUp::default() }
     }
 
-    fn watch(&mut self, buffer: &ChangeBuffer, holdings: Option<&Holdings>) -> &Watcher {
-        let slot = holdings.filter(|holdings| holdings.origin != Origin::Planned);
-        buffer.shared.report.lock().status.slot = slot.map(|holdings| holdings.slot.actual.clone());
-        let named = holdings.map_or_else(|| self.options.clone(), |holdings| holdings.name(&self.options));
+    /// Connects, and goes on from `stored` or else begins anew. `proved` is as in the field of that name.
+    async fn find_start(
+        &self,
+        buffer: &mut ChangeBuffer,
+        state: &State,
+        stored: Option<&Checkpoint>,
+        proved: Option<String>,
+    ) -> Result<StartPoint, SourceError> {
+        let options = &self.options;
+        match (stored, OwnedObjects::restore(state, options)?) {
+            (Some(stored), Some(mut owned)) => {
+                owned.continue_with(options)?;
+                let mut connection = connect(&owned.name(options), Some(stored)).await?;
+                let Connection { server, client, history } = &mut connection;
+                let is_proved = proved.as_ref() == Some(&server.settings.started);
+                let checkpoint = stored.continued_on((server, client, history), &mut owned, is_proved).await?;
+                Ok(StartPoint { connection, checkpoint, owned, consistent_read: None })
+            }
+            (_, earlier) => {
+                // A beginning is a decision, so nothing was served after the state that lacks it.
+                buffer.pass_horizon();
+                let mut connection = connect(&as_stored(options, state), None).await?;
+                let Connection { server, client, history } = &mut connection;
+                let (checkpoint, owned, consistent_read) =
+                    start::begin(buffer, options, (server, client, history), earlier.as_ref()).await?;
+                Ok(StartPoint { connection, checkpoint, owned, consistent_read })
+            }
+        }
+    }
+
+    fn watch(&mut self, buffer: &ChangeBuffer, owned: Option<&OwnedObjects>) -> &Watcher {
+        let slot = owned.filter(|owned| owned.origin != SlotOrigin::Planned);
+        buffer.shared.report.lock().status.slot = slot.map(|owned| owned.slot.actual.clone());
+        let named = owned.map_or_else(|| self.options.clone(), |owned| owned.name(&self.options));
         self.watcher.take_if(|(watched, _)| *watched != named);
-        let left = holdings.map(|holdings| holdings.left.clone()).unwrap_or_default();
+        let left = owned.map(|owned| owned.left.clone()).unwrap_or_default();
         &self.watcher.get_or_insert_with(|| (named.clone(), Watcher::start(named, left, buffer.shared.clone()))).1
     }
 }
@@ -74,7 +122,7 @@ impl WalReader {
 impl Reader for WalReader {
     /// The slot goes on holding the log, so it is still watched.
     fn show_stored(&mut self, buffer: &ChangeBuffer, state: &State) -> Result<(), SourceError> {
-        self.watch(buffer, Holdings::restore(state, &self.options)?.as_ref());
+        self.watch(buffer, OwnedObjects::restore(state, &self.options)?.as_ref());
         Checkpoint::restore(state)?.inspect(|checkpoint| checkpoint.show(&buffer.shared));
         Ok(())
     }
@@ -92,82 +140,41 @@ impl Reader for WalReader {
         buffer: &mut ChangeBuffer,
         requests: &mut mpsc::Receiver<Request>,
     ) -> Result<SessionEnd, SourceError> {
-        let (state, options, proved) = (buffer.restore()?, self.options.clone(), self.proved.take());
+        let state = buffer.restore()?;
+        let proved = self.proved.take();
         self.show_stored(buffer, &state)?;
         // While commits are stalled the server is left alone.
         buffer.commit().await?;
-        let (earlier, holdings) = (Checkpoint::restore(&state)?, Holdings::restore(&state, &options)?);
+        let earlier = Checkpoint::restore(&state)?;
         let stored = earlier.as_ref().filter(|_| buffer.capture_state.commands().restart.is_none());
-        let (Connection { server, client, history }, checkpoint, holdings, view) = match (stored, holdings) {
-            (Some(stored), Some(mut holdings)) => {
-                holdings.continue_with(&options)?;
-                let mut to = connect(&holdings.name(&options), Some(stored)).await?;
-                let is_proved = proved.as_ref() == Some(&to.server.settings.started);
-                let on = (&to.server, &mut to.client, &to.history);
-                let checkpoint = stored.continued_on(on, &mut holdings, is_proved).await?;
-                (to, checkpoint, holdings, None)
-            }
-            (_, holdings) => {
-                // A beginning is a decision, so nothing was served after the state that lacks it.
-                buffer.pass_horizon();
-                let mut to = connect(&as_stored(&options, &state), None).await?;
-                let on = (&mut to.server, &mut to.client, &to.history);
-                let (checkpoint, holdings, view) = start::begin(buffer, &options, on, holdings.as_ref()).await?;
-                (to, checkpoint, holdings, view)
-            }
-        };
-        // A server that has restarted may have been restored, and then lacks changes that were served but not committed.
-        let started = server.settings.started.clone();
-        let History { system, timeline, end: horizon } = history;
-        let database = options.url.database_or_user();
-        buffer.bind(&format!("{system}/{timeline} {started} {database}")).await?;
-        holdings.store(buffer.state_changes());
-        let mut tables_changed = self.watch(buffer, Some(&holdings)).tables.clone();
+        let StartPoint { connection, checkpoint, owned, consistent_read } =
+            self.find_start(buffer, &state, stored, proved).await?;
+        let started = connection.server.settings.started.clone();
+        let horizon = connection.history.end;
+        buffer.bind(&connection.identity()).await?;
+        owned.store(buffer.state_changes());
+        let mut tables_changed = self.watch(buffer, Some(&owned)).tables.clone();
 
-        let (relations, members) = (Relations::restore(&state, horizon)?, Members::restore(&state)?);
+        let mut session = WalSession::new(buffer, self.options.clone(), connection, checkpoint, &state)?;
         drop(state);
-        let (server, recent, described) = (Arc::new(server), VecDeque::new(), Default::default());
-        let mut capture = Capture {
-            buffer,
-            options: options.clone(),
-            server,
-            client,
-            checkpoint,
-            checkpoint_moved: true,
-            open: None,
-            recent,
-            relations,
-            members,
-            described,
-        };
-        capture.buffer.declare_notices(ENGINE, database)?;
         if stored.is_none() {
-            capture.begin(view.is_some(), earlier.is_some()).await?;
-        } else if capture.buffer.is_settled() {
-            capture.sync_members().await?;
+            session.begin(consistent_read.is_some(), earlier.is_some()).await?;
+        } else if session.buffer.is_settled() {
+            session.sync_members().await?;
         }
-        let again_at_start = !capture.buffer.has_connected && options.source.reading.snapshot == SnapshotMode::Always;
-        if again_at_start && capture.buffer.snapshots.is_idle() {
-            enqueue_initial(&mut capture, false).await?;
-        }
-        capture.emit().await?;
-        // From here on the server is told the committed position, which must be one of this slot and timeline.
-        capture.buffer.commit().await?;
-        capture.buffer.has_connected = true;
+        session.commit_start().await?;
 
         let mut backfill = Backfill::default();
-        if view.is_some() {
-            backfill.start(&mut capture, view).await?;
+        if consistent_read.is_some() {
+            backfill.start(&mut session, consistent_read).await?;
         }
-        let step = capture.next_step(&self.catch_up, horizon).inspect(|step| self.catch_up.begin(*step));
-        let wal = capture.open_wal(step).await?;
-        capture.buffer.show_activity();
+        let step = session.next_step(&self.catch_up, horizon).inspect(|step| self.catch_up.begin(*step));
+        let wal = session.open_wal(step).await?;
+        session.buffer.show_activity();
         tables_changed.mark_changed();
-        let (suspect, catch_up) = (&mut self.suspect, &mut self.catch_up);
-        let ended = match (Stream { capture, wal, backfill, horizon, suspect, catch_up })
-            .run(requests, tables_changed)
-            .await
-        {
+        let stream =
+            Stream { session, wal, backfill, horizon, suspect: &mut self.suspect, catch_up: &mut self.catch_up };
+        let ended = match stream.run(requests, tables_changed).await {
             Err(error) if step.is_some() && !matches!(error, SourceError::Journal(_)) => {
                 tracing::info!("streaming the backlog, since a step of catching up failed: {}", error.problem().cause);
                 Ok(SessionEnd::Again)
@@ -179,7 +186,43 @@ impl Reader for WalReader {
     }
 }
 
-impl Capture<'_> {
+impl<'a> WalSession<'a> {
+    fn new(
+        buffer: &'a mut ChangeBuffer,
+        options: Arc<Options>,
+        connection: Connection,
+        checkpoint: Checkpoint,
+        state: &State,
+    ) -> Result<Self, SourceError> {
+        buffer.declare_notices(ENGINE, options.url.database_or_user())?;
+        Ok(Self {
+            buffer,
+            options,
+            server: Arc::new(connection.server),
+            client: connection.client,
+            checkpoint,
+            checkpoint_moved: true,
+            open: None,
+            recent: VecDeque::new(),
+            relations: Relations::restore(state, connection.history.end)?,
+            members: Members::restore(state)?,
+            described: Default::default(),
+        })
+    }
+
+    /// From here on the server is told the committed position, which must be one of this slot and timeline.
+    async fn commit_start(&mut self) -> Result<(), SourceError> {
+        let is_snapshot_due =
+            !self.buffer.has_connected && self.buffer.options.reading.snapshot == SnapshotMode::Always;
+        if is_snapshot_due && self.buffer.snapshots.is_idle() {
+            enqueue_initial(self, false).await?;
+        }
+        self.emit().await?;
+        self.buffer.commit().await?;
+        self.buffer.has_connected = true;
+        Ok(())
+    }
+
     async fn begin(&mut self, snapshot: bool, again: bool) -> Result<(), SourceError> {
         self.buffer.begin(&self.checkpoint.position.to_string(), snapshot);
         // Object ids may be another cluster's.
@@ -200,10 +243,8 @@ impl Capture<'_> {
         let committed = self.buffer.watch_commits(checkpoint::KEY);
         let position = move || {
             let (value, stalled_for) = committed();
-            (
-                Checkpoint::decode(value.as_ref()).ok().flatten().map_or(Lsn(0), |checkpoint| checkpoint.next),
-                stalled_for,
-            )
+            let checkpoint = Checkpoint::decode(value.as_ref()).ok().flatten();
+            (checkpoint.map_or(Lsn(0), |checkpoint| checkpoint.next), stalled_for)
         };
         let publications: Vec<_> = self.checkpoint.publications.iter().map(|(name, _)| name.as_str()).collect();
         let leaving = self.buffer.shared.leaving.subscribe();

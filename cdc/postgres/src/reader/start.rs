@@ -5,7 +5,7 @@ use change::state::State;
 
 use super::checkpoint::Checkpoint;
 use crate::client::Client;
-use crate::ownership::{Holdings, Origin, Plan, claim_publications, create_publications, release, take_over};
+use crate::ownership::{OwnedObjects, Plan, SlotOrigin, claim_publications, create_publications, release, take_over};
 use crate::server::{History, Inventory, Publication, Server, Slot, publish};
 use crate::{Lsn, Options};
 
@@ -25,28 +25,28 @@ pub(crate) fn transaction_to_skip(state: &State, position: &str) -> Result<Strin
     }
 }
 
-/// Sets the slot and the publications up, and returns the first checkpoint and the view for its snapshot, if one is
-/// taken. `server` is left with the names of the holdings, which are to be stored with that checkpoint.
+/// Sets the slot and the publications up, and returns the first checkpoint and the consistent read for its snapshot, if
+/// one is taken. `server` is left with the names of the owned objects, which are to be stored with that checkpoint.
 pub(super) async fn begin(
     buffer: &mut ChangeBuffer,
     options: &Options,
     (server, client, history): (&mut Server, &mut Client, &History),
-    earlier: Option<&Holdings>,
-) -> Result<(Checkpoint, Holdings, Option<Client>), SourceError> {
+    earlier: Option<&OwnedObjects>,
+) -> Result<(Checkpoint, OwnedObjects, Option<Client>), SourceError> {
     let restart = buffer.capture_state.commands().restart.clone();
     let (given, snapshot) = Restart::beginning(restart.as_ref(), &options.source);
     let given =
         given.map(str::parse::<Lsn>).transpose().map_err(|cause| SourceError::data(cause, "correct `start`"))?;
-    let standing = match earlier {
+    let slot_ownership = match earlier {
         Some(earlier) => Some(take_over(earlier, client, &history.system).await?),
         None => None,
     };
-    let earlier = earlier.zip(standing.as_ref());
-    let Plan { mut holdings, slot, adopts, note } =
+    let earlier = earlier.zip(slot_ownership.as_ref());
+    let Plan { mut owned, slot, adopts, note } =
         Plan::make(options, earlier, restart.as_ref(), client, &history.system).await?;
     let adopted_at = match (&slot, given) {
         (Some(slot), _) => {
-            Some(position_in(slot, &holdings, given).map_err(|cause| SourceError::gap(&options.source.name, cause))?)
+            Some(position_in(slot, &owned, given).map_err(|cause| SourceError::gap(&options.source.name, cause))?)
         }
         (None, Some(_)) => {
             let cause = "there is no slot from which the log could be read at a past position";
@@ -56,25 +56,32 @@ pub(super) async fn begin(
     };
     if let Some(earlier) = earlier {
         server.endpoint.options = earlier.0.name(options);
-        release(earlier, &mut holdings, server, client).await?;
+        release(earlier, &mut owned, server, client).await?;
     }
-    server.endpoint.options = holdings.name(options);
-    note.into_iter().for_each(|note| buffer.capture_state.record(note));
-    let (next, view) = match slot.zip(adopted_at) {
+    server.endpoint.options = owned.name(options);
+    if let Some(note) = note {
+        buffer.capture_state.record(note);
+    }
+    let (next, consistent_read) = match slot.zip(adopted_at) {
         Some((slot, at)) => {
             // The marks must name an owner that the journal knows, but an adoption counts only with its checkpoint.
-            let origin = if adopts { Origin::Planned } else { holdings.origin };
-            commit(buffer, &Holdings { origin, ..holdings.clone() }).await?;
-            claim_publications(&mut holdings, server, client).await?;
+            let origin = if adopts { SlotOrigin::Planned } else { owned.origin };
+            commit(buffer, &OwnedObjects { origin, ..owned.clone() }).await?;
+            claim_publications(&mut owned, server, client).await?;
             slot.enable_failover(server).await?;
             (at, None)
         }
-        None => create(buffer, &mut holdings, snapshot, server, client).await?,
+        None => create(buffer, &mut owned, snapshot, server, client).await?,
     };
-    if holdings.origin == Origin::Creating {
-        holdings.origin = Origin::Created;
+    if owned.origin == SlotOrigin::Creating {
+        owned.origin = SlotOrigin::Created;
     }
-    let checkpoint = Checkpoint {
+    let checkpoint = first_checkpoint(history, next, Publication::find(server, client).await?);
+    Ok((checkpoint, owned, consistent_read))
+}
+
+fn first_checkpoint(history: &History, next: Lsn, publications: Vec<Publication>) -> Checkpoint {
+    Checkpoint {
         system: history.system.clone(),
         timeline: history.timeline,
         next,
@@ -85,14 +92,14 @@ pub(super) async fn begin(
         open: None,
         message: None,
         rewound: None,
-        publications: Publication::find(server, client).await?.into_iter().map(|p| (p.name, p.oid)).collect(),
-    };
-    Ok((checkpoint, holdings, view))
+        publications: publications.into_iter().map(|publication| (publication.name, publication.oid)).collect(),
+    }
 }
 
 /// Where to go on in an existing slot, or why that leaves a gap.
-fn position_in(slot: &Slot, holdings: &Holdings, given: Option<Lsn>) -> Result<Lsn, String> {
-    let (name, at) = (&holdings.slot.actual, slot.confirmed_flush_lsn.unwrap_or_default());
+fn position_in(slot: &Slot, owned: &OwnedObjects, given: Option<Lsn>) -> Result<Lsn, String> {
+    let name = &owned.slot.actual;
+    let at = slot.confirmed_flush_lsn.unwrap_or_default();
     match (slot.loss(), given) {
         (Some(reason), _) => Err(format!("the server has invalidated the slot {name} ({reason})")),
         (None, Some(given)) if given < at => {
@@ -104,32 +111,32 @@ fn position_in(slot: &Slot, holdings: &Holdings, given: Option<Lsn>) -> Result<L
 
 async fn create(
     buffer: &mut ChangeBuffer,
-    holdings: &mut Holdings,
-    with_view: bool,
+    owned: &mut OwnedObjects,
+    with_consistent_read: bool,
     server: &Server,
     client: &mut Client,
 ) -> Result<(Lsn, Option<Client>), SourceError> {
-    commit(buffer, holdings).await?;
+    commit(buffer, owned).await?;
     // The log is decoded with the catalog of its time, so the publications must be older than the slot.
-    create_publications(holdings, server, client).await?;
-    claim_publications(holdings, server, client).await?;
+    create_publications(owned, server, client).await?;
+    claim_publications(owned, server, client).await?;
     let inventory = Inventory::load(server, client).await?;
     publish(client, &inventory).await?;
-    let planned = holdings.clone();
-    holdings.origin = Origin::Creating;
-    commit(buffer, holdings).await?;
-    match Slot::create(server, with_view).await? {
+    let planned = owned.clone();
+    owned.origin = SlotOrigin::Creating;
+    commit(buffer, owned).await?;
+    match Slot::create(server, with_consistent_read).await? {
         Some(created) => Ok(created),
         None => {
             commit(buffer, &planned).await?;
-            let cause = format!("another program has just created the slot {}", holdings.slot.actual);
+            let cause = format!("another program has just created the slot {}", owned.slot.actual);
             Err(SourceError::environment(cause, "choose another `slot.name`"))
         }
     }
 }
 
-async fn commit(buffer: &mut ChangeBuffer, holdings: &Holdings) -> Result<(), SourceError> {
-    holdings.store(buffer.state_changes());
+async fn commit(buffer: &mut ChangeBuffer, owned: &OwnedObjects) -> Result<(), SourceError> {
+    owned.store(buffer.state_changes());
     buffer.emit().await?;
     buffer.commit().await
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use capture::snapshot::{Backfill, enqueue_returning, obey};
+use capture::snapshot::{Backfill, enqueue_returning, handle_request};
 use capture::{HeartbeatTimer, Request, Session, SessionEnd, SourceError, now_us};
 use futures::FutureExt;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
-use super::Capture;
+use super::WalSession;
 use crate::Lsn;
 use crate::catch_up::CatchUp;
 use crate::client::{Error, Row};
@@ -25,7 +25,7 @@ const SYNC_RETRY: Duration = Duration::from_secs(2);
 const SYNC_SOON: Duration = Duration::from_secs(1);
 
 pub(super) struct Stream<'a> {
-    pub capture: Capture<'a>,
+    pub session: WalSession<'a>,
     pub wal: Wal,
     pub backfill: Backfill<Lsn>,
     /// Where the log ended when this connection began.
@@ -34,7 +34,7 @@ pub(super) struct Stream<'a> {
     pub catch_up: &'a mut CatchUp,
 }
 
-enum Then {
+enum NextAction {
     GoOn,
     /// A step of catching up has ended, or one is due.
     Reconnect,
@@ -46,21 +46,22 @@ impl Stream<'_> {
         requests: &mut mpsc::Receiver<Request>,
         mut tables_changed: watch::Receiver<Vec<Row>>,
     ) -> Result<SessionEnd, SourceError> {
-        let (mut heartbeats, mut sync_at) = (HeartbeatTimer::new(&self.capture.buffer.options), None);
-        let halt = self.capture.buffer.halt.clone();
+        let mut heartbeats = HeartbeatTimer::new(&self.session.buffer.options);
+        let mut sync_at = None;
+        let halt = self.session.buffer.halt.clone();
         loop {
             let settled = self.settle().await?;
-            let may_halt = settled && self.capture.checkpoint.open.is_none();
+            let may_halt = settled && self.session.checkpoint.open.is_none();
             if may_halt && halt.is_cancelled() {
-                return self.capture.emit().await.map(|()| SessionEnd::Halted);
+                return self.session.emit().await.map(|()| SessionEnd::Halted);
             }
             if settled {
-                if !self.capture.buffer.capture_state.commands().returning.is_empty() {
-                    enqueue_returning(&mut self.capture).await?;
+                if !self.session.buffer.capture_state.commands().returning.is_empty() {
+                    enqueue_returning(&mut self.session).await?;
                 }
-                self.backfill.advance(&mut self.capture).await?;
+                self.backfill.advance(&mut self.session).await?;
             }
-            if self.capture.finish_if_done().await? {
+            if self.session.finish_if_done().await? {
                 return Ok(SessionEnd::Done);
             }
             let held = self.backfill.holds_stream();
@@ -69,8 +70,8 @@ impl Stream<'_> {
                 if let Some(frame) = self.wal.buffered()? {
                     match self.accept(frame).await {
                         Err(SourceError::Data(_)) if self.blame() => return Ok(SessionEnd::Again),
-                        Ok(Then::Reconnect) => return self.capture.emit().await.map(|()| SessionEnd::Again),
-                        Ok(Then::GoOn) => {}
+                        Ok(NextAction::Reconnect) => return self.session.emit().await.map(|()| SessionEnd::Again),
+                        Ok(NextAction::GoOn) => {}
                         Err(error) => return Err(error),
                     }
                     continue;
@@ -79,95 +80,99 @@ impl Stream<'_> {
                     continue;
                 }
             }
-            self.capture.emit().await?;
-            if settled && self.capture.members.is_due(self.capture.checkpoint.next) {
+            self.session.emit().await?;
+            if settled && self.session.members.is_due(self.session.checkpoint.next) {
                 sync_at.get_or_insert_with(|| Instant::now() + SYNC_SOON);
             }
             let mut sync = false;
             tokio::select! {
                 outcome = self.wal.fill(), if !held => outcome?,
                 outcome = self.backfill.next() => if let Err(error) = outcome {
-                    self.backfill.failed(&mut self.capture, &error);
+                    self.backfill.failed(&mut self.session, &error);
                 },
                 () = halt.cancelled(), if may_halt => {}
                 Ok(()) = tables_changed.changed(), if settled => sync = true,
                 () = tokio::time::sleep_until(sync_at.unwrap_or_else(Instant::now)), if sync_at.is_some() => sync = true,
-                () = heartbeats.next(), if settled => self.capture.beat().await?,
-                Some(request) = requests.recv() => if let Some(request) = obey(&mut self.capture, request).await? {
+                () = heartbeats.next(), if settled => self.session.emit_heartbeat().await?,
+                Some(request) = requests.recv() => if let Some(request) = handle_request(&mut self.session, request).await? {
                     return Ok(SessionEnd::Request(request));
                 },
             }
             if sync {
-                sync_at = (!self.capture.sync_members().await?).then(|| Instant::now() + SYNC_RETRY);
+                sync_at = (!self.session.sync_members().await?).then(|| Instant::now() + SYNC_RETRY);
             }
         }
     }
 
     /// Passes the horizon once the stream has reached it.
     async fn settle(&mut self) -> Result<bool, SourceError> {
-        let capture = &mut self.capture;
-        if capture.buffer.is_settled() {
+        let session = &mut self.session;
+        if session.buffer.is_settled() {
             return Ok(true);
         }
-        if capture.checkpoint.next < self.horizon {
+        if session.checkpoint.next < self.horizon {
             return Ok(false);
         }
-        capture.emit().await?;
-        capture.buffer.pass_horizon();
+        session.emit().await?;
+        session.buffer.pass_horizon();
         // The catalog was not asked about the tables so far.
-        capture.relations.forget_targets(true);
+        session.relations.forget_targets(true);
         Ok(true)
     }
 
     /// Whether the open transaction fails for the first time, and so is to be read once more.
     fn blame(&mut self) -> bool {
-        let commit = self.capture.open.as_ref().map(|open| open.progress.commit);
+        let commit = self.session.open.as_ref().map(|open| open.progress.commit);
         commit.is_some() && std::mem::replace(self.suspect, commit) != commit
     }
 
     /// Takes a keepalive, or the whole of a transaction.
-    async fn accept(&mut self, mut frame: Frame) -> Result<Then, SourceError> {
+    async fn accept(&mut self, mut frame: Frame) -> Result<NextAction, SourceError> {
         let mut has_filled_a_batch = false;
         loop {
-            let capture = &mut self.capture;
+            let session = &mut self.session;
             match frame {
-                Frame::Keepalive(end) if capture.open.is_none() => {
-                    capture.advance_to(end);
+                Frame::Keepalive(end) if session.open.is_none() => {
+                    session.advance_to(end);
                     if end >= self.horizon {
-                        capture.buffer.shared.report.lock().current_as_of_us = Some(now_us());
+                        session.buffer.shared.report.lock().current_as_of_us = Some(now_us());
                     }
                 }
                 Frame::Keepalive(_) => {}
-                Frame::StepEnd(..) if capture.open.is_some() => return Err(Error::Closed.into()),
+                Frame::StepEnd(..) if session.open.is_some() => return Err(Error::Closed.into()),
                 Frame::StepEnd(step, received_bytes) => {
-                    capture.advance_to(step.to);
+                    session.advance_to(step.to);
                     self.catch_up.finish(step, received_bytes);
-                    return Ok(Then::Reconnect);
+                    return Ok(NextAction::Reconnect);
                 }
                 Frame::Data(lsn, bytes) => {
-                    let message = Message::parse(&bytes).map_err(|malformed| capture.malformed(malformed))?;
+                    let message = Message::parse(&bytes).map_err(|malformed| session.malformed(malformed))?;
                     if matches!(message, Message::Begin { commit, .. } if Some(commit) == *self.suspect) {
-                        capture.emit().await?;
+                        session.emit().await?;
                     }
-                    capture.apply(lsn, message).await?;
+                    session.apply(lsn, message).await?;
                 }
             }
-            if capture.buffer.is_full() {
-                capture.emit().await?;
+            if session.buffer.is_full() {
+                session.emit().await?;
                 has_filled_a_batch = true;
                 // Decoding never waits by itself, and consumers share the thread.
                 tokio::task::yield_now().await;
             }
-            if capture.open.is_none() {
-                return Ok(if has_filled_a_batch && self.has_fallen_behind() { Then::Reconnect } else { Then::GoOn });
+            if session.open.is_none() {
+                return Ok(if has_filled_a_batch && self.has_fallen_behind() {
+                    NextAction::Reconnect
+                } else {
+                    NextAction::GoOn
+                });
             }
             frame = self.next_in_transaction().await?;
         }
     }
 
     fn has_fallen_behind(&self) -> bool {
-        let log_end = self.capture.buffer.shared.report.lock().backlog.ends.first().map(|(_, end)| Lsn(*end));
-        !self.wal.is_catching_up() && log_end.is_some_and(|end| self.capture.next_step(self.catch_up, end).is_some())
+        let log_end = self.session.buffer.shared.report.lock().backlog.ends.first().map(|(_, end)| Lsn(*end));
+        !self.wal.is_catching_up() && log_end.is_some_and(|end| self.session.next_step(self.catch_up, end).is_some())
     }
 
     async fn next_in_transaction(&mut self) -> Result<Frame, SourceError> {
@@ -175,7 +180,7 @@ impl Stream<'_> {
             if let Some(frame) = self.wal.buffered()? {
                 return Ok(frame);
             }
-            let open = self.capture.open.as_ref().ok_or(Error::Closed)?;
+            let open = self.session.open.as_ref().ok_or(Error::Closed)?;
             if open.progress.changes > LARGE_TRANSACTION_CHANGES && self.wal.is_drained() {
                 tokio::time::sleep(GATHER).await;
             }

@@ -44,8 +44,8 @@ impl Timelines {
     /// The last structure known before a commit, and the first after it.
     pub fn around(&self, oid: u32, commit: Lsn) -> (Option<&Structure>, Option<&Structure>) {
         let versions = || self.0.get(&oid).into_iter().flat_map(|timeline| &timeline.versions);
-        let (earlier, later) =
-            (versions().rfind(|(from, _)| *from <= commit), versions().find(|(from, _)| *from > commit));
+        let earlier = versions().rfind(|(from, _)| *from <= commit);
+        let later = versions().find(|(from, _)| *from > commit);
         (earlier.map(|(_, structure)| structure), later.map(|(_, structure)| structure))
     }
 

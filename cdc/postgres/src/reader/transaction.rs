@@ -3,9 +3,9 @@
 use capture::{Operation, SourceError, now_us};
 use change::Origin;
 
-use super::Capture;
+use super::WalSession;
 use super::checkpoint::Progress;
-use super::witness::LoneMessage;
+use super::fork_probe::LoneMessage;
 use crate::client::Error;
 use crate::dialect::WalOrigin;
 use crate::pgoutput::{Malformed, Message};
@@ -19,7 +19,7 @@ pub(super) struct Transaction {
     pub xid: u32,
     /// The changes that were in the journal before this reading of it began.
     pub changes_done: u64,
-    /// An operator has ordered it to be left out.
+    /// An operator has marked it to be left out.
     pub skipped: bool,
     pub stamp: Stamp,
 }
@@ -55,7 +55,7 @@ impl Stamp {
     }
 }
 
-impl Capture<'_> {
+impl WalSession<'_> {
     pub(super) fn malformed(&self, malformed: Malformed) -> SourceError {
         match &self.open {
             Some(open) => self.buffer.stop(&open.stamp.position, None, malformed),
@@ -65,14 +65,16 @@ impl Capture<'_> {
 
     pub(super) fn advance_to(&mut self, next: Lsn) {
         if next > self.checkpoint.next {
-            (self.checkpoint.next, self.checkpoint_moved) = (next, true);
+            self.checkpoint.next = next;
+            self.checkpoint_moved = true;
         }
     }
 
     fn stamp(&self, position: Lsn, committed_at_us: i64, xid: Option<u32>) -> Stamp {
         let position = position.to_string();
         let sequence = self.buffer.shared.positions.lock().advance(&position);
-        let (captured_at_us, previous) = (now_us(), self.checkpoint.served);
+        let captured_at_us = now_us();
+        let previous = self.checkpoint.served;
         Stamp { position, sequence, committed_at_us, captured_at_us, xid, previous, replicated_from: None }
     }
 
@@ -95,7 +97,8 @@ impl Capture<'_> {
             }
             // Even a transaction that is skipped has changed its tables.
             (Message::Logical { prefix, content, .. }, Some(open)) if prefix.starts_with(trigger::PREFIX) => {
-                let (xid, is_new) = (open.xid, open.progress.changes >= open.changes_done);
+                let xid = open.xid;
+                let is_new = open.progress.changes >= open.changes_done;
                 if is_new && !content.is_empty() {
                     Box::pin(self.hear_trigger(xid, content)).await?;
                 }
@@ -133,8 +136,9 @@ impl Capture<'_> {
         let checkpoint = &mut self.checkpoint;
         // Version 14 also sends the transactions that changed nothing published.
         if progress.changes > 0 {
-            (checkpoint.position, checkpoint.served, checkpoint.committed_at_us) =
-                (progress.commit, end, stamp.committed_at_us);
+            checkpoint.position = progress.commit;
+            checkpoint.served = end;
+            checkpoint.committed_at_us = stamp.committed_at_us;
         }
         checkpoint.open = None;
         self.advance_to(end);

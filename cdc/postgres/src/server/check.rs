@@ -15,7 +15,7 @@ const NARROWER_REMEDY: &str =
     "set `publication.mode: managed`, or name a publication that exists, with `mode: existing`";
 
 #[derive(Deserialize)]
-struct Standing {
+struct Capabilities {
     superuser: bool,
     may_create: bool,
     free_slots: i64,
@@ -64,8 +64,9 @@ async fn judge(server: &Server, client: &mut Client, begins: bool) -> Result<[Ve
         current_setting('max_slot_wal_keep_size') = '-1' AS retention_unlimited, \
         coalesce(current_setting('synchronized_standby_slots', true), '') <> '' AS waits_for_standbys \
         FROM pg_roles WHERE rolname = current_user";
-    let (host, options) = (&server.endpoint.host, &server.endpoint.options);
-    let (standing, mut obstacles): (Standing, _) = (client.select_one(SQL, &[]).await?, Vec::new());
+    let host = &server.endpoint.host;
+    let options = &server.endpoint.options;
+    let (capabilities, mut obstacles): (Capabilities, _) = (client.select_one(SQL, &[]).await?, Vec::new());
     if server.version < OLDEST_VERSION {
         obstacles.push(Problem::new(format!("{host} is older than PostgreSQL 14"), "upgrade it"));
     }
@@ -77,17 +78,17 @@ async fn judge(server: &Server, client: &mut Client, begins: bool) -> Result<[Ve
         Ok(replication) => replication.close().await,
         Err(error) => obstacles.push(error.problem().clone()),
     }
-    if begins && standing.free_slots <= 0 && Slot::find(server, client).await?.is_none() {
+    if begins && capabilities.free_slots <= 0 && Slot::find(server, client).await?.is_none() {
         let remedy =
             "drop one that is unused with pg_drop_replication_slot(), or raise max_replication_slots and restart";
         obstacles.push(Problem::new(format!("{host} has no free replication slot"), remedy));
     }
     let publications = Publication::find(server, client).await?;
-    obstacles.extend(publication_obstacle(options, &standing).filter(|_| begins && publications.is_empty()));
-    let mut risks = risks(server, &standing, &publications);
+    obstacles.extend(publication_obstacle(options, &capabilities).filter(|_| begins && publications.is_empty()));
+    let mut risks = risks(server, &capabilities, &publications);
     if begins && publications.is_empty() && options.records.publication.mode == PublicationMode::AllTables {
         obstacles.extend(widening_obstacle(client).await?);
-        risks.extend((!standing.superuser && standing.may_create).then(|| {
+        risks.extend((!capabilities.superuser && capabilities.may_create).then(|| {
             let cause = "only a superuser, or the admin of a managed service, may create a publication of all tables";
             Problem::new(cause, NARROWER_REMEDY)
         }));
@@ -113,12 +114,12 @@ async fn widening_obstacle(client: &mut Client) -> Result<Option<Problem>, Sourc
     }))
 }
 
-fn publication_obstacle(options: &Options, standing: &Standing) -> Option<Problem> {
+fn publication_obstacle(options: &Options, capabilities: &Capabilities) -> Option<Problem> {
     let [name, _] = options.records.publication_names();
     let create = format!("have a superuser run CREATE PUBLICATION {} FOR ALL TABLES", identifier(&name));
     let create = format!("{create} and name it in `publication.name`");
     match options.records.publication.mode {
-        PublicationMode::Managed => (!standing.may_create).then(|| {
+        PublicationMode::Managed => (!capabilities.may_create).then(|| {
             let grant = format!(
                 "GRANT CREATE ON DATABASE {} TO {}",
                 identifier(options.url.database_or_user()),
@@ -127,7 +128,7 @@ fn publication_obstacle(options: &Options, standing: &Standing) -> Option<Proble
             Problem::new("the user may not create a publication", grant)
         }),
         // Managed services let a role that is not quite a superuser do it, so the server is left to refuse.
-        PublicationMode::AllTables if standing.superuser || standing.may_create => None,
+        PublicationMode::AllTables if capabilities.superuser || capabilities.may_create => None,
         PublicationMode::AllTables | PublicationMode::Existing => Some(Problem::new(
             format!("the publication {name} does not exist"),
             format!("{create}, or set `publication.mode: managed`"),
@@ -135,14 +136,15 @@ fn publication_obstacle(options: &Options, standing: &Standing) -> Option<Proble
     }
 }
 
-fn risks(server: &Server, standing: &Standing, publications: &[Publication]) -> Vec<Problem> {
-    let (host, mut risks) = (&server.endpoint.host, Vec::new());
-    if standing.retention_unlimited {
+fn risks(server: &Server, capabilities: &Capabilities, publications: &[Publication]) -> Vec<Problem> {
+    let host = &server.endpoint.host;
+    let mut risks = Vec::new();
+    if capabilities.retention_unlimited {
         let cause =
             format!("max_slot_wal_keep_size is not set on {host}, so a stopped source can fill its disk with WAL");
         risks.push(Problem::new(cause, "ALTER SYSTEM SET max_slot_wal_keep_size to what the disk can spare"));
     }
-    if server.endpoint.options.url.hosts.len() > 1 && !standing.waits_for_standbys {
+    if server.endpoint.options.url.hosts.len() > 1 && !capabilities.waits_for_standbys {
         let cause = format!("{host} may send changes that its standby lacks, which a failover then turns into a gap");
         risks.push(Problem::new(
             cause,

@@ -124,14 +124,15 @@ pub(crate) struct Inventory {
 impl Inventory {
     /// A query whose answer changes when the inventory does. `$1` and `$2` are the two publications.
     pub fn digest_sql(server: &Server) -> String {
-        let (tables, trigger) = (tables_sql(server), Trigger::stamp_sql());
+        let tables = tables_sql(server);
+        let trigger = Trigger::stamp_sql();
         format!("SELECT sha256(convert_to(string_agg(t::text, ''), 'UTF8')), {trigger} FROM ({tables}) t")
     }
 
     pub async fn load(server: &Server, client: &mut Client) -> Result<Self, Error> {
         let options = &server.endpoint.options;
-        let ([all, inserts], publications) =
-            (options.records.publication_names(), Publication::find(server, client).await?);
+        let [all, inserts] = options.records.publication_names();
+        let publications = Publication::find(server, client).await?;
         let second = if publications.len() > 1 { &inserts } else { &all };
         let trigger = Trigger::find(client).await?.stamp;
         let mut listed: Vec<Listed> = client.select(&tables_sql(server), &[&all, second]).await?;
@@ -142,7 +143,7 @@ impl Inventory {
         for leaf in listed.iter().filter(|table| via_root && !table.partitioned) {
             leaf.root.into_iter().for_each(|root| partitions.entry(root).or_default().push(leaf));
         }
-        let judge = Judge {
+        let judge = CoverageRules {
             options,
             managed: options.records.publication.mode == PublicationMode::Managed
                 && !first.is_some_and(|first| first.all_tables),
@@ -182,7 +183,7 @@ fn inherit(listed: &mut [Listed]) {
     }
 }
 
-struct Judge<'a> {
+struct CoverageRules<'a> {
     options: &'a Options,
     managed: bool,
     /// False for a slot that was adopted with one publication, since the log before now knows no second.
@@ -191,13 +192,14 @@ struct Judge<'a> {
     unpublished_generated: &'a [char],
 }
 
-impl Judge<'_> {
+impl CoverageRules<'_> {
     fn has_identity(&self, table: &Listed) -> bool {
         (table.full_identity || table.has_identity_index) && !table.generated.contains(self.unpublished_generated)
     }
 
     fn table(&self, table: &Listed, partitions: &[&Listed]) -> Table {
-        let (name, coverage) = (table.table_name(), table.in_first.map_or(Coverage::Nothing, coverage_of));
+        let name = table.table_name();
+        let coverage = table.in_first.map_or(Coverage::Nothing, coverage_of);
         let selected = selects(self.options, &name);
         let lacking = [table].into_iter().chain(partitions.iter().copied()).find(|table| !self.has_identity(table));
         let wanted = match lacking {
@@ -209,7 +211,8 @@ impl Judge<'_> {
         };
         let problems = if selected { self.problems(table, partitions, lacking, wanted) } else { Vec::new() };
         let partition = |p: &&Listed| (p.oid, Partition { born_attached: p.born_attached, attached_by: p.attached_by });
-        let (partitions, entries) = (partitions.iter().map(partition).collect(), table.entries.clone());
+        let partitions = partitions.iter().map(partition).collect();
+        let entries = table.entries.clone();
         Table {
             oid: table.oid,
             name,
@@ -230,8 +233,10 @@ impl Judge<'_> {
         lacking: Option<&Listed>,
         coverage: Coverage,
     ) -> Vec<Problem> {
-        let (name, role) = (table.table_name(), identifier(&self.options.url.user));
-        let (quoted, [publication, _]) = (qualified(&name), self.options.records.publication_names());
+        let name = table.table_name();
+        let role = identifier(&self.options.url.user);
+        let quoted = qualified(&name);
+        let [publication, _] = self.options.records.publication_names();
         let mut problems = Vec::new();
         match (coverage, lacking) {
             _ if !table.logged => {
@@ -262,7 +267,8 @@ impl Judge<'_> {
             problems.push(Problem::new(format!("the user may not read {name}, so it can have no snapshot"), remedy));
         }
         if let Some(partition) = partitions.iter().find(|partition| partition.full_identity != table.full_identity) {
-            let (partition, identity) = (partition.table_name(), if table.full_identity { "FULL" } else { "DEFAULT" });
+            let partition = partition.table_name();
+            let identity = if table.full_identity { "FULL" } else { "DEFAULT" };
             problems.push(Problem::new(
                 format!(
                     "the partition {partition} has another replica identity than {name}, so old rows can lack columns"
@@ -284,7 +290,8 @@ fn identity_problem(name: &TableName, lacking: &Listed, coverage: Coverage) -> P
         Coverage::Inserts => format!("updates and deletes of {name} are not captured, only inserts"),
         Coverage::Nothing => format!("{name} is not captured"),
     };
-    let (culprit, quoted) = (lacking.table_name(), qualified(&lacking.table_name()));
+    let culprit = lacking.table_name();
+    let quoted = qualified(&lacking.table_name());
     match lacking.generated.is_empty() {
         true => Problem::new(
             format!("{effect}, because {culprit} has no replica identity"),

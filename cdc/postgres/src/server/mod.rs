@@ -64,7 +64,9 @@ impl Server {
 
     /// The hosts that take writes. An old primary that was not fenced can be among them.
     pub async fn primaries(options: &Arc<Options>) -> Result<Vec<(Self, Client)>, SourceError> {
-        let (mut primaries, mut causes, mut remedy) = (Vec::new(), Vec::new(), String::new());
+        let mut primaries = Vec::new();
+        let mut causes = Vec::new();
+        let mut remedy = String::new();
         let endpoints: Vec<_> = Self::endpoints(options).collect();
         for outcome in futures::future::join_all(endpoints.into_iter().map(Self::open)).await {
             match outcome {

@@ -1,7 +1,8 @@
 //! The source's publications.
 //!
 //! PostgreSQL refuses an update or a delete of a table that publishes them and has no replica identity. So there are
-//! two publications, one of everything and one of inserts and truncates, and each table is kept in the one that is safe.
+//! two publications, one of everything and one of inserts and truncates, and each table is kept in the one that is
+//! safe.
 
 use capture::Problem;
 use change::TableName;
@@ -32,8 +33,8 @@ impl Publication {
             coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false) AS publishes_generated \
             FROM pg_publication p WHERE pubname = $1 OR pubname = $2 AND $3 ORDER BY pubname";
         let options = &server.endpoint.options;
-        let ([all, inserts], managed) =
-            (options.records.publication_names(), options.records.publication.mode == PublicationMode::Managed);
+        let [all, inserts] = options.records.publication_names();
+        let managed = options.records.publication.mode == PublicationMode::Managed;
         client.select(SQL, &[&all, &inserts, &managed.to_string()]).await
     }
 
@@ -52,7 +53,8 @@ impl Publication {
 /// What the mode calls for and the server lacks, each with the statement that creates it.
 pub(crate) async fn missing_publications(server: &Server, client: &mut Client) -> Result<Vec<(String, String)>, Error> {
     let options = &server.endpoint.options;
-    let (existing, [all, inserts]) = (Publication::find(server, client).await?, options.records.publication_names());
+    let existing = Publication::find(server, client).await?;
+    let [all, inserts] = options.records.publication_names();
     let generated = if server.version >= 180_000 { ", publish_generated_columns = stored" } else { "" };
     let settings =
         format!("publish_via_partition_root = {}{generated}", options.records.publication.via_root.unwrap_or(true));

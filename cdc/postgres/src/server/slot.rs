@@ -66,20 +66,24 @@ impl Slot {
     /// An adopted slot, or one from before an upgrade, may not be copied to standbys yet.
     pub async fn enable_failover(&self, server: &Server) -> Result<(), SourceError> {
         if Self::wants_failover(server) && !self.failover {
-            let (name, mut client) =
-                (server.endpoint.options.records.slot_name(), server.endpoint.connect(Mode::Replication).await?);
+            let name = server.endpoint.options.records.slot_name();
+            let mut client = server.endpoint.connect(Mode::Replication).await?;
             client.command(&format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", identifier(&name))).await?;
             client.close().await;
         }
         Ok(())
     }
 
-    /// Returns where the slot starts and, if asked, a view of exactly that place. `None` if the name is taken.
-    pub async fn create(server: &Server, with_view: bool) -> Result<Option<(Lsn, Option<Client>)>, SourceError> {
-        let settings = match (server.version >= 150_000, with_view) {
+    /// Returns where the slot starts and, if asked, a consistent read of exactly that place. `None` if the name is
+    /// taken.
+    pub async fn create(
+        server: &Server,
+        with_consistent_read: bool,
+    ) -> Result<Option<(Lsn, Option<Client>)>, SourceError> {
+        let settings = match (server.version >= 150_000, with_consistent_read) {
             (true, _) => {
                 let failover = if Self::wants_failover(server) { ", FAILOVER true" } else { "" };
-                format!("(SNAPSHOT '{}'{failover})", if with_view { "export" } else { "nothing" })
+                format!("(SNAPSHOT '{}'{failover})", if with_consistent_read { "export" } else { "nothing" })
             }
             (false, true) => "EXPORT_SNAPSHOT".to_owned(),
             (false, false) => "NOEXPORT_SNAPSHOT".to_owned(),
@@ -95,12 +99,12 @@ impl Slot {
         let start =
             row.get(1).and_then(|start| start.as_ref()?.parse().ok()).ok_or(Error::from(Malformed("no slot")))?;
         // The exported snapshot lasts only until this connection's next command.
-        let view = match row.get(2).and_then(Option::as_deref) {
+        let consistent_read = match row.get(2).and_then(Option::as_deref) {
             Some(exported) => Some(snapshot::open_view(server, Some(exported)).await?),
             None => None,
         };
         client.close().await;
-        Ok(Some((start, view)))
+        Ok(Some((start, consistent_read)))
     }
 
     pub async fn remove(server: &Server, client: &mut Client) -> Result<(), Error> {

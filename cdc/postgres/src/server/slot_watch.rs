@@ -66,7 +66,8 @@ pub(super) async fn watch_standbys(options: Arc<Options>, shared: Arc<SharedStat
 /// A primary that has become a standby keeps the slot that it had, and that stops the new primary's from being copied.
 async fn prepare_standby(server: &Server, client: &mut Client, shared: &SharedStatus) -> Result<(), SourceError> {
     let host = &server.endpoint.host;
-    let (subject, slot) = (format!("standby/{host}"), Slot::find(server, client).await?);
+    let subject = format!("standby/{host}");
+    let slot = Slot::find(server, client).await?;
     if !server.settings.is_standby || slot.as_ref().is_some_and(|slot| slot.synced && !slot.temporary) {
         shared.clear_warning(&subject);
         return Ok(());
@@ -84,7 +85,8 @@ async fn prepare_standby(server: &Server, client: &mut Client, shared: &SharedSt
 
 /// Whether it is the source's own: that reads a slot of this name elsewhere, and has read past this one.
 fn is_left_over(slot: &Slot, standby: &Server, shared: &SharedStatus) -> bool {
-    let (report, endpoint) = (shared.report.lock(), &standby.endpoint);
+    let report = shared.report.lock();
+    let endpoint = &standby.endpoint;
     let reads_elsewhere = matches!(report.status.state, SourceState::Streaming | SourceState::Snapshotting)
         && report.status.server.as_ref().is_some_and(|read| *read != endpoint.host.to_string());
     let is_behind = slot.confirmed_flush_lsn.zip(report.backlog.read).is_some_and(|(at, (_, read))| at.0 <= read);

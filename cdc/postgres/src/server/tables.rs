@@ -7,7 +7,7 @@ use change::TableSchema;
 
 use super::{Inventory, Server};
 use crate::Options;
-use crate::definition::{Facts, load_types};
+use crate::definition::{TableFacts, load_types};
 
 pub(crate) async fn survey(options: &Arc<Options>) -> Result<Survey, SourceError> {
     let mut tables = tables(options).await?;
@@ -32,7 +32,7 @@ async fn tables(options: &Arc<Options>) -> Result<Vec<TableSchema>, SourceError>
     let Some((server, mut client)) = primary else { return Ok(Vec::new()) };
     let inventory = Inventory::load(&server, &mut client).await?;
     let oids = inventory.tables.iter().filter(|table| table.selected).map(|table| table.oid).collect();
-    let facts = Facts::load(&server, &mut client, oids, false).await?;
+    let facts = TableFacts::load(&server, &mut client, oids, false).await?;
     let described: Vec<_> = facts.into_values().map(|facts| (facts.relation(), facts)).collect();
     let types = load_types(&mut client, described.iter().map(|(relation, _)| relation).collect()).await?;
     client.close().await;

@@ -60,7 +60,8 @@ fn translate(mut rest: &str) -> Option<String> {
         (r"\D", r"\D"),
         (r"\S", r"\S"),
     ];
-    let (mut out, mut in_class) = (String::new(), false);
+    let mut out = String::new();
+    let mut in_class = false;
     while let Some(first) = rest.chars().next() {
         if let Some((from, to)) = OUTSIDE.iter().find(|(from, _)| !in_class && rest.starts_with(from)) {
             out.push_str(to);

@@ -74,7 +74,8 @@ pub fn describe(name: &str, modifier: Option<u32>) -> Described {
     let sized = |kind, length, scale| Described { kind, length, scale };
     let digits = modifier.map_or(SECOND_MAX_DIGITS, |digits| digits.min(SECOND_MAX_DIGITS));
     let timed = |kind, whole: u32| sized(kind, if digits == 0 { whole } else { whole + 1 + digits }, digits);
-    let (declared, digits) = (modifier.and_then(|modifier| modifier.checked_sub(HEADER_BYTES)), digits as u8);
+    let declared = modifier.and_then(|modifier| modifier.checked_sub(HEADER_BYTES));
+    let digits = digits as u8;
     match name {
         "bool" => sized(ColumnType::Boolean, 1, 0),
         "int2" => sized(ColumnType::Int16, 5, 0),
@@ -121,7 +122,8 @@ fn without_modifier(name: &str) -> ColumnType {
 
 /// The precision is in the high half, and the scale is a signed number in the low eleven bits.
 fn decimal(declared: u32) -> Described {
-    let (precision, scale) = ((declared >> 16) as u16, ((declared & 0x7ff) as i16 ^ 0x400) - 0x400);
+    let precision = (declared >> 16) as u16;
+    let scale = ((declared & 0x7ff) as i16 ^ 0x400) - 0x400;
     let kind = match (1..=DECIMAL_MAX_PRECISION).contains(&precision) && (0..=precision as i16).contains(&scale) {
         true => ColumnType::Decimal { precision: precision as u8, scale: scale as i8 },
         false => ColumnType::Numeric { declared: Some((precision, scale)) },

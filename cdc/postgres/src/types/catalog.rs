@@ -121,7 +121,8 @@ impl TypeCatalog {
 
 fn entry(row: &[Option<String>]) -> Option<(u32, Entry)> {
     let [Some(oid), Some(name), Some(form), Some(inner), detail] = row else { return None };
-    let (inner, detail) = (inner.parse().ok()?, detail.as_deref());
+    let inner = inner.parse().ok()?;
+    let detail = detail.as_deref();
     let form = match form.as_str() {
         "b" => Form::Base,
         "money" => Form::Money { scale: detail?.parse().ok().filter(|scale| (0..=10).contains(scale))? },

@@ -25,7 +25,8 @@ impl Labels {
     /// The labels in a row that their columns do not know. `cells` has each column's text, if it has any.
     #[inline]
     pub fn unknown<'a>(&self, cells: impl Iterator<Item = Option<&'a [u8]>>) -> Vec<(usize, String)> {
-        let (mut cells, mut unknown) = (cells.enumerate(), Vec::new());
+        let mut cells = cells.enumerate();
+        let mut unknown = Vec::new();
         for (column, is_list, known) in &self.0 {
             let Some((_, Some(text))) = cells.find(|(index, _)| index == column) else { continue };
             let mut note = |label: Option<&[u8]>| {

@@ -31,7 +31,8 @@ pub fn float<T: FromStr>(text: &[u8]) -> Option<T> {
 fn parts(text: &[u8]) -> Option<(bool, &[u8], &[u8])> {
     let (is_negative, digits) = unsigned(text);
     let mut parts = digits.splitn(2, |byte| *byte == b'.');
-    let (whole, fraction) = (parts.next()?, parts.next().unwrap_or_default());
+    let whole = parts.next()?;
+    let fraction = parts.next().unwrap_or_default();
     (!whole.is_empty() && whole.iter().chain(fraction).all(u8::is_ascii_digit)).then_some((
         is_negative,
         whole,
@@ -70,7 +71,8 @@ pub fn decimal256(text: &[u8], precision: u8, scale: i8) -> Option<i256> {
 /// A decimal with exactly `scale` digits after the point, unless that would round it.
 pub fn rescaled(text: &str, scale: usize) -> Option<String> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let (fraction, point) = (fraction.trim_end_matches('0'), if scale == 0 { "" } else { "." });
+    let fraction = fraction.trim_end_matches('0');
+    let point = if scale == 0 { "" } else { "." };
     (is_decimal(text.as_bytes()) && fraction.len() <= scale).then(|| format!("{whole}{point}{fraction:0<scale$}"))
 }
 

@@ -15,7 +15,8 @@ fn era(text: &[u8]) -> (&[u8], bool) {
 fn days(text: &mut &[u8], is_bc: bool) -> Option<i64> {
     let year = number(text).filter(|year| *year <= YEAR_MAX)?;
     let mut part = |max| take(text, b"-").then(|| number(text))?.filter(|part| (1..=max).contains(part));
-    let (month, day) = (part(12)?, part(31)?);
+    let month = part(12)?;
+    let day = part(31)?;
     Some(days_since_epoch(if is_bc { 1 - year } else { year }, month, day))
 }
 

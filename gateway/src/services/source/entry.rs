@@ -14,7 +14,7 @@ use crate::config::SourceConfig;
 const PAUSES_MAX: usize = 16;
 
 /// A command to pause or to resume. `done` is answered once it is durable.
-pub(super) struct Pause {
+pub(super) struct PauseCommand {
     pub is_paused: bool,
     pub done: oneshot::Sender<()>,
 }
@@ -43,14 +43,14 @@ pub struct SourceView {
 /// The ways into one run of a source.
 struct Controls {
     handle: SourceHandle,
-    pauses: mpsc::Sender<Pause>,
+    pauses: mpsc::Sender<PauseCommand>,
 }
 
 impl Controls {
-    fn new() -> (Self, Supervisor, mpsc::Receiver<Pause>) {
-        let (source, handle) = Supervisor::new();
+    fn new() -> (Self, Supervisor, mpsc::Receiver<PauseCommand>) {
+        let (supervisor, handle) = Supervisor::new();
         let (pauses, commands) = mpsc::channel(PAUSES_MAX);
-        (Self { handle, pauses }, source, commands)
+        (Self { handle, pauses }, supervisor, commands)
     }
 }
 
@@ -81,7 +81,7 @@ impl SourceView {
         let (done, outcome) = oneshot::channel();
         let pauses = self.controls.read().pauses.clone();
         let absent = || "the source is not running at the moment; try again".to_owned();
-        pauses.send(Pause { is_paused, done }).await.map_err(|_| absent())?;
+        pauses.send(PauseCommand { is_paused, done }).await.map_err(|_| absent())?;
         outcome.await.map_err(|_| absent())
     }
 
@@ -133,10 +133,10 @@ impl SourceView {
     }
 
     /// Points the controls at a new run.
-    pub(super) fn connect(&self) -> (Supervisor, mpsc::Receiver<Pause>) {
-        let (controls, source, pauses) = Controls::new();
+    pub(super) fn connect(&self) -> (Supervisor, mpsc::Receiver<PauseCommand>) {
+        let (controls, supervisor, pauses) = Controls::new();
         *self.controls.write() = controls;
-        (source, pauses)
+        (supervisor, pauses)
     }
 
     pub(super) fn set_acting(&self, role: Option<Role>) {

@@ -4,11 +4,11 @@
 //! writer gives it to [`Sources::run`], which follows the configuration from then on.
 
 mod entry;
+mod idle_mark;
 mod key_index;
 mod output;
 mod removed;
 mod repair;
-mod rest;
 mod runner;
 mod schema_ids;
 mod seal;

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use super::repair::{Repair, Target};
 use super::schema_ids::SchemaIds;
 use super::sweep::{Sweep, block_from};
-use super::{Role, rest, seal};
+use super::{Role, idle_mark, seal};
 use crate::config::SourceConfig;
 use crate::registry::Registry;
 use crate::topics::{Claim, ClaimError, Owner, TopicCatalog};
@@ -42,7 +42,7 @@ pub(super) fn journal_error(error: tiered_storage::Error) -> SourceError {
     match error {
         tiered_storage::Error::Refused { reason } => SourceError::data(reason, "correct the source's configuration"),
         error if error.is_retriable() => SourceError::environment(error.to_string(), "check the store"),
-        error => SourceError::Journal(Problem::new(error.to_string(), "restart the gateway once that is put right")),
+        error => SourceError::Journal(Problem::new(error.to_string(), "restart the gateway once that is fixed")),
     }
 }
 
@@ -88,7 +88,8 @@ impl JournalOutput {
         if topics.is_empty() {
             return Ok(());
         }
-        let (journal, names) = (self.writer.journal(), Vec::from_iter(topics.iter().map(|topic| topic.name.as_str())));
+        let journal = self.writer.journal();
+        let names = Vec::from_iter(topics.iter().map(|topic| topic.name.as_str()));
         let claim = Claim::Source { journal: journal.name().to_owned(), epoch: journal.status().epoch };
         self.topics.claim(&names, claim).await.map_err(claim_error)
     }
@@ -139,7 +140,8 @@ impl JournalOutput {
         Ok(new.entry(name.clone()).or_insert_with(|| {
             let settings = self.latest.borrow().config().unwrap_or(&self.config).topic(name);
             let attributes = self.router.key_encoding();
-            let (partitions, start_offsets) = (settings.partitions, settings.start_offsets);
+            let partitions = settings.partitions;
+            let start_offsets = settings.start_offsets;
             append.topics.push(NewTopic {
                 name: name.to_string(),
                 partitions,
@@ -206,7 +208,8 @@ impl Appender for JournalOutput {
             None => self.writer.journal().topics(),
         };
         let tables = tables.iter().map(|table| (&table.name, table)).collect();
-        let (router, spill_dir) = (&self.router, &self.config.options.spill_dir);
+        let router = &self.router;
+        let spill_dir = &self.config.options.spill_dir;
         let sweep = Sweep { tables, router, since_sequence, origin, tombstones, spill_dir };
         for topic in topics {
             for number in 0..topic.partition_count() {
@@ -229,7 +232,8 @@ impl Appender for JournalOutput {
 #[async_trait]
 impl Recovery for JournalOutput {
     fn state(&self) -> State {
-        let (mut state, journal) = (self.writer.state(), self.writer.journal());
+        let mut state = self.writer.state();
+        let journal = self.writer.journal();
         for (_, value) in state.iter_mut().filter(|(key, _)| holds_values(key)) {
             *value = seal::open(journal.secret(), value).unwrap_or_else(|| value.clone());
         }
@@ -242,7 +246,7 @@ impl Recovery for JournalOutput {
         let digest = ring::digest::digest(&ring::digest::SHA256, &settings);
         let digest: String = digest.as_ref().iter().take(8).map(|byte| format!("{byte:02x}")).collect();
         self.writer.bind(&format!("{fingerprint} routes {digest}")).await.map_err(journal_error)?;
-        rest::end(&mut self.writer).await.map_err(journal_error)
+        idle_mark::end(&mut self.writer).await.map_err(journal_error)
     }
 
     fn is_settled(&self) -> bool {

@@ -83,7 +83,8 @@ impl Repair {
         }
         let (mut replaced, mut wanted) = block_in_place(|| scan.look_up(reads, &table.name, &self.index))?;
         wanted.sort_unstable();
-        let (mut stored, mut rest) = (Vec::new(), wanted.as_slice());
+        let mut stored = Vec::new();
+        let mut rest = wanted.as_slice();
         while let Some((offset, _)) = rest.first()
             && let Some(block) = block_from(partition, *offset).await?
         {
@@ -129,7 +130,8 @@ impl Scan {
         let keys = route::row_keys(reads).map_err(route_error)?;
         let digests = route::row_digests(reads).map_err(route_error)?;
         let truncated_at = self.truncated_at.get(table).copied();
-        let (mut replaced, mut wanted) = (Vec::new(), Vec::new());
+        let mut replaced = Vec::new();
+        let mut wanted = Vec::new();
         for (read, ((key, _), digest)) in keys.into_iter().zip(digests).enumerate() {
             let entry = key.map_or(Ok(None), |key| index.get(key ^ self.salt)).map_err(disk_error)?;
             replaced.push(match entry {

@@ -10,16 +10,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use capture::{Attached, ConnectorKind, Problem, SourceState, Supervisor};
+use capture::{AttachedSource, ConnectorKind, Problem, SourceState, Supervisor};
 use events::route::Router;
 use futures::FutureExt;
 use tiered_storage::{Journal, Writer};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::entry::{Pause, Remains};
+use super::entry::{PauseCommand, Remains};
 use super::output::JournalOutput;
-use super::{Role, SourceView, Sources, removed, rest};
+use super::{Role, SourceView, Sources, idle_mark, removed};
 use crate::config::SourceConfig;
 use crate::connectors;
 
@@ -30,9 +30,9 @@ const CONFIRM_WAIT: Duration = Duration::from_secs(1);
 pub(super) struct Runner {
     entry: Arc<SourceView>,
     role: watch::Receiver<Role>,
-    pauses: mpsc::Receiver<Pause>,
+    pauses: mpsc::Receiver<PauseCommand>,
     /// The command that ended the last turn.
-    command: Option<Pause>,
+    command: Option<PauseCommand>,
     sources: Sources,
     stop: CancellationToken,
 }
@@ -46,12 +46,12 @@ impl Drop for Runner {
 
 impl Runner {
     pub fn new(entry: Arc<SourceView>, sources: Sources, stop: CancellationToken) -> (Self, Supervisor) {
-        let (source, pauses) = entry.connect();
-        (Self { role: entry.role(), entry, pauses, command: None, sources, stop }, source)
+        let (supervisor, pauses) = entry.connect();
+        (Self { role: entry.role(), entry, pauses, command: None, sources, stop }, supervisor)
     }
 
-    pub async fn run(mut self, mut source: Supervisor, mut writer: Writer) -> anyhow::Result<()> {
-        let mut is_paused = rest::restore(&mut writer);
+    pub async fn run(mut self, mut supervisor: Supervisor, mut writer: Writer) -> anyhow::Result<()> {
+        let mut is_paused = idle_mark::restore(&mut writer);
         let mut is_first = true;
         while !self.stop.is_cancelled() {
             let command = self.command.take();
@@ -67,9 +67,9 @@ impl Runner {
                 settle_unread(&mut writer, &role, stored_kind).await?;
             }
             if !std::mem::take(&mut is_first) || config.is_none() {
-                rest::begin(&mut writer, is_paused).await?;
+                idle_mark::begin(&mut writer, is_paused).await?;
             }
-            source.prepare(&writer.state(), config.map(|config| config.options.kind()).or(stored_kind), is_paused);
+            supervisor.prepare(&writer.state(), config.map(|config| config.options.kind()).or(stored_kind), is_paused);
             if let Some(problem) = obstacle {
                 self.entry.handle().fail(problem);
             }
@@ -80,12 +80,12 @@ impl Runner {
                 let _ = command.done.send(());
             }
             match config {
-                Some(config) => (source, writer) = self.capture(source, writer, config, is_paused).await?,
+                Some(config) => (supervisor, writer) = self.capture(supervisor, writer, config, is_paused).await?,
                 None => {
                     let entry = self.entry.clone();
                     let sources = self.sources.clone();
                     tokio::select! {
-                        () = source.refuse_commands() => {}
+                        () = supervisor.refuse_commands() => {}
                         failed = removed::attend(&entry, &sources, &mut writer) => failed?,
                         () = self.end_of_turn(&role, is_paused) => {}
                     }
@@ -97,7 +97,7 @@ impl Runner {
 
     async fn capture(
         &mut self,
-        source: Supervisor,
+        supervisor: Supervisor,
         writer: Writer,
         config: &Arc<SourceConfig>,
         is_paused: bool,
@@ -110,7 +110,7 @@ impl Runner {
         let output = JournalOutput::new(writer, config.clone(), self.role.clone(), router, registry, topics);
         let mut options = config.options.clone();
         options.bucket = Some(journal.bucket().id().to_string());
-        let mut attached = source.attach(options, output);
+        let mut attached = supervisor.attach(options, output);
         let halt = CancellationToken::new();
         let entry = self.entry.clone();
         let stop = self.stop.clone();
@@ -131,8 +131,8 @@ impl Runner {
                 () = ending => {}
             }
         }
-        let (source, output) = attached.detach();
-        Ok((source, output.into_writer()))
+        let (supervisor, output) = attached.detach();
+        Ok((supervisor, output.into_writer()))
     }
 
     async fn end_of_turn(&mut self, current: &Role, is_paused: bool) {
@@ -163,7 +163,12 @@ async fn settle_unread(writer: &mut Writer, role: &Role, kind: Option<ConnectorK
 }
 
 /// Returns only after `halt`.
-async fn read(attached: &mut Attached<JournalOutput>, entry: &SourceView, is_paused: bool, halt: &CancellationToken) {
+async fn read(
+    attached: &mut AttachedSource<JournalOutput>,
+    entry: &SourceView,
+    is_paused: bool,
+    halt: &CancellationToken,
+) {
     // The database driver panics on some damaged packets, which must not take the other sources along.
     if AssertUnwindSafe(attached.run(is_paused, halt)).catch_unwind().await.is_err() {
         entry.handle().fail(Problem::new("the reader crashed", "pause and resume the source, and report the log"));

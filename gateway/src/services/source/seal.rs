@@ -13,7 +13,8 @@ fn key(secret: &[u8]) -> Option<LessSafeKey> {
 }
 
 pub(super) fn seal(secret: &[u8], value: &[u8]) -> Option<Bytes> {
-    let (nonce, mut body) = (rand::random::<[u8; NONCE_LEN]>(), value.to_vec());
+    let nonce = rand::random::<[u8; NONCE_LEN]>();
+    let mut body = value.to_vec();
     key(secret)?.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut body).ok()?;
     Some([&[SEALED][..], &nonce, &body].concat().into())
 }

@@ -123,14 +123,16 @@ impl Sweep<'_> {
         std::fs::create_dir_all(self.spill_dir).map_err(disk_error)?;
         let files = (0..count).map(|_| tempfile::tempfile_in(self.spill_dir).map(BufWriter::new));
         let mut files = files.collect::<io::Result<Vec<_>>>().map_err(disk_error)?;
-        let (mut truncated_at, mut next) = (HashMap::new(), 0);
+        let mut truncated_at = HashMap::new();
+        let mut next = 0;
         while let Some(block) = block_from(partition, next).await? {
             let table = layout::table_of(block.batch.schema_ref())?.name;
             let is_swept = self.tables.contains_key(&table);
             let keys = route::row_keys(&block.batch).map_err(route_error)?;
             let ops = layout::column(&block.batch, layout::OP)?.as_string_opt::<i32>().into_iter().flatten();
             for (row, ((key, _), op)) in keys.into_iter().zip(ops).enumerate().skip(block.row_at(next)) {
-                let (offset, op) = (block.offset(row), op.and_then(Op::parse));
+                let offset = block.offset(row);
+                let op = op.and_then(Op::parse);
                 if op == Some(Op::Truncate) {
                     truncated_at.insert(table.clone(), offset);
                 }
@@ -156,9 +158,11 @@ fn fold(files: Vec<BufWriter<File>>) -> io::Result<OffsetSet> {
         let mut file = file.into_inner()?;
         let count = file.stream_position()? / ENTRY_BYTES as u64;
         file.rewind()?;
-        let (mut reader, mut last) = (io::BufReader::new(file), HashMap::new());
+        let mut reader = io::BufReader::new(file);
+        let mut last = HashMap::new();
         for _ in 0..count {
-            let (mut key, mut mark) = ([0; 16], [0; 8]);
+            let mut key = [0; 16];
+            let mut mark = [0; 8];
             reader.read_exact(&mut key)?;
             reader.read_exact(&mut mark)?;
             match i64::from_le_bytes(mark) {

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use change::{DefaultValue, TableName};
 use serde_json::{Value, json};
 
+use super::apply::Applied;
 use super::*;
 use crate::ddl::tests::{event, sql_mode};
 use crate::ddl::{Query, Statement};

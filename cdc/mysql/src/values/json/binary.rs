@@ -44,8 +44,10 @@ impl<'a> Value<'a> {
             LARGE_OBJECT | LARGE_ARRAY => 4,
             _ => return Ok(None),
         };
-        let (mut header, mut whole) = (self.data, self.data);
-        let (count, size) = (header.number(offset_bytes)?, header.number(offset_bytes)?);
+        let mut header = self.data;
+        let mut whole = self.data;
+        let count = header.number(offset_bytes)?;
+        let size = header.number(offset_bytes)?;
         let is_object = self.tag <= LARGE_OBJECT;
         let key_entry_bytes = if is_object { offset_bytes + KEY_LENGTH_BYTES } else { 0 };
         let keys = Input(header.take(count.saturating_mul(key_entry_bytes))?);
@@ -75,7 +77,8 @@ impl<'a> Container<'a> {
         if !self.is_object {
             return Ok((&[], value));
         }
-        let (offset, length) = (self.keys.number(self.offset_bytes)?, self.keys.number(KEY_LENGTH_BYTES)?);
+        let offset = self.keys.number(self.offset_bytes)?;
+        let length = self.keys.number(KEY_LENGTH_BYTES)?;
         Ok((self.at(offset)?.take(length)?, value))
     }
 }

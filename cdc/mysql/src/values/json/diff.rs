@@ -37,7 +37,8 @@ impl<'a> Node<'a> {
         let mut members_left = diffs.len() + if let Self::Binary(value) = self { value.data.0.len() } else { 0 };
         let mut input = Input(diffs);
         while !input.is_empty() {
-            let (operation, path) = (input.byte()?, input.packed_bytes()?);
+            let operation = input.byte()?;
+            let path = input.packed_bytes()?;
             let mut value = || input.packed_bytes().map(|bytes| Self::Binary(Value::of_document(bytes)));
             let edit = match operation {
                 0 => Edit::Replace(value()?),

@@ -120,7 +120,8 @@ fn write_opaque(column_type: u8, mut data: Input, out: &mut Vec<u8>) -> Result<(
 }
 
 fn write_temporal(column_type: u8, packed: i64, out: &mut Vec<u8>) {
-    let (bits, micros) = (packed.unsigned_abs() >> 24, packed.unsigned_abs() & 0xff_ffff);
+    let bits = packed.unsigned_abs() >> 24;
+    let micros = packed.unsigned_abs() & 0xff_ffff;
     match column_type {
         DATE => Civil::from_bit_fields(bits, micros).write_date(out),
         TIME => {

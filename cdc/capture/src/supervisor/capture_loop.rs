@@ -23,7 +23,7 @@ const RETRY_MAX: Duration = Duration::from_millis(2500);
 /// After a connection that lasted this long, retries are quick again.
 const STABLE_AFTER: Duration = Duration::from_secs(20);
 
-pub(super) struct Run<'a> {
+pub(super) struct CaptureLoop<'a> {
     pub buffer: &'a mut ChangeBuffer,
     pub requests: &'a mut mpsc::Receiver<Request>,
     pub reader: &'a mut dyn Reader,
@@ -36,7 +36,7 @@ enum Wait {
     ForCommand,
 }
 
-impl<'a> Run<'a> {
+impl<'a> CaptureLoop<'a> {
     /// It is boxed so that the loop is compiled in this crate, whatever the output's type.
     pub fn start(mut self, is_paused: bool) -> BoxFuture<'a, ()> {
         Box::pin(async move {
@@ -213,10 +213,10 @@ impl<'a> Run<'a> {
                 }
                 "connecting again".to_owned()
             }
-            Command::Jump => "ordered a jump of the offsets".to_owned(),
+            Command::Jump => "made the offsets jump".to_owned(),
             Command::Resnapshot => {
                 capture_state.restart(Restart::Resnapshot);
-                "ordered a new snapshot".to_owned()
+                "asked for a new snapshot".to_owned()
             }
             Command::Rebind { position } => {
                 capture_state.restart(Restart::At(position.clone()));
@@ -224,7 +224,7 @@ impl<'a> Run<'a> {
             }
             Command::Skip { position } => {
                 let position = self.reader.transaction_to_skip(state, position)?;
-                let what = format!("ordered the transaction {position} to be skipped");
+                let what = format!("marked the transaction {position} to be skipped");
                 capture_state.amend(|commands| commands.skip.extend([position]));
                 what
             }

@@ -2,7 +2,8 @@
 //!
 //! A transaction is logged before it is visible, and on MySQL it is visible before `gtid_executed` names it. So the
 //! place is exact only if no commit is under way, which is first hoped for and then forced by a short table lock.
-//! Where neither works the view is somewhere between two places, and the keys changed between them come from the log.
+//! Where neither works the consistent read is somewhere between two places, and the keys changed between them come from
+//! the log.
 
 use std::time::Duration;
 
@@ -25,7 +26,7 @@ const COMMIT_GRACE: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(10);
 const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 
-pub(crate) struct View {
+pub(crate) struct ConsistentRead {
     pub conn: Conn,
     /// All before this is visible.
     pub resume: Resume,
@@ -46,15 +47,15 @@ pub(super) async fn connect(server: &Server) -> Result<Conn, SourceError> {
     Ok(conn)
 }
 
-/// Counts the statements that can put another table under a name. An old view would read that one as it was before
-/// it was filled.
+/// Counts the statements that can put another table under a name. An old consistent read would read that one as it was
+/// before it was filled.
 pub(super) async fn table_swaps(conn: &mut Conn) -> Result<Vec<String>, SourceError> {
     let sql = "SHOW GLOBAL STATUS WHERE Variable_name IN ('Com_alter_table', 'Com_rename_table')";
     let counts = pairs(conn, sql).await?;
     Ok(["com_alter_table", "com_rename_table"].iter().filter_map(|name| counts.get(*name).cloned()).collect())
 }
 
-impl View {
+impl ConsistentRead {
     pub async fn open(server: &Server, tables: &[TableName]) -> Result<Self, SourceError> {
         let mut conn = connect(server).await?;
         let swaps = table_swaps(&mut conn).await?;
@@ -87,7 +88,8 @@ impl View {
     }
 }
 
-/// A transaction that the view sees and the first set lacks either still owns its GTID, or is in the second set.
+/// A transaction that the consistent read sees and the first set lacks either still owns its GTID, or is in the second
+/// set.
 async fn begin_when_quiet(server: &Server, conn: &mut Conn) -> Result<Option<LogEnd>, SourceError> {
     for _ in 0..QUIET_TRIES {
         let before = server.log_end(conn).await?;
@@ -127,7 +129,8 @@ async fn unlock(mut locker: Conn) -> bool {
 
 /// Waits out the commits that are under way, also one that a semi-synchronous replica is holding up.
 async fn await_commits(conn: &mut Conn) -> Result<(), SourceError> {
-    let (mut first_done, mut announced) = (None, false);
+    let mut first_done = None;
+    let mut announced = false;
     loop {
         let status = pairs(conn, r"SHOW GLOBAL STATUS LIKE 'Rpl\_semi\_sync\_%'").await?;
         let sum = |suffixes: &[&str]| -> u64 {
@@ -146,7 +149,7 @@ async fn await_commits(conn: &mut Conn) -> Result<(), SourceError> {
     }
 }
 
-/// The place in MariaDB's log that the open view sees, or else that a new one would.
+/// The place in MariaDB's log that the open consistent read sees, or else that a new one would.
 async fn mariadb_visible(conn: &mut Conn) -> Result<FilePosition, SourceError> {
     let status = pairs(conn, r"SHOW STATUS LIKE 'Binlog\_snapshot\_%'").await?;
     let position = || {

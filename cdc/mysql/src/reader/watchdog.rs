@@ -18,24 +18,24 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// A server that takes longer to answer has to show that it still takes connections.
 const ANSWER_WAIT_MAX: Duration = Duration::from_secs(5);
 
-pub(super) struct Sentinel {
+pub(super) struct Watchdog {
     /// The place of the last heartbeat.
     idle_at: Arc<Mutex<FilePosition>>,
     shared: Arc<SharedStatus>,
     task: JoinSet<SourceError>,
 }
 
-impl Drop for Sentinel {
+impl Drop for Watchdog {
     fn drop(&mut self) {
         self.shared.report.lock().backlog.ends.clear();
     }
 }
 
-impl Sentinel {
+impl Watchdog {
     pub fn start(server: Arc<Server>, shared: Arc<SharedStatus>) -> Self {
-        let mut sentinel = Self { idle_at: Arc::default(), shared: shared.clone(), task: JoinSet::new() };
-        let idle_at = sentinel.idle_at.clone();
-        sentinel.task.spawn(async move {
+        let mut watchdog = Self { idle_at: Arc::default(), shared: shared.clone(), task: JoinSet::new() };
+        let idle_at = watchdog.idle_at.clone();
+        watchdog.task.spawn(async move {
             loop {
                 // A server that refuses one more connection may well go on sending its log.
                 if let Ok(alarm) = watch(&server, &shared, &idle_at).await {
@@ -44,7 +44,7 @@ impl Sentinel {
                 tokio::time::sleep(INTERVAL).await;
             }
         });
-        sentinel
+        watchdog
     }
 
     pub fn note_heartbeat(&self, place: &FilePosition) {

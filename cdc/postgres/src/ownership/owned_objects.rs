@@ -23,14 +23,14 @@ const SOME_BUCKET: &str = "00000000";
 const LEFT_MAX: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Holdings {
+pub(crate) struct OwnedObjects {
     /// How the marks of publications name the source.
     pub owner: String,
     /// The cluster and the database that have the slot.
     pub system: String,
     pub database: String,
     pub slot: Name,
-    pub origin: Origin,
+    pub origin: SlotOrigin,
     pub publication: Name,
     /// The publications that stay the source's own if their marks are lost.
     pub own: Vec<OwnPublication>,
@@ -50,7 +50,7 @@ pub(crate) struct Name {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Origin {
+pub(crate) enum SlotOrigin {
     /// The slot is only a name so far.
     Planned,
     /// There was none of that name, and it may have been created since.
@@ -66,7 +66,7 @@ pub(crate) struct OwnPublication {
 }
 
 /// How a source stands to the slot that has its name.
-pub(crate) enum Standing {
+pub(crate) enum SlotOwnership {
     Absent,
     Own(Slot),
     /// With what shows that it is not the source's.
@@ -83,7 +83,7 @@ impl Name {
     }
 }
 
-impl Holdings {
+impl OwnedObjects {
     /// Of a source that has nothing on the server yet.
     pub fn new(options: &Options) -> Self {
         Self::called(&new_name(options), options)
@@ -100,7 +100,7 @@ impl Holdings {
             system: String::new(),
             database: options.url.database_or_user().to_owned(),
             slot: Name::new(&postgres.slot.name, name),
-            origin: Origin::Planned,
+            origin: SlotOrigin::Planned,
             publication: Name::new(&postgres.publication.name, &publication),
             own: Vec::new(),
             left: Vec::new(),
@@ -112,10 +112,10 @@ impl Holdings {
     pub fn restore(state: &State, options: &Options) -> Result<Option<Self>, SourceError> {
         let checkpoint = Checkpoint::restore(state)?;
         let inferred = || checkpoint.as_ref().map(|checkpoint| Self::of_format_1(checkpoint, options));
-        let holdings = Self::stored(state)?.or_else(inferred);
-        Ok(holdings.map(|holdings| {
-            let checkpoint = checkpoint.filter(|checkpoint| checkpoint.system == holdings.system);
-            Self { reached: checkpoint.map_or(Lsn(0), |checkpoint| checkpoint.reached()), ..holdings }
+        let owned = Self::stored(state)?.or_else(inferred);
+        Ok(owned.map(|owned| {
+            let checkpoint = checkpoint.filter(|checkpoint| checkpoint.system == owned.system);
+            Self { reached: checkpoint.map_or(Lsn(0), |checkpoint| checkpoint.reached()), ..owned }
         }))
     }
 
@@ -132,7 +132,8 @@ impl Holdings {
 
     /// Format 1 has only a checkpoint. What it does not show to have been created counts as adopted.
     fn of_format_1(checkpoint: &Checkpoint, options: &Options) -> Self {
-        let (default, mode) = (format_1_name(options), options.records.publication.mode);
+        let default = format_1_name(options);
+        let mode = options.records.publication.mode;
         let slot = Name::new(&options.records.slot.name, &default);
         let may_have_adopted = slot.actual != default && !Restart::beginning(None, &options.source).1;
         let (publication, first_oid) = checkpoint.publications.first().cloned().unwrap_or((default.clone(), 0));
@@ -148,7 +149,7 @@ impl Holdings {
             owner: owner(options, &slot.actual),
             system: checkpoint.system.clone(),
             slot,
-            origin: if may_have_adopted { Origin::Adopted } else { Origin::Created },
+            origin: if may_have_adopted { SlotOrigin::Adopted } else { SlotOrigin::Created },
             own: own.collect(),
             publication: Name { actual: publication, configured: None },
             ..Self::new(options)
@@ -187,10 +188,12 @@ impl Holdings {
     pub fn following(&self, fresh: &Self) -> Self {
         let mut next = self.clone();
         if !self.slot.suits(&fresh.slot.configured) {
-            (next.slot, next.origin) = (fresh.slot.clone(), Origin::Planned);
+            next.slot = fresh.slot.clone();
+            next.origin = SlotOrigin::Planned;
         }
         if !self.publication.suits(&fresh.publication.configured) {
-            (next.publication, next.own) = (fresh.publication.clone(), Vec::new());
+            next.publication = fresh.publication.clone();
+            next.own = Vec::new();
         }
         next
     }
@@ -202,25 +205,26 @@ impl Holdings {
     }
 
     /// Of the slot that has the source's name on the cluster `system`.
-    pub async fn standing(&self, client: &mut Client, system: &str) -> Result<Standing, Error> {
+    pub async fn slot_ownership(&self, client: &mut Client, system: &str) -> Result<SlotOwnership, Error> {
         let slot = Slot::named(&self.slot.actual, client).await?;
-        self.standing_of(slot, client, system).await
+        self.ownership_of(slot, client, system).await
     }
 
-    pub(super) async fn standing_of(
+    pub(super) async fn ownership_of(
         &self,
         slot: Option<Slot>,
         client: &mut Client,
         system: &str,
-    ) -> Result<Standing, Error> {
+    ) -> Result<SlotOwnership, Error> {
         const HAS_BEEN_READ: &str = "SELECT total_txns > 0 FROM pg_stat_replication_slots WHERE slot_name = $1";
-        let Some(slot) = slot else { return Ok(Standing::Absent) };
-        let (name, at) = (&self.slot.actual, slot.confirmed_flush_lsn.unwrap_or_default());
+        let Some(slot) = slot else { return Ok(SlotOwnership::Absent) };
+        let name = &self.slot.actual;
+        let at = slot.confirmed_flush_lsn.unwrap_or_default();
         let is_known = self.system == system && slot.is_for(&self.database);
         let cause = match self.origin {
             // The source reads a slot only once the journal has its position.
-            Origin::Creating if is_known && !client.holds(HAS_BEEN_READ, &[name]).await? => None,
-            Origin::Created | Origin::Adopted if is_known => (at > self.reached).then(|| {
+            SlotOrigin::Creating if is_known && !client.holds(HAS_BEEN_READ, &[name]).await? => None,
+            SlotOrigin::Created | SlotOrigin::Adopted if is_known => (at > self.reached).then(|| {
                 format!(
                     "the slot {name} is at {at}, past the source's position {}, so it is not this source's: it was \
                      recreated, advanced or read by another program, or this bucket is an older copy of its reader's",
@@ -230,8 +234,8 @@ impl Holdings {
             _ => Some(format!("the slot {name} exists, and is not this source's")),
         };
         Ok(match cause {
-            Some(cause) => Standing::Foreign(slot, cause),
-            None => Standing::Own(slot),
+            Some(cause) => SlotOwnership::Foreign(slot, cause),
+            None => SlotOwnership::Own(slot),
         })
     }
 }
@@ -262,8 +266,8 @@ fn owner(options: &Options, name: &str) -> String {
 
 /// The options with the names that the source has on its server, or would take, for a look at that server.
 pub(crate) fn as_stored(options: &Options, state: &State) -> Arc<Options> {
-    let fresh = Holdings::new(options);
-    match Holdings::restore(state, options) {
+    let fresh = OwnedObjects::new(options);
+    match OwnedObjects::restore(state, options) {
         Ok(Some(stored)) => stored.following(&fresh).name(options),
         Ok(None) | Err(_) => fresh.name(options),
     }

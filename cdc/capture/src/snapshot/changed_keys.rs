@@ -22,12 +22,12 @@ const COPY_ADDED: u128 = 1;
 const COPY_TAKEN: u128 = 2;
 
 #[derive(Default)]
-pub(super) struct Touched {
+pub(super) struct ChangedKeys {
     keys: HashSet<u128>,
     /// For tables without a key: how many rows with these values the log has added and not taken away.
     copies: HashMap<u128, u32>,
     /// Keys of rows that the log gave in part. They matter only to the running scanner, so they are not stored.
-    blurred: HashSet<u128>,
+    partly_logged: HashSet<u128>,
     full_pages: usize,
     /// The entries past the full pages, and how many of their bytes are stored.
     rest: Vec<u8>,
@@ -47,20 +47,21 @@ fn page_key(page: usize) -> String {
     format!("{PAGE_PREFIX}{page:06}")
 }
 
-impl Touched {
+impl ChangedKeys {
     pub fn restore(state: &State) -> Self {
-        let mut touched = Self::default();
+        let mut changed_keys = Self::default();
         for (_, page) in entries(state, PAGE_PREFIX) {
             for entry in page.as_chunks::<HASH_BYTES>().0 {
-                touched.apply(u128::from_le_bytes(*entry));
+                changed_keys.apply(u128::from_le_bytes(*entry));
             }
             if page.len() == PAGE_BYTES {
-                touched.full_pages += 1;
+                changed_keys.full_pages += 1;
             } else {
-                (touched.rest, touched.rest_stored) = (page.to_vec(), page.len());
+                changed_keys.rest = page.to_vec();
+                changed_keys.rest_stored = page.len();
             }
         }
-        touched
+        changed_keys
     }
 
     /// Returns whether the entry changes anything.
@@ -88,7 +89,7 @@ impl Touched {
     }
 
     pub fn is_full(&self) -> bool {
-        (self.full_pages * PAGE_BYTES + self.rest.len()) / HASH_BYTES + self.blurred.len() >= ENTRIES_MAX
+        (self.full_pages * PAGE_BYTES + self.rest.len()) / HASH_BYTES + self.partly_logged.len() >= ENTRIES_MAX
     }
 
     /// Which of a chunk's rows the log has not delivered.
@@ -97,17 +98,18 @@ impl Touched {
         hashes(salt, rows, key).map(delivered).map(|delivered| Some(!delivered)).collect()
     }
 
-    pub fn is_any_blurred(&self, salt: u64, rows: &Rows, key: &[usize]) -> bool {
-        !self.blurred.is_empty() && hashes(salt, rows, key).any(|hash| self.blurred.contains(&hash))
+    pub fn is_any_partly_logged(&self, salt: u64, rows: &Rows, key: &[usize]) -> bool {
+        !self.partly_logged.is_empty() && hashes(salt, rows, key).any(|hash| self.partly_logged.contains(&hash))
     }
 
-    pub fn forget_blurred(&mut self) {
-        self.blurred = HashSet::new();
+    pub fn forget_partly_logged(&mut self) {
+        self.partly_logged = HashSet::new();
     }
 
     /// Notes what a batch from the log changes.
     pub fn observe(&mut self, salt: u64, batch: &RecordBatch, key: &[usize]) -> Result<(), ArrowError> {
-        let (before, after) = (layout::rows(batch, layout::BEFORE)?, layout::rows(batch, layout::AFTER)?);
+        let before = layout::rows(batch, layout::BEFORE)?;
+        let after = layout::rows(batch, layout::AFTER)?;
         let ops = layout::column(batch, layout::OP)?.as_string_opt::<i32>().into_iter().flatten();
         let moved = layout::column(batch, layout::KEY_CHANGED)?.as_boolean_opt();
         for (row, ((old, new), op)) in hashes(salt, &before, key).zip(hashes(salt, &after, key)).zip(ops).enumerate() {
@@ -125,7 +127,7 @@ impl Touched {
             let stays = moved.is_none_or(|moved| !moved.value(row));
             for (rows, hash, lives) in [(&before, old, stays), (&after, new, true)] {
                 if lives && after.is_partial(row) {
-                    self.blurred.insert(hash);
+                    self.partly_logged.insert(hash);
                 } else if rows.values.is_valid(row) {
                     self.record(hash | KEY_CHANGED);
                 }

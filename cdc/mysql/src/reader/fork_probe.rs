@@ -9,13 +9,13 @@ use crate::log::{Log, Transaction};
 use crate::position::{FilePosition, Gtid, LogFile, MariadbGtid, Resume};
 use crate::server::{Server, log_files, mariadb_logged, mysql_gtids};
 
-/// A checkpoint has a witness for this many counters of GTIDs: servers and tags, or MariaDB's domains.
-pub(super) const WITNESSES_MAX: usize = 4;
-/// A beginning looks for its witness in this many of the newest files.
+/// A checkpoint has a fork probe for this many counters of GTIDs: servers and tags, or MariaDB's domains.
+pub(super) const PROBES_MAX: usize = 4;
+/// A beginning looks for its fork probe in this many of the newest files.
 const FILES_SEARCHED_MAX: usize = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Witness {
+pub(super) struct ForkProbe {
     pub name: String,
     pub gtid: Option<Gtid>,
     /// Its place on the checkpoint's server. `None` if it was read on another.
@@ -27,7 +27,7 @@ pub(super) struct Witness {
     begun_by: Option<i64>,
 }
 
-/// What a server says of a witness.
+/// What a server says of a fork probe.
 #[derive(PartialEq)]
 pub(super) enum Verdict {
     Same,
@@ -43,16 +43,18 @@ impl Verdict {
 }
 
 /// Reads single transactions of one server's log.
-pub(super) struct Prober<'a> {
+pub(super) struct ProbeReader<'a> {
     pub server: &'a Server,
     pub conn: &'a mut Conn,
     pub options: &'a Options,
 }
 
-impl Witness {
+impl ForkProbe {
     pub fn of(transaction: &Transaction) -> Self {
         let Transaction { name, gtid, start, digest, committed_at_us, began_at, .. } = transaction;
-        let (name, gtid, start) = (name.clone(), gtid.clone(), Some(start.clone()));
+        let name = name.clone();
+        let gtid = gtid.clone();
+        let start = Some(start.clone());
         let begun_by = Some((committed_at_us / 1_000_000).max(began_at.unwrap_or(0).into()));
         Self { name, gtid, start, digest: *digest, committed_at_us: *committed_at_us, begun_by }
     }
@@ -62,20 +64,20 @@ impl Witness {
     }
 }
 
-impl Prober<'_> {
+impl ProbeReader<'_> {
     /// For a source that has read no transaction yet: the last ones before its beginning. The likeliest to be the
     /// newest comes last.
-    pub async fn witnesses_before(
+    pub async fn probes_before(
         &mut self,
         resume: &Resume,
         place: &FilePosition,
-    ) -> Result<Vec<Witness>, SourceError> {
+    ) -> Result<Vec<ForkProbe>, SourceError> {
         let mut found = Vec::new();
         match resume {
             Resume::Mysql(set) => {
                 let logged = set.without(&mysql_gtids(self.conn, "gtid_purged").await?);
                 let own = logged.latest(&self.server.identity());
-                let others = logged.highest().filter(|gtid| Some(gtid) != own.as_ref()).take(WITNESSES_MAX - 1);
+                let others = logged.highest().filter(|gtid| Some(gtid) != own.as_ref()).take(PROBES_MAX - 1);
                 for gtid in others.chain(own.clone()).collect::<Vec<_>>() {
                     found.extend(self.first_after(&Resume::Mysql(set.without(&(&gtid).into()))).await?);
                 }
@@ -83,7 +85,7 @@ impl Prober<'_> {
             Resume::Mariadb(set) => {
                 let mut gtids: Vec<_> = set.iter().copied().collect();
                 gtids.sort_by_key(|gtid| gtid.number);
-                for gtid in gtids.split_off(gtids.len().saturating_sub(WITNESSES_MAX)) {
+                for gtid in gtids.split_off(gtids.len().saturating_sub(PROBES_MAX)) {
                     found.extend(self.mariadb_transaction(gtid).await?);
                 }
             }
@@ -102,28 +104,28 @@ impl Prober<'_> {
         }
         found.retain(|found| resume.includes(found.gtid.as_ref(), &found.start));
         // The beginning, not such a transaction, is how current the source is.
-        Ok(found.iter().map(|found| Witness { committed_at_us: now_us(), ..Witness::of(found) }).collect())
+        Ok(found.iter().map(|found| ForkProbe { committed_at_us: now_us(), ..ForkProbe::of(found) }).collect())
     }
 
     /// `own_files` are the server's, if it is the checkpoint's.
     pub async fn judge(
         &mut self,
-        witness: &Witness,
+        probe: &ForkProbe,
         own_files: Option<&[FilePosition]>,
         by_gtid: bool,
     ) -> Result<Verdict, SourceError> {
-        let differs = |found: &Transaction| found.name != witness.name || found.digest != witness.digest;
-        if let Some(Gtid::Mysql(gtid)) = witness.gtid.as_ref().filter(|_| by_gtid) {
+        let differs = |found: &Transaction| found.name != probe.name || found.digest != probe.digest;
+        if let Some(Gtid::Mysql(gtid)) = probe.gtid.as_ref().filter(|_| by_gtid) {
             if mysql_gtids(self.conn, "gtid_purged").await?.contains(gtid) {
                 return Ok(Verdict::Unknown);
             }
             // The server sends this one first, in whatever order it has logged the others.
             let others = mysql_gtids(self.conn, "gtid_executed").await?.without(&gtid.into());
             let found = Log::scan(self.server, self.options, &Resume::Mysql(others)).await?.first_head().await?;
-            let found = found.filter(|found| found.name == witness.name);
+            let found = found.filter(|found| found.name == probe.name);
             return Ok(found.map_or(Verdict::Unknown, |found| Verdict::replaced_if(differs(&found))));
         }
-        if let (Some(start), Some(files)) = (&witness.start, own_files) {
+        if let (Some(start), Some(files)) = (&probe.start, own_files) {
             if files.iter().any(|file| file.file == start.file) {
                 let found = self.first_after(&Resume::File(start.clone())).await?;
                 return Ok(Verdict::replaced_if(found.is_none_or(|found| differs(&found))));
@@ -133,12 +135,12 @@ impl Prober<'_> {
             }
         }
         // Each of MariaDB's servers logs a transaction in its own way, but with the times that it first had.
-        let Some(Gtid::Mariadb(gtid)) = witness.gtid else { return Ok(Verdict::Unknown) };
+        let Some(Gtid::Mariadb(gtid)) = probe.gtid else { return Ok(Verdict::Unknown) };
         let is_own = self.server.variable("server_id") == gtid.server.to_string();
         if !is_own && self.server.variable("secure_timestamp") == "YES" {
             return Ok(Verdict::Unknown);
         }
-        let times = self.mariadb_transaction(gtid).await?.and_then(|found| found.began_at).zip(witness.begun_by);
+        let times = self.mariadb_transaction(gtid).await?.and_then(|found| found.began_at).zip(probe.begun_by);
         Ok(times.map_or(Verdict::Unknown, |(began_at, begun_by)| Verdict::replaced_if(i64::from(began_at) > begun_by)))
     }
 

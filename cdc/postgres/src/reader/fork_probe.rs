@@ -30,7 +30,7 @@ impl LoneMessage {
     }
 }
 
-pub(super) enum Witness {
+pub(super) enum ForkProbe {
     /// Format 1 lacks the time of an open transaction.
     Transaction {
         commit: Lsn,
@@ -39,7 +39,7 @@ pub(super) enum Witness {
     Message(LoneMessage),
 }
 
-impl Witness {
+impl ForkProbe {
     /// `None` if there is nothing to prove to a slot that is at `confirmed`.
     pub fn of(checkpoint: &Checkpoint, confirmed: Lsn) -> Option<Self> {
         let Checkpoint { position, served, committed_at_us, .. } = *checkpoint;
@@ -55,14 +55,15 @@ impl Witness {
             .then_some(Self::Transaction { commit: position, committed_at_us: Some(committed_at_us) })
     }
 
-    /// The slot must be idle, and the log must reach past the witness. The slot is not moved.
+    /// The slot must be idle, and the log must reach past the fork probe. The slot is not moved.
     pub async fn require(&self, checkpoint: &Checkpoint, server: &Server) -> Result<(), SourceError> {
         let (from, last) = match *self {
             Self::Transaction { commit, .. } => (commit, commit),
             Self::Message(message) => (Lsn(checkpoint.position.0 + 1), Lsn(message.end.0.saturating_sub(1))),
         };
         let publications: Vec<_> = checkpoint.publications.iter().map(|(name, _)| name.as_str()).collect();
-        let (nothing, (_, never)) = (|| (Lsn(0), Duration::ZERO), tokio::sync::watch::channel(()));
+        let nothing = || (Lsn(0), Duration::ZERO);
+        let (_, never) = tokio::sync::watch::channel(());
         let mut wal = Wal::open(server, &publications, (from, None), nothing, never).await?;
         let is_there = loop {
             match wal.buffered()? {
@@ -87,7 +88,7 @@ impl Witness {
         Err(SourceError::fork(&server.endpoint.options.source.name, cause))
     }
 
-    /// `None` for a message that comes before the witness.
+    /// `None` for a message that comes before the fork probe.
     fn judge(&self, message: &Message) -> Option<bool> {
         match (self, message) {
             (

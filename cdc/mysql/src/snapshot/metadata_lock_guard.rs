@@ -42,7 +42,7 @@ async fn end_query(endpoint: Endpoint, id: u32) -> Result<(), SourceError> {
 }
 
 /// Runs `read`, which uses the connection `id`. After an error, or if this is dropped, that connection is spent.
-pub(super) async fn giving_way<T>(
+pub(super) async fn with_lock_guard<T>(
     server: &Server,
     scan: &Scan,
     id: u32,

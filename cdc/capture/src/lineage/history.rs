@@ -7,25 +7,26 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Line {
+pub(super) struct TableHistory {
     pub id: Option<TableId>,
     pub name: TableName,
     /// The source began with it, so it takes no rule from a namesake.
-    pub is_founder: bool,
+    #[serde(rename = "is_founder")]
+    pub is_initial: bool,
     /// Format 1 had it, and it has not been traced since.
     #[serde(skip_serializing_if = "is_default")]
     pub is_untraced: bool,
     /// Those of the last version, in their order.
-    pub columns: Vec<Strand>,
+    pub columns: Vec<ColumnHistory>,
     /// Those of earlier versions that have a past, since a database's catalog can be ahead of its log.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub gone: Vec<Strand>,
+    pub gone: Vec<ColumnHistory>,
 }
 
 /// One column.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Strand {
+pub(super) struct ColumnHistory {
     pub id: Option<ColumnId>,
     pub name: String,
     /// Empty where it is not known.
@@ -38,10 +39,12 @@ pub(super) struct Strand {
     pub aliases: Vec<Alias>,
 }
 
-impl Strand {
+impl ColumnHistory {
     pub fn of(column: &Column) -> Self {
         let Column { id, name, type_name, former_names, .. } = column;
-        let (name, type_name, former_names) = (name.clone(), type_name.clone(), former_names.clone());
+        let name = name.clone();
+        let type_name = type_name.clone();
+        let former_names = former_names.clone();
         Self { id: *id, name, type_name, former_names, aliases: Vec::new() }
     }
 
@@ -66,18 +69,19 @@ impl Strand {
     }
 }
 
-impl Line {
+impl TableHistory {
     pub fn of_format_1(name: &TableName, id: Option<TableId>, columns: &[Column]) -> Self {
-        let columns = columns.iter().map(Strand::of).collect();
-        Self { id, name: name.clone(), is_founder: true, is_untraced: true, columns, gone: Vec::new() }
+        let columns = columns.iter().map(ColumnHistory::of).collect();
+        Self { id, name: name.clone(), is_initial: true, is_untraced: true, columns, gone: Vec::new() }
     }
 
-    /// For a line that is made from a stored record, which lacks what is excluded: adds the columns that rules spell out.
+    /// For a history that is made from a stored record, which lacks what is excluded: adds the columns that rules spell
+    /// out.
     pub fn with_excluded(mut self, rules: &ColumnOptions) -> Self {
         for pattern in &rules.exclude {
             for word in pattern.words().filter(|word| pattern.matches(&format!("{}.{word}", self.name))) {
                 if !self.columns.iter().any(|column| column.name == word) {
-                    self.columns.push(Strand { name: word.to_owned(), ..Strand::default() });
+                    self.columns.push(ColumnHistory { name: word.to_owned(), ..ColumnHistory::default() });
                 }
             }
         }
@@ -97,10 +101,10 @@ impl Line {
         }
     }
 
-    /// The version that this line was made from, with each column's former names, and the aliases that matter.
+    /// The version that this history was made from, with each column's former names, and the aliases that matter.
     pub fn annotate(&self, table: &TableSchema, rules: &ColumnOptions) -> TableSchema {
         let mut table = table.clone();
-        for (column, strand) in table.columns.iter_mut().zip(&self.columns) {
+        for (column, column_history) in table.columns.iter_mut().zip(&self.columns) {
             let own = format!("{}.{}", self.name, column.name);
             let matters = |alias: &&Alias| {
                 rules
@@ -108,8 +112,8 @@ impl Line {
                     .chain(&rules.include)
                     .any(|pattern| pattern.matches(&alias.name) && !pattern.matches(&own))
             };
-            column.lineage.aliases = strand.aliases.iter().filter(matters).cloned().collect();
-            column.former_names.clone_from(&strand.former_names);
+            column.lineage.aliases = column_history.aliases.iter().filter(matters).cloned().collect();
+            column.former_names.clone_from(&column_history.former_names);
         }
         table
     }

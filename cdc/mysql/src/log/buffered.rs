@@ -16,7 +16,7 @@ const READ_BUFFER_BYTES: usize = 64 << 10;
 const HEADER_BYTES: usize = 1 + 4 + 8 + 4;
 
 #[derive(Clone, Copy)]
-pub(crate) struct HeldEvent<'a> {
+pub(crate) struct BufferedEvent<'a> {
     pub event_type: u8,
     pub server_id: u32,
     pub offset: u64,
@@ -24,7 +24,7 @@ pub(crate) struct HeldEvent<'a> {
 }
 
 #[derive(Default)]
-pub(crate) struct Held {
+pub(crate) struct BufferedEvents {
     /// The events after those in `spilled`.
     memory: Vec<u8>,
     spilled: Option<File>,
@@ -41,13 +41,13 @@ fn spill_error(error: &io::Error) -> SourceError {
     )
 }
 
-impl Held {
+impl BufferedEvents {
     pub fn expecting(size_bytes: u64) -> Self {
         let memory = Vec::with_capacity((size_bytes as usize).min(TRANSACTIONS.share_bytes()));
         Self { memory, share: Some(MemoryShare::of(&TRANSACTIONS)), ..Self::default() }
     }
 
-    /// The inverse of [`Held::in_memory`].
+    /// The inverse of [`BufferedEvents::in_memory`].
     pub fn from_bytes(memory: Vec<u8>) -> Self {
         Self { memory, ..Self::default() }
     }
@@ -62,7 +62,7 @@ impl Held {
         self.count
     }
 
-    pub fn push(&mut self, event: HeldEvent, spill_dir: &Path) -> Result<(), SourceError> {
+    pub fn push(&mut self, event: BufferedEvent, spill_dir: &Path) -> Result<(), SourceError> {
         let bytes = self.memory.len() + HEADER_BYTES + event.body.len();
         let is_full = self.share.as_mut().map_or(bytes > MEMORY_MAX_BYTES, |share| share.is_filled_by(bytes));
         if is_full && !self.memory.is_empty() {
@@ -89,15 +89,15 @@ impl Held {
         Ok(())
     }
 
-    pub fn into_reader(mut self) -> Result<HeldReader, SourceError> {
+    pub fn into_reader(mut self) -> Result<BufferedEventReader, SourceError> {
         let rewound = |mut file: File| file.rewind().map(|()| BufReader::with_capacity(READ_BUFFER_BYTES, file));
         let spilled = self.spilled.take().map(rewound).transpose().map_err(|error| spill_error(&error))?;
         let Self { spilled_count, memory, share, .. } = self;
-        Ok(HeldReader { spilled, spilled_count, body: Vec::new(), memory, at: 0, _share: share })
+        Ok(BufferedEventReader { spilled, spilled_count, body: Vec::new(), memory, at: 0, _share: share })
     }
 }
 
-pub(crate) struct HeldReader {
+pub(crate) struct BufferedEventReader {
     spilled: Option<BufReader<File>>,
     spilled_count: u64,
     body: Vec<u8>,
@@ -107,14 +107,15 @@ pub(crate) struct HeldReader {
 }
 
 /// An event without its body, and the body's length.
-fn parse_header(header: &[u8; HEADER_BYTES]) -> (HeldEvent<'static>, usize) {
+fn parse_header(header: &[u8; HEADER_BYTES]) -> (BufferedEvent<'static>, usize) {
     let number = |at: usize, bytes: usize| little_endian(&header[at..at + bytes]);
-    let event = HeldEvent { event_type: header[0], server_id: number(1, 4) as u32, offset: number(5, 8), body: &[] };
+    let event =
+        BufferedEvent { event_type: header[0], server_id: number(1, 4) as u32, offset: number(5, 8), body: &[] };
     (event, number(13, 4) as usize)
 }
 
-impl HeldReader {
-    pub fn next(&mut self) -> Result<Option<HeldEvent<'_>>, SourceError> {
+impl BufferedEventReader {
+    pub fn next(&mut self) -> Result<Option<BufferedEvent<'_>>, SourceError> {
         if let Some(file) = self.spilled.as_mut().filter(|_| self.spilled_count > 0) {
             self.spilled_count -= 1;
             let mut header = [0; HEADER_BYTES];
@@ -122,7 +123,7 @@ impl HeldReader {
             let (event, length) = parse_header(&header);
             self.body.resize(length, 0);
             file.read_exact(&mut self.body).map_err(|error| spill_error(&error))?;
-            return Ok(Some(HeldEvent { body: &self.body, ..event }));
+            return Ok(Some(BufferedEvent { body: &self.body, ..event }));
         }
         let Some((header, rest)) = self.memory.get(self.at..).and_then(<[u8]>::split_first_chunk) else {
             return Ok(None);
@@ -130,6 +131,6 @@ impl HeldReader {
         let (event, length) = parse_header(header);
         let body = rest.get(..length).ok_or_else(|| spill_error(&io::ErrorKind::UnexpectedEof.into()))?;
         self.at += HEADER_BYTES + length;
-        Ok(Some(HeldEvent { body, ..event }))
+        Ok(Some(BufferedEvent { body, ..event }))
     }
 }
