@@ -28,7 +28,8 @@ pub struct Listeners {
 impl Listeners {
     pub fn bind(config: &Config) -> anyhow::Result<Self> {
         raise_open_files_limit();
-        let (mut kafka, mut addresses) = (Vec::new(), Vec::new());
+        let mut kafka = Vec::new();
+        let mut addresses = Vec::new();
         for listener in &config.listeners {
             let Listener { socket, tls, .. } = bind(config, listener.listen, &listener.tls, "--listen")?;
             let local = socket.local_addr()?;

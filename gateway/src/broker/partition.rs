@@ -69,7 +69,8 @@ impl ServedPartition {
         while self.awaits_horizon() {
             sleep(END_POLL).await;
         }
-        let (stored, records) = (self.stored(), self.records());
+        let stored = self.stored();
+        let records = self.records();
         loop {
             let renderer = self.renderer.current();
             if (stored.start_offset()..records.served_end()).contains(&offset)
@@ -98,7 +99,8 @@ impl ServedPartition {
             }
             Err(error) => {
                 if !self.has_reported_failure.swap(true, Ordering::Relaxed) {
-                    let (topic, partition) = (&*self.topic, self.renderer.key.1);
+                    let topic = &*self.topic;
+                    let partition = self.renderer.key.1;
                     tracing::error!(topic, partition, "cannot render a change, so consumers stop before it: {error:#}");
                 }
                 unreadable().await
@@ -107,7 +109,8 @@ impl ServedPartition {
     }
 
     async fn find(&self, query: OffsetQuery) -> Result<Option<FoundOffset>, PartitionError> {
-        let (stored, records) = (self.stored(), self.records());
+        let stored = self.stored();
+        let records = self.records();
         let bound =
             |offset| Ok(Some(FoundOffset { offset, timestamp_ms: None, leader_epoch: stored.epoch_at(offset) }));
         let found = match query {

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::coordinator::{self, Binding, Coordinator, Revision};
-use super::deployment::{Cluster, Deployment, DeploymentMismatch, Findings, Step};
+use super::deployment::{BucketFindings, Cluster, Deployment, DeploymentMismatch, Step};
 use crate::config::Config;
 
 /// How many of a coordinator's addresses must fail, in turn, for it to count as down.
@@ -164,17 +164,17 @@ impl<F: AsyncFnMut(&Inspector) -> tiered_storage::Result<FileEffect>> Applicant<
         Ok((found.owner.is_none() || is_of_our_name) && effect == FileEffect::Harmless)
     }
 
-    async fn look(&mut self) -> tiered_storage::Result<(Findings, FileEffect)> {
+    async fn look(&mut self) -> tiered_storage::Result<(BucketFindings, FileEffect)> {
         self.connect()?;
         let location = self.location();
         let bucket = match &self.inspector {
             Some(bucket) if !bucket.is_new().await? => bucket,
-            _ => return Ok((Findings { location, ..Findings::default() }, FileEffect::Harmless)),
+            _ => return Ok((BucketFindings { location, ..BucketFindings::default() }, FileEffect::Harmless)),
         };
         let (number, owner) = bucket.versions(Series::Deployment).newer(0).await?.unzip();
         let effect = (self.file_effect)(bucket).await?;
         let last_writer = last_writer(bucket).await?;
-        let found = Findings {
+        let found = BucketFindings {
             binding: None,
             bucket: bucket.id().await?,
             location,
@@ -192,7 +192,7 @@ impl<F: AsyncFnMut(&Inspector) -> tiered_storage::Result<FileEffect>> Applicant<
         let cluster = self.cluster();
         loop {
             let (binding, revision) = self.binding().await?.unzip();
-            let found = Findings { binding, ..self.look().await?.0 };
+            let found = BucketFindings { binding, ..self.look().await?.0 };
             let step = match found.step(cluster.as_ref(), self.config.storage.take_over.as_deref()) {
                 Ok(step) => step,
                 Err(_) if self.binding().await?.map(|(_, now)| now) != revision => continue,
@@ -231,7 +231,7 @@ async fn last_writer(bucket: &Inspector) -> tiered_storage::Result<Option<LastWr
     Ok(None)
 }
 
-fn refusal(mismatch: &DeploymentMismatch, found: &Findings, config: &Config) -> anyhow::Error {
+fn refusal(mismatch: &DeploymentMismatch, found: &BucketFindings, config: &Config) -> anyhow::Error {
     let (remedy, moving) = match mismatch {
         DeploymentMismatch::OtherBucket(_) => {
             ("Correct `storage.url`, or `cluster.name`", "To move the cluster here, stop its nodes")

@@ -26,7 +26,7 @@ pub(super) struct Cluster {
 
 /// What a node that starts finds.
 #[derive(Clone, Default)]
-pub(super) struct Findings {
+pub(super) struct BucketFindings {
     pub binding: Option<Binding>,
     pub bucket: Option<Uuid>,
     pub location: String,
@@ -65,7 +65,7 @@ pub(super) enum DeploymentMismatch {
     OtherBucket(String),
 }
 
-impl Findings {
+impl BucketFindings {
     /// `own` is the node's cluster, and `code` what its operator gave to take the bucket over.
     pub fn step(&self, own: Option<&Cluster>, code: Option<&str>) -> Result<Step, DeploymentMismatch> {
         let step = own.map_or_else(|| self.step_alone(), |own| self.step_in(own));
@@ -76,7 +76,8 @@ impl Findings {
     /// It is void once the bucket or the cluster has moved, so one that is left in a file takes nothing again. It begins
     /// with a letter, so that no YAML tool makes a number of it.
     pub fn code(&self) -> String {
-        let (owner, bound) = (self.owner.as_ref().map(|it| it.token), self.binding.as_ref().map(|it| it.token));
+        let owner = self.owner.as_ref().map(|it| it.token);
+        let bound = self.binding.as_ref().map(|it| it.token);
         let tokens = [owner, bound].map(Option::unwrap_or_default);
         format!("t{:08x}", xxh3_64(format!("{} {} {}", tokens[0], tokens[1], self.location).as_bytes()) as u32)
     }
@@ -123,16 +124,16 @@ mod tests {
         Cluster { name: "logweir".into(), coordinator: coordinator.into() }
     }
 
-    fn running_cluster() -> Findings {
+    fn running_cluster() -> BucketFindings {
         let (bucket, token, location) = (Uuid::from_u128(1), Uuid::from_u128(2), "s3://changes/prod".to_owned());
-        Findings {
+        BucketFindings {
             binding: Some(Binding { bucket, location: location.clone(), deployment: 1, token }),
             bucket: Some(bucket),
             location,
             number: 1,
             owner: Some(Deployment { cluster: Some(cluster("here")), token }),
             last_writer: Some(LastWriter { is_clustered: true, has_closed: false }),
-            ..Findings::default()
+            ..BucketFindings::default()
         }
     }
 
@@ -140,16 +141,16 @@ mod tests {
     fn a_cluster_lets_in_its_own_nodes_and_finishes_what_one_began() {
         let (found, own) = (running_cluster(), cluster("here by another address"));
         assert_eq!(found.step(Some(&own), None), Ok(Step::Enter));
-        let begun = Findings { number: 0, owner: None, ..found.clone() };
+        let begun = BucketFindings { number: 0, owner: None, ..found.clone() };
         assert_eq!(begun.step(Some(&own), None), Ok(Step::Finish(Uuid::from_u128(2))));
-        let copy = Findings { location: "s3://changes/copy".into(), ..found };
+        let copy = BucketFindings { location: "s3://changes/copy".into(), ..found };
         assert!(matches!(copy.step(Some(&own), None), Err(DeploymentMismatch::OtherBucket(_))));
     }
 
     #[test]
     fn an_empty_coordinator_is_the_same_only_at_the_same_address_and_after_a_stop() {
-        let running = Findings { binding: None, ..running_cluster() };
-        let stopped = Findings { last_writer: None, ..running.clone() };
+        let running = BucketFindings { binding: None, ..running_cluster() };
+        let stopped = BucketFindings { last_writer: None, ..running.clone() };
         assert_eq!(stopped.step(Some(&cluster("here")), None), Ok(Step::Begin));
         for (found, own) in [(&running, Some(cluster("here"))), (&stopped, Some(cluster("there"))), (&stopped, None)] {
             assert_eq!(found.step(own.as_ref(), None), Err(DeploymentMismatch::OtherCluster(cluster("here"))));
@@ -160,13 +161,13 @@ mod tests {
     #[test]
     fn a_bucket_of_format_1_is_refused_only_to_the_other_kind_while_its_writer_may_run() {
         for (is_clustered, own) in [(true, None), (false, Some(cluster("here")))] {
-            let found = |is_clustered| Findings {
+            let found = |is_clustered| BucketFindings {
                 last_writer: Some(LastWriter { is_clustered, has_closed: false }),
-                ..Findings::default()
+                ..BucketFindings::default()
             };
             assert!(found(is_clustered).step(own.as_ref(), None).is_err());
             assert_eq!(found(!is_clustered).step(own.as_ref(), None), Ok(Step::Begin));
-            assert_eq!(Findings::default().step(own.as_ref(), None), Ok(Step::Begin));
+            assert_eq!(BucketFindings::default().step(own.as_ref(), None), Ok(Step::Begin));
         }
     }
 }

@@ -31,7 +31,7 @@ pub struct JournalManager {
     pub(super) leaders: Leaders,
     pub(super) services: Arc<[Arc<dyn Service>]>,
     default_options: JournalOptions,
-    backlog: Arc<Mutex<Backlog>>,
+    pending: Arc<Mutex<PendingJournals>>,
     tasks: TaskTracker,
     resign: CancellationToken,
     /// The first error that ends the node.
@@ -39,7 +39,7 @@ pub struct JournalManager {
 }
 
 /// What is still to be opened.
-struct Backlog {
+struct PendingJournals {
     names: BTreeSet<String>,
     /// Those of them that have been read, and attached to their services.
     loaded: HashMap<String, Follower>,
@@ -59,13 +59,13 @@ impl JournalManager {
         leaders: Leaders,
         services: Vec<Arc<dyn Service>>,
     ) -> Self {
-        let backlog = Backlog { names: stored.into_iter().collect(), loaded: HashMap::new() };
+        let pending = PendingJournals { names: stored.into_iter().collect(), loaded: HashMap::new() };
         Self {
             bucket,
             leaders,
             services: services.into(),
             default_options,
-            backlog: Arc::new(Mutex::new(backlog)),
+            pending: Arc::new(Mutex::new(pending)),
             tasks: TaskTracker::new(),
             resign: CancellationToken::new(),
             failure: watch::Sender::default(),
@@ -75,15 +75,16 @@ impl JournalManager {
     /// Lets the services read the stored journals, and fences no writer: the node may yet refuse to start. A damaged
     /// journal is left out, as it will be when the node runs.
     pub async fn load_stored(&self) -> tiered_storage::Result<()> {
-        let mut backlog = self.backlog.lock().await;
-        let journals = self.unopened_among(&backlog.names);
+        let mut pending = self.pending.lock().await;
+        let mut journals = self.unopened_among(&pending.names);
+        journals.retain(|journal| !pending.loaded.contains_key(&journal.name));
         let loading = journals.iter().map(|journal| self.bucket.follow_journal(&journal.name, journal.options()));
         let outcomes = join_all(loading).await;
         for (journal, outcome) in journals.into_iter().zip(outcomes) {
             match outcome {
                 Ok(follower) => {
                     journal.service.attach(follower.journal());
-                    backlog.loaded.insert(journal.name, follower);
+                    pending.loaded.insert(journal.name, follower);
                 }
                 Err(error) if error.is_damage() => {}
                 Err(error) => return Err(error),
@@ -95,11 +96,11 @@ impl JournalManager {
     /// Opens the journals that are not open yet. Only a fault of the journal itself leaves one out: a node that served
     /// while the store kept it from opening them would tell clients that their topics are gone.
     pub async fn open_new(&self) -> tiered_storage::Result<()> {
-        let mut backlog = self.backlog.lock().await;
-        backlog.names.extend(self.services.iter().flat_map(|service| service.journals()));
-        backlog.names.extend(self.leaders.roster().holders.keys().cloned());
-        let journals = self.unopened_among(&backlog.names);
-        let opening = journals.iter().map(|journal| self.open(journal, backlog.loaded.get(&journal.name)));
+        let mut pending = self.pending.lock().await;
+        pending.names.extend(self.services.iter().flat_map(|service| service.journals()));
+        pending.names.extend(self.leaders.roster().holders.keys().cloned());
+        let journals = self.unopened_among(&pending.names);
+        let opening = journals.iter().map(|journal| self.open(journal, pending.loaded.get(&journal.name)));
         let outcomes = join_all(opening).await;
 
         // All are attached before any is led, so that each service finds what the others have stored.
@@ -107,7 +108,7 @@ impl JournalManager {
         let mut outcome_of_all = Ok(());
         for (journal, outcome) in journals.into_iter().zip(outcomes) {
             match outcome {
-                Ok(opened) => ready.push((self.publish(journal, &opened, &mut backlog), opened)),
+                Ok(opened) => ready.push((self.publish(journal, &opened, &mut pending), opened)),
                 Err(error) if error.is_damage() => self.leaders.unopened().note(&journal.name, &error),
                 Err(error) if error.is_retriable() => outcome_of_all = Err(error),
                 Err(error) => return Err(error),
@@ -188,14 +189,19 @@ impl JournalManager {
     }
 
     /// Shows an open journal to its service and to the rest of the node.
-    fn publish(&self, managed: ManagedJournal, opened: &Opened, backlog: &mut Backlog) -> Arc<JournalLeadership> {
+    fn publish(
+        &self,
+        managed: ManagedJournal,
+        opened: &Opened,
+        pending: &mut PendingJournals,
+    ) -> Arc<JournalLeadership> {
         let name = managed.name.clone();
         let journal = match opened {
             Opened::Alone(writer) => writer.journal(),
             Opened::Following(follower) => follower.journal(),
         };
-        backlog.names.remove(&name);
-        if backlog.loaded.remove(&name).is_none() {
+        pending.names.remove(&name);
+        if pending.loaded.remove(&name).is_none() {
             managed.service.attach(journal.clone());
         }
         let leadership = JournalLeadership::new(managed, journal);

@@ -29,6 +29,8 @@ mod placement;
 mod rpc;
 mod service;
 mod store_health;
+#[cfg(test)]
+mod tests;
 mod unopened;
 
 pub use self::admission::{Admission, FileEffect};

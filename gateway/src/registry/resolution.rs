@@ -31,7 +31,8 @@ impl Resolver<'_> {
         if depth > DEPTH_MAX || self.steps > STEPS_MAX {
             return Err(format!("comparing them takes more than {DEPTH_MAX} levels or {STEPS_MAX} steps"));
         }
-        let (readers, writers) = (self.readers, self.writers);
+        let readers = self.readers;
+        let writers = self.writers;
         let mismatch = || format!("{} cannot be read as {}", writer.label(writers), reader.label(readers));
         match (reader, writer) {
             (_, Type::Union(branches)) => {
@@ -107,7 +108,8 @@ fn matches(reader: &Type, readers: &[Named], writer: &Type, writers: &[Named]) -
         }
         (Type::Array(_), Type::Array(_)) | (Type::Map(_), Type::Map(_)) => true,
         (Type::Named(reader), Type::Named(writer)) => {
-            let (reader, written) = (&readers[*reader], &writers[*writer].name);
+            let reader = &readers[*reader];
+            let written = &writers[*writer].name;
             reader.name.rsplit('.').next() == written.rsplit('.').next() || reader.aliases.contains(written)
         }
         _ => false,

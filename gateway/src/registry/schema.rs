@@ -150,7 +150,8 @@ impl Parser {
     }
 
     fn fields(&mut self, record: &mut Object, namespace: &str) -> Result<Vec<Field>> {
-        let (mut fields, mut seen) = (Vec::new(), HashSet::new());
+        let mut fields = Vec::new();
+        let mut seen = HashSet::new();
         for field in attribute(record, "fields")?.as_array_mut().ok_or("`fields` is a list")? {
             let field = field.as_object_mut().ok_or("a field is an object")?;
             let name = text_of(field, "name")?;
@@ -245,7 +246,8 @@ fn respell(json: &mut Value) {
 }
 
 fn without_space(json: &str) -> String {
-    let (mut is_quoted, mut is_escaped) = (false, false);
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     let is_kept = |c: &char| {
         is_quoted ^= *c == '"' && !is_escaped;
         is_escaped = *c == '\\' && !is_escaped;

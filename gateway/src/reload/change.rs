@@ -6,7 +6,7 @@ use std::time::Duration;
 use change::Secret;
 use tokio::task::block_in_place;
 
-use super::record::{NodeFile, Origin};
+use super::record::{NodeFile, Origin, Record};
 use super::{LiveConfig, Plan, Version, effects, plan};
 use crate::config::{Config, Document, Withheld};
 use crate::views::HANDOVER;
@@ -60,10 +60,9 @@ pub(super) struct Proposal {
 
 impl Proposal {
     pub fn of_file(document: Document) -> Self {
-        let origin = Origin::File;
         Self {
             document,
-            origin,
+            origin: Origin::File,
             user: None,
             is_the_file: true,
             is_dry_run: false,
@@ -76,7 +75,8 @@ impl Proposal {
 impl LiveConfig {
     pub async fn apply(&self, application: Application) -> Result<Plan, Rejection> {
         // In a task of its own, so that a caller who leaves does not leave a stored version uninstalled.
-        let (live, is_dry_run) = (self.clone(), application.is_dry_run);
+        let live = self.clone();
+        let is_dry_run = application.is_dry_run;
         let task = tokio::spawn(async move { live.apply_here(application).await });
         let mut plan = task.await.map_err(|error| Rejection::Unavailable(error.to_string()))??;
         // Also with no changes: the same file may have been taken from the disk a moment ago.
@@ -98,8 +98,8 @@ impl LiveConfig {
         let own = self.read_file().await.unwrap_or_else(|_| self.0.local.clone());
         let own = own.own_document();
         let document = given.document(&|place, secret| secret_id(place, secret, &own.withheld, &current.withheld));
-        let is_foreign = |slot: &&String| !own.withheld.contains_key(*slot);
-        let fleeting = document.withheld.keys().filter(is_foreign).map(|slot| place_of(slot)).collect();
+        let is_foreign = |id: &&String| !own.withheld.contains_key(*id);
+        let fleeting = document.withheld.keys().filter(is_foreign).map(|id| place_of(id)).collect();
         let fleeting = effects::some_of(&fleeting).map(|places| format!("the secret at {places}"));
         let remedy = "write it as ${VARIABLE} or ${secret:NAME}";
         if let Some(secret) = fleeting.as_ref().filter(|_| self.0.local.cluster.is_some()) {
@@ -134,21 +134,15 @@ impl LiveConfig {
 
     /// `None` if another node took the next number first.
     async fn attempt(&self, proposal: &Proposal) -> Result<Option<Plan>, Rejection> {
-        let Proposal { document, origin, user, is_the_file, .. } = proposal;
         let (number, stored) = self.catch_up().await?;
         if proposal.if_version.is_some_and(|wanted| wanted != number) {
             return Err(Rejection::Overtaken(number));
         }
         let current = self.current();
-        // A file whose document is not new brings at most other secrets, and does not undo what was applied since.
-        let is_known =
-            *origin == Origin::File && (stored.has_taken(&document.text) || self.0.state.lock().file == document.text);
-        let next = stored.followed_by(&document.text, *origin, user.as_deref(), *is_the_file);
-        let (is_new, mut withheld) = (!is_known && !next.says_as(&stored), current.withheld.clone());
-        let mut record = if is_new { next } else { stored };
-        let used = Document::secret_ids_in(&record.document);
-        withheld.retain(|slot, _| place_of(slot) == slot || used.contains(slot.as_str()));
-        withheld.extend(document.withheld.clone());
+        let next = self.next_record(proposal, &stored);
+        let is_new = next.is_some();
+        let mut record = next.unwrap_or(stored);
+        let withheld = secrets_for(&record, &current.withheld, &proposal.document.withheld);
         let resolved = block_in_place(|| self.0.local.resolve(&record.document, &withheld));
         let resolved = resolved.map_err(|error| Rejection::Invalid(format!("{error:#}")))?;
         let (mut plan, views) = Plan::make(&current.resolved, &resolved, &self.0.components).await?;
@@ -169,11 +163,8 @@ impl LiveConfig {
                 return Ok(None);
             }
         }
-        if *is_the_file {
-            if let Err(error) = NodeFile::note(&document.text, &self.0.local, &self.0.bucket).await {
-                tracing::warn!("cannot note which file this node has: {error}");
-            }
-            self.0.state.lock().file.clone_from(&document.text);
+        if proposal.is_the_file {
+            self.note_own_file(&proposal.document.text).await;
         }
         plan.applied = is_new || !plan.changes.is_empty();
         plan.changes.iter().for_each(|change| tracing::info!("configuration: {}", plan::describe(change)));
@@ -186,28 +177,55 @@ impl LiveConfig {
         Ok(Some(plan))
     }
 
+    /// `None` if the proposal says nothing that `stored` does not.
+    fn next_record(&self, proposal: &Proposal, stored: &Record) -> Option<Record> {
+        let text = &proposal.document.text;
+        // A file whose document is not new brings at most other secrets, and does not undo what was applied since.
+        if proposal.origin == Origin::File && (stored.has_taken(text) || self.0.state.lock().file == *text) {
+            return None;
+        }
+        let next = stored.followed_by(text, proposal.origin, proposal.user.as_deref(), proposal.is_the_file);
+        (!next.says_as(stored)).then_some(next)
+    }
+
+    async fn note_own_file(&self, document: &str) {
+        if let Err(error) = NodeFile::note(document, &self.0.local, &self.0.bucket).await {
+            tracing::warn!("cannot note which file this node has: {error}");
+        }
+        document.clone_into(&mut self.0.state.lock().file);
+    }
+
     fn doubt(&self, error: &tiered_storage::Error) -> Rejection {
         self.0.state.lock().is_unsure = true;
         Rejection::Unavailable(format!("{error}. The change may have been stored; `logweir status` shows the version"))
     }
 }
 
-/// The slot of an applied secret. If the node's own file has the secret, it is that one's, and so outlasts a restart.
+/// Those of the node's own file are kept. One that was applied is dropped once no version uses it.
+fn secrets_for(record: &Record, in_force: &Withheld, proposed: &Withheld) -> Withheld {
+    let used = Document::secret_ids_in(&record.document);
+    let mut secrets = in_force.clone();
+    secrets.retain(|id, _| place_of(id) == id || used.contains(id.as_str()));
+    secrets.extend(proposed.clone());
+    secrets
+}
+
+/// The id of an applied secret. If the node's own file has the secret, it is that one's, and so outlasts a restart.
 /// Otherwise no file can fill it: after a restart, the file's older password must not come back in its place.
 fn secret_id(place: &str, secret: &Secret, of_file: &Withheld, in_force: &Withheld) -> String {
     let applied = format!("{place}+");
-    let is_database = |slot: &str| slot.starts_with("sources.") && slot.ends_with(".password");
-    let databases =
-        starting_with(of_file, "sources.").take_while(|_| is_database(place)).filter(|it| is_database(it.0));
-    let mut known = of_file.get_key_value(place).into_iter().chain(databases).chain(starting_with(in_force, &applied));
+    let is_database = |id: &str| id.starts_with("sources.") && id.ends_with(".password");
+    // For a source's password, that of any source in the file will do.
+    let passwords = starting_with(of_file, "sources.").filter(|(id, _)| is_database(place) && is_database(id));
+    let mut known = of_file.get_key_value(place).into_iter().chain(passwords).chain(starting_with(in_force, &applied));
     let same = known.find(|(_, known)| *known == secret);
-    same.map_or_else(|| format!("{applied}{:08x}", rand::random::<u32>()), |(slot, _)| slot.clone())
+    same.map_or_else(|| format!("{applied}{:08x}", rand::random::<u32>()), |(id, _)| id.clone())
 }
 
 fn starting_with<'a>(secrets: &'a Withheld, prefix: &'a str) -> impl Iterator<Item = (&'a String, &'a Secret)> {
-    secrets.range(prefix.to_owned()..).take_while(move |(slot, _)| slot.starts_with(prefix))
+    secrets.range(prefix.to_owned()..).take_while(move |(id, _)| id.starts_with(prefix))
 }
 
-fn place_of(slot: &str) -> &str {
-    slot.split_once('+').map_or(slot, |(place, _)| place)
+fn place_of(id: &str) -> &str {
+    id.split_once('+').map_or(id, |(place, _)| place)
 }

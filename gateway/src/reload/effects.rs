@@ -37,7 +37,8 @@ pub(super) fn of_source(
     list(
         "partitions are fixed when a topic is created, so they stay as they are for",
         those(&|topic| {
-            let (count, earlier) = (new.topic(topic.name()).partitions, before(topic.name()));
+            let count = new.topic(topic.name()).partitions;
+            let earlier = before(topic.name());
             count != topic.partition_count() && earlier.is_none_or(|earlier| earlier.partitions != count)
         }),
     );

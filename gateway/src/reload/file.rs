@@ -86,7 +86,7 @@ impl LiveConfig {
         }
         let document = config.own_document();
         let current = self.current();
-        let has_secrets = document.withheld.iter().all(|(slot, secret)| current.withheld.get(slot) == Some(secret));
+        let has_secrets = document.withheld.iter().all(|(id, secret)| current.withheld.get(id) == Some(secret));
         if !has_secrets || self.0.state.lock().file != document.text {
             let plan = self.propose(&Proposal::of_file(document)).await?;
             plan.warnings.iter().for_each(|warning| tracing::warn!("configuration: {warning}"));

@@ -32,7 +32,8 @@ impl Survey {
 
     fn route(source: &SourceConfig, state: &State, tables: &[TableSchema]) -> anyhow::Result<Self> {
         let router = Router::new(&source.options.name, &source.format, &source.routes)?.restore(state);
-        let (mut survey, mut taken) = (Self::default(), HashSet::new());
+        let mut survey = Self::default();
+        let mut taken = HashSet::new();
         survey.warnings = router.name_topics(tables);
         let mut lineage = Lineage::restore(state, &source.routes.columns)?;
         lineage.upgrade(state, source.options.kind().format_1_tables, &[])?;

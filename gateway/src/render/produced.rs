@@ -44,7 +44,8 @@ impl Columns {
         let mut timestamps = Vec::with_capacity(batch.count);
         let mut keys = BinaryBuilder::with_capacity(batch.count, batch.key_bytes);
         let mut values = BinaryBuilder::with_capacity(batch.count, batch.value_bytes);
-        let (mut names, mut contents) = (StringBuilder::with_capacity(0, 0), BinaryBuilder::with_capacity(0, 0));
+        let mut names = StringBuilder::with_capacity(0, 0);
+        let mut contents = BinaryBuilder::with_capacity(0, 0);
         let mut header_counts = OffsetBufferBuilder::new(batch.count);
         for record in batch.records() {
             timestamps.push(record.timestamp_ms * 1000);

@@ -27,9 +27,12 @@ impl RenderedRecord {
     }
 
     fn copy(timestamp_ms: i64, record: &impl Record) -> Self {
-        let (mut key, mut value, mut headers) = (Vec::new(), Vec::new(), Vec::new());
+        let mut key = Vec::new();
+        let mut value = Vec::new();
+        let mut headers = Vec::new();
         record.headers(|name, value| headers.push((name.to_owned(), value.map(<[u8]>::to_vec))));
-        let (key, value) = (record.key(&mut key).then_some(key), record.value(&mut value).then_some(value));
+        let key = record.key(&mut key).then_some(key);
+        let value = record.value(&mut value).then_some(value);
         Self { timestamp_ms, key, value, headers }
     }
 }

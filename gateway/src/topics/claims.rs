@@ -54,7 +54,8 @@ impl Claims {
 
     pub async fn refresh(&mut self) -> Result<()> {
         let Some((newest, last)) = self.stored.newer::<Entry>(self.number).await? else { return Ok(()) };
-        let (stored, first) = (self.stored.clone(), last.whole.max(self.number + 1));
+        let stored = self.stored.clone();
+        let first = last.whole.max(self.number + 1);
         let reads = stream::iter(first..newest).map(|number| stored.read::<Entry>(number));
         let earlier: Vec<_> = reads.buffered(CONCURRENT_READS).try_collect().await?;
         for (number, entry) in (first..).zip(earlier.into_iter().chain([last])) {
@@ -86,7 +87,8 @@ impl Claims {
         if entry.whole == number {
             self.by_name.clear();
         }
-        (self.number, self.whole) = (number, entry.whole);
+        self.number = number;
+        self.whole = entry.whole;
         for (claim, names) in entry.claims {
             self.by_name.extend(names.into_iter().map(|name| (name, claim.clone())));
         }

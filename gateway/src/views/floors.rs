@@ -43,7 +43,8 @@ impl Floors {
     pub fn after_change(&self, old: &[ViewConfig], new: &[ViewConfig], handover: Duration) -> Self {
         let now = epoch_us(SystemTime::now());
         let handed_over_us = now.saturating_add(micros(handover));
-        let (first, last) = (self.cutoffs(old, now), self.cutoffs(old, handed_over_us));
+        let first = self.cutoffs(old, now);
+        let last = self.cutoffs(old, handed_over_us);
         let floors = Self::default().cutoffs(new, handed_over_us).into_iter().filter_map(|(name, (root, new_us))| {
             let (&(_, first_us), &(old_root, last_us)) = (first.get(name)?, last.get(name)?);
             let unchanged = self.of(name).filter(|floor| floor.last_us == last_us);

@@ -150,7 +150,8 @@ impl ViewPartition {
     /// Times rise but for small steps back, so the greatest is near the last record's.
     pub async fn offset_of_max_timestamp(&self) -> Result<Option<Found>, Fault> {
         let Some(last) = self.last_timestamp().await? else { return Ok(None) };
-        let (mut greatest, mut found) = (None, self.offset_for_timestamp(last).await?);
+        let mut greatest = None;
+        let mut found = self.offset_for_timestamp(last).await?;
         while let Some(later) = found {
             greatest = found;
             found = self.first_from(later.offset + 1, later.timestamp.saturating_add(1)).await?;
@@ -160,14 +161,18 @@ impl ViewPartition {
 
     /// That of the last record, which is looked for backwards.
     async fn last_timestamp(&self) -> Result<Option<i64>, Fault> {
-        let (mut high, mut width, mut last) = (self.scanner.bound().await?.until, LOOK_BACK_FIRST, None);
+        let mut high = self.scanner.bound().await?.until;
+        let mut width = LOOK_BACK_FIRST;
+        let mut last = None;
         while last.is_none() && high > self.scanner.stored.start_offset() {
             let low = high.saturating_sub(width).max(self.scanner.stored.start_offset());
             let mut from = low;
             while let Some(block) = self.first_block(self.skip(from), high).await? {
-                (from, last) = (block.last_offset() + 1, block.timestamps()?.last().copied());
+                from = block.last_offset() + 1;
+                last = block.timestamps()?.last().copied();
             }
-            (high, width) = (low, width.saturating_mul(LOOK_BACK_FACTOR));
+            high = low;
+            width = width.saturating_mul(LOOK_BACK_FACTOR);
         }
         Ok(last)
     }

@@ -44,7 +44,8 @@ impl ScanProgress {
         }
         while let Some((&from, &to)) = self.quiet.range(..=end).next_back().filter(|(_, to)| **to >= start) {
             self.quiet.remove(&from);
-            (start, end) = (start.min(from), end.max(to));
+            start = start.min(from);
+            end = end.max(to);
         }
         if self.quiet.len() >= QUIET_RANGES_MAX {
             // The last is where consumers wait.

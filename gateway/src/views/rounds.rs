@@ -80,8 +80,11 @@ impl Rounds {
     }
 
     fn start(&self, round: &mut Round) {
-        let (revision, from, until) = (self.stored.revision(), round.until, self.stored.served_end());
-        let (readers, mut merged) = (round.readers, std::mem::take(&mut round.merged));
+        let revision = self.stored.revision();
+        let from = round.until;
+        let until = self.stored.served_end();
+        let readers = round.readers;
+        let mut merged = std::mem::take(&mut round.merged);
         let is_crowded = readers >= READERS_MIN;
         merged.truncate(if is_crowded && revision == round.revision { MERGED_KEPT - 1 } else { 0 });
         if let Some(block) = is_crowded.then(|| self.merge(from, until)).flatten() {
@@ -93,7 +96,9 @@ impl Rounds {
 
     /// The batches from `from` on that can be one, if there are several.
     fn merge(&self, from: i64, until: i64) -> Option<Block> {
-        let (mut blocks, mut next, mut bytes) = (Vec::<Block>::new(), from, 0);
+        let mut blocks = Vec::<Block>::new();
+        let mut next = from;
+        let mut bytes = 0;
         while next < until
             && bytes < MERGED_MAX_BYTES
             && !self.stored.is_history(next)
@@ -104,7 +109,8 @@ impl Rounds {
                     && Arc::ptr_eq(first.batch.schema_ref(), block.batch.schema_ref())
             })
         {
-            (next, bytes) = (block.last_offset() + 1, bytes + block.batch.get_array_memory_size());
+            next = block.last_offset() + 1;
+            bytes = bytes + block.batch.get_array_memory_size();
             blocks.push(block);
         }
         let [first, _, ..] = blocks.as_slice() else { return None };

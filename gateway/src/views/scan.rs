@@ -17,7 +17,7 @@ use super::Fault;
 use super::conflated::Conflated;
 use super::release::{Bound, Release};
 use super::rounds::Rounds;
-use super::view::{Compiled, View};
+use super::view::{Transform, View};
 
 pub struct Scanner {
     pub view: Arc<View>,
@@ -67,21 +67,21 @@ impl Scanner {
     }
 
     pub async fn unconflated(&self, from: i64, until: i64) -> Result<Scanned, Fault> {
-        let scanned = match self.sifted(from, until).await? {
-            Some(sifted) => sifted,
+        let scanned = match self.filtered(from, until).await? {
+            Some(filtered) => filtered,
             None => self.input(from, until).await?,
         };
         let Some(block) = &scanned.block else { return Ok(scanned) };
-        let (first, compiled) =
-            (block.first_offset(), self.lens(block.batch.schema_ref(), block.first_offset()).await?);
-        let previous = match compiled.lens.needs_previous(&block.batch) {
+        let first = block.first_offset();
+        let transform = self.transform_at(block.batch.schema_ref(), block.first_offset()).await?;
+        let previous = match transform.compiled.needs_previous(&block.batch) {
             true => self.input(first - 1, first).await?.block,
             false => None,
         };
         // Asked last, so that it covers a compaction that came before the block was read.
         let lossy_rows = block.row_at(self.lossy_end());
         let past = Preceding { previous: previous.as_ref().map(|previous| &previous.batch), lossy_rows };
-        let shown = compiled.lens.apply(&block.batch, past).map_err(Fault::from);
+        let shown = transform.compiled.apply(&block.batch, past).map_err(Fault::from);
         let shown = shown.inspect_err(|fault| self.view.note_obstacle(fault))?.map(|(batch, rows)| {
             let offsets = match rows.len() == block.batch.num_rows() {
                 true => block.offsets.clone(),
@@ -92,8 +92,8 @@ impl Scanner {
         Ok(Scanned { block: shown, next: scanned.next })
     }
 
-    async fn lens(&self, base: &SchemaRef, offset: i64) -> Result<Arc<Compiled>, Fault> {
-        self.view.lens(base, &self.topic, (self.number, offset)).await
+    async fn transform_at(&self, base: &SchemaRef, offset: i64) -> Result<Arc<Transform>, Fault> {
+        self.view.transform_at(base, &self.topic, (self.number, offset)).await
     }
 
     /// Before this offset, the base may lack changes that came before the ones that it has.
@@ -124,28 +124,28 @@ impl Scanner {
     }
 
     /// Those of them that may pass the filter, if they are in Parquet. A failure is left for a plain read to report.
-    async fn sifted(&self, from: i64, until: i64) -> Result<Option<Scanned>, Fault> {
+    async fn filtered(&self, from: i64, until: i64) -> Result<Option<Scanned>, Fault> {
         if self.base.is_some() || self.view.config.options.filter.is_none() || from < self.stored.compacted_end() {
             return Ok(None);
         }
         let Some(file) = self.stored.file_at(from).await else { return Ok(None) };
         // Whether a definition is history is known by offset, so it must hold for the last that may be passed over.
-        let compiled = match self.lens(file.schema(), file.end().min(until) - 1).await {
+        let transform = match self.transform_at(file.schema(), file.end().min(until) - 1).await {
             Err(Fault::Unfit(_)) => return Ok(None),
             other => other?,
         };
-        let sifted = file.sift(from, until, compiled).await.ok();
-        Ok(sifted.filter(|_| from >= self.stored.compacted_end()))
+        let filtered = file.sift(from, until, transform).await.ok();
+        Ok(filtered.filter(|_| from >= self.stored.compacted_end()))
     }
 }
 
-impl Sieve for Compiled {
+impl Sieve for Transform {
     fn id(&self) -> u64 {
         self.serial
     }
 
     fn columns(&self) -> Vec<Vec<String>> {
-        self.lens.filter_columns()
+        self.compiled.filter_columns()
     }
 
     fn may_pass(&self, summary: &Summary) -> bool {
@@ -154,10 +154,10 @@ impl Sieve for Compiled {
             Some(Statistics { has_nulls: column.has_nulls, has_values: column.has_values, bounds: column.bounds })
         };
         let first = summary.first_op().and_then(Op::from_byte);
-        first.is_none_or(|first| self.lens.may_show(first, |op| summary.has_op(op as u8), column))
+        first.is_none_or(|first| self.compiled.may_show(first, |op| summary.has_op(op as u8), column))
     }
 
     fn passing(&self, batch: &RecordBatch) -> Result<BooleanBuffer, ArrowError> {
-        self.lens.candidates(batch)
+        self.compiled.candidates(batch)
     }
 }

@@ -1,4 +1,4 @@
-//! One definition of a view: its lenses, and whether it fits its table.
+//! One definition of a view: what it makes of each schema, and whether it fits its table.
 //!
 //! A table changes under a view. Records whose definition does not fit are served as well as they can be, provided
 //! that a later definition does: they are history. While the newest does not fit, consumers stop before the first such
@@ -31,7 +31,7 @@ use crate::moment::epoch_us;
 use crate::registry::{self, Registry};
 
 /// A topic that merges shards has a schema for each.
-const LENSES_MAX: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+const TRANSFORMS_MAX: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 pub struct View {
     pub config: ViewConfig,
@@ -44,7 +44,7 @@ pub struct View {
     pub floor: Mutex<Option<Floor>>,
     registry: Registry,
     /// By the address of the base's schema. An entry holds its schema, so the address is not used again.
-    lenses: Mutex<LruCache<usize, (SchemaRef, Arc<Compiled>)>>,
+    transforms: Mutex<LruCache<usize, (SchemaRef, Arc<Transform>)>>,
     fit_state: Mutex<FitState>,
     /// The names that its masked columns have in history, as far as the definitions tell that it was first used with.
     former_names: Mutex<BTreeSet<(String, String)>>,
@@ -52,8 +52,9 @@ pub struct View {
     is_retired: AtomicBool,
 }
 
-pub struct Compiled {
-    pub lens: CompiledView,
+/// The view, compiled for one schema of its base.
+pub struct Transform {
+    pub compiled: CompiledView,
     /// Tells it from every other that the process has had.
     pub serial: u64,
 }
@@ -66,7 +67,7 @@ struct FitState {
     fitted_at: Vec<i64>,
     /// When the database was last asked for the table's definition, and why the view did not fit that.
     answer: Option<(SystemTime, Option<String>)>,
-    misfit: Option<String>,
+    mismatch: Option<String>,
     /// What stopped a consumer in history, whatever the newest definition is.
     obstacle: Option<String>,
 }
@@ -95,7 +96,7 @@ impl View {
             generation: next_serial(),
             floor: Mutex::default(),
             registry,
-            lenses: Mutex::new(LruCache::sparse(LENSES_MAX)),
+            transforms: Mutex::new(LruCache::sparse(TRANSFORMS_MAX)),
             fit_state: Mutex::default(),
             former_names: Mutex::default(),
             has_read_newest: OnceCell::new(),
@@ -121,7 +122,7 @@ impl View {
 
     pub fn problem(&self) -> Option<String> {
         let state = self.fit_state.lock();
-        state.misfit.clone().or_else(|| state.obstacle.clone())
+        state.mismatch.clone().or_else(|| state.obstacle.clone())
     }
 
     /// The view's schema for one of the stored topic's, or why the two do not fit.
@@ -130,18 +131,23 @@ impl View {
             Some(parent) => parent.fit(stored).map_err(|why| format!("its base `{}`: {why}", parent.config.name))?,
             None => stored.clone(),
         };
-        let lens = self.compile(&base, "")?;
-        lens.mismatch().map_or_else(|| Ok(lens.schema().clone()), |misfit| Err(misfit.to_owned()))
+        let compiled = self.compile(&base, "")?;
+        compiled.mismatch().map_or_else(|| Ok(compiled.schema().clone()), |mismatch| Err(mismatch.to_owned()))
     }
 
     fn compile(&self, base: &SchemaRef, secret: &str) -> Result<CompiledView, String> {
         let former_names = self.former_names.lock().iter().cloned().collect();
         let options = ViewOptions { former_names, ..self.config.options.clone() };
-        let lens = CompiledView::compile(&options, base, secret).map_err(|error| error.to_string())?;
+        let compiled = CompiledView::compile(&options, base, secret).map_err(|error| error.to_string())?;
         let source = layout::table_of(base).map_err(|error| error.to_string())?.source;
-        self.lossiness(&source).map_or(Ok(()), |why| lens.check_lossy_base(&why)).map_err(|error| error.to_string())?;
-        self.config.conflate.map_or(Ok(()), |_| Conflation::check(lens.schema())).map_err(|error| error.to_string())?;
-        Ok(lens)
+        self.lossiness(&source)
+            .map_or(Ok(()), |why| compiled.check_lossy_base(&why))
+            .map_err(|error| error.to_string())?;
+        self.config
+            .conflate
+            .map_or(Ok(()), |_| Conflation::check(compiled.schema()))
+            .map_err(|error| error.to_string())?;
+        Ok(compiled)
     }
 
     /// Why its base, of this source, leaves out some of a row's changes.
@@ -161,7 +167,7 @@ impl View {
         let count = known.len();
         known.extend(self.config.options.former_names_in(&table));
         if known.len() > count {
-            self.lenses.lock().clear();
+            self.transforms.lock().clear();
         }
     }
 
@@ -169,9 +175,10 @@ impl View {
     pub fn judge(&self, upcoming: &Upcoming, asked_at: SystemTime) {
         if let Some(schemas) = upcoming.get(&self.root).filter(|schemas| !schemas.is_empty()) {
             schemas.iter().for_each(|schema| self.learn_former_names(schema));
-            let misfit = schemas.iter().find_map(|schema| self.fit(schema).err());
+            let mismatch = schemas.iter().find_map(|schema| self.fit(schema).err());
             let mut state = self.fit_state.lock();
-            (state.answer, state.judged_at) = (Some((asked_at, misfit)), None);
+            state.answer = Some((asked_at, mismatch));
+            state.judged_at = None;
         }
     }
 
@@ -183,11 +190,11 @@ impl View {
         }
         // What cannot be read now is tried again, and the journal reports it.
         let Ok(newest) = newest_block(topic).await else { return };
-        let mut misfit = None;
+        let mut mismatch = None;
         if let Some(newest) = &newest {
-            match self.lens_from_root(&newest.batch.schema(), topic).await {
+            match self.transform_from_root(&newest.batch.schema(), topic).await {
                 Ok(_) => {}
-                Err(Fault::Unfit(why)) => misfit = Some(why),
+                Err(Fault::Unfit(why)) => mismatch = Some(why),
                 Err(Fault::Storage(_) | Fault::NoEnd(_) | Fault::Unavailable) => return,
             }
         }
@@ -195,39 +202,40 @@ impl View {
         if let Some((asked_at, answered)) = &state.answer
             && newest.as_ref().and_then(last_captured_us).is_none_or(|captured| captured < epoch_us(*asked_at))
         {
-            misfit.clone_from(answered);
+            mismatch.clone_from(answered);
         }
-        match &misfit {
+        match &mismatch {
             None => state.fitted_at.clone_from(&ends),
-            Some(misfit) if state.misfit.as_ref() == Some(misfit) => {}
-            Some(misfit) => tracing::error!(view = self.config.name, "the view does not fit its base: {misfit}"),
+            Some(mismatch) if state.mismatch.as_ref() == Some(mismatch) => {}
+            Some(mismatch) => tracing::error!(view = self.config.name, "the view does not fit its base: {mismatch}"),
         }
-        (state.misfit, state.judged_at) = (misfit, Some(ends));
+        state.mismatch = mismatch;
+        state.judged_at = Some(ends);
     }
 
-    async fn lens_from_root(&self, stored: &SchemaRef, topic: &Topic) -> Result<Arc<Compiled>, Fault> {
+    async fn transform_from_root(&self, stored: &SchemaRef, topic: &Topic) -> Result<Arc<Transform>, Fault> {
         let base = match &self.parent {
-            Some(parent) => Box::pin(parent.lens_from_root(stored, topic)).await?.lens.schema().clone(),
+            Some(parent) => Box::pin(parent.transform_from_root(stored, topic)).await?.compiled.schema().clone(),
             None => stored.clone(),
         };
-        let compiled = self.compiled(&base, topic).await?;
-        compiled.lens.mismatch().map(|misfit| Fault::Unfit(misfit.to_owned())).map_or(Ok(compiled), Err)
+        let transform = self.transform(&base, topic).await?;
+        transform.compiled.mismatch().map(|mismatch| Fault::Unfit(mismatch.to_owned())).map_or(Ok(transform), Err)
     }
 
-    /// The lens for the base's record at `offset` of partition `number`, which has this schema.
-    pub async fn lens(
+    /// The transform for the base's record at `offset` of partition `number`, which has this schema.
+    pub async fn transform_at(
         &self,
         base: &SchemaRef,
         topic: &Topic,
         (number, offset): (u32, i64),
-    ) -> Result<Arc<Compiled>, Fault> {
-        let compiled = self.compiled(base, topic).await.inspect_err(|fault| self.note_obstacle(fault))?;
-        let Some(misfit) = compiled.lens.mismatch() else { return Ok(compiled) };
+    ) -> Result<Arc<Transform>, Fault> {
+        let transform = self.transform(base, topic).await.inspect_err(|fault| self.note_obstacle(fault))?;
+        let Some(mismatch) = transform.compiled.mismatch() else { return Ok(transform) };
         let is_history = || self.fit_state.lock().fitted_at.get(number as usize).is_some_and(|end| offset < *end);
         if !is_history() {
             self.review(topic).await;
         }
-        if is_history() { Ok(compiled) } else { Err(Fault::Unfit(misfit.to_owned())) }
+        if is_history() { Ok(transform) } else { Err(Fault::Unfit(mismatch.to_owned())) }
     }
 
     pub fn note_obstacle(&self, fault: &Fault) {
@@ -238,10 +246,10 @@ impl View {
         }
     }
 
-    async fn compiled(&self, base: &SchemaRef, topic: &Topic) -> Result<Arc<Compiled>, Fault> {
+    async fn transform(&self, base: &SchemaRef, topic: &Topic) -> Result<Arc<Transform>, Fault> {
         let address = Arc::as_ptr(base).addr();
-        if let Some((_, compiled)) = self.lenses.lock().get(&address) {
-            return Ok(compiled.clone());
+        if let Some((_, transform)) = self.transforms.lock().get(&address) {
+            return Ok(transform.clone());
         }
         if !self.config.options.masks.is_empty() {
             let read = async || {
@@ -250,15 +258,15 @@ impl View {
             };
             self.has_read_newest.get_or_try_init(read).await?;
         }
-        let mut lens = self.compile(base, &self.secret(topic)).map_err(Fault::Unfit)?;
-        self.register(&mut lens).await?;
-        let entry = || (base.clone(), Arc::new(Compiled { lens, serial: next_serial() }));
-        Ok(self.lenses.lock().get_or_insert(address, entry).1.clone())
+        let mut compiled = self.compile(base, &self.secret(topic)).map_err(Fault::Unfit)?;
+        self.register(&mut compiled).await?;
+        let entry = || (base.clone(), Arc::new(Transform { compiled, serial: next_serial() }));
+        Ok(self.transforms.lock().get_or_insert(address, entry).1.clone())
     }
 
     /// Avro's schemas go under the view's own subjects. The same text always gets the same id.
-    async fn register(&self, lens: &mut CompiledView) -> Result<(), Fault> {
-        let texts = AvroSchemas::of(lens.schema(), None)?;
+    async fn register(&self, compiled: &mut CompiledView) -> Result<(), Fault> {
+        let texts = AvroSchemas::of(compiled.schema(), None)?;
         if texts == AvroSchemas::default() {
             return Ok(());
         }
@@ -268,6 +276,6 @@ impl View {
             registry::Error::Unavailable => Fault::Unavailable,
             refused => Fault::Unfit(format!("cannot register its schemas: {refused}; use another `format`")),
         })?;
-        Ok(lens.set_schema_ids(AvroSchemas { hashed_key: None, key, value })?)
+        Ok(compiled.set_schema_ids(AvroSchemas { hashed_key: None, key, value })?)
     }
 }

@@ -189,7 +189,8 @@ impl Backend for Etcd {
     }
 
     async fn renew(&self, member: &Record) -> Result<bool, Error> {
-        let (key, session) = (self.member_key(member), member.session);
+        let key = self.member_key(member);
+        let session = member.session;
         let renewal = self.call::<Streamed>("lease/keepalive", json!({"ID": session.0.to_string()})).await?.reply()?;
         // A leader that has been replaced unawares still renews leases. A read is confirmed by a majority.
         let read: Reply = self.call("kv/range", json!({"key": key})).await?;
@@ -247,7 +248,8 @@ impl Backend for Etcd {
     }
 
     async fn bind(&self, binding: &Binding, over: Option<Revision>) -> Result<bool, Error> {
-        let (key, revision) = (self.binding_key(), over.unwrap_or(0).to_string());
+        let key = self.binding_key();
+        let revision = over.unwrap_or(0).to_string();
         let transaction = json!({
             "compare": [{"key": key, "target": "MOD", "result": "EQUAL", "mod_revision": revision}],
             "success": [{"request_put": {"key": key, "value": STANDARD.encode(serde_json::to_vec(binding)?)}}],

@@ -195,7 +195,8 @@ impl Kubernetes {
 }
 
 fn url_in_pod() -> Option<Url> {
-    let (host, port) = (std::env::var("KUBERNETES_SERVICE_HOST").ok()?, std::env::var("KUBERNETES_SERVICE_PORT").ok()?);
+    let host = std::env::var("KUBERNETES_SERVICE_HOST").ok()?;
+    let port = std::env::var("KUBERNETES_SERVICE_PORT").ok()?;
     let host = if host.contains(':') { format!("[{host}]") } else { host };
     Url::parse(&format!("https://{host}:{port}")).ok()
 }

@@ -12,7 +12,7 @@ use super::backend::{Change, Error, Record, Revision, Session, Subject};
 pub(super) struct State {
     /// With its deadline.
     session: Option<(Session, Instant)>,
-    claims: BTreeMap<String, Claim>,
+    claims: BTreeMap<String, LeaseClaim>,
     records: BTreeMap<String, Seen>,
     /// That of `records`.
     revision: Revision,
@@ -21,7 +21,7 @@ pub(super) struct State {
 }
 
 /// Lasts as long as its `Lease`.
-struct Claim {
+struct LeaseClaim {
     session: Session,
     /// The revision that acquired it, once that is known.
     acquired: Option<Revision>,
@@ -63,7 +63,7 @@ impl State {
             return Ok(None);
         }
         let (deadline, receiver) = watch::channel(until);
-        self.claims.insert(name.to_owned(), Claim { session, acquired: None, deadline: Some(Deadline(deadline)) });
+        self.claims.insert(name.to_owned(), LeaseClaim { session, acquired: None, deadline: Some(Deadline(deadline)) });
         Ok(Some((session, receiver)))
     }
 

@@ -80,8 +80,10 @@ impl Dialer {
     }
 
     fn link(&self, node: i32) -> Result<watch::Receiver<Option<Outcome>>, PeerError> {
-        let (roster, mut links) = (self.roster.borrow().clone(), self.links.lock());
-        let (member, last) = (roster.members.get(&node), links.get(&node));
+        let roster = self.roster.borrow().clone();
+        let mut links = self.links.lock();
+        let member = roster.members.get(&node);
+        let last = links.get(&node);
         // A node that has lost touch with the coordinator may still lead, so a working link outlasts its membership.
         let is_current = |link: &&Link| !link.task.is_finished() && member.is_none_or(|it| it.token == link.token);
         if let Some(link) = last.filter(is_current) {

@@ -43,9 +43,11 @@ impl Credentials {
 
     /// Answers with this node's own token, and gives the caller's id.
     pub async fn answer(&self, stream: &mut dyn Stream, node: i32, token: &str) -> Result<i32, PeerError> {
-        let (theirs, own) = (receive_hello(stream).await?, hello(node));
+        let theirs = receive_hello(stream).await?;
+        let own = hello(node);
         send(stream, &own).await?;
-        let (caller, key) = (check_versions(&theirs)?, self.key(token));
+        let caller = check_versions(&theirs)?;
+        let key = self.key(token);
         if let Err(error) = verify(stream, &key, &[CALLER, &theirs, &own].concat()).await {
             // A wrong proof tells the caller that it is refused, where silence would look like a lost connection.
             send(stream, &[0; PROOF_BYTES]).await?;

@@ -111,8 +111,8 @@ impl Peers {
             handler,
             journals: RwLock::default(),
         });
-        let (stop, listener) =
-            (CancellationToken::new(), Listener { socket, tls: server_tls, context: shared.clone() });
+        let stop = CancellationToken::new();
+        let listener = Listener { socket, tls: server_tls, context: shared.clone() };
         tokio::spawn(stop.clone().run_until_cancelled_owned(serve::serve(listener)));
         Ok(Self { shared, _stop_on_drop: Arc::new(stop.clone().drop_guard()), stop })
     }
