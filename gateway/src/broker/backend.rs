@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::partition::ServedPartition;
 use crate::render::RenderScheduler;
 use crate::topics::TopicCatalog;
-use crate::views::Readable;
+use crate::views::ReadableTopic;
 
 pub struct BrokerBackend {
     catalog: TopicCatalog,
@@ -38,7 +38,7 @@ impl BrokerBackend {
         }
     }
 
-    fn serve(&self, topic: Readable) -> Arc<dyn wire::Topic> {
+    fn serve(&self, topic: ReadableTopic) -> Arc<dyn wire::Topic> {
         if let Some(served) = self.served.read().get(&topic.id()).filter(|served| served.covers(&topic)) {
             return served.clone();
         }
@@ -67,13 +67,13 @@ impl wire::Backend for BrokerBackend {
 }
 
 struct ServedTopic {
-    topic: Readable,
+    topic: ReadableTopic,
     partitions: Vec<Arc<ServedPartition>>,
 }
 
 impl ServedTopic {
     /// False once the topic has grown, or the view has another definition.
-    fn covers(&self, current: &Readable) -> bool {
+    fn covers(&self, current: &ReadableTopic) -> bool {
         self.partitions.len() >= current.partition_count() as usize && self.topic.generation() >= current.generation()
     }
 }

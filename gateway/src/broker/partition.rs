@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 use wire::{Batch, EpochEnd, FoundOffset, Leadership, OffsetQuery, PartitionError};
 
 use crate::render::{PartitionRenderer, RenderOutcome, RenderScheduler};
-use crate::views::{Fault, Readable, Records};
+use crate::views::{ReadError, ReadablePartition, ReadableTopic};
 
 /// How long after a start fetches wait for the horizon.
 const HORIZON_WAIT: Duration = Duration::from_secs(3);
@@ -38,7 +38,7 @@ pub struct ServedPartition {
 
 impl ServedPartition {
     pub fn new(
-        topic: &Readable,
+        topic: &ReadableTopic,
         number: u32,
         opened_at: Instant,
         scheduler: Arc<RenderScheduler>,
@@ -53,7 +53,7 @@ impl ServedPartition {
         }))
     }
 
-    fn records(&self) -> &Records {
+    fn records(&self) -> &ReadablePartition {
         &self.renderer.records
     }
 
@@ -84,7 +84,7 @@ impl ServedPartition {
                 // A consumer moves only by what it receives, and its lag would never reach zero.
                 Ok(Read::Gap { end }) => return Ok(Batch::marker(end - 1, stored.epoch_at(end - 1))),
                 Ok(Read::OutOfRange) => return Err(PartitionError::OutOfRange),
-                Err(Fault::Unavailable) => return Err(PartitionError::Unavailable),
+                Err(ReadError::Unavailable) => return Err(PartitionError::Unavailable),
                 // The journal or the view reports it, in the log and in its status.
                 Err(_) => return unreadable().await,
             }

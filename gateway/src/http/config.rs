@@ -13,7 +13,7 @@ use wire::{Operation, Resource};
 
 use super::{ApiError, Caller, Node};
 use crate::config::{self, MAX_FILE_BYTES};
-use crate::reload::{Application, Plan, Rejection, Status};
+use crate::reload::{ApplyRequest, Plan, Rejection, Status};
 
 /// The JSON Schema of the file.
 #[utoipa::path(
@@ -60,7 +60,7 @@ struct UnconfirmedPlan {
     plan: Plan,
 }
 
-/// Replaces the sources, views and users. 400 is a fault in the change, 409 another version than `if_version`, 428 a
+/// Replaces the sources, views and users. 400 is a error in the change, 409 another version than `if_version`, 428 a
 /// change that needs `yes`, and 503 a database or a bucket that is not ready.
 ///
 /// Needs `alter` and `alter_configs` on the cluster.
@@ -93,7 +93,8 @@ pub(super) async fn apply(
     let text = config::decode_text(&bytes, "the configuration");
     let text = text.map_err(|error| ApiError(StatusCode::BAD_REQUEST, error.to_string()))?;
     let user = Some(caller.0.name().to_owned());
-    let applied = node.live.apply(Application { text, user, is_dry_run: dry_run, is_confirmed: yes, if_version }).await;
+    let applied =
+        node.live.apply(ApplyRequest { text, user, is_dry_run: dry_run, is_confirmed: yes, if_version }).await;
     node.live.announce().await;
     let rejection = match applied {
         Ok(plan) => return Ok(Json(plan).into_response()),

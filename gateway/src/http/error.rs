@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::views::Fault;
+use crate::views::ReadError;
 
 pub(super) const UNFIT: &str = "the view does not fit its records; `logweir status` tells an operator why";
 
@@ -39,10 +39,10 @@ pub(super) fn internal(error: impl std::fmt::Display) -> ApiError {
 }
 
 /// The reasons stay with operators: an object's path names a view's base, and a misfit what the view hides.
-impl From<Fault> for ApiError {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::Storage(error) => {
+impl From<ReadError> for ApiError {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Storage(error) => {
                 let status = if error.is_retriable() {
                     StatusCode::SERVICE_UNAVAILABLE
                 } else {
@@ -50,8 +50,8 @@ impl From<Fault> for ApiError {
                 };
                 Self(status, "history cannot be read from the bucket; the log and `logweir status` say why".to_owned())
             }
-            Fault::Unfit(_) => Self(StatusCode::CONFLICT, UNFIT.to_owned()),
-            Fault::NoEnd(_) | Fault::Unavailable => Self(StatusCode::SERVICE_UNAVAILABLE, fault.to_string()),
+            ReadError::Unfit(_) => Self(StatusCode::CONFLICT, UNFIT.to_owned()),
+            ReadError::NoEnd(_) | ReadError::Unavailable => Self(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
         }
     }
 }

@@ -16,8 +16,8 @@ use super::error::{bad_request, internal, not_found};
 use super::{ApiError, Caller, Node, topics};
 use crate::http::forward::get_from_leader;
 use crate::moment;
-use crate::services::source::{SourceView, journal_name};
-use crate::views::{Fault, Readable};
+use crate::services::source::{SourceEntry, journal_name};
+use crate::views::{ReadError, ReadableTopic};
 
 /// By partition.
 type Offsets = BTreeMap<u32, i64>;
@@ -72,7 +72,7 @@ impl Start {
 
 impl Target<'_> {
     /// A partition with no record at or after the target gives its end, where the next one will be.
-    pub async fn offsets(self, node: &Node, caller: &Caller, topic: &Readable) -> Result<Offsets, ApiError> {
+    pub async fn offsets(self, node: &Node, caller: &Caller, topic: &ReadableTopic) -> Result<Offsets, ApiError> {
         let source = node.sources.find_topic(topic.stored().name()).map(|(_, source)| source);
         let journal = source.as_ref().map(|source| journal_name(&source.name));
         // Only the node that reads a source's log knows its newest positions.
@@ -88,7 +88,7 @@ impl Target<'_> {
         let mut offsets = Offsets::new();
         for (number, partition) in topics::partitions(topic) {
             // Taken first, so that a record that arrives meanwhile is not passed over.
-            let end = is_current.map_err(Fault::from).and(partition.end_offset().await);
+            let end = is_current.map_err(ReadError::from).and(partition.end_offset().await);
             let found = match self {
                 Self::Position(position) => {
                     let sequence = sequence(source.as_deref(), topic, position)?;
@@ -106,7 +106,7 @@ impl Target<'_> {
     }
 }
 
-fn sequence(source: Option<&SourceView>, topic: &Readable, position: &str) -> Result<u64, ApiError> {
+fn sequence(source: Option<&SourceEntry>, topic: &ReadableTopic, position: &str) -> Result<u64, ApiError> {
     let produced = || bad_request(format!("{} is not captured from a database, so it has no positions", topic.name()));
     source.ok_or_else(produced)?.handle().sequence_of(position).map_err(|error| {
         let text = format!("`{position}` cannot be found: {error}");

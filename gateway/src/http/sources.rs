@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 use wire::{Operation, Resource};
 
 use super::{ApiError, Caller, Node};
-use crate::services::source::{SourceView, journal_name};
+use crate::services::source::{SourceEntry, journal_name};
 
 /// A command waits its turn between transactions, and then for its commit.
 const COMMAND_WAIT_MAX: Duration = Duration::from_secs(120);
@@ -44,10 +44,10 @@ struct SourceJournal {
     tail_full: bool,
 }
 
-pub(super) fn status(node: &Node, view: &SourceView) -> Status {
-    let mut source = view.handle().status();
-    let journal = view.journal().map(|journal| journal.status());
-    let name = journal_name(&view.name);
+pub(super) fn status(node: &Node, entry: &SourceEntry) -> Status {
+    let mut source = entry.handle().status();
+    let journal = entry.journal().map(|journal| journal.status());
+    let name = journal_name(&entry.name);
     let is_here = !node.leaders.is_clustered() || node.leaders.is_here(&name);
     if let Some(cause) = node.leaders.unopened().error(&name) {
         let error = Some(Problem::new(cause, "the source goes on by itself once its journal can be read"));
@@ -57,10 +57,10 @@ pub(super) fn status(node: &Node, view: &SourceView) -> Status {
         source = SourceStatus { warnings, ..SourceStatus::default() };
     }
     if let Some(journal) = &journal {
-        source.warnings.extend(journal_warnings(&view.name, journal, node.leaders.is_clustered()));
+        source.warnings.extend(journal_warnings(&entry.name, journal, node.leaders.is_clustered()));
     }
     Status {
-        name: view.name.clone(),
+        name: entry.name.clone(),
         node: is_here.then_some(node.leaders.node_id()),
         source,
         jumps: journal.as_ref().map_or(0, |journal| journal.jumps),
@@ -102,7 +102,7 @@ pub(super) fn unknown(node: &Node, name: &str) -> ApiError {
     ApiError(StatusCode::NOT_FOUND, format!("there is no source `{name}`; the sources are: {names}"))
 }
 
-fn find(node: &Node, name: &str) -> Result<Arc<SourceView>, ApiError> {
+fn find(node: &Node, name: &str) -> Result<Arc<SourceEntry>, ApiError> {
     node.sources.known(name).filter(|source| source.is_listed()).ok_or_else(|| unknown(node, name))
 }
 

@@ -12,7 +12,7 @@ use wire::{Operation, Resource};
 
 use super::error::{UNFIT, not_found};
 use super::{ApiError, Caller, Node, run_blocking};
-use crate::views::{Readable, Records};
+use crate::views::{ReadablePartition, ReadableTopic};
 
 /// How long a view's release point is looked for. The next search goes on where this one stopped.
 const END_WAIT_MAX: Duration = Duration::from_secs(1);
@@ -45,7 +45,7 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    pub fn of(node: &Node, topic: &Readable) -> Self {
+    pub fn of(node: &Node, topic: &ReadableTopic) -> Self {
         let source = node.sources.find_topic(topic.stored().name()).map(|(_, source)| source.name.clone());
         let kind = match (topic.view(), &source) {
             (Some(_), _) => TopicKind::View,
@@ -81,27 +81,27 @@ impl Summary {
 }
 
 /// In the order of their names.
-pub(super) fn all(node: &Node) -> Vec<Readable> {
+pub(super) fn all(node: &Node) -> Vec<ReadableTopic> {
     node.topics.all()
 }
 
 /// Without the permission, a topic that exists looks the same as one that does not.
-pub(super) fn find(node: &Node, caller: &Caller, operation: Operation, name: &str) -> Result<Readable, ApiError> {
+pub(super) fn find(node: &Node, caller: &Caller, operation: Operation, name: &str) -> Result<ReadableTopic, ApiError> {
     caller.authorize(operation, Resource::Topic(name))?;
     node.require_ready()?;
     node.topics.readable(name).ok_or_else(|| not_found(format!("there is no topic `{name}`")))
 }
 
-pub(super) fn partition(topic: &Readable, number: u32) -> Result<Records, ApiError> {
+pub(super) fn partition(topic: &ReadableTopic, number: u32) -> Result<ReadablePartition, ApiError> {
     topic.partition(number).ok_or_else(|| not_found(format!("{} has no partition {number}", topic.name())))
 }
 
-pub(super) fn partitions(topic: &Readable) -> impl Iterator<Item = (u32, Records)> {
+pub(super) fn partitions(topic: &ReadableTopic) -> impl Iterator<Item = (u32, ReadablePartition)> {
     (0..topic.partition_count()).filter_map(|number| Some((number, topic.partition(number)?)))
 }
 
 /// How far records are served. Unlike the end that Kafka clients are told, it is known at all times.
-pub(super) async fn known_end(partition: &Records) -> i64 {
+pub(super) async fn known_end(partition: &ReadablePartition) -> i64 {
     let end = tokio::time::timeout(END_WAIT_MAX, partition.end_within(partition.stored().served_end())).await;
     end.ok().and_then(Result::ok).unwrap_or_else(|| partition.known_end())
 }

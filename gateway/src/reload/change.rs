@@ -38,7 +38,7 @@ impl From<tiered_storage::Error> for Rejection {
 }
 
 /// What `logweir apply` asks.
-pub struct Application {
+pub struct ApplyRequest {
     pub text: String,
     pub user: Option<String>,
     pub is_dry_run: bool,
@@ -73,11 +73,11 @@ impl Proposal {
 }
 
 impl LiveConfig {
-    pub async fn apply(&self, application: Application) -> Result<Plan, Rejection> {
+    pub async fn apply(&self, request: ApplyRequest) -> Result<Plan, Rejection> {
         // In a task of its own, so that a caller who leaves does not leave a stored version uninstalled.
         let live = self.clone();
-        let is_dry_run = application.is_dry_run;
-        let task = tokio::spawn(async move { live.apply_here(application).await });
+        let is_dry_run = request.is_dry_run;
+        let task = tokio::spawn(async move { live.apply_here(request).await });
         let mut plan = task.await.map_err(|error| Rejection::Unavailable(error.to_string()))??;
         // Also with no changes: the same file may have been taken from the disk a moment ago.
         if !is_dry_run && tokio::time::timeout(ADOPTION_WAIT, self.0.components.sources.adopted()).await.is_err() {
@@ -87,8 +87,8 @@ impl LiveConfig {
         Ok(plan)
     }
 
-    async fn apply_here(&self, application: Application) -> Result<Plan, Rejection> {
-        let Application { text, user, is_dry_run, is_confirmed, if_version } = application;
+    async fn apply_here(&self, request: ApplyRequest) -> Result<Plan, Rejection> {
+        let ApplyRequest { text, user, is_dry_run, is_confirmed, if_version } = request;
         let current = self.current();
         let given = block_in_place(|| Config::applied(&text, &current.withheld)).map_err(Rejection::Invalid)?;
         if given.is_blank() {

@@ -25,7 +25,7 @@ use tokio::sync::watch;
 use utoipa::ToSchema;
 
 pub use self::bases::check_views;
-pub use self::change::{Application, Rejection};
+pub use self::change::{ApplyRequest, Rejection};
 pub use self::pinning::{not_checked_here, other_reader};
 pub use self::plan::{Plan, check_owners};
 use self::record::{Origin, Record};

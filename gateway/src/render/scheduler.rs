@@ -21,7 +21,7 @@ use wire::{Batch, Codec};
 
 use super::batches::{BatchRun, Renderers};
 use super::cache::{BatchCache, PartitionKey};
-use crate::views::Records;
+use crate::views::ReadablePartition;
 
 /// What one job renders: a client's default fetch of a partition.
 const JOB_BYTES: usize = 1 << 20;
@@ -99,7 +99,7 @@ impl RenderScheduler {
 pub struct PartitionRenderer {
     pub scheduler: Arc<RenderScheduler>,
     pub key: PartitionKey,
-    pub records: Records,
+    pub records: ReadablePartition,
 }
 
 impl PartitionRenderer {

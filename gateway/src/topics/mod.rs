@@ -25,7 +25,7 @@ use self::owner::ViewNames;
 pub use self::owner::{ClaimError, Owner, SOURCE_JOURNAL_PREFIX};
 pub use self::views::ViewStatus;
 use crate::registry::Registry;
-use crate::views::{Readable, ViewSet};
+use crate::views::{ReadableTopic, ViewSet};
 
 /// Clones share the topics.
 ///
@@ -73,7 +73,7 @@ impl TopicCatalog {
     }
 
     /// The topic that a consumer of this name reads.
-    pub fn readable(&self, name: &str) -> Option<Readable> {
+    pub fn readable(&self, name: &str) -> Option<ReadableTopic> {
         match self.stored(name) {
             Some(StoredTopic::Captured(topic)) => Some(topic.into()),
             Some(StoredTopic::Produced(topic)) => {
@@ -84,13 +84,13 @@ impl TopicCatalog {
         }
     }
 
-    pub fn readable_by_id(&self, id: Uuid) -> Option<Readable> {
+    pub fn readable_by_id(&self, id: Uuid) -> Option<ReadableTopic> {
         let name = self.0.index.read().name_of(id)?;
         self.readable(&name).filter(|topic| topic.id() == id)
     }
 
     /// Every topic, in the order of their names.
-    pub fn all(&self) -> Vec<Readable> {
+    pub fn all(&self) -> Vec<ReadableTopic> {
         let mut names = self.0.index.read().stored_names();
         names.extend(self.view_names().into_iter().map(Arc::from));
         names.sort_unstable();
@@ -127,7 +127,7 @@ impl TopicCatalog {
         Some(if is_captured { StoredTopic::Captured(topic) } else { StoredTopic::Produced(topic) })
     }
 
-    fn open_view(&self, name: &str) -> Option<Readable> {
+    fn open_view(&self, name: &str) -> Option<ReadableTopic> {
         self.0.views.open(name, |root| self.captured(root))
     }
 }

@@ -14,7 +14,7 @@ use arrow_select::filter::filter_record_batch;
 use events::transform::Conflation;
 use tiered_storage::{Block, Offsets, Scanned};
 
-use super::Fault;
+use super::ReadError;
 use super::scan::Scanner;
 
 /// At about 50 bytes a key, a first pass holds at most 13 MB.
@@ -48,7 +48,7 @@ impl Conflated {
         Self { window, stretches: parking_lot::Mutex::default() }
     }
 
-    pub async fn scan(&self, scanner: &Scanner, from: i64, until: i64) -> Result<Scanned, Fault> {
+    pub async fn scan(&self, scanner: &Scanner, from: i64, until: i64) -> Result<Scanned, ReadError> {
         let stretch = self.stretch(from, scanner.bound().await?.until.max(until), scanner.revision());
         let Range { start, end } = stretch.offsets;
         let mut pass = stretch.pass.lock().await;
@@ -84,7 +84,7 @@ impl Conflated {
 }
 
 impl Pass {
-    async fn run(&mut self, scanner: &Scanner, start: i64, end: i64) -> Result<(), Fault> {
+    async fn run(&mut self, scanner: &Scanner, start: i64, end: i64) -> Result<(), ReadError> {
         let mut since_yield = 0;
         while self.next < end {
             let Scanned { block, next } = scanner.unconflated(self.next, end).await?;

@@ -20,7 +20,7 @@ use std::collections::HashMap;
 use arrow_schema::SchemaRef;
 
 pub use self::floors::{Floors, HANDOVER};
-pub use self::readable::{Fault, Readable, Records};
+pub use self::readable::{ReadError, ReadablePartition, ReadableTopic};
 pub use self::set::{ViewSet, ViewsPlan};
 pub use self::stored::{newest_block, partitions};
 pub use self::view::{View, view_id};

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tiered_storage::{Block, Found, Read, Scanned, Topic};
 
-use super::Fault;
+use super::ReadError;
 use super::progress::ScanProgress;
 use super::rounds::Rounds;
 use super::scan::Scanner;
@@ -50,7 +50,7 @@ impl ViewPartition {
         self.progress.lock().end.max(self.scanner.stored.start_offset())
     }
 
-    pub async fn read(&self, offset: i64) -> Result<Read, Fault> {
+    pub async fn read(&self, offset: i64) -> Result<Read, ReadError> {
         let stored = &self.scanner.stored;
         if offset > stored.served_end() {
             match stored.read(offset).await? {
@@ -65,7 +65,7 @@ impl ViewPartition {
         let until = self.scanner.bound().await?.until;
         let found = if is_gone() { None } else { self.first_block(from, until).await? };
         Ok(match found {
-            _ if self.scanner.view.is_retired() => return Err(Fault::Unavailable),
+            _ if self.scanner.view.is_retired() => return Err(ReadError::Unavailable),
             _ if self.scanner.revision() != revision => Read::AtEnd,
             _ if offset < stored.start_offset() && is_gone() => Read::OutOfRange,
             Some(block) => Read::Block(block),
@@ -85,7 +85,7 @@ impl ViewPartition {
     }
 
     /// The view's first records from `from` on and before `until`.
-    async fn first_block(&self, mut from: i64, until: i64) -> Result<Option<Block>, Fault> {
+    async fn first_block(&self, mut from: i64, until: i64) -> Result<Option<Block>, ReadError> {
         while from < until {
             let until = until.min(self.scanner.rounds.reach(from).await);
             let scanned = self.noting(from, self.scanner.scan(from, until)).await?;
@@ -97,7 +97,11 @@ impl ViewPartition {
         Ok(None)
     }
 
-    async fn noting(&self, from: i64, scan: impl Future<Output = Result<Scanned, Fault>>) -> Result<Scanned, Fault> {
+    async fn noting(
+        &self,
+        from: i64,
+        scan: impl Future<Output = Result<Scanned, ReadError>>,
+    ) -> Result<Scanned, ReadError> {
         let revision = self.scanner.revision();
         let scanned = scan.await?;
         let records = scanned.block.as_ref().map(|block| (block.first_offset(), block.last_offset()));
@@ -109,7 +113,7 @@ impl ViewPartition {
         Ok(scanned)
     }
 
-    pub async fn end(&self) -> Result<i64, Fault> {
+    pub async fn end(&self) -> Result<i64, ReadError> {
         self.scanner.release.refresh();
         Ok(self.scanner.bound().await?.end)
     }
@@ -126,7 +130,7 @@ impl ViewPartition {
     }
 
     /// The first record from `offset` on whose time is at least `timestamp`.
-    pub async fn first_from(&self, mut offset: i64, timestamp: i64) -> Result<Option<Found>, Fault> {
+    pub async fn first_from(&self, mut offset: i64, timestamp: i64) -> Result<Option<Found>, ReadError> {
         let until = self.scanner.bound().await?.until;
         while let Some(block) = self.first_block(self.skip(offset), until).await? {
             if let Some((row, timestamp)) = block.timestamps()?.iter().enumerate().find(|(_, each)| **each >= timestamp)
@@ -142,13 +146,13 @@ impl ViewPartition {
         Ok(None)
     }
 
-    pub async fn offset_for_timestamp(&self, timestamp: i64) -> Result<Option<Found>, Fault> {
+    pub async fn offset_for_timestamp(&self, timestamp: i64) -> Result<Option<Found>, ReadError> {
         let Some(found) = self.scanner.stored.offset_for_timestamp(timestamp).await? else { return Ok(None) };
         self.first_from(found.offset, timestamp).await
     }
 
     /// Times rise but for small steps back, so the greatest is near the last record's.
-    pub async fn offset_of_max_timestamp(&self) -> Result<Option<Found>, Fault> {
+    pub async fn offset_of_max_timestamp(&self) -> Result<Option<Found>, ReadError> {
         let Some(last) = self.last_timestamp().await? else { return Ok(None) };
         let mut greatest = None;
         let mut found = self.offset_for_timestamp(last).await?;
@@ -160,7 +164,7 @@ impl ViewPartition {
     }
 
     /// That of the last record, which is looked for backwards.
-    async fn last_timestamp(&self) -> Result<Option<i64>, Fault> {
+    async fn last_timestamp(&self) -> Result<Option<i64>, ReadError> {
         let mut high = self.scanner.bound().await?.until;
         let mut width = LOOK_BACK_FIRST;
         let mut last = None;

@@ -12,7 +12,7 @@ use crate::config::ViewConfig;
 
 /// Why records cannot be read.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Fault {
+pub enum ReadError {
     #[error(transparent)]
     Storage(#[from] tiered_storage::Error),
     #[error("{0}; try again")]
@@ -24,14 +24,14 @@ pub enum Fault {
     Unavailable,
 }
 
-impl From<events::Error> for Fault {
+impl From<events::Error> for ReadError {
     fn from(error: events::Error) -> Self {
         Self::Unfit(error.to_string())
     }
 }
 
 #[derive(Clone)]
-pub struct Readable {
+pub struct ReadableTopic {
     stored: Topic,
     view: Option<Arc<ViewTopic>>,
 }
@@ -42,13 +42,13 @@ struct ViewTopic {
     partitions: Vec<Arc<ViewPartition>>,
 }
 
-impl From<Topic> for Readable {
+impl From<Topic> for ReadableTopic {
     fn from(stored: Topic) -> Self {
         Self { stored, view: None }
     }
 }
 
-impl Readable {
+impl ReadableTopic {
     pub(super) fn of_view(stored: Topic, view: &Arc<View>, rounds: &AllRounds) -> Self {
         let partitions = (0..stored.partition_count())
             .filter_map(|number| ViewPartition::new(view, &stored, number, &rounds.of(&stored, number)?));
@@ -88,22 +88,22 @@ impl Readable {
         self.stored.partition_count()
     }
 
-    pub fn partition(&self, number: u32) -> Option<Records> {
+    pub fn partition(&self, number: u32) -> Option<ReadablePartition> {
         match &self.view {
-            Some(topic) => topic.partitions.get(number as usize).cloned().map(Records::View),
-            None => self.stored.partition(number).map(Records::Stored),
+            Some(topic) => topic.partitions.get(number as usize).cloned().map(ReadablePartition::View),
+            None => self.stored.partition(number).map(ReadablePartition::Stored),
         }
     }
 }
 
 /// A partition's records. The methods are those of [`Partition`].
 #[derive(Clone)]
-pub enum Records {
+pub enum ReadablePartition {
     Stored(Partition),
     View(Arc<ViewPartition>),
 }
 
-impl Records {
+impl ReadablePartition {
     /// What holds the records. Its start, its epochs and its leader are a view's too.
     pub fn stored(&self) -> &Partition {
         match self {
@@ -139,12 +139,12 @@ impl Records {
         }
     }
 
-    pub async fn end_offset(&self) -> Result<i64, Fault> {
+    pub async fn end_offset(&self) -> Result<i64, ReadError> {
         self.end_within(self.stored().end_offset()?).await
     }
 
     /// The end, given the one that the stored partition has just stated.
-    pub async fn end_within(&self, stored_end: i64) -> Result<i64, Fault> {
+    pub async fn end_within(&self, stored_end: i64) -> Result<i64, ReadError> {
         match self {
             Self::Stored(_) => Ok(stored_end),
             Self::View(partition) => partition.end().await,
@@ -175,28 +175,28 @@ impl Records {
         }
     }
 
-    pub async fn read(&self, offset: i64) -> Result<Read, Fault> {
+    pub async fn read(&self, offset: i64) -> Result<Read, ReadError> {
         match self {
             Self::Stored(partition) => Ok(partition.read(offset).await?),
             Self::View(partition) => Box::pin(partition.read(offset)).await,
         }
     }
 
-    pub async fn offset_for_timestamp(&self, timestamp: i64) -> Result<Option<Found>, Fault> {
+    pub async fn offset_for_timestamp(&self, timestamp: i64) -> Result<Option<Found>, ReadError> {
         match self {
             Self::Stored(partition) => Ok(partition.offset_for_timestamp(timestamp).await?),
             Self::View(partition) => partition.offset_for_timestamp(timestamp).await,
         }
     }
 
-    pub async fn offset_for_sequence(&self, sequence: u64) -> Result<Option<Found>, Fault> {
+    pub async fn offset_for_sequence(&self, sequence: u64) -> Result<Option<Found>, ReadError> {
         match (self, self.stored().offset_for_sequence(sequence).await?) {
             (Self::View(partition), Some(found)) => partition.first_from(found.offset, i64::MIN).await,
             (_, found) => Ok(found),
         }
     }
 
-    pub async fn offset_of_max_timestamp(&self) -> Result<Option<Found>, Fault> {
+    pub async fn offset_of_max_timestamp(&self) -> Result<Option<Found>, ReadError> {
         match self {
             Self::Stored(partition) => Ok(partition.offset_of_max_timestamp().await?),
             Self::View(partition) => partition.offset_of_max_timestamp().await,

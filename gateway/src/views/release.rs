@@ -14,7 +14,7 @@ use change::layout;
 use parking_lot::Mutex;
 use tiered_storage::{Block, Partition, Read};
 
-use super::Fault;
+use super::ReadError;
 use super::conflated::SPAN_OFFSETS;
 use super::floors::Floor;
 use super::view::View;
@@ -74,7 +74,7 @@ impl Release {
         self.0.lock().end
     }
 
-    pub async fn bound(&self, view: &View, stored: &Partition) -> Result<Bound, Fault> {
+    pub async fn bound(&self, view: &View, stored: &Partition) -> Result<Bound, ReadError> {
         let end = stored.served_end();
         if !is_held(view) {
             return Ok(Bound { until: end, end, moves_in: None });
@@ -100,7 +100,7 @@ impl Release {
 }
 
 /// Where the windows end that the source has read to their end, given that all records up to `end` are due.
-async fn complete_end(view: &View, stored: &Partition, end: i64, now: i64) -> Result<i64, Fault> {
+async fn complete_end(view: &View, stored: &Partition, end: i64, now: i64) -> Result<i64, ReadError> {
     let Some(window) = view.config.conflate.map(micros) else { return Ok(end) };
     let Read::Block(last) = stored.read(end - 1).await? else { return Ok(end) };
     let (Some(captured), Some(committed)) = (last_captured_us(&last), last.timestamps()?.last()) else {

@@ -13,7 +13,7 @@ use events::filter::Statistics;
 use events::transform::Preceding;
 use tiered_storage::{Block, Offsets, Partition, Read, Scanned, Sieve, Summary, Topic};
 
-use super::Fault;
+use super::ReadError;
 use super::conflated::Conflated;
 use super::release::{Bound, Release};
 use super::rounds::Rounds;
@@ -51,7 +51,7 @@ impl Scanner {
     }
 
     /// How far the view may be scanned now.
-    pub async fn bound(&self) -> Result<Bound, Fault> {
+    pub async fn bound(&self) -> Result<Bound, ReadError> {
         let own = self.release.bound(&self.view, &self.stored).await?;
         let Some(base) = &self.base else { return Ok(own) };
         let base = Box::pin(base.bound()).await?;
@@ -59,14 +59,14 @@ impl Scanner {
     }
 
     /// The next of the view's records in a range that lies within [`Scanner::bound`].
-    pub async fn scan(&self, from: i64, until: i64) -> Result<Scanned, Fault> {
+    pub async fn scan(&self, from: i64, until: i64) -> Result<Scanned, ReadError> {
         match &self.conflated {
             Some(conflated) => Box::pin(conflated.scan(self, from, until)).await,
             None => self.unconflated(from, until).await,
         }
     }
 
-    pub async fn unconflated(&self, from: i64, until: i64) -> Result<Scanned, Fault> {
+    pub async fn unconflated(&self, from: i64, until: i64) -> Result<Scanned, ReadError> {
         let scanned = match self.filtered(from, until).await? {
             Some(filtered) => filtered,
             None => self.input(from, until).await?,
@@ -81,8 +81,8 @@ impl Scanner {
         // Asked last, so that it covers a compaction that came before the block was read.
         let lossy_rows = block.row_at(self.lossy_end());
         let past = Preceding { previous: previous.as_ref().map(|previous| &previous.batch), lossy_rows };
-        let shown = transform.compiled.apply(&block.batch, past).map_err(Fault::from);
-        let shown = shown.inspect_err(|fault| self.view.note_obstacle(fault))?.map(|(batch, rows)| {
+        let shown = transform.compiled.apply(&block.batch, past).map_err(ReadError::from);
+        let shown = shown.inspect_err(|error| self.view.note_obstacle(error))?.map(|(batch, rows)| {
             let offsets = match rows.len() == block.batch.num_rows() {
                 true => block.offsets.clone(),
                 false => Offsets::Sparse(rows.into_iter().map(|row| block.offset(row as usize)).collect()),
@@ -92,7 +92,7 @@ impl Scanner {
         Ok(Scanned { block: shown, next: scanned.next })
     }
 
-    async fn transform_at(&self, base: &SchemaRef, offset: i64) -> Result<Arc<Transform>, Fault> {
+    async fn transform_at(&self, base: &SchemaRef, offset: i64) -> Result<Arc<Transform>, ReadError> {
         self.view.transform_at(base, &self.topic, (self.number, offset)).await
     }
 
@@ -106,7 +106,7 @@ impl Scanner {
     }
 
     /// The base's next records in the range.
-    async fn input(&self, from: i64, until: i64) -> Result<Scanned, Fault> {
+    async fn input(&self, from: i64, until: i64) -> Result<Scanned, ReadError> {
         if let Some(base) = &self.base {
             return Box::pin(base.scan(from, until)).await;
         }
@@ -124,14 +124,14 @@ impl Scanner {
     }
 
     /// Those of them that may pass the filter, if they are in Parquet. A failure is left for a plain read to report.
-    async fn filtered(&self, from: i64, until: i64) -> Result<Option<Scanned>, Fault> {
+    async fn filtered(&self, from: i64, until: i64) -> Result<Option<Scanned>, ReadError> {
         if self.base.is_some() || self.view.config.options.filter.is_none() || from < self.stored.compacted_end() {
             return Ok(None);
         }
         let Some(file) = self.stored.file_at(from).await else { return Ok(None) };
         // Whether a definition is history is known by offset, so it must hold for the last that may be passed over.
         let transform = match self.transform_at(file.schema(), file.end().min(until) - 1).await {
-            Err(Fault::Unfit(_)) => return Ok(None),
+            Err(ReadError::Unfit(_)) => return Ok(None),
             other => other?,
         };
         let filtered = file.sift(from, until, transform).await.ok();

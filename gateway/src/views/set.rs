@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 use tiered_storage::Topic;
 
 use super::rounds::AllRounds;
-use super::{Floors, Readable, View};
+use super::{Floors, ReadableTopic, View};
 use crate::config::ViewConfig;
 use crate::registry::Registry;
 
@@ -23,7 +23,7 @@ pub struct ViewSet {
 struct Entry {
     view: Arc<View>,
     /// Set once the stored topic exists.
-    opened: OnceLock<Readable>,
+    opened: OnceLock<ReadableTopic>,
 }
 
 /// A whole set of views. Those that do not change are the very ones in force.
@@ -45,13 +45,13 @@ impl ViewSet {
     }
 
     /// `find_root` gives the stored topic of a name, if it exists.
-    pub fn open(&self, name: &str, find_root: impl FnOnce(&str) -> Option<Topic>) -> Option<Readable> {
+    pub fn open(&self, name: &str, find_root: impl FnOnce(&str) -> Option<Topic>) -> Option<ReadableTopic> {
         let entry = self.entries.read().get(name)?.clone();
         if let Some(opened) = entry.opened.get() {
             return Some(opened.clone());
         }
         let root = find_root(&entry.view.root)?;
-        Some(entry.opened.get_or_init(|| Readable::of_view(root, &entry.view, &self.rounds)).clone())
+        Some(entry.opened.get_or_init(|| ReadableTopic::of_view(root, &entry.view, &self.rounds)).clone())
     }
 
     pub fn names(&self) -> Vec<String> {

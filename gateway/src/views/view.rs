@@ -25,7 +25,7 @@ use uuid::Uuid;
 use super::floors::Floor;
 use super::release::last_captured_us;
 use super::stored::{newest_block, partitions};
-use super::{Fault, Upcoming};
+use super::{ReadError, Upcoming};
 use crate::config::ViewConfig;
 use crate::moment::epoch_us;
 use crate::registry::{self, Registry};
@@ -194,8 +194,8 @@ impl View {
         if let Some(newest) = &newest {
             match self.transform_from_root(&newest.batch.schema(), topic).await {
                 Ok(_) => {}
-                Err(Fault::Unfit(why)) => mismatch = Some(why),
-                Err(Fault::Storage(_) | Fault::NoEnd(_) | Fault::Unavailable) => return,
+                Err(ReadError::Unfit(why)) => mismatch = Some(why),
+                Err(ReadError::Storage(_) | ReadError::NoEnd(_) | ReadError::Unavailable) => return,
             }
         }
         let mut state = self.fit_state.lock();
@@ -213,13 +213,13 @@ impl View {
         state.judged_at = Some(ends);
     }
 
-    async fn transform_from_root(&self, stored: &SchemaRef, topic: &Topic) -> Result<Arc<Transform>, Fault> {
+    async fn transform_from_root(&self, stored: &SchemaRef, topic: &Topic) -> Result<Arc<Transform>, ReadError> {
         let base = match &self.parent {
             Some(parent) => Box::pin(parent.transform_from_root(stored, topic)).await?.compiled.schema().clone(),
             None => stored.clone(),
         };
         let transform = self.transform(&base, topic).await?;
-        transform.compiled.mismatch().map(|mismatch| Fault::Unfit(mismatch.to_owned())).map_or(Ok(transform), Err)
+        transform.compiled.mismatch().map(|mismatch| ReadError::Unfit(mismatch.to_owned())).map_or(Ok(transform), Err)
     }
 
     /// The transform for the base's record at `offset` of partition `number`, which has this schema.
@@ -228,25 +228,25 @@ impl View {
         base: &SchemaRef,
         topic: &Topic,
         (number, offset): (u32, i64),
-    ) -> Result<Arc<Transform>, Fault> {
-        let transform = self.transform(base, topic).await.inspect_err(|fault| self.note_obstacle(fault))?;
+    ) -> Result<Arc<Transform>, ReadError> {
+        let transform = self.transform(base, topic).await.inspect_err(|error| self.note_obstacle(error))?;
         let Some(mismatch) = transform.compiled.mismatch() else { return Ok(transform) };
         let is_history = || self.fit_state.lock().fitted_at.get(number as usize).is_some_and(|end| offset < *end);
         if !is_history() {
             self.review(topic).await;
         }
-        if is_history() { Ok(transform) } else { Err(Fault::Unfit(mismatch.to_owned())) }
+        if is_history() { Ok(transform) } else { Err(ReadError::Unfit(mismatch.to_owned())) }
     }
 
-    pub fn note_obstacle(&self, fault: &Fault) {
-        if let Fault::Unfit(why) = fault
+    pub fn note_obstacle(&self, error: &ReadError) {
+        if let ReadError::Unfit(why) = error
             && self.fit_state.lock().obstacle.replace(why.clone()).is_none()
         {
             tracing::error!(view = self.config.name, "consumers stop before records that the view cannot take: {why}");
         }
     }
 
-    async fn transform(&self, base: &SchemaRef, topic: &Topic) -> Result<Arc<Transform>, Fault> {
+    async fn transform(&self, base: &SchemaRef, topic: &Topic) -> Result<Arc<Transform>, ReadError> {
         let address = Arc::as_ptr(base).addr();
         if let Some((_, transform)) = self.transforms.lock().get(&address) {
             return Ok(transform.clone());
@@ -254,18 +254,18 @@ impl View {
         if !self.config.options.masks.is_empty() {
             let read = async || {
                 newest_block(topic).await?.inspect(|newest| self.learn_former_names(newest.batch.schema_ref()));
-                Ok::<_, Fault>(())
+                Ok::<_, ReadError>(())
             };
             self.has_read_newest.get_or_try_init(read).await?;
         }
-        let mut compiled = self.compile(base, &self.secret(topic)).map_err(Fault::Unfit)?;
+        let mut compiled = self.compile(base, &self.secret(topic)).map_err(ReadError::Unfit)?;
         self.register(&mut compiled).await?;
         let entry = || (base.clone(), Arc::new(Transform { compiled, serial: next_serial() }));
         Ok(self.transforms.lock().get_or_insert(address, entry).1.clone())
     }
 
     /// Avro's schemas go under the view's own subjects. The same text always gets the same id.
-    async fn register(&self, compiled: &mut CompiledView) -> Result<(), Fault> {
+    async fn register(&self, compiled: &mut CompiledView) -> Result<(), ReadError> {
         let texts = AvroSchemas::of(compiled.schema(), None)?;
         if texts == AvroSchemas::default() {
             return Ok(());
@@ -273,8 +273,8 @@ impl View {
         let subjects = [("key", texts.key), ("value", texts.value)];
         let subjects = subjects.map(|(role, text)| (format!("{}-{role}", self.config.name), text));
         let [key, value] = self.registry.register_captured(subjects).await.map_err(|error| match error {
-            registry::Error::Unavailable => Fault::Unavailable,
-            refused => Fault::Unfit(format!("cannot register its schemas: {refused}; use another `format`")),
+            registry::Error::Unavailable => ReadError::Unavailable,
+            refused => ReadError::Unfit(format!("cannot register its schemas: {refused}; use another `format`")),
         })?;
         Ok(compiled.set_schema_ids(AvroSchemas { hashed_key: None, key, value })?)
     }

@@ -8,7 +8,7 @@ use tiered_storage::{Status, Tiers};
 use super::exposition::Exposition;
 use crate::http::Node;
 use crate::http::sources::status;
-use crate::services::source::SourceView;
+use crate::services::source::SourceEntry;
 
 struct Reading {
     name: String,
@@ -69,10 +69,10 @@ const MEASURES: [(&str, &str, Measure); 13] = [
 
 pub(super) fn write(node: &Node, out: &mut Exposition) {
     // A source that another node leads is that node's to report.
-    let read = |view: &Arc<SourceView>| {
-        let source = Some(status(node, view)).filter(|status| status.node.is_some())?.source;
-        let journal = view.journal().map(|journal| (journal.status(), journal.tiers()));
-        Some(Reading { name: view.name.clone(), source, journal })
+    let read = |entry: &Arc<SourceEntry>| {
+        let source = Some(status(node, entry)).filter(|status| status.node.is_some())?.source;
+        let journal = entry.journal().map(|journal| (journal.status(), journal.tiers()));
+        Some(Reading { name: entry.name.clone(), source, journal })
     };
     let readings: Vec<_> = node.sources.listed().iter().filter_map(read).collect();
     for (metric, help, measure) in MEASURES {

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use tiered_storage::{Block, Read};
 
 use super::ApiError;
-use crate::views::Records;
+use crate::views::ReadablePartition;
 
 /// How much further back each probe looks than the one before.
 const GALLOP: i64 = 4;
@@ -16,7 +16,7 @@ const GAP_HOLD: Duration = Duration::from_secs(1);
 
 pub(super) struct Cursor {
     pub number: u32,
-    pub partition: Records,
+    pub partition: ReadablePartition,
     /// Forward, the first offset that is wanted. Backward, the first that is not.
     pub offset: i64,
     pub is_backward: bool,
@@ -26,7 +26,7 @@ impl Cursor {
     /// Waits until a walk forward would get somewhere.
     pub async fn arrival(&self) {
         self.partition.served_past(self.offset).await;
-        if !matches!(self.partition, Records::View(_)) {
+        if !matches!(self.partition, ReadablePartition::View(_)) {
             return;
         }
         let record = async {
@@ -89,7 +89,7 @@ impl Cursor {
 
 /// The block of the last record before `end`. Partitions are read forward only, and a jump, compaction or a view may
 /// leave any number of offsets empty, so this gallops back to some record and then halves the rest.
-pub(super) async fn block_before(partition: &Records, end: i64) -> Result<Option<Block>, ApiError> {
+pub(super) async fn block_before(partition: &ReadablePartition, end: i64) -> Result<Option<Block>, ApiError> {
     let start = partition.stored().start_offset();
     let end = end.min(partition.stored().served_end());
     let first_from = async |offset| {

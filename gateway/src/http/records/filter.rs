@@ -13,7 +13,7 @@ use wire::{Operation, Resource};
 use super::cursor::block_before;
 use crate::http::error::{bad_request, internal};
 use crate::http::{ApiError, Caller, topics};
-use crate::views::{Readable, Records};
+use crate::views::{ReadablePartition, ReadableTopic};
 
 pub(super) struct RecordFilter {
     criteria: Option<Criteria>,
@@ -34,7 +34,12 @@ enum Compiled {
 
 impl RecordFilter {
     /// The filter must fit the newest record of some partition. To older records, a column that they lack is `NULL`.
-    pub async fn new(topic: &Readable, caller: &Caller, filter: Option<&str>, as_view: bool) -> Result<Self, ApiError> {
+    pub async fn new(
+        topic: &ReadableTopic,
+        caller: &Caller,
+        filter: Option<&str>,
+        as_view: bool,
+    ) -> Result<Self, ApiError> {
         let filter = filter.map(Filter::parse).transpose().map_err(|error| bad_request(error.to_string()))?;
         let criteria = filter.map(|filter| Criteria { filter, as_view, caller: caller.clone() });
         let mut verdict = Ok(());
@@ -51,7 +56,7 @@ impl RecordFilter {
     }
 
     /// The records of `block` that pass. There may be none.
-    pub async fn apply(&mut self, partition: &Records, block: &Block) -> Result<Block, ApiError> {
+    pub async fn apply(&mut self, partition: &ReadablePartition, block: &Block) -> Result<Block, ApiError> {
         let Some(criteria) = &self.criteria else { return Ok(block.clone()) };
         let batch = &block.batch;
         let compiled = match &mut self.compiled {
@@ -109,7 +114,7 @@ impl Criteria {
 }
 
 /// A tombstone holds only its key, so one that opens a block goes by the delete just before it.
-async fn previous(partition: &Records, block: &Block) -> Result<Option<RecordBatch>, ApiError> {
+async fn previous(partition: &ReadablePartition, block: &Block) -> Result<Option<RecordBatch>, ApiError> {
     if !layout::ops(&block.batch).is_ok_and(|mut ops| ops.next() == Some(Op::Tombstone)) {
         return Ok(None);
     }

@@ -25,7 +25,7 @@ use self::filter::RecordFilter;
 use self::page::Page;
 use crate::http::error::bad_request;
 use crate::http::{ApiError, Caller, Node, topics};
-use crate::views::Readable;
+use crate::views::ReadableTopic;
 
 const RECORDS_DEFAULT: usize = 100;
 const RECORDS_MAX: usize = 10_000;
@@ -88,7 +88,7 @@ pub(super) async fn read_records(
     Ok(Json(page))
 }
 
-fn cursors(topic: &Readable, query: &RecordsQuery) -> Result<Vec<Cursor>, ApiError> {
+fn cursors(topic: &ReadableTopic, query: &RecordsQuery) -> Result<Vec<Cursor>, ApiError> {
     let mut cursors = Vec::new();
     let Some(offsets) = &query.offsets else {
         for (number, partition) in topics::partitions(topic) {

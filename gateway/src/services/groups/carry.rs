@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use wire::{GroupOverview, Groups};
 
 use crate::topics::TopicCatalog;
-use crate::views::Records;
+use crate::views::ReadablePartition;
 
 /// An offset is carried once it has stood for a round, so a group that commits by itself costs no reads.
 const ROUND: Duration = Duration::from_secs(2);
@@ -52,7 +52,7 @@ pub async fn keep_carrying(groups: Groups, topics: TopicCatalog) {
 }
 
 /// The offsets in views. Those of a group that is away stay as they are unless retention can pass them.
-fn committed(groups: &Groups, topics: &TopicCatalog) -> Vec<(GroupPartition, i64, Records)> {
+fn committed(groups: &Groups, topics: &TopicCatalog) -> Vec<(GroupPartition, i64, ReadablePartition)> {
     let views = HashSet::<_>::from_iter(topics.view_names());
     let mut found = Vec::new();
     let mut expiring = HashMap::new();
@@ -76,7 +76,12 @@ fn committed(groups: &Groups, topics: &TopicCatalog) -> Vec<(GroupPartition, i64
     found
 }
 
-async fn carry(groups: &Groups, key: GroupPartition, from: i64, records: Records) -> Option<(GroupPartition, Seen)> {
+async fn carry(
+    groups: &Groups,
+    key: GroupPartition,
+    from: i64,
+    records: ReadablePartition,
+) -> Option<(GroupPartition, Seen)> {
     let revision = records.revision();
     // A node that is out of touch, or replaying, leaves it for a later round.
     records.stored().end_offset().ok().filter(|end| from < *end)?;

@@ -18,7 +18,7 @@ const PRODUCERS_MAX: usize = 100_000;
 /// A row's `sequence` is the journal's epoch above this many bits, and a count of the epoch's appends below.
 const APPEND_BITS: u32 = 40;
 
-pub struct Log {
+pub struct ProducedLog {
     pub writer: Writer,
     /// By checkpoint key, each with the time of its last batch.
     producers: LruCache<String, (Sequences, u64)>,
@@ -27,7 +27,7 @@ pub struct Log {
     sequence: u64,
 }
 
-impl Log {
+impl ProducedLog {
     pub fn new(writer: Writer) -> anyhow::Result<Self> {
         let mut stored = stored::producers(&writer.state()).collect::<anyhow::Result<Vec<_>>>()?;
         stored.sort_by_key(|&(.., written_ms)| written_ms);

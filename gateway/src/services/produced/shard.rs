@@ -11,7 +11,7 @@ use tiered_storage::{Alteration, Append, Compaction, Journal, JournalOptions, Ne
 use tokio_util::sync::CancellationToken;
 use wire::{Commits, Mode, Settings, TopicError, Write};
 
-use super::log::Log;
+use super::log::ProducedLog;
 use super::{failed, stored};
 use crate::cluster::LeaderOnly;
 use crate::render::produced::{self, Columns};
@@ -21,10 +21,21 @@ const ALL_PARTITIONS_MAX: u32 = 50_000;
 /// How long after a refused write those that were sent behind it may still arrive: clients' usual request timeout.
 const IN_FLIGHT_MAX: Duration = Duration::from_secs(30);
 
-/// A topic's settings and partition count.
-type Entry = (Settings, u32);
+#[derive(Clone)]
+struct TopicEntry {
+    settings: Settings,
+    partitions: u32,
+}
+
+struct PlannedChange {
+    /// `None` for a topic that is deleted.
+    after: Option<TopicEntry>,
+    /// What it does to stored partitions.
+    alteration: Option<Alteration>,
+}
+
 /// The settings that a client gave.
-pub type Given = BTreeMap<String, String>;
+pub type GivenSettings = BTreeMap<String, String>;
 
 /// A change to a topic, in a form that can be sent to the leader of its shard.
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,7 +43,7 @@ pub type Given = BTreeMap<String, String>;
 pub enum Change {
     Create {
         partitions: u32,
-        given: Given,
+        given: GivenSettings,
     },
     Delete,
     Grow {
@@ -40,8 +51,8 @@ pub enum Change {
     },
     /// Takes effect only if the settings are still `from`.
     Configure {
-        from: Option<Given>,
-        to: Given,
+        from: Option<GivenSettings>,
+        to: GivenSettings,
     },
     Trim {
         partition: u32,
@@ -52,9 +63,9 @@ pub enum Change {
 #[derive(Default)]
 pub struct Shard {
     pub journal: OnceLock<Journal>,
-    log: LeaderOnly<Log>,
+    log: LeaderOnly<ProducedLog>,
     /// As of the last change, while this node leads. Without it, everything is kept.
-    topics: Arc<RwLock<Option<HashMap<String, Entry>>>>,
+    topics: Arc<RwLock<Option<HashMap<String, TopicEntry>>>>,
     /// When a write was last refused, or may have been dropped, because this node did not lead.
     refused_at: Mutex<Option<Instant>>,
 }
@@ -72,7 +83,7 @@ impl Drop for Leading<'_> {
 impl Shard {
     pub fn journal_options(&self, options: JournalOptions) -> JournalOptions {
         let topics = self.topics.clone();
-        let retention = move |name: &str| Some(retention(&topics.read().as_ref()?.get(name)?.0));
+        let retention = move |name: &str| Some(retention(&topics.read().as_ref()?.get(name)?.settings));
         let retention = Arc::new(move |name: &str| retention(name).unwrap_or_default());
         JournalOptions { retention, row_keys: Arc::new(produced::row_keys), ..options }
     }
@@ -83,21 +94,21 @@ impl Shard {
         for stored in stored::settings(&writer.state()) {
             let (name, settings) = stored?;
             let partitions = writer.topic(&name).map_or(0, |topic| topic.partition_count());
-            topics.insert(name, (settings, partitions));
+            topics.insert(name, TopicEntry { settings, partitions });
         }
         *self.topics.write() = Some(topics);
         let _leading = Leading(self);
         writer.retention_changed();
         // Nothing is served from this journal before it is committed, so there is nothing to replay.
         writer.pass_horizon();
-        let Some(log) = self.log.hold(Log::new(writer)?, stop).await else { return Ok(()) };
+        let Some(log) = self.log.hold(ProducedLog::new(writer)?, stop).await else { return Ok(()) };
         log.writer.close().await.context("cannot close the journal of produced topics")
     }
 
     /// As of the last change on the leader, and of the last commit elsewhere.
     pub fn settings(&self, name: &str) -> Option<Settings> {
         match self.topics.read().as_ref() {
-            Some(topics) => topics.get(name).map(|(settings, _)| settings.clone()),
+            Some(topics) => topics.get(name).map(|entry| entry.settings.clone()),
             None => stored::settings_of(self.journal.get()?, name),
         }
     }
@@ -148,14 +159,19 @@ impl Shard {
         changed.await.flatten()
     }
 
-    async fn apply(&self, writer: &mut Writer, name: &str, (after, alteration): Planned) -> Result<(), TopicError> {
-        let stored = after.as_ref().map(|(settings, _)| stored::encode_settings(settings));
+    async fn apply(&self, writer: &mut Writer, name: &str, planned: PlannedChange) -> Result<(), TopicError> {
+        let PlannedChange { after, alteration } = planned;
+        let stored = after.as_ref().map(|entry| stored::encode_settings(&entry.settings));
         let state = vec![(stored::settings_key(name), stored)];
         let is_configured = alteration.is_none();
         match alteration {
             Some(alteration) => writer.alter(name, alteration, state).map_err(failed)?,
             None => {
-                let topic = |&(_, partitions): &_| NewTopic { name: name.into(), partitions, ..NewTopic::default() };
+                let topic = |&TopicEntry { partitions, .. }: &_| NewTopic {
+                    name: name.into(),
+                    partitions,
+                    ..NewTopic::default()
+                };
                 let topics = after.iter().map(topic).collect();
                 writer.append(Append { topics, state, decision: true, ..Append::default() }).await.map_err(failed)?;
             }
@@ -173,43 +189,43 @@ impl Shard {
         Ok(())
     }
 
-    fn plan(&self, name: &str, change: Change) -> Result<Option<Planned>, TopicError> {
+    fn plan(&self, name: &str, change: Change) -> Result<Option<PlannedChange>, TopicError> {
         let topics = self.topics.read();
         let Some(topics) = topics.as_ref() else { return Ok(None) };
         let settings = |given| Settings { given, is_read_only: false };
-        Ok(Some(match (change, topics.get(name).cloned()) {
+        let (after, alteration) = match (change, topics.get(name).cloned()) {
             (Change::Create { partitions, given }, None) => {
                 check_growth(topics, 0, partitions)?;
-                (Some((settings(given), partitions)), None)
+                (Some(TopicEntry { settings: settings(given), partitions }), None)
             }
             (Change::Create { .. }, Some(_)) => return Err(TopicError::topic_exists(name)),
             (_, None) => return Err(TopicError::unknown_topic()),
             (Change::Delete, _) => (None, Some(Alteration::Delete)),
-            (Change::Grow { partitions }, Some((settings, count))) => {
-                check_growth(topics, count, partitions)?;
-                (Some((settings, partitions)), Some(Alteration::Grow { partitions }))
+            (Change::Grow { partitions }, Some(now)) => {
+                check_growth(topics, now.partitions, partitions)?;
+                (Some(TopicEntry { partitions, ..now }), Some(Alteration::Grow { partitions }))
             }
-            (Change::Configure { from, .. }, Some((now, _))) if from.as_ref() != Some(&now.given) => return Ok(None),
-            (Change::Configure { to, .. }, Some((_, count))) => (Some((settings(to), count)), None),
+            (Change::Configure { from, .. }, Some(now)) if from.as_ref() != Some(&now.settings.given) => {
+                return Ok(None);
+            }
+            (Change::Configure { to, .. }, Some(now)) => (Some(TopicEntry { settings: settings(to), ..now }), None),
             (Change::Trim { partition, start }, current) => (current, Some(Alteration::Trim { partition, start })),
-        }))
+        };
+        Ok(Some(PlannedChange { after, alteration }))
     }
 }
-
-/// A topic's entry after a change, and what it does to stored partitions.
-type Planned = (Option<Entry>, Option<Alteration>);
 
 fn committed(writer: &Writer) -> impl Future<Output = Result<(), TopicError>> + use<> {
     let committed = writer.committed();
     async move { committed.await.map_err(|_| TopicError::unavailable()) }
 }
 
-fn check_growth(topics: &HashMap<String, Entry>, from: u32, to: u32) -> Result<(), TopicError> {
+fn check_growth(topics: &HashMap<String, TopicEntry>, from: u32, to: u32) -> Result<(), TopicError> {
     if to <= from || to > TOPIC_PARTITIONS_MAX {
         let message = format!("The count of partitions must be above {from} and at most {TOPIC_PARTITIONS_MAX}.");
         return Err(TopicError::partitions(message));
     }
-    let all: u32 = topics.values().map(|(_, partitions)| partitions).sum();
+    let all: u32 = topics.values().map(|entry| entry.partitions).sum();
     if all + (to - from) > ALL_PARTITIONS_MAX {
         let message = format!("Produced topics may have {ALL_PARTITIONS_MAX} partitions in all: delete some.");
         return Err(TopicError::partitions(message));

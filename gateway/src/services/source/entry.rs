@@ -28,7 +28,7 @@ pub(super) enum Remains {
     TornDown,
 }
 
-pub struct SourceView {
+pub struct SourceEntry {
     pub name: String,
     role: watch::Sender<Role>,
     /// The role that the source is in, while it runs here.
@@ -54,7 +54,7 @@ impl Controls {
     }
 }
 
-impl SourceView {
+impl SourceEntry {
     pub(super) fn new(name: String, role: Role) -> Arc<Self> {
         Arc::new(Self {
             name,

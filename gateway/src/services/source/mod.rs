@@ -27,7 +27,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-pub use self::entry::SourceView;
+pub use self::entry::SourceEntry;
 use self::runner::Runner;
 pub use self::service::{SourceService, journal_name, source_name};
 use crate::config::SourceConfig;
@@ -86,13 +86,10 @@ impl Role {
     }
 }
 
-/// By the names of the sources.
-pub type Wanted = BTreeMap<String, Role>;
-
 /// Clones share the sources.
 #[derive(Clone)]
 pub struct Sources {
-    entries: Arc<RwLock<BTreeMap<String, Arc<SourceView>>>>,
+    entries: Arc<RwLock<BTreeMap<String, Arc<SourceEntry>>>>,
     topics: TopicCatalog,
     registry: Registry,
     /// Changes once the sources have been given a configuration.
@@ -105,12 +102,12 @@ impl Sources {
     }
 
     /// Sources that are left out are kept as history. A running source takes up its part between two transactions.
-    pub fn configure(&self, mut wanted: Wanted) {
+    pub fn configure(&self, mut wanted: BTreeMap<String, Role>) {
         let mut entries = self.entries.write();
         for (name, entry) in entries.iter() {
             entry.assign(wanted.remove(name).unwrap_or(Role::Keep));
         }
-        entries.extend(wanted.into_iter().map(|(name, role)| (name.clone(), SourceView::new(name, role))));
+        entries.extend(wanted.into_iter().map(|(name, role)| (name.clone(), SourceEntry::new(name, role))));
         self.changes.send_replace(());
     }
 
@@ -150,27 +147,27 @@ impl Sources {
     }
 
     /// The configured sources, in the order of their names.
-    fn configured(&self) -> Vec<Arc<SourceView>> {
+    fn configured(&self) -> Vec<Arc<SourceEntry>> {
         self.entries.read().values().filter(|entry| entry.is_configured()).cloned().collect()
     }
 
     /// The same with the removed ones that have left a slot.
-    pub fn listed(&self) -> Vec<Arc<SourceView>> {
+    pub fn listed(&self) -> Vec<Arc<SourceEntry>> {
         self.entries.read().values().filter(|entry| entry.is_listed()).cloned().collect()
     }
 
     /// Also one that is only history.
-    pub fn known(&self, name: &str) -> Option<Arc<SourceView>> {
+    pub fn known(&self, name: &str) -> Option<Arc<SourceEntry>> {
         self.entries.read().get(name).cloned()
     }
 
     /// Those that are only history too.
-    pub fn all(&self) -> Vec<Arc<SourceView>> {
+    pub fn all(&self) -> Vec<Arc<SourceEntry>> {
         self.entries.read().values().cloned().collect()
     }
 
     /// A captured topic, and its source.
-    pub fn find_topic(&self, name: &str) -> Option<(Topic, Arc<SourceView>)> {
+    pub fn find_topic(&self, name: &str) -> Option<(Topic, Arc<SourceEntry>)> {
         let topic = self.topics.captured(name)?;
         let source = self.known(source_name(topic.journal().name())?)?;
         Some((topic, source))
@@ -195,8 +192,8 @@ impl Sources {
         prefixes.any(|name| self.known(name).is_some_and(|entry| entry.is_configured()))
     }
 
-    fn entry(&self, name: &str) -> Arc<SourceView> {
+    fn entry(&self, name: &str) -> Arc<SourceEntry> {
         let mut entries = self.entries.write();
-        entries.entry(name.to_owned()).or_insert_with(|| SourceView::new(name.to_owned(), Role::Keep)).clone()
+        entries.entry(name.to_owned()).or_insert_with(|| SourceEntry::new(name.to_owned(), Role::Keep)).clone()
     }
 }

@@ -12,7 +12,7 @@ use change::state::State;
 use tiered_storage::{Append, Result, Series, Writer};
 
 use super::entry::Remains;
-use super::{SourceView, Sources};
+use super::{SourceEntry, Sources};
 use crate::config::PastSource;
 use crate::connectors;
 
@@ -20,7 +20,7 @@ const TORN_DOWN_KEY: &str = "gateway/torn-down";
 const LOGIN_RETRY: Duration = Duration::from_secs(2);
 
 /// Call at the start of each turn.
-pub(super) async fn prepare(entry: &SourceView, writer: &mut Writer, is_removed: bool) -> Result<()> {
+pub(super) async fn prepare(entry: &SourceEntry, writer: &mut Writer, is_removed: bool) -> Result<()> {
     let state = writer.state();
     let is_torn_down = state.contains_key(TORN_DOWN_KEY);
     let kind = connectors::of_state(&state).filter(|_| is_removed && !is_torn_down);
@@ -33,7 +33,7 @@ pub(super) async fn prepare(entry: &SourceView, writer: &mut Writer, is_removed:
 }
 
 /// Watches the slot until it is gone or torn down, and stores that. It ends only with an error.
-pub(super) async fn attend(entry: &SourceView, sources: &Sources, writer: &mut Writer) -> Result<()> {
+pub(super) async fn attend(entry: &SourceEntry, sources: &Sources, writer: &mut Writer) -> Result<()> {
     let mut remains = entry.remains.subscribe();
     if *remains.borrow() != Remains::None {
         let state = writer.state();
@@ -51,7 +51,7 @@ pub(super) async fn attend(entry: &SourceView, sources: &Sources, writer: &mut W
     pending().await
 }
 
-async fn watch(entry: &SourceView, sources: &Sources, state: &State) {
+async fn watch(entry: &SourceEntry, sources: &Sources, state: &State) {
     let past = sources.past(entry).await;
     loop {
         if let Some(options) = sources.login(&entry.name, past.clone(), None) {
@@ -65,11 +65,11 @@ async fn watch(entry: &SourceView, sources: &Sources, state: &State) {
 
 impl Sources {
     /// How to reach the server of a source that may have been removed. The URL of `given` takes the place of its own.
-    pub async fn options_of(&self, entry: &SourceView, given: Option<AnyOptions>) -> Option<AnyOptions> {
+    pub async fn options_of(&self, entry: &SourceEntry, given: Option<AnyOptions>) -> Option<AnyOptions> {
         self.login(&entry.name, self.past(entry).await, given)
     }
 
-    async fn past(&self, entry: &SourceView) -> Option<PastSource> {
+    async fn past(&self, entry: &SourceEntry) -> Option<PastSource> {
         if let Some(config) = entry.last_config() {
             return Some(PastSource { options: config.options.clone(), can_log_in: true });
         }
@@ -84,7 +84,7 @@ impl Sources {
     /// The options of a configured source on the same server, under this one's name.
     fn login_of_neighbour(&self, name: &str) -> Option<AnyOptions> {
         let server = self.server_of(name)?;
-        let is_neighbour = |entry: &SourceView| self.server_of(&entry.name).as_ref() == Some(&server);
+        let is_neighbour = |entry: &SourceEntry| self.server_of(&entry.name).as_ref() == Some(&server);
         let neighbour =
             self.configured().into_iter().filter(|entry| is_neighbour(entry)).find_map(|entry| entry.last_config())?;
         let mut options = neighbour.options.clone();

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::entry::{PauseCommand, Remains};
 use super::output::JournalOutput;
-use super::{Role, SourceView, Sources, idle_mark, removed};
+use super::{Role, SourceEntry, Sources, idle_mark, removed};
 use crate::config::SourceConfig;
 use crate::connectors;
 
@@ -28,7 +28,7 @@ const CONNECTING_WAIT: Duration = Duration::from_secs(2);
 const CONFIRM_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Runner {
-    entry: Arc<SourceView>,
+    entry: Arc<SourceEntry>,
     role: watch::Receiver<Role>,
     pauses: mpsc::Receiver<PauseCommand>,
     /// The command that ended the last turn.
@@ -45,7 +45,7 @@ impl Drop for Runner {
 }
 
 impl Runner {
-    pub fn new(entry: Arc<SourceView>, sources: Sources, stop: CancellationToken) -> (Self, Supervisor) {
+    pub fn new(entry: Arc<SourceEntry>, sources: Sources, stop: CancellationToken) -> (Self, Supervisor) {
         let (supervisor, pauses) = entry.connect();
         (Self { role: entry.role(), entry, pauses, command: None, sources, stop }, supervisor)
     }
@@ -165,7 +165,7 @@ async fn settle_unread(writer: &mut Writer, role: &Role, kind: Option<ConnectorK
 /// Returns only after `halt`.
 async fn read(
     attached: &mut AttachedSource<JournalOutput>,
-    entry: &SourceView,
+    entry: &SourceEntry,
     is_paused: bool,
     halt: &CancellationToken,
 ) {
@@ -177,7 +177,7 @@ async fn read(
 }
 
 /// Resolves if the reader is not following the log, and so would not notice a halt for long.
-async fn stuck_connecting(entry: &SourceView, journal: &Journal) {
+async fn stuck_connecting(entry: &SourceEntry, journal: &Journal) {
     loop {
         tokio::time::sleep(CONNECTING_WAIT).await;
         match entry.handle().status().state {
