@@ -112,9 +112,7 @@ def properties_in(value):
 
 
 def test_every_key_has_a_description():
-    undescribed = [name for name, schema in properties_in(SCHEMA) if "description" not in schema]
-    # A mask's description is that of the map around it.
-    assert sorted(undescribed) == ["first", "hash"]
+    assert [name for name, schema in properties_in(SCHEMA) if "description" not in schema] == []
 
 
 def test_the_docs_and_the_schema_have_the_same_keys():

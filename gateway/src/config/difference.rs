@@ -1,6 +1,7 @@
 //! What differs between two configurations. It names keys and never values, which may be secret.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -17,12 +18,30 @@ pub enum Action {
     Remove,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum EntryKind {
+    Source,
+    View,
+    User,
+}
+
+impl EntryKind {
+    /// In the order of `LIVE_KEYS`.
+    const ALL: [Self; LIVE_KEYS.len()] = [Self::Source, Self::View, Self::User];
+}
+
+impl fmt::Display for EntryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 #[derive(Debug, Serialize, ToSchema)]
 #[schema(as = ConfigChange)]
 pub struct Change {
     pub action: Action,
-    /// `source`, `view` or `user`.
-    pub kind: &'static str,
+    pub kind: EntryKind,
     pub name: String,
     /// Of a changed entry, the keys that differ.
     pub keys: Vec<String>,
@@ -34,7 +53,7 @@ impl Config {
     /// The sources, views and users that `next` adds, changes or removes.
     pub fn changes_to(&self, next: &Self) -> Vec<Change> {
         let mut changes = Vec::new();
-        for section in LIVE_KEYS {
+        for (section, kind) in LIVE_KEYS.into_iter().zip(EntryKind::ALL) {
             for (name, old, new) in paired(self.tree.get(section), next.tree.get(section)) {
                 let keys = if old.is_some() && new.is_some() { differing_keys(old, new) } else { Vec::new() };
                 let action = match (old, new) {
@@ -42,7 +61,6 @@ impl Config {
                     (_, None) => Action::Remove,
                     _ => Action::Change,
                 };
-                let kind = section.trim_end_matches('s');
                 changes.push(Change { action, kind, name: name.to_owned(), keys, effects: Vec::new() });
             }
         }
@@ -52,15 +70,15 @@ impl Config {
     }
 
     /// The entries that mean the same in both, however they are spelt.
-    fn same_in<'a>(&'a self, next: &'a Self) -> HashSet<(&'static str, &'a str)> {
-        let (mut same, is_same_source) = (HashSet::new(), |a: &SourceConfig, b: &_| a.reads_as(b) && a.keeps_as(b));
-        same.extend(
-            alike(&self.sources, &next.sources, |it| &it.options.name, is_same_source).map(|it| ("source", it)),
-        );
-        same.extend(alike(&self.views, &next.views, |it| &it.name, PartialEq::eq).map(|it| ("view", it)));
-        same.extend(
-            alike(&self.users.0, &next.users.0, |it| it.principal.name(), PartialEq::eq).map(|it| ("user", it)),
-        );
+    fn same_in<'a>(&'a self, next: &'a Self) -> HashSet<(EntryKind, &'a str)> {
+        let is_same_source = |a: &SourceConfig, b: &SourceConfig| a.reads_as(b) && a.keeps_as(b);
+        let sources = alike(&self.sources, &next.sources, |source| &source.options.name, is_same_source);
+        let views = alike(&self.views, &next.views, |view| &view.name, PartialEq::eq);
+        let users = alike(&self.users.0, &next.users.0, |user| user.principal.name(), PartialEq::eq);
+        let mut same = HashSet::new();
+        same.extend(sources.map(|name| (EntryKind::Source, name)));
+        same.extend(views.map(|name| (EntryKind::View, name)));
+        same.extend(users.map(|name| (EntryKind::User, name)));
         same
     }
 

@@ -44,7 +44,7 @@ pub use self::args::Args;
 use self::cluster::ClusterKeys;
 pub use self::cluster::{ClusterConfig, CoordinatorConfig, EtcdConfig, KubernetesConfig};
 use self::compression::Compression;
-pub use self::difference::{Action, Change};
+pub use self::difference::{Action, Change, EntryKind};
 use self::document::SecretIds;
 pub use self::document::{Document, Withheld};
 use self::error::{ConfigError, Under};

@@ -80,8 +80,8 @@ impl Config {
 
     /// As if no version had been stored.
     pub fn without_live_sections(&self) -> Resolved {
-        let (sources, views, users, tree) = Default::default();
-        let config = Self { sources, views, users: UserList(users), tree, ..self.clone() };
+        let users = UserList(Vec::new());
+        let config = Self { sources: Vec::new(), views: Vec::new(), users, tree: Default::default(), ..self.clone() };
         Resolved { config, lacking: BTreeMap::new(), secrets: Vec::new() }
     }
 

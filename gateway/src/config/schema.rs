@@ -165,6 +165,7 @@ fn tidy(keywords: &mut Keys) {
     if keywords.get("default").is_some_and(|value| value.is_null() || value.is_object() || value.is_array()) {
         keywords.shift_remove("default");
     }
+    keywords.shift_remove("writeOnly");
     if keywords.shift_remove("format").is_some_and(|format| format == "uint32") {
         keywords.entry("maximum").or_insert(u32::MAX.into());
     }
@@ -179,7 +180,7 @@ fn join_words(keywords: &mut Keys) {
         match (&variant["const"], &variant["enum"]) {
             (word @ Value::String(_), _) => words.push(word.clone()),
             (_, Value::Array(more)) => words.extend(more.iter().cloned()),
-            _ => others.push(variant.clone()),
+            _ => others.push(described_at_its_key(variant.clone())),
         }
     }
     if words.is_empty() {
@@ -193,6 +194,17 @@ fn join_words(keywords: &mut Keys) {
         others.insert(0, json!({ "type": "string", "enum": words }));
         keywords.insert("anyOf".to_owned(), others.into());
     }
+}
+
+/// A variant with a value is a map of one key, and an editor shows the description of that key.
+fn described_at_its_key(mut variant: Value) -> Value {
+    let description = variant.as_object_mut().and_then(|keywords| keywords.shift_remove("description"));
+    if let Some(description) = description
+        && let Some(key) = variant["required"][0].as_str().map(str::to_owned)
+    {
+        variant["properties"][key]["description"] = description;
+    }
+    variant
 }
 
 /// Fails if the copy of `generated` under `docs/` is stale. With `LOGWEIR_REWRITE_DOCS` set, it rewrites the copy.

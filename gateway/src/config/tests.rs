@@ -81,7 +81,7 @@ fn a_variable_stays_text_whatever_it_holds() {
 }
 
 #[test]
-fn a_mistake_gives_its_line_its_key_and_a_remedy() {
+fn an_error_gives_its_line_its_key_and_a_remedy() {
     for (more, expected) in [
         ("    snapshott: never", "line 4: sources.shop.snapshott: unknown key; did you mean `snapshot`?"),
         ("    snapshot: nevr", "line 4: sources.shop.snapshot: `nevr` is not a choice; did you mean `never`?"),
@@ -209,6 +209,25 @@ fn a_document_gives_back_the_same_configuration_and_holds_no_secret_however_it_w
         assert_eq!(back.users.0[0].password.as_deref(), Some("hunter2"));
         assert_eq!(back.document(&|place, _| place.to_owned()).text, document.text);
     }
+}
+
+#[test]
+fn exactly_the_secrets_are_withheld_each_under_the_id_of_its_place() {
+    let (_, document) = stored(&format!(
+        "{SOURCE}    server_id: 7\n    publication: {{mode: managed}}\n    format: avro\n    heartbeat: 1s\n    \
+         columns: {{hash: [{{columns: a, salt: one}}]}}\n    routes: [{{flatten: {{deletes: drop}}}}]\n  \
+         crm: {{url: 'postgres://u@h/d', password: two, slot: {{catch_up_bytes: 0}}, snapshots: {{hold: 1s}}}}\n\
+         views: {{v: {{from: t, flatten: true, masks: {{a: redact, b: {{hash: {{salt: three}}}}, c: {{first: 1}}}}}}}}\n\
+         users: {{ann: {{password: four, acls: [{{allow: read, topics: t}}]}}}}"
+    ));
+    let expected = [
+        ("sources.crm.password", "two"),
+        ("sources.shop.columns.hash.0.salt", "one"),
+        ("sources.shop.url.password", "hunter2"),
+        ("users.ann.password", "four"),
+        ("views.v.masks.b.hash.salt", "three"),
+    ];
+    assert_eq!(Vec::from_iter(document.withheld.iter().map(|(id, secret)| (id.as_str(), secret.reveal()))), expected);
 }
 
 #[test]

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use utoipa::ToSchema;
+use utoipa::openapi::{ObjectBuilder, Type};
 
 use super::catalog::{Catalog, Change, Draft, Level, Mode, Reference, Stored, Version};
 use super::schema::{Parser, Schema};
 use super::{Error, Result, resolution};
 
+const SCHEMA_TYPE: &str = "AVRO";
 const SUBJECT_MAX_BYTES: usize = 1024;
 /// Of a schema together with all that it refers to.
 pub const SCHEMA_MAX_BYTES: usize = 8 << 20;
@@ -23,11 +25,15 @@ const SCHEMAS_MAX: usize = 1_000_000;
 #[serde(rename_all = "camelCase")]
 pub struct Submission {
     schema: String,
-    /// Only `AVRO`, which is the default.
+    #[schema(schema_with = schema_types)]
     schema_type: Option<String>,
     pub references: Option<Vec<Reference>>,
     id: Option<i32>,
     version: Option<i32>,
+}
+
+fn schema_types() -> ObjectBuilder {
+    ObjectBuilder::new().schema_type(Type::String).enum_values(Some([SCHEMA_TYPE]))
 }
 
 pub struct Candidate {
@@ -43,7 +49,7 @@ pub fn check_subject(subject: &str) -> Result<()> {
 
 impl Catalog {
     pub fn candidate(&self, submission: &Submission) -> Result<Candidate> {
-        if submission.schema_type.as_ref().is_some_and(|kind| !kind.eq_ignore_ascii_case("AVRO")) {
+        if submission.schema_type.as_ref().is_some_and(|kind| !kind.eq_ignore_ascii_case(SCHEMA_TYPE)) {
             return Err(Error::InvalidSchema("this registry holds only Avro, not JSON Schema or Protobuf".into()));
         }
         let mut references = submission.references.clone().unwrap_or_default();

@@ -9,7 +9,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Components, Rejection, Survey, bases, effects, pinning, waits};
-use crate::config::{Action, Change, Config, Resolved, SourceConfig};
+use crate::config::{Action, Change, Config, EntryKind, Resolved, SourceConfig};
 use crate::services::source::Sources;
 use crate::topics::{Owner, TopicCatalog};
 use crate::views::{Upcoming, ViewsPlan};
@@ -112,13 +112,13 @@ fn changes_with_effects(current: &Resolved, next: &Resolved, surveys: &Surveys, 
     for change in &mut changes {
         let name = change.name.as_str();
         change.effects = match (change.kind, change.action) {
-            ("source", _) => {
+            (EntryKind::Source, _) => {
                 let upcoming = surveys.get(name).map(|survey| survey.topics.keys().map(String::as_str).collect());
                 let stored = sources.stored_topics(name);
                 effects::of_source(old.get(name).copied(), new.get(name).copied(), &stored, upcoming)
             }
-            ("user", Action::Change | Action::Remove) => vec!["its open connections are closed".to_owned()],
-            ("view", Action::Remove) => vec!["its topic goes; its base keeps all the data".to_owned()],
+            (EntryKind::User, Action::Change | Action::Remove) => vec!["its open connections are closed".to_owned()],
+            (EntryKind::View, Action::Remove) => vec!["its topic goes; its base keeps all the data".to_owned()],
             _ => Vec::new(),
         };
     }
@@ -127,7 +127,7 @@ fn changes_with_effects(current: &Resolved, next: &Resolved, surveys: &Surveys, 
 
 /// The tables of the surveyed sources and of those under the views that change, with all warnings.
 async fn gather(surveys: Surveys, changes: &[Change], next: &Config, sources: &Sources) -> (Upcoming, Vec<String>) {
-    let new_views = changes.iter().filter(|change| change.kind == "view").map(|change| change.name.as_str());
+    let new_views = changes.iter().filter(|change| change.kind == EntryKind::View).map(|change| change.name.as_str());
     let mut unasked = bases::sources_of(next, new_views, sources);
     unasked.retain(|source| !surveys.contains_key(&source.options.name));
     let (mut upcoming, mut warnings) = bases::ask(unasked, sources).await;

@@ -71,6 +71,7 @@ pub struct SourceStatus {
 pub struct IdleSlot {
     pub name: String,
     #[serde(default)]
+    #[schema(required)]
     pub server: String,
     #[schema(required)]
     pub database: Option<String>,

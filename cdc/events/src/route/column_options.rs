@@ -178,3 +178,16 @@ pub enum HashVersion {
     #[default]
     V2,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_salt_is_part_of_the_fingerprint_and_is_never_printed() {
+        let text = r#"{"columns":["a"],"algorithm":"MD5","salt":"hunter2","version":"v2"}"#;
+        let rule: HashRule = serde_json::from_str(text).unwrap();
+        assert_eq!(serde_json::to_string(&rule).unwrap(), text);
+        assert!(!format!("{rule:?}").contains("hunter2"));
+    }
+}

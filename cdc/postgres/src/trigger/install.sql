@@ -1,4 +1,4 @@
--- logweir's event trigger. It acts for one role's sources, and only on tables whose owner's rights that role has.
+-- logweir's event trigger. It acts for one role's sources, and only on tables whose owner's permissions that role has.
 DROP SCHEMA IF EXISTS {name} CASCADE;
 DROP PUBLICATION IF EXISTS {name};
 CREATE SCHEMA {name};

@@ -207,7 +207,7 @@ impl Coordinator {
     }
 }
 
-/// The sole right to a name. Dropping it releases it.
+/// The sole hold on a name. Dropping it releases it.
 pub struct Lease {
     shared: Arc<Shared>,
     name: String,
