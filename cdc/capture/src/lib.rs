@@ -26,6 +26,12 @@ pub mod snapshot;
 mod state;
 mod status;
 mod supervisor;
+#[cfg(test)]
+mod tests;
+
+// The scripted connector is written as another crate would write it.
+#[cfg(test)]
+extern crate self as capture;
 
 pub use backoff::Backoff;
 pub use buffer::{BuilderId, ChangeBuffer, TransactionMetadata};

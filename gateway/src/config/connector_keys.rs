@@ -169,3 +169,53 @@ impl<'de> Deserializer<'de> for KeyRecorder<'_> {
         newtype_struct seq tuple tuple_struct map enum identifier ignored_any
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    fn error(sources: &str) -> Option<String> {
+        Config::applied(&format!("sources: {{{sources}}}"), &Default::default()).err()
+    }
+
+    #[test]
+    fn no_key_is_in_two_groups_of_one_connector() {
+        for connector in connectors::all::<ConnectorKeys>() {
+            let keys = [shared_keys(), connector.own_keys].concat();
+            assert_eq!(std::collections::HashSet::<_>::from_iter(&keys).len(), keys.len(), "{keys:?}");
+        }
+    }
+
+    #[test]
+    fn the_key_of_another_connector_is_refused_unless_it_has_its_default() {
+        let refusal = error("a: {url: 'mysql://u@h', slot: {name: s}}").unwrap();
+        assert!(refusal.ends_with("sources.a.slot: this key is only for a PostgreSQL source; remove it"), "{refusal}");
+        assert_eq!(error("a: {url: 'mysql://u@h', slot: {}}, b: {url: 'postgres://u@h', include_query: no}"), None);
+    }
+
+    #[test]
+    fn an_own_key_gets_its_path_and_suggestions() {
+        for (keys, expected) in [
+            ("slot: {name: S}", "line 1: sources.a.slot.name: a slot's name has"),
+            ("slot: {nam: s}", "line 1: sources.a.slot.nam: unknown key; did you mean `name`?"),
+            ("publications: {}", "line 1: sources.a.publications: unknown key; did you mean `publication`?"),
+        ] {
+            let message = error(&format!("a: {{url: 'postgres://u@h', {keys}}}")).unwrap();
+            assert!(message.starts_with(expected), "{message}");
+        }
+    }
+
+    #[test]
+    fn two_sources_clash_only_on_one_server() {
+        for (scheme, keys, key) in
+            [("mysql", "server_id: 7", "server_id"), ("postgres", "slot: {name: s}", "slot.name")]
+        {
+            let both = |host| {
+                error(&format!("a: {{url: '{scheme}://u@h', {keys}}}, b: {{url: '{scheme}://u@{host}', {keys}}}"))
+            };
+            assert!(both("other,h").unwrap().contains(&format!("source `a` has the same `{key}`")));
+            assert_eq!(both("other"), None);
+        }
+    }
+}

@@ -126,3 +126,15 @@ impl fmt::Display for Resume {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::split;
+
+    #[test]
+    fn a_position_splits_into_its_server_domain_or_file_and_a_number() {
+        let positions = ["uuid:23", "uuid:tag:23", "7-1-23", "binlog.000004:23"];
+        assert_eq!(positions.map(split), ["uuid", "uuid:tag", "7", "binlog.000004"].map(|stream| Some((stream, 23))));
+        assert_eq!(["uuid:1-5", "a-b-23", "16/B374D848", ""].map(split), [None; 4]);
+    }
+}

@@ -14,6 +14,8 @@ mod schema_ids;
 mod seal;
 mod service;
 mod sweep;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
