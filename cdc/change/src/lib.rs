@@ -20,6 +20,7 @@ mod builder;
 pub mod clock;
 mod column;
 mod engine;
+pub mod json_line;
 mod keys;
 pub mod layout;
 mod lineage;

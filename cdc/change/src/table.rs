@@ -87,6 +87,10 @@ pub struct PlainRecords {
     /// Follows the source's name in that of the topic.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic_suffix: Option<String>,
+    /// A column of JSON objects. The table's later columns hold some of their fields, as [`crate::json_line`] gives them,
+    /// and a filter finds any other field in this one. Its own columns have names that start with `__`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub json_column: Option<usize>,
 }
 
 impl TableSchema {

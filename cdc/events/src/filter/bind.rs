@@ -10,6 +10,7 @@ use change::TableSchema;
 use super::columns::{absent, find_column};
 use super::comparator::{Comparator, Value};
 use super::condition::{Condition, Set, Subject, Test};
+use super::json;
 use super::like::Like;
 use super::sql::error::ErrorAt;
 use super::sql::tree::{Expression, Literal, Operand, Term};
@@ -73,14 +74,15 @@ impl<'a> Binder<'a> {
             Term::Literal(literal) => return Resolved::Literal(literal),
             Term::Null => return Resolved::Null,
         };
-        let mut subject = match find_column(self.table, self.spec, name) {
-            Some((index, column)) => {
+        let typed = || find_column(self.table, self.spec, name).map(|(index, column)| (index, column, None));
+        let mut subject = match json::find_field(self.table, name).or_else(typed) {
+            Some((index, column, json)) => {
                 self.columns.insert(index);
                 let comparator = Comparator::of(column, self.dialect.comparison(column));
-                Subject { column: Some(column.name.clone()), comparator }
+                Subject { column: Some(column.name.clone()), comparator, json }
             }
             None if OPERATION.iter().any(|each| each.eq_ignore_ascii_case(name)) => {
-                Subject { column: None, comparator: Comparator::Text(Collation::default()) }
+                Subject { column: None, comparator: Comparator::Text(Collation::default()), json: None }
             }
             None => {
                 let absent = absent(self.table, self.spec, name);
@@ -99,6 +101,9 @@ impl<'a> Binder<'a> {
     }
 
     fn holds(&mut self, operand: &Operand) -> Condition {
+        if let Resolved::Subject(subject @ Subject { json: Some(_), .. }) = self.resolve(operand) {
+            return json::among(&subject, &[&Literal::Boolean(true)]);
+        }
         if matches!(self.resolve(operand), Resolved::Subject(subject) if !subject.comparator.is_number()) {
             return self.refuse(operand, "this column is not true or false: compare it with a value");
         }
@@ -135,8 +140,14 @@ impl<'a> Binder<'a> {
         let mut alternatives = Vec::new();
         let mut points = Vec::new();
         let mut tested = None;
+        let mut json_literals = Vec::new();
         for candidate in candidates {
             match (self.resolve(operand), self.resolve(candidate)) {
+                (Resolved::Subject(Subject { json: Some(_), .. }), Resolved::Literal(literal))
+                    if json::has_type_for(literal) =>
+                {
+                    json_literals.push(literal);
+                }
                 (Resolved::Subject(mut subject), Resolved::Literal(literal)) => {
                     // A label that is added later must not be an error now, and equality needs no order.
                     if matches!(subject.comparator, Comparator::Labels(_)) {
@@ -157,6 +168,9 @@ impl<'a> Binder<'a> {
             let test = Test::among(Set::Points(points), &subject.comparator);
             alternatives.push(Condition::Test(subject, test));
         }
+        if let (Resolved::Subject(subject), false) = (self.resolve(operand), json_literals.is_empty()) {
+            alternatives.push(json::among(&subject, &json_literals));
+        }
         <[_; 1]>::try_from(alternatives).map_or_else(Condition::Or, |[only]| only)
     }
 
@@ -169,6 +183,9 @@ impl<'a> Binder<'a> {
             }
             return subject.comparator.of_text(&letter);
         };
+        if subject.json.is_some() && matches!(literal, Literal::Number(_)) {
+            subject.comparator = Comparator::Digits;
+        }
         let value = subject.comparator.of_literal(literal);
         if value.is_some() {
             return value;
@@ -183,6 +200,9 @@ impl<'a> Binder<'a> {
 
     fn pair(&mut self, left: Resolved, right: Resolved, at: &Operand, (if_less, if_equal): (bool, bool)) -> Condition {
         match (left, right) {
+            (Resolved::Subject(left), Resolved::Subject(right)) if left.json.is_some() || right.json.is_some() => {
+                json::pair(&left, &right, if_less, if_equal)
+            }
             (Resolved::Subject(mut left), Resolved::Subject(mut right)) => {
                 let a = &left.comparator;
                 let b = &right.comparator;
@@ -212,11 +232,11 @@ impl<'a> Binder<'a> {
     }
 
     fn like(&mut self, operand: &Operand, pattern: &Operand, escape: Option<char>, ignores_case: bool) -> Condition {
-        let (column, collation, text) = match (self.resolve(operand), self.resolve(pattern)) {
+        let (subject, collation, text) = match (self.resolve(operand), self.resolve(pattern)) {
             (Resolved::Null, _) | (_, Resolved::Null) => return NULL,
             (Resolved::Subject(subject), Resolved::Literal(Literal::Text(text))) => {
                 match subject.comparator.as_text() {
-                    Some(collation) => (subject.column, collation, text),
+                    Some(collation) => (subject, collation, text),
                     None => return self.refuse(operand, "LIKE needs a column of text"),
                 }
             }
@@ -230,7 +250,7 @@ impl<'a> Binder<'a> {
         let collation = Collation { folding, ..collation };
         match Like::new(text, escape, |c| folding.apply(c)) {
             Some(like) => {
-                Condition::Test(Subject { column, comparator: Comparator::Text(collation) }, Test::Like(like))
+                Condition::Test(Subject { comparator: Comparator::Text(collation), ..subject }, Test::Like(like))
             }
             None => self.refuse(pattern, "the pattern ends in its escape character: double it"),
         }

@@ -29,6 +29,16 @@ pub(super) struct Subject {
     /// `None` is the operation.
     pub column: Option<String>,
     pub comparator: Comparator,
+    pub json: Option<JsonField>,
+}
+
+/// A field of JSON objects. It is text that has no type of its own, and takes that of what it is compared with.
+#[derive(Clone, Debug)]
+pub(super) enum JsonField {
+    /// The subject's column holds it.
+    Column,
+    /// The subject's column holds the objects, in which it has this name or path.
+    Within(String),
 }
 
 #[derive(Debug)]

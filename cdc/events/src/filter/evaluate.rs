@@ -8,7 +8,8 @@ use arrow_schema::{ArrowError, DataType, TimeUnit};
 use change::{UNAVAILABLE, layout, special};
 
 use super::comparator::{Comparator, Value, float_rank};
-use super::condition::{Condition, Set, Stored, Subject, Test};
+use super::condition::{Condition, JsonField, Set, Stored, Subject, Test};
+use super::json;
 use crate::format::cells::Cells;
 use crate::format::datum::Datum;
 
@@ -28,7 +29,7 @@ pub(super) struct Image<'a> {
 
 /// One subject's values.
 struct Values<'a> {
-    array: &'a ArrayRef,
+    array: ArrayRef,
     subject: &'a Subject,
     /// `None` if no row has a special value.
     special: Option<&'a StringArray>,
@@ -68,14 +69,20 @@ impl<'a> Image<'a> {
 
     fn values(&self, subject: &'a Subject) -> Result<Values<'a>> {
         let Some(name) = &subject.column else {
-            return Ok(Values { array: layout::column(self.batch, layout::OP)?, subject, special: None });
+            return Ok(Values { array: layout::column(self.batch, layout::OP)?.clone(), subject, special: None });
         };
         let field = |parent, name: &str| {
             let found = layout::column(self.batch, parent)?.as_struct_opt().and_then(|all| all.column_by_name(name));
             found.ok_or_else(|| ArrowError::SchemaError(format!("the batch has no `{parent}.{name}`")))
         };
         let special = field(layout::SPECIAL, self.side)?.as_string_opt().filter(|all| all.null_count() < all.len());
-        Ok(Values { array: field(self.side, name)?, subject, special })
+        let column = field(self.side, name)?;
+        let array = match &subject.json {
+            Some(JsonField::Within(path)) => json::extract(column, path)
+                .ok_or_else(|| ArrowError::SchemaError(format!("`{name}` does not hold JSON")))?,
+            Some(JsonField::Column) | None => column.clone(),
+        };
+        Ok(Values { array, subject, special })
     }
 }
 
@@ -105,7 +112,7 @@ impl Values<'_> {
     }
 
     fn reader(&self) -> Result<impl Fn(usize) -> Option<Value>> {
-        let cells = Cells::bind(self.array)?;
+        let cells = Cells::bind(&self.array)?;
         let comparator = &self.subject.comparator;
         Ok(move |row| match cells.get(row) {
             Datum::Null => comparator.of_text(self.special(row).filter(|text| *text != UNAVAILABLE)?),
@@ -114,7 +121,7 @@ impl Values<'_> {
     }
 
     fn test(&self, test: &Test) -> Result<Truth> {
-        let array = self.array;
+        let array = &self.array;
         let rows = self.array.len();
         let passes = match test {
             Test::Like(like) => {

@@ -5,6 +5,7 @@ pub(crate) mod columns;
 mod comparator;
 mod condition;
 mod evaluate;
+mod json;
 mod like;
 mod number;
 mod prune;

@@ -5,7 +5,7 @@ use arrow_array::ArrayRef;
 use change::Op;
 
 use super::comparator::{Comparator, Value};
-use super::condition::{Condition, Set, Subject, Test};
+use super::condition::{Condition, JsonField, Set, Subject, Test};
 use crate::format::cells::Cells;
 use crate::format::datum::Datum;
 
@@ -44,11 +44,13 @@ impl Pruner<'_> {
             }
             Condition::IsTrue(inner) => (each(inner).0, true),
             Condition::Constant(value) => (*value == Some(true), *value == Some(false)),
+            Condition::IsNull(Subject { json: Some(JsonField::Within(_)), .. })
+            | Condition::Test(Subject { json: Some(JsonField::Within(_)), .. }, _) => EITHER,
             Condition::IsNull(Subject { column: None, .. }) => (false, true),
             Condition::IsNull(Subject { column: Some(name), .. }) => {
                 (self.column)(name).map_or(EITHER, |known| (known.has_nulls, known.has_values))
             }
-            Condition::Test(Subject { column: None, comparator }, test) => {
+            Condition::Test(Subject { column: None, comparator, .. }, test) => {
                 let letter = self.op.letter();
                 let collation = comparator.as_text().unwrap_or_default();
                 let passes = match test {
@@ -59,7 +61,7 @@ impl Pruner<'_> {
                 };
                 (passes, !passes)
             }
-            Condition::Test(Subject { column: Some(name), comparator }, test) => match (self.column)(name) {
+            Condition::Test(Subject { column: Some(name), comparator, .. }, test) => match (self.column)(name) {
                 Some(Statistics { has_values: false, .. }) => (false, false),
                 known => known
                     .and_then(|known| range(comparator, &known.bounds?))

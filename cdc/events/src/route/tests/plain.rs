@@ -17,6 +17,7 @@ fn lines(topic_suffix: Option<&str>) -> TableSchema {
         value: vec![0, 1],
         headers: vec![("offset".to_owned(), 2), ("raw".to_owned(), 0)],
         topic_suffix: topic_suffix.map(str::to_owned),
+        json_column: None,
     };
     let columns = kinds.map(|(name, kind)| Column::new(name, kind, "")).into();
     TableSchema { key: Vec::new(), plain: Some(plain), ..table_with(columns) }
@@ -114,5 +115,51 @@ fn a_view_leaves_records_out_and_is_refused_if_it_would_change_one() {
     ] {
         let error = compile(&options).err().unwrap().to_string();
         assert!(error.contains(named), "{error}");
+    }
+}
+
+#[test]
+fn a_filter_gives_a_json_field_the_same_result_with_a_column_and_without() {
+    let objects = [
+        r#"{"a": 500, "b": 60, "op": "x"}"#,
+        r#"{"a": "503", "b": "abc"}"#,
+        r#"{"a": "text", "b": "up", "A": 1}"#,
+        r#"{"a": true, "b": {"c": 1}}"#,
+        r#"{"a": null}"#,
+    ];
+    let cases: [(&str, &[usize]); 12] = [
+        ("a >= 500", &[0, 1]),
+        ("NOT a < 501", &[1]),
+        ("a = 5e2", &[0]),
+        ("a IN (503, 'text', true)", &[1, 2, 3]),
+        ("a", &[3]),
+        ("upper(a) LIKE 'T%'", &[2, 3]),
+        ("a IS NULL", &[4]),
+        ("a > b", &[0]),
+        ("a < b", &[1, 2, 3]),
+        ("op = 'x' OR \"A\" = 1", &[0, 2]),
+        ("\"b.c\" = 1", &[3]),
+        ("never IS NULL AND __line LIKE '%abc%'", &[1]),
+    ];
+    for names in [&["__line"][..], &["__line", "a", "b", "op"]] {
+        let columns = names.iter().map(|name| Column::new(*name, ColumnType::Text, "")).collect();
+        let plain = PlainRecords { value: vec![0], json_column: Some(0), ..PlainRecords::default() };
+        let table = TableSchema { key: Vec::new(), plain: Some(plain), ..table_with(columns) };
+        let mut builder = ChangeBuilder::new(&table, false).unwrap();
+        for object in objects {
+            for (column, name) in builder.after.columns().iter_mut().zip(names) {
+                match if *name == "__line" { Some(object.into()) } else { change::json_line::find(object, name) } {
+                    Some(text) => column.push_bytes(text.as_bytes()),
+                    None => column.push_null(),
+                }
+            }
+            builder.after.end_row();
+            builder.insert(&ORIGIN);
+        }
+        let batch = route_one(&router(json!("json"), json!({})), builder);
+        for (text, expected) in cases {
+            let filter = Filter::parse(text).unwrap().bind(batch.schema_ref()).unwrap();
+            assert_eq!(Vec::from_iter(filter.matches(&batch).unwrap().set_indices()), expected, "{text} of {names:?}");
+        }
     }
 }
