@@ -4,6 +4,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{TimestampMicrosecondType, UInt64Type};
 use arrow_array::{Array, RecordBatch};
 use arrow_buffer::ScalarBuffer;
+use ids::{Epoch, Offset, Sequence};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
@@ -20,44 +21,50 @@ pub struct Block {
     pub batch: RecordBatch,
     pub offsets: Offsets,
     /// The leader epoch of all its records.
-    pub leader_epoch: i32,
+    pub leader_epoch: Epoch,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Offsets {
     /// The first row's offset. The others follow it without a gap.
-    Dense(i64),
+    Dense(Offset),
     /// One offset for each row, rising.
     Sparse(ScalarBuffer<i64>),
 }
 
+impl FromIterator<Offset> for Offsets {
+    fn from_iter<I: IntoIterator<Item = Offset>>(offsets: I) -> Self {
+        Self::Sparse(offsets.into_iter().map(|offset| offset.0).collect())
+    }
+}
+
 impl Block {
     /// The offset of a row of `batch`.
-    pub fn offset(&self, row: usize) -> i64 {
+    pub fn offset(&self, row: usize) -> Offset {
         match &self.offsets {
-            Offsets::Dense(first) => first + row as i64,
-            Offsets::Sparse(offsets) => offsets.get(row).copied().unwrap_or(i64::MAX),
+            Offsets::Dense(first) => *first + row as i64,
+            Offsets::Sparse(offsets) => offsets.get(row).copied().map_or(Offset::MAX, Offset),
         }
     }
 
-    pub fn first_offset(&self) -> i64 {
+    pub fn first_offset(&self) -> Offset {
         self.offset(0)
     }
 
-    pub fn last_offset(&self) -> i64 {
+    pub fn last_offset(&self) -> Offset {
         self.offset(self.batch.num_rows().saturating_sub(1))
     }
 
     /// The first row at or after `offset`, or the number of rows if there is none.
-    pub fn row_at(&self, offset: i64) -> usize {
+    pub fn row_at(&self, offset: Offset) -> usize {
         match &self.offsets {
-            Offsets::Dense(first) => offset.saturating_sub(*first).clamp(0, self.batch.num_rows() as i64) as usize,
-            Offsets::Sparse(offsets) => offsets.partition_point(|&each| each < offset),
+            Offsets::Dense(first) => offset.saturating_since(*first).min(self.batch.num_rows() as i64) as usize,
+            Offsets::Sparse(offsets) => offsets.partition_point(|&each| each < offset.0),
         }
     }
 
     /// The rows from offset `from` up to `until`, without a copy. `None` if there are none.
-    pub fn within(self, from: i64, until: i64) -> Option<Self> {
+    pub fn within(self, from: Offset, until: Offset) -> Option<Self> {
         let (start, end) = (self.row_at(from), self.row_at(until));
         (start < end).then(|| self.slice(start, end))
     }
@@ -67,13 +74,13 @@ impl Block {
         timestamps(&self.batch)
     }
 
-    pub fn last_sequence(&self) -> Result<u64> {
-        Ok(sequences(&self.batch)?.last().copied().unwrap_or(0))
+    pub fn last_sequence(&self) -> Result<Sequence> {
+        Ok(Sequence(sequences(&self.batch)?.last().copied().unwrap_or(0)))
     }
 
     /// A block whose epoch is yet to be looked up: only a partition knows it.
     pub(crate) fn new(batch: RecordBatch, offsets: Offsets) -> Self {
-        Self { batch, offsets, leader_epoch: 0 }
+        Self { batch, offsets, leader_epoch: Epoch::default() }
     }
 
     /// The rows from `start` up to `end`, without a copy.
@@ -95,7 +102,7 @@ impl Block {
             first: self.first_offset(),
             end: self.last_offset() + 1,
             max_timestamp: timestamps(&self.batch)?.iter().copied().max().unwrap_or(i64::MIN),
-            max_sequence: sequences(&self.batch)?.iter().copied().max().unwrap_or(0),
+            max_sequence: Sequence(sequences(&self.batch)?.iter().copied().max().unwrap_or(0)),
         })
     }
 
@@ -104,7 +111,7 @@ impl Block {
         Ok(match target {
             Target::Offset(offset) => Some(self.row_at(offset)).filter(|&row| row < self.batch.num_rows()),
             Target::Timestamp(wanted) => timestamps(&self.batch)?.iter().position(|&each| each >= wanted),
-            Target::Sequence(wanted) => sequences(&self.batch)?.iter().position(|&each| each >= wanted),
+            Target::Sequence(Sequence(wanted)) => sequences(&self.batch)?.iter().position(|&each| each >= wanted),
         })
     }
 }
@@ -145,19 +152,19 @@ pub(crate) fn value_bytes(batch: &RecordBatch) -> u64 {
 /// What a seek looks for: the first record whose value is at least this.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Target {
-    Offset(i64),
+    Offset(Offset),
     Timestamp(i64),
-    Sequence(u64),
+    Sequence(Sequence),
 }
 
 /// A summary of consecutive records: enough to tell whether a seek ends among them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Extent {
-    pub first: i64,
+    pub first: Offset,
     /// The last record's offset plus one.
-    pub end: i64,
+    pub end: Offset,
     pub max_timestamp: i64,
-    pub max_sequence: u64,
+    pub max_sequence: Sequence,
 }
 
 impl Extent {

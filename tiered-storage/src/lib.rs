@@ -36,7 +36,7 @@ pub use journal::{
     Alteration, Append, Follower, Found, Journal, Leader, Lease, NewTopic, Partition, Read, Replay, Scanned, Status,
     Topic, Writer,
 };
-pub use layout::filter::{Sieve, Summary};
+pub use layout::filter::{RowFilter, RowGroupStatistics};
 pub use layout::paths::Series;
 pub use options::{BucketOptions, Compaction, JournalOptions, Retention, RetentionOf, RowKey, RowKeys};
 pub use platform::Platform;

@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use bytes::Bytes;
+use ids::Offset;
 use object_store::path::Path;
 use serde::de::IgnoredAny;
 
@@ -123,7 +124,7 @@ impl Check<'_> {
         id: PartitionId,
         folder: &Path,
     ) -> Result<()> {
-        let mut checked_end = i64::MIN;
+        let mut checked_end = Offset::MIN;
         let mut missing = None;
         'history: loop {
             let history = index.partitions.get(&id).cloned().unwrap_or_default();
@@ -151,7 +152,7 @@ impl Check<'_> {
     }
 
     /// Records before `counted_end` were counted in the objects that this file has since replaced.
-    async fn file(&mut self, path: Path, file: &FileEntry, counted_end: i64) -> Result<()> {
+    async fn file(&mut self, path: Path, file: &FileEntry, counted_end: Offset) -> Result<()> {
         if self.store.size(&path).await?.is_some_and(|size| size != file.stored_bytes()) {
             return Err(Error::damaged(path, format!("it should have {} bytes", file.stored_bytes())));
         }
@@ -181,7 +182,7 @@ impl Check<'_> {
             return Err(Error::damaged(path, "it does not hold the records that the index says"));
         }
         self.report.segments += 1;
-        self.report.records += entry.extent.end.abs_diff(entry.extent.first);
+        self.report.records += entry.extent.end.saturating_since(entry.extent.first) as u64;
         Ok(())
     }
 }
@@ -204,10 +205,10 @@ fn check_commit(path: &Path, number: u64, bytes: &Bytes) -> Result<()> {
 fn check_continuity(folder: &Path, history: &History) -> Result<()> {
     let files = history.files.iter().map(|file| (file.extent.first, file.extent.end, file.rows));
     let segments = history.segments.iter().map(|segment| segment.extent);
-    let segments = segments.map(|extent| (extent.first, extent.end, extent.end.abs_diff(extent.first)));
+    let segments = segments.map(|extent| (extent.first, extent.end, extent.end.saturating_since(extent.first) as u64));
     let mut previous_end = history.extents().next().map_or(history.start, |first| first.first.min(history.start));
     for (first, end, rows) in files.chain(segments).chain([(history.end, history.end, 0)]) {
-        let overlap = |&(from, to): &(i64, i64)| (to.min(end) - from.max(previous_end)).max(0);
+        let overlap = |&(from, to): &(Offset, Offset)| (to.min(end) - from.max(previous_end)).max(0);
         let expected = end - previous_end - history.gaps.iter().map(overlap).sum::<i64>();
         let may_be_sparse = previous_end < history.sparse_end;
         if first < previous_end || rows as i64 > expected || (!may_be_sparse && (rows as i64) < expected) {

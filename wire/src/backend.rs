@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use ids::{Epoch, NodeId, Offset};
 use uuid::Uuid;
 
 use crate::records::batch::Batch;
@@ -24,7 +25,7 @@ pub trait Topic: Send + Sync {
 
 /// Every future here may take any time, and is dropped when its request runs out of time.
 pub trait Partition: Send + Sync {
-    fn leader_epoch(&self) -> i32;
+    fn leader_epoch(&self) -> Epoch;
     fn leadership(&self) -> Leadership {
         Leadership { epoch: self.leader_epoch(), node: None }
     }
@@ -33,33 +34,33 @@ pub trait Partition: Send + Sync {
         ""
     }
     /// On its leader, the other brokers that can serve it without delay.
-    fn followers(&self) -> Vec<i32> {
+    fn followers(&self) -> Vec<NodeId> {
         Vec::new()
     }
-    fn start_offset(&self) -> i64;
+    fn start_offset(&self) -> Offset;
     /// What its committed records take in storage.
     fn stored_bytes(&self) -> u64;
     /// Whether the record at `offset` has left the tail's memory. Serving it then gives way to the tail.
-    fn is_history(&self, offset: i64) -> bool;
+    fn is_history(&self, offset: Offset) -> bool;
     /// The end offset. It never falls, and covers every batch already returned. While it is not known, `None` lets
     /// clients go on without it, and an error is what a fetch that found no records reports.
-    fn high_watermark(&self) -> Result<Option<i64>, PartitionError>;
+    fn high_watermark(&self) -> Result<Option<Offset>, PartitionError>;
     /// The batch that holds the first record at or after `offset`, waiting for one at the end of the partition.
     /// If there is none up to the end, it is a [`Batch::marker`] just before that.
     ///
     /// Slow work must go on when the future is dropped, or a client with a short wait would never be served.
-    fn read(&self, offset: i64) -> BoxFuture<'_, Result<Batch, PartitionError>>;
+    fn read(&self, offset: Offset) -> BoxFuture<'_, Result<Batch, PartitionError>>;
     fn find_offset(&self, query: OffsetQuery) -> BoxFuture<'_, Result<Option<FoundOffset>, PartitionError>>;
     /// The end of the latest epoch that is not after `epoch`.
-    fn end_of_epoch(&self, epoch: i32) -> BoxFuture<'_, Result<Option<EpochEnd>, PartitionError>>;
+    fn end_of_epoch(&self, epoch: Epoch) -> BoxFuture<'_, Result<Option<EpochEnd>, PartitionError>>;
 }
 
 /// An epoch and its one leader, read together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Leadership {
-    pub epoch: i32,
+    pub epoch: Epoch,
     /// It matters only in a cluster.
-    pub node: Option<i32>,
+    pub node: Option<NodeId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,14 +84,14 @@ pub enum OffsetQuery {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FoundOffset {
-    pub offset: i64,
+    pub offset: Offset,
     /// Of the record found by time. The start and the end have none.
     pub timestamp_ms: Option<i64>,
-    pub leader_epoch: i32,
+    pub leader_epoch: Epoch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EpochEnd {
-    pub leader_epoch: i32,
-    pub end_offset: i64,
+    pub leader_epoch: Epoch,
+    pub end_offset: Offset,
 }

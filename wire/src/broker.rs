@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use ids::NodeId;
 use tokio::runtime::Handle;
 
 use crate::backend::Backend;
@@ -21,7 +22,7 @@ use crate::produce::TopicStore;
 /// How clients know this broker.
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub id: i32,
+    pub id: NodeId,
     pub cluster_id: String,
 }
 

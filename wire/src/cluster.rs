@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
+use ids::NodeId;
+
 /// What a broker is told of its cluster. Who leads a partition is the partition's to say.
 pub trait Cluster: Send + Sync {
     /// The live brokers. This one counts whether it is among them or not.
     fn brokers(&self) -> Arc<[Member]>;
-    fn coordinator(&self, group: &str) -> Option<i32>;
+    fn coordinator(&self, group: &str) -> Option<NodeId>;
     /// Who leads a [journal](crate::Partition::journal), while this broker's partitions may not have heard of it.
-    fn successor(&self, journal: &str) -> Option<i32>;
+    fn successor(&self, journal: &str) -> Option<NodeId>;
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Member {
-    pub id: i32,
+    pub id: NodeId,
     pub rack: Option<String>,
     /// The advertised host and port of each listener, by [`Endpoint::index`].
     pub addresses: Vec<(String, u16)>,
@@ -23,7 +25,7 @@ pub struct Member {
 
 /// A broker as the clients of one listener reach it.
 pub(crate) struct Reachable {
-    pub id: i32,
+    pub id: NodeId,
     pub host: String,
     pub port: u16,
     pub rack: Option<String>,
@@ -47,18 +49,18 @@ pub(crate) struct Brokers {
     /// It has been told of no member, not even itself, as after a start while the coordinator is down.
     pub is_uninformed: bool,
     /// The id of this broker, if it is not in a cluster.
-    pub alone: Option<i32>,
+    pub alone: Option<NodeId>,
 }
 
 impl Brokers {
     /// The broker that has a role, given the node that holds it. A broker on its own has every role.
-    pub fn holder(&self, node: Option<i32>) -> Option<&Reachable> {
+    pub fn holder(&self, node: Option<NodeId>) -> Option<&Reachable> {
         let id = self.alone.or(node)?;
         self.all.iter().find(|broker| broker.id == id)
     }
 
     /// Any broker takes what clients send to a controller, and all name the same.
-    pub fn controller(&self) -> i32 {
-        self.all.iter().min_by_key(|broker| broker.is_draining).map_or(-1, |broker| broker.id)
+    pub fn controller(&self) -> Option<NodeId> {
+        self.all.iter().min_by_key(|broker| broker.is_draining).map(|broker| broker.id)
     }
 }

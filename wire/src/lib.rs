@@ -30,7 +30,7 @@ pub use cluster::{Cluster, Member};
 pub use connection::session::Endpoint;
 pub use group::{
     Assignor, CommittedOffset, Consumer, Consumers, GroupChange, GroupOverview, GroupStore, Groups, MemberProfile,
-    Membership, Partitions, Protocol, ResetRefusal, SavedMember, StoreUnavailable, Subscription, shard_of,
+    Membership, Partitions, Protocol, ResetError, SavedMember, StoreUnavailable, Subscription, shard_of,
 };
 pub use net::access::{Grant, Operation, Pattern, Principal, Resource, ResourceKind};
 pub use net::limits::Limits;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use ids::NodeId;
+
 use crate::cluster::Leaders;
 use crate::cluster::coordinator::Member;
 use crate::services::groups;
@@ -22,11 +24,11 @@ impl wire::Cluster for ClusterBrokers {
         self.leaders.roster().members.values().map(describe).collect()
     }
 
-    fn successor(&self, journal: &str) -> Option<i32> {
+    fn successor(&self, journal: &str) -> Option<NodeId> {
         self.leaders.holder_while_draining(journal)
     }
 
-    fn coordinator(&self, group: &str) -> Option<i32> {
+    fn coordinator(&self, group: &str) -> Option<NodeId> {
         self.leaders.leader_of(&groups::journal_name(self.groups.shard_of(group)))
     }
 }

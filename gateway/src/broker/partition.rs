@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use ids::{Epoch, NodeId, Offset};
 use tiered_storage::{Found, Journal, Leader, Read, Unavailable};
 use tokio::time::{Instant, sleep};
 use wire::{Batch, EpochEnd, FoundOffset, Leadership, OffsetQuery, PartitionError};
@@ -65,7 +66,7 @@ impl ServedPartition {
         self.opened_at.elapsed() < HORIZON_WAIT && self.stored().end_offset() == Err(Unavailable::BeforeHorizon)
     }
 
-    async fn batch_at(&self, offset: i64) -> Result<Batch, PartitionError> {
+    async fn batch_at(&self, offset: Offset) -> Result<Batch, PartitionError> {
         while self.awaits_horizon() {
             sleep(END_POLL).await;
         }
@@ -144,7 +145,7 @@ impl ServedPartition {
         found.map(|found| found.map(describe)).map_err(|_| PartitionError::Unreadable)
     }
 
-    async fn true_end(&self) -> Result<i64, PartitionError> {
+    async fn true_end(&self) -> Result<Offset, PartitionError> {
         self.when_known(|| async { self.journal.confirm().await.and_then(|()| self.stored().end_offset()) }).await
     }
 
@@ -172,7 +173,7 @@ async fn unreadable<T>() -> Result<T, PartitionError> {
 }
 
 impl wire::Partition for ServedPartition {
-    fn leader_epoch(&self) -> i32 {
+    fn leader_epoch(&self) -> Epoch {
         self.stored().leader_epoch()
     }
 
@@ -185,11 +186,11 @@ impl wire::Partition for ServedPartition {
         self.journal.name()
     }
 
-    fn followers(&self) -> Vec<i32> {
+    fn followers(&self) -> Vec<NodeId> {
         self.journal.followers()
     }
 
-    fn start_offset(&self) -> i64 {
+    fn start_offset(&self) -> Offset {
         self.stored().start_offset()
     }
 
@@ -197,11 +198,11 @@ impl wire::Partition for ServedPartition {
         self.records().stored_bytes()
     }
 
-    fn is_history(&self, offset: i64) -> bool {
+    fn is_history(&self, offset: Offset) -> bool {
         self.records().is_history(offset)
     }
 
-    fn high_watermark(&self) -> Result<Option<i64>, PartitionError> {
+    fn high_watermark(&self) -> Result<Option<Offset>, PartitionError> {
         match self.stored().end_offset() {
             Ok(end) => Ok(self.records().end_now_within(end)),
             Err(Unavailable::BeforeHorizon) if self.awaits_horizon() => Err(PartitionError::Unavailable),
@@ -211,7 +212,7 @@ impl wire::Partition for ServedPartition {
         }
     }
 
-    fn read(&self, offset: i64) -> BoxFuture<'_, Result<Batch, PartitionError>> {
+    fn read(&self, offset: Offset) -> BoxFuture<'_, Result<Batch, PartitionError>> {
         Box::pin(self.batch_at(offset))
     }
 
@@ -219,7 +220,7 @@ impl wire::Partition for ServedPartition {
         Box::pin(self.find(query))
     }
 
-    fn end_of_epoch(&self, leader_epoch: i32) -> BoxFuture<'_, Result<Option<EpochEnd>, PartitionError>> {
+    fn end_of_epoch(&self, leader_epoch: Epoch) -> BoxFuture<'_, Result<Option<EpochEnd>, PartitionError>> {
         Box::pin(async move {
             let end = self.when_known(|| self.stored().end_of_epoch(leader_epoch)).await?;
             Ok(end.map(|end_offset| EpochEnd { leader_epoch, end_offset }))

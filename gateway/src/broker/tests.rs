@@ -6,6 +6,7 @@ use change::{ChangeBuilder, Column, ColumnType, Content, Origin, TableName, Tabl
 use events::format::dialect::{self, Dialect};
 use events::route::Router;
 use futures::FutureExt;
+use ids::{NodeId, Offset};
 use mysql::dialect::{BinlogOrigin, Flavor};
 use rand::prelude::*;
 use tempfile::TempDir;
@@ -34,7 +35,7 @@ impl Served {
         let options = BucketOptions { cache_dir: None, ..BucketOptions::default() };
         let bucket = Bucket::open(folder.path().to_str().unwrap(), options).await.unwrap();
         let mut writer = bucket.open_journal("sources/shop", JournalOptions::default()).await.unwrap();
-        let catalog = TopicCatalog::new(Registry::new(Leaders::new(1)), None);
+        let catalog = TopicCatalog::new(Registry::new(Leaders::new(NodeId(1))), None);
         catalog.add_journal(&writer.journal());
         let topics = BrokerBackend::new(catalog, Arc::new(RenderScheduler::new(None, 24 << 20)));
         let topic = NewTopic { name: TOPIC.into(), partitions: 1, ..NewTopic::default() };
@@ -75,7 +76,7 @@ impl Served {
     }
 }
 
-async fn consume(partition: Arc<dyn Partition>, mut offset: i64, end: i64) -> Vec<Batch> {
+async fn consume(partition: Arc<dyn Partition>, mut offset: Offset, end: Offset) -> Vec<Batch> {
     let mut batches = Vec::new();
     while offset < end {
         let batch = partition.read(offset).await.unwrap();
@@ -98,13 +99,14 @@ async fn consumers_from_anywhere_get_small_batches_with_no_hole_and_a_later_one_
         for rows in rows {
             served.append(*rows).await;
         }
-        let start = start % served.partition.high_watermark().unwrap().unwrap();
-        consumers.push(tokio::spawn(consume(served.partition.clone(), start, end)));
+        let start = Offset(start % served.partition.high_watermark().unwrap().unwrap().0);
+        consumers.push(tokio::spawn(consume(served.partition.clone(), start, Offset(end))));
     }
     for consumer in consumers {
         assert!(consumer.await.unwrap().iter().all(|batch| batch.size_bytes() < 128 << 10));
     }
-    let from_the_cache = tokio::task::unconstrained(consume(served.partition.clone(), 0, end)).now_or_never();
+    let from_the_cache =
+        tokio::task::unconstrained(consume(served.partition.clone(), Offset(0), Offset(end))).now_or_never();
     assert!(from_the_cache.is_some());
 }
 
@@ -112,9 +114,9 @@ async fn consumers_from_anywhere_get_small_batches_with_no_hole_and_a_later_one_
 async fn a_new_row_is_rendered_with_no_thread_hop() {
     let mut served = Served::new().await;
     served.append(1).await;
-    served.partition.read(0).await.unwrap();
+    served.partition.read(Offset(0)).await.unwrap();
     served.append(1).await;
-    assert_eq!(served.partition.read(1).now_or_never().unwrap().unwrap().next_offset(), 2);
+    assert_eq!(served.partition.read(Offset(1)).now_or_never().unwrap().unwrap().next_offset(), Offset(2));
 }
 
 #[tokio::test]
@@ -124,10 +126,10 @@ async fn a_backlog_of_single_rows_is_joined_into_one_batch_that_is_rendered_thou
         served.append(1).await;
     }
     let batch = loop {
-        match served.partition.read(0).now_or_never() {
+        match served.partition.read(Offset(0)).now_or_never() {
             Some(batch) => break batch.unwrap(),
             None => tokio::task::yield_now().await,
         }
     };
-    assert_eq!((batch.first_offset(), batch.next_offset()), (0, 100));
+    assert_eq!((batch.first_offset(), batch.next_offset()), (Offset(0), Offset(100)));
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::join_all;
+use ids::NodeId;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -36,7 +37,7 @@ pub(super) type OpenJournals = BTreeMap<String, Arc<JournalLeadership>>;
 pub struct Leaders(Arc<Shared>);
 
 struct Shared {
-    node_id: i32,
+    node_id: NodeId,
     open_journals: watch::Sender<OpenJournals>,
     unopened: Unopened,
     link: OnceLock<ClusterLink>,
@@ -49,7 +50,7 @@ pub(super) struct ClusterLink {
 }
 
 impl Leaders {
-    pub fn new(node_id: i32) -> Self {
+    pub fn new(node_id: NodeId) -> Self {
         Self(Arc::new(Shared {
             node_id,
             open_journals: watch::Sender::default(),
@@ -58,7 +59,7 @@ impl Leaders {
         }))
     }
 
-    pub fn node_id(&self) -> i32 {
+    pub fn node_id(&self) -> NodeId {
         self.0.node_id
     }
 
@@ -80,7 +81,7 @@ impl Leaders {
     }
 
     /// The node that sealed the journal last, unless it has left. The bucket says so even without the coordinator.
-    pub fn leader_of(&self, journal: &str) -> Option<i32> {
+    pub fn leader_of(&self, journal: &str) -> Option<NodeId> {
         let node = self.holder_while_draining(journal).or(self.leadership(journal)?.journal.leader().node)?;
         let is_present =
             if node == self.node_id() { self.is_here(journal) } else { self.roster().members.contains_key(&node) };
@@ -88,7 +89,7 @@ impl Leaders {
     }
 
     /// A draining node may be cut from the bucket, and then sees no new seal. The coordinator knows better.
-    pub fn holder_while_draining(&self, journal: &str) -> Option<i32> {
+    pub fn holder_while_draining(&self, journal: &str) -> Option<NodeId> {
         let roster = self.roster();
         roster.members.get(&self.node_id()).filter(|me| me.is_draining).and(roster.holders.get(journal)).copied()
     }
@@ -110,13 +111,13 @@ impl Leaders {
         join_all(others.map(|node| self.ask_node(*node, request))).await.into_iter().flatten().collect()
     }
 
-    async fn ask_node<R: Rpc>(&self, node: i32, request: &R) -> Option<R::Response> {
+    async fn ask_node<R: Rpc>(&self, node: NodeId, request: &R) -> Option<R::Response> {
         let peers = &self.link()?.peers;
         let asking = async {
             let answer = peers.call(node, R::METHOD, serde_json::to_vec(request)?.into()).await?;
             anyhow::Ok(serde_json::from_slice(&answer)?)
         };
-        asking.await.inspect_err(|error| tracing::debug!(node, "no answer to {}: {error}", R::METHOD)).ok()
+        asking.await.inspect_err(|error| tracing::debug!(node = node.0, "no answer to {}: {error}", R::METHOD)).ok()
     }
 
     pub(super) fn add_handlers(&self, handlers: &mut RpcHandlers) {

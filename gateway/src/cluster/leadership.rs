@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{anyhow, bail};
 use capture::Backoff;
 use futures::FutureExt;
+use ids::NodeId;
 use parking_lot::Mutex;
 use tiered_storage::{Error, Follower, Journal, JournalOptions, Writer};
 use tokio::sync::watch;
@@ -66,7 +67,7 @@ pub struct JournalLeadership {
 
 /// What a node of a cluster needs to lead a journal.
 pub struct Candidate {
-    pub node_id: i32,
+    pub node_id: NodeId,
     pub follower: Follower,
     pub coordinator: Coordinator,
 }
@@ -176,7 +177,7 @@ impl JournalLeadership {
             };
             *self.waits_since.lock() = None;
             *self.problem.lock() = None;
-            info!(journal, epoch = self.journal.leader().epoch, "leading");
+            info!(journal, epoch = self.journal.leader().epoch.0, "leading");
             tokio::select! {
                 outcome = self.lead(writer, resign.clone()) => outcome.inspect(|()| info!(journal, "handed over")),
                 () = self.until_hopeless(lease, &resign) => bail!("the store does not answer"),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use ids::NodeId;
 use tokio::net::TcpListener;
 
 use super::admission::Admission;
@@ -110,7 +111,7 @@ impl Membership {
         anyhow!("node {}: {}", self.journals.leaders.node_id(), MembershipState::IdInUse)
     }
 
-    async fn until_all_are_led(&self, is_welcome: impl Fn(i32) -> bool) {
+    async fn until_all_are_led(&self, is_welcome: impl Fn(NodeId) -> bool) {
         let leaders = &self.journals.leaders;
         let is_settled = || {
             let roster = leaders.roster();

@@ -73,7 +73,7 @@ impl Leaders {
         let mut open: Vec<_> = self.open_journals().borrow().values().cloned().collect();
         open.sort_by_key(|leadership| leadership.managed.service_index);
         let nodes = roster.members.values().map(|member| NodeStatus {
-            id: member.node_id,
+            id: member.node_id.0,
             kafka: member.listeners.first().map(|(host, port)| host_and_port(host, *port)),
             admin: member.admin.clone(),
             rack: member.rack.clone(),
@@ -83,14 +83,20 @@ impl Leaders {
             let leader = self.leader_of(leadership.name());
             JournalStatus {
                 name: leadership.name().to_owned(),
-                leader,
-                epoch: leadership.journal.leader().epoch,
-                followers: roster.members.keys().copied().filter(|node| Some(*node) != leader).collect(),
+                leader: leader.map(|node| node.0),
+                epoch: leadership.journal.leader().epoch.0,
+                followers: roster
+                    .members
+                    .keys()
+                    .copied()
+                    .filter(|node| Some(*node) != leader)
+                    .map(|node| node.0)
+                    .collect(),
                 problem: leadership.problem().filter(|_| leader.is_none()),
             }
         });
         Some(Overview {
-            node: self.node_id(),
+            node: self.node_id().0,
             coordinator: CoordinatorStatus { reachable: problem.is_none(), problem },
             nodes: nodes.collect(),
             journals: journals.collect(),

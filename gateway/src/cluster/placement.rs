@@ -6,6 +6,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ids::NodeId;
+
 use super::coordinator::{Member, Roster};
 
 /// The members that take journals.
@@ -14,7 +16,7 @@ pub fn active_nodes(roster: &Roster) -> impl Iterator<Item = &Member> {
 }
 
 /// `journals` are those of one kind. If no node takes journals, each stays with its holder.
-pub fn place<'a>(journals: &BTreeSet<&'a str>, roster: &Roster) -> BTreeMap<&'a str, i32> {
+pub fn place<'a>(journals: &BTreeSet<&'a str>, roster: &Roster) -> BTreeMap<&'a str, NodeId> {
     let mut placed = BTreeMap::new();
     let mut unpinned = Vec::new();
     for &name in journals {
@@ -33,11 +35,11 @@ pub fn place<'a>(journals: &BTreeSet<&'a str>, roster: &Roster) -> BTreeMap<&'a 
 }
 
 /// `journals` are in order, each with its holder.
-fn spread<'a>(journals: Vec<(&'a str, Option<i32>)>, nodes: &[i32]) -> Vec<(&'a str, i32)> {
+fn spread<'a>(journals: Vec<(&'a str, Option<NodeId>)>, nodes: &[NodeId]) -> Vec<(&'a str, NodeId)> {
     let share = journals.len() / nodes.len();
     // How many nodes may still have one more than their share.
     let mut spare = journals.len() % nodes.len();
-    let mut loads: BTreeMap<i32, usize> = nodes.iter().map(|&node| (node, 0)).collect();
+    let mut loads: BTreeMap<NodeId, usize> = nodes.iter().map(|&node| (node, 0)).collect();
     let mut placed = Vec::new();
     let mut loose = Vec::new();
     for (name, holder) in journals {
@@ -79,21 +81,21 @@ mod tests {
             Self { journals, roster: Roster::default(), rng: StdRng::seed_from_u64(seed) }
         }
 
-        fn join(&mut self, node_id: i32, pinned: &[&str]) {
+        fn join(&mut self, node_id: NodeId, pinned: &[&str]) {
             let pinned = pinned.iter().map(|&name| name.to_owned()).collect();
             self.roster.members.insert(node_id, Member { node_id, pinned, ..Member::default() });
         }
 
-        fn drain(&mut self, node: i32) {
+        fn drain(&mut self, node: NodeId) {
             self.roster.members.get_mut(&node).unwrap().is_draining = true;
         }
 
-        fn kill(&mut self, node: i32) {
+        fn kill(&mut self, node: NodeId) {
             self.roster.members.remove(&node);
             self.roster.holders.retain(|_, holder| *holder != node);
         }
 
-        fn load(&self, node: i32) -> usize {
+        fn load(&self, node: NodeId) -> usize {
             self.roster.holders.values().filter(|holder| **holder == node).count()
         }
 
@@ -120,19 +122,19 @@ mod tests {
     fn as_nodes_join_drain_and_die_journals_spread_evenly_and_move_no_more_than_they_must() {
         for seed in 0..60 {
             let mut cluster = Cluster::new(seed as usize % 13, seed);
-            cluster.join(0, &[]);
+            cluster.join(NodeId(0), &[]);
             cluster.settle();
             for _ in 0..12 {
                 let node = cluster.rng.random_range(0..6);
-                if !active_nodes(&cluster.roster).any(|member| member.node_id == node) {
-                    cluster.join(node, &[]);
+                if !active_nodes(&cluster.roster).any(|member| member.node_id == NodeId(node)) {
+                    cluster.join(NodeId(node), &[]);
                 } else if active_nodes(&cluster.roster).count() > 1 {
-                    if cluster.rng.random() { cluster.kill(node) } else { cluster.drain(node) }
+                    if cluster.rng.random() { cluster.kill(NodeId(node)) } else { cluster.drain(NodeId(node)) }
                 }
-                let held_before = cluster.load(node);
+                let held_before = cluster.load(NodeId(node));
                 let released = cluster.settle();
 
-                assert_eq!(released, cluster.load(node).abs_diff(held_before), "seed {seed}");
+                assert_eq!(released, cluster.load(NodeId(node)).abs_diff(held_before), "seed {seed}");
                 let loads: Vec<_> = active_nodes(&cluster.roster).map(|member| cluster.load(member.node_id)).collect();
                 assert_eq!(loads.iter().sum::<usize>(), cluster.journals.len(), "seed {seed}");
                 assert!(loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1, "seed {seed}: {loads:?}");
@@ -143,10 +145,10 @@ mod tests {
     #[test]
     fn with_every_node_draining_journals_stay_where_they_are() {
         let mut cluster = Cluster::new(2, 0);
-        cluster.join(3, &["j0"]);
-        cluster.drain(3);
-        cluster.roster.holders.insert("j1".to_owned(), 3);
-        assert_eq!(place(&BTreeSet::from(["j0", "j1"]), &cluster.roster), BTreeMap::from([("j1", 3)]));
+        cluster.join(NodeId(3), &["j0"]);
+        cluster.drain(NodeId(3));
+        cluster.roster.holders.insert("j1".to_owned(), NodeId(3));
+        assert_eq!(place(&BTreeSet::from(["j0", "j1"]), &cluster.roster), BTreeMap::from([("j1", NodeId(3))]));
     }
 
     #[test]
@@ -154,17 +156,17 @@ mod tests {
         let pinned = ["j0", "j1", "j2", "j3"];
         for leave in [Cluster::drain, Cluster::kill] {
             let mut cluster = Cluster::new(7, 0);
-            cluster.join(1, &[]);
-            cluster.join(3, &[]);
+            cluster.join(NodeId(1), &[]);
+            cluster.join(NodeId(3), &[]);
             for _ in 0..2 {
-                cluster.join(2, &pinned);
+                cluster.join(NodeId(2), &pinned);
                 cluster.settle();
-                assert_eq!(pinned.map(|name| cluster.roster.holders[name]), [2; 4]);
-                assert_eq!([1, 2, 3].map(|node| cluster.load(node)), [1, 5, 1]);
+                assert_eq!(pinned.map(|name| cluster.roster.holders[name]), [NodeId(2); 4]);
+                assert_eq!([1, 2, 3].map(|node| cluster.load(NodeId(node))), [1, 5, 1]);
 
-                leave(&mut cluster, 2);
+                leave(&mut cluster, NodeId(2));
                 cluster.settle();
-                assert_eq!(cluster.load(1) + cluster.load(3), 7);
+                assert_eq!(cluster.load(NodeId(1)) + cluster.load(NodeId(3)), 7);
             }
         }
     }
@@ -172,12 +174,12 @@ mod tests {
     #[test]
     fn a_pin_that_moves_takes_its_journal_along_once_its_old_node_has_dropped_it() {
         let mut cluster = Cluster::new(1, 0);
-        cluster.join(1, &["j0"]);
-        cluster.join(2, &["j0"]);
+        cluster.join(NodeId(1), &["j0"]);
+        cluster.join(NodeId(2), &["j0"]);
         cluster.settle();
-        assert_eq!(cluster.roster.holders["j0"], 1);
-        cluster.join(1, &[]);
+        assert_eq!(cluster.roster.holders["j0"], NodeId(1));
+        cluster.join(NodeId(1), &[]);
         cluster.settle();
-        assert_eq!(cluster.roster.holders["j0"], 2);
+        assert_eq!(cluster.roster.holders["j0"], NodeId(2));
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use ids::NodeId;
 use parking_lot::Mutex;
 use tiered_storage::{Append, Bucket, BucketOptions, Journal, JournalOptions, Writer};
 use tokio::sync::watch;
@@ -41,7 +42,7 @@ impl Service for Notes {
     async fn lead(&self, mut writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
         writer.append(Append { state: vec![("note".into(), Some("led".into()))], ..Append::default() }).await?;
         writer.committed().await?;
-        self.led.send_modify(|led| drop(led.insert(writer.journal().name().to_owned())));
+        self.led.send_modify(|led| led.extend([writer.journal().name().to_owned()]));
         stop.cancelled().await;
         Ok(writer.close().await?)
     }
@@ -56,13 +57,13 @@ async fn a_service_gets_each_of_its_journals_once_whether_it_was_stored_read_ear
         bucket.open_journal(journal, JournalOptions::default()).await.unwrap().close().await.unwrap();
     }
     let notes = Arc::new(Notes::default());
-    let leaders = Leaders::new(1);
+    let leaders = Leaders::new(NodeId(1));
     let stored = bucket.journals().await.unwrap();
     let manager = JournalManager::new(bucket, stored, JournalOptions::default(), leaders.clone(), vec![notes.clone()]);
 
     manager.load_stored().await.unwrap();
     manager.load_stored().await.unwrap();
-    assert_eq!(Vec::from_iter(notes.attached.lock().iter().map(|journal| journal.leader().epoch)), [1]);
+    assert_eq!(Vec::from_iter(notes.attached.lock().iter().map(|journal| journal.leader().epoch.0)), [1]);
 
     let adding = async {
         let mut led = notes.led.subscribe();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{anyhow, ensure};
 use change::Secret;
+use ids::NodeId;
 
 use super::variables::{self, Environment};
 use super::{Config, SourceConfig, address, read_text, source, storage};
@@ -94,7 +95,7 @@ impl Args {
         config.admin = flag("--admin", &self.admin, address::listener)?.unwrap_or(config.admin);
         config.storage.url = flag("--storage", &self.storage, storage::location)?.unwrap_or(config.storage.url);
         config.storage.take_over = self.take_over.clone().or(config.storage.take_over);
-        config.node_id = self.node_id.unwrap_or(config.node_id);
+        config.node_id = self.node_id.map_or(config.node_id, NodeId);
         config.allow_unauthenticated |= self.allow_unauthenticated;
         config.check_addresses()?;
         if let Some(url) = self.url.as_ref().map(Secret::reveal) {

@@ -34,6 +34,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use ids::NodeId;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -85,7 +86,7 @@ pub struct Config {
     pub users: UserList,
     allow_unauthenticated: bool,
     pub limits: wire::Limits,
-    pub node_id: i32,
+    pub node_id: NodeId,
     pub cluster: Option<ClusterConfig>,
     pub fetch_compression: Option<wire::Codec>,
     pub storage: StorageConfig,
@@ -199,7 +200,7 @@ impl FileKeys {
             limits: self.limits.build().under("limits")?,
             admin: self.admin.as_deref().map_or(Ok(loopback(ADMIN_PORT)), address::listener).under("admin")?,
             fetch_compression: self.fetch_compression.codec(),
-            node_id: quantity::number(self.node_id, 0..=i32::MAX).under("node_id")?.unwrap_or(1),
+            node_id: NodeId(quantity::number(self.node_id, 0..=i32::MAX).under("node_id")?.unwrap_or(1)),
             cluster: self.cluster.map(ClusterKeys::build).transpose().under("cluster")?,
             storage,
             sources,

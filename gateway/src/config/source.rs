@@ -8,6 +8,7 @@ use capture::{AnyOptions, ReadOptions, RecordOptions, Selection, SnapshotOptions
 use change::{Secret, SecretUrl};
 use events::format::FormatOptions;
 use events::route::{Action, ColumnOptions, Route, RouteOptions, Router, TopicNames};
+use ids::NodeId;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -26,7 +27,7 @@ pub(super) const MAX_NAME_BYTES: usize = 128;
 pub struct SourceConfig {
     pub options: AnyOptions,
     /// The only node that may read it, if its connector is pinned.
-    pub node: Option<i32>,
+    pub node: Option<NodeId>,
     pub format: FormatOptions,
     pub routes: RouteOptions,
     topics: Topics,
@@ -102,7 +103,7 @@ impl SourceConfig {
         let routes = RouteOptions { columns: own.columns, topic_names: own.topic_names, routes: own.routes };
         Router::new(name, &own.format, &routes).map_err(|error| error.to_string()).under("routes")?;
         let topics = Topics::new(own.partitions, own.retention, own.topics)?;
-        Ok(Self { options, node: own.node, format: own.format, routes, topics })
+        Ok(Self { options, node: own.node.map(NodeId), format: own.format, routes, topics })
     }
 }
 

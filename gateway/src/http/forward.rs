@@ -246,7 +246,7 @@ async fn gather(node: &Node, key: &str, head: request::Parts, body: Body, next: 
         for entry in list {
             let name = entry["name"].as_str().unwrap_or_default().to_owned();
             let leader = node.leaders.leader_of(&source::journal_name(&name));
-            if !entries.contains_key(&name) || leader.is_some_and(|leader| entry["node"] == leader) {
+            if !entries.contains_key(&name) || leader.is_some_and(|leader| entry["node"] == leader.0) {
                 entries.insert(name, entry);
             }
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
+use ids::Offset;
 use serde::Serialize;
 use utoipa::ToSchema;
 use wire::{GroupOverview, Operation, Resource};
@@ -45,7 +46,7 @@ struct LagMeter<'a, F> {
     node: &'a Node,
     is_visible: F,
     /// The start and the end of each partition.
-    bounds: HashMap<String, Vec<(i64, i64)>>,
+    bounds: HashMap<String, Vec<(Offset, Offset)>>,
 }
 
 impl<F: Fn(&str) -> bool> LagMeter<'_, F> {
@@ -60,7 +61,13 @@ impl<F: Fn(&str) -> bool> LagMeter<'_, F> {
                 let &(start, end_offset) = bounds.get(usize::try_from(partition).ok()?)?;
                 // What retention has removed can no longer be read, and a client may commit any number.
                 let lag = (end_offset - committed_offset.max(start)).max(0);
-                Some(PartitionLag { topic: topic.clone(), partition, committed_offset, end_offset, lag })
+                Some(PartitionLag {
+                    topic: topic.clone(),
+                    partition,
+                    committed_offset: committed_offset.0,
+                    end_offset: end_offset.0,
+                    lag,
+                })
             }));
             if offsets.len() > first {
                 topics.push(TopicLag { topic, lag: offsets.iter().skip(first).map(|each| each.lag).sum() });
@@ -70,7 +77,7 @@ impl<F: Fn(&str) -> bool> LagMeter<'_, F> {
     }
 
     /// Empty for a topic that is gone, or may not be seen.
-    async fn bounds_of(&mut self, name: &str) -> &[(i64, i64)] {
+    async fn bounds_of(&mut self, name: &str) -> &[(Offset, Offset)] {
         if !self.bounds.contains_key(name) {
             let topic = self.node.topics.readable(name);
             let mut bounds = Vec::new();

@@ -38,7 +38,7 @@ pub(super) struct NodeIdentity {
 #[utoipa::path(get, path = "/v1/node", responses((status = 200, body = NodeIdentity)))]
 pub(super) async fn show_node(State(node): State<Arc<Node>>, caller: Caller) -> Json<NodeIdentity> {
     Json(NodeIdentity {
-        node: node.leaders.node_id(),
+        node: node.leaders.node_id().0,
         version: env!("CARGO_PKG_VERSION"),
         user: caller.0.name().to_owned(),
         sees_cluster: caller.may(Operation::Describe, Resource::Cluster),

@@ -7,6 +7,7 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use capture::LookupError;
+use ids::{Offset, Sequence};
 use serde::{Deserialize, Serialize};
 use url::form_urlencoded;
 use utoipa::{IntoParams, ToSchema};
@@ -20,7 +21,7 @@ use crate::services::source::{SourceEntry, journal_name};
 use crate::views::{ReadError, ReadableTopic};
 
 /// By partition.
-type Offsets = BTreeMap<u32, i64>;
+type Offsets = BTreeMap<u32, Offset>;
 
 /// One of these is given.
 #[derive(Deserialize, IntoParams, ToSchema)]
@@ -92,7 +93,7 @@ impl Target<'_> {
             let found = match self {
                 Self::Position(position) => {
                     let sequence = sequence(source.as_deref(), topic, position)?;
-                    partition.offset_for_sequence(sequence).await?.map(|found| found.offset)
+                    partition.offset_for_sequence(Sequence(sequence)).await?.map(|found| found.offset)
                 }
                 Self::Milliseconds(time) => {
                     partition.offset_for_timestamp(time.saturating_mul(1000)).await?.map(|found| found.offset)

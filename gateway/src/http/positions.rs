@@ -7,6 +7,7 @@ use arrow_array::types::TimestampMicrosecondType;
 use axum::Json;
 use axum::extract::{Path, State};
 use change::layout;
+use ids::Offset;
 use serde::Serialize;
 use tiered_storage::{Block, Read};
 use utoipa::ToSchema;
@@ -39,8 +40,8 @@ pub(super) async fn find_position(
     Path((name, number, offset)): Path<(String, u32, i64)>,
 ) -> Result<Json<RecordPosition>, ApiError> {
     let partition = topics::partition(&topics::find(&node, &caller, Operation::Read, &name)?, number)?;
-    let found = match partition.read(offset).await? {
-        Read::Block(block) => describe(&block, offset),
+    let found = match partition.read(Offset(offset)).await? {
+        Read::Block(block) => describe(&block, Offset(offset)),
         Read::Unavailable(why) => return Err(why.into()),
         Read::AtEnd => partition.stored().end_offset().map(|_| None)?,
         Read::Gap { .. } | Read::OutOfRange => None,
@@ -50,7 +51,7 @@ pub(super) async fn find_position(
     Ok(Json(RecordPosition { position, topic: name, partition: number, offset, timestamp_ms }))
 }
 
-fn describe(block: &Block, offset: i64) -> Option<(String, i64)> {
+fn describe(block: &Block, offset: Offset) -> Option<(String, i64)> {
     let row = Some(block.row_at(offset)).filter(|row| *row < block.batch.num_rows() && block.offset(*row) == offset)?;
     let position = block.batch.column_by_name(layout::POSITION)?.as_string_opt::<i32>()?.value(row);
     let timestamp =

@@ -9,7 +9,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use wire::{Operation, ResetRefusal, Resource};
+use wire::{Operation, ResetError, Resource};
 
 use super::error::{bad_request, not_found};
 use super::offsets::Start;
@@ -84,7 +84,7 @@ pub(super) async fn reset_group(
     }
     if !dry_run {
         node.groups.reset(&name, &offsets).await.map_err(|why| {
-            let is_transient = why == ResetRefusal::Unavailable;
+            let is_transient = why == ResetError::Unavailable;
             let status = if is_transient { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::CONFLICT };
             ApiError(status, format!("the group `{name}` is not reset: {why}"))
         })?;
@@ -95,7 +95,12 @@ pub(super) async fn reset_group(
         .collect();
     let moves = offsets.iter().map(|&(topic, partition, offset)| {
         let previous_offset = previous.get(&(topic, partition)).copied();
-        MovedOffset { topic: topic.to_owned(), partition, previous_offset, offset }
+        MovedOffset {
+            topic: topic.to_owned(),
+            partition,
+            previous_offset: previous_offset.map(|previous| previous.0),
+            offset: offset.0,
+        }
     });
     Ok(Json(ResetOutcome { offsets: moves.collect(), dry_run }))
 }

@@ -61,12 +61,12 @@ pub(super) fn status(node: &Node, entry: &SourceEntry) -> Status {
     }
     Status {
         name: entry.name.clone(),
-        node: is_here.then_some(node.leaders.node_id()),
+        node: is_here.then_some(node.leaders.node_id().0),
         source,
         jumps: journal.as_ref().map_or(0, |journal| journal.jumps),
         journal: journal.map(|journal| SourceJournal {
             settled: journal.settled,
-            epoch: journal.epoch,
+            epoch: journal.epoch.0,
             commits: journal.commits,
             commit_age_seconds: journal.commit_age.as_secs_f64(),
             tail_bytes: journal.tail_bytes,

@@ -121,7 +121,7 @@ pub(super) async fn topic_schemas(
         if last.is_none_or(|last| last.schema != schema) {
             let timestamp_ms = RenderedRecord::at(&block.batch, row, &node.renderers).map_err(internal)?.timestamp_ms;
             let position = visible.bind(&block.batch).map_err(internal)?.position(row).map(str::to_owned);
-            versions.push(TopicSchemaVersion { offset: block.offset(row), timestamp_ms, position, schema });
+            versions.push(TopicSchemaVersion { offset: block.offset(row).0, timestamp_ms, position, schema });
         }
     }
     Ok(Json(TopicSchemas { partition: number, schemas: versions }))

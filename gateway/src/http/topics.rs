@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Response};
+use ids::Offset;
 use serde::Serialize;
 use utoipa::ToSchema;
 use wire::{Operation, Resource};
@@ -64,8 +65,8 @@ impl Summary {
             stored_bytes: 0,
         };
         for (_, partition) in partitions(topic) {
-            summary.start_offset += partition.stored().start_offset();
-            summary.end_offset += partition.known_end();
+            summary.start_offset += partition.stored().start_offset().0;
+            summary.end_offset += partition.known_end().0;
             summary.stored_bytes += partition.stored_bytes();
         }
         summary
@@ -101,7 +102,7 @@ pub(super) fn partitions(topic: &ReadableTopic) -> impl Iterator<Item = (u32, Re
 }
 
 /// How far records are served. Unlike the end that Kafka clients are told, it is known at all times.
-pub(super) async fn known_end(partition: &ReadablePartition) -> i64 {
+pub(super) async fn known_end(partition: &ReadablePartition) -> Offset {
     let end = tokio::time::timeout(END_WAIT_MAX, partition.end_within(partition.stored().served_end())).await;
     end.ok().and_then(Result::ok).unwrap_or_else(|| partition.known_end())
 }
@@ -119,7 +120,7 @@ pub(super) async fn list_topics(State(node): State<Arc<Node>>, caller: Caller) -
     let all_partitions: Vec<_> =
         views.flat_map(|view| Vec::from_iter(partitions(&view))).map(|(_, each)| each).collect();
     let search = async {
-        for partition in all_partitions.iter().filter(|each| each.end_now_within(0).is_none()) {
+        for partition in all_partitions.iter().filter(|each| each.end_now_within(Offset::ZERO).is_none()) {
             known_end(partition).await;
         }
     };
@@ -165,7 +166,7 @@ pub(super) async fn show_topic(
     for (number, partition) in partitions(&topic) {
         let start_offset = partition.stored().start_offset();
         let end_offset = known_end(&partition).await;
-        offsets.push(PartitionOffsets { partition: number, start_offset, end_offset });
+        offsets.push(PartitionOffsets { partition: number, start_offset: start_offset.0, end_offset: end_offset.0 });
     }
     // A filter may name columns that the view hides, and tells their values in every record.
     let view = topic.view().filter(|view| caller.may(Operation::Read, Resource::Topic(&view.from)));

@@ -88,7 +88,7 @@ impl Change {
 }
 
 #[derive(Clone, Default)]
-pub struct Catalog {
+pub struct SchemaCatalog {
     pub schemas: BTreeMap<i32, Arc<Stored>>,
     pub subjects: BTreeMap<String, BTreeMap<i32, Version>>,
     pub levels: HashMap<Scope, Level>,
@@ -101,7 +101,7 @@ pub struct Catalog {
     referrers: HashMap<(String, i32), BTreeSet<i32>>,
 }
 
-impl Catalog {
+impl SchemaCatalog {
     pub fn restore(state: &BTreeMap<String, Bytes>) -> anyhow::Result<Self> {
         let mut catalog = Self::default();
         for value in state.values() {
@@ -193,12 +193,12 @@ impl Catalog {
 
 /// The catalog with the changes that are not yet committed.
 pub struct Draft {
-    catalog: Catalog,
+    catalog: SchemaCatalog,
     changes: Vec<Change>,
 }
 
 impl Draft {
-    pub fn new(catalog: Catalog) -> Self {
+    pub fn new(catalog: SchemaCatalog) -> Self {
         Self { catalog, changes: Vec::new() }
     }
 
@@ -213,9 +213,9 @@ impl Draft {
 }
 
 impl Deref for Draft {
-    type Target = Catalog;
+    type Target = SchemaCatalog;
 
-    fn deref(&self) -> &Catalog {
+    fn deref(&self) -> &SchemaCatalog {
         &self.catalog
     }
 }

@@ -20,7 +20,7 @@ use tiered_storage::{Append, Journal, Writer};
 use tokio_util::sync::CancellationToken;
 
 use self::catalog::Draft;
-pub use self::catalog::{Catalog, Change, Level, Mode, Reference, Scope, Stored, Version};
+pub use self::catalog::{Change, Level, Mode, Reference, SchemaCatalog, Scope, Stored, Version};
 pub use self::error::{Error, Result};
 pub use self::rules::{SCHEMA_MAX_BYTES, Submission, check_subject};
 use crate::cluster::{LeaderOnly, LeaderWait, Leaders, Rpc, RpcHandlers, Service};
@@ -40,7 +40,7 @@ struct Shared {
 
 #[derive(Default)]
 struct Committed {
-    catalog: Catalog,
+    catalog: SchemaCatalog,
     /// The commit that it was read from. The leader keeps it up to date instead.
     read_at: Option<u64>,
 }
@@ -77,7 +77,7 @@ impl Service for Registry {
     async fn lead(&self, mut writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
         // Nothing is served from this journal before it is committed, so there is nothing to replay.
         writer.pass_horizon();
-        let catalog = Catalog::restore(&writer.state()).context("cannot read the schema registry")?;
+        let catalog = SchemaCatalog::restore(&writer.state()).context("cannot read the schema registry")?;
         *self.0.committed.write() = Committed { catalog: catalog.clone(), read_at: None };
         let Some((writer, _)) = self.0.writing.hold((writer, Draft::new(catalog)), stop).await else { return Ok(()) };
         writer.close().await.context("cannot close the journal of the schema registry")
@@ -128,12 +128,12 @@ impl Registry {
         }
     }
 
-    pub fn read<T>(&self, query: impl FnOnce(&Catalog) -> Result<T>) -> Result<T> {
+    pub fn read<T>(&self, query: impl FnOnce(&SchemaCatalog) -> Result<T>) -> Result<T> {
         if !self.0.writing.is_held() {
             let journal = self.0.journal.get().ok_or(Error::Unavailable)?;
             let (mut committed, read_at) = (self.0.committed.write(), Some(journal.status().commits));
             if committed.read_at != read_at && !self.0.writing.is_held() {
-                let catalog = Catalog::restore(&journal.committed_states()).map_err(|_| Error::Unavailable)?;
+                let catalog = SchemaCatalog::restore(&journal.committed_states()).map_err(|_| Error::Unavailable)?;
                 *committed = Committed { catalog, read_at };
             }
         }

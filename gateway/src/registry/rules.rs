@@ -7,7 +7,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 use utoipa::openapi::{ObjectBuilder, Type};
 
-use super::catalog::{Catalog, Change, Draft, Level, Mode, Reference, Stored, Version};
+use super::catalog::{Change, Draft, Level, Mode, Reference, SchemaCatalog, Stored, Version};
 use super::schema::{Parser, Schema};
 use super::{Error, Result, resolution};
 
@@ -47,7 +47,7 @@ pub fn check_subject(subject: &str) -> Result<()> {
     if is_legal && fits { Ok(()) } else { Err(Error::InvalidSubject(SUBJECT_MAX_BYTES)) }
 }
 
-impl Catalog {
+impl SchemaCatalog {
     pub fn candidate(&self, submission: &Submission) -> Result<Candidate> {
         if submission.schema_type.as_ref().is_some_and(|kind| !kind.eq_ignore_ascii_case(SCHEMA_TYPE)) {
             return Err(Error::InvalidSchema("this registry holds only Avro, not JSON Schema or Protobuf".into()));

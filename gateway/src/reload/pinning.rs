@@ -4,12 +4,13 @@
 use std::sync::Arc;
 
 use capture::Problem;
+use ids::NodeId;
 
 use crate::config::{Config, SourceConfig};
 use crate::services::source::Role;
 
 /// The node that reads a source, if this one must not. Fails if a cluster is not told which that is.
-pub fn other_reader(source: &SourceConfig, config: &Config) -> Result<Option<i32>, Problem> {
+pub fn other_reader(source: &SourceConfig, config: &Config) -> Result<Option<NodeId>, Problem> {
     if config.cluster.is_none() || !source.options.kind().is_pinned {
         return Ok(None);
     }
@@ -22,7 +23,7 @@ pub fn other_reader(source: &SourceConfig, config: &Config) -> Result<Option<i32
 }
 
 /// The warning of a check that is left out.
-pub fn not_checked_here(node: i32) -> Problem {
+pub fn not_checked_here(node: NodeId) -> Problem {
     Problem::new(format!("it is pinned to node {node}, so its log is not checked here"), "run `logweir check` there")
 }
 

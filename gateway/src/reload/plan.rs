@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use capture::{Finding, Problem, Severity};
 use futures::{StreamExt, TryStreamExt, stream};
+use ids::NodeId;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -37,7 +38,7 @@ struct ChangedSource<'a> {
     source: &'a SourceConfig,
     earlier: Option<&'a SourceConfig>,
     /// The node that it is pinned to, unless that is this one.
-    other_reader: Option<i32>,
+    other_reader: Option<NodeId>,
 }
 
 impl Plan {

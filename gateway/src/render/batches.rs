@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 use events::format::{BoundRenderer, Renderer};
+use ids::{Epoch, Offset};
 use lru::LruCache;
 use parking_lot::Mutex;
 use tiered_storage::Block;
@@ -61,19 +62,19 @@ impl Renderers {
 /// Consecutive batches of one partition, while they are written. Small blocks share a batch and large ones are split.
 pub struct BatchRun {
     /// The offset after the last record written.
-    next_offset: i64,
-    until_offset: i64,
+    next_offset: Offset,
+    until_offset: Offset,
     room_bytes: usize,
     /// The batch being written, and its leader epoch.
-    open: Option<(BatchWriter, i32)>,
+    open: Option<(BatchWriter, Epoch)>,
     /// The first offset that the open batch answers.
-    open_from: i64,
+    open_from: Offset,
     done: Vec<CachedBatch>,
 }
 
 impl BatchRun {
     /// A run from `offset` that stops before `until_offset`, or after the batch that reaches `max_bytes`.
-    pub fn new(offset: i64, until_offset: i64, max_bytes: usize) -> Self {
+    pub fn new(offset: Offset, until_offset: Offset, max_bytes: usize) -> Self {
         Self {
             next_offset: offset,
             until_offset,
@@ -85,7 +86,7 @@ impl BatchRun {
     }
 
     /// Renders a block's rows from where the run has got to. Continues with the offset that it wants next.
-    pub fn add(&mut self, block: &Block, renderers: &Renderers) -> anyhow::Result<ControlFlow<(), i64>> {
+    pub fn add(&mut self, block: &Block, renderers: &Renderers) -> anyhow::Result<ControlFlow<(), Offset>> {
         if produced::is_produced(block.batch.schema_ref()) {
             let rows = produced::Rows::bind(&block.batch)?;
             return self.add_records(block, |row| rows.record(row));
@@ -100,7 +101,7 @@ impl BatchRun {
         &mut self,
         block: &Block,
         record_at: impl Fn(usize) -> (i64, R),
-    ) -> anyhow::Result<ControlFlow<(), i64>> {
+    ) -> anyhow::Result<ControlFlow<(), Offset>> {
         let row_count = block.batch.num_rows();
         for row in block.row_at(self.next_offset)..row_count {
             let offset = block.offset(row);

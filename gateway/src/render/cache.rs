@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use ids::Offset;
 use uuid::Uuid;
 use wire::Batch;
 
@@ -16,15 +17,15 @@ pub type PartitionKey = (Uuid, u32, u64);
 /// A batch, and the first offset that it answers: there is no record between that and the batch.
 #[derive(Clone)]
 pub struct CachedBatch {
-    pub from: i64,
+    pub from: Offset,
     pub batch: Batch,
 }
 
 pub struct BatchCache {
     /// By the offset after the batch. Batches rendered at the same time can overlap, but none lies within another, so
     /// this is also the order of their starts.
-    entries: BTreeMap<(PartitionKey, i64), CachedBatch>,
-    oldest_first: VecDeque<(PartitionKey, i64)>,
+    entries: BTreeMap<(PartitionKey, Offset), CachedBatch>,
+    oldest_first: VecDeque<(PartitionKey, Offset)>,
     size_bytes: usize,
     max_bytes: usize,
 }
@@ -34,7 +35,7 @@ impl BatchCache {
         Self { entries: BTreeMap::new(), oldest_first: VecDeque::new(), size_bytes: 0, max_bytes }
     }
 
-    pub fn get(&self, partition: PartitionKey, offset: i64) -> Option<Batch> {
+    pub fn get(&self, partition: PartitionKey, offset: Offset) -> Option<Batch> {
         self.ending_after(partition, offset)
             .next()
             .filter(|entry| entry.from <= offset)
@@ -42,12 +43,17 @@ impl BatchCache {
     }
 
     /// Where the next cached batch after `offset` starts, which is where rendering from `offset` can stop.
-    pub fn next_start(&self, partition: PartitionKey, offset: i64) -> Option<i64> {
+    pub fn next_start(&self, partition: PartitionKey, offset: Offset) -> Option<Offset> {
         self.ending_after(partition, offset).map(|entry| entry.from).find(|from| *from > offset)
     }
 
     /// The first offset from `offset` on that is not cached, unless `within_bytes` of batches come before it.
-    pub fn first_missing(&self, partition: PartitionKey, mut offset: i64, mut within_bytes: usize) -> Option<i64> {
+    pub fn first_missing(
+        &self,
+        partition: PartitionKey,
+        mut offset: Offset,
+        mut within_bytes: usize,
+    ) -> Option<Offset> {
         for entry in self.ending_after(partition, offset) {
             if entry.from > offset {
                 break;
@@ -77,7 +83,7 @@ impl BatchCache {
         self.oldest_first.push_back((partition, end));
     }
 
-    fn remove(&mut self, key: &(PartitionKey, i64)) {
+    fn remove(&mut self, key: &(PartitionKey, Offset)) {
         self.size_bytes -= self.entries.remove(key).map_or(0, |entry| self.charge(&entry));
     }
 
@@ -87,8 +93,8 @@ impl BatchCache {
         cost(entry).min(self.max_bytes / 2 + 1)
     }
 
-    fn ending_after(&self, partition: PartitionKey, offset: i64) -> impl Iterator<Item = &CachedBatch> {
-        self.entries.range((partition, offset.saturating_add(1))..=(partition, i64::MAX)).map(|(_, entry)| entry)
+    fn ending_after(&self, partition: PartitionKey, offset: Offset) -> impl Iterator<Item = &CachedBatch> {
+        self.entries.range((partition, offset.saturating_add(1))..=(partition, Offset::MAX)).map(|(_, entry)| entry)
     }
 }
 
@@ -103,11 +109,11 @@ mod tests {
     const PARTITION: PartitionKey = (Uuid::max(), 0, 0);
 
     fn entry(from: i64, last: i64) -> CachedBatch {
-        CachedBatch { from, batch: Batch::marker(last, 0) }
+        CachedBatch { from: Offset(from), batch: Batch::marker(Offset(last), ids::Epoch(0)) }
     }
 
     fn cached(cache: &BatchCache) -> Vec<i64> {
-        (0..12).filter(|offset| cache.get(PARTITION, *offset).is_some()).collect()
+        (0..12).filter(|offset| cache.get(PARTITION, Offset(*offset)).is_some()).collect()
     }
 
     #[test]
@@ -116,8 +122,14 @@ mod tests {
         [entry(1, 2), entry(3, 3), entry(7, 8)].into_iter().for_each(|entry| cache.insert(PARTITION, entry));
         cache.insert((Uuid::max(), 1, 0), entry(0, 20));
         assert_eq!(cached(&cache), [1, 2, 3, 7, 8]);
-        assert_eq!((cache.next_start(PARTITION, 4), cache.next_start(PARTITION, 9)), (Some(7), None));
-        assert_eq!((cache.first_missing(PARTITION, 1, 1000), cache.first_missing(PARTITION, 1, 400)), (Some(4), None));
+        assert_eq!(
+            (cache.next_start(PARTITION, Offset(4)), cache.next_start(PARTITION, Offset(9))),
+            (Some(Offset(7)), None)
+        );
+        assert_eq!(
+            (cache.first_missing(PARTITION, Offset(1), 1000), cache.first_missing(PARTITION, Offset(1), 400)),
+            (Some(Offset(4)), None)
+        );
     }
 
     #[test]

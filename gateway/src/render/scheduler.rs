@@ -13,6 +13,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
+use ids::Offset;
 use parking_lot::Mutex;
 use tiered_storage::{Block, Read, Workers};
 use tokio::runtime::Handle;
@@ -44,12 +45,12 @@ pub struct RenderScheduler {
     compression: Option<Codec>,
     cache: Mutex<BatchCache>,
     renderers: Renderers,
-    jobs: Mutex<HashMap<(PartitionKey, i64), Job>>,
+    jobs: Mutex<HashMap<(PartitionKey, Offset), Job>>,
     live: Arc<Lane>,
     backlog: Arc<Lane>,
     history: Arc<Lane>,
     /// Where a read ahead is under way.
-    reads_ahead: Mutex<HashSet<(PartitionKey, i64)>>,
+    reads_ahead: Mutex<HashSet<(PartitionKey, Offset)>>,
 }
 
 struct Lane {
@@ -109,7 +110,7 @@ impl PartitionRenderer {
     }
 
     /// The batch for `offset`, if it is cached or being rendered.
-    pub async fn existing(&self, offset: i64) -> Option<RenderOutcome> {
+    pub async fn existing(&self, offset: Offset) -> Option<RenderOutcome> {
         if let Some(batch) = self.scheduler.cache.lock().get(self.key, offset) {
             return Some(Ok(batch));
         }
@@ -118,7 +119,7 @@ impl PartitionRenderer {
     }
 
     /// The batch for `offset`, whose first record is in `block`.
-    pub async fn render(&self, offset: i64, block: Block) -> RenderOutcome {
+    pub async fn render(&self, offset: Offset, block: Block) -> RenderOutcome {
         let behind = self.records.served_end() - offset;
         // A view has fewer records than offsets.
         let rows_in_block = (block.batch.num_rows() - block.row_at(offset)) as i64;
@@ -147,7 +148,7 @@ impl PartitionRenderer {
         job.await
     }
 
-    fn start_job(&self, offset: i64, block: Block, lane: Arc<Lane>, place: impl Send + 'static) -> Job {
+    fn start_job(&self, offset: Offset, block: Block, lane: Arc<Lane>, place: impl Send + 'static) -> Job {
         let partition = self.clone();
         let scheduler = self.scheduler.clone();
         let key = self.key;
@@ -161,7 +162,7 @@ impl PartitionRenderer {
         task.map(|outcome| Ok(outcome.map_err(anyhow::Error::from).flatten()?)).boxed().shared()
     }
 
-    fn block_in_memory(&self, offset: i64) -> Option<Block> {
+    fn block_in_memory(&self, offset: Offset) -> Option<Block> {
         match self.records.read(offset).now_or_never()? {
             Ok(Read::Block(block)) => Some(block),
             _ => None,
@@ -169,8 +170,13 @@ impl PartitionRenderer {
     }
 
     /// Renders and caches from `offset` on, through `block` and those that `following` gives. Returns the first batch.
-    fn run(&self, offset: i64, mut block: Block, following: impl Fn(i64) -> Option<Block>) -> anyhow::Result<Batch> {
-        let until_offset = self.scheduler.cache.lock().next_start(self.key, offset).unwrap_or(i64::MAX);
+    fn run(
+        &self,
+        offset: Offset,
+        mut block: Block,
+        following: impl Fn(Offset) -> Option<Block>,
+    ) -> anyhow::Result<Batch> {
+        let until_offset = self.scheduler.cache.lock().next_start(self.key, offset).unwrap_or(Offset::MAX);
         let mut run = BatchRun::new(offset, until_offset, JOB_BYTES);
         while let ControlFlow::Continue(next_offset) = run.add(&block, &self.scheduler.renderers)?
             && let Some(next) = following(next_offset)
@@ -188,7 +194,7 @@ impl PartitionRenderer {
     }
 
     /// Starts on what a consumer that is about to be at `offset` will want next.
-    pub fn prepare(&self, offset: i64) {
+    pub fn prepare(&self, offset: Offset) {
         let end = self.records.served_end();
         if end - offset <= INLINE_RECORDS_MAX {
             return;

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use ids::Epoch;
 use serde::{Deserialize, Serialize};
 use tiered_storage::{Result, Versions};
 use uuid::Uuid;
@@ -21,7 +22,7 @@ const CONCURRENT_READS: usize = 16;
 #[serde(rename_all = "snake_case")]
 pub enum Claim {
     /// By the writer of this epoch of a source's journal.
-    Source { journal: String, epoch: i32 },
+    Source { journal: String, epoch: Epoch },
     /// By the first write to a topic that existed at this commit of its journal.
     Clients { journal: String, topic: Uuid, commit: u64 },
     /// For this version of the configuration, which is yet to be stored.

@@ -12,6 +12,7 @@ mod views;
 
 use std::sync::Arc;
 
+use ids::Offset;
 use parking_lot::RwLock;
 use tiered_storage::{Bucket, Journal, Series, Topic};
 use tokio::sync::{Mutex, watch};
@@ -133,5 +134,5 @@ impl TopicCatalog {
 }
 
 fn has_records(topic: &Topic) -> bool {
-    crate::views::partitions(topic).any(|partition| partition.next_offset() > 0)
+    crate::views::partitions(topic).any(|partition| partition.next_offset() > Offset::ZERO)
 }

@@ -1,5 +1,6 @@
 //! The catalog over real journals.
 
+use ids::{Epoch, NodeId};
 use tempfile::TempDir;
 use tiered_storage::{Alteration, Append, Bucket, BucketOptions, JournalOptions, NewTopic, Writer};
 
@@ -17,7 +18,7 @@ async fn bucket() -> (TempDir, Bucket) {
 }
 
 fn catalog(bucket: &Bucket) -> TopicCatalog {
-    TopicCatalog::new(Registry::new(Leaders::new(1)), Some(bucket))
+    TopicCatalog::new(Registry::new(Leaders::new(NodeId(1))), Some(bucket))
 }
 
 async fn open(bucket: &Bucket, journal: &str, catalog: &TopicCatalog) -> Writer {
@@ -90,7 +91,7 @@ async fn a_view_declared_before_its_base_is_found_by_id_and_hides_an_empty_produ
 async fn a_name_that_one_node_has_claimed_is_refused_to_another_owner_on_another_node() {
     let (_folder, bucket) = bucket().await;
     let (here, elsewhere) = (catalog(&bucket), catalog(&bucket));
-    let of_source = || Claim::Source { journal: "sources/shop".to_owned(), epoch: 1 };
+    let of_source = || Claim::Source { journal: "sources/shop".to_owned(), epoch: Epoch(1) };
     here.claim(&["a"], of_source()).await.unwrap();
 
     let refusal = elsewhere.claim(&["b", "a"], Claim::View { version: 1 }).await.unwrap_err();

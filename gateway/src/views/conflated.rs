@@ -12,7 +12,8 @@ use arrow_array::BooleanArray;
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_select::filter::filter_record_batch;
 use events::transform::Conflation;
-use tiered_storage::{Block, Offsets, Scanned};
+use ids::Offset;
+use tiered_storage::{Block, Scanned};
 
 use super::ReadError;
 use super::scan::Scanner;
@@ -30,14 +31,14 @@ pub struct Conflated {
 }
 
 struct Stretch {
-    offsets: Range<i64>,
+    offsets: Range<Offset>,
     revision: u64,
     pass: tokio::sync::Mutex<Pass>,
 }
 
 /// The first pass. A reader that gives up leaves it for the next to go on with.
 struct Pass {
-    next: i64,
+    next: Offset,
     conflation: Conflation,
     /// A bit for each offset.
     superseded: BooleanBufferBuilder,
@@ -48,7 +49,7 @@ impl Conflated {
         Self { window, stretches: parking_lot::Mutex::default() }
     }
 
-    pub async fn scan(&self, scanner: &Scanner, from: i64, until: i64) -> Result<Scanned, ReadError> {
+    pub async fn scan(&self, scanner: &Scanner, from: Offset, until: Offset) -> Result<Scanned, ReadError> {
         let stretch = self.stretch(from, scanner.bound().await?.until.max(until), scanner.revision());
         let Range { start, end } = stretch.offsets;
         let mut pass = stretch.pass.lock().await;
@@ -59,19 +60,19 @@ impl Conflated {
         let Scanned { block, next } = scanner.unconflated(from, until.min(end)).await?;
         let Some(block) = block else { return Ok(Scanned { block, next }) };
         let offsets = || (0..block.batch.num_rows()).map(|row| block.offset(row));
-        let stays = |offset: &i64| !pass.superseded.get_bit((offset - start) as usize);
+        let stays = |offset: &Offset| !pass.superseded.get_bit((*offset - start) as usize);
         let batch =
             filter_record_batch(&block.batch, &offsets().map(|offset| Some(stays(&offset))).collect::<BooleanArray>());
         let batch = batch.map_err(events::Error::from)?;
-        let block = Block { batch, offsets: Offsets::Sparse(offsets().filter(stays).collect()), ..block };
+        let block = Block { batch, offsets: offsets().filter(stays).collect(), ..block };
         Ok(Scanned { block: Some(block).filter(|block| block.batch.num_rows() > 0), next })
     }
 
-    fn stretch(&self, from: i64, bound: i64, revision: u64) -> Arc<Stretch> {
+    fn stretch(&self, from: Offset, bound: Offset, revision: u64) -> Arc<Stretch> {
         let mut stretches = self.stretches.lock();
         let known = stretches.iter().position(|each| each.revision == revision && each.offsets.contains(&from));
         let stretch = known.and_then(|index| stretches.remove(index)).unwrap_or_else(|| {
-            let end = bound.min((from / SPAN_OFFSETS + 1) * SPAN_OFFSETS);
+            let end = bound.min(Offset((from.0 / SPAN_OFFSETS + 1) * SPAN_OFFSETS));
             let mut superseded = BooleanBufferBuilder::new(0);
             superseded.resize((end - from) as usize);
             let pass = Pass { next: from, conflation: Conflation::new(self.window), superseded };
@@ -84,13 +85,13 @@ impl Conflated {
 }
 
 impl Pass {
-    async fn run(&mut self, scanner: &Scanner, start: i64, end: i64) -> Result<(), ReadError> {
+    async fn run(&mut self, scanner: &Scanner, start: Offset, end: Offset) -> Result<(), ReadError> {
         let mut since_yield = 0;
         while self.next < end {
             let Scanned { block, next } = scanner.unconflated(self.next, end).await?;
             if let Some(block) = block {
-                let supersede = |offset: i64| self.superseded.set_bit((offset - start) as usize, true);
-                self.conflation.push(&block.batch, |row| block.offset(row), supersede)?;
+                let supersede = |offset| self.superseded.set_bit((Offset(offset) - start) as usize, true);
+                self.conflation.push(&block.batch, |row| block.offset(row).0, supersede)?;
                 since_yield += block.batch.num_rows();
             }
             self.next = next;

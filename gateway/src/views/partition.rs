@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
+use ids::Offset;
 use parking_lot::Mutex;
 use tiered_storage::{Block, Found, Read, Scanned, Topic};
 
@@ -41,16 +42,16 @@ impl ViewPartition {
     }
 
     /// The first offset from `offset` on that may have a record.
-    pub fn skip(&self, offset: i64) -> i64 {
+    pub fn skip(&self, offset: Offset) -> Offset {
         self.progress(|progress| progress.skip(offset))
     }
 
     /// Covers the records that have been found.
-    pub fn served_end(&self) -> i64 {
+    pub fn served_end(&self) -> Offset {
         self.progress.lock().end.max(self.scanner.stored.start_offset())
     }
 
-    pub async fn read(&self, offset: i64) -> Result<Read, ReadError> {
+    pub async fn read(&self, offset: Offset) -> Result<Read, ReadError> {
         let stored = &self.scanner.stored;
         if offset > stored.served_end() {
             match stored.read(offset).await? {
@@ -74,7 +75,7 @@ impl ViewPartition {
         })
     }
 
-    pub async fn wait_past(&self, offset: i64) {
+    pub async fn wait_past(&self, offset: Offset) {
         // A failure shows in the read that follows.
         let Ok(bound) = self.scanner.bound().await else { return };
         match bound.moves_in {
@@ -85,7 +86,7 @@ impl ViewPartition {
     }
 
     /// The view's first records from `from` on and before `until`.
-    async fn first_block(&self, mut from: i64, until: i64) -> Result<Option<Block>, ReadError> {
+    async fn first_block(&self, mut from: Offset, until: Offset) -> Result<Option<Block>, ReadError> {
         while from < until {
             let until = until.min(self.scanner.rounds.reach(from).await);
             let scanned = self.noting(from, self.scanner.scan(from, until)).await?;
@@ -99,7 +100,7 @@ impl ViewPartition {
 
     async fn noting(
         &self,
-        from: i64,
+        from: Offset,
         scan: impl Future<Output = Result<Scanned, ReadError>>,
     ) -> Result<Scanned, ReadError> {
         let revision = self.scanner.revision();
@@ -113,24 +114,24 @@ impl ViewPartition {
         Ok(scanned)
     }
 
-    pub async fn end(&self) -> Result<i64, ReadError> {
+    pub async fn end(&self) -> Result<Offset, ReadError> {
         self.scanner.release.refresh();
         Ok(self.scanner.bound().await?.end)
     }
 
     /// `None` while the release point is being looked for in storage. That goes on.
-    pub fn end_now(&self) -> Option<i64> {
+    pub fn end_now(&self) -> Option<Offset> {
         let bound = self.scanner.release.bound(&self.scanner.view, &self.scanner.stored);
         Some(tokio::task::unconstrained(bound).now_or_never()?.ok()?.end)
     }
 
     /// The end as it was last found.
-    pub fn known_end(&self) -> i64 {
+    pub fn known_end(&self) -> Offset {
         self.end_now().unwrap_or_else(|| self.scanner.release.known_end().max(self.served_end()))
     }
 
     /// The first record from `offset` on whose time is at least `timestamp`.
-    pub async fn first_from(&self, mut offset: i64, timestamp: i64) -> Result<Option<Found>, ReadError> {
+    pub async fn first_from(&self, mut offset: Offset, timestamp: i64) -> Result<Option<Found>, ReadError> {
         let until = self.scanner.bound().await?.until;
         while let Some(block) = self.first_block(self.skip(offset), until).await? {
             if let Some((row, timestamp)) = block.timestamps()?.iter().enumerate().find(|(_, each)| **each >= timestamp)

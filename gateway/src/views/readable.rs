@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ids::{Offset, Sequence};
 use tiered_storage::{Found, Partition, Read, Topic};
 use uuid::Uuid;
 
@@ -117,7 +118,7 @@ impl ReadablePartition {
         if let Self::Stored(partition) = self { partition.stored_bytes() } else { 0 }
     }
 
-    pub fn is_history(&self, offset: i64) -> bool {
+    pub fn is_history(&self, offset: Offset) -> bool {
         match self {
             Self::Stored(partition) => partition.is_history(offset),
             Self::View(partition) => self.stored().is_history(partition.skip(offset)),
@@ -132,19 +133,19 @@ impl ReadablePartition {
     }
 
     /// Covers all that has been read. A view may have more that nobody has looked for yet.
-    pub fn served_end(&self) -> i64 {
+    pub fn served_end(&self) -> Offset {
         match self {
             Self::Stored(partition) => partition.served_end(),
             Self::View(partition) => partition.served_end(),
         }
     }
 
-    pub async fn end_offset(&self) -> Result<i64, ReadError> {
+    pub async fn end_offset(&self) -> Result<Offset, ReadError> {
         self.end_within(self.stored().end_offset()?).await
     }
 
     /// The end, given the one that the stored partition has just stated.
-    pub async fn end_within(&self, stored_end: i64) -> Result<i64, ReadError> {
+    pub async fn end_within(&self, stored_end: Offset) -> Result<Offset, ReadError> {
         match self {
             Self::Stored(_) => Ok(stored_end),
             Self::View(partition) => partition.end().await,
@@ -152,7 +153,7 @@ impl ReadablePartition {
     }
 
     /// The same without waiting. `None` while a view's release point is being looked for in storage.
-    pub fn end_now_within(&self, stored_end: i64) -> Option<i64> {
+    pub fn end_now_within(&self, stored_end: Offset) -> Option<Offset> {
         match self {
             Self::Stored(_) => Some(stored_end),
             Self::View(partition) => partition.end_now(),
@@ -160,7 +161,7 @@ impl ReadablePartition {
     }
 
     /// How far records are served, as far as that is known without waiting.
-    pub fn known_end(&self) -> i64 {
+    pub fn known_end(&self) -> Offset {
         match self {
             Self::Stored(partition) => partition.served_end(),
             Self::View(partition) => partition.known_end(),
@@ -168,14 +169,14 @@ impl ReadablePartition {
     }
 
     /// Waits until there is a record or a gap at `offset`. For a view, it may return sooner.
-    pub async fn served_past(&self, offset: i64) {
+    pub async fn served_past(&self, offset: Offset) {
         match self {
             Self::Stored(partition) => partition.served_past(offset).await,
             Self::View(partition) => Box::pin(partition.wait_past(offset)).await,
         }
     }
 
-    pub async fn read(&self, offset: i64) -> Result<Read, ReadError> {
+    pub async fn read(&self, offset: Offset) -> Result<Read, ReadError> {
         match self {
             Self::Stored(partition) => Ok(partition.read(offset).await?),
             Self::View(partition) => Box::pin(partition.read(offset)).await,
@@ -189,7 +190,7 @@ impl ReadablePartition {
         }
     }
 
-    pub async fn offset_for_sequence(&self, sequence: u64) -> Result<Option<Found>, ReadError> {
+    pub async fn offset_for_sequence(&self, sequence: Sequence) -> Result<Option<Found>, ReadError> {
         match (self, self.stored().offset_for_sequence(sequence).await?) {
             (Self::View(partition), Some(found)) => partition.first_from(found.offset, i64::MIN).await,
             (_, found) => Ok(found),

@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
 use change::layout;
+use ids::Offset;
 use parking_lot::Mutex;
 use tiered_storage::{Block, Partition, Read};
 
@@ -29,9 +30,9 @@ const GRACE_US: i64 = 200_000;
 #[derive(Clone, Copy)]
 pub struct Bound {
     /// How far it may be served.
-    pub until: i64,
+    pub until: Offset,
     /// The end that is stated. It is not below `until`.
-    pub end: i64,
+    pub end: Offset,
     /// `None` if it moves only with the stored partition's end.
     pub moves_in: Option<Duration>,
 }
@@ -42,8 +43,8 @@ pub struct Release(Mutex<Released>);
 #[derive(Clone, Copy, Default)]
 struct Released {
     /// These two never fall, even if the clock does.
-    until: i64,
-    end: i64,
+    until: Offset,
+    end: Offset,
     /// Nothing more is due before this time.
     held_until_us: i64,
 }
@@ -70,7 +71,7 @@ impl Release {
     }
 
     /// The end as it was last found.
-    pub fn known_end(&self) -> i64 {
+    pub fn known_end(&self) -> Offset {
         self.0.lock().end
     }
 
@@ -93,14 +94,14 @@ impl Release {
             released = *shared;
         }
         let wait = Duration::from_micros(released.held_until_us.saturating_sub(now).max(0).cast_unsigned());
-        let within = |offset: i64| offset.max(stored.start_offset()).min(end);
+        let within = |offset: Offset| offset.max(stored.start_offset()).min(end);
         let moves_in = (released.until < end).then_some(wait);
         Ok(Bound { until: within(released.until), end: within(released.end), moves_in })
     }
 }
 
 /// Where the windows end that the source has read to their end, given that all records up to `end` are due.
-async fn complete_end(view: &View, stored: &Partition, end: i64, now: i64) -> Result<i64, ReadError> {
+async fn complete_end(view: &View, stored: &Partition, end: Offset, now: i64) -> Result<Offset, ReadError> {
     let Some(window) = view.config.conflate.map(micros) else { return Ok(end) };
     let Read::Block(last) = stored.read(end - 1).await? else { return Ok(end) };
     let (Some(captured), Some(committed)) = (last_captured_us(&last), last.timestamps()?.last()) else {
@@ -111,7 +112,7 @@ async fn complete_end(view: &View, stored: &Partition, end: i64, now: i64) -> Re
     }
     // The source is reading a backlog, so more of this window may follow.
     let first = stored.offset_for_timestamp(floor(*committed, window)).await?.map_or(end, |first| first.offset);
-    Ok(first.max(floor(end, SPAN_OFFSETS)))
+    Ok(first.max(Offset(floor(end.0, SPAN_OFFSETS))))
 }
 
 fn floor(value: i64, step: i64) -> i64 {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use arrow_select::concat::concat_batches;
 use futures::FutureExt;
+use ids::Offset;
 use parking_lot::Mutex;
 use tiered_storage::{Block, Offsets, Partition, Read, Topic};
 use tokio::time::{Instant, sleep_until};
@@ -49,8 +50,8 @@ pub struct Rounds {
 
 #[derive(Default)]
 struct Round {
-    from: i64,
-    until: i64,
+    from: Offset,
+    until: Offset,
     /// Those that had read all before it.
     readers: u32,
     next_at: Option<Instant>,
@@ -60,7 +61,7 @@ struct Round {
 
 impl Rounds {
     /// Waits for a round that reaches past `offset`, which is below the served end, and returns where that ends.
-    pub async fn reach(&self, offset: i64) -> i64 {
+    pub async fn reach(&self, offset: Offset) -> Offset {
         loop {
             let next_at = {
                 let mut round = self.round.lock();
@@ -95,7 +96,7 @@ impl Rounds {
     }
 
     /// The batches from `from` on that can be one, if there are several.
-    fn merge(&self, from: i64, until: i64) -> Option<Block> {
+    fn merge(&self, from: Offset, until: Offset) -> Option<Block> {
         let mut blocks = Vec::<Block>::new();
         let mut next = from;
         let mut bytes = 0;
@@ -110,7 +111,7 @@ impl Rounds {
             })
         {
             next = block.last_offset() + 1;
-            bytes = bytes + block.batch.get_array_memory_size();
+            bytes += block.batch.get_array_memory_size();
             blocks.push(block);
         }
         let [first, _, ..] = blocks.as_slice() else { return None };
@@ -119,7 +120,7 @@ impl Rounds {
     }
 
     /// As [`Partition::read`], with a round's changes as one block.
-    pub async fn read(&self, offset: i64) -> tiered_storage::Result<Read> {
+    pub async fn read(&self, offset: Offset) -> tiered_storage::Result<Read> {
         let merged = {
             let round = self.round.lock();
             let holds = |block: &&Block| (block.first_offset()..=block.last_offset()).contains(&offset);

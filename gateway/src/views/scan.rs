@@ -11,7 +11,8 @@ use arrow_schema::{ArrowError, SchemaRef};
 use change::Op;
 use events::filter::Statistics;
 use events::transform::Preceding;
-use tiered_storage::{Block, Offsets, Partition, Read, Scanned, Sieve, Summary, Topic};
+use ids::Offset;
+use tiered_storage::{Block, Partition, Read, RowFilter, RowGroupStatistics, Scanned, Topic};
 
 use super::ReadError;
 use super::conflated::Conflated;
@@ -47,7 +48,7 @@ impl Scanner {
 
     /// Rises when compaction removes records, and when it reaches further.
     pub fn revision(&self) -> u64 {
-        self.stored.revision().wrapping_add(self.stored.compacted_end().cast_unsigned())
+        self.stored.revision().wrapping_add(self.stored.compacted_end().0.cast_unsigned())
     }
 
     /// How far the view may be scanned now.
@@ -59,14 +60,14 @@ impl Scanner {
     }
 
     /// The next of the view's records in a range that lies within [`Scanner::bound`].
-    pub async fn scan(&self, from: i64, until: i64) -> Result<Scanned, ReadError> {
+    pub async fn scan(&self, from: Offset, until: Offset) -> Result<Scanned, ReadError> {
         match &self.conflated {
             Some(conflated) => Box::pin(conflated.scan(self, from, until)).await,
             None => self.unconflated(from, until).await,
         }
     }
 
-    pub async fn unconflated(&self, from: i64, until: i64) -> Result<Scanned, ReadError> {
+    pub async fn unconflated(&self, from: Offset, until: Offset) -> Result<Scanned, ReadError> {
         let scanned = match self.filtered(from, until).await? {
             Some(filtered) => filtered,
             None => self.input(from, until).await?,
@@ -85,32 +86,32 @@ impl Scanner {
         let shown = shown.inspect_err(|error| self.view.note_obstacle(error))?.map(|(batch, rows)| {
             let offsets = match rows.len() == block.batch.num_rows() {
                 true => block.offsets.clone(),
-                false => Offsets::Sparse(rows.into_iter().map(|row| block.offset(row as usize)).collect()),
+                false => rows.into_iter().map(|row| block.offset(row as usize)).collect(),
             };
             Block { batch, offsets, leader_epoch: block.leader_epoch }
         });
         Ok(Scanned { block: shown, next: scanned.next })
     }
 
-    async fn transform_at(&self, base: &SchemaRef, offset: i64) -> Result<Arc<Transform>, ReadError> {
+    async fn transform_at(&self, base: &SchemaRef, offset: Offset) -> Result<Arc<Transform>, ReadError> {
         self.view.transform_at(base, &self.topic, (self.number, offset)).await
     }
 
     /// Before this offset, the base may lack changes that came before the ones that it has.
-    fn lossy_end(&self) -> i64 {
+    fn lossy_end(&self) -> Offset {
         match &self.base {
-            Some(base) if base.conflated.is_some() => i64::MAX,
+            Some(base) if base.conflated.is_some() => Offset::MAX,
             Some(base) => base.lossy_end(),
             None => self.stored.compacted_end(),
         }
     }
 
     /// The base's next records in the range.
-    async fn input(&self, from: i64, until: i64) -> Result<Scanned, ReadError> {
+    async fn input(&self, from: Offset, until: Offset) -> Result<Scanned, ReadError> {
         if let Some(base) = &self.base {
             return Box::pin(base.scan(from, until)).await;
         }
-        let nothing_before = |next: i64| Scanned { block: None, next: next.clamp(from + 1, until) };
+        let nothing_before = |next: Offset| Scanned { block: None, next: next.clamp(from + 1, until) };
         Ok(match self.rounds.read(from).await? {
             Read::Block(block) => {
                 let next = until.min(block.last_offset() + 1);
@@ -124,7 +125,7 @@ impl Scanner {
     }
 
     /// Those of them that may pass the filter, if they are in Parquet. A failure is left for a plain read to report.
-    async fn filtered(&self, from: i64, until: i64) -> Result<Option<Scanned>, ReadError> {
+    async fn filtered(&self, from: Offset, until: Offset) -> Result<Option<Scanned>, ReadError> {
         if self.base.is_some() || self.view.config.options.filter.is_none() || from < self.stored.compacted_end() {
             return Ok(None);
         }
@@ -134,12 +135,12 @@ impl Scanner {
             Err(ReadError::Unfit(_)) => return Ok(None),
             other => other?,
         };
-        let filtered = file.sift(from, until, transform).await.ok();
+        let filtered = file.read_filtered(from, until, transform).await.ok();
         Ok(filtered.filter(|_| from >= self.stored.compacted_end()))
     }
 }
 
-impl Sieve for Transform {
+impl RowFilter for Transform {
     fn id(&self) -> u64 {
         self.serial
     }
@@ -148,16 +149,16 @@ impl Sieve for Transform {
         self.compiled.filter_columns()
     }
 
-    fn may_pass(&self, summary: &Summary) -> bool {
+    fn may_match(&self, group: &RowGroupStatistics) -> bool {
         let column = |parent: &str, field: &str| {
-            let column = summary.field(parent, field)?;
+            let column = group.field(parent, field)?;
             Some(Statistics { has_nulls: column.has_nulls, has_values: column.has_values, bounds: column.bounds })
         };
-        let first = summary.first_op().and_then(Op::from_byte);
-        first.is_none_or(|first| self.compiled.may_show(first, |op| summary.has_op(op as u8), column))
+        let first = group.first_op().and_then(Op::from_byte);
+        first.is_none_or(|first| self.compiled.may_show(first, |op| group.has_op(op as u8), column))
     }
 
-    fn passing(&self, batch: &RecordBatch) -> Result<BooleanBuffer, ArrowError> {
+    fn matching(&self, batch: &RecordBatch) -> Result<BooleanBuffer, ArrowError> {
         self.compiled.candidates(batch)
     }
 }

@@ -1,10 +1,11 @@
 //! What views ask of a stored topic.
 
+use ids::Sequence;
 use tiered_storage::{Block, Partition, Read, Topic};
 
 /// The block with the topic's last change, if it has any.
 pub async fn newest_block(topic: &Topic) -> tiered_storage::Result<Option<Block>> {
-    let mut newest: Option<(u64, Block)> = None;
+    let mut newest: Option<(Sequence, Block)> = None;
     for partition in partitions(topic) {
         let Some(last) = partition.last_offset() else { continue };
         if let Read::Block(block) = partition.read(last).await? {

@@ -14,6 +14,7 @@ use arrow_schema::SchemaRef;
 use change::layout;
 use events::format::AvroSchemas;
 use events::transform::{CompiledView, Conflation, ViewOptions};
+use ids::Offset;
 use lru::LruCache;
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
@@ -62,9 +63,9 @@ pub struct Transform {
 #[derive(Default)]
 struct FitState {
     /// Each partition's end when the view was last judged.
-    judged_at: Option<Vec<i64>>,
+    judged_at: Option<Vec<Offset>>,
     /// Each partition's end when it last fitted.
-    fitted_at: Vec<i64>,
+    fitted_at: Vec<Offset>,
     /// When the database was last asked for the table's definition, and why the view did not fit that.
     answer: Option<(SystemTime, Option<String>)>,
     mismatch: Option<String>,
@@ -83,7 +84,7 @@ pub fn view_id(root_id: Uuid, view: &str) -> Uuid {
     uuid::Builder::from_random_bytes(hash.as_ref().first_chunk().copied().unwrap_or_default()).into_uuid()
 }
 
-fn ends(topic: &Topic) -> Vec<i64> {
+fn ends(topic: &Topic) -> Vec<Offset> {
     partitions(topic).map(|partition| partition.served_end()).collect()
 }
 
@@ -227,7 +228,7 @@ impl View {
         &self,
         base: &SchemaRef,
         topic: &Topic,
-        (number, offset): (u32, i64),
+        (number, offset): (u32, Offset),
     ) -> Result<Arc<Transform>, ReadError> {
         let transform = self.transform(base, topic).await.inspect_err(|error| self.note_obstacle(error))?;
         let Some(mismatch) = transform.compiled.mismatch() else { return Ok(transform) };

@@ -6,6 +6,7 @@
 
 use std::time::{Duration, Instant};
 
+use ids::Offset;
 use object_store::path::Path;
 
 use crate::block::Extent;
@@ -21,11 +22,11 @@ pub(super) struct Caravans {
 struct Caravan {
     partition: Path,
     /// From here to `head` was read recently enough to be in memory.
-    rear: i64,
+    rear: Offset,
     /// The end of what the fastest member has read.
-    head: i64,
+    head: Offset,
     /// The end of what has been read ahead.
-    ahead: i64,
+    ahead: Offset,
     used_at: Instant,
 }
 
@@ -34,7 +35,7 @@ impl Caravan {
         now.saturating_duration_since(self.used_at) >= IDLE_MAX
     }
 
-    fn covers(&self, partition: &Path, offset: i64) -> bool {
+    fn covers(&self, partition: &Path, offset: Offset) -> bool {
         self.partition == *partition && (self.rear..=self.ahead).contains(&offset)
     }
 }
@@ -56,9 +57,9 @@ impl Caravans {
     pub fn visit(
         &mut self,
         partition: &Path,
-        (offset, chunk): (i64, Extent),
+        (offset, chunk): (Offset, Extent),
         now: Instant,
-        read_ahead: impl FnOnce(usize) -> Option<i64>,
+        read_ahead: impl FnOnce(usize) -> Option<Offset>,
     ) {
         self.all.retain(|caravan| !caravan.is_idle(now));
         let count = self.all.len();
@@ -89,11 +90,12 @@ mod tests {
 
     /// Reads the chunk of 10 offsets at `first`, in a history of 1,000. Returns whether that read ahead, by 20.
     fn read(caravans: &mut Caravans, first: i64, now: Instant) -> bool {
-        let chunk = Extent { first, end: first + 10, max_timestamp: 0, max_sequence: 0 };
+        let first = Offset(first);
+        let chunk = Extent { first, end: first + 10, max_timestamp: 0, max_sequence: ids::Sequence(0) };
         let mut read_ahead = false;
         caravans.visit(&Path::from("p"), (first, chunk), now, |_| {
             read_ahead = true;
-            (chunk.end < 1000).then_some(chunk.end + 20)
+            (chunk.end < Offset(1000)).then_some(chunk.end + 20)
         });
         read_ahead
     }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
+use ids::Offset;
 use object_store::path::Path;
 
 use super::{Chunk, Cold, Stored};
 use crate::Result;
-use crate::layout::filter::Sieve;
+use crate::layout::filter::RowFilter;
 use crate::layout::parquet::{Footer, RowGroup};
 
 /// A filter that picks few rows is bound by decoding, so some row groups are at work at once.
@@ -32,11 +33,16 @@ impl Cold {
 
 impl OpenFile {
     /// The picked rows of the first row group in the range that may have any, and where that group ends.
-    pub async fn read_filtered(&self, from: i64, until: i64, filter: &Arc<dyn Sieve>) -> Result<Option<(Chunk, i64)>> {
+    pub async fn read_filtered(
+        &self,
+        from: Offset,
+        until: Offset,
+        filter: &Arc<dyn RowFilter>,
+    ) -> Result<Option<(Chunk, Offset)>> {
         let groups = &self.footer.groups;
         let first = groups.partition_point(|group| group.extent.end <= from);
         let in_range = groups.iter().enumerate().skip(first).take_while(|(_, group)| group.extent.first < until);
-        let mut candidates = in_range.filter(|(number, _)| filter.may_pass(&self.footer.summary(*number)));
+        let mut candidates = in_range.filter(|(number, _)| filter.may_match(&self.footer.statistics(*number)));
         let Some((number, group)) = candidates.next() else { return Ok(None) };
         let chunk = self.chunk(number, group, filter);
         let ahead =
@@ -49,7 +55,7 @@ impl OpenFile {
         {
             let next = Self { footer, cold: Arc::clone(&self.cold), path: path.clone(), following: None };
             let groups = next.footer.groups.iter().enumerate().take(GROUPS_AHEAD - ahead);
-            let wanted = groups.filter(|(number, _)| filter.may_pass(&next.footer.summary(*number)));
+            let wanted = groups.filter(|(number, _)| filter.may_match(&next.footer.statistics(*number)));
             wanted.for_each(|(number, group)| drop(next.chunk(number, group, filter)));
         }
         Ok(Some((chunk.await?, group.extent.end)))
@@ -59,7 +65,7 @@ impl OpenFile {
         &self,
         number: usize,
         group: &RowGroup,
-        filter: &Arc<dyn Sieve>,
+        filter: &Arc<dyn RowFilter>,
     ) -> impl Future<Output = Result<Chunk>> + use<> {
         let cold = Arc::clone(&self.cold);
         let path = self.path.clone();

@@ -15,6 +15,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
 use bytes::Bytes;
 use futures::FutureExt;
+use ids::Offset;
 use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -64,7 +65,7 @@ impl Chunk {
         (Self { block, rows_per_block: group.rows.div_ceil(blocks).max(1) as usize }, memory_bytes)
     }
 
-    pub fn block_at(self, offset: i64) -> Block {
+    pub fn block_at(self, offset: Offset) -> Block {
         let start = self.block.row_at(offset) / self.rows_per_block * self.rows_per_block;
         self.block.slice(start, start + self.rows_per_block)
     }
@@ -222,14 +223,14 @@ impl Cold {
         let pieces = stored.iter().map_while(|stored| match stored {
             Stored::Segment(segment) => Some(vec![UnloadedChunk::Segment(segment.clone())]),
             Stored::File(path, entry) => {
-                Some(row_groups(path, &self.footer(path, entry).now_or_never()?.ok()?, Target::Offset(0)))
+                Some(row_groups(path, &self.footer(path, entry).now_or_never()?.ok()?, Target::Offset(Offset::ZERO)))
             }
         });
         pieces.flatten()
     }
 
     /// Starts loading as many pieces as one caravan's share of memory holds. Returns where they end.
-    fn read_ahead(self: &Arc<Self>, pieces: impl Iterator<Item = UnloadedChunk>, caravans: usize) -> Option<i64> {
+    fn read_ahead(self: &Arc<Self>, pieces: impl Iterator<Item = UnloadedChunk>, caravans: usize) -> Option<Offset> {
         // The rest of the share holds what the caravan's slower members still need.
         let mut budget = (self.memory_max_bytes / 3 / caravans.max(1) as u64).min(READ_AHEAD_MAX_BYTES);
         let mut end = None;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ids::Offset;
 use object_store::path::Path;
 
 use crate::Result;
@@ -35,7 +36,7 @@ impl<'a> FileScan<'a> {
     }
 
     /// Leaves out the row groups that end at or before `offset`.
-    pub fn skip_to(&mut self, offset: i64) {
+    pub fn skip_to(&mut self, offset: Offset) {
         self.next = self.footer.groups.partition_point(|group| group.extent.end <= offset);
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use ids::{Epoch, NodeId, Offset};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -41,7 +42,7 @@ pub(crate) struct Commit {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub postponed: BTreeMap<PartitionId, u64>,
     /// After a jump, the next offset of every partition.
-    pub ends: Vec<(PartitionId, i64)>,
+    pub ends: Vec<(PartitionId, Offset)>,
     /// Checkpoint keys that were set or removed.
     pub state: BTreeMap<String, Option<Bytes>>,
     pub edits: Vec<(PartitionId, Edit)>,
@@ -60,10 +61,10 @@ pub(crate) struct Times {
 pub(crate) struct WriterState {
     /// Tells a writer's own commit from a rival's, after a put whose outcome is unknown.
     pub token: Uuid,
-    pub epoch: i32,
+    pub epoch: Epoch,
     /// The leader epoch given to the rows that follow. It stays behind `epoch` until the horizon is passed, because
     /// the rows before the horizon may have been served under the earlier one.
-    pub record_epoch: i32,
+    pub record_epoch: Epoch,
     pub clean: bool,
     pub fingerprint: Option<String>,
     /// The largest reserve and lease under which anything uncommitted may have been served.
@@ -72,7 +73,7 @@ pub(crate) struct WriterState {
     pub jumps: u64,
     /// The writer's id in its cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub node: Option<i32>,
+    pub node: Option<NodeId>,
     /// Whether all that may have been served uncommitted was served under a coordinator's lease.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub coordinated: bool,
@@ -87,13 +88,13 @@ pub(crate) struct TopicEntry {
     pub id: Uuid,
     pub attributes: String,
     /// Each partition with its first offset.
-    pub partitions: Vec<(PartitionId, i64)>,
+    pub partitions: Vec<(PartitionId, Offset)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct NewSegment {
     pub partition: PartitionId,
-    pub leader_epoch: i32,
+    pub leader_epoch: Epoch,
     pub extent: Extent,
     pub schema: SchemaId,
     /// Counted from the end of the commit's envelope.
@@ -106,24 +107,24 @@ pub(crate) struct NewSegment {
 pub(crate) enum Edit {
     /// The files take the place of all files and segments from offset `first` up to `end`.
     Replace {
-        first: i64,
-        end: i64,
+        first: Offset,
+        end: Offset,
         files: Vec<FileEntry>,
     },
     /// The same, where compaction has left records out.
     #[serde(rename = "Sift")]
     Clean {
-        first: i64,
-        end: i64,
+        first: Offset,
+        end: Offset,
         files: Vec<FileEntry>,
     },
     /// Everything before this offset is dropped.
     Trim {
-        start: i64,
+        start: Offset,
     },
     /// Nothing before this offset is served, though a file or a segment may still hold it.
     Start {
-        start: i64,
+        start: Offset,
     },
     Compacted(Compacted),
     /// When the records of format 1 were stored.
@@ -134,12 +135,12 @@ pub(crate) enum Edit {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Compacted {
     /// No key occurs twice before this offset.
-    pub end: i64,
+    pub end: Offset,
     /// Records before this offset may have superseded others. It is committed before any of those is removed.
     #[serde(default)]
-    pub reach: i64,
+    pub reach: Offset,
     /// Whether the last round stopped for lack of room for keys.
     pub unfinished: bool,
     /// Offsets, rising, each with the journal's time by which the tombstones before it had been compacted.
-    pub tombstones: Vec<(i64, u64)>,
+    pub tombstones: Vec<(Offset, u64)>,
 }

@@ -10,6 +10,7 @@ pub(crate) mod recovery;
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
+use ids::{Epoch, Offset};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -48,7 +49,7 @@ pub(crate) struct Index {
     /// The last commit's records, whose time the next tells: each partition's end, and how much later they start to
     /// age. `None` after a commit of format 1.
     #[serde(default)]
-    pub arrived: Option<BTreeMap<PartitionId, (i64, u64)>>,
+    pub arrived: Option<BTreeMap<PartitionId, (Offset, u64)>>,
     #[serde(skip)]
     pub churn: Churn,
 }
@@ -73,14 +74,14 @@ pub(crate) struct CommitInUse {
 /// The committed part of a partition.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct History {
-    pub start: i64,
-    pub end: i64,
+    pub start: Offset,
+    pub end: Offset,
     /// Each leader epoch that has records, with the first of them.
-    pub epochs: Vec<(i32, i64)>,
+    pub epochs: Vec<(Epoch, Offset)>,
     /// The offsets that jumps skipped: from, and up to.
-    pub gaps: Vec<(i64, i64)>,
+    pub gaps: Vec<(Offset, Offset)>,
     /// Before this offset, compaction may have removed records.
-    pub sparse_end: i64,
+    pub sparse_end: Offset,
     /// How many times it has, since the index was loaded.
     #[serde(skip)]
     pub compactions: u64,
@@ -172,7 +173,7 @@ impl Index {
         for added in grown.chunk_by(|a, b| a.0 == b.0) {
             let topic = self.topics.iter_mut().find(|topic| added.first().is_some_and(|(id, _)| *id == topic.id));
             let topic = topic.ok_or("it adds partitions to an unknown topic")?;
-            topic.partitions.extend(added.iter().map(|&(_, id)| (id, 0)));
+            topic.partitions.extend(added.iter().map(|&(_, id)| (id, Offset::ZERO)));
             self.partitions.extend(added.iter().map(|&(_, id)| (id, History::default())));
             self.churn.alterations += 1;
         }
@@ -187,7 +188,7 @@ impl Index {
         self.churn.alterations += 1;
         let topics = self.topics.extract_if(.., |topic| self.deleted.contains(&topic.id));
         let ids: Vec<_> = topics.flat_map(|topic| topic.partitions).map(|(id, _)| id).collect();
-        self.edit(ids.iter().map(|&id| (id, Edit::Trim { start: i64::MAX })).collect())?;
+        self.edit(ids.iter().map(|&id| (id, Edit::Trim { start: Offset::MAX })).collect())?;
         for id in ids {
             self.partitions.remove(&id);
             self.deleted_partitions_end = self.deleted_partitions_end.max(id.0.saturating_add(1));
@@ -246,7 +247,7 @@ impl History {
         self.files.iter().map(|file| &file.extent).chain(self.segments.iter().map(|segment| &segment.extent))
     }
 
-    fn skip_to(&mut self, offset: i64) -> Result<(), String> {
+    fn skip_to(&mut self, offset: Offset) -> Result<(), String> {
         if offset < self.end {
             return Err(format!("it reuses offset {offset} of a partition that ends at {}", self.end));
         }
@@ -257,7 +258,7 @@ impl History {
         Ok(())
     }
 
-    fn start_at(&mut self, start: i64) {
+    fn start_at(&mut self, start: Offset) {
         self.start = self.start.max(start);
         self.ages.drop_before(start);
     }
@@ -274,7 +275,7 @@ impl History {
             Edit::Trim { start } => {
                 self.start_at(start);
                 self.gaps.retain(|&(_, end)| end > start);
-                (i64::MIN, start, Vec::new())
+                (Offset::MIN, start, Vec::new())
             }
             Edit::Start { start } => {
                 self.start_at(start);
@@ -300,7 +301,7 @@ impl History {
 }
 
 /// Notes that the record at `offset`, the newest, has this leader epoch.
-pub(crate) fn note_epoch(epochs: &mut Vec<(i32, i64)>, epoch: i32, offset: i64) {
+pub(crate) fn note_epoch(epochs: &mut Vec<(Epoch, Offset)>, epoch: Epoch, offset: Offset) {
     if epochs.last().is_none_or(|&(last, _)| last != epoch) {
         epochs.push((epoch, offset));
     }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use ids::Offset;
+
 use super::live::LivePartition;
 use super::tail::Pending;
 use super::writer::PARTITIONS_PER_TOPIC_MAX;
@@ -17,7 +19,7 @@ pub enum Alteration {
     /// Adds empty partitions, up to this many in all.
     Grow { partitions: u32 },
     /// Moves a partition's start up to an offset that is committed. A file goes once all of it is before the start.
-    Trim { partition: u32, start: i64 },
+    Trim { partition: u32, start: Offset },
 }
 
 /// An alteration that has been checked, and can no longer fail.
@@ -36,8 +38,9 @@ impl Altered {
             Alteration::Grow { partitions } => (Some(grown(&before, partitions, next_partition)?), None),
             Alteration::Trim { partition, start } => {
                 let index = topic.shared.index.read();
-                let reaches =
-                    |live: &&Arc<LivePartition>| start <= index.partitions.get(&live.id).map_or(0, |found| found.end);
+                let reaches = |live: &&Arc<LivePartition>| {
+                    start <= index.partitions.get(&live.id).map_or(Offset::ZERO, |found| found.end)
+                };
                 let Some(live) = before.partitions.get(partition as usize).filter(reaches) else {
                     return Err(Error::refused(format!("partition {partition} of {name} does not reach {start}")));
                 };

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use ids::Offset;
 use object_store::PutPayload;
 use object_store::path::Path;
 use uuid::Uuid;
@@ -59,10 +60,10 @@ pub(super) async fn put_commit(store: &Store, path: &Path, payload: PutPayload, 
 }
 
 /// The greatest end of each partition: rows may follow a jump in the same commit.
-fn last_ends(ends: &[(Arc<LivePartition>, i64)]) -> Vec<(PartitionId, i64)> {
+fn last_ends(ends: &[(Arc<LivePartition>, Offset)]) -> Vec<(PartitionId, Offset)> {
     let mut last = BTreeMap::new();
     for (partition, end) in ends {
-        last.entry(partition.id).and_modify(|last: &mut i64| *last = (*last).max(*end)).or_insert(*end);
+        last.entry(partition.id).and_modify(|last: &mut Offset| *last = (*last).max(*end)).or_insert(*end);
     }
     last.into_iter().collect()
 }

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
+use ids::Offset;
 
 use super::partition::{Partition, Place};
 use crate::block::{Block, Target};
 use crate::cold::OpenFile;
-use crate::{Result, Sieve};
+use crate::{Result, RowFilter};
 
 /// A step through a range of offsets.
 pub struct Scanned {
     /// All the records that were wanted before `next`.
     pub block: Option<Block>,
-    pub next: i64,
+    pub next: Offset,
 }
 
 /// A Parquet file of a partition.
@@ -24,14 +25,15 @@ pub struct File<'a> {
 
 impl Partition {
     /// Before this offset, a record may follow others of its key that compaction has removed.
-    pub fn compacted_end(&self) -> i64 {
+    pub fn compacted_end(&self) -> Offset {
         let index = self.shared.index.read();
-        let history = index.partitions.get(&self.live.id).filter(|history| history.sparse_end > 0);
-        history.map_or(0, |history| history.sparse_end.max(history.compacted.end).max(history.compacted.reach))
+        let history = index.partitions.get(&self.live.id).filter(|history| history.sparse_end > Offset::ZERO);
+        history
+            .map_or(Offset::ZERO, |history| history.sparse_end.max(history.compacted.end).max(history.compacted.reach))
     }
 
     /// The offset of the last record that is served, which after a jump is not just before the end.
-    pub fn last_offset(&self) -> Option<i64> {
+    pub fn last_offset(&self) -> Option<Offset> {
         let (index, end) = (self.shared.index.read(), self.served_end());
         let history = index.partitions.get(&self.live.id)?;
         let stored_end =
@@ -42,7 +44,7 @@ impl Partition {
 
     /// The file that holds the first record at or after `offset`. `None` if that is in memory or in a segment, and if
     /// the file cannot be read, which [`Partition::read`] then reports.
-    pub async fn file_at(&self, offset: i64) -> Option<File<'_>> {
+    pub async fn file_at(&self, offset: Offset) -> Option<File<'_>> {
         if offset < self.start_offset() || self.live.batch_at(offset).is_some() {
             return None;
         }
@@ -56,12 +58,12 @@ impl File<'_> {
         &self.open.footer.schema
     }
 
-    pub fn end(&self) -> i64 {
-        self.open.footer.groups.last().map_or(0, |group| group.extent.end)
+    pub fn end(&self) -> Offset {
+        self.open.footer.groups.last().map_or(Offset::ZERO, |group| group.extent.end)
     }
 
     /// The first records from `from` on and before `until` that the filter picks. If it is cancelled, loading goes on.
-    pub async fn sift(&self, from: i64, until: i64, filter: Arc<dyn Sieve>) -> Result<Scanned> {
+    pub async fn read_filtered(&self, from: Offset, until: Offset, filter: Arc<dyn RowFilter>) -> Result<Scanned> {
         let Some((chunk, group_end)) = self.open.read_filtered(from, until, &filter).await? else {
             return Ok(Scanned { block: None, next: self.end().min(until) });
         };

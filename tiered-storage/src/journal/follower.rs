@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use ids::Epoch;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -62,7 +63,7 @@ impl Follower {
     }
 
     /// Waits until the leader's epoch is past `epoch`.
-    pub async fn succeeded(&self, epoch: i32) {
+    pub async fn succeeded(&self, epoch: Epoch) {
         // The sender is a field of `self`, so this cannot fail.
         let _ = self.shared.leader.subscribe().wait_for(|leader| leader.epoch > epoch).await;
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use arrow_array::RecordBatch;
+use ids::{Epoch, Offset};
 use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -16,12 +17,12 @@ pub(super) struct LivePartition {
     pub id: PartitionId,
     /// Where its Parquet files are.
     pub folder: Path,
-    start: AtomicI64,
+    start: AtomicOffset,
     /// Before this, the tail may hold records that compaction has removed.
-    sparse_end: AtomicI64,
+    sparse_end: AtomicOffset,
     compactions: AtomicU64,
     rewinds: AtomicU64,
-    served_end: AtomicI64,
+    served_end: AtomicOffset,
     /// Signalled when `served_end` moves.
     pub moved: Notify,
     recent: Mutex<Recent>,
@@ -30,12 +31,12 @@ pub(super) struct LivePartition {
 struct Recent {
     /// The newest rows, up to `next`. Only committed ones leave.
     batches: VecDeque<(Extent, RecordBatch)>,
-    next: i64,
+    next: Offset,
     /// How far the barrier and the lease allow serving.
-    released: i64,
-    committed: i64,
+    released: Offset,
+    committed: Offset,
     /// Each leader epoch that has records, with the first of them.
-    epochs: Vec<(i32, i64)>,
+    epochs: Vec<(Epoch, Offset)>,
 }
 
 impl LivePartition {
@@ -44,24 +45,24 @@ impl LivePartition {
         Self {
             id,
             folder,
-            start: AtomicI64::new(history.start),
-            sparse_end: AtomicI64::new(history.sparse_end),
+            start: AtomicOffset::new(history.start),
+            sparse_end: AtomicOffset::new(history.sparse_end),
             compactions: AtomicU64::new(history.compactions),
             rewinds: AtomicU64::new(0),
-            served_end: AtomicI64::new(end),
+            served_end: AtomicOffset::new(end),
             moved: Notify::new(),
             recent: Mutex::new(Recent { batches: VecDeque::new(), next: end, released: end, committed: end, epochs }),
         }
     }
 
-    pub fn start(&self) -> i64 {
-        self.start.load(Ordering::Acquire)
+    pub fn start(&self) -> Offset {
+        self.start.get()
     }
 
     /// Follows what retention and compaction have removed.
     pub fn follow(&self, history: &History) {
-        self.start.store(history.start, Ordering::Release);
-        self.sparse_end.store(history.sparse_end, Ordering::Release);
+        self.start.set(history.start);
+        self.sparse_end.set(history.sparse_end);
         self.compactions.store(history.compactions, Ordering::Release);
     }
 
@@ -81,7 +82,7 @@ impl LivePartition {
         let mut recent = self.recent.lock();
         let end = recent.committed;
         // In this order, a reader that finds its rows gone also finds the revision changed.
-        if self.served_end.fetch_min(end, Ordering::AcqRel) > end {
+        if self.served_end.lower_to(end) > end {
             self.rewinds.fetch_add(1, Ordering::AcqRel);
         }
         (recent.batches, recent.next, recent.released) = (VecDeque::new(), end, end);
@@ -92,7 +93,7 @@ impl LivePartition {
         self.rewinds.load(Ordering::Acquire)
     }
 
-    pub fn committed(&self) -> i64 {
+    pub fn committed(&self) -> Offset {
         self.recent.lock().committed
     }
 
@@ -100,25 +101,25 @@ impl LivePartition {
         self.compactions.load(Ordering::Acquire) + self.rewinds()
     }
 
-    pub fn served_end(&self) -> i64 {
-        self.served_end.load(Ordering::Acquire)
+    pub fn served_end(&self) -> Offset {
+        self.served_end.get()
     }
 
     /// The offset that the next row gets.
-    pub fn next(&self) -> i64 {
+    pub fn next(&self) -> Offset {
         self.recent.lock().next
     }
 
     /// The offsets in memory.
-    pub fn tail(&self) -> Range<i64> {
+    pub fn tail(&self) -> Range<Offset> {
         let recent = self.recent.lock();
         recent.batches.front().map_or(recent.next, |(oldest, _)| oldest.first)..recent.next
     }
 
     /// Gives the rows their offsets. `summary` is their extent as if they started at zero.
-    pub fn push(&self, batch: RecordBatch, summary: Extent, leader_epoch: i32) -> Extent {
+    pub fn push(&self, batch: RecordBatch, summary: Extent, leader_epoch: Epoch) -> Extent {
         let mut recent = self.recent.lock();
-        let extent = Extent { first: recent.next, end: recent.next + summary.end, ..summary };
+        let extent = Extent { first: recent.next, end: recent.next + (summary.end - summary.first), ..summary };
         recent.next = extent.end;
         note_epoch(&mut recent.epochs, leader_epoch, extent.first);
         recent.batches.push_back((extent, batch));
@@ -126,34 +127,34 @@ impl LivePartition {
     }
 
     /// Leaves offsets unused, and returns the next.
-    pub fn skip(&self, offsets: u32) -> i64 {
+    pub fn skip(&self, offsets: u32) -> Offset {
         let mut recent = self.recent.lock();
         recent.next += i64::from(offsets);
         recent.next
     }
 
     /// Returns whether the reserve holds some of it back.
-    pub fn release(&self, end: i64, reserve: u32) -> bool {
+    pub fn release(&self, end: Offset, reserve: u32) -> bool {
         self.advance(reserve, |recent| recent.released = recent.released.max(end)) < end
     }
 
-    pub fn commit(&self, end: i64, reserve: u32) {
+    pub fn commit(&self, end: Offset, reserve: u32) {
         self.advance(reserve, |recent| recent.committed = recent.committed.max(end));
     }
 
-    fn advance(&self, reserve: u32, change: impl FnOnce(&mut Recent)) -> i64 {
+    fn advance(&self, reserve: u32, change: impl FnOnce(&mut Recent)) -> Offset {
         let mut recent = self.recent.lock();
         change(&mut recent);
         let end = recent.released.min(recent.committed.saturating_add(reserve.into()));
         drop(recent);
-        if self.served_end.fetch_max(end, Ordering::AcqRel) < end {
+        if self.served_end.raise_to(end) < end {
             self.moved.notify_waiters();
         }
         end
     }
 
     /// Takes the oldest batch out of memory, if it lies before `end`.
-    pub fn evict(&self, end: i64) -> Option<RecordBatch> {
+    pub fn evict(&self, end: Offset) -> Option<RecordBatch> {
         let mut recent = self.recent.lock();
         let (_, batch) = recent.batches.pop_front_if(|(extent, _)| extent.end <= end)?;
         if recent.batches.len() < recent.batches.capacity() / 4 {
@@ -163,24 +164,21 @@ impl LivePartition {
     }
 
     /// The first batch at or after `offset`, if no older tier can hold an earlier one.
-    pub fn batch_at(&self, offset: i64) -> Option<Block> {
+    pub fn batch_at(&self, offset: Offset) -> Option<Block> {
         let recent = self.recent.lock();
-        recent
-            .batches
-            .front()
-            .filter(|(oldest, _)| oldest.first.max(self.sparse_end.load(Ordering::Acquire)) <= offset)?;
+        recent.batches.front().filter(|(oldest, _)| oldest.first.max(self.sparse_end.get()) <= offset)?;
         recent.batches.get(recent.batches.partition_point(|(extent, _)| extent.end <= offset)).map(block)
     }
 
     /// The first batch that starts at or after `from` and reaches the target.
-    pub fn seek(&self, from: i64, target: Target) -> Option<Block> {
+    pub fn seek(&self, from: Offset, target: Target) -> Option<Block> {
         let recent = self.recent.lock();
         let skipped = recent.batches.partition_point(|(extent, _)| extent.first < from);
         recent.batches.range(skipped..).find(|(extent, _)| extent.reaches(target)).map(block)
     }
 
     /// The first offset of each batch, from `from` on, whose schema is not that of the batch before it.
-    pub fn schema_starts(&self, from: i64) -> Vec<i64> {
+    pub fn schema_starts(&self, from: Offset) -> Vec<Offset> {
         let recent = self.recent.lock();
         let mut batches: Vec<_> = recent.batches.iter().filter(|(extent, _)| extent.first >= from).collect();
         batches.dedup_by(|(_, one), (_, other)| one.schema_ref() == other.schema_ref());
@@ -188,23 +186,49 @@ impl LivePartition {
     }
 
     /// The newest timestamp of the served batches that start at or after `from`.
-    pub fn max_timestamp(&self, from: i64) -> Option<i64> {
+    pub fn max_timestamp(&self, from: Offset) -> Option<i64> {
         let (recent, end) = (self.recent.lock(), self.served_end());
         let served = recent.batches.iter().filter(|(extent, _)| extent.first >= from && extent.end <= end);
         served.map(|(extent, _)| extent.max_timestamp).max()
     }
 
     /// The leader epoch in force at `offset`, its first offset, and that of the next epoch.
-    pub fn epoch_around(&self, offset: i64) -> Option<(i32, i64, i64)> {
+    pub fn epoch_around(&self, offset: Offset) -> Option<(Epoch, Offset, Offset)> {
         let epochs = &self.recent.lock().epochs;
         let later = epochs.partition_point(|&(_, first)| first <= offset);
         let &(epoch, first) = epochs.get(later.checked_sub(1)?)?;
-        Some((epoch, first, epochs.get(later).map_or(i64::MAX, |&(_, first)| first)))
+        Some((epoch, first, epochs.get(later).map_or(Offset::MAX, |&(_, first)| first)))
     }
 
     /// The first record of any later epoch.
-    pub fn first_after_epoch(&self, epoch: i32) -> Option<i64> {
+    pub fn first_after_epoch(&self, epoch: Epoch) -> Option<Offset> {
         self.recent.lock().epochs.iter().find(|&&(each, _)| each > epoch).map(|&(_, first)| first)
+    }
+}
+
+struct AtomicOffset(AtomicI64);
+
+impl AtomicOffset {
+    fn new(offset: Offset) -> Self {
+        Self(AtomicI64::new(offset.0))
+    }
+
+    fn get(&self) -> Offset {
+        Offset(self.0.load(Ordering::Acquire))
+    }
+
+    fn set(&self, offset: Offset) {
+        self.0.store(offset.0, Ordering::Release);
+    }
+
+    /// Returns what it was.
+    fn lower_to(&self, offset: Offset) -> Offset {
+        Offset(self.0.fetch_min(offset.0, Ordering::AcqRel))
+    }
+
+    /// Returns what it was.
+    fn raise_to(&self, offset: Offset) -> Offset {
+        Offset(self.0.fetch_max(offset.0, Ordering::AcqRel))
     }
 }
 

@@ -41,6 +41,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use ids::{Epoch, NodeId};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -94,9 +95,9 @@ pub struct Journal {
 /// The last writer to seal a journal, who may have stopped since. The seal names both, so an epoch has one leader.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Leader {
-    pub epoch: i32,
+    pub epoch: Epoch,
     /// `None` outside a cluster.
-    pub node: Option<i32>,
+    pub node: Option<NodeId>,
 }
 
 #[derive(Debug, Clone)]
@@ -105,7 +106,7 @@ pub struct Status {
     pub settled: bool,
     /// Why no end offset can be stated now.
     pub unavailable: Option<Unavailable>,
-    pub epoch: i32,
+    pub epoch: Epoch,
     /// Jumps in the journal's whole life.
     pub jumps: u64,
     /// Commits in the journal's whole life.
@@ -178,7 +179,7 @@ impl Journal {
     }
 
     /// On the leader, the nodes that keep up with it.
-    pub fn followers(&self) -> Vec<i32> {
+    pub fn followers(&self) -> Vec<NodeId> {
         self.shared.term().map(|term| term.followers.in_step(term.platform.now())).unwrap_or_default()
     }
 
@@ -188,7 +189,7 @@ impl Journal {
     }
 
     /// Sends commits and rows to [`Follower::follow`] on another node, until the stream ends or the writer stops.
-    pub async fn stream_to(&self, node: i32, stream: impl AsyncRead + AsyncWrite) -> Result<()> {
+    pub async fn stream_to(&self, node: NodeId, stream: impl AsyncRead + AsyncWrite) -> Result<()> {
         stream::send(&*self.term()?, node, stream).await
     }
 

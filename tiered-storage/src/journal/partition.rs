@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use ids::{Epoch, Offset, Sequence};
+
 use super::Shared;
 use super::live::LivePartition;
 use crate::block::{Block, Extent, Target, timestamps};
@@ -16,7 +18,7 @@ pub enum Read {
     /// Nothing more may be served yet.
     AtEnd,
     /// No record lies between the offset and `end`, the served end: a jump skipped them, or compaction removed them.
-    Gap { end: i64 },
+    Gap { end: Offset },
     /// Before the start, or past an end that is known to be true.
     OutOfRange,
     /// Past the served end, but another writer may have served further.
@@ -26,10 +28,10 @@ pub enum Read {
 /// The record that a seek found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Found {
-    pub offset: i64,
+    pub offset: Offset,
     /// In microseconds.
     pub timestamp: i64,
-    pub leader_epoch: i32,
+    pub leader_epoch: Epoch,
 }
 
 #[derive(Clone)]
@@ -49,7 +51,7 @@ impl Partition {
         Self { shared, live }
     }
 
-    pub fn start_offset(&self) -> i64 {
+    pub fn start_offset(&self) -> Offset {
         self.live.start()
     }
 
@@ -62,27 +64,27 @@ impl Partition {
     /// The served end, when it is also the true end. It never falls.
     ///
     /// On a follower it trails the leader's by the stream's delay, which [`crate::Journal::confirm`] makes up for.
-    pub fn end_offset(&self) -> Result<i64, Unavailable> {
+    pub fn end_offset(&self) -> Result<Offset, Unavailable> {
         self.shared.if_ends_are_known(|| self.served_end())
     }
 
     /// Offsets below this may be served now. It falls only to the last commit, when a cluster changes the leader.
-    pub fn served_end(&self) -> i64 {
+    pub fn served_end(&self) -> Offset {
         self.live.served_end()
     }
 
     /// The offset that the next appended row gets.
-    pub fn next_offset(&self) -> i64 {
+    pub fn next_offset(&self) -> Offset {
         self.live.next()
     }
 
     /// Whether the record at `offset` has left the tail's memory.
-    pub fn is_history(&self, offset: i64) -> bool {
+    pub fn is_history(&self, offset: Offset) -> bool {
         offset < self.live.tail().start
     }
 
     /// Waits until the served end is greater than `offset`. Other partitions do not wake it.
-    pub async fn served_past(&self, offset: i64) {
+    pub async fn served_past(&self, offset: Offset) {
         loop {
             let moved = self.live.moved.notified();
             if self.served_end() > offset {
@@ -93,7 +95,7 @@ impl Partition {
     }
 
     /// Completes without waiting if the rows are in memory. If it is cancelled, loading them goes on.
-    pub async fn read(&self, offset: i64) -> Result<Read> {
+    pub async fn read(&self, offset: Offset) -> Result<Read> {
         if offset > self.served_end()
             && let Err(why) = Box::pin(self.shared.confirm()).await
         {
@@ -109,7 +111,7 @@ impl Partition {
         }
     }
 
-    async fn read_served(&self, offset: i64) -> Result<Read> {
+    async fn read_served(&self, offset: Offset) -> Result<Read> {
         let end = self.served_end();
         if offset < self.start_offset() {
             return Ok(Read::OutOfRange);
@@ -131,7 +133,7 @@ impl Partition {
         Ok(block.map_or(Read::Gap { end }, Read::Block))
     }
 
-    fn past_end(&self, offset: i64) -> Read {
+    fn past_end(&self, offset: Offset) -> Read {
         match self.shared.if_ends_are_known(|| self.live.next()) {
             Err(why) => Read::Unavailable(why),
             Ok(next) if offset <= next => Read::AtEnd,
@@ -140,7 +142,7 @@ impl Partition {
     }
 
     /// The part of the block below `end` that shares a leader epoch with its first record at or after `offset`.
-    pub(super) fn servable(&self, mut block: Block, offset: i64, end: i64) -> Option<Block> {
+    pub(super) fn servable(&self, mut block: Block, offset: Offset, end: Offset) -> Option<Block> {
         let row = block.row_at(offset);
         if row >= block.row_at(end) {
             return None;
@@ -157,7 +159,7 @@ impl Partition {
     }
 
     /// The first served record whose sequence is at least this.
-    pub async fn offset_for_sequence(&self, sequence: u64) -> Result<Option<Found>> {
+    pub async fn offset_for_sequence(&self, sequence: Sequence) -> Result<Option<Found>> {
         self.seek(Target::Sequence(sequence)).await
     }
 
@@ -167,7 +169,7 @@ impl Partition {
             let index = self.shared.index.read();
             let history = index.partitions.get(&self.live.id);
             let stored = history.into_iter().flat_map(|history| history.extents()).map(|extent| extent.max_timestamp);
-            stored.chain(self.live.max_timestamp(history.map_or(0, |history| history.end))).max()
+            stored.chain(self.live.max_timestamp(history.map_or(Offset::ZERO, |history| history.end))).max()
         };
         match greatest {
             Some(timestamp) => self.offset_for_timestamp(timestamp).await,
@@ -177,7 +179,7 @@ impl Partition {
 
     /// Offsets, in order, that include each at which the rows' schema changes. Past `max` they are only the first
     /// stored one of each schema and the newest, since tables that share a partition take turns without end.
-    pub fn schema_starts(&self, max: usize) -> Vec<i64> {
+    pub fn schema_starts(&self, max: usize) -> Vec<Offset> {
         let index = self.shared.index.read();
         let Some(history) = index.partitions.get(&self.live.id) else { return Vec::new() };
         let files = history.files.iter().map(|file| (file.extent, file.schema));
@@ -203,12 +205,12 @@ impl Partition {
     }
 
     /// The epoch of the journal's writer.
-    pub fn leader_epoch(&self) -> i32 {
+    pub fn leader_epoch(&self) -> Epoch {
         self.shared.leader.borrow().epoch
     }
 
     /// The leader epoch of the record at `offset`; the writer's own from the served end on.
-    pub fn epoch_at(&self, offset: i64) -> i32 {
+    pub fn epoch_at(&self, offset: Offset) -> Epoch {
         let recorded = self.live.epoch_around(offset).filter(|_| offset < self.served_end());
         recorded.map_or(self.leader_epoch(), |(epoch, ..)| epoch)
     }
@@ -217,9 +219,9 @@ impl Partition {
     /// `None` for an epoch that has not begun.
     ///
     /// Consumers ask this before they resume, so it is answered even while the coordinator is down.
-    pub async fn end_of_epoch(&self, epoch: i32) -> Result<Option<i64>, Unavailable> {
+    pub async fn end_of_epoch(&self, epoch: Epoch) -> Result<Option<Offset>, Unavailable> {
         let confirmed = self.shared.confirm().await;
-        if !(0..=self.leader_epoch()).contains(&epoch) {
+        if !epoch.is_known() || epoch > self.leader_epoch() {
             return if self.shared.term().is_some() { Ok(None) } else { confirmed.map(|()| None) };
         }
         if let Some(first) = self.live.first_after_epoch(epoch).filter(|&first| first < self.served_end()) {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrow_array::RecordBatch;
+use ids::Offset;
 
 use super::live::LivePartition;
 use super::{Leader, LiveTopic, Shared};
@@ -31,7 +32,7 @@ pub(super) struct Replica {
 
 struct Resident {
     partition: Arc<LivePartition>,
-    end: i64,
+    end: Offset,
     memory_bytes: u64,
     arrived_at: Instant,
 }
@@ -61,7 +62,7 @@ impl Replica {
             self.rewind(shared);
         }
         // What compaction did in between is not known.
-        for (id, history) in new.partitions.iter_mut().filter(|(_, history)| history.sparse_end > 0) {
+        for (id, history) in new.partitions.iter_mut().filter(|(_, history)| history.sparse_end > Offset::ZERO) {
             history.compactions = index.partitions.get(id).map_or(0, |old| old.compactions + 1);
         }
         *index = new;
@@ -96,7 +97,7 @@ impl Replica {
     pub fn push(
         &mut self,
         id: PartitionId,
-        first: i64,
+        first: Offset,
         block: Block,
         summary: Extent,
         memory_bytes: u64,

@@ -117,7 +117,7 @@ async fn wait_out(shared: &Shared, lease: Duration, seal: u64) -> Result<Instant
 
 /// `own` has the new writer's token, node, deployment and reserve.
 fn succeed(old: &WriterState, served_ahead: bool, own: WriterState, lease: Option<Duration>) -> WriterState {
-    let epoch = old.epoch.saturating_add(1);
+    let epoch = old.epoch.next();
     let mut new = WriterState {
         epoch,
         record_epoch: epoch,

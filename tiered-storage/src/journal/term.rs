@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ids::{Epoch, NodeId};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
@@ -18,7 +19,7 @@ const DOUBT_WAIT: Duration = Duration::from_secs(1);
 /// A node's lease on a journal, from a cluster's coordinator. The bucket's own lease applies as well.
 #[derive(Debug, Clone)]
 pub struct Lease {
-    pub node: i32,
+    pub node: NodeId,
     /// No other node can hold the lease before this. It may pass and then move on, if none took it meanwhile.
     pub deadline: watch::Receiver<Instant>,
 }
@@ -32,7 +33,7 @@ impl Lease {
 pub(crate) struct Term {
     journal: String,
     pub options: JournalOptions,
-    pub epoch: i32,
+    pub epoch: Epoch,
     pub clock: RetentionClock,
     pub platform: Platform,
     pub(super) tail: Mutex<Tail>,

@@ -8,6 +8,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use ids::Offset;
+
 use crate::Platform;
 
 const LARGE_APPEND_BYTES: u64 = 512 << 10;
@@ -24,7 +26,7 @@ pub(super) struct AppendThrottle(AtomicU64);
 
 impl AppendThrottle {
     /// `tail` is the offsets that the reader's partition has in memory.
-    pub fn note_read(&self, offset: i64, tail: Range<i64>) {
+    pub fn note_read(&self, offset: Offset, tail: Range<Offset>) {
         let length = tail.end - tail.start;
         if (tail.start - REACH * length..tail.start + length / 3).contains(&offset) {
             self.0.fetch_add(1, Ordering::Relaxed);
@@ -48,7 +50,7 @@ impl AppendThrottle {
 fn one_large_append_pauses_for_the_reads_near_the_start_of_the_tail() {
     let throttle = AppendThrottle::default();
     for (offsets, ms) in [(&[0, 599, 1033, 1100][..], 0), (&[600], 3), (&[600, 1032], 6), (&[1000; 50], 8)] {
-        offsets.iter().for_each(|offset| throttle.note_read(*offset, 1000..1100));
+        offsets.iter().for_each(|offset| throttle.note_read(Offset(*offset), Offset(1000)..Offset(1100)));
         let pauses = [1000, 1 << 20, 1 << 20].map(|bytes| throttle.take_pause(bytes).as_millis());
         assert_eq!(pauses, [0, ms, 0], "reads at {offsets:?}");
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
+use ids::{Epoch, Offset};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::alter::{Alteration, Altered};
@@ -23,7 +24,7 @@ use crate::{Bucket, Error, JournalOptions, Result};
 
 pub(super) const PARTITIONS_PER_TOPIC_MAX: u32 = 10_000;
 /// Leaves room for more rows and jumps than can ever happen, so that offsets need no checked arithmetic.
-const START_OFFSET_MAX: i64 = 1 << 62;
+const START_OFFSET_MAX: Offset = Offset(1 << 62);
 
 /// One atomic step: a commit holds all of it or none.
 #[derive(Debug, Default)]
@@ -46,7 +47,7 @@ pub struct NewTopic {
     pub name: String,
     pub partitions: u32,
     /// Each partition's first offset. Those left out start at zero.
-    pub start_offsets: Vec<i64>,
+    pub start_offsets: Vec<Offset>,
     /// Opaque to storage, and never changed.
     pub attributes: String,
 }
@@ -283,11 +284,11 @@ impl Writer {
                 return Err(Error::refused(format!("{name} must have 1 to {PARTITIONS_PER_TOPIC_MAX} partitions")));
             };
             if start_offsets.len() > partitions as usize
-                || start_offsets.iter().any(|start| !(0..=START_OFFSET_MAX).contains(start))
+                || start_offsets.iter().any(|start| !(Offset::ZERO..=START_OFFSET_MAX).contains(start))
             {
                 return Err(Error::refused(format!("{name} takes one start offset a partition, from 0 to 2^62")));
             }
-            let starts = start_offsets.into_iter().chain(std::iter::repeat(0));
+            let starts = start_offsets.into_iter().chain(std::iter::repeat(Offset::ZERO));
             let partitions = (next..end).map(PartitionId).zip(starts).collect();
             let entry = TopicEntry { name: name.clone(), id: self.term.platform.uuid(), attributes, partitions };
             let topic = LiveTopic::new(&entry, &BTreeMap::new(), &BTreeMap::new())?;
@@ -310,12 +311,12 @@ impl Writer {
             let live = topic.and_then(|topic| topic.partitions.get(partition as usize));
             let live = live.ok_or_else(|| Error::refused(format!("there is no partition {partition} of {name}")))?;
             let memory_bytes = memory_bytes(&batch);
-            let block = Block::new(batch, Offsets::Dense(0));
+            let block = Block::new(batch, Offsets::Dense(Offset::ZERO));
             rows.push(Rows {
                 partition: Arc::clone(live),
                 extent: block.extent()?,
                 batch: block.batch,
-                leader_epoch: 0,
+                leader_epoch: Epoch::default(),
                 memory_bytes,
             });
         }

@@ -128,7 +128,7 @@ impl FileWriter {
         if self.open.is_some_and(|open| open.decoded_bytes + decoded_bytes > self.row_group_max_bytes) {
             self.end_row_group()?;
         }
-        let offsets: ArrayRef = Arc::new(Int64Array::from_iter_values((0..rows).map(|row| block.offset(row))));
+        let offsets: ArrayRef = Arc::new(Int64Array::from_iter_values((0..rows).map(|row| block.offset(row).0)));
         let columns = std::iter::once(offsets).chain(block.batch.columns().iter().map(storable_column)).collect();
         let batch = RecordBatch::try_new(Arc::clone(&self.file_schema), columns).map_err(Error::codec)?;
         self.writer.write(&batch).map_err(Error::codec)?;

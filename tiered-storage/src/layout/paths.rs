@@ -1,5 +1,6 @@
 //! Where objects live, relative to the bucket's root.
 
+use ids::{Epoch, NodeId};
 use object_store::path::Path;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use uuid::Uuid;
@@ -30,7 +31,7 @@ pub enum Series {
     /// Who may create each topic.
     TopicNames,
     /// The configuration file that a node of a cluster last had.
-    NodeFile(i32),
+    NodeFile(NodeId),
 }
 
 pub(crate) const VERSION_EXTENSION: &str = "version";
@@ -66,7 +67,7 @@ pub(crate) fn journal_name(folder: &Path) -> Option<String> {
 /// What a Parquet file's name says about who made it: `<first offset>-<last offset>-<topic id>-<epoch>-<random>`.
 pub(crate) struct FileName {
     pub topic_id: Uuid,
-    pub epoch: i32,
+    pub epoch: Epoch,
 }
 
 impl FileName {
@@ -82,7 +83,7 @@ impl FileName {
             return None;
         };
         u32::from_str_radix(random, 16).ok()?;
-        Some(Self { topic_id: topic.parse().ok()?, epoch: epoch.parse().ok()? })
+        Some(Self { topic_id: topic.parse().ok()?, epoch: Epoch(epoch.parse().ok()?) })
     }
 }
 

@@ -1,5 +1,7 @@
 //! Topics that are deleted, grow and are trimmed.
 
+use ids::Offset;
+
 use super::rig::{Rig, TOPIC, batch, dense, eventually, served};
 use crate::{Alteration, Append, Read};
 
@@ -42,7 +44,7 @@ async fn partitions_added_after_a_later_topic_are_converted_and_kept() {
 #[tokio::test]
 async fn a_start_inside_a_file_hides_the_records_before_it_and_the_file_goes_once_it_is_passed() {
     let rig = Rig::converting();
-    let trim = |start| Alteration::Trim { partition: 0, start };
+    let trim = |start| Alteration::Trim { partition: 0, start: Offset(start) };
     let mut first = rig.first().await;
     first.append(0..10).await;
     first.commit().await;
@@ -53,8 +55,8 @@ async fn a_start_inside_a_file_hides_the_records_before_it_and_the_file_goes_onc
 
     let mut second = rig.start().await;
     assert_eq!(second.served().await, dense(4..10));
-    assert!(matches!(second.partition().read(3).await, Ok(Read::OutOfRange)));
-    assert_eq!(second.partition().offset_for_timestamp(0).await.unwrap().unwrap().offset, 4);
+    assert!(matches!(second.partition().read(Offset(3)).await, Ok(Read::OutOfRange)));
+    assert_eq!(second.partition().offset_for_timestamp(0).await.unwrap().unwrap().offset, Offset(4));
     assert_eq!(rig.verify().await.problems, []);
     second.writer.alter(TOPIC, trim(10), Vec::new()).unwrap();
     eventually("the file is gone", async || rig.paths(".parquet").await.is_empty()).await;

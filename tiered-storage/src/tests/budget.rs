@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::FutureExt;
+use ids::Offset;
 
 use super::faulty::{Fault, Faulty};
 use super::rig::{Process, Rig, TOPIC, append, batch, dense, eventually};
@@ -41,7 +42,7 @@ impl Host {
 }
 
 fn next_rows(process: &Process) -> Append {
-    let first = process.partition().next_offset() as u64;
+    let first = process.partition().next_offset().0 as u64;
     append(first..first + ROWS_PER_APPEND)
 }
 
@@ -124,7 +125,7 @@ async fn a_quiet_journal_is_served_from_memory_while_busy_ones_fill_the_budget()
         write(&mut journal, 20).await;
         busy.push(journal);
     }
-    assert!(busy[0].partition().is_history(0));
+    assert!(busy[0].partition().is_history(Offset(0)));
 
     host.store.set(Fault::Down);
     assert_eq!(quiet.served().await, dense(0..2 * ROWS_PER_APPEND));
@@ -184,7 +185,7 @@ async fn a_followers_tail_shares_the_budget_with_the_journals_that_its_node_lead
     leader.commit().await;
     two.confirmed().await;
     assert!(bucket.usage().tail_bytes <= BUDGET_BYTES);
-    assert!(two.partition().is_history(0));
+    assert!(two.partition().is_history(Offset(0)));
 
     bucket.inner.tail_budget.expire(Instant::now() + TAIL_MAX_AGE);
     assert!(two.journal().status().tail_bytes <= IDLE_TAIL_BYTES);

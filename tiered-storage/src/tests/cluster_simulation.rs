@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ids::{Epoch, Offset};
 use object_store::ObjectStoreExt;
 
 use super::faulty::Fault;
@@ -29,9 +30,9 @@ struct World {
     head: u64,
     server: u64,
     /// What each offset was served as, by any node, and under which epoch.
-    seen: BTreeMap<i64, (u64, i32)>,
+    seen: BTreeMap<i64, (u64, Epoch)>,
     /// The last end that each node stated.
-    ends: [i64; 3],
+    ends: [Offset; 3],
 }
 
 impl World {
@@ -109,7 +110,7 @@ impl World {
                 && node.journal().confirm().await.is_ok()
                 && let Ok(end) = partition.end_offset()
             {
-                assert!(end >= seen_end, "node {} states {end}, and {seen_end} was served", node.id);
+                assert!(end >= Offset(seen_end), "node {} states {end}, and {seen_end} was served", node.id);
             }
             if let Ok(end) = partition.end_offset() {
                 assert!(end >= std::mem::replace(last_end, end), "the end fell on node {}", node.id);
@@ -123,7 +124,7 @@ impl World {
             };
             served.retain(|_| partition.revision() == revision);
             for (offset, change) in served {
-                let record = (change, partition.epoch_at(offset));
+                let record = (change, partition.epoch_at(Offset(offset)));
                 self.simulation.record((node.id, offset, record));
                 assert_eq!(*self.seen.entry(offset).or_insert(record), record, "node {}, offset {offset}", node.id);
             }

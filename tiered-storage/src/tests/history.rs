@@ -8,6 +8,7 @@ use arrow_array::*;
 use arrow_buffer::{NullBuffer, i256};
 use arrow_schema::{Field, Metadata, Schema};
 use futures::future::join_all;
+use ids::{Offset, Sequence};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
@@ -59,7 +60,7 @@ fn all_types() -> RecordBatch {
 }
 
 async fn batch_at(process: &Process, offset: i64) -> RecordBatch {
-    let Ok(Read::Block(block)) = process.partition().read(offset).await else { panic!("no block at {offset}") };
+    let Ok(Read::Block(block)) = process.partition().read(Offset(offset)).await else { panic!("no block at {offset}") };
     block.batch
 }
 
@@ -84,12 +85,12 @@ fn parquet_reads(process: &Process) -> Vec<u64> {
 
 /// Reads from the start to the end, and returns how many records that gave.
 async fn replay(process: &Process) -> i64 {
-    let (partition, mut offset) = (process.partition(), 0);
+    let (partition, mut offset) = (process.partition(), Offset::ZERO);
     while let Read::Block(block) = partition.read(offset).await.unwrap() {
         assert_eq!(block.first_offset(), offset);
         offset += block.batch.num_rows() as i64;
     }
-    offset
+    offset.0
 }
 
 #[tokio::test]
@@ -217,9 +218,9 @@ async fn orphans_are_collected_but_not_a_successors_files_or_a_users() {
 async fn a_seek_reads_one_footer_and_one_row_group() {
     let (_rig, process) = on_one_file(|rig| rig.bucket.memory_cache_max_bytes = 0).await;
     let partition = process.partition();
-    assert_eq!(partition.offset_for_sequence(200_000).await.unwrap().unwrap().offset, 200_000);
+    assert_eq!(partition.offset_for_sequence(Sequence(200_000)).await.unwrap().unwrap().offset, Offset(200_000));
     assert_eq!(parquet_reads(&process).len(), 2);
-    assert_eq!(partition.offset_for_timestamp(10_000_001).await.unwrap().unwrap().offset, 11);
+    assert_eq!(partition.offset_for_timestamp(10_000_001).await.unwrap().unwrap().offset, Offset(11));
     assert_eq!(parquet_reads(&process).len(), 1);
     batch_at(&process, 125_000).await;
     assert_eq!(parquet_reads(&process).len(), 1);

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ids::Offset;
+
 use super::faulty::Fault;
 use super::rig::{NEVER, Process, Rig, TOPIC, append, changes, dense, eventually, served};
 use crate::{Append, Compaction, Read, Retention};
@@ -59,8 +61,8 @@ async fn a_later_limit_drops_the_old_records_of_a_file_or_of_segments_and_offset
         let second = rig.start().await;
         let partition = second.partition();
         eventually("the records are deleted", async || rig.verify().await.records == 4).await;
-        assert!(matches!(partition.read(9).await, Ok(Read::OutOfRange)));
-        assert_eq!(partition.offset_for_timestamp(0).await.unwrap().unwrap().offset, 10);
+        assert!(matches!(partition.read(Offset(9)).await, Ok(Read::OutOfRange)));
+        assert_eq!(partition.offset_for_timestamp(0).await.unwrap().unwrap().offset, Offset(10));
         second.writer.close().await.unwrap();
         assert_eq!(rig.start().await.served().await, dense(10..14));
         assert_eq!(rig.verify().await.problems, []);
@@ -77,7 +79,7 @@ async fn a_record_whose_commit_was_held_up_ages_from_when_that_landed() {
     assert!(tokio::time::timeout(AGE, process.writer.committed()).await.is_err());
     let thawed_at = Instant::now();
     process.store.set(Fault::None);
-    eventually("expiry", async || process.partition().start_offset() == 1).await;
+    eventually("expiry", async || process.partition().start_offset() == Offset(1)).await;
     assert!(thawed_at.elapsed() >= AGE - Duration::from_millis(1));
 }
 
@@ -89,7 +91,7 @@ async fn an_idle_journal_that_crashes_again_and_again_still_ages() {
         let process = rig.start().await;
         let mut commits = process.writer.journal().commits();
         let sealed = *commits.borrow();
-        process.partition().start_offset() == 1 || commits.wait_for(|number| *number > sealed).await.is_err()
+        process.partition().start_offset() == Offset(1) || commits.wait_for(|number| *number > sealed).await.is_err()
     };
     eventually("expiry", has_expired).await;
 }
@@ -100,10 +102,10 @@ async fn records_that_expire_while_in_the_tail_are_not_served_or_found() {
     let mut process = rig.first().await;
     fill(&mut process, 10, 10).await;
     let partition = process.partition();
-    eventually("everything expires", async || partition.start_offset() == 10).await;
-    assert!(matches!(partition.read(0).await, Ok(Read::OutOfRange)));
+    eventually("everything expires", async || partition.start_offset() == Offset(10)).await;
+    assert!(matches!(partition.read(Offset(0)).await, Ok(Read::OutOfRange)));
     assert_eq!(partition.offset_for_timestamp(0).await, Ok(None));
-    assert_eq!(partition.end_offset(), Ok(10));
+    assert_eq!(partition.end_offset(), Ok(Offset(10)));
 }
 
 #[tokio::test]
@@ -114,7 +116,7 @@ async fn a_size_limit_keeps_the_newest_records_and_at_least_that_many_bytes() {
     fill(&mut process, 30_000, 30_000).await;
     rig.converted().await;
     let partition = process.partition();
-    eventually("the start moves", async || partition.start_offset() > 0).await;
+    eventually("the start moves", async || partition.start_offset() > Offset(0)).await;
     rig.converted().await;
 
     let mut stored = 0;
@@ -122,7 +124,7 @@ async fn a_size_limit_keeps_the_newest_records_and_at_least_that_many_bytes() {
         rig.alter(&path, |bytes| stored += bytes.len() as u64).await;
     }
     assert!((LIMIT..LIMIT * 3 / 2).contains(&stored), "{stored} bytes");
-    assert_eq!(process.served().await, dense(partition.start_offset() as u64..30_000));
+    assert_eq!(process.served().await, dense(partition.start_offset().0 as u64..30_000));
 }
 
 #[tokio::test]
@@ -146,6 +148,6 @@ async fn tombstones_expire_without_new_writes_and_the_end_stays() {
     fill(&mut process, 201, 201).await;
     let partition = process.partition();
     eventually("expiry", async || served(&partition).await.unwrap() == compacted(201, false)).await;
-    assert!(matches!(partition.read(200).await, Ok(Read::Gap { end: 201 })));
+    assert!(matches!(partition.read(Offset(200)).await, Ok(Read::Gap { end: Offset(201) })));
     rig.converted().await;
 }

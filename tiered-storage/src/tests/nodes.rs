@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use ids::NodeId;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -12,7 +13,7 @@ use super::schedules::now;
 use crate::{Follower, Journal, Lease, Partition, Result};
 
 pub struct Node {
-    pub id: i32,
+    pub id: NodeId,
     pub follower: Follower,
     pub store: Arc<Faulty>,
     /// That of its last lease.
@@ -35,7 +36,7 @@ impl Rig {
         let store = self.connect();
         let bucket = self.bucket_on(&store).await.unwrap();
         let follower = bucket.follow_journal(JOURNAL, self.journal.clone()).await.unwrap();
-        Node { id, follower, store, deadline: watch::Sender::new(now()) }
+        Node { id: NodeId(id), follower, store, deadline: watch::Sender::new(now()) }
     }
 
     /// Node 1, which leads and has committed the topic, and node 2, which follows it.

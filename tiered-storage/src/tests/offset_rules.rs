@@ -1,6 +1,7 @@
 //! For each offset rule, the shortest history in which an offset would name two changes without it.
 
 use futures::future::try_join_all;
+use ids::{Epoch, Offset};
 
 use super::faulty::Fault;
 use super::rig::{Process, Rig, append, dense, eventually, served};
@@ -62,14 +63,14 @@ async fn reserve_once_reached_is_committed_at_once_and_the_larger_one_counts_in_
     let mut rig = rig();
     let mut first = rig.first().await;
     first.append(0..5).await;
-    first.partition().served_past(4).await;
+    first.partition().served_past(Offset(4)).await;
     drop(first);
 
     rig.journal.reserve = 1;
     drop(rig.start().await);
     let mut third = rig.start().await;
     third.writer.jump().await.unwrap();
-    assert_eq!(third.partition().end_offset(), Ok(5 + i64::from(RESERVE)));
+    assert_eq!(third.partition().end_offset(), Ok(Offset(5) + i64::from(RESERVE)));
 }
 
 #[tokio::test]
@@ -115,15 +116,15 @@ async fn horizon_a_chunk_waits_until_the_replay_has_given_the_served_offsets_aga
     assert_eq!(second.writer.bind("primary").await, Ok(Replay::UntilHorizon));
     assert!(matches!(add_snapshot_chunk(&mut second).await, Err(Error::Refused { .. })));
     assert_eq!(second.partition().end_offset(), Err(Unavailable::BeforeHorizon));
-    assert!(matches!(second.partition().read(1).await, Ok(Read::Unavailable(Unavailable::BeforeHorizon))));
+    assert!(matches!(second.partition().read(Offset(1)).await, Ok(Read::Unavailable(Unavailable::BeforeHorizon))));
 
     second.append(1..2).await;
     second.writer.pass_horizon();
     add_snapshot_chunk(&mut second).await.unwrap();
     second.commit().await;
     assert_eq!(second.served().await, [(0, 1), (1, CHUNK)]);
-    assert_eq!(second.partition().end_offset(), Ok(2));
-    assert!(matches!(second.partition().read(3).await, Ok(Read::OutOfRange)));
+    assert_eq!(second.partition().end_offset(), Ok(Offset(2)));
+    assert!(matches!(second.partition().read(Offset(3)).await, Ok(Read::OutOfRange)));
 }
 
 #[tokio::test]
@@ -133,7 +134,7 @@ async fn same_server_a_replica_that_is_one_short_gives_no_horizon() {
 
     let mut second = rig.start().await;
     assert_eq!(second.writer.bind("replica").await, Ok(Replay::Jumped));
-    assert!(matches!(second.partition().read(1).await, Ok(Read::Gap { end: 2 })));
+    assert!(matches!(second.partition().read(Offset(1)).await, Ok(Read::Gap { end: Offset(2) })));
     add_snapshot_chunk(&mut second).await.unwrap();
     second.commit().await;
     assert_eq!(second.served().await, [(2, CHUNK)]);
@@ -190,8 +191,8 @@ async fn a_leader_epoch_ends_at_the_horizon_and_replayed_records_keep_theirs() {
 
     let mut second = rig.start().await;
     let partition = second.partition();
-    assert_eq!(partition.leader_epoch(), 2);
-    assert_eq!(partition.end_of_epoch(1).await, Err(Unavailable::BeforeHorizon));
+    assert_eq!(partition.leader_epoch(), Epoch(2));
+    assert_eq!(partition.end_of_epoch(Epoch(1)).await, Err(Unavailable::BeforeHorizon));
     second.append(1..2).await;
     second.writer.pass_horizon();
     second.append(2..3).await;
@@ -200,9 +201,9 @@ async fn a_leader_epoch_ends_at_the_horizon_and_replayed_records_keep_theirs() {
 
     let third = rig.start().await;
     let partition = third.partition();
-    assert_eq!([0, 1, 2].map(|offset| partition.epoch_at(offset)), [1, 2, 3]);
+    assert_eq!([0, 1, 2].map(|offset| partition.epoch_at(Offset(offset))), [1, 2, 3].map(Epoch));
     assert_eq!(
-        try_join_all([1, 2, 3, 4].map(|epoch| partition.end_of_epoch(epoch))).await.unwrap(),
-        [Some(1), Some(2), Some(2), None]
+        try_join_all([1, 2, 3, 4].map(|epoch| partition.end_of_epoch(Epoch(epoch)))).await.unwrap(),
+        [Some(1), Some(2), Some(2), None].map(|end| end.map(Offset))
     );
 }

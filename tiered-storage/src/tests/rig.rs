@@ -183,7 +183,7 @@ pub async fn served(partition: &Partition) -> Result<Vec<(i64, u64)>> {
     let (mut records, mut offset) = (Vec::new(), partition.start_offset());
     while let Read::Block(block) = partition.read(offset).await? {
         let rows = changes(&block.batch).into_iter().enumerate().skip(block.row_at(offset));
-        records.extend(rows.map(|(row, change)| (block.offset(row), change)));
+        records.extend(rows.map(|(row, change)| (block.offset(row).0, change)));
         offset = block.last_offset() + 1;
     }
     Ok(records)

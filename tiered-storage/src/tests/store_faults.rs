@@ -1,6 +1,7 @@
 //! A store that fails, and objects that are not as they were written.
 
 use futures::FutureExt;
+use ids::Offset;
 use object_store::ObjectStoreExt;
 
 use super::faulty::Fault;
@@ -77,7 +78,7 @@ async fn a_store_that_refuses_puts_but_answers_reads_keeps_the_lease_alive() {
     process.append(0..1).await;
     assert_eq!(process.served().await, []);
     process.store.set(Fault::Throttled);
-    process.partition().served_past(0).await;
+    process.partition().served_past(Offset(0)).await;
 }
 
 #[tokio::test]

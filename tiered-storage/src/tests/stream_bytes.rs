@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ids::NodeId;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::io::{AsyncReadExt, join, sink};
@@ -35,7 +36,7 @@ async fn damaged_bytes_are_never_served_and_no_message_makes_a_follower_panic() 
     let before = Arc::new(rig.objects.fork());
     let (mut near, far) = tokio::io::duplex(1 << 20);
     let journal = one.journal();
-    tokio::spawn(async move { journal.stream_to(2, far).await });
+    tokio::spawn(async move { journal.stream_to(NodeId(2), far).await });
     let mut recorded = vec![near.read_u8().await.unwrap()];
     for first in [0, 3] {
         leader.append(first..first + 3).await;

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use ids::{Epoch, NodeId, Offset};
 use tokio::sync::watch;
 
 use super::faulty::Fault;
@@ -17,21 +18,24 @@ async fn a_follower_that_takes_over_replays_to_the_same_offsets_and_states_no_lo
     old.commit().await;
     old.append(2..5).await;
     two.confirmed().await;
-    assert_eq!(partition.end_offset(), Ok(5));
+    assert_eq!(partition.end_offset(), Ok(Offset(5)));
 
     one.lose_lease();
     let mut new = two.lead(&rig).await;
     assert_eq!(new.writer.bind("primary").await, Ok(Replay::UntilHorizon));
     assert_eq!(partition.end_offset(), Err(Unavailable::BeforeHorizon));
-    assert_eq!(partition.end_of_epoch(1).await, Err(Unavailable::BeforeHorizon));
-    assert!(matches!(partition.read(5).await.unwrap(), Read::Unavailable(_)));
+    assert_eq!(partition.end_of_epoch(Epoch(1)).await, Err(Unavailable::BeforeHorizon));
+    assert!(matches!(partition.read(Offset(5)).await.unwrap(), Read::Unavailable(_)));
     new.append(2..5).await;
     new.writer.pass_horizon();
     new.append(5..6).await;
     new.commit().await;
     assert_eq!(two.served().await, dense(0..6));
-    assert_eq!((partition.epoch_at(4), partition.epoch_at(5), partition.end_of_epoch(1).await), (1, 2, Ok(Some(5))));
-    assert_eq!(two.journal().leader(), Leader { epoch: 2, node: Some(2) });
+    assert_eq!(
+        (partition.epoch_at(Offset(4)), partition.epoch_at(Offset(5)), partition.end_of_epoch(Epoch(1)).await),
+        (Epoch(1), Epoch(2), Ok(Some(Offset(5))))
+    );
+    assert_eq!(two.journal().leader(), Leader { epoch: Epoch(2), node: Some(NodeId(2)) });
 }
 
 #[tokio::test]
@@ -53,7 +57,7 @@ async fn a_leader_that_wakes_after_its_lease_serves_nothing_new_and_then_follows
     drop(old);
     let _link = one.follow(&two).await;
     assert_eq!(one.served().await, new.served().await);
-    assert_eq!(partition.end_offset(), Ok(i64::from(rig.journal.reserve) + 3));
+    assert_eq!(partition.end_offset(), Ok(Offset(3) + i64::from(rig.journal.reserve)));
     assert!(partition.revision() > revision);
 }
 
@@ -64,9 +68,9 @@ async fn without_the_coordinator_an_epochs_end_is_given_until_a_successor_has_se
     old.append(0..2).await;
     one.lose_lease();
     assert_eq!(one.partition().end_offset(), Err(Unavailable::LeaseExpired));
-    assert_eq!(one.partition().end_of_epoch(1).await, Ok(Some(2)));
+    assert_eq!(one.partition().end_of_epoch(Epoch(1)).await, Ok(Some(Offset(2))));
     let _new = two.lead(&rig).await;
-    assert_eq!(one.partition().end_of_epoch(1).await, Err(Unavailable::LeaseExpired));
+    assert_eq!(one.partition().end_of_epoch(Epoch(1)).await, Err(Unavailable::LeaseExpired));
 }
 
 #[tokio::test]
@@ -96,9 +100,9 @@ async fn a_handover_needs_no_replay_and_reads_only_what_the_follower_lacks() {
     let mut new = two.lead(&rig).await;
     assert!(two.store.counts.lock().gets.len() <= 1, "at most its own seal");
     assert_eq!(new.writer.bind("primary").await, Ok(Replay::Settled));
-    assert_eq!(two.partition().end_offset(), Ok(10));
+    assert_eq!(two.partition().end_offset(), Ok(Offset(10)));
     let _link = one.follow(&two).await;
-    assert_eq!((one.served().await, one.partition().leader_epoch()), (dense(0..10), 2));
+    assert_eq!((one.served().await, one.partition().leader_epoch()), (dense(0..10), Epoch(2)));
 }
 
 #[tokio::test]
@@ -108,7 +112,7 @@ async fn a_node_whose_lease_ends_while_it_seals_does_not_lead() {
     let deadline = watch::Sender::new(Instant::now() + NEVER);
     let puts = node.store.counts.lock().puts_begun;
     node.store.set(Fault::PutsFrozen);
-    let leading = node.follower.lead(rig.journal.clone(), Lease { node: 1, deadline: deadline.subscribe() });
+    let leading = node.follower.lead(rig.journal.clone(), Lease { node: NodeId(1), deadline: deadline.subscribe() });
     let lapse = async {
         eventually("the seal", async || node.store.counts.lock().puts_begun > puts).await;
         deadline.send_replace(Instant::now());
@@ -136,7 +140,7 @@ async fn a_cluster_and_a_single_node_take_over_from_each_other_only_after_the_bu
 
     let again = rig.start().await;
     assert!(node.partition().end_offset().is_err());
-    assert_eq!(again.writer.journal().leader(), Leader { epoch: 3, node: None });
+    assert_eq!(again.writer.journal().leader(), Leader { epoch: Epoch(3), node: None });
 }
 
 #[tokio::test]

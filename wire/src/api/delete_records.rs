@@ -1,5 +1,6 @@
 //! DeleteRecords 0–2.
 
+use ids::Offset;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_request::DeleteRecordsPartition;
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
@@ -42,7 +43,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(partition.partition_index)
                 .with_error_code(TopicError::fields(&outcome).0)
-                .with_low_watermark(outcome.unwrap_or(-1))
+                .with_low_watermark(outcome.unwrap_or(Offset::UNKNOWN).0)
         });
         DeleteRecordsTopicResult::default().with_partitions(partitions.collect()).with_name(topic.name)
     });
@@ -56,7 +57,7 @@ async fn trim(
     name: &str,
     asked: &DeleteRecordsPartition,
     commits: &mut Commits,
-) -> Result<i64, TopicError> {
+) -> Result<Offset, TopicError> {
     let topic = request.topic(broker, Operation::Delete, name)?;
     let partition = topic.partition(asked.partition_index).ok_or_else(TopicError::unknown_topic)?;
     let settings = broker.topics.settings(topic.as_ref());
@@ -64,8 +65,8 @@ async fn trim(
         return Err(ResponseError::PolicyViolation.into());
     }
     let end = partition.high_watermark().ok().flatten().ok_or_else(TopicError::unavailable)?;
-    let start = if asked.offset == END { end } else { asked.offset };
-    if !(0..=end).contains(&start) {
+    let start = if asked.offset == END { end } else { Offset(asked.offset) };
+    if !(Offset::ZERO..=end).contains(&start) {
         return Err(ResponseError::OffsetOutOfRange.into());
     }
     if start > partition.start_offset() {

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{ApiKey, DescribeClusterRequest, DescribeClusterResponse};
 
-use super::{Answer, Api, Request, text};
+use super::{Answer, Api, Request, broker_id, text};
 use crate::broker::Broker;
 use crate::connection::guard::{I8, field};
 use crate::net::access::Resource;
@@ -40,11 +40,11 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let brokers = broker.brokers(&request.session.endpoint);
     response.brokers.extend(brokers.all.iter().map(|each| {
         DescribeClusterBroker::default()
-            .with_broker_id(each.id.into())
+            .with_broker_id(each.id.0.into())
             .with_host(text(&each.host))
             .with_port(each.port.into())
             .with_rack(each.rack.as_deref().map(text))
     }));
     let response = response.with_cluster_id(text(&broker.node.cluster_id));
-    request.respond(&response.with_controller_id(brokers.controller().into()))
+    request.respond(&response.with_controller_id(broker_id(brokers.controller())))
 }

@@ -14,6 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use ids::{Epoch, Offset};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::FetchTopic;
 use kafka_protocol::messages::{ApiKey, FetchRequest};
@@ -156,7 +157,7 @@ fn resolve(
             let found = match &topic {
                 Ok(topic) if !seen.insert((topic.id(), wanted.partition)) => continue,
                 Ok(_) if broker.has_left() => Err(ResponseError::NotLeaderOrFollower),
-                _ => led_partition(&topic, wanted.partition, wanted.current_leader_epoch),
+                _ => led_partition(&topic, wanted.partition, Epoch(wanted.current_leader_epoch)),
             };
             let replica = match (&replicas, &topic, &found) {
                 (Some(replicas), Ok(topic), Ok(partition)) => replicas.prefer(topic.id(), &wanted, partition.as_ref()),
@@ -167,8 +168,8 @@ fn resolve(
                 index: wanted.partition,
                 error: found.as_ref().err().copied(),
                 source: found.ok(),
-                client_epoch: wanted.current_leader_epoch,
-                next_offset: wanted.fetch_offset,
+                client_epoch: Epoch(wanted.current_leader_epoch),
+                next_offset: Offset(wanted.fetch_offset),
                 room_bytes: size(wanted.partition_max_bytes),
                 batches: Vec::new(),
                 marker: None,
@@ -253,7 +254,7 @@ impl DelayedFetch<'_> {
     }
 
     /// The batch in a form that a client of this version can read.
-    fn readable(&self, batch: Batch, offset: i64) -> Result<Batch, PartitionError> {
+    fn readable(&self, batch: Batch, offset: Offset) -> Result<Batch, PartitionError> {
         let converted = match self.version {
             ..4 if !batch.is_marker => message_set::from_batch(batch, offset),
             ..10 if batch.codec() == Some(Codec::Zstd) => batch.decompressed().ok(),
@@ -284,6 +285,6 @@ impl DelayedFetch<'_> {
     }
 }
 
-async fn read(place: usize, partition: Arc<dyn Partition>, offset: i64) -> (usize, Result<Batch, PartitionError>) {
+async fn read(place: usize, partition: Arc<dyn Partition>, offset: Offset) -> (usize, Result<Batch, PartitionError>) {
     (place, partition.read(offset).await)
 }

@@ -3,19 +3,18 @@
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
+use ids::{Epoch, NodeId, Offset};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
 use uuid::Uuid;
 
 use super::partition::check_epoch;
-use super::{Answer, Request, error_code, is_flexible};
+use super::{Answer, Request, broker_id, error_code, is_flexible};
 use crate::backend::Partition;
 use crate::connection::frame::ResponseWriter;
 use crate::connection::memory_budget::Reservation;
 use crate::fetch::sessions::SessionFetch;
 use crate::records::batch::{Batch, put_unsigned_varint};
-
-const UNKNOWN_OFFSET: i64 = -1;
 
 pub(super) struct FetchedTopic {
     pub name: TopicName,
@@ -27,11 +26,11 @@ pub(super) struct FetchedTopic {
 pub(super) struct FetchedPartition {
     pub index: i32,
     pub source: Option<Arc<dyn Partition>>,
-    pub client_epoch: i32,
+    pub client_epoch: Epoch,
     pub error: Option<ResponseError>,
     /// Where the client is sent, in place of records.
-    pub replica: Option<i32>,
-    pub next_offset: i64,
+    pub replica: Option<NodeId>,
+    pub next_offset: Offset,
     pub room_bytes: usize,
     pub batches: Vec<Bytes>,
     /// It passes what follows the batches, as far as that is known to hold no record.
@@ -41,9 +40,9 @@ pub(super) struct FetchedPartition {
 struct Outcome {
     index: i32,
     error: Option<ResponseError>,
-    replica: Option<i32>,
-    start_offset: i64,
-    end_offset: i64,
+    replica: Option<NodeId>,
+    start_offset: Offset,
+    end_offset: Offset,
     batches: Vec<Bytes>,
 }
 
@@ -58,7 +57,7 @@ impl FetchedPartition {
     }
 
     /// Where the next read starts.
-    pub fn read_offset(&self) -> i64 {
+    pub fn read_offset(&self) -> Offset {
         self.marker.as_ref().map_or(self.next_offset, Batch::next_offset)
     }
 
@@ -83,9 +82,9 @@ impl FetchedPartition {
             index: self.index,
             error: self.error.or(end_error.map(ResponseError::from)),
             replica: self.replica,
-            start_offset: source.map_or(UNKNOWN_OFFSET, |source| source.start_offset()),
+            start_offset: source.map_or(Offset::UNKNOWN, |source| source.start_offset()),
             // The client may have read further on another broker.
-            end_offset: high_watermark.ok().flatten().filter(|end| *end >= self.next_offset).unwrap_or(UNKNOWN_OFFSET),
+            end_offset: high_watermark.ok().flatten().filter(|end| *end >= self.next_offset).unwrap_or(Offset::UNKNOWN),
             batches: self.batches,
         }
     }
@@ -161,18 +160,18 @@ impl Encoder {
         };
         self.out.fields.put_i32(partition.index);
         self.out.fields.put_i16(error.map_or(0, |error| error.code()));
-        self.out.fields.put_i64(partition.end_offset); // high watermark
+        self.out.fields.put_i64(partition.end_offset.0); // high watermark
         if self.version >= 4 {
-            self.out.fields.put_i64(partition.end_offset); // last stable offset
+            self.out.fields.put_i64(partition.end_offset.0); // last stable offset
         }
         if self.version >= 5 {
-            self.out.fields.put_i64(partition.start_offset);
+            self.out.fields.put_i64(partition.start_offset.0);
         }
         if self.version >= 4 {
             self.length(0); // aborted transactions
         }
         if self.version >= 11 {
-            self.out.fields.put_i32(partition.replica.unwrap_or(-1));
+            self.out.fields.put_i32(broker_id(partition.replica).0);
         }
         // No records are a length of 0: librdkafka rejects null.
         self.length(partition.batches.iter().map(Bytes::len).sum());

@@ -35,7 +35,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         }
         match brokers.holder(broker.cluster.as_ref().and_then(|cluster| cluster.coordinator(group))) {
             Some(found) => Coordinator::default()
-                .with_node_id(found.id.into())
+                .with_node_id(found.id.0.into())
                 .with_host(text(&found.host))
                 .with_port(found.port.into())
                 .with_error_message(None),

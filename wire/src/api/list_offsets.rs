@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
+use ids::Epoch;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 use kafka_protocol::messages::{ApiKey, ListOffsetsRequest, ListOffsetsResponse};
@@ -44,7 +45,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     for asked in &body.topics {
         let topic = request.topic(broker, Operation::Describe, &asked.name);
         for wanted in &asked.partitions {
-            let found = led_partition(&topic, wanted.partition_index, wanted.current_leader_epoch);
+            let found = led_partition(&topic, wanted.partition_index, Epoch(wanted.current_leader_epoch));
             let is_repeated = found.is_ok() && !seen.insert((&asked.name, wanted.partition_index));
             let partition = if is_repeated { Err(ResponseError::InvalidRequest) } else { found };
             lookups.push(Lookup { partition, timestamp: wanted.timestamp });
@@ -88,9 +89,9 @@ fn describe(found: Found, version: i16) -> ListOffsetsPartitionResponse {
     let nothing = ListOffsetsPartitionResponse::default().with_timestamp(-1).with_offset(-1);
     match found {
         Ok(Some(found)) => nothing
-            .with_offset(found.offset)
+            .with_offset(found.offset.0)
             .with_timestamp(found.timestamp_ms.unwrap_or(-1))
-            .with_leader_epoch(if version >= 4 { found.leader_epoch } else { -1 }),
+            .with_leader_epoch(if version >= 4 { found.leader_epoch.0 } else { -1 }),
         Ok(None) => nothing,
         Err(error) => nothing.with_error_code(error.code()),
     }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use ids::Epoch;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
@@ -10,7 +11,7 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{ApiKey, BrokerId, MetadataRequest, MetadataResponse, TopicName};
 
-use super::{Answer, Api, Request, error_code, text};
+use super::{Answer, Api, Request, broker_id, error_code, text};
 use crate::backend::{Leadership, Partition, Topic};
 use crate::broker::Broker;
 use crate::cluster::Brokers;
@@ -47,7 +48,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     };
     let brokers = describer.brokers.all.iter().map(|each| {
         MetadataResponseBroker::default()
-            .with_node_id(each.id.into())
+            .with_node_id(BrokerId(each.id.0))
             .with_host(text(&each.host))
             .with_port(each.port.into())
             .with_rack(each.rack.as_deref().map(text))
@@ -56,7 +57,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         &MetadataResponse::default()
             .with_brokers(brokers.collect())
             .with_cluster_id(Some(text(&broker.node.cluster_id)))
-            .with_controller_id(describer.brokers.controller().into())
+            .with_controller_id(broker_id(describer.brokers.controller()))
             .with_topics(topics),
     )
 }
@@ -107,10 +108,9 @@ impl Describer<'_> {
 
     /// A client that kept asking a broker which names a past leader would never find the present one.
     fn leadership(&self, partition: &dyn Partition) -> Leadership {
-        const UNKNOWN_EPOCH: i32 = -1;
         let known = partition.leadership();
         match self.broker.cluster.as_ref().and_then(|cluster| cluster.successor(partition.journal())) {
-            Some(node) if Some(node) != known.node => Leadership { epoch: UNKNOWN_EPOCH, node: Some(node) },
+            Some(node) if Some(node) != known.node => Leadership { epoch: Epoch::UNKNOWN, node: Some(node) },
             _ => known,
         }
     }
@@ -121,7 +121,7 @@ impl Describer<'_> {
         let is_spread = broker.cluster.is_some()
             && (request.version < FIRST_VERSION_WITH_EPOCHS || brokers.is_uninformed)
             && broker.topics.settings(topic).is_read_only;
-        let replicas: Vec<BrokerId> = brokers.all.iter().map(|each| each.id.into()).collect();
+        let replicas: Vec<BrokerId> = brokers.all.iter().map(|each| BrokerId(each.id.0)).collect();
         let partitions = (0..topic.partition_count()).filter_map(|index| {
             let Leadership { epoch, node } = self.leadership(topic.partition(index)?.as_ref());
             let choose = || {
@@ -136,8 +136,8 @@ impl Describer<'_> {
             let described = MetadataResponsePartition::default()
                 .with_partition_index(index)
                 .with_error_code(error_code(&leader.ok_or(ResponseError::LeaderNotAvailable)))
-                .with_leader_id(leader.map_or(-1, |leader| leader.id).into())
-                .with_leader_epoch(epoch)
+                .with_leader_id(broker_id(leader.map(|leader| leader.id)))
+                .with_leader_epoch(epoch.0)
                 .with_replica_nodes(replicas.clone())
                 .with_isr_nodes(replicas.clone());
             Some(described)

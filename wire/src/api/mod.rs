@@ -47,8 +47,9 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 use futures::future::BoxFuture;
+use ids::NodeId;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, BrokerId};
 use kafka_protocol::protocol::{Decodable, Encodable, Message, StrBytes};
 
 use crate::broker::Broker;
@@ -217,4 +218,8 @@ fn text(text: &str) -> StrBytes {
 
 fn error_code<T>(result: &Result<T, ResponseError>) -> i16 {
     result.as_ref().err().map_or(0, ResponseError::code)
+}
+
+fn broker_id(node: Option<NodeId>) -> BrokerId {
+    BrokerId(node.map_or(-1, |node| node.0))
 }

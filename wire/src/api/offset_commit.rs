@@ -1,6 +1,7 @@
 //! OffsetCommit 0–9. A commit is acknowledged once it is durable. Offsets never expire, so retention is ignored.
 
 use bytes::{Buf, BufMut, Bytes};
+use ids::{Epoch, Offset};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
@@ -84,7 +85,8 @@ fn check(topic: &dyn Topic, asked: &OffsetCommitRequestPartition) -> Result<Comm
     if metadata.len() > METADATA_MAX_BYTES {
         return Err(ResponseError::OffsetMetadataTooLarge);
     }
-    let (offset, leader_epoch) = (asked.committed_offset, asked.committed_leader_epoch);
+    let offset = Offset(asked.committed_offset);
+    let leader_epoch = Epoch(asked.committed_leader_epoch);
     Ok(CommittedOffset { offset, leader_epoch, metadata: metadata.to_owned() })
 }
 

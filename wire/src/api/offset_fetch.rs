@@ -107,8 +107,8 @@ fn describe(offsets: &Offsets, asked: Option<Wanted>) -> Vec<OffsetFetchResponse
             let found = committed.and_then(|committed| committed.get(&index));
             OffsetFetchResponsePartition::default()
                 .with_partition_index(index)
-                .with_committed_offset(found.map_or(-1, |found| found.offset))
-                .with_committed_leader_epoch(found.map_or(-1, |found| found.leader_epoch))
+                .with_committed_offset(found.map_or(-1, |found| found.offset.0))
+                .with_committed_leader_epoch(found.map_or(-1, |found| found.leader_epoch.0))
                 .with_metadata(Some(text(found.map_or("", |found| &found.metadata))))
         });
         OffsetFetchResponseTopic::default().with_name(name).with_partitions(partitions.collect())

@@ -2,6 +2,7 @@
 //!
 //! An end that is too low makes a consumer rewind, so an end that is not yet known is a retriable error.
 
+use ids::{Epoch, Offset};
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{ApiKey, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
@@ -15,7 +16,7 @@ use crate::connection::guard::{Field, I32, field};
 use crate::net::access::Operation;
 
 const PARTITION: &[Field] = &[field("partition", I32), field("current_leader_epoch", I32), field("leader_epoch", I32)];
-const UNDEFINED: EpochEnd = EpochEnd { leader_epoch: -1, end_offset: -1 };
+const UNDEFINED: EpochEnd = EpochEnd { leader_epoch: Epoch::UNKNOWN, end_offset: Offset::UNKNOWN };
 
 pub(super) const API: Api = Api {
     key: ApiKey::OffsetForLeaderEpoch,
@@ -35,8 +36,8 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         let topic = request.topic(broker, Operation::Describe, &asked.topic);
         let mut partitions = Vec::with_capacity(asked.partitions.len());
         for wanted in asked.partitions {
-            let found = match led_partition(&topic, wanted.partition, wanted.current_leader_epoch) {
-                Ok(partition) => look_up(deadline, partition.end_of_epoch(wanted.leader_epoch)).await,
+            let found = match led_partition(&topic, wanted.partition, Epoch(wanted.current_leader_epoch)) {
+                Ok(partition) => look_up(deadline, partition.end_of_epoch(Epoch(wanted.leader_epoch))).await,
                 Err(error) => Err(error),
             };
             let end = found.ok().flatten().unwrap_or(UNDEFINED);
@@ -44,8 +45,8 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
                 EpochEndOffset::default()
                     .with_partition(wanted.partition)
                     .with_error_code(error_code(&found))
-                    .with_leader_epoch(end.leader_epoch)
-                    .with_end_offset(end.end_offset),
+                    .with_leader_epoch(end.leader_epoch.0)
+                    .with_end_offset(end.end_offset.0),
             );
         }
         topics.push(OffsetForLeaderTopicResult::default().with_topic(asked.topic).with_partitions(partitions));

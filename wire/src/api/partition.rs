@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ids::Epoch;
 use kafka_protocol::ResponseError;
 use tokio::time::{Instant, timeout_at};
 
@@ -17,15 +18,15 @@ pub(super) const LOOKUP_WAIT: Duration = Duration::from_secs(5);
 pub(super) fn led_partition(
     topic: &FoundTopic,
     index: i32,
-    client_epoch: i32,
+    client_epoch: Epoch,
 ) -> Result<Arc<dyn Partition>, ResponseError> {
     let partition = topic.clone()?.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)?;
     check_epoch(partition.as_ref(), client_epoch).map(|()| partition)
 }
 
-pub(super) fn check_epoch(partition: &dyn Partition, client_epoch: i32) -> Result<(), ResponseError> {
+pub(super) fn check_epoch(partition: &dyn Partition, client_epoch: Epoch) -> Result<(), ResponseError> {
     match client_epoch.cmp(&partition.leader_epoch()) {
-        Ordering::Less if client_epoch >= 0 => Err(ResponseError::FencedLeaderEpoch),
+        Ordering::Less if client_epoch.is_known() => Err(ResponseError::FencedLeaderEpoch),
         Ordering::Greater => Err(ResponseError::UnknownLeaderEpoch),
         Ordering::Less | Ordering::Equal => Ok(()),
     }

@@ -120,7 +120,7 @@ fn address(broker: &Broker, request: &Request, body: ProduceRequest) -> (Vec<Top
                     );
                 }
                 Ok((Some(stored), settings, topic)) => {
-                    answer.log_start_offset = stored.start_offset();
+                    answer.log_start_offset = stored.start_offset().0;
                     let (place, records) = ((topics.len(), answers.len()), partition.records.unwrap_or_default());
                     let is_message_set = request.version < 3 && message_set::is_message_set(&records);
                     sent.push(Sent {
@@ -163,7 +163,7 @@ async fn write(
     for (place, written) in places.into_iter().zip(broker.topics.write(writes, &mut commits).await) {
         let answer = &mut topics[place.0].partition_responses[place.1];
         match written {
-            Ok(offset) => answer.base_offset = offset,
+            Ok(offset) => answer.base_offset = offset.0,
             Err(refusal) => refuse(answer, &refusal),
         }
     }

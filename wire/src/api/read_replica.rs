@@ -1,5 +1,6 @@
 //! Sends a consumer to another broker, in answer to its fetch.
 
+use ids::{NodeId, Offset};
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use uuid::Uuid;
 
@@ -27,9 +28,9 @@ impl<'a> ReadReplicas<'a> {
         is_possible.then(|| Self { broker, request, rack, brokers: broker.brokers(&request.session.endpoint) })
     }
 
-    pub fn prefer(&self, topic: Uuid, wanted: &FetchPartition, partition: &dyn Partition) -> Option<i32> {
+    pub fn prefer(&self, topic: Uuid, wanted: &FetchPartition, partition: &dyn Partition) -> Option<NodeId> {
         let (here, key) = (self.broker.node.id, (topic, wanted.partition));
-        let (offset, end) = (wanted.fetch_offset, partition.high_watermark().ok()??);
+        let (offset, end) = (Offset(wanted.fetch_offset), partition.high_watermark().ok()??);
         if !(partition.start_offset()..=end).contains(&offset) {
             return None;
         }

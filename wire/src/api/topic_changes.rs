@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use ids::NodeId;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::BrokerId;
 use tokio::time::{Instant, timeout_at};
@@ -39,7 +40,7 @@ pub(super) fn check_placement<'a>(
     let members = broker.cluster.as_ref().map(|cluster| cluster.brokers()).unwrap_or_default();
     let ids: BTreeSet<_> = members.iter().map(|member| member.id).chain([broker.node.id]).collect();
     let is_valid = |replicas: &Vec<BrokerId>| {
-        let known: BTreeSet<_> = replicas.iter().filter(|id| ids.contains(&id.0)).collect();
+        let known: BTreeSet<_> = replicas.iter().filter(|id| ids.contains(&NodeId(id.0))).collect();
         !known.is_empty() && known.len() == replicas.len()
     };
     if replicas.all(is_valid) {

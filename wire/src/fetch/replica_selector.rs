@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use ids::{NodeId, Offset};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -30,8 +31,8 @@ pub(crate) struct RoundRobin(AtomicUsize);
 
 impl RoundRobin {
     /// Brokers start at different turns, or the first client of each would go to the same one.
-    pub fn of(node: i32) -> Self {
-        Self(AtomicUsize::new(node.unsigned_abs() as usize))
+    pub fn of(node: NodeId) -> Self {
+        Self(AtomicUsize::new(node.0.unsigned_abs() as usize))
     }
 }
 
@@ -47,7 +48,7 @@ pub(crate) struct ReplicaSelector {
 
 struct Redirect {
     at: Instant,
-    offset: i64,
+    offset: Offset,
     in_vain: u8,
 }
 
@@ -81,7 +82,7 @@ impl ReplicaSelector {
     /// Whether a client that fetches at `offset` may be sent elsewhere for this partition. If so, it counts as sent.
     ///
     /// kafka-python comes back after each answer from its replica, so coming back is not always a failure.
-    pub fn claim_redirect(&self, partition: (Uuid, i32), offset: i64, is_at_end: bool, is_to_rack: bool) -> bool {
+    pub fn claim_redirect(&self, partition: (Uuid, i32), offset: Offset, is_at_end: bool, is_to_rack: bool) -> bool {
         let (mut redirects, fresh) = (self.redirects.lock(), Redirect { at: clock::now(), offset, in_vain: 0 });
         let Some(last) = redirects.get_mut(&partition).filter(|last| clock::since(last.at) < REDIRECT_INTERVAL) else {
             redirects.insert(partition, fresh);

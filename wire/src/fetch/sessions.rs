@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ids::Offset;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
@@ -33,7 +34,7 @@ struct CachedPartition {
     max_bytes: i32,
     leader_epoch: i32,
     /// The start and the end that the client was last told.
-    told: Option<(i64, i64)>,
+    told: Option<(Offset, Offset)>,
     /// When it last gave records. Those that waited longest go first, so that a full response starves none.
     turn: u64,
 }
@@ -192,7 +193,7 @@ impl Session {
 
 impl SessionFetch {
     /// Whether the client must be told of a partition. `bounds` are its start and end, or `None` with an error or a replica.
-    pub fn tells(&self, key: &Key, bounds: Option<(i64, i64)>, has_records: bool) -> bool {
+    pub fn tells(&self, key: &Key, bounds: Option<(Offset, Offset)>, has_records: bool) -> bool {
         let session = &mut *self.session.lock();
         let Some(cached) = session.partitions.get_mut(key) else { return self.is_full };
         if has_records {

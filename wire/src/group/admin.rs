@@ -1,5 +1,6 @@
 //! Groups as an operator sees and resets them, apart from Kafka's protocol.
 
+use ids::{Epoch, Offset};
 use kafka_protocol::ResponseError;
 
 use super::Groups;
@@ -7,7 +8,7 @@ use super::entry::Entry;
 use super::messages::Caller;
 use super::store::{CommittedOffset, GroupChange};
 
-const NO_EPOCH: i32 = -1;
+const NO_GENERATION: i32 = -1;
 
 pub struct GroupOverview {
     pub name: String,
@@ -15,7 +16,7 @@ pub struct GroupOverview {
     pub state: &'static str,
     pub members: usize,
     /// Each topic, with the committed offsets of its partitions.
-    pub offsets: Vec<(String, Vec<(i32, i64)>)>,
+    pub offsets: Vec<(String, Vec<(i32, Offset)>)>,
 }
 
 impl GroupOverview {
@@ -29,7 +30,7 @@ impl GroupOverview {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ResetRefusal {
+pub enum ResetError {
     #[error("it has members, which would overwrite the new offsets; stop its consumers first")]
     Active,
     #[error("groups hold all the memory that they may; delete some")]
@@ -58,11 +59,11 @@ impl Groups {
     }
 
     /// Moves a committed offset ahead, unless the group has committed another meanwhile. It is durable soon after.
-    pub fn advance(&self, name: &str, (topic, partition): (&str, i32), from: i64, to: i64) {
+    pub fn advance(&self, name: &str, (topic, partition): (&str, i32), from: Offset, to: Offset) {
         let Ok(shard) = self.of(name) else { return };
         shard.update(name, |update| {
             let Some(old) = update.entry.offset(topic, partition).filter(|old| old.offset == from) else { return };
-            let offset = CommittedOffset { offset: to, leader_epoch: NO_EPOCH, metadata: old.metadata.clone() };
+            let offset = CommittedOffset { offset: to, leader_epoch: Epoch::UNKNOWN, metadata: old.metadata.clone() };
             update.entry.set_offset(topic, partition, offset.clone());
             let (group, topic) = (update.id.clone(), topic.to_owned());
             update.changes.push(GroupChange::Offset { group, topic, partition, offset });
@@ -74,16 +75,16 @@ impl Groups {
     }
 
     /// Commits all of these offsets, each with its topic and partition, or none. It returns once they are durable.
-    pub async fn reset(&self, name: &str, offsets: &[(&str, i32, i64)]) -> Result<(), ResetRefusal> {
-        let committed = |offset| CommittedOffset { offset, leader_epoch: NO_EPOCH, metadata: String::new() };
+    pub async fn reset(&self, name: &str, offsets: &[(&str, i32, Offset)]) -> Result<(), ResetError> {
+        let committed = |offset| CommittedOffset { offset, leader_epoch: Epoch::UNKNOWN, metadata: String::new() };
         let offsets = offsets.iter().map(|&(topic, partition, offset)| ((topic, partition), committed(offset)));
-        let shard = self.of(name).map_err(|_| ResetRefusal::Unavailable)?;
+        let shard = self.of(name).map_err(|_| ResetError::Unavailable)?;
         // A group takes a commit from nobody in particular only while it has no members.
-        match shard.commit(name, Caller::new("", None, NO_EPOCH), offsets.collect(), Vec::new()).await {
+        match shard.commit(name, Caller::new("", None, NO_GENERATION), offsets.collect(), Vec::new()).await {
             Ok(()) => Ok(()),
-            Err(ResponseError::InvalidCommitOffsetSize) => Err(ResetRefusal::Full),
-            Err(error) if error.is_retriable() => Err(ResetRefusal::Unavailable),
-            Err(_) => Err(ResetRefusal::Active),
+            Err(ResponseError::InvalidCommitOffsetSize) => Err(ResetError::Full),
+            Err(error) if error.is_retriable() => Err(ResetError::Unavailable),
+            Err(_) => Err(ResetError::Active),
         }
     }
 }

@@ -20,7 +20,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use admin::{GroupOverview, ResetRefusal};
+pub use admin::{GroupOverview, ResetError};
 pub use consumer::{Assignor, Consumer, Consumers, Partitions, Subscription};
 pub(crate) use consumer::{ConsumerHeartbeat, HeartbeatError, HeartbeatOutcome};
 pub(crate) use coordinator::Coordinator;

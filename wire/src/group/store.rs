@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use ids::{Epoch, Offset};
 
 use super::consumer::Consumers;
 use super::member::MemberProfile;
@@ -77,7 +78,7 @@ pub struct SavedMember {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CommittedOffset {
-    pub offset: i64,
-    pub leader_epoch: i32,
+    pub offset: Offset,
+    pub leader_epoch: Epoch,
     pub metadata: String,
 }

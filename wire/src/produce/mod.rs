@@ -8,6 +8,7 @@ mod settings;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use ids::Offset;
 
 pub use self::error::TopicError;
 pub use self::records::{ProducedBatch, ProducedRecord};
@@ -27,8 +28,11 @@ pub trait TopicStore: Send + Sync {
     }
     fn settings(&self, topic: &dyn Topic) -> Settings;
     /// Gives each write its first offset. No two are for the same partition.
-    fn write<'a>(&'a self, writes: Vec<Write>, commits: &'a mut Commits)
-    -> BoxFuture<'a, Vec<Result<i64, TopicError>>>;
+    fn write<'a>(
+        &'a self,
+        writes: Vec<Write>,
+        commits: &'a mut Commits,
+    ) -> BoxFuture<'a, Vec<Result<Offset, TopicError>>>;
     fn change<'a>(
         &'a self,
         name: &'a str,
@@ -82,7 +86,7 @@ pub enum TopicChange {
     /// Moves a partition's start up to an offset.
     Trim {
         partition: u32,
-        start: i64,
+        start: Offset,
     },
 }
 

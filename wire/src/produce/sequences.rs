@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use ids::Offset;
 use kafka_protocol::ResponseError;
 
 use super::TopicError;
@@ -22,7 +23,7 @@ pub struct Producer {
 pub struct Sequences {
     pub epoch: i16,
     /// Each batch's first sequence, count of records and first offset, oldest first.
-    pub batches: Vec<(i32, i32, i64)>,
+    pub batches: Vec<(i32, i32, Offset)>,
 }
 
 impl Sequences {
@@ -32,7 +33,7 @@ impl Sequences {
     /// With `follows_refusals`, the batch before this one may have been refused or dropped for want of a leader, so a
     /// gap gets that same answer. Told of the gap, librdkafka would change its epoch and repeat batches of any
     /// partition that are already stored. Let through, the batch would count as proof that the refused one is stored.
-    pub fn check(&self, batch: Producer, follows_refusals: bool) -> Result<Option<i64>, TopicError> {
+    pub fn check(&self, batch: Producer, follows_refusals: bool) -> Result<Option<Offset>, TopicError> {
         let Some(&(last_first, last_records, _)) = self.batches.last() else {
             return if follows_refusals && batch.first_sequence != 0 {
                 Err(TopicError::unavailable())
@@ -63,7 +64,7 @@ impl Sequences {
     }
 
     /// Remembers a batch that [`check`](Self::check) found to be the next.
-    pub fn record(&mut self, batch: Producer, offset: i64) {
+    pub fn record(&mut self, batch: Producer, offset: Offset) {
         let kept = if batch.epoch == self.epoch { REMEMBERED_BATCHES - 1 } else { 0 };
         self.batches.drain(..self.batches.len().saturating_sub(kept));
         self.batches.push((batch.first_sequence, batch.records, offset));

@@ -6,6 +6,7 @@
 use std::ops::RangeInclusive;
 
 use bytes::{Buf, BufMut, Bytes};
+use ids::{Epoch, Offset};
 
 use crate::records::codec::{Codec, CodecError};
 
@@ -30,39 +31,39 @@ const NULL_VARINT: u8 = 1;
 #[derive(Clone, Debug)]
 pub struct Batch {
     pub(crate) bytes: Bytes,
-    first_offset: i64,
-    next_offset: i64,
+    first_offset: Offset,
+    next_offset: Offset,
     pub(crate) is_marker: bool,
 }
 
 impl Batch {
     /// A batch that moves consumers past `offset` and that they do not show: the commit marker of a transaction with
     /// no records. Unlike a batch of no records, it is something that every client meets in Kafka.
-    pub fn marker(offset: i64, leader_epoch: i32) -> Self {
+    pub fn marker(offset: Offset, leader_epoch: Epoch) -> Self {
         Self::marker_over(offset, offset, leader_epoch)
     }
 
     /// This marker for a client at `offset` that would show its record. That then lies before `offset`, where every
     /// client leaves records out, and the batch reaches beyond it, as one does whose last records were compacted.
-    pub(crate) fn with_record_before(&self, offset: i64) -> Self {
-        let leader_epoch = (&self.bytes[LENGTH_COUNTS_FROM..]).get_i32();
+    pub(crate) fn with_record_before(&self, offset: Offset) -> Self {
+        let leader_epoch = Epoch((&self.bytes[LENGTH_COUNTS_FROM..]).get_i32());
         let first = offset.saturating_sub(1);
         Self::marker_over(first, self.first_offset.min(first.saturating_add(i32::MAX.into())), leader_epoch)
     }
 
-    fn marker_over(first_offset: i64, last_offset: i64, leader_epoch: i32) -> Self {
+    fn marker_over(first_offset: Offset, last_offset: Offset, leader_epoch: Epoch) -> Self {
         let mut writer = BatchWriter::with_capacity(32);
         writer.push(first_offset, NULL, &CommitMarker);
         writer.last_offset = last_offset;
         writer.seal(leader_epoch, CONTROL_ATTRIBUTES, 0)
     }
 
-    pub fn first_offset(&self) -> i64 {
+    pub fn first_offset(&self) -> Offset {
         self.first_offset
     }
 
     /// Where a consumer is after this batch.
-    pub fn next_offset(&self) -> i64 {
+    pub fn next_offset(&self) -> Offset {
         self.next_offset
     }
 
@@ -133,8 +134,8 @@ pub struct BatchTooLarge(usize);
 pub struct BatchWriter {
     out: Vec<u8>,
     count: i32,
-    first_offset: i64,
-    last_offset: i64,
+    first_offset: Offset,
+    last_offset: Offset,
     first_timestamp_ms: i64,
     max_timestamp_ms: i64,
     record_length: Prefix,
@@ -150,8 +151,8 @@ impl BatchWriter {
         Self {
             out,
             count: 0,
-            first_offset: 0,
-            last_offset: 0,
+            first_offset: Offset::ZERO,
+            last_offset: Offset::ZERO,
             first_timestamp_ms: 0,
             max_timestamp_ms: i64::MIN,
             record_length: Prefix { width: 2 },
@@ -166,12 +167,12 @@ impl BatchWriter {
     }
 
     /// Whether a record at `offset` can come next: offsets rise, and lie within an `i32` of the first.
-    pub fn accepts(&self, offset: i64) -> bool {
+    pub fn accepts(&self, offset: Offset) -> bool {
         self.count == 0 || (offset > self.last_offset && offset - self.first_offset < i64::from(i32::MAX))
     }
 
     /// Appends a record whose offset the writer [accepts](Self::accepts).
-    pub fn push(&mut self, offset: i64, timestamp_ms: i64, record: &impl Record) {
+    pub fn push(&mut self, offset: Offset, timestamp_ms: i64, record: &impl Record) {
         if self.count == 0 {
             self.first_offset = offset;
             self.first_timestamp_ms = timestamp_ms;
@@ -203,18 +204,18 @@ impl BatchWriter {
     }
 
     /// `None` if no record was pushed: some clients fail on an empty batch.
-    pub fn finish(self, leader_epoch: i32) -> Result<Option<Batch>, BatchTooLarge> {
+    pub fn finish(self, leader_epoch: Epoch) -> Result<Option<Batch>, BatchTooLarge> {
         if self.out.len() > BATCH_MAX_BYTES {
             return Err(BatchTooLarge(self.out.len()));
         }
         Ok((self.count > 0).then(|| self.seal(leader_epoch, 0, NULL)))
     }
 
-    fn seal(mut self, leader_epoch: i32, attributes: i16, producer_id: i64) -> Batch {
+    fn seal(mut self, leader_epoch: Epoch, attributes: i16, producer_id: i64) -> Batch {
         let mut header = &mut self.out[..HEADER_BYTES];
-        header.put_i64(self.first_offset);
+        header.put_i64(self.first_offset.0);
         header.put_i32(0); // length
-        header.put_i32(leader_epoch);
+        header.put_i32(leader_epoch.0);
         header.put_i8(2); // format
         header.put_u32(0); // CRC
         header.put_i16(attributes);

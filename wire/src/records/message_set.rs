@@ -3,6 +3,7 @@
 //! It has no headers. It is converted for each request, since few clients need it.
 
 use bytes::{Buf, BufMut, Bytes};
+use ids::{Epoch, Offset};
 use kafka_protocol::records::RecordBatchDecoder;
 
 use crate::records::batch::{Batch, BatchWriter, FORMAT_AT, Record};
@@ -11,11 +12,11 @@ use crate::records::codec::{CODEC_ATTRIBUTES, Codec};
 const FORMAT: u8 = 1;
 
 /// The batch's records from `offset` on, as a message set.
-pub(crate) fn from_batch(batch: Batch, offset: i64) -> Option<Batch> {
+pub(crate) fn from_batch(batch: Batch, offset: Offset) -> Option<Batch> {
     let batch = batch.decompressed().ok()?;
     let records = RecordBatchDecoder::decode(&mut batch.bytes.clone()).ok()?.records;
     let (mut out, mut message) = (Vec::new(), Vec::new());
-    for record in records.iter().filter(|record| record.offset >= offset) {
+    for record in records.iter().filter(|record| Offset(record.offset) >= offset) {
         message.clear();
         message.put_slice(&[FORMAT, 0]);
         message.put_i64(record.timestamp);
@@ -41,7 +42,7 @@ pub(crate) fn to_batch(mut set: &[u8], room_bytes: &mut usize) -> Option<Bytes> 
     let (mut writer, mut offsets) = (BatchWriter::with_capacity(set.len()), 0..);
     let mut push = |message: &Message| {
         let is_plain = message.codec == 0;
-        offsets.next().filter(|_| is_plain).map(|offset| writer.push(offset, message.timestamp_ms, message))
+        offsets.next().filter(|_| is_plain).map(|offset| writer.push(Offset(offset), message.timestamp_ms, message))
     };
     while !set.is_empty() {
         let message = Message::take(&mut set)?;
@@ -55,7 +56,7 @@ pub(crate) fn to_batch(mut set: &[u8], room_bytes: &mut usize) -> Option<Bytes> 
             push(&Message::take(&mut inner)?)?;
         }
     }
-    Some(writer.finish(0).ok()??.bytes)
+    Some(writer.finish(Epoch::default()).ok()??.bytes)
 }
 
 struct Message<'a> {
@@ -106,15 +107,19 @@ mod tests {
     fn batch(timestamps: std::ops::Range<i64>, value: &[u8]) -> Batch {
         let mut writer = BatchWriter::with_capacity(0);
         for (offset, timestamp_ms) in (0..).zip(timestamps) {
-            writer.push(offset, timestamp_ms, &Message { codec: 0, timestamp_ms, key: None, value: Some(value) });
+            writer.push(
+                Offset(offset),
+                timestamp_ms,
+                &Message { codec: 0, timestamp_ms, key: None, value: Some(value) },
+            );
         }
-        writer.finish(0).unwrap().unwrap()
+        writer.finish(Epoch::default()).unwrap().unwrap()
     }
 
     #[test]
     fn a_batch_in_any_codec_becomes_its_messages_from_the_offset_and_comes_back_unless_damaged() {
         for codec in Codec::ALL {
-            let set = from_batch(batch(10..14, &[7; 100]).compressed(codec), 1).unwrap().bytes;
+            let set = from_batch(batch(10..14, &[7; 100]).compressed(codec), Offset(1)).unwrap().bytes;
             assert_eq!(to_batch(&set, &mut 0), Some(batch(11..14, &[7; 100]).bytes));
             assert_eq!(to_batch(&set[..set.len() - 1], &mut 0), None);
             assert_eq!(to_batch(&[&set[..set.len() - 1], &[8]].concat(), &mut 0), None);
@@ -123,9 +128,9 @@ mod tests {
 
     #[test]
     fn a_compressed_message_is_unwrapped_within_the_room() {
-        let (inner, mut value) = (from_batch(batch(10..13, b"v"), 0).unwrap().bytes, Vec::new());
+        let (inner, mut value) = (from_batch(batch(10..13, b"v"), Offset::ZERO).unwrap().bytes, Vec::new());
         Codec::Gzip.compress(&inner, &mut value).unwrap();
-        let mut wrapper = from_batch(batch(10..11, &value), 0).unwrap().bytes.to_vec();
+        let mut wrapper = from_batch(batch(10..11, &value), Offset::ZERO).unwrap().bytes.to_vec();
         wrapper[FORMAT_AT + 1] = Codec::Gzip as u8;
         let crc = crc32fast::hash(&wrapper[FORMAT_AT..]);
         wrapper[FORMAT_AT - 4..FORMAT_AT].copy_from_slice(&crc.to_be_bytes());

@@ -22,14 +22,14 @@ fn an_independent_decoder_reads_back_random_records() {
             let header_count = *[0, 0, 2, 70].choose(rng).unwrap();
             let headers: Vec<_> = (0..header_count).map(|n| (format!("h{n}"), (n != 1).then(|| vec![n]))).collect();
             writer.push(
-                offset,
+                Offset(offset),
                 timestamp,
                 &TestRecord { key: key.as_deref(), value: value.as_deref(), headers: &headers },
             );
             written.push((offset, timestamp, key, value, headers));
         }
         let batch = writer.finish(EPOCH).unwrap().unwrap();
-        assert_eq!((batch.first_offset(), batch.next_offset()), (written[0].0, offset + 1));
+        assert_eq!((batch.first_offset(), batch.next_offset()), (Offset(written[0].0), Offset(offset + 1)));
 
         let records = RecordBatchDecoder::decode(&mut batch.bytes.clone()).unwrap().records;
         let read = records.into_iter().map(|record| {
@@ -44,12 +44,12 @@ fn an_independent_decoder_reads_back_random_records() {
 fn a_batch_is_never_empty_and_never_spans_more_offsets_than_it_can_say() {
     assert!(BatchWriter::with_capacity(0).finish(EPOCH).unwrap().is_none());
     let mut writer = BatchWriter::with_capacity(0);
-    writer.push(5, 0, &TestRecord { key: None, value: None, headers: &[] });
-    assert!(writer.accepts(6) && !writer.accepts(5) && !writer.accepts(1 << 32));
+    writer.push(Offset(5), 0, &TestRecord { key: None, value: None, headers: &[] });
+    assert!(writer.accepts(Offset(6)) && !writer.accepts(Offset(5)) && !writer.accepts(Offset(1 << 32)));
 }
 
 #[test]
 fn a_marker_is_one_control_record() {
-    let records = RecordBatchDecoder::decode(&mut Batch::marker(9, EPOCH).bytes).unwrap().records;
+    let records = RecordBatchDecoder::decode(&mut Batch::marker(Offset(9), EPOCH).bytes).unwrap().records;
     assert_eq!(records.iter().map(|record| (record.offset, record.control)).collect::<Vec<_>>(), [(9, true)]);
 }

@@ -14,13 +14,13 @@ use super::*;
 struct Roster;
 
 impl Cluster for Roster {
-    fn successor(&self, _: &str) -> Option<i32> {
+    fn successor(&self, _: &str) -> Option<NodeId> {
         None
     }
 
     fn brokers(&self) -> Arc<[Member]> {
         let member = |(id, rack): (i32, &str)| Member {
-            id,
+            id: NodeId(id),
             rack: Some(rack.to_owned()),
             addresses: Vec::from_iter((id < 5).then(|| (format!("node-{id}"), 9092))),
             is_draining: id == 4,
@@ -28,8 +28,8 @@ impl Cluster for Roster {
         (1..).zip(["a", "b", "c", "c", "c"]).map(member).collect()
     }
 
-    fn coordinator(&self, group: &str) -> Option<i32> {
-        group.parse().ok()
+    fn coordinator(&self, group: &str) -> Option<NodeId> {
+        group.parse().ok().map(NodeId)
     }
 }
 
@@ -38,10 +38,10 @@ fn fixture() -> Fixture {
     let mut fixture = Fixture::new();
     fixture.broker = Arc::new(Arc::into_inner(fixture.broker).unwrap().join(Arc::new(Roster)));
     for (partition, leader) in [1, 2, 9].into_iter().enumerate() {
-        *fixture.log(partition).leader.lock() = Some(leader);
+        *fixture.log(partition).leader.lock() = Some(NodeId(leader));
         fixture.log(partition).append(1, 10);
     }
-    *fixture.log(0).followers.lock() = vec![2, 3, 4, 5];
+    *fixture.log(0).followers.lock() = [2, 3, 4, 5].map(NodeId).into();
     fixture
 }
 
@@ -77,7 +77,7 @@ async fn clients_are_told_the_brokers_on_their_listener_the_true_leaders_and_the
     let leaders =
         metadata.topics[0].partitions.iter().map(|each| (each.leader_id.0, each.error_code, each.leader_epoch));
     let none = ResponseError::LeaderNotAvailable.code();
-    assert_eq!(Vec::from_iter(leaders), [(1, 0, EPOCH), (2, 0, EPOCH), (-1, none, EPOCH)]);
+    assert_eq!(Vec::from_iter(leaders), [(1, 0, EPOCH.0), (2, 0, EPOCH.0), (-1, none, EPOCH.0)]);
 
     let keys = ["3", "9", "unled"].map(Into::into).to_vec();
     let found = client.call(&FindCoordinatorRequest::default().with_coordinator_keys(keys), 4).await;
@@ -103,7 +103,7 @@ async fn the_leader_sends_consumers_in_turn_to_the_followers_in_step_or_to_their
 #[tokio::test(start_paused = true)]
 async fn a_consumer_that_comes_back_without_its_records_is_served_and_is_sent_on_again_only_much_later() {
     let fixture = fixture();
-    *fixture.log(0).followers.lock() = vec![2];
+    *fixture.log(0).followers.lock() = vec![NodeId(2)];
     for (rack, expected) in [("b", [2, 2, 2, 1, 1]), ("", [2, 1, 1, 1, 1])] {
         let mut client = fixture.connect();
         while source(&mut client, &fetch(rack)).await == 1 {
@@ -127,9 +127,9 @@ async fn a_consumer_that_comes_back_with_its_records_or_with_none_to_get_is_sent
 #[tokio::test(start_paused = true)]
 async fn a_follower_sends_on_only_a_client_without_epochs_that_is_in_another_rack() {
     let fixture = fixture();
-    *fixture.log(0).leader.lock() = Some(2);
+    *fixture.log(0).leader.lock() = Some(NodeId(2));
     let mut with_epoch = fetch("c");
-    with_epoch.topics[0].partitions[0].current_leader_epoch = EPOCH;
+    with_epoch.topics[0].partitions[0].current_leader_epoch = EPOCH.0;
     for (fetch, expected) in [(with_epoch, 1), (fetch(""), 1), (fetch("a"), 1), (fetch("c"), 3)] {
         assert_eq!(source(&mut fixture.connect(), &fetch).await, expected);
     }

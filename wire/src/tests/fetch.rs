@@ -76,7 +76,10 @@ async fn a_fetch_of_many_partitions_lingers_a_while_for_those_that_have_records(
 #[tokio::test(start_paused = true)]
 async fn a_marker_waits_for_records_and_has_a_form_that_its_client_does_not_show() {
     let fixture = Fixture::new();
-    fixture.log(0).batches.send_modify(|batches| batches.extend([49, 99].map(|last| Batch::marker(last, EPOCH))));
+    fixture
+        .log(0)
+        .batches
+        .send_modify(|batches| batches.extend([49, 99].map(|last| Batch::marker(Offset(last), EPOCH))));
     let mut client = fixture.connect();
     let (as_kafka_go, brief) = (request(&[7], 999).with_max_bytes(999), request(&[7], 999).with_max_wait_ms(400));
     for (request, version, record, waited_ms) in
@@ -91,7 +94,7 @@ async fn a_marker_waits_for_records_and_has_a_form_that_its_client_does_not_show
     }
 
     fixture.log(0).append(1, 10);
-    fixture.log(0).batches.send_modify(|batches| batches.push(Batch::marker(199, EPOCH)));
+    fixture.log(0).batches.send_modify(|batches| batches.push(Batch::marker(Offset(199), EPOCH)));
     let start = Instant::now();
     assert_eq!(offsets(&client.call(&brief, 12).await), [[100, 199]]);
     assert_eq!(offsets(&client.call(&as_kafka_go, 10).await), [[100]]);
@@ -102,7 +105,7 @@ async fn a_marker_waits_for_records_and_has_a_form_that_its_client_does_not_show
 async fn a_stale_or_future_leader_epoch_is_answered_at_once() {
     let (mut client, start) = (Fixture::new().connect(), Instant::now());
     let mut request = request(&[0, 0, 0], 1 << 20);
-    for (partition, epoch) in request.topics[0].partitions.iter_mut().zip(EPOCH - 1..) {
+    for (partition, epoch) in request.topics[0].partitions.iter_mut().zip(EPOCH.0 - 1..) {
         partition.current_leader_epoch = epoch;
     }
     let response = client.call(&request, 11).await;
@@ -113,7 +116,7 @@ async fn a_stale_or_future_leader_epoch_is_answered_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_fetch_that_waits_through_a_takeover_gets_no_records_under_its_old_epoch() {
-    for (epoch, error, records) in [(EPOCH, ResponseError::FencedLeaderEpoch.code(), vec![]), (-1, 0, vec![0])] {
+    for (epoch, error, records) in [(EPOCH.0, ResponseError::FencedLeaderEpoch.code(), vec![]), (-1, 0, vec![0])] {
         let fixture = Fixture::new();
         let (mut client, mut request) = (fixture.connect(), request(&[0], 1 << 20));
         request.topics[0].partitions[0].current_leader_epoch = epoch;
@@ -177,7 +180,7 @@ async fn clients_that_stop_reading_with_all_the_fetch_memory_do_not_delay_anothe
 async fn a_replay_keeps_to_its_rate_only_while_the_tail_is_served_and_still_answers_in_time() {
     let fixture = Fixture::new();
     (0..2).for_each(|partition| fixture.log(partition).append(1, 1000));
-    *fixture.log(0).history_end.lock() = 1;
+    *fixture.log(0).history_end.lock() = Offset(1);
     let (replay, tail) = (request(&[0], 1 << 20).with_max_wait_ms(400), request(&[1, 0], 1 << 20));
     let mut client = fixture.connect();
     let mut time_of = async |request: &FetchRequest| {

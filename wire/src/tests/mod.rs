@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use futures::future::BoxFuture;
+use ids::{Epoch, NodeId, Offset};
 use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader, TopicName};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use parking_lot::Mutex;
@@ -27,7 +28,7 @@ use crate::*;
 const TOPIC: &str = "orders";
 const TOPIC_ID: Uuid = Uuid::from_u128(7);
 const PARTITIONS: i32 = 3;
-const EPOCH: i32 = 4;
+const EPOCH: Epoch = Epoch(4);
 
 fn topic_name() -> TopicName {
     TopicName(TOPIC.into())
@@ -56,10 +57,10 @@ impl Record for TestRecord<'_> {
 #[derive(Default)]
 struct Log {
     batches: watch::Sender<Vec<Batch>>,
-    leader: Mutex<Option<i32>>,
+    leader: Mutex<Option<NodeId>>,
     takeovers: Mutex<i32>,
-    followers: Mutex<Vec<i32>>,
-    history_end: Mutex<i64>,
+    followers: Mutex<Vec<NodeId>>,
+    history_end: Mutex<Offset>,
     read_time: Mutex<Option<Duration>>,
 }
 
@@ -67,49 +68,49 @@ impl Log {
     fn append(&self, records: i64, value_bytes: usize) {
         let (first, value) = (self.end(), vec![b'v'; value_bytes]);
         let mut writer = BatchWriter::with_capacity(0);
-        for offset in first..first + records {
-            writer.push(offset, offset, &TestRecord { key: None, value: Some(&value), headers: &[] });
+        for offset in first.0..first.0 + records {
+            writer.push(Offset(offset), offset, &TestRecord { key: None, value: Some(&value), headers: &[] });
         }
         self.batches.send_modify(|batches| batches.extend(writer.finish(EPOCH).unwrap()));
     }
 
-    fn end(&self) -> i64 {
-        self.batches.borrow().last().map_or(0, Batch::next_offset)
+    fn end(&self) -> Offset {
+        self.batches.borrow().last().map_or(Offset::ZERO, Batch::next_offset)
     }
 }
 
 impl Partition for Log {
-    fn is_history(&self, offset: i64) -> bool {
+    fn is_history(&self, offset: Offset) -> bool {
         offset < *self.history_end.lock()
     }
 
-    fn leader_epoch(&self) -> i32 {
-        EPOCH + *self.takeovers.lock()
+    fn leader_epoch(&self) -> Epoch {
+        Epoch(EPOCH.0 + *self.takeovers.lock())
     }
 
     fn leadership(&self) -> Leadership {
         Leadership { epoch: self.leader_epoch(), node: *self.leader.lock() }
     }
 
-    fn followers(&self) -> Vec<i32> {
+    fn followers(&self) -> Vec<NodeId> {
         self.followers.lock().clone()
     }
 
-    fn start_offset(&self) -> i64 {
-        0
+    fn start_offset(&self) -> Offset {
+        Offset::ZERO
     }
 
     fn stored_bytes(&self) -> u64 {
         self.batches.borrow().iter().map(|batch| batch.size_bytes() as u64).sum()
     }
 
-    fn high_watermark(&self) -> Result<Option<i64>, PartitionError> {
+    fn high_watermark(&self) -> Result<Option<Offset>, PartitionError> {
         Ok(Some(self.end()))
     }
 
-    fn read(&self, offset: i64) -> BoxFuture<'_, Result<Batch, PartitionError>> {
+    fn read(&self, offset: Offset) -> BoxFuture<'_, Result<Batch, PartitionError>> {
         Box::pin(async move {
-            if !(0..=self.end()).contains(&offset) {
+            if !(Offset::ZERO..=self.end()).contains(&offset) {
                 return Err(PartitionError::OutOfRange);
             }
             let read_time = *self.read_time.lock();
@@ -124,11 +125,13 @@ impl Partition for Log {
     fn find_offset(&self, query: OffsetQuery) -> BoxFuture<'_, Result<Option<FoundOffset>, PartitionError>> {
         match query {
             OffsetQuery::MaxTimestamp => Box::pin(std::future::pending()),
-            _ => Box::pin(async { Ok(Some(FoundOffset { offset: 0, timestamp_ms: None, leader_epoch: EPOCH })) }),
+            _ => Box::pin(async {
+                Ok(Some(FoundOffset { offset: Offset::ZERO, timestamp_ms: None, leader_epoch: EPOCH }))
+            }),
         }
     }
 
-    fn end_of_epoch(&self, _: i32) -> BoxFuture<'_, Result<Option<EpochEnd>, PartitionError>> {
+    fn end_of_epoch(&self, _: Epoch) -> BoxFuture<'_, Result<Option<EpochEnd>, PartitionError>> {
         Box::pin(async { Ok(Some(EpochEnd { leader_epoch: EPOCH, end_offset: self.end() })) })
     }
 }
@@ -207,7 +210,7 @@ impl Fixture {
 
     fn of(partitions: i32, saved: Vec<GroupChange>) -> Self {
         let (logs, store) = (Logs((0..partitions).map(|_| Arc::default()).collect()), Arc::new(Store::default()));
-        let node = Node { id: 1, cluster_id: "test".into() };
+        let node = Node { id: NodeId(1), cluster_id: "test".into() };
         let inbox = Arc::new(produce::Inbox::default());
         let groups = Groups::new(1);
         groups.open(0, store.clone(), saved);

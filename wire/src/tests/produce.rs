@@ -34,13 +34,13 @@ impl TopicStore for Inbox {
         &'a self,
         writes: Vec<Write>,
         commits: &'a mut Commits,
-    ) -> BoxFuture<'a, Vec<Result<i64, TopicError>>> {
+    ) -> BoxFuture<'a, Vec<Result<Offset, TopicError>>> {
         let mut is_down = self.is_down.subscribe();
         commits
             .push(async move { is_down.wait_for(|down| !down).await.map(drop).map_err(|_| TopicError::unavailable()) });
         let append = |write: Write| {
             let first = *self.records.borrow();
-            Ok(self.records.send_replace(first + write.batch.records().count() as i64))
+            Ok(Offset(self.records.send_replace(first + write.batch.records().count() as i64)))
         };
         Box::pin(std::future::ready(writes.into_iter().map(append).collect()))
     }
@@ -65,8 +65,9 @@ fn open() -> Fixture {
 fn batch(records: i64, value: &[u8]) -> Vec<u8> {
     let mut writer = BatchWriter::with_capacity(0);
     let headers = &[("trace".to_owned(), Some(b"7".to_vec())), ("empty".to_owned(), None)];
-    (0..records).for_each(|at| writer.push(at, 1000 + at, &TestRecord { key: None, value: Some(value), headers }));
-    writer.finish(0).unwrap().unwrap().bytes.to_vec()
+    (0..records)
+        .for_each(|at| writer.push(Offset(at), 1000 + at, &TestRecord { key: None, value: Some(value), headers }));
+    writer.finish(Epoch::default()).unwrap().unwrap().bytes.to_vec()
 }
 
 /// Makes a batch's length and checksum right again.
@@ -172,15 +173,15 @@ fn a_producers_repeat_keeps_its_offset_and_a_gap_or_an_old_epoch_is_refused() {
     let mut sequences = Sequences::default();
     for (offset, first_sequence) in [i32::MAX - 2, i32::MAX, 1, 3, 5, 7].into_iter().enumerate() {
         assert_eq!(sequences.check(batch(1, first_sequence), false), Ok(None));
-        sequences.record(batch(1, first_sequence), 2 * offset as i64);
+        sequences.record(batch(1, first_sequence), Offset(2 * offset as i64));
     }
     let check = |epoch, first| sequences.check(batch(epoch, first), false).map_err(|refusal| refusal.error);
-    assert_eq!([check(1, i32::MAX), check(1, 7), check(2, 0)], [Ok(Some(2)), Ok(Some(10)), Ok(None)]);
+    assert_eq!([check(1, i32::MAX), check(1, 7), check(2, 0)], [Ok(Some(Offset(2))), Ok(Some(Offset(10))), Ok(None)]);
     assert_eq!([check(1, 11), check(2, 9), check(1, i32::MAX - 2)], [Err(ResponseError::OutOfOrderSequenceNumber); 3]);
     assert_eq!(check(0, 9), Err(ResponseError::InvalidProducerEpoch));
 
     let after_refusals = |known: &Sequences, first| known.check(batch(1, first), true).map_err(|refusal| refusal.error);
     let (retry, unknown) = (Err(ResponseError::NotLeaderOrFollower), Sequences::default());
-    assert_eq!([7, 9, 11].map(|first| after_refusals(&sequences, first)), [Ok(Some(10)), Ok(None), retry]);
+    assert_eq!([7, 9, 11].map(|first| after_refusals(&sequences, first)), [Ok(Some(Offset(10))), Ok(None), retry]);
     assert_eq!([0, 2].map(|first| after_refusals(&unknown, first)), [Ok(None), retry]);
 }

@@ -10,7 +10,7 @@ use super::notice::Change;
 use super::rewind::{CHANGED_LATER, UNKNOWN_CHARSET};
 use super::show::quoted_table;
 use super::store::Entry;
-use super::{Catalog, SchemaNotice, SqlDialect, TableDef, Tracks, unprintable};
+use super::{DefinitionCatalog, SchemaNotice, SqlDialect, TableDef, Tracks, unprintable};
 use crate::ddl::syntax::{Action, Body, Clause, DEFAULT_CHARSET, Existing, Rename};
 use crate::ddl::{Ddl, Query};
 
@@ -24,7 +24,7 @@ pub struct Applied {
     pub notices: Vec<SchemaNotice>,
 }
 
-impl Catalog {
+impl DefinitionCatalog {
     pub fn apply(&mut self, ddl: &Ddl, query: &Query<'_>, dialect: &SqlDialect, tracks: Tracks<'_>) -> Applied {
         let mut step = Step { catalog: self, query, dialect, tracks, applied: Applied::default() };
         match &*ddl.0 {
@@ -68,7 +68,7 @@ impl Catalog {
 }
 
 struct Step<'a> {
-    catalog: &'a mut Catalog,
+    catalog: &'a mut DefinitionCatalog,
     query: &'a Query<'a>,
     dialect: &'a SqlDialect,
     tracks: Tracks<'a>,

@@ -10,13 +10,13 @@ use super::column::Context;
 use super::definition::{Incidental, same_name};
 use super::show::{GONE, UNREADABLE, Wording, quoted, show_tables};
 use super::store::Entry;
-use super::{Catalog, IndexKind, SchemaNotice, SqlDialect, TableDef, Tracks, charset, unprintable};
+use super::{DefinitionCatalog, IndexKind, SchemaNotice, SqlDialect, TableDef, Tracks, charset, unprintable};
 use crate::ddl::syntax::{Action, Body, Clause};
 use crate::ddl::{Query, Statement};
 
 const SERVER_DATABASES: [&str; 2] = ["information_schema", "performance_schema"];
 
-impl Catalog {
+impl DefinitionCatalog {
     pub async fn load(conn: &mut Conn, dialect: &SqlDialect, tracks: Tracks<'_>) -> Result<Self, Error> {
         let mut catalog = Self::default();
         catalog.load_databases(conn, dialect, tracks).await?;

@@ -35,7 +35,7 @@ pub use dialect::SqlDialect;
 pub use notice::SchemaNotice;
 pub(super) use rewind::CHANGED_LATER;
 pub(super) use show::{quoted, quoted_table};
-pub use store::Catalog;
+pub use store::DefinitionCatalog;
 
 /// Says whether the tables of a database are followed.
 pub type Tracks<'a> = &'a (dyn Fn(&str) -> bool + Sync);

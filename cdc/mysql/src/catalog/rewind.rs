@@ -11,7 +11,7 @@ use change::TableName;
 use super::column::Context;
 use super::definition::same_name;
 use super::store::Entry;
-use super::{Catalog, Index, IndexKind, KeyPart, PRIMARY, SqlDialect, TableDef, Tracks};
+use super::{DefinitionCatalog, Index, IndexKind, KeyPart, PRIMARY, SqlDialect, TableDef, Tracks};
 use crate::ddl::syntax::{Action, Clause, Existing};
 use crate::ddl::{Ddl, Query};
 
@@ -49,7 +49,7 @@ fn other_table(clause: &Clause) -> Option<&TableName> {
     }
 }
 
-impl Catalog {
+impl DefinitionCatalog {
     /// Goes from after a statement to before it.
     pub fn undo(&mut self, ddl: &Ddl, query: &Query<'_>, dialect: &SqlDialect, tracks: Tracks<'_>) {
         if !ddl.concerns(tracks) {

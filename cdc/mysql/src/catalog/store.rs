@@ -18,7 +18,7 @@ const MAX_TEMPORARY_TABLES: usize = 10_000;
 pub(super) type Entry = Result<Arc<TableDef>, String>;
 
 #[derive(Clone, Debug, Default)]
-pub struct Catalog {
+pub struct DefinitionCatalog {
     /// The default character set of each database, and after an underscore its collation, where that is known.
     databases: BTreeMap<String, String>,
     tables: BTreeMap<TableName, Entry>,
@@ -29,7 +29,7 @@ pub struct Catalog {
 }
 
 /// Two catalogs are equal if they describe the same lasting tables.
-impl PartialEq for Catalog {
+impl PartialEq for DefinitionCatalog {
     fn eq(&self, other: &Self) -> bool {
         self.databases == other.databases && self.tables == other.tables
     }
@@ -66,7 +66,7 @@ fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, String> {
     if stored.format == FORMAT { Ok(stored.value) } else { Err(format!("its format is {}", stored.format)) }
 }
 
-impl Catalog {
+impl DefinitionCatalog {
     /// Reads the keys of a checkpoint that start with `catalog/`.
     pub fn restore(state: &BTreeMap<String, Bytes>) -> Result<Self, RestoreError> {
         let mut catalog = Self::default();

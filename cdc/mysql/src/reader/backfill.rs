@@ -8,7 +8,7 @@ use change::{TableName, TableSchema};
 
 use super::BinlogSession;
 use super::start::catalog_and_consistent_read;
-use crate::catalog::{CHANGED_LATER, Catalog};
+use crate::catalog::{CHANGED_LATER, DefinitionCatalog};
 use crate::position::FilePosition;
 use crate::server::driver_error;
 use crate::snapshot::{self, ConsistentRead, Scan, estimate_rows};
@@ -100,7 +100,7 @@ impl BinlogSession<'_> {
     /// wait in `loaded`, and replace the tracked ones when the stream reaches their place.
     pub(super) async fn renew_definitions(
         &mut self,
-        loaded: &mut Option<(FilePosition, Catalog)>,
+        loaded: &mut Option<(FilePosition, DefinitionCatalog)>,
     ) -> Result<(), SourceError> {
         if self.checkpoint.databases == self.scope.databases_digest
             && self.buffer.capture_state.commands().returning.is_empty()

@@ -8,7 +8,7 @@ use change::TableName;
 use super::BinlogSession;
 use super::lookahead::Lookahead;
 use super::start::catalog_and_consistent_read;
-use crate::catalog::{CHANGED_LATER, Catalog, TableDef};
+use crate::catalog::{CHANGED_LATER, DefinitionCatalog, TableDef};
 use crate::server::driver_error;
 
 impl BinlogSession<'_> {
@@ -58,7 +58,7 @@ impl BinlogSession<'_> {
         self.emit().await
     }
 
-    async fn catalog_from_server(&mut self, inside: Option<&str>) -> Result<Catalog, SourceError> {
+    async fn catalog_from_server(&mut self, inside: Option<&str>) -> Result<DefinitionCatalog, SourceError> {
         let ahead = match self.lookahead.take().filter(|ahead| !self.place.has_reached(&ahead.end)) {
             Some(ahead) => ahead,
             None => {
@@ -73,7 +73,7 @@ impl BinlogSession<'_> {
         Ok(self.lookahead.insert(ahead).catalog_at(self.server, self.scope, &self.checkpoint.resume, inside))
     }
 
-    fn adopt(&mut self, from_server: &Catalog, table: &TableName) -> Result<(), SourceError> {
+    fn adopt(&mut self, from_server: &DefinitionCatalog, table: &TableName) -> Result<(), SourceError> {
         self.catalog.copy_table(from_server, table);
         self.buffer.decide();
         self.refresh_table(table)

@@ -4,7 +4,7 @@
 use capture::{SourceError, shell_word};
 
 use super::Scope;
-use crate::catalog::Catalog;
+use crate::catalog::DefinitionCatalog;
 use crate::ddl::{Ddl, Query, Statement};
 use crate::log::{Item, Kind, Log, query_body};
 use crate::position::{FilePosition, Gtid, MysqlGtids, Resume};
@@ -18,7 +18,7 @@ pub(super) struct Lookahead {
     pub gtids: Option<MysqlGtids>,
     /// The place of `present`.
     pub end: FilePosition,
-    present: Catalog,
+    present: DefinitionCatalog,
     statements: Vec<Logged>,
 }
 
@@ -41,7 +41,7 @@ impl Lookahead {
         scope: Scope<'_>,
         from: &Resume,
         end: FilePosition,
-        present: Catalog,
+        present: DefinitionCatalog,
     ) -> Result<Self, SourceError> {
         let mut ahead = Self { gtids: Some(MysqlGtids::default()), end, present, statements: Vec::new() };
         let mut log = Log::scan(server, scope.options, from).await?;
@@ -81,7 +81,13 @@ impl Lookahead {
     }
 
     /// The definitions at `resume`, or for the rows of the transaction `inside` that follows it.
-    pub fn catalog_at(&self, server: &Server, scope: Scope<'_>, resume: &Resume, inside: Option<&str>) -> Catalog {
+    pub fn catalog_at(
+        &self,
+        server: &Server,
+        scope: Scope<'_>,
+        resume: &Resume,
+        inside: Option<&str>,
+    ) -> DefinitionCatalog {
         let mut catalog = self.present.clone();
         let is_ahead = |it: &&Logged| !resume.includes(it.gtid.as_ref(), &it.start) && Some(it.name.as_str()) != inside;
         for (ddl, query) in self.statements.iter().rev().filter(is_ahead).filter_map(|it| parse(&it.body, server)) {

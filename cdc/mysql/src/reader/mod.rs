@@ -31,7 +31,7 @@ pub(super) use scope::Scope;
 pub(crate) use session::BinlogReader;
 pub(crate) use start::check_start;
 
-use super::catalog::Catalog;
+use super::catalog::DefinitionCatalog;
 use super::position::FilePosition;
 use super::server::{OPERATORS_SESSION, Server};
 use crate::server::driver_error;
@@ -44,7 +44,7 @@ struct BinlogSession<'a> {
     checkpoint_moved: bool,
     /// How far this server's log has been read.
     place: FilePosition,
-    catalog: Catalog,
+    catalog: DefinitionCatalog,
     /// Kept until the stream reaches its end, since one migration can leave many tables unknown.
     lookahead: Option<lookahead::Lookahead>,
     maps: row_events::TableMaps,

@@ -15,7 +15,7 @@ use super::start::{StartPoint, check_rebind};
 use super::stream::Stream;
 use super::{BinlogSession, Scope};
 use crate::Options;
-use crate::catalog::Catalog;
+use crate::catalog::DefinitionCatalog;
 use crate::log::Log;
 use crate::position::FilePosition;
 use crate::server::{driver_error, require_database};
@@ -72,8 +72,8 @@ impl Reader for BinlogReader {
         let identity = format!("{} databases {:016x}", server.incarnation(&mut conn).await?, scope.databases_digest);
 
         let is_new = stored.is_none();
-        let mut catalog =
-            Catalog::restore(&state).map_err(|error| SourceError::data(error.to_string(), "run that release"))?;
+        let mut catalog = DefinitionCatalog::restore(&state)
+            .map_err(|error| SourceError::data(error.to_string(), "run that release"))?;
         let StartPoint { checkpoint, place, consistent_read } = match stored {
             Some(checkpoint) => StartPoint { checkpoint, place: FilePosition::default(), consistent_read: None },
             None => {

@@ -12,7 +12,7 @@ use super::fork_probe::ProbeReader;
 use super::lookahead::Lookahead;
 use super::{BinlogSession, Scope};
 use crate::Options;
-use crate::catalog::Catalog;
+use crate::catalog::DefinitionCatalog;
 use crate::dialect::Flavor;
 use crate::position::{FilePosition, Resume};
 use crate::server::{Server, driver_error, log_files, mysql_gtids};
@@ -41,13 +41,13 @@ pub(super) async fn catalog_and_consistent_read(
     conn: &mut Conn,
     scope: Scope<'_>,
     exact: bool,
-) -> Result<(Catalog, ConsistentRead), SourceError> {
+) -> Result<(DefinitionCatalog, ConsistentRead), SourceError> {
     let tracks = |database: &str| scope.tracks(database);
-    let mut catalog = Catalog::load(conn, &server.dialect, &tracks).await.map_err(driver_error)?;
+    let mut catalog = DefinitionCatalog::load(conn, &server.dialect, &tracks).await.map_err(driver_error)?;
     for _ in 0..CATALOG_TRIES {
         let tables: Vec<_> = catalog.tables().filter(|table| exact && scope.selects(table)).cloned().collect();
         let consistent_read = ConsistentRead::open(server, &tables).await?;
-        let again = Catalog::load(conn, &server.dialect, &tracks).await.map_err(driver_error)?;
+        let again = DefinitionCatalog::load(conn, &server.dialect, &tracks).await.map_err(driver_error)?;
         if again == catalog {
             return Ok((catalog, consistent_read));
         }
@@ -63,7 +63,7 @@ impl StartPoint {
         conn: &mut Conn,
         options: &Options,
         restart: Option<&Restart>,
-        catalog: &mut Catalog,
+        catalog: &mut DefinitionCatalog,
     ) -> Result<Self, SourceError> {
         let (given, snapshot) = Restart::beginning(restart, &options.source);
         let scope = Scope::new(options, server);

@@ -7,7 +7,7 @@ use mysql_async::prelude::Queryable;
 
 use super::{Endpoint, Server, driver_error, is_denied, scalar};
 use crate::Options;
-use crate::catalog::{Catalog, TableDef, quoted, quoted_table};
+use crate::catalog::{DefinitionCatalog, TableDef, quoted, quoted_table};
 use crate::dialect::Flavor;
 use crate::log::Binlog;
 use crate::reader::Scope;
@@ -37,8 +37,9 @@ async fn check_host(options: &Options, host: &Host, findings: &mut Vec<Finding>)
     add(Severity::Warning, risks(&server));
 
     let scope = Scope::new(options, &server);
-    let catalog =
-        Catalog::load(&mut conn, &server.dialect, &|database| scope.tracks(database)).await.map_err(driver_error)?;
+    let catalog = DefinitionCatalog::load(&mut conn, &server.dialect, &|database| scope.tracks(database))
+        .await
+        .map_err(driver_error)?;
     let tables: Vec<_> = catalog.tables().filter(|table| scope.selects(table)).cloned().collect();
     if tables.is_empty() {
         let remedy = "check `databases` and `tables`, and that the user has SELECT on the tables";

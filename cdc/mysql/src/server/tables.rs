@@ -5,7 +5,7 @@ use change::TableSchema;
 
 use super::{Endpoint, Server, driver_error};
 use crate::Options;
-use crate::catalog::Catalog;
+use crate::catalog::DefinitionCatalog;
 use crate::reader::Scope;
 
 /// Asks the first host that answers.
@@ -24,8 +24,9 @@ async fn tables_on(options: &Options, host: &Host) -> Result<Vec<TableSchema>, S
     let (endpoint, mut conn) = Endpoint::open(options, host).await?;
     let server = Server::inspect(endpoint, &mut conn).await?;
     let scope = Scope::new(options, &server);
-    let catalog =
-        Catalog::load(&mut conn, &server.dialect, &|database| scope.tracks(database)).await.map_err(driver_error)?;
+    let catalog = DefinitionCatalog::load(&mut conn, &server.dialect, &|database| scope.tracks(database))
+        .await
+        .map_err(driver_error)?;
     conn.disconnect().await.map_err(driver_error)?;
     let selected = catalog.tables().filter(|table| scope.selects(table));
     let defined = selected.filter_map(|table| Some((table, catalog.table(table)?.ok()?)));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
+use ids::NodeId;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -44,7 +45,7 @@ pub type Revision = u64;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Record {
     format: u32,
-    pub node_id: i32,
+    pub node_id: NodeId,
     pub session: Session,
     pub lease_seconds: u32,
     #[serde(flatten)]
@@ -59,7 +60,7 @@ pub(super) enum Subject {
 }
 
 impl Record {
-    pub fn new(node_id: i32, session: Session, lease: Duration, subject: Subject) -> Self {
+    pub fn new(node_id: NodeId, session: Session, lease: Duration, subject: Subject) -> Self {
         let lease_seconds = lease.as_secs().try_into().unwrap_or(u32::MAX);
         Self { format: FORMAT, node_id, session, lease_seconds, subject }
     }

@@ -14,6 +14,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Context;
 use async_trait::async_trait;
 use futures::stream::{BoxStream, StreamExt};
+use ids::NodeId;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde::{Deserialize, Serialize};
@@ -109,7 +110,7 @@ impl Kubernetes {
         })
     }
 
-    fn member_key(&self, node_id: i32) -> String {
+    fn member_key(&self, node_id: NodeId) -> String {
         format!("{}.node-{node_id}", self.cluster)
     }
 

@@ -21,6 +21,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ids::NodeId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
@@ -37,7 +38,7 @@ const REQUEST_TIME_MAX: Duration = Duration::from_secs(10);
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Member {
-    pub node_id: i32,
+    pub node_id: NodeId,
     /// As advertised to Kafka clients, in the order of the configuration.
     pub listeners: Vec<(String, u16)>,
     pub admin: String,
@@ -66,9 +67,9 @@ impl fmt::Debug for Member {
 /// The cluster as last read from the coordinator.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Roster {
-    pub members: BTreeMap<i32, Member>,
+    pub members: BTreeMap<NodeId, Member>,
     /// The member that holds each lease.
-    pub holders: BTreeMap<String, i32>,
+    pub holders: BTreeMap<String, NodeId>,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -92,7 +93,7 @@ pub struct Coordinator {
 
 struct Shared {
     backend: Box<dyn Backend>,
-    node_id: i32,
+    node_id: NodeId,
     lease: Duration,
     member: watch::Sender<Member>,
     membership: watch::Sender<MembershipState>,
@@ -115,7 +116,7 @@ impl Shared {
 
 impl Coordinator {
     /// Nothing is sent yet.
-    pub fn new(config: &ClusterConfig, node_id: i32) -> anyhow::Result<Self> {
+    pub fn new(config: &ClusterConfig, node_id: NodeId) -> anyhow::Result<Self> {
         // A renewal that gets no answer leaves time for another, at another address.
         let timeout = (config.lease / 3).min(REQUEST_TIME_MAX);
         let backend: Box<dyn Backend> = match &config.coordinator {
@@ -125,7 +126,7 @@ impl Coordinator {
         Ok(Self::with_backend(backend, config.lease, node_id))
     }
 
-    fn with_backend(backend: Box<dyn Backend>, lease: Duration, node_id: i32) -> Self {
+    fn with_backend(backend: Box<dyn Backend>, lease: Duration, node_id: NodeId) -> Self {
         let shared = Arc::new(Shared {
             backend,
             node_id,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use h2::client::{Connection, SendRequest};
 use hyper::Request;
+use ids::NodeId;
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::pki_types::ServerName;
@@ -32,11 +33,11 @@ type Outcome = Result<SendRequest<Bytes>, PeerError>;
 pub(super) struct Dialer {
     caller: Arc<Caller>,
     roster: watch::Receiver<Arc<Roster>>,
-    links: Mutex<HashMap<i32, Link>>,
+    links: Mutex<HashMap<NodeId, Link>>,
 }
 
 struct Caller {
-    node: i32,
+    node: NodeId,
     credentials: Credentials,
     tls: Option<ClientTls>,
 }
@@ -51,7 +52,7 @@ struct Link {
 
 impl Dialer {
     pub fn new(
-        node: i32,
+        node: NodeId,
         credentials: Credentials,
         tls: Option<ClientTls>,
         roster: watch::Receiver<Arc<Roster>>,
@@ -60,7 +61,7 @@ impl Dialer {
     }
 
     /// Opens a channel to `name` under `route`. A `body` is all that this end sends.
-    pub async fn open(&self, node: i32, route: &str, name: &str, body: Option<Bytes>) -> Result<Channel, PeerError> {
+    pub async fn open(&self, node: NodeId, route: &str, name: &str, body: Option<Bytes>) -> Result<Channel, PeerError> {
         let mut outcome = self.link(node)?;
         let outcome = outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
         let requests = outcome.ok_or_else(|| PeerError::connection("the node has restarted"))??;
@@ -79,7 +80,7 @@ impl Dialer {
         }
     }
 
-    fn link(&self, node: i32) -> Result<watch::Receiver<Option<Outcome>>, PeerError> {
+    fn link(&self, node: NodeId) -> Result<watch::Receiver<Option<Outcome>>, PeerError> {
         let roster = self.roster.borrow().clone();
         let mut links = self.links.lock();
         let member = roster.members.get(&node);
@@ -114,7 +115,7 @@ impl Caller {
                     ended = connection => ended.err().map(PeerError::connection),
                     silent = silence => Some(silent),
                 };
-                tracing::debug!(node = to.node_id, ?error, "a connection to another node has ended");
+                tracing::debug!(node = to.node_id.0, ?error, "a connection to another node has ended");
             }
             Err(error) => {
                 if last_failure.as_ref() != Some(&error) {

@@ -7,6 +7,7 @@
 
 use bytes::{Buf, BufMut};
 use change::Secret;
+use ids::NodeId;
 use ring::hmac::{self, HMAC_SHA256, Key};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use wire::Stream;
@@ -31,7 +32,7 @@ impl Credentials {
     }
 
     /// Greets the node whose token this is.
-    pub async fn call(&self, stream: &mut dyn Stream, node: i32, token: &str) -> Result<(), PeerError> {
+    pub async fn call(&self, stream: &mut dyn Stream, node: NodeId, token: &str) -> Result<(), PeerError> {
         let own = hello(node);
         send(stream, &own).await?;
         let theirs = receive_hello(stream).await?;
@@ -42,7 +43,7 @@ impl Credentials {
     }
 
     /// Answers with this node's own token, and gives the caller's id.
-    pub async fn answer(&self, stream: &mut dyn Stream, node: i32, token: &str) -> Result<i32, PeerError> {
+    pub async fn answer(&self, stream: &mut dyn Stream, node: NodeId, token: &str) -> Result<NodeId, PeerError> {
         let theirs = receive_hello(stream).await?;
         let own = hello(node);
         send(stream, &own).await?;
@@ -62,11 +63,11 @@ impl Credentials {
     }
 }
 
-fn hello(node: i32) -> Vec<u8> {
+fn hello(node: NodeId) -> Vec<u8> {
     let mut hello = MAGIC.to_vec();
     hello.put_u16(NEWEST_VERSION);
     hello.put_u16(OLDEST_VERSION);
-    hello.put_i32(node);
+    hello.put_i32(node.0);
     hello.put_slice(&rand::random::<[u8; NONCE_BYTES]>());
     hello
 }
@@ -83,12 +84,12 @@ async fn receive_hello(stream: &mut dyn Stream) -> Result<[u8; HELLO_BYTES], Pee
 }
 
 /// Gives the sender's id, if it has a version in common with this node.
-fn check_versions(hello: &[u8; HELLO_BYTES]) -> Result<i32, PeerError> {
+fn check_versions(hello: &[u8; HELLO_BYTES]) -> Result<NodeId, PeerError> {
     let mut fields = &hello[MAGIC.len()..];
     match (fields.get_u16(), fields.get_u16()) {
         (newest, _) if newest < OLDEST_VERSION => Err(PeerError::Version(newest)),
         (_, oldest) if oldest > NEWEST_VERSION => Err(PeerError::Version(oldest)),
-        _ => Ok(fields.get_i32()),
+        _ => Ok(NodeId(fields.get_i32())),
     }
 }
 

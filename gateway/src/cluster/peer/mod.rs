@@ -20,6 +20,7 @@ use anyhow::Context;
 use bytes::Bytes;
 use capture::Backoff;
 use futures::future::BoxFuture;
+use ids::NodeId;
 use parking_lot::RwLock;
 use tiered_storage::{Follower, Journal, Leader};
 use tokio::net::TcpListener;
@@ -47,7 +48,7 @@ pub type Handler = Arc<dyn Fn(String, Bytes) -> BoxFuture<'static, Bytes> + Send
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum PeerError {
     #[error("node {0} is not a member of the cluster")]
-    Unknown(i32),
+    Unknown(NodeId),
     #[error("the connection failed: {0}; check that nodes can reach one another's `cluster.advertise`")]
     Connection(String),
     #[error(
@@ -79,7 +80,7 @@ pub struct Peers {
 }
 
 struct Shared {
-    node: i32,
+    node: NodeId,
     token: String,
     credentials: Credentials,
     dialer: Dialer,
@@ -125,7 +126,7 @@ impl Peers {
     }
 
     /// Has a node's [`Handler`] answer. It takes as long as that does, unless the node is lost or falls silent.
-    pub async fn call(&self, node: i32, method: &str, body: Bytes) -> Result<Bytes, PeerError> {
+    pub async fn call(&self, node: NodeId, method: &str, body: Bytes) -> Result<Bytes, PeerError> {
         if node == self.shared.node {
             return Ok((self.shared.handler)(method.to_owned(), body).await);
         }
@@ -151,7 +152,7 @@ impl Shared {
     }
 
     /// Never returns.
-    async fn follow_node(&self, follower: &Follower, node: i32) {
+    async fn follow_node(&self, follower: &Follower, node: NodeId) {
         let journal = follower.journal();
         let mut backoff = Backoff::new(RETRY_MIN, RETRY_MAX);
         loop {
@@ -161,7 +162,7 @@ impl Shared {
                 anyhow::Ok(follower.follow(channel).await?)
             };
             if let Err(error) = following.await {
-                tracing::debug!(journal = journal.name(), node, "no tail from the leader: {error}");
+                tracing::debug!(journal = journal.name(), node = node.0, "no tail from the leader: {error}");
             }
             if started.elapsed() > RETRY_MAX {
                 backoff.reset();

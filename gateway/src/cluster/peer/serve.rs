@@ -7,6 +7,7 @@ use bytes::Bytes;
 use h2::RecvStream;
 use h2::server::SendResponse;
 use hyper::{Request, Response, StatusCode};
+use ids::NodeId;
 use percent_encoding::percent_decode_str;
 use tiered_storage::Journal;
 use tokio::task::JoinSet;
@@ -68,7 +69,7 @@ impl Shared {
 
     async fn respond(
         self: Arc<Self>,
-        caller: i32,
+        caller: NodeId,
         request: Request<RecvStream>,
         mut response: SendResponse<Bytes>,
     ) -> anyhow::Result<()> {

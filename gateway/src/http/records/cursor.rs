@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use ids::Offset;
 use tiered_storage::{Block, Read};
 
 use super::ApiError;
@@ -18,7 +19,7 @@ pub(super) struct Cursor {
     pub number: u32,
     pub partition: ReadablePartition,
     /// Forward, the first offset that is wanted. Backward, the first that is not.
-    pub offset: i64,
+    pub offset: Offset,
     pub is_backward: bool,
 }
 
@@ -78,7 +79,7 @@ impl Cursor {
     }
 
     /// Moves past the record at `last`, or else past the whole block.
-    pub fn pass(&mut self, block: &Block, last: Option<i64>) {
+    pub fn pass(&mut self, block: &Block, last: Option<Offset>) {
         self.offset = if self.is_backward {
             last.unwrap_or(block.first_offset())
         } else {
@@ -89,7 +90,7 @@ impl Cursor {
 
 /// The block of the last record before `end`. Partitions are read forward only, and a jump, compaction or a view may
 /// leave any number of offsets empty, so this gallops back to some record and then halves the rest.
-pub(super) async fn block_before(partition: &ReadablePartition, end: i64) -> Result<Option<Block>, ApiError> {
+pub(super) async fn block_before(partition: &ReadablePartition, end: Offset) -> Result<Option<Block>, ApiError> {
     let start = partition.stored().start_offset();
     let end = end.min(partition.stored().served_end());
     let first_from = async |offset| {
@@ -111,7 +112,7 @@ pub(super) async fn block_before(partition: &ReadablePartition, end: i64) -> Res
         }
     };
     while block.last_offset() + 1 < empty_from {
-        let probe = i64::midpoint(block.last_offset() + 1, empty_from);
+        let probe = Offset(i64::midpoint(block.last_offset().0 + 1, empty_from.0));
         match first_from(probe).await? {
             Some(later) => block = later,
             None => empty_from = probe,

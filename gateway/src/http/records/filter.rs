@@ -7,7 +7,8 @@ use change::{Op, layout};
 use events::filter::{BoundFilter, Filter};
 use events::format::VisibleSchema;
 use events::transform::{CompiledView, Preceding, ViewOptions};
-use tiered_storage::{Block, Offsets};
+use ids::Offset;
+use tiered_storage::Block;
 use wire::{Operation, Resource};
 
 use super::cursor::block_before;
@@ -28,7 +29,7 @@ struct Criteria {
 }
 
 enum Compiled {
-    Changes(BoundFilter),
+    Changes(Box<BoundFilter>),
     View(Box<CompiledView>),
 }
 
@@ -45,7 +46,7 @@ impl RecordFilter {
         let mut verdict = Ok(());
         if let Some(criteria) = &criteria {
             for (_, partition) in topics::partitions(topic) {
-                let Some(newest) = block_before(&partition, i64::MAX).await? else { continue };
+                let Some(newest) = block_before(&partition, Offset::MAX).await? else { continue };
                 verdict = criteria.check(newest.batch.schema_ref());
                 if verdict.is_ok() {
                     break;
@@ -81,7 +82,7 @@ impl RecordFilter {
                 (filter_record_batch(batch, &passes).map_err(internal)?, passes.values().set_indices().collect())
             }
         };
-        let offsets = Offsets::Sparse(rows.into_iter().map(|row| block.offset(row)).collect());
+        let offsets = rows.into_iter().map(|row| block.offset(row)).collect();
         Ok(Block { batch, offsets, leader_epoch: block.leader_epoch })
     }
 }
@@ -103,7 +104,7 @@ impl Criteria {
         }
         let bound = self.filter.bind_any(schema).map_err(|error| bad_request(error.to_string()))?;
         if !self.as_view {
-            return Ok(Compiled::Changes(bound));
+            return Ok(Compiled::Changes(Box::new(bound)));
         }
         // The secret is for hiding keys, which a filter alone does not do.
         let options =

@@ -15,6 +15,7 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use futures::future::select_all;
+use ids::Offset;
 use serde::Deserialize;
 use tokio::time::{Instant, timeout, timeout_at};
 use utoipa::IntoParams;
@@ -107,7 +108,7 @@ fn cursors(topic: &ReadableTopic, query: &RecordsQuery) -> Result<Vec<Cursor>, A
         cursors.push(Cursor {
             number,
             partition: topics::partition(topic, number)?,
-            offset,
+            offset: Offset(offset),
             is_backward: query.backward,
         });
     }

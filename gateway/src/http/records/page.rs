@@ -140,7 +140,7 @@ impl Page {
         let truncator = &mut Truncator { max_bytes, size_bytes: 0, has_cut: false };
         let record = Record {
             partition,
-            offset: block.offset(row),
+            offset: block.offset(row).0,
             timestamp_ms,
             key: truncator.payload(key),
             value: truncator.payload(value),
@@ -178,7 +178,7 @@ impl Page {
     }
 
     pub(super) fn finish(&mut self, cursors: &[Cursor], is_backward: bool) {
-        self.next = cursors.iter().map(|cursor| (cursor.number, cursor.offset)).collect();
+        self.next = cursors.iter().map(|cursor| (cursor.number, cursor.offset.0)).collect();
         // Within a partition the order of offsets stands, even where the times disagree with it.
         if is_backward && cursors.len() > 1 {
             let mut oldest = BTreeMap::new();

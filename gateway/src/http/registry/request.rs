@@ -14,7 +14,7 @@ use utoipa::openapi::{ObjectBuilder, Required, Type};
 use wire::{Operation, Resource};
 
 use crate::http::{Caller, Node};
-use crate::registry::{Catalog, Error, Registry, Result, Stored, Submission, Version};
+use crate::registry::{Error, Registry, Result, SchemaCatalog, Stored, Submission, Version};
 
 /// A key of the query. Clients send many that mean nothing here, so a handler picks its own and ignores the rest.
 pub(super) trait QueryKey {
@@ -117,13 +117,16 @@ impl RegistryRequest {
         number.map(|text| text.parse().ok().filter(|number| *number > 0).ok_or(Error::InvalidVersion)).transpose()
     }
 
-    pub(super) fn by_version<T>(&self, answer: impl FnOnce(&Catalog, &str, (i32, Version)) -> Result<T>) -> Result<T> {
+    pub(super) fn by_version<T>(
+        &self,
+        answer: impl FnOnce(&SchemaCatalog, &str, (i32, Version)) -> Result<T>,
+    ) -> Result<T> {
         let subject = self.subject_of_client()?;
         let number = self.version_number()?;
         self.registry.read(|catalog| answer(catalog, &subject, catalog.version(&subject, number, self.flag(Deleted))?))
     }
 
-    pub(super) fn by_id<T>(&self, answer: impl FnOnce(&Catalog, i32, &Stored) -> T) -> Result<T> {
+    pub(super) fn by_id<T>(&self, answer: impl FnOnce(&SchemaCatalog, i32, &Stored) -> T) -> Result<T> {
         let id = self.path.get("id").and_then(|id| id.parse().ok()).ok_or(Error::NoSchema)?;
         self.registry.read(|catalog| {
             let stored = catalog.schema(id)?;
@@ -139,7 +142,7 @@ impl RegistryRequest {
     }
 
     /// Those with the prefix that the caller may read.
-    pub(super) fn subjects<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = &'a String> {
+    pub(super) fn subjects<'a>(&'a self, catalog: &'a SchemaCatalog) -> impl Iterator<Item = &'a String> {
         let prefix = self.get(SubjectPrefix).unwrap_or_default().trim_start_matches(":*:");
         let exists = |name| catalog.version(name, None, self.flag(Deleted)).is_ok();
         catalog.subjects.keys().filter(move |name| name.starts_with(prefix) && exists(name) && self.may_read(name))

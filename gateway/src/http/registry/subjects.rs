@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use wire::Operation;
 
 use super::request::{Deleted, LatestOnly, Limit, Permanent, RegistryRequest, Skip, SubjectPrefix, Verbose};
-use crate::registry::{Catalog, Error, Reference, Result, Stored, Submission, Version};
+use crate::registry::{Error, Reference, Result, SchemaCatalog, Stored, Submission, Version};
 
 #[derive(Serialize, ToSchema)]
 pub struct SchemaText {
@@ -34,7 +34,7 @@ pub struct SchemaVersion {
 }
 
 impl SchemaVersion {
-    fn of(catalog: &Catalog, subject: &str, (number, version): (i32, Version)) -> Result<Self> {
+    fn of(catalog: &SchemaCatalog, subject: &str, (number, version): (i32, Version)) -> Result<Self> {
         let text = SchemaText::of(catalog.schema(version.id)?);
         Ok(Self { text, subject: subject.to_owned(), version: number, id: version.id })
     }

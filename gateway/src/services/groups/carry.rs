@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use ids::Offset;
 use tiered_storage::Read;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use wire::{GroupOverview, Groups};
@@ -24,7 +25,7 @@ type GroupPartition = (String, String, i32);
 
 #[derive(Clone, Copy)]
 struct Seen {
-    offset: i64,
+    offset: Offset,
     /// The partition's revision under which a record was found there.
     stops_under: Option<u64>,
 }
@@ -52,7 +53,7 @@ pub async fn keep_carrying(groups: Groups, topics: TopicCatalog) {
 }
 
 /// The offsets in views. Those of a group that is away stay as they are unless retention can pass them.
-fn committed(groups: &Groups, topics: &TopicCatalog) -> Vec<(GroupPartition, i64, ReadablePartition)> {
+fn committed(groups: &Groups, topics: &TopicCatalog) -> Vec<(GroupPartition, Offset, ReadablePartition)> {
     let views = HashSet::<_>::from_iter(topics.view_names());
     let mut found = Vec::new();
     let mut expiring = HashMap::new();
@@ -79,7 +80,7 @@ fn committed(groups: &Groups, topics: &TopicCatalog) -> Vec<(GroupPartition, i64
 async fn carry(
     groups: &Groups,
     key: GroupPartition,
-    from: i64,
+    from: Offset,
     records: ReadablePartition,
 ) -> Option<(GroupPartition, Seen)> {
     let revision = records.revision();

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use ids::{Epoch, Offset};
 use serde::{Deserialize, Serialize};
 use wire::{CommittedOffset, GroupChange, MemberProfile, Membership, Protocol, SavedMember};
 
@@ -17,7 +18,7 @@ use super::consumer_records::{self, StoredConsumers};
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Value {
-    OffsetV1 { offset: i64, leader_epoch: i32, metadata: String },
+    OffsetV1 { offset: Offset, leader_epoch: Epoch, metadata: String },
     MembersV1(StoredMembers),
     ConsumersV1(StoredConsumers),
 }

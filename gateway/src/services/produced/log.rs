@@ -3,6 +3,7 @@
 //! A batch and its producer's sequences are one append, so a commit holds both or neither, and a batch that is sent
 //! again after a crash is stored exactly once. Every append is a decision: nothing is served before it is committed.
 
+use ids::Offset;
 use lru::LruCache;
 use tiered_storage::{Append, Writer};
 use wire::{Sequences, TopicError, Write};
@@ -35,7 +36,7 @@ impl ProducedLog {
         for (key, sequences, written_ms) in stored {
             producers.put(key, (sequences, written_ms));
         }
-        let sequence = (writer.journal().status().epoch as u64) << APPEND_BITS;
+        let sequence = (writer.journal().status().epoch.0 as u64) << APPEND_BITS;
         Ok(Self { writer, producers, forgotten: Vec::new(), sequence })
     }
 
@@ -44,7 +45,7 @@ impl ProducedLog {
         &mut self,
         writes: Vec<(Write, Result<Columns, TopicError>)>,
         follows_refusals: bool,
-    ) -> Vec<Result<i64, TopicError>> {
+    ) -> Vec<Result<Offset, TopicError>> {
         let now_ms = moment::now_ms() as u64;
         let mut append = Append { decision: true, ..Append::default() };
         let mut advanced = Vec::new();
@@ -81,7 +82,7 @@ impl ProducedLog {
         follows_refusals: bool,
         append: &mut Append,
         advanced: &mut Vec<(String, Sequences)>,
-    ) -> Result<i64, TopicError> {
+    ) -> Result<Offset, TopicError> {
         // The topic may have been deleted, and made again, since the request found it.
         let topic = self.writer.topic(topic.name()).filter(|current| current.id() == topic.id());
         let topic = topic.ok_or_else(TopicError::unknown_topic)?;

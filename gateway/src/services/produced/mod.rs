@@ -14,6 +14,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
+use ids::Offset;
 use serde::{Deserialize, Serialize};
 use tiered_storage::{Journal, JournalOptions, Retention, Writer};
 use tokio_util::sync::CancellationToken;
@@ -148,7 +149,7 @@ impl ProducedService {
             return Err(shard.refuse());
         };
         let topic = journal.topic(name).ok_or_else(TopicError::unknown_topic)?;
-        if topic.partition(write.partition).is_some_and(|partition| partition.next_offset() > 0) {
+        if topic.partition(write.partition).is_some_and(|partition| partition.next_offset() > Offset::ZERO) {
             return Ok(());
         }
         let commit = *journal.commits().borrow();
@@ -277,7 +278,7 @@ impl TopicStore for ProducedService {
         &'a self,
         writes: Vec<Write>,
         commits: &'a mut Commits,
-    ) -> BoxFuture<'a, Vec<Result<i64, TopicError>>> {
+    ) -> BoxFuture<'a, Vec<Result<Offset, TopicError>>> {
         Box::pin(async move {
             let mut by_shard = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
             let mut offsets = BTreeMap::new();

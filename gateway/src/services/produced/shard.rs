@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use ids::Offset;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use tiered_storage::{Alteration, Append, Compaction, Journal, JournalOptions, NewTopic, Retention, Writer};
@@ -56,7 +57,7 @@ pub enum Change {
     },
     Trim {
         partition: u32,
-        start: i64,
+        start: Offset,
     },
 }
 
@@ -113,7 +114,7 @@ impl Shard {
         }
     }
 
-    pub async fn write(&self, writes: Vec<Write>, commits: &mut Commits) -> Vec<Result<i64, TopicError>> {
+    pub async fn write(&self, writes: Vec<Write>, commits: &mut Commits) -> Vec<Result<Offset, TopicError>> {
         let count = writes.len();
         let with_columns = |write: Write| {
             let columns = Columns::new(&write.batch).map_err(failed);

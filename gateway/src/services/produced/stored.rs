@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
+use ids::Offset;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -65,7 +66,7 @@ pub fn producers(keys: &Keys) -> impl Iterator<Item = anyhow::Result<(String, Se
     #[derive(Deserialize)]
     struct Stored {
         epoch: i16,
-        batches: Vec<(i32, i32, i64)>,
+        batches: Vec<(i32, i32, Offset)>,
         written_ms: u64,
     }
     keys.iter().filter(|(key, _)| key.starts_with(PRODUCER)).map(|(key, value)| {

@@ -1,5 +1,6 @@
 //! A hash table of keys in a temporary file, so that its size does not count against memory.
 
+use ids::Offset;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
 use std::os::unix::fs::FileExt;
@@ -14,7 +15,7 @@ const FIRST_CELLS: u64 = 1 << 12;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Entry {
     /// Negative for a key that was deleted.
-    pub offset: i64,
+    pub offset: Offset,
     pub digest: u64,
 }
 
@@ -29,7 +30,7 @@ pub(super) struct KeyIndex {
 fn decode(cell: &[u8; CELL_BYTES]) -> (u128, Entry) {
     let (words, _) = cell.as_chunks::<8>();
     let [low, high, offset, digest] = std::array::from_fn(|at| u64::from_le_bytes(words[at]));
-    (u128::from(high) << 64 | u128::from(low), Entry { offset: offset.cast_signed(), digest })
+    (u128::from(high) << 64 | u128::from(low), Entry { offset: Offset(offset.cast_signed()), digest })
 }
 
 impl KeyIndex {
@@ -55,7 +56,7 @@ impl KeyIndex {
         // Zero marks a free cell.
         let key = key.max(1);
         let (place, old) = self.find(key)?;
-        let cell = [&key.to_le_bytes()[..], &entry.offset.to_le_bytes(), &entry.digest.to_le_bytes()].concat();
+        let cell = [&key.to_le_bytes()[..], &entry.offset.0.to_le_bytes(), &entry.digest.to_le_bytes()].concat();
         self.file.write_all_at(&cell, place * CELL_BYTES as u64)?;
         self.used += u64::from(old.is_none());
         Ok(())
@@ -106,9 +107,15 @@ mod tests {
         let spread = (0..3 * FIRST_CELLS).map(|number| xxh3_128(&number.to_le_bytes()));
         let keys: Vec<_> = (0..20).map(|back| u128::MAX - back).chain([0]).chain(spread).collect();
         for digest in 0..2 {
-            (0..).zip(&keys).for_each(|(offset, key)| index.set(*key, Entry { offset, digest }).unwrap());
+            (0..)
+                .zip(&keys)
+                .for_each(|(offset, key)| index.set(*key, Entry { offset: Offset(offset), digest }).unwrap());
         }
-        assert!((0..).zip(&keys).all(|(offset, key)| index.get(*key).unwrap() == Some(Entry { offset, digest: 1 })));
+        assert!(
+            (0..)
+                .zip(&keys)
+                .all(|(offset, key)| index.get(*key).unwrap() == Some(Entry { offset: Offset(offset), digest: 1 }))
+        );
         assert_eq!((index.get(u128::MAX - 20).unwrap(), index.used), (None, keys.len() as u64));
     }
 }

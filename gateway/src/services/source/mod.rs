@@ -23,6 +23,7 @@ use std::sync::Arc;
 use capture::{ConnectorKind, Problem};
 use change::state::State;
 use events::route;
+use ids::NodeId;
 use parking_lot::RwLock;
 use tiered_storage::{Journal, JournalOptions, Topic, Writer};
 use tokio::sync::watch;
@@ -43,7 +44,7 @@ pub enum Role {
     /// It is pinned to another node. This one leads its journal only while that is away, and reads nothing.
     Standby {
         config: Arc<SourceConfig>,
-        node: i32,
+        node: NodeId,
     },
     /// It is configured, but this node cannot read it.
     Blocked(Problem),

@@ -10,6 +10,7 @@ use capture::{Appender, CaptureStep, CommitWatch, Problem, Recovery, SourceError
 use change::state::State;
 use change::{Op, Origin, TableSchema, layout};
 use events::route::{ColumnOptions, Partitioner, Router};
+use ids::Offset;
 use tiered_storage::{Append, NewTopic, Writer};
 use tokio::sync::watch;
 
@@ -104,7 +105,8 @@ impl JournalOutput {
         let Some(partition) = self.writer.topic(&name.0).and_then(|topic| topic.partition(name.1)) else {
             return Ok(reads);
         };
-        let first_offset = self.config.topic(&name.0).start_offsets.get(name.1 as usize).copied().unwrap_or(0);
+        let first_offset =
+            self.config.topic(&name.0).start_offsets.get(name.1 as usize).map_or(Offset::ZERO, |first| Offset(*first));
         let repair = match self.repair.take().filter(|repair| repair.serves(job, &table.name, &name.0)) {
             Some(repair) => self.repair.insert(repair),
             None => self.repair.insert(Repair::new(&self.config.options.spill_dir)?),
@@ -141,7 +143,7 @@ impl JournalOutput {
             let settings = self.latest.borrow().config().unwrap_or(&self.config).topic(name);
             let attributes = self.router.key_encoding();
             let partitions = settings.partitions;
-            let start_offsets = settings.start_offsets;
+            let start_offsets = settings.start_offsets.into_iter().map(Offset).collect();
             append.topics.push(NewTopic {
                 name: name.to_string(),
                 partitions,

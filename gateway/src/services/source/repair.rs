@@ -12,6 +12,7 @@ use arrow_select::take::take_record_batch;
 use capture::SourceError;
 use change::{Op, TableName, TableSchema, layout};
 use events::route::{self, Replaced, Router};
+use ids::Offset;
 use tiered_storage::{Block, Partition};
 use tokio::task::block_in_place;
 use xxhash_rust::xxh3::xxh3_128;
@@ -25,7 +26,7 @@ pub(super) struct Target {
     pub name: (Arc<str>, u32),
     pub partition: Partition,
     /// The offset that it began with.
-    pub first_offset: i64,
+    pub first_offset: Offset,
 }
 
 pub(super) struct Repair {
@@ -38,12 +39,12 @@ pub(super) struct Repair {
 struct Scan {
     /// Keeps its keys apart from those of the other partitions.
     salt: u128,
-    next: i64,
+    next: Offset,
     /// Reads from here on are the repair's own, of keys that it will not ask for again.
-    own_from: i64,
+    own_from: Offset,
     /// Whether retention had taken no record when the scan began.
     is_whole: bool,
-    truncated_at: HashMap<TableName, i64>,
+    truncated_at: HashMap<TableName, Offset>,
 }
 
 impl Repair {
@@ -73,7 +74,7 @@ impl Repair {
         self.jobs.insert(table.name.clone(), job);
         let scan = self.scans.entry(name.clone()).or_insert_with(|| Scan {
             salt: xxh3_128(format!("{name:?}").as_bytes()),
-            next: 0,
+            next: Offset::ZERO,
             own_from: partition.served_end(),
             is_whole: partition.start_offset() <= *first_offset,
             truncated_at: HashMap::new(),
@@ -117,7 +118,8 @@ impl Scan {
                 if op == Op::Truncate {
                     self.truncated_at.insert(layout::table_of(batch.schema_ref())?.name, block.offset(row));
                 }
-                let offset = if matches!(op, Op::Read | Op::Create | Op::Update) { block.offset(row) } else { -1 };
+                let offset =
+                    if matches!(op, Op::Read | Op::Create | Op::Update) { block.offset(row) } else { Offset::UNKNOWN };
                 key.map_or(Ok(()), |key| index.set(key ^ self.salt, Entry { offset, digest })).map_err(disk_error)?;
             }
         }
@@ -136,7 +138,7 @@ impl Scan {
             let entry = key.map_or(Ok(None), |key| index.get(key ^ self.salt)).map_err(disk_error)?;
             replaced.push(match entry {
                 None if key.is_some() && !self.is_whole && truncated_at.is_none() => Replaced::Unknown,
-                Some(entry) if entry.offset > truncated_at.unwrap_or(-1) && entry.digest != digest => {
+                Some(entry) if entry.offset > truncated_at.unwrap_or(Offset::UNKNOWN) && entry.digest != digest => {
                     wanted.push((entry.offset, read));
                     // Until it is found: retention may take it first.
                     Replaced::Unknown
@@ -148,4 +150,4 @@ impl Scan {
     }
 }
 
-type Lookup = (Vec<Replaced>, Vec<(i64, usize)>);
+type Lookup = (Vec<Replaced>, Vec<(Offset, usize)>);

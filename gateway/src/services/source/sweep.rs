@@ -15,6 +15,7 @@ use arrow_select::filter::filter_record_batch;
 use capture::SourceError;
 use change::{Op, Origin, TableName, TableSchema, layout};
 use events::route::{self, Router};
+use ids::{Offset, Sequence};
 use tiered_storage::{Append, Block, Partition, Read, Topic, Writer};
 
 use super::output::{journal_error, route_error};
@@ -40,17 +41,17 @@ pub(super) struct Sweep<'a> {
 struct OffsetSet(BTreeMap<i64, u64>);
 
 impl OffsetSet {
-    fn insert(&mut self, offset: i64) {
+    fn insert(&mut self, Offset(offset): Offset) {
         *self.0.entry(offset >> 6).or_default() |= 1 << (offset & 63);
     }
 
-    fn contains(&self, offset: i64) -> bool {
+    fn contains(&self, Offset(offset): Offset) -> bool {
         self.0.get(&(offset >> 6)).is_some_and(|word| word >> (offset & 63) & 1 == 1)
     }
 
     /// An offset from `from` on, and no later than the next member, if there is one.
-    fn skip_to(&self, from: i64) -> Option<i64> {
-        self.0.range(from >> 6..).next().map(|(word, _)| from.max(word << 6))
+    fn skip_to(&self, from: Offset) -> Option<Offset> {
+        self.0.range(from.0 >> 6..).next().map(|(word, _)| from.max(Offset(word << 6)))
     }
 }
 
@@ -60,7 +61,7 @@ pub(super) fn disk_error(error: io::Error) -> SourceError {
 }
 
 /// The block with the first record from `offset` on that retention has left.
-pub(super) async fn block_from(partition: &Partition, offset: i64) -> Result<Option<Block>, SourceError> {
+pub(super) async fn block_from(partition: &Partition, offset: Offset) -> Result<Option<Block>, SourceError> {
     loop {
         let offset = offset.max(partition.start_offset());
         match partition.read(offset).await.map_err(journal_error)? {
@@ -82,18 +83,18 @@ impl Sweep<'_> {
     ) -> Result<(), SourceError> {
         let Some(partition) = topic.partition(number) else { return Ok(()) };
         let end = partition.end_offset().map_err(|why| SourceError::environment(why.to_string(), "check the store"))?;
-        let fresh = partition.offset_for_sequence(self.since_sequence).await.map_err(journal_error)?;
+        let fresh = partition.offset_for_sequence(Sequence(self.since_sequence)).await.map_err(journal_error)?;
         let fresh_from = fresh.map_or(end, |found| found.offset);
         if fresh_from <= partition.start_offset() {
             return Ok(());
         }
         let (vanished, truncated_at) = self.find(&partition, fresh_from, end).await?;
-        let mut next = 0;
+        let mut next = Offset::ZERO;
         while let Some(offset) = vanished.skip_to(next).filter(|offset| *offset < fresh_from)
             && let Some(block) = block_from(&partition, offset).await?
         {
             let table = layout::table_of(block.batch.schema_ref())?.name;
-            let truncated_at = truncated_at.get(&table).map_or(-1, |at| *at);
+            let truncated_at = truncated_at.get(&table).map_or(Offset::UNKNOWN, |at| *at);
             let offsets = (0..block.batch.num_rows()).map(|row| block.offset(row));
             let keep: BooleanArray =
                 offsets.map(|at| Some(at >= offset && at > truncated_at && vanished.contains(at))).collect();
@@ -116,15 +117,15 @@ impl Sweep<'_> {
     async fn find(
         &self,
         partition: &Partition,
-        fresh_from: i64,
-        end: i64,
-    ) -> Result<(OffsetSet, HashMap<TableName, i64>), SourceError> {
+        fresh_from: Offset,
+        end: Offset,
+    ) -> Result<(OffsetSet, HashMap<TableName, Offset>), SourceError> {
         let count = ((end - partition.start_offset()) / KEYS_PER_FILE + 1).clamp(1, FILES_MAX);
         std::fs::create_dir_all(self.spill_dir).map_err(disk_error)?;
         let files = (0..count).map(|_| tempfile::tempfile_in(self.spill_dir).map(BufWriter::new));
         let mut files = files.collect::<io::Result<Vec<_>>>().map_err(disk_error)?;
         let mut truncated_at = HashMap::new();
-        let mut next = 0;
+        let mut next = Offset::ZERO;
         while let Some(block) = block_from(partition, next).await? {
             let table = layout::table_of(block.batch.schema_ref())?.name;
             let is_swept = self.tables.contains_key(&table);
@@ -138,7 +139,7 @@ impl Sweep<'_> {
                 }
                 let Some(key) = key else { continue };
                 let is_alive = matches!(op, Some(Op::Read | Op::Create | Op::Update));
-                let mark = if is_swept && is_alive && offset < fresh_from { offset } else { -1 };
+                let mark = if is_swept && is_alive && offset < fresh_from { offset.0 } else { -1 };
                 let file = &mut files[(key % count as u128) as usize];
                 file.write_all(&key.to_le_bytes())
                     .and_then(|()| file.write_all(&mark.to_le_bytes()))
@@ -170,7 +171,7 @@ fn fold(files: Vec<BufWriter<File>>) -> io::Result<OffsetSet> {
                 offset => last.insert(key, offset),
             };
         }
-        last.into_values().for_each(|offset| vanished.insert(offset));
+        last.into_values().for_each(|offset| vanished.insert(Offset(offset)));
     }
     Ok(vanished)
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use capture::{Command, SourceOptions, SourceState};
+use ids::NodeId;
 use tempfile::TempDir;
 use tiered_storage::{Bucket, BucketOptions, Journal, JournalOptions, Partition};
 use tokio::task::JoinHandle;
@@ -67,7 +68,7 @@ impl Rig {
     }
 
     async fn start_as(&self, role: Role) -> Run {
-        let registry = Registry::new(Leaders::new(1));
+        let registry = Registry::new(Leaders::new(NodeId(1)));
         let sources = Sources::new(TopicCatalog::new(registry.clone(), Some(&self.bucket)), registry);
         sources.configure([("shop".to_owned(), role)].into());
         // Only decisions are committed, so a kill loses all else.

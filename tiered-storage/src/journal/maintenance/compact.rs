@@ -10,11 +10,12 @@ use std::sync::Arc;
 
 use arrow_array::BooleanArray;
 use arrow_select::filter::filter_record_batch;
+use ids::Offset;
 
 use super::partitions::MaintainedPartition;
 use super::pass::Pass;
 use super::rewrite::{Rewrite, scan};
-use crate::block::{Block, Offsets};
+use crate::block::Block;
 use crate::index::{Compacted, Edit, History};
 use crate::journal::clock::millis;
 use crate::layout::parquet::FileEntry;
@@ -26,9 +27,9 @@ const MARKS_PER_RETENTION: u64 = 16;
 /// The last offset of each key. Two halves take less room than an aligned `u128`.
 #[derive(Default)]
 struct Latest {
-    offsets: HashMap<[u64; 2], i64>,
+    offsets: HashMap<[u64; 2], Offset>,
     /// Records from here on were not looked at.
-    end: i64,
+    end: Offset,
     saw_tombstone: bool,
     is_full: bool,
 }
@@ -54,18 +55,18 @@ struct Round {
     files: Vec<FileEntry>,
     compacted: Compacted,
     /// Records from here on are too young to take part, or not yet in Parquet.
-    until: i64,
+    until: Offset,
     /// Tombstones before this offset have been kept long enough.
-    expired_end: Option<i64>,
+    expired_end: Option<Offset>,
 }
 
 impl Round {
     /// A round reads the whole partition, so a large one waits until a third of it is new.
     fn due(history: &History, partition: &MaintainedPartition, compaction: Compaction, now_ms: u64) -> Option<Self> {
         let compacted = &history.compacted;
-        let mut until = history.files.last().map_or(0, |last| last.extent.end);
+        let mut until = history.files.last().map_or(Offset::ZERO, |last| last.extent.end);
         if !compaction.min_age.is_zero() {
-            until = until.min(history.ages.end_of_older(millis(compaction.min_age), now_ms).unwrap_or(0));
+            until = until.min(history.ages.end_of_older(millis(compaction.min_age), now_ms).unwrap_or(Offset::ZERO));
         }
         let until = until.max(compacted.end);
         let files = history.files.iter().take_while(|file| file.extent.first < until);
@@ -92,7 +93,7 @@ async fn compact_partition(
 ) -> Result<()> {
     let Round { files, mut compacted, until, expired_end } = round;
     let latest = Arc::new(note_keys(pass, partition, &files, compacted.end..until).await?);
-    let expired_end = expired_end.unwrap_or(i64::MIN);
+    let expired_end = expired_end.unwrap_or(Offset::MIN);
     let cleaner =
         Cleaner { latest: Arc::clone(&latest), expired_end, row_keys: Arc::clone(&pass.term.options.row_keys) };
     compacted.reach = latest.end;
@@ -118,7 +119,7 @@ async fn note_keys(
     pass: &Pass,
     partition: &MaintainedPartition,
     files: &[FileEntry],
-    offsets: Range<i64>,
+    offsets: Range<Offset>,
 ) -> Result<Latest> {
     let Range { start: from, end: until } = offsets;
     let (shared, options) = (&pass.shared, &pass.term.options);
@@ -126,7 +127,7 @@ async fn note_keys(
     for file in files.iter().filter(|file| file.extent.end > from) {
         let mut blocks = scan(&shared.bucket, partition, file).await?;
         blocks.skip_to(from);
-        while let Some(block) = blocks.next().await?.and_then(|block| block.within(i64::MIN, until)) {
+        while let Some(block) = blocks.next().await?.and_then(|block| block.within(Offset::MIN, until)) {
             let (row_keys, max_keys) = (Arc::clone(&options.row_keys), options.compaction_max_keys);
             let note = move || {
                 latest.note(&block, &keys(&row_keys, &block)?, max_keys.max(1));
@@ -169,7 +170,7 @@ fn keys(row_keys: &RowKeys, block: &Block) -> Result<Vec<RowKey>> {
 #[derive(Clone)]
 struct Cleaner {
     latest: Arc<Latest>,
-    expired_end: i64,
+    expired_end: Offset,
     row_keys: RowKeys,
 }
 
@@ -184,7 +185,7 @@ impl Cleaner {
         let stays: Vec<bool> = keys(&self.row_keys, &block)?.into_iter().enumerate().map(stays).collect();
         let offsets = stays.iter().enumerate().filter(|&(_, &stays)| stays).map(|(row, _)| block.offset(row)).collect();
         let batch = filter_record_batch(&block.batch, &BooleanArray::from(stays)).map_err(Error::codec)?;
-        Ok(Block::new(batch, Offsets::Sparse(offsets)))
+        Ok(Block::new(batch, offsets))
     }
 }
 

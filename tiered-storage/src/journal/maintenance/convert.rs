@@ -10,6 +10,7 @@ use std::sync::Arc;
 use arrow_select::concat::concat_batches;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use ids::Offset;
 
 use super::partitions::MaintainedPartition;
 use super::pass::Pass;
@@ -67,7 +68,7 @@ async fn convert_partition(
     end: usize,
 ) -> Result<()> {
     let mut rewrite = Rewrite::new(pass, partition);
-    let mut offsets: Option<Range<i64>> = None;
+    let mut offsets: Option<Range<Offset>> = None;
     while reader.taken < end {
         let run = reader.next_run(end).await?;
         let Some(schema) = run.first().map(|(segment, _)| segment.entry.schema) else { break };
@@ -79,7 +80,7 @@ async fn convert_partition(
                 break;
             }
         };
-        offsets.get_or_insert(block.first_offset()..0).end = block.last_offset() + 1;
+        offsets.get_or_insert(block.first_offset()..Offset::ZERO).end = block.last_offset() + 1;
         rewrite.push(schema, block).await?;
     }
     rewrite.end_file().await?;

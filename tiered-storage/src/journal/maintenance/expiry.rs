@@ -6,6 +6,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ids::Offset;
+
 use super::partitions::{MaintainedPartition, MaintainedPartitions};
 use super::{TICK_MAX, TICK_MIN};
 use crate::Result;
@@ -69,7 +71,8 @@ fn awaited_age(partition: &MaintainedPartition, history: &History) -> Option<Dur
 
 /// Gives the records of format 1 the time at which their file or segment was written. They were readable by then.
 async fn date(shared: &Shared, term: &Arc<Term>, partition: &MaintainedPartition) -> Result<()> {
-    if shared.index.read().partitions.get(&partition.id).is_none_or(|history| history.ages.undated_end == 0) {
+    if shared.index.read().partitions.get(&partition.id).is_none_or(|history| history.ages.undated_end == Offset::ZERO)
+    {
         return Ok(());
     }
     let objects = shared.bucket.inner.store.list(&partition.folder, None).await?;

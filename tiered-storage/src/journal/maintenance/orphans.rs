@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use ids::Epoch;
 use object_store::path::Path;
 
 use crate::Result;
@@ -9,7 +10,7 @@ use crate::journal::Shared;
 use crate::layout::paths::{self, FileName};
 
 /// The caller has no file in the making, and no edit that is not committed.
-pub(super) async fn collect(shared: &Shared, epoch: i32) -> Result<()> {
+pub(super) async fn collect(shared: &Shared, epoch: Epoch) -> Result<()> {
     if shared.index.read().next_partition() == 0 {
         return Ok(());
     }

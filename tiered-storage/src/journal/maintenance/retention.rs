@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use ids::Offset;
+
 use super::expiry::STEPS_PER_AGE;
 use super::partitions::{FILES_PER_LIMIT, MaintainedPartition};
 use super::pass::Pass;
@@ -30,7 +32,7 @@ pub(super) async fn trim(pass: &mut Pass) -> Result<()> {
 }
 
 /// The end of each file and segment, with its size.
-fn parts(history: &History) -> impl Iterator<Item = (i64, u64)> {
+fn parts(history: &History) -> impl Iterator<Item = (Offset, u64)> {
     let files = history.files.iter().map(|file| (file.extent.end, file.stored_bytes()));
     files.chain(history.segments.iter().map(|segment| (segment.extent.end, segment.span.length)))
 }
@@ -39,7 +41,7 @@ fn stored_bytes(history: &History) -> u64 {
     parts(history).map(|(_, bytes)| bytes).sum()
 }
 
-fn end_of_dropped(history: &History, max_bytes: Option<u64>) -> Option<i64> {
+fn end_of_dropped(history: &History, max_bytes: Option<u64>) -> Option<Offset> {
     let mut excess_bytes = max_bytes.map_or(0, |max| stored_bytes(history).saturating_sub(max));
     let dropped = parts(history).take_while(|&(end, bytes)| {
         let is_excess = bytes <= excess_bytes;
@@ -53,9 +55,9 @@ fn end_of_dropped(history: &History, max_bytes: Option<u64>) -> Option<i64> {
 #[derive(Default)]
 pub(super) struct FirstFileRewrites {
     /// The first offset of a file that the start lies in, and since when.
-    hidden: HashMap<PartitionId, (i64, Instant)>,
+    hidden: HashMap<PartitionId, (Offset, Instant)>,
     /// The offset up to which files were split to fit a size. Some rows cannot be made to.
-    split: HashMap<PartitionId, (u64, i64)>,
+    split: HashMap<PartitionId, (u64, Offset)>,
 }
 
 impl FirstFileRewrites {
@@ -103,7 +105,7 @@ impl FirstFileRewrites {
 
     /// A file from before the limit was set, or lowered, may alone keep the partition far over it.
     fn is_too_large(&self, partition: &MaintainedPartition, history: &History, file: &FileEntry) -> bool {
-        let was_split = |&(size, end): &(u64, i64)| size == partition.file_max_bytes && file.extent.end <= end;
+        let was_split = |&(size, end): &(u64, Offset)| size == partition.file_max_bytes && file.extent.end <= end;
         partition.retention.max_bytes.is_some_and(|max| {
             file.stored_bytes() / 2 > partition.file_max_bytes
                 && !self.split.get(&partition.id).is_some_and(was_split)
@@ -116,13 +118,13 @@ impl FirstFileRewrites {
         pass: &mut Pass,
         partition: &MaintainedPartition,
         file: &FileEntry,
-        start: i64,
+        start: Offset,
     ) -> Result<()> {
         let (shared, mut rewrite) = (Arc::clone(&pass.shared), Rewrite::new(pass, partition));
         let mut blocks = scan(&shared.bucket, partition, file).await?;
         blocks.skip_to(start);
         while let Some(block) = blocks.next().await? {
-            if let Some(kept) = block.within(start, i64::MAX) {
+            if let Some(kept) = block.within(start, Offset::MAX) {
                 rewrite.push(file.schema, kept).await?;
             }
         }

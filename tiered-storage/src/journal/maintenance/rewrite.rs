@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use ids::Epoch;
+
 use super::partitions::MaintainedPartition;
 use super::pass::Pass;
 use super::uploads::Uploads;
@@ -22,7 +24,7 @@ const ROW_GROUP_MIN_BYTES: u64 = 64 << 10;
 /// Writes blocks, in offset order, to as many files as their schemas and size require.
 pub(super) struct Rewrite {
     shared: Arc<Shared>,
-    epoch: i32,
+    epoch: Epoch,
     uploads: Uploads,
     partition: MaintainedPartition,
     open: Option<FileWriter>,

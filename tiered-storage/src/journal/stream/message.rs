@@ -1,6 +1,7 @@
 //! What a leader sends. A message is its length and CRC-32C, both 32 bits and big-endian, and then MessagePack.
 
 use bytes::Bytes;
+use ids::{Epoch, Offset};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
@@ -16,7 +17,7 @@ const RESERVED_MAX_BYTES: u32 = 4 << 20;
 pub(super) enum Message {
     /// The first message, and the next after the follower fell behind: the bucket has the commits up to `number`.
     CatchUp {
-        epoch: i32,
+        epoch: Epoch,
         number: u64,
     },
     /// The next commit's envelope.
@@ -31,8 +32,8 @@ pub(super) enum Message {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct EncodedRows {
     pub partition: PartitionId,
-    pub first: i64,
-    pub leader_epoch: i32,
+    pub first: Offset,
+    pub leader_epoch: Epoch,
     /// An IPC schema message, unless it is that of the last rows in the same lane.
     pub schema: Option<Bytes>,
     pub batch: Bytes,

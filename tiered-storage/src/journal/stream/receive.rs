@@ -2,6 +2,7 @@
 
 use std::future::pending;
 
+use ids::Epoch;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 
 use super::LeaderProbe;
@@ -18,7 +19,7 @@ const READ_BUFFER_BYTES: usize = 16 << 10;
 /// What the leader has vouched for is forgotten with the stream, however that ends.
 struct StreamReceiver<'a> {
     shared: &'a Shared,
-    epoch: i32,
+    epoch: Epoch,
     rows: RowDecoder,
 }
 

@@ -9,6 +9,7 @@ use arrow_buffer::Buffer;
 use arrow_ipc::reader::StreamDecoder;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::SchemaRef;
+use ids::Offset;
 
 use super::message::EncodedRows;
 use crate::block::{Block, Offsets};
@@ -54,7 +55,7 @@ impl RowDecoder {
         let (id, batch) = decoded.unwrap_or_else(|_| Err(Error::stream("rows are malformed")))?;
         let (schema, columns, _) = batch.into_parts();
         let batch = RecordBatch::try_new(cold.intern(id, schema), columns).map_err(Error::stream)?;
-        Ok(Block { batch, offsets: Offsets::Dense(0), leader_epoch })
+        Ok(Block { batch, offsets: Offsets::Dense(Offset::ZERO), leader_epoch })
     }
 
     fn batch(&mut self, rows: EncodedRows) -> Result<(SchemaId, RecordBatch)> {

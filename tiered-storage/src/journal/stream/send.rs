@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
+use ids::NodeId;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
@@ -23,7 +24,7 @@ const SETTLING_IN: Duration = Duration::from_secs(2);
 
 /// The nodes that have a stream.
 #[derive(Default)]
-pub(in crate::journal) struct Followers(Mutex<BTreeMap<i32, KeptUp>>);
+pub(in crate::journal) struct Followers(Mutex<BTreeMap<NodeId, KeptUp>>);
 
 struct KeptUp {
     since: Instant,
@@ -32,12 +33,12 @@ struct KeptUp {
 }
 
 impl Followers {
-    pub fn in_step(&self, now: Instant) -> Vec<i32> {
+    pub fn in_step(&self, now: Instant) -> Vec<NodeId> {
         let is_in_step = |kept_up: &KeptUp| now >= kept_up.since + SETTLING_IN && kept_up.holds(now);
         self.0.lock().iter().filter(|(_, kept_up)| is_in_step(kept_up)).map(|(node, _)| *node).collect()
     }
 
-    fn note(&self, node: i32, asked_at: Instant, now: Instant) {
+    fn note(&self, node: NodeId, asked_at: Instant, now: Instant) {
         let mut followers = self.0.lock();
         let since = followers.get(&node).filter(|kept_up| kept_up.holds(now)).map_or(asked_at, |kept_up| kept_up.since);
         followers.insert(node, KeptUp { since, shown_at: asked_at });
@@ -62,7 +63,7 @@ struct Question {
 
 struct StreamSender<'a> {
     term: &'a Term,
-    node: i32,
+    node: NodeId,
     cursor: Cursor,
     question: Option<Question>,
     rows: RowEncoder,
@@ -74,7 +75,7 @@ impl Drop for StreamSender<'_> {
     }
 }
 
-pub(in crate::journal) async fn send(term: &Term, node: i32, stream: impl AsyncRead + AsyncWrite) -> Result<()> {
+pub(in crate::journal) async fn send(term: &Term, node: NodeId, stream: impl AsyncRead + AsyncWrite) -> Result<()> {
     let (mut input, output) = tokio::io::split(stream);
     let (asked, questions) = mpsc::channel(1);
     let listening = async {

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
+use ids::{Epoch, Offset};
 use uuid::Uuid;
 
 use self::events::RecentCommits;
@@ -34,7 +35,7 @@ pub(super) struct Rows {
     pub partition: Arc<LivePartition>,
     pub batch: RecordBatch,
     pub extent: Extent,
-    pub leader_epoch: i32,
+    pub leader_epoch: Epoch,
     pub memory_bytes: u64,
 }
 
@@ -48,7 +49,7 @@ pub(super) struct Pending {
     pub handles: Vec<(Arc<str>, Option<Arc<LiveTopic>>)>,
     pub rows: Vec<Rows>,
     pub postponed: BTreeMap<PartitionId, u64>,
-    pub ends: Vec<(Arc<LivePartition>, i64)>,
+    pub ends: Vec<(Arc<LivePartition>, Offset)>,
     pub state: BTreeMap<String, Option<Bytes>>,
     pub edits: Vec<(PartitionId, Edit)>,
     memory_bytes: u64,
@@ -59,7 +60,7 @@ pub(super) struct Pending {
 struct Resident {
     ticket: Ticket,
     partition: Arc<LivePartition>,
-    offsets: Range<i64>,
+    offsets: Range<Offset>,
     memory_bytes: u64,
     arrived_at: Instant,
 }
@@ -90,7 +91,7 @@ pub(super) struct Tail {
     /// The ticket that passed the horizon.
     settled_at: Option<Ticket>,
     /// Ends of partitions that are not yet released.
-    held: VecDeque<(Ticket, Arc<LivePartition>, i64)>,
+    held: VecDeque<(Ticket, Arc<LivePartition>, Offset)>,
     /// Every batch in memory, oldest first.
     resident: VecDeque<Resident>,
     evicted_batches: u64,
@@ -281,7 +282,7 @@ impl Tail {
     }
 
     /// The last cut is durable and in the index. `ends` are the partitions' ends in it.
-    pub fn commit(&mut self, ticket: Ticket, envelope: Bytes, ends: &[(Arc<LivePartition>, i64)]) {
+    pub fn commit(&mut self, ticket: Ticket, envelope: Bytes, ends: &[(Arc<LivePartition>, Offset)]) {
         self.committed = ticket;
         self.commits.push(ticket, envelope);
         self.in_flight_since = None;

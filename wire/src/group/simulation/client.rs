@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use ids::{Epoch, Offset};
 use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
@@ -53,7 +54,7 @@ pub struct Client {
 }
 
 pub fn committed_at(offset: i64) -> CommittedOffset {
-    CommittedOffset { offset, leader_epoch: -1, metadata: String::new() }
+    CommittedOffset { offset: Offset(offset), leader_epoch: Epoch::UNKNOWN, metadata: String::new() }
 }
 
 impl Client {
@@ -135,7 +136,7 @@ impl Client {
             return;
         }
         for (partition, offset) in acknowledged {
-            let found = self.coordinator.offsets(GROUP, |all| Some(all.get(TOPIC)?.get(&partition)?.offset));
+            let found = self.coordinator.offsets(GROUP, |all| Some(all.get(TOPIC)?.get(&partition)?.offset.0));
             assert!(found >= Some(offset), "seed {}: {found:?} after {offset} was acknowledged", self.world.seed);
         }
     }

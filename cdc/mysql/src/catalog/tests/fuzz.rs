@@ -4,7 +4,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::{Catalog, Flavor, Log, Query, Statement, TableDef, event, sql_mode};
+use super::{DefinitionCatalog, Flavor, Log, Query, Statement, TableDef, event, sql_mode};
 
 const ROUNDS: u64 = 20_000;
 
@@ -74,7 +74,7 @@ fn mutated_statements_never_panic_and_leave_a_catalog_that_can_be_stored() {
     for mut log in logs {
         let state: BTreeMap<_, _> =
             log.catalog.take_changes().into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-        assert_eq!(Catalog::restore(&state).unwrap(), log.catalog);
+        assert_eq!(DefinitionCatalog::restore(&state).unwrap(), log.catalog);
     }
 }
 

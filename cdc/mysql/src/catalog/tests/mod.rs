@@ -16,7 +16,7 @@ use crate::dialect::Flavor;
 /// A catalog that follows the database `app`.
 #[derive(Clone)]
 struct Log {
-    catalog: Catalog,
+    catalog: DefinitionCatalog,
     dialect: SqlDialect,
     settings: Vec<u8>,
 }
@@ -24,7 +24,7 @@ struct Log {
 impl Log {
     fn new(flavor: Flavor) -> Self {
         let version = if flavor == Flavor::Mysql { 80_400 } else { 101_100 };
-        Self { catalog: Catalog::default(), dialect: SqlDialect::new(flavor, version), settings: Vec::new() }
+        Self { catalog: DefinitionCatalog::default(), dialect: SqlDialect::new(flavor, version), settings: Vec::new() }
     }
 
     fn run_event(&mut self, body: &[u8]) -> Option<Applied> {
@@ -173,7 +173,7 @@ fn a_checkpoint_holds_only_what_changed_and_restores_the_whole() {
                 None => state.remove(&key),
             };
         }
-        assert_eq!(Catalog::restore(&state).unwrap(), log.catalog);
+        assert_eq!(DefinitionCatalog::restore(&state).unwrap(), log.catalog);
     }
     assert_eq!(Vec::from_iter(state.keys()), [r#"catalog/"last_id""#]);
 }
@@ -188,7 +188,7 @@ fn ids_last_through_renames_a_restart_and_a_reload_and_are_never_given_twice() {
     log.run("CREATE TABLE t (a INT, b INT, c INT); CREATE TABLE gone LIKE t; DROP TABLE gone");
     log.run("ALTER TABLE t CHANGE b a TEXT FIRST, RENAME COLUMN a TO b, DROP c, ADD c INT; RENAME TABLE t TO u");
     let state = log.catalog.take_changes().into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-    log.catalog = Catalog::restore(&state).unwrap();
+    log.catalog = DefinitionCatalog::restore(&state).unwrap();
     log.run("CREATE TABLE t LIKE u");
     assert_eq!([ids(&log, "u"), ids(&log, "t")], [(1, vec![2, 1, 4]), (3, vec![2, 1, 4])]);
 
@@ -203,7 +203,9 @@ fn a_checkpoint_of_the_first_format_opens_and_a_newer_one_is_refused() {
     let restore = |format: u32| {
         let table = json!({"columns": [{"name": "a", "sql_type": "date", "nullable": true}], "charset": "latin1"});
         let entry = json!({"format": format, "value": {"Ok": table}}).to_string();
-        Catalog::restore(&[(r#"catalog/{"table":{"namespace":"app","table":"t"}}"#.to_owned(), entry.into())].into())
+        DefinitionCatalog::restore(
+            &[(r#"catalog/{"table":{"namespace":"app","table":"t"}}"#.to_owned(), entry.into())].into(),
+        )
     };
     assert_eq!(restore(1).unwrap().table(&name("t")).unwrap().unwrap().columns, [ColumnDef::new("a", SqlType::Date)]);
     assert!(restore(1).unwrap().table(&name("t")).unwrap().unwrap().columns[0].identity.0.id.is_some());

@@ -13,7 +13,7 @@ use arrow_schema::DataType;
 use change::{ChangeBuilder, RowBuilder, TableName};
 
 use super::*;
-use crate::catalog::{Catalog, SqlDialect, TableDef};
+use crate::catalog::{DefinitionCatalog, SqlDialect, TableDef};
 use crate::ddl::{Query, Statement};
 use crate::dialect::Flavor;
 
@@ -48,7 +48,7 @@ impl Table {
     fn new(flavor: Flavor, definition: &str, map: &str) -> Self {
         let dialect = SqlDialect::new(flavor, if flavor == Flavor::Mysql { 90_000 } else { 101_119 });
         let sql = format!("CREATE TABLE a.t {definition} DEFAULT CHARSET utf8mb4");
-        let (mut catalog, name) = (Catalog::default(), TableName::new("a", "t"));
+        let (mut catalog, name) = (DefinitionCatalog::default(), TableName::new("a", "t"));
         for sql in ["CREATE DATABASE a", &sql] {
             let body = [&[0; 14], sql.as_bytes()].concat();
             let query = Query::parse(&body, &dialect).unwrap();

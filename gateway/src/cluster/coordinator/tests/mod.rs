@@ -2,6 +2,7 @@
 
 mod memory;
 
+use ids::NodeId;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -19,7 +20,7 @@ struct Node {
 }
 
 impl Node {
-    fn start(store: &Arc<Mutex<Store>>, node_id: i32, seed: u64) -> Self {
+    fn start(store: &Arc<Mutex<Store>>, node_id: NodeId, seed: u64) -> Self {
         let (link, member) = (Link::new(store, seed), Member { node_id, ..Member::default() });
         let coordinator = Coordinator::with_backend(Box::new(link.clone()), LEASE, member.node_id);
         coordinator.update(|own| *own = member);
@@ -31,7 +32,7 @@ impl Node {
         timeout(10 * LEASE, self.coordinator.membership().wait_for(|now| *now == state)).await.unwrap().unwrap();
     }
 
-    async fn sees(&self, within: Duration, holder: Option<i32>) {
+    async fn sees(&self, within: Duration, holder: Option<NodeId>) {
         let mut roster = self.coordinator.roster();
         timeout(within, roster.wait_for(|roster| roster.holders.get(NAME).copied() == holder)).await.unwrap().unwrap();
     }
@@ -48,10 +49,10 @@ fn holds(lease: &Lease) -> bool {
 /// Two members, of which the first holds the lease.
 async fn pair() -> (Arc<Mutex<Store>>, Node, Node, Lease) {
     let store = Arc::default();
-    let (one, two) = (Node::start(&store, 1, 1), Node::start(&store, 2, 2));
+    let (one, two) = (Node::start(&store, NodeId(1), 1), Node::start(&store, NodeId(2), 2));
     tokio::join!(one.reaches(MembershipState::Joined), two.reaches(MembershipState::Joined));
     let lease = one.take().await;
-    two.sees(LEASE, Some(1)).await;
+    two.sees(LEASE, Some(NodeId(1))).await;
     (store, one, two, lease)
 }
 
@@ -65,7 +66,7 @@ async fn a_lease_is_refused_to_all_until_it_is_dropped_or_its_holder_leaves() {
     drop(lease);
     two.sees(LEASE / 10, None).await;
     let lease = two.take().await;
-    one.sees(LEASE / 10, Some(2)).await;
+    one.sees(LEASE / 10, Some(NodeId(2))).await;
     two.coordinator.leave().await;
     assert!(!holds(&lease));
     one.sees(LEASE / 10, None).await;
@@ -81,7 +82,7 @@ async fn a_node_that_is_cut_off_loses_its_lease_after_its_deadline_and_joins_aga
     one.link.set(Network::Up);
     timeout(LEASE, lease.lost()).await.unwrap();
     one.reaches(MembershipState::Joined).await;
-    one.sees(LEASE, Some(2)).await;
+    one.sees(LEASE, Some(NodeId(2))).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -106,7 +107,7 @@ async fn a_lease_acquired_without_a_reply_is_given_back() {
     one.link.set(Network::LosingReplies);
     assert!(one.coordinator.acquire(NAME).await.is_err());
     one.link.set(Network::Up);
-    two.sees(LEASE, Some(1)).await;
+    two.sees(LEASE, Some(NodeId(1))).await;
     two.sees(LEASE / 10, None).await;
 }
 
@@ -121,7 +122,7 @@ async fn a_lease_that_an_operator_deletes_is_lost() {
 #[tokio::test(start_paused = true)]
 async fn a_node_id_is_refused_while_in_use_and_free_after_a_crash() {
     let (store, one, two, lease) = pair().await;
-    let twin = Node::start(&store, 1, 3);
+    let twin = Node::start(&store, NodeId(1), 3);
     twin.reaches(MembershipState::IdInUse).await;
     assert!(holds(&lease));
     drop((one, two));
@@ -145,7 +146,7 @@ async fn simulate(seed: u64) -> Trace {
     let store = Arc::<Mutex<Store>>::default();
     let mut random = StdRng::seed_from_u64(seed);
     let held = Arc::new(Mutex::new(BTreeMap::new()));
-    let nodes: Vec<_> = (0..3).map(|id| Node::start(&store, id, random.random())).collect();
+    let nodes: Vec<_> = (0..3).map(|id| Node::start(&store, NodeId(id), random.random())).collect();
     let mut attempts = tokio::task::JoinSet::new();
     let mut progress = Vec::new();
     for _ in 0..1000 {
