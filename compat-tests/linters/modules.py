@@ -30,7 +30,7 @@ def product_code(text: str) -> str:
 def product_files(source: Path) -> Iterator[Path]:
     """The files of a crate's `src`, but for those that only its tests are built from."""
     files = sorted(source.rglob("*.rs"))
-    for_tests = set()
+    for_tests: set[Module] = set()
     for file in files:
         names = re.findall(r"#\[cfg\(test\)\]\n(?:pub\S* )?mod (\w+);", file.read_text(encoding="utf-8"))
         for_tests.update((*_module_of(source, file), name) for name in names)
