@@ -57,7 +57,9 @@ impl Engine {
 
     fn names() -> Vec<&'static str> {
         let engines = REGISTERED.read().unwrap_or_else(PoisonError::into_inner);
-        engines.iter().map(|engine| engine.name).collect()
+        let mut names: Vec<_> = engines.iter().map(|engine| engine.name).collect();
+        names.sort_unstable();
+        names
     }
 }
 
