@@ -99,7 +99,7 @@ pub(crate) fn settings(options: &Options<Files>) -> Result<Settings, KeyError> {
     }
     Ok(Settings {
         pattern,
-        guard: Guard::of_node(&[]),
+        guard: Guard::of_node(&options.source.private_paths),
         max_line_bytes: own.max_line_bytes as usize,
         max_files: own.max_files,
         rotate_wait_ns: own.rotate_wait.as_nanos() as i64,

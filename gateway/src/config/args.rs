@@ -106,6 +106,8 @@ impl Args {
             config.sources.push(source);
             source::check_distinct(&config.sources)?;
         }
+        config.file.clone_from(&self.config);
+        config.place_sources();
         Ok(config)
     }
 }

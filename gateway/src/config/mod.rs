@@ -30,7 +30,7 @@ mod yaml;
 use std::fs::File;
 use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
@@ -98,6 +98,8 @@ pub struct Config {
     tree: Arc<Node>,
     /// The keys for which a flag was given.
     overridden: Vec<&'static str>,
+    /// The file that it was read from.
+    file: Option<PathBuf>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -159,6 +161,20 @@ impl Config {
         Ok(Self { tree: Arc::new(root), ..config })
     }
 
+    /// Tells the sources where this node keeps its own files.
+    fn place_sources(&mut self) {
+        let mut private_paths = self.storage.folders();
+        private_paths.push(variables::secrets_folder());
+        private_paths.extend(self.file.clone());
+        if let Some(ClusterConfig { coordinator: CoordinatorConfig::Kubernetes(kubernetes), .. }) = &self.cluster {
+            private_paths.push(kubernetes.token_file.clone());
+        }
+        for source in &mut self.sources {
+            source.options.spill_dir = self.storage.spill_dir().join(&source.options.name);
+            source.options.private_paths.clone_from(&private_paths);
+        }
+    }
+
     pub fn document(&self, ids: SecretIds<'_>) -> Document {
         Document::of(&self.tree, ids)
     }
@@ -195,6 +211,7 @@ impl FileKeys {
                 .under("admin_hosts")?,
             tree: Arc::default(),
             overridden: Vec::new(),
+            file: None,
             users,
             allow_unauthenticated: self.allow_unauthenticated,
             limits: self.limits.build().under("limits")?,

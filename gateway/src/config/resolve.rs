@@ -65,12 +65,10 @@ impl Config {
         let unplaced = |error| anyhow!("{}", super::ConfigError { line: None, ..error });
         let mut root = yaml::parse(document, &strict, Some(UNRESOLVED)).map_err(unplaced)?;
         let lacking = prune(&mut root, &|name| with_withheld(withheld, environment, name));
-        let mut live = Self::build(root).map_err(unplaced)?;
-        for source in &mut live.sources {
-            source.options.spill_dir = self.storage.spill_dir().join(&source.options.name);
-        }
-        let config =
+        let live = Self::build(root).map_err(unplaced)?;
+        let mut config =
             Self { sources: live.sources, views: live.views, users: live.users, tree: live.tree, ..self.clone() };
+        config.place_sources();
         config.check_addresses()?;
         for name in config.listeners.iter().filter_map(|listener| listener.anonymous.as_ref()) {
             ensure!(config.users.has(name), "a listener's `anonymous` is `{name}`, so `users` must keep that user");

@@ -9,6 +9,7 @@ use change::Secret;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tiered_storage::{BucketOptions, JournalOptions};
+use url::Url;
 
 use super::error::{ConfigError, Under};
 use super::quantity::{self, Size, Span};
@@ -42,6 +43,16 @@ impl StorageConfig {
     /// `retention` and `row_keys` are left at their defaults: they depend on the journal.
     pub fn journal_options(&self) -> JournalOptions {
         self.journal.clone()
+    }
+
+    /// Those that hold its data. A store's URL names none that exists.
+    pub(super) fn folders(&self) -> Vec<PathBuf> {
+        let bucket =
+            Url::parse(&self.url).ok().and_then(|url| url.to_file_path().ok().filter(|_| url.scheme() == "file"));
+        [bucket.unwrap_or_else(|| self.url.clone().into()), self.spill_dir()]
+            .into_iter()
+            .chain(self.bucket.cache_dir.clone())
+            .collect()
     }
 
     pub(super) fn spill_dir(&self) -> PathBuf {

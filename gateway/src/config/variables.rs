@@ -31,7 +31,7 @@ pub(super) fn look_up(name: &str) -> Result<String, VarError> {
     Ok(text.trim_end_matches(['\r', '\n']).to_owned())
 }
 
-fn secrets_folder() -> PathBuf {
+pub(super) fn secrets_folder() -> PathBuf {
     std::env::var_os(SECRETS_FOLDER_VARIABLE).map_or_else(|| SECRETS_FOLDER.into(), PathBuf::from)
 }
 

@@ -26,6 +26,8 @@ pub struct SourceOptions {
     pub kept_columns: Selection,
     /// Where a transaction that is too large for memory waits for its outcome.
     pub spill_dir: PathBuf,
+    /// The node's own files and folders, which no source may publish.
+    pub private_paths: Vec<PathBuf>,
     /// The identity of the bucket that has the source's journal, where it is known.
     pub bucket: Option<String>,
     /// How connections introduce themselves. Each reader has its own name.
@@ -96,6 +98,7 @@ impl SourceOptions {
             reading: ReadOptions::default(),
             kept_columns: Selection::default(),
             spill_dir: std::env::temp_dir(),
+            private_paths: Vec::new(),
             bucket: None,
             client_name: "logweir".to_owned(),
         }
