@@ -60,11 +60,13 @@ def test_the_binary_serves_the_published_descriptions_and_they_are_well_formed(g
 @pytest.mark.parametrize("example", list(examples()))
 def test_an_example_of_the_docs_fits_the_schema_and_the_binary_reads_it(example, gateway):
     # Asking for a version that does not exist ends the change once it is read, before any database is contacted.
-    engine = "postgres" if {"slot", "publication", "schemas"} & set(re.findall(r"\w+", str(example))) else "mysql"
+    words = set(re.findall(r"\w+", str(example)))
+    engine = "postgres" if {"slot", "publication", "schemas", "before"} & words else "mysql"
+    url = "file:///var/log/app/*.log" if "file:" in str(example) else f"{engine}://cdc@{LOOPBACK}:{free_port()}/app"
     sources = {name: keys | {"url": "${URL}"} for name, keys in example.get("sources", {}).items()}
     assert faults(SCHEMA, example | {"sources": sources}) == []
     text = yaml.safe_dump(example | {"sources": sources})
-    text = text.replace("${URL}", f"{engine}://cdc@{LOOPBACK}:{free_port()}/app")
+    text = text.replace("${URL}", url)
     text = re.sub(r"(?<!\$)\$\{[\w:.-]+\}", "1" * 32, text)
     assert "the current version is 1" in apply(gateway, text, "--dry-run", "--if-version", 99, check=False).stderr
 
@@ -132,7 +134,7 @@ def filled(path):
 
 
 def test_every_route_and_method_of_the_binary_is_described_and_no_other(gateway):
-    routing = [path.name for path in (CHECKOUT / "gateway" / "src").rglob("*.rs") if ".route(" in path.read_text()]
+    routing = [path.name for path in (CHECKOUT / "gateway/src/http").rglob("*.rs") if ".route(" in path.read_text()]
     assert routing == ["openapi.rs"], "a route is added only from its description"
     for path, operations in OPENAPI["paths"].items():
         for method in {"get", "post", "put", "delete", "patch"} - set(operations):

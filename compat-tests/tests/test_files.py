@@ -39,7 +39,7 @@ def test_a_record_is_a_lines_bytes_with_its_path_and_offset_and_a_half_line_wait
     assert [headers(record) for record in records] == [
         {"path": str(logs / "app.log"), "offset": offset} for offset in ("3", "8", "9", "16")
     ]
-    assert len(gateway.http(f"/v1/topics/{SOURCE}/partitions/0/records").json()["records"]) == 4
+    assert len(gateway.http(f"/v1/topics/{SOURCE}/records?offsets=0:0").json()["records"]) == 4
 
 
 def test_a_url_alone_follows_new_files_into_a_topic_named_after_their_folder(logs, make_gateway):

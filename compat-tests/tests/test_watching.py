@@ -104,7 +104,7 @@ def test_a_reset_covers_every_partition_of_a_view_and_a_bad_one_changes_nothing(
 
     for arguments, message in [
         (("new", "--topic", "odd", "--topic", "zzz", "--to-earliest"), "there is no topic `zzz`"),
-        (("new", "--to-position", "soon"), "a position is one GTID"),
+        (("new", "--to-position", "soon"), "a position is an LSN"),
         (("new", "--to-time", EPOCH), "add three zeros"),
         (("new", "--to-earliest", "--to-latest"), "cannot be used with"),
         (("other", "--to-earliest"), "name the topics"),
