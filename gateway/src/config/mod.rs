@@ -158,7 +158,9 @@ impl Config {
     fn build(root: Node) -> Result<Self, ConfigError> {
         let config =
             FileKeys::deserialize(&root).and_then(|keys| keys.build(&root)).map_err(|error| root.locate(error))?;
-        Ok(Self { tree: Arc::new(root), ..config })
+        let mut config = Self { tree: Arc::new(root), ..config };
+        config.place_sources();
+        Ok(config)
     }
 
     /// Tells the sources where this node keeps its own files.
