@@ -240,12 +240,22 @@ def lag_drains_after_healing(history: History) -> Iterator[str]:
 
 
 def memory_and_open_files_stay_flat(history: History) -> Iterator[str]:
-    """In every calm, against the first calm of the same process."""
+    """In every calm, against the first calm of the same process.
+
+    Open files count from the most that any had then: they are mostly connections, and any node may come to lead.
+    """
     first: dict[int, Event] = {}
     for usage in history.usage:
-        for name, growth_max in [("memory_bytes", MEMORY_GROWTH_MAX_BYTES), ("open_files", OPEN_FILES_GROWTH_MAX)]:
-            if usage[name] > (start := first.setdefault(usage["pid"], usage)[name]) + growth_max:
-                yield f"{name} of node {usage['node']} grew from {start} to {usage[name]}"
+        first.setdefault(usage["pid"], usage)
+    files_max = max((usage["open_files"] for usage in first.values()), default=0) + OPEN_FILES_GROWTH_MAX
+    for usage in history.usage:
+        start = first[usage["pid"]]
+        for name, most in [
+            ("memory_bytes", start["memory_bytes"] + MEMORY_GROWTH_MAX_BYTES),
+            ("open_files", files_max),
+        ]:
+            if usage[name] > most:
+                yield f"{name} of node {usage['node']} grew from {start[name]} to {usage[name]}"
 
 
 RULES: list[Callable[[History], Iterator[str]]] = [
