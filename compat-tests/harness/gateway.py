@@ -27,7 +27,7 @@ Config = dict[str, Any]
 Result = subprocess.CompletedProcess[str]
 
 _PANIC = re.compile(r"panicked at|has overflowed its stack|memory allocation of \d+ bytes failed")
-_ADMIN_COMMANDS = {"apply", "group", "locate", "snapshot", "source", "status"}
+_ADMIN_COMMANDS = {"apply", "audit", "group", "locate", "snapshot", "source", "status"}
 
 
 def binary() -> Path:
@@ -220,6 +220,16 @@ class Gateway(Resource):
             return set((status["checkpoint"] or "").split(",")) == set(server.gtids().split(","))
 
         wait_until(reached, lambda: f"checkpoint {end}, not {self.status(source)}", timeout)
+
+    def settle(self, server: Server | Postgres, source: str | None = None, timeout: float = DEADLINE_SECONDS) -> None:
+        """`catch_up`, and then waits for the snapshots and the repairs that the status shows."""
+        self.catch_up(server, source, timeout)
+
+        def is_idle() -> bool:
+            status = self.status(source)
+            return bool(status["state"] == "streaming" and status["repairs_pending"] == 0)
+
+        wait_until(is_idle, lambda: f"no more repairs, not {self.status(source)}", timeout)
 
     def wait_for_log(self, text: str) -> None:
         wait_until(lambda: text in self.log, f"{text!r} in the gateway's log")

@@ -10,8 +10,8 @@ from harness import free_port, logweir
 MENDING_SQL = re.compile(r"GRANT [A-Z, ]+ ON \S+ TO '[^']*'@'[^']*'|SET (?:PERSIST|GLOBAL) \w+ = '\w+'")
 
 
-def check(url):
-    result = logweir("check", url, check=False)
+def check(*arguments):
+    result = logweir("check", *arguments, check=False)
     return result.returncode, result.stdout + result.stderr
 
 
@@ -86,7 +86,7 @@ def test_wrong_address_password_and_database_are_told_apart(db):
 
 
 @pytest.mark.parametrize("native", ["ON", "OFF"])
-def test_a_cascade_is_captured_or_else_a_warning_in_check_and_in_status(native, start_server, start_gateway):
+def test_without_exact_tables_a_cascade_that_is_not_logged_is_a_warning(native, start_server, start_gateway):
     server = start_server("mysql", {"loose_innodb_native_foreign_keys": native})
     is_logged = native == "OFF" and bool(server.root.query("SHOW VARIABLES LIKE 'innodb_native_foreign_keys'"))
     db = server.create_database()
@@ -96,8 +96,8 @@ def test_a_cascade_is_captured_or_else_a_warning_in_check_and_in_status(native, 
             CONSTRAINT to_parent FOREIGN KEY (parent) REFERENCES parent (id) ON DELETE CASCADE ON UPDATE CASCADE);
         INSERT INTO parent VALUES (1), (2); INSERT INTO child VALUES (1, 1), (2, 2)"""
     )
-    code, output = check(db.url)
-    gateway = start_gateway(db)
+    gateway = start_gateway(db, exact_tables=False)
+    code, output = check("--config", gateway.write_config())
     db.execute("DELETE FROM parent WHERE id = 1; UPDATE parent SET id = 3 WHERE id = 2")
     records = read_all(gateway, db, "child")
 

@@ -28,7 +28,9 @@ def replay(request, create_database, start_gateway):
     def run(case, configure, expected=None):
         database = create_database(request.getfixturevalue(case.folder.parent.name), case.database)
         case.run("setup.sql", database)
-        gateway = start_gateway(configure(database))
+        config = configure(database)
+        config["sources"]["shop"]["exact_tables"] = False
+        gateway = start_gateway(config)
         # PostgreSQL's log has no nullability and no defaults, so the catalog is read before it changes again.
         case.run(
             "changes.sql", database, lambda: case.folder.parent.name == "postgres" and gateway.catch_up(database.server)

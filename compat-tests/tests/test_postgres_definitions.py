@@ -135,7 +135,7 @@ def test_a_key_that_changed_while_the_gateway_was_down_is_known_or_stops_the_sou
 def test_without_the_trigger_ddl_that_leaves_no_doubt_does_not_stop_the_source(pg_db, start_gateway):
     pg_db.execute(f"{FULL}; CREATE TABLE keyless (a int); CREATE TABLE dropped (LIKE t INCLUDING ALL)")
     pg_db.execute("ALTER TABLE dropped REPLICA IDENTITY FULL")
-    gateway = start_gateway(pg_db)
+    gateway = start_gateway(pg_db, exact_tables=False)
     pg_db.execute(NEW_KEY)
     pg_db.execute("INSERT INTO t VALUES (1, 2)")
     gateway.read(pg_db.topic("t"), 1)

@@ -6,7 +6,7 @@ from publishing import wait_for_fold, wait_for_warning
 
 def test_a_table_without_identity_takes_updates_and_is_backfilled_once_it_has_one(pg_db, start_gateway):
     pg_db.execute("CREATE TABLE t (id int, n int); INSERT INTO t VALUES (1, 0)")
-    gateway = start_gateway(pg_db)
+    gateway = start_gateway(pg_db, exact_tables=False)
     for sql in ["INSERT INTO t VALUES (2, 0)", "UPDATE t SET n = 1", "DELETE FROM t WHERE id = 1"]:
         pg_db.execute(sql)
     assert [record.op for record in gateway.read(pg_db.topic("t"), 2)] == ["r", "c"]
@@ -80,8 +80,6 @@ def test_a_partitioned_table_has_one_topic_and_an_attached_partition_is_backfill
     assert [(record.op, record.key["id"]) for record in records] == [("r", 1), ("u", 1), ("r", 15)]
 
     pg_db.execute("ALTER TABLE p DETACH PARTITION p1")
-    wait_for_warning(gateway, "logweir snapshot shop public.p --deletes")
-    gateway.cli("snapshot", "shop", "public.p", "--deletes")
     wait_for_fold(gateway, pg_db, "p")
 
 
@@ -179,7 +177,7 @@ def test_check_explains_settings_grants_slots_and_identities(start_postgres):
 
     server.settings |= {"wal_level": "logical", "max_replication_slots": 4}
     server.restart()
-    assert 'ALTER TABLE "public"."t" REPLICA IDENTITY FULL' in logweir("check", db.url).stdout
+    assert "the source sets REPLICA IDENTITY FULL on it" in logweir("check", db.url).stdout
 
 
 def test_a_table_that_ddl_keeps_locked_does_not_stop_the_stream_of_another(pg_db, start_gateway):

@@ -193,12 +193,15 @@ def test_under_writes_ddl_backfills_and_kills_the_folded_topic_equals_the_table(
     assert folded == by_key(pg_db.query("SELECT id, version FROM ledger"))
 
 
-def test_a_large_value_reaches_the_topic_although_updates_during_its_snapshot_leave_it_out(pg_db, start_gateway):
+@pytest.mark.parametrize("is_exact", [True, False])
+def test_a_large_value_reaches_the_topic_although_updates_during_its_snapshot_leave_it_out(
+    pg_db, start_gateway, is_exact
+):
     pg_db.execute(
         "CREATE TABLE t (id int PRIMARY KEY, n int, doc text); ALTER TABLE t ALTER doc SET STORAGE EXTERNAL;"
         "INSERT INTO t SELECT id, 0, repeat('d', 3000) FROM generate_series(1, 200) id"
     )
-    gateway = start_gateway(pg_db, snapshot="never", snapshots={"chunk_rows": 20})
+    gateway = start_gateway(pg_db, snapshot="never", snapshots={"chunk_rows": 20}, exact_tables=is_exact)
     gateway.cli("snapshot", "shop", "t")
 
     def is_done():
@@ -208,7 +211,8 @@ def test_a_large_value_reaches_the_topic_although_updates_during_its_snapshot_le
     wait_until(is_done, "the backfill")
     gateway.catch_up(pg_db.server)
     records = gateway.read(pg_db.topic("t"))
-    assert [r.key["id"] for r in records if r.after["doc"] == "d" * 3000] == list(range(1, 201))
+    whole = [r.key["id"] for r in records if r.after["doc"] == "d" * 3000]
+    assert sorted(set(whole) if is_exact else whole) == list(range(1, 201))
     assert {key: row["n"] for key, row in fold(records).items()} == {
         key: row["n"] for key, row in by_key(pg_db.query("SELECT id, n FROM t")).items()
     }

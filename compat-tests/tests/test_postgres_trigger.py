@@ -102,12 +102,13 @@ def test_a_migration_that_replaces_the_key_runs_and_each_change_has_the_key_of_i
     pg_db.execute(f"UPDATE t SET n = 1; {NEW_KEY}; DELETE FROM t")
     wait_for_look(gateway.start(), pg_db)
 
-    records = gateway.read(pg_db.topic("t"), 5)[:-1]
+    records = [record for record in gateway.read(pg_db.topic("t"), 7) if not record.is_tombstone]
     assert [(r.op, r.key) for r in records] == [
         ("r", {"id": 1}),
         ("u", {"id": 1}),
         ("u", None),
         ("d", {"id": 1, "n": 5}),
+        ("d", {"id": 1}),
     ]
     assert (records[2].before, records[2].after) == ({"id": 1, "n": 1}, {"id": 1, "n": 5})
     assert identity_of(pg_db, "t") == "d"
@@ -144,7 +145,7 @@ def test_however_a_table_loses_its_identity_its_next_update_is_taken_and_capture
 @pytest.mark.parametrize("via_root", [True, False])
 def test_partitions_are_captured_from_their_first_row(pg_db, start_gateway, via_root):
     install_trigger(pg_db)
-    gateway = start_gateway(pg_db, publication={"via_root": via_root})
+    gateway = start_gateway(pg_db, publication={"via_root": via_root}, exact_tables=False)
     gateway.stop()
     pg_db.execute(
         "CREATE TABLE p (id int, n int) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1);"

@@ -87,7 +87,8 @@ def test_a_random_row_is_the_same_from_the_snapshot_the_log_parquet_and_select(s
     for path in (served[:ROWS], served[ROWS:]):
         assert sorted((record.after for record in path), key=lambda row: row["id"]) == expected
 
-    wait_for_parquet(gateway, 2 * ROWS)
+    wait_until(lambda: gateway.status()["journal"]["commit_age_seconds"] == 0, "the last commit")
+    wait_for_parquet(gateway)
     assert [record.raw_value for record in gateway.restart().read(pg_db.topic("t"), 2 * ROWS)] == [
         r.raw_value for r in served
     ]
@@ -97,10 +98,12 @@ def test_a_random_row_is_the_same_from_the_snapshot_the_log_parquet_and_select(s
     assert rows == [(row["id"], *(row[name] for name in stored)) for row in expected]
 
 
-def test_an_unchanged_large_value_is_a_placeholder_until_the_identity_is_full(pg_db, start_gateway):
+def test_without_exact_tables_a_large_value_is_a_placeholder_until_the_identity_is_full(pg_db, start_gateway):
     pg_db.execute("CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL, doc text, cut text)")
     pg_db.execute("ALTER TABLE t ALTER doc SET STORAGE EXTERNAL, ALTER cut SET STORAGE EXTERNAL")
-    gateway = start_gateway(pg_db, columns={"truncate": [{"columns": ["public.t.cut"], "length": 2}]})
+    gateway = start_gateway(
+        pg_db, exact_tables=False, columns={"truncate": [{"columns": ["public.t.cut"], "length": 2}]}
+    )
     pg_db.execute("INSERT INTO t VALUES (1, 0, repeat('d', 30000), repeat('c', 30000)); UPDATE t SET n = 1")
     pg_db.execute("ALTER TABLE t REPLICA IDENTITY FULL; UPDATE t SET n = 2")
 
@@ -135,7 +138,9 @@ def test_infinite_and_ancient_times_and_wide_json_numbers_are_exact(pg_db, start
 
 def test_status_names_the_columns_that_are_left_out_or_flattened(pg_db, start_gateway):
     pg_db.execute("CREATE TABLE t (id int PRIMARY KEY, area box, grid int[])")
-    gateway = start_gateway(imported(pg_db, {"publication.autocreate.mode": "filtered"}))
+    config = imported(pg_db, {"publication.autocreate.mode": "filtered"})
+    config["sources"]["shop"]["exact_tables"] = False
+    gateway = start_gateway(config)
     pg_db.execute("INSERT INTO t VALUES (1, '(1,1),(0,0)', '{{1,2},{3,4}}')")
 
     def warnings():

@@ -87,18 +87,18 @@ def test_an_update_that_enters_the_filter_is_a_create_and_one_that_leaves_it_a_d
     entered, left = view[1], view[3]
     assert (entered.before, entered.after) == (None, {"id": 2, "total": "150.00", "country": "DE"})
     assert (left.before, left.after) == ({"id": 1, "total": "100.00", "country": "DE"}, None)
-    assert [record.offset for record in view] == [0, 2, 3, 4, 8, 9, 10, 11, 12, 13]
+    assert [record.offset for record in view] == [0, 2, 3, 4, 8, 9, 10, 11, 14, 15]
     assert all((base[r.offset].raw_key, base[r.offset].timestamp_ms) == (r.raw_key, r.timestamp_ms) for r in view)
 
 
 def test_a_view_ends_where_its_base_does(db, gateway):
     ends = [bounds(gateway, topic) for topic in (db.topic("orders"), "large", "deletes", "nothing")]
-    assert ends == [(0, 15)] * 4
+    assert ends == [(0, 17)] * 4
     assert gateway.read("nothing") == []
 
 
 def test_a_filter_on_the_operation_keeps_deletes_with_their_tombstones(gateway):
-    assert changes(gateway.read("deletes")) == [("d", 1), (None, 1), ("d", 2), (None, 2)]
+    assert changes(gateway.read("deletes")) == [(op, id_) for id_ in (1, 2, 3) for op in ("d", None)]
 
 
 def test_a_view_without_options_is_a_clone(db, gateway):
@@ -190,4 +190,4 @@ def test_clients_cannot_write_to_a_view(gateway):
     producer.produce("clone", b"forged", on_delivery=lambda error, _: errors.append(error))
     assert producer.flush(DEADLINE_SECONDS) == 0
     assert errors[0] is not None
-    assert len(gateway.read("clone")) == 15
+    assert len(gateway.read("clone")) == 17

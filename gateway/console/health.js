@@ -29,7 +29,11 @@ export function failure(source) {
 
 /** @param {Source} source */
 export function warnings(source, most = Number.POSITIVE_INFINITY) {
-  const all = [...(source.warnings ?? []), ...(source.set_aside ?? []).map((table) => `${table} is set aside`)];
+  const setAside = (source.set_aside ?? []).map((table) => `${table} is set aside`);
+  const held = (source.held_deletes ?? []).map(
+    ({ table, keys }) => `${plural(keys, "delete")} of ${table} wait for \`logweir source agree\` or \`decline\``,
+  );
+  const all = [...(source.warnings ?? []), ...setAside, ...held];
   if (!all.length) return null;
   const items = all.slice(0, most).map((text) => h("li", {}, prose(text)));
   return notice("warn", [named(source), ` has ${plural(all.length, "warning")}`], h("ul", {}, items));

@@ -47,8 +47,17 @@ function tiles({ lag_seconds, lag_bytes, journal, retained_wal_bytes, slot }) {
   ];
 }
 
+/** @param {NonNullable<Source["audit"]>} audit */
+function auditLine({ finished_at, tables_done, tables_total, tables_different }) {
+  if (!finished_at) return `${tables_done} of ${tables_total} tables done, of which ${tables_different} differ`;
+  return `${tables_different} of ${tables_total} tables differed at ${finished_at}`;
+}
+
 /** @param {Source} source */
-function details({ server, node, position, checkpoint, journal, jumps, interventions = [] }) {
+function details({ server, node, position, checkpoint, journal, jumps, audit, repairs = [], interventions = [] }) {
+  const repairing = repairs.map(({ table, rows_done }) =>
+    h("div", {}, `${table}: ${rows_done === null ? "waiting" : `${count(rows_done)} rows read`}`),
+  );
   const orders = interventions.map(({ at, what }) => h("div", {}, `${at}: ${what}`));
   return facts([
     ["Server", server],
@@ -57,6 +66,8 @@ function details({ server, node, position, checkpoint, journal, jumps, intervent
     ["Checkpoint", checkpoint && h("code", {}, checkpoint)],
     ["Commits", count(journal?.commits)],
     ["Jumps", count(jumps)],
+    ["Repairs", repairing.length > 0 && repairing],
+    ["Audit", audit && auditLine(audit)],
     ["Orders", orders.length > 0 && orders],
   ]);
 }

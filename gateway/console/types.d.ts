@@ -30,6 +30,10 @@ export interface Source {
   error?: { cause: string; remedy: string } | null;
   warnings?: string[];
   snapshot?: Snapshot | null;
+  repairs_pending?: number;
+  repairs?: { table: string; kinds: string[]; rows_done: number | null }[];
+  held_deletes?: { table: string; keys: number }[];
+  audit?: { finished_at: string | null; tables_done: number; tables_total: number; tables_different: number } | null;
   set_aside?: string[];
   interventions?: { at: string; what: string }[];
   jumps?: number;

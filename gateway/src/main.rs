@@ -102,6 +102,8 @@ enum Command {
     Locate(cli::locate::Args),
     /// Backfills a table, or all of a source's, while the source streams
     Snapshot(cli::source::SnapshotArgs),
+    /// Compares tables with their topics, and exits with 0 if all are equal and 1 if not
+    Audit(cli::audit::Args),
     /// Pauses or resumes a source, or gets a stopped one going again
     #[command(subcommand)]
     Source(cli::source::Command),
@@ -129,13 +131,11 @@ fn main() -> ExitCode {
     connectors::register_dialects();
     let Invocation { command, log_format } = Invocation::parse();
     log_format.install(if matches!(command, Command::Run(_)) { "info,object_store=warn" } else { "warn" });
-    match runtime().and_then(|runtime| runtime.block_on(execute(command))) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            log_format.report(&error);
-            ExitCode::FAILURE
-        }
-    }
+    let failure = if matches!(command, Command::Audit(_)) { cli::audit::FAILURE.into() } else { ExitCode::FAILURE };
+    runtime().and_then(|runtime| runtime.block_on(execute(command))).unwrap_or_else(|error| {
+        log_format.report(&error);
+        failure
+    })
 }
 
 fn runtime() -> anyhow::Result<Runtime> {
@@ -155,8 +155,9 @@ fn give_back_freed_memory() {
     }
 }
 
-async fn execute(command: Command) -> anyhow::Result<()> {
+async fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Audit(args) => return cli::audit::run(&args).await,
         Command::Run(args) => node::run(args).await,
         Command::Check(args) => cli::check::run(&args.load()?).await,
         Command::Apply(args) => cli::apply::run(args).await,
@@ -172,7 +173,8 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::ImportDebezium(args) => cli::import_debezium::run(&args),
         Command::Demo(args) => cli::demo::run(args).await,
         Command::Completions { shell } => cli::print_completions(shell, Invocation::command()),
-    }
+    }?;
+    Ok(ExitCode::SUCCESS)
 }
 
 #[cfg(test)]

@@ -17,6 +17,16 @@ pub enum Command {
         condition: Option<String>,
         deletes: bool,
     },
+    /// Starts to compare one table, or all, with its topic. With `repair`, the differences are emitted.
+    Audit {
+        table: Option<String>,
+        repair: bool,
+    },
+    /// Agrees to the deletes that are held back for one table, or for all, or declines them.
+    HeldDeletes {
+        table: Option<String>,
+        agrees: bool,
+    },
     /// Starts again from a new snapshot, at later offsets.
     Resnapshot,
     /// Goes on from a position of the configured server, keeping the offsets.
@@ -34,6 +44,13 @@ pub enum Command {
     /// Gives up replaying to the horizon.
     Jump,
     Retry,
+}
+
+impl Command {
+    /// Whether it is carried out while the log is read, and not between connections.
+    pub(crate) fn needs_connection(&self) -> bool {
+        matches!(self, Self::Snapshot { .. } | Self::Audit { .. } | Self::HeldDeletes { .. })
+    }
 }
 
 /// A command, and where to say what was done or why not.

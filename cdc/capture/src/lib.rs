@@ -8,6 +8,8 @@
 //! | `buffer` | Gathers a reader's changes and state, and emits them together to an [`Output`] |
 //! | `output` | What the gateway implements on a journal |
 //! | [`snapshot`] | Merges the rows of tables into the stream of their changes |
+//! | `row_store` | Keeps the rows that a change needs and the log leaves out, on a [`disk_map`] |
+//! | `repair` | The tables that wait to be compared with their topics, and what audits have found |
 //! | `lineage` | Keeps hidden columns hidden through renames and copies |
 //! | `state` | What is stored beside a reader's checkpoint |
 //! | `status` | What a source tells its operator |
@@ -16,11 +18,14 @@ mod backoff;
 mod buffer;
 mod command;
 mod connector;
+pub mod disk_map;
 mod error;
 mod lineage;
 mod memory;
 mod options;
 mod output;
+mod repair;
+mod row_store;
 mod session;
 pub mod snapshot;
 mod state;
@@ -47,7 +52,15 @@ pub use options::{
     DatabaseUrl, Host, Operation, ReadOptions, RecordOptions, Selection, SnapshotFilter, SnapshotMode, SnapshotOptions,
     SourceOptions, TLS_REMEDY, TlsMode, TlsOptions, duration,
 };
-pub use output::{Appender, CaptureStep, CommitWatch, Output, Recovery, TopicQueries};
+pub use output::{
+    Appender, CaptureStep, CommitWatch, Comparisons, LogBatches, Output, Recovery, RowLogs, TopicQueries,
+};
+pub use repair::{
+    Absent, AuditOptions, AuditOutcome, AuditReport, AuditSummary, Cause, Comparison, Difference, DifferenceKind,
+    Differences, EXAMPLES_MAX, Extra, HeldDeletes, RepairDeletes, RepairKind, RepairOptions, RepairStatus, TopicForm,
+    Truncation,
+};
+pub use row_store::{LINKED_PER_LOOK_UP, LogId, RowKey, RowPlan, RowStore, StoredRow, Wanted, logged_entries};
 pub use session::{HeartbeatTimer, LogPosition, Session};
 pub use state::{
     CaptureState, Intervention, LookupError, PositionIndex, PositionSyntax, StoredCommands, decode, digest, put,

@@ -3,6 +3,8 @@
 //! They are object-safe, so that no reader is generic and each is compiled in its own crate. None is called for each
 //! row.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,8 +14,9 @@ use bytes::Bytes;
 use change::state::{State, StateChanges};
 use change::{Origin, TableSchema};
 use events::route::ColumnOptions;
+use futures::stream::BoxStream;
 
-use crate::SourceError;
+use crate::{Comparison, Differences, LogId, SourceError, TopicForm};
 
 /// One atomic step of a source: after a crash, all of it is in the journal or none.
 #[derive(Default)]
@@ -26,7 +29,14 @@ pub struct CaptureStep {
     pub decision: bool,
     /// Set if its reads replace rows whose changes were missed. It is the same for all chunks of one job.
     pub repair: Option<u64>,
+    /// What it adds to the row store's logs. One that does not exist is created.
+    pub kept_rows: Vec<(LogId, RecordBatch)>,
+    /// If it is set, all other logs are deleted.
+    pub row_logs: Option<BTreeSet<LogId>>,
 }
+
+/// The batches of one of the row store's logs, in order. A [`SourceError::Data`] says that it is damaged or missing.
+pub type LogBatches = BoxStream<'static, Result<RecordBatch, SourceError>>;
 
 /// Gives a key's durable value, and how long the next commit has been waiting.
 pub type CommitWatch = Box<dyn Fn() -> (Option<Bytes>, Duration) + Send>;
@@ -37,14 +47,13 @@ pub trait Appender {
     /// Waits while the journal's tail is full.
     async fn append(&mut self, step: CaptureStep) -> Result<(), SourceError>;
 
-    /// Appends a delete for each key of `tables` that is live in its topic and has no record at `since_sequence` or
-    /// later.
-    async fn delete_vanished(
+    /// Appends a delete for each key of `tables` that is live in its topic, and whose last record has one of these
+    /// sequences.
+    async fn delete_keys(
         &mut self,
         tables: &[TableSchema],
-        since_sequence: u64,
+        sequences: Range<u64>,
         origin: &Origin<'_>,
-        tombstones: bool,
     ) -> Result<(), SourceError>;
 
     /// Waits until all that was appended is durable.
@@ -78,6 +87,8 @@ pub trait TopicQueries {
     /// The topic of all of a table's changes, or `None` if each row's values choose it.
     fn topic_of(&mut self, table: &TableSchema) -> Result<Option<Arc<str>>, SourceError>;
 
+    fn topic_form(&mut self, table: &TableSchema) -> Result<TopicForm, SourceError>;
+
     /// Says which columns must never be stored as the database has them.
     fn column_rules(&self) -> &ColumnOptions;
 
@@ -88,7 +99,34 @@ pub trait TopicQueries {
     async fn newest_definitions(&mut self) -> Result<Vec<TableSchema>, SourceError>;
 }
 
-/// All that a source needs of its journal.
-pub trait Output: Appender + Recovery + TopicQueries + Send + Sync + 'static {}
+/// Reads back what the row store has written.
+pub trait RowLogs {
+    /// All that is committed of a log.
+    fn read_log(&self, log: LogId) -> LogBatches;
 
-impl<T: Appender + Recovery + TopicQueries + Send + Sync + 'static> Output for T {}
+    /// Secret, and the same for as long as the journal exists.
+    fn key_seed(&self) -> u64;
+}
+
+/// Compares one table at a time with its topics. Appends go on meanwhile, and a key that gets a record is left alone.
+#[async_trait]
+pub trait Comparisons {
+    /// Starts to fold the topics in the background.
+    async fn begin_comparison(&mut self, comparison: Comparison) -> Result<(), SourceError>;
+
+    /// It does not wait.
+    async fn is_folded(&mut self) -> Result<bool, SourceError>;
+
+    /// Takes rows as the table has them at the last step. Any that it emits are a decision.
+    async fn compare(&mut self, reads: RecordBatch) -> Result<(), SourceError>;
+
+    /// Call after the table's last row. `origin` is for the deletes.
+    async fn end_comparison(&mut self, origin: &Origin<'_>) -> Result<Differences, SourceError>;
+
+    fn abandon_comparison(&mut self);
+}
+
+/// All that a source needs of its journal.
+pub trait Output: Appender + Recovery + TopicQueries + RowLogs + Comparisons + Send + Sync + 'static {}
+
+impl<T: Appender + Recovery + TopicQueries + RowLogs + Comparisons + Send + Sync + 'static> Output for T {}

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch, StructArray};
 use arrow_schema::{ArrowError, DataType, Fields, SchemaRef};
 
+use crate::cell::Cell;
 use crate::column::ColumnBuilder;
 use crate::layout::{self, SPECIAL_FIELDS};
 use crate::op::Op;
@@ -206,6 +207,19 @@ impl ChangeBuilder {
         self.after.repeat(row, |_| true);
         self.envelope.push(Op::Create, origin, true, 2);
         2
+    }
+
+    /// Appends the change from one row to another, and returns how many events it is.
+    pub fn change(&mut self, old: Option<&[Cell]>, new: Option<&[Cell]>, origin: &Origin<impl SourceValues>) -> u64 {
+        old.inspect(|row| self.before.push_row(row));
+        new.inspect(|row| self.after.push_row(row));
+        match (old, new) {
+            (Some(_), Some(_)) => return self.update(origin),
+            (Some(_), None) => self.delete(origin),
+            (None, Some(_)) => self.insert(origin),
+            (None, None) => return 0,
+        }
+        1
     }
 
     pub fn truncate(&mut self, origin: &Origin<impl SourceValues>) {

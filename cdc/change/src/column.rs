@@ -162,6 +162,46 @@ impl ColumnBuilder {
         values.get(self.range(row)?)
     }
 
+    /// An appended value, as a cell holds it.
+    pub(crate) fn stored(&self, row: usize) -> Option<Vec<u8>> {
+        let Some(items) = &self.items else { return self.get(row).map(<[u8]>::to_vec) };
+        let mut bytes = Vec::new();
+        self.range(row)?.for_each(|item| push_item(items.get(item), &mut bytes));
+        Some(bytes)
+    }
+
+    /// Appends a value as a cell holds it. One of another width makes `finish` fail.
+    pub(crate) fn push_stored(&mut self, value: Option<&[u8]>) {
+        match value {
+            None => self.push_null(),
+            Some(mut rest) if self.items.is_some() => {
+                self.push_list(|items| {
+                    while let Some((length, after)) = rest.split_first_chunk() {
+                        let length = u32::from_le_bytes(*length);
+                        rest = after;
+                        items.push_stored(if length == NULL_ITEM { None } else { rest.split_off(..length as usize) });
+                    }
+                });
+            }
+            Some(bytes) if self.width == 0 => self.push_bytes(bytes),
+            Some(bytes) => {
+                self.write_nulls();
+                self.fixed.extend_from_slice(bytes);
+                self.nulls.append_non_null();
+            }
+        }
+    }
+
+    /// Drops what was appended, and keeps the room for it.
+    pub(crate) fn clear(&mut self) {
+        self.fixed.clear();
+        self.bytes.clear();
+        self.ends.clear();
+        self.items.iter_mut().for_each(|items| items.clear());
+        self.nulls = NullBufferBuilder::new(0);
+        self.trailing_nulls = 0;
+    }
+
     /// Appends a copy of an earlier value.
     pub(crate) fn repeat(&mut self, row: usize) {
         match self.range(row) {
@@ -238,6 +278,15 @@ impl ColumnBuilder {
             other => variable_array(other, bytes, ends, nulls),
         }
     }
+}
+
+/// In place of an item's length.
+const NULL_ITEM: u32 = u32::MAX;
+
+/// Appends an item of a list to the bytes of its cell.
+pub(crate) fn push_item(item: Option<&[u8]>, out: &mut Vec<u8>) {
+    out.extend_from_slice(&item.map_or(NULL_ITEM, |bytes| bytes.len() as u32).to_le_bytes());
+    out.extend_from_slice(item.unwrap_or_default());
 }
 
 /// More than growing by doubling leaves, so room was made that was not needed.

@@ -17,6 +17,7 @@
 //! | `source` | The details of Debezium's `source` block, whose fields are the [`Engine`]'s |
 
 mod builder;
+mod cell;
 pub mod clock;
 mod column;
 mod engine;
@@ -36,6 +37,7 @@ pub mod state;
 mod table;
 
 pub use builder::{BuilderTemplate, ChangeBuilder};
+pub use cell::{Cell, Row, RowReader};
 pub use column::ColumnBuilder;
 pub use engine::{Engine, SNAPSHOT_FIELD, STATEMENT_FIELD, source_fields};
 pub use keys::key_hashes;

@@ -15,6 +15,14 @@ pub struct Origin<'a, S = &'a dyn SourceValues> {
     pub source: S,
 }
 
+impl<'a, S: SourceValues> Origin<'a, S> {
+    /// The same without the type of its `source`.
+    pub fn erased(&'a self) -> Origin<'a> {
+        let Self { committed_at_us, captured_at_us, position, sequence, snapshot, events_before, .. } = *self;
+        Origin { committed_at_us, captured_at_us, position, sequence, snapshot, events_before, source: &self.source }
+    }
+}
+
 /// One change's values for the fields that its [`Engine`](crate::Engine) has in the `source` column.
 pub trait SourceValues: Send + Sync {
     /// Appends a value to each column, in the order of the fields. If one is left out, finishing the batch fails.

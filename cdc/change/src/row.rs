@@ -6,6 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, StringArray, StructArray, new_null_array};
 use arrow_buffer::NullBufferBuilder;
 use arrow_schema::{ArrowError, DataType, Fields};
+use arrow_select::concat::concat;
 use arrow_select::filter::filter;
 
 use crate::column::ColumnBuilder;
@@ -57,6 +58,12 @@ impl Rows {
         special.is_some_and(|special| special.value(row).contains(&format!(":\"{UNAVAILABLE}\"")))
     }
 
+    /// These rows, and then others of the same table.
+    pub fn followed_by(&self, others: &Self) -> Result<Self, ArrowError> {
+        let values = concat(&[&self.values, &others.values])?.as_struct().clone();
+        Ok(Self { values, special: concat(&[&self.special, &others.special])? })
+    }
+
     pub fn filter(&self, keep: &BooleanArray) -> Result<Self, ArrowError> {
         Ok(Self { values: filter(&self.values, keep)?.as_struct().clone(), special: filter(&self.special, keep)? })
     }
@@ -77,7 +84,7 @@ impl RowBuilder {
         Self::with_fields(table.row_fields())
     }
 
-    pub(crate) fn with_fields(fields: Fields) -> Self {
+    pub fn with_fields(fields: Fields) -> Self {
         let columns = fields.iter().map(|field| ColumnBuilder::new(field.data_type().clone())).collect();
         let special = ColumnBuilder::new(DataType::Utf8);
         Self { fields, columns, present: NullBufferBuilder::new(0), special, open_special: Vec::new() }
@@ -164,8 +171,21 @@ impl RowBuilder {
     }
 
     #[inline]
-    fn special(&self, row: usize, column: usize) -> Option<&str> {
+    pub(crate) fn special(&self, row: usize, column: usize) -> Option<&str> {
         special::find(str::from_utf8(self.special.get(row)?).ok()?, self.fields.get(column)?.name())
+    }
+
+    pub(crate) fn column_count(&self) -> usize {
+        self.columns.len()
+    }
+
+    pub(crate) fn first_value(&self, column: usize) -> Option<Vec<u8>> {
+        self.columns.get(column)?.stored(0)
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.columns.iter_mut().chain([&mut self.special]).for_each(ColumnBuilder::clear);
+        self.present = NullBufferBuilder::new(0);
     }
 
     /// Takes the rows, and leaves the builder empty.

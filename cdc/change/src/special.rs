@@ -1,9 +1,21 @@
 //! Values that their column's type cannot hold. A row has them aside, as a JSON object from column names to text.
 //!
-//! The text of a list names its special items by their index from zero, as `0=NaN,3=Infinity`.
+//! The text of a list names its special items by their index from zero, as `0=NaN,3=Infinity`. That of an array of
+//! several dimensions ends with their sizes, as `shape=2x3`.
 
 /// The special value of a column that the log leaves out, such as a large value that did not change.
 pub const UNAVAILABLE: &str = "unavailable";
+
+/// Marks a value that a rule has hashed already. It lasts from the row store to the router, and is never served.
+pub const HASHED: &str = "hashed";
+
+/// Comes before the sizes of an array's dimensions.
+pub const SHAPE: &str = "shape=";
+
+/// The sizes in a list's text, as `2x3`, if it has several dimensions.
+pub fn shape(text: &str) -> Option<&str> {
+    text.rsplit(',').next()?.strip_prefix(SHAPE)
+}
 
 /// No column has this name. An old row is [`UNAVAILABLE`] under it if only its key is known.
 pub const ALL_BUT_KEY: &str = "";

@@ -268,6 +268,21 @@ const DECIMAL128_MAX_PRECISION: u8 = 38;
 const MONEY_PRECISION: u8 = 19;
 
 impl ColumnType {
+    /// The same for two types in which equal values give the same event, as they do once an integer is widened.
+    pub fn family(&self) -> String {
+        match self {
+            _ if self.data_type().is_integer() && !matches!(self, Self::Bits { .. } | Self::Year) => "integer".into(),
+            Self::Text | Self::Json | Self::Enum { .. } | Self::Set { .. } | Self::Xml => "text".into(),
+            Self::Decimal { scale, .. } => format!("decimal {scale}"),
+            Self::DateTime { digits } => format!("datetime {}", *digits > 3),
+            Self::TimeOfDay { digits } => format!("time of day {}", *digits > 3),
+            Self::Time { .. } => "time".into(),
+            Self::Timestamp { .. } => "timestamp".into(),
+            Self::List { element, .. } => format!("list of {}", element.family()),
+            other => serde_json::to_string(other).unwrap_or_default(),
+        }
+    }
+
     pub fn data_type(&self) -> DataType {
         match *self {
             Self::Boolean => DataType::Boolean,

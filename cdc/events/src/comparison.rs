@@ -48,6 +48,17 @@ pub struct Collation {
     pub(crate) ignores_padding: bool,
     /// Only `=` and `LIKE` agree with the database.
     pub(crate) is_unordered: bool,
+    pub(crate) locale: Locale,
+}
+
+/// What the database's locale decides, and a filter cannot know.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Locale {
+    #[default]
+    Nothing,
+    Order,
+    /// Also which texts are equal.
+    Equality,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -94,6 +105,16 @@ impl Collation {
     /// With `is_unordered`, the column is stored as text, and the database does not order it as text.
     pub fn unordered(self, is_unordered: bool) -> Self {
         Self { is_unordered, ..self }
+    }
+
+    pub fn under(self, locale: Locale) -> Self {
+        Self { locale, ..self }
+    }
+
+    /// What `COLLATE "C"` makes of it. A type that ignores letter case goes on doing so.
+    pub(crate) fn by_code_points(self) -> Self {
+        let folding = if self.folding == Folding::Lower { Folding::Lower } else { Folding::None };
+        Self { folding, locale: Locale::Nothing, ..self }
     }
 
     /// Whether a cell is compared as it is stored.

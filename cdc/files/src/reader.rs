@@ -189,6 +189,7 @@ fn refusal(command: &Command) -> Option<String> {
         }
         Command::Rebind { .. } => "files have no common position to rebind to; to read others, change the `url`",
         Command::SetAside { .. } => "files have no tables; to leave one out, add its name to `exclude`",
+        Command::Audit { .. } | Command::HeldDeletes { .. } => "files have no tables to compare their topic with",
         Command::Skip { .. } | Command::Jump | Command::Retry => return None,
     };
     Some(why.to_owned())

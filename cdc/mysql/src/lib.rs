@@ -2,8 +2,9 @@
 //!
 //! `log` turns a connection's events into whole transactions, and `reader` turns those into changes, with the
 //! definitions that `catalog` and `ddl` follow and the decoders of `rows` and `values`. `snapshot` reads tables.
-//! `dialect` says what the changes are as events.
+//! `cascade` knows the foreign keys whose work the log leaves out. `dialect` says what the changes are as events.
 
+mod cascade;
 mod catalog;
 mod connector;
 mod ddl;

@@ -10,7 +10,7 @@ use change::state::State;
 use events::format::dialect::Dialect;
 
 use crate::dialect::PostgresDialect;
-use crate::options::PostgresOptions;
+use crate::options::{OldRows, PostgresOptions};
 use crate::ownership::{self, OwnedObjects};
 use crate::reader::{Checkpoint, WalReader};
 use crate::{Lsn, Options, format_1, server};
@@ -59,6 +59,12 @@ impl Connector for Postgres {
 
     fn check_options(options: &Options) -> Result<(), KeyError> {
         options.records.check()?;
+        if options.records.before == OldRows::Full && !options.source.records.exact_tables {
+            return Err(KeyError::new(
+                &["before"],
+                "whole old rows come from the row store; remove `exact_tables: false`",
+            ));
+        }
         match options.source.reading.start.as_deref() {
             None | Some(END_POSITION) => Ok(()),
             Some(start) => start.parse::<Lsn>().map(drop).map_err(|message| KeyError::new(&["start"], message)),

@@ -15,8 +15,8 @@ use super::pgoutput::{Relation, RelationColumn};
 use super::server::Server;
 use super::structure::{self, Structure};
 use super::types::{self, Attribute, TypeCatalog};
-use crate::Options;
 use crate::dialect::ENGINE;
+use crate::{OldRows, Options};
 
 /// Changes when a table's columns do. `c` is its row of `pg_class`.
 pub(super) const SIGNATURE: &str = "(SELECT coalesce(string_agg(concat_ws(':', attnum, attname, atttypid, atttypmod), ',' ORDER BY attnum), '') \
@@ -27,6 +27,9 @@ pub(super) struct Definition {
     pub relation: Relation,
     /// Before the options have chosen another key.
     pub schema: TableSchema,
+    /// Whether several rows can have one key until their transaction ends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_deferrable_key: bool,
 }
 
 /// Each column's type and default in today's catalog, by its number.
@@ -124,8 +127,8 @@ impl TableFacts {
     }
 
     /// The table as a snapshot reads it. `relation` is [`Self::relation`].
-    pub fn schema(&self, options: &Options, relation: Relation, types: &TypeCatalog) -> TableSchema {
-        self.structure.schema(options, relation, &self.defaults, types)
+    pub fn definition(&self, options: &Options, relation: Relation, types: &TypeCatalog) -> Definition {
+        self.structure.definition(options, relation, &self.defaults, types)
     }
 }
 
@@ -147,17 +150,17 @@ impl Structure {
         Relation { oid, name, full_identity, columns: columns.collect() }
     }
 
-    pub fn schema(
+    pub fn definition(
         &self,
         options: &Options,
         relation: Relation,
         defaults: &Defaults,
         types: &TypeCatalog,
-    ) -> TableSchema {
+    ) -> Definition {
         let evidence = Evidence::exactly(self);
         let numbers = evidence.numbers(&relation);
         let key = evidence.key(&relation, &numbers, None).unwrap_or_default();
-        Definition::new(options, relation, (&numbers, key), evidence, defaults, types).schema
+        Definition::new(options, relation, (&numbers, key), evidence, defaults, types)
     }
 }
 
@@ -190,10 +193,14 @@ impl Definition {
             let default = defaults.of(id, column).cloned().flatten();
             Column {
                 id: id.map(ColumnId),
+                collation: same.and_then(|known| known.locale.clone()),
                 former_names: if let Number::Unknown(names) = number { names.clone() } else { Vec::new() },
                 ..types::column(&Attribute { name, type_oid, modifier: column.modifier, nullable, default }, types)
             }
         };
+        let key_numbers: Vec<_> = key.iter().filter_map(|place| numbers.get(*place)?.known()).collect();
+        let mut keys = evidence.structures().flat_map(|structure| &structure.keys);
+        let has_deferrable_key = keys.find(|key| key.columns == key_numbers).is_some_and(|key| key.is_deferrable);
         let schema = TableSchema {
             engine: ENGINE,
             content: Content::Rows,
@@ -202,11 +209,11 @@ impl Definition {
             name: relation.name.clone(),
             id: Some(TableId(relation.oid.into())),
             columns: relation.columns.iter().zip(numbers).enumerate().map(column).collect(),
-            partial_before: !relation.full_identity,
+            partial_before: !relation.full_identity && options.records.before == OldRows::Logged,
             plain: None,
             key,
         };
-        Self { relation, schema }
+        Self { relation, schema, has_deferrable_key }
     }
 
     /// Gives each column that the catalog no longer has the type and the default of the table's last definition.

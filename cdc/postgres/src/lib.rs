@@ -8,6 +8,7 @@
 mod catch_up;
 mod client;
 mod connector;
+mod contents;
 mod definition;
 mod dialect;
 mod evidence;
@@ -26,6 +27,6 @@ mod wal;
 
 pub use connector::Postgres;
 pub use lsn::Lsn;
-pub use options::{PostgresOptions, PublicationMode, PublicationOptions, SlotOptions};
+pub use options::{OldRows, PostgresOptions, PublicationMode, PublicationOptions, SlotOptions};
 
 type Options = capture::Options<Postgres>;

@@ -24,6 +24,18 @@ pub struct PostgresOptions {
     pub publication: PublicationOptions,
     /// The prefixes of logical messages.
     pub messages: Selection,
+    /// What `before` holds. Default: logged.
+    pub before: OldRows,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OldRows {
+    /// What the table's replica identity puts in the log.
+    #[default]
+    Logged,
+    /// The whole old row, from the row store.
+    Full,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

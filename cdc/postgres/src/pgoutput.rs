@@ -51,10 +51,16 @@ pub(super) enum Cell<'a> {
 pub(super) struct Tuple<'a> {
     pub count: usize,
     pub has_null: bool,
+    pub has_unchanged: bool,
     cells: &'a [u8],
 }
 
 impl<'a> Tuple<'a> {
+    /// At least the length of all its texts.
+    pub fn size_bytes(self) -> usize {
+        self.cells.len()
+    }
+
     pub fn cells(self) -> impl Iterator<Item = Cell<'a>> {
         let mut input = Input(self.cells);
         std::iter::from_fn(move || input.cell().ok())
@@ -160,11 +166,14 @@ impl<'a> Input<'a> {
     fn tuple(&mut self) -> Result<Tuple<'a>, Malformed> {
         let count = usize::from(u16::from_be_bytes(self.array()?));
         let mut has_null = false;
+        let mut has_unchanged = false;
         let start = self.0;
         for _ in 0..count {
-            has_null |= self.cell()? == Cell::Null;
+            let cell = self.cell()?;
+            has_null |= cell == Cell::Null;
+            has_unchanged |= cell == Cell::Unchanged;
         }
-        Ok(Tuple { count, has_null, cells: start.get(..start.len() - self.0.len()).ok_or(SHORT)? })
+        Ok(Tuple { count, has_null, has_unchanged, cells: start.get(..start.len() - self.0.len()).ok_or(SHORT)? })
     }
 
     fn row(&mut self, kind: u8) -> Result<Message<'a>, Malformed> {

@@ -34,6 +34,7 @@ pub(super) struct Scan {
     pub facts: TableFacts,
     pub schema: TableSchema,
     pub identity: Vec<usize>,
+    pub keeps_shapes: bool,
 }
 
 /// A connection that only reads.
@@ -171,7 +172,7 @@ impl<'a> TableReader<'a> {
         if let Some(Err(cause)) = scan.job.condition.as_deref().map(check_condition) {
             return Err(SourceError::data(cause, "correct the condition"));
         }
-        let decoder = TextDecoder::new(&scan.schema.columns);
+        let decoder = TextDecoder::new(&scan.schema.columns, scan.keeps_shapes);
         let cursor = scan.job.cursor.clone();
         Ok(Self { scan, decoder, cursor, size: ChunkSize::new(rows_max), rows_max })
     }

@@ -18,6 +18,22 @@ pub(super) const VERSION: &str =
       SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0
       UNION ALL SELECT xmin FROM pg_index WHERE indrelid = c.oid AND indisunique) parts (written))";
 
+/// Follows the name of a collation under which texts with other bytes can be equal.
+pub(super) const NONDETERMINISTIC: &str = " nondeterministic";
+
+/// The name of an attribute's collation, or null if that goes by code points. The database's own is the 100th.
+fn locale_sql() -> String {
+    let by_code_points = "('C', 'POSIX', 'C.UTF-8', 'C.utf8')";
+    format!(
+        "CASE attcollation WHEN 0 THEN NULL
+           WHEN 100 THEN (SELECT 'default' FROM pg_database d WHERE datname = current_database()
+             AND CASE to_jsonb(d) ->> 'datlocprovider' WHEN 'b' THEN false WHEN 'i' THEN true
+               ELSE datcollate NOT IN {by_code_points} END)
+           ELSE (SELECT collname || CASE WHEN collisdeterministic THEN '' ELSE '{NONDETERMINISTIC}' END FROM pg_collation
+             WHERE oid = attcollation AND collprovider <> 'b' AND (collprovider = 'i' OR collcollate NOT IN {by_code_points})) END"
+    )
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Structure {
     pub version: i64,
@@ -46,12 +62,17 @@ pub(super) struct Attribute {
     pub modifier: i32,
     pub required: bool,
     pub generated: bool,
+    /// Its collation's name, unless that goes by code points. See [`NONDETERMINISTIC`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub locale: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Key {
     pub columns: Vec<u32>,
     pub is_identity: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_deferrable: bool,
 }
 
 impl Structure {
@@ -60,15 +81,17 @@ impl Structure {
         // Objects below 16384 are the system's.
         let own_types = "ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = c.oid AND atttypid >= 16384)";
         let types = TypeCatalog::QUERY.replace("$1", own_types);
+        let locale = locale_sql();
         format!(
             "json_build_object('version', {VERSION},
     'last_number', c.relnatts,
     'columns', ARRAY(
       SELECT json_build_object('number', attnum, 'name', attname, 'type_oid', atttypid::int8, 'modifier', atttypmod,
-        'required', attnotnull, 'generated', attgenerated <> '')
+        'required', attnotnull, 'generated', attgenerated <> '', 'locale', {locale})
       FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
     'keys', ARRAY(
-      SELECT json_build_object('columns', k.numbers, 'is_identity', k.is_identity) FROM pg_index i, LATERAL (
+      SELECT json_build_object('columns', k.numbers, 'is_identity', k.is_identity, 'is_deferrable', NOT i.indimmediate)
+                 FROM pg_index i, LATERAL (
         SELECT array_agg(attnum ORDER BY place) AS numbers, bool_and(attnotnull) AS required, i.indimmediate AND
           CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident ELSE false END AS is_identity
         FROM unnest(i.indkey) WITH ORDINALITY AS part (number, place)

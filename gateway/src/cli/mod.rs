@@ -2,6 +2,7 @@
 
 mod admin;
 pub mod apply;
+pub mod audit;
 pub mod check;
 mod credentials;
 pub mod demo;

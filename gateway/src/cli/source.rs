@@ -61,6 +61,18 @@ pub enum Command {
     Jump(Target),
     /// Connects again now
     Retry(Target),
+    /// Deletes the keys that a repair has found to be gone, and has held back
+    Agree(Held),
+    /// Keeps those keys in the topic
+    Decline(Held),
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Held {
+    #[command(flatten)]
+    target: Target,
+    /// The table, as database.table [default: all whose deletes are held back]
+    table: Option<String>,
 }
 
 impl Target {
@@ -84,5 +96,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         Command::Rebind { target, position } => target.send("rebind", json!({ "position": position })).await,
         Command::Jump(target) => target.send("jump", json!({})).await,
         Command::Retry(target) => target.send("retry", json!({})).await,
+        Command::Agree(Held { target, table }) => target.send("agree", json!({ "table": table })).await,
+        Command::Decline(Held { target, table }) => target.send("decline", json!({ "table": table })).await,
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use capture::shell_word;
 use serde_json::{Map, Value};
 
 use super::admin::Admin;
@@ -44,6 +45,7 @@ fn print_tables(answer: &Value, rows_max: usize) -> anyhow::Result<()> {
     let sources = items(&answer["sources"]);
     print_sources(sources)?;
     print_snapshots(sources)?;
+    print_repairs(sources, rows_max)?;
     print_idle_slots(sources, rows_max)?;
     let topics = items(&answer["topics"]).iter().map(|topic| (offsets(topic), topic_row(topic))).collect();
     print_largest(["TOPIC", "KIND", "FROM", "PARTITIONS ", "OFFSETS ", "STORED "], topics, rows_max)?;
@@ -91,6 +93,19 @@ fn snapshot_row(source: &Value, snapshot: &Value) -> [String; 7] {
         format!("{} rows/s", field("rows_per_second")),
         format!("{} s left", field("seconds_left")),
     ]
+}
+
+fn print_repairs(sources: &[Value], rows_max: usize) -> anyhow::Result<()> {
+    let rows = sources.iter().flat_map(|source| {
+        items(&source["repairs"]).iter().map(|repair| {
+            let kinds = items(&repair["kinds"]).iter().map(text).collect::<Vec<_>>().join(", ");
+            let kinds = if kinds.is_empty() { "row store".to_owned() } else { kinds };
+            let done = repair["rows_done"].as_i64();
+            let state = done.map_or_else(|| "waiting".to_owned(), |rows| format!("{rows} rows read"));
+            (done.unwrap_or(-1), [text(&source["name"]), text(&repair["table"]), kinds, state])
+        })
+    });
+    print_largest(["REPAIR OF", "TABLE", "FOR", "STATE"], rows.collect(), rows_max)
 }
 
 /// Sources on one server list the same slots.
@@ -151,6 +166,21 @@ fn notes(subject: &Value) -> Vec<String> {
     let each = |key: &str| items(&subject[key]).iter();
     lines.extend(each("warnings").map(|warning| format!("warning: {}", text(warning))));
     lines.extend(each("set_aside").map(|table| format!("set aside: {}", text(table))));
+    lines.extend(each("held_deletes").map(|held| {
+let [source, table] = [&subject["name"], &held["table"]].map(|name| shell_word(&text(name)));
+format!(
+"held back: deletes of {} keys that {table} no longer has\n  to emit them: logweir source agree {source} {table}\n  \
+             to keep the keys: logweir source decline {source} {table}",
+held["keys"]
+)
+}));
+    lines.extend(subject.get("audit").filter(|audit| audit.is_object()).map(|audit| {
+        let [different, done, total] = ["tables_different", "tables_done", "tables_total"].map(|key| text(&audit[key]));
+        match audit["finished_at"].as_str() {
+            Some(at) => format!("audit at {at}: {different} of {total} tables differed"),
+            None => format!("audit: {done} of {total} tables done, of which {different} differ"),
+        }
+    }));
     lines.extend(each("interventions").map(|item| format!("{}: {}", text(&item["at"]), text(&item["what"]))));
     lines
 }

@@ -1,7 +1,8 @@
 //! The keys of one source, and what no two sources may share.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use capture::{AnyOptions, ReadOptions, RecordOptions, Selection, SnapshotOptions, SourceOptions};
@@ -31,12 +32,19 @@ pub struct SourceConfig {
     pub format: FormatOptions,
     pub routes: RouteOptions,
     topics: Topics,
+    /// The captured topics, of any source, that a flattened view stems from.
+    pub flattened_bases: Arc<BTreeSet<String>>,
 }
 
 impl SourceConfig {
     /// The settings of one of this source's topics, by its name after routing.
     pub fn topic(&self, name: &str) -> TopicConfig {
         self.topics.settings(name)
+    }
+
+    /// Whether a `t` event in this topic takes the earlier rows from all that read it.
+    pub fn passes_truncates(&self, topic: &str) -> bool {
+        self.topic(topic).retention.compaction.is_none() && !self.flattened_bases.contains(topic)
     }
 
     /// Whether the two differ at most in the settings of their topics.
@@ -103,7 +111,14 @@ impl SourceConfig {
         let routes = RouteOptions { columns: own.columns, topic_names: own.topic_names, routes: own.routes };
         Router::new(name, &own.format, &routes).map_err(|error| error.to_string()).under("routes")?;
         let topics = Topics::new(own.partitions, own.retention, own.topics)?;
-        Ok(Self { options, node: own.node.map(NodeId), format: own.format, routes, topics })
+        Ok(Self {
+            options,
+            node: own.node.map(NodeId),
+            format: own.format,
+            routes,
+            topics,
+            flattened_bases: Arc::default(),
+        })
     }
 }
 
@@ -151,6 +166,16 @@ fn check_shared(records: &RecordOptions, reading: &ReadOptions) -> Result<(), Co
     let SnapshotOptions { chunk_rows, hold, .. } = reading.snapshots;
     quantity::number(Some(chunk_rows), 1..=SnapshotOptions::CHUNK_MAX_ROWS).under("chunk_rows").under("snapshots")?;
     quantity::span(Some(Span(hold)), Duration::ZERO..=quantity::DAY).under("hold").under("snapshots")?;
+    quantity::span(Some(Span(reading.repairs.delay)), Duration::ZERO..=quantity::DAY)
+        .under("delay")
+        .under("repairs")?;
+    quantity::number(Some(reading.repairs.rows_per_second), 1..=u32::MAX).under("rows_per_second").under("repairs")?;
+    quantity::span(reading.audit.every.map(Span), Duration::from_secs(1)..=quantity::YEAR)
+        .under("every")
+        .under("audit")?;
+    if reading.audit.repair && reading.audit.every.is_none() {
+        return Err("this is for scheduled audits; add an interval, as in `every: 7d`").under("repair").under("audit");
+    }
     if let Some(index) = records.keys.iter().position(|rule| rule.columns.is_empty()) {
         return Err(ConfigError::new("a key needs at least one column").under("columns").in_item(index)).under("keys");
     }

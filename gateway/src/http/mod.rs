@@ -1,5 +1,6 @@
 //! The routes on the `admin` address.
 
+mod audits;
 mod caller;
 mod config;
 mod console;

@@ -13,8 +13,8 @@ use super::error::{ErrorBody, not_found};
 use super::openapi::{self, Api, api};
 use super::registry::{MEDIA_TYPE, REQUEST_MAX_BYTES, RegistryErrorBody, settings, subjects};
 use super::{
-    Node, config, console, forward, groups, metrics, node, offsets, positions, records, reset, sources, teardown,
-    topic_schemas, topics, views,
+    Node, audits, config, console, forward, groups, metrics, node, offsets, positions, records, reset, sources,
+    teardown, topic_schemas, topics, views,
 };
 
 fn admin_api() -> Api {
@@ -26,7 +26,8 @@ fn admin_api() -> Api {
         ],
         "configuration": [config::show_configuration, config::apply, config::configuration_schema],
         "sources": [
-            sources::list_sources, sources::show_source, sources::command_source, teardown::tear_down_source,
+            sources::list_sources, sources::show_source, sources::command_source, audits::start_audit,
+            audits::show_audit, teardown::tear_down_source,
             node::list_unopened_journals
         ],
         "topics": [

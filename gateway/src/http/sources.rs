@@ -102,8 +102,21 @@ pub(super) fn unknown(node: &Node, name: &str) -> ApiError {
     ApiError(StatusCode::NOT_FOUND, format!("there is no source `{name}`; the sources are: {names}"))
 }
 
-fn find(node: &Node, name: &str) -> Result<Arc<SourceEntry>, ApiError> {
+pub(super) fn find(node: &Node, name: &str) -> Result<Arc<SourceEntry>, ApiError> {
     node.sources.known(name).filter(|source| source.is_listed()).ok_or_else(|| unknown(node, name))
+}
+
+/// A source that can take a command.
+pub(super) fn find_commanded(node: &Node, name: &str) -> Result<Arc<SourceEntry>, ApiError> {
+    let source = find(node, name)?;
+    if !source.is_configured() {
+        let text = format!("the source {name} is removed; configure it again, or run `logweir teardown {name}`");
+        return Err(ApiError(StatusCode::CONFLICT, text));
+    }
+    if let Some(cause) = node.leaders.unopened().error(&journal_name(name)) {
+        return Err(ApiError(StatusCode::CONFLICT, format!("the source's journal is not open: {cause}")));
+    }
+    Ok(source)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -142,7 +155,7 @@ pub(super) async fn show_source(
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct CommandArguments {
-    /// For `snapshot` and `set-aside`.
+    /// For `snapshot`, `set-aside`, `agree` and `decline`.
     table: Option<String>,
     /// For `snapshot`.
     #[serde(rename = "where")]
@@ -166,11 +179,13 @@ enum CommandName {
     SetAside,
     Jump,
     Retry,
+    Agree,
+    Decline,
 }
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct CommandOutcome {
-    done: String,
+    pub done: String,
 }
 
 /// Gives a source a command, which is durable on return; 409 if it is refused.
@@ -194,14 +209,7 @@ pub(super) async fn command_source(
     let required = |value: Option<String>, key: &str| {
         value.ok_or_else(|| ApiError(StatusCode::BAD_REQUEST, format!("`{command}` needs `{key}` in its body")))
     };
-    let source = find(&node, &name)?;
-    if !source.is_configured() {
-        let text = format!("the source {name} is removed; configure it again, or run `logweir teardown {name}`");
-        return Err(ApiError(StatusCode::CONFLICT, text));
-    }
-    if let Some(cause) = node.leaders.unopened().error(&journal_name(&name)) {
-        return Err(ApiError(StatusCode::CONFLICT, format!("the source's journal is not open: {cause}")));
-    }
+    let source = find_commanded(&node, &name)?;
     let Ok(known) = serde_json::from_value(command.as_str().into()) else {
         return Err(ApiError(StatusCode::NOT_FOUND, format!("a source has no command `{command}`")));
     };
@@ -215,11 +223,15 @@ pub(super) async fn command_source(
         CommandName::SetAside => Command::SetAside { table: required(table, "table")? },
         CommandName::Jump => Command::Jump,
         CommandName::Retry => Command::Retry,
+        CommandName::Agree => Command::HeldDeletes { table, agrees: true },
+        CommandName::Decline => Command::HeldDeletes { table, agrees: false },
     };
     outcome(source.handle().command(command)).await
 }
 
-async fn outcome(command: impl Future<Output = Result<String, String>>) -> Result<Json<CommandOutcome>, ApiError> {
+pub(super) async fn outcome(
+    command: impl Future<Output = Result<String, String>>,
+) -> Result<Json<CommandOutcome>, ApiError> {
     match tokio::time::timeout(COMMAND_WAIT_MAX, command).await {
         Ok(Ok(done)) => Ok(Json(CommandOutcome { done })),
         Ok(Err(reason)) => Err(ApiError(StatusCode::CONFLICT, reason)),

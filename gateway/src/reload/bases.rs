@@ -4,6 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
+use events::transform::Form;
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
@@ -24,6 +25,13 @@ pub(super) fn roots(views: &[ViewConfig]) -> HashMap<&str, &str> {
         roots.insert(view.name.as_str(), roots.get(view.from.as_str()).copied().unwrap_or(view.from.as_str()));
     }
     roots
+}
+
+/// The captured topics that a flattened view stems from.
+pub(super) fn flattened(views: &[ViewConfig]) -> BTreeSet<String> {
+    let roots = roots(views);
+    let flattened = views.iter().filter(|view| matches!(view.options.form, Some(Form::Flat(_))));
+    flattened.filter_map(|view| roots.get(view.name.as_str())).map(|root| (*root).to_owned()).collect()
 }
 
 /// The sources that the named views may stem from: all of them, for a topic that is not stored yet.

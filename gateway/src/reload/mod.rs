@@ -195,7 +195,12 @@ impl LiveConfig {
         let Resolved { config, lacking, .. } = &version.resolved;
         topics.reserve_view_names(version.number, version.resolved.names("views"));
         users.replace(config.users.0.clone());
-        let captured = config.sources.iter().map(|it| (it.options.name.clone(), pinning::role_of(it, config)));
+        let flattened_bases = Arc::new(bases::flattened(&config.views));
+        let captured = config.sources.iter().map(|source| {
+            let mut source = source.clone();
+            source.flattened_bases.clone_from(&flattened_bases);
+            (source.options.name.clone(), pinning::role_of(source, config))
+        });
         let blocked = lacking.iter().filter(|((section, _), _)| *section == "sources");
         let blocked = blocked.map(|((_, name), problem)| (name.clone(), Role::Blocked(problem.clone())));
         sources.configure(captured.chain(blocked).collect());

@@ -27,10 +27,10 @@ pub fn not_checked_here(node: NodeId) -> Problem {
     Problem::new(format!("it is pinned to node {node}, so its log is not checked here"), "run `logweir check` there")
 }
 
-pub(super) fn role_of(source: &SourceConfig, config: &Config) -> Role {
-    match other_reader(source, config) {
-        Ok(None) => Role::Capture(Arc::new(source.clone())),
-        Ok(Some(node)) => Role::Standby { config: Arc::new(source.clone()), node },
+pub(super) fn role_of(source: SourceConfig, config: &Config) -> Role {
+    match other_reader(&source, config) {
+        Ok(None) => Role::Capture(Arc::new(source)),
+        Ok(Some(node)) => Role::Standby { config: Arc::new(source), node },
         // A version that a single node stored, before a cluster took its bucket over.
         Err(problem) => Role::Blocked(problem),
     }

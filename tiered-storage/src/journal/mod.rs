@@ -59,6 +59,13 @@ use crate::index::{History, PartitionId, TopicEntry};
 use crate::layout::paths;
 use crate::{Bucket, Error, JournalOptions, Result, Retention, Tiers, Unavailable};
 
+/// Starts the name of a topic that only its journal's writer sees. No Kafka topic has the character.
+pub const INTERNAL_PREFIX: char = '~';
+
+fn is_public(topic: &str) -> bool {
+    !topic.starts_with(INTERNAL_PREFIX)
+}
+
 struct LiveTopic {
     name: Arc<str>,
     id: Uuid,
@@ -86,7 +93,7 @@ impl LiveTopic {
 }
 
 /// The read side of a journal. It outlives the writer: a [`Follower`]'s then follows the next, and any other serves
-/// what was released, without if_ends_are_known an end.
+/// what was released, without stating an end.
 #[derive(Clone)]
 pub struct Journal {
     shared: Arc<Shared>,
@@ -141,13 +148,13 @@ impl Bucket {
 }
 
 impl Journal {
-    /// The committed topics, in the order of their names.
+    /// The committed topics, in the order of their names, without the internal ones.
     pub fn topics(&self) -> Vec<Topic> {
-        self.shared.topics.read().values().map(|live| self.handle(live)).collect()
+        self.shared.topics.read().values().filter(|live| is_public(&live.name)).map(|live| self.handle(live)).collect()
     }
 
     pub fn topic(&self, name: &str) -> Option<Topic> {
-        self.shared.topics.read().get(name).map(|live| self.handle(live))
+        self.shared.topics.read().get(name).filter(|_| is_public(name)).map(|live| self.handle(live))
     }
 
     pub fn name(&self) -> &str {

@@ -14,7 +14,7 @@ use super::replica::Replica;
 use super::stream::LeaderProbe;
 use super::term::Term;
 use super::throttle::AppendThrottle;
-use super::{Leader, LiveTopic};
+use super::{Leader, LiveTopic, is_public};
 use crate::bucket::budget::{Evict, Eviction};
 use crate::fail_point::fail_point;
 use crate::index::{Index, PartitionId, recovery};
@@ -56,6 +56,11 @@ impl super::Journal {
     /// It hears of a change before any reader sees it, under the journal's locks, so it must not call the journal.
     /// There is one listener at a time.
     pub fn on_topic_change(&self, listener: impl Fn(&Arc<str>, Option<Uuid>) + Send + 'static) {
+        let listener = move |name: &Arc<str>, id| {
+            if is_public(name) {
+                listener(name, id);
+            }
+        };
         let topics = self.shared.topics.read();
         topics.iter().for_each(|(name, topic)| listener(name, Some(topic.id)));
         *self.shared.topic_listener.lock() = Some(Box::new(listener));

@@ -17,7 +17,7 @@ use super::live::LivePartition;
 use super::maintenance::Maintenance;
 use super::seal::{Sealed, seal};
 use super::tail::{Rows, Tail};
-use super::{Journal, Lease, LiveTopic, Shared, Term, Topic};
+use super::{Journal, Lease, LiveTopic, Shared, Term, Topic, is_public};
 use crate::block::{Block, Offsets, memory_bytes};
 use crate::index::{PartitionId, TopicEntry};
 use crate::{Bucket, Error, JournalOptions, Result};
@@ -120,6 +120,11 @@ impl Writer {
     /// A topic as of the last append. Readers see it only once it is committed.
     pub fn topic(&self, name: &str) -> Option<Topic> {
         self.topics.get(name).map(|live| Topic { shared: Arc::clone(&self.shared), live: Arc::clone(live) })
+    }
+
+    /// The names of the internal topics, as of the last append.
+    pub fn internal_topics(&self) -> Vec<Arc<str>> {
+        self.topics.keys().filter(|name| !is_public(name)).cloned().collect()
     }
 
     /// The checkpoint keys, as of the last append.

@@ -126,9 +126,10 @@ impl OpenBatches {
         }
     }
 
-    pub fn is_full(&mut self) -> bool {
+    /// `other_bytes` go with the batches.
+    pub fn is_full(&mut self, other_bytes: usize) -> bool {
         self.count_current();
-        self.share.0.is_filled_by(self.size_bytes)
+        self.share.0.is_filled_by(self.size_bytes + other_bytes)
     }
 
     fn close(&mut self, id: BuilderId) -> Result<(), ArrowError> {

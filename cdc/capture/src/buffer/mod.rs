@@ -3,6 +3,8 @@
 //! Each connection starts from the journal's state. What an earlier one did not emit is dropped, and is read again.
 
 mod batches;
+mod kept_rows;
+mod repairs;
 mod transaction;
 
 use std::fmt::Display;
@@ -17,10 +19,11 @@ use tokio_util::sync::CancellationToken;
 pub use self::batches::BuilderId;
 use self::batches::OpenBatches;
 pub use self::transaction::TransactionMetadata;
+use crate::repair::Repairs;
 use crate::snapshot::{Job, Purpose, Snapshots};
 use crate::{
     AnyOptions, CaptureState, CaptureStep, CommitWatch, ConnectorKind, Lineage, LogPosition, Output, PositionIndex,
-    SharedStatus, SourceError, SourceOptions, SourceState, now_us, shell_word,
+    RowStore, SharedStatus, SourceError, SourceOptions, SourceState, now_us, shell_word,
 };
 
 /// Readers get it with the output's type erased, which is why that is the last field.
@@ -30,6 +33,8 @@ pub struct ChangeBuffer<O: ?Sized = dyn Output> {
     pub capture_state: CaptureState,
     pub snapshots: Snapshots,
     pub lineage: Lineage,
+    pub rows: RowStore,
+    pub(crate) repairs: Repairs,
     /// Asks the reader to stop between two transactions.
     pub halt: CancellationToken,
     /// Whether the source has got as far as its log since the gateway started.
@@ -59,6 +64,8 @@ impl<O: Output> ChangeBuffer<O> {
             capture_state: CaptureState::default(),
             snapshots: Snapshots::default(),
             lineage: Lineage::default(),
+            rows: RowStore::default(),
+            repairs: Repairs::default(),
             halt: CancellationToken::new(),
             has_connected: false,
             kind: options.kind(),
@@ -85,14 +92,16 @@ impl ChangeBuffer {
         &self.kind
     }
 
-    pub(crate) fn stored_state(&self) -> State {
+    /// The state as of the last step.
+    pub fn stored_state(&self) -> State {
         self.output.state()
     }
 
     /// Call on each connection, before its first row. `log` names the server and whatever of the URL chooses changes.
     /// It must differ whenever the log may no longer hold what was read from it, as after a restart of the server.
     pub async fn bind(&mut self, log: &str) -> Result<(), SourceError> {
-        self.output.bind(&format!("{log} settings {:016x}", self.records_digest)).await
+        self.output.bind(&format!("{log} settings {:016x}", self.records_digest)).await?;
+        self.open_row_store().await
     }
 
     /// False from an unclean stop until the horizon is passed. Until then, rows may come from nothing but the log.
@@ -136,6 +145,11 @@ impl ChangeBuffer {
         self.capture_state = CaptureState::restore(&state)?;
         self.snapshots = Snapshots::restore(&state)?;
         self.is_named = ConnectorKind::is_any_named_in(&state);
+        self.rows.restore(&state)?;
+        self.abandon_comparison();
+        self.repairs = Repairs::restore(&state, !self.capture_state.captured().is_empty())?;
+        self.show_repairs();
+        self.shared.report.lock().status.audit.clone_from(&self.repairs.history().last_audit);
         self.batches = OpenBatches::default();
         self.next = CaptureStep::default();
         self.refusal = None;
@@ -164,9 +178,8 @@ impl ChangeBuffer {
 
     /// The first snapshot follows the configuration, so that a mistake in a filter can be fixed there.
     pub(crate) fn condition_of(&self, job: &Job) -> Option<String> {
-        let filter =
-            self.options.reading.snapshots.filters.iter().find(|filter| filter.tables.matches(&job.table.to_string()));
-        job.condition.clone().or(filter.filter(|_| job.purpose == Purpose::Initial).map(|f| f.condition.clone()))
+        let is_initial = job.purpose == Purpose::Initial;
+        job.condition.clone().or_else(|| self.options.snapshot_filter(&job.table).filter(|_| is_initial))
     }
 
     /// Leaves the commands and jobs from before a new beginning behind. Those of a rebind, which takes no snapshot,
@@ -174,6 +187,9 @@ impl ChangeBuffer {
     pub fn begin(&mut self, position: &str, snapshot: bool) {
         self.decide();
         self.lineage.begin();
+        // Ids may be another server's, and changes may have been missed.
+        self.rows.retain(|_| false);
+        self.repairs.versions.clear();
         self.shared.positions.lock().start_run(position);
         self.capture_state.amend(|commands| {
             commands.restart = None;
@@ -185,6 +201,7 @@ impl ChangeBuffer {
         });
         if snapshot {
             self.snapshots.clear();
+            self.repairs.queue.clear();
         }
     }
 
@@ -209,6 +226,7 @@ impl ChangeBuffer {
     pub fn skipped(&mut self, position: &str) {
         self.capture_state.amend(|commands| commands.skip.retain(|name| name != position));
         self.capture_state.record(format!("skipped the transaction {position}"));
+        self.reset_row_store();
     }
 
     /// Gives a table its topic, with the next step.
@@ -346,18 +364,23 @@ impl ChangeBuffer {
 
     /// Adds a snapshot's rows after all changes so far. `repair` is as in [`CaptureStep`].
     pub(crate) fn push_reads(&mut self, batch: RecordBatch, repair: Option<u64>) -> Result<(), SourceError> {
+        let batch = self.traced_reads(batch)?;
+        self.next.batches.push(batch);
+        self.next.repair = repair;
+        Ok(())
+    }
+
+    fn traced_reads(&mut self, batch: RecordBatch) -> Result<RecordBatch, SourceError> {
         let (read, columns, _) = batch.into_parts();
         let traced = match self.read_schemas.take().filter(|(known, _)| Arc::ptr_eq(known, &read)) {
             Some((_, traced)) => traced,
             None => layout::batch_schema(&self.trace(&layout::table_of(&read)?, true)?)?,
         };
-        self.next.batches.push(RecordBatch::try_new(traced.clone(), columns)?);
-        self.read_schemas = Some((read, traced));
-        self.next.repair = repair;
-        Ok(())
+        self.read_schemas = Some((read, traced.clone()));
+        Ok(RecordBatch::try_new(traced, columns)?)
     }
 
-    /// See [`crate::Appender::delete_vanished`].
+    /// Deletes the keys of the tables that have no record at `since` or later.
     pub(crate) async fn delete_vanished(
         &mut self,
         tables: &[TableSchema],
@@ -366,11 +389,11 @@ impl ChangeBuffer {
     ) -> Result<(), SourceError> {
         let tables = tables.iter().map(|table| self.trace(table, false)).collect::<Result<Vec<_>, _>>()?;
         let origin = self.origin(here);
-        self.output.delete_vanished(&tables, since, &origin, self.options.records.tombstones).await
+        self.output.delete_keys(&tables, 0..since, &origin).await
     }
 
     pub fn is_full(&mut self) -> bool {
-        self.batches.is_full()
+        self.batches.is_full(self.rows.unlogged_bytes())
     }
 
     /// Closes the open batches, and shows them to the snapshots, which must know what the log has changed.
@@ -394,23 +417,36 @@ impl ChangeBuffer {
             self.show_unmatched_rules();
         }
         self.lineage.take_changes(self.capture_state.captured(), &mut step.state);
-        self.shared.positions.lock().take_changes(&mut step.state);
+        let sequence = {
+            let mut positions = self.shared.positions.lock();
+            positions.take_changes(&mut step.state);
+            positions.last()
+        };
         self.snapshots.take_changes(&mut step.state);
+        self.rows.take_changes(sequence, &mut step)?;
+        self.repairs.versions.take_changes(self.capture_state.captured(), &mut step.state);
+        if self.repairs.queue.take_changes(&mut step.state) {
+            self.show_repairs();
+        }
         let commands = self.capture_state.take_changes();
         if !commands.is_empty() {
             step.state.extend(commands);
             self.shared.show_commands(self.capture_state.commands());
         }
-        if step.state.is_empty() && step.batches.is_empty() && step.tables.is_empty() {
-            return Ok(());
+        if step.state.is_empty() && step.batches.is_empty() && step.tables.is_empty() && step.kept_rows.is_empty() {
+            return self.rows.settle(None);
+        }
+        if self.options.is_exact() {
+            self.repairs.save_beginning(&mut step.state);
         }
         if !self.is_named {
             self.kind.store_name(&mut step.state);
         }
         step.decision |= !self.kind.replays;
+        let row_logs = step.row_logs.clone();
         self.output.append(step).await?;
         self.is_named = true;
-        Ok(())
+        self.rows.settle(row_logs)
     }
 
     /// Shows that the source is reading, and how far its snapshots are.

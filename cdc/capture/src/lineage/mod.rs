@@ -200,9 +200,14 @@ impl Lineage {
         name_history.displaced.iter().chain([&name_history.last]).find(|history| history.id == Some(id))
     }
 
+    /// A version of a table with the aliases that rules match. It need not be captured, and nothing is noted.
+    pub(crate) fn annotated(&self, table: &TableSchema) -> TableSchema {
+        if self.has_rules() { self.history_of(table).annotate(table, &self.rules) } else { table.clone() }
+    }
+
     /// The names of the columns that rules apply to, in a table that need not be captured. Nothing is noted.
     pub fn hidden_columns(&self, table: &TableSchema) -> Vec<String> {
-        let traced = self.history_of(table).annotate(table, &self.rules);
+        let traced = self.annotated(table);
         let hidden = traced.columns.iter().filter(|column| self.rules.rule_of(&traced.name, column).is_some());
         hidden.flat_map(|column| column.former_names.iter().chain([&column.name])).cloned().collect()
     }

@@ -7,13 +7,14 @@ mod url;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use change::{Pattern, TableSchema};
+use change::{Pattern, TableName, TableSchema};
 use events::route::KeyRule;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::tls::{TLS_REMEDY, TlsMode, TlsOptions};
 pub use self::url::{DatabaseUrl, Host};
+use crate::{AuditOptions, RepairOptions};
 
 /// What every source has, whatever its connector.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +52,10 @@ pub struct RecordOptions {
     pub skip_unchanged: bool,
     /// BEGIN and END records on `<source>.transaction`.
     pub transaction_topic: bool,
+    /// Keeps each topic equal to its table where the log leaves changes out. With false, the records are exactly
+    /// Debezium's. Default: true.
+    #[serde(deserialize_with = "true_if_empty")]
+    pub exact_tables: bool,
 }
 
 impl Default for RecordOptions {
@@ -62,6 +67,7 @@ impl Default for RecordOptions {
             skip_operations: Vec::new(),
             skip_unchanged: false,
             transaction_topic: false,
+            exact_tables: true,
         }
     }
 }
@@ -88,6 +94,10 @@ pub struct ReadOptions {
     pub heartbeat: Option<Duration>,
     /// A statement to run on the database at each heartbeat.
     pub heartbeat_query: Option<String>,
+    /// The reads that follow changes which the log does not have.
+    pub repairs: RepairOptions,
+    /// Comparisons of the tables with their topics, without being asked.
+    pub audit: AuditOptions,
 }
 
 impl SourceOptions {
@@ -102,6 +112,30 @@ impl SourceOptions {
             bucket: None,
             client_name: "logweir".to_owned(),
         }
+    }
+
+    /// Whether there is a row store, and repairs. A source that does not follow the log has no use for them.
+    #[inline]
+    pub fn is_exact(&self) -> bool {
+        self.records.exact_tables && self.reading.snapshot != SnapshotMode::InitialOnly
+    }
+
+    #[inline]
+    pub fn skips(&self, operation: Operation) -> bool {
+        self.records.skip_operations.contains(&operation)
+    }
+
+    /// Whether the table's topic is meant to start with the rows that it has.
+    pub(crate) fn snapshots_table(&self, table: &TableName) -> bool {
+        !matches!(self.reading.snapshot, SnapshotMode::Never | SnapshotMode::WholeLog)
+            && self.reading.start.is_none()
+            && self.reading.snapshots.tables.selects(&table.to_string())
+    }
+
+    /// The condition on the rows of the table's first snapshot.
+    pub(crate) fn snapshot_filter(&self, table: &TableName) -> Option<String> {
+        let mut filters = self.reading.snapshots.filters.iter();
+        filters.find(|filter| filter.tables.matches(&table.to_string())).map(|filter| filter.condition.clone())
     }
 
     /// Gives a table the key that `keys` chooses for it, if any.

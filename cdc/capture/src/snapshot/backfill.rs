@@ -1,18 +1,21 @@
 //! The snapshot work of one connection: starts scanners, and takes their chunks into the stream at the right places.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use change::{Rows, TableName, TableSchema};
+use change::{Rows, TableName, TableSchema, layout};
 use tokio::time::Instant;
 
-use super::{Chunk, Job, Scanner};
-use crate::{Backoff, Session, SourceError};
+use super::background::Background;
+use super::{Chunk, Job, Purpose, Scanner, filling};
+use crate::{Backoff, ChangeBuffer, Session, SourceError};
 
 const RETRY_FIRST: Duration = Duration::from_millis(100);
 const RETRY_MAX: Duration = Duration::from_secs(10);
 /// After this many failures in a row, a backfill with a condition is given up, so that later ones get their turn.
 const CONDITION_FAILURES_MAX: u32 = 10;
+/// After this many, a job in the background is put off.
+const BACKGROUND_FAILURES_MAX: u32 = 6;
 const WARNING: &str = "snapshot";
 
 /// Whether the stream waits while the tables are read.
@@ -36,6 +39,24 @@ pub trait SnapshotSession: Session {
     type Scan: Send;
 
     fn has_reached(&self, place: &Self::Place) -> bool;
+
+    /// A place that the stream will reach, after all that the server has committed.
+    async fn log_end(&mut self) -> Result<Self::Place, SourceError>;
+
+    /// Notices the DDL that the log does not tell of, and asks for the repairs that it needs.
+    async fn look_for_changes(&mut self) -> Result<(), SourceError> {
+        Ok(())
+    }
+
+    /// Makes [`Self::schema`] of one table current, before a job is queued for it.
+    async fn describe_table(&mut self, _table: &TableName) -> Result<(), SourceError> {
+        Ok(())
+    }
+
+    /// Gives [`crate::RowStore::fill`] those of a chunk's rows that are kept.
+    async fn keep_rows(&mut self, _table: &TableSchema, _rows: &Rows) -> Result<(), SourceError> {
+        Ok(())
+    }
 
     /// A table as its events now describe it, if it is being read.
     fn schema(&self, table: &TableName) -> Option<TableSchema>;
@@ -77,6 +98,7 @@ pub struct Backfill<P> {
     failures: u32,
     backoff: Backoff,
     retry_at: Option<Instant>,
+    background: Background<P>,
 }
 
 /// A snapshot is shown as done only once its last records are served, which takes their commit.
@@ -91,7 +113,8 @@ async fn emit_progress(session: &mut impl Session) -> Result<(), SourceError> {
 
 impl<P> Default for Backfill<P> {
     fn default() -> Self {
-        Self { scanner: None, chunk: None, failures: 0, backoff: Backoff::new(RETRY_FIRST, RETRY_MAX), retry_at: None }
+        let backoff = Backoff::new(RETRY_FIRST, RETRY_MAX);
+        Self { scanner: None, chunk: None, failures: 0, backoff, retry_at: None, background: Background::default() }
     }
 }
 
@@ -100,13 +123,23 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
         self.chunk.is_none() && self.scanner.as_ref().is_some_and(|scanner| scanner.holds_stream)
     }
 
-    /// Waits for the scanner, or for the time to start one again. Cancel-safe.
+    /// Waits for the scanner, or until there is something else to do. Cancel-safe.
     pub async fn next(&mut self) -> Result<(), SourceError> {
+        let Some(wake_at) = self.background.wake_at else { return self.next_of_scanner().await };
+        tokio::time::timeout_at(wake_at, self.next_of_scanner()).await.unwrap_or(Ok(()))
+    }
+
+    async fn next_of_scanner(&mut self) -> Result<(), SourceError> {
         match (&mut self.scanner, self.retry_at) {
-            (Some(scanner), _) if self.chunk.is_none() => match scanner.next().await {
-                Some(chunk) => self.chunk = Some(chunk?),
-                None => self.scanner = None,
-            },
+            (Some(scanner), _) if self.chunk.is_none() => {
+                if let Some(until) = self.background.paced_until.filter(|_| !scanner.holds_stream) {
+                    tokio::time::sleep_until(until).await;
+                }
+                match scanner.next().await {
+                    Some(chunk) => self.chunk = Some(chunk?),
+                    None => self.scanner = None,
+                }
+            }
             (None, Some(retry_at)) => {
                 tokio::time::sleep_until(retry_at).await;
                 self.retry_at = None;
@@ -122,12 +155,13 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
         if chunk.is_some() {
             session.buffer().gather()?;
         }
-        if session.buffer().snapshots.take_stale() {
-            self.scanner = None;
-            self.chunk = None;
-        } else if let Some(chunk) = chunk {
-            self.accept(session, chunk).await?;
+        if !self.drop_stale_chunks(session.buffer())
+            && let Some(chunk) = chunk
+        {
+            Box::pin(self.accept(session, chunk)).await?;
         }
+        self.background.advance(session).await?;
+        self.drop_stale_chunks(session.buffer());
         if self.scanner.is_none() && self.retry_at.is_none() && session.buffer().snapshots.jobs().len() > 0 {
             self.start(session, None).await?;
         }
@@ -143,15 +177,44 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
         Ok(())
     }
 
+    /// Ends a scanner whose rows are out of date, or that has no job left. Returns whether it did.
+    #[inline]
+    fn drop_stale_chunks(&mut self, buffer: &mut ChangeBuffer) -> bool {
+        let is_stale = buffer.snapshots.take_stale()
+            || buffer.rows.has_overtaken_read()
+            || self.scanner.is_some() && buffer.snapshots.jobs().len() == 0;
+        if is_stale {
+            self.scanner = None;
+            self.chunk = None;
+            buffer.rows.start_reading(HashSet::new());
+        }
+        is_stale
+    }
+
     async fn accept(
         &mut self,
         session: &mut impl SnapshotSession<Place = P>,
         mut chunk: Chunk<P>,
     ) -> Result<(), SourceError> {
-        if let Some(mut job) = session.buffer().snapshots.job_to_read_again(&chunk).cloned() {
-            job.condition = session.buffer().condition_of(&job);
-            match session.read_again(job, &chunk).await {
-                Ok(rows) => chunk.refresh(&rows)?,
+        let buffer = session.buffer();
+        let Some(mut job) = buffer.snapshots.job(chunk.job).cloned() else { return Ok(()) };
+        job.condition = buffer.condition_of(&job);
+        let is_background = job.purpose == Purpose::Background;
+        if is_background && !self.background.expects(&chunk) {
+            self.background.give_up(buffer, None);
+            return Ok(());
+        }
+        let shape = chunk.shape.clone();
+        let kept = shape.table.id.filter(|_| buffer.options.is_exact() && (!is_background || self.background.fills()));
+        if kept.is_some() && !shape.key.is_empty() {
+            buffer.decide();
+            session.keep_rows(&shape.table, &chunk.rows).await?;
+        }
+        if let Some(is_outdated) = session.buffer().snapshots.partly_logged(&chunk)
+            && (!is_background || self.background.emits())
+        {
+            match session.read_again(job.clone(), &chunk).await {
+                Ok(rows) => chunk.refresh(&is_outdated, &rows)?,
                 Err(error) => {
                     self.failed(session, &error);
                     return Ok(());
@@ -160,14 +223,31 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
         }
         self.failures = 0;
         self.backoff.reset();
+        let rows_read = chunk.rows.len();
+        let is_last = chunk.ends_job;
         let here = session.log_position();
         let buffer = session.buffer();
         let origin = buffer.origin(&here);
         let repair = buffer.snapshots.repair_of(chunk.job);
-        if let Some(batch) = buffer.snapshots.accept(chunk, &origin)? {
-            buffer.push_reads(batch, repair)?;
+        let reads = buffer.snapshots.accept(chunk, &origin)?;
+        if !is_background || kept.is_some() {
+            buffer.decide();
         }
-        buffer.decide();
+        if let Some((id, reads)) = kept.zip(reads.as_ref())
+            && shape.key.is_empty()
+            && buffer.rows.is_filled_by(id, job.salt)
+        {
+            session.keep_rows(&shape.table, &layout::rows(reads, layout::AFTER)?).await?;
+        }
+        let buffer = session.buffer();
+        if let Some(id) = kept.filter(|_| is_last) {
+            filling::end(buffer, &job, id);
+        }
+        if is_background {
+            session.emit().await?;
+            return self.background.accept(session, reads, rows_read, is_last).await;
+        }
+        reads.into_iter().try_for_each(|reads| buffer.push_reads(reads, repair))?;
         buffer.shared.clear_warning(WARNING);
         emit_progress(session).await
     }
@@ -179,13 +259,14 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
         consistent_read: Option<C::ConsistentRead>,
     ) -> Result<(), SourceError> {
         let mut scans = Vec::new();
+        let mut reads = Vec::new();
         let mut all_keyed = true;
         let mut next = 0;
         while let Some(mut job) = session.buffer().snapshots.job_from(next).cloned() {
             let id = job.id;
             let table = job.table.clone();
             job.condition = session.buffer().condition_of(&job);
-            let Some(scan) = session.plan(job).await? else {
+            let Some(scan) = session.plan(job.clone()).await? else {
                 session.buffer().snapshots.remove(id);
                 continue;
             };
@@ -196,10 +277,19 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
             scans.push(scan);
             all_keyed = all_keyed && keyed;
             next = id + 1;
+            let is_background = job.purpose == Purpose::Background;
+            if session.buffer().options.is_exact() && (!is_background || self.background.fills()) {
+                let id = session.schema(&table).and_then(|schema| schema.id);
+                reads.extend(id.map(|table| filling::Read { job, table, is_keyed: keyed }));
+            }
+            if is_background {
+                break;
+            }
         }
         let buffer = session.buffer();
         buffer.gather()?;
         buffer.snapshots.start_reading();
+        filling::begin(buffer, reads, self.background.doubts_kept_rows());
         buffer.show_activity();
         let hold = match consistent_read {
             Some(consistent_read) => Hold::Since(Box::new(consistent_read), buffer.options.reading.snapshots.hold),
@@ -218,7 +308,13 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
         self.failures += 1;
         let buffer = session.buffer();
         let Some(job) = buffer.snapshots.jobs().next().cloned() else { return };
-        if job.condition.is_some() && self.failures >= CONDITION_FAILURES_MAX {
+        if job.purpose == Purpose::Background {
+            if self.failures >= BACKGROUND_FAILURES_MAX {
+                self.background.give_up(buffer, Some(error));
+                self.failures = 0;
+                self.backoff.reset();
+            }
+        } else if job.condition.is_some() && self.failures >= CONDITION_FAILURES_MAX {
             buffer.snapshots.remove(job.id);
             buffer.capture_state.record(format!("gave up a backfill of {}: {}", job.table, error.problem().cause));
             buffer.shared.clear_warning(WARNING);

@@ -98,8 +98,10 @@ impl ChangedKeys {
         hashes(salt, rows, key).map(delivered).map(|delivered| Some(!delivered)).collect()
     }
 
-    pub fn is_any_partly_logged(&self, salt: u64, rows: &Rows, key: &[usize]) -> bool {
-        !self.partly_logged.is_empty() && hashes(salt, rows, key).any(|hash| self.partly_logged.contains(&hash))
+    /// Which of the rows the log has given in part, if any.
+    pub fn partly_logged(&self, salt: u64, rows: &Rows, key: &[usize]) -> Option<Vec<bool>> {
+        let marks = || hashes(salt, rows, key).map(|hash| self.partly_logged.contains(&hash)).collect::<Vec<_>>();
+        (!self.partly_logged.is_empty()).then(marks).filter(|marks| marks.contains(&true))
     }
 
     pub fn forget_partly_logged(&mut self) {

@@ -15,6 +15,8 @@ pub enum Purpose {
     /// Part of the snapshot with which the source starts, or starts again.
     Initial,
     Backfill,
+    /// For a repair, an audit or the row store. Such a job is not stored, and its rows are not emitted as they are.
+    Background,
 }
 
 /// How far a job has come.
@@ -69,6 +71,7 @@ impl Job {
 
 /// The schema of a job's batches, and the columns that identify a row.
 pub struct ChunkSchema {
+    pub table: TableSchema,
     pub schema: SchemaRef,
     pub key: Vec<usize>,
 }
@@ -92,11 +95,13 @@ impl<P> Chunk<P> {
         layout::batch_schema(table).is_ok_and(|schema| schema == self.shape.schema)
     }
 
-    /// Takes newer values for its rows. Rows that are new are left to the log.
-    pub fn refresh(&mut self, newer: &Rows) -> Result<(), ArrowError> {
-        let own: HashSet<_> = key_hashes(&self.rows, &self.shape.key).into_iter().collect();
-        self.rows =
-            newer.filter(&key_hashes(newer, &self.shape.key).iter().map(|key| Some(own.contains(key))).collect())?;
+    /// Takes newer values for the rows that `is_outdated` marks. Rows that are new are left to the log.
+    pub(super) fn refresh(&mut self, is_outdated: &[bool], newer: &Rows) -> Result<(), ArrowError> {
+        let own = key_hashes(&self.rows, &self.shape.key).into_iter().zip(is_outdated);
+        let outdated: HashSet<_> = own.filter(|(_, is_outdated)| **is_outdated).map(|(key, _)| key).collect();
+        let wanted = key_hashes(newer, &self.shape.key).iter().map(|key| Some(outdated.contains(key))).collect();
+        let current = self.rows.filter(&is_outdated.iter().map(|is_outdated| Some(!is_outdated)).collect())?;
+        self.rows = current.followed_by(&newer.filter(&wanted)?)?;
         Ok(())
     }
 }

@@ -14,11 +14,15 @@
 //! instant, before any change. A table without a key is always read that way. Its rows are matched by all their
 //! values and counted: for each that the log has added by then, one equal row is left out.
 
+mod audits;
 mod backfill;
+mod background;
 mod changed_keys;
 mod chunking;
 mod condition;
+mod filling;
 mod job;
+mod passes;
 mod progress;
 mod queue;
 mod scanner;
@@ -82,13 +86,19 @@ impl Snapshots {
     }
 
     fn insert(&mut self, job: Job) {
-        self.progress.add(&job);
+        if job.purpose != Purpose::Background {
+            self.progress.add(&job);
+        }
         self.watched.entry(job.table.clone()).or_default().salts.push(job.salt);
         self.jobs.insert(job.id, job);
     }
 
     pub fn jobs(&self) -> impl ExactSizeIterator<Item = &Job> {
         self.jobs.values()
+    }
+
+    pub fn job(&self, id: JobId) -> Option<&Job> {
+        self.jobs.get(&id)
     }
 
     /// The first job with this id or a later one.
@@ -105,16 +115,21 @@ impl Snapshots {
         self.jobs.is_empty() && self.sweeps.is_empty()
     }
 
+    /// Without those in the background.
     pub fn jobs_of<'a>(&'a self, table: &'a TableName) -> impl Iterator<Item = &'a Job> {
         let jobs = self.watched.contains_key(table).then(|| self.jobs.values());
-        jobs.into_iter().flatten().filter(move |job| job.table == *table)
+        jobs.into_iter().flatten().filter(move |job| job.table == *table && job.purpose != Purpose::Background)
     }
 
-    pub fn enqueue(&mut self, mut job: Job) {
+    pub fn enqueue(&mut self, mut job: Job) -> JobId {
         let last = self.jobs.keys().next_back().max(self.sweeps.keys().next_back());
         job.id = last.map_or(0, |last| last + 1);
-        put(&mut self.changes, key(JOB_PREFIX, job.id), &job);
+        if job.purpose != Purpose::Background {
+            put(&mut self.changes, key(JOB_PREFIX, job.id), &job);
+        }
+        let id = job.id;
         self.insert(job);
+        id
     }
 
     /// Says which columns identify the rows of a table that has jobs. It must follow every change of the table.
@@ -140,10 +155,15 @@ impl Snapshots {
         self.changed_keys.forget_partly_logged();
     }
 
-    /// The chunk's job, if one of its rows has had an update that did not deliver it.
-    pub fn job_to_read_again<P>(&self, chunk: &Chunk<P>) -> Option<&Job> {
+    /// Which of the chunk's rows have had an update that did not deliver them, if any has.
+    pub fn partly_logged<P>(&self, chunk: &Chunk<P>) -> Option<Vec<bool>> {
         let job = self.jobs.get(&chunk.job).filter(|_| !chunk.shape.key.is_empty())?;
-        self.changed_keys.is_any_partly_logged(job.salt, &chunk.rows, &chunk.shape.key).then_some(job)
+        self.changed_keys.partly_logged(job.salt, &chunk.rows, &chunk.shape.key)
+    }
+
+    /// Whether the log has changed a table since a job of it was queued.
+    pub fn has_seen_changes(&self) -> bool {
+        !self.changed_keys.is_empty()
     }
 
     /// Notes the keys that a batch from the log changes.
@@ -166,10 +186,12 @@ impl Snapshots {
         let Some(job) = self.jobs.get_mut(&chunk.job) else { return Ok(None) };
         let mut rows = chunk.rows;
         let first_in_table = job.rows_done == 0;
-        self.progress.advance(rows.len() as u64);
+        if job.purpose != Purpose::Background {
+            self.progress.advance(rows.len() as u64);
+        }
         job.rows_done += rows.len() as u64;
         job.cursor = chunk.cursor;
-        let ChunkSchema { schema, key } = &*chunk.shape;
+        let ChunkSchema { schema, key, .. } = &*chunk.shape;
         if !self.changed_keys.is_empty() {
             rows = rows.filter(&self.changed_keys.undelivered(job.salt, &rows, key))?;
         }
@@ -177,7 +199,7 @@ impl Snapshots {
         let first = !self.begun;
         let count = rows.len();
         let mark = |row| match (row == 0, row + 1 == count) {
-            _ if purpose == Purpose::Backfill => SnapshotMark::Incremental,
+            _ if purpose != Purpose::Initial => SnapshotMark::Incremental,
             (_, true) if chunk.last_of_all => SnapshotMark::Last,
             (true, _) if first => SnapshotMark::First,
             (_, true) if chunk.last_of_table => SnapshotMark::LastInTable,
@@ -190,7 +212,9 @@ impl Snapshots {
             put(&mut self.changes, BEGUN_KEY, &true);
         }
         if !chunk.ends_job {
-            put(&mut self.changes, self::key(JOB_PREFIX, job.id), job);
+            if purpose != Purpose::Background {
+                put(&mut self.changes, self::key(JOB_PREFIX, job.id), job);
+            }
         } else if let Some(Job { id, table, sweep_since: Some(since), .. }) = self.remove(chunk.job) {
             put(&mut self.changes, self::key(SWEEP_PREFIX, id), &(id, &table, since));
             self.sweeps.insert(id, (table, since));
@@ -201,8 +225,13 @@ impl Snapshots {
     /// Ends a job, finished or not.
     pub fn remove(&mut self, id: JobId) -> Option<Job> {
         let job = self.jobs.remove(&id)?;
-        self.changes.push((key(JOB_PREFIX, id), None));
-        self.progress.remove(&job);
+        if job.purpose != Purpose::Background {
+            self.changes.push((key(JOB_PREFIX, id), None));
+            self.progress.remove(&job);
+            if self.jobs.is_empty() {
+                self.progress.finish();
+            }
+        }
         if let Some(watched_table) = self.watched.get_mut(&job.table) {
             watched_table.salts.retain(|salt| *salt != job.salt);
             if watched_table.salts.is_empty() {
@@ -210,7 +239,6 @@ impl Snapshots {
             }
         }
         if self.jobs.is_empty() {
-            self.progress.finish();
             self.changed_keys.clear(&mut self.changes);
             self.begun = false;
             self.changes.push((BEGUN_KEY.to_owned(), None));
@@ -239,7 +267,7 @@ impl Snapshots {
     }
 
     pub fn progress(&mut self) -> Option<SnapshotProgress> {
-        let table = self.jobs.values().next().map(|job| &job.table);
+        let table = self.jobs.values().find(|job| job.purpose != Purpose::Background).map(|job| &job.table);
         let table = table.or(self.sweeps.values().next().map(|(table, _)| table))?;
         Some(self.progress.report(table, self.jobs.len()))
     }

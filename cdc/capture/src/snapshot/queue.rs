@@ -2,6 +2,7 @@
 
 use change::TableName;
 
+use super::audits;
 use super::{Job, Purpose, SnapshotSession};
 use crate::{Command, Request, SnapshotMode, SourceError};
 
@@ -73,12 +74,14 @@ pub async fn enqueue_returning(session: &mut impl SnapshotSession) -> Result<(),
     enqueue(session, returning, Purpose::Backfill, None, true).await
 }
 
-/// Carries out `logweir snapshot`, and gives back any other request.
+/// Carries out the commands that need a connection, and gives back any other request.
 pub async fn handle_request(
     session: &mut impl SnapshotSession,
     request: Request,
 ) -> Result<Option<Request>, SourceError> {
-    let Command::Snapshot { table, condition, deletes } = &request.command else { return Ok(Some(request)) };
+    let Command::Snapshot { table, condition, deletes } = &request.command else {
+        return audits::handle_request(session, request).await;
+    };
     let (tables, returning) = match choose(session, table.as_deref(), condition.as_deref(), *deletes).await {
         Ok(chosen) => chosen,
         Err(refusal) => {

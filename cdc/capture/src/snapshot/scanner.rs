@@ -76,7 +76,8 @@ pub struct ChunkSender<P> {
 impl<P: Clone> ChunkSender<P> {
     /// Says whose the next pieces are. `key` is the columns that identify a row.
     pub fn begin(&mut self, job: JobId, table: &TableSchema, key: Vec<usize>) -> Result<(), ArrowError> {
-        self.table = Some((job, Arc::new(ChunkSchema { schema: layout::batch_schema(table)?, key })));
+        self.table =
+            Some((job, Arc::new(ChunkSchema { table: table.clone(), schema: layout::batch_schema(table)?, key })));
         Ok(())
     }
 

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use self::backlog::Backlog;
-use crate::{Intervention, PositionIndex, Problem, StoredCommands};
+use crate::repair::Audit;
+use crate::{AuditSummary, HeldDeletes, Intervention, PositionIndex, Problem, RepairStatus, StoredCommands};
 
 /// The most warnings that a status lists. The log has them all.
 const WARNINGS_MAX: usize = 200;
@@ -63,6 +64,15 @@ pub struct SourceStatus {
     pub warnings: Vec<String>,
     #[schema(required)]
     pub snapshot: Option<SnapshotProgress>,
+    /// How many tables are being repaired, or wait for that.
+    pub repairs_pending: usize,
+    /// The first 100 of them.
+    pub repairs: Vec<RepairStatus>,
+    /// The deletes that repairs have found, and that wait for an operator to agree or decline.
+    pub held_deletes: Vec<HeldDeletes>,
+    /// The audit that is running, or else the last one.
+    #[schema(required)]
+    pub audit: Option<AuditSummary>,
     pub set_aside: Vec<String>,
     pub interventions: Vec<Intervention>,
 }
@@ -114,6 +124,7 @@ pub struct StatusReport {
 pub struct SharedStatus {
     pub report: Mutex<StatusReport>,
     pub positions: Mutex<PositionIndex>,
+    pub(crate) audit: Mutex<Option<Audit>>,
     /// Whoever tells the server of commits holds a receiver, and drops it after the report that a change asks for.
     pub leaving: tokio::sync::watch::Sender<()>,
 }
@@ -159,6 +170,7 @@ impl SharedStatus {
     }
 
     pub fn status(&self) -> SourceStatus {
+        let audit = self.audit.lock().as_ref().map(|audit| audit.report.summary.clone());
         let report = self.report.lock();
         let lag = report.current_as_of_us.map(|then| Duration::from_micros((now_us() - then).max(0).unsigned_abs()));
         let mut warnings: Vec<_> = report.warnings.values().cloned().collect();
@@ -176,7 +188,8 @@ impl SharedStatus {
         }
         let lag_seconds = lag.map(|lag| lag.as_secs_f64());
         let lag_bytes = report.backlog.bytes();
-        SourceStatus { lag_seconds, lag_bytes, warnings, ..report.status.clone() }
+        let audit = audit.or_else(|| report.status.audit.clone());
+        SourceStatus { lag_seconds, lag_bytes, warnings, audit, ..report.status.clone() }
     }
 }
 

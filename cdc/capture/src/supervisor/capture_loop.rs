@@ -57,7 +57,7 @@ impl<'a> CaptureLoop<'a> {
         self.reader.show_stored(self.buffer, &state)?;
         drop(state);
         while let Some(Some(request)) = self.buffer.halt.run_until_cancelled(self.requests.recv()).await {
-            let outcome = if matches!(request.command, Command::Snapshot { .. } | Command::Retry) {
+            let outcome = if request.command.needs_connection() || matches!(request.command, Command::Retry) {
                 let name = shell_word(&self.buffer.options.name);
                 Err(format!("the source is paused; run `logweir source resume {name}` first"))
             } else {
@@ -204,7 +204,9 @@ impl<'a> CaptureLoop<'a> {
         self.reader.check_command(state, command)?;
         let capture_state = &mut self.buffer.capture_state;
         Ok(match command {
-            Command::Snapshot { .. } => return Err(NOT_READING.to_owned()),
+            Command::Snapshot { .. } | Command::Audit { .. } | Command::HeldDeletes { .. } => {
+                return Err(NOT_READING.to_owned());
+            }
             Command::Retry => {
                 match &capture_state.commands().failure {
                     Some(StoredFailure::Fork(problem)) => return Err(problem.to_string()),

@@ -8,7 +8,8 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::COMMANDS_MAX;
 use crate::{
-    AnyOptions, Command, ConnectorKind, LookupError, Problem, Request, SharedStatus, SourceState, SourceStatus,
+    AnyOptions, AuditReport, Command, ConnectorKind, LookupError, Problem, Request, SharedStatus, SourceState,
+    SourceStatus,
 };
 
 #[derive(Clone)]
@@ -24,6 +25,11 @@ impl SourceHandle {
 
     pub fn status(&self) -> SourceStatus {
         self.shared.status()
+    }
+
+    /// The audit that is running in this process, or else its last one.
+    pub fn audit(&self) -> Option<AuditReport> {
+        self.shared.audit.lock().as_ref().map(|audit| audit.report.clone())
     }
 
     pub fn sequence_of(&self, position: &str) -> Result<u64, LookupError> {

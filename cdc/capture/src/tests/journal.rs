@@ -1,23 +1,31 @@
 //! An output in memory that keeps a journal's rules: it commits only decisions and when asked, and a kill loses the
 //! rest.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use change::state::State;
 use change::{Origin, TableSchema};
 use events::route::ColumnOptions;
+use futures::{StreamExt, stream};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::scripted::{PIN, describe};
-use crate::{Appender, CaptureStep, CommitWatch, Problem, Recovery, SourceError, TopicQueries};
+use crate::{
+    Appender, CaptureStep, CommitWatch, Comparison, Comparisons, Differences, LogBatches, LogId, Problem, Recovery,
+    RowLogs, SourceError, TopicForm, TopicQueries,
+};
 
 #[derive(Clone, Default)]
 pub struct Contents {
     /// Without their pins. A jump is the record `JUMP`, and a sweep of vanished keys is `SWEEP`.
     pub records: Vec<String>,
     pub state: State,
+    pub row_logs: BTreeMap<LogId, Vec<RecordBatch>>,
     fingerprint: String,
 }
 
@@ -64,6 +72,10 @@ impl Appender for MemoryJournal {
         assert!(!step.decision || step.batches.is_empty() || !inner.is_replaying, "a decision has rows in a replay");
         let records = step.batches.iter().flat_map(describe);
         inner.appended.records.extend(records.map(|record| record.replace(&format!(" {PIN}"), "")));
+        for (log, batch) in step.kept_rows {
+            inner.appended.row_logs.entry(log).or_default().push(batch);
+        }
+        inner.appended.row_logs.retain(|log, _| step.row_logs.as_ref().is_none_or(|logs| logs.contains(log)));
         for (key, value) in step.state {
             match value {
                 Some(value) => inner.appended.state.insert(key, value),
@@ -76,7 +88,7 @@ impl Appender for MemoryJournal {
         Ok(())
     }
 
-    async fn delete_vanished(&mut self, _: &[TableSchema], _: u64, _: &Origin<'_>, _: bool) -> Result<(), SourceError> {
+    async fn delete_keys(&mut self, _: &[TableSchema], _: Range<u64>, _: &Origin<'_>) -> Result<(), SourceError> {
         self.lock().appended.records.push("SWEEP".to_owned());
         Ok(())
     }
@@ -133,6 +145,10 @@ impl TopicQueries for MemoryJournal {
         Ok(Some(table.name.to_string().into()))
     }
 
+    fn topic_form(&mut self, _: &TableSchema) -> Result<TopicForm, SourceError> {
+        Ok(TopicForm::default())
+    }
+
     fn column_rules(&self) -> &ColumnOptions {
         &self.rules
     }
@@ -144,4 +160,39 @@ impl TopicQueries for MemoryJournal {
     async fn newest_definitions(&mut self) -> Result<Vec<TableSchema>, SourceError> {
         Ok(Vec::new())
     }
+}
+
+impl RowLogs for MemoryJournal {
+    fn read_log(&self, log: LogId) -> LogBatches {
+        match self.lock().committed.row_logs.get(&log).cloned() {
+            Some(batches) => stream::iter(batches).map(Ok).boxed(),
+            None => stream::iter([Err(SourceError::data("a log is missing", "nothing"))]).boxed(),
+        }
+    }
+
+    fn key_seed(&self) -> u64 {
+        7
+    }
+}
+
+/// Its records are text, so the gateway's tests compare topics.
+#[async_trait]
+impl Comparisons for MemoryJournal {
+    async fn begin_comparison(&mut self, _: Comparison) -> Result<(), SourceError> {
+        Err(SourceError::environment("this journal cannot be folded", "use another"))
+    }
+
+    async fn is_folded(&mut self) -> Result<bool, SourceError> {
+        Ok(false)
+    }
+
+    async fn compare(&mut self, _: RecordBatch) -> Result<(), SourceError> {
+        Ok(())
+    }
+
+    async fn end_comparison(&mut self, _: &Origin<'_>) -> Result<Differences, SourceError> {
+        Ok(Differences::default())
+    }
+
+    fn abandon_comparison(&mut self) {}
 }

@@ -384,6 +384,10 @@ impl SnapshotSession for Connection<'_> {
         self.read >= *place
     }
 
+    async fn log_end(&mut self) -> Result<usize, SourceError> {
+        Ok(self.read)
+    }
+
     fn schema(&self, _: &TableName) -> Option<TableSchema> {
         Some(self.table.clone())
     }

@@ -14,7 +14,7 @@ use super::json;
 use super::like::Like;
 use super::sql::error::ErrorAt;
 use super::sql::tree::{Expression, Literal, Operand, Term};
-use crate::comparison::{Collation, Folding};
+use crate::comparison::{Collation, Folding, Locale};
 use crate::format::dialect::Dialect;
 use crate::format::spec::RenderSpec;
 
@@ -55,12 +55,38 @@ impl<'a> Binder<'a> {
                 other => Condition::Constant(Some(matches!(other, Resolved::Null))),
             },
             Expression::Holds(operand) => self.holds(operand),
-            Expression::Less { left, right, or_equal } => self.less(left, right, *or_equal),
-            Expression::In(operand, candidates) => self.among(operand, candidates),
+            Expression::Less { left, right, or_equal } => {
+                let by_code_points = left.by_code_points || right.by_code_points;
+                let left = self.collated(left, by_code_points, Locale::Order);
+                let right = self.collated(right, by_code_points, Locale::Order);
+                self.less(&left, &right, *or_equal)
+            }
+            Expression::In(operand, candidates) => {
+                let by_code_points = operand.by_code_points || candidates.iter().any(|each| each.by_code_points);
+                let mut collated = |operand| self.collated(operand, by_code_points, Locale::Equality);
+                let operand = collated(operand);
+                let candidates: Vec<_> = candidates.iter().map(collated).collect();
+                self.among(&operand, &candidates)
+            }
             Expression::Like { subject, pattern, escape, ignores_case } => {
-                self.like(subject, pattern, *escape, *ignores_case)
+                let subject =
+                    self.collated(subject, subject.by_code_points || pattern.by_code_points, Locale::Equality);
+                self.like(&subject, pattern, *escape, *ignores_case)
             }
         }
+    }
+
+    /// An operand of a comparison that asks for `asked`. It is refused if only the database's locale can answer that.
+    fn collated(&mut self, operand: &Operand, by_code_points: bool, asked: Locale) -> Operand {
+        let operand = Operand { by_code_points, ..operand.clone() };
+        if let Resolved::Subject(Subject { comparator: Comparator::Text(text), .. }) = self.resolve(&operand)
+            && (text.locale == asked || text.locale == Locale::Equality)
+        {
+            let what = if text.locale == Locale::Order { "order" } else { "order and equality" };
+            let cause = format!("the database's collation decides this column's {what}, which a filter cannot follow");
+            self.refuse(&operand, format!("{cause}: put COLLATE \"C\" after it to compare by code points"));
+        }
+        operand
     }
 
     fn refuse(&mut self, operand: &Operand, message: impl Into<String>) -> Condition {
@@ -90,6 +116,9 @@ impl<'a> Binder<'a> {
                 return Resolved::Null;
             }
         };
+        if let (true, Comparator::Text(collation)) = (operand.by_code_points, &mut subject.comparator) {
+            *collation = collation.by_code_points();
+        }
         if case.is_some() {
             let Some(collation) = subject.comparator.as_text() else {
                 self.refuse(operand, format!("`{name}` is not text, so it has no letter case"));
@@ -107,7 +136,7 @@ impl<'a> Binder<'a> {
         if matches!(self.resolve(operand), Resolved::Subject(subject) if !subject.comparator.is_number()) {
             return self.refuse(operand, "this column is not true or false: compare it with a value");
         }
-        let zero = Operand { term: Term::Literal(Literal::Boolean(false)), at: operand.at };
+        let zero = Operand { term: Term::Literal(Literal::Boolean(false)), at: operand.at, by_code_points: false };
         Condition::Not(Box::new(self.among(operand, &[zero])))
     }
 

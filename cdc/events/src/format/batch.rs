@@ -57,6 +57,8 @@ pub enum When {
     KeyTaken,
     InTransaction,
     SourceFlag(SourceColumn),
+    /// This column has an array of several dimensions.
+    HasShape(u32),
 }
 
 impl Detail {
@@ -153,6 +155,7 @@ impl<'a> Batch<'a> {
             When::NotTombstone => self.op(row) != TOMBSTONE,
             When::KeyLeft => self.key_changed.value(row) && self.holds(When::Deleted, row),
             When::KeyTaken => self.key_changed.value(row) && !self.holds(When::Deleted, row),
+            When::HasShape(column) => self.shape(column as usize, row).is_some(),
             When::InTransaction => self.transaction_order.is_valid(row),
             When::SourceFlag(column) => self.source(column).is_some_and(|flags| flags.is_true(row)),
         }
@@ -178,6 +181,10 @@ impl<'a> Batch<'a> {
     pub fn cell(&self, side: Side, column: usize, row: usize) -> Datum<'a> {
         let image = if self.is_before(side, row) { &self.before } else { &self.after };
         image.get(column).map_or(Datum::Null, |column| column.get(row))
+    }
+
+    pub fn shape(&self, column: usize, row: usize) -> Option<&'a str> {
+        special::shape(self.special(Side::Latest, column, row)?)
     }
 
     /// See [`Cells::common`].

@@ -135,7 +135,7 @@ impl<'a> Cells<'a> {
 
 /// A list's items, converted.
 pub(super) fn items(list: List<'_>) -> impl Iterator<Item = Datum<'_>> {
-    let Conversion { codec, special } = *list.conversion;
+    let Conversion { codec, special, .. } = *list.conversion;
     let cells = Cells::bind(list.items).ok();
     let specials = list.specials.split(',').filter_map(|special| special.split_once('='));
     let mut specials = specials.map(|(index, text)| (index.parse().ok(), text)).peekable();

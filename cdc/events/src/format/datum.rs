@@ -63,10 +63,12 @@ pub type ReadSpecial = for<'a> fn(Codec, &'a str) -> Datum<'a>;
 pub(super) struct Conversion {
     pub codec: Codec,
     pub special: ReadSpecial,
+    /// Whether an array of several dimensions is lists within lists, which no schema allows.
+    pub nests: bool,
 }
 
 impl Conversion {
-    pub const AS_STORED: Self = Self { codec: Codec::AsStored, special: |_, _| Datum::Null };
+    pub const AS_STORED: Self = Self { codec: Codec::AsStored, special: |_, _| Datum::Null, nests: false };
 }
 
 /// A range of a column's items.

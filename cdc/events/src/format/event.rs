@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use arrow_schema::ArrowError;
-use change::{Column, Content, TableSchema};
+use change::{Column, ColumnType, Content, TableSchema};
 
 use super::batch::{Detail, Side, SourceColumn, When};
 use super::codec::{Codec, Unit};
 use super::dialect::{self, ColumnContext, Dialect};
 use super::node::{Node, Part};
-use super::options::Deletes;
+use super::options::{Converter, Deletes};
 use super::schema::{Kind, Primitive, Schema};
 use super::source::{self, Blocks};
 use super::spec::{AddedField, Flat, MergedName, OutboxEvent, RenderSpec, Shape};
@@ -89,7 +89,26 @@ impl Builder<'_> {
     fn cell(&self, side: Side, index: usize, numeric_decimals: bool) -> Result<Node> {
         let may_be_missing = self.table.partial_before && !self.table.key.contains(&index);
         let context = ColumnContext { format: &self.spec.format, numeric_decimals, may_be_missing };
-        Ok(Node::column(side, index, self.dialect.map_column(self.column(index)?, context)))
+        Ok(Node::column(side, index, self.dialect.map_column(self.column(index)?, context), self.nests_arrays()))
+    }
+
+    /// Only where neither the key nor the value has a schema, which would allow one depth only.
+    fn nests_arrays(&self) -> bool {
+        let format = &self.spec.format;
+        format.value == Converter::Json && format.key.is_none_or(|key| key == Converter::Json)
+    }
+
+    /// Where arrays are not nested, these tell a 2×3 one from a 3×2 one.
+    fn shape_headers(&self) -> Vec<Header> {
+        let is_flat_list = |(index, column): &(usize, &Column)| {
+            matches!(column.kind, ColumnType::List { .. }) && !self.spec.is_hidden(*index) && !self.nests_arrays()
+        };
+        let header = |(index, column): (usize, &Column)| Header {
+            name: format!("__logweir.shape.{}", names::field(&column.name, self.spec.format.field_names)),
+            when: When::HasShape(index as u32),
+            part: Part::Shape(index),
+        };
+        self.table.columns.iter().enumerate().filter(is_flat_list).map(header).collect()
     }
 
     /// A column as the row has it, with the parameters that a key leaves out.
@@ -159,12 +178,13 @@ impl Builder<'_> {
 
     fn table_event(&self, value: Node) -> Result<Event> {
         if self.table.key.is_empty() {
-            return self.event(None, value, Vec::new());
+            return self.event(None, value, self.shape_headers());
         }
-        let headers = vec![
+        let mut headers = vec![
             Header { name: "__debezium.newkey".to_owned(), when: When::KeyLeft, part: self.key(Side::After)?.part },
             Header { name: "__debezium.oldkey".to_owned(), when: When::KeyTaken, part: self.key(Side::Before)?.part },
         ];
+        headers.extend(self.shape_headers());
         self.event(Some(self.merged(self.key(Side::Latest)?)), value, headers)
     }
 

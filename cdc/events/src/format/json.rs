@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use change::special;
+
 use super::datum::{Composed, Datum, Formatted};
 use super::{cells, number};
 
@@ -32,11 +34,23 @@ pub fn write(datum: Datum<'_>, out: &mut Vec<u8>) {
         Datum::Vector(bytes) => {
             array(bytes.as_chunks().0, out, |value, out| write(Datum::Float32(f32::from_le_bytes(*value)), out));
         }
-        Datum::List(list) => array(cells::items(list), out, write),
+        Datum::List(list) => match special::shape(list.specials).filter(|_| list.conversion.nests) {
+            Some(shape) => nested(&mut cells::items(list), shape, out),
+            None => array(cells::items(list), out, write),
+        },
         Datum::Composed(value) => composed(value, out),
         Datum::NumberPair(first, second) => quoted_if(true, out, |out| number_pair(first, second, br#"\""#, out)),
         Datum::Json(text) => out.extend_from_slice(text.as_bytes()),
     }
+}
+
+/// The next items, as lists within lists. `shape` has their sizes, as `2x3`.
+fn nested<'a>(items: &mut dyn Iterator<Item = Datum<'a>>, shape: &str, out: &mut Vec<u8>) {
+    let (size, inner) = shape.split_once('x').map_or((shape, None), |(size, inner)| (size, Some(inner)));
+    array(0..size.parse::<usize>().unwrap_or(0), out, |_, out| match inner {
+        Some(inner) => nested(items, inner, out),
+        None => write(items.next().unwrap_or(Datum::Null), out),
+    });
 }
 
 /// `["7","9"]`, with `quote` around each number.

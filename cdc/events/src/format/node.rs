@@ -26,6 +26,8 @@ pub enum Part {
     /// The first of these columns of `after` that is not null.
     FirstOf(Box<[usize]>),
     Detail(Detail, Codec),
+    /// The sizes of the dimensions of an array in this column, if it has several.
+    Shape(usize),
     /// See [`super::dialect::TransactionId::Numbered`].
     TransactionId {
         number: SourceColumn,
@@ -99,6 +101,7 @@ impl Part {
                 let position = parse(batch.position(row)).or_else(|| batch.source_number(*fallback, row));
                 Datum::Formatted(Formatted::Pair(batch.source_number(*number, row).unwrap_or(0), position.unwrap_or(0)))
             }
+            Self::Shape(column) => batch.shape(*column, row).map_or(Datum::Null, Datum::Text),
             Self::Text(text) => Datum::Text(text),
             Self::EventCount(column) => event_count(batch.cell(Side::After, *column, row)),
             Self::Expanded(column, _) => batch.cell(Side::After, *column, row),
@@ -129,11 +132,13 @@ impl Node {
         Self { schema, part }
     }
 
-    pub fn column(side: Side, column: usize, ColumnMapping { schema, codec, placeholders }: ColumnMapping) -> Self {
+    /// `nests` is as in [`Conversion`].
+    pub fn column(side: Side, column: usize, mapping: ColumnMapping, nests: bool) -> Self {
+        let ColumnMapping { schema, codec, placeholders } = mapping;
         let Some(Placeholders { special, unavailable, invented }) = placeholders else {
             return Self::new(schema, Part::Cell(side, column, codec));
         };
-        let filler = Filler { conversion: Conversion { codec, special }, unavailable, invented };
+        let filler = Filler { conversion: Conversion { codec, special, nests }, unavailable, invented };
         Self::new(schema, Part::Filled(side, column, Box::new(filler)))
     }
 

@@ -168,6 +168,7 @@ impl Flattener {
             Part::Cell(..)
             | Part::Filled(..)
             | Part::FirstOf(_)
+            | Part::Shape(_)
             | Part::Detail(..)
             | Part::TransactionId { .. }
             | Part::EventCount(_)

@@ -5,7 +5,8 @@ use std::fmt::Write;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, StructArray, new_null_array};
 use arrow_schema::{ArrowError, DataType};
-use change::{Column, ColumnBuilder, ColumnType, DefaultValue, Rows, TableSchema, UNAVAILABLE, key_hashes};
+use change::special::{self, HASHED};
+use change::{Cell, Column, ColumnBuilder, ColumnType, DefaultValue, Rows, TableSchema, UNAVAILABLE, key_hashes};
 
 use super::column_options::{ColumnOptions, HashRule, KeyMode, Rule};
 use super::digest;
@@ -47,6 +48,33 @@ impl ColumnTransform {
         }
     }
 
+    /// What the options make of a column in the value.
+    pub fn of_value(options: &ColumnOptions, table: &TableSchema, column: &Column) -> Self {
+        Self::of(options.rule_of(&table.name, column), column, options.keep_non_text)
+    }
+
+    /// Whether its result does not depend on the value.
+    pub fn ignores_value(&self) -> bool {
+        matches!(self, Self::Blank | Self::Mask(_))
+    }
+
+    /// A cell that shows no more than this transform's result, and from which the transform gives that result.
+    pub fn conceal(&self, cell: &Cell, is_text: bool) -> Cell {
+        let text = |bytes| str::from_utf8(bytes).unwrap_or_default();
+        match (self, cell) {
+            (Self::Hash(rule, length), Cell::Value(bytes)) => {
+                let mut hash = Vec::new();
+                digest::write(rule, text(bytes), &mut hash);
+                hash.truncate(*length);
+                Cell::Special(Some(hash), HASHED.to_owned())
+            }
+            (Self::Truncate(length), Cell::Value(bytes)) if is_text => Cell::Value(prefix(text(bytes), *length).into()),
+            (Self::Truncate(length), Cell::Value(bytes)) => Cell::Value(bytes.iter().take(*length).copied().collect()),
+            (Self::Keep | Self::Hash(..) | Self::Truncate(_), _) => cell.clone(),
+            (Self::Blank | Self::Mask(_) | Self::Token(..) | Self::TruncateKey(..), _) => Cell::Null,
+        }
+    }
+
     /// What a column of the key becomes there. `secret` salts the tokens.
     pub fn of_key(options: &ColumnOptions, table: &TableSchema, column: &Column, secret: &str) -> Self {
         if options.keys == Some(KeyMode::Clear) || column.lineage.keeps_clear_key {
@@ -57,7 +85,7 @@ impl ColumnTransform {
         for part in table.key.iter().filter_map(|index| table.columns.get(*index)) {
             let _ = write!(salt, " {}", part.name);
         }
-        match Self::of(options.rule_of(&table.name, column), column, options.keep_non_text) {
+        match Self::of_value(options, table, column) {
             Self::Keep => Self::Keep,
             // The value's own hash, so that tables can still be joined. Cut short, it would not keep rows apart.
             Self::Hash(rule, _) => Self::Hash(rule, usize::MAX),
@@ -120,7 +148,13 @@ impl ColumnTransform {
             Self::Keep => Ok(values.clone()),
             Self::Blank => Ok(new_null_array(values.data_type(), values.len())),
             Self::Mask(length) => masks(rows, values, *length),
-            Self::Hash(rule, length) => hashes(values, rule, *length),
+            Self::Hash(rule, length) => {
+                let specials = image.special.as_string::<i32>();
+                let name = rows.fields().get(input).ok_or_else(missing)?.name();
+                let is_hashed =
+                    |row| specials.is_valid(row) && special::find(specials.value(row), name) == Some(HASHED);
+                hashes(values, rule, *length, is_hashed)
+            }
             Self::Truncate(length) => truncated(values, *length, |_, _| {}),
             Self::TruncateKey(length, rule) => {
                 let hashes = key_hashes(image, &[input]);
@@ -143,13 +177,19 @@ fn masks(rows: &StructArray, values: &ArrayRef, length: usize) -> Result<ArrayRe
     result.finish()
 }
 
-fn hashes(values: &ArrayRef, rule: &HashRule, length: usize) -> Result<ArrayRef, ArrowError> {
+fn hashes(
+    values: &ArrayRef,
+    rule: &HashRule,
+    length: usize,
+    is_hashed: impl Fn(usize) -> bool,
+) -> Result<ArrayRef, ArrowError> {
     let Some(texts) = values.as_string_opt::<i32>() else {
         return Ok(new_null_array(values.data_type(), values.len()));
     };
     let mut result = ColumnBuilder::new(DataType::Utf8);
-    for text in texts {
+    for (row, text) in texts.iter().enumerate() {
         match text {
+            Some(hash) if is_hashed(row) => result.push_bytes(hash.as_bytes()),
             Some(text) => result.push_with(|out| {
                 let end = out.len().saturating_add(length);
                 digest::write(rule, text, out);

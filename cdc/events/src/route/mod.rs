@@ -12,6 +12,7 @@ mod columns;
 mod deletes;
 mod digest;
 mod distinct;
+mod equality;
 mod options;
 mod outbox;
 mod partition;
@@ -30,12 +31,13 @@ pub(crate) use chain::flat;
 pub use column_options::{ColumnOptions, HashAlgorithm, HashRule, HashVersion, KeyMode, LengthRule, any_matches};
 pub use column_transform::ColumnTransform;
 pub use deletes::deletes_of;
+pub use equality::{differing_columns, digests_under};
 pub use options::{
     Action, ExtraField, Flatten, KeyRule, Merge, OnUpdate, Outbox, Placement, Rename, Route, RouteOptions, Split,
     TopicNames,
 };
-pub use partition::{Partitioner, row_keys};
+pub use partition::{Partitioner, key_text, row_keys};
 pub use pattern::TopicPattern;
 pub(crate) use redact::{Redaction, without_query};
 pub use replaced::{Replaced, row_digests, with_replaced};
-pub use router::{DryRun, Router};
+pub use router::{DryRun, Router, StoredForm, conceal};

@@ -91,9 +91,9 @@ pub(super) fn select(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBatch>
     Ok(take_record_batch(batch, &UInt32Array::from(rows))?)
 }
 
-/// For each row of a routed batch, a hash of its key if it has one, and whether it is a tombstone. The hash leaves out
-/// the converter and the key's schema, so a row stays the same row when a column is widened.
-pub fn row_keys(batch: &RecordBatch) -> Result<Vec<(Option<u128>, bool)>> {
+/// Renders a routed batch's keys without their converter and their schema, so that a row stays the same row when a
+/// column is widened. It also says whether those keys are JSON.
+fn bare_key_renderer(batch: &RecordBatch) -> Result<(Renderer, bool)> {
     let mut spec = RenderSpec::read(batch.schema_ref())?;
     let own = &spec.format;
     spec.format = FormatOptions {
@@ -103,9 +103,21 @@ pub fn row_keys(batch: &RecordBatch) -> Result<Vec<(Option<u128>, bool)>> {
         field_names: own.field_names,
         ..FormatOptions::default()
     };
-    let renderer = Renderer::new(&layout::table_of(batch.schema_ref())?, &spec)?;
+    Ok((Renderer::new(&layout::table_of(batch.schema_ref())?, &spec)?, spec.shape != Shape::Plain))
+}
+
+/// The key of one row of a routed batch, as JSON.
+pub fn key_text(batch: &RecordBatch, row: usize) -> Result<String> {
+    let (renderer, _) = bare_key_renderer(batch)?;
+    let mut key = Vec::new();
+    renderer.bind(batch)?.key(row, &mut key);
+    Ok(String::from_utf8_lossy(&key).into_owned())
+}
+
+/// For each row of a routed batch, a hash of its key if it has one, and whether it is a tombstone.
+pub fn row_keys(batch: &RecordBatch) -> Result<Vec<(Option<u128>, bool)>> {
+    let (renderer, is_json) = bare_key_renderer(batch)?;
     let rows = renderer.bind(batch)?;
-    let is_json = spec.shape != Shape::Plain;
     let mut key = Vec::new();
     let row_key = |row| {
         key.clear();

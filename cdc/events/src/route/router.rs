@@ -17,8 +17,8 @@ use super::plan::{Plan, Routed};
 use super::redact::{MAX_MASK_CHARS, Redaction};
 use super::{partition, plain};
 use crate::error::{Error, Result};
-use crate::format::spec::{RenderSpec, Shape};
-use crate::format::{AvroSchemas, FormatOptions, SourceTypes, dialect, names};
+use crate::format::spec::{Flat, RenderSpec, Shape};
+use crate::format::{AvroSchemas, Deletes, FormatOptions, SourceTypes, dialect, names};
 
 pub struct Router {
     source: String,
@@ -42,6 +42,29 @@ pub struct DryRun {
     pub stored: Option<(Arc<str>, SchemaRef)>,
     /// The places of the routes that act on it.
     pub taken: Vec<usize>,
+}
+
+/// What the rules and the routes make of a table.
+pub struct StoredForm {
+    /// Its definition in stored batches.
+    pub table: TableSchema,
+    pub is_outbox: bool,
+    pub is_envelope: bool,
+    pub is_merged: bool,
+    /// Whether a delete leaves no record at all.
+    pub drops_deletes: bool,
+}
+
+/// Stored records without what the rules have come to hide of `table` since.
+pub fn conceal(stored: RecordBatch, table: &TableSchema, rules: &ColumnOptions) -> Result<RecordBatch> {
+    if !rules.has_rules() {
+        return Ok(stored);
+    }
+    let then = layout::table_of(stored.schema_ref())?;
+    let spec = RenderSpec::read(stored.schema_ref())?;
+    let Some(redaction) = Redaction::of_stored(&then, &spec, table, rules)? else { return Ok(stored) };
+    let spec = RenderSpec { columns: redaction.notes.clone(), schema_ids: AvroSchemas::default(), ..spec };
+    Ok(RecordBatch::try_new(spec.apply(&redaction.schema)?, redaction.apply(&stored)?)?)
 }
 
 struct TablePlan {
@@ -164,13 +187,24 @@ impl Router {
         table.plan.follow(batch, &self.steps)
     }
 
-    /// Stored records that are to go into new ones, without what the rules have come to hide of `table` since.
-    pub fn conceal(&self, stored: RecordBatch, table: &TableSchema) -> Result<RecordBatch> {
-        let then = layout::table_of(stored.schema_ref())?;
-        let spec = RenderSpec::read(stored.schema_ref())?;
-        let Some(redaction) = Redaction::of_stored(&then, &spec, table, &self.columns)? else { return Ok(stored) };
-        let spec = RenderSpec { columns: redaction.notes.clone(), schema_ids: AvroSchemas::default(), ..spec };
-        Ok(RecordBatch::try_new(spec.apply(&redaction.schema)?, redaction.apply(&stored)?)?)
+    /// How a table's rows are stored.
+    pub fn stored_form(&self, table: &TableSchema) -> Result<StoredForm> {
+        let (redaction, chain) = self.run_chain(table)?;
+        let table = redaction.map_or_else(|| table.clone(), |redaction| redaction.table);
+        let spec = match chain.fork {
+            Some(_) => chain.branch(Some("value"), &self.steps, &table)?.spec,
+            None => chain.spec,
+        };
+        Ok(StoredForm {
+            is_outbox: matches!(spec.shape, Shape::Outbox(_)),
+            is_envelope: spec.shape == Shape::Envelope,
+            is_merged: spec.merged_key.is_some(),
+            drops_deletes: matches!(
+                spec.shape,
+                Shape::Flat(Flat { deletes: Deletes::Drop, keep_tombstones: false, .. })
+            ),
+            table,
+        })
     }
 
     fn own_topic(&self, table: &TableSchema) -> String {

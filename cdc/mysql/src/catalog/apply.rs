@@ -8,6 +8,7 @@ use change::TableName;
 use super::column::Context;
 use super::notice::Change;
 use super::rewind::{CHANGED_LATER, UNKNOWN_CHARSET};
+use super::rewrites::Rewrite;
 use super::show::quoted_table;
 use super::store::Entry;
 use super::{DefinitionCatalog, SchemaNotice, SqlDialect, TableDef, Tracks, unprintable};
@@ -21,6 +22,11 @@ pub struct Applied {
     pub changed: Vec<TableName>,
     /// Tables whose rows changed with no row events.
     pub rows_moved: Vec<TableName>,
+    /// Those that it has made, which are empty.
+    pub created: Vec<TableName>,
+    /// The names that tables have come to have.
+    pub renamed: Vec<TableName>,
+    pub rewrites: Vec<Rewrite>,
     pub notices: Vec<SchemaNotice>,
 }
 
@@ -175,6 +181,7 @@ impl Step<'_> {
             Err(reason) => outcome(Err(reason.clone())),
         };
         self.set(owner, name, Some(entry));
+        self.applied.created.extend(owner.is_none().then(|| name.clone()));
         self.note_table(owner, name, Change::Create, self.text());
     }
 
@@ -215,8 +222,13 @@ impl Step<'_> {
         if final_name != name {
             self.move_table(name, final_name);
         }
-        let after = self.catalog.table(final_name).and_then(Result::ok);
-        let rekeyed = before.zip(after).is_some_and(|(before, after)| before.event_key() != after.event_key());
+        let after = self.catalog.entry(None, final_name).and_then(|entry| entry.clone().ok());
+        let versions = before.zip(after).filter(|_| owner.is_none());
+        if let Some((before, after)) = &versions {
+            self.catalog.follow_column_renames(final_name, before, after);
+            self.applied.rewrites.push(Rewrite::of(final_name, before, after, clauses));
+        }
+        let rekeyed = versions.is_some_and(|(before, after)| before.event_key() != after.event_key());
         self.note_table(
             owner,
             final_name,
@@ -232,11 +244,16 @@ impl Step<'_> {
     /// Says whether `from` was a table.
     fn move_table(&mut self, from: &TableName, to: &TableName) -> bool {
         let owner = self.owner(from);
+        if owner.is_none() {
+            self.catalog.follow_parent_rename(from, to);
+        }
         let Some(entry) = self.source(from) else { return false };
+        self.applied.renamed.extend(owner.is_none().then(|| to.clone()));
         self.set(owner, from, None);
         let moved = entry.map(|table| {
             let mut moved = table.renamed(&from.table, &to.table);
             moved.note_name(from);
+            moved.qualify_references(from);
             Arc::new(moved)
         });
         self.set(owner, to, Some(moved));

@@ -4,6 +4,7 @@ use change::DefaultValue;
 use serde::{Deserialize, Serialize};
 
 use super::identity::{ColumnIdentity, TableIdentity};
+use super::references::Reference;
 
 /// The name of every primary key.
 pub const PRIMARY: &str = "PRIMARY";
@@ -193,6 +194,9 @@ pub struct ForeignKey {
     pub name: String,
     /// It changes this table's rows when the parent's change, which the log does not show.
     pub cascades: bool,
+    /// `None` in format 1.
+    #[serde(default)]
+    pub reference: Incidental<Option<Reference>>,
 }
 
 /// A MariaDB application-time period.

@@ -30,6 +30,9 @@ pub fn rebuild(
     for column in table.period.iter_mut().flat_map(|period| &mut period.columns) {
         *column = successor(&placed, column).map(|placed| placed.column.name.clone()).unwrap_or_default();
     }
+    for column in table.references_mut().flat_map(|reference| &mut reference.columns) {
+        successor(&placed, column).inspect(|placed| column.clone_from(&placed.column.name));
+    }
     table.columns = placed.into_iter().map(|placed| placed.column).collect();
     table.foreign_keys.retain(|key| {
         !clauses.iter().any(|clause| {
@@ -45,7 +48,8 @@ pub fn rebuild(
                 last_number = last_number.saturating_add(1);
                 format!("{name}{GENERATED_INFIX}{last_number}")
             });
-            table.foreign_keys.push(ForeignKey { name, cascades: key.cascades });
+            let reference = Incidental(Some(key.reference.clone()));
+            table.foreign_keys.push(ForeignKey { name, cascades: key.reference.cascades(), reference });
         }
         if table.indexes.len() > MAX_INDEXES {
             return Err(format!("it has more than {MAX_INDEXES} indexes"));
@@ -154,7 +158,7 @@ impl TableDef {
         let name = key.name.clone().or_else(|| key.index_name.clone()).unwrap_or_default();
         self.indexes.push(Index {
             implicit: Incidental(true),
-            ..Index::new(name, IndexKind::Plain, whole_columns(&key.columns))
+            ..Index::new(name, IndexKind::Plain, whole_columns(&key.reference.columns))
         });
         Some(key)
     }

@@ -116,8 +116,9 @@ fn guess_implicit_indexes(table: &mut TableDef, clauses: &[Clause]) {
     for clause in clauses {
         let Clause::AddForeignKey { key, .. } = clause else { continue };
         for index in table.indexes.iter_mut().filter(|index| index.kind == IndexKind::Plain) {
-            let is_named_so = key.name.iter().chain(key.columns.first()).any(|name| same_name(name, &index.name));
-            if is_named_so && index.parts.iter().filter_map(|part| part.column.as_ref()).eq(&key.columns) {
+            let is_named_so =
+                key.name.iter().chain(key.reference.columns.first()).any(|name| same_name(name, &index.name));
+            if is_named_so && index.parts.iter().filter_map(|part| part.column.as_ref()).eq(&key.reference.columns) {
                 index.implicit = Incidental(true);
             }
         }

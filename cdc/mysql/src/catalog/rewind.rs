@@ -81,10 +81,12 @@ impl DefinitionCatalog {
     }
 
     fn move_back(&mut self, from: &TableName, to: &TableName, tracks: Tracks<'_>) {
+        self.follow_parent_rename(to, from);
         let moved = if tracks(&to.namespace) { self.set_entry(None, to, None) } else { unknown() };
         let renamed = |table: Arc<TableDef>| {
             let mut table = table.renamed(&to.table, &from.table);
             table.note_name(to);
+            table.qualify_references(to);
             Arc::new(table)
         };
         self.put(from, moved.map(|entry| entry.map(renamed)), tracks);

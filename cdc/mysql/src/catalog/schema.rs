@@ -11,7 +11,6 @@ use crate::dialect::Flavor;
 impl TableDef {
     /// Every column that is not hidden, in order, with Debezium's key.
     pub fn table_schema(&self, flavor: Flavor, source: &str, name: &TableName) -> TableSchema {
-        let shown = |columns: &[ColumnDef]| columns.iter().filter(|column| column.hidden.is_none()).count();
         let described = |column: &ColumnDef| column.column(self.aliases(name, column));
         TableSchema {
             engine: flavor.engine(),
@@ -23,7 +22,7 @@ impl TableDef {
             name: name.clone(),
             id: self.identity.0.id,
             columns: self.columns.iter().filter(|column| column.hidden.is_none()).map(described).collect(),
-            key: self.event_key().into_iter().map(|at| shown(&self.columns[..at])).collect(),
+            key: self.event_key().into_iter().map(|at| self.place_in_events(at)).collect(),
         }
     }
 
@@ -46,9 +45,13 @@ impl TableDef {
         self.indexes.iter().filter(is_ordered).find_map(|index| Some((index.name.clone(), self.identity(index)?)))
     }
 
-    /// The foreign keys that change this table's rows without row events.
-    pub fn cascades(&self) -> Vec<&str> {
-        self.foreign_keys.iter().filter(|key| key.cascades).map(|key| key.name.as_str()).collect()
+    /// The places, in its events, of the columns of [`Self::scan_key`].
+    pub fn row_identity(&self) -> Vec<usize> {
+        self.scan_key().into_iter().flat_map(|(_, key)| key).map(|at| self.place_in_events(at)).collect()
+    }
+
+    pub(super) fn place_in_events(&self, position: usize) -> usize {
+        self.columns.iter().take(position).filter(|column| column.hidden.is_none()).count()
     }
 
     pub fn is_transactional(&self) -> bool {

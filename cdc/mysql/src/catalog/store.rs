@@ -148,6 +148,11 @@ impl DefinitionCatalog {
         self.tables.iter().filter(|(_, entry)| !entry.as_ref().is_ok_and(|table| table.sequence)).map(|(name, _)| name)
     }
 
+    /// Also those with doubtful labels.
+    pub fn definitions(&self) -> impl Iterator<Item = (&TableName, &Arc<TableDef>)> {
+        self.tables.iter().filter_map(|(name, entry)| Some((name, entry.as_ref().ok()?)))
+    }
+
     /// The error says why the definition is not known.
     pub fn table(&self, name: &TableName) -> Option<Result<&Arc<TableDef>, &str>> {
         self.tables.get(name).map(|entry| match entry {

@@ -1,8 +1,10 @@
 //! Indexes, constraints and periods.
 
+use change::TableName;
+
 use super::parser::{MAX_ELEMENTS, Parsed, Parser};
 use super::syntax::{Clause, ForeignKeySpec};
-use crate::catalog::{Index, IndexKind, KeyPart, Period};
+use crate::catalog::{Index, IndexKind, KeyPart, Period, Reference, ReferentialAction};
 
 const CONSTRAINTS: &[&str] = &["PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "REFERENCES"];
 const INDEXES: &[&str] = &["CONSTRAINT", "KEY", "INDEX", "FULLTEXT", "SPATIAL"];
@@ -104,16 +106,28 @@ impl Parser<'_> {
         columns: Vec<String>,
     ) -> Parsed<ForeignKeySpec> {
         self.expect("REFERENCES")?;
-        self.table_name()?;
-        if self.at(b'(') {
-            self.skip();
+        let mut parent = TableName::new("", self.database_name()?);
+        if self.eat_symbol(b'.') {
+            parent = TableName::new(parent.table, self.database_name()?);
         }
+        let parts = if self.at(b'(') { self.group(MAX_ELEMENTS, Self::key_part)? } else { Vec::new() };
+        let parent_columns = parts.into_iter().filter_map(|part| part.column).collect();
         self.eat_any(&["MATCH FULL", "MATCH PARTIAL", "MATCH SIMPLE"]);
-        let mut cascades = false;
-        while self.eat_any(&["ON DELETE", "ON UPDATE"]) {
-            cascades |= self.eat_any(&["CASCADE", "SET NULL"]);
-            self.eat_any(&["RESTRICT", "NO ACTION", "SET DEFAULT"]);
+        let mut reference = Reference { columns, parent, parent_columns, on_delete: None, on_update: None };
+        loop {
+            if self.eat("ON DELETE") {
+                reference.on_delete = self.referential_action();
+            } else if self.eat("ON UPDATE") {
+                reference.on_update = self.referential_action();
+            } else {
+                return Ok(ForeignKeySpec { name, index_name, reference });
+            }
         }
-        Ok(ForeignKeySpec { name, index_name, columns, cascades })
+    }
+
+    fn referential_action(&mut self) -> Option<ReferentialAction> {
+        self.eat_any(&["RESTRICT", "NO ACTION", "SET DEFAULT"]);
+        let actions = [("CASCADE", ReferentialAction::Cascade), ("SET NULL", ReferentialAction::SetNull)];
+        actions.into_iter().find(|(words, _)| self.eat(words)).map(|(_, action)| action)
     }
 }

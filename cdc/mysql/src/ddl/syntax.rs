@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use change::TableName;
 
-use crate::catalog::{Figures, Hidden, Index, Period, SqlType};
+use crate::catalog::{Figures, Hidden, Index, Period, Reference, SqlType};
 
 /// A statement that creates, changes or drops tables or databases.
 pub struct Ddl(pub(crate) Box<Action>);
@@ -137,8 +137,7 @@ pub enum Clause {
 pub struct ForeignKeySpec {
     pub name: Option<String>,
     pub index_name: Option<String>,
-    pub columns: Vec<String>,
-    pub cascades: bool,
+    pub reference: Reference,
 }
 
 pub struct ColumnSpec {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use capture::{Operation, Session, SourceError, TransactionMetadata, now_us};
+use capture::{Cause, Session, SourceError, TransactionMetadata, now_us};
 use change::{Origin, TableName};
 
 use super::BinlogSession;
@@ -31,6 +31,15 @@ pub(super) struct Applying<'t> {
 }
 
 impl Applying<'_> {
+    /// Notes how many rows of a table and a kind are done.
+    #[inline]
+    pub fn count_rows(&mut self, table: &str, kind: usize, count: u64) {
+        match self.rows.get_mut(table) {
+            Some(counts) => counts[kind] = count,
+            None => self.rows.entry(table.to_owned()).or_default()[kind] = count,
+        }
+    }
+
     fn partial(&self) -> Partial {
         let mut rows = self.rows.clone();
         let mut statements = self.statements;
@@ -111,7 +120,7 @@ impl BinlogSession<'_> {
                 applying.origin.source.pos = event.offset;
             }
             match Kind::of(event.event_type) {
-                Kind::Query => self.apply_statement(event, applying, is_undone)?,
+                Kind::Query => self.apply_statement(event, applying, is_undone).await?,
                 _ if applying.skipped => {}
                 Kind::TableMap => {
                     self.maps.note(event.body, self.server.flavor).map_err(|e| self.stop(applying, None, e))?
@@ -145,43 +154,56 @@ impl BinlogSession<'_> {
         Ok(())
     }
 
-    fn apply_statement(
+    async fn apply_statement(
         &mut self,
-        event: BufferedEvent,
-        applying: &mut Applying,
+        event: BufferedEvent<'_>,
+        applying: &mut Applying<'_>,
         is_undone: bool,
     ) -> Result<(), SourceError> {
-        applying.statements += 1;
-        if applying.resumed.as_ref().is_some_and(|resumed| applying.statements <= resumed.statements) {
-            return Ok(());
+        if applying.resumed.as_ref().is_none_or(|resumed| applying.statements >= resumed.statements)
+            && let Some(table) = self.follow_statement(event, applying, is_undone)?
+        {
+            self.truncate(&table, applying).await?;
         }
+        applying.statements += 1;
+        Ok(())
+    }
+
+    /// Gives the table that it truncates, if it does.
+    fn follow_statement(
+        &mut self,
+        event: BufferedEvent,
+        applying: &Applying,
+        is_undone: bool,
+    ) -> Result<Option<TableName>, SourceError> {
         let dialect = &self.server.dialect;
         let body = query_body(event.event_type, event.body);
         let query = body.as_ref().and_then(|body| Query::parse(body, dialect).ok());
         let query = query.ok_or_else(|| self.stop(applying, None, "a statement cannot be read"))?;
         match Statement::parse(&query, dialect) {
-            Statement::Ddl(ddl) => self.follow_ddl(&ddl, &query, &applying.origin),
-            _ if applying.skipped => Ok(()),
-            Statement::Truncate(table) if self.catalog.is_temporary(query.thread, &table) => Ok(()),
-            Statement::Truncate(table) => self.truncate(&table, applying),
-            Statement::Write { tables: None } => Err(self.stop(applying, None, AS_STATEMENT)),
-            Statement::Write { tables: Some(tables) } => tables
-                .iter()
-                .filter(|table| !self.catalog.is_temporary(query.thread, table))
-                .try_for_each(|table| self.judge_write(table, applying, is_undone)),
+            Statement::Ddl(ddl) => self.follow_ddl(&ddl, &query, &applying.origin)?,
+            _ if applying.skipped => {}
+            Statement::Truncate(table) if !self.catalog.is_temporary(query.thread, &table) => return Ok(Some(table)),
+            Statement::Write { tables: None } => return Err(self.stop(applying, None, AS_STATEMENT)),
+            Statement::Write { tables: Some(mut tables) } => {
+                tables.retain(|table| !self.catalog.is_temporary(query.thread, table));
+                tables.iter().try_for_each(|table| self.judge_write(table, applying, is_undone))?;
+            }
             // The log holds back no other kind.
-            _ => Ok(()),
+            _ => {}
         }
+        Ok(None)
     }
 
     /// A write that was logged without its rows stops the source, if it left a mark on a table that is read.
-    fn judge_write(&self, table: &TableName, applying: &Applying, is_undone: bool) -> Result<(), SourceError> {
+    fn judge_write(&mut self, table: &TableName, applying: &Applying, is_undone: bool) -> Result<(), SourceError> {
         if is_undone && matches!(self.catalog.table(table), Some(Ok(definition)) if definition.is_transactional()) {
             return Ok(());
         }
         if self.reads(table) {
             return Err(self.stop(applying, Some(table), AS_STATEMENT));
         }
+        self.lose_track_of(table);
         if self.scope.tracks(&table.namespace) && !self.buffer.capture_state.captured().contains(table) {
             let text = format!(
                 "writes to {table}, which is not captured, are logged as statements. If they change a captured table, \
@@ -192,12 +214,27 @@ impl BinlogSession<'_> {
         Ok(())
     }
 
-    fn truncate(&mut self, table: &TableName, applying: &mut Applying) -> Result<(), SourceError> {
+    async fn truncate(&mut self, table: &TableName, applying: &Applying<'_>) -> Result<(), SourceError> {
         self.buffer.snapshots.invalidate(table);
-        let wanted = self.reads(table) && !self.buffer.options.records.skip_operations.contains(&Operation::Truncate);
-        let Some(Ok(definition)) = self.catalog.table(table).filter(|_| wanted) else { return Ok(()) };
-        let builder_id = self.buffer.builder_id(&self.scope.schema(table, definition))?;
-        self.buffer.builder(builder_id)?.truncate(&applying.origin);
+        let mut reported = self
+            .catalog
+            .table(table)
+            .and_then(Result::ok)
+            .filter(|_| self.reads(table))
+            .map(|it| self.scope.schema(table, it));
+        if let Some(schema) = &reported {
+            self.emit_partial(applying).await?;
+            if !self.buffer.before_truncate(schema, &applying.origin.erased()).await? {
+                reported = None;
+            }
+        } else if self.reads(table) {
+            self.buffer.request_repair(table, Cause::Truncate);
+        }
+        self.drop_kept_rows(table, true);
+        if let Some(schema) = reported {
+            let builder_id = self.buffer.builder_id(&schema)?;
+            self.buffer.builder(builder_id)?.truncate(&applying.origin);
+        }
         Ok(())
     }
 

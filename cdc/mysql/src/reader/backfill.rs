@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use capture::snapshot::{Hold, Job, Scanner, SnapshotSession, enqueue_added, enqueue_returning};
+use capture::snapshot::{Hold, Job, Purpose, Scanner, SnapshotSession, enqueue_added, enqueue_returning};
 use capture::{Session, SourceError, shell_word};
-use change::{TableName, TableSchema};
+use change::{Rows, TableName, TableSchema};
 
 use super::BinlogSession;
 use super::start::catalog_and_consistent_read;
@@ -23,14 +23,34 @@ impl SnapshotSession for BinlogSession<'_> {
         self.place.has_reached(place)
     }
 
+    async fn log_end(&mut self) -> Result<FilePosition, SourceError> {
+        let mut conn = self.server.endpoint.connect().await?;
+        let end = self.server.log_end(&mut conn).await?.position;
+        conn.disconnect().await.map_err(driver_error)?;
+        Ok(end)
+    }
+
+    async fn describe_table(&mut self, table: &TableName) -> Result<(), SourceError> {
+        if self.reads(table) && !matches!(self.catalog.table(table), Some(Ok(_))) {
+            self.emit().await?;
+            // If it stays unknown, the table has no schema.
+            let _ = self.definition(table, None).await?;
+            self.emit().await?;
+        }
+        Ok(())
+    }
+
+    async fn keep_rows(&mut self, table: &TableSchema, rows: &Rows) -> Result<(), SourceError> {
+        self.keep_read(table, rows).await
+    }
+
     fn schema(&self, table: &TableName) -> Option<TableSchema> {
-        Some(self.scope.schema(table, self.catalog.table(table).filter(|_| self.reads(table))?.ok()?))
+        let is_needed = self.reads(table) || self.cascades.keeps(table);
+        Some(self.scope.schema(table, self.catalog.table(table).filter(|_| is_needed)?.ok()?))
     }
 
     fn identity(&self, table: &TableName) -> Vec<usize> {
-        let Some(Ok(definition)) = self.catalog.table(table) else { return Vec::new() };
-        let in_batch = |index: &usize| definition.columns.iter().take(*index).filter(|c| c.hidden.is_none()).count();
-        definition.scan_key().map(|(_, key)| key.iter().map(in_batch).collect()).unwrap_or_default()
+        self.catalog.table(table).and_then(Result::ok).map(|definition| definition.row_identity()).unwrap_or_default()
     }
 
     async fn estimate(&mut self, tables: &[TableName]) -> Result<HashMap<TableName, u64>, SourceError> {
@@ -52,7 +72,8 @@ impl SnapshotSession for BinlogSession<'_> {
     }
 
     async fn plan(&mut self, job: Job) -> Result<Option<Self::Scan>, SourceError> {
-        if !self.reads(&job.table) {
+        let is_for_row_store = job.purpose == Purpose::Background && self.cascades.keeps(&job.table);
+        if !self.reads(&job.table) && !is_for_row_store {
             return Ok(None);
         }
         let definition = match self.definition(&job.table, None).await? {
@@ -96,7 +117,8 @@ impl BinlogSession<'_> {
         enqueue_added(self, added).await
     }
 
-    /// For a database that is newly selected, or a table that returns, reads the definitions from the server. They
+    /// For a database that is newly selected, a table that returns, or foreign keys of format 1,
+    /// reads the definitions from the server. They
     /// wait in `loaded`, and replace the tracked ones when the stream reaches their place.
     pub(super) async fn renew_definitions(
         &mut self,
@@ -104,6 +126,7 @@ impl BinlogSession<'_> {
     ) -> Result<(), SourceError> {
         if self.checkpoint.databases == self.scope.databases_digest
             && self.buffer.capture_state.commands().returning.is_empty()
+            && !self.lacks_references
         {
             return Ok(());
         }
@@ -118,6 +141,7 @@ impl BinlogSession<'_> {
         self.buffer.decide();
         self.forget_prepared();
         self.catalog.replace(catalog);
+        self.lacks_references = false;
         self.checkpoint.databases = self.scope.databases_digest;
         self.checkpoint_moved = true;
         let added = self.reconcile()?;

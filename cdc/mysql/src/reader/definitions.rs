@@ -76,6 +76,8 @@ impl BinlogSession<'_> {
     fn adopt(&mut self, from_server: &DefinitionCatalog, table: &TableName) -> Result<(), SourceError> {
         self.catalog.copy_table(from_server, table);
         self.buffer.decide();
-        self.refresh_table(table)
+        self.refresh_table(table)?;
+        self.follow_foreign_keys(&[]);
+        Ok(())
     }
 }

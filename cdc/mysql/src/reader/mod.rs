@@ -6,10 +6,12 @@
 
 mod apply;
 mod backfill;
+mod cascades;
 mod checkpoint;
 mod continuity;
 mod definitions;
 mod fork_probe;
+mod kept_rows;
 mod lookahead;
 mod prepared;
 mod row_events;
@@ -34,6 +36,7 @@ pub(crate) use start::check_start;
 use super::catalog::DefinitionCatalog;
 use super::position::FilePosition;
 use super::server::{OPERATORS_SESSION, Server};
+use crate::cascade::{Graph, Weights};
 use crate::server::driver_error;
 
 struct BinlogSession<'a> {
@@ -47,6 +50,10 @@ struct BinlogSession<'a> {
     catalog: DefinitionCatalog,
     /// Kept until the stream reaches its end, since one migration can leave many tables unknown.
     lookahead: Option<lookahead::Lookahead>,
+    /// Whether the catalog has foreign keys of which it does not know the parents.
+    lacks_references: bool,
+    cascades: Graph,
+    weights: Weights,
     maps: row_events::TableMaps,
     prepared: prepared::Prepared,
     heartbeat_conn: Option<Conn>,

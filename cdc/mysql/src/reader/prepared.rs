@@ -67,7 +67,9 @@ impl BinlogSession<'_> {
             let kind = Kind::of(event.event_type);
             if kind == Kind::TableMap
                 && let Ok(map) = TableMap::parse(event.body, self.server.flavor)
-                && !self.reads(&self.server.dialect.fold_table(&map.name))
+                && let table = self.server.dialect.fold_table(&map.name)
+                && !self.reads(&table)
+                && self.cascades.node(&table).is_none()
             {
                 unread.insert(map.table_id);
             }
@@ -95,9 +97,9 @@ impl BinlogSession<'_> {
     ) -> Result<(), SourceError> {
         let events = self.relevant(events, undone)?;
         self.end_prepared(xid);
+        let hides_values = self.buffer.lineage.has_rules() || self.cascades.has_unread_tables();
         if self.prepared.size_bytes + cost(&events) <= KEPT_MAX_BYTES {
-            if let Some(bytes) = events.in_memory().filter(|bytes| bytes.is_empty() || !self.buffer.lineage.has_rules())
-            {
+            if let Some(bytes) = events.in_memory().filter(|bytes| bytes.is_empty() || !hides_values) {
                 self.buffer.state_changes().push((key(xid), Some(bytes.to_vec().into())));
             }
             self.prepared.insert(key(xid), events);

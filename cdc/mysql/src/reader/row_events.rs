@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use capture::{BuilderId, Operation, SourceError};
-use change::{Origin, TableName};
+use change::{Origin, RowBuilder, TableName};
 
 use super::BinlogSession;
 use super::apply::Applying;
+use super::cascades::Walk;
+use crate::cascade::{Form, Node};
 use crate::dialect::{BinlogOrigin, Flavor};
 use crate::log::BufferedEvent;
 use crate::rows::{self, DecodeError, RowCursor, RowDecoder, RowsEvent, Step, TableMap};
@@ -17,20 +19,32 @@ const MAPS_MAX: usize = 32_768;
 /// Rows between looks at the size of the open batches. One event can hold very many.
 const ROWS_PER_SIZE_CHECK: u32 = 1024;
 
-/// How the rows of one captured table are decoded, and where they go.
+/// How the rows of one table are decoded, and where they go.
 struct Target {
     table: TableName,
     label: String,
     decoder: RowDecoder,
-    builder_id: BuilderId,
+    /// `None` for a table that only cascades need.
+    builder_id: Option<BuilderId>,
     transactional: bool,
+    /// Set if it takes part in cascades.
+    node: Option<Arc<Node>>,
+}
+
+/// What becomes of the rows of a table map.
+#[derive(Clone)]
+enum Use {
+    Decode(Arc<Target>),
+    /// A cascade from the table can reach one that is read, but its rows cannot be decoded.
+    Repair(TableName),
+    Nothing,
 }
 
 struct Mapped {
     body: Vec<u8>,
     map: TableMap,
-    /// Worked out at the first row. The inner `None` is a table that is not read.
-    target: Option<Option<Arc<Target>>>,
+    /// Worked out at the first row.
+    target: Option<Use>,
     generation: u64,
 }
 
@@ -74,15 +88,14 @@ fn kind_of(event_type: u8) -> (usize, Operation) {
 }
 
 impl BinlogSession<'_> {
-    async fn target(&mut self, id: u64, applying: &Applying<'_>) -> Result<Option<Arc<Target>>, SourceError> {
+    async fn target(&mut self, id: u64, applying: &Applying<'_>) -> Result<Use, SourceError> {
         let mapped =
             self.maps.by_id.get(&id).ok_or_else(|| self.stop(applying, None, "a row event has no table map"))?;
         if let Some(target) = mapped.target.as_ref().filter(|_| mapped.generation == self.maps.generation) {
             return Ok(target.clone());
         }
         let table = self.server.dialect.fold_table(&mapped.map.name);
-        let mut target = None;
-        if self.reads(&table) {
+        let target = if self.reads(&table) {
             // Asking the server is a decision, which before the horizon must stand apart from all rows.
             let asks_server = !matches!(self.catalog.table(&table), Some(Ok(_)));
             if asks_server {
@@ -92,24 +105,43 @@ impl BinlogSession<'_> {
                 .definition(&table, Some(applying.origin.position))
                 .await?
                 .map_err(|cause| self.stop(applying, Some(&table), format!("its definition is unknown: {cause}")))?;
-            let Some(mapped) = self.maps.by_id.get(&id) else { return Ok(None) };
+            let Some(mapped) = self.maps.by_id.get(&id) else { return Ok(Use::Nothing) };
             let decoder = RowDecoder::new(&definition, &mapped.map, |id| self.server.dialect.charset_of(id))
                 .map_err(|mismatch| self.stop(applying, Some(&table), mismatch))?;
             if asks_server {
                 self.emit_partial(applying).await?;
             }
             let schema = self.scope.schema(&table, &definition);
-            let builder_id = self.buffer.builder_id(&schema)?;
+            let builder_id = Some(self.buffer.builder_id(&schema)?);
             let decoder = decoder.ignoring(self.buffer.options.unseen_columns(&schema));
             let label = table.to_string();
             let transactional = definition.is_transactional();
-            target = Some(Arc::new(Target { table, label, decoder, builder_id, transactional }));
-        }
+            let node = self.cascades.node(&table).cloned();
+            Use::Decode(Arc::new(Target { table, label, decoder, builder_id, transactional, node }))
+        } else {
+            self.use_of_unread(table, &mapped.map)
+        };
         if let Some(mapped) = self.maps.by_id.get_mut(&id) {
             mapped.target = Some(target.clone());
             mapped.generation = self.maps.generation;
         }
         Ok(target)
+    }
+
+    fn use_of_unread(&self, table: TableName, map: &TableMap) -> Use {
+        let Some(node) = self.cascades.node(&table) else { return Use::Nothing };
+        let decoder =
+            |form: &Form| RowDecoder::new(&form.definition, map, |id| self.server.dialect.charset_of(id)).ok();
+        let Some(decoder) = node.form.as_deref().and_then(decoder) else { return Use::Repair(table) };
+        let label = table.to_string();
+        Use::Decode(Arc::new(Target {
+            table,
+            label,
+            decoder,
+            builder_id: None,
+            transactional: true,
+            node: Some(node.clone()),
+        }))
     }
 
     pub(super) async fn apply_rows(
@@ -120,27 +152,64 @@ impl BinlogSession<'_> {
     ) -> Result<(), SourceError> {
         let id = rows::table_id(event.body).map_err(|error| self.stop(applying, None, error))?;
         let (kind, operation) = kind_of(event.event_type);
-        let Some(target) = self.target(id, applying).await? else { return Ok(()) };
-        // A rollback does not undo the rows of a table without transactions.
-        if is_undone && target.transactional || self.buffer.options.records.skip_operations.contains(&operation) {
+        let cascades = operation != Operation::Create && rows::has_unlogged_cascades(event.body);
+        let target = match self.target(id, applying).await? {
+            // A rollback does not undo the rows of a table without transactions.
+            Use::Decode(target) if !is_undone || !target.transactional => target,
+            Use::Repair(table) if !is_undone => {
+                self.drop_kept_rows(&table, false);
+                self.repair_children(&table, cascades.then_some(operation));
+                return Ok(());
+            }
+            Use::Decode(_) | Use::Repair(_) | Use::Nothing => return Ok(()),
+        };
+        let is_skipped = self.buffer.options.skips(operation);
+        if is_skipped && target.node.is_none() {
             return Ok(());
         }
         let mut scratch = Vec::new();
         let cursor =
             RowsEvent::parse(event.event_type, event.body, &mut scratch).and_then(|rows| target.decoder.rows(&rows));
-        let mut cursor = cursor.map_err(|error| self.stop(applying, Some(&target.table), error))?;
+        let mut cursor = match cursor {
+            Ok(cursor) => cursor,
+            Err(error) => return self.fail_on(&target, applying, error),
+        };
+        let followed = target.node.as_deref().and_then(|node| Some((node, node.form.as_deref()?)));
+        if followed.is_none() && target.node.is_some() {
+            self.repair_children(&target.table, cascades.then_some(operation));
+        }
+        let followed =
+            followed.filter(|(_, form)| form.plan.is_some() || cascades && !cursor.keeps_columns(&form.referenced));
         let done =
             applying.resumed.as_ref().and_then(|resumed| resumed.rows.get(&target.label)).map_or(0, |done| done[kind]);
         let before = applying.rows.get(&target.label).map_or(0, |counts| counts[kind]);
+        let done = done.saturating_sub(before);
         let mut row = 0;
+        if let Some((node, form)) = followed {
+            let mut images = [(); 2].map(|()| RowBuilder::new(&form.schema));
+            loop {
+                let [old, new] = &mut images;
+                match cursor.next_into(old, new) {
+                    Ok(Some(_)) => {}
+                    Ok(None) => return Ok(()),
+                    Err(error) => return self.fail_on(&target, applying, error),
+                }
+                let rows = [old.take_row(), new.take_row()];
+                if u64::from(row) >= done {
+                    let walk = Walk { applying, row, path: Vec::new() };
+                    self.apply_followed(cascades.then_some(node), form, rows, walk).await?;
+                }
+                row += 1;
+                applying.count_rows(&target.label, kind, before + u64::from(row));
+                if self.buffer.is_full() {
+                    self.emit_partial(applying).await?;
+                }
+            }
+        }
+        let Some(builder_id) = target.builder_id.filter(|_| !is_skipped) else { return Ok(()) };
         loop {
-            let more = self.write_rows(&target, &mut cursor, applying, &mut row, done.saturating_sub(before))?;
-            if !applying.rows.contains_key(&target.label) {
-                applying.rows.insert(target.label.clone(), [0; 3]);
-            }
-            if let Some(counts) = applying.rows.get_mut(&target.label) {
-                counts[kind] = before + u64::from(row);
-            }
+            let more = self.write_rows((&target, builder_id), &mut cursor, applying, &mut row, done)?;
+            applying.count_rows(&target.label, kind, before + u64::from(row));
             if !more {
                 return Ok(());
             }
@@ -150,10 +219,19 @@ impl BinlogSession<'_> {
         }
     }
 
+    /// A table that is not read never stops the source.
+    fn fail_on(&mut self, target: &Target, applying: &Applying<'_>, error: DecodeError) -> Result<(), SourceError> {
+        if target.builder_id.is_some() {
+            return Err(self.stop(applying, Some(&target.table), error));
+        }
+        self.lose_track_of(&target.table);
+        Ok(())
+    }
+
     /// Writes the event's next rows, apart from its first `done`, and returns whether there may be more.
     fn write_rows(
         &mut self,
-        target: &Target,
+        (target, builder_id): (&Target, BuilderId),
         cursor: &mut RowCursor,
         applying: &mut Applying,
         row: &mut u32,
@@ -164,7 +242,7 @@ impl BinlogSession<'_> {
             let step = if u64::from(*row) < done || skip_unchanged && cursor.next_is_unchanged() {
                 cursor.skip().map(|more| more.then_some(Step::Nothing))
             } else {
-                cursor.next(self.buffer.builder(target.builder_id)?)
+                cursor.next(self.buffer.builder(builder_id)?)
             };
             let Some(step) = step.map_err(|error| self.stop(applying, Some(&target.table), error))? else {
                 return Ok(false);
@@ -173,7 +251,7 @@ impl BinlogSession<'_> {
                 let events_before = applying.events.before(self.buffer, &target.label);
                 let source = BinlogOrigin { row: *row, query: applying.query.as_deref(), ..applying.origin.source };
                 let origin = Origin { events_before, source, ..applying.origin };
-                let builder = self.buffer.builder(target.builder_id)?;
+                let builder = self.buffer.builder(builder_id)?;
                 let mut count = 1;
                 match step {
                     Step::Insert => builder.insert(&origin),

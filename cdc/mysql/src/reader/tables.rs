@@ -1,12 +1,12 @@
 //! Keeps the set of captured tables, their topics and their decoders in step with the catalog.
 
 use capture::snapshot::{Job, SnapshotSession};
-use capture::{SourceError, shell_word};
+use capture::{Cause, SourceError};
 use change::{Content, Origin, SourceValues, TableName};
 use events::format::dialect::Dialect;
 
 use super::BinlogSession;
-use crate::catalog::SchemaNotice;
+use crate::catalog::{Applied, CHANGED_LATER, SchemaNotice};
 use crate::ddl::{Ddl, Query};
 use crate::server::cascade_warning;
 
@@ -32,6 +32,7 @@ impl BinlogSession<'_> {
         for table in &tables {
             self.refresh_table(table)?;
         }
+        self.follow_foreign_keys(&[]);
         self.buffer.declare_notices(self.server.flavor.engine(), "")?;
         if self.scope.options.records.schema_change_topic {
             self.buffer.declare_notice(Content::SchemaChanges)?;
@@ -58,13 +59,18 @@ impl BinlogSession<'_> {
             }
         }
         let subject = format!("cascade/{table}");
-        match definition.as_ref().and_then(|definition| cascade_warning(self.server, table, definition)) {
+        match definition
+            .as_ref()
+            .and_then(|definition| cascade_warning(self.server, self.scope.options, table, definition))
+        {
             Some(warning) => self.buffer.shared.warn(&subject, warning.to_string()),
             None => self.buffer.shared.clear_warning(&subject),
         }
         if let Some(definition) = definition {
             self.buffer.snapshots.set_key(table, self.identity(table));
-            self.buffer.declare(self.scope.schema(table, &definition));
+            let schema = self.scope.schema(table, &definition);
+            self.buffer.note_definition(&schema);
+            self.buffer.declare(schema);
         }
         Ok(())
     }
@@ -80,6 +86,11 @@ impl BinlogSession<'_> {
         // A table that is renamed during its snapshot takes the snapshot with it.
         let gone = applied.changed.iter().filter(|table| self.catalog.table(table).is_none());
         let orphan = gone.flat_map(|table| self.buffer.snapshots.jobs_of(table)).next().map(|job| job.purpose);
+        for table in &applied.renamed {
+            if let Some(entry) = self.catalog.table(table).filter(|_| self.selects(table)) {
+                self.buffer.note_rename(table, entry.ok().and_then(|definition| definition.identity.0.id));
+            }
+        }
         for table in &applied.changed {
             self.buffer.gather()?;
             if let Some(purpose) = orphan
@@ -91,24 +102,46 @@ impl BinlogSession<'_> {
             }
             self.refresh_table(table)?;
         }
-        for table in applied.rows_moved.iter().filter(|table| self.reads(table)).collect::<Vec<_>>() {
-            self.buffer.snapshots.invalidate(table);
-            let command = format!(
-                "logweir snapshot {} {} --deletes",
-                shell_word(&self.buffer.options.name),
-                shell_word(&table.to_string())
-            );
-            let text = format!(
-                "at {} a partition or tablespace of {table} was dropped, emptied or exchanged, for which the server \
-                 logs no rows. To bring the topic into line, run `{command}`",
-                origin.position
-            );
-            self.buffer.shared.warn(&format!("moved/{table}"), text);
-        }
+        self.follow_unlogged_changes(&applied);
         if self.scope.options.records.schema_change_topic {
             applied.notices.iter().try_for_each(|notice| self.announce(notice, origin))?;
         }
         Ok(())
+    }
+
+    /// Asks for the repairs that a statement needs, and tells the row store what it has changed.
+    fn follow_unlogged_changes(&mut self, applied: &Applied) {
+        for rewrite in &applied.rewrites {
+            if let Some(id) = self.catalog.table(&rewrite.table).and_then(|table| table.ok()?.identity.0.id) {
+                rewrite.null.iter().for_each(|column| self.buffer.rows.note_null_column(id, *column));
+                rewrite.changed.iter().for_each(|column| _ = self.buffer.rows.forget_values(id, *column));
+            }
+            if !rewrite.changed.is_empty() && self.reads(&rewrite.table) {
+                self.buffer.request_repair(&rewrite.table, Cause::Columns);
+            }
+        }
+        for table in applied.changed.iter().filter(|table| !applied.created.contains(table)) {
+            // What a statement that was not understood did to the rows is not known either.
+            if self.reads(table) && matches!(self.catalog.table(table), Some(Err(cause)) if cause != CHANGED_LATER) {
+                self.buffer.request_repair(table, Cause::Columns);
+            }
+        }
+        let is_child = |table: &TableName| self.catalog.has_cascading_keys(table);
+        if applied
+            .changed
+            .iter()
+            .chain(&applied.renamed)
+            .any(|table| is_child(table) || self.cascades.node(table).is_some())
+        {
+            self.follow_foreign_keys(&applied.created);
+        }
+        for table in &applied.rows_moved {
+            self.buffer.snapshots.invalidate(table);
+            self.drop_kept_rows(table, false);
+            if self.reads(table) {
+                self.buffer.request_repair(table, Cause::Partitions);
+            }
+        }
     }
 
     pub(super) fn announce(

@@ -166,17 +166,22 @@ impl RowCursor<'_> {
     /// Appends the images of the next source row, if there is one. The caller then names the change to `builder`.
     #[inline]
     pub fn next(&mut self, builder: &mut ChangeBuilder) -> Result<Option<Step>, DecodeError> {
+        self.next_into(&mut builder.before, &mut builder.after)
+    }
+
+    #[inline]
+    pub fn next_into(&mut self, old: &mut RowBuilder, new: &mut RowBuilder) -> Result<Option<Step>, DecodeError> {
         if self.input.is_empty() {
             return Ok(None);
         }
         let [before, after] = self.decoder.take_row(self.kind, &mut self.input)?;
         if let Some(before) = before {
-            self.push(before, &mut builder.before)?;
+            self.push(before, old)?;
         }
         match (before, after) {
             (_, None) => {}
-            (_, Some(after)) if after.diffs.is_empty() => self.push(after, &mut builder.after)?,
-            (before, Some(after)) => self.push_patched(before.ok_or(NO_DOCUMENT)?, after, &mut builder.after)?,
+            (_, Some(after)) if after.diffs.is_empty() => self.push(after, new)?,
+            (before, Some(after)) => self.push_patched(before.ok_or(NO_DOCUMENT)?, after, new)?,
         }
         Ok(Some(match (before, after) {
             (None, Some(_)) => Step::Insert,
@@ -184,6 +189,27 @@ impl RowCursor<'_> {
             (Some(_), None) => Step::Delete,
             (None, None) => Step::Nothing,
         }))
+    }
+
+    /// Whether each row that is left is an update that keeps these visible columns, or an insert.
+    pub fn keeps_columns(&self, places: &[usize]) -> bool {
+        let mut input = self.input;
+        while !input.is_empty() {
+            let is_kept = match self.decoder.take_row(self.kind, &mut input) {
+                Ok([Some(before), Some(after)]) => {
+                    let mut pairs = self.decoder.cell_pairs(before, after);
+                    pairs.all(|(field, [old, new], _)| {
+                        old == new || field.place.is_none_or(|place| !places.contains(&place))
+                    })
+                }
+                Ok([before, _]) => before.is_none(),
+                Err(_) => false,
+            };
+            if !is_kept {
+                return false;
+            }
+        }
+        true
     }
 
     /// Passes over one source row. False at the end.

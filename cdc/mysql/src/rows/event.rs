@@ -7,6 +7,11 @@ use crate::values::input::{Input, little_endian};
 pub(super) const TABLE_ID_BYTES: usize = 6;
 pub(super) const FLAGS_BYTES: usize = 2;
 
+/// The flags of a row event whose session had `foreign_key_checks` off, and of one whose cascades have events of their
+/// own, as from MySQL 9.6 on.
+const WITHOUT_FOREIGN_KEYS: u64 = 1 << 1;
+const WITH_LOGGED_CASCADES: u64 = 1 << 4;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Insert,
@@ -29,6 +34,12 @@ pub struct RowsEvent<'a> {
 #[inline]
 pub fn table_id(body: &[u8]) -> Result<u64, DecodeError> {
     Ok(little_endian(Input(body).take(TABLE_ID_BYTES)?))
+}
+
+/// Whether the rows of this event may have changed others that the log does not have.
+pub fn has_unlogged_cascades(body: &[u8]) -> bool {
+    let flags = body.get(TABLE_ID_BYTES..TABLE_ID_BYTES + FLAGS_BYTES).map_or(0, little_endian);
+    flags & (WITHOUT_FOREIGN_KEYS | WITH_LOGGED_CASCADES) == 0
 }
 
 impl<'a> RowsEvent<'a> {

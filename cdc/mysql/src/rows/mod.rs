@@ -16,7 +16,7 @@ mod tests;
 
 pub use check::Mismatch;
 pub use cursor::{RowCursor, RowDecoder, Step};
-pub use event::{RowsEvent, table_id};
+pub use event::{RowsEvent, has_unlogged_cascades, table_id};
 pub use inflate::inflate;
 pub use table_map::TableMap;
 

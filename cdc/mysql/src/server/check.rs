@@ -47,7 +47,7 @@ async fn check_host(options: &Options, host: &Host, findings: &mut Vec<Finding>)
     }
     for table in tables.iter().take(TABLES_TRIED_MAX) {
         if let Some(Ok(definition)) = catalog.table(table) {
-            add(Severity::Warning, cascade_warning(&server, table, definition).into_iter().collect());
+            add(Severity::Warning, cascade_warning(&server, options, table, definition).into_iter().collect());
         }
         if is_refused(&mut conn, &format!("SELECT * FROM {} LIMIT 0", quoted_table(table))).await? {
             let remedy = grant(&mut conn, "SELECT", &quoted_table(table)).await?;
@@ -171,18 +171,23 @@ fn risks(server: &Server) -> Vec<Problem> {
     problems
 }
 
-pub(crate) fn cascade_warning(server: &Server, table: &TableName, definition: &TableDef) -> Option<Problem> {
-    // From 9.6 on, MySQL runs cascades above InnoDB, where they are logged. Older servers lack the variable.
-    if server.variable("innodb_native_foreign_keys") == "OFF" {
+pub(crate) fn cascade_warning(
+    server: &Server,
+    options: &Options,
+    table: &TableName,
+    definition: &TableDef,
+) -> Option<Problem> {
+    if server.logs_cascades() || options.source.records.exact_tables {
         return None;
     }
-    let keys = definition.cascades().iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+    let keys = definition.foreign_keys.iter().filter(|key| key.cascades);
+    let keys = keys.map(|key| format!("`{}`", key.name)).collect::<Vec<_>>().join(", ");
     (!keys.is_empty()).then(|| {
         Problem::new(
             format!(
                 "{table} misses the changes that cascade through its foreign key {keys}: the server does not log them"
             ),
-            "change the child rows in the application, or treat the parent's event as standing for them",
+            "remove `exact_tables: false`, or treat the parent's event as standing for its children",
         )
     })
 }

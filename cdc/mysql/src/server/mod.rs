@@ -160,6 +160,11 @@ impl Server {
         log_retention(self.variable(RETENTION_SETTING).parse().ok()?)
     }
 
+    /// From 9.6 on, MySQL runs cascades above InnoDB, where they are logged. Older servers lack the variable.
+    pub fn logs_cascades(&self) -> bool {
+        self.variable("innodb_native_foreign_keys") == "OFF"
+    }
+
     pub fn has_gtids(&self) -> bool {
         self.flavor == Flavor::Mariadb || self.variable("gtid_mode") == "ON"
     }

@@ -5,9 +5,11 @@ mod source;
 mod types;
 
 use change::{Column, Engine, TableName};
-use events::comparison::{Collation, Comparison, Folding};
+use events::comparison::{Collation, Comparison, Folding, Locale};
 use events::format::dialect::{ColumnContext, ColumnMapping, Dialect, Placeholders, SourceBlock};
 use events::format::{FormatOptions, MissingMode};
+
+use crate::structure::NONDETERMINISTIC;
 
 pub use self::source::WalOrigin;
 
@@ -53,7 +55,12 @@ impl Dialect for PostgresDialect {
         let name = column.type_name.as_str();
         let collation = Collation::new(if name == "CITEXT" { Folding::Lower } else { Folding::None })
             .ignoring_padding(name == "BPCHAR")
-            .unordered(UNORDERED_TYPES.contains(&name) || name.ends_with("RANGE"));
+            .unordered(UNORDERED_TYPES.contains(&name) || name.ends_with("RANGE"))
+            .under(match &column.collation {
+                Some(locale) if locale.ends_with(NONDETERMINISTIC) => Locale::Equality,
+                Some(_) => Locale::Order,
+                None => Locale::Nothing,
+            });
         Comparison {
             collation,
             takes_any_day: false,
@@ -65,6 +72,10 @@ impl Dialect for PostgresDialect {
 
     fn old_rows_remedy(&self, table: &TableName) -> String {
         let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
-        format!("run `ALTER TABLE {}.{} REPLICA IDENTITY FULL`", quoted(&table.namespace), quoted(&table.table))
+        format!(
+            "give the source `before: full`, or run `ALTER TABLE {}.{} REPLICA IDENTITY FULL`",
+            quoted(&table.namespace),
+            quoted(&table.table)
+        )
     }
 }

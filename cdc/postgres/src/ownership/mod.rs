@@ -7,6 +7,7 @@
 
 mod check;
 mod holder;
+mod identities;
 mod marks;
 mod owned_objects;
 mod plan;
@@ -18,6 +19,7 @@ mod tests;
 use capture::{Problem, SourceError, shell_word};
 pub(crate) use check::check_ownership;
 pub(super) use holder::take_over;
+pub(super) use identities::FullIdentities;
 pub(super) use marks::{claim_publications, create_publications};
 pub(super) use owned_objects::{OwnedObjects, SlotOrigin, SlotOwnership, as_stored};
 pub(super) use plan::Plan;

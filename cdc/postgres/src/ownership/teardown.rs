@@ -7,7 +7,7 @@ use change::state::State;
 use tokio::time::Instant;
 
 use super::marks::{MarkedPublication, PublicationOwnership};
-use super::{OwnedObjects, SlotOrigin, SlotOwnership, as_stored};
+use super::{FullIdentities, OwnedObjects, SlotOrigin, SlotOwnership, as_stored};
 use crate::Options;
 use crate::client::{Client, identifier};
 use crate::server::{Server, Slot, idle_slots};
@@ -59,6 +59,9 @@ pub(crate) async fn tear_down(
             }
         }
         remove_publications(&owned, &server, &mut client, how.is_dry_run, &mut outcome).await?;
+        let leaving: Vec<_> = owned.own.iter().filter(|own| own.is_created).map(|own| own.oid).collect();
+        let identities = FullIdentities::restore(&stored.latest().await, &owned.system)?;
+        identities.undo(&mut client, &leaving, how.is_dry_run, &mut outcome).await?;
         let publication = if owned.own.is_empty() { "" } else { &owned.publication.actual };
         let trigger = Trigger::remove(&mut client, [publication, name], how.is_dry_run).await?;
         outcome.removed.extend(trigger.map(|trigger| format!("the event trigger {trigger} on {host}")));

@@ -10,23 +10,29 @@ use change::{Rows, TableName, TableSchema};
 use super::WalSession;
 use crate::Lsn;
 use crate::client::Client;
-use crate::definition::{TableFacts, load_types};
-use crate::snapshot::{self, Scan, TableReader};
+use crate::definition::{Definition, TableFacts, load_types};
+use crate::snapshot::{self, Scan, TableReader, Visible};
 
 const VISIBLE_WAIT_MAX: Duration = Duration::from_secs(1);
 
 /// The captured tables, as the catalog last described them.
 #[derive(Default)]
 pub(super) struct Described {
-    schemas: HashMap<TableName, TableSchema>,
+    definitions: HashMap<TableName, Definition>,
     /// Each serves one scan, so that a scan that is planned again sees the DDL that ended the last.
     facts: HashMap<TableName, TableFacts>,
+}
+
+impl Described {
+    pub fn definition(&self, table: &TableName) -> Option<&Definition> {
+        self.definitions.get(table)
+    }
 }
 
 impl WalSession<'_> {
     pub(super) async fn describe(&mut self, tables: &[TableName]) -> Result<(), SourceError> {
         let oids: Vec<_> = tables.iter().filter_map(|table| self.members.oids.get(table).copied()).collect();
-        self.described.schemas.retain(|table, _| self.members.oids.contains_key(table));
+        self.described.definitions.retain(|table, _| self.members.oids.contains_key(table));
         self.described.facts.retain(|table, _| self.members.oids.contains_key(table));
         if oids.is_empty() {
             return Ok(());
@@ -35,9 +41,9 @@ impl WalSession<'_> {
         let described: Vec<_> = facts.into_values().map(|facts| (facts.relation(), facts)).collect();
         let types = load_types(&mut self.client, described.iter().map(|(relation, _)| relation).collect()).await?;
         for (relation, facts) in described {
-            let schema = facts.schema(&self.options, relation, &types);
-            self.described.facts.insert(schema.name.clone(), facts);
-            self.described.schemas.insert(schema.name.clone(), schema);
+            let definition = facts.definition(&self.options, relation, &types);
+            self.described.facts.insert(definition.schema.name.clone(), facts);
+            self.described.definitions.insert(definition.schema.name.clone(), definition);
         }
         Ok(())
     }
@@ -52,17 +58,33 @@ impl SnapshotSession for WalSession<'_> {
         self.checkpoint.next >= *place
     }
 
+    async fn log_end(&mut self) -> Result<Lsn, SourceError> {
+        Ok(Visible::default().end(&mut self.client).await?)
+    }
+
+    async fn look_for_changes(&mut self) -> Result<(), SourceError> {
+        self.sync_members().await.map(drop)
+    }
+
+    async fn describe_table(&mut self, table: &TableName) -> Result<(), SourceError> {
+        if let Some(oid) = self.members.oids.get(table) {
+            self.forget_doubted_values(*oid, table);
+        }
+        self.estimate(std::slice::from_ref(table)).await.map(drop)
+    }
+
+    async fn keep_rows(&mut self, table: &TableSchema, rows: &Rows) -> Result<(), SourceError> {
+        self.keep_read(table, rows).await
+    }
+
     fn schema(&self, table: &TableName) -> Option<TableSchema> {
-        let schema = self
-            .described
-            .schemas
-            .get(table)
-            .filter(|_| !self.buffer.capture_state.commands().set_aside.contains(table))?;
-        Some(self.buffer.options.with_key(schema.clone()))
+        let is_set_aside = self.buffer.capture_state.commands().set_aside.contains(table);
+        let definition = self.described.definition(table).filter(|_| !is_set_aside)?;
+        Some(self.buffer.options.with_key(definition.schema.clone()))
     }
 
     fn identity(&self, table: &TableName) -> Vec<usize> {
-        self.described.schemas.get(table).map(|schema| schema.key.clone()).unwrap_or_default()
+        self.described.definition(table).map(|definition| definition.schema.key.clone()).unwrap_or_default()
     }
 
     async fn estimate(&mut self, tables: &[TableName]) -> Result<HashMap<TableName, u64>, SourceError> {
@@ -99,7 +121,8 @@ impl SnapshotSession for WalSession<'_> {
         }
         let facts = self.described.facts.remove(&table);
         let identity = self.identity(&table);
-        Ok(facts.zip(self.schema(&table)).map(|(facts, schema)| Scan { job, facts, schema, identity }))
+        let keeps_shapes = self.buffer.options.records.exact_tables;
+        Ok(facts.zip(self.schema(&table)).map(|(facts, schema)| Scan { job, facts, schema, identity, keeps_shapes }))
     }
 
     fn scan(&self, scans: Vec<Scan>, hold: Hold<Client>, ends_snapshot: bool) -> Scanner<Lsn> {

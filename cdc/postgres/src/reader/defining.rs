@@ -111,7 +111,8 @@ impl WalSession<'_> {
             // A hidden column may be renamed again before the table has a row.
             let relation = structure.relation(oid, name.clone(), false, |_| true);
             let types = TypeCatalog::from_rows(&structure.types);
-            self.buffer.note_version(&structure.schema(&self.options, relation, &Defaults::default(), &types));
+            self.buffer
+                .note_version(&structure.definition(&self.options, relation, &Defaults::default(), &types).schema);
         }
         if !is_logged {
             self.members.note_absence(oid, self.buffer.state_changes());

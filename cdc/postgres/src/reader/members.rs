@@ -6,17 +6,19 @@
 use std::collections::{HashMap, HashSet};
 
 use capture::snapshot::{Purpose, SnapshotSession, enqueue, enqueue_added};
-use capture::{Session, SourceError, decode, put, shell_word};
+use capture::{Cause, Session, SourceError, decode, put};
 use change::TableName;
 use change::state::{State, StateChanges, entries};
 
 use super::WalSession;
+use super::alterations::table_id;
+use super::keeping::Keeping;
 use super::missed::{Member, Missed, Observations};
-use crate::Lsn;
 use crate::client::{Error, array};
 use crate::server::{Coverage, Inventory, Publication, Table, publish};
 use crate::snapshot::Visible;
 use crate::trigger::Trigger;
+use crate::{Lsn, PublicationMode};
 
 const PREFIX: &str = "members/";
 /// How many tables one line of the status names.
@@ -45,10 +47,26 @@ impl Members {
         self.due.is_some_and(|due| due <= read)
     }
 
+    pub fn look_soon(&mut self) {
+        self.due = Some(Lsn(0));
+    }
+
+    pub fn name_of(&self, oid: u32) -> Option<&TableName> {
+        self.by_oid.get(&oid).map(|member| &member.name)
+    }
+
+    /// Returns whether the row store was to keep other rows of the table so far.
+    pub fn note_keeping(&mut self, oid: u32, keeping: Option<Keeping>, changes: &mut StateChanges) -> bool {
+        let Some(member) = self.by_oid.get_mut(&oid).filter(|member| member.keeping != keeping) else { return false };
+        member.keeping = keeping;
+        put(changes, format!("{PREFIX}{oid}"), member);
+        true
+    }
+
     /// The log has told of a table, which may be gone again before any look sees it.
     pub fn expect(&mut self, oid: u32) {
         if !self.by_oid.contains_key(&oid) {
-            self.due = Some(Lsn(0));
+            self.look_soon();
         }
     }
 
@@ -57,7 +75,7 @@ impl Members {
         if let Some(member) = self.by_oid.get_mut(&oid).filter(|member| member.coverage != Coverage::Nothing) {
             member.was_absent = true;
             put(changes, format!("{PREFIX}{oid}"), member);
-            self.due = Some(Lsn(0));
+            self.look_soon();
         }
     }
 }
@@ -96,7 +114,8 @@ impl WalSession<'_> {
         Trigger::prepare(&self.server, &mut self.client).await?;
         let inventory = Inventory::load(&self.server, &mut self.client).await?;
         let members = inventory.tables.iter().map(|table| (table.oid, Member::of(table))).collect();
-        self.record_members(&inventory, members, &[]).await
+        self.record_members(&inventory, members, &[]).await?;
+        self.review_tables(&inventory, &HashSet::new()).await
     }
 
     /// Returns false if some table could not be published as it should be, so that it is worth trying again.
@@ -112,22 +131,42 @@ impl WalSession<'_> {
         // A table that someone else took out, and that is put back here, has missed changes too.
         let widened: HashSet<_> =
             inventory.tables.iter().filter(|table| table.wanted > table.coverage).map(|t| t.oid).collect();
+        self.emit().await?;
+        let attempt = self.identities.set(self.buffer, &mut self.client, &inventory).await?;
+        if attempt.has_tried {
+            inventory = Inventory::load(&self.server, &mut self.client).await?;
+        }
         let mut failures = Vec::new();
         if inventory.tables.iter().any(|table| table.wanted != table.coverage) {
             failures = publish(&mut self.client, &inventory).await?;
             inventory = Inventory::load(&self.server, &mut self.client).await?;
         }
-        let (members, backfills) = self.compare(&inventory, &widened).await?;
+        let new = inventory
+            .tables
+            .iter()
+            .map(|table| table.oid)
+            .filter(|oid| !self.members.by_oid.contains_key(oid))
+            .collect();
+        let (members, mut backfills) = self.compare(&inventory, &widened).await?;
         self.record_members(&inventory, members, &failures).await?;
+        backfills.published.retain(|table| !self.is_left_to_a_repair(table));
+        backfills.selected.retain(|table| !self.is_left_to_a_repair(table));
         enqueue(self, backfills.published, Purpose::Backfill, None, true).await?;
         enqueue_added(self, backfills.selected).await?;
         for (table, partitions) in backfills.attached {
             let condition = format!("tableoid = ANY ('{}'::oid[])", array(partitions));
             enqueue(self, vec![table], Purpose::Backfill, Some(&condition), false).await?;
         }
+        self.review_tables(&inventory, &new).await?;
         self.emit().await?;
         self.buffer.show_activity();
-        Ok(failures.is_empty())
+        Ok(failures.is_empty() && !attempt.has_failed)
+    }
+
+    /// Whether the table has taken another's place, so that only the differences between them need to be emitted.
+    fn is_left_to_a_repair(&self, table: &TableName) -> bool {
+        let has_key = self.schema(table).is_some_and(|schema| !schema.key.is_empty());
+        has_key && self.buffer.awaits_repair(table, Cause::Replaced) && self.buffer.finds_missing_rows(table)
     }
 
     async fn compare(
@@ -136,6 +175,7 @@ impl WalSession<'_> {
         widened: &HashSet<u32>,
     ) -> Result<(HashMap<u32, Member>, Backfills), SourceError> {
         let all_tables = inventory.publications.first().is_some_and(|publication| publication.all_tables);
+        let is_managed = !all_tables && self.options.records.publication.mode == PublicationMode::Managed;
         let has_new =
             inventory.tables.iter().any(|t| t.is_captured() && Member::is_new(self.members.by_oid.get(&t.oid)));
         let places = match inventory.trigger.is_some() && has_new {
@@ -152,12 +192,15 @@ impl WalSession<'_> {
             let observations = Observations {
                 was_widened: widened.contains(&table.oid) && table.coverage == table.wanted,
                 was_born_published: all_tables || self.relations.timelines.was_born_in(table.oid, &table.entries),
+                was_given_full_identity: self.identities.has(table.oid),
                 has_job: before.iter().any(|before| self.buffer.snapshots.jobs_of(&before.name).next().is_some()),
                 places,
             };
             let mut member = Member::of(table);
-            let was_written =
-                observations.was_widened && Member::is_new(before.as_ref()) && self.was_written(table).await?;
+            // Without the trigger only a look publishes a table, and one that was cut short has left no record of that.
+            let is_from_a_look = observations.was_widened
+                || before.is_none() && table.is_captured() && is_managed && inventory.trigger.is_none();
+            let was_written = is_from_a_look && Member::is_new(before.as_ref()) && self.was_written(table).await?;
             // Without the trigger it can happen again, and so stays a warning.
             match inventory.trigger {
                 Some(_) => late.extend(was_written.then(|| name.clone())),
@@ -165,7 +208,9 @@ impl WalSession<'_> {
                     member.was_written_unpublished = was_written || before.iter().any(|b| b.was_written_unpublished)
                 }
             }
-            match member.compare(table, before.as_ref(), &observations) {
+            let missed = member.compare(table, before.as_ref(), &observations);
+            self.follow_member(table, before.as_ref(), &mut member, &missed);
+            match missed {
                 Missed::Nothing => {}
                 Missed::Rows => backfills.published.push(name),
                 Missed::Changes => {
@@ -177,7 +222,7 @@ impl WalSession<'_> {
             }
             let had = before.iter().flat_map(|before| &before.partitions);
             if table.is_captured() && had.into_iter().any(|oid| !table.partitions.contains_key(oid)) {
-                self.warn_of_lost_partition(table);
+                self.buffer.request_repair(&table.name, Cause::Partitions);
             }
             members.insert(table.oid, member);
         }
@@ -201,14 +246,21 @@ impl WalSession<'_> {
         }
     }
 
-    fn warn_of_lost_partition(&self, table: &Table) {
-        let [source, name] = [self.buffer.options.name.as_str(), &table.name.to_string()].map(shell_word);
-        let text = format!(
-            "a partition of {} was detached or dropped, for which the server logs no rows. To bring the topic into \
-             line, run `logweir snapshot {source} {name} --deletes`",
-            table.name
-        );
-        self.buffer.shared.warn(&format!("moved/{}", table.name), text);
+    /// Asks for the repair that a rename needs, and drops the kept rows that missed changes have outdated.
+    fn follow_member(&mut self, table: &Table, before: Option<&Member>, member: &mut Member, missed: &Missed) {
+        let Some(before) = before.filter(|before| before.coverage != Coverage::Nothing && table.is_captured()) else {
+            return;
+        };
+        let is_backfilled = matches!(missed, Missed::Rows | Missed::Changes);
+        if is_backfilled && before.doubted_until.is_none() {
+            self.buffer.rows.reset(table_id(table.oid), true);
+            self.buffer.decide();
+        } else {
+            member.keeping = before.keeping;
+        }
+        if before.name != table.name && !is_backfilled {
+            self.buffer.note_rename(&table.name, Some(table_id(table.oid)));
+        }
     }
 
     async fn record_members(
@@ -240,6 +292,7 @@ impl WalSession<'_> {
         }
         self.describe(&changed).await?;
         for schema in changed.iter().filter_map(|name| self.schema(name)).collect::<Vec<_>>() {
+            self.buffer.note_definition(&schema);
             self.buffer.declare(schema);
         }
         self.show_problems(inventory, failures);

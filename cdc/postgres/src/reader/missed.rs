@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use change::TableName;
 use serde::{Deserialize, Serialize};
 
+use super::keeping::Keeping;
 use crate::Lsn;
 use crate::server::{Coverage, Table};
 
@@ -33,6 +34,9 @@ pub(super) struct Member {
     pub doubted_until: Option<Lsn>,
     #[serde(default, skip_serializing_if = "is_false")]
     pub was_written_unpublished: bool,
+    /// Which of its rows the row store has been told to get.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keeping: Option<Keeping>,
 }
 
 fn is_false(flag: &bool) -> bool {
@@ -56,6 +60,8 @@ pub(super) struct Observations {
     pub was_widened: bool,
     /// It was published before its first row.
     pub was_born_published: bool,
+    /// The source has set `REPLICA IDENTITY FULL` on it.
+    pub was_given_full_identity: bool,
     /// It has a snapshot waiting under its earlier name.
     pub has_job: bool,
     /// Under the event trigger, where the stream is and where the log ends.
@@ -75,6 +81,7 @@ impl Member {
             was_absent: false,
             doubted_until: None,
             was_written_unpublished: false,
+            keeping: None,
         }
     }
 
@@ -109,6 +116,8 @@ impl Member {
         match before.coverage {
             Coverage::Nothing if before.awaits_publishing => Missed::Rows,
             Coverage::Nothing => Missed::Selected,
+            // Without a key, a backfill would only repeat the rows that the topic has.
+            Coverage::Inserts if observations.was_given_full_identity && !table.has_unique_index => Missed::Nothing,
             earlier if earlier < self.coverage => Missed::Rows,
             earlier if earlier == self.coverage && (observations.was_widened || has_other_entries) => Missed::Changes,
             _ if before.was_absent || was_reattached => Missed::Changes,

@@ -4,11 +4,14 @@
 //! sends a transaction only once it has committed, and sends the same messages each time, so a count of them says
 //! how much of one is in the journal. Whatever is taken from today's catalog is a decision.
 
+mod alterations;
 mod backfill;
 mod checkpoint;
 mod continuity;
 mod defining;
 mod fork_probe;
+mod keeping;
+mod kept_rows;
 mod members;
 mod missed;
 mod relations;
@@ -30,6 +33,7 @@ use super::client::{CATALOG_PATH, Client, ROLES_PATH};
 use super::server::Server;
 use crate::Options;
 use crate::dialect::WalOrigin;
+use crate::ownership::FullIdentities;
 
 struct WalSession<'a> {
     buffer: &'a mut ChangeBuffer,
@@ -44,6 +48,8 @@ struct WalSession<'a> {
     recent: VecDeque<u32>,
     relations: relations::Relations,
     members: members::Members,
+    contents: alterations::SeenContents,
+    identities: FullIdentities,
     described: backfill::Described,
 }
 

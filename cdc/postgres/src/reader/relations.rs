@@ -8,12 +8,14 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use capture::{BuilderId, Session, SourceError, decode, put};
+use capture::{BuilderId, Cause, Session, SourceError, decode, put};
 use change::TableName;
 use change::state::{State, StateChanges, entries};
 use serde::Deserialize;
 
 use super::WalSession;
+use super::alterations::table_id;
+use super::keeping::{Keeping, Kept};
 use super::timelines::Timelines;
 use crate::Lsn;
 use crate::definition::{Definition, load_types};
@@ -38,6 +40,8 @@ pub(super) struct Target {
     pub key_is_logged: bool,
     /// The columns that `skip_unchanged` does not compare.
     pub unseen: Vec<usize>,
+    /// `None` if it needs no row store.
+    pub kept: Option<Kept>,
 }
 
 struct Announced {
@@ -61,6 +65,8 @@ pub(super) struct Relations {
     /// The event trigger's, and the transaction in which it was last read.
     pub secret: Option<SigningKey>,
     pub secret_read_in: Option<u32>,
+    /// The tables described since the last change. A partition follows the root through which it is published.
+    pub just_announced: Vec<u32>,
 }
 
 impl Relations {
@@ -75,6 +81,7 @@ impl Relations {
             live_from,
             secret: None,
             secret_read_in: None,
+            just_announced: Vec::new(),
         })
     }
 
@@ -139,12 +146,24 @@ impl WalSession<'_> {
         }
         let is_defined = self.relations.announced.get(&oid).is_some_and(|announced| announced.is_defined);
         let definition = self.define(relation, is_defined).await?;
-        if stored.as_ref() != Some(&definition) {
+        let name = &definition.schema.name;
+        let is_new = stored.as_ref() != Some(&definition);
+        let needs_review = self.buffer.rows.has_table(table_id(oid)) && (is_new || self.buffer.is_settled());
+        if is_new || needs_review {
             // Before the horizon a decision must stand apart from all rows.
             self.emit().await?;
-            self.buffer.capture_state.set_captured(&definition.schema.name, true);
-            self.store_definition(&definition);
-            self.buffer.decide();
+            if needs_review {
+                self.review_table(oid, name).await?;
+            }
+            if is_new {
+                if self.relations.stored.get(&oid).is_some_and(|last| last.schema.name != *name) {
+                    self.buffer.note_rename(name, definition.schema.id);
+                }
+                self.buffer.note_earlier_definition(&self.buffer.options.with_key(definition.schema.clone()));
+                self.buffer.capture_state.set_captured(name, true);
+                self.store_definition(&definition);
+                self.buffer.decide();
+            }
             self.emit().await?;
         }
         self.relations
@@ -163,11 +182,13 @@ impl WalSession<'_> {
     fn set_target(&mut self, definition: Definition) -> Result<Arc<Target>, SourceError> {
         let schema = self.buffer.options.with_key(definition.schema.clone());
         let logged = |place: &usize| definition.relation.columns.get(*place).is_some_and(|column| column.in_identity);
-        let key_is_logged = schema.key.iter().all(logged);
+        let keeping = Keeping::of(&self.options, &definition);
+        let key_is_logged = schema.key.iter().all(logged) || keeping == Some(Keeping::All);
         let label = schema.name.to_string();
         if !key_is_logged && schema.key != definition.schema.key {
             let text = format!(
-                "deletes of {label} lack the key that `keys` gives it: ALTER TABLE it to REPLICA IDENTITY FULL"
+                "deletes of {label} lack the key that `keys` gives it: set `before: full`, or ALTER TABLE it to \
+                 REPLICA IDENTITY FULL"
             );
             self.buffer.shared.warn(&format!("key/{label}"), text);
         }
@@ -183,7 +204,8 @@ impl WalSession<'_> {
         let builder_id = self.buffer.builder_id(&schema)?;
         let unseen = self.buffer.options.unseen_columns(&schema);
         let target = Arc::new(Target {
-            decoder: TextDecoder::new(&schema.columns),
+            decoder: TextDecoder::new(&schema.columns, self.buffer.options.records.exact_tables),
+            kept: keeping.and_then(|keeping| Kept::new(keeping, &schema, definition.schema.key.clone(), self.buffer)),
             labels: Labels::new(&schema.columns),
             definition,
             label,
@@ -232,6 +254,7 @@ impl WalSession<'_> {
         for (column, label) in target.unknown_labels(tuple) {
             if let Some(column) = definition.schema.columns.get_mut(column) {
                 add_label(&mut column.kind, label);
+                self.buffer.request_repair(&definition.schema.name, Cause::Columns);
             }
         }
         self.store_definition(&definition);

@@ -9,6 +9,7 @@ use capture::{ChangeBuffer, Command, Reader, Request, Session, SessionEnd, Snaps
 use change::state::State;
 use tokio::sync::mpsc;
 
+use super::alterations::SeenContents;
 use super::checkpoint::{self, Checkpoint};
 use super::members::Members;
 use super::relations::Relations;
@@ -17,7 +18,7 @@ use super::{WalSession, start};
 use crate::catch_up::{CatchUp, Step};
 use crate::client::Client;
 use crate::dialect::ENGINE;
-use crate::ownership::{OwnedObjects, SlotOrigin, as_stored};
+use crate::ownership::{FullIdentities, OwnedObjects, SlotOrigin, as_stored};
 use crate::server::{History, Server, Watcher, require_settings};
 use crate::wal::Wal;
 use crate::{Lsn, Options};
@@ -195,6 +196,8 @@ impl<'a> WalSession<'a> {
         state: &State,
     ) -> Result<Self, SourceError> {
         buffer.declare_notices(ENGINE, options.url.database_or_user())?;
+        // A beginning may have added to them.
+        let identities = FullIdentities::restore(&buffer.stored_state(), &checkpoint.system)?;
         Ok(Self {
             buffer,
             options,
@@ -206,6 +209,8 @@ impl<'a> WalSession<'a> {
             recent: VecDeque::new(),
             relations: Relations::restore(state, connection.history.end)?,
             members: Members::restore(state)?,
+            contents: SeenContents::restore(state)?,
+            identities,
             described: Default::default(),
         })
     }
@@ -227,6 +232,7 @@ impl<'a> WalSession<'a> {
         self.buffer.begin(&self.checkpoint.position.to_string(), snapshot);
         // Object ids may be another cluster's.
         self.relations.clear(self.buffer.state_changes());
+        self.contents.retain(|_| false, self.buffer.state_changes());
         self.adopt_members().await?;
         if snapshot {
             enqueue_initial(self, again).await?;

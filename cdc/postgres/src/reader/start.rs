@@ -5,7 +5,9 @@ use change::state::State;
 
 use super::checkpoint::Checkpoint;
 use crate::client::Client;
-use crate::ownership::{OwnedObjects, Plan, SlotOrigin, claim_publications, create_publications, release, take_over};
+use crate::ownership::{
+    FullIdentities, OwnedObjects, Plan, SlotOrigin, claim_publications, create_publications, release, take_over,
+};
 use crate::server::{History, Inventory, Publication, Server, Slot, publish};
 use crate::{Lsn, Options};
 
@@ -120,7 +122,11 @@ async fn create(
     // The log is decoded with the catalog of its time, so the publications must be older than the slot.
     create_publications(owned, server, client).await?;
     claim_publications(owned, server, client).await?;
-    let inventory = Inventory::load(server, client).await?;
+    let mut inventory = Inventory::load(server, client).await?;
+    if FullIdentities::restore(&buffer.stored_state(), &owned.system)?.set(buffer, client, &inventory).await?.has_tried
+    {
+        inventory = Inventory::load(server, client).await?;
+    }
     publish(client, &inventory).await?;
     let planned = owned.clone();
     owned.origin = SlotOrigin::Creating;

@@ -1,9 +1,10 @@
 //! Follows the messages of one transaction, going on from wherever the journal has it.
 
-use capture::{Operation, SourceError, now_us};
+use capture::{Session, SourceError, now_us};
 use change::Origin;
 
 use super::WalSession;
+use super::alterations::table_id;
 use super::checkpoint::Progress;
 use super::fork_probe::LoneMessage;
 use crate::client::Error;
@@ -80,7 +81,10 @@ impl WalSession<'_> {
 
     pub(super) async fn apply(&mut self, lsn: Lsn, message: Message<'_>) -> Result<(), SourceError> {
         match (message, &mut self.open) {
-            (Message::Relation(relation), _) => self.relations.note(relation),
+            (Message::Relation(relation), _) => {
+                self.relations.just_announced.push(relation.oid);
+                self.relations.note(relation);
+            }
             (Message::Type, _) => {}
             (Message::Begin { commit, committed_at_us, xid }, None) => {
                 self.open_transaction(commit, committed_at_us, xid)
@@ -105,7 +109,14 @@ impl WalSession<'_> {
                 self.open.iter_mut().for_each(|open| open.progress.changes += 1);
             }
             (change @ (Message::Row { .. } | Message::Truncate(_) | Message::Logical { .. }), Some(open)) => {
-                if !open.skipped && open.progress.changes >= open.changes_done {
+                let is_due = !open.skipped && open.progress.changes >= open.changes_done;
+                if !self.relations.just_announced.is_empty()
+                    && let [.., root, partition] = std::mem::take(&mut self.relations.just_announced)[..]
+                    && matches!(change, Message::Row { relation, .. } if relation == root)
+                {
+                    self.note_partition(root, partition);
+                }
+                if is_due {
                     self.apply_change(lsn, change).await?;
                 }
                 self.open.iter_mut().for_each(|open| open.progress.changes += 1);
@@ -167,17 +178,25 @@ impl WalSession<'_> {
         for relation in relations {
             tables.extend(self.target(*relation).await?);
         }
+        self.emit().await?;
+        let was_settled = self.buffer.is_settled();
         let Some(open) = &mut self.open else { return Ok(()) };
-        for target in tables {
-            self.buffer.snapshots.invalidate(&target.definition.schema.name);
-            if !self.buffer.options.records.skip_operations.contains(&Operation::Truncate) {
-                let origin = Origin {
-                    events_before: open.progress.events.before(self.buffer, &target.label),
-                    ..open.stamp.origin(lsn)
-                };
-                self.buffer.builder(target.builder_id)?.truncate(&origin);
-                open.progress.events.add(self.buffer, &origin, &target.label, 1)?;
+        let mut reported = Vec::new();
+        for target in &tables {
+            let schema = self.buffer.options.with_key(target.definition.schema.clone());
+            if self.buffer.before_truncate(&schema, &open.stamp.origin(lsn).erased()).await? {
+                reported.push(target);
             }
+            self.buffer.rows.reset(table_id(target.definition.relation.oid), true);
+        }
+        for target in reported {
+            let events_before = open.progress.events.before(self.buffer, &target.label);
+            let origin = Origin { events_before, ..open.stamp.origin(lsn) };
+            self.buffer.builder(target.builder_id)?.truncate(&origin);
+            open.progress.events.add(self.buffer, &origin, &target.label, 1)?;
+        }
+        if self.buffer.is_settled() != was_settled {
+            self.relations.forget_targets(true);
         }
         Ok(())
     }

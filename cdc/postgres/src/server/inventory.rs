@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Publication, Server};
 use crate::client::{Client, Error, identifier, qualified};
+use crate::contents::ENUMS_VERSION;
 use crate::options::selects;
 use crate::structure::VERSION;
 use crate::trigger::{ENTRY, Trigger};
@@ -31,7 +32,11 @@ fn tables_sql(server: &Server) -> String {
     entries AS MATERIALIZED (SELECT id, array_agg(entry ORDER BY entry) AS entries FROM held GROUP BY id)
     SELECT c.oid::int8, n.nspname AS namespace, c.relname AS name, c.relkind = 'p' AS partitioned,
       c.relpersistence = 'p' AS logged, CASE WHEN c.relispartition THEN pg_partition_root(c.oid)::oid::int8 END AS root,
-      c.relreplident = 'f' AS full_identity, i.indexrelid IS NOT NULL AS has_identity_index, p.in_first,
+      c.relreplident::text AS identity, c.relfilenode::int8 AS file,
+           EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisunique) AS has_unique_index,
+           EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT attisdropped) AS has_virtual,
+           EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 's' AND NOT attisdropped) AS has_stored,
+           c.relreplident = 'f' AS full_identity, i.indexrelid IS NOT NULL AS has_identity_index, p.in_first,
       (SELECT coalesce(string_agg(DISTINCT attgenerated::text, ''), '') FROM pg_attribute WHERE attrelid = c.oid
          AND attgenerated <> '' AND NOT attisdropped AND (c.relreplident = 'f' OR attnum = ANY (i.indkey))) AS generated,
       coalesce(h.xmin = (SELECT xmin FROM pg_type WHERE oid = c.reltype), false) AS born_attached,
@@ -58,6 +63,13 @@ struct Listed {
     logged: bool,
     root: Option<u32>,
     full_identity: bool,
+    /// The letter of its replica identity.
+    identity: char,
+    file: u32,
+    has_unique_index: bool,
+    /// Whether it has generated columns of these kinds.
+    has_virtual: bool,
+    has_stored: bool,
     has_identity_index: bool,
     in_first: Option<bool>,
     /// The kinds of generated column in the replica identity: `s` for stored, `v` for virtual.
@@ -98,7 +110,19 @@ pub(crate) struct Table {
     /// That of its structure.
     pub version: i64,
     pub partitions: BTreeMap<u32, Partition>,
+    /// As in [`crate::contents::Contents`].
+    pub files: BTreeMap<u32, u32>,
+    pub has_unique_index: bool,
+    /// What must get `REPLICA IDENTITY FULL` before its updates and deletes can be published: itself, and its partitions.
+    pub needs_full_identity: Vec<IdentityChange>,
     pub problems: Vec<Problem>,
+}
+
+pub(crate) struct IdentityChange {
+    pub oid: u32,
+    pub name: TableName,
+    /// Whether it has `REPLICA IDENTITY NOTHING`.
+    pub has_none: bool,
 }
 
 impl Table {
@@ -119,6 +143,8 @@ pub(crate) struct Inventory {
     pub tables: Vec<Table>,
     /// The event trigger's stamp.
     pub trigger: Option<String>,
+    /// See [`ENUMS_VERSION`].
+    pub enums: i64,
 }
 
 impl Inventory {
@@ -126,7 +152,9 @@ impl Inventory {
     pub fn digest_sql(server: &Server) -> String {
         let tables = tables_sql(server);
         let trigger = Trigger::stamp_sql();
-        format!("SELECT sha256(convert_to(string_agg(t::text, ''), 'UTF8')), {trigger} FROM ({tables}) t")
+        format!(
+            "SELECT sha256(convert_to(string_agg(t::text, ''), 'UTF8')), {trigger}, {ENUMS_VERSION} FROM ({tables}) t"
+        )
     }
 
     pub async fn load(server: &Server, client: &mut Client) -> Result<Self, Error> {
@@ -135,6 +163,8 @@ impl Inventory {
         let publications = Publication::find(server, client).await?;
         let second = if publications.len() > 1 { &inserts } else { &all };
         let trigger = Trigger::find(client).await?.stamp;
+        let enums = client.query(&format!("SELECT {ENUMS_VERSION}"), &[]).await?;
+        let enums = enums.into_iter().flatten().flatten().find_map(|sum| sum.parse().ok()).unwrap_or(0);
         let mut listed: Vec<Listed> = client.select(&tables_sql(server), &[&all, second]).await?;
         inherit(&mut listed);
         let first = publications.first();
@@ -148,6 +178,7 @@ impl Inventory {
             managed: options.records.publication.mode == PublicationMode::Managed
                 && !first.is_some_and(|first| first.all_tables),
             has_inserts: publications.len() != 1,
+            has_trigger: trigger.is_some(),
             unpublished_generated: match first.is_none_or(|first| first.publishes_generated) {
                 _ if server.version < 180_000 => &[],
                 true => &['v'],
@@ -159,7 +190,7 @@ impl Inventory {
             .iter()
             .filter(has_topic)
             .map(|table| judge.table(table, &partitions.remove(&table.oid).unwrap_or_default()));
-        Ok(Self { tables: tables.collect(), publications, trigger })
+        Ok(Self { tables: tables.collect(), publications, trigger, enums })
     }
 
     pub fn publication(&self, coverage: Coverage) -> Option<&Publication> {
@@ -188,6 +219,7 @@ struct CoverageRules<'a> {
     managed: bool,
     /// False for a slot that was adopted with one publication, since the log before now knows no second.
     has_inserts: bool,
+    has_trigger: bool,
     /// From version 18, a replica identity with a generated column that is not published makes writes fail too.
     unpublished_generated: &'a [char],
 }
@@ -195,6 +227,27 @@ struct CoverageRules<'a> {
 impl CoverageRules<'_> {
     fn has_identity(&self, table: &Listed) -> bool {
         (table.full_identity || table.has_identity_index) && !table.generated.contains(self.unpublished_generated)
+    }
+
+    /// The parts of a table that lacks a replica identity, if the source may give them all `FULL`.
+    fn identity_changes(&self, table: &Listed, partitions: &[&Listed]) -> Vec<IdentityChange> {
+        let parts = || [table].into_iter().chain(partitions.iter().copied());
+        let is_unpublished = |kind| self.unpublished_generated.contains(&kind);
+        let may_be_full = |part: &Listed| {
+            part.owned
+                && part.logged
+                && !(part.has_virtual && is_unpublished('v'))
+                && !(part.has_stored && is_unpublished('s'))
+        };
+        // Without the trigger, updates of a partition that is added with no key would fail until the next look.
+        let has_safe_partitions = || !partitions.is_empty() && partitions.iter().all(|part| self.has_identity(part));
+        let is_safe = !table.partitioned || self.has_trigger || has_safe_partitions();
+        if !self.managed || !self.options.source.is_exact() || !is_safe || !parts().all(may_be_full) {
+            return Vec::new();
+        }
+        let change =
+            |part: &Listed| IdentityChange { oid: part.oid, name: part.table_name(), has_none: part.identity == 'n' };
+        parts().filter(|part| !part.full_identity).map(change).collect()
     }
 
     fn table(&self, table: &Listed, partitions: &[&Listed]) -> Table {
@@ -209,7 +262,15 @@ impl CoverageRules<'_> {
             Some(_) if self.has_inserts => Coverage::Inserts,
             Some(_) => coverage,
         };
-        let problems = if selected { self.problems(table, partitions, lacking, wanted) } else { Vec::new() };
+        let needs_full_identity =
+            if selected && lacking.is_some() { self.identity_changes(table, partitions) } else { Vec::new() };
+        let mut problems = Vec::new();
+        if selected {
+            problems = self.problems(table, partitions, lacking.filter(|_| needs_full_identity.is_empty()), wanted);
+            problems.extend((!needs_full_identity.is_empty()).then(|| full_identity_notice(&name)));
+        }
+        let leaves = [table].into_iter().chain(partitions.iter().copied()).filter(|part| !part.partitioned);
+        let files = leaves.map(|leaf| (leaf.oid, leaf.file)).collect();
         let partition = |p: &&Listed| (p.oid, Partition { born_attached: p.born_attached, attached_by: p.attached_by });
         let partitions = partitions.iter().map(partition).collect();
         let entries = table.entries.clone();
@@ -222,6 +283,9 @@ impl CoverageRules<'_> {
             entries,
             version: table.version,
             partitions,
+            files,
+            has_unique_index: table.has_unique_index,
+            needs_full_identity,
             problems,
         }
     }
@@ -282,6 +346,16 @@ impl CoverageRules<'_> {
 
 fn coverage_of(in_first: bool) -> Coverage {
     if in_first { Coverage::Everything } else { Coverage::Inserts }
+}
+
+fn full_identity_notice(name: &TableName) -> Problem {
+    Problem::new(
+        format!(
+            "{name} has no replica identity, so the source sets REPLICA IDENTITY FULL on it, as soon as it can lock it for \
+             a moment. Its updates and deletes then log whole rows"
+        ),
+        "nothing; `logweir teardown` undoes it. To prevent it, give the table a primary key or leave it out with `tables`",
+    )
 }
 
 fn identity_problem(name: &TableName, lacking: &Listed, coverage: Coverage) -> Problem {

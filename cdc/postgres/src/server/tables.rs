@@ -24,7 +24,10 @@ fn unlogged_key(options: &Options, table: &TableSchema) -> Option<Problem> {
     }
     let cause =
         format!("the log lacks the old values of the key chosen for {}, so its deletes have no key", table.name);
-    Some(Problem::new(cause, format!("ALTER TABLE {} REPLICA IDENTITY FULL", table.name)))
+    Some(Problem::new(
+        cause,
+        format!("give the source `before: full`, or ALTER TABLE {} REPLICA IDENTITY FULL", table.name),
+    ))
 }
 
 async fn tables(options: &Arc<Options>) -> Result<Vec<TableSchema>, SourceError> {
@@ -36,5 +39,5 @@ async fn tables(options: &Arc<Options>) -> Result<Vec<TableSchema>, SourceError>
     let described: Vec<_> = facts.into_values().map(|facts| (facts.relation(), facts)).collect();
     let types = load_types(&mut client, described.iter().map(|(relation, _)| relation).collect()).await?;
     client.close().await;
-    Ok(described.into_iter().map(|(relation, facts)| facts.schema(options, relation, &types)).collect())
+    Ok(described.into_iter().map(|(relation, facts)| facts.definition(options, relation, &types).schema).collect())
 }

@@ -7,19 +7,40 @@ pub fn delimiter(element: &ColumnType) -> u8 {
     if matches!(element, ColumnType::Geometry | ColumnType::Geography) { b':' } else { b',' }
 }
 
-/// Visits the elements in row-major order, and returns the number of dimensions.
+/// The server's limit.
+const DIMENSIONS_MAX: usize = 6;
+
+/// How many lists an array has at each depth.
+pub struct Nesting([usize; DIMENSIONS_MAX]);
+
+impl Nesting {
+    pub fn is_flat(&self) -> bool {
+        self.0[1] == 0
+    }
+
+    /// The size of each dimension, as `2x3`, given the number of all elements.
+    pub fn shape(&self, elements: usize) -> String {
+        let counts: Vec<_> = self.0.into_iter().take_while(|count| *count > 0).chain([elements]).collect();
+        counts.windows(2).map(|pair| (pair[1] / pair[0]).to_string()).collect::<Vec<_>>().join("x")
+    }
+}
+
+/// Visits the elements in row-major order.
 pub fn for_each_element(
     text: &[u8],
     delimiter: u8,
     scratch: &mut Vec<u8>,
     mut visit: impl FnMut(Option<&[u8]>) -> Option<()>,
-) -> Option<usize> {
+) -> Option<Nesting> {
     let mut rest = text.get(text.iter().position(|byte| *byte == b'{')?..)?;
-    let dimensions = rest.iter().take_while(|byte| **byte == b'{').count();
+    let mut lists = [0; DIMENSIONS_MAX];
     let mut depth = 0_usize;
     while let Some((first, after)) = rest.split_first() {
         match *first {
-            b'{' => (depth, rest) = (depth + 1, after),
+            b'{' => {
+                *lists.get_mut(depth)? += 1;
+                (depth, rest) = (depth + 1, after);
+            }
             b'}' => (depth, rest) = (depth.checked_sub(1)?, after),
             byte if byte == delimiter => rest = after,
             b'"' => visit(Some(quoted(&mut rest, scratch)?))?,
@@ -29,7 +50,7 @@ pub fn for_each_element(
             }
         }
     }
-    (depth == 0).then_some(dimensions)
+    (depth == 0).then_some(Nesting(lists))
 }
 
 /// Takes a string in double quotes, in which a backslash escapes the next byte.

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow_schema::DECIMAL128_MAX_PRECISION;
 use change::clock::{self, Interval};
+use change::special::SHAPE;
 use change::{Column, ColumnBuilder, ColumnType, RowBuilder};
 use parking_lot::Mutex;
 
@@ -24,6 +25,7 @@ pub struct TextDecoder {
     columns: Vec<Target>,
     scratch: Mutex<Scratch>,
     has_warnings: AtomicBool,
+    keeps_shapes: bool,
 }
 
 struct Target {
@@ -47,9 +49,15 @@ enum Outcome {
 }
 
 impl TextDecoder {
-    pub fn new(columns: &[Column]) -> Self {
+    /// Without `keeps_shapes`, an array of several dimensions is one flat list.
+    pub fn new(columns: &[Column], keeps_shapes: bool) -> Self {
         let target = |column: &Column| Target { column: column.clone(), was_flattened: AtomicBool::new(false) };
-        Self { columns: columns.iter().map(target).collect(), scratch: Mutex::default(), has_warnings: false.into() }
+        Self {
+            columns: columns.iter().map(target).collect(),
+            scratch: Mutex::default(),
+            has_warnings: false.into(),
+            keeps_shapes,
+        }
     }
 
     /// Appends one value to the open row. After an error the builder is of no use.
@@ -100,7 +108,7 @@ impl TextDecoder {
         let Scratch { element, string, specials, warnings } = &mut *self.scratch.lock();
         specials.clear();
         let mut index = 0_usize;
-        let dimensions = row.columns().get_mut(column)?.push_list(|items| {
+        let nesting = row.columns().get_mut(column)?.push_list(|items| {
             array::for_each_element(text, array::delimiter(kind), element, |text| {
                 match text {
                     Some(text) => {
@@ -115,10 +123,13 @@ impl TextDecoder {
                 Some(())
             })
         })??;
+        if self.keeps_shapes && !nesting.is_flat() {
+            write!(specials, ",{SHAPE}{}", nesting.shape(index)).ok()?;
+        }
         if let Some(specials) = specials.strip_prefix(',') {
             row.note_special(column, specials);
         }
-        if dimensions > 1 && !target.was_flattened.swap(true, Ordering::Relaxed) {
+        if !self.keeps_shapes && !nesting.is_flat() && !target.was_flattened.swap(true, Ordering::Relaxed) {
             let name = &target.column.name;
             warnings.push(format!(
                 "the column `{name}` holds arrays of several dimensions, whose elements are given as one list, row by row"

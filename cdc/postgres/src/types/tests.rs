@@ -31,7 +31,7 @@ fn samples() -> Vec<(u32, i32, &'static str, Value)> {
         (1114, -1, "294276-12-31 23:59:59", json!(9_223_372_036_825_200_000_i64)),
         (1266, -1, "01:00:00.5+14", json!("11:00:00.5Z")),
         (1186, -1, "-1 years -2 mons +3 days -00:00:01.5", json!(-36_558_001_500_000_i64)),
-        (1009, -1, r#"{{"a\"}",NULL},{"NULL",é}}"#, json!(["a\"}", null, "NULL", "é"])),
+        (1009, -1, r#"{{"a\"}",NULL},{"NULL",é}}"#, json!([["a\"}", null], ["NULL", "é"]])),
         (600, -1, "(0,0)", json!({"x": 0.0, "y": 0.0, "wkb": "AQEAAAAAAAAAAAAAAAAAAAAAAAAA", "srid": null})),
         (20_000, -1, r#""a\\"=>"1", "b"=>NULL"#, json!(r#"{"a\\":"1","b":null}"#)),
         (20_001, -1, POINT_4326, json!({"wkb": "AQEAACDmEAAAAAAAAAAA8D8AAAAAAAAAQA==", "srid": 4326})),
@@ -63,7 +63,7 @@ fn table(type_oid: u32, modifier: i32, default: Option<String>) -> TableSchema {
 }
 
 fn update(table: &TableSchema, before: &[u8], after: &[u8]) -> Result<RecordBatch, DecodeError> {
-    let (decoder, mut builder) = (TextDecoder::new(&table.columns), ChangeBuilder::new(table, true).unwrap());
+    let (decoder, mut builder) = (TextDecoder::new(&table.columns, true), ChangeBuilder::new(table, true).unwrap());
     for (text, row) in [(before, &mut builder.before), (after, &mut builder.after)] {
         decoder.push(0, text, row)?;
         row.end_row();

@@ -43,6 +43,7 @@ const KEY_ORDER: &[&str] = &[
     "keys",
     "snapshot",
     "snapshots",
+    "repairs",
     "tombstones",
     "skip_operations",
     "skip_unchanged",
@@ -115,6 +116,8 @@ pub fn debezium(text: &str) -> Result<Import, Vec<String>> {
     topics::carry(&mut connector, &name, &mut source);
     connector.apply("", CONNECTOR, &mut source);
     set(&mut source, "format.connector", engine);
+    // Its consumers may keep the rows of partitions and tables that were dropped on purpose.
+    set(&mut source, "repairs.deletes", "hold");
     account_for_the_rest(&mut connector);
     if !connector.errors.is_empty() {
         return Err(connector.errors);

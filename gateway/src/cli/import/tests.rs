@@ -35,7 +35,8 @@ fn errors(more: &str) -> Vec<String> {
 fn a_bare_connector_gets_debeziums_defaults_and_a_warning_about_them() {
     let import = import("");
     let expected = json!({
-        "url": "mysql://cdc@db:3306", "password": "hunter2", "snapshot": "initial", "skip_operations": ["truncate"],
+        "url": "mysql://cdc@db:3306", "password": "hunter2", "snapshot": "initial", "repairs": {"deletes": "hold"},
+        "skip_operations": ["truncate"],
         "schema_change_topic": true,
         "format": { "type": "connect-json", "decimals": "precise", "unsigned_bigint": "long", "connector": "mysql" },
     });
@@ -230,7 +231,8 @@ fn a_bare_postgres_connector_gets_a_slot_and_a_publication_of_its_own_and_debezi
     let expected = json!({
         "url": "postgres://cdc@db:5432/my%20app", "password": "hunter2",
         "publication": { "mode": "all-tables", "via_root": false },
-        "snapshot": "never", "skip_operations": ["truncate"],
+        "snapshot": "never", "repairs": {"deletes": "hold"},
+        "skip_operations": ["truncate"],
         "format": {
             "type": "connect-json", "decimals": "precise", "connector": "postgres", "money_digits": 2,
             "missing_values": "invented", "unknown_types": "omit",

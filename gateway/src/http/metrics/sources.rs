@@ -29,7 +29,7 @@ const STATES: [(SourceState, &str); 7] = [
 ];
 
 /// Each has one series for each source that it applies to.
-const MEASURES: [(&str, &str, Measure); 13] = [
+const MEASURES: [(&str, &str, Measure); 17] = [
     ("source_up", "1 while the source is reading its database", |source, _| {
         Some(f64::from(matches!(source.state, SourceState::Snapshotting | SourceState::Streaming)))
     }),
@@ -57,6 +57,20 @@ const MEASURES: [(&str, &str, Measure); 13] = [
     }),
     ("source_snapshot_rows_estimated", "About how many rows the snapshot under way has", |source, _| {
         Some(source.snapshot.as_ref()?.rows_estimated as f64)
+    }),
+    ("source_repairs_pending", "The tables that are being repaired, or wait for that", |source, _| {
+        Some(source.repairs_pending as f64)
+    }),
+    ("source_held_deletes", "The deletes that wait for an operator to agree or decline", |source, _| {
+        Some(source.held_deletes.iter().map(|held| held.keys).sum::<u64>() as f64)
+    }),
+    (
+        "source_audit_tables_different",
+        "The tables that the last audit has found to differ from their topics",
+        |source, _| Some(source.audit.as_ref()?.tables_different as f64),
+    ),
+    ("source_audit_age_seconds", "How long ago the last audit began", |source, _| {
+        Some(source.audit.as_ref()?.started_at.elapsed().unwrap_or_default().as_secs_f64())
     }),
     ("journal_commit_age_seconds", "How long the oldest uncommitted change has waited", |_, journal| {
         Some(journal?.commit_age.as_secs_f64())

@@ -3,12 +3,17 @@
 //! [`Sources`] knows every source of the bucket and what the configuration wants of it. Whoever holds a journal's
 //! writer gives it to [`Sources::run`], which follows the configuration from then on.
 
+mod comparison;
 mod entry;
+mod errors;
+mod fold;
+mod history;
 mod idle_mark;
-mod key_index;
+
 mod output;
 mod removed;
-mod repair;
+mod replacing;
+mod row_logs;
 mod runner;
 mod schema_ids;
 mod seal;
@@ -126,8 +131,12 @@ impl Sources {
         let role = self.entry(name).role();
         let retention = move |topic: &str| role.borrow().config().map(|config| config.topic(topic).retention);
         JournalOptions {
-            retention: Arc::new(move |topic| retention(topic).unwrap_or_default()),
-            row_keys: Arc::new(|batch| route::row_keys(batch).map_err(|error| error.to_string())),
+            retention: Arc::new(move |topic| {
+                row_logs::retention(topic).or_else(|| retention(topic)).unwrap_or_default()
+            }),
+            row_keys: Arc::new(|batch| {
+                row_logs::row_keys(batch).map_or_else(|| route::row_keys(batch).map_err(|error| error.to_string()), Ok)
+            }),
             ..options
         }
     }

@@ -1,61 +1,55 @@
 //! Turns a source's steps into a journal's appends.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use capture::snapshot::holds_values;
-use capture::{Appender, CaptureStep, CommitWatch, Problem, Recovery, SourceError, TopicQueries};
+use capture::{Appender, CaptureStep, CommitWatch, Recovery, SourceError, TopicForm, TopicQueries, Truncation};
 use change::state::State;
-use change::{Op, Origin, TableSchema, layout};
-use events::route::{ColumnOptions, Partitioner, Router};
+use change::{Op, Origin, TableName, TableSchema, layout};
+use events::route::{ColumnOptions, Partitioner, Router, StoredForm};
 use ids::Offset;
 use tiered_storage::{Append, NewTopic, Writer};
 use tokio::sync::watch;
 
-use super::repair::{Repair, Target};
+use super::comparison::Comparing;
+use super::errors::{claim_error, journal_error, route_error};
+use super::history::block_from;
+use super::replacing::{Replacing, Target};
 use super::schema_ids::SchemaIds;
-use super::sweep::{Sweep, block_from};
 use super::{Role, idle_mark, seal};
 use crate::config::SourceConfig;
 use crate::registry::Registry;
-use crate::topics::{Claim, ClaimError, Owner, TopicCatalog};
+use crate::topics::{Claim, Owner, TopicCatalog};
 
 /// A route that takes topics from a column could otherwise make one for every row.
 const TOPICS_MAX: usize = 100_000;
 
 pub struct JournalOutput {
-    writer: Writer,
-    config: Arc<SourceConfig>,
+    pub(super) writer: Writer,
+    pub(super) config: Arc<SourceConfig>,
     /// The settings of topics change without a new output.
     latest: watch::Receiver<Role>,
-    router: Router,
-    schema_ids: SchemaIds,
+    pub(super) router: Router,
+    pub(super) schema_ids: SchemaIds,
     topics: TopicCatalog,
     /// One for each topic of the journal that this process has written to.
     partitioners: HashMap<Arc<str>, Partitioner>,
     topic_count: usize,
-    repair: Option<Repair>,
+    /// The table that was last declared for each topic, or `None` once several have been.
+    sole_tables: HashMap<Arc<str>, Option<TableName>>,
+    replacing: Option<Replacing>,
+    pub(super) comparing: Option<Box<Comparing>>,
 }
 
-pub(super) fn journal_error(error: tiered_storage::Error) -> SourceError {
-    match error {
-        tiered_storage::Error::Refused { reason } => SourceError::data(reason, "correct the source's configuration"),
-        error if error.is_retriable() => SourceError::environment(error.to_string(), "check the store"),
-        error => SourceError::Journal(Problem::new(error.to_string(), "restart the gateway once that is fixed")),
-    }
-}
-
-pub(super) fn route_error(error: events::Error) -> SourceError {
-    SourceError::data(error.to_string(), "correct the source's `routes`, `columns` or `format`")
-}
-
-fn claim_error(error: ClaimError) -> SourceError {
-    match error {
-        ClaimError::Storage(error) => journal_error(error),
-        taken => SourceError::data(taken.to_string(), "give this source a route that renames the topic"),
-    }
+/// An append under construction, and the partitioners of the topics that it creates.
+#[derive(Default)]
+pub(super) struct Outgoing {
+    pub append: Append,
+    new: HashMap<Arc<str>, Partitioner>,
 }
 
 impl JournalOutput {
@@ -77,7 +71,9 @@ impl JournalOutput {
             topics,
             topic_count,
             partitioners: HashMap::new(),
-            repair: None,
+            sole_tables: HashMap::new(),
+            replacing: None,
+            comparing: None,
         }
     }
 
@@ -85,14 +81,35 @@ impl JournalOutput {
         self.writer
     }
 
-    async fn claim(&self, topics: &[NewTopic]) -> Result<(), SourceError> {
+    async fn claim(&self, topics: &HashMap<Arc<str>, Partitioner>) -> Result<(), SourceError> {
         if topics.is_empty() {
             return Ok(());
         }
         let journal = self.writer.journal();
-        let names = Vec::from_iter(topics.iter().map(|topic| topic.name.as_str()));
+        let mut names = Vec::from_iter(topics.keys().map(|name| &**name));
+        names.sort_unstable();
         let claim = Claim::Source { journal: journal.name().to_owned(), epoch: journal.status().epoch };
         self.topics.claim(&names, claim).await.map_err(claim_error)
+    }
+
+    /// A routed batch as it is stored, by partition.
+    pub(super) async fn partitioned(
+        &mut self,
+        topic: &Arc<str>,
+        batch: RecordBatch,
+        outgoing: &mut Outgoing,
+    ) -> Result<Vec<(u32, RecordBatch)>, SourceError> {
+        let batch = self.schema_ids.stamp(topic, batch, &mut self.writer).await?;
+        self.ensure_topic(topic, outgoing)?.split(batch).map_err(route_error)
+    }
+
+    pub(super) async fn send(&mut self, Outgoing { mut append, new }: Outgoing) -> Result<(), SourceError> {
+        self.claim(&new).await?;
+        append.state.extend(self.router.unsaved());
+        self.writer.append(append).await.map_err(journal_error)?;
+        self.router.note_saved();
+        self.topic_count += new.len();
+        Ok(())
     }
 
     /// Routed reads of a table, with the rows that they replace in their partition.
@@ -107,23 +124,21 @@ impl JournalOutput {
         };
         let first_offset =
             self.config.topic(&name.0).start_offsets.get(name.1 as usize).map_or(Offset::ZERO, |first| Offset(*first));
-        let repair = match self.repair.take().filter(|repair| repair.serves(job, &table.name, &name.0)) {
-            Some(repair) => self.repair.insert(repair),
-            None => self.repair.insert(Repair::new(&self.config.options.spill_dir)?),
-        };
+        let serving = self.replacing.take().filter(|replacing| replacing.serves(job, &table.name, &name.0));
+        let replacing =
+            self.replacing.insert(serving.unwrap_or_else(|| Replacing::new(&self.config.options.spill_dir)));
         let target = Target { name, partition, first_offset };
-        if !repair.knows(&target) {
+        if !replacing.knows(&target) {
             self.writer.committed().await.map_err(journal_error)?;
         }
-        repair.complete((job, table), &target, &reads, &self.router).await
+        replacing.complete((job, table), &target, &reads, &self.config.routes.columns).await
     }
 
     /// Adds the topic to `append` if the journal lacks it, and gives its partitioner.
     fn ensure_topic<'a>(
         &'a mut self,
         name: &Arc<str>,
-        append: &mut Append,
-        new: &'a mut HashMap<Arc<str>, Partitioner>,
+        Outgoing { append, new }: &'a mut Outgoing,
     ) -> Result<&'a Partitioner, SourceError> {
         if self.partitioners.contains_key(name) {
             return Ok(&self.partitioners[name]);
@@ -158,12 +173,16 @@ impl JournalOutput {
 #[async_trait]
 impl Appender for JournalOutput {
     async fn append(&mut self, step: CaptureStep) -> Result<(), SourceError> {
-        let mut append = Append { state: step.state, decision: step.decision, ..Append::default() };
-        let mut new = HashMap::new();
+        let append = Append { state: step.state, decision: step.decision, ..Append::default() };
+        let mut outgoing = Outgoing { append, ..Outgoing::default() };
         self.router.name_topics(&step.tables).iter().for_each(|warning| tracing::warn!("{warning}"));
         for table in &step.tables {
             if let Some(topic) = self.topic_of(table)? {
-                self.ensure_topic(&topic, &mut append, &mut new)?;
+                self.ensure_topic(&topic, &mut outgoing)?;
+                self.sole_tables
+                    .entry(topic)
+                    .or_insert_with(|| Some(table.name.clone()))
+                    .take_if(|sole| *sole != table.name);
             }
         }
         for batch in step.batches {
@@ -171,54 +190,35 @@ impl Appender for JournalOutput {
             let repair =
                 repair.map(|job| layout::table_of(batch.schema_ref()).map(|table| (job, table))).transpose()?;
             for (topic, batch) in self.router.route(batch).map_err(route_error)? {
-                let batch = self.schema_ids.stamp(&topic, batch, &mut self.writer).await?;
-                let parts = self.ensure_topic(&topic, &mut append, &mut new)?.split(batch).map_err(route_error)?;
-                for (partition, mut batch) in parts {
+                if let Some(comparing) = &mut self.comparing {
+                    comparing.observe(&topic, &batch)?;
+                }
+                for (partition, mut batch) in self.partitioned(&topic, batch, &mut outgoing).await? {
                     if let Some((job, table)) = &repair {
                         batch = self.with_old_rows((*job, table), (topic.clone(), partition), batch).await?;
                     }
-                    append.batches.push((topic.clone(), partition, batch));
+                    outgoing.append.batches.push((topic.clone(), partition, batch));
                 }
             }
         }
         if self.column_rules().has_rules() {
-            for (_, value) in append.state.iter_mut().filter(|(key, _)| holds_values(key)) {
+            for (_, value) in outgoing.append.state.iter_mut().filter(|(key, _)| holds_values(key)) {
                 *value = value.take().map(|plain| seal::seal(self.writer.journal().secret(), &plain).unwrap_or(plain));
             }
         }
-        self.claim(&append.topics).await?;
-        append.state.extend(self.router.unsaved());
-        self.writer.append(append).await.map_err(journal_error)?;
-        self.router.note_saved();
-        self.topic_count += new.len();
-        Ok(())
+        self.add_kept_rows(step.kept_rows, &mut outgoing.append);
+        self.send(outgoing).await?;
+        step.row_logs.map_or(Ok(()), |logs| self.delete_other_logs(&logs))
     }
 
-    async fn delete_vanished(
+    async fn delete_keys(
         &mut self,
         tables: &[TableSchema],
-        since_sequence: u64,
+        sequences: Range<u64>,
         origin: &Origin<'_>,
-        tombstones: bool,
     ) -> Result<(), SourceError> {
-        self.repair = None;
-        self.commit().await?;
-        let names: Option<std::collections::BTreeSet<_>> =
-            tables.iter().map(|table| self.topic_of(table)).collect::<Result<_, _>>()?;
-        let topics = match names {
-            Some(names) => names.iter().filter_map(|name| self.writer.topic(name)).collect(),
-            None => self.writer.journal().topics(),
-        };
-        let tables = tables.iter().map(|table| (&table.name, table)).collect();
-        let router = &self.router;
-        let spill_dir = &self.config.options.spill_dir;
-        let sweep = Sweep { tables, router, since_sequence, origin, tombstones, spill_dir };
-        for topic in topics {
-            for number in 0..topic.partition_count() {
-                sweep.run(&topic, number, &mut self.writer, &mut self.schema_ids).await?;
-            }
-        }
-        Ok(())
+        self.replacing = None;
+        self.sweep(tables, sequences, origin).await
     }
 
     async fn commit(&mut self) -> Result<(), SourceError> {
@@ -268,6 +268,23 @@ impl Recovery for JournalOutput {
 impl TopicQueries for JournalOutput {
     fn topic_of(&mut self, table: &TableSchema) -> Result<Option<Arc<str>>, SourceError> {
         Ok(self.router.topic_of(table).map_err(route_error)?.map(Arc::from))
+    }
+
+    fn topic_form(&mut self, table: &TableSchema) -> Result<TopicForm, SourceError> {
+        let StoredForm { is_outbox, is_envelope, is_merged, drops_deletes, .. } =
+            self.router.stored_form(table).map_err(route_error)?;
+        let topic = self.topic_of(table)?;
+        let is_shared = topic.as_ref().is_some_and(|topic| self.sole_tables.get(topic) == Some(&None));
+        let latest = self.latest.borrow();
+        let keeps_event = |topic: Arc<str>| latest.config().unwrap_or(&self.config).passes_truncates(&topic);
+        let truncation = if is_merged || is_shared {
+            Truncation::Deletes
+        } else if is_envelope && topic.is_some_and(keeps_event) {
+            Truncation::Event
+        } else {
+            Truncation::DeletesAndEvent
+        };
+        Ok(TopicForm { is_outbox, drops_deletes, truncation })
     }
 
     fn column_rules(&self) -> &ColumnOptions {

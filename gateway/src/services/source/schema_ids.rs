@@ -10,7 +10,7 @@ use events::format::AvroSchemas;
 use events::route::SchemaCache;
 use tiered_storage::Writer;
 
-use super::output::route_error;
+use super::errors::route_error;
 use crate::registry::{self, Registry};
 
 pub struct SchemaIds {

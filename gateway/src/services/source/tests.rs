@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use self::scripted::{Database, PIN, describe};
-use super::sweep::block_from;
+use super::history::block_from;
 use super::{Role, Sources, journal_name};
 use crate::cluster::Leaders;
 use crate::config::Config;

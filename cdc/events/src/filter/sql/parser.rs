@@ -176,10 +176,22 @@ impl Parser {
     fn operand(&mut self) -> Parsed<Operand> {
         let at = self.at();
         let term = self.term()?;
+        let by_code_points = self.collate()?;
         match self.peek() {
             Token::Symbol("+" | "-") => Err(self.error("a filter has no arithmetic: compare a column with a value")),
-            _ => Ok(Operand { term, at }),
+            _ => Ok(Operand { term, at, by_code_points }),
         }
+    }
+
+    fn collate(&mut self) -> Parsed<bool> {
+        if !self.take("COLLATE") {
+            return Ok(false);
+        }
+        match self.peek() {
+            Token::Word(name) | Token::QuotedName(name) if name.eq_ignore_ascii_case("C") => self.next += 1,
+            _ => return Err(self.error("the only collation of a filter is \"C\", the order of code points")),
+        }
+        Ok(true)
     }
 
     fn term(&mut self) -> Parsed<Term> {

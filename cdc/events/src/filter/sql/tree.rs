@@ -38,6 +38,8 @@ pub(crate) struct Operand {
     pub term: Term,
     /// Its first byte in the text.
     pub at: usize,
+    /// Whether it, or what it is compared with, has `COLLATE "C"`.
+    pub by_code_points: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -1,4 +1,4 @@
-//! Gives each row of a snapshot that repairs a topic the row that it replaces there.
+//! Gives each row of a snapshot that follows a gap the row that it replaces there.
 //!
 //! A partition is read once, into an index on disk of each key's last offset and a digest of its row. Only the rows that
 //! differ from the snapshot's are read again. The source waits meanwhile.
@@ -7,19 +7,18 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, UInt32Array};
-use arrow_select::take::take_record_batch;
+use arrow_array::RecordBatch;
 use capture::SourceError;
+use capture::disk_map::DiskMap;
 use change::{Op, TableName, TableSchema, layout};
-use events::route::{self, Replaced, Router};
+use events::route::{self, ColumnOptions, Replaced};
 use ids::Offset;
 use tiered_storage::{Block, Partition};
 use tokio::task::block_in_place;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::key_index::{Entry, KeyIndex};
-use super::output::route_error;
-use super::sweep::{block_from, disk_error};
+use super::errors::{disk_error, route_error};
+use super::history::{block_from, records_at};
 
 /// One partition of a topic.
 pub(super) struct Target {
@@ -29,11 +28,26 @@ pub(super) struct Target {
     pub first_offset: Offset,
 }
 
-pub(super) struct Repair {
-    index: KeyIndex,
+pub(super) struct Replacing {
+    /// For each key, the offset of its last record if that is live, and a digest of its row.
+    index: DiskMap,
     /// The job under which each table has been repaired.
     jobs: HashMap<TableName, u64>,
     scans: HashMap<(Arc<str>, u32), Scan>,
+}
+
+struct Entry {
+    offset: Offset,
+    digest: u64,
+}
+
+impl Entry {
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        Some(Self {
+            offset: Offset(i64::from_le_bytes(*bytes.first_chunk()?)),
+            digest: u64::from_le_bytes(*bytes.last_chunk()?),
+        })
+    }
 }
 
 struct Scan {
@@ -47,9 +61,9 @@ struct Scan {
     truncated_at: HashMap<TableName, Offset>,
 }
 
-impl Repair {
-    pub fn new(spill_dir: &Path) -> Result<Self, SourceError> {
-        Ok(Self { index: KeyIndex::new(spill_dir).map_err(disk_error)?, jobs: HashMap::new(), scans: HashMap::new() })
+impl Replacing {
+    pub fn new(spill_dir: &Path) -> Self {
+        Self { index: DiskMap::new(spill_dir), jobs: HashMap::new(), scans: HashMap::new() }
     }
 
     /// Whether it goes on with this job. It does for the next table of the same topic, and not for a table's second job.
@@ -68,7 +82,7 @@ impl Repair {
         (job, table): (u64, &TableSchema),
         target: &Target,
         reads: &RecordBatch,
-        router: &Router,
+        rules: &ColumnOptions,
     ) -> Result<RecordBatch, SourceError> {
         let Target { name, partition, first_offset } = target;
         self.jobs.insert(table.name.clone(), job);
@@ -82,33 +96,20 @@ impl Repair {
         while let Some(block) = block_from(partition, scan.next).await? {
             block_in_place(|| scan.note(&block, &mut self.index))?;
         }
-        let (mut replaced, mut wanted) = block_in_place(|| scan.look_up(reads, &table.name, &self.index))?;
-        wanted.sort_unstable();
+        let (mut replaced, wanted) = block_in_place(|| scan.look_up(reads, &table.name, &self.index))?;
         let mut stored = Vec::new();
-        let mut rest = wanted.as_slice();
-        while let Some((offset, _)) = rest.first()
-            && let Some(block) = block_from(partition, *offset).await?
-        {
-            let (these, later) =
-                rest.split_at(rest.partition_point(|(offset, _)| *offset <= block.last_offset()).max(1));
-            let mut rows = Vec::new();
-            for (offset, read) in these {
-                let row = block.row_at(*offset);
-                if row < block.batch.num_rows() && block.offset(row) == *offset {
-                    replaced[*read] = Replaced::Row(stored.len(), rows.len());
-                    rows.push(row as u32);
-                }
+        for (records, reads) in records_at(partition, wanted).await? {
+            for (row, read) in reads.into_iter().enumerate() {
+                replaced[read] = Replaced::Row(stored.len(), row);
             }
-            let rows = take_record_batch(&block.batch, &UInt32Array::from(rows))?;
-            stored.push(router.conceal(rows, table).map_err(route_error)?);
-            rest = later;
+            stored.push(route::conceal(records, table, rules).map_err(route_error)?);
         }
         route::with_replaced(reads, &replaced, &stored).map_err(route_error)
     }
 }
 
 impl Scan {
-    fn note(&mut self, block: &Block, index: &mut KeyIndex) -> Result<(), SourceError> {
+    fn note(&mut self, block: &Block, index: &mut DiskMap) -> Result<(), SourceError> {
         let batch = &block.batch;
         if self.next.max(block.first_offset()) < self.own_from || layout::ops(batch)?.any(|op| op != Op::Read) {
             let keys = route::row_keys(batch).map_err(route_error)?;
@@ -120,22 +121,24 @@ impl Scan {
                 }
                 let offset =
                     if matches!(op, Op::Read | Op::Create | Op::Update) { block.offset(row) } else { Offset::UNKNOWN };
-                key.map_or(Ok(()), |key| index.set(key ^ self.salt, Entry { offset, digest })).map_err(disk_error)?;
+                key.inspect(|key| index.put(key ^ self.salt, &[&offset.0.to_le_bytes(), &digest.to_le_bytes()]));
             }
+            index.settle().map_err(disk_error)?;
         }
         self.next = block.last_offset() + 1;
         Ok(())
     }
 
     /// What each read replaces as far as the index tells, and the offsets of the rows that differ, each with its read.
-    fn look_up(&self, reads: &RecordBatch, table: &TableName, index: &KeyIndex) -> Result<Lookup, SourceError> {
+    fn look_up(&self, reads: &RecordBatch, table: &TableName, index: &DiskMap) -> Result<Lookup, SourceError> {
         let keys = route::row_keys(reads).map_err(route_error)?;
         let digests = route::row_digests(reads).map_err(route_error)?;
         let truncated_at = self.truncated_at.get(table).copied();
         let mut replaced = Vec::new();
         let mut wanted = Vec::new();
         for (read, ((key, _), digest)) in keys.into_iter().zip(digests).enumerate() {
-            let entry = key.map_or(Ok(None), |key| index.get(key ^ self.salt)).map_err(disk_error)?;
+            let entry =
+                key.map_or(Ok(None), |key| index.get(key ^ self.salt, Entry::decode)).map_err(disk_error)?.flatten();
             replaced.push(match entry {
                 None if key.is_some() && !self.is_whole && truncated_at.is_none() => Replaced::Unknown,
                 Some(entry) if entry.offset > truncated_at.unwrap_or(Offset::UNKNOWN) && entry.digest != digest => {
