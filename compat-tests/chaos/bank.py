@@ -1,7 +1,7 @@
 """Transfers between accounts, some rolled back, among changes of the tables' definitions.
 
 One thread makes all of a database's transactions, so the order in which they are recorded is that of their commits.
-Each row that is written gets a new `stamp`, so no change occurs twice.
+Each row that is written gets a new `stamp`, so no change occurs twice. The same thread works on random tables.
 """
 
 import copy
@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from chaos.databases import Pair, PostgresPair
 from chaos.history import Recorder
 from harness import Database, PostgresDatabase
+from harness.random_tables import RandomTables, Table
 from harness.session import Row
 
 TABLES = ("accounts", "transfers")
@@ -23,8 +24,8 @@ _OPENING_BALANCE = 1000
 _TICKERS = 8
 
 Change = tuple[str, str, Row]
-Books = tuple[dict[str, dict[int, Row]], list[tuple[str, str]]]
-"""The rows by table and id, and the columns that were added."""
+Books = tuple[dict[str, dict[int, Row]], list[tuple[str, str]], list[Table]]
+"""The rows by table and id, the columns that were added, and the shapes of the random tables."""
 
 
 class Bank:
@@ -50,11 +51,14 @@ class Bank:
             self._session.insert(table, [list(row.values()) for row in rows.values()])
         self._session.execute("CREATE TABLE ticks (id INT PRIMARY KEY, stamp INT NOT NULL)")
         self._session.insert("ticks", [(id_, 0) for id_ in range(_TICKERS)])
+        self.random_tables = RandomTables(seed, isinstance(pair, PostgresPair))
+        self.random_tables.create(self._session)
 
     def step(self) -> None:
         steps = {self._transfer: 170, self._straddle: 24, self._alter: 2, self._pay_interest: 1}
         with self._lock:
             self._random.choices(list(steps), list(steps.values()))[0]()
+            self.random_tables.step(self._session)
 
     def tick(self) -> None:
         """Changes of which only the age is checked, in every partition."""
@@ -73,11 +77,11 @@ class Bank:
 
     def copy_books(self) -> Books:
         """While it is closed."""
-        return copy.deepcopy((self._rows, self._extra_columns))
+        return copy.deepcopy((self._rows, self._extra_columns, self.random_tables.tables))
 
     def restore_books(self, books: Books) -> None:
         """While it is closed. Stamps go on rising."""
-        self._rows, self._extra_columns = books
+        self._rows, self._extra_columns, self.random_tables.tables = books
         self._restored_stamp = next(self._stamps)
 
     def note_tables(self) -> None:
@@ -90,6 +94,9 @@ class Bank:
             for table in TABLES:
                 rows = self._session.query(f"SELECT * FROM {table}")
                 self._recorder.note("tables", topic=self.pair.topic(table), rows=rows)
+            for each in self.random_tables.tables:
+                rows = self._session.query(f"SELECT * FROM {each.name}")
+                self._recorder.note("random_tables", topic=self.pair.topic(each.name), rows=rows)
 
     def _transfer(self) -> None:
         payer, payee, bystander = self._random.sample(range(_ACCOUNTS), 3)

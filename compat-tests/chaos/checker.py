@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -200,6 +200,21 @@ def folded_topics_equal_their_tables(history: History) -> Iterator[str]:
                 yield f"{observer} has {folded.get(id_)} in {table['topic']}, and the table has {rows.get(id_)}"
 
 
+def topics_make_up_for_what_the_log_lacks(history: History) -> Iterator[str]:
+    """Those of the tables with cascades, large values and DDL. An audit agrees, for all tables."""
+    folds = {each["topic"]: each["rows"] for each in history.folds}
+    for table in history.random_tables:
+        columns = sorted({column for row in table["rows"] for column in row})
+        expected, folded = (
+            Counter(tuple(row.get(column) for column in columns) for row in rows)
+            for rows in (table["rows"], folds.get(table["topic"], []))
+        )
+        if folded != expected:
+            yield f"{table['topic']} lacks {list(expected - folded)!r:.400}, and has {list(folded - expected)!r:.400}"
+    for audit in history.audits:
+        yield from (f"an audit of {audit['source']}: {each}" for each in audit["tables"] if each["outcome"] != "equal")
+
+
 def acknowledged_records_survive(history: History) -> Iterator[str]:
     """Each at its offset if the producer was told of one, once, and in the order sent."""
     stored = {_offset_of(record): record["id"] for record in history.records if record["observer"] == COLD}
@@ -269,6 +284,7 @@ RULES: list[Callable[[History], Iterator[str]]] = [
     views_show_all_their_records_and_no_others,
     each_before_is_the_last_after,
     folded_topics_equal_their_tables,
+    topics_make_up_for_what_the_log_lacks,
     acknowledged_records_survive,
     acknowledged_commits_survive,
     lag_drains_after_healing,

@@ -26,6 +26,12 @@ class History:
     """`is_committed`, and `changes`, each `[topic, op, row]`. The row of a delete is the old one."""
     tables: list[Event] = field(default_factory=list)
     """`topic` and its table's last `rows`."""
+    random_tables: list[Event] = field(default_factory=list)
+    """The same for the tables with cascades, large values and DDL."""
+    folds: list[Event] = field(default_factory=list)
+    """The `topic` of such a table, and the `rows` that are left when the bucket's records are folded."""
+    audits: list[Event] = field(default_factory=list)
+    """`source`, and the `tables` of its audit at the end."""
     records: list[Event] = field(default_factory=list)
     """`observer`, `assignment`, `topic`, `partition`, `offset`, `digest`, and `id`, `op`, `before`, `after`.
 

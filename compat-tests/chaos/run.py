@@ -1,5 +1,6 @@
 """One run: storms of faults, each followed by a calm in which everything must catch up."""
 
+import json
 import os
 import random
 import threading
@@ -21,7 +22,7 @@ from chaos.observers import Observer, Probe, note_record
 from chaos.retention import BRIEF, BriefSender, Surveyor, ViewObserver
 from chaos.stage import MAX_AGE_SECONDS, PARTITIONS, Stage, ask, start
 from chaos.writers import Committer, Sender
-from harness import DEADLINE_SECONDS, Node, Record, wait_until
+from harness import DEADLINE_SECONDS, Node, Record, fold, wait_until
 from harness.resource import Resource
 
 _STORM_SECONDS = 60
@@ -129,6 +130,7 @@ class _Run:
         for bank in self._banks:
             bank.note_tables()
         for pair in self._stage.pairs:
+            self._note_audit(pair.source)
             self._note_jumps(pair.source)
         stamps = {bank.pair.topic("accounts"): bank.newest_stamp for bank in self._banks}
         self._drain(lambda: self._lagging(stamps, self._sender.acknowledged))
@@ -141,6 +143,9 @@ class _Run:
             node.stop()
         cold = self._stage.cluster.add_node()
         self._read_all(cold, COLD)
+        for bank in self._banks:
+            for table in bank.random_tables.tables:
+                self._note_fold(cold, bank.pair.topic(table.name))
         for committer in self._committers:
             wait_until(partial(committer.fetch, cold), f"the offset of {committer.group}")
 
@@ -203,6 +208,17 @@ class _Run:
             for source, status in statuses.items()
             if status.get("state") != "streaming" or status.get("snapshot")
         ]
+
+    def _note_audit(self, source: str) -> None:
+        """An audit lets the repairs that are due go first."""
+        result = self._stage.nodes[0].cli("audit", source, "--json", check=False)
+        assert result.stdout, result.stderr
+        self._recorder.note("audits", source=source, tables=json.loads(result.stdout)["tables"])
+
+    def _note_fold(self, node: Node, topic: str) -> None:
+        records = node.read(topic)
+        folds = (fold(each for each in records if each.partition == number) for number in range(PARTITIONS))
+        self._recorder.note("folds", topic=topic, rows=[row for rows in folds for row in rows.values()])
 
     def _note_jumps(self, source: str) -> None:
         self._recorder.note("jumps", source=source, count=self._stage.cluster.leader_of(source).status(source)["jumps"])

@@ -44,6 +44,9 @@ def history():
     return History(
         transactions=[{"at": n, "is_committed": n != 9, "changes": [[TOPIC, "u", row(n)]]} for n in (1, 2, 9, 3, 4)],
         tables=[{"topic": TOPIC, "rows": [row(4)]}],
+        random_tables=[{"topic": "r", "rows": [row(1)]}],
+        folds=[{"topic": "r", "rows": [row(1) | {"dropped": 1}]}],
+        audits=[{"source": "db", "tables": [{"outcome": "equal"}]}],
         records=records + [event(observer, offset) for observer in ("live", COLD) for offset in (0, 1)],
         ends=[end | {"asked_at": 2.1, "at": 2.2, "offset": 3}, end | {"asked_at": 2.3, "at": 2.4, "offset": 3}],
         starts=[end | {"at": 8, "offset": 3, "max_age": 6}, end | {"at": 8.4, "offset": 4, "max_age": 6}],
@@ -161,6 +164,13 @@ FAULTS = {
         "a row too few": lambda h: h.tables[0]["rows"].append(row(0) | {"id": 2}),
         "a row too many": lambda h: h.tables[0].update(rows=[]),
         "a row that a restore undid": restored(lambda h: drop(h, RESERVE + 7)),
+    },
+    checker.topics_make_up_for_what_the_log_lacks: {
+        "a stale value": lambda h: h.folds[0].update(rows=[row(0)]),
+        "a row under two keys": lambda h: h.folds[0]["rows"].append(row(1)),
+        "a row in an empty table": lambda h: h.random_tables[0]["rows"].clear(),
+        "a topic that was not read": lambda h: h.folds.clear(),
+        "a false alarm": lambda h: h.audits[0]["tables"][0].update(outcome="different"),
     },
     checker.acknowledged_records_survive: {
         "lost": lambda h: drop(h, 1, topic="events"),
