@@ -8,23 +8,25 @@
 
 mod merge;
 mod run;
+mod unwritten;
 
-use std::collections::BTreeMap;
 use std::io;
-use std::ops::{ControlFlow, Range, RangeInclusive};
+use std::ops::{ControlFlow, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use self::merge::{Merge, visit_newest};
 use self::run::{HEAD_BYTES, Run, RunWriter, Size};
+use self::unwritten::Unwritten;
 use crate::{MemoryPool, MemoryShare};
 
 /// The entries that all maps of the process have yet to write to disk.
 static UNWRITTEN: MemoryPool = MemoryPool::new(48 << 20, 128 << 10, 16 << 20);
-/// What an entry costs in memory beyond its value.
-const ENTRY_OVERHEAD_BYTES: usize = 56;
-/// So many runs of one level become one of the next.
-const RUNS_PER_MERGE: usize = 8;
+/// The same for the maps that are being loaded, which gain from fewer and larger runs.
+static LOADING: MemoryPool = MemoryPool::new(48 << 20, 128 << 10, 48 << 20);
+/// So many runs of one level become one of the next: at rest, while it is written, and while it is loaded. A merge speeds
+/// up look-ups, and takes the disk and a core from writes.
+const RUNS_PER_MERGE: [usize; 3] = [8, 24, 72];
 /// With this many, writes wait for the merges.
 const RUNS_MAX: usize = 96;
 
@@ -33,11 +35,10 @@ pub type Filter = Arc<dyn Fn(&[u8]) -> bool + Send + Sync>;
 
 pub struct DiskMap {
     folder: PathBuf,
-    /// Each key's place in `values`.
-    unwritten: BTreeMap<u128, Range<usize>>,
-    values: Vec<u8>,
-    /// The keys that were set since the last [`Self::settle`], each with what it had.
-    undo: Vec<(u128, Option<Range<usize>>)>,
+    unwritten: Unwritten,
+    /// How many of those were there at the last [`Self::settle`].
+    settled: usize,
+    runs_per_merge: usize,
     /// The oldest comes first.
     runs: Vec<Arc<Run>>,
     merge: Option<Merge>,
@@ -56,15 +57,20 @@ impl DiskMap {
     pub fn new(folder: &Path) -> Self {
         Self {
             folder: folder.to_owned(),
-            unwritten: BTreeMap::new(),
-            values: Vec::new(),
-            undo: Vec::new(),
+            unwritten: Unwritten::default(),
+            settled: 0,
+            runs_per_merge: RUNS_PER_MERGE[1],
             runs: Vec::new(),
             merge: None,
             filter: Arc::new(|_| true),
             awaits_base: false,
             share: MemoryShare::of(&UNWRITTEN),
         }
+    }
+
+    /// One that is written whole before it is read, or put under another.
+    pub fn as_a_base(folder: &Path) -> Self {
+        Self { runs_per_merge: RUNS_PER_MERGE[2], share: MemoryShare::of(&LOADING), ..Self::new(folder) }
     }
 
     /// One that takes writes while its base is being made: see [`Self::put_under`].
@@ -88,9 +94,7 @@ impl DiskMap {
 
     /// The value is the parts, one after another.
     pub fn put(&mut self, key: u128, parts: &[&[u8]]) {
-        let start = self.values.len();
-        parts.iter().for_each(|part| self.values.extend_from_slice(part));
-        self.undo.push((key, self.unwritten.insert(key, start..self.values.len())));
+        self.unwritten.put(key, parts);
     }
 
     pub fn delete(&mut self, key: u128) {
@@ -99,47 +103,48 @@ impl DiskMap {
 
     /// Takes back all that was put since the last [`Self::settle`].
     pub fn roll_back(&mut self) {
-        for (key, former) in self.undo.drain(..).rev() {
-            match former {
-                Some(place) => self.unwritten.insert(key, place),
-                None => self.unwritten.remove(&key),
-            };
-        }
+        self.unwritten.truncate(self.settled);
     }
 
     /// Keeps all that was put. Only here does memory go to disk, so call it after each batch of writes.
     pub fn settle(&mut self) -> io::Result<()> {
-        self.undo.clear();
-        if self.share.is_filled_by(self.values.len() + self.unwritten.len() * ENTRY_OVERHEAD_BYTES) {
+        self.settled = self.unwritten.len();
+        let held_bytes = self.unwritten.memory_bytes();
+        if self.share.is_filled_by(held_bytes) {
             self.write_run()?;
+            // Its share has shrunk, or a batch was unusually large.
+            if held_bytes > self.share.take() * 3 / 2 {
+                self.unwritten = Unwritten::default();
+            }
         }
-        self.merge_runs()
+        self.merge_runs(self.runs_per_merge)
     }
 
     /// The same for a map that may now rest for long, and should hold little memory meanwhile.
     pub fn rest(&mut self) -> io::Result<()> {
-        self.undo = Vec::new();
+        self.settled = self.unwritten.len();
         self.write_run()?;
+        self.unwritten = Unwritten::default();
         self.share.note_emptied(0);
-        self.merge_runs()
+        self.merge_runs(RUNS_PER_MERGE[0])
     }
 
     fn write_run(&mut self) -> io::Result<()> {
-        if self.unwritten.is_empty() {
+        let entries = self.unwritten.len() as u64;
+        if entries == 0 {
             return Ok(());
         }
-        let entries = self.unwritten.len() as u64;
-        let most = Size { entries, bytes: self.values.len() as u64 + entries * HEAD_BYTES as u64 };
+        let most = Size { entries, bytes: self.unwritten.value_bytes() as u64 + entries * HEAD_BYTES as u64 };
         let mut writer = RunWriter::new(&self.folder, most)?;
-        self.unwritten.iter().try_for_each(|(key, place)| writer.push(*key, &self.values[place.clone()]))?;
+        self.unwritten.sorted(0..=u128::MAX).try_for_each(|(key, value)| writer.push(key, value))?;
         self.runs.push(Arc::new(writer.finish(0)?));
         self.unwritten.clear();
-        self.values = Vec::new();
+        self.settled = 0;
         Ok(())
     }
 
     /// Takes in a merge that has finished, and starts the next.
-    fn merge_runs(&mut self) -> io::Result<()> {
+    fn merge_runs(&mut self, runs_per_merge: usize) -> io::Result<()> {
         let must_wait = self.runs.len() >= RUNS_MAX;
         if let Some(mut merge) = self.merge.take_if(|merge| must_wait || merge.is_finished()) {
             let merged = Arc::new(merge.wait()?);
@@ -152,7 +157,7 @@ impl DiskMap {
         }
         let mut first = 0;
         for alike in self.runs.chunk_by(|one, other| one.level == other.level) {
-            if alike.len() >= RUNS_PER_MERGE {
+            if alike.len() >= runs_per_merge {
                 let are_oldest = first == 0 && !self.awaits_base;
                 self.merge = Some(Merge::start(self.folder.clone(), alike.to_vec(), are_oldest, self.filter.clone())?);
                 break;
@@ -164,8 +169,8 @@ impl DiskMap {
 
     /// False only if it has no value for the key. It reads no file.
     pub fn may_have(&self, key: u128) -> bool {
-        match self.unwritten.get(&key) {
-            Some(place) => !place.is_empty(),
+        match self.unwritten.get(key) {
+            Some(value) => !value.is_empty(),
             None => self.awaits_base || self.runs.iter().any(|run| run.may_have(key)),
         }
     }
@@ -173,8 +178,8 @@ impl DiskMap {
     /// What `read` makes of the key's value, if it has one.
     pub fn get<T>(&self, key: u128, read: impl FnOnce(&[u8]) -> T) -> io::Result<Option<T>> {
         let read = |value: &[u8]| (!value.is_empty()).then(|| read(value));
-        if let Some(place) = self.unwritten.get(&key) {
-            return Ok(read(&self.values[place.clone()]));
+        if let Some(value) = self.unwritten.get(key) {
+            return Ok(read(value));
         }
         for run in self.runs.iter().rev().filter(|run| run.may_have(key)) {
             let cursor = run.seek(key)?;
@@ -195,8 +200,7 @@ impl DiskMap {
         let last = *keys.end();
         let runs = self.runs.iter().filter(|run| first >> 64 != last >> 64 || run.may_have(first));
         let cursors = runs.map(|run| run.seek(first)).collect::<io::Result<_>>()?;
-        let unwritten = self.unwritten.range(keys).map(|(key, place)| (*key, &self.values[place.clone()]));
-        visit_newest(cursors, unwritten, last, |key, value| {
+        visit_newest(cursors, self.unwritten.sorted(keys), last, |key, value| {
             Ok(if value.is_empty() { ControlFlow::Continue(()) } else { visit(key, value) })
         })
     }
@@ -204,6 +208,8 @@ impl DiskMap {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use rand::rngs::StdRng;
     use rand::{RngExt, SeedableRng};
 

@@ -59,9 +59,25 @@ impl Run {
         self.blocks.get(block).map_or(self.size.bytes, |block| block.start)
     }
 
+    /// How many blocks start with this key or a lower one. Keys are hashes, so the search starts where an even spread has it.
+    fn blocks_up_to(&self, key: u128) -> usize {
+        let is_up_to = |block: &Block| block.first_key <= key;
+        let guess = (((key >> 64) * self.blocks.len() as u128) >> 64) as usize;
+        let mut reach = 8;
+        loop {
+            let near = guess.saturating_sub(reach)..(guess + reach).min(self.blocks.len());
+            let count = near.start + self.blocks[near.clone()].partition_point(is_up_to);
+            if (count > near.start || count == 0) && (count < near.end || count == self.blocks.len()) {
+                return count;
+            }
+            reach *= 8;
+        }
+    }
+
     /// At the first entry whose key is not below `key`.
     pub fn seek(&self, key: u128) -> io::Result<Cursor<'_>> {
-        let next_block = self.blocks.partition_point(|block| block.first_key <= key).saturating_sub(1);
+        let next_block = self.blocks_up_to(key).saturating_sub(1);
+
         let mut cursor = Cursor { run: self, next_block, read_bytes: 0, bytes: Vec::new(), key: None, value: 0..0 };
         cursor.advance()?;
         while cursor.key.is_some_and(|found| found < key) {

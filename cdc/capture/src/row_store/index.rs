@@ -70,7 +70,8 @@ impl Index {
         map.set_filter(Arc::new(move |value| {
             value.first_chunk().is_some_and(|log| wanted.read().contains(&LogId::from_le_bytes(*log)))
         }));
-        let spawn = |logs| AbortOnDropHandle::new(tokio::spawn(read_logs(DiskMap::new(folder), logs, live.clone())));
+        let spawn =
+            |logs| AbortOnDropHandle::new(tokio::spawn(read_logs(DiskMap::as_a_base(folder), logs, live.clone())));
         let loading = Some(logs).filter(|logs| !logs.is_empty()).map(spawn);
         Self { map, loading, live }
     }
@@ -82,6 +83,10 @@ impl Index {
 
     pub fn is_loading(&self) -> bool {
         self.loading.as_ref().is_some_and(|loading| !loading.is_finished())
+    }
+
+    pub fn has_base(&self) -> bool {
+        self.loading.is_none()
     }
 
     /// Cancel-safe.
@@ -153,6 +158,5 @@ async fn read_logs(mut map: DiskMap, logs: Vec<(LogId, LogBatches)>, live: LiveL
             tokio::task::yield_now().await;
         }
     }
-    map.rest()?;
     Ok(map)
 }

@@ -12,7 +12,7 @@ mod index;
 mod log;
 mod table;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -53,7 +53,7 @@ struct Table {
 
 #[derive(Default)]
 pub struct RowStore {
-    tables: HashMap<TableId, Table>,
+    tables: BTreeMap<TableId, Table>,
     last_log: LogId,
     seed: u64,
     /// It outlasts connections.
@@ -119,6 +119,10 @@ impl RowStore {
 
     pub(crate) async fn loaded(&mut self) -> Result<(), SourceError> {
         let Some(index) = &mut self.index else { return Ok(()) };
+        if !index.has_base() {
+            // So that its runs are merged, even if nothing is written.
+            self.written_at = Some(Instant::now());
+        }
         index.loaded().await.map_err(|fault| self.fail(fault))
     }
 
@@ -177,7 +181,7 @@ impl RowStore {
 
     /// Stops keeping all other tables.
     pub fn retain(&mut self, is_kept: impl Fn(TableId) -> bool) {
-        self.unsaved.extend(self.tables.extract_if(|id, _| !is_kept(*id)).map(|(id, _)| id));
+        self.unsaved.extend(self.tables.extract_if(.., |id, _| !is_kept(*id)).map(|(id, _)| id));
     }
 
     pub fn remove_table(&mut self, id: TableId) {

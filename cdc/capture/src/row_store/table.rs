@@ -3,7 +3,7 @@
 //! Each column has a stamp, which every value is stored under. DDL that may have changed a column's values gives it a new
 //! one, and so makes them unknown without touching a row.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow_schema::DataType;
@@ -98,6 +98,16 @@ impl RowPlan {
     /// Whether events show the same for the column, whatever its value.
     pub fn ignores_value(&self, column: usize) -> bool {
         self.columns.get(column).and_then(Option::as_ref).is_some_and(|column| column.transform.ignores_value())
+    }
+
+    /// Whether a row would be read back as `stored`.
+    pub fn is_stored_as(&self, row: &[Cell], stored: &[Cell]) -> bool {
+        let is_same = |(column, (cell, stored)): (&Option<PlannedColumn>, (&Cell, &Cell))| match column {
+            Some(column) if column.transform == ColumnTransform::Keep => cell == stored,
+            Some(column) => column.transform.conceal(cell, column.is_text) == *stored,
+            None => *stored == Cell::Unknown,
+        };
+        self.columns.iter().zip(row.iter().zip(stored)).all(is_same)
     }
 
     /// The row as it would be read back.
@@ -218,7 +228,7 @@ pub(super) struct Layout {
     pub plan: Arc<RowPlan>,
     /// For each column that is kept, its stamp and whether it started as null.
     stamps: Vec<Option<(u32, bool)>>,
-    places: HashMap<u32, usize>,
+    places: BTreeMap<u32, usize>,
     last_stamp: u32,
 }
 

@@ -123,7 +123,8 @@ impl Stream<'_> {
         session.place.clone_from(self.log.boundary());
         session.lookahead.take_if(|ahead| session.place.has_reached(&ahead.end));
         let at_horizon = !session.buffer.is_settled() && session.place.has_reached(&self.horizon);
-        if at_horizon || session.buffer.is_full() {
+        // The next transaction may have to wait for the row store, which must not hold up this one.
+        if at_horizon || session.buffer.is_full() || session.buffer.rows.is_loading() {
             session.emit().await?;
             if at_horizon {
                 session.buffer.pass_horizon();

@@ -117,13 +117,14 @@ impl Kept {
         }
     }
 
-    /// The row without the values that the log never leaves out, so that a change of only those writes nothing.
-    pub fn essence(&self, mut row: Row) -> Row {
+    /// Takes out the values that the log never leaves out, so that a change of only those writes nothing.
+    pub fn take_inline_texts(&self, row: &mut Row) -> Vec<(usize, Cell)> {
+        let mut taken = Vec::new();
         for place in self.texts.iter().filter(|_| self.keeping == Keeping::Large) {
             if matches!(&row[*place], Cell::Value(text) if text.len() <= INLINE_TEXT_MAX_BYTES) {
-                row[*place] = Cell::Null;
+                taken.push((*place, std::mem::take(&mut row[*place])));
             }
         }
-        row
+        taken
     }
 }

@@ -54,16 +54,16 @@ impl WalSession<'_> {
         if let Some(key) = old_key.filter(|key| Some(*key) != new_key) {
             self.buffer.rows.put(id, key, &[], &[], false);
         }
-        if let Some((key, new)) = new_key.zip(images.new.as_ref()) {
-            let row = is_kept.then(|| StoredRow::new(kept.essence(new.clone()), Vec::new()));
+        if let Some((key, new)) = new_key.zip(images.new.as_mut()) {
+            let mut row = StoredRow::new(std::mem::take(new), Vec::new());
+            let inline = kept.take_inline_texts(&mut row.cells);
             let is_in_place = old_key == new_key;
-            let is_stored = row
-                .as_ref()
-                .zip(stored.as_ref())
-                .is_some_and(|(row, stored)| kept.plan.as_stored(&row.cells) == *stored);
+            let is_stored = is_kept && stored.as_ref().is_some_and(|stored| kept.plan.is_stored_as(&row.cells, stored));
             if !(is_in_place && is_stored) {
-                self.buffer.rows.put(id, key, row.as_slice(), &[], is_in_place);
+                self.buffer.rows.put(id, key, if is_kept { std::slice::from_ref(&row) } else { &[] }, &[], is_in_place);
             }
+            *new = row.cells;
+            inline.into_iter().for_each(|(place, text)| new[place] = text);
         }
         if kept.keeping == Keeping::All && images.operation != Operation::Create && !images.is_old_whole {
             complete_old_row(kept, images, stored);
@@ -119,12 +119,13 @@ impl WalSession<'_> {
                 continue;
             }
             self.buffer.keep_rows(&kept.plan, false);
-            let row = reader.row(place);
+            let mut row = reader.row(place);
             // A row that has shrunk keeps its values where they are.
             if let Some(key) =
                 self.buffer.rows.key_of(id, &row).filter(|key| is_kept || self.buffer.rows.may_have(id, *key))
             {
-                self.buffer.rows.fill(id, key, StoredRow::new(kept.essence(row), Vec::new())).await?;
+                kept.take_inline_texts(&mut row);
+                self.buffer.rows.fill(id, key, StoredRow::new(row, Vec::new())).await?;
             }
         }
         Ok(())

@@ -50,7 +50,7 @@ impl WalSession<'_> {
         }
         if let Some(kept) = target.kept.as_ref().filter(|_| needs_store) {
             let mut images = target.decode(kept, operation, old, new).map_err(|error| self.stop_in(&target, error))?;
-            Box::pin(self.complete(kept, &mut images, is_kept)).await?;
+            self.complete(kept, &mut images, is_kept).await?;
             return self.write_completed(lsn, (&target, kept), images, is_left_out);
         }
         if whole_old.is_none() && new.is_some_and(|new| new.has_unchanged) {

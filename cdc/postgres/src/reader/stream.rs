@@ -153,7 +153,8 @@ impl Stream<'_> {
                     session.apply(lsn, message).await?;
                 }
             }
-            if session.buffer.is_full() {
+            // The next transaction may have to wait for the row store, which must not hold up this one.
+            if session.buffer.is_full() || session.open.is_none() && session.buffer.rows.is_loading() {
                 session.emit().await?;
                 has_filled_a_batch = true;
                 // Decoding never waits by itself, and consumers share the thread.

@@ -181,7 +181,7 @@ impl Fold {
     /// All that the parts hold must be committed.
     pub async fn read(subjects: Vec<Subject>, parts: Vec<Part>, folder: &Path) -> Result<Self, SourceError> {
         let by_name = subjects.iter().enumerate().map(|(place, it)| (it.table.name.clone(), place)).collect();
-        let mut fold = Self { subjects, parts: Vec::new(), map: DiskMap::new(folder), by_name };
+        let mut fold = Self { subjects, parts: Vec::new(), map: DiskMap::as_a_base(folder), by_name };
         for mut part in parts {
             if !fold.may_be_in(&part).await? {
                 continue;
