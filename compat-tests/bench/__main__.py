@@ -8,7 +8,20 @@ import traceback
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench import capture, crowd, failover, fanout, linear, postgres, produce, sources, tiers, versus, views
+from bench import (
+    capture,
+    crowd,
+    failover,
+    fanout,
+    linear,
+    postgres,
+    produce,
+    sources,
+    tiers,
+    true_tables,
+    versus,
+    views,
+)
 from bench.chart import chart
 from bench.datasets import Datasets
 from bench.figures import TABLE_HEAD, table_rows
@@ -36,6 +49,7 @@ WORKLOADS = {
         produce.produce,
         failover.failover,
         *versus.WORKLOADS,
+        *true_tables.WORKLOADS,
         *linear.WORKLOADS,
         views.view_scan,
         views.views,

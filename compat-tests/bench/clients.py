@@ -33,13 +33,13 @@ def wait_for_topic(gateway: Gateway, topic: str, timeout: float = DEADLINE_SECON
 
 
 class Kcat:
-    """kcat with its default settings, which reads `count` records from the beginning and prints none."""
+    """kcat with its default settings, which reads `count` records from `offset` on and prints none."""
 
-    def __init__(self, gateway: Gateway, count: int, *what: str, yielding: bool = False) -> None:
+    def __init__(self, gateway: Gateway, count: int, *what: str, offset: int = 0, yielding: bool = False) -> None:
         """`what` is `-t TOPIC` or `-G GROUP PATTERN`. `yielding` gives it the lowest priority."""
         self._gateway = gateway
         # Now and then librdkafka pauses for 500 ms before it looks up `beginning`.
-        start = "beginning" if "-G" in what else "0"
+        start = "beginning" if "-G" in what else str(offset)
         command = [str(tool("kcat")), "-C", "-q", "-b", gateway.broker, "-o", start, "-f", "", "-c", str(count)]
         self._child = Child([*(["nice", "-n", "19"] if yielding else []), *command, *what], gateway.folder / "kcat.log")
 

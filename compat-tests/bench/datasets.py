@@ -12,7 +12,8 @@ from harness import Database, Minio, Server, config_for
 from harness.gateway import Config
 
 COLUMNS = "(id INT PRIMARY KEY, k INT, c VARCHAR(120), pad VARCHAR(60))"
-RANDOM_VALUES = "FLOOR(RAND() * 1000000), HEX(RANDOM_BYTES(60)), HEX(RANDOM_BYTES(30))"
+_K_MAX = 1_000_000
+RANDOM_VALUES = f"FLOOR(RAND() * {_K_MAX}), HEX(RANDOM_BYTES(60)), HEX(RANDOM_BYTES(30))"
 STATEMENT_ROWS = 1000
 _WIDE_COLUMNS = {
     "BIGINT": "FLOOR(RAND() * 1e12)",
@@ -57,12 +58,12 @@ class Datasets:
         """`count` at this scale, as a positive multiple of `step`."""
         return max(1, round(count * self.scale / step)) * step
 
-    def _new_database(self, purpose: str) -> Database:
+    def new_database(self, purpose: str) -> Database:
         print(f"loading {purpose}", file=sys.stderr)
         return self.stack.enter_context(Server("mysql", _SETTINGS)).create_database("bench")
 
     def empty_table(self, purpose: str) -> Database:
-        database = self._new_database(purpose)
+        database = self.new_database(purpose)
         database.execute(f"CREATE TABLE t {COLUMNS}")
         return database
 
@@ -96,9 +97,23 @@ class Datasets:
 
     @cached_property
     def backlog(self) -> Log:
+        return self._backlog("the backlog", has_parents=False)
+
+    @cached_property
+    def backlog_of_children(self) -> Log:
+        """Its table has a cascading foreign key, so all its rows go to the row store."""
+        return self._backlog("the backlog of children", has_parents=True)
+
+    def _backlog(self, purpose: str, has_parents: bool) -> Log:
         deletes = self.scaled(250_000, STATEMENT_ROWS)
         inserts, updates = 4 * deletes, 2 * deletes
-        log = self._new_log("the backlog", inserts + updates + 2 * deletes)
+        log = self._new_log(purpose, inserts + updates + 2 * deletes)
+        if has_parents:
+            log.database.execute("CREATE TABLE parents (id INT PRIMARY KEY)")
+            for first in range(0, _K_MAX + 1, STATEMENT_ROWS):
+                log.database.execute(f"INSERT INTO parents SELECT {first} + n FROM numbers")
+            log.database.execute("ALTER TABLE t ADD FOREIGN KEY (k) REFERENCES parents (id) ON DELETE CASCADE")
+            log = replace(log, start=log.database.server.gtids())
         _insert(log.database, inserts)
         for ids in id_ranges(0, updates):
             log.database.execute(f"UPDATE t SET k = k + 1, c = HEX(RANDOM_BYTES(60)) WHERE {ids}")
@@ -143,7 +158,7 @@ class Datasets:
 
     def _tables(self, count: int) -> tuple[Database, list[str]]:
         """Each table has one row."""
-        database = self._new_database(f"{count:,} tables")
+        database = self.new_database(f"{count:,} tables")
         tables = [f"t{number}" for number in range(self.scaled(count))]
         for table in tables:
             database.execute(f"CREATE TABLE {table} {COLUMNS}; INSERT INTO {table} VALUES (1, {RANDOM_VALUES})")

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import psycopg
 
@@ -39,10 +40,11 @@ class Log:
         self.database.execute("SELECT pg_copy_logical_replication_slot('start', %s)", name)
         return name
 
-    def stream(self, memory_goal: str, **slot: object) -> list[Figure]:
+    def stream(self, memory_goal: str, keys: dict[str, Any] | None = None, **slot: object) -> list[Figure]:
+        """`keys` are further keys of the source."""
         slot |= {"name": self.new_slot()}
         publication = {"name": "bench", "mode": "existing"}
-        config = config_for(self.database, snapshot="never", slot=slot, publication=publication)
+        config = config_for(self.database, snapshot="never", slot=slot, publication=publication, **(keys or {}))
         return into_kcat(config, self.database.topic("t"), self.records, "", memory_goal)
 
 
@@ -64,18 +66,30 @@ def _insert(database: PostgresDatabase, rows: int, rows_per_transaction: int = S
     return rows
 
 
+def _write_backlog(database: PostgresDatabase, deletes: int) -> int:
+    _insert(database, 4 * deletes)
+    for ids in id_ranges(0, 2 * deletes):
+        database.execute(f"UPDATE t SET k = k + 1, c = left({_HEX}, 120) WHERE {ids}")
+    for ids in id_ranges(2 * deletes, deletes):
+        database.execute(f"DELETE FROM t WHERE {ids}")
+    return 8 * deletes
+
+
 @cache
 def backlog_log(data: Datasets) -> Log:
-    def write(database: PostgresDatabase) -> int:
-        deletes = data.scaled(250_000, STATEMENT_ROWS)
-        _insert(database, 4 * deletes)
-        for ids in id_ranges(0, 2 * deletes):
-            database.execute(f"UPDATE t SET k = k + 1, c = left({_HEX}, 120) WHERE {ids}")
-        for ids in id_ranges(2 * deletes, deletes):
-            database.execute(f"DELETE FROM t WHERE {ids}")
-        return 8 * deletes
+    return _load(data, "the backlog", lambda database: _write_backlog(database, data.scaled(250_000, STATEMENT_ROWS)))
 
-    return _load(data, "the backlog", write)
+
+@cache
+def large_backlog_log(data: Datasets, one_row_in: int, deletes: int) -> Log:
+    """A backlog in which some rows have a value of 4,096 bytes out of line, which the updates leave alone."""
+
+    def write(database: PostgresDatabase) -> int:
+        body = f"CASE WHEN random() * {one_row_in} < 1 THEN {' || '.join([_HEX] * 32)} END"
+        database.execute(f"ALTER TABLE t ADD body TEXT; ALTER TABLE t ALTER body SET DEFAULT {body}")
+        return _write_backlog(database, data.scaled(deletes, STATEMENT_ROWS))
+
+    return _load(data, "a backlog with large values", write)
 
 
 @cache

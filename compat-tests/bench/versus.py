@@ -31,6 +31,10 @@ def _snapshot_goals(engine: str) -> Goals:
     return (f"{engine}: snapshot, rows/s", 8), None, None
 
 
+def _row_store_goals(label: str) -> Goals:
+    return (f"{label}, records/s", 4), None, None
+
+
 def _beside(ours: Figure, theirs: float, goal: Goal, lower_is_better: bool = False) -> list[Figure]:
     times = theirs / ours.value if lower_is_better else ours.value / theirs
     name = "  Debezium's, times logweir's" if lower_is_better else "  logweir's, times Debezium's"
@@ -96,6 +100,11 @@ def versus_wide(data: Datasets) -> list[Figure]:
     return _stream(data.wide)
 
 
+def versus_children(data: Datasets) -> list[Figure]:
+    """the backlog on a table with a cascading foreign key, beside Debezium"""
+    return _stream(data.backlog_of_children, goals=_row_store_goals("MySQL: cascading keys"))
+
+
 def versus_snapshot(data: Datasets) -> list[Figure]:
     """the first snapshot, beside Debezium"""
     log = data.inserts
@@ -118,6 +127,26 @@ def pg_versus_backlog(data: Datasets) -> list[Figure]:
     properties = NO_SNAPSHOT | {"slot.name": log.new_slot()}
     goals = _backlog_goals("PostgreSQL", 4)
     return [*_throughput(ours, lambda: Debezium(log.database, properties), log.records, goals), *ours[3:]]
+
+
+def pg_versus_large(data: Datasets) -> list[Figure]:
+    """a backlog in which one row in 20 has a large value, beside Debezium, which leaves unchanged ones out"""
+    return _pg_stream(postgres.large_backlog_log(data, 20, 250_000), {}, _row_store_goals("PostgreSQL: large values"))
+
+
+def pg_versus_all_large(data: Datasets) -> list[Figure]:
+    """the same with a tenth of the rows, which all have one"""
+    return _pg_stream(postgres.large_backlog_log(data, 1, 25_000), {}, _NO_GOALS)
+
+
+def pg_versus_old_rows(data: Datasets) -> list[Figure]:
+    """the backlog from PostgreSQL with `before: full`, beside Debezium, which has no old rows"""
+    return _pg_stream(postgres.backlog_log(data), {"before": "full"}, _row_store_goals("PostgreSQL: old rows"))
+
+
+def _pg_stream(log: postgres.Log, keys: dict[str, object], goals: Goals) -> list[Figure]:
+    properties = NO_SNAPSHOT | {"slot.name": log.new_slot()}
+    return _throughput(log.stream("", keys), lambda: Debezium(log.database, properties), log.records, goals)
 
 
 def pg_versus_snapshot(data: Datasets) -> list[Figure]:
@@ -160,9 +189,13 @@ WORKLOADS = [
     versus_avro,
     versus_single_rows,
     versus_wide,
+    versus_children,
     versus_snapshot,
     versus_latency,
     pg_versus_backlog,
+    pg_versus_large,
+    pg_versus_all_large,
+    pg_versus_old_rows,
     pg_versus_snapshot,
     pg_versus_latency,
 ]
