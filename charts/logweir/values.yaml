@@ -95,6 +95,8 @@ serviceAccount:
   annotations: {}
 rbac:
   create: true
+  # Gives the Leases the API server's leader-election priority. That is an object of the whole cluster.
+  leasePriority: true
 
 resources:
   requests:

@@ -91,6 +91,9 @@ def test_the_api_server_and_the_binary_accept_what_the_chart_renders(variant, re
         assert selects(service, pod) == (re.search(r"-external-[1-9]", service["metadata"]["name"]) is None)
     has_role = bool(release.objects("roles", "rbac.authorization.k8s.io/v1"))
     assert has_role == pod.manifest["spec"]["automountServiceAccountToken"] == (variant == "autoscaled-with-tls")
+    schemas = release.namespace.server.http("/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas").json()["items"]
+    own = [each["spec"] for each in schemas if each["metadata"]["name"].startswith(f"{release.namespace.name}-")]
+    assert [each["priorityLevelConfiguration"]["name"] for each in own] == ["leader-election"] * has_role
 
 
 def test_the_longest_and_oddest_release_name_gives_valid_objects(api):

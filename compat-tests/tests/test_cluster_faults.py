@@ -1,5 +1,7 @@
 """Three nodes under steady writes, with connected groups and a producer: nothing is lost or repeated."""
 
+import time
+
 import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -193,3 +195,15 @@ def test_a_crash_together_with_a_database_failover_jumps_and_uses_no_offset_twic
     assert [(record.offset, change_of(record)) for record in records] == expected
     assert cluster.leader_of().status()["jumps"] == 1
     assert survivor.read(writes.topic, len(writes.changes)) == records[len(served) :]
+
+
+def test_a_coordinator_that_takes_over_a_third_of_the_lease_to_answer_withholds_no_end_offset(db, writes, make_cluster):
+    node = make_cluster(db, cluster={"lease": "15s"}).start(1, is_direct=False).leader_of()
+    node.read(writes.topic)
+    node.coordinator_link.delay_seconds = 5.2
+    until = time.monotonic() + 16
+    wait_until(
+        lambda: list_offset(node, writes.topic, LATEST).error_code or time.monotonic() > until, "a lease to pass"
+    )
+    assert list_offset(node, writes.topic, LATEST).error_code == 0
+    node.coordinator_link.delay_seconds = 0

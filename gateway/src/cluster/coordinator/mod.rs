@@ -117,8 +117,9 @@ impl Shared {
 impl Coordinator {
     /// Nothing is sent yet.
     pub fn new(config: &ClusterConfig, node_id: NodeId) -> anyhow::Result<Self> {
-        // A renewal that gets no answer leaves time for another, at another address.
-        let timeout = (config.lease / 3).min(REQUEST_TIME_MAX);
+        // Two fit into the time that a node counts on: one slow renewal after another, or one that gets no answer and
+        // one at another address.
+        let timeout = config.lease.mul_f64(tasks::TRUSTED_SHARE / 2.0).min(REQUEST_TIME_MAX);
         let backend: Box<dyn Backend> = match &config.coordinator {
             CoordinatorConfig::Etcd(etcd) => Box::new(etcd::Etcd::new(etcd, &config.name, timeout)?),
             CoordinatorConfig::Kubernetes(api) => Box::new(kubernetes::Kubernetes::new(api, &config.name, timeout)?),

@@ -18,7 +18,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
 const RENEWALS_PER_LEASE: u32 = 5;
 /// The share of a lease that its holder counts on. The rest allows for clocks that run at different rates.
-const TRUSTED_SHARE: f64 = 0.9;
+pub(super) const TRUSTED_SHARE: f64 = 0.9;
 /// A node id whose holder outlasts this many of its leases is in use, and not left over from a crash.
 const ID_WAIT_LEASES: u32 = 3;
 /// The least time between two listings, should watches keep failing.
