@@ -94,6 +94,8 @@ class Gateway(Resource):
         if bucket is not None:
             self.config["storage"]["url"] = bucket.url
             self.env = bucket.environment() | self.env
+        self.launcher: list[str] = []
+        """A command that runs the gateway in its own process, as `prlimit` does."""
         self._process: Child | None = None
         self._sasl_ssl: SaslSsl | None = None
 
@@ -144,7 +146,9 @@ class Gateway(Resource):
         assert self._process is None or not self._process.running, "the gateway is already running"
         if arguments:
             arguments += ("--listen", self.broker, "--admin", self.admin, "--storage", self.config["storage"]["url"])
-        command = [str(part) for part in (binary(), "run", *(arguments or ("--config", self.write_config())))]
+        command = [
+            str(part) for part in (*self.launcher, binary(), "run", *(arguments or ("--config", self.write_config())))
+        ]
         self._process = Child(command, self.log_file, _environment(self.folder, self.env), self.folder)
         return self
 

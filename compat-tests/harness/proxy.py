@@ -19,6 +19,8 @@ class Proxy(Resource):
         self.port = free_port()
         self.delay_seconds = 0.0
         """Added to each chunk that a client sends."""
+        self.damage: tuple[bytes, bytes] | None = None
+        """The next time that the first of these goes to a client, the second goes instead."""
         self.connections = 0
         self.bytes_to_clients = 0
         self._cut_at_bytes: int | None = None
@@ -98,6 +100,8 @@ class Proxy(Resource):
                 self._flowing.wait()
                 if not to_client and self.delay_seconds:
                     time.sleep(self.delay_seconds)
+                if to_client and (damage := self.damage) and damage[0] in chunk:
+                    chunk, self.damage = chunk.replace(*damage), None
                 length, is_last = self._admit(len(chunk)) if to_client else (len(chunk), False)
                 sink.sendall(chunk[:length])
                 if is_last:

@@ -11,7 +11,9 @@ from typing import Literal, Self
 
 from harness.process import LOOPBACK
 
-Fault = Literal["none", "down", "frozen", "throttling", "refusing-puts", "losing-replies", "overwriting"]
+Fault = Literal[
+    "none", "down", "frozen", "throttling", "refusing-puts", "losing-replies", "overwriting", "busy", "conflicting"
+]
 
 _HOP_HEADERS = {"connection", "content-length", "transfer-encoding"}
 
@@ -45,10 +47,14 @@ class StoreProxy:
     - `refusing-puts`: every put does, and reads work.
     - `losing-replies`: a put that succeeds is reported as a 500.
     - `overwriting`: a create that is refused is reported as a success, as by a store without conditional writes.
+    - `busy`: every request gets 503 SlowDown.
+    - `conflicting`: every put gets S3's 409 for two conditional writes at once.
     """
 
     def __init__(self, target_port: int) -> None:
         self.delay_seconds = 0.0
+        self.puts_to_ignore = 0
+        """So many of the next puts are never answered."""
         self.exchanges: list[Exchange] = []
         self._target_port = target_port
         self._fault: Fault = "none"
@@ -105,6 +111,11 @@ class StoreProxy:
     def _serve(self, request: BaseHTTPRequestHandler) -> None:
         length = int(request.headers.get("Content-Length", 0))
         body = request.rfile.read(length)
+        if request.command == "PUT" and self.puts_to_ignore:
+            self.puts_to_ignore -= 1
+            request.rfile.read()
+            request.close_connection = True
+            return
         self._thawed.wait()
         time.sleep(self.delay_seconds)
         if self.fault == "down" or len(body) < length:
@@ -124,7 +135,13 @@ class StoreProxy:
 
     def _reply(self, request: BaseHTTPRequestHandler, body: bytes) -> _Reply:
         fault, is_put = self.fault, request.command == "PUT"
-        if (fault == "throttling" and next(self._turns) % 3) or (fault == "refusing-puts" and is_put):
+        if fault == "conflicting" and is_put:
+            return _error(409, "ConditionalRequestConflict")
+        if (
+            fault == "busy"
+            or (fault == "throttling" and next(self._turns) % 3)
+            or (fault == "refusing-puts" and is_put)
+        ):
             return _error(503, "SlowDown")
         with contextlib.closing(http.client.HTTPConnection(LOOPBACK, self._target_port)) as store:
             store.request(request.command, request.path, body or None, dict(request.headers))

@@ -7,7 +7,7 @@ use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tracing::{debug, warn};
-use wire::{Endpoint, Listener, ServerTls, TlsFiles};
+use wire::{Endpoint, Limits, Listener, ServerTls, TlsFiles};
 
 use crate::cluster::coordinator::Member;
 use crate::cluster::host_and_port;
@@ -16,11 +16,16 @@ use crate::config::Config;
 /// After a restart every client connects at once. The system may allow fewer.
 const BACKLOG: u32 = 4096;
 
+/// The open files that clients may not take from the store, the databases and the other nodes, unless that is over half.
+const FILES_RESERVED: usize = 1024;
+
 pub struct Listeners {
     pub kafka: Vec<Listener<Arc<Endpoint>>>,
     pub admin: Listener<()>,
     /// In a cluster: where the other nodes connect, and what they are told of this one.
     pub peer: Option<(TcpListener, Member)>,
+    pub kafka_limits: Limits,
+    pub admin_limits: Limits,
     /// The addresses, for the log.
     pub summary: String,
 }
@@ -28,6 +33,8 @@ pub struct Listeners {
 impl Listeners {
     pub fn bind(config: &Config) -> anyhow::Result<Self> {
         raise_open_files_limit();
+        let [kafka_limits, admin_limits] = limits_within_open_files(&config.limits);
+
         let mut kafka = Vec::new();
         let mut addresses = Vec::new();
         for listener in &config.listeners {
@@ -44,7 +51,7 @@ impl Listeners {
         let admin = bind(config, config.admin, &config.admin_tls, "--admin")?;
         let summary = format!("Kafka clients on {}, and HTTP on {}", addresses.join(", "), admin.socket.local_addr()?);
         let peer = bind_peer(config, &kafka, admin.socket.local_addr()?)?;
-        Ok(Self { kafka, admin, peer, summary })
+        Ok(Self { kafka, admin, peer, kafka_limits, admin_limits, summary })
     }
 }
 
@@ -100,4 +107,16 @@ fn raise_open_files_limit() {
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         debug!(%error, "cannot raise the limit on open files");
     }
+}
+
+/// For Kafka's listeners and for HTTP, so that idle clients leave files for commits, and for each other.
+fn limits_within_open_files(limits: &Limits) -> [Limits; 2] {
+    let files = getrlimit(Resource::Nofile).current.and_then(|files| files.try_into().ok()).unwrap_or(usize::MAX);
+    let for_clients = files - FILES_RESERVED.min(files / 2);
+    let for_http = limits.connections.min(for_clients / 8);
+    let for_kafka = limits.connections.min(for_clients - for_http);
+    if for_kafka < limits.connections {
+        warn!("the process may open only {files} files, so it takes {for_kafka} Kafka connections; raise `ulimit -Hn`");
+    }
+    [for_kafka, for_http].map(|connections| Limits { connections, ..limits.clone() })
 }

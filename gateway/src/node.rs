@@ -70,7 +70,7 @@ struct Assembly {
 }
 
 impl Assembly {
-    async fn new(args: Args, config: &Config, bucket: Bucket) -> anyhow::Result<Self> {
+    async fn new(args: Args, config: &Config, bucket: Bucket, limits: wire::Limits) -> anyhow::Result<Self> {
         let stored = bucket.journals().await?;
         let leaders = Leaders::new(config.node_id);
         let registry = Registry::new(leaders.clone());
@@ -102,10 +102,9 @@ impl Assembly {
         let cluster_id = config.cluster.as_ref().map_or(CLUSTER_ID, |cluster| &cluster.name).to_owned();
         let node = wire::Node { id: config.node_id, cluster_id };
         let traffic = Arc::<wire::Traffic>::default();
-        let mut broker =
-            wire::Broker::new(node, backend.clone(), produced, groups.clone(), users, config.limits.clone())
-                .count_in(traffic.clone())
-                .write_history_on(tiered_storage::history_runtime()?);
+        let mut broker = wire::Broker::new(node, backend.clone(), produced, groups.clone(), users, limits)
+            .count_in(traffic.clone())
+            .write_history_on(tiered_storage::history_runtime()?);
         if config.cluster.is_some() {
             broker = broker.join(Arc::new(ClusterBrokers { leaders: leaders.clone(), groups: groups.clone() }));
         }
@@ -149,10 +148,12 @@ impl Tasks {
 impl Running {
     /// Returns only when the node cannot go on.
     async fn serve(&mut self, args: Args, config: Config) -> anyhow::Result<Infallible> {
+        let patience = config.storage.bucket_options().patience;
+        patience.set(true);
         // Opening a journal fences its last writer, so all that can be refused comes first.
         let (admission, stored_config) = admit(&config).await?;
-        let Listeners { kafka, admin, peer, summary } = Listeners::bind(&config)?;
-        let assembly = Assembly::new(args, &config, admission.bucket.clone()).await?;
+        let Listeners { kafka, admin, peer, kafka_limits, admin_limits, summary } = Listeners::bind(&config)?;
+        let assembly = Assembly::new(args, &config, admission.bucket.clone(), kafka_limits).await?;
         let Assembly { live, components, groups, backend, broker, http, journals } = assembly;
         live.start(stored_config, &journals).await?;
         self.http = Some(http.clone());
@@ -167,12 +168,14 @@ impl Running {
         }
         let tasks = &mut self.tasks;
         let site = http::Site { hosts: config.admin_hosts, is_loopback: config.admin.ip().is_loopback() };
-        let admin = http::Server { listener: admin, users: components.users, limits: config.limits, site };
+        let admin = http::Server { listener: admin, users: components.users, limits: admin_limits, site };
         tasks.set.spawn(http::serve(admin, http.clone(), routes, tasks.stop.clone()));
 
         let membership = self.membership.as_ref();
         let serving = async {
             journals.open_new().await?;
+            patience.set(false);
+
             tasks.set.spawn(broker.serve(kafka, tasks.stop.clone()));
             tasks.spawn_until_stop(backend.keep_evicting());
             tasks.spawn_until_stop(live.follow());

@@ -40,6 +40,6 @@ pub use layout::filter::{RowFilter, RowGroupStatistics};
 pub use layout::paths::Series;
 pub use options::{BucketOptions, Compaction, JournalOptions, Retention, RetentionOf, RowKey, RowKeys};
 pub use platform::Platform;
-pub use store::Versions;
+pub use store::{Patience, Versions};
 pub use verify::{Report, verify};
 pub use workers::{Workers, history_runtime, lower_priority};

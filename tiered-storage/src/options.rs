@@ -29,6 +29,7 @@ pub struct BucketOptions {
     pub max_caravans: usize,
     /// The rate at which consumers of history, together, may read from the store.
     pub read_max_bytes_per_second: u64,
+    pub patience: crate::Patience,
     pub platform: Platform,
 }
 
@@ -45,6 +46,7 @@ impl Default for BucketOptions {
             disk_cache_max_bytes: 1024 * MIB,
             max_caravans: 8,
             read_max_bytes_per_second: 512 * MIB,
+            patience: crate::Patience::default(),
             platform: Platform::default(),
         }
     }

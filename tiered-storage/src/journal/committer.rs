@@ -4,11 +4,13 @@
 //! token or a rival's. Any request that finds the next number free shows that no successor has sealed.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures::future::{Either, select};
 use ids::Offset;
 use object_store::PutPayload;
 use object_store::path::Path;
@@ -228,7 +230,7 @@ impl Committer {
         let mut free_at = self.ask();
         loop {
             let asked = self.ask();
-            match self.attempt(path, payload.clone(), token).await {
+            match self.attempt(path, payload.clone(), token, &mut free_at).await {
                 Outcome::Ours => {
                     self.confirm(free_at, None);
                     return Ok(());
@@ -245,14 +247,43 @@ impl Committer {
         }
     }
 
-    /// One put. Status tells of a store that does not answer long before the request gives up.
-    async fn attempt(&self, path: &Path, payload: PutPayload, token: Uuid) -> Outcome {
-        let mut put = pin!(put_commit(&self.shared.bucket.inner.store, path, payload, token));
-        if let Some(outcome) = self.term.platform.timeout(SLOW_COMMIT, &mut put).await {
-            return outcome;
+    async fn attempt(
+        &mut self,
+        path: &Path,
+        payload: PutPayload,
+        token: Uuid,
+        free_at: &mut (Ticket, Instant),
+    ) -> Outcome {
+        let shared = Arc::clone(&self.shared);
+        let put = pin!(put_commit(&shared.bucket.inner.store, path, payload, token));
+        match select(put, pin!(self.bridge_slow_put(path, free_at))).await {
+            Either::Left((outcome, _)) => outcome,
+            Either::Right((never, _)) => match never {},
         }
-        self.report(Some(Error::no_answer(path, SLOW_COMMIT)));
-        put.await
+    }
+
+    /// Renews the lease while the commit's number is free, and tells of the delay long before the put gives up.
+    async fn bridge_slow_put(&mut self, path: &Path, free_at: &mut (Ticket, Instant)) -> Infallible {
+        let began = self.term.platform.now();
+        let lease = self.shared.bucket.inner.lease;
+        let pause = lease.map_or(SLOW_COMMIT, |lease| lease / RENEWALS_PER_LEASE);
+        let mut wait = pause;
+        loop {
+            self.term.platform.sleep(wait).await;
+            let asked = self.ask();
+            let is_free = lease.is_some()
+                && self.term.platform.timeout(pause, self.shared.bucket.inner.store.size(path)).await == Some(Ok(None));
+            let is_slow = self.term.platform.since(began) >= SLOW_COMMIT;
+            let stalled = is_slow.then(|| Error::no_answer(path, SLOW_COMMIT));
+            let stalled = self.term.tail.lock().stalled.clone().or(stalled);
+            if is_free {
+                *free_at = asked;
+                self.confirm(asked, stalled);
+            } else {
+                self.report(stalled);
+            }
+            wait = pause.saturating_sub(self.term.platform.since(asked.1));
+        }
     }
 
     /// Renews the lease with a read, so that an idle journal writes nothing.

@@ -70,7 +70,8 @@ impl Location {
             Self::Remote(url) => {
                 let prefix = Path::from_url_path(url.path()).map_err(Error::location)?;
                 let objects = PrefixStore::new(remote(url, options)?, prefix);
-                Ok(Store::new(Arc::new(objects), url.to_string(), options.platform.clone()))
+                let store = Store::new(Arc::new(objects), url.to_string(), options.platform.clone());
+                Ok(Store { patience: options.patience.clone(), ..store })
             }
         }
     }

@@ -3,6 +3,7 @@
 mod folder;
 mod identity;
 mod location;
+mod patience;
 mod versions;
 
 use std::error::Error as _;
@@ -18,6 +19,8 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload}
 pub(crate) use self::folder::{Lock, LockMode};
 pub(crate) use self::identity::Identity;
 pub(crate) use self::location::Location;
+pub use self::patience::Patience;
+use self::patience::WRITE_CONFLICT;
 pub use self::versions::Versions;
 use crate::counter::Counter;
 use crate::layout::paths;
@@ -42,11 +45,20 @@ pub(crate) struct Store {
     requests: Arc<Counter>,
     failures: Arc<Counter>,
     lock: Option<Arc<Lock>>,
+    patience: Patience,
 }
 
 impl Store {
     pub fn new(objects: Arc<dyn ObjectStore>, name: String, platform: Platform) -> Self {
-        Self { platform, objects, name: name.into(), requests: Arc::default(), failures: Arc::default(), lock: None }
+        Self {
+            platform,
+            objects,
+            name: name.into(),
+            requests: Arc::default(),
+            failures: Arc::default(),
+            lock: None,
+            patience: Patience::default(),
+        }
     }
 
     /// Holds a local folder's lock, and writes only while the folder is the one that was locked.
@@ -70,18 +82,22 @@ impl Store {
 
     pub async fn create(&self, path: &Path, payload: PutPayload) -> Result<Created> {
         let bytes = payload.content_length() as u64;
-        self.requests.add_one();
-        let request = async {
-            match self.objects.put_opts(path, payload, PutMode::Create.into()).await {
+        let request = || async {
+            match self.objects.put_opts(path, payload.clone(), PutMode::Create.into()).await {
                 Ok(_) => Ok(Some(Created::New)),
-                Err(object_store::Error::AlreadyExists { .. }) => Ok(Some(Created::Exists)),
+                Err(error @ object_store::Error::AlreadyExists { .. })
+                    if !describe(&error).contains(WRITE_CONFLICT) =>
+                {
+                    Ok(Some(Created::Exists))
+                }
                 Err(object_store::Error::NotImplemented { .. } | object_store::Error::NotSupported { .. }) => Ok(None),
                 Err(error) => Err(error),
             }
         };
         // A put makes the folders that it lacks, so it succeeds also where all else has been deleted.
         self.require_lock().await?;
-        let created = self.request(path, bytes, request).await.map_err(|error| self.no_such_bucket(error))?;
+        let created = self.persist(bytes, || self.request(path, bytes, request())).await;
+        let created = created.map_err(|error| self.no_such_bucket(error))?;
         self.require_lock().await?;
         created.ok_or_else(|| Error::NoCreateIfAbsent { bucket: self.name.to_string() })
     }
@@ -115,8 +131,7 @@ impl Store {
     }
 
     pub async fn get(&self, path: &Path) -> Result<Bytes> {
-        self.requests.add_one();
-        let found = self.request(path, 0, self.objects.get(path)).await?;
+        let found = self.persist(0, || self.request(path, 0, self.objects.get(path))).await?;
         self.request(path, found.meta.size, found.bytes()).await
     }
 
@@ -124,8 +139,7 @@ impl Store {
     pub async fn get_range(&self, path: &Path, range: Range<u64>) -> Result<Bytes> {
         let (length, end) = (range.end.saturating_sub(range.start), range.end);
         let truncated = || Error::damaged(path, format!("it is truncated to less than {end} bytes"));
-        self.requests.add_one();
-        match self.request(path, length, self.objects.get_range(path, range)).await {
+        match self.persist(length, || self.request(path, length, self.objects.get_range(path, range.clone()))).await {
             Ok(bytes) if bytes.len() as u64 == length => Ok(bytes),
             Ok(_) => Err(truncated()),
             // Stores report a range that starts past the end like any other failure.
@@ -139,8 +153,7 @@ impl Store {
 
     /// `None` if there is no such object.
     pub async fn size(&self, path: &Path) -> Result<Option<u64>> {
-        self.requests.add_one();
-        match self.request(path, 0, self.objects.head(path)).await {
+        match self.persist(0, || self.request(path, 0, self.objects.head(path))).await {
             Ok(meta) => Ok(Some(meta.size)),
             Err(Error::Missing { .. }) => Ok(None),
             Err(error) => Err(error),
@@ -149,7 +162,11 @@ impl Store {
 
     /// The objects under `folder`, at any depth and in no order; only those that sort after `after`, if given.
     pub async fn list(&self, folder: &Path, after: Option<&Path>) -> Result<Vec<ObjectMeta>> {
-        self.requests.add_one();
+        // A listing has any size.
+        self.persist(u64::MAX, || self.list_once(folder, after)).await
+    }
+
+    async fn list_once(&self, folder: &Path, after: Option<&Path>) -> Result<Vec<ObjectMeta>> {
         let mut listing = match after {
             Some(after) => self.objects.list_with_offset(Some(folder), after),
             None => self.objects.list(Some(folder)),
@@ -162,8 +179,8 @@ impl Store {
     }
 
     pub async fn folders(&self, parent: &Path) -> Result<Vec<Path>> {
-        self.requests.add_one();
-        Ok(self.request(parent, 0, self.objects.list_with_delimiter(Some(parent))).await?.common_prefixes)
+        let listing = || self.request(parent, 0, self.objects.list_with_delimiter(Some(parent)));
+        Ok(self.persist(0, listing).await?.common_prefixes)
     }
 
     /// Deletes in bulk where the store can. An object that is already gone is no error.

@@ -57,7 +57,11 @@ impl Versions {
         match self.store.create(&path, bytes.clone().into()).await {
             Ok(Created::New) => Ok(true),
             // The client may have repeated a request that had landed.
-            Ok(Created::Exists) => Ok(self.store.get(&path).await? == bytes),
+            Ok(Created::Exists) => match self.store.get(&path).await {
+                // Some stores refuse a write for another that is still under way, and that may fail.
+                Err(Error::Missing { .. }) => Err(Error::conflict(&path)),
+                stored => Ok(stored? == bytes),
+            },
             Err(error) if error.is_retriable() => {
                 self.store.get(&path).await.map(|stored| stored == bytes).map_err(|_| error)
             }

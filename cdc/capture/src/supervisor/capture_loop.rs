@@ -23,6 +23,9 @@ const RETRY_MAX: Duration = Duration::from_millis(2500);
 /// After a connection that lasted this long, retries are quick again.
 const STABLE_AFTER: Duration = Duration::from_secs(20);
 
+/// Commits that have waited this long are the first thing to tell.
+const STALLED_AFTER: Duration = Duration::from_secs(10);
+
 pub(super) struct CaptureLoop<'a> {
     pub buffer: &'a mut ChangeBuffer,
     pub requests: &'a mut mpsc::Receiver<Request>,
@@ -101,6 +104,12 @@ impl<'a> CaptureLoop<'a> {
     }
 
     fn show_retrying(&self, problem: Problem) {
+        let (_, stalled_for) = self.buffer.watch_commits("")();
+        // A reader then leaves its database, and would blame that.
+        let problem = match stalled_for >= STALLED_AFTER {
+            true => Problem::new("the store takes no commits", "check the store; the source goes on when it does"),
+            false => problem,
+        };
         let last = self.buffer.shared.report.lock().status.error.clone();
         if last.as_ref() != Some(&problem) {
             tracing::warn!("retrying: {problem}");
