@@ -244,3 +244,19 @@ def test_a_truncate_in_a_merged_topic_deletes_only_its_own_tables_keys(either_db
 
     records = gateway.read("all", 11)
     assert sorted(fold(records)) == [(1, either_db.topic("u")), (2, either_db.topic("u"))]
+
+
+@pytest.mark.parametrize(
+    ("ddl", "value"),
+    [
+        ("pair ADD ATTRIBUTE c int", "(1,old,)"),
+        ("pair DROP ATTRIBUTE a", "(old)"),
+        ("mood RENAME VALUE 'old' TO 'new'", "(1,new)"),
+    ],
+)
+def test_a_change_of_a_composite_type_reaches_the_rows_that_have_one(pg_db, start_gateway, ddl, value):
+    pg_db.execute("CREATE TYPE mood AS ENUM ('old'); CREATE TYPE pair AS (a int, b mood)")
+    pg_db.execute("CREATE TABLE t (id int PRIMARY KEY, p pair); INSERT INTO t VALUES (1, (1, 'old')), (2, NULL)")
+    gateway = start_gateway(pg_db)
+    pg_db.execute(f"ALTER TYPE {ddl}")
+    assert [record.after for record in gateway.read(pg_db.topic("t"), 3)[2:]] == [{"id": 1, "p": value}]

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `connector` | The traits that a database implements, and the same without their types, for the gateway |
 //! | `options` | The keys that all sources have, and the URL of a server with a login |
+//! | [`tls`] | Checks a server's certificate as the databases' own clients do |
 //! | `supervisor` | Keeps a [`Reader`] running: retries, stops and commands |
 //! | `buffer` | Gathers a reader's changes and state, and emits them together to an [`Output`] |
 //! | `output` | What the gateway implements on a journal |
@@ -33,6 +34,7 @@ mod status;
 mod supervisor;
 #[cfg(test)]
 mod tests;
+pub mod tls;
 
 // The scripted connector is written as another crate would write it.
 #[cfg(test)]
@@ -50,7 +52,7 @@ pub use lineage::{Format1Table, Lineage, Traced};
 pub use memory::{MemoryPool, MemoryShare};
 pub use options::{
     DatabaseUrl, Host, Operation, ReadOptions, RecordOptions, Selection, SnapshotFilter, SnapshotMode, SnapshotOptions,
-    SourceOptions, TLS_REMEDY, TlsMode, TlsOptions, duration,
+    SourceOptions, TLS_REMEDY, TlsMode, TlsOptions, UrlParameter, duration,
 };
 pub use output::{
     Appender, CaptureStep, CommitWatch, Comparisons, LogBatches, Output, Recovery, RowLogs, TopicQueries,
@@ -65,5 +67,7 @@ pub use session::{HeartbeatTimer, LogPosition, Session};
 pub use state::{
     CaptureState, Intervention, LookupError, PositionIndex, PositionSyntax, StoredCommands, decode, digest, put,
 };
-pub use status::{IdleSlot, LogRetention, SharedStatus, SnapshotProgress, SourceState, SourceStatus, now_us};
+pub use status::{
+    FailingSnapshot, IdleSlot, LogRetention, SharedStatus, SnapshotProgress, SourceState, SourceStatus, now_us,
+};
 pub use supervisor::{AttachedSource, SourceHandle, Supervisor};

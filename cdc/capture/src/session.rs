@@ -46,7 +46,8 @@ pub trait Session {
 
     /// Whether the source was to take one snapshot, and has.
     async fn finish_if_done(&mut self) -> Result<bool, SourceError> {
-        if self.buffer().options.reading.snapshot != SnapshotMode::InitialOnly || !self.buffer().snapshots.is_idle() {
+        let ChangeBuffer { options, snapshots, .. } = self.buffer();
+        if options.reading.snapshot != SnapshotMode::InitialOnly || !snapshots.is_idle() || snapshots.has_postponed() {
             return Ok(false);
         }
         // The last chunk was a decision, and nothing is served after it.

@@ -80,6 +80,6 @@ impl Connector for Files {
 
     /// It looks at no file, so every node of a cluster gives the same.
     async fn survey(options: &Options<Self>, state: &State) -> Result<Survey, SourceError> {
-        Ok(Survey { tables: Tables::restore(options, state)?.all(), warnings: Vec::new() })
+        Ok(Survey { tables: Tables::restore(options, state)?.all(), ..Survey::default() })
     }
 }

@@ -56,7 +56,7 @@ impl Connector for MySql {
     type ReadOptions = MySqlReadOptions;
 
     fn parse_url(text: &str, password: Option<Secret>) -> Result<DatabaseUrl, KeyError> {
-        DatabaseUrl::parse(text, password, PORT, Self::EXAMPLE_URL)
+        DatabaseUrl::parse(text, password, PORT, Self::EXAMPLE_URL, &[])
     }
 
     fn default_name(url: &DatabaseUrl) -> String {
@@ -93,7 +93,7 @@ impl Connector for MySql {
     }
 
     async fn survey(options: &Options, _: &State) -> Result<Survey, SourceError> {
-        Ok(Survey { tables: server::tables(options).await?, warnings: Vec::new() })
+        server::survey(options).await
     }
 
     fn wrote_unnamed_state(state: &State) -> bool {

@@ -46,7 +46,7 @@ impl Connector for Postgres {
     type ReadOptions = NoOptions;
 
     fn parse_url(text: &str, password: Option<Secret>) -> Result<DatabaseUrl, KeyError> {
-        DatabaseUrl::parse(text, password, PORT, Self::EXAMPLE_URL)
+        DatabaseUrl::parse(text, password, PORT, Self::EXAMPLE_URL, crate::client::PARAMETERS)
     }
 
     fn default_name(url: &DatabaseUrl) -> String {

@@ -7,15 +7,17 @@ use serde::{Deserialize, Serialize};
 use crate::client::{Client, Error, array};
 use crate::structure::VERSION;
 
-/// Changes with the label of any enum.
-pub(crate) const ENUMS_VERSION: &str = "(SELECT coalesce(sum(xmin::text::int8), 0)::int8 FROM pg_enum)";
+/// Changes with the labels of any enum, and the attributes of any composite type.
+pub(crate) const TYPES_VERSION: &str =
+    "(SELECT coalesce(sum(written::text::int8), 0)::int8 FROM (SELECT xmin FROM pg_enum
+    UNION ALL SELECT a.xmin FROM pg_class JOIN pg_attribute a ON attrelid = oid WHERE relkind = 'c') parts (written))";
 /// `text` and `varchar`, which spell their values alike.
 const TEXT_TYPES: [u32; 2] = [25, 1043];
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Contents {
     pub oid: u32,
-    /// That of its structure, and that of the enums.
+    /// That of its structure, and that of the types.
     pub versions: (i64, i64),
     /// By partition, or for itself. A new table's file has the table's number, and a rewrite or a truncate gives another.
     pub files: BTreeMap<u32, u32>,
@@ -29,7 +31,7 @@ struct ColumnContents {
     type_oid: u32,
     /// Whether the rows from before it was added take a value from the catalog.
     has_initial_value: bool,
-    /// A hash of each label of the enums in its type.
+    /// A hash of each label of the enums in its type, and of the attributes of each composite.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     labels: BTreeSet<i32>,
 }
@@ -53,15 +55,19 @@ impl Contents {
     /// Tables that no longer exist are left out.
     pub async fn load(client: &mut Client, oids: &[u32]) -> Result<Vec<Self>, Error> {
         let sql = format!(
-            "SELECT c.oid::int8, json_build_array({VERSION}, {ENUMS_VERSION}) AS versions, coalesce(f.files, '{{}}') AS files,
+            "SELECT c.oid::int8, json_build_array({VERSION}, {TYPES_VERSION}) AS versions, coalesce(f.files, '{{}}') AS files,
                (SELECT coalesce(json_object_agg(a.attnum, json_build_object(
                    'altered_by', a.xmin::text::int8, 'type_oid', a.atttypid::int8,
                    'has_initial_value', EXISTS (
                      SELECT FROM pg_attribute WHERE attrelid = ANY (f.leaves) AND attname = a.attname AND atthasmissing),
                    'labels', ARRAY(
                      WITH RECURSIVE types (id) AS (SELECT a.atttypid WHERE a.atttypid >= 16384 UNION
-                       SELECT part FROM types JOIN pg_type ON oid = id, unnest(ARRAY[typelem, typbasetype]) part)
-                     SELECT hashtext(e.oid || ':' || enumlabel) FROM types JOIN pg_enum e ON enumtypid = id))), '{{}}')
+                       SELECT part FROM types JOIN pg_type ON oid = id, unnest(ARRAY[typelem, typbasetype]
+                         || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0)) part)
+                     SELECT hashtext(e.oid || ':' || enumlabel) FROM types JOIN pg_enum e ON enumtypid = id UNION ALL
+                     SELECT hashtext(id || ':' || ARRAY(SELECT attnum FROM pg_attribute
+                         WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped ORDER BY 1)::text)
+                       FROM types JOIN pg_type ON oid = id WHERE typrelid <> 0))), '{{}}')
                 FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped) AS columns
              FROM pg_class c, LATERAL (
                SELECT array_agg(l.oid) AS leaves, json_object_agg(l.oid, l.relfilenode::int8) AS files FROM {LEAVES}) f

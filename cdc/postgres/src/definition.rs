@@ -75,6 +75,10 @@ pub(super) struct TableFacts {
     published: Option<Vec<String>>,
     publishes_generated: bool,
     pub filter: Option<String>,
+    /// Whether its policies apply to the role.
+    pub has_row_security: bool,
+    /// The columns that the role may not read.
+    pub unreadable: Vec<String>,
 }
 
 impl TableFacts {
@@ -98,7 +102,10 @@ impl TableFacts {
              SELECT c.oid::int8, n.nspname AS namespace, c.relname AS name, c.relkind = 'p' AS partitioned,
                c.relreplident AS identity, greatest(c.reltuples, 0) AS rows, {SIGNATURE} AS signature, p.published, p.filter,
                {publishes_generated} AS publishes_generated, {structure} AS structure,
-               {DEFAULTS} AS defaults,
+                              {DEFAULTS} AS defaults, coalesce(row_security_active(c.oid), false) AS has_row_security,
+               ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+                     AND NOT has_column_privilege(c.oid, attnum, 'SELECT')) AS unreadable,
+
                ARRAY(SELECT DISTINCT nspname FROM pg_index i JOIN pg_opclass o ON o.oid = ANY (i.indclass)
                      JOIN pg_namespace s ON s.oid = o.opcnamespace
                      WHERE i.indrelid = c.oid AND i.indisunique AND nspname <> 'pg_catalog') AS operator_schemas
@@ -109,6 +116,10 @@ impl TableFacts {
         let [all, inserts] = server.endpoint.options.records.publication_names();
         let tables: Vec<Self> = client.select(&sql, &[&array(oids), &all, &inserts]).await?;
         Ok(tables.into_iter().map(|facts| (facts.oid, facts)).collect())
+    }
+
+    pub fn generated_columns(&self) -> impl Iterator<Item = &str> {
+        self.structure.columns.iter().filter(|column| column.generated).map(|column| column.name.as_str())
     }
 
     /// What the server would send for the table now.

@@ -18,6 +18,7 @@ mod options;
 mod ownership;
 mod pgoutput;
 mod reader;
+mod row_security;
 mod server;
 mod snapshot;
 mod structure;

@@ -1,5 +1,7 @@
 //! The messages of `pgoutput`, protocol version 1. Nothing here allocates for a row.
 
+use std::borrow::Cow;
+
 use change::TableName;
 use serde::{Deserialize, Serialize};
 
@@ -147,10 +149,19 @@ impl<'a> Input<'a> {
         Ok(Some(bytes))
     }
 
-    pub fn text(&mut self) -> Result<&'a str, Malformed> {
+    fn until_nul(&mut self) -> Result<&'a [u8], Malformed> {
         let text = std::ffi::CStr::from_bytes_until_nul(self.0).map_err(|_| SHORT)?;
         self.0 = self.0.get(text.count_bytes() + 1..).unwrap_or_default();
-        text.to_str().map_err(|_| Malformed("a name that is not UTF-8"))
+        Ok(text.to_bytes())
+    }
+
+    pub fn text(&mut self) -> Result<&'a str, Malformed> {
+        str::from_utf8(self.until_nul()?).map_err(|_| Malformed("a name that is not UTF-8"))
+    }
+
+    /// For what can have any bytes in a `SQL_ASCII` database, whether or not it is captured.
+    pub fn lossy_text(&mut self) -> Result<Cow<'a, str>, Malformed> {
+        self.until_nul().map(String::from_utf8_lossy)
     }
 
     #[inline]
@@ -197,12 +208,12 @@ impl<'a> Input<'a> {
 
     fn relation(&mut self) -> Result<Relation, Malformed> {
         let oid = self.number()?;
-        let name = TableName::new(self.text()?, self.text()?);
+        let name = TableName::new(self.lossy_text()?, self.lossy_text()?);
         let full_identity = self.byte()? == b'f';
         let mut columns = Vec::new();
         for _ in 0..u16::from_be_bytes(self.array()?) {
             let in_identity = self.byte()? & 1 == 1;
-            let name = self.text()?.to_owned();
+            let name = self.lossy_text()?.into_owned();
             columns.push(RelationColumn {
                 name,
                 type_oid: self.number()?,

@@ -4,13 +4,14 @@ use std::time::{Duration, Instant};
 
 use capture::SourceError;
 use capture::snapshot::{ChunkSender, ChunkSize, Cursor, Cut, Hold, Job, ScannedRows, SqlQuoting, WholeTable};
-use change::{RowBuilder, Rows, TableSchema};
+use change::{Column, RowBuilder, Rows, TableSchema};
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Lsn;
 use super::client::{Client, Error, Mode, ROLES_PATH, VALUES_PATH, array, identifier, qualified, values};
 use super::definition::{SIGNATURE, TableFacts};
+use super::row_security;
 use super::server::Server;
 use super::types::TextDecoder;
 
@@ -34,7 +35,25 @@ pub(super) struct Scan {
     pub facts: TableFacts,
     pub schema: TableSchema,
     pub identity: Vec<usize>,
+    /// The places of the columns that no event shows.
+    pub excluded: Vec<usize>,
     pub keeps_shapes: bool,
+}
+
+impl Scan {
+    pub fn needs(&self, column: usize) -> bool {
+        !self.excluded.contains(&column) || self.identity.contains(&column)
+    }
+
+    /// Fails if row security may have hidden rows from a query that has the table locked, or had a moment ago.
+    async fn require_all_rows(&self, server: &Server, apart: &mut Option<Client>) -> Result<(), SourceError> {
+        let client = match apart {
+            _ if !self.facts.has_row_security => return Ok(()),
+            Some(client) => client,
+            None => apart.insert(Server::open(server.endpoint.clone()).await?.1),
+        };
+        row_security::require_all_rows(client, &server.endpoint.options, self.facts.oid, &self.schema.name).await
+    }
 }
 
 /// A connection that only reads.
@@ -83,6 +102,8 @@ pub(super) async fn read(
     let started = Instant::now();
     let mut visible = Visible::default();
     let mut finished = true;
+    let mut apart = None;
+
     for scan in &scans {
         let mut table = TableReader::new(scan, server.endpoint.options.source.reading.snapshots.chunk_rows as usize)?;
         out.begin(scan.job.id, &scan.schema, scan.identity.clone())?;
@@ -94,6 +115,7 @@ pub(super) async fn read(
             if !table.is_as_planned(&mut client).await? {
                 return Ok(false);
             }
+            scan.require_all_rows(server, &mut apart).await?;
             is_last = piece.as_ref().is_none_or(|piece| piece.is_last);
             if piece.is_none() {
                 table.read_whole(&mut client, out).await?;
@@ -108,7 +130,9 @@ pub(super) async fn read(
         }
         finished &= is_last;
     }
-    client.close().await;
+    for client in apart.into_iter().chain([client]) {
+        client.close().await;
+    }
     Ok(finished)
 }
 
@@ -159,6 +183,25 @@ impl Visible {
     }
 }
 
+/// Undoes [`TableReader::prepare`].
+async fn reset(client: &mut Client) -> Result<(), Error> {
+    client.command(&format!("{VALUES_PATH}; {}", row_security::REFUSE)).await.map(drop)
+}
+
+/// Compares a key with the parameters after the first `taken`.
+///
+/// A `CASE` gives both sides the column's base type, which an operator does not for a composite or a domain over an enum.
+/// A cast would need a grant on the type's schema. The planner removes the `CASE`, and so still uses the index.
+fn comparison(key: &[&Column], operator: &str, taken: usize) -> String {
+    let side = |takes_column: bool| {
+        let parts = key.iter().zip(taken + 1..).map(|(column, number)| {
+            format!("CASE WHEN {takes_column} THEN {} ELSE ${number} END", identifier(&column.name))
+        });
+        parts.collect::<Vec<_>>().join(", ")
+    };
+    format!("({}) {operator} ({})", side(true), side(false))
+}
+
 pub(super) struct TableReader<'a> {
     scan: &'a Scan,
     decoder: TextDecoder,
@@ -180,16 +223,21 @@ impl<'a> TableReader<'a> {
     /// Exactly the rows and columns that the publication gives.
     fn select(&self, ranges: Vec<String>) -> String {
         let Scan { job, facts, schema, .. } = self.scan;
-        let columns = schema.columns.iter().map(|column| identifier(&column.name)).collect::<Vec<_>>().join(", ");
+        // An excluded column is read if it may be, since its size tells whether the row store needs its row.
+        let columns = schema.columns.iter().enumerate().map(|(place, column)| {
+            let is_read = self.scan.needs(place) || !facts.unreadable.contains(&column.name);
+            if is_read { identifier(&column.name) } else { "NULL".to_owned() }
+        });
+        let columns = columns.collect::<Vec<_>>().join(", ");
         let conditions = ranges.into_iter().chain(facts.filter.clone()).chain(job.condition.clone());
         let filter = conditions.map(|condition| format!(" AND ({condition})")).collect::<String>();
         let only = if facts.partitioned { "" } else { "ONLY " };
         format!("SELECT {columns} FROM {only}{} WHERE true{filter}", qualified(&schema.name))
     }
 
-    /// Returns whether the table's queries need another search path. A condition is written for the role's. Off the
-    /// path, a type such as citext would be compared as text and sorted as itself.
-    async fn set_path(&self, client: &mut Client) -> Result<bool, Error> {
+    /// Sets what the table's queries need, and returns whether that was anything. A condition is written for the role's
+    /// search path. Off the path, a type such as citext would be compared as text and sorted as itself.
+    async fn prepare(&self, client: &mut Client) -> Result<bool, Error> {
         const APPEND: &str = "SELECT set_config('search_path', \
             concat(nullif(current_setting('search_path'), '') || ',', 'pg_catalog', $1::text), false)";
         let Scan { job, facts, .. } = self.scan;
@@ -200,14 +248,18 @@ impl<'a> TableReader<'a> {
         if !schemas.is_empty() {
             client.query(APPEND, &[&schemas]).await?;
         }
-        Ok(job.condition.is_some() || !schemas.is_empty())
+        if facts.has_row_security {
+            client.command(row_security::APPLY).await?;
+        }
+        Ok(job.condition.is_some() || !schemas.is_empty() || facts.has_row_security)
     }
 
     /// Has the server judge the query and lock the table, without reading a row.
     pub async fn try_out(&self, client: &mut Client) -> Result<(), Error> {
-        self.set_path(client).await?;
-        client.query(&format!("{} LIMIT 0", self.select(Vec::new())), &[]).await?;
-        client.command(VALUES_PATH).await.map(drop)
+        self.prepare(client).await?;
+        let outcome = client.query(&format!("{} LIMIT 0", self.select(Vec::new())), &[]).await;
+        let reset = reset(client).await;
+        outcome.and(reset)
     }
 
     /// Locks the table, and tells whether it is the one that was planned for. A consistent read shows a table that was
@@ -253,12 +305,11 @@ impl<'a> TableReader<'a> {
             if let Some(Cursor::After { order: same, literals }) = cursor
                 && *same == order
             {
-                let marks = (1..=literals.len()).map(|n| format!("${}", parameters.len() + n)).collect::<Vec<_>>();
-                ranges.push(format!("({names}) {operator} ({})", marks.join(", ")));
+                ranges.push(comparison(&columns, operator, parameters.len()));
                 parameters.extend(literals.iter().map(String::as_str));
             }
         }
-        let has_own_path = self.set_path(client).await?;
+        let was_prepared = self.prepare(client).await?;
         let limit = if last.is_some() { "ALL".to_owned() } else { self.size.rows.to_string() };
         client.start_query(&format!("{} ORDER BY {names} LIMIT {limit}", self.select(ranges)), &parameters).await?;
         let mut builder = self.size.builder(schema);
@@ -269,8 +320,8 @@ impl<'a> TableReader<'a> {
                 latest = Some(row);
             }
         }
-        if has_own_path {
-            client.command(VALUES_PATH).await?;
+        if was_prepared {
+            reset(client).await?;
         }
         if let Some(row) = latest {
             let text = |place: &usize| Some(String::from_utf8_lossy(values(&row).nth(*place)?.ok()??).into_owned());
@@ -287,7 +338,7 @@ impl<'a> TableReader<'a> {
     async fn read_whole(&self, client: &mut Client, out: &mut ChunkSender<Lsn>) -> Result<(), SourceError> {
         let mut table = WholeTable::new(&self.scan.schema, &self.cursor, self.rows_max);
         let sql = self.select(Vec::new());
-        self.set_path(client).await?;
+        self.prepare(client).await?;
         client.start_query(&sql, &[]).await?;
         loop {
             let row = client.next_row().await?;
@@ -302,7 +353,7 @@ impl<'a> TableReader<'a> {
                 }
             }
             if row.is_none() {
-                return Ok(client.command(VALUES_PATH).await.map(drop)?);
+                return Ok(reset(client).await?);
             }
         }
     }

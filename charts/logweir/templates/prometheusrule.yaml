@@ -62,6 +62,13 @@ spec:
           annotations:
             summary: The source {{ $source }} has stopped.
             description: It needs an operator. `logweir status` gives the cause and the remedy.
+        - alert: LogweirSnapshotFailing
+          expr: max {{ $by }} (logweir_source_snapshots_failing{ {{- $pods -}} }) > 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: The source {{ $source }} cannot read a table for its snapshot.
+            description: The other tables go on. `logweir status` gives the cause and the remedy.
         - alert: LogweirSourceRetrying
           expr: max {{ $by }} (logweir_source_state{ {{- $pods }}, state=~"starting|retrying"}) == 1
           for: 5m

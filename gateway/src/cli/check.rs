@@ -6,7 +6,7 @@ use anyhow::ensure;
 use capture::{Finding, Severity};
 
 use super::history::History;
-use super::say;
+use super::{say, table};
 use crate::cluster::Leaders;
 use crate::config::Config;
 use crate::registry::Registry;
@@ -51,6 +51,8 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
         match Survey::of(source, &history.state).await {
             Ok(survey) => {
                 survey.warnings.iter().try_for_each(|warning| say(&format!("warning: {warning}")))?;
+                survey.idle_patterns.iter().try_for_each(|warning| say(&format!("{name}: warning: {warning}")))?;
+                list_tables(&survey)?;
                 surveys.insert(name.clone(), survey);
                 say(&format!("{name}: ok"))?;
             }
@@ -70,4 +72,11 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
     }
     ensure!(errors == 0, "{errors} problem{} would stop capture", if errors == 1 { "" } else { "s" });
     Ok(())
+}
+
+fn list_tables(survey: &Survey) -> anyhow::Result<()> {
+    let rows = survey.tables.iter().map(|(name, topic)| {
+        [table::text(&name.to_string().into()), topic.clone().unwrap_or_else(|| "(chosen by its rows)".to_owned())]
+    });
+    if survey.tables.is_empty() { Ok(()) } else { table::print(["TABLE", "TOPIC"], rows) }
 }

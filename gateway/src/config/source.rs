@@ -42,6 +42,11 @@ impl SourceConfig {
         self.topics.settings(name)
     }
 
+    /// The names and patterns under `topics` that match none of these.
+    pub fn idle_topic_keys(&self, topics: &[String]) -> Vec<String> {
+        self.topics.idle_keys(topics)
+    }
+
     /// Whether a `t` event in this topic takes the earlier rows from all that read it.
     pub fn passes_truncates(&self, topic: &str) -> bool {
         self.topic(topic).retention.compaction.is_none() && !self.flattened_bases.contains(topic)

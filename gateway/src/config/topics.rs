@@ -111,6 +111,15 @@ impl Topics {
         Ok(())
     }
 
+    pub fn idle_keys(&self, topics: &[String]) -> Vec<String> {
+        let known: std::collections::HashSet<_> = topics.iter().collect();
+        let mut idle: Vec<_> = self.names.keys().filter(|name| !known.contains(name)).cloned().collect();
+        idle.sort();
+        let patterns = self.patterns.iter().filter(|(pattern, _)| !topics.iter().any(|topic| pattern.matches(topic)));
+        idle.extend(patterns.map(|(pattern, _)| String::from(pattern.clone())));
+        idle
+    }
+
     pub fn settings(&self, name: &str) -> TopicConfig {
         let matching = self.patterns.iter().filter(|(pattern, _)| pattern.matches(name)).map(|(_, rule)| rule);
         let rules: Vec<_> = self.names.get(name).into_iter().chain(matching).chain([&self.source]).collect();

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use capture::Lineage;
-use change::TableSchema;
 use change::state::State;
+use change::{Content, Pattern, TableName, TableSchema, notice};
 use events::route::Router;
 
 use super::Rejection;
@@ -16,6 +16,10 @@ pub struct Survey {
     /// The schemas that would be stored, by topic.
     pub topics: Upcoming,
     pub warnings: Vec<String>,
+    /// Each table with its topic, unless its rows choose theirs.
+    pub tables: Vec<(TableName, Option<String>)>,
+    /// A warning for each pattern under `tables` or `topics` that matches nothing.
+    pub idle_patterns: Vec<String>,
 }
 
 impl Survey {
@@ -26,6 +30,7 @@ impl Survey {
         let routed = tokio::task::block_in_place(|| Self::route(source, state, &found.tables));
         let mut survey = routed.map_err(|error| Rejection::Invalid(about(&error)))?;
         survey.warnings.extend(found.warnings.iter().map(ToString::to_string));
+        survey.idle_patterns.extend(idle_table_patterns(source, &found));
         survey.warnings = survey.warnings.iter().map(|warning| about(warning)).collect();
         Ok(survey)
     }
@@ -42,6 +47,8 @@ impl Survey {
             survey.warnings.extend(traced.warning.into_iter().chain(traced.key_change));
             let trial = router.dry_run(&traced.table)?;
             taken.extend(trial.taken);
+            survey.tables.push((table.name.clone(), trial.stored.as_ref().map(|(topic, _)| topic.to_string())));
+
             if let Some((topic, schema)) = trial.stored {
                 survey.topics.entry(topic.to_string()).or_default().push(schema);
             }
@@ -49,6 +56,30 @@ impl Survey {
         let idle = (0..source.routes.routes.len()).filter(|place| !taken.contains(place));
         survey.warnings.extend(idle.map(|place| format!("routes[{place}] acts on none of the captured tables")));
         survey.warnings.extend(lineage.unmatched_rules());
+        survey.idle_patterns = survey.idle_topic_patterns(source, &router, tables);
         Ok(survey)
     }
+
+    /// Where rows choose their topics, any pattern may come to match.
+    fn idle_topic_patterns(&self, source: &SourceConfig, router: &Router, tables: &[TableSchema]) -> Vec<String> {
+        let topics: Option<Vec<_>> = self.tables.iter().map(|(_, topic)| topic.clone()).collect();
+        let Some((mut topics, table)) = topics.zip(tables.first()) else { return Vec::new() };
+        for content in [Content::Transactions, Content::Heartbeats, Content::SchemaChanges, Content::Messages] {
+            topics.extend(router.topic_of(&notice::schema(table.engine, &source.options.name, content)).ok().flatten());
+        }
+        source.idle_topic_keys(&topics).iter().map(|key| format!("`{key}` under `topics` matches no topic")).collect()
+    }
+}
+
+fn idle_table_patterns(source: &SourceConfig, found: &capture::Survey) -> Vec<String> {
+    let names: Vec<_> =
+        found.tables.iter().map(|table| &table.name).chain(&found.left_out).map(ToString::to_string).collect();
+    let is_idle = |pattern: &&Pattern| !names.iter().any(|name| pattern.matches(name));
+    let tables = &source.options.records.tables;
+    let mut warnings = Vec::new();
+    for (key, patterns) in [("include", &tables.include), ("exclude", &tables.exclude)] {
+        let idle = patterns.iter().filter(is_idle);
+        warnings.extend(idle.map(|pattern| format!("`{}` under `tables.{key}` matches no table", pattern.as_str())));
+    }
+    warnings
 }

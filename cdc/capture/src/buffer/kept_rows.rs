@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use change::TableSchema;
 
+use events::route::ColumnTransform;
+
 use super::ChangeBuffer;
 use crate::row_store::Fault;
 use crate::{Cause, RowPlan, SourceError, Wanted};
@@ -46,6 +48,18 @@ impl ChangeBuffer {
     /// How the store would keep a version of a table. `None` if it cannot, since that has no ids.
     pub fn plan_rows(&self, table: &TableSchema, wanted: Wanted) -> Option<Arc<RowPlan>> {
         RowPlan::new(&self.lineage.annotated(table), self.output.column_rules(), wanted).map(Arc::new)
+    }
+
+    /// The places of the columns whose values nothing needs, under any name that they have had.
+    pub fn excluded_columns(&self, table: &TableSchema) -> Vec<usize> {
+        let mut excluded = self.options.excluded_columns(table);
+        if !excluded.is_empty() {
+            let traced = self.lineage.annotated(table);
+            let transform =
+                |place: &usize| ColumnTransform::of_value(self.output.column_rules(), &traced, &traced.columns[*place]);
+            excluded.retain(|place| transform(place).ignores_value());
+        }
+        excluded
     }
 
     /// Keeps a table's rows by this plan from here on. If it was not kept, `has_unseen_rows` says whether it must be read.

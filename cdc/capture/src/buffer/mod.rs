@@ -22,8 +22,8 @@ pub use self::transaction::TransactionMetadata;
 use crate::repair::Repairs;
 use crate::snapshot::{Job, Purpose, Snapshots};
 use crate::{
-    AnyOptions, CaptureState, CaptureStep, CommitWatch, ConnectorKind, Lineage, LogPosition, Output, PositionIndex,
-    RowStore, SharedStatus, SourceError, SourceOptions, SourceState, now_us, shell_word,
+    AnyOptions, CaptureState, CaptureStep, CommitWatch, ConnectorKind, FailingSnapshot, Lineage, LogPosition, Output,
+    PositionIndex, RowStore, SharedStatus, SourceError, SourceOptions, SourceState, now_us, shell_word,
 };
 
 /// Readers get it with the output's type erased, which is why that is the last field.
@@ -454,6 +454,9 @@ impl ChangeBuffer {
         let progress = self.snapshots.progress();
         let state = if progress.is_some() { SourceState::Snapshotting } else { SourceState::Streaming };
         self.shared.report.lock().status.snapshot = progress;
+        self.shared.report.lock().status.failing_snapshots =
+            self.snapshots.failures().take(FailingSnapshot::SHOWN_MAX).cloned().collect();
+
         self.shared.set_state(state, None);
     }
 }

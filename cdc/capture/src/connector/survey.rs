@@ -8,6 +8,8 @@ use crate::{Problem, SourceOptions};
 #[derive(Default)]
 pub struct Survey {
     pub tables: Vec<TableSchema>,
+    /// The other tables of its databases.
+    pub left_out: Vec<change::TableName>,
     pub warnings: Vec<Problem>,
 }
 
@@ -18,7 +20,7 @@ impl Survey {
         let unmatched_rules = options.records.keys.iter().flat_map(|rule| missing_key_columns(rule, &self.tables));
         let warnings = unmatched_rules.chain(self.warnings).collect();
         let tables = self.tables.into_iter().map(|table| options.with_key(table)).collect();
-        Self { tables, warnings }
+        Self { tables, left_out: self.left_out, warnings }
     }
 }
 

@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::tls::{TLS_REMEDY, TlsMode, TlsOptions};
-pub use self::url::{DatabaseUrl, Host};
+pub use self::url::{DatabaseUrl, Host, UrlParameter};
 use crate::{AuditOptions, RepairOptions};
 
 /// What every source has, whatever its connector.
@@ -126,14 +126,18 @@ impl SourceOptions {
     }
 
     /// Whether the table's topic is meant to start with the rows that it has.
-    pub(crate) fn snapshots_table(&self, table: &TableName) -> bool {
+    pub fn snapshots_table(&self, table: &TableName) -> bool {
+        self.reading.start.is_none() && self.backfills_added(table)
+    }
+
+    /// The same for a table that comes to be captured later.
+    pub fn backfills_added(&self, table: &TableName) -> bool {
         !matches!(self.reading.snapshot, SnapshotMode::Never | SnapshotMode::WholeLog)
-            && self.reading.start.is_none()
             && self.reading.snapshots.tables.selects(&table.to_string())
     }
 
     /// The condition on the rows of the table's first snapshot.
-    pub(crate) fn snapshot_filter(&self, table: &TableName) -> Option<String> {
+    pub fn snapshot_filter(&self, table: &TableName) -> Option<String> {
         let mut filters = self.reading.snapshots.filters.iter();
         filters.find(|filter| filter.tables.matches(&table.to_string())).map(|filter| filter.condition.clone())
     }
@@ -155,12 +159,17 @@ impl SourceOptions {
         table
     }
 
-    /// The places of the columns that `skip_unchanged` does not compare, since no event shows them.
-    pub fn unseen_columns(&self, table: &TableSchema) -> Vec<usize> {
-        let columns = table.columns.iter().enumerate().filter(|_| self.records.skip_unchanged);
+    /// The places of the columns that no event shows, and that are no part of its key.
+    pub fn excluded_columns(&self, table: &TableSchema) -> Vec<usize> {
+        let columns = table.columns.iter().enumerate().filter(|_| !self.kept_columns.is_empty());
         let dropped =
             columns.filter(|(_, column)| !self.kept_columns.selects(&format!("{}.{}", table.name, column.name)));
         dropped.map(|(place, _)| place).filter(|place| !table.key.contains(place)).collect()
+    }
+
+    /// Those that `skip_unchanged` does not compare.
+    pub fn unseen_columns(&self, table: &TableSchema) -> Vec<usize> {
+        if self.records.skip_unchanged { self.excluded_columns(table) } else { Vec::new() }
     }
 }
 

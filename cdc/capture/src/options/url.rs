@@ -1,19 +1,48 @@
 //! The URL of a server that has a login, for the connectors that want one. It may name several hosts.
 
-use std::fmt;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
+use std::{fmt, io};
 
 use change::Secret;
 use percent_encoding::percent_decode_str;
+use rustls::pki_types::ServerName;
 use serde::de::{Deserialize, IntoDeserializer, value};
+use tokio::net::TcpStream;
 use url::Url;
 
 use crate::{KeyError, TlsMode, TlsOptions};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT_MAX_SECONDS: u64 = 3600;
+
+/// A parameter that only one kind of database takes.
+pub struct UrlParameter {
+    pub name: &'static str,
+    /// With none, it takes any text.
+    pub values: &'static [&'static str],
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {
     pub name: String,
     pub port: u16,
+}
+
+impl Host {
+    pub const KEEPALIVE: Duration = Duration::from_secs(30);
+
+    pub async fn connect(&self) -> io::Result<TcpStream> {
+        let tcp = TcpStream::connect((self.name.as_str(), self.port)).await?;
+        tcp.set_nodelay(true)?;
+        socket2::SockRef::from(&tcp).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(Self::KEEPALIVE))?;
+        Ok(tcp)
+    }
+
+    pub fn server_name(&self) -> io::Result<ServerName<'static>> {
+        ServerName::try_from(self.name.clone()).map_err(io::Error::other)
+    }
 }
 
 impl fmt::Display for Host {
@@ -34,12 +63,22 @@ pub struct DatabaseUrl {
     pub hosts: Vec<Host>,
     pub database: Option<String>,
     pub tls: TlsOptions,
+    pub connect_timeout: Duration,
+    /// By the names of the connector's [`UrlParameter`]s.
+    pub parameters: BTreeMap<&'static str, String>,
 }
 
 impl DatabaseUrl {
     /// See [`crate::Connector::parse_url`]. An error shows the `example`.
-    pub fn parse(text: &str, password: Option<Secret>, default_port: u16, example: &str) -> Result<Self, KeyError> {
-        let mut url = Self::parse_text(text, default_port, example).map_err(|cause| KeyError::new(&["url"], cause))?;
+    pub fn parse(
+        text: &str,
+        password: Option<Secret>,
+        default_port: u16,
+        example: &str,
+        parameters: &[UrlParameter],
+    ) -> Result<Self, KeyError> {
+        let mut url = Self::parse_text(text, default_port, example, parameters)
+            .map_err(|cause| KeyError::new(&["url"], cause))?;
         if let Some(password) = password {
             if !url.password.is_empty() {
                 return Err(KeyError::new(&["password"], "the URL has a password too; keep one of the two"));
@@ -59,7 +98,7 @@ impl DatabaseUrl {
     }
 
     /// Errors quote nothing: in a mistyped URL, any part may be the password.
-    fn parse_text(text: &str, port: u16, example: &str) -> Result<Self, String> {
+    fn parse_text(text: &str, port: u16, example: &str, parameters: &[UrlParameter]) -> Result<Self, String> {
         let escapes = "with any `/`, `?`, `#` or `%` in the password percent-encoded";
         let invalid = |what: &str| format!("the database URL has {what}; write it as {example}, {escapes}");
         let (_, rest) = text.trim().split_once("://").ok_or_else(|| invalid("no scheme"))?;
@@ -68,7 +107,7 @@ impl DatabaseUrl {
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, database) = rest.split_once('/').unwrap_or((rest, ""));
         let decode = |part| percent_decode_str(part).decode_utf8().map_err(|_| invalid("an escape that is not UTF-8"));
-        Ok(Self {
+        let mut url = Self {
             user: decode(user)?.into_owned(),
             password: Secret::new(decode(password)?),
             hosts: hosts
@@ -77,8 +116,57 @@ impl DatabaseUrl {
                 .collect::<Option<_>>()
                 .ok_or_else(|| invalid("a bad host or port"))?,
             database: Some(decode(database.trim_end_matches('/'))?.into_owned()).filter(|name| !name.is_empty()),
-            tls: tls_parameters(query)?,
-        })
+            tls: TlsOptions::default(),
+            connect_timeout: CONNECT_TIMEOUT,
+            parameters: BTreeMap::new(),
+        };
+        for (name, text) in url::form_urlencoded::parse(query.as_bytes()) {
+            url.set(&name, &text, parameters)?;
+        }
+        Ok(url)
+    }
+
+    fn set(&mut self, name: &str, text: &str, parameters: &[UrlParameter]) -> Result<(), String> {
+        let plain = |name: &str| name.to_ascii_lowercase().replace(['-', '_'], "");
+        let must_be = |name: &str, what: &str| format!("the database URL's {name} must be {what}");
+        match plain(name).as_str() {
+            "sslmode" => {
+                let word = text.to_ascii_lowercase().replace('_', "-");
+                let mode: Result<_, value::Error> = TlsMode::deserialize(word.into_deserializer());
+                let modes = "disabled, preferred, required, verify-ca or verify-identity";
+                self.tls.mode = Some(mode.map_err(|_| must_be("ssl-mode", modes))?);
+            }
+            "sslca" | "sslrootcert" => self.tls.ca = Some(PathBuf::from(text)),
+            "sslcert" => self.tls.cert = Some(PathBuf::from(text)),
+            "sslkey" => self.tls.key = Some(PathBuf::from(text)),
+            "connecttimeout" => {
+                let seconds = text.parse().ok().filter(|seconds| *seconds <= CONNECT_TIMEOUT_MAX_SECONDS);
+                let range = format!("0 to {CONNECT_TIMEOUT_MAX_SECONDS} seconds");
+                // The databases' own clients take 0 for no limit.
+                self.connect_timeout =
+                    Duration::from_secs(match seconds.ok_or_else(|| must_be("connect_timeout", &range))? {
+                        0 => CONNECT_TIMEOUT_MAX_SECONDS,
+                        seconds => seconds,
+                    });
+            }
+            other => {
+                let Some(UrlParameter { name, values }) = parameters.iter().find(|known| plain(known.name) == other)
+                else {
+                    let own: String = parameters.iter().map(|known| format!(", {}", known.name)).collect();
+                    let shared = "ssl-mode, ssl-ca, ssl-cert, ssl-key, connect_timeout";
+                    return Err(format!("the database URL takes only the parameters {shared}{own}"));
+                };
+                if !values.is_empty() && !values.contains(&text) {
+                    return Err(must_be(name, &format!("one of {}", values.join(", "))));
+                }
+                self.parameters.insert(name, text.to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.parameters.get(name).map(String::as_str)
     }
 }
 
@@ -88,31 +176,12 @@ fn host(text: &str, default_port: u16) -> Option<Host> {
     (!name.is_empty()).then(|| Host { name, port: url.port().unwrap_or(default_port) })
 }
 
-fn tls_parameters(query: &str) -> Result<TlsOptions, String> {
-    let mut tls = TlsOptions::default();
-    for (name, text) in url::form_urlencoded::parse(query.as_bytes()) {
-        match name.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
-            "sslmode" => {
-                let word = text.to_ascii_lowercase().replace('_', "-");
-                let mode: Result<_, value::Error> = TlsMode::deserialize(word.into_deserializer());
-                let modes = "disabled, preferred, required, verify-ca or verify-identity";
-                tls.mode = Some(mode.map_err(|_| format!("the database URL's ssl-mode must be {modes}"))?);
-            }
-            "sslca" | "sslrootcert" => tls.ca = Some(PathBuf::from(&*text)),
-            "sslcert" => tls.cert = Some(PathBuf::from(&*text)),
-            "sslkey" => tls.key = Some(PathBuf::from(&*text)),
-            _ => return Err("the database URL takes only the parameters ssl-mode, ssl-ca, ssl-cert and ssl-key".into()),
-        }
-    }
-    Ok(tls)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<DatabaseUrl, KeyError> {
-        DatabaseUrl::parse(text, None, 3306, "db://user@host")
+        DatabaseUrl::parse(text, None, 3306, "db://user@host", &[])
     }
 
     #[test]

@@ -16,7 +16,10 @@ const RETRY_MAX: Duration = Duration::from_secs(10);
 const CONDITION_FAILURES_MAX: u32 = 10;
 /// After this many, a job in the background is put off.
 const BACKGROUND_FAILURES_MAX: u32 = 6;
-const WARNING: &str = "snapshot";
+/// After this many, any other job lets the rest go first.
+const FAILURES_IN_TURN_MAX: u32 = 3;
+const POSTPONED_FIRST: Duration = Duration::from_millis(500);
+const POSTPONED_MAX: Duration = Duration::from_secs(10);
 
 /// Whether the stream waits while the tables are read.
 pub enum Hold<V> {
@@ -98,6 +101,10 @@ pub struct Backfill<P> {
     failures: u32,
     backoff: Backoff,
     retry_at: Option<Instant>,
+    postponements: Backoff,
+    /// When the postponed jobs get their next turn, once no other is left.
+    resume_at: Option<Instant>,
+
     background: Background<P>,
 }
 
@@ -114,7 +121,16 @@ async fn emit_progress(session: &mut impl Session) -> Result<(), SourceError> {
 impl<P> Default for Backfill<P> {
     fn default() -> Self {
         let backoff = Backoff::new(RETRY_FIRST, RETRY_MAX);
-        Self { scanner: None, chunk: None, failures: 0, backoff, retry_at: None, background: Background::default() }
+        Self {
+            scanner: None,
+            chunk: None,
+            failures: 0,
+            backoff,
+            retry_at: None,
+            postponements: Backoff::new(POSTPONED_FIRST, POSTPONED_MAX),
+            resume_at: None,
+            background: Background::default(),
+        }
     }
 }
 
@@ -161,6 +177,8 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
             Box::pin(self.accept(session, chunk)).await?;
         }
         self.background.advance(session).await?;
+        self.resume_postponed(session.buffer());
+
         self.drop_stale_chunks(session.buffer());
         if self.scanner.is_none() && self.retry_at.is_none() && session.buffer().snapshots.jobs().len() > 0 {
             self.start(session, None).await?;
@@ -175,6 +193,18 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
             emit_progress(session).await?;
         }
         Ok(())
+    }
+
+    #[inline]
+    fn resume_postponed(&mut self, buffer: &mut ChangeBuffer) {
+        let Some(at) = self.resume_at.filter(|_| buffer.snapshots.is_idle()) else { return };
+        match at.checked_duration_since(Instant::now()) {
+            Some(left) => self.background.wake_in(left),
+            None => {
+                self.resume_at = None;
+                buffer.snapshots.resume_postponed();
+            }
+        }
     }
 
     /// Ends a scanner whose rows are out of date, or that has no job left. Returns whether it did.
@@ -248,7 +278,6 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
             return self.background.accept(session, reads, rows_read, is_last).await;
         }
         reads.into_iter().try_for_each(|reads| buffer.push_reads(reads, repair))?;
-        buffer.shared.clear_warning(WARNING);
         emit_progress(session).await
     }
 
@@ -296,7 +325,7 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
             None if all_keyed => Hold::No,
             None => Hold::ForOneRead,
         };
-        let ends_snapshot = buffer.snapshots.job_from(next).is_none();
+        let ends_snapshot = buffer.snapshots.job_from(next).is_none() && !buffer.snapshots.has_postponed();
         self.scanner = (!scans.is_empty()).then(|| session.scan(scans, hold, ends_snapshot));
         Ok(())
     }
@@ -314,13 +343,28 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
                 self.failures = 0;
                 self.backoff.reset();
             }
-        } else if job.condition.is_some() && self.failures >= CONDITION_FAILURES_MAX {
-            buffer.snapshots.remove(job.id);
-            buffer.capture_state.record(format!("gave up a backfill of {}: {}", job.table, error.problem().cause));
-            buffer.shared.clear_warning(WARNING);
-            buffer.show_activity();
-        } else if self.failures > 1 {
-            buffer.shared.warn(WARNING, format!("the snapshot of {} is being retried: {error}", job.table));
+        } else if job.condition.is_some() {
+            if self.failures >= CONDITION_FAILURES_MAX {
+                buffer.snapshots.remove(job.id);
+                buffer.capture_state.record(format!("gave up a backfill of {}: {}", job.table, error.problem().cause));
+                self.start_afresh(buffer);
+            }
+        } else if self.failures >= FAILURES_IN_TURN_MAX || buffer.snapshots.has_failed(job.id) {
+            if !buffer.snapshots.has_failed(job.id) {
+                tracing::warn!("the snapshot of {} is being retried, after the other tables: {error}", job.table);
+                self.postponements.reset();
+            }
+            buffer.snapshots.postpone(job.id, error.problem().clone());
+            let wait = self.postponements.next_delay();
+            self.resume_at.get_or_insert_with(|| Instant::now() + wait);
+            self.start_afresh(buffer);
         }
+    }
+
+    /// The job that failed is out of the way.
+    fn start_afresh(&mut self, buffer: &mut ChangeBuffer) {
+        self.failures = 0;
+        self.backoff.reset();
+        buffer.show_activity();
     }
 }

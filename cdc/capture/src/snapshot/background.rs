@@ -114,7 +114,7 @@ impl<P> Background<P> {
         self.pass().is_some_and(|(_, pass)| pass.comparison.as_ref().is_none_or(|it| it.table == chunk.shape.table))
     }
 
-    fn wake_in(&mut self, wait: Duration) {
+    pub fn wake_in(&mut self, wait: Duration) {
         let at = Instant::now() + wait;
         self.wake_at = Some(self.wake_at.map_or(at, |earlier| earlier.min(at)));
     }

@@ -42,7 +42,7 @@ use progress::Progress;
 pub use queue::{enqueue, enqueue_added, enqueue_initial, enqueue_returning, handle_request};
 pub use scanner::{ChunkSender, ScannedRows, Scanner};
 
-use crate::{SnapshotProgress, SourceError, decode, put};
+use crate::{FailingSnapshot, Problem, SnapshotProgress, SourceError, decode, put};
 
 const JOB_PREFIX: &str = "snapshot/job/";
 const SWEEP_PREFIX: &str = "snapshot/sweep/";
@@ -59,6 +59,10 @@ struct WatchedTable {
 #[derive(Default)]
 pub struct Snapshots {
     jobs: BTreeMap<JobId, Job>,
+    /// Jobs that have failed, and let the others go first. They are stored and watched as before.
+    postponed: BTreeMap<JobId, Job>,
+    /// Why these jobs failed, until they give a chunk again.
+    failures: BTreeMap<JobId, FailingSnapshot>,
     watched: HashMap<TableName, WatchedTable>,
     changed_keys: ChangedKeys,
     /// Tables that were read again after a gap, by job, and the sequence at which that began.
@@ -111,18 +115,41 @@ impl Snapshots {
         self.jobs.get(&id).filter(|job| job.replaces).map(|job| job.salt)
     }
 
+    /// Whether nothing is to be read now.
     pub fn is_idle(&self) -> bool {
         self.jobs.is_empty() && self.sweeps.is_empty()
+    }
+    pub fn has_postponed(&self) -> bool {
+        !self.postponed.is_empty()
+    }
+
+    pub fn has_failed(&self, id: JobId) -> bool {
+        self.failures.contains_key(&id)
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = &FailingSnapshot> {
+        self.failures.values()
+    }
+
+    pub fn postpone(&mut self, id: JobId, problem: Problem) {
+        let Some(job) = self.jobs.remove(&id) else { return };
+        self.failures.insert(id, FailingSnapshot { table: job.table.to_string(), error: problem });
+        self.postponed.insert(id, job);
+    }
+
+    pub fn resume_postponed(&mut self) {
+        self.jobs.append(&mut self.postponed);
     }
 
     /// Without those in the background.
     pub fn jobs_of<'a>(&'a self, table: &'a TableName) -> impl Iterator<Item = &'a Job> {
-        let jobs = self.watched.contains_key(table).then(|| self.jobs.values());
+        let jobs = self.watched.contains_key(table).then(|| self.jobs.values().chain(self.postponed.values()));
         jobs.into_iter().flatten().filter(move |job| job.table == *table && job.purpose != Purpose::Background)
     }
 
     pub fn enqueue(&mut self, mut job: Job) -> JobId {
-        let last = self.jobs.keys().next_back().max(self.sweeps.keys().next_back());
+        let last =
+            self.jobs.keys().next_back().max(self.postponed.keys().next_back()).max(self.sweeps.keys().next_back());
         job.id = last.map_or(0, |last| last + 1);
         if job.purpose != Purpose::Background {
             put(&mut self.changes, key(JOB_PREFIX, job.id), &job);
@@ -184,6 +211,7 @@ impl Snapshots {
     /// Turns a chunk into changes, and moves its job on. The batches before it must have been observed.
     pub fn accept<P>(&mut self, chunk: Chunk<P>, origin: &Origin) -> Result<Option<RecordBatch>, ArrowError> {
         let Some(job) = self.jobs.get_mut(&chunk.job) else { return Ok(None) };
+        self.failures.remove(&chunk.job);
         let mut rows = chunk.rows;
         let first_in_table = job.rows_done == 0;
         if job.purpose != Purpose::Background {
@@ -224,11 +252,14 @@ impl Snapshots {
 
     /// Ends a job, finished or not.
     pub fn remove(&mut self, id: JobId) -> Option<Job> {
-        let job = self.jobs.remove(&id)?;
+        let job = self.jobs.remove(&id).or_else(|| self.postponed.remove(&id))?;
+        self.failures.remove(&id);
+        let was_last = self.jobs.is_empty() && self.postponed.is_empty();
+
         if job.purpose != Purpose::Background {
             self.changes.push((key(JOB_PREFIX, id), None));
             self.progress.remove(&job);
-            if self.jobs.is_empty() {
+            if was_last {
                 self.progress.finish();
             }
         }
@@ -238,7 +269,7 @@ impl Snapshots {
                 self.watched.remove(&job.table);
             }
         }
-        if self.jobs.is_empty() {
+        if was_last {
             self.changed_keys.clear(&mut self.changes);
             self.begun = false;
             self.changes.push((BEGUN_KEY.to_owned(), None));
@@ -248,6 +279,7 @@ impl Snapshots {
 
     /// Drops every job, as a new snapshot from the beginning does.
     pub fn clear(&mut self) {
+        self.resume_postponed();
         while let Some(id) = self.jobs.keys().next().copied() {
             self.remove(id);
         }
@@ -268,8 +300,9 @@ impl Snapshots {
 
     pub fn progress(&mut self) -> Option<SnapshotProgress> {
         let table = self.jobs.values().find(|job| job.purpose != Purpose::Background).map(|job| &job.table);
-        let table = table.or(self.sweeps.values().next().map(|(table, _)| table))?;
-        Some(self.progress.report(table, self.jobs.len()))
+        let table = table.or(self.sweeps.values().next().map(|(table, _)| table));
+        let table = table.or(self.postponed.values().next().map(|job| &job.table))?;
+        Some(self.progress.report(table, self.jobs.len() + self.postponed.len()))
     }
 
     pub fn take_changes(&mut self, into: &mut StateChanges) {

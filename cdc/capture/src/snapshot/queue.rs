@@ -4,7 +4,7 @@ use change::TableName;
 
 use super::audits;
 use super::{Job, Purpose, SnapshotSession};
-use crate::{Command, Request, SnapshotMode, SourceError};
+use crate::{Command, Request, SourceError};
 
 /// The most tables that can wait for a snapshot at once.
 const JOBS_MAX: usize = 1_000_000;
@@ -54,8 +54,7 @@ pub async fn enqueue_initial(session: &mut impl SnapshotSession, deletes: bool) 
 /// Queues tables that have rows from before they were captured, unless the source takes no snapshots.
 pub async fn enqueue_added(session: &mut impl SnapshotSession, mut added: Vec<TableName>) -> Result<(), SourceError> {
     let options = &session.buffer().options;
-    let wanted = !matches!(options.reading.snapshot, SnapshotMode::Never | SnapshotMode::WholeLog);
-    added.retain(|table| wanted && options.reading.snapshots.tables.selects(&table.to_string()));
+    added.retain(|table| options.backfills_added(table));
     // A table that is captured for a second time has missed its deletes.
     enqueue(session, added, Purpose::Backfill, None, true).await
 }

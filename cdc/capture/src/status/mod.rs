@@ -64,6 +64,8 @@ pub struct SourceStatus {
     pub warnings: Vec<String>,
     #[schema(required)]
     pub snapshot: Option<SnapshotProgress>,
+    /// The first 100 tables whose snapshots fail. They are tried again, and the others go on.
+    pub failing_snapshots: Vec<FailingSnapshot>,
     /// How many tables are being repaired, or wait for that.
     pub repairs_pending: usize,
     /// The first 100 of them.
@@ -129,6 +131,16 @@ pub struct SharedStatus {
     pub leaving: tokio::sync::watch::Sender<()>,
 }
 
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct FailingSnapshot {
+    pub table: String,
+    pub error: Problem,
+}
+
+impl FailingSnapshot {
+    pub(crate) const SHOWN_MAX: usize = 100;
+}
+
 impl SharedStatus {
     /// Shows a warning until it is cleared. `subject` says which one it replaces.
     pub fn warn(&self, subject: &str, text: String) {
@@ -188,6 +200,9 @@ impl SharedStatus {
         }
         let lag_seconds = lag.map(|lag| lag.as_secs_f64());
         let lag_bytes = report.backlog.bytes();
+        let failing = report.status.failing_snapshots.iter();
+        let failing = failing.map(|it| format!("the snapshot of {} is being retried: {}", it.table, it.error));
+        let warnings = failing.chain::<Vec<_>>(warnings).collect();
         let audit = audit.or_else(|| report.status.audit.clone());
         SourceStatus { lag_seconds, lag_bytes, warnings, audit, ..report.status.clone() }
     }

@@ -219,7 +219,7 @@ impl<const REPLAYS: bool> Connector for Scripted<REPLAYS> {
     }
 
     async fn survey(options: &Options<Self>, _: &State) -> Result<Survey, SourceError> {
-        Ok(Survey { tables: vec![table(&options.source.name)], warnings: Vec::new() })
+        Ok(Survey { tables: vec![table(&options.source.name)], ..Survey::default() })
     }
 
     fn claim_digest(options: &Options<Self>) -> u64 {

@@ -232,3 +232,11 @@ impl<'a> Fields<'a> {
         .map(drop)
     }
 }
+
+impl Query<'_> {
+    /// Whether it is a `GRANT` that names the user.
+    pub(crate) fn grants_to(&self, user: &str) -> bool {
+        let is_grant = self.sql.trim_ascii_start().get(..5).is_some_and(|word| word.eq_ignore_ascii_case(b"GRANT"));
+        is_grant && String::from_utf8_lossy(self.sql).contains(user)
+    }
+}

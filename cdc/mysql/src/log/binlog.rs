@@ -1,5 +1,6 @@
 //! The events of a binlog connection, each with its checksum verified and its place known.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use capture::SourceError;
@@ -8,6 +9,7 @@ use mysql_async::binlog::BinlogChecksumAlg;
 use mysql_async::binlog::events::Event;
 use mysql_async::prelude::Queryable;
 use mysql_async::{BinlogStream, BinlogStreamRequest, Conn};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Kind;
@@ -29,6 +31,7 @@ pub(crate) struct Binlog {
     flowing: bool,
     /// How long the next event has been waited for. Time in which nobody asks for it does not count.
     silence: Duration,
+    last_damage: Arc<Mutex<Option<FilePosition>>>,
 }
 
 /// Adds its lifetime to a total, also when the wait that it measures is cancelled.
@@ -71,7 +74,14 @@ impl Binlog {
         let request = tokio::time::timeout(SILENCE_MAX, Self::request(conn, from, follow));
         let stream = request.await.map_err(|_| silent_for(SILENCE_MAX))??;
         let position = FilePosition::default();
-        Ok(Self { stream, source: source.to_owned(), position, flowing: false, silence: Duration::ZERO })
+        Ok(Self {
+            stream,
+            source: source.to_owned(),
+            position,
+            flowing: false,
+            silence: Duration::ZERO,
+            last_damage: server.last_damage.clone(),
+        })
     }
 
     async fn request(mut conn: Conn, from: &Resume, follow: Option<Option<u32>>) -> Result<BinlogStream, SourceError> {
@@ -152,7 +162,15 @@ impl Binlog {
         {
             return Ok(());
         }
-        Err(SourceError::gap(&self.source, format!("the binlog event after {} fails its checksum", self.position)))
+        let cause = format!("the binlog event after {} fails its checksum", self.position);
+        // Damage on the way does not strike the same event twice.
+        match self.last_damage.lock().replace(self.position.clone()) {
+            Some(earlier) if earlier == self.position => Err(SourceError::gap(&self.source, cause)),
+            _ => Err(SourceError::environment(
+                cause,
+                "logweir reads it again by itself. If this recurs, check the network",
+            )),
+        }
     }
 
     fn locate(&mut self, event: &Event) -> Result<(), SourceError> {

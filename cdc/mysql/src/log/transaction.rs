@@ -50,6 +50,8 @@ pub(crate) struct Transaction {
     pub outcome: Outcome,
     /// Whether it ran from a `BEGIN` to a commit, unlike DDL and what was rolled back.
     pub is_block: bool,
+    /// Whether it grants something to the source's user.
+    pub is_own_grant: bool,
 }
 
 pub(crate) enum Item {
@@ -111,6 +113,8 @@ pub(crate) struct Log<'a> {
     binlog: Binlog,
     dialect: &'a SqlDialect,
     source: &'a str,
+    user: &'a str,
+
     spill_dir: &'a Path,
     open: Option<Open>,
     /// Where the last whole transaction, or what followed it, ends.
@@ -138,7 +142,16 @@ impl<'a> Log<'a> {
         let dialect = &server.dialect;
         let source = options.source.name.as_str();
         let spill_dir = options.source.spill_dir.as_path();
-        Self { binlog, dialect, source, spill_dir, open: None, boundary: FilePosition::default(), file: None }
+        Self {
+            binlog,
+            dialect,
+            source,
+            user: &options.url.user,
+            spill_dir,
+            open: None,
+            boundary: FilePosition::default(),
+            file: None,
+        }
     }
 
     pub fn boundary(&self) -> &FilePosition {
@@ -263,6 +276,7 @@ impl<'a> Log<'a> {
             undone: Vec::new(),
             outcome: Outcome::Commit,
             is_block: false,
+            is_own_grant: false,
         });
         Ok(Open { transaction, begun, compressed: false, digest_is_time, savepoints: HashMap::new() })
     }
@@ -290,6 +304,8 @@ impl<'a> Log<'a> {
                 let body = query_body(event_type, body).ok_or_else(|| self.damaged("a bad statement"))?;
                 let query = Query::parse(&body, self.dialect).map_err(|_| self.damaged("a bad statement"))?;
                 open.transaction.thread = Some(query.thread);
+                open.transaction.is_own_grant |= query.grants_to(self.user);
+
                 open.follow(Statement::parse(&query, self.dialect))
             }
             _ => (true, open.end_of_standalone()),

@@ -67,8 +67,7 @@ impl SnapshotSession for BinlogSession<'_> {
     async fn try_out(&mut self, job: Job) -> Result<(), SourceError> {
         let Some(Ok(definition)) = self.catalog.table(&job.table) else { return Ok(()) };
         let schema = self.scope.schema(&job.table, definition);
-        let identity = self.identity(&job.table);
-        Scan { job, definition: definition.clone(), schema, identity }.try_out(self.server).await
+        Scan::new(job, definition.clone(), Vec::new(), schema).try_out(self.server).await
     }
 
     async fn plan(&mut self, job: Job) -> Result<Option<Self::Scan>, SourceError> {
@@ -91,8 +90,7 @@ impl SnapshotSession for BinlogSession<'_> {
             }
         };
         let schema = self.scope.schema(&job.table, &definition);
-        let identity = self.identity(&job.table);
-        Ok(Some(Ok(Scan { job, definition, schema, identity })))
+        Ok(Some(Ok(Scan::new(job, definition, self.buffer.excluded_columns(&schema), schema))))
     }
 
     fn scan(&self, scans: Vec<Self::Scan>, hold: Hold<ConsistentRead>, ends_snapshot: bool) -> Scanner<FilePosition> {
@@ -117,16 +115,15 @@ impl BinlogSession<'_> {
         enqueue_added(self, added).await
     }
 
-    /// For a database that is newly selected, a table that returns, or foreign keys of format 1,
-    /// reads the definitions from the server. They
-    /// wait in `loaded`, and replace the tracked ones when the stream reaches their place.
+    /// For a database that is newly selected, a table that returns, or a catalog that lacks something, reads the
+    /// definitions from the server. They wait in `loaded`, and replace the tracked ones when the stream reaches their place.
     pub(super) async fn renew_definitions(
         &mut self,
         loaded: &mut Option<(FilePosition, DefinitionCatalog)>,
     ) -> Result<(), SourceError> {
         if self.checkpoint.databases == self.scope.databases_digest
             && self.buffer.capture_state.commands().returning.is_empty()
-            && !self.lacks_references
+            && !self.wants_definitions
         {
             return Ok(());
         }
@@ -141,7 +138,7 @@ impl BinlogSession<'_> {
         self.buffer.decide();
         self.forget_prepared();
         self.catalog.replace(catalog);
-        self.lacks_references = false;
+        self.wants_definitions = false;
         self.checkpoint.databases = self.scope.databases_digest;
         self.checkpoint_moved = true;
         let added = self.reconcile()?;

@@ -21,6 +21,7 @@ pub(super) struct Hosts {
     /// The index of the host that worked last, which is tried first.
     current: usize,
     lacking: Vec<(Host, String, Instant)>,
+    last_damage: std::sync::Arc<parking_lot::Mutex<Option<crate::position::FilePosition>>>,
 }
 
 impl Hosts {
@@ -58,7 +59,9 @@ impl Hosts {
         checkpoint: Option<&Checkpoint>,
     ) -> Result<(Server, Conn), SourceError> {
         let (endpoint, mut conn) = Endpoint::open(options, host).await?;
-        let server = Server::inspect(endpoint, &mut conn).await?;
+        let mut server = Server::inspect(endpoint, &mut conn).await?;
+        server.last_damage = self.last_damage.clone();
+
         require_settings(&server, &mut conn, options).await?;
         if let Some(checkpoint) = checkpoint {
             let is_replica = !["OFF", "0"].contains(&server.variable("read_only"));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use capture::snapshot::{Job, Purpose};
 use capture::{Session, SourceError, shell_word};
 use change::TableName;
 
@@ -9,7 +10,7 @@ use super::BinlogSession;
 use super::lookahead::Lookahead;
 use super::start::catalog_and_consistent_read;
 use crate::catalog::{CHANGED_LATER, DefinitionCatalog, TableDef};
-use crate::server::driver_error;
+use crate::server::{driver_error, missing_grant};
 
 impl BinlogSession<'_> {
     /// A table's definition between transactions, or `inside` one. The inner error says why it cannot be known.
@@ -24,15 +25,17 @@ impl BinlogSession<'_> {
         };
         let from_server = self.catalog_from_server(inside).await?;
         match from_server.table(table) {
-            Some(Ok(_)) => self.adopt(&from_server, table)?,
+            Some(Ok(_)) => {
+                if reason.is_none() {
+                    self.backfill_unseen(table)?;
+                }
+                self.adopt(&from_server, table)?;
+            }
             Some(Err(cause)) => return Ok(Err(cause.to_owned())),
             None if reason.is_some() => return Ok(Err(CHANGED_LATER.to_owned())),
             None => {
-                let source = shell_word(&self.buffer.options.name);
-                return Ok(Err(format!(
-                    "it has since been dropped, or the user may not read it (grant SELECT on it, then run `logweir \
-                     source retry {source}`)"
-                )));
+                self.require_grant(table).await?;
+                return Ok(Err("it has since been dropped".to_owned()));
             }
         }
         let reason = reason.as_deref().unwrap_or("the user could not see it when the source started");
@@ -41,6 +44,30 @@ impl BinlogSession<'_> {
             self.buffer.shared.warn(&format!("definition/{table}"), text);
         }
         Ok(self.catalog.table(table).unwrap_or(Err(reason)).cloned().map_err(str::to_owned))
+    }
+
+    async fn require_grant(&self, table: &TableName) -> Result<(), SourceError> {
+        let mut conn = self.server.endpoint.connect().await?;
+        let grant = missing_grant(&mut conn, table).await?;
+        conn.disconnect().await.map_err(driver_error)?;
+        let Some(grant) = grant else { return Ok(()) };
+        let source = shell_word(&self.buffer.options.name);
+        Err(SourceError::data(
+            format!("the log has a change of {table}, which the user may not read"),
+            format!(
+                "{grant}, and run `logweir source retry {source}`, which loses nothing; or leave the table out with \
+                 `tables.exclude`"
+            ),
+        ))
+    }
+
+    /// The table has rows from before the user could see it.
+    fn backfill_unseen(&mut self, table: &TableName) -> Result<(), SourceError> {
+        if self.buffer.options.backfills_added(table) {
+            self.buffer.gather()?;
+            self.buffer.snapshots.enqueue(Job::new(table.clone(), Purpose::Backfill));
+        }
+        Ok(())
     }
 
     /// For when the stream has caught up: a table that was unknown for the DDL ahead gets its topic without a row.

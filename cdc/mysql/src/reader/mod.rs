@@ -50,8 +50,8 @@ struct BinlogSession<'a> {
     catalog: DefinitionCatalog,
     /// Kept until the stream reaches its end, since one migration can leave many tables unknown.
     lookahead: Option<lookahead::Lookahead>,
-    /// Whether the catalog has foreign keys of which it does not know the parents.
-    lacks_references: bool,
+    /// Whether the catalog may lack tables that the user has been granted, or the parents of foreign keys of format 1.
+    wants_definitions: bool,
     cascades: Graph,
     weights: Weights,
     maps: row_events::TableMaps,

@@ -92,7 +92,7 @@ impl Reader for BinlogReader {
             checkpoint,
             checkpoint_moved: false,
             place,
-            lacks_references: options.source.is_exact() && catalog.lacks_references(),
+            wants_definitions: options.source.is_exact() && catalog.lacks_references(),
             catalog,
             cascades: Default::default(),
             weights: Default::default(),

@@ -102,6 +102,7 @@ impl Stream<'_> {
                     outcome => outcome?,
                 }
                 session.maps.trim();
+                session.wants_definitions |= transaction.is_own_grant;
             }
             Ok(Item::Between { heartbeat }) => {
                 if let Resume::File(next) = &mut session.checkpoint.resume {

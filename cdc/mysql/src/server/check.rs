@@ -1,16 +1,23 @@
 //! What capture needs of a server, and how to fix each lack. `logweir check` and the reader give the same advice.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use capture::snapshot::{Job, Purpose};
 use capture::{Finding, Host, Problem, Severity, SourceError};
 use change::TableName;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
-use super::{Endpoint, Server, driver_error, is_denied, scalar};
+use super::grants::{ABSENT_NAME, grant, is_refused, unseen_tables};
+use super::provider::{Provider, Retention};
+use super::{Endpoint, Server, driver_error, is_denied};
 use crate::Options;
-use crate::catalog::{DefinitionCatalog, TableDef, quoted, quoted_table};
+use crate::catalog::{DefinitionCatalog, Hidden, SqlType, TableDef, quoted, quoted_table};
 use crate::dialect::Flavor;
 use crate::log::Binlog;
 use crate::reader::Scope;
+use crate::snapshot::Scan;
 
 const RETENTION_ADVISED_SECONDS: u64 = 86_400;
 /// Tables whose grants are tried one by one. Beyond them, a lack shows when the snapshot meets it.
@@ -34,7 +41,7 @@ async fn check_host(options: &Options, host: &Host, findings: &mut Vec<Finding>)
     };
     add(Severity::Error, obstacles(&server, &mut conn, options).await?);
     add(Severity::Error, database_obstacle(&mut conn, options).await?.into_iter().collect());
-    add(Severity::Warning, risks(&server));
+    add(Severity::Warning, risks(&server, &mut conn).await);
 
     let scope = Scope::new(options, &server);
     let catalog = DefinitionCatalog::load(&mut conn, &server.dialect, &|database| scope.tracks(database))
@@ -45,13 +52,27 @@ async fn check_host(options: &Options, host: &Host, findings: &mut Vec<Finding>)
         let remedy = "check `databases` and `tables`, and that the user has SELECT on the tables";
         add(Severity::Warning, vec![Problem::new(format!("no table on {host} is captured yet"), remedy)]);
     }
+    let databases: BTreeSet<_> = catalog.tables().map(|table| table.namespace.as_str()).chain([ABSENT_NAME]).collect();
+    for database in databases.into_iter().filter(|database| scope.selects(&TableName::new(*database, ABSENT_NAME))) {
+        add(Severity::Error, unseen_tables(&mut conn, database).await?.into_iter().collect());
+    }
     for table in tables.iter().take(TABLES_TRIED_MAX) {
-        if let Some(Ok(definition)) = catalog.table(table) {
-            add(Severity::Warning, cascade_warning(&server, options, table, definition).into_iter().collect());
-        }
-        if is_refused(&mut conn, &format!("SELECT * FROM {} LIMIT 0", quoted_table(table))).await? {
-            let remedy = grant(&mut conn, "SELECT", &quoted_table(table)).await?;
-            add(Severity::Error, vec![Problem::new(format!("the user may not read {table} on {host}"), remedy)]);
+        match catalog.table(table) {
+            Some(Ok(definition)) => {
+                add(Severity::Warning, cascade_warning(&server, options, table, definition).into_iter().collect());
+                add(Severity::Error, versioning_obstacle(table, definition).into_iter().collect());
+                add(
+                    Severity::Error,
+                    snapshot_obstacle(&mut conn, scope, table, definition).await?.into_iter().collect(),
+                );
+            }
+            Some(Err(cause)) => {
+                let grant = grant(&mut conn, "SHOW VIEW", &quoted_table(table)).await?;
+                let remedy =
+                    format!("{grant} if the user has grants only on its columns; or leave it out with `tables`");
+                add(Severity::Error, vec![Problem::new(format!("{table} on {host} cannot be read: {cause}"), remedy)]);
+            }
+            None => {}
         }
     }
     conn.disconnect().await.map_err(driver_error)
@@ -66,38 +87,57 @@ pub(crate) async fn require_database(conn: &mut Conn, options: &Options) -> Resu
     SourceError::unless_none(database_obstacle(conn, options).await?.into_iter().collect())
 }
 
-async fn is_refused(conn: &mut Conn, sql: &str) -> Result<bool, SourceError> {
-    conn.query_drop(sql)
-        .await
-        .map(|()| false)
-        .or_else(|error| if is_denied(&error) { Ok(true) } else { Err(driver_error(error)) })
+/// Tries the table's snapshot, without reading a row.
+async fn snapshot_obstacle(
+    conn: &mut Conn,
+    scope: Scope<'_>,
+    table: &TableName,
+    definition: &Arc<TableDef>,
+) -> Result<Option<Problem>, SourceError> {
+    let source = &scope.options.source;
+    let job = Job { condition: source.snapshot_filter(table), ..Job::new(table.clone(), Purpose::Initial) };
+    let schema = scope.schema(table, definition);
+    let scan = Scan::new(job, definition.clone(), source.excluded_columns(&schema), schema);
+    let sql = match scan.query_of_no_rows() {
+        Ok(sql) => sql,
+        Err(error) => return Ok(Some(error.problem().clone())),
+    };
+    Ok(match conn.exec_drop(sql, ()).await {
+        Ok(()) => None,
+        Err(error) if is_denied(&error) => Some(Problem::new(
+            format!("the user may not read {table}"),
+            grant(conn, "SELECT", &quoted_table(table)).await?,
+        )),
+        Err(mysql_async::Error::Server(error)) => Some(Problem::new(
+            format!("the snapshot of {table} would fail: {}", error.message),
+            "correct its condition under `snapshots.filters`, or leave the table out with `tables`",
+        )),
+        Err(error) => return Err(driver_error(error)),
+    })
 }
 
-async fn grant(conn: &mut Conn, privileges: &str, on: &str) -> Result<String, SourceError> {
-    let account = scalar::<String>(conn, "SELECT CURRENT_USER()").await?.unwrap_or_default().replace('\'', "''");
-    let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
-    Ok(format!("GRANT {privileges} ON {on} TO '{user}'@'{host}'"))
-}
-
-fn setting(server: &Server, name: &str, value: &str) -> String {
-    match server.flavor {
-        Flavor::Mariadb => format!("SET GLOBAL {name} = {value}, and the same in the server's configuration file"),
-        _ => format!("SET PERSIST {name} = {value}"),
-    }
+fn versioning_obstacle(table: &TableName, definition: &TableDef) -> Option<Problem> {
+    let end = definition.columns.iter().find(|column| column.hidden == Some(Hidden::RowEnd))?;
+    matches!(end.sql_type, SqlType::Integer { .. }).then(|| {
+        Problem::new(
+            format!("{table} is versioned by transaction id, so MariaDB logs its statements and not its rows"),
+            "version it by timestamps, or leave it out with `tables`",
+        )
+    })
 }
 
 async fn obstacles(server: &Server, conn: &mut Conn, options: &Options) -> Result<Vec<Problem>, SourceError> {
     let mut problems = Vec::new();
     let host = &server.endpoint.host;
+    let provider = Provider::of(server);
     for (name, needed) in [("binlog_format", "ROW"), ("binlog_row_image", "FULL")] {
         if !server.variable(name).eq_ignore_ascii_case(needed) {
             let cause = format!("{name} is {} on {host}, so the log lacks whole rows", server.variable(name));
-            problems.push(Problem::new(cause, setting(server, name, &format!("'{needed}'"))));
+            problems.push(Problem::new(cause, provider.setting(name, &format!("'{needed}'"))));
         }
     }
     if server.variable("log_bin") != "ON" {
-        let remedy = "add `log_bin` to the server's configuration file, in place of any `skip-log-bin`, and restart it";
-        problems.push(Problem::new(format!("log_bin is OFF on {host}, so it keeps no binlog"), remedy));
+        problems.push(Problem::new(format!("log_bin is OFF on {host}, so it keeps no binlog"), provider.binlog()));
         return Ok(problems);
     }
     let may_ask = !is_refused(conn, "SHOW BINARY LOGS").await?;
@@ -151,23 +191,33 @@ async fn database_obstacle(conn: &mut Conn, options: &Options) -> Result<Option<
     Ok(Some(Problem::new(cause, format!("check its name in the URL, or {remedy}"))))
 }
 
-fn risks(server: &Server) -> Vec<Problem> {
+async fn risks(server: &Server, conn: &mut Conn) -> Vec<Problem> {
+    let provider = Provider::of(server);
+
     let mut problems = Vec::new();
     let host = &server.endpoint.host;
     if !server.has_gtids() {
         problems.push(Problem::new(
             format!("gtid_mode is not ON on {host}, so the source cannot follow a failover"),
-            "add `gtid_mode = ON` and `enforce_gtid_consistency = ON` to the server's configuration file, and restart it",
+            provider.gtids(),
         ));
     }
     if server.variable("binlog_checksum") == "NONE" {
         let cause = format!("binlog_checksum is NONE on {host}, so a damaged log may go unnoticed");
-        problems.push(Problem::new(cause, setting(server, "binlog_checksum", "'CRC32'")));
+        problems.push(Problem::new(cause, provider.setting("binlog_checksum", "'CRC32'")));
     }
-    if let Ok(seconds @ 1..RETENTION_ADVISED_SECONDS) = server.variable("binlog_expire_logs_seconds").parse() {
-        let cause = format!("{host} keeps its binlog for only {seconds} s, so a longer outage leaves a gap");
-        problems.push(Problem::new(cause, setting(server, "binlog_expire_logs_seconds", "604800")));
-    }
+    let retention = match provider.retention(server, conn).await {
+        Retention::Seconds(0) => Some("deletes its binlog as soon as it can, so any outage".to_owned()),
+        Retention::Seconds(seconds @ ..RETENTION_ADVISED_SECONDS) => {
+            Some(format!("keeps its binlog for only {seconds} s, so a longer outage"))
+        }
+        Retention::Hidden => {
+            Some("keeps no binlog by default, and the user may not ask whether it does. If not, any outage".to_owned())
+        }
+        Retention::Seconds(_) | Retention::Long => None,
+    };
+    problems
+        .extend(retention.map(|what| Problem::new(format!("{host} {what} leaves a gap"), provider.longer_retention())));
     problems
 }
 

@@ -3,10 +3,14 @@
 mod check;
 mod connect;
 mod errors;
+mod grants;
+mod provider;
+mod relay;
 mod session;
 mod tables;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use capture::{LogRetention, SourceError};
@@ -14,10 +18,12 @@ pub(crate) use check::check;
 pub(super) use check::{cascade_warning, require_database, require_settings};
 pub(super) use connect::Endpoint;
 pub(super) use errors::{driver_error, is_denied, is_timeout, is_unreadable_log};
+pub(super) use grants::missing_grant;
 use mysql_async::prelude::{FromValue, Queryable};
 use mysql_async::{Conn, Row};
+use parking_lot::Mutex;
 pub(super) use session::OPERATORS_SESSION;
-pub(crate) use tables::tables;
+pub(crate) use tables::survey;
 
 use super::catalog::SqlDialect;
 use super::position::{FilePosition, MariadbGtid, MariadbGtids, MysqlGtids, Resume};
@@ -33,6 +39,8 @@ pub(super) struct Server {
     pub flavor: Flavor,
     pub version: (u16, u16, u16),
     variables: HashMap<String, String>,
+    /// Where an event last failed its checksum. A reader keeps it from one connection to the next.
+    pub last_damage: Arc<Mutex<Option<FilePosition>>>,
 }
 
 /// Where the log ends.
@@ -115,7 +123,7 @@ impl Server {
             "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_bin', 'binlog_format', 'binlog_row_image', \
              'binlog_checksum', 'binlog_expire_logs_seconds', 'gtid_mode', 'server_uuid', 'server_id', \
              'hostname', 'port', 'read_only', 'lower_case_table_names', 'log_slave_updates', 'log_replica_updates', \
-             'innodb_native_foreign_keys', 'secure_timestamp', 'version')",
+             'innodb_native_foreign_keys', 'secure_timestamp', 'version', 'basedir', 'aurora_version')",
         )
         .await?;
         let is_mariadb = variables.get("version").is_some_and(|version| version.contains("MariaDB"));
@@ -126,6 +134,7 @@ impl Server {
             flavor,
             version: conn.server_version(),
             variables,
+            last_damage: Arc::default(),
         })
     }
 

@@ -1,7 +1,6 @@
 //! The tables that a source would capture, as the server has them now.
 
-use capture::{Host, SourceError};
-use change::TableSchema;
+use capture::{Host, SourceError, Survey};
 
 use super::{Endpoint, Server, driver_error};
 use crate::Options;
@@ -9,8 +8,8 @@ use crate::catalog::DefinitionCatalog;
 use crate::reader::Scope;
 
 /// Asks the first host that answers.
-pub(crate) async fn tables(options: &Options) -> Result<Vec<TableSchema>, SourceError> {
-    let mut outcome = Ok(Vec::new());
+pub(crate) async fn survey(options: &Options) -> Result<Survey, SourceError> {
+    let mut outcome = Ok(Survey::default());
     for host in &options.url.hosts {
         outcome = tables_on(options, host).await;
         if outcome.is_ok() {
@@ -20,7 +19,7 @@ pub(crate) async fn tables(options: &Options) -> Result<Vec<TableSchema>, Source
     outcome
 }
 
-async fn tables_on(options: &Options, host: &Host) -> Result<Vec<TableSchema>, SourceError> {
+async fn tables_on(options: &Options, host: &Host) -> Result<Survey, SourceError> {
     let (endpoint, mut conn) = Endpoint::open(options, host).await?;
     let server = Server::inspect(endpoint, &mut conn).await?;
     let scope = Scope::new(options, &server);
@@ -31,5 +30,7 @@ async fn tables_on(options: &Options, host: &Host) -> Result<Vec<TableSchema>, S
     let selected = catalog.tables().filter(|table| scope.selects(table));
     let defined = selected.filter_map(|table| Some((table, catalog.table(table)?.ok()?)));
     let tables = defined.filter(|(_, definition)| !definition.sequence);
-    Ok(tables.map(|(name, definition)| definition.table_schema(server.flavor, &options.source.name, name)).collect())
+    let tables = tables.map(|(name, definition)| definition.table_schema(server.flavor, &options.source.name, name));
+    let left_out = catalog.tables().filter(|table| !scope.selects(table)).cloned().collect();
+    Ok(Survey { tables: tables.collect(), left_out, warnings: Vec::new() })
 }

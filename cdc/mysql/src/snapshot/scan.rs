@@ -23,6 +23,8 @@ pub(crate) struct Scan {
     pub definition: Arc<TableDef>,
     pub schema: TableSchema,
     pub identity: Vec<usize>,
+    /// The places of the columns that are not read, and so need no grant.
+    unread: Vec<usize>,
 }
 
 /// Refuses a condition that could leave the parentheses that it is given.
@@ -61,6 +63,20 @@ pub(crate) async fn estimate_rows(
 }
 
 impl Scan {
+    /// `excluded` are the places of the columns that no event shows. A table without a key needs them to tell its rows apart.
+    pub fn new(job: Job, definition: Arc<TableDef>, mut excluded: Vec<usize>, schema: TableSchema) -> Self {
+        let identity = definition.row_identity();
+        let links = definition.cascading_keys().filter_map(|(_, reference)| definition.places_of(&reference.columns));
+        let needed: Vec<_> = links.flatten().chain(identity.iter().copied()).collect();
+        excluded.retain(|place| !identity.is_empty() && !needed.contains(place));
+        Self { job, definition, schema, identity, unread: excluded }
+    }
+
+    pub fn query_of_no_rows(&self) -> Result<String, SourceError> {
+        let reader = TableReader::new(self, 1)?;
+        Ok(format!("{} LIMIT 0", reader.select(&reader.from(None))))
+    }
+
     /// Has the server judge the job's condition, without reading a row.
     pub async fn try_out(&self, server: &Server) -> Result<(), SourceError> {
         let mut conn = super::consistent_read::connect(server).await?;
@@ -91,7 +107,7 @@ impl<'a> TableReader<'a> {
         if let Some(Err(cause)) = scan.job.condition.as_deref().map(check_condition) {
             return Err(SourceError::data(cause, "correct the condition"));
         }
-        let decoder = SelectDecoder::new(&scan.definition).map_err(|error| undecodable(table, &error))?;
+        let decoder = SelectDecoder::new(&scan.definition, &scan.unread).map_err(|error| undecodable(table, &error))?;
         let documents = Documents::new(table, &decoder);
         Ok(Self { scan, decoder, documents, cursor: scan.job.cursor.clone(), size: ChunkSize::new(rows_max), rows_max })
     }

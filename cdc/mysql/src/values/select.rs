@@ -31,12 +31,18 @@ struct Selected {
     charset: Charset,
     /// The place in the select list of the value by which it sorts.
     key_place: usize,
+    is_read: bool,
 }
 
 impl SelectDecoder {
-    pub fn new(table: &TableDef) -> Result<Self, DecodeError> {
+    /// The columns at the places `unread` are null in every row.
+    pub fn new(table: &TableDef, unread: &[usize]) -> Result<Self, DecodeError> {
         let visible = || table.columns.iter().enumerate().filter(|(_, column)| column.hidden.is_none());
         let mut list: Vec<_> = visible().map(|(_, column)| expression(column)).collect();
+        list.iter_mut()
+            .enumerate()
+            .filter(|(place, _)| unread.contains(place))
+            .for_each(|(_, it)| *it = "NULL".to_owned());
         let mut columns = Vec::new();
         for (place, (index, column)) in visible().enumerate() {
             let mut key_place = place;
@@ -45,7 +51,13 @@ impl SelectDecoder {
                 key_place = list.len();
                 list.push(format!("CAST({} AS UNSIGNED)", list[place]));
             }
-            columns.push(Selected { index, definition: column.clone(), charset: charset_of(column)?, key_place });
+            columns.push(Selected {
+                index,
+                definition: column.clone(),
+                charset: charset_of(column)?,
+                key_place,
+                is_read: !unread.contains(&place),
+            });
         }
         Ok(Self { select_list: list.join(", "), columns })
     }
@@ -56,8 +68,9 @@ impl SelectDecoder {
 
     /// The JSON columns, quoted, with their places in a row.
     pub fn documents(&self) -> impl Iterator<Item = (usize, String)> {
-        let columns = self.columns.iter().map(|column| &column.definition).enumerate();
-        columns.filter(|(_, column)| column.sql_type == SqlType::Json).map(|(at, column)| (at, quoted(&column.name)))
+        let is_document = |column: &Selected| column.is_read && column.definition.sql_type == SqlType::Json;
+        let documents = self.columns.iter().enumerate().filter(move |(_, column)| is_document(column));
+        documents.map(|(at, column)| (at, quoted(&column.definition.name)))
     }
 
     /// Appends one whole row.

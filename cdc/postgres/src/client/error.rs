@@ -21,10 +21,10 @@ impl ServerError {
     pub fn parse(fields: &[u8]) -> Self {
         let mut input = Input(fields);
         let mut error = Self::default();
-        while let (Ok(field @ 1..), Ok(text)) = (input.byte(), input.text()) {
+        while let (Ok(field @ 1..), Ok(text)) = (input.byte(), input.lossy_text()) {
             match field {
-                b'C' => text.clone_into(&mut error.code),
-                b'M' => text.clone_into(&mut error.message),
+                b'C' => error.code = text.into_owned(),
+                b'M' => error.message = text.into_owned(),
                 _ => {}
             }
         }
@@ -40,6 +40,8 @@ pub(crate) enum Error {
     Io(#[from] std::io::Error),
     #[error(transparent)]
     Malformed(#[from] Malformed),
+    #[error("the server does not offer a login with channel binding")]
+    Unbound,
     #[error("the server closed the connection")]
     Closed,
     #[error("the server has sent nothing for {} s", .0.as_secs())]
@@ -51,6 +53,15 @@ impl Error {
         self.code() == Some(LOCK_NOT_AVAILABLE)
     }
 
+    /// Whether the connection was lost, or the server is starting or stopping.
+    pub fn is_unreachable(&self) -> bool {
+        match self {
+            Self::Server(error) => error.code.starts_with("57P") || error.code.starts_with("080"),
+            Self::Io(_) | Self::Closed | Self::Silent(_) => true,
+            Self::Malformed(_) | Self::Unbound => false,
+        }
+    }
+
     pub fn code(&self) -> Option<&str> {
         if let Self::Server(error) = self { Some(&error.code) } else { None }
     }
@@ -60,7 +71,10 @@ impl From<Error> for SourceError {
     fn from(error: Error) -> Self {
         let remedy = match error.code() {
             Some(INSUFFICIENT_PRIVILEGE) => "run `logweir check`, which prints the grants that are missing",
-            _ => "check that the server is running and can be reached; logweir tries again by itself",
+            _ if error.is_unreachable() => {
+                "check that the server is running and can be reached; logweir tries again by itself"
+            }
+            _ => "logweir tries again by itself. If this lasts, see the server's log, and run `logweir check`",
         };
         Self::environment(format!("the database failed: {error}"), remedy)
     }

@@ -4,11 +4,12 @@
 //! client serves both uses so that they share TLS, authentication and typed errors, and so that the log is decoded
 //! straight from the socket's buffer, which is bounded in bytes.
 
+mod channel_binding;
 mod connect;
 mod error;
 mod frames;
+mod parameters;
 mod settings;
-mod tls;
 
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use bytes::{Bytes, BytesMut};
 pub(super) use connect::{Endpoint, Mode};
 pub(super) use error::{Error, ServerError};
 pub(super) use frames::Frames;
+pub(super) use parameters::PARAMETERS;
 use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend;
 use serde::de::DeserializeOwned;

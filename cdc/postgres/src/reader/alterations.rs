@@ -81,7 +81,7 @@ impl WalSession<'_> {
                 .contents
                 .0
                 .get(&it.oid)
-                .is_some_and(|seen| is_current(seen, (it.version, inventory.enums), it.files.clone()))
+                .is_some_and(|seen| is_current(seen, (it.version, inventory.types_version), it.files.clone()))
         });
         let outdated: Vec<_> = outdated.map(|table| table.oid).collect();
         if !outdated.is_empty() {

@@ -122,7 +122,10 @@ impl SnapshotSession for WalSession<'_> {
         let facts = self.described.facts.remove(&table);
         let identity = self.identity(&table);
         let keeps_shapes = self.buffer.options.records.exact_tables;
-        Ok(facts.zip(self.schema(&table)).map(|(facts, schema)| Scan { job, facts, schema, identity, keeps_shapes }))
+        Ok(facts.zip(self.schema(&table)).map(|(facts, schema)| {
+            let excluded = self.buffer.excluded_columns(&schema);
+            Scan { job, facts, schema, identity, excluded, keeps_shapes }
+        }))
     }
 
     fn scan(&self, scans: Vec<Scan>, hold: Hold<Client>, ends_snapshot: bool) -> Scanner<Lsn> {

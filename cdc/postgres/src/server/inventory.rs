@@ -6,9 +6,10 @@ use capture::Problem;
 use change::TableName;
 use serde::{Deserialize, Serialize};
 
+use super::publication::LEAST_PRIVILEGE;
 use super::{Publication, Server};
 use crate::client::{Client, Error, identifier, qualified};
-use crate::contents::ENUMS_VERSION;
+use crate::contents::TYPES_VERSION;
 use crate::options::selects;
 use crate::structure::VERSION;
 use crate::trigger::{ENTRY, Trigger};
@@ -42,8 +43,7 @@ fn tables_sql(server: &Server) -> String {
       coalesce(h.xmin = (SELECT xmin FROM pg_type WHERE oid = c.reltype), false) AS born_attached,
       h.inhparent::int8 AS parent, coalesce(h.xmin::text::int8, 0) AS attached_by, {VERSION} AS version,
       e.entries || ARRAY(SELECT xmin::text FROM ours WHERE puballtables) AS entries,
-      pg_has_role(c.relowner, 'USAGE') AS owned,
-      has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE') AS readable
+      pg_has_role(c.relowner, 'USAGE') AS owned
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
       AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident ELSE false END
@@ -80,7 +80,6 @@ struct Listed {
     version: i64,
     entries: Vec<String>,
     owned: bool,
-    readable: bool,
 }
 
 impl Listed {
@@ -103,6 +102,8 @@ pub(crate) struct Table {
     pub oid: u32,
     pub name: TableName,
     pub selected: bool,
+    /// Whether the role may publish it.
+    pub is_owned: bool,
     pub coverage: Coverage,
     pub wanted: Coverage,
     /// The rows of the catalog through which it is published. None outlasts the shortest time out of the publication.
@@ -143,8 +144,8 @@ pub(crate) struct Inventory {
     pub tables: Vec<Table>,
     /// The event trigger's stamp.
     pub trigger: Option<String>,
-    /// See [`ENUMS_VERSION`].
-    pub enums: i64,
+    /// See [`TYPES_VERSION`].
+    pub types_version: i64,
 }
 
 impl Inventory {
@@ -152,9 +153,7 @@ impl Inventory {
     pub fn digest_sql(server: &Server) -> String {
         let tables = tables_sql(server);
         let trigger = Trigger::stamp_sql();
-        format!(
-            "SELECT sha256(convert_to(string_agg(t::text, ''), 'UTF8')), {trigger}, {ENUMS_VERSION} FROM ({tables}) t"
-        )
+        format!("SELECT sha256(textsend(string_agg(t::text, ''))), {trigger}, {TYPES_VERSION} FROM ({tables}) t")
     }
 
     pub async fn load(server: &Server, client: &mut Client) -> Result<Self, Error> {
@@ -163,8 +162,8 @@ impl Inventory {
         let publications = Publication::find(server, client).await?;
         let second = if publications.len() > 1 { &inserts } else { &all };
         let trigger = Trigger::find(client).await?.stamp;
-        let enums = client.query(&format!("SELECT {ENUMS_VERSION}"), &[]).await?;
-        let enums = enums.into_iter().flatten().flatten().find_map(|sum| sum.parse().ok()).unwrap_or(0);
+        let types_version = client.query(&format!("SELECT {TYPES_VERSION}"), &[]).await?;
+        let types_version = types_version.into_iter().flatten().flatten().find_map(|sum| sum.parse().ok()).unwrap_or(0);
         let mut listed: Vec<Listed> = client.select(&tables_sql(server), &[&all, second]).await?;
         inherit(&mut listed);
         let first = publications.first();
@@ -190,7 +189,13 @@ impl Inventory {
             .iter()
             .filter(has_topic)
             .map(|table| judge.table(table, &partitions.remove(&table.oid).unwrap_or_default()));
-        Ok(Self { tables: tables.collect(), publications, trigger, enums })
+        Ok(Self { tables: tables.collect(), publications, trigger, types_version })
+    }
+
+    /// The tables that the source captures, or will once it has started.
+    pub fn to_capture(&self, options: &Options) -> impl Iterator<Item = &Table> {
+        let takes_all = self.publications.is_empty() && options.records.publication.mode != PublicationMode::Managed;
+        self.tables.iter().filter(move |table| table.selected && (takes_all || table.wanted != Coverage::Nothing))
     }
 
     pub fn publication(&self, coverage: Coverage) -> Option<&Publication> {
@@ -278,6 +283,7 @@ impl CoverageRules<'_> {
             oid: table.oid,
             name,
             selected,
+            is_owned: table.owned,
             coverage,
             wanted,
             entries,
@@ -311,7 +317,7 @@ impl CoverageRules<'_> {
             }
             (Coverage::Nothing, _) if self.managed && !table.owned => problems.push(Problem::new(
                 format!("{name} is not captured, because only its owner may publish it"),
-                format!("GRANT its owner's role TO {role}, or ALTER TABLE {quoted} OWNER TO {role}"),
+                format!("{LEAST_PRIVILEGE}; or GRANT its owner's role TO {role}, which lets the source drop it too"),
             )),
             (Coverage::Nothing, _) if !self.managed => problems.push(Problem::new(
                 format!("{name} is not captured, because it is not in the publication {publication}"),
@@ -322,13 +328,6 @@ impl CoverageRules<'_> {
             )),
             (_, Some(lacking)) => problems.push(identity_problem(&name, lacking, coverage)),
             (_, None) => {}
-        }
-        if !table.readable && coverage != Coverage::Nothing {
-            let remedy = format!(
-                "GRANT USAGE ON SCHEMA {} TO {role}; GRANT SELECT ON {quoted} TO {role}",
-                identifier(&name.namespace)
-            );
-            problems.push(Problem::new(format!("the user may not read {name}, so it can have no snapshot"), remedy));
         }
         if let Some(partition) = partitions.iter().find(|partition| partition.full_identity != table.full_identity) {
             let partition = partition.table_name();

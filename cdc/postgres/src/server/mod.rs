@@ -2,10 +2,12 @@
 
 mod check;
 mod inventory;
+mod provider;
 mod publication;
 mod slot;
 mod slot_watch;
 mod tables;
+mod trial;
 mod watch;
 
 use std::sync::Arc;

@@ -12,6 +12,10 @@ use super::{Coverage, Inventory, Server};
 use crate::PublicationMode;
 use crate::client::{Client, Error, identifier, qualified};
 
+/// The set-up in which the source's role can only read.
+pub(super) const LEAST_PRIVILEGE: &str = "have the tables' owner run CREATE PUBLICATION logweir FOR TABLE ..., grant SELECT on \
+    them, and set `publication: {name: logweir, mode: existing}`";
+
 /// How many tables are moved in one transaction, which locks them all.
 const TABLES_PER_TRANSACTION: usize = 50;
 

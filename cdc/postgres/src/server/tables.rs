@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use capture::{Problem, SourceError, Survey};
-use change::TableSchema;
+use change::{TableName, TableSchema};
 
 use super::{Inventory, Server};
 use crate::Options;
 use crate::definition::{TableFacts, load_types};
 
 pub(crate) async fn survey(options: &Arc<Options>) -> Result<Survey, SourceError> {
-    let mut tables = tables(options).await?;
+    let (mut tables, left_out) = tables(options).await?;
     tables.sort_by(|one, other| one.name.cmp(&other.name));
     let warnings = tables.iter().filter_map(|table| unlogged_key(options, table)).collect();
-    Ok(Survey { tables, warnings })
+    Ok(Survey { tables, left_out, warnings })
 }
 
 /// A warning, if `keys` gives a table a key that is not within its replica identity.
@@ -30,14 +30,18 @@ fn unlogged_key(options: &Options, table: &TableSchema) -> Option<Problem> {
     ))
 }
 
-async fn tables(options: &Arc<Options>) -> Result<Vec<TableSchema>, SourceError> {
+/// With the names of the others.
+async fn tables(options: &Arc<Options>) -> Result<(Vec<TableSchema>, Vec<TableName>), SourceError> {
     let primary = Server::primaries(options).await?.into_iter().next();
-    let Some((server, mut client)) = primary else { return Ok(Vec::new()) };
+    let Some((server, mut client)) = primary else { return Ok(Default::default()) };
     let inventory = Inventory::load(&server, &mut client).await?;
-    let oids = inventory.tables.iter().filter(|table| table.selected).map(|table| table.oid).collect();
+    let oids = inventory.to_capture(options).map(|table| table.oid).collect();
     let facts = TableFacts::load(&server, &mut client, oids, false).await?;
+    let left_out = inventory.tables.into_iter().filter(|table| !facts.contains_key(&table.oid));
+    let left_out = left_out.map(|table| table.name).collect();
     let described: Vec<_> = facts.into_values().map(|facts| (facts.relation(), facts)).collect();
     let types = load_types(&mut client, described.iter().map(|(relation, _)| relation).collect()).await?;
     client.close().await;
-    Ok(described.into_iter().map(|(relation, facts)| facts.definition(options, relation, &types).schema).collect())
+    let tables = described.into_iter().map(|(relation, facts)| facts.definition(options, relation, &types).schema);
+    Ok((tables.collect(), left_out))
 }

@@ -29,7 +29,10 @@ const STATES: [(SourceState, &str); 7] = [
 ];
 
 /// Each has one series for each source that it applies to.
-const MEASURES: [(&str, &str, Measure); 17] = [
+const MEASURES: [(&str, &str, Measure); 18] = [
+    ("source_snapshots_failing", "The tables whose snapshots fail, up to 100", |source, _| {
+        Some(source.failing_snapshots.len() as f64)
+    }),
     ("source_up", "1 while the source is reading its database", |source, _| {
         Some(f64::from(matches!(source.state, SourceState::Snapshotting | SourceState::Streaming)))
     }),
