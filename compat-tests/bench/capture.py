@@ -1,8 +1,10 @@
 """Workloads from the database to a consumer, on a local folder."""
 
 import itertools
+import shutil
 import time
 from dataclasses import replace
+from pathlib import Path
 
 from bench.clients import PATIENCE_SECONDS, Kcat, latencies_ms, paced, wait_for_topic
 from bench.datasets import Datasets
@@ -14,8 +16,13 @@ from harness.mysql import SOURCE
 MEMORY_GOAL = "< 300"
 
 
-def into_kcat(config: Config, topic: str, records: int, rate_goal: str, memory_goal: str) -> list[Figure]:
+def into_kcat(
+    config: Config, topic: str, records: int, rate_goal: str, memory_goal: str, bucket: Path | None = None
+) -> list[Figure]:
+    """With `bucket`, the gateway goes on from a copy of that."""
     with Gateway(config) as gateway:
+        if bucket:
+            shutil.copytree(bucket, gateway.storage)
         began = time.monotonic()
         wait_for_topic(gateway.start(), topic)
         Kcat(gateway, records, "-t", topic).wait()
@@ -29,7 +36,7 @@ def into_kcat(config: Config, topic: str, records: int, rate_goal: str, memory_g
 def backlog(data: Datasets) -> list[Figure]:
     """inserts, updates and deletes that are already in the log, into kcat"""
     log = data.backlog
-    return into_kcat(log.config(), log.topic, log.records, "≥ 400,000", MEMORY_GOAL)
+    return into_kcat(log.config(), log.topic, log.records, "≥ 400,000", MEMORY_GOAL, log.bucket)
 
 
 def latency(data: Datasets) -> list[Figure]:

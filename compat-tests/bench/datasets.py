@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from harness import Database, Minio, Server, config_for
+from harness import Database, Gateway, Minio, Server, config_for
 from harness.gateway import Config
 
 COLUMNS = "(id INT PRIMARY KEY, k INT, c VARCHAR(120), pad VARCHAR(60))"
@@ -40,6 +41,8 @@ class Log:
     database: Database
     start: str
     records: int
+    bucket: Path | None = None
+    """That of a gateway which was stopped at `start`. One without it reads the log twice, first for its DDL."""
 
     @property
     def topic(self) -> str:
@@ -114,6 +117,7 @@ class Datasets:
                 log.database.execute(f"INSERT INTO parents SELECT {first} + n FROM numbers")
             log.database.execute("ALTER TABLE t ADD FOREIGN KEY (k) REFERENCES parents (id) ON DELETE CASCADE")
             log = replace(log, start=log.database.server.gtids())
+        log = self._with_bucket(log)
         _insert(log.database, inserts)
         for ids in id_ranges(0, updates):
             log.database.execute(f"UPDATE t SET k = k + 1, c = HEX(RANDOM_BYTES(60)) WHERE {ids}")
@@ -132,6 +136,7 @@ class Datasets:
     @cached_property
     def single_rows(self) -> Log:
         log = self._new_log("single-row transactions", self.scaled(300_000, STATEMENT_ROWS))
+        log = self._with_bucket(log)
         for first in range(0, log.records, STATEMENT_ROWS):
             keys = range(first, first + STATEMENT_ROWS)
             log.database.execute(";".join(f"INSERT INTO t VALUES ({key}, {RANDOM_VALUES})" for key in keys))
@@ -144,7 +149,7 @@ class Datasets:
         additions = ", ".join(f"ADD extra{number} {kind}" for number, (kind, _) in enumerate(extra))
         log = self._new_log("a wide table", self.scaled(300_000, STATEMENT_ROWS))
         log.database.execute(f"ALTER TABLE t {additions}")
-        log = replace(log, start=log.database.server.gtids())
+        log = self._with_bucket(replace(log, start=log.database.server.gtids()))
         _insert(log.database, log.records, ", ".join([RANDOM_VALUES, *(value for _, value in extra)]))
         return log
 
@@ -163,6 +168,13 @@ class Datasets:
         for table in tables:
             database.execute(f"CREATE TABLE {table} {COLUMNS}; INSERT INTO {table} VALUES (1, {RANDOM_VALUES})")
         return database, tables
+
+    def _with_bucket(self, log: Log) -> Log:
+        gateway = self.stack.enter_context(Gateway(log.config())).start()
+        gateway.wait_for_state()
+        gateway.settle(log.database.server)
+        gateway.stop()
+        return replace(log, bucket=gateway.storage)
 
     def _new_log(self, purpose: str, records: int) -> Log:
         database = self.empty_table(purpose)

@@ -23,7 +23,7 @@ def exact_cost(data: Datasets) -> list[Figure]:
 
     def from_mysql(is_exact: bool) -> list[Figure]:
         config = config_for(log.database, snapshot="never", start=log.start, exact_tables=is_exact)
-        return capture.into_kcat(config, log.topic, log.records, "", "")
+        return capture.into_kcat(config, log.topic, log.records, "", "", log.bucket)
 
     def from_postgres(is_exact: bool) -> list[Figure]:
         return pg_log.stream("", {"exact_tables": is_exact})

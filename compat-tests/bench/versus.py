@@ -55,7 +55,7 @@ def _throughput(ours: list[Figure], start: Callable[[], Debezium], records: int,
 def _stream(
     log: Log, output: str = "json", converter: Properties | None = None, goals: Goals = _NO_GOALS
 ) -> list[Figure]:
-    ours = capture.into_kcat(log.config(output), log.topic, log.records, "", "")
+    ours = capture.into_kcat(log.config(output), log.topic, log.records, "", "", log.bucket)
     properties = from_gtids(log.start) | (converter or {})
     figures = _throughput(ours, lambda: Debezium(log.database, properties), log.records, goals)
     return [*figures, Figure("Records/s into a bare socket", log.records / _bare_socket_seconds(log))]
