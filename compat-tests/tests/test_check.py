@@ -135,3 +135,11 @@ def test_postgres_13_is_told_to_upgrade():
         output = logweir("check", url, check=False).stdout
         served.result()
     assert ("is older than PostgreSQL 14" in output, "host and the port" in output) == (True, False)
+
+
+def test_a_migration_that_holds_a_table_is_not_taken_for_a_server_that_is_down(pg_db, make_gateway):
+    pg_db.execute("CREATE TABLE t (id int PRIMARY KEY); CREATE PUBLICATION theirs FOR TABLE t")
+    with pg_db.connect() as migration:
+        migration.execute("BEGIN; ALTER TABLE t ADD n int")
+        code, output = check(make_gateway(pg_db, publication={"name": "theirs", "mode": "existing"}))
+    assert code == 0 or "as a migration does" in output

@@ -157,3 +157,11 @@ def test_a_role_that_owns_no_table_is_given_the_least_privilege_set_up_first(pg_
     remedies = [line for line in result.stdout.splitlines() if "GRANT CREATE" in line or "owner's role" in line]
     assert (result.returncode, len(remedies)) == (1, 2)
     assert all(line.startswith("  to fix it: have the tables' owner run CREATE PUBLICATION") for line in remedies)
+
+
+def test_a_failing_snapshot_ends_with_its_table(db, make_gateway):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY)")
+    gateway = make_gateway(db, snapshots={"filters": [{"tables": r".*\.t", "where": "absent > 1"}]}).start()
+    wait_until(lambda: failing(gateway), "the failure")
+    db.execute("DROP TABLE t")
+    assert gateway.wait_for_state()["failing_snapshots"] == []

@@ -86,6 +86,7 @@ def test_without_the_trigger_status_names_each_table_that_was_written_before_it_
     gateway.stop()
     pg_db.execute(f"{OUTBOX}; CREATE TABLE filled AS SELECT 1 AS id; CREATE TABLE empty (id int PRIMARY KEY)")
     wait_for_warning(gateway.start(), "public.filled, public.outbox: written before it was published")
+    gateway.read(pg_db.topic("filled"), 1)
     pg_db.execute("INSERT INTO empty VALUES (1)")
     wait_for_warning(gateway.restart(), "public.filled, public.outbox: written before it was published")
     assert "public.empty" not in " ".join(gateway.status()["warnings"])

@@ -57,6 +57,15 @@ def mock_store(cleanup):
     return server
 
 
+def failure(gateway, status):
+    """The log of a start that gets this answer. It waits while the store is busy, and otherwise exits."""
+    if status != 503:
+        return refusal(gateway)
+    gateway.spawn().wait_for_log("the store is busy")
+    assert SECRET not in gateway.log
+    return gateway.log
+
+
 def refusal(gateway):
     assert gateway.spawn().process.wait() == 1
     assert SECRET not in gateway.log
@@ -82,7 +91,7 @@ def test_gcs_and_azure_are_probed_with_their_conditional_put(
 def test_a_failure_of_the_store_does_not_show_the_signature_in_its_url(db, make_gateway, mock_store, status):
     mock_store.put_status = status
     gateway = make_gateway(db, storage={"url": "az://changes", "options": azure(mock_store.endpoint)})
-    assert str(status) in refusal(gateway)
+    assert str(status) in failure(gateway, status)
 
 
 def test_a_wrong_secret_key_and_a_missing_bucket_are_named(db, bucket, make_gateway):
@@ -101,13 +110,16 @@ def test_two_prefixes_of_one_bucket_do_not_meet(db, bucket, start_gateway):
     assert {key for key in bucket.objects() if key.endswith(".bucket")} == {"a/logweir.bucket", "a b/c/logweir.bucket"}
 
 
-def test_a_node_that_the_store_keeps_from_reading_a_journal_does_not_serve_without_it(bucket, make_gateway, cleanup):
+@pytest.mark.parametrize("status", [403, 503])
+def test_a_node_that_the_store_keeps_from_reading_a_journal_does_not_serve_without_it(
+    bucket, make_gateway, cleanup, status
+):
     class Failing(StoreProxy):
         def _reply(self, request, body):
             reply = super()._reply(request, body)
-            return replace(reply, status=503) if "produced" in request.path else reply
+            return replace(reply, status=status) if "produced" in request.path else reply
 
     proxy = cleanup.enter_context(Failing(bucket.server.port))
     gateway = make_gateway({"sources": {}}, bucket, bucket.environment(proxy.port))
-    assert "the store failed on journals/produced" in refusal(gateway)
+    assert "the store failed on journals/produced" in failure(gateway, status)
     assert "serving Kafka clients" not in gateway.log

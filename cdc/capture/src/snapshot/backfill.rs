@@ -202,7 +202,8 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
             Some(left) => self.background.wake_in(left),
             None => {
                 self.resume_at = None;
-                buffer.snapshots.resume_postponed();
+                buffer.snapshots.resume_postponed(); // Their tables may have been dropped meanwhile.
+                buffer.show_activity();
             }
         }
     }

@@ -71,6 +71,7 @@ impl From<Error> for SourceError {
     fn from(error: Error) -> Self {
         let remedy = match error.code() {
             Some(INSUFFICIENT_PRIVILEGE) => "run `logweir check`, which prints the grants that are missing",
+            Some(LOCK_NOT_AVAILABLE) => "wait for the session that holds a table's lock, as a migration does",
             _ if error.is_unreachable() => {
                 "check that the server is running and can be reached; logweir tries again by itself"
             }
