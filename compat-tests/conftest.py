@@ -24,6 +24,7 @@ from harness import (
     Server,
     config_for,
 )
+from harness.azurite import Azurite, Container
 from harness.gateway import Config
 from harness.process import log_tail
 
@@ -76,6 +77,12 @@ def postgres() -> Iterator[Postgres]:
 @pytest.fixture(scope="session")
 def minio() -> Iterator[Minio]:
     with Minio() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def azurite() -> Iterator[Azurite]:
+    with Azurite() as server:
         yield server
 
 
@@ -137,8 +144,11 @@ def any_db(request: pytest.FixtureRequest, flavor: str, create_database: Callabl
 
 
 @pytest.fixture
-def bucket(minio: Minio) -> Bucket:
-    return minio.create_bucket()
+def bucket(request: pytest.FixtureRequest) -> Bucket | Container:
+    """On MinIO, unless `harness.tiers.on_every_store` runs the test on Azurite too."""
+    if getattr(request, "param", "s3") == "azure":
+        return Azurite.create_container(request.getfixturevalue("azurite"))
+    return Minio.create_bucket(request.getfixturevalue("minio"))
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from chaos.history import COLD, Event, History
 
-RESERVE = 1 << 22
-"""What a jump skips. No partition of a run has that many records, so `offset // RESERVE` counts the jumps before it."""
+JUMP_MIN = 1000
+"""A jump skips at least 10,000 offsets, of which the first may have been served. A hole this large counts as one."""
 MEMORY_GROWTH_MAX_BYTES = 64 << 20
 OPEN_FILES_GROWTH_MAX = 48
 EXPIRY_SLACK_SECONDS = 20
@@ -27,6 +27,24 @@ class Committed(NamedTuple):
     """False from a restore to the end of the new snapshot, which may carry the change instead."""
 
 
+class Landings:
+    """The first offset after each jump, of those that any observer read."""
+
+    def __init__(self, history: History) -> None:
+        self._offsets: dict[tuple[str, int], list[int]] = defaultdict(list)
+        last: dict[tuple[str, int], int] = {}
+        for topic, partition, offset in sorted(map(_offset_of, history.records)):
+            if offset - last.get((topic, partition), 0) >= JUMP_MIN:
+                self._offsets[topic, partition].append(offset)
+            last[topic, partition] = offset
+
+    def jumps_before(self, topic: str, partition: int, offset: int) -> int:
+        return bisect.bisect_right(self._offsets[topic, partition], offset)
+
+    def __contains__(self, place: tuple[str, int, int]) -> bool:
+        return place[2] in self._offsets[place[:2]]
+
+
 def observers_agree(history: History) -> Iterator[str]:
     """An offset holds one record for everyone. The bucket has it in the end, unless a jump dropped it."""
     first: dict[tuple[str, int, int], Event] = {}
@@ -35,9 +53,10 @@ def observers_agree(history: History) -> Iterator[str]:
         if other["digest"] != record["digest"]:
             yield f"{_where(record)} differs from what {other['observer']} read: {record}, {other}"
     stored = {_offset_of(record) for record in history.records if record["observer"] == COLD}
-    last_before_jump = {(topic, partition, offset // RESERVE): offset for topic, partition, offset in sorted(stored)}
+    landings = Landings(history)
+    last_before_jump = {(*place[:2], landings.jumps_before(*place)): place[2] for place in sorted(stored)}
     for (topic, partition, offset), record in first.items():
-        jumps_before = offset // RESERVE
+        jumps_before = landings.jumps_before(topic, partition, offset)
         is_last = offset > last_before_jump.get((topic, partition, jumps_before), -1)
         if (topic, partition, offset) not in stored and not (is_last and jumps_before < _jumps(history, topic)):
             yield f"{_where(record)} is not in the bucket"
@@ -54,14 +73,15 @@ def committed_changes_appear_once_in_order(history: History) -> Iterator[str]:
             committed[topic, partition_of.get((topic, row["id"]), 0)].append(entry)
     streams, captured = history.streams(), {table["topic"] for table in history.tables}
     places = set(committed) | {(topic, partition) for _, topic, partition in streams if topic in captured}
+    landings = Landings(history)
     for observer, (topic, partition) in itertools.product({name for name, _, _ in streams} | {COLD}, places):
         records = _by_offset(streams.get((observer, topic, partition), []))
         records = [record for record in records if not _is_swept(history, record)]
-        if fault := _departure(records, committed[topic, partition], _jumps(history, topic)):
+        if fault := _departure(records, committed[topic, partition], landings, _jumps(history, topic)):
             yield f"{observer} in {topic}/{partition}: {fault}"
 
 
-def _departure(records: list[Event], committed: list[Committed], jumps: int) -> str | None:
+def _departure(records: list[Event], committed: list[Committed], landings: Landings, jumps: int) -> str | None:
     """Where the records first depart from the committed changes."""
     index_of = {entry.change: index for index, entry in enumerate(committed)}
     due, jumps_passed = 0, 0
@@ -70,12 +90,13 @@ def _departure(records: list[Event], committed: list[Committed], jumps: int) -> 
         index = index_of.get(change := (record["op"], row["id"], row["stamp"]))
         if index is None or (record["after"] and row != committed[index].row):
             return f"offset {record['offset']} holds {record['op']} of {row}, which was never committed"
-        may_repeat = jumps_passed < record["offset"] // RESERVE <= jumps
+        jumps_before = landings.jumps_before(*_offset_of(record))
+        may_repeat = jumps_passed < jumps_before <= jumps
         lacked = _first_due(committed[due:index])
         if lacked or (index < due and not may_repeat):
             fault = f"lacks {lacked} before" if lacked else "repeats"
             return f"offset {record['offset']} {fault} {change}"
-        due, jumps_passed = index + 1, record["offset"] // RESERVE
+        due, jumps_passed = index + 1, jumps_before
     lacked = _first_due(committed[due:])
     return f"{lacked} and all after it are missing" if lacked else None
 
@@ -107,17 +128,15 @@ def consumers_never_skip_or_step_back(history: History) -> Iterator[str]:
     for refusal in history.refusals:
         yield f"{refusal['observer']} lost its place: {refusal['error']}"
     streams = history.streams()
-    landings: dict[tuple[str, int, int], int] = {}
-    for topic, partition, offset in sorted(map(_offset_of, history.records), reverse=True):
-        landings[topic, partition, offset // RESERVE] = offset
+    landings = Landings(history)
     for (_, topic, partition), records in streams.items():
         for last, record in itertools.pairwise(records):
             if record["offset"] <= last["offset"] and record["assignment"] == last["assignment"]:
                 yield f"{_where(record)} came after offset {last['offset']}"
         for previous, record in itertools.pairwise([{"offset": -1}, *_by_offset(records)]):
-            offset, jumps_before = record["offset"], record["offset"] // RESERVE
-            has_jumped = max(previous["offset"], 0) // RESERVE < jumps_before <= _jumps(history, topic)
-            if offset != (landings[topic, partition, jumps_before] if has_jumped else previous["offset"] + 1):
+            jumps_passed = landings.jumps_before(topic, partition, previous["offset"])
+            has_jumped = jumps_passed < landings.jumps_before(*_offset_of(record)) <= _jumps(history, topic)
+            if not (_offset_of(record) in landings if has_jumped else record["offset"] == previous["offset"] + 1):
                 yield f"{_where(record)} skips from offset {previous['offset']}"
 
 

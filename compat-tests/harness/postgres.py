@@ -58,8 +58,8 @@ def series() -> int:
     return int(os.environ.get("LOGWEIR_POSTGRES", "18"))
 
 
-def _program(name: str) -> Path:
-    return tool(f"postgresql-{series()}").resolve().with_name(name)
+def _program(name: str, of_series: int | None = None) -> Path:
+    return tool(f"postgresql-{of_series or series()}").resolve().with_name(name)
 
 
 def _hand_over(*paths: Path) -> None:
@@ -153,10 +153,8 @@ class Postgres(Resource):
             self._copy(primary)
 
     def start(self) -> None:
-        settings = {**_SETTINGS, "port": self.port, "unix_socket_directories": self.folder, **self.settings}
-        lines = ("{} = '{}'\n".format(name, str(value).replace("'", "''")) for name, value in settings.items())
-        (self.data / "postgresql.conf").write_text("".join(lines))
-        command: list[str | Path] = [_program("postgres"), "-D", self.data]
+        self._write_settings()
+        command: list[str | Path] = [_program("postgres", self.series), "-D", self.data]
         self.process = Child(command, self.log_file, bare_environment(self.folder), self.folder, user=_ACCOUNT)
         wait_until(self._answers, "PostgreSQL to start")
 
@@ -243,9 +241,27 @@ class Postgres(Resource):
             primary.root.execute("SELECT pg_create_physical_replication_slot(%s, true)", self.physical_slot)
         self._start_standby(primary)
 
-    def _initialise(self) -> None:
+    def upgrade(self, to_series: int | None = None) -> None:
+        """Moves a stopped server's data to a new cluster with `pg_upgrade`, and leaves that stopped."""
+        old = ["--old-bindir", _program("postgres", self.series).parent, "--old-datadir", self.data]
+        self.data, self.series = self.folder / "upgraded", to_series or self.series
+        self._create_cluster()
+        self._write_settings()
+        new = ["--new-bindir", _program("postgres", self.series).parent, "--new-datadir", self.data]
+        ports = ["--old-port", self.port, "--new-port", self.port]
+        _run(self.folder, _program("pg_upgrade", self.series), "--username", SUPERUSER, "--no-sync", *old, *new, *ports)
+
+    def _write_settings(self) -> None:
+        settings = {**_SETTINGS, "port": self.port, "unix_socket_directories": self.folder, **self.settings}
+        lines = ("{} = '{}'\n".format(name, str(value).replace("'", "''")) for name, value in settings.items())
+        (self.data / "postgresql.conf").write_text("".join(lines))
+
+    def _create_cluster(self) -> None:
         options = ["--auth-local=trust", "--auth-host=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"]
-        _run(self.folder, _program("initdb"), "--username", SUPERUSER, *options, self.data)
+        _run(self.folder, _program("initdb", self.series), "--username", SUPERUSER, *options, self.data)
+
+    def _initialise(self) -> None:
+        self._create_cluster()
         self.start()
         self.create_user(CDC_USER, CDC_PASSWORD)
 

@@ -3,11 +3,15 @@
 import json
 from typing import Any
 
+import pytest
+
 from harness.gateway import Gateway
 from harness.waiting import wait_until
 
 QUICK = {"commit_interval": "50ms", "parquet_after": "200ms", "lease": "500ms"}
 """A `storage` section under which every step of a journal's life takes a fraction of a second."""
+
+on_every_store = pytest.mark.parametrize("bucket", ["s3", "azure"], indirect=True)
 
 
 def verify(gateway: Gateway) -> dict[str, Any]:

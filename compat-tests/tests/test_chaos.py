@@ -3,11 +3,12 @@
 import pytest
 
 from chaos import checker
-from chaos.checker import RESERVE, RULES, check
+from chaos.checker import RULES, check
 from chaos.history import COLD, History
 from chaos.run import run
 
 TOPIC = "db.bank.accounts"
+RESERVE = 10_000
 
 
 @pytest.mark.timeout(900)

@@ -12,7 +12,7 @@ from harness import DEADLINE_SECONDS, Child, SteadyWrites, change_of, scratch_fo
 from harness.tools import tool
 from kafka_requests import LATEST, list_offset
 
-RESERVE = 1 << 22
+RESERVE = 10_000
 # Where no lease may expire, however loaded the machine is.
 LONG_LEASE = {"lease": "60s"}
 

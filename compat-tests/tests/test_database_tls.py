@@ -144,8 +144,8 @@ def test_a_url_as_a_provider_hands_it_out_works(tls_pg_db, start_gateway):
     assert wait_until(lambda: tls_pg_db.root.query(sql), "the stream")[0]["application_name"].endswith(" billing")
     unbound = logweir("check", by_name(tls_pg_db, "sslmode=disable&channel_binding=require"), check=False)
     assert "does not offer a login with channel binding" in unbound.stdout
-    standby = logweir("check", by_name(tls_pg_db, "target_session_attrs=standby"), check=False)
-    assert "must be one of any, read-write, primary" in standby.stderr
+    misspelt = logweir("check", by_name(tls_pg_db, "target_session_attrs=replica"), check=False)
+    assert "must be one of any, read-write, primary" in misspelt.stderr
 
 
 def ask_for_the_password(listener, files):

@@ -16,7 +16,8 @@ from capturing import (
 from harness import SteadyWrites, change_of, wait_until
 from harness.spare import reset_log
 
-RESERVE = 1 << 22
+RESERVE = 10_000
+ORDERED_JUMP = 1 << 22
 
 
 @pytest.fixture
@@ -256,5 +257,5 @@ def test_with_the_database_down_after_a_crash_an_ordered_jump_frees_the_end_offs
     gateway.cli("source", "jump", "shop")
     assert events(gateway.read(db.topic("t"))) == [("r", 1)]
     proxy.restore()
-    assert [(record.offset, record.key["id"]) for record in read_all(gateway, db)] == [(0, 1), (RESERVE + 1, 2)]
+    assert [(record.offset, record.key["id"]) for record in read_all(gateway, db)] == [(0, 1), (ORDERED_JUMP + 1, 2)]
     assert gateway.status()["jumps"] == 1 and "jump" in interventions(gateway)

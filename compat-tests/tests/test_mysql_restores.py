@@ -6,7 +6,7 @@ from capturing import TABLE, await_failure, await_fold, events, interventions, r
 from harness import Server, wait_until
 from harness.disk import DiskSnapshot
 
-RESERVE = 1 << 22
+RESERVE = 10_000
 GHOSTS, NEW = range(10), range(100, 200)
 KINDS = {"mysql": ("mysql", True), "mysql-no-gtids": ("mysql", False), "mariadb": ("mariadb", True)}
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from harness import config_for
 from harness.tiers import QUICK, wait_for_parquet
 from harness.tools import CHECKOUT
 
@@ -155,3 +156,18 @@ def test_the_documented_queries_work_across_schema_changes(db, bucket, start_gat
     after = changes.schema.field("after").type
     assert {field.name for field in after} == {"id", "total", "legacy", "note"}
     assert after.field("total").type == pa.int64()
+
+
+def test_a_large_row_gets_a_file_of_its_own_that_views_and_other_readers_can_read(db, start_gateway):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY, body LONGTEXT)")
+    views = {"second": {"from": db.topic("t"), "where": "id = 2"}}
+    gateway = start_gateway(config_for(db, QUICK) | {"views": views})
+    db.execute("INSERT INTO t VALUES (1, 'a'), (2, REPEAT('b', 9 << 20)), (3, 'c')")
+    wait_for_parquet(gateway, 3)
+    files = sorted(gateway.storage.glob(f"topics/{db.topic('t')}/*/*.parquet"))
+    rows = [pq.read_table(file)["after"].to_pylist() for file in files]
+    assert [[(row["id"], len(row["body"])) for row in each] for each in rows] == [[(1, 1)], [(2, 9 << 20)], [(3, 1)]]
+
+    gateway.restart().wait_for_state()
+    assert [len(record.after["body"]) for record in gateway.read("second", 1)] == [9 << 20]
+    assert sorted(gateway.storage.glob(f"topics/{db.topic('t')}/*/*.parquet")) == files

@@ -7,7 +7,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 from harness import SteadyWrites, by_key, change_of, fold, logweir, scratch_folder, wait_until
 from harness.store_proxy import StoreProxy
-from harness.tiers import QUICK, verify, wait_for_parquet
+from harness.tiers import QUICK, on_every_store, verify, wait_for_parquet
 
 
 def group(gateway, cleanup):
@@ -21,6 +21,7 @@ def insert_random_rows(db, first, count):
     db.execute("INSERT INTO t VALUES " + ", ".join(values))
 
 
+@on_every_store
 def test_a_node_with_an_empty_disk_carries_on_after_the_log_is_purged(start_server, bucket, start_gateway, cleanup):
     db = start_server().create_database()
     db.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")

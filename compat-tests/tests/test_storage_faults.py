@@ -8,10 +8,10 @@ from kafka import KafkaConsumer, TopicPartition
 
 from harness import Gateway, SteadyWrites, by_key, change_of, fold, wait_until
 from harness.store_proxy import StoreProxy
-from harness.tiers import QUICK, verify, wait_for_parquet
+from harness.tiers import QUICK, on_every_store, verify, wait_for_parquet
 
 # Each fail point lies between two durable steps. `orphans.deleting` follows a crash that leaves an orphan.
-COMMIT_STEPS = ["seal.written:1", "seal.written:2", "commit.encoded:6", "commit.written:6"]
+COMMIT_STEPS = ["seal.written:1", "seal.written:2", "seal.announced:1", "commit.encoded:6", "commit.written:6"]
 CONVERSION_STEPS = ["convert.written", "orphans.deleting", "convert.committed"]
 MERGE_STEPS = ["merge.written", "merge.committed", "merge.deleting"]
 COLLECTION_STEPS = ["snapshot.written", "snapshot.deleting", "commit.deleting"]
@@ -61,6 +61,7 @@ def storage_trouble(gateway):
     [COMMIT_STEPS + CONVERSION_STEPS, MERGE_STEPS + COLLECTION_STEPS],
     ids=["commit-and-conversion", "merge-and-deletion"],
 )
+@on_every_store
 def test_a_crash_between_any_two_durable_steps_loses_and_repeats_nothing(db, bucket, start_gateway, steps):
     writes = SteadyWrites(db, pause_seconds=0.05)
     gateway = start_gateway(db, bucket, storage=QUICK)
@@ -76,6 +77,7 @@ def test_a_crash_between_any_two_durable_steps_loses_and_repeats_nothing(db, buc
     [("retention", {"max_age": "1s"}), ("compact", {"compact": True})],
     ids=["retention", "compaction"],
 )
+@on_every_store
 def test_a_crash_while_records_are_removed_leaves_the_rest_at_their_offsets(db, bucket, start_gateway, step, retention):
     writes = SteadyWrites(db, pause_seconds=0.05)
     gateway = start_gateway(db, bucket, storage=QUICK, topics={writes.topic: {"retention": retention}})
@@ -98,6 +100,7 @@ def test_a_crash_while_records_are_removed_leaves_the_rest_at_their_offsets(db, 
 
 
 @pytest.mark.parametrize("fault", ["slow", "throttling", "losing-replies"])
+@on_every_store
 def test_an_unreliable_store_loses_and_repeats_nothing(db, store, start_behind_proxy, fault):
     writes = SteadyWrites(db, pause_seconds=0.05)
     gateway = start_behind_proxy()
@@ -115,6 +118,7 @@ def test_an_unreliable_store_loses_and_repeats_nothing(db, store, start_behind_p
     assert_survives_on_an_empty_disk(gateway, writes)
 
 
+@on_every_store
 def test_while_the_store_is_down_changes_are_served_until_the_lease_ends(db, store, start_behind_proxy):
     writes = SteadyWrites(db)
     gateway = start_behind_proxy(lease="4s")
@@ -226,6 +230,7 @@ def test_a_damaged_object_is_named_and_never_served(db, bucket, start_gateway, t
 
 
 @pytest.mark.parametrize("first_is", ["running", "frozen"])
+@on_every_store
 def test_a_second_process_fences_the_first_and_no_offset_has_two_meanings(db, bucket, start_gateway, first_is):
     writes = SteadyWrites(db, pause_seconds=0.05)
     first = start_gateway(db, bucket, storage=QUICK)

@@ -107,6 +107,9 @@ enum Command {
     /// Pauses or resumes a source, or gets a stopped one going again
     #[command(subcommand)]
     Source(cli::source::Command),
+    /// Adds partitions to a captured topic, or deletes one
+    #[command(subcommand)]
+    Topic(cli::topic::Command),
     /// Removes what a source created on its server, such as a replication slot and publications
     Teardown(cli::teardown::Args),
     /// Checks a bucket's checksums and the continuity of its offsets
@@ -167,6 +170,7 @@ async fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Locate(args) => cli::locate::run(&args).await,
         Command::Snapshot(args) => cli::source::snapshot(args).await,
         Command::Source(command) => cli::source::run(command).await,
+        Command::Topic(command) => cli::topic::run(command).await,
         Command::Teardown(args) => cli::teardown::run(&args).await,
         Command::Verify(args) => cli::verify::run(args).await,
         Command::ImportRegistry(args) => cli::import_registry::run(&args).await,

@@ -63,6 +63,7 @@ struct Assembly {
     live: LiveConfig,
     components: Components,
     groups: wire::Groups,
+    produced: Arc<ProducedService>,
     backend: Arc<BrokerBackend>,
     broker: wire::Broker,
     http: Arc<http::Node>,
@@ -82,8 +83,7 @@ impl Assembly {
 
         let group_service = Arc::new(GroupService::new(config, &stored));
         let groups = group_service.groups.clone();
-        let produced =
-            ProducedService::new(config, &stored, topics.clone(), sources.clone(), groups.clone(), leaders.clone());
+        let produced = ProducedService::new(config, &stored, topics.clone(), sources.clone(), leaders.clone());
         let produced = Arc::new(produced);
         let live_for_sources = live.clone();
         let refresh_config = move || live_for_sources.clone().refresh_briefly().boxed();
@@ -102,7 +102,7 @@ impl Assembly {
         let cluster_id = config.cluster.as_ref().map_or(CLUSTER_ID, |cluster| &cluster.name).to_owned();
         let node = wire::Node { id: config.node_id, cluster_id };
         let traffic = Arc::<wire::Traffic>::default();
-        let mut broker = wire::Broker::new(node, backend.clone(), produced, groups.clone(), users, limits)
+        let mut broker = wire::Broker::new(node, backend.clone(), produced.clone(), groups.clone(), users, limits)
             .count_in(traffic.clone())
             .write_history_on(tiered_storage::history_runtime()?);
         if config.cluster.is_some() {
@@ -118,7 +118,7 @@ impl Assembly {
             bucket,
             traffic,
         ));
-        Ok(Self { live, components, groups, backend, broker, http, journals })
+        Ok(Self { live, components, groups, produced, backend, broker, http, journals })
     }
 }
 
@@ -154,7 +154,7 @@ impl Running {
         let (admission, stored_config) = admit(&config).await?;
         let Listeners { kafka, admin, peer, kafka_limits, admin_limits, summary } = Listeners::bind(&config)?;
         let assembly = Assembly::new(args, &config, admission.bucket.clone(), kafka_limits).await?;
-        let Assembly { live, components, groups, backend, broker, http, journals } = assembly;
+        let Assembly { live, components, groups, produced, backend, broker, http, journals } = assembly;
         live.start(stored_config, &journals).await?;
         self.http = Some(http.clone());
         self.journals = Some(journals.clone());
@@ -180,7 +180,9 @@ impl Running {
             tasks.spawn_until_stop(backend.keep_evicting());
             tasks.spawn_until_stop(live.follow());
             tasks.spawn_until_stop(components.topics.clone().keep_reviewing_views());
-            tasks.spawn_until_stop(groups::keep_carrying(groups, components.topics));
+            tasks.spawn_until_stop(groups::keep_carrying(groups.clone(), components.topics.clone()));
+            let retention = config.limits.offsets_retention;
+            tasks.spawn_until_stop(groups::keep_expiring(groups, components.topics, produced, retention));
             Err(tokio::select! {
                 never = become_ready(membership, &journals, &http, &summary) => match never {},
                 error = journals.run() => error,

@@ -64,9 +64,11 @@ pub struct JournalOptions {
     /// The most that the tail holds, however much of [`BucketOptions::tail_budget_bytes`] is free. Appends wait while
     /// this much is uncommitted.
     pub tail_max_bytes: u64,
-    /// The longest that an append waits for its commit to start.
+    /// The longest that rows wait for their commit to start.
     pub commit_interval: Duration,
-    /// How many offsets a partition may serve past its last commit, and so how far a jump skips.
+    /// On a remote store, the least time from the start of a commit to that of a paced one.
+    pub commit_min_interval: Duration,
+    /// How many offsets a quiet partition may serve past its last commit, and so how far it jumps.
     pub reserve: u32,
     /// Segments become Parquet when the oldest is this old,
     pub parquet_after: Duration,
@@ -85,7 +87,8 @@ impl Default for JournalOptions {
         Self {
             tail_max_bytes: 32 * MIB,
             commit_interval: Duration::from_secs(1),
-            reserve: 1 << 22,
+            commit_min_interval: Duration::from_millis(200),
+            reserve: 10_000,
             parquet_after: Duration::from_secs(600),
             parquet_after_bytes: 512 * MIB,
             parquet_file_bytes: 16 * MIB,

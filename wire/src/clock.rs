@@ -9,6 +9,8 @@ use tokio::time::Instant;
 
 pub(crate) trait Clock: Send + Sync {
     fn now(&self) -> Instant;
+    /// For what is stored.
+    fn unix_ms(&self) -> i64;
     fn sleep(&self, duration: Duration) -> BoxFuture<'_, ()>;
 }
 
@@ -17,6 +19,10 @@ pub(crate) struct RuntimeClock;
 impl Clock for RuntimeClock {
     fn now(&self) -> Instant {
         now()
+    }
+
+    fn unix_ms(&self) -> i64 {
+        unix_ms()
     }
 
     fn sleep(&self, duration: Duration) -> BoxFuture<'_, ()> {

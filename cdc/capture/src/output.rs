@@ -27,6 +27,8 @@ pub struct CaptureStep {
     pub state: StateChanges,
     /// Whether it depends on anything but the log, so that it must be committed before it is served.
     pub decision: bool,
+    /// For a decision that may come many times a second, and can wait a moment to share its commit.
+    pub paced: bool,
     /// Set if its reads replace rows whose changes were missed. It is the same for all chunks of one job.
     pub repair: Option<u64>,
     /// What it adds to the row store's logs. One that does not exist is created.
@@ -59,6 +61,9 @@ pub trait Appender {
     /// Waits until all that was appended is durable.
     async fn commit(&mut self) -> Result<(), SourceError>;
 
+    /// Starts that commit, and does not wait. A step without rows may otherwise wait a minute for one.
+    fn commit_soon(&mut self);
+
     /// For use from another task.
     fn watch_commits(&self, key: &'static str) -> CommitWatch;
 }
@@ -78,7 +83,11 @@ pub trait Recovery {
 
     fn pass_horizon(&mut self);
 
+    /// Skips every offset that may have been served since the last commit.
     async fn jump(&mut self) -> Result<(), SourceError>;
+
+    /// Skips far more, for a bucket that was restored from a backup.
+    async fn jump_far(&mut self) -> Result<(), SourceError>;
 }
 
 /// Says what becomes of a table in its topic.

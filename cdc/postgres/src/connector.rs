@@ -9,6 +9,7 @@ use change::Secret;
 use change::state::State;
 use events::format::dialect::Dialect;
 
+use crate::client::{STANDBY_ATTRS, TARGET_SESSION_ATTRS};
 use crate::dialect::PostgresDialect;
 use crate::options::{OldRows, PostgresOptions};
 use crate::ownership::{self, OwnedObjects};
@@ -59,6 +60,10 @@ impl Connector for Postgres {
 
     fn check_options(options: &Options) -> Result<(), KeyError> {
         options.records.check()?;
+        let attrs = options.url.parameter(TARGET_SESSION_ATTRS);
+        if options.url.hosts.len() > 1 && attrs.is_some_and(|attrs| STANDBY_ATTRS.contains(&attrs)) {
+            return Err(KeyError::new(&["url"], "a slot on a standby is on no other server; name only that standby"));
+        }
         if options.records.before == OldRows::Full && !options.source.records.exact_tables {
             return Err(KeyError::new(
                 &["before"],

@@ -12,7 +12,7 @@ use super::Lsn;
 use super::client::{Client, Error, Mode, ROLES_PATH, VALUES_PATH, array, identifier, qualified, values};
 use super::definition::{SIGNATURE, TableFacts};
 use super::row_security;
-use super::server::Server;
+use super::server::{LOG_END, Server};
 use super::types::TextDecoder;
 
 const POLL: Duration = Duration::from_millis(5);
@@ -83,7 +83,10 @@ pub(super) async fn read(
         Hold::Since(consistent_read, time_max) => (*consistent_read, Some(time_max)),
         Hold::ForOneRead | Hold::No => {
             let mut client = connect(server).await?;
-            await_writers(&mut client, &scans).await?;
+            match server.settings.is_standby {
+                true => await_primarys_writers(&mut client).await?,
+                false => await_writers(&mut client, &scans).await?,
+            }
             if matches!(hold, Hold::No) {
                 (client, None)
             } else {
@@ -152,6 +155,17 @@ async fn await_writers(client: &mut Client, scans: &[Scan]) -> Result<(), Error>
     Ok(())
 }
 
+/// The same on a standby, which does not know the transactions' tables, and so waits for all that have an id.
+async fn await_primarys_writers(client: &mut Client) -> Result<(), Error> {
+    const NEXT_ID: &str = "SELECT id::text::int8 + age(id::xid) FROM pg_snapshot_xmax(pg_current_snapshot()) id";
+    const HAVE_ENDED: &str = "SELECT pg_snapshot_xmin(pg_current_snapshot()) >= $1::xid8";
+    let next_id = client.query(NEXT_ID, &[]).await?.into_iter().flatten().flatten().next().unwrap_or_default();
+    while !client.holds(HAVE_ENDED, &[&next_id]).await? {
+        tokio::time::sleep(WRITERS_POLL).await;
+    }
+    Ok(())
+}
+
 /// Finds a place in the log that is past every transaction visible so far, and that the stream will reach.
 #[derive(Default)]
 pub(super) struct Visible(Option<(String, Lsn)>);
@@ -161,25 +175,28 @@ impl Visible {
         #[derive(Deserialize)]
         struct Now {
             snapshot: String,
-            inserted: Lsn,
+            inserted: Option<Lsn>,
             flushed: Lsn,
             flush_delay_ms: u64,
         }
-        const SQL: &str = "SELECT pg_current_snapshot()::text AS snapshot, pg_current_wal_insert_lsn() AS inserted, \
-            pg_current_wal_flush_lsn() AS flushed, \
-            (extract(epoch FROM current_setting('wal_writer_delay')::interval) * 1000)::int8 AS flush_delay_ms";
-        let (first, started): (Now, _) = (client.select_one(SQL, &[]).await?, Instant::now());
+        let sql = format!(
+            "SELECT pg_current_snapshot()::text AS snapshot, {LOG_END} AS flushed, \
+             CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_insert_lsn() END AS inserted, \
+             (extract(epoch FROM current_setting('wal_writer_delay')::interval) * 1000)::int8 AS flush_delay_ms"
+        );
+        let (first, started): (Now, _) = (client.select_one(&sql, &[]).await?, Instant::now());
+        let inserted = first.inserted.unwrap_or(first.flushed);
         if let Some((_, end)) = self.0.as_ref().filter(|(snapshot, _)| *snapshot == first.snapshot) {
             return Ok(*end);
         }
         // An asynchronous commit is visible before it is flushed, but is flushed within three delays. Other records
         // may wait much longer, so the inserted end itself is no place to wait for.
         let mut flushed = first.flushed;
-        while flushed < first.inserted && started.elapsed() < Duration::from_millis(first.flush_delay_ms * 3) {
+        while flushed < inserted && started.elapsed() < Duration::from_millis(first.flush_delay_ms * 3) {
             tokio::time::sleep(POLL).await;
-            flushed = client.select_one::<Now>(SQL, &[]).await?.flushed;
+            flushed = client.select_one::<Now>(&sql, &[]).await?.flushed;
         }
-        Ok(self.0.insert((first.snapshot, flushed.min(first.inserted))).1)
+        Ok(self.0.insert((first.snapshot, flushed.min(inserted))).1)
     }
 }
 

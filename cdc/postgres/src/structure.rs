@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Lsn;
 use super::client::{Client, Error, Row, array};
+use super::server::VISIBLE_END;
 use super::trigger::Trigger;
 use super::types::TypeCatalog;
 
@@ -118,7 +119,7 @@ impl Structure {
             end: Lsn,
         }
         let sql = format!(
-            "SELECT coalesce(json_object_agg(c.oid, {}), '{{}}') AS tables, pg_current_wal_insert_lsn() AS end \
+            "SELECT coalesce(json_object_agg(c.oid, {}), '{{}}') AS tables, {VISIBLE_END} AS end \
              FROM pg_class c WHERE c.oid = ANY ($1::oid[])",
             Self::sql()
         );

@@ -36,8 +36,8 @@ const CANNOT_CONVERT: [&str; 2] = ["22021", "22P05"];
 pub(super) enum Frame {
     /// A message of `pgoutput`, and the place of the record that it came from.
     Data(Lsn, Bytes),
-    /// Every transaction that ends by here has been sent.
-    Keepalive(Lsn),
+    /// Every transaction that ends by `end` has been sent. A server that shuts down waits until that is confirmed.
+    Keepalive { end: Lsn, is_waiting: bool },
     /// The last frame of a step, with the bytes that the step had.
     StepEnd(Step, u64),
 }
@@ -149,7 +149,10 @@ async fn start_streaming(server: &Server, publications: &str, from: Lsn) -> Resu
 fn streamed_frame(body: Bytes) -> Result<Frame, Malformed> {
     let mut input = Input(&body);
     match (input.byte()?, input.lsn()?) {
-        (b'k', end) => Ok(Frame::Keepalive(end)),
+        (b'k', end) => {
+            let _time = input.array::<8>()?;
+            Ok(Frame::Keepalive { end, is_waiting: input.byte()? != 0 })
+        }
         (b'w', start) => {
             let _end_and_time = input.array::<16>()?;
             Ok(Frame::Data(start, body.slice_ref(input.0)))

@@ -1,15 +1,14 @@
 //! `logweir apply`.
 
-use std::io::{IsTerminal, Write, stderr, stdin};
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::admin::{Admin, Unconfirmed};
-use super::say;
+use super::{confirmation, say};
 use crate::config;
 
 #[derive(Debug, clap::Args)]
@@ -93,11 +92,5 @@ async fn send(args: &Args, text: &str, yes: bool, if_version: Option<u64>) -> an
 
 fn confirm(plan: &Plan) -> anyhow::Result<()> {
     let losses: String = plan.losses.iter().map(|loss| format!("\n  {loss}")).collect();
-    let losses = format!("the file replaces the whole configuration, so{losses}");
-    ensure!(stdin().is_terminal(), "{losses}\nnothing was changed; to agree to this, add --yes");
-    write!(stderr(), "{losses}\nType yes to apply it: ")?;
-    let mut answer = String::new();
-    stdin().read_line(&mut answer)?;
-    ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was changed");
-    Ok(())
+    confirmation::ask(&format!("the file replaces the whole configuration, so{losses}"))
 }

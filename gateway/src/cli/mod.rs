@@ -4,6 +4,7 @@ mod admin;
 pub mod apply;
 pub mod audit;
 pub mod check;
+mod confirmation;
 mod credentials;
 pub mod demo;
 pub mod group;
@@ -19,6 +20,7 @@ pub mod status;
 mod table;
 pub mod tail;
 pub mod teardown;
+pub mod topic;
 pub mod verify;
 
 use std::io::{ErrorKind, Write};

@@ -38,6 +38,8 @@ pub(super) struct LimitKeys {
     /// For one name from one address. Default: 20.
     #[schemars(range(min = 1, max = MAX_COUNT))]
     failed_logins_per_minute: Option<u32>,
+    /// How long an idle group keeps offsets whose records are gone. Default: 7d.
+    offsets_retention: Option<Span>,
 }
 
 impl LimitKeys {
@@ -61,6 +63,8 @@ impl LimitKeys {
         set(&mut limits.login, span(self.login)).under("login")?;
         let failed_logins = quantity::number(self.failed_logins_per_minute, 1..=MAX_COUNT);
         set(&mut limits.failed_logins_per_minute, failed_logins).under("failed_logins_per_minute")?;
+        let retention = quantity::span(self.offsets_retention, Duration::from_secs(1)..=100 * quantity::YEAR);
+        set(&mut limits.offsets_retention, retention).under("offsets_retention")?;
         Ok(limits)
     }
 }

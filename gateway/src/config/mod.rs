@@ -62,6 +62,7 @@ pub use self::source::SourceConfig;
 pub(crate) use self::source::check_name;
 pub use self::storage::StorageConfig;
 use self::storage::StorageKeys;
+pub use self::topics::MAX_PARTITIONS;
 use self::users::{UserKeys, UserList};
 use self::variables::Environment;
 pub use self::views::ViewConfig;

@@ -77,6 +77,8 @@ pub(super) struct StorageKeys {
     options: BTreeMap<String, Secret>,
     /// The longest wait for a commit. Default: 1s.
     commit_interval: Option<Span>,
+    /// On a remote store, the least time between a journal's commits for producers, groups and files. Default: 200ms.
+    commit_min_interval: Option<Span>,
     /// Recent changes in memory, for one source at most. All tails of a node share twice this, and at least 64MiB.
     /// Default: 32MiB.
     tail_max_bytes: Option<Size>,
@@ -136,6 +138,8 @@ impl StorageKeys {
         let mut journal = JournalOptions::default();
         let interval = quantity::span(self.commit_interval, MILLISECOND..=60 * MINUTE);
         set(&mut journal.commit_interval, interval).under("commit_interval")?;
+        let min_interval = quantity::span(self.commit_min_interval, Duration::ZERO..=Duration::from_secs(10));
+        set(&mut journal.commit_min_interval, min_interval).under("commit_min_interval")?;
         let parquet_after = quantity::span(self.parquet_after, Duration::ZERO..=quantity::YEAR);
         set(&mut journal.parquet_after, parquet_after).under("parquet_after")?;
         for (key, option, size, max) in [

@@ -13,7 +13,7 @@ use super::error::{ConfigError, Under};
 use super::is_name_char;
 use super::quantity::{self, Size, Span};
 
-pub(super) const MAX_PARTITIONS: u32 = 10_000;
+pub const MAX_PARTITIONS: u32 = 10_000;
 /// Leaves half of the range of offsets for what follows.
 const MAX_START_OFFSET: i64 = 1 << 62;
 /// Each is tried on every topic. Plain names are not counted.
@@ -31,7 +31,7 @@ pub struct TopicConfig {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct TopicKeys {
-    /// Fixed when the topic is created.
+    /// For a topic that is created later.
     #[schemars(range(min = 1, max = MAX_PARTITIONS))]
     partitions: Option<u32>,
     /// Each partition's first offset.

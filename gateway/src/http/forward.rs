@@ -145,6 +145,9 @@ pub(super) async fn by_route(State(node): State<Arc<Node>>, request: Request, ne
         }
         (["", "v1", "sources", ..], Some(name)) => node.sources.known(&name).map(|_| source::journal_name(&name)),
         (["", "v1", "groups", ..], Some(name)) => Some(groups::journal_name(node.groups.shard_of(&name))),
+        (["", "v1", "topics", ..], Some(name)) if matches!(head.method, Method::POST | Method::DELETE) => {
+            node.sources.find_topic(&name).map(|(topic, _)| topic.journal().name().to_owned())
+        }
         (["", "v1", "topics", _, "offsets"], Some(name)) => {
             let stored = node.topics.readable(&name).and_then(|topic| node.sources.find_topic(topic.stored().name()));
             stored.map(|(topic, _)| topic.journal().name().to_owned())

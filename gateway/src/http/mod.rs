@@ -20,6 +20,7 @@ mod server;
 mod site;
 mod sources;
 mod teardown;
+mod topic_changes;
 mod topic_schemas;
 mod topics;
 mod views;

@@ -14,7 +14,7 @@ use super::openapi::{self, Api, api};
 use super::registry::{MEDIA_TYPE, REQUEST_MAX_BYTES, RegistryErrorBody, settings, subjects};
 use super::{
     Node, audits, config, console, forward, groups, metrics, node, offsets, positions, records, reset, sources,
-    teardown, topic_schemas, topics, views,
+    teardown, topic_changes, topic_schemas, topics, views,
 };
 
 fn admin_api() -> Api {
@@ -32,7 +32,8 @@ fn admin_api() -> Api {
         ],
         "topics": [
             views::list_views, topics::list_topics, topics::show_topic, offsets::find_offsets,
-            positions::find_position, records::read_records, topic_schemas::topic_schemas
+            positions::find_position, records::read_records, topic_schemas::topic_schemas,
+            topic_changes::grow_topic, topic_changes::delete_topic
         ],
         "groups": [groups::list_groups, groups::show_group, reset::reset_group]
     }

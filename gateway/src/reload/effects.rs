@@ -35,7 +35,7 @@ pub(super) fn of_source(
     let before = |name: &str| old.map(|old| old.topic(name));
     list("retention may DELETE records of", those(&|topic| keeps_less(old, new, topic)));
     list(
-        "partitions are fixed when a topic is created, so they stay as they are for",
+        "`partitions` is for new topics; only `logweir topic grow` adds some to",
         those(&|topic| {
             let count = new.topic(topic.name()).partitions;
             let earlier = before(topic.name());

@@ -90,6 +90,11 @@ impl TopicCatalog {
         self.0.views.names()
     }
 
+    /// Those that stem from a stored topic.
+    pub fn views_of(&self, root: &str) -> Vec<String> {
+        self.0.views.all().iter().filter(|view| view.root == root).map(|view| view.config.name.clone()).collect()
+    }
+
     pub fn view_statuses(&self) -> Vec<ViewStatus> {
         let status = |view: Arc<View>| ViewStatus {
             name: view.config.name.clone(),

@@ -50,11 +50,14 @@ impl From<Topic> for ReadableTopic {
 }
 
 impl ReadableTopic {
-    pub(super) fn of_view(stored: Topic, view: &Arc<View>, rounds: &AllRounds) -> Self {
-        let partitions = (0..stored.partition_count())
-            .filter_map(|number| ViewPartition::new(view, &stored, number, &rounds.of(&stored, number)?));
+    /// It keeps the partitions of `earlier`, which is the same view from before its topic grew.
+    pub(super) fn of_view(stored: Topic, view: &Arc<View>, rounds: &AllRounds, earlier: Option<Self>) -> Self {
+        let mut partitions = earlier.and_then(|it| it.view).map(|topic| topic.partitions.clone()).unwrap_or_default();
+        let added = partitions.len() as u32..stored.partition_count();
+        partitions
+            .extend(added.filter_map(|number| ViewPartition::new(view, &stored, number, &rounds.of(&stored, number)?)));
         let id = view_id(stored.id(), &view.config.name);
-        let topic = ViewTopic { view: view.clone(), id, partitions: partitions.collect() };
+        let topic = ViewTopic { view: view.clone(), id, partitions };
         Self { stored, view: Some(Arc::new(topic)) }
     }
 

@@ -1,9 +1,9 @@
 //! The views that are in force, and the change from one set of them to the next.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tiered_storage::Topic;
 
 use super::rounds::AllRounds;
@@ -22,8 +22,8 @@ pub struct ViewSet {
 
 struct Entry {
     view: Arc<View>,
-    /// Set once the stored topic exists.
-    opened: OnceLock<ReadableTopic>,
+    /// As of the last time that the stored topic was found.
+    opened: Mutex<Option<ReadableTopic>>,
 }
 
 /// A whole set of views. Those that do not change are the very ones in force.
@@ -47,11 +47,14 @@ impl ViewSet {
     /// `find_root` gives the stored topic of a name, if it exists.
     pub fn open(&self, name: &str, find_root: impl FnOnce(&str) -> Option<Topic>) -> Option<ReadableTopic> {
         let entry = self.entries.read().get(name)?.clone();
-        if let Some(opened) = entry.opened.get() {
-            return Some(opened.clone());
-        }
         let root = find_root(&entry.view.root)?;
-        Some(entry.opened.get_or_init(|| ReadableTopic::of_view(root, &entry.view, &self.rounds)).clone())
+        let mut opened = entry.opened.lock();
+        let earlier = opened.take().filter(|earlier| earlier.stored().id() == root.id());
+        let current = match earlier {
+            Some(earlier) if earlier.partition_count() >= root.partition_count() => earlier,
+            earlier => ReadableTopic::of_view(root, &entry.view, &self.rounds, earlier),
+        };
+        Some(opened.insert(current).clone())
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -76,7 +79,7 @@ impl ViewSet {
                 _ => {
                     let view = Arc::new(View::new(config.clone(), parent, self.registry.clone()));
                     plan.new.push(view.clone());
-                    Arc::new(Entry { view, opened: OnceLock::new() })
+                    Arc::new(Entry { view, opened: Mutex::default() })
                 }
             };
             plan.entries.insert(config.name.clone(), entry);

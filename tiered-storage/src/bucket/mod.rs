@@ -2,6 +2,7 @@
 
 pub(crate) mod budget;
 mod inspect;
+mod takeovers;
 mod usage;
 
 use std::collections::HashSet;
@@ -17,6 +18,7 @@ use uuid::Uuid;
 
 use self::budget::TailBudget;
 pub use self::inspect::{Inspector, LastWriter};
+use self::takeovers::Takeovers;
 pub use self::usage::{Tiers, Usage};
 use crate::cold::Cold;
 use crate::layout::paths::Series;
@@ -48,6 +50,9 @@ pub(crate) struct Inner {
     pub rewriting: tokio::sync::Mutex<()>,
     /// `None` on a local folder that is not shared, whose lock is the lease.
     pub lease: Option<Duration>,
+    pub takeovers: Takeovers,
+    /// Whether requests cost money.
+    pub is_remote: bool,
     /// The journals that have a writer in this process.
     pub writing: Mutex<HashSet<String>>,
     identity: Identity,
@@ -83,7 +88,8 @@ impl Bucket {
     pub(crate) async fn on(store: Store, needs_lease: bool, options: &BucketOptions) -> Result<Self> {
         probe(&store).await?;
         let identity = Identity::find_or_create(&store).await?;
-        let cold = Cold::start(store.clone(), options, needs_lease && !store.is_locked_folder()).await?;
+        let is_remote = needs_lease && !store.is_locked_folder();
+        let cold = Cold::start(store.clone(), options, is_remote).await?;
         let tail_budget = TailBudget::new(options.tail_budget_bytes);
         let freeing = keep_freeing_idle_memory(store.platform.clone(), Arc::clone(&tail_budget), Arc::downgrade(&cold));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -94,6 +100,8 @@ impl Bucket {
             encoding: Semaphore::new(cores.clamp(*ENCODING_COMMITS.start(), *ENCODING_COMMITS.end())),
             maintainer: store.platform.history_workers("history-writer", 1),
             rewriting: tokio::sync::Mutex::default(),
+            takeovers: Takeovers::new(&store, needs_lease),
+            is_remote,
             store,
             lease: needs_lease.then_some(options.lease),
             writing: Mutex::default(),

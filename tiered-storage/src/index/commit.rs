@@ -70,6 +70,9 @@ pub(crate) struct WriterState {
     /// The largest reserve and lease under which anything uncommitted may have been served.
     pub reserve: u32,
     pub lease_ms: u64,
+    /// The partitions that may have been served further than the reserve, each with the first offset that was not.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub ceilings: BTreeMap<PartitionId, Offset>,
     pub jumps: u64,
     /// The writer's id in its cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -1,7 +1,8 @@
 //! The task that writes a journal's commits, one at a time, and keeps its lease.
 //!
 //! A put that failed may have landed, so the same bytes are put again until the number is known to hold this writer's
-//! token or a rival's. Any request that finds the next number free shows that no successor has sealed.
+//! token or a rival's. Any request that finds the next number free shows that no successor has sealed. An idle writer
+//! shares one such request with the process's other journals: see `bucket::takeovers`.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -33,6 +34,8 @@ const SLOW_COMMIT: Duration = Duration::from_secs(4);
 /// A commit with this much in rows takes turns at being encoded. A smaller one, as of a group, does not wait for those.
 const LARGE_COMMIT_BYTES: u64 = 64 << 10;
 const RENEWALS_PER_LEASE: u32 = 4;
+/// A writer that died between its seal and its announcement serves nothing, but is noticed within this many leases.
+const LEASES_PER_OWN_CHECK: u32 = 12;
 /// How often a writer that commits to a remote store makes sure that its journal has not been deleted, and how long it waits for that.
 const PRESENCE_CHECK: Duration = Duration::from_secs(1);
 
@@ -77,6 +80,8 @@ pub(super) struct Committer {
     pub asked_at: Instant,
     /// When the store was last asked whether the journal is still there.
     pub present_at: Instant,
+    /// The newest takeover of the bucket that existed when a request last found no successor here, and when that was.
+    pub checked: Option<(u64, Instant)>,
     /// When, by the journal's clock, the last commit became readable.
     pub readable_ms: u64,
 }
@@ -118,7 +123,7 @@ impl Committer {
 
     async fn commit(&mut self) -> Result<()> {
         let shared = Arc::clone(&self.shared);
-        let (ticket, writer, pending) = self.term.tail.lock().cut();
+        let (ticket, writer, pending) = self.term.tail.lock().cut(self.term.platform.now());
         let mut ends: Vec<_> = pending.rows.iter().map(|rows| (Arc::clone(&rows.partition), rows.extent.end)).collect();
         ends.extend(pending.ends.iter().cloned());
         let commit = Commit {
@@ -288,16 +293,37 @@ impl Committer {
 
     /// Renews the lease with a read, so that an idle journal writes nothing.
     async fn renew(&mut self, lease: Duration) -> Result<()> {
+        let platform = self.term.platform.clone();
         let next = self.shared.paths.commits.path(self.shared.index.read().number + 1);
-        let asked = self.ask();
+        self.ask();
         // A later answer would grant no lease, and commits wait behind this request.
-        match self.term.platform.timeout(lease, self.shared.bucket.inner.store.size(&next)).await {
-            Some(Ok(None)) => self.confirm(asked, None),
-            Some(Ok(Some(_))) => return Err(self.fenced()),
+        match platform.timeout(lease, self.look_for_successor(&next, lease)).await {
+            Some(Ok(Some(asked))) => self.confirm(asked, None),
+            Some(Ok(None)) => return Err(self.fenced()),
             Some(Err(error)) => self.report(Some(error)),
             None => self.report(Some(Error::no_answer(next, lease))),
         }
         Ok(())
+    }
+
+    /// When a request was sent that showed no successor. `None` if there is one.
+    async fn look_for_successor(&mut self, next: &Path, lease: Duration) -> Result<Option<(Ticket, Instant)>> {
+        let bucket = self.shared.bucket.clone();
+        let takeovers = &bucket.inner.takeovers;
+        let is_recent = |&(_, at): &(u64, Instant)| self.term.platform.since(at) < lease * LEASES_PER_OWN_CHECK;
+        if let Some((checked, _)) = self.checked.filter(is_recent).filter(|&(number, _)| number >= takeovers.known()) {
+            let newest = takeovers.newest(lease / RENEWALS_PER_LEASE).await?;
+            if newest.number <= checked {
+                return Ok(Some((Ticket::default(), newest.asked_at)));
+            }
+        }
+        let known = takeovers.known();
+        let asked = self.ask();
+        if bucket.inner.store.size(next).await?.is_some() {
+            return Ok(None);
+        }
+        self.checked = Some((known, asked.1));
+        Ok(Some(asked))
     }
 
     fn ask(&mut self) -> (Ticket, Instant) {

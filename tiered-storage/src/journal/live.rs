@@ -69,7 +69,7 @@ impl LivePartition {
     /// On a follower: serves all that is committed, whether its rows were streamed or not.
     pub fn adopt(&self, history: &History) {
         self.follow(history);
-        self.advance(u32::MAX, |recent| {
+        self.advance(no_ceiling, |recent| {
             if history.end > recent.next {
                 (recent.batches, recent.next, recent.epochs) = (VecDeque::new(), history.end, history.epochs.clone());
             }
@@ -126,26 +126,26 @@ impl LivePartition {
         extent
     }
 
-    /// Leaves offsets unused, and returns the next.
-    pub fn skip(&self, offsets: u32) -> Offset {
+    /// Leaves this many offsets unused, and all below `ceiling`. Returns the next.
+    pub fn skip(&self, offsets: u32, ceiling: Offset) -> Offset {
         let mut recent = self.recent.lock();
-        recent.next += i64::from(offsets);
+        recent.next = ceiling.max(recent.next + i64::from(offsets));
         recent.next
     }
 
-    /// Returns whether the reserve holds some of it back.
-    pub fn release(&self, end: Offset, reserve: u32) -> bool {
-        self.advance(reserve, |recent| recent.released = recent.released.max(end)) < end
+    /// Returns whether the ceiling, which is a function of the committed end, holds some of it back.
+    pub fn release(&self, end: Offset, ceiling: impl FnOnce(Offset) -> Offset) -> bool {
+        self.advance(ceiling, |recent| recent.released = recent.released.max(end)) < end
     }
 
-    pub fn commit(&self, end: Offset, reserve: u32) {
-        self.advance(reserve, |recent| recent.committed = recent.committed.max(end));
+    pub fn commit(&self, end: Offset, ceiling: impl FnOnce(Offset) -> Offset) {
+        self.advance(ceiling, |recent| recent.committed = recent.committed.max(end));
     }
 
-    fn advance(&self, reserve: u32, change: impl FnOnce(&mut Recent)) -> Offset {
+    fn advance(&self, ceiling: impl FnOnce(Offset) -> Offset, change: impl FnOnce(&mut Recent)) -> Offset {
         let mut recent = self.recent.lock();
         change(&mut recent);
-        let end = recent.released.min(recent.committed.saturating_add(reserve.into()));
+        let end = recent.released.min(ceiling(recent.committed));
         drop(recent);
         if self.served_end.raise_to(end) < end {
             self.moved.notify_waiters();
@@ -204,6 +204,11 @@ impl LivePartition {
     pub fn first_after_epoch(&self, epoch: Epoch) -> Option<Offset> {
         self.recent.lock().epochs.iter().find(|&&(each, _)| each > epoch).map(|&(_, first)| first)
     }
+}
+
+/// A follower serves whatever its leader has.
+pub(super) fn no_ceiling(_committed: Offset) -> Offset {
+    Offset::MAX
 }
 
 struct AtomicOffset(AtomicI64);

@@ -6,12 +6,12 @@
 //! | Rule | Promise | Kept in |
 //! |---|---|---|
 //! | Barrier | Nothing at or after a decision is served until it is committed | `tail` |
-//! | Reserve | A partition serves a bounded number of offsets past its last commit | `partition` |
+//! | Ceiling | A partition serves only below the ceiling of its last commit | `tail::ceilings` |
 //! | Lease | A row is served only if no successor could have started when it was read | `tail`, `committer` |
 //! | Seal | A new writer first takes the number that the old one would write next | `seal` |
 //! | Horizon | After an unclean stop, no rows are decided until the replay is over | `writer` |
 //! | Same server | A replay counts only under the last commit's fingerprint | `writer` |
-//! | Jump | Otherwise every partition skips the reserve | `writer` |
+//! | Jump | Otherwise every partition skips to its ceiling | `writer` |
 //! | Clean | A stop is clean only past the horizon, with everything committed | `writer` |
 //!
 //! In a cluster the other nodes are followers. They serve only what the leader has released (`stream`), and state an
@@ -118,7 +118,7 @@ pub struct Status {
     pub jumps: u64,
     /// Commits in the journal's whole life.
     pub commits: u64,
-    /// How long the oldest uncommitted append has waited. Zero when everything is committed.
+    /// How long the oldest uncommitted append has waited. Zero when everything is committed, or only a position waits.
     pub commit_age: Duration,
     pub tail_bytes: u64,
     /// Whether appends wait for a commit.

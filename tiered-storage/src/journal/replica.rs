@@ -11,7 +11,7 @@ use std::time::Instant;
 use arrow_array::RecordBatch;
 use ids::Offset;
 
-use super::live::LivePartition;
+use super::live::{LivePartition, no_ceiling};
 use super::{Leader, LiveTopic, Shared};
 use crate::block::{Block, Extent};
 use crate::bucket::budget::{Eviction, TailAccount, TailSize};
@@ -105,7 +105,7 @@ impl Replica {
     ) {
         let Some(partition) = self.partitions.get(&id).filter(|partition| partition.next() == first) else { return };
         let end = partition.push(block.batch, summary, block.leader_epoch).end;
-        partition.release(end, u32::MAX);
+        partition.release(end, no_ceiling);
         self.resident.push_back(Resident { partition: Arc::clone(partition), end, memory_bytes, arrived_at: now });
         self.size.resident_bytes += memory_bytes;
         self.size.uncommitted_bytes += memory_bytes;

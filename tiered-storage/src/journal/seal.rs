@@ -3,7 +3,7 @@
 //! A writer only ever creates the number after its own last commit. A seal takes exactly that number, and is never
 //! deleted, so the earlier writer fails at its next commit however long it has stalled.
 //!
-//! Until then it may serve, so its lease is waited out. Between two nodes of a cluster the coordinator has done that.
+//! Until then it may serve, so the seal is announced and its lease is waited out. Between two nodes of a cluster the coordinator has done that.
 
 use std::time::{Duration, Instant};
 
@@ -79,6 +79,8 @@ pub(super) async fn seal(shared: &Shared, options: &JournalOptions, lease: Optio
             continue;
         }
         fail_point("seal.written");
+        shared.bucket.inner.takeovers.announce().await?;
+        fail_point("seal.announced");
         // A node that froze on its way here may have sealed against the lease's next holder, which still serves.
         check_lease()?;
         if !earlier_lease.is_zero() {
@@ -130,6 +132,7 @@ fn succeed(old: &WriterState, served_ahead: bool, own: WriterState, lease: Optio
     if served_ahead {
         new.record_epoch = old.record_epoch;
         new.reserve = new.reserve.max(old.reserve);
+        new.ceilings.clone_from(&old.ceilings);
         new.lease_ms = new.lease_ms.max(old.lease_ms);
         // Another deployment has another coordinator, which has waited for nobody.
         new.coordinated &= old.coordinated && old.deployment == new.deployment;

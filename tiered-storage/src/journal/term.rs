@@ -9,7 +9,7 @@ use tokio::sync::{Notify, watch};
 
 use super::clock::RetentionClock;
 use super::stream::Followers;
-use super::tail::{Tail, Ticket};
+use super::tail::{Tail, Ticket, Urgency};
 use crate::index::{Edit, PartitionId};
 use crate::{Error, JournalOptions, Platform, Result, Unavailable};
 
@@ -64,7 +64,14 @@ impl Term {
 
     /// Commits all that is pending now, at once.
     pub fn committed(self: &Arc<Self>) -> impl Future<Output = Result<()>> + Send + use<> {
-        let ticket = self.tail.lock().hurry();
+        self.committed_with(Urgency::Now)
+    }
+
+    pub(super) fn committed_with(
+        self: &Arc<Self>,
+        urgency: Urgency,
+    ) -> impl Future<Output = Result<()>> + Send + use<> {
+        let ticket = self.tail.lock().hurry(urgency, self.platform.now());
         self.commit_due.notify_one();
         let term = Arc::clone(self);
         async move { term.reached(ticket).await }
@@ -89,7 +96,7 @@ impl Term {
 
     /// Commits changes to history.
     pub async fn edit(self: &Arc<Self>, edits: Vec<(PartitionId, Edit)>) -> Result<()> {
-        self.change(false, |tail| tail.pending.edits.extend(edits));
+        self.change(false, Urgency::Now, |tail| tail.pending.edits.extend(edits));
         self.committed().await
     }
 
@@ -97,10 +104,15 @@ impl Term {
         self.tail.lock().running().is_ok()
     }
 
+    /// Makes a change that is committed at once, and served only then.
+    pub(super) fn decide(&self, change: impl FnOnce(&mut Tail)) {
+        self.change(true, Urgency::Now, change);
+    }
+
     /// Makes one atomic change to the tail.
-    pub(super) fn change(&self, decision: bool, change: impl FnOnce(&mut Tail)) {
+    pub(super) fn change(&self, decision: bool, urgency: Urgency, change: impl FnOnce(&mut Tail)) {
         let mut tail = self.tail.lock();
-        let due_sooner = tail.change(decision, self.platform.now(), change);
+        let due_sooner = tail.change(decision, urgency, self.platform.now(), change);
         let evicted = tail.evict_excess();
         drop(tail);
         self.tail_changed.notify_waiters();
@@ -118,7 +130,7 @@ impl Term {
             if ready(&tail) || tail.running().is_err() {
                 return;
             }
-            tail.hurry();
+            tail.hurry(Urgency::Now, self.platform.now());
         }
         self.commit_due.notify_one();
         progress.await;

@@ -16,7 +16,7 @@ use super::guard::WriterGuard;
 use super::live::LivePartition;
 use super::maintenance::Maintenance;
 use super::seal::{Sealed, seal};
-use super::tail::{Rows, Tail};
+use super::tail::{Rows, Tail, Urgency};
 use super::{Journal, Lease, LiveTopic, Shared, Term, Topic, is_public};
 use crate::block::{Block, Offsets, memory_bytes};
 use crate::index::{PartitionId, TopicEntry};
@@ -25,6 +25,7 @@ use crate::{Bucket, Error, JournalOptions, Result};
 pub(super) const PARTITIONS_PER_TOPIC_MAX: u32 = 10_000;
 /// Leaves room for more rows and jumps than can ever happen, so that offsets need no checked arithmetic.
 const START_OFFSET_MAX: Offset = Offset(1 << 62);
+const FAR_JUMP: u32 = 1 << 22;
 
 /// One atomic step: a commit holds all of it or none.
 #[derive(Debug, Default)]
@@ -40,6 +41,8 @@ pub struct Append {
     /// Whether a replay of the database's log might not repeat this step. Before the horizon, a decision may hold
     /// topics and state, which the log can force, but rows only together with a new topic.
     pub decision: bool,
+    /// For a decision that may come many times a second: its commit keeps [`JournalOptions::commit_min_interval`].
+    pub paced: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -59,7 +62,7 @@ pub enum Replay {
     Settled,
     /// Note where the database's log ends now, read that far, and call [`Writer::pass_horizon`].
     UntilHorizon,
-    /// Nothing, but the replay could not be trusted, so every partition skipped the reserve.
+    /// Nothing, but the replay could not be trusted, so every partition skipped to its ceiling.
     Jumped,
 }
 
@@ -96,7 +99,8 @@ impl Writer {
         let journal: Weak<Shared> = Arc::downgrade(&shared);
         let account = shared.bucket.inner.tail_budget.open_account(journal, options.tail_max_bytes);
         let lease_until = shared.bucket.inner.lease.map(|lease| confirmed_at + lease);
-        let tail = Tail::new(&options, account, &index, lease_until, lease, platform.now());
+        let tail =
+            Tail::new(&options, account, &index, lease_until, lease, shared.bucket.inner.is_remote, platform.now());
         let term = Arc::new(Term::new(&shared.paths.name, options, tail, index.clock_ms, platform));
         guard.begin(&term, index)?;
 
@@ -106,6 +110,7 @@ impl Writer {
             term: Arc::clone(&term),
             asked_at: confirmed_at,
             present_at: confirmed_at,
+            checked: None,
             readable_ms: term.clock.now_ms(),
         };
         let _committer = AbortOnDropHandle::new(tokio::spawn(committer.run()));
@@ -153,7 +158,13 @@ impl Writer {
             self.next_partition += topic.partitions.len() as u32;
             self.topics.insert(Arc::clone(&topic.name), Arc::clone(topic));
         }
-        self.term.change(decision, |tail| {
+        let urgency = match decision {
+            true if append.paced && topics.is_empty() => Urgency::Paced,
+            true => Urgency::Now,
+            false if rows.is_empty() && self.is_settled() => Urgency::Idle,
+            false => Urgency::Usual,
+        };
+        self.term.change(decision, urgency, |tail| {
             for (entry, topic) in topics {
                 tail.pending.topics.push(entry);
                 tail.pending.handles.push((Arc::clone(&topic.name), Some(topic)));
@@ -182,7 +193,7 @@ impl Writer {
             None => self.topics.remove(name),
         };
         state.retain(|(key, value)| set(&mut self.state, key, value.as_ref()));
-        self.term.change(true, |tail| {
+        self.term.decide(|tail| {
             altered.add_to(&mut tail.pending);
             tail.pending.state.extend(state);
         });
@@ -199,6 +210,11 @@ impl Writer {
         self.term.committed()
     }
 
+    /// The same, but no sooner after the last commit than [`JournalOptions::commit_min_interval`].
+    pub fn committed_paced(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.term.committed_with(Urgency::Paced)
+    }
+
     /// Call on every connection to the database, before appending what it sends. The fingerprint stands for all that
     /// must be equal for a replay to give the same offsets.
     pub async fn bind(&mut self, fingerprint: &str) -> Result<Replay> {
@@ -210,10 +226,10 @@ impl Writer {
         if same {
             return Ok(if settled { Replay::Settled } else { Replay::UntilHorizon });
         }
-        self.term.change(true, |tail| {
+        self.term.decide(|tail| {
             tail.writer.fingerprint = Some(fingerprint.to_owned());
             if !settled {
-                tail.jump(self.partitions());
+                tail.jump(self.partitions(), 0);
             }
         });
         if !settled {
@@ -227,7 +243,7 @@ impl Writer {
     pub fn pass_horizon(&mut self) {
         // A decision, because the rows that follow get this writer's leader epoch, and a replay must give them the same.
         if !self.is_settled() {
-            self.term.change(true, Tail::settle);
+            self.term.decide(Tail::settle);
         }
     }
 
@@ -235,11 +251,20 @@ impl Writer {
         self.term.tail.lock().is_settled()
     }
 
-    /// Gives up on the replay: every partition skips the reserve, and the journal is settled.
+    /// Gives up on the replay: every partition skips to its ceiling, and the journal is settled.
     pub async fn jump(&mut self) -> Result<()> {
+        self.jump_at_least(0, "the replay was given up").await
+    }
+
+    /// The same for a bucket that was restored from a backup, whose ceilings say nothing of what was served later.
+    pub async fn jump_far(&mut self) -> Result<()> {
+        self.jump_at_least(FAR_JUMP, "an operator asked for it").await
+    }
+
+    async fn jump_at_least(&mut self, offsets: u32, why: &str) -> Result<()> {
         self.term.tail.lock().running()?;
-        self.term.change(true, |tail| tail.jump(self.partitions()));
-        self.log_jump("the replay was given up");
+        self.term.decide(|tail| tail.jump(self.partitions(), offsets));
+        self.log_jump(why);
         self.committed().await
     }
 
@@ -249,7 +274,7 @@ impl Writer {
     pub async fn close(mut self) -> Result<()> {
         let last_commit = async {
             if self.term.tail.lock().is_settled() {
-                self.term.change(true, |tail| tail.writer.clean = true);
+                self.term.decide(|tail| tail.writer.clean = true);
             }
             self.term.committed().await
         };

@@ -18,7 +18,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{KeyValue, ParquetMetaDataReader, SortingColumn};
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion};
 use parquet::file::reader::{ChunkReader, Length};
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +36,8 @@ const EMPTY_STRUCT_KEY: &str = "logweir.storage.empty_struct";
 const TRAILER_BYTES: usize = 8;
 /// Columns of mostly distinct values give up on their dictionary early.
 const DICTIONARY_MAX_BYTES: usize = 32 << 10;
+/// A row above this size gets a file of its own, which is written with the fewest copies of it.
+pub(crate) const LARGE_ROW_BYTES: u64 = 8 << 20;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct RowGroup {
@@ -65,6 +67,10 @@ impl FileEntry {
         folder.clone().join(self.name.as_str())
     }
 
+    pub fn is_one_large_row(&self) -> bool {
+        self.rows == 1 && self.decoded_bytes > LARGE_ROW_BYTES
+    }
+
     pub fn stored_bytes(&self) -> u64 {
         self.footer.range().end
     }
@@ -86,12 +92,34 @@ pub(crate) struct FileWriter {
 
 impl FileWriter {
     pub fn new(schema: SchemaRef, schema_id: SchemaId, row_group_max_bytes: u64) -> Result<Self> {
-        let by_offset = SortingColumn { column_idx: 0, descending: false, nulls_first: false };
-        let mut properties = WriterProperties::builder()
-            .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        let properties = WriterProperties::builder()
             .set_dictionary_page_size_limit(DICTIONARY_MAX_BYTES)
+            .set_statistics_enabled(EnabledStatistics::Chunk);
+        Self::with(properties, schema, schema_id, row_group_max_bytes)
+    }
+
+    /// Statistics, a dictionary and pages of version 1 would each copy the row's values. With no limit on a page, it is
+    /// compressed only in `finish`, by when the caller has dropped the row.
+    pub fn for_large_row(schema: SchemaRef, schema_id: SchemaId) -> Result<Self> {
+        let properties = WriterProperties::builder()
+            .set_statistics_enabled(EnabledStatistics::None)
+            .set_dictionary_enabled(false)
+            .set_writer_version(WriterVersion::PARQUET_2_0)
+            .set_encoding(Encoding::PLAIN)
+            .set_data_page_size_limit(i32::MAX as usize);
+        Self::with(properties, schema, schema_id, u64::MAX)
+    }
+
+    fn with(
+        properties: WriterPropertiesBuilder,
+        schema: SchemaRef,
+        schema_id: SchemaId,
+        row_group_max_bytes: u64,
+    ) -> Result<Self> {
+        let by_offset = SortingColumn { column_idx: 0, descending: false, nulls_first: false };
+        let mut properties = properties
+            .set_compression(Compression::ZSTD(ZstdLevel::default()))
             .set_max_row_group_row_count(None)
-            .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true)
             .set_sorting_columns(Some(vec![by_offset]));
         for rising in ["offset", "timestamp", "sequence"] {

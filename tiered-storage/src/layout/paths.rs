@@ -17,8 +17,9 @@ const IDENTITY: &str = "identity";
 const DEPLOYMENT: &str = "deployment";
 const TOPIC_NAMES: &str = "names";
 const NODES: &str = "nodes";
+const TAKEOVERS: &str = "takeovers";
 /// The folders that hold a [`Series`].
-pub(crate) const SERIES_FOLDERS: [&str; 5] = [CONFIGURATION, IDENTITY, DEPLOYMENT, TOPIC_NAMES, NODES];
+pub(crate) const SERIES_FOLDERS: [&str; 6] = [CONFIGURATION, IDENTITY, DEPLOYMENT, TOPIC_NAMES, NODES, TAKEOVERS];
 
 /// A record that is kept as numbered versions.
 #[derive(Debug, Clone, Copy)]
@@ -32,6 +33,8 @@ pub enum Series {
     TopicNames,
     /// The configuration file that a node of a cluster last had.
     NodeFile(NodeId),
+    /// Empty versions, each of which says that some journal has a new writer.
+    Takeovers,
 }
 
 pub(crate) const VERSION_EXTENSION: &str = "version";
@@ -101,6 +104,7 @@ impl Numbered {
             Series::Identity => Path::from(IDENTITY),
             Series::Deployment => Path::from(DEPLOYMENT),
             Series::TopicNames => Path::from(TOPIC_NAMES),
+            Series::Takeovers => Path::from(TAKEOVERS),
             Series::NodeFile(node) => Path::from(NODES).join(node.to_string()),
         };
         Self { folder, extension: VERSION_EXTENSION }

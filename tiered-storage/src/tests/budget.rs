@@ -165,6 +165,7 @@ async fn committed_rows_leave_memory_once_they_are_old_unless_the_store_fails_an
 async fn a_followers_tail_shares_the_budget_with_the_journals_that_its_node_leads() {
     let mut rig = Rig::new().clustered();
     rig.bucket.tail_budget_bytes = BUDGET_BYTES;
+    rig.journal.reserve = u32::MAX;
     let (_one, mut leader, two, _link) = rig.pair().await;
     let bucket = two.journal().bucket().clone();
     let writer = bucket.open_journal("own", rig.journal.clone()).await.unwrap();

@@ -1,5 +1,7 @@
 //! For each offset rule, the shortest history in which an offset would name two changes without it.
 
+use std::time::Duration;
+
 use futures::future::try_join_all;
 use ids::{Epoch, Offset};
 
@@ -44,7 +46,7 @@ async fn barrier_a_chunk_lost_in_a_crash_was_never_served() {
 }
 
 #[tokio::test]
-async fn reserve_a_jump_lands_past_all_that_was_served() {
+async fn ceiling_a_jump_lands_past_all_that_was_served() {
     let rig = rig();
     let mut first = rig.first().await;
     first.store.set(Fault::Down);
@@ -59,18 +61,54 @@ async fn reserve_a_jump_lands_past_all_that_was_served() {
 }
 
 #[tokio::test]
-async fn reserve_once_reached_is_committed_at_once_and_the_larger_one_counts_in_a_jump() {
+async fn ceiling_once_reached_is_raised_at_once_and_outlasts_writers_that_never_pass_the_horizon() {
     let mut rig = rig();
     let mut first = rig.first().await;
     first.append(0..5).await;
     first.partition().served_past(Offset(4)).await;
+    first.store.set(Fault::Down);
+    first.append(5..40).await;
+    assert_eq!(first.served().await, dense(0..25));
     drop(first);
 
+    rig.journal.commit_interval = Duration::from_micros(1);
+    let mut second = rig.start().await;
+    second.append(5..6).await;
+    second.writer.close().await.unwrap();
+    let mut third = rig.start().await;
+    third.writer.jump().await.unwrap();
+    assert_eq!(third.partition().end_offset(), Ok(Offset(25)));
+}
+
+#[tokio::test]
+async fn ceiling_the_larger_reserve_of_an_earlier_writer_counts_in_a_jump() {
+    let mut rig = rig();
+    crash_after_serving_one(&rig).await;
     rig.journal.reserve = 1;
     drop(rig.start().await);
     let mut third = rig.start().await;
     third.writer.jump().await.unwrap();
-    assert_eq!(third.partition().end_offset(), Ok(Offset(5) + i64::from(RESERVE)));
+    assert_eq!(third.partition().end_offset(), Ok(Offset::ZERO + i64::from(RESERVE)));
+}
+
+#[tokio::test]
+async fn ceiling_of_a_partition_that_has_gone_quiet_is_the_reserve_again() {
+    let mut rig = rig();
+    rig.journal.commit_interval = Duration::from_millis(20);
+    let mut first = rig.first().await;
+    let commits = first.writer.journal().status().commits;
+    first.append(0..5).await;
+    eventually("the commit that drops it", async || first.writer.journal().status().commits == commits + 2).await;
+    first.store.set(Fault::Down);
+    first.append(5..40).await;
+    assert_eq!(first.served().await, dense(0..7));
+    drop(first);
+
+    let mut second = rig.start().await;
+    second.writer.jump().await.unwrap();
+    assert_eq!(second.partition().end_offset(), Ok(Offset(7)));
+    second.writer.jump_far().await.unwrap();
+    assert_eq!(second.partition().end_offset(), Ok(Offset(7 + (1 << 22))));
 }
 
 #[tokio::test]
@@ -91,6 +129,19 @@ async fn lease_a_leader_that_was_cut_off_serves_nothing_that_it_reads_after_a_ta
     first.store.set(Fault::None);
     assert!(matches!(first.writer.journal().stopped().await, Error::Fenced { .. }));
     assert_eq!(first.served().await, []);
+}
+
+#[tokio::test]
+async fn lease_an_idle_leader_that_shares_its_renewals_learns_of_a_takeover_before_its_successor_serves() {
+    let rig = Rig { remote: true, ..rig() };
+    let mut first = rig.first().await;
+    let heads = first.store.counts.lock().heads;
+    eventually("shared renewals", async || first.store.counts.lock().heads > heads + 3).await;
+
+    let _second = rig.start().await;
+    let _ = first.writer.append(append(1..2)).await;
+    assert_eq!(first.served().await, []);
+    assert!(matches!(first.writer.journal().stopped().await, Error::Fenced { .. }));
 }
 
 #[tokio::test]
@@ -141,7 +192,7 @@ async fn same_server_a_replica_that_is_one_short_gives_no_horizon() {
 }
 
 #[tokio::test]
-async fn jump_a_failover_before_the_horizon_skips_the_reserve() {
+async fn jump_a_failover_before_the_horizon_skips_to_the_ceiling() {
     let rig = rig();
     crash_after_serving_one(&rig).await;
 

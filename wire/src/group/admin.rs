@@ -1,12 +1,14 @@
 //! Groups as an operator sees and resets them, apart from Kafka's protocol.
 
+use std::ops::Range;
+
 use ids::{Epoch, Offset};
 use kafka_protocol::ResponseError;
 
 use super::Groups;
 use super::entry::Entry;
 use super::messages::Caller;
-use super::store::{CommittedOffset, GroupChange};
+use super::store::CommittedOffset;
 
 const NO_GENERATION: i32 = -1;
 
@@ -61,13 +63,30 @@ impl Groups {
     /// Moves a committed offset ahead, unless the group has committed another meanwhile. It is durable soon after.
     pub fn advance(&self, name: &str, (topic, partition): (&str, i32), from: Offset, to: Offset) {
         let Ok(shard) = self.of(name) else { return };
-        shard.update(name, |update| {
+        shard.update(name, |mut update| {
             let Some(old) = update.entry.offset(topic, partition).filter(|old| old.offset == from) else { return };
             let offset = CommittedOffset { offset: to, leader_epoch: Epoch::UNKNOWN, metadata: old.metadata.clone() };
-            update.entry.set_offset(topic, partition, offset.clone());
-            let (group, topic) = (update.id.clone(), topic.to_owned());
-            update.changes.push(GroupChange::Offset { group, topic, partition, offset });
+            update.set_offset(topic, partition, offset);
         });
+    }
+
+    /// Starts every group that has an offset in `topic` at the beginning of partitions that the topic is about to get. A
+    /// consumer that resets to the end would otherwise miss what comes before it notices them.
+    pub async fn start_in(&self, topic: &str, partitions: Range<i32>) -> Result<(), ResetError> {
+        let first = CommittedOffset { offset: Offset::ZERO, leader_epoch: Epoch::UNKNOWN, metadata: String::new() };
+        for shard in self.open_shards() {
+            let mut names = Vec::new();
+            shard.list(|name, _| names.push(name.to_owned()));
+            for name in names {
+                shard.update(&name, |mut update| {
+                    if update.entry.offsets.contains_key(topic) {
+                        partitions.clone().for_each(|number| update.set_offset(topic, number, first.clone()));
+                    }
+                });
+            }
+            shard.saved().await.map_err(|_| ResetError::Unavailable)?;
+        }
+        Ok(())
     }
 
     pub fn overview(&self, name: &str) -> Option<GroupOverview> {

@@ -3,7 +3,7 @@
 //! Changes go to the store under the lock that makes them, so it sees them in order. Whoever is told of an assignment
 //! or a commit first waits until the store has everything so far, so a restart never takes back what a client relies on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,28 +19,19 @@ use super::admin::GroupOverview;
 use super::consumer::{ConsumerHeartbeat, Consumers, HeartbeatError, HeartbeatOutcome, Subscription};
 use super::entry::{Entry, Offsets, Summary, offset_bytes};
 use super::messages::{Caller, Join, JoinError, Joined, Sync, Synced};
+use super::roster::{self, Room, Roster};
 use super::state::Group;
 use super::store::{CommittedOffset, GroupChange, GroupStore, Membership};
 use crate::clock::Clock;
 
-/// The memory of a shard's groups together: members, subscriptions, assignments and offsets.
-const GROUPS_MAX_BYTES: usize = 256 << 20;
 /// How long a client waits for the store before it is told to retry. Kafka's default.
 const SAVE_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Coordinator {
-    groups: Mutex<Groups>,
+    pub(super) groups: Mutex<Roster>,
     store: Arc<dyn GroupStore>,
-    clock: Arc<dyn Clock>,
+    pub(super) clock: Arc<dyn Clock>,
     closed: CancellationToken,
-}
-
-#[derive(Default)]
-struct Groups {
-    by_id: BTreeMap<Arc<str>, Entry>,
-    /// Those that time can change, so that a tick costs nothing for groups that only hold offsets.
-    active: BTreeSet<Arc<str>>,
-    size_bytes: usize,
 }
 
 /// One group, while it is being changed.
@@ -48,19 +39,20 @@ pub(super) struct Update<'a> {
     pub id: &'a Arc<str>,
     pub entry: &'a mut Entry,
     pub changes: &'a mut Vec<GroupChange>,
-    room_bytes: usize,
+    room: Room,
     now: Instant,
 }
 
 impl Coordinator {
     pub fn new(store: Arc<dyn GroupStore>, clock: Arc<dyn Clock>, saved: Vec<GroupChange>) -> Self {
-        let mut groups = Groups::default();
+        let mut entries = BTreeMap::<_, Entry>::new();
         for change in saved {
-            groups.by_id.entry(change.group().clone()).or_default().restore(change, clock.now());
+            entries.entry(change.group().clone()).or_default().restore(change, clock.now());
         }
-        let ids: Vec<_> = groups.by_id.keys().cloned().collect();
-        let coordinator = Self { groups: Mutex::new(groups), store, clock, closed: CancellationToken::new() };
-        ids.iter().for_each(|id| coordinator.update(id, |_| ()));
+        let coordinator = Self { groups: Mutex::default(), store, clock, closed: CancellationToken::new() };
+        for (id, entry) in entries {
+            coordinator.update(&id, |update| *update.entry = entry);
+        }
         coordinator
     }
 
@@ -93,8 +85,7 @@ impl Coordinator {
             }
             let known = update.entry.group.members.get(&join.member_id);
             let replaced_bytes = known.map_or(0, |member| member.profile.size_bytes());
-            update
-                .claim(join.profile.size_bytes().saturating_sub(replaced_bytes), ResponseError::GroupMaxSizeReached)?;
+            update.claim_for_members(join.profile.size_bytes().saturating_sub(replaced_bytes))?;
             update.entry.group.join(join, to, update.now);
             if update.entry.group.is_active() {
                 update.entry.consumers = None;
@@ -109,7 +100,7 @@ impl Coordinator {
         self.update(id, |update| {
             let replaced_bytes = update.entry.group.members.values().map(|member| member.assignment.len()).sum();
             let assigned_bytes: usize = sync.assignments.values().map(|assignment| assignment.len()).sum();
-            update.claim(assigned_bytes.saturating_sub(replaced_bytes), ResponseError::GroupMaxSizeReached)?;
+            update.claim_for_members(assigned_bytes.saturating_sub(replaced_bytes))?;
             update.entry.group.sync(&sync, to, update.now);
             Ok::<_, ResponseError>(())
         })?;
@@ -139,7 +130,7 @@ impl Coordinator {
             let known = group.and_then(|group| group.subscription(&beat.member_id, update.now));
             let new_bytes = beat.subscription.as_ref().map_or(0, Subscription::size_bytes);
             let growth = new_bytes.saturating_sub(known.map_or(0, |(known, _)| known.size_bytes()));
-            update.claim(growth, ResponseError::GroupMaxSizeReached)?;
+            update.claim_for_members(growth)?;
             if beat.joins() && update.entry.consumers.is_none() {
                 (update.entry.group, update.entry.consumers) = (Group::default(), Some(Default::default()));
             }
@@ -178,7 +169,7 @@ impl Coordinator {
         offsets: BTreeMap<(&str, i32), CommittedOffset>,
         partitions: Vec<(Uuid, i32)>,
     ) -> Result<(), ResponseError> {
-        self.update(id, |update| {
+        self.update(id, |mut update| {
             match &update.entry.consumers {
                 Some(group) => group.allow_offsets(caller.member_id, caller.generation, partitions.into_iter())?,
                 None => update.entry.group.allow_commit(caller, update.now)?,
@@ -187,17 +178,14 @@ impl Coordinator {
                 let replaced = update.entry.offset(topic, *partition).map_or(0, |old| offset_bytes(topic, old));
                 offset_bytes(topic, offset).saturating_sub(replaced)
             });
-            update.claim(growth.sum(), ResponseError::InvalidCommitOffsetSize)?;
+            update.claim_for_offsets(growth.sum())?;
+            update.entry.idle_since_ms = None;
             for ((topic, partition), offset) in offsets {
-                // An idle consumer commits the same offsets again and again, which must not cost a write.
-                if update.entry.offset(topic, partition) != Some(&offset) {
-                    update.entry.set_offset(topic, partition, offset.clone());
-                    let (group, topic) = (update.id.clone(), topic.to_owned());
-                    update.changes.push(GroupChange::Offset { group, topic, partition, offset });
-                }
+                update.set_offset(topic, partition, offset);
             }
             Ok::<_, ResponseError>(())
         })?;
+        self.make_room(id);
         self.saved().await
     }
 
@@ -233,30 +221,20 @@ impl Coordinator {
         self.groups.lock().by_id.iter().for_each(|(id, entry)| each(id, entry.summary()));
     }
 
-    /// Changes one group, then saves and accounts for it. A group exists while it has members or offsets.
+    /// Changes one group, then saves and accounts for it.
     pub(super) fn update<T>(&self, id: &str, change: impl FnOnce(Update) -> T) -> T {
-        let groups = &mut *self.groups.lock();
-        let (id, mut entry) = groups.by_id.remove_entry(id).unwrap_or_else(|| (id.into(), Entry::default()));
-        let room_bytes = GROUPS_MAX_BYTES.saturating_sub(groups.size_bytes);
+        let mut groups = self.groups.lock();
+        let (id, mut entry) = groups.take(id);
         let mut changes = Vec::new();
-        let outcome =
-            change(Update { id: &id, entry: &mut entry, changes: &mut changes, room_bytes, now: self.clock.now() });
+        let room = groups.room();
+        let outcome = change(Update { id: &id, entry: &mut entry, changes: &mut changes, room, now: self.clock.now() });
 
         changes.extend(entry.membership_change(&id));
+        changes.extend(entry.idle_change(&id, self.clock.unix_ms()));
         if !changes.is_empty() {
             self.store.save(changes);
         }
-        groups.size_bytes -= entry.counted_bytes;
-        if entry.is_active() {
-            groups.active.insert(id.clone());
-        } else {
-            groups.active.remove(&id);
-        }
-        if entry.exists() {
-            entry.counted_bytes = id.len() + entry.size_bytes();
-            groups.size_bytes += entry.counted_bytes;
-            groups.by_id.insert(id, entry);
-        }
+        groups.put(id, entry);
         outcome
     }
 
@@ -278,11 +256,34 @@ impl Coordinator {
 }
 
 impl Update<'_> {
-    fn claim(&self, bytes: usize, refusal: ResponseError) -> Result<(), ResponseError> {
-        if bytes <= self.room_bytes {
-            return Ok(());
+    pub fn set_offset(&mut self, topic: &str, partition: i32, offset: CommittedOffset) {
+        // An idle consumer commits the same offsets again and again, which must not cost a write.
+        if self.entry.offset(topic, partition) != Some(&offset) {
+            self.entry.set_offset(topic, partition, offset.clone());
+            self.changes.push(GroupChange::Offset {
+                group: self.id.clone(),
+                topic: topic.to_owned(),
+                partition,
+                offset,
+            });
         }
-        warn!(group = ?self.id, "groups hold their limit of {GROUPS_MAX_BYTES} bytes; use fewer groups or members");
-        Err(refusal)
+    }
+
+    fn claim_for_members(&self, growth_bytes: usize) -> Result<(), ResponseError> {
+        let room_bytes = self.room.members_bytes.saturating_sub(self.entry.size_bytes());
+        self.claim("members", growth_bytes <= room_bytes).ok_or(ResponseError::GroupMaxSizeReached)
+    }
+
+    fn claim_for_offsets(&self, growth_bytes: usize) -> Result<(), ResponseError> {
+        let room_bytes = self.room.offsets_bytes.saturating_sub(self.entry.offsets_bytes);
+        self.claim("offsets", growth_bytes <= room_bytes).ok_or(ResponseError::InvalidCommitOffsetSize)
+    }
+
+    fn claim(&self, what: &str, fits: bool) -> Option<()> {
+        if !fits {
+            let max = roster::MAX_BYTES;
+            warn!(group = ?self.id, "the {what} of the groups in use hold their limit of {max} bytes; use fewer groups");
+        }
+        fits.then_some(())
     }
 }

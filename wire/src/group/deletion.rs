@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use ids::Offset;
 use kafka_protocol::ResponseError;
 
 use super::coordinator::{Coordinator, Update};
@@ -19,9 +20,7 @@ impl Coordinator {
             if !update.entry.exists() {
                 return Err(ResponseError::GroupIdNotFound);
             }
-            for (topic, partitions) in update.entry.offsets.clone() {
-                update.delete_offsets(&topic, partitions.into_keys());
-            }
+            update.delete_offsets_if(|_, _, _| true);
             Ok(())
         })
     }
@@ -30,13 +29,7 @@ impl Coordinator {
         let mut ids = Vec::new();
         self.list(|id, _| ids.push(id.to_owned()));
         for id in ids {
-            self.update(&id, |mut update| {
-                let gone = update.entry.offsets.iter().filter(|(topic, _)| names.contains(topic.as_str()));
-                let gone: Vec<_> = gone.map(|(topic, partitions)| (topic.clone(), partitions.clone())).collect();
-                for (topic, partitions) in gone {
-                    update.delete_offsets(&topic, partitions.into_keys());
-                }
-            });
+            self.update(&id, |mut update| update.delete_offsets_if(|topic, _, _| names.contains(topic)));
         }
     }
 
@@ -77,6 +70,17 @@ fn followed<'a>(entry: &Entry, topics: impl Iterator<Item = &'a dyn Topic>) -> R
 }
 
 impl Update<'_> {
+    /// Returns how many. `is_unwanted` is given each one's topic and partition.
+    pub(super) fn delete_offsets_if(&mut self, mut is_unwanted: impl FnMut(&str, i32, Offset) -> bool) -> usize {
+        let mut unwanted = Vec::new();
+        for (topic, partitions) in &self.entry.offsets {
+            let these = partitions.iter().filter(|(number, committed)| is_unwanted(topic, **number, committed.offset));
+            unwanted.extend(these.map(|(number, _)| (topic.clone(), *number)));
+        }
+        unwanted.iter().for_each(|(topic, number)| self.delete_offsets(topic, std::iter::once(*number)));
+        unwanted.len()
+    }
+
     fn delete_offsets(&mut self, topic: &str, partitions: impl Iterator<Item = i32>) {
         for partition in partitions {
             if self.entry.remove_offset(topic, partition).is_some() {

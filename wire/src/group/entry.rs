@@ -14,6 +14,9 @@ use super::rebalance::CONSUMER;
 use super::state::{Group, Phase};
 use super::store::{CommittedOffset, GroupChange};
 
+/// A consumer that assigns its own partitions commits all day, mostly the same offsets. That is stored only this often.
+const IDLE_SAVE_INTERVAL_MS: u64 = 3_600_000;
+
 /// A group's offsets, by topic and partition.
 pub(crate) type Offsets = BTreeMap<String, BTreeMap<i32, CommittedOffset>>;
 
@@ -30,9 +33,10 @@ pub(super) struct Entry {
     pub group: Group,
     pub consumers: Option<ConsumerGroup>,
     pub offsets: Offsets,
-    offsets_bytes: usize,
-    /// This entry's share of the size of all groups.
-    pub counted_bytes: usize,
+    pub offsets_bytes: usize,
+    /// While it has only offsets: when its last member left or it last committed, in Unix milliseconds.
+    pub idle_since_ms: Option<i64>,
+    saved_idle_since_ms: Option<i64>,
     has_saved_membership: bool,
 }
 
@@ -47,6 +51,7 @@ impl Entry {
                 self.has_saved_membership = true;
                 (self.group, self.consumers) = (Group::default(), Some(ConsumerGroup::restore(consumers, now)));
             }
+            GroupChange::Idle { since_ms, .. } => (self.idle_since_ms, self.saved_idle_since_ms) = (since_ms, since_ms),
             GroupChange::Offset { topic, partition, offset, .. } => self.set_offset(&topic, partition, offset),
             GroupChange::OffsetDeleted { topic, partition, .. } => drop(self.remove_offset(&topic, partition)),
         }
@@ -77,9 +82,9 @@ impl Entry {
         self.consumers.iter_mut().for_each(|group| group.expire(now));
     }
 
+    /// Without its offsets.
     pub fn size_bytes(&self) -> usize {
-        let consumers_bytes = self.consumers.as_ref().map_or(0, |group| group.size_bytes);
-        2 * ENTRY_BYTES + self.group.size_bytes() + consumers_bytes + self.offsets_bytes
+        2 * ENTRY_BYTES + self.group.size_bytes() + self.consumers.as_ref().map_or(0, |group| group.size_bytes)
     }
 
     pub fn offset(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {
@@ -101,6 +106,20 @@ impl Entry {
         }
         self.offsets_bytes -= offset_bytes(topic, &removed);
         Some(removed)
+    }
+
+    /// Notes whether it is idle, and gives what the store must be told of that.
+    pub fn idle_change(&mut self, id: &Arc<str>, now_ms: i64) -> Option<GroupChange> {
+        let is_idle = self.exists() && !self.is_active();
+        self.idle_since_ms = is_idle.then(|| self.idle_since_ms.unwrap_or(now_ms));
+        let is_saved = match (self.idle_since_ms, self.saved_idle_since_ms) {
+            (Some(since), Some(saved)) => since.abs_diff(saved) < IDLE_SAVE_INTERVAL_MS,
+            (since, saved) => since == saved,
+        };
+        (!is_saved).then(|| {
+            self.saved_idle_since_ms = self.idle_since_ms;
+            GroupChange::Idle { group: id.clone(), since_ms: self.idle_since_ms }
+        })
     }
 
     /// What the store must be told of the members since the last call.

@@ -9,9 +9,11 @@ mod consumer;
 mod coordinator;
 mod deletion;
 mod entry;
+mod expiry;
 mod member;
 mod messages;
 mod rebalance;
+mod roster;
 mod shards;
 #[cfg(test)]
 mod simulation;

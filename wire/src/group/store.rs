@@ -35,6 +35,11 @@ pub enum GroupChange {
         group: Arc<str>,
         consumers: Consumers,
     },
+    /// When a group that has only offsets was last used, in Unix milliseconds. `None` while it has members, or is gone.
+    Idle {
+        group: Arc<str>,
+        since_ms: Option<i64>,
+    },
     OffsetDeleted {
         group: Arc<str>,
         topic: String,
@@ -52,6 +57,7 @@ impl GroupChange {
     pub fn group(&self) -> &Arc<str> {
         let (Self::Membership { group, .. }
         | Self::Consumers { group, .. }
+        | Self::Idle { group, .. }
         | Self::OffsetDeleted { group, .. }
         | Self::Offset { group, .. }) = self;
         group

@@ -24,6 +24,8 @@ pub struct Limits {
     pub login: Duration,
     /// For one user's name from one address.
     pub failed_logins_per_minute: u32,
+    /// How long an idle group keeps offsets that point at no record.
+    pub offsets_retention: Duration,
 }
 
 impl Default for Limits {
@@ -40,6 +42,7 @@ impl Default for Limits {
             idle: Duration::from_secs(600),
             login: Duration::from_secs(30),
             failed_logins_per_minute: 20,
+            offsets_retention: Duration::from_secs(7 * 24 * 3600),
         }
     }
 }

@@ -22,7 +22,8 @@ impl TopicError {
     }
 
     pub fn captured() -> Self {
-        let message = "This topic is captured from a database: change it in logweir's configuration.";
+        let message =
+            "This topic is captured from a database: change it in logweir's configuration, or with `logweir topic`.";
         Self::new(ResponseError::PolicyViolation, message)
     }
 

@@ -93,7 +93,7 @@ async fn a_commit_is_acknowledged_only_when_saved_and_its_repeat_saves_nothing()
     }
     fixture.store.is_down.send_replace(false);
     assert_eq!(commit_error(&mut client, &commit(5, "é")).await, None);
-    assert_eq!(fixture.store.changes.lock().len(), 1);
+    assert!(matches!(fixture.store.changes.lock()[..], [GroupChange::Offset { .. }, GroupChange::Idle { .. }]));
     let too_large = commit(6, &"x".repeat(4097));
     assert_eq!(commit_error(&mut client, &too_large).await, Some(ResponseError::OffsetMetadataTooLarge));
     assert_eq!(committed(&mut client).await, [(5, "é".into())]);

@@ -118,6 +118,15 @@ impl ChangeBuffer {
         self.output.jump().await
     }
 
+    pub(crate) async fn jump_far(&mut self) -> Result<(), SourceError> {
+        self.output.jump_far().await
+    }
+
+    /// Starts the commit of all that was emitted.
+    pub fn commit_soon(&mut self) {
+        self.output.commit_soon();
+    }
+
     /// Waits until all that was emitted is durable.
     pub async fn commit(&mut self) -> Result<(), SourceError> {
         self.output.commit().await
@@ -442,6 +451,7 @@ impl ChangeBuffer {
         if !self.is_named {
             self.kind.store_name(&mut step.state);
         }
+        step.paced = !step.decision;
         step.decision |= !self.kind.replays;
         let row_logs = step.row_logs.clone();
         self.output.append(step).await?;

@@ -199,8 +199,10 @@ impl<'a> CaptureLoop<'a> {
                 self.buffer.commit().await?;
             }
         } else if let Ok(what) = &outcome {
-            // A replay under other commands could give a served offset to another change.
-            if !self.buffer.is_settled() || matches!(command, Command::Jump) {
+            if matches!(command, Command::Jump) {
+                self.buffer.jump_far().await?;
+            } else if !self.buffer.is_settled() {
+                // A replay under other commands could give a served offset to another change.
                 self.buffer.jump().await?;
             }
             self.store(what.clone()).await?;

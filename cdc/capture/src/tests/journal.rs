@@ -98,6 +98,10 @@ impl Appender for MemoryJournal {
         Ok(())
     }
 
+    fn commit_soon(&mut self) {
+        self.lock().commit();
+    }
+
     fn watch_commits(&self, key: &'static str) -> CommitWatch {
         let journal = self.clone();
         Box::new(move || (journal.lock().committed.state.get(key).cloned(), Duration::ZERO))
@@ -128,6 +132,10 @@ impl Recovery for MemoryJournal {
         if std::mem::take(&mut inner.is_replaying) {
             inner.commit();
         }
+    }
+
+    async fn jump_far(&mut self) -> Result<(), SourceError> {
+        self.jump().await
     }
 
     async fn jump(&mut self) -> Result<(), SourceError> {

@@ -17,7 +17,7 @@ use bytes::{Bytes, BytesMut};
 pub(super) use connect::{Endpoint, Mode};
 pub(super) use error::{Error, ServerError};
 pub(super) use frames::Frames;
-pub(super) use parameters::PARAMETERS;
+pub(super) use parameters::{PARAMETERS, STANDBY_ATTRS, TARGET_SESSION_ATTRS};
 use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend;
 use serde::de::DeserializeOwned;

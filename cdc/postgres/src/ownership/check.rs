@@ -16,7 +16,7 @@ pub(crate) async fn check_ownership(options: &Options, stored: &dyn StateReader)
     let mut findings = Vec::new();
     let owned = OwnedObjects::restore(&state, options).unwrap_or_default();
     let named = owned.as_ref().map_or_else(|| as_stored(options, &state), |owned| owned.name(options));
-    for (server, mut client) in Server::primaries(&named).await.unwrap_or_default() {
+    for (server, mut client) in Server::readable(&named).await.unwrap_or_default() {
         if let Err(SourceError::Refused(problem) | SourceError::Gap(problem)) =
             judge(options, owned.as_ref(), stored, &server, &mut client).await
         {

@@ -64,7 +64,7 @@ pub(crate) async fn take_over(
                 }
                 Some(_) if !std::mem::replace(&mut has_written, true) => {
                     // Taking a transaction id logs a commit, and nothing else.
-                    client.query("SELECT pg_current_xact_id()", &[]).await?;
+                    client.query("SELECT pg_current_xact_id() WHERE NOT pg_is_in_recovery()", &[]).await?;
                 }
                 Some(_) | None => {}
             }

@@ -61,7 +61,10 @@ impl Plan {
                 }
                 require_adoptable(&foreign, &owned, options, client).await?;
                 slot = Some(foreign);
-                owned.origin = SlotOrigin::Adopted;
+                // An upgrade has carried it over.
+                if owned.origin != SlotOrigin::Created {
+                    owned.origin = SlotOrigin::Adopted;
+                }
                 adopts = true;
             }
         }

@@ -58,6 +58,11 @@ pub(crate) async fn tear_down(
                 outcome.holds_log |= how.is_dry_run;
             }
         }
+        if server.settings.is_standby {
+            outcome.kept.push(format!("the publication and any event trigger, since {host} is a standby"));
+            client.close().await;
+            continue;
+        }
         remove_publications(&owned, &server, &mut client, how.is_dry_run, &mut outcome).await?;
         let leaving: Vec<_> = owned.own.iter().filter(|own| own.is_created).map(|own| own.oid).collect();
         let identities = FullIdentities::restore(&stored.latest().await, &owned.system)?;
@@ -70,12 +75,12 @@ pub(crate) async fn tear_down(
     Ok(outcome)
 }
 
-/// The primaries of the cluster that has the source's slot, with connections to its database.
+/// The servers of the cluster that has the source's slot, with connections to its database.
 pub(super) async fn servers_of(owned: &OwnedObjects, options: &Options) -> Result<Vec<(Server, Client)>, SourceError> {
     let mut options = options.clone();
     options.url.database = Some(owned.database.clone());
     let mut found = Vec::new();
-    for (server, client) in Server::primaries(&owned.name(&options)).await? {
+    for (server, client) in Server::readable(&owned.name(&options)).await? {
         if server.history().await?.system == owned.system {
             found.push((server, client));
         }
@@ -157,7 +162,7 @@ pub(crate) async fn release(
 /// An error if the database has a slot that the operator may have meant.
 async fn without_record(options: &Options) -> Result<TornDown, SourceError> {
     let named = Vec::from_iter(options.records.slot.name.clone());
-    for (server, mut client) in Server::primaries(&as_stored(options, &State::new())).await? {
+    for (server, mut client) in Server::readable(&as_stored(options, &State::new())).await? {
         let mut idle = idle_slots(&mut client, &named).await?;
         idle.retain(|slot| slot.database.as_deref() == Some(options.url.database_or_user()));
         client.close().await;

@@ -13,6 +13,9 @@ pub(super) const KEY: &str = "checkpoint";
 pub(crate) struct Checkpoint {
     pub system: String,
     pub timeline: u32,
+    /// A standby's stream follows it on to later timelines, so `timeline` may be an earlier one than was read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_standby: bool,
     /// Every transaction that commits before here is in the journal. The slot is moved up to it.
     pub next: Lsn,
     /// Where the last change ends. The log between here and `next` held none, so a failover may lose it.

@@ -1,6 +1,6 @@
 //! Whether a server's log continues a checkpoint.
 
-use capture::SourceError;
+use capture::{Problem, SourceError, shell_word};
 
 use super::checkpoint::Checkpoint;
 use super::fork_probe::ForkProbe;
@@ -18,6 +18,9 @@ impl Checkpoint {
         owned: &mut OwnedObjects,
         is_proved: bool,
     ) -> Result<Self, SourceError> {
+        if history.system != self.system {
+            return Err(another_cluster(owned, (server, client, history)).await?);
+        }
         owned.reached = self.reached().min(self.shared_until(server, history).await?);
         let mut slot = own_slot(owned, server, client).await?;
         let present = Publication::find(server, client).await?;
@@ -28,7 +31,12 @@ impl Checkpoint {
             let cause = format!("the publication {name} was dropped or replaced, on {host} or in the configuration");
             return Err(SourceError::gap(&server.endpoint.options.source.name, cause));
         }
-        let mut continued = Self { timeline: history.timeline, next: self.next.min(owned.reached), ..self.clone() };
+        let mut continued = Self {
+            timeline: history.timeline,
+            is_from_standby: server.settings.is_standby,
+            next: self.next.min(owned.reached),
+            ..self.clone()
+        };
         if !is_proved {
             let confirmed = slot.confirmed_flush_lsn.unwrap_or_default();
             if let Some(probe) = ForkProbe::of(self, confirmed) {
@@ -50,15 +58,19 @@ impl Checkpoint {
     async fn shared_until(&self, server: &Server, history: &History) -> Result<Lsn, SourceError> {
         let host = &server.endpoint.host;
         let source = &server.endpoint.options.source.name;
-        if history.system != self.system {
+        if server.settings.is_standby && history.timeline == self.timeline && history.end < self.reached() {
             let cause =
-                format!("{host} is another cluster than the one that was read: its system id is {}", history.system);
-            return Err(SourceError::gap(source, cause));
+                format!("the standby {host} has replayed up to {}, and was read up to {}", history.end, self.reached());
+            return Err(SourceError::environment(cause, "the source goes on once it has caught up with its primary"));
         }
         let served = self.open.as_ref().map_or(self.served, |open| Lsn(open.commit.0 + 1));
         let shared_until = match history.timeline == self.timeline {
             true => Some(history.end),
-            false => server.branch_point(history.timeline, self.timeline).await?,
+            false => {
+                let branch_point = server.branch_point(history.timeline, self.timeline).await?;
+                // A standby never leaves log that it has replayed.
+                branch_point.map(|at| if self.is_from_standby { history.end } else { at })
+            }
         };
         let forked = |at: &str| {
             format!(
@@ -74,6 +86,26 @@ impl Checkpoint {
             None => Err(SourceError::gap(source, forked("an earlier timeline"))),
         }
     }
+}
+
+/// `pg_upgrade` gives a cluster a new id, and copies a slot only if its reader has confirmed all of the log.
+async fn another_cluster(
+    owned: &OwnedObjects,
+    (server, client, history): (&Server, &mut Client, &History),
+) -> Result<SourceError, SourceError> {
+    let source = &server.endpoint.options.source.name;
+    let cause = format!(
+        "{} is another cluster than the one that was read: its system id is {}",
+        server.endpoint.host, history.system
+    );
+    let slot = Slot::find(server, client).await?.filter(|slot| slot.is_for(&owned.database) && slot.loss().is_none());
+    let Some(at) = slot.and_then(|slot| slot.confirmed_flush_lsn) else { return Ok(SourceError::gap(source, cause)) };
+    let source = shell_word(source);
+    let remedy = format!(
+        "it has a slot of the source's name. If pg_upgrade kept that, `logweir source rebind {source} --position {at}` \
+         goes on with nothing lost. Otherwise run `logweir source resnapshot {source}`"
+    );
+    Ok(SourceError::Gap(Problem::new(cause, remedy)))
 }
 
 async fn own_slot(owned: &OwnedObjects, server: &Server, client: &mut Client) -> Result<Slot, SourceError> {

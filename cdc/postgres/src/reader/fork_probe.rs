@@ -68,8 +68,8 @@ impl ForkProbe {
         let is_there = loop {
             match wal.buffered()? {
                 None => wal.fill().await?,
-                Some(Frame::Keepalive(end)) if end > last => break false,
-                Some(Frame::Keepalive(_) | Frame::StepEnd(..)) => {}
+                Some(Frame::Keepalive { end, .. }) if end > last => break false,
+                Some(Frame::Keepalive { .. } | Frame::StepEnd(..)) => {}
                 Some(Frame::Data(_, bytes)) => {
                     if let Some(verdict) = self.judge(&Message::parse(&bytes).map_err(Error::from)?) {
                         break verdict;

@@ -63,7 +63,7 @@ struct StartPoint {
 /// Of several primaries the one on the latest timeline is the true one.
 async fn connect(options: &Arc<Options>, stored: Option<&Checkpoint>) -> Result<Connection, SourceError> {
     let mut chosen: Option<Connection> = None;
-    for (server, mut client) in Server::primaries(options).await? {
+    for (server, mut client) in Server::readable(options).await? {
         require_settings(&server, &mut client, stored.is_none()).await?;
         let history = server.history().await?;
         let rank = |history: &History| (stored.is_none_or(|stored| stored.system == history.system), history.timeline);
@@ -173,8 +173,16 @@ impl Reader for WalReader {
         let wal = session.open_wal(step).await?;
         session.buffer.show_activity();
         tables_changed.mark_changed();
-        let stream =
-            Stream { session, wal, backfill, horizon, suspect: &mut self.suspect, catch_up: &mut self.catch_up };
+        let hurried_at = session.checkpoint.next;
+        let stream = Stream {
+            session,
+            wal,
+            backfill,
+            horizon,
+            hurried_at,
+            suspect: &mut self.suspect,
+            catch_up: &mut self.catch_up,
+        };
         let ended = match stream.run(requests, tables_changed).await {
             Err(error) if step.is_some() && !matches!(error, SourceError::Journal(_)) => {
                 tracing::info!("streaming the backlog, since a step of catching up failed: {}", error.problem().cause);

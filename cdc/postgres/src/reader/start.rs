@@ -78,14 +78,15 @@ pub(super) async fn begin(
     if owned.origin == SlotOrigin::Creating {
         owned.origin = SlotOrigin::Created;
     }
-    let checkpoint = first_checkpoint(history, next, Publication::find(server, client).await?);
+    let checkpoint = first_checkpoint(server, history, next, Publication::find(server, client).await?);
     Ok((checkpoint, owned, consistent_read))
 }
 
-fn first_checkpoint(history: &History, next: Lsn, publications: Vec<Publication>) -> Checkpoint {
+fn first_checkpoint(server: &Server, history: &History, next: Lsn, publications: Vec<Publication>) -> Checkpoint {
     Checkpoint {
         system: history.system.clone(),
         timeline: history.timeline,
+        is_from_standby: server.settings.is_standby,
         next,
         served: next,
         // The next commit can start exactly at the slot's position, and must come after the snapshot's rows.

@@ -23,6 +23,8 @@ const GATHER: Duration = Duration::from_millis(1);
 const SYNC_RETRY: Duration = Duration::from_secs(2);
 /// When the log has told of a table. A migration tells of many.
 const SYNC_SOON: Duration = Duration::from_secs(1);
+/// Others' writes are confirmed at leisure, but the slot never holds more of them than this for that.
+const UNCONFIRMED_MAX_BYTES: u64 = 128 << 20;
 
 pub(super) struct Stream<'a> {
     pub session: WalSession<'a>,
@@ -30,6 +32,8 @@ pub(super) struct Stream<'a> {
     pub backfill: Backfill<Lsn>,
     /// Where the log ended when this connection began.
     pub horizon: Lsn,
+    /// Where a commit was last asked for.
+    pub hurried_at: Lsn,
     pub suspect: &'a mut Option<Lsn>,
     pub catch_up: &'a mut CatchUp,
 }
@@ -132,13 +136,18 @@ impl Stream<'_> {
         loop {
             let session = &mut self.session;
             match frame {
-                Frame::Keepalive(end) if session.open.is_none() => {
+                Frame::Keepalive { end, is_waiting } if session.open.is_none() => {
                     session.advance_to(end);
+                    if is_waiting || end.0.saturating_sub(self.hurried_at.0) >= UNCONFIRMED_MAX_BYTES {
+                        session.emit().await?;
+                        session.buffer.commit_soon();
+                        self.hurried_at = end;
+                    }
                     if end >= self.horizon {
                         session.buffer.shared.report.lock().current_as_of_us = Some(now_us());
                     }
                 }
-                Frame::Keepalive(_) => {}
+                Frame::Keepalive { .. } => {}
                 Frame::StepEnd(..) if session.open.is_some() => return Err(Error::Closed.into()),
                 Frame::StepEnd(step, received_bytes) => {
                     session.advance_to(step.to);

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::provider::Provider;
 use super::publication::LEAST_PRIVILEGE;
 use super::trial::try_tables;
-use super::{Inventory, Publication, Server, Slot};
+use super::{Inventory, Publication, Server, Slot, standby};
 use crate::client::{Client, Mode, identifier};
 use crate::trigger::Trigger;
 use crate::{Options, PublicationMode};
@@ -30,14 +30,14 @@ struct Capabilities {
 
 pub(crate) async fn check(options: &Arc<Options>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let Err(error) = check_primaries(options, &mut findings).await {
+    if let Err(error) = check_servers(options, &mut findings).await {
         findings.push(Finding::from(&error));
     }
     findings
 }
 
-async fn check_primaries(options: &Arc<Options>, findings: &mut Vec<Finding>) -> Result<(), SourceError> {
-    for (server, mut client) in Server::primaries(options).await? {
+async fn check_servers(options: &Arc<Options>, findings: &mut Vec<Finding>) -> Result<(), SourceError> {
+    for (server, mut client) in Server::readable(options).await? {
         let [mut obstacles, mut risks] = judge(&server, &mut client, true).await?;
         let inventory = Inventory::load(&server, &mut client).await?;
         let captured: Vec<_> = inventory.to_capture(options).map(|table| table.oid).collect();
@@ -98,8 +98,16 @@ async fn judge(server: &Server, client: &mut Client, begins: bool) -> Result<[Ve
         obstacles.push(Problem::new(format!("{host} has no free replication slot"), remedy));
     }
     let publications = Publication::find(server, client).await?;
+    let [as_standby, risks_as_standby] = match server.settings.is_standby {
+        true => standby::judge(server, client).await?,
+        false => Default::default(),
+    };
+    if !as_standby.is_empty() {
+        return Ok([as_standby, risks_as_standby]);
+    }
     obstacles.extend(publication_obstacle(options, &capabilities).filter(|_| begins && publications.is_empty()));
     let mut risks = risks(server, provider, &capabilities, &publications);
+    risks.extend(risks_as_standby);
     if begins && publications.is_empty() && options.records.publication.mode == PublicationMode::AllTables {
         obstacles.extend(widening_obstacle(client).await?);
         risks.extend((!capabilities.superuser && capabilities.may_create).then(|| {

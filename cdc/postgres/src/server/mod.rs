@@ -6,6 +6,7 @@ mod provider;
 mod publication;
 mod slot;
 mod slot_watch;
+mod standby;
 mod tables;
 mod trial;
 mod watch;
@@ -20,6 +21,7 @@ pub(super) use publication::{Publication, missing_publications, publish};
 use serde::Deserialize;
 pub(super) use slot::{Slot, idle_slots};
 pub(super) use slot_watch::show_slots;
+pub(super) use standby::{LOG_END, VISIBLE_END};
 pub(crate) use tables::survey;
 pub(super) use watch::Watcher;
 
@@ -64,32 +66,37 @@ impl Server {
         options.url.hosts.iter().map(|host| Endpoint { options: options.clone(), host: host.clone() })
     }
 
-    /// The hosts that take writes. An old primary that was not fenced can be among them.
-    pub async fn primaries(options: &Arc<Options>) -> Result<Vec<(Self, Client)>, SourceError> {
-        let mut primaries = Vec::new();
+    /// The hosts that take writes, or the one standby that is named. An old primary that was not fenced can be among them.
+    pub async fn readable(options: &Arc<Options>) -> Result<Vec<(Self, Client)>, SourceError> {
+        let mut readable = Vec::new();
         let mut causes = Vec::new();
         let mut remedy = String::new();
         let endpoints: Vec<_> = Self::endpoints(options).collect();
         for outcome in futures::future::join_all(endpoints.into_iter().map(Self::open)).await {
             match outcome {
-                Ok((server, client)) if server.settings.is_standby => {
+                Ok((server, client)) if server.settings.is_standby && !standby::is_allowed(options) => {
                     causes.push(format!("{} is a standby", server.endpoint.host));
-                    remedy = "name the primary in the URL, or promote a standby".to_owned();
+                    remedy = "name the primary in the URL, or promote a standby. To read a standby, name it alone"
+                        .to_owned();
                     client.close().await;
                 }
-                Ok(primary) => primaries.push(primary),
+                Ok(opened) => readable.push(opened),
                 Err(error) => {
                     causes.push(error.problem().cause.clone());
                     remedy.clone_from(&error.problem().remedy);
                 }
             }
         }
-        if primaries.is_empty() { Err(SourceError::environment(causes.join("; "), remedy)) } else { Ok(primaries) }
+        if readable.is_empty() { Err(SourceError::environment(causes.join("; "), remedy)) } else { Ok(readable) }
     }
 
     pub async fn history(&self) -> Result<History, SourceError> {
         let mut client = self.endpoint.connect(Mode::Replication).await?;
-        let row = client.command("IDENTIFY_SYSTEM").await?.pop().unwrap_or_default();
+        let mut row = client.command("IDENTIFY_SYSTEM").await?.pop().unwrap_or_default();
+        // A standby counts what it has only received.
+        if let Some(end) = row.get_mut(2).filter(|_| self.settings.is_standby) {
+            *end = client.command(&format!("SELECT {LOG_END}")).await?.into_iter().flatten().next().flatten();
+        }
         client.close().await;
         let history = || match &row[..] {
             [Some(system), Some(timeline), Some(end), ..] => {

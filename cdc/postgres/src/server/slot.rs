@@ -3,7 +3,7 @@
 use capture::{IdleSlot, SourceError};
 use serde::Deserialize;
 
-use super::Server;
+use super::{LOG_END, Server};
 use crate::client::{Client, Error, Mode, identifier};
 use crate::pgoutput::Malformed;
 use crate::{Lsn, snapshot};
@@ -41,10 +41,11 @@ impl Slot {
     }
 
     pub async fn named(name: &str, client: &mut Client) -> Result<Option<Self>, Error> {
-        const SQL: &str = "SELECT *, CASE WHEN NOT pg_is_in_recovery() THEN (pg_current_wal_lsn() - restart_lsn)::int8 END \
-            AS retained_bytes, CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END AS log_end \
-            FROM pg_replication_slots WHERE slot_name = $1";
-        Ok(client.select(SQL, &[name]).await?.pop())
+        let sql = format!(
+            "SELECT *, (log_end - restart_lsn)::int8 AS retained_bytes \
+             FROM pg_replication_slots, (SELECT {LOG_END} AS log_end) log WHERE slot_name = $1"
+        );
+        Ok(client.select(&sql, &[name]).await?.pop())
     }
 
     /// Why the server has given up the slot's log.
@@ -60,7 +61,9 @@ impl Slot {
     }
 
     fn wants_failover(server: &Server) -> bool {
-        server.version >= FAILOVER_SINCE && server.endpoint.options.records.slot.failover != Some(false)
+        server.version >= FAILOVER_SINCE
+            && !server.settings.is_standby
+            && server.endpoint.options.records.slot.failover != Some(false)
     }
 
     /// An adopted slot, or one from before an upgrade, may not be copied to standbys yet.
@@ -90,6 +93,11 @@ impl Slot {
         };
         let name = server.endpoint.options.records.slot_name();
         tracing::info!("creating the slot {name}, which waits for the transactions that are open now");
+        if server.settings.is_standby {
+            tracing::info!(
+                "on a standby that can take until the primary's next write; SELECT pg_log_standby_snapshot() there ends the wait"
+            );
+        }
         let mut client = server.endpoint.connect(Mode::Replication).await?;
         let sql = format!("CREATE_REPLICATION_SLOT {} LOGICAL pgoutput {settings}", identifier(&name));
         let row = match client.command(&sql).await {
@@ -115,11 +123,13 @@ impl Slot {
     }
 }
 
-/// The slots of a primary that nothing reads: those with logweir's default names, and those of `others`.
+/// The slots that nothing reads, apart from copies: those with logweir's default names, and those of `others`.
 pub(crate) async fn idle_slots(client: &mut Client, others: &[String]) -> Result<Vec<IdleSlot>, Error> {
-    const SQL: &str = "SELECT slot_name AS name, database, \
-        greatest(pg_current_wal_lsn() - restart_lsn, 0)::int8 AS retained_wal_bytes FROM pg_replication_slots \
-        WHERE NOT active AND (starts_with(slot_name, 'logweir_') OR slot_name = ANY (string_to_array($1, ','))) \
-        ORDER BY 3 DESC, 1 LIMIT $2";
-    client.select(SQL, &[&others.join(","), IDLE_SLOTS_MAX]).await
+    let sql = format!(
+        "SELECT slot_name AS name, database, greatest({LOG_END} - restart_lsn, 0)::int8 AS retained_wal_bytes \
+         FROM pg_replication_slots s WHERE NOT active AND NOT (pg_is_in_recovery() AND to_jsonb(s) @> '{{\"synced\": true}}') \
+           AND (starts_with(slot_name, 'logweir_') OR slot_name = ANY (string_to_array($1, ','))) \
+         ORDER BY 3 DESC, 1 LIMIT $2"
+    );
+    client.select(&sql, &[&others.join(","), IDLE_SLOTS_MAX]).await
 }

@@ -32,8 +32,8 @@ fn unlogged_key(options: &Options, table: &TableSchema) -> Option<Problem> {
 
 /// With the names of the others.
 async fn tables(options: &Arc<Options>) -> Result<(Vec<TableSchema>, Vec<TableName>), SourceError> {
-    let primary = Server::primaries(options).await?.into_iter().next();
-    let Some((server, mut client)) = primary else { return Ok(Default::default()) };
+    let first = Server::readable(options).await?.into_iter().next();
+    let Some((server, mut client)) = first else { return Ok(Default::default()) };
     let inventory = Inventory::load(&server, &mut client).await?;
     let oids = inventory.to_capture(options).map(|table| table.oid).collect();
     let facts = TableFacts::load(&server, &mut client, oids, false).await?;

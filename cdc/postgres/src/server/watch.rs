@@ -34,22 +34,22 @@ impl Watcher {
     pub fn start(options: Arc<Options>, left: Vec<String>, shared: Arc<SharedStatus>) -> Self {
         let (sender, tables) = watch::channel(Vec::new());
         let standbys = tokio::spawn(watch_standbys(options.clone(), shared.clone()));
-        let primary = tokio::spawn(async move {
+        let server = tokio::spawn(async move {
             loop {
                 // The reader reports a server that cannot be reached.
-                if let Err(error) = watch_primary(&options, &left, &shared, &sender).await {
+                if let Err(error) = watch_server(&options, &left, &shared, &sender).await {
                     tracing::debug!("the server cannot be watched: {error}");
                 }
                 shared.report.lock().backlog.ends.clear();
                 tokio::time::sleep(RETRY).await;
             }
         });
-        Self { tables, tasks: [primary, standbys] }
+        Self { tables, tasks: [server, standbys] }
     }
 }
 
 /// Returns when the reader has moved to another host.
-async fn watch_primary(
+async fn watch_server(
     options: &Arc<Options>,
     left: &[String],
     shared: &SharedStatus,
@@ -58,9 +58,9 @@ async fn watch_primary(
     let is_read = |server: &Server| {
         shared.report.lock().status.server.as_ref().is_none_or(|host| *host == server.endpoint.host.to_string())
     };
-    let mut primaries = Server::primaries(options).await?.into_iter();
-    let Some((server, mut client)) = primaries.find(|(server, _)| is_read(server)) else { return Ok(()) };
-    drop(primaries);
+    let mut servers = Server::readable(options).await?.into_iter();
+    let Some((server, mut client)) = servers.find(|(server, _)| is_read(server)) else { return Ok(()) };
+    drop(servers);
     let sql = Inventory::digest_sql(&server);
     let [all, inserts] = options.records.publication_names();
     let mut tables_due = Instant::now();

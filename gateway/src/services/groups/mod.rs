@@ -6,8 +6,10 @@
 
 mod carry;
 mod consumer_records;
+mod expiry;
 mod records;
 mod store;
+mod topic_changes;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -20,9 +22,11 @@ use tokio_util::sync::CancellationToken;
 use wire::GroupChange;
 
 pub use self::carry::keep_carrying;
+pub use self::expiry::keep_expiring;
 use self::store::ShardStore;
+pub use self::topic_changes::{ForgetTopic, StartPartitions};
 use super::shards::{self, ShardNames};
-use crate::cluster::Service;
+use crate::cluster::{RpcHandlers, Service};
 use crate::config::Config;
 
 const JOURNAL_KIND: &str = "groups";
@@ -46,6 +50,10 @@ impl Service for GroupService {
 
     fn journals(&self) -> Vec<String> {
         self.shards.all().to_vec()
+    }
+
+    fn add_handlers(self: Arc<Self>, handlers: &mut RpcHandlers) {
+        topic_changes::add_handlers(&self.groups, handlers);
     }
 
     fn attach(&self, journal: Journal) {

@@ -1,6 +1,6 @@
 //! How groups are stored: one key for a group's members and one for each of its offsets, with JSON values.
 //!
-//! A key is `members/<group>` or `offset/<topic>/<partition>/<group>`. The group comes last because its name can be
+//! A key is `members/<group>`, `idle/<group>` or `offset/<topic>/<partition>/<group>`. The group comes last because its name can be
 //! any text. The types here are the stored format: they change only by gaining a version.
 
 use std::sync::Arc;
@@ -20,6 +20,7 @@ use super::consumer_records::{self, StoredConsumers};
 enum Value {
     OffsetV1 { offset: Offset, leader_epoch: Epoch, metadata: String },
     MembersV1(StoredMembers),
+    IdleV1 { since_ms: i64 },
     ConsumersV1(StoredConsumers),
 }
 
@@ -50,6 +51,7 @@ struct StoredMember {
 pub fn key(change: &GroupChange) -> String {
     match change {
         GroupChange::Membership { group, .. } | GroupChange::Consumers { group, .. } => format!("members/{group}"),
+        GroupChange::Idle { group, .. } => format!("idle/{group}"),
         GroupChange::Offset { group, topic, partition, .. }
         | GroupChange::OffsetDeleted { group, topic, partition } => format!("offset/{topic}/{partition}/{group}"),
     }
@@ -61,7 +63,10 @@ pub fn encode(change: GroupChange) -> anyhow::Result<Option<Bytes>> {
         GroupChange::Offset { offset: CommittedOffset { offset, leader_epoch, metadata }, .. } => {
             Value::OffsetV1 { offset, leader_epoch, metadata }
         }
-        GroupChange::Membership { membership: None, .. } | GroupChange::OffsetDeleted { .. } => return Ok(None),
+        GroupChange::Membership { membership: None, .. }
+        | GroupChange::Idle { since_ms: None, .. }
+        | GroupChange::OffsetDeleted { .. } => return Ok(None),
+        GroupChange::Idle { since_ms: Some(since_ms), .. } => Value::IdleV1 { since_ms },
         GroupChange::Consumers { consumers, .. } => Value::ConsumersV1(consumer_records::store(&consumers)),
         GroupChange::Membership { membership: Some(membership), .. } => {
             let Membership { generation, is_stable, protocol_type, protocol, leader, members } = membership;
@@ -94,6 +99,9 @@ fn parse(key: &str, value: &[u8]) -> anyhow::Result<GroupChange> {
         }
         (Some(("members", group)), Value::ConsumersV1(stored)) => {
             Ok(GroupChange::Consumers { group: group.into(), consumers: consumer_records::load(stored)? })
+        }
+        (Some(("idle", group)), Value::IdleV1 { since_ms }) => {
+            Ok(GroupChange::Idle { group: group.into(), since_ms: Some(since_ms) })
         }
         _ => bail!("its value is of another kind"),
     }

@@ -52,7 +52,7 @@ impl ShardStore {
         let state = state.collect::<anyhow::Result<_>>()?;
         // A decision is committed even if it changes nothing, which proves that there is no successor.
         writer.append(Append { state, decision: !self.is_leased(), ..Append::default() }).await?;
-        writer.committed().await?;
+        writer.committed_paced().await?;
         self.progress.send_modify(|progress| progress.committed_saves = saves);
         Ok(())
     }

@@ -47,7 +47,7 @@ impl ProducedLog {
         follows_refusals: bool,
     ) -> Vec<Result<Offset, TopicError>> {
         let now_ms = moment::now_ms() as u64;
-        let mut append = Append { decision: true, ..Append::default() };
+        let mut append = Append { decision: true, paced: true, ..Append::default() };
         let mut advanced = Vec::new();
         let offsets = writes
             .into_iter()

@@ -18,10 +18,11 @@ use ids::Offset;
 use serde::{Deserialize, Serialize};
 use tiered_storage::{Journal, JournalOptions, Retention, Writer};
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
+
 use wire::{Commits, Mode, Settings, TopicChange, TopicDefaults, TopicError, TopicStore, Write};
 
 use self::shard::{Change, Shard};
+use super::groups::ForgetTopic;
 use super::shards::ShardNames;
 use super::source::{self, Sources};
 use crate::cluster::{LeaderWait, Leaders, Rpc, RpcHandlers, Service};
@@ -37,7 +38,6 @@ pub struct ProducedService {
     catalog: TopicCatalog,
     defaults: TopicDefaults,
     sources: Sources,
-    groups: wire::Groups,
     leaders: Leaders,
 }
 
@@ -52,18 +52,6 @@ struct ChangeTopic {
 impl Rpc for ChangeTopic {
     const METHOD: &str = "change-topic";
     type Response = Option<Result<(), (i16, Option<String>)>>;
-}
-
-/// Tells a node that a topic was deleted.
-#[derive(Serialize, Deserialize)]
-struct ForgetTopic {
-    name: String,
-    id: Uuid,
-}
-
-impl Rpc for ForgetTopic {
-    const METHOD: &str = "forget-topic";
-    type Response = ();
 }
 
 #[async_trait]
@@ -84,8 +72,7 @@ impl Service for ProducedService {
     }
 
     fn add_handlers(self: Arc<Self>, handlers: &mut RpcHandlers) {
-        handlers.add(self.clone(), Self::change_for_peer);
-        handlers.add(self, Self::forget_for_peer);
+        handlers.add(self, Self::change_for_peer);
     }
 
     fn attach(&self, journal: Journal) {
@@ -103,17 +90,10 @@ impl Service for ProducedService {
 
 impl ProducedService {
     /// `stored` names the journals that the bucket has.
-    pub fn new(
-        config: &Config,
-        stored: &[String],
-        catalog: TopicCatalog,
-        sources: Sources,
-        groups: wire::Groups,
-        leaders: Leaders,
-    ) -> Self {
+    pub fn new(config: &Config, stored: &[String], catalog: TopicCatalog, sources: Sources, leaders: Leaders) -> Self {
         let names = ShardNames::new(JOURNAL_KIND, config.cluster.is_some(), stored);
         let shards = names.all().iter().map(|_| Shard::default()).collect();
-        Self { names, shards, catalog, defaults: config.produced_topics, sources, groups, leaders }
+        Self { names, shards, catalog, defaults: config.produced_topics, sources, leaders }
     }
 
     fn shard_with(&self, journal: &str) -> Option<&Shard> {
@@ -124,10 +104,6 @@ impl ProducedService {
         let mut commits = Commits::default();
         let outcome = self.change_here(&request, &mut commits).await?;
         Some(commits.done().await.and(outcome).map_err(|refusal| refusal.parts()))
-    }
-
-    async fn forget_for_peer(self: Arc<Self>, ForgetTopic { name, .. }: ForgetTopic) {
-        self.groups.forget_topics(&[name.as_str()].into()).await;
     }
 
     /// A name leaves shard 0 only once its deletion there is committed, so no two shards ever have it.
@@ -220,9 +196,9 @@ impl ProducedService {
                 None => return Err(TopicError::unavailable()),
             }
         }
-        if let (TopicChange::Delete, Some(topic)) = (change, before) {
+        if matches!(change, TopicChange::Delete) && before.is_some() {
             let leaders = self.leaders.clone();
-            let request = ForgetTopic { name: name.to_owned(), id: topic.id() };
+            let request = ForgetTopic { name: name.to_owned() };
             commits.push(async move {
                 leaders.ask_others(&request).await;
                 Ok(())

@@ -217,7 +217,7 @@ impl Shard {
 }
 
 fn committed(writer: &Writer) -> impl Future<Output = Result<(), TopicError>> + use<> {
-    let committed = writer.committed();
+    let committed = writer.committed_paced();
     async move { committed.await.map_err(|_| TopicError::unavailable()) }
 }
 

@@ -4,19 +4,26 @@ use std::sync::Arc;
 
 use capture::{SourceHandle, Supervisor};
 use parking_lot::RwLock;
-use tiered_storage::Journal;
+use tiered_storage::{Alteration, Journal, Topic};
 use tokio::sync::{mpsc, oneshot, watch};
+use uuid::Uuid;
 
 use super::Role;
 use crate::config::SourceConfig;
 
-/// Commands to pause or resume that may wait for a source at once.
-const PAUSES_MAX: usize = 16;
+/// How many may wait for a source at once.
+const INTERRUPTIONS_MAX: usize = 16;
 
-/// A command to pause or to resume. `done` is answered once it is durable.
-pub(super) struct PauseCommand {
-    pub is_paused: bool,
-    pub done: oneshot::Sender<()>,
+/// What is done between two turns of a reader.
+pub(super) enum Action {
+    SetPaused(bool),
+    Alter { topic: Uuid, alteration: Alteration },
+}
+
+/// `done` is answered once the action is durable, or refused.
+pub(super) struct Interruption {
+    pub action: Action,
+    pub done: oneshot::Sender<Result<(), String>>,
 }
 
 /// Whether a source that was removed has left a slot, as its leader knows it.
@@ -43,14 +50,14 @@ pub struct SourceEntry {
 /// The ways into one run of a source.
 struct Controls {
     handle: SourceHandle,
-    pauses: mpsc::Sender<PauseCommand>,
+    interruptions: mpsc::Sender<Interruption>,
 }
 
 impl Controls {
-    fn new() -> (Self, Supervisor, mpsc::Receiver<PauseCommand>) {
+    fn new() -> (Self, Supervisor, mpsc::Receiver<Interruption>) {
         let (supervisor, handle) = Supervisor::new();
-        let (pauses, commands) = mpsc::channel(PAUSES_MAX);
-        (Self { handle, pauses }, supervisor, commands)
+        let (interruptions, commands) = mpsc::channel(INTERRUPTIONS_MAX);
+        (Self { handle, interruptions }, supervisor, commands)
     }
 }
 
@@ -78,11 +85,25 @@ impl SourceEntry {
 
     /// Returns once the command is durable. A source pauses between two transactions.
     pub async fn set_paused(&self, is_paused: bool) -> Result<(), String> {
+        self.interrupt(Action::SetPaused(is_paused)).await
+    }
+
+    /// The same for a change to one of its topics.
+    pub async fn alter(&self, topic: &Topic, alteration: Alteration) -> Result<(), String> {
+        self.interrupt(Action::Alter { topic: topic.id(), alteration }).await
+    }
+
+    async fn interrupt(&self, action: Action) -> Result<(), String> {
         let (done, outcome) = oneshot::channel();
-        let pauses = self.controls.read().pauses.clone();
+        let interruptions = self.controls.read().interruptions.clone();
         let absent = || "the source is not running at the moment; try again".to_owned();
-        pauses.send(PauseCommand { is_paused, done }).await.map_err(|_| absent())?;
-        outcome.await.map_err(|_| absent())
+        interruptions.send(Interruption { action, done }).await.map_err(|_| absent())?;
+        outcome.await.map_err(|_| absent())?
+    }
+
+    /// `None` unless it is configured, and this node knows how.
+    pub fn config(&self) -> Option<Arc<SourceConfig>> {
+        self.role.borrow().config().cloned()
     }
 
     /// Takes a removed source out of the status for good, and returns once that is durable.
@@ -133,10 +154,10 @@ impl SourceEntry {
     }
 
     /// Points the controls at a new run.
-    pub(super) fn connect(&self) -> (Supervisor, mpsc::Receiver<PauseCommand>) {
-        let (controls, supervisor, pauses) = Controls::new();
+    pub(super) fn connect(&self) -> (Supervisor, mpsc::Receiver<Interruption>) {
+        let (controls, supervisor, interruptions) = Controls::new();
         *self.controls.write() = controls;
-        (supervisor, pauses)
+        (supervisor, interruptions)
     }
 
     pub(super) fn set_acting(&self, role: Option<Role>) {

@@ -173,7 +173,7 @@ impl JournalOutput {
 #[async_trait]
 impl Appender for JournalOutput {
     async fn append(&mut self, step: CaptureStep) -> Result<(), SourceError> {
-        let append = Append { state: step.state, decision: step.decision, ..Append::default() };
+        let append = Append { state: step.state, decision: step.decision, paced: step.paced, ..Append::default() };
         let mut outgoing = Outgoing { append, ..Outgoing::default() };
         self.router.name_topics(&step.tables).iter().for_each(|warning| tracing::warn!("{warning}"));
         for table in &step.tables {
@@ -225,6 +225,10 @@ impl Appender for JournalOutput {
         self.writer.committed().await.map_err(journal_error)
     }
 
+    fn commit_soon(&mut self) {
+        drop(self.writer.committed());
+    }
+
     fn watch_commits(&self, key: &'static str) -> CommitWatch {
         let journal = self.writer.journal();
         Box::new(move || (journal.committed_state(key), journal.status().commit_age))
@@ -261,6 +265,10 @@ impl Recovery for JournalOutput {
 
     async fn jump(&mut self) -> Result<(), SourceError> {
         self.writer.jump().await.map_err(journal_error)
+    }
+
+    async fn jump_far(&mut self) -> Result<(), SourceError> {
+        self.writer.jump_far().await.map_err(journal_error)
     }
 }
 

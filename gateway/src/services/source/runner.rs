@@ -13,11 +13,12 @@ use anyhow::Context;
 use capture::{AttachedSource, ConnectorKind, Problem, SourceState, Supervisor};
 use events::route::Router;
 use futures::FutureExt;
-use tiered_storage::{Journal, Writer};
+use tiered_storage::{Alteration, Journal, Writer};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
-use super::entry::{PauseCommand, Remains};
+use super::entry::{Action, Interruption, Remains};
 use super::output::JournalOutput;
 use super::{Role, SourceEntry, Sources, idle_mark, removed};
 use crate::config::SourceConfig;
@@ -30,9 +31,9 @@ const CONFIRM_WAIT: Duration = Duration::from_secs(1);
 pub(super) struct Runner {
     entry: Arc<SourceEntry>,
     role: watch::Receiver<Role>,
-    pauses: mpsc::Receiver<PauseCommand>,
-    /// The command that ended the last turn.
-    command: Option<PauseCommand>,
+    interruptions: mpsc::Receiver<Interruption>,
+    /// What ended the last turn.
+    command: Option<Interruption>,
     sources: Sources,
     stop: CancellationToken,
 }
@@ -46,8 +47,8 @@ impl Drop for Runner {
 
 impl Runner {
     pub fn new(entry: Arc<SourceEntry>, sources: Sources, stop: CancellationToken) -> (Self, Supervisor) {
-        let (supervisor, pauses) = entry.connect();
-        (Self { role: entry.role(), entry, pauses, command: None, sources, stop }, supervisor)
+        let (supervisor, interruptions) = entry.connect();
+        (Self { role: entry.role(), entry, interruptions, command: None, sources, stop }, supervisor)
     }
 
     pub async fn run(mut self, mut supervisor: Supervisor, mut writer: Writer) -> anyhow::Result<()> {
@@ -55,9 +56,14 @@ impl Runner {
         let mut is_first = true;
         while !self.stop.is_cancelled() {
             let command = self.command.take();
-            if let Some(command) = &command {
-                is_paused = command.is_paused;
-                tracing::info!("{}", if is_paused { "paused" } else { "resumed" });
+            let mut outcome = Ok(());
+            match command.as_ref().map(|command| &command.action) {
+                Some(&Action::SetPaused(wanted)) => {
+                    is_paused = wanted;
+                    tracing::info!("{}", if is_paused { "paused" } else { "resumed" });
+                }
+                Some(Action::Alter { topic, alteration }) => outcome = alter(&mut writer, *topic, alteration.clone()),
+                None => {}
             }
             let role = self.role.borrow_and_update().clone();
             let stored_kind = connectors::of_state(&writer.state());
@@ -77,7 +83,7 @@ impl Runner {
             self.entry.set_acting(Some(role.clone()));
             if let Some(command) = command {
                 // The operator may have stopped waiting.
-                let _ = command.done.send(());
+                let _ = command.done.send(outcome);
             }
             match config {
                 Some(config) => (supervisor, writer) = self.capture(supervisor, writer, config, is_paused).await?,
@@ -140,16 +146,26 @@ impl Runner {
             tokio::select! {
                 () = self.stop.cancelled() => return,
                 _ = self.role.wait_for(|role| !role.reads_as(current)) => return,
-                Some(command) = self.pauses.recv() => {
-                    if command.is_paused != is_paused {
+                Some(command) = self.interruptions.recv() => {
+                    if !matches!(command.action, Action::SetPaused(wanted) if wanted == is_paused) {
                         self.command = Some(command);
                         return;
                     }
-                    let _ = command.done.send(());
+                    let _ = command.done.send(Ok(()));
                 }
             }
         }
     }
+}
+
+/// The next commit holds it.
+fn alter(writer: &mut Writer, id: Uuid, alteration: Alteration) -> Result<(), String> {
+    // A replay must put each change where it was served.
+    if !writer.is_settled() {
+        return Err("the source has yet to read its log again after an unclean stop; try again once it streams".into());
+    }
+    let topic = writer.journal().topics().into_iter().find(|topic| topic.id() == id).ok_or("the topic is gone")?;
+    writer.alter(topic.name(), alteration, Vec::new()).map_err(|error| error.to_string())
 }
 
 /// Settles the journal of a source that is not read, unless a reader may yet replay its log.

@@ -19,6 +19,7 @@ use crate::block::{BLOCK_BYTES, Block};
 use crate::cold::Segment;
 use crate::index::{Edit, Index, SegmentEntry};
 use crate::journal::Shared;
+use crate::layout::parquet::LARGE_ROW_BYTES;
 use crate::{Error, JournalOptions, Result};
 
 /// The index holds an entry for each segment and each commit with segments. These bounds keep it small.
@@ -128,7 +129,9 @@ impl SegmentReader<'_> {
         let mut last = None::<SegmentEntry>;
         while self.taken < end && decoded_bytes < BLOCK_BYTES {
             let follows = |next: &SegmentEntry| {
-                last.is_none_or(|last| (last.schema, last.extent.end) == (next.schema, next.extent.first))
+                // Joining copies them.
+                let is_small = next.decoded_bytes <= LARGE_ROW_BYTES;
+                last.is_none_or(|last| is_small && (last.schema, last.extent.end) == (next.schema, next.extent.first))
             };
             let Some((entry, bytes)) = self.fetched.pop_front_if(|(next, _)| follows(next)) else { break };
             run.push((Segment::new(entry, &index, &self.shared.paths), bytes));

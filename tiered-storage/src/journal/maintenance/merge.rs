@@ -34,7 +34,7 @@ fn fill(file: &FileEntry) -> u64 {
 
 /// The first run of neighbouring small files that is worth merging.
 fn choose<'a>(partition: &MaintainedPartition, files: &'a [FileEntry]) -> Option<&'a [FileEntry]> {
-    let is_small = |file: &FileEntry| fill(file) < partition.file_max_bytes / 2;
+    let is_small = |file: &FileEntry| fill(file) < partition.file_max_bytes / 2 && !file.is_one_large_row();
     files.iter().enumerate().filter(|(_, first)| is_small(first)).find_map(|(start, first)| {
         let mut total = 0;
         let fits = |file: &&FileEntry| {

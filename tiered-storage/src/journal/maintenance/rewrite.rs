@@ -10,7 +10,7 @@ use super::uploads::Uploads;
 use crate::block::{Block, value_bytes};
 use crate::cold::FileScan;
 use crate::journal::Shared;
-use crate::layout::parquet::{FileEntry, FileWriter};
+use crate::layout::parquet::{FileEntry, FileWriter, LARGE_ROW_BYTES};
 use crate::layout::paths::FileName;
 use crate::layout::segment::SchemaId;
 use crate::{Bucket, Result};
@@ -44,24 +44,29 @@ impl Rewrite {
         let group_max_bytes = (file_max_bytes / ROW_GROUPS_PER_FILE_MIN)
             .clamp(ROW_GROUP_MIN_BYTES, ROW_GROUP_MAX_BYTES)
             .min(file_max_bytes);
-        let rows = block.batch.num_rows();
-        let rows_per_part = rows.div_ceil(value_bytes(&block.batch).div_ceil(group_max_bytes).max(1) as usize).max(1);
-        for start in (0..rows).step_by(rows_per_part) {
+        for part in parts(block, group_max_bytes) {
+            let is_large = value_bytes(&part.batch) > LARGE_ROW_BYTES;
             let ends_file = |open: &FileWriter| {
                 let (stored_bytes, decoded_bytes) = open.bytes();
                 open.schema_id != schema || MaintainedPartition::fill(stored_bytes, decoded_bytes) >= file_max_bytes
             };
-            if self.open.as_ref().is_some_and(ends_file) {
+            if is_large || self.open.as_ref().is_some_and(ends_file) {
                 self.end_file().await?;
             }
-            let (open, part) = (self.open.take(), block.clone().slice(start, start + rows_per_part));
+            let open = self.open.take();
             let write = move || {
-                let mut open =
-                    open.map_or_else(|| FileWriter::new(part.batch.schema(), schema, group_max_bytes), Ok)?;
+                let mut open = match open {
+                    Some(open) => open,
+                    None if is_large => FileWriter::for_large_row(part.batch.schema(), schema)?,
+                    None => FileWriter::new(part.batch.schema(), schema, group_max_bytes)?,
+                };
                 open.write(&part)?;
                 Ok(open)
             };
             self.open = Some(self.shared.bucket.inner.maintainer.run(write).await?);
+            if is_large {
+                self.end_file().await?;
+            }
         }
         Ok(())
     }
@@ -77,6 +82,18 @@ impl Rewrite {
         }
         Ok(())
     }
+}
+
+/// Slices of about a row group each. A large row is alone in its slice.
+fn parts(block: Block, group_max_bytes: u64) -> Vec<Block> {
+    let rows = block.batch.num_rows();
+    let rows_per_part = rows.div_ceil(value_bytes(&block.batch).div_ceil(group_max_bytes).max(1) as usize).max(1);
+    let slices = (0..rows).step_by(rows_per_part).map(|start| block.clone().slice(start, start + rows_per_part));
+    let split = |part: Block| match part.batch.num_rows() > 1 && value_bytes(&part.batch) > LARGE_ROW_BYTES {
+        true => parts(part, group_max_bytes),
+        false => vec![part],
+    };
+    slices.flat_map(split).collect()
 }
 
 pub(super) async fn scan<'a>(

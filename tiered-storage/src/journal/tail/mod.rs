@@ -3,7 +3,9 @@
 //! Every change takes the next ticket. Tickets are committed in order, and released to readers in order. A ticket is
 //! released once it is committed; or before, if no decision up to it is uncommitted and the lease was held after it.
 
+mod ceilings;
 mod events;
+mod schedule;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -15,8 +17,11 @@ use bytes::Bytes;
 use ids::{Epoch, Offset};
 use uuid::Uuid;
 
+use self::ceilings::Ceilings;
 use self::events::RecentCommits;
 pub(super) use self::events::{Cursor, TailEvent};
+use self::schedule::Schedule;
+pub(super) use self::schedule::Urgency;
 use super::live::LivePartition;
 use super::{Lease, LiveTopic, Status};
 use crate::block::Extent;
@@ -53,8 +58,6 @@ pub(super) struct Pending {
     pub state: BTreeMap<String, Option<Bytes>>,
     pub edits: Vec<(PartitionId, Edit)>,
     memory_bytes: u64,
-    since: Option<Instant>,
-    urgent: bool,
 }
 
 struct Resident {
@@ -68,7 +71,8 @@ struct Resident {
 pub(super) struct Tail {
     account: TailAccount,
     reserve: u32,
-    commit_interval: Duration,
+    ceilings: Ceilings,
+    schedule: Schedule,
     /// As of the last ticket.
     pub writer: WriterState,
     pub pending: Pending,
@@ -77,8 +81,7 @@ pub(super) struct Tail {
     changed_at: Instant,
     committed: Ticket,
     commits: RecentCommits,
-    /// When the oldest change of the commit in flight was made.
-    in_flight_since: Option<Instant>,
+
     /// The last ticket of a commit that other nodes could read from the bucket before all of it was served here.
     ahead: Ticket,
     decisions: VecDeque<Ticket>,
@@ -109,13 +112,15 @@ impl Tail {
         index: &Index,
         lease_until: Option<Instant>,
         coordinator_lease: Option<Lease>,
+        is_remote: bool,
         now: Instant,
     ) -> Self {
         let writer = index.writer.clone();
         Self {
             account,
             reserve: options.reserve,
-            commit_interval: options.commit_interval,
+            ceilings: Ceilings::new(options.reserve, options.commit_interval, &writer.ceilings, now),
+            schedule: Schedule::new(options, is_remote),
             settled_at: (writer.record_epoch == writer.epoch).then_some(Ticket(0)),
             writer,
             pending: Pending::default(),
@@ -123,7 +128,7 @@ impl Tail {
             changed_at: now,
             committed: Ticket(0),
             commits: RecentCommits::after(index.number),
-            in_flight_since: None,
+
             ahead: Ticket(0),
             decisions: VecDeque::new(),
             leased: Ticket(0),
@@ -157,11 +162,9 @@ impl Tail {
     }
 
     /// Makes one atomic change. Returns whether the next commit is now due sooner.
-    pub fn change(&mut self, decision: bool, now: Instant, change: impl FnOnce(&mut Self)) -> bool {
-        let before = (self.pending.since.is_some(), self.pending.urgent);
+    pub fn change(&mut self, decision: bool, urgency: Urgency, now: Instant, change: impl FnOnce(&mut Self)) -> bool {
         self.last.0 += 1;
         self.changed_at = now;
-        self.pending.since.get_or_insert(now);
         if decision {
             self.decisions.push_back(self.last);
         }
@@ -170,9 +173,8 @@ impl Tail {
             self.leased = self.last;
         }
         let is_large = self.pending.memory_bytes >= self.account.uncommitted_max_bytes() / COMMITS_PER_TAIL;
-        self.pending.urgent |= decision || is_large;
-        self.release();
-        before != (true, self.pending.urgent)
+        let is_sooner = self.schedule.add(if is_large { Urgency::Now } else { urgency }, now);
+        self.release() || is_sooner
     }
 
     /// Within a change: gives the rows their offsets.
@@ -193,11 +195,12 @@ impl Tail {
         self.pending.rows.push(rows);
     }
 
-    /// Within a decision: skips every offset that an earlier writer may have served.
-    pub fn jump<'a>(&mut self, partitions: impl Iterator<Item = &'a Arc<LivePartition>>) {
+    /// Within a decision: skips every offset that an earlier writer may have served, and at least `min_offsets`.
+    pub fn jump<'a>(&mut self, partitions: impl Iterator<Item = &'a Arc<LivePartition>>, min_offsets: u32) {
         self.pending.ends.clear();
         for partition in partitions {
-            let end = partition.skip(self.writer.reserve);
+            let ceiling = self.writer.ceilings.get(&partition.id).copied().unwrap_or_default();
+            let end = partition.skip(self.writer.reserve.max(min_offsets), ceiling);
             self.held.push_back((self.last, Arc::clone(partition), end));
             self.pending.ends.push((Arc::clone(partition), end));
         }
@@ -244,9 +247,9 @@ impl Tail {
         evicted
     }
 
-    /// Makes all that is pending due at once, and returns the last ticket.
-    pub fn hurry(&mut self) -> Ticket {
-        self.pending.urgent |= self.pending.since.is_some();
+    /// Brings the commit of all that is pending forward, and returns the last ticket.
+    pub fn hurry(&mut self, urgency: Urgency, now: Instant) -> Ticket {
+        self.schedule.hurry(urgency, now);
         self.last
     }
 
@@ -261,13 +264,20 @@ impl Tail {
 
     /// How long until the next commit is due. `None` if there is nothing to commit.
     pub fn commit_due_in(&self, now: Instant) -> Option<Duration> {
-        let waited = now.saturating_duration_since(self.pending.since?);
-        Some(if self.pending.urgent { Duration::ZERO } else { self.commit_interval.saturating_sub(waited) })
+        let quiet_in = self.ceilings.quiet_in(now).filter(|_| self.is_settled());
+        self.schedule.due_in(now).into_iter().chain(quiet_in).min()
     }
 
     /// Takes the content of a commit: everything up to the returned ticket.
-    pub fn cut(&mut self) -> (Ticket, WriterState, Pending) {
-        self.in_flight_since = self.pending.since;
+    pub fn cut(&mut self, now: Instant) -> (Ticket, WriterState, Pending) {
+        self.schedule.start(now);
+        self.ceilings.raise(&self.pending.rows, now);
+        if self.writer.clean {
+            self.ceilings.drop_all();
+        } else if self.is_settled() {
+            self.ceilings.drop_quiet(now);
+        }
+        self.writer.ceilings = self.ceilings.stored();
         let Pending { rows, ends, .. } = &self.pending;
         let is_unserved = |rows: &Rows| rows.partition.served_end() < rows.extent.end;
         if self.coordinator_lease.is_some() && (!ends.is_empty() || rows.iter().any(is_unserved)) {
@@ -285,12 +295,13 @@ impl Tail {
     pub fn commit(&mut self, ticket: Ticket, envelope: Bytes, ends: &[(Arc<LivePartition>, Offset)]) {
         self.committed = ticket;
         self.commits.push(ticket, envelope);
-        self.in_flight_since = None;
+        self.schedule.finish();
+        self.ceilings.commit();
         self.append_waits = false;
         self.size.uncommitted_bytes = self.pending.memory_bytes;
         while self.decisions.pop_front_if(|decision| *decision <= ticket).is_some() {}
         for (partition, end) in ends {
-            partition.commit(*end, self.reserve);
+            partition.commit(*end, |committed| self.ceilings.limit(partition.id, committed));
         }
         self.leased = self.leased.max(ticket);
         self.release();
@@ -312,14 +323,15 @@ impl Tail {
             && self.coordinator_lease.as_ref().is_none_or(|lease| lease.is_held(now))
     }
 
-    fn release(&mut self) {
+    /// Returns whether a ceiling has made the next commit due.
+    fn release(&mut self) -> bool {
         let (leased, barrier) = (self.leased, self.decisions.front().copied());
         let free = |ticket: Ticket| ticket <= leased && barrier.is_none_or(|barrier| ticket < barrier);
+        let mut is_held_back = false;
         while let Some((_, partition, end)) = self.held.pop_front_if(|(ticket, ..)| free(*ticket)) {
-            if partition.release(end, self.reserve) {
-                self.hurry();
-            }
+            is_held_back |= partition.release(end, |committed| self.ceilings.limit(partition.id, committed));
         }
+        is_held_back && self.schedule.hurry(Urgency::Now, self.changed_at)
     }
 
     /// Whether the served ends are the true ends: no other writer has served, or can be serving, beyond them.
@@ -336,7 +348,7 @@ impl Tail {
         }
     }
 
-    /// Whether nothing but the coordinator's lease keeps it from if_ends_are_known ends.
+    /// Whether nothing but the coordinator's lease keeps it from stating ends.
     pub fn lacks_only_coordinator(&self, now: Instant) -> bool {
         self.knows_ends(now) == Err(Unavailable::LeaseExpired)
             && self.lease_until.is_some_and(|until| now < until)
@@ -348,14 +360,13 @@ impl Tail {
     }
 
     pub fn status(&self, now: Instant) -> Status {
-        let oldest_change = self.in_flight_since.or(self.pending.since);
         Status {
             settled: self.settling_is_committed(),
             unavailable: self.knows_ends(now).err(),
             epoch: self.writer.epoch,
             jumps: self.writer.jumps,
             commits: self.commits.number,
-            commit_age: oldest_change.map_or(Duration::ZERO, |since| now.saturating_duration_since(since)),
+            commit_age: self.schedule.age(now),
             tail_bytes: self.size.resident_bytes,
             tail_full: self.append_waits,
             followers: 0,

@@ -9,22 +9,29 @@ use tokio::time::Instant;
 
 use crate::clock::Clock;
 
-pub struct SimulatedClock(Mutex<Instant>);
+pub struct SimulatedClock {
+    started_at: Instant,
+    elapsed: Mutex<Duration>,
+}
 
 impl SimulatedClock {
     /// Only differences between its readings mean anything.
     pub fn new() -> Self {
-        Self(Mutex::new(Instant::now()))
+        Self { started_at: Instant::now(), elapsed: Mutex::default() }
     }
 
     pub fn advance(&self, duration: Duration) {
-        *self.0.lock() += duration;
+        *self.elapsed.lock() += duration;
     }
 }
 
 impl Clock for SimulatedClock {
     fn now(&self) -> Instant {
-        *self.0.lock()
+        self.started_at + *self.elapsed.lock()
+    }
+
+    fn unix_ms(&self) -> i64 {
+        self.elapsed.lock().as_millis() as i64
     }
 
     /// It wakes nobody: the schedule decides who is polled.
