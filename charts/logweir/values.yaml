@@ -33,6 +33,7 @@ sources: {}
 #    url: mysql://cdc@mysql:3306/app
 #    password: ${secret:shop-password}
 views: {}
+sinks: {}
 users: {}
 # Other top-level keys, such as `limits`. A change restarts the pods, one at a time.
 config: {}

@@ -1,6 +1,7 @@
 """A distributed Kafka Connect worker."""
 
 import shutil
+from collections.abc import Sequence
 from typing import Any, Self
 
 from harness.http import Response, request
@@ -18,6 +19,11 @@ _LIBRARIES = [
     *("kafka-connect-avro-*", "kafka-avro-*", "kafka-schema-*", "avro-*", "common-*", "guava-*", "failureaccess-*"),
     "commons-compress-*",
 ]
+DEBEZIUM = [
+    *(f"debezium-connector-{name}-*" for name in ("mysql", "postgres", "binlog", "common")),
+    *(f"debezium-{name}-*" for name in ("api", "config", "util", "ddl-parser", "connect-plugins", "storage-kafka")),
+    *("debezium-openlineage-*", "antlr4-runtime-*", "mysql-*", "postgresql-*", "protobuf-java-3*", "sketches-java-*"),
+]
 _JETTY_SECURITY = CHECKOUT / "compat-tests" / "pipelines" / "SecurityHandler.java"
 _JSON = "org.apache.kafka.connect.json.JsonConverter"
 # Verifying Jetty's classes would load more of its security module than running them does.
@@ -28,7 +34,8 @@ _START_SECONDS = 3 * DEADLINE_SECONDS
 class Worker(Resource):
     """Not yet started. All that it knows after a restart comes from its topics on `broker`."""
 
-    def __init__(self, broker: str) -> None:
+    def __init__(self, broker: str, plugins: Sequence[str] = ()) -> None:
+        self._libraries = [*_LIBRARIES, *plugins]
         self.folder = scratch_folder("connect")
         self._port = free_port()
         self._log = self.folder / "worker.log"
@@ -41,13 +48,15 @@ class Worker(Resource):
             "value.converter": _JSON,
             "offset.flush.interval.ms": 200,
             "plugin.discovery": "service_load",
-            **{f"{kind}.storage.topic": f"connect-{kind}" for kind in ("config", "offset", "status")},
+            "config.storage.topic": "connect-configs",
+            "offset.storage.topic": "connect-offsets",
+            "status.storage.topic": "connect-status",
         }
 
     def start(self) -> Self:
         properties = self.folder / "worker.properties"
         properties.write_text("".join(f"{key}={value}\n" for key, value in self._settings.items()))
-        java = java_command(*jars(*_LIBRARIES), compiled(_JETTY_SECURITY, jars("jetty-*")))
+        java = java_command(*jars(*self._libraries), compiled(_JETTY_SECURITY, jars("jetty-*")))
         command = [*java, *_OPTIONS, "org.apache.kafka.connect.cli.ConnectDistributed", str(properties)]
         self._process = Child(command, self._log, bare_environment(self.folder), self.folder)
         wait_until(self._is_ready, lambda: f"the worker to be ready:\n{log_tail(self._log, 30)}", _START_SECONDS)
@@ -64,6 +73,16 @@ class Worker(Resource):
 
     def http(self, path: str, method: str = "GET", body: object = None) -> Response:
         return request(self._port, path, method, body)
+
+    def stop_connector(self, name: str) -> None:
+        """Returns once its task has stored its last offset."""
+        assert self.http(f"/connectors/{name}/stop", "PUT").status == 204
+
+        def has_stopped() -> bool:
+            status = self.http(f"/connectors/{name}/status").json()
+            return status["connector"]["state"] == "STOPPED" and not status["tasks"]
+
+        wait_until(has_stopped, f"{name} to stop")
 
     def expect_no_failure(self, connector: str) -> None:
         assert self._process is not None, "the worker was never started"

@@ -27,7 +27,7 @@ Config = dict[str, Any]
 Result = subprocess.CompletedProcess[str]
 
 _PANIC = re.compile(r"panicked at|has overflowed its stack|memory allocation of \d+ bytes failed")
-_ADMIN_COMMANDS = {"apply", "audit", "group", "locate", "snapshot", "source", "status", "topic"}
+_ADMIN_COMMANDS = {"apply", "audit", "diff", "group", "locate", "sink", "snapshot", "source", "status", "topic"}
 
 
 def binary() -> Path:

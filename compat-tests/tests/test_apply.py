@@ -132,7 +132,7 @@ def test_the_plan_warns_of_rules_that_match_nothing_and_of_keys_that_need_a_rest
     plan = json.loads(apply(gateway, config, "--dry-run", "--json").stdout)
     (change,) = plan["changes"]
     assert (change["action"], sorted(change["keys"])) == ("change", ["columns.exclude", "partitions", "routes"])
-    assert change["effects"][-1].endswith(f"stay as they are for: {db.topic('items')}")
+    assert change["effects"][-1].endswith(f"adds some to: {db.topic('items')}")
     for expected in ("routes[0] acts on none", "`items.name` under `columns` matches no", ": fetch_compression"):
         assert any(expected in warning for warning in plan["warnings"])
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from confluent_kafka import Consumer, TopicPartition
 
-from harness import Authority, SteadyWrites, change_of, logweir, wait_until
+from harness import Authority, SteadyWrites, change_of, free_port, logweir, wait_until
 from harness.chart import CHART, Pod, Release, helm, render
 from harness.cluster import leader_among
 from harness.prometheus import Prometheus
@@ -191,7 +191,8 @@ def scrape_config(release, pod):
 
 def test_prometheus_finds_data_for_every_panel_and_alert(release, pg_db, bucket, cleanup):
     pg_db.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
-    release.upgrade(MONITORING | on(bucket) | capturing(release, pg_db))
+    sinks = {"out": {"from": [pg_db.topic("t")], "url": f"http://127.0.0.1:{free_port()}"}}
+    release.upgrade(MONITORING | on(bucket) | capturing(release, pg_db) | {"sinks": sinks})
     pod = cleanup.enter_context(Pod(release, 0)).start()
     (alerts,), scrape = release.objects("prometheusrules", "monitoring.coreos.com/v1"), scrape_config(release, pod)
     prometheus = cleanup.enter_context(Prometheus(scrape, alerts["spec"]))

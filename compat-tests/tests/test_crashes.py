@@ -126,7 +126,7 @@ def test_change_of_settings_after_a_kill_jumps_and_gives_no_offset_a_second_mean
         db.execute("INSERT INTO t VALUES (3)")
         records = reader.until(lambda read: read[-1].after == {"id": 3})
 
-    after_jump = [(record.offset - 2**22, record.op, record.key["id"]) for record in records[4:]]
+    after_jump = [(record.offset - 10_000, record.op, record.key["id"]) for record in records[4:]]
     assert after_jump == [(0, "c", 1), (1, "d", 1), (2, "c", 2), (3, "c", 3)]
     assert gateway.status()["jumps"] == 1
 

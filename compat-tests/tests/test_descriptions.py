@@ -25,9 +25,14 @@ AVRO = {"schema": '"string"'}
 def gateway(mysql):
     db = mysql.create_database()
     db.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
-    config = config_for(db, routes=[{"rename": {"from": ".*", "to": "t"}}]) | {"views": {"v": {"from": "t"}}}
+    db.execute("CREATE TABLE gone LIKE t; INSERT INTO gone VALUES (1)")
+    config = config_for(db, routes=[{"rename": {"from": r".*\.(\w+)", "to": "$1"}}]) | {"views": {"v": {"from": "t"}}}
+    config["sinks"] = {"out": {"from": "t", "url": f"http://{LOOPBACK}:{free_port()}"}}
     with Gateway(config).start() as gateway:
         gateway.read("t", 1)
+        gateway.read("gone", 1)
+        db.execute("DROP TABLE gone")
+        gateway.settle(mysql)
         assert commit(gateway, "t", 1) == 0
         yield gateway
     db.drop()
@@ -128,9 +133,9 @@ def test_the_docs_and_the_schema_have_the_same_keys():
     assert known - words == set()
 
 
-def filled(path):
-    values = {"name": "shop", "command": "resume", "topic": "t", "partition": 0, "offset": 0, "group": "raw"}
-    return path.format(**values, subject="s", version=1, id=1, file="index.html")
+def filled(path, topic="t"):
+    values = {"name": "shop", "command": "resume", "topic": topic, "partition": 0, "offset": 0, "group": "raw"}
+    return path.format(**values, sink="out", subject="s", version=1, id=1, file="index.html")
 
 
 def test_every_route_and_method_of_the_binary_is_described_and_no_other(gateway):
@@ -160,7 +165,8 @@ def test_every_answer_has_the_form_that_is_described(gateway):
         **{name: {"compatibility": "FULL"} for name in ("setGlobalLevel", "setSubjectLevel")},
         **{name: {"mode": "READWRITE"} for name in ("setGlobalMode", "setSubjectMode")},
     }
-    queries = {"apply": "?dry_run=true", "findOffsets": "?at=latest"}
+    queries = {"apply": "?dry_run=true", "findOffsets": "?at=latest", "growTopic": "?count=2&yes=true"}
+    queries["deleteTopic"] = "?yes=true"
     operations = [(method, path, it) for path, item in OPENAPI["paths"].items() for method, it in item.items()]
     order = ["put", "post", "get", "delete"]
     gateway.http("/subjects/s/versions", "POST", AVRO).json()
@@ -169,7 +175,8 @@ def test_every_answer_has_the_form_that_is_described(gateway):
         operations, key=lambda it: (order.index(it[0]), "subjects" in it[1], -len(it[1]))
     ):
         name = operation["operationId"]
-        answer = gateway.http(filled(path) + queries.get(name, ""), method.upper(), bodies.get(name))
+        target = filled(path, "gone" if name == "deleteTopic" else "t")
+        answer = gateway.http(target + queries.get(name, ""), method.upper(), bodies.get(name))
         assert answer.status == (404 if name == "showCluster" else 200), (name, answer)
         media, content = next(iter(operation["responses"]["200"]["content"].items()))
         if media.endswith("json"):

@@ -115,11 +115,11 @@ def test_an_import_names_every_property_that_would_change_the_events_and_prints_
     refused = {
         "value.converter": "io.confluent.connect.protobuf.ProtobufConverter",
         "include.schema.comments": True,
-        "transforms.cast.type": "org.apache.kafka.connect.transforms.Cast$Value",
+        "transforms.script.type": "io.debezium.transforms.Filter",
         "column.exlude.list": "app.users.password",
     }
 
-    result = run_import(json.dumps(connector(db, transforms="cast") | refused), check=False)
+    result = run_import(json.dumps(connector(db, transforms="script") | refused), check=False)
 
     assert (result.returncode != 0, result.stdout) == (True, "")
     for text in [*refused, "did you mean `column.exclude.list`?"]:
@@ -160,3 +160,38 @@ def test_a_cut_over_goes_on_from_debeziums_file_and_position(db, start_gateway):
     gateway = start_gateway(db, start=f"{log['Log_name']}:{log['File_size']}")
 
     assert [(record.op, record.after) for record in gateway.read(db.topic("t"), 1)] == [("c", {"id": 2})]
+
+
+def test_every_form_that_a_connector_is_kept_in_gives_the_same_sources(db, run_import, subtests):
+    plain = connector(db)
+    rest = {key: value for key, value in plain.items() if key != "connector.class"}
+    lines = "".join(f"debezium.source.{key}={value}\n" for key, value in plain.items())
+    resource = {"apiVersion": "kafka.strimzi.io/v1beta2", "kind": "KafkaConnector", "metadata": {"name": "c"}}
+    forms = {
+        "strimzi": yaml.safe_dump(resource | {"spec": {"class": plain["connector.class"], "config": rest}}),
+        "server": f"debezium.sink.type=kafka\nquarkus.log.level=INFO\n{lines}",
+        "listing": json.dumps({"c": {"info": {"name": "c", "config": plain, "tasks": [], "type": "source"}}}),
+        "comments": "// ours\n" + json.dumps(plain, indent=1).replace("{", "{ /* all */", 1),
+        "stray": json.dumps(plain | {"owner.team": "billing", "comment_table.include.list": "all of them"}),
+        "map": yaml.safe_dump({"kind": "ConfigMap", "data": {"application.properties": lines}}),
+    }
+    expected = yaml.safe_load(run_import(json.dumps(plain)).stdout)
+
+    for name, text in forms.items():
+        for saved in (text, "\ufeff" + text.replace("\n", "\r\n")):
+            with subtests.test(name):
+                assert yaml.safe_load(logweir("import-debezium", stdin=saved).stdout) == expected
+    assert run_import(f"{lines}table.include.list=a.b", check=False).returncode == 1
+    assert run_import(json.dumps(plain | {"colum.exclude.list": "a.b.c"}), check=False).returncode == 1
+
+
+def test_several_connectors_with_variables_run_as_one_configuration(db, run_import, make_gateway, tmp_path):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
+    varied = {"topic.prefix": "${env:PREFIX}", "database.port": "${env:PORT}", "database.include.list": "${env:DB}"}
+
+    result = run_import(json.dumps([connector(db), connector(db, **varied)]))
+    gateway = make_gateway({"sources": {}}, env={"PREFIX": "other", "PORT": str(db.server.port), "DB": db.name})
+    (tmp_path / "both.yaml").write_text(result.stdout)
+    gateway.start("--config", tmp_path / "both.yaml")
+
+    assert [gateway.read(f"{name}.{db.name}.t", 1)[0].key for name in ("shop", "other")] == [{"id": 1}] * 2

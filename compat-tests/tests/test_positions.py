@@ -106,3 +106,30 @@ def test_look_up_of_what_does_not_exist_is_refused_with_a_reason(db, start_gatew
     answers = {path: gateway.http(path) for path in refusals}
     assert {path: answer.status for path, answer in answers.items()} == refusals
     assert all(answer.text for answer in answers.values())
+
+
+def test_an_events_own_file_and_pos_are_a_position_on_a_source_with_gtids(any_db, start_gateway):
+    create_tables(any_db)
+    gateway, topic = start_gateway(any_db), any_db.topic("t")
+    positions = write_history(any_db)
+    source = gateway.read(topic, 8)[5].value["source"]
+    own = f"{source['file']}:{source['pos']}"
+
+    assert look_up(gateway, topic, own).json()["offsets"] == look_up(gateway, topic, positions[3]).json()["offsets"]
+    later = start_gateway(any_db, start=own)
+    assert [record.after["id"] for record in later.read(topic, 3)] == [6, 7, 8]
+
+
+def test_an_events_own_lsn_is_a_position(pg_db, start_gateway):
+    create_tables(pg_db)
+    gateway, topic = start_gateway(pg_db), pg_db.topic("t")
+    with pg_db.connect() as slow:
+        slow.execute("BEGIN; INSERT INTO t VALUES (1, 0)")
+        pg_db.execute("INSERT INTO t VALUES (2, 1)")
+        slow.execute("COMMIT")
+    records = gateway.read(topic, 2)
+
+    assert [record.after["id"] for record in records] == [2, 1]
+    for record in records:
+        found = look_up(gateway, topic, str(record.value["source"]["lsn"])).json()
+        assert found["offsets"] == look_up(gateway, topic, position_at(gateway, topic, record)).json()["offsets"]

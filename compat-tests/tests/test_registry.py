@@ -139,12 +139,29 @@ def test_an_import_keeps_ids_versions_references_deletions_and_levels(gateway, s
     for path in ["/schemas", "/schemas?deleted=true", "/config/c"]:
         assert gateway.http(path).json() == old.http(path).json()
     assert refusal(gateway.http("/subjects/a%2Fb", "DELETE")) == (422, 42206)
-    assert register(gateway, "new", "long").json() == {"id": 71}
+    own = register(gateway, "new", "long").json()["id"]
+    assert own > 1_000_000_000
 
-    register(old, "d", "string", id=71).json()
+    register(old, "d", "string", id=own).json()
     result = logweir("import-registry", f"http://{old.admin}", "--admin", gateway.admin, check=False)
-    assert (result.returncode, "The id 71 belongs to another schema" in result.stderr) == (1, True)
+    assert (result.returncode, f"The id {own} belongs to another schema" in result.stderr) == (1, True)
     assert gateway.http("/mode").json() == {"mode": "READWRITE"}
+
+
+def test_avro_connectors_move_one_at_a_time_while_both_registries_issue_ids(db, start_gateway):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)")
+    old, new = start_gateway({"sources": {}}), start_gateway(db, format="avro")
+    register(old, "first", "int").json()
+    logweir("import-registry", f"http://{old.admin}", "--admin", new.admin)
+    db.execute("CREATE TABLE u (id INT PRIMARY KEY); INSERT INTO u VALUES (1)")
+    (record,) = new.read(db.topic("u"), 1)
+    later = [register(old, f"second-{kind}", kind).json()["id"] for kind in ("long", "string", "bytes")]
+
+    logweir("import-registry", f"http://{old.admin}", "--admin", new.admin)
+
+    assert [new.http(f"/schemas/ids/{id_}").json()["schema"] for id_ in later] == ['"long"', '"string"', '"bytes"']
+    assert "Envelope" in new.http(f"/schemas/ids/{int.from_bytes(record.raw_value[1:5])}").json()["schema"]
+    assert register(new, "own", "float").json()["id"] > 1_000_000_000
 
 
 def test_a_topics_reader_sees_only_its_schemas_and_changes_nothing(make_gateway):

@@ -15,7 +15,7 @@
 //! | `views` | Finding a view's batches, and its end |
 //! | `topics` | The one catalog of captured, produced and view topics |
 //! | `render` | Stored batches as cached record batches |
-//! | `services` | What a journal's leader runs: a source, groups, produced topics |
+//! | `services` | What a journal's leader runs: a source, groups and their sinks, produced topics |
 //! | `reload` | Applying a configuration while the node runs |
 //! | `broker` | The backend of `wire` |
 //! | `http` | The routes, the metrics and the console |
@@ -89,7 +89,7 @@ enum Command {
     Run(config::Args),
     /// Tests each source's connection, grants and server settings, and says how to fix them
     Check(config::Args),
-    /// Changes a running gateway's sources, views and users to those of a file
+    /// Changes a running gateway's sources, views, sinks and users to those of a file
     Apply(cli::apply::Args),
     /// Prints a topic's events
     Tail(cli::tail::Args),
@@ -110,14 +110,21 @@ enum Command {
     /// Adds partitions to a captured topic, or deletes one
     #[command(subcommand)]
     Topic(cli::topic::Command),
+    /// Gets a sink that has stopped going again
+    #[command(subcommand)]
+    Sink(cli::sink::Command),
     /// Removes what a source created on its server, such as a replication slot and publications
     Teardown(cli::teardown::Args),
     /// Checks a bucket's checksums and the continuity of its offsets
     Verify(cli::verify::Args),
-    /// Prints the configuration that behaves as a Debezium connector does
+    /// Prints the configuration that behaves as Debezium connectors do
     ImportDebezium(cli::import_debezium::Args),
     /// Copies the subjects of another schema registry, with their ids
     ImportRegistry(cli::import_registry::Args),
+    /// Copies a source's topics and their groups from the old Kafka, and sets the source to go on after them
+    ImportKafka(cli::import_kafka::Args),
+    /// Compares the old Kafka's topics with the gateway's, and exits with 0 if all are equal and 1 if not
+    Diff(cli::diff::Args),
     /// Starts a throwaway database with a small shop, and a gateway on it, until Ctrl-C
     Demo(cli::demo::Args),
     /// Prints the script with which a shell completes logweir's commands and flags
@@ -134,7 +141,11 @@ fn main() -> ExitCode {
     connectors::register_dialects();
     let Invocation { command, log_format } = Invocation::parse();
     log_format.install(if matches!(command, Command::Run(_)) { "info,object_store=warn" } else { "warn" });
-    let failure = if matches!(command, Command::Audit(_)) { cli::audit::FAILURE.into() } else { ExitCode::FAILURE };
+    let failure = if matches!(command, Command::Audit(_) | Command::Diff(_)) {
+        cli::audit::FAILURE.into()
+    } else {
+        ExitCode::FAILURE
+    };
     runtime().and_then(|runtime| runtime.block_on(execute(command))).unwrap_or_else(|error| {
         log_format.report(&error);
         failure
@@ -161,6 +172,7 @@ fn give_back_freed_memory() {
 async fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Audit(args) => return cli::audit::run(&args).await,
+        Command::Diff(args) => return cli::diff::run(&args).await,
         Command::Run(args) => node::run(args).await,
         Command::Check(args) => cli::check::run(&args.load()?).await,
         Command::Apply(args) => cli::apply::run(args).await,
@@ -175,6 +187,8 @@ async fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Verify(args) => cli::verify::run(args).await,
         Command::ImportRegistry(args) => cli::import_registry::run(&args).await,
         Command::ImportDebezium(args) => cli::import_debezium::run(&args),
+        Command::ImportKafka(args) => cli::import_kafka::run(&args).await,
+        Command::Sink(command) => cli::sink::run(command).await,
         Command::Demo(args) => cli::demo::run(args).await,
         Command::Completions { shell } => cli::print_completions(shell, Invocation::command()),
     }?;

@@ -23,6 +23,7 @@ use crate::reload::{Components, LiveConfig, StoredConfig};
 use crate::render::RenderScheduler;
 use crate::services::groups::{self, GroupService};
 use crate::services::produced::ProducedService;
+use crate::services::sinks::Sinks;
 use crate::services::source::{SourceService, Sources};
 use crate::topics::TopicCatalog;
 
@@ -78,7 +79,12 @@ impl Assembly {
         let topics = TopicCatalog::new(registry.clone(), Some(&bucket));
         let sources = Sources::new(topics.clone(), registry.clone());
         let users = Arc::new(wire::Users::new(Vec::new(), config.limits.failed_logins_per_minute));
-        let components = Components { users: users.clone(), sources: sources.clone(), topics: topics.clone() };
+        let components = Components {
+            users: users.clone(),
+            sources: sources.clone(),
+            topics: topics.clone(),
+            sinks: Sinks::default(),
+        };
         let live = LiveConfig::new(args, config.clone(), bucket.clone(), leaders.clone(), components.clone());
 
         let group_service = Arc::new(GroupService::new(config, &stored));
@@ -181,6 +187,7 @@ impl Running {
             tasks.spawn_until_stop(live.follow());
             tasks.spawn_until_stop(components.topics.clone().keep_reviewing_views());
             tasks.spawn_until_stop(groups::keep_carrying(groups.clone(), components.topics.clone()));
+            tasks.spawn_until_stop(components.sinks.run(groups.clone(), components.topics.clone(), produced.clone()));
             let retention = config.limits.offsets_retention;
             tasks.spawn_until_stop(groups::keep_expiring(groups, components.topics, produced, retention));
             Err(tokio::select! {

@@ -33,8 +33,8 @@ pub use block::{Block, Offsets};
 pub use bucket::{Bucket, Inspector, LastWriter, Tiers, Usage};
 pub use error::{Error, Result, Unavailable};
 pub use journal::{
-    Alteration, Append, Follower, Found, INTERNAL_PREFIX, Journal, Leader, Lease, NewTopic, Partition, Read, Replay,
-    Scanned, Status, Topic, Writer,
+    Alteration, Append, Copier, Follower, Found, INTERNAL_PREFIX, Journal, Leader, Lease, NewTopic, Partition, Read,
+    Replay, Scanned, Status, Topic, Writer, without_throttle,
 };
 pub use layout::filter::{RowFilter, RowGroupStatistics};
 pub use layout::paths::Series;

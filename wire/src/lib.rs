@@ -1,4 +1,4 @@
-//! The broker side of Kafka's protocol: framing, one file per API, record batches and consumer groups.
+//! The broker side of Kafka's protocol: framing, one file per API, record batches and consumer groups. [`client`] is the other side.
 //!
 //! Records come from a [`Backend`], groups are kept by a [`GroupStore`], and what clients write goes to a
 //! [`TopicStore`]. The crate knows nothing else of them.
@@ -11,6 +11,7 @@
 mod api;
 mod backend;
 mod broker;
+pub mod client;
 mod clock;
 mod cluster;
 mod connection;
@@ -35,12 +36,13 @@ pub use group::{
 pub use net::access::{Grant, Operation, Pattern, Principal, Resource, ResourceKind};
 pub use net::limits::Limits;
 pub use net::listener::{Accepted, Listener, Stream, accept};
-pub use net::login::{LoginError, ScramClient, User, Users};
+pub use net::login::{LoginError, User, Users};
 pub use net::tls::{PemFile, ServerTls, TlsError, TlsFiles, crypto_provider};
 pub use net::traffic::{DURATION_BOUNDS, Requests, Traffic};
 pub use produce::{
-    Commits, Mode, ProducedBatch, ProducedRecord, Producer, Sequences, Settings, TopicChange, TopicDefaults,
-    TopicError, TopicStore, Write,
+    Commits, Mode, ProducedBatch, Producer, Sequences, Settings, TopicChange, TopicDefaults, TopicError, TopicStore,
+    Write,
 };
 pub use records::batch::{Batch, BatchTooLarge, BatchWriter, Record};
 pub use records::codec::{Codec, CodecError};
+pub use records::reader::{ProducedRecord, read_varint};

@@ -17,6 +17,14 @@ pub enum Command {
         condition: Option<String>,
         deletes: bool,
     },
+    /// Acts on the backfills that were asked for.
+    Backfills(BackfillControl),
+    /// A message of the topic of signals. One that was taken before is passed over.
+    Signal {
+        partition: String,
+        offset: i64,
+        message: String,
+    },
     /// Starts to compare one table, or all, with its topic. With `repair`, the differences are emitted.
     Audit {
         table: Option<String>,
@@ -46,10 +54,25 @@ pub enum Command {
     Retry,
 }
 
+#[derive(Clone, Debug)]
+pub enum BackfillControl {
+    /// Those of one table, or all.
+    Stop(Option<String>),
+    Pause,
+    Resume,
+}
+
 impl Command {
     /// Whether it is carried out while the log is read, and not between connections.
     pub(crate) fn needs_connection(&self) -> bool {
-        matches!(self, Self::Snapshot { .. } | Self::Audit { .. } | Self::HeldDeletes { .. })
+        matches!(
+            self,
+            Self::Snapshot { .. }
+                | Self::Backfills(_)
+                | Self::Signal { .. }
+                | Self::Audit { .. }
+                | Self::HeldDeletes { .. }
+        )
     }
 }
 

@@ -42,17 +42,17 @@ extern crate self as capture;
 
 pub use backoff::Backoff;
 pub use buffer::{BuilderId, ChangeBuffer, TransactionMetadata};
-pub use command::{Command, END_POSITION, Request, Restart, not_drained};
+pub use command::{BackfillControl, Command, END_POSITION, Request, Restart, not_drained};
 pub use connector::{
-    AnyOptions, Connector, ConnectorKind, KeyError, NoOptions, OptionGroup, Options, Reader, SessionEnd, StateReader,
-    Survey, Teardown, TornDown,
+    AnyOptions, Connector, ConnectorKind, EventPlace, EventSyntax, KeyError, NoOptions, OptionGroup, Options, Reader,
+    SessionEnd, SourceFields, StateReader, StoredChange, Survey, Teardown, TornDown,
 };
 pub use error::{Finding, Problem, Severity, SourceError, shell_word};
 pub use lineage::{Format1Table, Lineage, Traced};
 pub use memory::{MemoryPool, MemoryShare};
 pub use options::{
-    DatabaseUrl, Host, Operation, ReadOptions, RecordOptions, Selection, SnapshotFilter, SnapshotMode, SnapshotOptions,
-    SourceOptions, TLS_REMEDY, TlsMode, TlsOptions, UrlParameter, duration,
+    DatabaseUrl, Host, Operation, ReadOptions, RecordOptions, Selection, SignalOptions, SnapshotFilter, SnapshotMode,
+    SnapshotOptions, SourceOptions, TLS_REMEDY, TlsMode, TlsOptions, UrlParameter, duration,
 };
 pub use output::{
     Appender, CaptureStep, CommitWatch, Comparisons, LogBatches, Output, Recovery, RowLogs, TopicQueries,

@@ -184,7 +184,7 @@ impl Reader for FileReader {
 
 fn refusal(command: &Command) -> Option<String> {
     let why = match command {
-        Command::Snapshot { .. } | Command::Resnapshot => {
+        Command::Snapshot { .. } | Command::Resnapshot | Command::Backfills(_) | Command::Signal { .. } => {
             "files have no snapshot; to read them again, add a source of another name"
         }
         Command::Rebind { .. } => "files have no common position to rebind to; to read others, change the `url`",

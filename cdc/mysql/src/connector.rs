@@ -1,7 +1,9 @@
 //! MySQL and MariaDB as a kind of source, and the keys that only they have.
 
 use async_trait::async_trait;
-use capture::{Connector, DatabaseUrl, Finding, KeyError, PositionSyntax, Reader, Selection, SourceError, Survey};
+use capture::{
+    Connector, DatabaseUrl, EventSyntax, Finding, KeyError, PositionSyntax, Reader, Selection, SourceError, Survey,
+};
 use change::Secret;
 use change::state::State;
 use events::format::dialect::Dialect;
@@ -51,6 +53,8 @@ impl Connector for MySql {
         expected: "a position is one GTID, as `3e11fa47-71ca-11e1-9e33-c80aa9429562:23` or `0-1-23`, or `file:offset`",
     };
 
+    const EVENTS: Option<EventSyntax> = Some(position::EVENTS);
+
     type Url = DatabaseUrl;
     type RecordOptions = MySqlRecordOptions;
     type ReadOptions = MySqlReadOptions;
@@ -94,6 +98,10 @@ impl Connector for MySql {
 
     async fn survey(options: &Options, _: &State) -> Result<Survey, SourceError> {
         server::survey(options).await
+    }
+
+    async fn start_of_event(options: &Options, event: &serde_json::Value) -> Result<String, SourceError> {
+        reader::start_of_event(options, event).await
     }
 
     fn wrote_unnamed_state(state: &State) -> bool {

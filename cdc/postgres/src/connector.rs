@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use capture::{
-    Connector, DatabaseUrl, END_POSITION, Finding, Format1Table, KeyError, NoOptions, PositionSyntax, Reader,
+    Connector, DatabaseUrl, END_POSITION, EventSyntax, Finding, Format1Table, KeyError, PositionSyntax, Reader,
     SharedStatus, SourceError, StateReader, Survey, Teardown, TornDown, digest,
 };
 use change::Secret;
@@ -14,16 +14,16 @@ use crate::dialect::PostgresDialect;
 use crate::options::{OldRows, PostgresOptions};
 use crate::ownership::{self, OwnedObjects};
 use crate::reader::{Checkpoint, WalReader};
-use crate::{Lsn, Options, format_1, server};
+use crate::{Lsn, Options, PostgresReadOptions, format_1, predecessor, server};
 
 const PORT: u16 = 5432;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Postgres;
 
-/// The log is one stream. A bare number is an LSN only in `start` and in commands.
+/// The log is one stream.
 fn split_position(position: &str) -> Option<(&str, u64)> {
-    let Lsn(number) = position.parse().ok().filter(|_| position.contains('/'))?;
+    let Lsn(number) = position.parse().ok()?;
     Some(("wal", number))
 }
 
@@ -36,15 +36,16 @@ impl Connector for Postgres {
     const POSITIONS: PositionSyntax = PositionSyntax {
         split: split_position,
         names_stream: str::eq_ignore_ascii_case,
-        expected: "a position is an LSN, as `16/B374D848`",
+        expected: "a position is an LSN, as `16/B374D848` or as the number in `source.lsn`",
     };
+    const EVENTS: Option<EventSyntax> = Some(predecessor::EVENTS);
     const REMAINS: Option<&'static str> = Some(
         "its slot stays, and holds WAL until `logweir teardown` drops it. Until then the status has the source as `removed`",
     );
 
     type Url = DatabaseUrl;
     type RecordOptions = PostgresOptions;
-    type ReadOptions = NoOptions;
+    type ReadOptions = PostgresReadOptions;
 
     fn parse_url(text: &str, password: Option<Secret>) -> Result<DatabaseUrl, KeyError> {
         DatabaseUrl::parse(text, password, PORT, Self::EXAMPLE_URL, crate::client::PARAMETERS)
@@ -91,6 +92,10 @@ impl Connector for Postgres {
 
     async fn survey(options: &Options, state: &State) -> Result<Survey, SourceError> {
         server::survey(&ownership::as_stored(options, state)).await
+    }
+
+    async fn start_of_predecessor(options: &Options) -> Result<Option<String>, SourceError> {
+        Ok(Some(predecessor::start(&ownership::as_stored(options, &State::new())).await?.to_string()))
     }
 
     fn claim_digest(options: &Options) -> u64 {

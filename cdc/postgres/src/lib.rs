@@ -17,6 +17,7 @@ mod lsn;
 mod options;
 mod ownership;
 mod pgoutput;
+mod predecessor;
 mod reader;
 mod row_security;
 mod server;
@@ -29,5 +30,6 @@ mod wal;
 pub use connector::Postgres;
 pub use lsn::Lsn;
 pub use options::{OldRows, PostgresOptions, PublicationMode, PublicationOptions, SlotOptions};
+pub use predecessor::{PostgresReadOptions, Predecessor};
 
 type Options = capture::Options<Postgres>;

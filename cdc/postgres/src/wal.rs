@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::Lsn;
 use super::catch_up::{self, Step};
 use super::client::{Client, Error, Frames, Mode, ServerError, Socket, identifier};
-use super::pgoutput::{EPOCH_US, Input, Malformed};
+use super::pgoutput::{EPOCH_US, Input, Malformed, Message};
 use super::server::Server;
 
 /// Each report asks for an answer, which says where the log ends. That is how a quiet database passes the horizon.
@@ -40,6 +40,21 @@ pub(super) enum Frame {
     Keepalive { end: Lsn, is_waiting: bool },
     /// The last frame of a step, with the bytes that the step had.
     StepEnd(Step, u64),
+}
+
+impl Frame {
+    /// Between two transactions: whether all that commit before `place` have been sent.
+    pub fn reaches(&self, place: Lsn) -> bool {
+        match self {
+            Self::Data(_, bytes) => match Message::parse(bytes) {
+                Ok(Message::Begin { commit, .. }) => commit >= place,
+                Ok(Message::Logical { lsn, .. }) => lsn > place,
+                _ => false,
+            },
+            Self::Keepalive { end, .. } => *end >= place,
+            Self::StepEnd(..) => false,
+        }
+    }
 }
 
 pub(super) struct Wal {

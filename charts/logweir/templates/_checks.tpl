@@ -23,7 +23,7 @@
 {{- if and $values.cluster.etcd (eq $values.cluster.coordinator "kubernetes") -}}
 {{- fail "cluster.etcd needs cluster.coordinator to be an etcd:// or etcds:// address" -}}
 {{- end -}}
-{{- range $key := list "node_id" "listen" "advertise" "listeners" "admin" "tls" "admin_tls" "allow_unauthenticated" "storage" "cluster" "sources" "views" "users" -}}
+{{- range $key := list "node_id" "listen" "advertise" "listeners" "admin" "tls" "admin_tls" "allow_unauthenticated" "storage" "cluster" "sources" "views" "sinks" "users" -}}
 {{- if hasKey $values.config $key -}}
 {{- fail (printf "config.%s is written by the chart: use the values that docs/guides/kubernetes.md gives for it" $key) -}}
 {{- end -}}

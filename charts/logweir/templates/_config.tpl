@@ -71,5 +71,5 @@ metrics:
 {{- if .Values.auth.enabled -}}
 {{- $users = merge (include "logweir.builtInUsers" . | fromYaml) .Values.users -}}
 {{- end -}}
-{{- dict "sources" .Values.sources "views" .Values.views "users" $users | toYaml -}}
+{{- dict "sources" .Values.sources "views" .Values.views "sinks" .Values.sinks "users" $users | toYaml -}}
 {{- end -}}

@@ -69,6 +69,13 @@ spec:
           annotations:
             summary: The source {{ $source }} cannot read a table for its snapshot.
             description: The other tables go on. `logweir status` gives the cause and the remedy.
+        - alert: LogweirSinkDown
+          expr: max by (namespace, job, sink) (logweir_sink_up{ {{- $pods -}} }) == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: The sink {{ "{{ $labels.sink }}" }} delivers nothing.
+            description: Capture goes on. `logweir status` gives the cause and the remedy.
         - alert: LogweirSourceRetrying
           expr: max {{ $by }} (logweir_source_state{ {{- $pods }}, state=~"starting|retrying"}) == 1
           for: 5m

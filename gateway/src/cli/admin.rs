@@ -39,6 +39,10 @@ impl Admin {
         Self { address: address.unwrap_or_else(|| DEFAULT_ADDRESS.to_owned()), credentials }
     }
 
+    pub(super) fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
     pub async fn get(&self, path: &[&str], query: &[(&str, &str)]) -> anyhow::Result<Value> {
         self.send(path, |client, url| client.get(url).query(query)).await
     }

@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use rustls::ClientConfig;
+use wire::client::{Client, ClientError, ClientOptions, Login, RemoteTopic};
 
 use crate::client_tls::ClientTls;
+use crate::config::{KAFKA_PORT, remote_address};
 
 /// There is no flag for it, because a command line is visible to the machine's other users.
 const PASSWORD_VARIABLE: &str = "LOGWEIR_PASSWORD";
+pub(super) const DEFAULT_BROKER: &str = "127.0.0.1:9092";
 pub(super) const HOW_TO_LOG_IN: &str = "pass --user, with the password in LOGWEIR_PASSWORD";
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -37,6 +40,24 @@ impl Credentials {
         let Some(user) = self.user.clone() else { return Ok(None) };
         let password = std::env::var(PASSWORD_VARIABLE).ok();
         Ok(Some((user, password.with_context(|| format!("--user needs its password in {PASSWORD_VARIABLE}"))?)))
+    }
+
+    /// A Kafka client of the gateway, and the topics that it sees there.
+    pub(super) async fn connect_to_broker(&self, address: &str) -> anyhow::Result<(Client, Vec<RemoteTopic>)> {
+        let client = Client::new(ClientOptions {
+            brokers: vec![remote_address(address, KAFKA_PORT).map_err(|message| anyhow!("--broker: {message}"))?],
+            tls: self.wants_tls().then(|| self.tls().map(Into::into)).transpose()?,
+            login: self.login()?.map(|(user, password)| Login { user, password, mechanism: None }),
+            stays_on_first: true,
+        });
+        match client.topics().await {
+            Ok(topics) => Ok((client, topics)),
+            Err(error @ ClientError::Login { .. }) => Err(error.into()),
+            Err(error) => Err(anyhow!(
+                "no gateway answers at {address} ({error}); start one, or give its address with --broker. For TLS pass \
+                 --tls-ca, and to log in {HOW_TO_LOG_IN}"
+            )),
+        }
     }
 
     pub(super) fn wants_tls(&self) -> bool {

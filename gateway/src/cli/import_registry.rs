@@ -1,17 +1,11 @@
 //! `logweir import-registry`: copies another schema registry's subjects, with their ids and versions.
 
-use std::time::Duration;
-
-use anyhow::{Context, anyhow, ensure};
-use reqwest::{Client, StatusCode};
-use serde::de::DeserializeOwned;
+use anyhow::Context;
 use serde_json::{Value, json};
-use url::Url;
 
 use super::admin::Admin;
+use super::remote_registry::RemoteRegistry;
 use super::{complain, say};
-
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -20,11 +14,6 @@ pub struct Args {
     url: String,
     #[command(flatten)]
     admin: Admin,
-}
-
-struct RemoteRegistry {
-    client: Client,
-    url: Url,
 }
 
 #[derive(Default)]
@@ -42,13 +31,7 @@ struct Version {
 }
 
 pub async fn run(args: &Args) -> anyhow::Result<()> {
-    let url = Url::parse(&args.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.context("the registry's URL looks like http://registry:8081")?;
-    let client = Client::builder().timeout(ANSWER_TIMEOUT);
-    // For plain HTTP the machine needs no certificates.
-    let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client };
-    let contents =
-        RemoteRegistry { client: client.build()?, url }.contents().await.context("cannot read the registry")?;
+    let contents = RemoteRegistry::new(&args.url)?.contents().await.context("cannot read the registry")?;
 
     let admin = &args.admin;
     let mode = admin.get(&["mode"], &[]).await?;
@@ -80,19 +63,6 @@ async fn write(contents: &Contents, admin: &Admin) -> anyhow::Result<()> {
 }
 
 impl RemoteRegistry {
-    /// `None` if it is not found.
-    async fn get<T: DeserializeOwned>(&self, path: &[&str], deleted: bool) -> anyhow::Result<Option<T>> {
-        let mut url = self.url.clone();
-        url.path_segments_mut().map_err(|()| anyhow!("its URL has no host"))?.pop_if_empty().extend(path);
-        let response = self.client.get(url).query(&[("deleted", deleted)]).send().await;
-        let response = response.map_err(reqwest::Error::without_url)?;
-        if response.status() == StatusCode::NOT_FOUND {
-            return Ok(None);
-        }
-        ensure!(response.status().is_success(), "it answers {} for /{}", response.status(), path.join("/"));
-        Ok(Some(response.json().await.map_err(reqwest::Error::without_url)?))
-    }
-
     async fn contents(&self) -> anyhow::Result<Contents> {
         let subjects: Vec<String> = self.get(&["subjects"], true).await?.context("it has no /subjects")?;
         let mut contents = Contents::default();

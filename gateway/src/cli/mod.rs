@@ -3,18 +3,27 @@
 mod admin;
 pub mod apply;
 pub mod audit;
+mod broker;
 pub mod check;
 mod confirmation;
 mod credentials;
 pub mod demo;
+pub mod diff;
 pub mod group;
 mod history;
 mod import;
 pub mod import_debezium;
+pub mod import_kafka;
 pub mod import_registry;
-mod kafka_client;
+
 pub mod locate;
+
 mod pages;
+mod payload;
+mod progress;
+mod remote_registry;
+
+pub mod sink;
 pub mod source;
 pub mod status;
 mod table;

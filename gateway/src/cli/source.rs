@@ -25,6 +25,15 @@ pub struct SnapshotArgs {
     /// Afterwards, delete the keys that the topic has and the table lacks
     #[arg(long, conflicts_with = "condition")]
     deletes: bool,
+    /// Instead, end the backfills that were asked for
+    #[arg(long, conflicts_with_all = ["condition", "deletes"])]
+    stop: bool,
+    /// Instead, hold all of them, and later ones, where they are
+    #[arg(long, conflicts_with_all = ["table", "condition", "deletes", "stop"])]
+    pause: bool,
+    /// Instead, let them go on
+    #[arg(long, conflicts_with_all = ["table", "condition", "deletes", "stop", "pause"])]
+    resume: bool,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -82,8 +91,10 @@ impl Target {
     }
 }
 
-pub async fn snapshot(SnapshotArgs { target, table, condition, deletes }: SnapshotArgs) -> anyhow::Result<()> {
-    target.send("snapshot", json!({ "table": table, "where": condition, "deletes": deletes })).await
+pub async fn snapshot(args: SnapshotArgs) -> anyhow::Result<()> {
+    let others = [(args.stop, "stop-snapshot"), (args.pause, "pause-snapshot"), (args.resume, "resume-snapshot")];
+    let command = others.into_iter().find_map(|(is_given, command)| is_given.then_some(command)).unwrap_or("snapshot");
+    args.target.send(command, json!({ "table": args.table, "where": args.condition, "deletes": args.deletes })).await
 }
 
 pub async fn run(command: Command) -> anyhow::Result<()> {

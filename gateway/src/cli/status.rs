@@ -14,7 +14,7 @@ const ROWS_MAX: usize = 100;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Print the answers of /v1/sources, /v1/topics, /v1/views, /v1/groups and /v1/journals/unopened, as one object
+    /// Print the answers of /v1/sources, /v1/topics, /v1/views, /v1/sinks, /v1/groups and /v1/journals/unopened, as one object
     #[arg(long)]
     json: bool,
     /// Print every topic and group, not only the largest and those furthest behind
@@ -26,7 +26,7 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> anyhow::Result<()> {
     let mut answer = Map::new();
-    for list in ["sources", "topics", "views", "groups"] {
+    for list in ["sources", "topics", "views", "sinks", "groups"] {
         let mut found = args.admin.get(&["v1", list], &[]).await?;
         answer.extend(found.get_mut(list).map(|found| (list.to_owned(), found.take())));
     }
@@ -49,6 +49,10 @@ fn print_tables(answer: &Value, rows_max: usize) -> anyhow::Result<()> {
     print_idle_slots(sources, rows_max)?;
     let topics = items(&answer["topics"]).iter().map(|topic| (offsets(topic), topic_row(topic))).collect();
     print_largest(["TOPIC", "KIND", "FROM", "PARTITIONS ", "OFFSETS ", "STORED "], topics, rows_max)?;
+    let sinks = items(&answer["sinks"]).iter();
+    let sinks =
+        sinks.map(|sink| (0, ["name", "state", "destination", "group", "records_sent"].map(|key| text(&sink[key]))));
+    print_largest(["SINK", "STATE", "TO", "GROUP", "SENT "], sinks.collect(), usize::MAX)?;
     print_largest(group::HEADINGS, group::rows(items(&answer["groups"])), rows_max)
 }
 
@@ -58,7 +62,7 @@ fn print_notes(answer: &Value, configuration: &Value) -> anyhow::Result<()> {
     for journal in items(&answer["unopened_journals"]) {
         add(&format!("journal {}", text(&journal["name"])), journal);
     }
-    for subject in items(&answer["sources"]).iter().chain(items(&answer["views"])) {
+    for subject in ["sources", "views", "sinks"].iter().flat_map(|list| items(&answer[list])) {
         add(&text(&subject["name"]), subject);
     }
     add("configuration", configuration);
@@ -152,7 +156,7 @@ fn print_largest<const N: usize>(
     if omitted > 0 { say(&format!("and {omitted} more, which --all prints")) } else { Ok(()) }
 }
 
-/// What is wrong with a journal, a source, a view or the configuration, and operators' commands.
+/// What is wrong with a journal, a source, a view, a sink or the configuration, and operators' commands.
 fn notes(subject: &Value) -> Vec<String> {
     let mut lines = Vec::new();
     match &subject["error"] {

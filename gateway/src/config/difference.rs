@@ -23,12 +23,13 @@ pub enum Action {
 pub enum EntryKind {
     Source,
     View,
+    Sink,
     User,
 }
 
 impl EntryKind {
     /// In the order of `LIVE_KEYS`.
-    const ALL: [Self; LIVE_KEYS.len()] = [Self::Source, Self::View, Self::User];
+    const ALL: [Self; LIVE_KEYS.len()] = [Self::Source, Self::View, Self::Sink, Self::User];
 }
 
 impl fmt::Display for EntryKind {
@@ -50,7 +51,7 @@ pub struct Change {
 }
 
 impl Config {
-    /// The sources, views and users that `next` adds, changes or removes.
+    /// The sources, views, sinks and users that `next` adds, changes or removes.
     pub fn changes_to(&self, next: &Self) -> Vec<Change> {
         let mut changes = Vec::new();
         for (section, kind) in LIVE_KEYS.into_iter().zip(EntryKind::ALL) {
@@ -75,7 +76,9 @@ impl Config {
         let sources = alike(&self.sources, &next.sources, |source| &source.options.name, is_same_source);
         let views = alike(&self.views, &next.views, |view| &view.name, PartialEq::eq);
         let users = alike(&self.users.0, &next.users.0, |user| user.principal.name(), PartialEq::eq);
+        let sinks = alike(&self.sinks, &next.sinks, |sink| &sink.name, PartialEq::eq);
         let mut same = HashSet::new();
+        same.extend(sinks.map(|name| (EntryKind::Sink, name)));
         same.extend(sources.map(|name| (EntryKind::Source, name)));
         same.extend(views.map(|name| (EntryKind::View, name)));
         same.extend(users.map(|name| (EntryKind::User, name)));

@@ -15,7 +15,7 @@ use super::variables::{self, WITHHELD};
 use super::yaml::{Node, Scalar, Value};
 
 /// The sections that change without a restart.
-pub(super) const LIVE_KEYS: [&str; 3] = ["sources", "views", "users"];
+pub(super) const LIVE_KEYS: [&str; 4] = ["sources", "views", "sinks", "users"];
 const ESCAPED_IN_IDS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
 /// Stands for a reference, where only the literal text of a value matters.
 const REFERENCE: &str = "\0";
@@ -84,6 +84,7 @@ impl Printer<'_> {
         let literal = variables::literal_text(template, REFERENCE);
         let is_written_out = |text: &str| !text.replace(REFERENCE, "").is_empty();
         let safe = match scalar.secrecy.get() {
+            Secrecy::Url if has_token(&literal) => Some(self.withhold(&scalar.text)),
             Secrecy::Url if split_password(&literal).is_some_and(|(_, password, _)| is_written_out(password)) => {
                 Some(self.url(scalar))
             }
@@ -129,7 +130,22 @@ fn split_password(url: &str) -> Option<(&str, &str, &str)> {
     let (credentials, rest) = url.split_at_checked(url.rfind('@').unwrap_or(url.len()))?;
     let user = credentials.find("://").map_or(0, |scheme| scheme + "://".len());
     let (before, password) = credentials.split_at_checked(user + credentials.get(user..)?.find(':')? + 1)?;
-    Some((before, password, rest))
+    let is_port = || password.split([',', '/', '?']).next().is_some_and(|port| port.parse::<u16>().is_ok());
+    Some((before, password, rest)).filter(|_| !rest.is_empty() || !is_port())
+}
+
+/// Whether it is a webhook's URL with something written out that may be what lets a caller in: a value in its query, or
+/// a long part of its path.
+fn has_token(url: &str) -> bool {
+    const TOKEN_MIN_BYTES: usize = 12;
+    let Some((_, rest)) =
+        url.split_once("://").filter(|(scheme, _)| scheme.trim().to_ascii_lowercase().starts_with("http"))
+    else {
+        return false;
+    };
+    let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let is_written_out = |pair: &str| !pair.rsplit('=').next().unwrap_or_default().replace(REFERENCE, "").is_empty();
+    query.split('&').any(is_written_out) || path.split('/').skip(1).any(|part| part.len() >= TOKEN_MIN_BYTES)
 }
 
 /// Whether a URL has no host.

@@ -9,6 +9,7 @@ mod decode;
 mod difference;
 mod document;
 mod error;
+mod kafka_url;
 mod limits;
 mod listeners;
 mod past_source;
@@ -17,6 +18,7 @@ mod quantity;
 mod resolve;
 mod schema;
 mod secrecy;
+mod sinks;
 mod source;
 mod storage;
 #[cfg(test)]
@@ -50,6 +52,7 @@ use self::document::SecretIds;
 pub use self::document::{Document, Withheld};
 use self::error::{ConfigError, Under};
 pub(crate) use self::error::{nearest, quotable};
+pub use self::kafka_url::{RemoteKafka, Sasl};
 use self::limits::LimitKeys;
 use self::listeners::{ListenerConfig, ListenerKeys, TlsKeys};
 pub use self::past_source::PastSource;
@@ -58,6 +61,8 @@ pub use self::resolve::Resolved;
 #[cfg(test)]
 pub use self::schema::assert_published;
 pub use self::schema::json_schema;
+use self::sinks::SinkKeys;
+pub use self::sinks::{HttpTarget, KafkaTarget, SINK_GROUP_PREFIX, SinkConfig, SinkTarget};
 pub use self::source::SourceConfig;
 pub(crate) use self::source::check_name;
 pub use self::storage::StorageConfig;
@@ -65,15 +70,15 @@ use self::storage::StorageKeys;
 pub use self::topics::MAX_PARTITIONS;
 use self::users::{UserKeys, UserList};
 use self::variables::Environment;
-pub use self::views::ViewConfig;
 use self::views::ViewKeys;
+pub use self::views::{ViewConfig, is_topic_name};
 use self::yaml::{Node, Value};
 
 pub(crate) const MAX_FILE_BYTES: usize = 4 << 20;
 const MAX_SOURCES: usize = 1_000;
 /// As in Compose files, keys that start with this hold anchors for the rest of the file.
 const IGNORED_PREFIX: &str = "x-";
-const KAFKA_PORT: u16 = 9092;
+pub const KAFKA_PORT: u16 = 9092;
 const ADMIN_PORT: u16 = 9644;
 
 #[derive(Clone, Debug)]
@@ -94,6 +99,7 @@ pub struct Config {
     pub sources: Vec<SourceConfig>,
     /// Each comes after its base.
     pub views: Vec<ViewConfig>,
+    pub sinks: Vec<SinkConfig>,
     pub produced_topics: wire::TopicDefaults,
     /// As it was written.
     tree: Arc<Node>,
@@ -143,6 +149,9 @@ struct FileKeys {
     /// Topics that are computed from others, by name. They change without a restart.
     #[schemars(extend("maxProperties" = views::MAX_VIEWS))]
     views: IndexMap<String, ViewKeys>,
+    /// Where topics are pushed to, by name. They change without a restart.
+    #[schemars(extend("maxProperties" = sinks::MAX_SINKS))]
+    sinks: IndexMap<String, SinkKeys>,
     /// The topics that clients create.
     produced_topics: ProducedKeys,
 }
@@ -152,6 +161,7 @@ impl Config {
         let mut root = yaml::parse(text, environment, None)?;
         if let Value::Map(entries) = &mut root.value {
             entries.retain(|key, _| !key.starts_with(IGNORED_PREFIX));
+            entries.get_mut("sources").map_or(Ok(()), |sources| sources.expand_keys(environment)).under("sources")?;
         }
         Self::build(root)
     }
@@ -225,6 +235,8 @@ impl FileKeys {
             storage,
             sources,
             views,
+            sinks: sinks::build(self.sinks).under("sinks")?,
+
             produced_topics: self.produced_topics.build().under("produced_topics")?,
         })
     }
@@ -235,9 +247,9 @@ pub(crate) fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-')
 }
 
-/// Checks a configuration that is for another place, whose environment is not known: every variable stands for `1`.
-pub(crate) fn check(text: &str) -> Result<(), String> {
-    Config::parse(text, &|_| Ok("1".to_owned()))
+/// Checks a configuration that is for another place, whose environment is not known.
+pub(crate) fn check(text: &str, stand_in: impl Fn(&str) -> String) -> Result<(), String> {
+    Config::parse(text, &|name| Ok(stand_in(name)))
         .map(drop)
         .map_err(|error| ConfigError { line: None, ..error }.to_string())
 }
@@ -246,11 +258,15 @@ pub(crate) fn check(text: &str) -> Result<(), String> {
 pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
     let name = path.to_string_lossy();
     ensure!(!name.contains("://"), "expected the path of a file, not a URL");
+    read_text_from(File::open(path), &name)
+}
+
+pub(crate) fn read_text_from(input: std::io::Result<impl Read>, name: &str) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+    let read = input.and_then(|input| input.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
     let length = read.with_context(|| format!("cannot read {name}"))?;
     ensure!(length <= MAX_FILE_BYTES, "{name} is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
-    decode_text(&bytes, &name)
+    decode_text(&bytes, name)
 }
 
 pub(crate) fn decode_text(bytes: &[u8], name: &str) -> anyhow::Result<String> {

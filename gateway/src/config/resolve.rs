@@ -66,8 +66,14 @@ impl Config {
         let mut root = yaml::parse(document, &strict, Some(UNRESOLVED)).map_err(unplaced)?;
         let lacking = prune(&mut root, &|name| with_withheld(withheld, environment, name));
         let live = Self::build(root).map_err(unplaced)?;
-        let mut config =
-            Self { sources: live.sources, views: live.views, users: live.users, tree: live.tree, ..self.clone() };
+        let mut config = Self {
+            sources: live.sources,
+            views: live.views,
+            sinks: live.sinks,
+            users: live.users,
+            tree: live.tree,
+            ..self.clone()
+        };
         config.place_sources();
         config.check_addresses()?;
         for name in config.listeners.iter().filter_map(|listener| listener.anonymous.as_ref()) {
@@ -79,7 +85,14 @@ impl Config {
     /// As if no version had been stored.
     pub fn without_live_sections(&self) -> Resolved {
         let users = UserList(Vec::new());
-        let config = Self { sources: Vec::new(), views: Vec::new(), users, tree: Default::default(), ..self.clone() };
+        let config = Self {
+            sources: Vec::new(),
+            views: Vec::new(),
+            sinks: Vec::new(),
+            users,
+            tree: Default::default(),
+            ..self.clone()
+        };
         Resolved { config, lacking: BTreeMap::new(), secrets: Vec::new() }
     }
 

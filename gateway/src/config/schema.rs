@@ -184,6 +184,7 @@ fn join_words(keywords: &mut Keys) {
         }
     }
     if words.is_empty() {
+        keywords.insert("oneOf".to_owned(), others.into());
         return;
     }
     keywords.shift_remove("oneOf");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use capture::{AnyOptions, ReadOptions, RecordOptions, Selection, SnapshotOptions, SourceOptions};
-use change::{Secret, SecretUrl};
+use change::{Pattern, Secret, SecretUrl};
 use events::format::FormatOptions;
 use events::route::{Action, ColumnOptions, Route, RouteOptions, Router, TopicNames};
 use ids::NodeId;
@@ -94,6 +94,7 @@ impl SourceConfig {
         check_shared(&records, &reading)?;
 
         reading.start.take_if(|start| start.trim().is_empty());
+        include_signals(&mut records.tables, &reading).under("signals")?;
         for route in &mut own.routes {
             match &mut route.action {
                 Action::Rekey(rule) => records.keys.push(rule.clone()),
@@ -164,6 +165,18 @@ impl SourceKeys {
         }
         Ok(())
     }
+}
+
+fn include_signals(tables: &mut Selection, reading: &ReadOptions) -> Result<(), ConfigError> {
+    if reading.signals.topic.as_ref().is_some_and(|topic| !super::views::is_topic_name(topic)) {
+        return Err("expected the name of a topic").under("topic");
+    }
+    let Some(table) = reading.signals.table.as_ref().filter(|table| !tables.selects(table)) else { return Ok(()) };
+    if tables.exclude.iter().any(|pattern| pattern.matches(table)) {
+        return Err("`tables.exclude` leaves this table out, so its signals would never be seen").under("table");
+    }
+    tables.include.push(Pattern::try_from(fancy_regex::escape(table).into_owned()).under("table")?);
+    Ok(())
 }
 
 fn check_shared(records: &RecordOptions, reading: &ReadOptions) -> Result<(), ConfigError> {
@@ -238,13 +251,13 @@ fn clash(earlier: &SourceConfig, later: &SourceConfig) -> Option<String> {
 
 /// The topics whose names owe nothing to the source's name or to a table's.
 fn fixed_topics(source: &SourceConfig) -> impl Iterator<Item = &str> {
-    use events::route::Action::{Flatten, Merge, Outbox, Rekey, Rename, Split};
+    use events::route::Action::{Edit, Flatten, Merge, Outbox, Rekey, Rename, Split};
     let last_target = source.routes.routes.iter().rev().find_map(|route| match &route.action {
         Rename(rename) => Some(Some(rename.to.as_str())),
         Merge(merge) => Some(Some(merge.to.as_str())),
         Outbox(outbox) => Some(outbox.to.as_deref()),
         Split(split) => Some(split.to.as_deref()),
-        Flatten(_) | Rekey(_) => None,
+        Edit(_) | Flatten(_) | Rekey(_) => None,
     });
     let heartbeat = source.options.reading.heartbeat.and(source.routes.topic_names.heartbeat.as_deref());
     last_target.flatten().filter(|target| !target.contains('$')).into_iter().chain(heartbeat)

@@ -156,7 +156,7 @@ impl ViewKeys {
     }
 }
 
-fn is_topic_name(name: &str) -> bool {
+pub fn is_topic_name(name: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(is_name_char) && !matches!(name, "." | "..")
 }
 

@@ -20,6 +20,7 @@ use super::variables::{self, Environment};
 const MAX_DEPTH: usize = 32;
 const MAX_VALUES: usize = 250_000;
 const MAX_TEXT_BYTES: usize = 16 << 20;
+const MAX_KEY_BYTES: usize = 16 << 10;
 const MERGE_KEY: &str = "<<";
 
 #[derive(Clone, Default)]
@@ -84,6 +85,22 @@ impl Node {
     pub fn text(&self) -> Option<&str> {
         let Value::Scalar(scalar) = &self.value else { return None };
         Some(&scalar.text)
+    }
+
+    /// Replaces the variables in a map's own keys.
+    pub fn expand_keys(&mut self, environment: Environment<'_>) -> Result<(), ConfigError> {
+        let Value::Map(entries) = &mut self.value else { return Ok(()) };
+        for (key, node) in std::mem::take(entries) {
+            let line = node.line;
+            let refusal = |message: String| ConfigError::new(message).on_line(line);
+            if entries
+                .insert(variables::expand(&key, environment, None, MAX_KEY_BYTES).map_err(refusal)?, node)
+                .is_some()
+            {
+                return Err(refusal("with its variables replaced, this key is given twice; keep one".to_owned()));
+            }
+        }
+        Ok(())
     }
 
     /// Gives an error the line of its key, or of the nearest key above it that the file has.

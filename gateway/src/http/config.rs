@@ -60,7 +60,7 @@ struct UnconfirmedPlan {
     plan: Plan,
 }
 
-/// Replaces the sources, views and users. 400 is a error in the change, 409 another version than `if_version`, 428 a
+/// Replaces the sources, views, sinks and users. 400 is an error in the change, 409 another version than `if_version`, 428 a
 /// change that needs `yes`, and 503 a database or a bucket that is not ready.
 ///
 /// Needs `alter` and `alter_configs` on the cluster.

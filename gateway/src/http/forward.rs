@@ -19,6 +19,7 @@ use serde_json::Value;
 
 use super::{ApiError, Caller, Node};
 use crate::cluster::{LeaderWait, Rpc};
+use crate::config::SINK_GROUP_PREFIX;
 use crate::registry;
 use crate::services::{groups, source};
 
@@ -140,11 +141,14 @@ pub(super) async fn by_route(State(node): State<Arc<Node>>, request: Request, ne
     let name = head.extract::<Path<Vec<String>>>().await.ok().and_then(|Path(all)| all.into_iter().next());
     let uri = head.uri.clone();
     let journal = match (&uri.path().split('/').collect::<Vec<_>>()[..], name) {
-        (["", "v1", list @ ("sources" | "groups")], _) => {
+        (["", "v1", list @ ("sources" | "groups" | "sinks")], _) => {
             return gather(&node, list, head, body, next).await.into_response();
         }
         (["", "v1", "sources", ..], Some(name)) => node.sources.known(&name).map(|_| source::journal_name(&name)),
         (["", "v1", "groups", ..], Some(name)) => Some(groups::journal_name(node.groups.shard_of(&name))),
+        (["", "v1", "sinks", ..], Some(name)) => {
+            Some(groups::journal_name(node.groups.shard_of(&format!("{SINK_GROUP_PREFIX}{name}"))))
+        }
         (["", "v1", "topics", ..], Some(name)) if matches!(head.method, Method::POST | Method::DELETE) => {
             node.sources.find_topic(&name).map(|(topic, _)| topic.journal().name().to_owned())
         }
@@ -232,7 +236,7 @@ fn respond((status, content): (u16, Content)) -> Option<Response> {
     Some((StatusCode::from_u16(status).ok()?, headers, body).into_response())
 }
 
-/// Joins the lists under `key`, by the `name` of their entries. Of a source, its leader's entry counts.
+/// Joins the lists under `key`, by the `name` of their entries. Of a source or a sink, its leader's entry counts.
 async fn gather(node: &Node, key: &str, head: request::Parts, body: Body, next: Next) -> Result<Response, ApiError> {
     let request = BufferedRequest::read(head, body).await?;
     let call = request.for_peer(None);
@@ -249,7 +253,9 @@ async fn gather(node: &Node, key: &str, head: request::Parts, body: Body, next: 
         for entry in list {
             let name = entry["name"].as_str().unwrap_or_default().to_owned();
             let leader = node.leaders.leader_of(&source::journal_name(&name));
-            if !entries.contains_key(&name) || leader.is_some_and(|leader| entry["node"] == leader.0) {
+            if entries.get(&name).is_none_or(|known: &Value| known["state"] == "waiting")
+                || leader.is_some_and(|leader| entry["node"] == leader.0)
+            {
                 entries.insert(name, entry);
             }
         }

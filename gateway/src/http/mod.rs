@@ -5,6 +5,7 @@ mod caller;
 mod config;
 mod console;
 mod error;
+mod event_positions;
 mod forward;
 mod groups;
 mod metrics;
@@ -17,6 +18,7 @@ mod registry;
 mod reset;
 mod routes;
 mod server;
+mod sinks;
 mod site;
 mod sources;
 mod teardown;
@@ -42,6 +44,7 @@ use crate::cluster::Leaders;
 use crate::registry::Registry;
 use crate::reload::{Components, LiveConfig};
 use crate::render::Renderers;
+use crate::services::sinks::Sinks;
 use crate::services::source::Sources;
 use crate::topics::TopicCatalog;
 
@@ -51,6 +54,8 @@ pub struct Node {
     live: LiveConfig,
     sources: Sources,
     topics: TopicCatalog,
+    sinks: Sinks,
+
     registry: Registry,
     groups: wire::Groups,
     bucket: Bucket,
@@ -65,7 +70,7 @@ impl Node {
     pub fn new(
         leaders: Leaders,
         live: LiveConfig,
-        Components { sources, topics, .. }: Components,
+        Components { sources, topics, sinks, .. }: Components,
         registry: Registry,
         groups: wire::Groups,
         bucket: Bucket,
@@ -76,6 +81,7 @@ impl Node {
             live,
             sources,
             topics,
+            sinks,
             registry,
             groups,
             bucket,

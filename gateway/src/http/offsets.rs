@@ -14,11 +14,11 @@ use utoipa::{IntoParams, ToSchema};
 use wire::Operation;
 
 use super::error::{bad_request, internal, not_found};
-use super::{ApiError, Caller, Node, topics};
+use super::{ApiError, Caller, Node, event_positions, topics};
 use crate::http::forward::get_from_leader;
-use crate::moment;
 use crate::services::source::{SourceEntry, journal_name};
 use crate::views::{ReadError, ReadableTopic};
+use crate::{connectors, moment};
 
 /// By partition.
 type Offsets = BTreeMap<u32, Offset>;
@@ -86,15 +86,16 @@ impl Target<'_> {
             return Offsets::deserialize(&answer.await?["offsets"]).map_err(internal);
         }
         let is_current = topic.stored().journal().confirm().await;
+        let sequence = match self {
+            Self::Position(position) => sequence(node, source.as_deref(), topic, position).await?,
+            Self::Milliseconds(_) | Self::Earliest | Self::Latest => 0,
+        };
         let mut offsets = Offsets::new();
         for (number, partition) in topics::partitions(topic) {
             // Taken first, so that a record that arrives meanwhile is not passed over.
             let end = is_current.map_err(ReadError::from).and(partition.end_offset().await);
             let found = match self {
-                Self::Position(position) => {
-                    let sequence = sequence(source.as_deref(), topic, position)?;
-                    partition.offset_for_sequence(Sequence(sequence)).await?.map(|found| found.offset)
-                }
+                Self::Position(_) => partition.offset_for_sequence(Sequence(sequence)).await?.map(|found| found.offset),
                 Self::Milliseconds(time) => {
                     partition.offset_for_timestamp(time.saturating_mul(1000)).await?.map(|found| found.offset)
                 }
@@ -107,9 +108,23 @@ impl Target<'_> {
     }
 }
 
-fn sequence(source: Option<&SourceEntry>, topic: &ReadableTopic, position: &str) -> Result<u64, ApiError> {
+async fn sequence(
+    node: &Node,
+    source: Option<&SourceEntry>,
+    topic: &ReadableTopic,
+    position: &str,
+) -> Result<u64, ApiError> {
     let produced = || bad_request(format!("{} is not captured from a database, so it has no positions", topic.name()));
-    source.ok_or_else(produced)?.handle().sequence_of(position).map_err(|error| {
+    let source = source.ok_or_else(produced)?;
+    let kind = source.config().map(|config| config.options.kind());
+    if let Some(syntax) =
+        kind.or_else(|| connectors::of_state(&node.sources.stored_state(&source.name))).and_then(|it| it.events)
+        && let Some(sequence) =
+            event_positions::sequence_of(topic.stored(), syntax, position).await.map_err(ReadError::from)?
+    {
+        return Ok(sequence);
+    }
+    source.handle().sequence_of(position).map_err(|error| {
         let text = format!("`{position}` cannot be found: {error}");
         if matches!(error, LookupError::Malformed(_)) { bad_request(text) } else { not_found(text) }
     })

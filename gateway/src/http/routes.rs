@@ -13,7 +13,7 @@ use super::error::{ErrorBody, not_found};
 use super::openapi::{self, Api, api};
 use super::registry::{MEDIA_TYPE, REQUEST_MAX_BYTES, RegistryErrorBody, settings, subjects};
 use super::{
-    Node, audits, config, console, forward, groups, metrics, node, offsets, positions, records, reset, sources,
+    Node, audits, config, console, forward, groups, metrics, node, offsets, positions, records, reset, sinks, sources,
     teardown, topic_changes, topic_schemas, topics, views,
 };
 
@@ -35,6 +35,7 @@ fn admin_api() -> Api {
             positions::find_position, records::read_records, topic_schemas::topic_schemas,
             topic_changes::grow_topic, topic_changes::delete_topic
         ],
+        "sinks": [sinks::list_sinks, sinks::retry_sink],
         "groups": [groups::list_groups, groups::show_group, reset::reset_group]
     }
 }

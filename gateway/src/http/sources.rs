@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use capture::{Command, Problem, SourceState, SourceStatus};
+use capture::{BackfillControl, Command, Problem, SourceState, SourceStatus};
 use futures::TryFutureExt;
 use serde::{Deserialize, Serialize};
 use tiered_storage::Unavailable;
@@ -155,7 +155,7 @@ pub(super) async fn show_source(
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct CommandArguments {
-    /// For `snapshot`, `set-aside`, `agree` and `decline`.
+    /// For `snapshot`, `stop-snapshot`, `set-aside`, `agree` and `decline`.
     table: Option<String>,
     /// For `snapshot`.
     #[serde(rename = "where")]
@@ -173,6 +173,10 @@ enum CommandName {
     Pause,
     Resume,
     Snapshot,
+    StopSnapshot,
+    PauseSnapshot,
+    ResumeSnapshot,
+
     Resnapshot,
     Rebind,
     Skip,
@@ -217,6 +221,9 @@ pub(super) async fn command_source(
         CommandName::Pause => return outcome(source.set_paused(true).map_ok(|()| "paused".to_owned())).await,
         CommandName::Resume => return outcome(source.set_paused(false).map_ok(|()| "resumed".to_owned())).await,
         CommandName::Snapshot => Command::Snapshot { table, condition, deletes },
+        CommandName::StopSnapshot => Command::Backfills(BackfillControl::Stop(table)),
+        CommandName::PauseSnapshot => Command::Backfills(BackfillControl::Pause),
+        CommandName::ResumeSnapshot => Command::Backfills(BackfillControl::Resume),
         CommandName::Resnapshot => Command::Resnapshot,
         CommandName::Rebind => Command::Rebind { position: required(position, "position")? },
         CommandName::Skip => Command::Skip { position: required(position, "position")? },

@@ -110,8 +110,11 @@ pub(super) async fn topic_schemas(
     let number = query?.partition.or_else(|| Some(fullest()?.0)).unwrap_or(0);
     let partition = topics::partition(&topic, number)?;
     let has_columns = node.sources.find_topic(topic.stored().name()).is_some();
+    let copied_end = partition.stored().copied_end();
     let mut versions = Vec::<TopicSchemaVersion>::new();
-    for start in partition.stored().schema_starts(VERSIONS_MAX).into_iter().filter(|_| has_columns) {
+    for start in
+        partition.stored().schema_starts(VERSIONS_MAX).into_iter().filter(|start| has_columns && *start >= copied_end)
+    {
         let Read::Block(block) = partition.read(start).await? else { continue };
         let visible = VisibleSchema::of(block.batch.schema_ref()).map_err(internal)?;
         let row = block.row_at(start);

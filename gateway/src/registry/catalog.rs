@@ -71,6 +71,8 @@ pub enum Change {
     Version(String, i32, Option<Version>),
     Level(Scope, Option<Level>),
     Mode(Scope, Option<Mode>),
+    /// Every new id is at least this.
+    Floor(i32),
 }
 
 impl Change {
@@ -82,6 +84,7 @@ impl Change {
             Self::Version(subject, number, version) => (format!("version/{number}/{subject}"), version.is_some()),
             Self::Level(scope, level) => (scoped("level", scope), level.is_some()),
             Self::Mode(scope, mode) => (scoped("mode", scope), mode.is_some()),
+            Self::Floor(_) => ("floor".to_owned(), true),
         };
         Ok((key, is_kept.then(|| serde_json::to_vec(&(FORMAT, self))).transpose()?.map(Bytes::from)))
     }
@@ -93,6 +96,7 @@ pub struct SchemaCatalog {
     pub subjects: BTreeMap<String, BTreeMap<i32, Version>>,
     pub levels: HashMap<Scope, Level>,
     pub modes: HashMap<Scope, Mode>,
+    pub floor: i32,
     /// The lowest id of each digest. An import can bring several.
     ids: HashMap<String, i32>,
     /// The versions that have each id.
@@ -139,6 +143,7 @@ impl SchemaCatalog {
             Change::Level(scope, None) => _ = self.levels.remove(&scope),
             Change::Mode(scope, Some(mode)) => _ = self.modes.insert(scope, mode),
             Change::Mode(scope, None) => _ = self.modes.remove(&scope),
+            Change::Floor(floor) => self.floor = floor,
         }
     }
 

@@ -8,7 +8,7 @@ mod catalog;
 mod error;
 mod resolution;
 mod rules;
-mod schema;
+pub mod schema;
 
 use std::sync::{Arc, OnceLock};
 

@@ -20,6 +20,11 @@ const VERSIONS_MAX: usize = 10_000;
 /// Clients can fill the registry up to this many schemas. Captured topics are never refused.
 const SCHEMAS_MAX: usize = 1_000_000;
 
+/// Captured schemas take their ids from here, and after an import all do. The other registry goes on counting below.
+const OWN_IDS_FROM: i32 = 1_000_000_001;
+/// What another logweir's registry is left to count in.
+const IMPORT_HEADROOM: i32 = 10_000_000;
+
 /// A schema as a client sends it.
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -124,6 +129,10 @@ impl SchemaCatalog {
     }
 }
 
+fn after(last: i32) -> Result<i32> {
+    last.checked_add(1).ok_or_else(|| Error::NotPermitted("No higher id or version is left".into()))
+}
+
 impl Draft {
     pub fn register(&mut self, subject: &str, submission: &Submission) -> Result<i32> {
         check_subject(subject)?;
@@ -158,34 +167,51 @@ impl Draft {
             None => {
                 // A topic's keys are hashed with their id, so it stays the subject's own after a soft delete.
                 let id = self.find(subject, &schema.digest, true).map(|(_, version)| version.id);
-                self.add(subject, Candidate { schema, references: Vec::new() }, id, None)
+                let id = id.or_else(|| self.id_of(&schema.digest)).map_or_else(|| self.new_id(OWN_IDS_FROM), Ok)?;
+                self.add(subject, Candidate { schema, references: Vec::new() }, Some(id), None)
             }
         }
     }
 
     fn import(&mut self, subject: &str, candidate: Candidate, id: i32, number: Option<i32>) -> Result<i32> {
-        let remedy = "import before any source or producer registers a schema";
         if self.schema(id).is_ok_and(|stored| stored.digest != candidate.schema.digest) {
+            let remedy = "import before any producer registers a schema";
             return Err(Error::NotPermitted(format!("The id {id} belongs to another schema: {remedy}")));
         }
-        if let Some((number, version)) = number.and_then(|number| self.version(subject, Some(number), true).ok())
-            && version.id != id
-        {
-            return Err(Error::NotPermitted(format!("Version {number} of {subject} has another schema: {remedy}")));
+        let floor = if id < OWN_IDS_FROM { OWN_IDS_FROM } else { id.saturating_add(IMPORT_HEADROOM) };
+        if floor > self.floor && self.schema(id).is_err() {
+            self.record(Change::Floor(floor));
         }
-        self.add(subject, candidate, Some(id), number)
+        let taken =
+            number.and_then(|number| self.version(subject, Some(number), true).ok()).filter(|(_, it)| it.id != id);
+        match taken {
+            None => self.add(subject, candidate, Some(id), number),
+            Some((number, version)) if version.id < OWN_IDS_FROM && !self.has_own_version(subject) => {
+                Err(Error::NotPermitted(format!("Version {number} of {subject} has another schema")))
+            }
+            // Both registries have gone on with the subject. Records need only the id.
+            Some(_) if self.versions(subject, true).any(|(_, version)| version.id == id) => Ok(id),
+            Some(_) => self.add(subject, candidate, Some(id), None),
+        }
+    }
+
+    fn has_own_version(&self, subject: &str) -> bool {
+        self.versions(subject, true).any(|(_, version)| version.id >= OWN_IDS_FROM)
+    }
+
+    /// The next in the range that `from` is in.
+    fn new_id(&self, from: i32) -> Result<i32> {
+        let from = from.max(self.floor);
+        let until = if from < OWN_IDS_FROM { OWN_IDS_FROM - 1 } else { i32::MAX };
+        let last = self.schemas.range(from..=until).next_back().map(|(id, _)| *id);
+        last.map_or(Ok(from), after)
     }
 
     fn add(&mut self, subject: &str, candidate: Candidate, id: Option<i32>, number: Option<i32>) -> Result<i32> {
-        let after = |last: Option<i32>| {
-            last.unwrap_or(0)
-                .checked_add(1)
-                .ok_or_else(|| Error::NotPermitted("No higher id or version is left".into()))
-        };
         let Candidate { schema: Schema { text, digest, .. }, references } = candidate;
-        let id =
-            id.or_else(|| self.id_of(&digest)).map_or_else(|| after(self.schemas.keys().next_back().copied()), Ok)?;
-        let number = number.map_or_else(|| after(self.versions(subject, true).next_back().map(|last| last.0)), Ok)?;
+        let id = id.or_else(|| self.id_of(&digest)).map_or_else(|| self.new_id(1), Ok)?;
+        let number =
+            number.map_or_else(|| after(self.versions(subject, true).next_back().map_or(0, |last| last.0)), Ok)?;
         if !self.schemas.contains_key(&id) {
             let stored = Stored { text, references, digest, first_subject: subject.to_owned() };
             self.record(Change::Schema(id, Arc::new(stored)));

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use indexmap::IndexSet;
 use ring::digest::{SHA256, digest};
 use serde_json::{Map, Value};
 
@@ -40,7 +41,7 @@ pub struct Named {
 
 pub enum Body {
     Record(Vec<Field>),
-    Enum { symbols: HashSet<String>, has_default: bool },
+    Enum { symbols: IndexSet<String>, has_default: bool },
     Fixed(u64),
 }
 
@@ -187,7 +188,7 @@ impl Type {
 fn enumeration(object: &mut Object) -> Result<Body> {
     let listed = texts(attribute(object, "symbols")?)?;
     listed.iter().try_for_each(|symbol| check_name(symbol))?;
-    let symbols: HashSet<_> = listed.iter().cloned().collect();
+    let symbols: IndexSet<_> = listed.iter().cloned().collect();
     let default = object.get("default").and_then(Value::as_str);
     if symbols.len() < listed.len() || default.is_some_and(|default| !symbols.contains(default)) {
         return Err("an enum has a symbol twice, or a default that is not one of its symbols".into());

@@ -70,6 +70,7 @@ pub(super) fn losses(current: &Resolved, next: &Resolved, sources: &Sources) -> 
     let losses = [
         ("these sources would be removed", removed("sources")),
         ("these views would be removed", removed("views")),
+        ("these sinks would be removed", removed("sinks")),
         (
             "every user would be removed, which opens all topics",
             removed("users").filter(|_| next.config.users.0.is_empty()),

@@ -1,4 +1,4 @@
-//! The configuration that changes while the node runs: sources, views and users.
+//! The configuration that changes while the node runs: sources, views, sinks and users.
 //!
 //! Invariant: the current version is the highest-numbered one in the bucket. A change is checked whole against the
 //! version that it follows, is stored under the next number if that is still free, and only then takes effect. So a
@@ -33,6 +33,7 @@ pub use self::start::StoredConfig;
 pub use self::survey::Survey;
 use crate::cluster::Leaders;
 use crate::config::{Args, Config, Resolved, Withheld};
+use crate::services::sinks::Sinks;
 use crate::services::source::{Role, Sources};
 use crate::topics::{Claim, ClaimError, TopicCatalog};
 use crate::views::ViewsPlan;
@@ -43,6 +44,7 @@ pub struct Components {
     pub users: Arc<wire::Users>,
     pub sources: Sources,
     pub topics: TopicCatalog,
+    pub sinks: Sinks,
 }
 
 impl Components {
@@ -78,7 +80,7 @@ struct Shared {
     stored: Versions,
     leaders: Leaders,
     components: Components,
-    /// Changes once a version has been given to the sources, views and users.
+    /// Changes once a version has been given to the sources, views, sinks and users.
     current: watch::Sender<Arc<Version>>,
     /// Held from the check of a change until it is installed.
     changing: tokio::sync::Mutex<()>,
@@ -191,7 +193,7 @@ impl LiveConfig {
 
     /// `planned` has its views, if they were checked on this node.
     fn install(&self, version: Arc<Version>, planned: Option<ViewsPlan>) {
-        let Components { users, sources, topics } = &self.0.components;
+        let Components { users, sources, topics, sinks } = &self.0.components;
         let Resolved { config, lacking, .. } = &version.resolved;
         topics.reserve_view_names(version.number, version.resolved.names("views"));
         users.replace(config.users.0.clone());
@@ -208,6 +210,7 @@ impl LiveConfig {
             Some(planned) => topics.install_views(planned, &version.record.floors),
             None => topics.start_views(&config.views, &version.record.floors),
         }
+        sinks.configure(&config.sinks);
         version.problems().for_each(|problem| tracing::error!("{problem}"));
         if version.number > 0 {
             tracing::info!("version {} of the configuration is in force", version.number);

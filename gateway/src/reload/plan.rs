@@ -10,7 +10,8 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Components, Rejection, Survey, bases, effects, pinning, waits};
-use crate::config::{Action, Change, Config, EntryKind, Resolved, SourceConfig};
+use crate::config::{Action, Change, Config, EntryKind, Resolved, SINK_GROUP_PREFIX, SourceConfig};
+use crate::services::sinks;
 use crate::services::source::Sources;
 use crate::topics::{Owner, TopicCatalog};
 use crate::views::{Upcoming, ViewsPlan};
@@ -56,6 +57,7 @@ impl Plan {
         let (upcoming, mut warnings) = gather(surveys, &changes, &next.config, sources).await;
         let views = topics.plan_views(&next.config.views, &upcoming, asked_at).await.map_err(Rejection::Invalid)?;
         warnings.extend(waits::check(&current.config, &next.config, sources)?);
+        warnings.extend(check_sinks(current, next, &upcoming, topics)?);
         warnings.sort();
         warnings.extend(effects::of_users(&current.config, &next.config));
         let losses = effects::losses(current, next, sources);
@@ -85,6 +87,27 @@ pub(super) async fn check_at_start(
     let (upcoming, mut warnings) = gather(surveys, &changes, &next.config, sources).await;
     warnings.extend(waits::check(&current.config, &next.config, sources)?);
     topics.check_new_views(&next.config.views, &upcoming).await.map_err(Rejection::Invalid)?;
+    Ok(warnings)
+}
+
+/// Tries the certificates of the sinks that change, and warns of the topics that they name in vain.
+fn check_sinks(
+    current: &Resolved,
+    next: &Resolved,
+    upcoming: &Upcoming,
+    topics: &TopicCatalog,
+) -> Result<Vec<String>, Rejection> {
+    let mut warnings = Vec::new();
+    for sink in next.config.sinks.iter().filter(|sink| !current.config.sinks.contains(sink)) {
+        sinks::check(sink).map_err(|error| Rejection::Invalid(format!("sink {}: {error:#}", sink.name)))?;
+        let exists = |name: &&String| {
+            topics.readable(name).is_some()
+                || upcoming.contains_key(*name)
+                || next.config.views.iter().any(|view| view.name == **name)
+        };
+        let absent = sink.topics.iter().filter(|name| !exists(name));
+        warnings.extend(absent.map(|name| format!("sink {}: there is no topic {name} yet", sink.name)));
+    }
     Ok(warnings)
 }
 
@@ -120,6 +143,12 @@ fn changes_with_effects(current: &Resolved, next: &Resolved, surveys: &Surveys, 
             }
             (EntryKind::User, Action::Change | Action::Remove) => vec!["its open connections are closed".to_owned()],
             (EntryKind::View, Action::Remove) => vec!["its topic goes; its base keeps all the data".to_owned()],
+            (EntryKind::Sink, Action::Add) => {
+                vec![format!("it starts at the beginning, unless the group {SINK_GROUP_PREFIX}{name} has offsets")]
+            }
+            (EntryKind::Sink, Action::Remove) => {
+                vec![format!("its progress stays, in the group {SINK_GROUP_PREFIX}{name}")]
+            }
             _ => Vec::new(),
         };
     }

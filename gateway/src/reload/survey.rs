@@ -18,6 +18,8 @@ pub struct Survey {
     pub warnings: Vec<String>,
     /// Each table with its topic, unless its rows choose theirs.
     pub tables: Vec<(TableName, Option<String>)>,
+    /// The topics that belong to no table, be they switched on or not.
+    pub notice_topics: Vec<String>,
     /// A warning for each pattern under `tables` or `topics` that matches nothing.
     pub idle_patterns: Vec<String>,
 }
@@ -56,17 +58,25 @@ impl Survey {
         let idle = (0..source.routes.routes.len()).filter(|place| !taken.contains(place));
         survey.warnings.extend(idle.map(|place| format!("routes[{place}] acts on none of the captured tables")));
         survey.warnings.extend(lineage.unmatched_rules());
-        survey.idle_patterns = survey.idle_topic_patterns(source, &router, tables);
+        let contents = [Content::Transactions, Content::Heartbeats, Content::SchemaChanges, Content::Messages];
+        for (table, content) in tables.iter().take(1).flat_map(|table| contents.map(|content| (table, content))) {
+            let notices = notice::schema(table.engine, &source.options.name, content);
+            survey.notice_topics.extend(router.topic_of(&notices).ok().flatten());
+        }
+        survey.idle_patterns = survey.idle_topic_patterns(source);
+        let is_absent = |name: &&String| !tables.iter().any(|table| name.eq_ignore_ascii_case(&table.name.to_string()));
+        let absent = source.options.reading.signals.table.iter().filter(is_absent);
+        survey
+            .idle_patterns
+            .extend(absent.map(|name| format!("`{name}` under `signals` is none of the captured tables")));
         Ok(survey)
     }
 
     /// Where rows choose their topics, any pattern may come to match.
-    fn idle_topic_patterns(&self, source: &SourceConfig, router: &Router, tables: &[TableSchema]) -> Vec<String> {
+    fn idle_topic_patterns(&self, source: &SourceConfig) -> Vec<String> {
         let topics: Option<Vec<_>> = self.tables.iter().map(|(_, topic)| topic.clone()).collect();
-        let Some((mut topics, table)) = topics.zip(tables.first()) else { return Vec::new() };
-        for content in [Content::Transactions, Content::Heartbeats, Content::SchemaChanges, Content::Messages] {
-            topics.extend(router.topic_of(&notice::schema(table.engine, &source.options.name, content)).ok().flatten());
-        }
+        let Some(mut topics) = topics.filter(|topics| !topics.is_empty()) else { return Vec::new() };
+        topics.extend(self.notice_topics.iter().cloned());
         source.idle_topic_keys(&topics).iter().map(|key| format!("`{key}` under `topics` matches no topic")).collect()
     }
 }

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use events::format::{BoundRenderer, Renderer};
 use ids::{Epoch, Offset};
@@ -137,6 +138,37 @@ impl BatchRun {
         self.done.extend(writer.finish(leader_epoch)?.map(|batch| CachedBatch { from, batch }));
         Ok(())
     }
+}
+
+/// Adds a block's rows to a batch for a producer, which numbers its records from zero, until that has `max_bytes`.
+/// `count` is how many it has. Returns how many rows were added.
+pub fn fill_batch(
+    (writer, count): (&mut BatchWriter, &mut usize),
+    batch: &RecordBatch,
+    max_bytes: usize,
+    renderers: &Renderers,
+) -> anyhow::Result<usize> {
+    let before = *count;
+    let mut rows = 0..batch.num_rows();
+    let mut next = |writer: &BatchWriter| {
+        let row = rows.next().filter(|_| *count == 0 || writer.size_bytes() < max_bytes)?;
+        *count += 1;
+        Some((row, Offset(*count as i64 - 1)))
+    };
+    if produced::is_produced(batch.schema_ref()) {
+        let rows = produced::Rows::bind(batch)?;
+        while let Some((row, offset)) = next(writer) {
+            let (timestamp_ms, record) = rows.record(row);
+            writer.push(offset, timestamp_ms, &record);
+        }
+    } else {
+        let renderer = renderers.compile(batch.schema_ref())?;
+        let rows = renderer.bind(batch)?;
+        while let Some((row, offset)) = next(writer) {
+            writer.push(offset, rows.timestamp_ms(row), &Row { rows: &rows, row });
+        }
+    }
+    Ok(*count - before)
 }
 
 pub(super) struct Row<'a, 'b> {

@@ -9,6 +9,6 @@ pub mod produced;
 mod record;
 mod scheduler;
 
-pub use self::batches::Renderers;
+pub use self::batches::{Renderers, fill_batch};
 pub use self::record::RenderedRecord;
 pub use self::scheduler::{PartitionRenderer, RenderOutcome, RenderScheduler};

@@ -14,7 +14,7 @@ use arrow_array::{
 use arrow_buffer::OffsetBufferBuilder;
 use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use tiered_storage::RowKey;
-use wire::{ProducedBatch, Record};
+use wire::{ProducedBatch, ProducedRecord, Record};
 
 const VERSION_KEY: &str = "logweir.produced.version";
 const VERSION: &str = "1";
@@ -41,13 +41,23 @@ pub struct Columns([ArrayRef; 4]);
 
 impl Columns {
     pub fn new(batch: &ProducedBatch) -> Result<Self, ArrowError> {
-        let mut timestamps = Vec::with_capacity(batch.count);
-        let mut keys = BinaryBuilder::with_capacity(batch.count, batch.key_bytes);
-        let mut values = BinaryBuilder::with_capacity(batch.count, batch.value_bytes);
+        Self::of(batch.records(), batch.count, batch.key_bytes, batch.value_bytes)
+    }
+
+    /// The sizes are what to make room for.
+    pub fn of<'a>(
+        records: impl Iterator<Item = ProducedRecord<'a>>,
+        count: usize,
+        key_bytes: usize,
+        value_bytes: usize,
+    ) -> Result<Self, ArrowError> {
+        let mut timestamps = Vec::with_capacity(count);
+        let mut keys = BinaryBuilder::with_capacity(count, key_bytes);
+        let mut values = BinaryBuilder::with_capacity(count, value_bytes);
         let mut names = StringBuilder::with_capacity(0, 0);
         let mut contents = BinaryBuilder::with_capacity(0, 0);
-        let mut header_counts = OffsetBufferBuilder::new(batch.count);
-        for record in batch.records() {
+        let mut header_counts = OffsetBufferBuilder::new(count);
+        for record in records {
             timestamps.push(record.timestamp_ms * 1000);
             keys.append_option(record.key);
             values.append_option(record.value);

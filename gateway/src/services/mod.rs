@@ -4,4 +4,5 @@
 pub mod groups;
 pub mod produced;
 mod shards;
+pub mod sinks;
 pub mod source;

@@ -112,6 +112,10 @@ impl Scanner {
             return Box::pin(base.scan(from, until)).await;
         }
         let nothing_before = |next: Offset| Scanned { block: None, next: next.clamp(from + 1, until) };
+        // Imported records are bytes, in which nothing can be filtered or hidden.
+        if from < self.stored.copied_end() {
+            return Ok(nothing_before(self.stored.copied_end()));
+        }
         Ok(match self.rounds.read(from).await? {
             Read::Block(block) => {
                 let next = until.min(block.last_offset() + 1);

@@ -7,7 +7,7 @@ use tiered_storage::{Block, Partition, Read, Topic};
 pub async fn newest_block(topic: &Topic) -> tiered_storage::Result<Option<Block>> {
     let mut newest: Option<(Sequence, Block)> = None;
     for partition in partitions(topic) {
-        let Some(last) = partition.last_offset() else { continue };
+        let Some(last) = partition.last_offset().filter(|last| *last >= partition.copied_end()) else { continue };
         if let Read::Block(block) = partition.read(last).await? {
             let sequence = block.last_sequence()?;
             if newest.as_ref().is_none_or(|(newest, _)| sequence > *newest) {

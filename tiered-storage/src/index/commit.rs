@@ -121,6 +121,11 @@ pub(crate) enum Edit {
         end: Offset,
         files: Vec<FileEntry>,
     },
+    /// Files of records from another log, at the offsets that they had there. The partition then ends at `end`.
+    Copied {
+        files: Vec<FileEntry>,
+        end: Offset,
+    },
     /// Everything before this offset is dropped.
     Trim {
         start: Offset,

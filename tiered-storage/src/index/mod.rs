@@ -82,6 +82,9 @@ pub(crate) struct History {
     pub gaps: Vec<(Offset, Offset)>,
     /// Before this offset, compaction may have removed records.
     pub sparse_end: Offset,
+    /// The records before this offset are copies from another log.
+    #[serde(default)]
+    pub copied_end: Offset,
     /// How many times it has, since the index was loaded.
     #[serde(skip)]
     pub compactions: u64,
@@ -222,8 +225,8 @@ impl Index {
             if id.0 < self.deleted_partitions_end && !self.partitions.contains_key(&id) {
                 continue;
             }
-            let now_ms = self.clock_ms;
-            for dropped in self.history(id)?.edit(edit, now_ms) {
+            let (now_ms, epoch) = (self.clock_ms, self.writer.record_epoch);
+            for dropped in self.history(id)?.edit(edit, now_ms, epoch) {
                 let Some(holder) = self.holders.get_mut(&dropped.commit) else { continue };
                 holder.segments = holder.segments.saturating_sub(1);
                 holder.stored_bytes = holder.stored_bytes.saturating_sub(dropped.span.length);
@@ -264,13 +267,22 @@ impl History {
     }
 
     /// Returns the segments that are no longer part of the partition.
-    fn edit(&mut self, edit: Edit, now_ms: u64) -> Vec<SegmentEntry> {
+    fn edit(&mut self, edit: Edit, now_ms: u64, epoch: Epoch) -> Vec<SegmentEntry> {
         let (first, end, files) = match edit {
             Edit::Replace { first, end, files } => (first, end, files),
             Edit::Clean { first, end, files } => {
                 self.sparse_end = self.sparse_end.max(end);
                 self.compactions += 1;
                 (first, end, files)
+            }
+            Edit::Copied { files, end } => {
+                if let Some(first) = files.first() {
+                    note_epoch(&mut self.epochs, epoch, first.extent.first);
+                    self.ages.note(end, now_ms, now_ms);
+                }
+                self.files.extend(files);
+                (self.end, self.sparse_end, self.copied_end) = (end, end, end);
+                return Vec::new();
             }
             Edit::Trim { start } => {
                 self.start_at(start);

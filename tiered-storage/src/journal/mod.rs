@@ -20,6 +20,7 @@
 mod alter;
 pub(crate) mod clock;
 mod committer;
+mod copier;
 mod encode;
 mod filter;
 mod follower;
@@ -47,6 +48,7 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 pub use self::alter::Alteration;
+pub use self::copier::Copier;
 pub use self::filter::Scanned;
 pub use self::follower::Follower;
 use self::live::LivePartition;
@@ -54,6 +56,7 @@ pub use self::partition::{Found, Partition, Read};
 pub(crate) use self::shared::Shared;
 pub use self::term::Lease;
 pub(crate) use self::term::Term;
+pub use self::throttle::without_throttle;
 pub use self::writer::{Append, NewTopic, Replay, Writer};
 use crate::index::{History, PartitionId, TopicEntry};
 use crate::layout::paths;

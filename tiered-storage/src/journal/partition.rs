@@ -73,6 +73,16 @@ impl Partition {
         self.live.served_end()
     }
 
+    /// No restart takes back a record below this.
+    pub fn committed_end(&self) -> Offset {
+        self.live.committed().min(self.served_end())
+    }
+
+    /// The records before this offset came through a [`crate::Copier`].
+    pub fn copied_end(&self) -> Offset {
+        self.shared.index.read().partitions.get(&self.live.id).map_or(Offset::ZERO, |history| history.copied_end)
+    }
+
     /// The offset that the next appended row gets.
     pub fn next_offset(&self) -> Offset {
         self.live.next()

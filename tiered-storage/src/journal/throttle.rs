@@ -20,6 +20,15 @@ const BYTES_PER_MS_MIN: u64 = 128 << 10;
 /// How far behind the tail a reader can still be helped, in lengths of the tail.
 const REACH: i64 = 4;
 
+tokio::task_local! {
+    static UNTHROTTLED: ();
+}
+
+/// No writer pauses for the reads that `work` makes.
+pub async fn without_throttle<T>(work: impl Future<Output = T>) -> T {
+    UNTHROTTLED.scope((), work).await
+}
+
 /// Counts the reads since the last pause.
 #[derive(Default)]
 pub(super) struct AppendThrottle(AtomicU64);
@@ -28,7 +37,7 @@ impl AppendThrottle {
     /// `tail` is the offsets that the reader's partition has in memory.
     pub fn note_read(&self, offset: Offset, tail: Range<Offset>) {
         let length = tail.end - tail.start;
-        if (tail.start - REACH * length..tail.start + length / 3).contains(&offset) {
+        if (tail.start - REACH * length..tail.start + length / 3).contains(&offset) && UNTHROTTLED.try_get().is_err() {
             self.0.fetch_add(1, Ordering::Relaxed);
         }
     }

@@ -74,7 +74,7 @@ pub struct Writer {
     topics: BTreeMap<Arc<str>, Arc<LiveTopic>>,
     next_partition: u32,
     state: BTreeMap<String, Bytes>,
-    maintenance: Maintenance,
+    maintenance: Option<Maintenance>,
     _committer: AbortOnDropHandle<()>,
     _guard: WriterGuard,
 }
@@ -114,7 +114,7 @@ impl Writer {
             readable_ms: term.clock.now_ms(),
         };
         let _committer = AbortOnDropHandle::new(tokio::spawn(committer.run()));
-        let maintenance = Maintenance::start(&shared, &term, snapshot);
+        let maintenance = Some(Maintenance::start(&shared, &term, snapshot));
         Ok(Self { shared, term, maintenance, topics, next_partition, state, _committer, _guard: guard })
     }
 
@@ -278,7 +278,17 @@ impl Writer {
             }
             self.term.committed().await
         };
-        self.maintenance.close(last_commit).await
+        match &mut self.maintenance {
+            Some(maintenance) => maintenance.close(last_commit).await,
+            None => last_commit.await,
+        }
+    }
+
+    pub(super) async fn end_maintenance(&mut self) -> Result<(Arc<Shared>, Arc<Term>)> {
+        if let Some(mut maintenance) = self.maintenance.take() {
+            maintenance.close(self.committed()).await?;
+        }
+        Ok((Arc::clone(&self.shared), Arc::clone(&self.term)))
     }
 
     fn partitions(&self) -> impl Iterator<Item = &Arc<LivePartition>> {

@@ -93,7 +93,17 @@ pub(crate) struct Rejection {
 ///
 /// Bytes after the last field are allowed, as in Kafka: some releases of librdkafka send them.
 pub(crate) fn check(bytes: &[u8], layout: &[Field], version: i16, is_flexible: bool) -> Result<usize, Rejection> {
-    let budget_bytes = FRAME_MAX_BYTES.saturating_sub(bytes.len());
+    check_within(bytes, layout, version, is_flexible, FRAME_MAX_BYTES.saturating_sub(bytes.len()))
+}
+
+/// The same for what follows a response's correlation id, too.
+pub(crate) fn check_within(
+    bytes: &[u8],
+    layout: &[Field],
+    version: i16,
+    is_flexible: bool,
+    budget_bytes: usize,
+) -> Result<usize, Rejection> {
     let mut walk = Walk { rest: bytes, version, is_flexible, budget_bytes, field: "header" };
     let walked = walk.fields(&[]).and_then(|()| {
         let body_start = bytes.len() - walk.rest.len();

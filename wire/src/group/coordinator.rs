@@ -249,6 +249,10 @@ impl Coordinator {
         }
     }
 
+    pub(super) fn is_leased(&self) -> bool {
+        self.store.is_leased()
+    }
+
     /// Makes sure that no other broker has newer offsets: a consumer that started from old ones would repeat records.
     pub async fn confirm(&self) -> Result<(), ResponseError> {
         if self.store.is_leased() { Ok(()) } else { self.saved().await }

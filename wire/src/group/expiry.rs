@@ -9,18 +9,18 @@ use super::{Coordinator, Groups};
 
 impl Groups {
     /// Of the groups that have been idle for `max_idle`, drops the offsets for which `is_void` holds. It is given each
-    /// one's topic and partition.
-    pub fn expire_offsets(&self, max_idle: Duration, mut is_void: impl FnMut(&str, i32, Offset) -> bool) {
-        self.open_shards().iter().for_each(|shard| shard.expire_offsets(max_idle, &mut is_void));
+    /// one's topic and partition. A group whose name starts with `kept` is left alone.
+    pub fn expire_offsets(&self, max_idle: Duration, kept: &str, mut is_void: impl FnMut(&str, i32, Offset) -> bool) {
+        self.open_shards().iter().for_each(|shard| shard.expire_offsets(max_idle, kept, &mut is_void));
     }
 }
 
 impl Coordinator {
-    fn expire_offsets(&self, max_idle: Duration, mut is_void: impl FnMut(&str, i32, Offset) -> bool) {
+    fn expire_offsets(&self, max_idle: Duration, kept: &str, mut is_void: impl FnMut(&str, i32, Offset) -> bool) {
         let latest_ms = self.clock.unix_ms().saturating_sub(max_idle.as_millis().try_into().unwrap_or(i64::MAX));
         let old: Vec<_> =
             self.groups.lock().idle.iter().take_while(|(since, _)| *since <= latest_ms).cloned().collect();
-        for (since_ms, id) in old {
+        for (since_ms, id) in old.into_iter().filter(|(_, id)| !id.starts_with(kept)) {
             self.update(&id, |mut update| {
                 if update.entry.idle_since_ms == Some(since_ms)
                     && let count @ 1.. = update.delete_offsets_if(&mut is_void)

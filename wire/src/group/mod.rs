@@ -12,6 +12,7 @@ mod entry;
 mod expiry;
 mod member;
 mod messages;
+mod own;
 mod rebalance;
 mod roster;
 mod shards;

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use ids::Offset;
 
 pub use self::error::TopicError;
-pub use self::records::{ProducedBatch, ProducedRecord};
+pub use self::records::ProducedBatch;
 pub use self::sequences::{Producer, Sequences};
 pub use self::settings::Settings;
 pub(crate) use self::settings::{SETTINGS, ValueType};

@@ -12,10 +12,9 @@ use super::{Producer, Settings, TopicError};
 use crate::clock;
 use crate::records::batch::{CODEC_AT, CRC_COVERS_FROM, FORMAT_AT, HEADER_BYTES, LENGTH_COUNTS_FROM};
 use crate::records::codec::{CODEC_ATTRIBUTES, Codec, CodecError};
+use crate::records::reader::{ProducedRecord, Reader, TIMESTAMP_MAX_MS};
 
 const TRANSACTION_ATTRIBUTES: i16 = 0x30;
-/// The latest time that fits an `i64` of microseconds.
-const TIMESTAMP_MAX_MS: i64 = i64::MAX / 1000;
 
 #[derive(Debug, Default)]
 pub struct ProducedBatch {
@@ -31,22 +30,6 @@ pub struct ProducedBatch {
     received_ms: i64,
     first_timestamp_ms: i64,
     records: Bytes,
-}
-
-pub struct ProducedRecord<'a> {
-    /// Not negative, and small enough to be counted in microseconds.
-    pub timestamp_ms: i64,
-    pub key: Option<&'a [u8]>,
-    pub value: Option<&'a [u8]>,
-    header_count: usize,
-    headers: Reader<'a>,
-}
-
-impl<'a> ProducedRecord<'a> {
-    pub fn headers(&self) -> impl Iterator<Item = (&'a str, Option<&'a [u8]>)> + use<'a> {
-        let mut reader = self.headers;
-        (0..self.header_count).map_while(move |_| reader.header())
-    }
 }
 
 fn invalid(message: &'static str) -> TopicError {
@@ -88,6 +71,12 @@ impl ProducedBatch {
         Ok(batch)
     }
 
+    /// For a batch that the broker itself writes to a topic, whatever its size.
+    pub fn of_own(bytes: &Bytes) -> Result<Self, TopicError> {
+        let given = [("max.message.bytes".to_owned(), i32::MAX.to_string())].into();
+        Self::read(bytes, &Settings { given, is_read_only: false }, &mut 0)
+    }
+
     pub fn records(&self) -> impl Iterator<Item = ProducedRecord<'_>> {
         let mut reader = Reader(&self.records);
         std::iter::from_fn(move || self.next_record(&mut reader))
@@ -105,10 +94,8 @@ impl ProducedBatch {
         let mut value_bytes = 0;
         let (trusted_lead_ms, mut lead_ms) = (settings.trusted_lead_ms(), 0);
         for _ in 0..self.count {
-            let mut record = self.next_record(&mut reader).ok_or_else(malformed)?;
-            if !(0..record.header_count).all(|_| record.headers.header().is_some()) || !record.headers.0.is_empty() {
-                return Err(malformed());
-            }
+            let record =
+                self.next_record(&mut reader).filter(ProducedRecord::has_whole_headers).ok_or_else(malformed)?;
             if needs_keys && record.key.is_none() {
                 return Err(invalid("A compacted topic takes no record without a key."));
             }
@@ -128,17 +115,10 @@ impl ProducedBatch {
     }
 
     fn next_record<'a>(&self, reader: &mut Reader<'a>) -> Option<ProducedRecord<'a>> {
-        let mut record = Reader(reader.nullable()??);
-        let (_attributes, timestamp_delta, _offset_delta) =
-            (record.0.split_off_first()?, record.varint()?, record.varint()?);
-        let stated_ms = Some(self.first_timestamp_ms.saturating_add(timestamp_delta)).filter(|ms| *ms >= 0);
-        Some(ProducedRecord {
-            timestamp_ms: self.append_time_ms.or(stated_ms).unwrap_or(self.received_ms),
-            key: record.nullable()?,
-            value: record.nullable()?,
-            header_count: usize::try_from(record.varint()?).ok()?,
-            headers: record,
-        })
+        let mut record = reader.record(self.first_timestamp_ms)?;
+        let stated_ms = Some(record.timestamp_ms).filter(|ms| *ms >= 0);
+        record.timestamp_ms = self.append_time_ms.or(stated_ms).unwrap_or(self.received_ms);
+        Some(record)
     }
 }
 
@@ -174,34 +154,5 @@ fn decompress(records: Bytes, code: u8, room_bytes: &mut usize) -> Result<Bytes,
         Ok(plain) => Ok(plain.into()),
         Err(error @ CodecError::TooLarge(_)) => Err(TopicError::new(ResponseError::MessageTooLarge, error.to_string())),
         Err(error @ CodecError::Corrupt(_)) => Err(TopicError::new(ResponseError::InvalidRecord, error.to_string())),
-    }
-}
-
-/// Each method gives `None` for bytes that are malformed.
-#[derive(Clone, Copy)]
-struct Reader<'a>(&'a [u8]);
-
-impl<'a> Reader<'a> {
-    fn varint(&mut self) -> Option<i64> {
-        let mut zigzag = 0_u64;
-        for shift in (0..64).step_by(7) {
-            let byte = *self.0.split_off_first()?;
-            zigzag |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
-            }
-        }
-        None
-    }
-
-    fn nullable(&mut self) -> Option<Option<&'a [u8]>> {
-        match usize::try_from(self.varint()?) {
-            Ok(length) => self.0.split_off(..length).map(Some),
-            Err(_) => Some(None),
-        }
-    }
-
-    fn header(&mut self) -> Option<(&'a str, Option<&'a [u8]>)> {
-        Some((str::from_utf8(self.nullable()??).ok()?, self.nullable()?))
     }
 }

@@ -21,6 +21,7 @@ pub(crate) const CRC_COVERS_FROM: usize = 21;
 const BATCH_MAX_BYTES: usize = (2 << 30) - (128 << 20);
 /// The low byte of the attributes.
 pub(crate) const CODEC_AT: usize = 22;
+const PRODUCER_AT: usize = 43;
 /// Less gains nothing, and more would hold up the fetch of a client for which it must be decompressed.
 const COMPRESSED_BYTES: RangeInclusive<usize> = 256..=4 << 20;
 const CONTROL_ATTRIBUTES: i16 = 0x30;
@@ -69,6 +70,10 @@ impl Batch {
 
     pub fn size_bytes(&self) -> usize {
         self.bytes.len()
+    }
+
+    pub fn into_bytes(self) -> Bytes {
+        self.bytes
     }
 
     /// An uncompressed batch in `codec`, or as it is where that would not pay.
@@ -209,6 +214,19 @@ impl BatchWriter {
             return Err(BatchTooLarge(self.out.len()));
         }
         Ok((self.count > 0).then(|| self.seal(leader_epoch, 0, NULL)))
+    }
+
+    /// For a produce request. The records' offsets must count from zero. `producer` is its id, epoch and first sequence.
+    pub fn finish_for(self, (id, epoch, first_sequence): (i64, i16, i32)) -> Result<Option<Batch>, BatchTooLarge> {
+        Ok(self.finish(Epoch::UNKNOWN)?.map(|batch| {
+            let mut bytes = Vec::from(batch.bytes);
+            let mut fields = &mut bytes[PRODUCER_AT..];
+            fields.put_i64(id);
+            fields.put_i16(epoch);
+            fields.put_i32(first_sequence);
+            stamp(&mut bytes);
+            Batch { bytes: bytes.into(), ..batch }
+        }))
     }
 
     fn seal(mut self, leader_epoch: Epoch, attributes: i16, producer_id: i64) -> Batch {

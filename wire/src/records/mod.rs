@@ -3,3 +3,4 @@
 pub(crate) mod batch;
 pub(crate) mod codec;
 pub(crate) mod message_set;
+pub(crate) mod reader;

@@ -26,6 +26,8 @@ use crate::{
     PositionIndex, RowStore, SharedStatus, SourceError, SourceOptions, SourceState, now_us, shell_word,
 };
 
+const PAUSED_BACKFILLS: &str = "backfills are paused, until `logweir snapshot --resume` or a resume-snapshot signal";
+
 /// Readers get it with the output's type erased, which is why that is the last field.
 pub struct ChangeBuffer<O: ?Sized = dyn Output> {
     pub options: Arc<SourceOptions>,
@@ -409,6 +411,9 @@ impl ChangeBuffer {
     pub fn gather(&mut self) -> Result<(), SourceError> {
         for (table, batch) in self.batches.take()? {
             self.snapshots.observe(&table, &batch)?;
+            if self.options.reading.signals.has_table(&table) {
+                self.snapshots.note_signals(&batch)?;
+            }
             self.next.batches.push(batch);
         }
         Ok(())
@@ -461,6 +466,10 @@ impl ChangeBuffer {
 
     /// Shows that the source is reading, and how far its snapshots are.
     pub fn show_activity(&mut self) {
+        match self.snapshots.is_paused() {
+            true => self.shared.warn("paused backfills", PAUSED_BACKFILLS.to_owned()),
+            false => self.shared.clear_warning("paused backfills"),
+        }
         let progress = self.snapshots.progress();
         let state = if progress.is_some() { SourceState::Snapshotting } else { SourceState::Streaming };
         self.shared.report.lock().status.snapshot = progress;

@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 
 use async_trait::async_trait;
 use change::state::State;
+use serde_json::Value;
 
 use crate::{
     Connector, ConnectorKind, Finding, Options, Reader, Severity, SharedStatus, SnapshotMode, SourceError,
@@ -72,6 +73,16 @@ impl AnyOptions {
     /// The tables that the source would capture, in the order of their names, with the keys that the options choose.
     pub async fn survey(&self, state: &State) -> Result<Survey, SourceError> {
         Ok(self.0.survey(state).await?.under(self))
+    }
+
+    /// See [`Connector::start_of_predecessor`].
+    pub async fn start_of_predecessor(&self) -> Result<Option<String>, SourceError> {
+        self.0.start_of_predecessor().await
+    }
+
+    /// See [`Connector::start_of_event`].
+    pub async fn start_of_event(&self, event: &Value) -> Result<String, SourceError> {
+        self.0.start_of_event(event).await
     }
 
     /// See [`Connector::tear_down`].
@@ -143,6 +154,8 @@ trait DynOptions: Any + Debug + Send + Sync {
     async fn check(&self, state: &State) -> Vec<Finding>;
     async fn check_ownership(&self, stored: &dyn StateReader) -> Vec<Finding>;
     async fn survey(&self, state: &State) -> Result<Survey, SourceError>;
+    async fn start_of_predecessor(&self) -> Result<Option<String>, SourceError>;
+    async fn start_of_event(&self, event: &Value) -> Result<String, SourceError>;
     async fn watch_remains(&self, state: &State, shared: &SharedStatus);
     async fn tear_down(&self, stored: &dyn StateReader, how: Teardown) -> Result<TornDown, SourceError>;
 }
@@ -210,6 +223,14 @@ impl<C: Connector> DynOptions for Options<C> {
 
     async fn survey(&self, state: &State) -> Result<Survey, SourceError> {
         C::survey(self, state).await
+    }
+
+    async fn start_of_predecessor(&self) -> Result<Option<String>, SourceError> {
+        C::start_of_predecessor(self).await
+    }
+
+    async fn start_of_event(&self, event: &Value) -> Result<String, SourceError> {
+        C::start_of_event(self, event).await
     }
 
     async fn watch_remains(&self, state: &State, shared: &SharedStatus) {

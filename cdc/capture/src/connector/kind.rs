@@ -2,7 +2,7 @@
 
 use change::state::{State, StateChanges};
 
-use crate::{Connector, Format1Table, PositionSyntax, SharedStatus, decode, put};
+use crate::{Connector, EventSyntax, Format1Table, PositionSyntax, SharedStatus, decode, put};
 
 const NAME_KEY: &str = "connector";
 
@@ -14,6 +14,7 @@ pub struct ConnectorKind {
     pub example_url: &'static str,
     pub replays: bool,
     pub is_pinned: bool,
+    pub events: Option<EventSyntax>,
     pub remains: Option<&'static str>,
     pub takes_shared_key: fn(&str) -> bool,
     pub server_of: fn(&State) -> Option<String>,
@@ -31,6 +32,7 @@ impl ConnectorKind {
             example_url: C::EXAMPLE_URL,
             replays: C::REPLAYS,
             is_pinned: C::IS_PINNED,
+            events: C::EVENTS,
             remains: C::REMAINS,
             takes_shared_key: C::takes_shared_key,
             server_of: C::server_of,

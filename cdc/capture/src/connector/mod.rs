@@ -2,6 +2,7 @@
 
 mod any;
 mod kind;
+mod places;
 mod survey;
 
 use std::fmt::Debug;
@@ -13,11 +14,13 @@ use events::format::dialect::Dialect;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::sync::mpsc;
 use utoipa::ToSchema;
 
 pub use self::any::AnyOptions;
 pub use self::kind::ConnectorKind;
+pub use self::places::{EventPlace, EventSyntax, SourceFields, StoredChange};
 pub use self::survey::Survey;
 use crate::{
     ChangeBuffer, Command, Finding, Format1Table, PositionSyntax, Request, SharedStatus, SourceError, SourceOptions,
@@ -32,6 +35,8 @@ pub trait Connector: Clone + Debug + PartialEq + Send + Sync + 'static {
     const SCHEMES: &'static [&'static str];
     const EXAMPLE_URL: &'static str;
     const POSITIONS: PositionSyntax;
+    /// `None` if its records do not say where they are from.
+    const EVENTS: Option<EventSyntax> = None;
     /// One for each engine that its tables can have.
     const DIALECTS: &'static [&'static dyn Dialect];
     /// Whether reading the log again from a checkpoint gives the same changes in the same order. If not, each step is
@@ -83,6 +88,18 @@ pub trait Connector: Clone + Debug + PartialEq + Send + Sync + 'static {
 
     /// The tables that the source would capture now, with their own keys. It changes nothing.
     async fn survey(options: &Options<Self>, state: &State) -> Result<Survey, SourceError>;
+
+    // These are for a source that goes on where a Debezium connector has stopped. Each gives a `start`.
+
+    /// Where the server itself knows that the connector has delivered all changes up to, if it keeps that.
+    async fn start_of_predecessor(_options: &Options<Self>) -> Result<Option<String>, SourceError> {
+        Ok(None)
+    }
+
+    /// The start of the transaction that an event's `source` block, or an offset that Connect has stored, points into.
+    async fn start_of_event(_options: &Options<Self>, _event: &Value) -> Result<String, SourceError> {
+        Err(SourceError::data("this kind of source has no events of Debezium to go on from", "name another source"))
+    }
 
     // These are for a connector that keeps something on its server: see `REMAINS`.
 

@@ -98,6 +98,23 @@ pub struct ReadOptions {
     pub repairs: RepairOptions,
     /// Comparisons of the tables with their topics, without being asked.
     pub audit: AuditOptions,
+    /// Where Debezium's signals are taken from.
+    pub signals: SignalOptions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SignalOptions {
+    /// A table of an id, a type and data, as `database.table` or `schema.table`. It is captured like any other.
+    pub table: Option<String>,
+    /// A topic that clients write to. A message is for the source that its key names.
+    pub topic: Option<String>,
+}
+
+impl SignalOptions {
+    pub(crate) fn has_table(&self, name: &TableName) -> bool {
+        self.table.as_ref().is_some_and(|table| table.eq_ignore_ascii_case(&name.to_string()))
+    }
 }
 
 impl SourceOptions {

@@ -7,7 +7,7 @@ use change::{Rows, TableName, TableSchema, layout};
 use tokio::time::Instant;
 
 use super::background::Background;
-use super::{Chunk, Job, Purpose, Scanner, filling};
+use super::{Chunk, Job, Purpose, Scanner, control, filling};
 use crate::{Backoff, ChangeBuffer, Session, SourceError};
 
 const RETRY_FIRST: Duration = Duration::from_millis(100);
@@ -167,6 +167,9 @@ impl<P: Clone + Send + Sync + 'static> Backfill<P> {
 
     /// Does what the snapshots need done here, between two transactions and past the horizon.
     pub async fn advance(&mut self, session: &mut impl SnapshotSession<Place = P>) -> Result<(), SourceError> {
+        if session.buffer().snapshots.has_signals() {
+            Box::pin(control::obey_signals(session)).await?;
+        }
         let chunk = self.chunk.take_if(|chunk| chunk.after.as_ref().is_none_or(|at| session.has_reached(at)));
         if chunk.is_some() {
             session.buffer().gather()?;

@@ -43,6 +43,9 @@ pub struct Job {
     /// Whether it repairs a topic, so that its rows replace earlier ones without the changes between them.
     #[serde(default)]
     pub replaces: bool,
+    /// Whether an operator asked for it, and so may stop or pause it.
+    #[serde(default)]
+    pub is_requested: bool,
     /// Keeps the keys that the log changes during this job apart from those of other jobs.
     pub salt: u64,
     pub cursor: Cursor,
@@ -61,6 +64,7 @@ impl Job {
             condition: None,
             sweep_since: None,
             replaces: false,
+            is_requested: false,
             salt,
             cursor,
             rows_done: 0,

@@ -20,14 +20,16 @@ mod background;
 mod changed_keys;
 mod chunking;
 mod condition;
+mod control;
 mod filling;
 mod job;
 mod passes;
 mod progress;
 mod queue;
 mod scanner;
+mod signal;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
@@ -37,15 +39,18 @@ use change::{ChangeBuilder, Origin, SnapshotMark, TableName};
 use changed_keys::ChangedKeys;
 pub use chunking::{ChunkSize, Cut, WholeTable};
 pub use condition::{SqlQuoting, check_condition};
+pub use control::handle_request;
 pub use job::{Chunk, ChunkSchema, Cursor, Job, JobId, Purpose};
 use progress::Progress;
-pub use queue::{enqueue, enqueue_added, enqueue_initial, enqueue_returning, handle_request};
+pub use queue::{enqueue, enqueue_added, enqueue_initial, enqueue_returning};
 pub use scanner::{ChunkSender, ScannedRows, Scanner};
+use signal::WaitingSignals;
 
 use crate::{FailingSnapshot, Problem, SnapshotProgress, SourceError, decode, put};
 
 const JOB_PREFIX: &str = "snapshot/job/";
 const SWEEP_PREFIX: &str = "snapshot/sweep/";
+const PAUSED_KEY: &str = "snapshot/paused";
 const BEGUN_KEY: &str = "snapshot/begun";
 
 /// A table with jobs, and the columns that identify its rows.
@@ -72,6 +77,10 @@ pub struct Snapshots {
     /// Set when chunks already read can no longer be used.
     stale: bool,
     progress: Progress,
+    /// Whether the jobs that were requested stay among the postponed ones.
+    is_paused: bool,
+    signals: WaitingSignals,
+
     changes: StateChanges,
 }
 
@@ -82,6 +91,9 @@ impl Snapshots {
         for (key, value) in entries(state, JOB_PREFIX) {
             snapshots.insert(decode(key, value)?);
         }
+        snapshots.signals = WaitingSignals::restore(state)?;
+        snapshots.is_paused = state.contains_key(PAUSED_KEY);
+        snapshots.hold_paused();
         for (key, value) in entries(state, SWEEP_PREFIX) {
             let (id, table, since) = decode(key, value)?;
             snapshots.sweeps.insert(id, (table, since));
@@ -139,6 +151,52 @@ impl Snapshots {
 
     pub fn resume_postponed(&mut self) {
         self.jobs.append(&mut self.postponed);
+        self.hold_paused();
+    }
+
+    fn hold_paused(&mut self) {
+        if self.is_paused {
+            self.postponed.extend(self.jobs.extract_if(.., |_, job| job.is_requested));
+        }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+        self.changes.push((PAUSED_KEY.to_owned(), is_paused.then(|| "true".into())));
+        self.resume_postponed();
+        self.stale = true;
+    }
+
+    /// Says that an operator asked for the jobs from this one on.
+    fn mark_requested(&mut self, first: JobId) {
+        for job in self.jobs.range_mut(first..).map(|(_, job)| job) {
+            job.is_requested = true;
+            put(&mut self.changes, key(JOB_PREFIX, job.id), job);
+        }
+        self.hold_paused();
+    }
+
+    /// Returns how many there were.
+    fn stop_requested(&mut self, tables: &[TableName]) -> usize {
+        let tables: HashSet<_> = tables.iter().collect();
+        let jobs = self.jobs.values().chain(self.postponed.values());
+        let ids: Vec<_> =
+            jobs.filter(|job| job.is_requested && tables.contains(&job.table)).map(|job| job.id).collect();
+        self.stale |= !ids.is_empty();
+        ids.into_iter().filter_map(|id| self.remove(id)).count()
+    }
+
+    /// Whether [`Backfill::advance`] has signals to obey.
+    pub fn has_signals(&self) -> bool {
+        !self.signals.is_empty()
+    }
+
+    pub(crate) fn note_signals(&mut self, batch: &RecordBatch) -> Result<(), ArrowError> {
+        self.signals.push_rows(batch, &mut self.changes)
     }
 
     /// Without those in the background.
@@ -147,10 +205,14 @@ impl Snapshots {
         jobs.into_iter().flatten().filter(move |job| job.table == *table && job.purpose != Purpose::Background)
     }
 
-    pub fn enqueue(&mut self, mut job: Job) -> JobId {
+    fn next_id(&self) -> JobId {
         let last =
             self.jobs.keys().next_back().max(self.postponed.keys().next_back()).max(self.sweeps.keys().next_back());
-        job.id = last.map_or(0, |last| last + 1);
+        last.map_or(0, |last| last + 1)
+    }
+
+    pub fn enqueue(&mut self, mut job: Job) -> JobId {
+        job.id = self.next_id();
         if job.purpose != Purpose::Background {
             put(&mut self.changes, key(JOB_PREFIX, job.id), &job);
         }
@@ -279,7 +341,7 @@ impl Snapshots {
 
     /// Drops every job, as a new snapshot from the beginning does.
     pub fn clear(&mut self) {
-        self.resume_postponed();
+        self.jobs.append(&mut self.postponed);
         while let Some(id) = self.jobs.keys().next().copied() {
             self.remove(id);
         }

@@ -2,9 +2,8 @@
 
 use change::TableName;
 
-use super::audits;
 use super::{Job, Purpose, SnapshotSession};
-use crate::{Command, Request, SourceError};
+use crate::SourceError;
 
 /// The most tables that can wait for a snapshot at once.
 const JOBS_MAX: usize = 1_000_000;
@@ -73,59 +72,55 @@ pub async fn enqueue_returning(session: &mut impl SnapshotSession) -> Result<(),
     enqueue(session, returning, Purpose::Backfill, None, true).await
 }
 
-/// Carries out the commands that need a connection, and gives back any other request.
-pub async fn handle_request(
-    session: &mut impl SnapshotSession,
-    request: Request,
-) -> Result<Option<Request>, SourceError> {
-    let Command::Snapshot { table, condition, deletes } = &request.command else {
-        return audits::handle_request(session, request).await;
-    };
-    let (tables, returning) = match choose(session, table.as_deref(), condition.as_deref(), *deletes).await {
-        Ok(chosen) => chosen,
-        Err(refusal) => {
-            request.answer(Err(refusal));
-            return Ok(None);
-        }
-    };
-    let count = tables.len() + returning.len();
-    enqueue(session, tables, Purpose::Backfill, condition.as_deref(), *deletes).await?;
-    if !returning.is_empty() {
-        session.buffer().capture_state.amend(|commands| commands.returning.extend(returning));
-    }
-    session.emit().await?;
-    session.buffer().commit().await?;
-    session.buffer().show_activity();
-    request.answer(Ok(format!("queued a snapshot of {count} table{}", if count == 1 { "" } else { "s" })));
-    Ok(None)
+/// A backfill that was asked for, and can be started.
+pub(super) struct Chosen<'a> {
+    tables: Vec<TableName>,
+    /// Those that were set aside.
+    returning: Vec<TableName>,
+    condition: Option<&'a str>,
+    deletes: bool,
 }
 
-/// The tables that are meant: those being read, and those set aside.
-async fn choose(
+pub(super) async fn choose<'a>(
     session: &mut impl SnapshotSession,
-    table: Option<&str>,
-    condition: Option<&str>,
+    mut tables: Vec<TableName>,
+    condition: Option<&'a str>,
     deletes: bool,
-) -> Result<(Vec<TableName>, Vec<TableName>), String> {
+) -> Result<Chosen<'a>, String> {
     let buffer = session.buffer();
-    let mut tables = match table {
-        Some(table) => vec![buffer.capture_state.find(table)?],
-        None => buffer.capture_state.captured().iter().cloned().collect(),
-    };
     if buffer.snapshots.jobs().len() + tables.len() > JOBS_MAX {
         return Err(format!("at most {JOBS_MAX} tables can wait for a snapshot; try later"));
     }
     let returning: Vec<_> =
         tables.extract_if(.., |table| buffer.capture_state.commands().set_aside.contains(table)).collect();
-    let Some(condition) = condition else { return Ok((tables, returning)) };
-    if deletes || !returning.is_empty() {
-        return Err("with --deletes, and for a table that was set aside, all rows are read: drop --where".to_owned());
+    if let Some(condition) = condition {
+        if deletes || !returning.is_empty() {
+            return Err(
+                "with --deletes, and for a table that was set aside, all rows are read: drop --where".to_owned()
+            );
+        }
+        session.check_condition(condition)?;
+        for table in &tables {
+            let job = Job { condition: Some(condition.to_owned()), ..Job::new(table.clone(), Purpose::Backfill) };
+            let outcome = session.try_out(job).await;
+            outcome.map_err(|error| format!("the condition fails on {table}: {}", error.problem().cause))?;
+        }
     }
-    session.check_condition(condition)?;
-    for table in &tables {
-        let job = Job { condition: Some(condition.to_owned()), ..Job::new(table.clone(), Purpose::Backfill) };
-        let outcome = session.try_out(job).await;
-        outcome.map_err(|error| format!("the condition fails on {table}: {}", error.problem().cause))?;
+    Ok(Chosen { tables, returning, condition, deletes })
+}
+
+/// Returns how many tables it has.
+pub(super) async fn start_backfills(
+    session: &mut impl SnapshotSession,
+    chosen: Chosen<'_>,
+) -> Result<usize, SourceError> {
+    let Chosen { tables, returning, condition, deletes } = chosen;
+    let count = tables.len() + returning.len();
+    let first = session.buffer().snapshots.next_id();
+    enqueue(session, tables, Purpose::Backfill, condition, deletes).await?;
+    session.buffer().snapshots.mark_requested(first);
+    if !returning.is_empty() {
+        session.buffer().capture_state.amend(|commands| commands.returning.extend(returning));
     }
-    Ok((tables, returning))
+    Ok(count)
 }

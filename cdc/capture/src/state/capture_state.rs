@@ -1,6 +1,6 @@
 //! Which tables a source is capturing, and what operators have decided about it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::SystemTime;
 
 use change::TableName;
@@ -29,6 +29,9 @@ pub struct StoredCommands {
     /// Those of them that return once their definitions have been read again.
     pub returning: BTreeSet<TableName>,
     pub history: Vec<Intervention>,
+    /// By partition of the topic of signals, the offset after the last one that was taken.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub signal_offsets: BTreeMap<String, i64>,
 }
 
 impl StoredCommands {

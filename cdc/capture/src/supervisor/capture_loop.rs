@@ -215,7 +215,11 @@ impl<'a> CaptureLoop<'a> {
         self.reader.check_command(state, command)?;
         let capture_state = &mut self.buffer.capture_state;
         Ok(match command {
-            Command::Snapshot { .. } | Command::Audit { .. } | Command::HeldDeletes { .. } => {
+            Command::Snapshot { .. }
+            | Command::Backfills(_)
+            | Command::Signal { .. }
+            | Command::Audit { .. }
+            | Command::HeldDeletes { .. } => {
                 return Err(NOT_READING.to_owned());
             }
             Command::Retry => {

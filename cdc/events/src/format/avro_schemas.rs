@@ -3,7 +3,6 @@
 use arrow_schema::SchemaRef;
 use change::layout;
 
-use super::avro::Encoder;
 use super::options::{Converter, FormatOptions};
 use super::renderer::Renderer;
 use super::spec::{AvroSchemas, RenderSpec};
@@ -19,7 +18,6 @@ impl AvroSchemas<String> {
                 .then(|| Renderer::new(&layout::table_of(schema)?, &RenderSpec { format, ..spec.clone() }))
                 .transpose()
         };
-        let text = |encoder: Option<&Encoder>| encoder.map(Encoder::schema_text).transpose();
         let own = renderer(spec.format.clone())?;
         let pinned = match key_encoding {
             Some(encoding) => {
@@ -28,9 +26,9 @@ impl AvroSchemas<String> {
             }
             None => None,
         };
-        let key = text(own.as_ref().and_then(Renderer::avro_key))?;
-        let hashed_key = text(pinned.as_ref().and_then(Renderer::avro_key))?.filter(|text| Some(text) != key.as_ref());
-        Ok(Self { hashed_key, key, value: text(own.as_ref().and_then(Renderer::avro_value))? })
+        let texts = |renderer: Option<Renderer>| renderer.map_or(Ok([None, None]), |it| it.avro_schemas());
+        let ([key, value], [hashed_key, _]) = (texts(own)?, texts(pinned)?);
+        Ok(Self { hashed_key: hashed_key.filter(|text| Some(text) != key.as_ref()), key, value })
     }
 }
 

@@ -4,6 +4,7 @@ use arrow_array::{
     Array, ArrayRef, BooleanArray, RecordBatch, StringArray, StructArray, TimestampMicrosecondArray, UInt64Array,
 };
 use arrow_schema::ArrowError;
+use bumpalo::Bump;
 use change::{Op, SNAPSHOT_FIELD, layout, special};
 
 use super::cells::{Cells, Common};
@@ -45,6 +46,7 @@ pub enum Detail {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum When {
+    Always,
     HasBefore,
     HasAfter,
     HasRow,
@@ -87,6 +89,8 @@ pub struct Batch<'a> {
     source: Vec<Cells<'a>>,
     special: [&'a StringArray; 2],
     before_row: &'a StructArray,
+    /// Holds the texts that are computed.
+    pub scratch: Bump,
 }
 
 impl<'a> Batch<'a> {
@@ -115,12 +119,18 @@ impl<'a> Batch<'a> {
             source: fields(layout::SOURCE)?,
             special: [column!(special, layout::BEFORE), column!(special, layout::AFTER)],
             before_row: structure(layout::BEFORE)?,
+            scratch: Bump::new(),
         })
     }
 
     #[inline]
     fn op(&self, row: usize) -> u8 {
         self.ops[row]
+    }
+
+    #[inline]
+    pub fn class_index(&self, row: usize) -> usize {
+        class_index(self.op(row), self.key_changed.value(row))
     }
 
     /// The letter of the envelope's `op`.
@@ -147,6 +157,7 @@ impl<'a> Batch<'a> {
     #[inline]
     pub fn holds(&self, when: When, row: usize) -> bool {
         match when {
+            When::Always => true,
             When::HasBefore => matches!(self.op(row), UPDATE | DELETE) && self.before_row.is_valid(row),
             When::HasAfter => !matches!(self.op(row), DELETE | TOMBSTONE | TRUNCATE),
             When::HasRow => self.op(row) != TRUNCATE,
@@ -189,7 +200,7 @@ impl<'a> Batch<'a> {
 
     /// See [`Cells::common`].
     #[inline(always)]
-    pub fn common(&self, side: Side, column: usize, row: usize) -> Option<Common<'a>> {
+    pub(super) fn common(&self, side: Side, column: usize, row: usize) -> Option<Common<'a>> {
         if self.is_before(side, row) { &self.before } else { &self.after }.get(column)?.common(row)
     }
 
@@ -236,4 +247,12 @@ fn downcast<'a, T: 'static>(array: Option<&'a ArrayRef>, name: &str) -> Result<&
 #[inline]
 fn optional_text(array: &StringArray, row: usize) -> Option<&str> {
     array.is_valid(row).then(|| array.value(row))
+}
+
+/// With whether a key changes, these make the classes of records.
+pub const CLASS_OPS: [Op; 7] = [Op::Create, Op::Read, Op::Update, Op::Delete, Op::Tombstone, Op::Truncate, Op::Message];
+
+#[inline]
+pub fn class_index(op: u8, is_key_change: bool) -> usize {
+    2 * CLASS_OPS.iter().position(|known| *known as u8 == op).unwrap_or(0) + usize::from(is_key_change)
 }

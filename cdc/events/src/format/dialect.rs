@@ -114,6 +114,8 @@ pub struct SourceBlock {
     /// most often comes first.
     pub repeated: &'static [&'static str],
     pub transaction_id: TransactionId,
+    /// The fields that make up the id of a CloudEvent.
+    pub id_fields: &'static [&'static str],
 }
 
 #[derive(Clone, Copy)]

@@ -7,8 +7,9 @@ use change::{Column, ColumnType, Content, TableSchema};
 
 use super::batch::{Detail, Side, SourceColumn, When};
 use super::codec::{Codec, Unit};
+use super::compute::{self, Function};
 use super::dialect::{self, ColumnContext, Dialect};
-use super::node::{Node, Part};
+use super::node::{Fields, Node, Part};
 use super::options::{Converter, Deletes};
 use super::schema::{Kind, Primitive, Schema};
 use super::source::{self, Blocks};
@@ -26,10 +27,11 @@ pub struct Event {
     pub repeated: Vec<SourceColumn>,
 }
 
+#[derive(Clone)]
 pub struct Header {
     pub name: String,
     pub when: When,
-    pub part: Part,
+    pub node: Node,
 }
 
 impl Event {
@@ -47,6 +49,10 @@ impl Event {
             }
             (Content::SchemaChanges, _) => notices::schema_change(blocks, connector, snapshot)?,
             (Content::Rows, Shape::Envelope) => return builder.table_event(builder.envelope(snapshot)?),
+            // An added field loses its default, so `snapshot` is null for a change from the log.
+            (Content::Rows, Shape::Flat(_)) if spec.late_flattening().is_some() => {
+                return builder.table_event(builder.envelope(Detail::Snapshot)?);
+            }
             (Content::Rows, Shape::Flat(flat)) => return builder.flat(flat),
             (Content::Rows, Shape::Outbox(outbox)) => return builder.outbox(outbox),
             (Content::Rows, Shape::Plain) => return builder.plain(),
@@ -54,8 +60,6 @@ impl Event {
         builder.event(Some(builder.merged(key)), value, Vec::new())
     }
 }
-
-type Fields = Vec<(String, Node)>;
 
 struct Builder<'a> {
     table: &'a TableSchema,
@@ -89,7 +93,18 @@ impl Builder<'_> {
     fn cell(&self, side: Side, index: usize, numeric_decimals: bool) -> Result<Node> {
         let may_be_missing = self.table.partial_before && !self.table.key.contains(&index);
         let context = ColumnContext { format: &self.spec.format, numeric_decimals, may_be_missing };
-        Ok(Node::column(side, index, self.dialect.map_column(self.column(index)?, context), self.nests_arrays()))
+        let mut node =
+            Node::column(side, index, self.dialect.map_column(self.column(index)?, context), self.nests_arrays());
+        if self.spec.columns.get(&index).is_some_and(|note| note.is_boolean) {
+            node.schema.kind = Kind::Primitive(Primitive::Boolean);
+            node.schema.default =
+                node.schema.default.and_then(|json| compute::of_constant(&Function::IsPositive, &json));
+            node.part = Part::computed(Function::IsPositive, [node.part]);
+        }
+        if let Some(default) = node.schema.default.as_deref().filter(|_| self.spec.format.null_as_default) {
+            node.part = Part::computed(Function::Or(String::from_utf8_lossy(default).into_owned()), [node.part]);
+        }
+        Ok(node)
     }
 
     /// Only where neither the key nor the value has a schema, which would allow one depth only.
@@ -106,7 +121,7 @@ impl Builder<'_> {
         let header = |(index, column): (usize, &Column)| Header {
             name: format!("__logweir.shape.{}", names::field(&column.name, self.spec.format.field_names)),
             when: When::HasShape(index as u32),
-            part: Part::Shape(index),
+            node: Node::new(Primitive::String.optional(), Part::Shape(index)),
         };
         self.table.columns.iter().enumerate().filter(is_flat_list).map(header).collect()
     }
@@ -121,17 +136,7 @@ impl Builder<'_> {
     }
 
     fn structure(&self, name: String, fields: Fields) -> Result<Node> {
-        let mut seen = HashSet::new();
-        if let Some((twice, _)) = fields.iter().find(|(field, _)| !seen.insert(field)) {
-            return Err(Error::Options(format!(
-                "the events of {} would have two fields named `{twice}`: exclude a column, or change `field_names` \
-                 or the name of the added field",
-                self.table.name
-            )));
-        }
-        let mut node = Node::structure(fields);
-        node.schema.name = Some(name);
-        Ok(node)
+        named_structure(Some(name), fields, self.table)
     }
 
     fn row_fields(&self, side: Side) -> Result<Fields> {
@@ -181,8 +186,8 @@ impl Builder<'_> {
             return self.event(None, value, self.shape_headers());
         }
         let mut headers = vec![
-            Header { name: "__debezium.newkey".to_owned(), when: When::KeyLeft, part: self.key(Side::After)?.part },
-            Header { name: "__debezium.oldkey".to_owned(), when: When::KeyTaken, part: self.key(Side::Before)?.part },
+            Header { name: "__debezium.newkey".to_owned(), when: When::KeyLeft, node: self.key(Side::After)? },
+            Header { name: "__debezium.oldkey".to_owned(), when: When::KeyTaken, node: self.key(Side::Before)? },
         ];
         headers.extend(self.shape_headers());
         self.event(Some(self.merged(self.key(Side::Latest)?)), value, headers)
@@ -209,26 +214,10 @@ impl Builder<'_> {
     }
 
     fn flat(&self, flat: &Flat) -> Result<Event> {
-        // An added field loses its default, so `snapshot` is null for a change from the log.
         let envelope = self.envelope(Detail::Snapshot)?;
-        let mut fields = self.row_fields(Side::Latest)?;
-        if flat.deletes == Deletes::Rewrite {
-            fields.push(("__deleted".to_owned(), Node::detail(Primitive::String.optional(), Detail::Deleted)));
-        }
-        fields.extend(flat.fields.iter().filter_map(|added| find_added(&envelope, added)));
-        let mut event = self.table_event(self.structure(self.value_name("Value"), fields)?)?;
-        if flat.deletes == Deletes::NullPayload {
-            event.deleted = Some(Node::new(self.row(Side::After)?.schema.optional(), Part::Null));
-        }
-        let shared = if flat.tombstones_share_headers { When::HasRow } else { When::NotTombstone };
-        let operations = flat.headers.iter().filter(|added| added.field == "op").map(|added| (added, When::Tombstone));
-        for (added, when) in flat.headers.iter().map(|added| (added, shared)).chain(operations) {
-            event.headers.extend(find_added(&envelope, added).map(|(name, node)| Header {
-                name,
-                when,
-                part: node.part,
-            }));
-        }
+        let Flattened { value, deleted, headers } = flatten(flat, self.row(Side::Latest)?, &envelope, self.table)?;
+        let mut event = Event { deleted, ..self.table_event(value)? };
+        event.headers.extend(headers);
         Ok(event)
     }
 
@@ -251,7 +240,7 @@ impl Builder<'_> {
         let mut event = self.table_event(value)?;
         event.key = Some(self.row_cell(Side::After, outbox.key, format.numeric_key_decimals)?);
         for (name, index) in &outbox.headers {
-            event.headers.push(Header { name: name.clone(), when: When::HasRow, part: cell(*index)?.part });
+            event.headers.push(Header { name: name.clone(), when: When::HasRow, node: cell(*index)? });
         }
         Ok(event)
     }
@@ -267,11 +256,48 @@ impl Builder<'_> {
         let key = self.table.key.first().map(|index| cell(Side::Latest, *index)).transpose()?;
         let mut headers = Vec::new();
         for (name, index) in &plain.headers {
-            headers.push(Header { name: name.clone(), when: When::HasRow, part: cell(Side::Latest, *index)? });
+            headers.push(Header { name: name.clone(), when: When::HasRow, node: bytes(cell(Side::Latest, *index)?) });
         }
         plain.value.iter().try_for_each(|index| self.column(*index).map(drop))?;
         self.event(key.map(bytes), bytes(Part::FirstOf(plain.value.as_slice().into())), headers)
     }
+}
+
+fn named_structure(name: Option<String>, fields: Fields, table: &TableSchema) -> Result<Node> {
+    let mut seen = HashSet::new();
+    if let Some((twice, _)) = fields.iter().find(|(field, _)| !seen.insert(field)) {
+        return Err(Error::Options(format!(
+            "the events of {} would have two fields named `{twice}`: exclude a column, or change `field_names` or the \
+             name of the added field",
+            table.name
+        )));
+    }
+    let mut node = Node::structure(fields);
+    node.schema.name = name;
+    Ok(node)
+}
+
+pub struct Flattened {
+    pub value: Node,
+    pub deleted: Option<Node>,
+    pub headers: Vec<Header>,
+}
+
+pub fn flatten(flat: &Flat, row: Node, envelope: &Node, table: &TableSchema) -> Result<Flattened> {
+    let mut fields = row.fields().unwrap_or_default();
+    if flat.deletes == Deletes::Rewrite {
+        fields.push(("__deleted".to_owned(), Node::detail(Primitive::String.optional(), Detail::Deleted)));
+    }
+    fields.extend(flat.fields.iter().filter_map(|added| find_added(envelope, added)));
+    let shared = if flat.tombstones_share_headers { When::HasRow } else { When::NotTombstone };
+    let operations = flat.headers.iter().filter(|added| added.field == "op").map(|added| (added, When::Tombstone));
+    let headers = flat.headers.iter().map(|added| (added, shared)).chain(operations);
+    let header = |(added, when)| find_added(envelope, added).map(|(name, node)| Header { name, when, node });
+    Ok(Flattened {
+        value: named_structure(row.schema.name.clone(), fields, table)?,
+        deleted: (flat.deletes == Deletes::NullPayload).then(|| Node::new(row.schema.optional(), Part::Null)),
+        headers: headers.filter_map(header).collect(),
+    })
 }
 
 /// As in Debezium, a field that the envelope does not have is left out.

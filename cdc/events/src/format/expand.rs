@@ -20,13 +20,18 @@ struct Mixed;
 impl Expanded {
     /// `None` where the payload stays text: it is not an object or an array, or no schema describes it.
     pub fn parse(payload: Datum<'_>, nulls: JsonNulls) -> Option<Self> {
-        let Datum::Text(text) = payload else { return None };
+        // An outbox's structs are named after their paths, and a logical message's have no root.
+        let (text, root) = match payload {
+            Datum::Text(text) => (text, "payload"),
+            Datum::Bytes(bytes) => (str::from_utf8(bytes).ok()?, ""),
+            _ => return None,
+        };
         if !text.starts_with(['{', '[']) {
             return None;
         }
         // The parser's limit on nesting also bounds the recursion below.
         let document = serde_json::from_str(text).ok()?;
-        Some(Self { schema: infer("payload", &document, nulls).ok()??, document })
+        Some(Self { schema: infer(root, &document, nulls).ok()??, document })
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {
@@ -46,9 +51,12 @@ fn infer(path: &str, value: &Value, nulls: JsonNulls) -> Result<Option<Schema>, 
         Value::Object(members) => {
             let mut fields = Vec::new();
             for (name, member) in members {
-                fields.extend(infer(&format!("{path}.{name}"), member, nulls)?.map(|schema| (name, schema)));
+                fields.extend(
+                    infer(format!("{path}.{name}").trim_start_matches('.'), member, nulls)?
+                        .map(|schema| (name, schema)),
+                );
             }
-            Some(Schema { name: Some(path.to_owned()), ..Schema::structure(fields).optional() })
+            Some(Schema { name: (!path.is_empty()).then(|| path.to_owned()), ..Schema::structure(fields).optional() })
         }
     })
 }

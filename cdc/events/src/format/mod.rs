@@ -4,7 +4,8 @@
 //! [`spec`] of the format and the routes, so a record is the same from the tail and from Parquet, whatever the
 //! configuration has become since.
 //!
-//! From those two and the database's [`dialect`], `event` builds a tree for the key, the value and each header.
+//! From those two and the database's [`dialect`], `event` builds a tree for the key, the value and each header,
+//! which routes may `edit`.
 //! `program` flattens a tree into steps, which write straight into the caller's buffer.
 
 mod avro;
@@ -13,9 +14,13 @@ mod batch;
 pub mod calendar;
 pub(crate) mod cells;
 pub mod codec;
+mod compute;
 mod convert;
 pub mod datum;
 pub mod dialect;
+mod edit;
+pub mod edit_options;
+mod encoder;
 mod event;
 mod expand;
 pub mod json;
@@ -24,6 +29,7 @@ mod node;
 mod notices;
 mod number;
 mod options;
+mod part_text;
 mod program;
 mod renderer;
 mod repeats;
@@ -35,8 +41,8 @@ pub mod types;
 mod visible;
 
 pub use options::{
-    BinaryMode, Converter, DecimalMode, Deletes, FormatOptions, HstoreMode, IntervalMode, JsonNulls, MONEY_MAX_DIGITS,
-    MissingMode, NameMode, SourceTypes, TimeMode, UnknownMode, UnsignedMode, is_default,
+    AvroFraming, BinaryMode, Converter, DecimalMode, Deletes, FormatOptions, HstoreMode, IntervalMode, JsonNulls,
+    MONEY_MAX_DIGITS, MissingMode, NameMode, SourceTypes, TimeMode, UnknownMode, UnsignedMode, is_default,
 };
 pub use renderer::{BoundRenderer, Renderer};
 pub use spec::AvroSchemas;

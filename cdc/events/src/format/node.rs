@@ -5,10 +5,13 @@ use change::notice::TableEvents;
 
 use super::batch::{Batch, Detail, Side, SourceColumn, When};
 use super::codec::Codec;
+use super::compute::Function;
 use super::datum::{Conversion, Datum, Formatted, List};
 use super::dialect::{ColumnMapping, Placeholders};
 use super::options::JsonNulls;
 use super::schema::{Kind, Schema};
+
+pub type Fields = Vec<(String, Node)>;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -20,6 +23,7 @@ pub struct Node {
 pub enum Part {
     Null,
     Text(String),
+    Integer(i64),
     Cell(Side, usize, Codec),
     /// A column whose nulls may stand for values.
     Filled(Side, usize, Box<Filler>),
@@ -38,9 +42,31 @@ pub enum Part {
     EventCount(usize),
     /// An outbox's payload, as structure where it is JSON.
     Expanded(usize, JsonNulls),
+    Computed(Box<Computation>),
     /// Null unless the condition holds.
     When(When, Box<Part>),
     Struct(Vec<(String, Part)>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Computation {
+    pub function: Function,
+    pub inputs: Vec<Part>,
+}
+
+impl Computation {
+    fn datum<'a>(&'a self, batch: &'a Batch<'a>, row: usize) -> Datum<'a> {
+        let inputs = match (&self.function, self.inputs.split_first()) {
+            (Function::Changes { .. }, Some((old_row, values))) if !old_row.is_null(batch, row) => values,
+            (Function::Changes { .. }, _) => return Datum::Json("[]"),
+            _ => &self.inputs,
+        };
+        self.function.apply(inputs.iter().map(|input| input.datum(batch, row)), batch, row)
+    }
+
+    pub fn fails(&self, batch: &Batch<'_>, row: usize) -> bool {
+        self.inputs.iter().any(|input| !input.is_null(batch, row)) && self.datum(batch, row).is_null()
+    }
 }
 
 /// A codec, and the [`Placeholders`] that go with it.
@@ -86,9 +112,26 @@ impl Part {
         Self::When(when, Box::new(self))
     }
 
+    pub fn computed(function: Function, inputs: impl Into<Vec<Self>>) -> Self {
+        Self::Computed(Box::new(Computation { function, inputs: inputs.into() }))
+    }
+
+    /// Calls `visit` with it and all that it is made of, but not with what a mask hides.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        visit(self);
+        match self {
+            Self::When(_, inner) => inner.walk(visit),
+            Self::Struct(fields) => fields.iter().for_each(|(_, field)| field.walk(visit)),
+            Self::Computed(computation) if !matches!(computation.function, Function::Mask(_)) => {
+                computation.inputs.iter().for_each(|input| input.walk(visit));
+            }
+            _ => {}
+        }
+    }
+
     /// The value of a part that has no fields.
     #[inline]
-    pub fn datum<'a>(&'a self, batch: &Batch<'a>, row: usize) -> Datum<'a> {
+    pub fn datum<'a>(&'a self, batch: &'a Batch<'a>, row: usize) -> Datum<'a> {
         match self {
             Self::Cell(side, column, codec) => codec.apply(batch.cell(*side, *column, row)),
             Self::Filled(side, column, filler) => filler.datum(batch, *side, *column, row),
@@ -103,6 +146,8 @@ impl Part {
             }
             Self::Shape(column) => batch.shape(*column, row).map_or(Datum::Null, Datum::Text),
             Self::Text(text) => Datum::Text(text),
+            Self::Integer(number) => Datum::Integer(*number),
+            Self::Computed(computation) => computation.datum(batch, row),
             Self::EventCount(column) => event_count(batch.cell(Side::After, *column, row)),
             Self::Expanded(column, _) => batch.cell(Side::After, *column, row),
             Self::When(when, inner) if batch.holds(*when, row) => inner.datum(batch, row),
@@ -118,11 +163,21 @@ impl Part {
         }
     }
 
-    fn field(&self, index: usize) -> Option<Self> {
+    fn field(&self, index: usize, name: &str) -> Option<Self> {
         match self {
             Self::Struct(fields) => fields.get(index).map(|(_, part)| part.clone()),
-            Self::When(when, inner) => inner.field(index).map(|part| part.when(*when)),
-            _ => None,
+            Self::When(when, inner) => inner.field(index, name).map(|part| part.when(*when)),
+            Self::Null => Some(Self::Null),
+            column => Some(Self::computed(Function::Member(name.to_owned()), [column.clone()])),
+        }
+    }
+
+    /// `new`, where this is not null for a condition.
+    fn in_place(&self, new: Self) -> Self {
+        match self {
+            Self::When(when, inner) => inner.in_place(new).when(*when),
+            Self::Null => Self::Null,
+            _ => new,
         }
     }
 }
@@ -168,6 +223,34 @@ impl Node {
     pub fn field(&self, name: &str) -> Option<Self> {
         let Kind::Struct(fields) = &self.schema.kind else { return None };
         let (index, (_, schema)) = fields.iter().enumerate().find(|(_, (field, _))| field == name)?;
-        Some(Self::new(schema.clone(), self.part.field(index)?))
+        Some(Self::new(schema.clone(), self.part.field(index, name)?))
+    }
+
+    /// `None` unless it is a struct.
+    pub fn fields(&self) -> Option<Fields> {
+        let Kind::Struct(fields) = &self.schema.kind else { return None };
+        let field = |(index, (name, schema)): (usize, &(String, Schema))| {
+            Some((name.clone(), Self::new(schema.clone(), self.part.field(index, name)?)))
+        };
+        fields.iter().enumerate().map(field).collect()
+    }
+
+    /// The same struct with other fields.
+    pub fn with_fields(&self, fields: Fields) -> Self {
+        let Self { schema, part } = Self::structure(fields);
+        Self::new(Schema { kind: schema.kind, ..self.schema.clone() }, self.part.in_place(part))
+    }
+
+    /// A row of the envelope, for records that are known to have it.
+    pub fn always(self) -> Self {
+        fn strip(part: Part) -> Part {
+            match part {
+                Part::When(When::HasBefore | When::HasAfter, inner) => strip(*inner),
+                Part::Struct(fields) => Part::Struct(fields.into_iter().map(|(name, it)| (name, strip(it))).collect()),
+                Part::Computed(it) => Part::computed(it.function, Vec::from_iter(it.inputs.into_iter().map(strip))),
+                other => other,
+            }
+        }
+        Self::new(Schema { optional: false, ..self.schema }, strip(self.part))
     }
 }

@@ -34,10 +34,16 @@ pub struct FormatOptions {
     /// Precise decimals in keys are JSON numbers. Connect: `key.converter.decimal.format=NUMERIC`.
     #[serde(skip_serializing_if = "is_default")]
     pub numeric_key_decimals: bool,
-    /// `source.snapshot` is null, not `"false"`, in changes from the log. A column's `NULL` is null either way.
+    /// `source.snapshot` is null, not `"false"`, in changes from the log.
     /// Connect: `value.converter.replace.null.with.default=false`.
     #[serde(skip_serializing_if = "is_default")]
     pub null_snapshot: bool,
+    /// A `NULL` in a column that has a default is served as that default. Connect: `replace.null.with.default=true`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub null_as_default: bool,
+    /// Where an Avro record has its schema's id. Default: confluent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub avro_framing: AvroFraming,
     /// How dates and times are encoded. Default: as Debezium's `time.precision.mode` for the database.
     #[serde(skip_serializing_if = "is_default")]
     pub times: Option<TimeMode>,
@@ -95,6 +101,18 @@ pub enum Converter {
     String,
     /// `ByteArrayConverter` and Debezium's `BinaryDataConverter`.
     Bytes,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum AvroFraming {
+    /// A zero byte and four more, as also from Apicurio's converter 3, or with `as-confluent`.
+    #[default]
+    Confluent,
+    /// A zero byte and eight more, as from Apicurio's converter 2 without headers.
+    Apicurio,
+    /// In the headers `apicurio.key.globalId` and `apicurio.value.globalId`.
+    ApicurioHeaders,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -172,6 +172,8 @@ impl Flattener {
             | Part::Detail(..)
             | Part::TransactionId { .. }
             | Part::EventCount(_)
+            | Part::Computed(_)
+            | Part::Integer(_)
             | Part::Expanded(..) => {
                 self.push(Step::Value(part.clone()));
             }

@@ -1,65 +1,70 @@
 //! Turns the rows of routed batches into the keys, values and headers of records.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use change::{Content, TableSchema, layout};
+use change::{Content, Op, TableSchema, layout};
 
 use super::avro;
-use super::batch::{Batch, Side, SourceColumn, When};
+use super::batch::{Batch, Side, When, class_index};
+use super::codec::Codec;
 use super::datum::Datum;
+use super::edit::{Class, Context, Record};
+use super::encoder::{Encoder, Encoders};
 use super::event::{Event, Header};
-use super::expand::Expanded;
-use super::node::{Node, Part};
-use super::options::{Converter, Deletes};
-use super::program::{Program, RunCache};
-use super::schema::{Kind, Primitive, Schema};
-use super::spec::{OutboxEvent, RenderSpec, Shape};
+use super::node::{Computation, Part};
+use super::options::{AvroFraming, Deletes};
+use super::part_text;
+use super::program::RunCache;
+use super::spec::{RenderSpec, Shape};
 use super::text::{self, Style};
 use crate::error::{Error, Result};
 
 /// A format, compiled for one schema.
 pub struct Renderer {
+    /// One for all rows or, with edits, one for each [`Class`].
+    forms: Vec<Form>,
+    is_plain: bool,
+    /// A column that leaves its record without a value if it is empty.
+    payload: Option<usize>,
+    /// The headers that give the ids of the key's and the value's schemas.
+    id_headers: Option<[[u8; 8]; 2]>,
+    /// With edits, the columns whose values some record has.
+    pub(crate) used_columns: BTreeSet<usize>,
+}
+
+struct Form {
     key: Option<Encoder>,
-    value: Encoder,
+    /// With the rows that have none.
+    value: Option<(Encoder, Option<When>)>,
     deleted: Option<Encoder>,
     headers: Vec<Header>,
-    is_plain: bool,
-    valueless: Valueless,
-    partition: Option<Partition>,
+    /// Where it does not follow from the key.
+    partition: Option<Part>,
+    is_dropped: bool,
+    /// Conversions that some values do not survive.
+    risks: Vec<Computation>,
+    /// Whether it has a key, and a value, that can be other than null.
+    is_present: [bool; 2],
 }
 
-/// Which records have no value.
-enum Valueless {
-    When(When),
-    EmptyPayload(usize),
+fn valueless(spec: &RenderSpec) -> When {
+    match &spec.shape {
+        Shape::Flat(flat) if flat.deletes == Deletes::Tombstone && spec.late_flattening().is_none() => When::Deleted,
+        Shape::Plain => When::Deleted,
+        Shape::Envelope | Shape::Flat(_) | Shape::Outbox(_) => When::Tombstone,
+    }
 }
 
-/// A partition that does not follow from the key.
-enum Partition {
-    First,
-    Column(usize),
+fn own_partition(table: &TableSchema, shape: &Shape) -> Option<Part> {
+    match (shape, table.content) {
+        (Shape::Outbox(outbox), _) => outbox.partition.map(|column| Part::Cell(Side::After, column, Codec::AsStored)),
+        (_, Content::SchemaChanges | Content::Heartbeats) => Some(Part::Integer(0)),
+        _ => None,
+    }
 }
-
-enum Encoder {
-    Json(Program),
-    /// An outbox's value whose schema depends on the row. The program follows the schema.
-    VaryingSchema(Box<(Schema, OutboxEvent)>, Program),
-    Avro(Box<avro::Encoder>),
-    Text(Part),
-    Bytes(Part),
-    Plain(Part),
-}
-
-/// What the encoders of one renderer have in common.
-struct Encoders<'a> {
-    spec: &'a RenderSpec,
-    repeated: &'a [SourceColumn],
-}
-
-const SCHEMA_OPENING: &[u8] = br#"{"schema":"#;
-const PAYLOAD_OPENING: &[u8] = br#","payload":"#;
 
 impl Renderer {
     /// `schema` is that of a routed batch.
@@ -68,39 +73,84 @@ impl Renderer {
     }
 
     pub(crate) fn new(table: &TableSchema, spec: &RenderSpec) -> Result<Self> {
-        let Event { key, value, deleted, headers, repeated } = Event::new(table, spec)?;
-        let encoders = Encoders { spec, repeated: &repeated };
-        let format = &spec.format;
-        let ids = &spec.schema_ids;
-        let varying = match &spec.shape {
-            Shape::Outbox(outbox) if outbox.expand_json.is_some() || outbox.version.is_some() => Some(outbox),
-            _ => None,
-        };
-        let value = encoders.make(value, format.value, varying, ids.value);
-        if varying.is_some() && value.avro().is_some() {
-            return Err(Error::Options(format!(
-                "the outbox {} would need an Avro schema for each row: remove `expand_json` and `version_column` from \
-                 its route, or use another format",
-                table.name
-            )));
-        }
-        Ok(Self {
-            key: key.map(|key| encoders.make(key, format.key.unwrap_or(format.value), None, ids.key)),
-            value,
-            deleted: deleted.map(|deleted| encoders.make(deleted, format.value, None, ids.value)),
-            headers,
+        let event = Event::new(table, spec)?;
+        let encoders = Encoders { spec, repeated: &event.repeated };
+        let ids =
+            [spec.schema_ids.key, spec.schema_ids.value].map(|id| i64::from(id.unwrap_or_default()).to_be_bytes());
+        let mut renderer = Self {
+            forms: Vec::new(),
             is_plain: spec.shape == Shape::Plain,
-            valueless: Valueless::of(&spec.shape),
-            partition: Partition::of(table, &spec.shape),
+            payload: if let Shape::Outbox(it) = &spec.shape {
+                it.tombstone_on_empty.then_some(it.payload)
+            } else {
+                None
+            },
+            id_headers: (spec.format.avro_framing == AvroFraming::ApicurioHeaders).then_some(ids),
+            used_columns: BTreeSet::new(),
+        };
+        if spec.edits.is_empty() {
+            renderer.forms = vec![Form {
+                key: event.key.map(|key| encoders.key(key)).transpose()?,
+                value: Some((encoders.value(event.value)?, Some(valueless(spec)))),
+                deleted: event.deleted.map(|deleted| encoders.value(deleted)).transpose()?,
+                headers: event.headers,
+                partition: own_partition(table, &spec.shape),
+                is_dropped: false,
+                risks: Vec::new(),
+                is_present: [true; 2],
+            }];
+            return Ok(renderer);
+        }
+        for class in Class::all() {
+            let record = record_of(&event, class, table, spec)?;
+            let form = renderer.form_of(record, &encoders)?;
+            renderer.forms.push(form);
+        }
+        Ok(renderer)
+    }
+
+    fn form_of(&mut self, record: Record, encoders: &Encoders<'_>) -> Result<Form> {
+        let Record { class, key, value, headers, partition, is_dropped } = record;
+        let nodes = key.iter().chain(&value).chain(headers.iter().map(|header| &header.node));
+        let mut risks = Vec::new();
+        for whole in nodes.map(|node| &node.part).chain(&partition).filter(|_| !is_dropped) {
+            whole.walk(&mut |part| match part {
+                Part::Cell(_, column, _) | Part::Filled(_, column, _) | Part::Expanded(column, _) => {
+                    self.used_columns.insert(*column);
+                }
+                Part::Computed(computation) if computation.function.can_fail() => risks.push((**computation).clone()),
+                _ => {}
+            });
+        }
+        let is_present =
+            [&key, &value].map(|node| !is_dropped && node.as_ref().is_some_and(|it| !class.is_null(&it.part)));
+        Ok(Form {
+            key: key.map(|key| encoders.key(key)).transpose()?,
+            value: value.map(|value| encoders.value(value)).transpose()?.map(|encoder| (encoder, None)),
+            deleted: None,
+            headers,
+            partition,
+            is_dropped,
+            risks,
+            is_present,
         })
     }
 
-    pub(super) fn avro_key(&self) -> Option<&avro::Encoder> {
-        self.key.as_ref()?.avro()
+    /// The texts of the Avro schemas of its keys and its values. A batch has one of each.
+    pub(super) fn avro_schemas(&self) -> Result<[Option<String>; 2]> {
+        let text = |side: usize| {
+            let encoders = self.forms.iter().filter(|form| form.is_present[side]).filter_map(|form| form.avro(side));
+            let mut texts = encoders.map(avro::Encoder::schema_text).collect::<Result<BTreeSet<_>>>()?;
+            let differ =
+                "routes give a table's records several Avro schemas: apply them to all its records, or use JSON";
+            if texts.len() > 1 { Err(Error::Options(differ.to_owned())) } else { Ok(texts.pop_first()) }
+        };
+        Ok([text(0)?, text(1)?])
     }
 
-    pub(super) fn avro_value(&self) -> Option<&avro::Encoder> {
-        self.value.avro()
+    /// Whether edits drop all records of this kind.
+    pub(crate) fn drops(&self, op: Op) -> bool {
+        self.forms.get(class_index(op as u8, false)).is_some_and(|form| form.is_dropped)
     }
 
     /// `batch` has the schema that this was compiled from. Columns that storage has added do not matter.
@@ -108,145 +158,117 @@ impl Renderer {
         Ok(BoundRenderer {
             renderer: self,
             batch: Batch::bind(batch)?,
-            cache: RefCell::default(),
+            caches: RefCell::new(self.forms.iter().map(|_| RunCache::default()).collect()),
             header: RefCell::default(),
         })
     }
 }
 
-impl Valueless {
-    fn of(shape: &Shape) -> Self {
-        match shape {
-            Shape::Flat(flat) if flat.deletes == Deletes::Tombstone => Self::When(When::Deleted),
-            Shape::Plain => Self::When(When::Deleted),
-            Shape::Outbox(outbox) if outbox.tombstone_on_empty => Self::EmptyPayload(outbox.payload),
-            Shape::Envelope | Shape::Flat(_) | Shape::Outbox(_) => Self::When(When::Tombstone),
-        }
-    }
-}
-
-impl Partition {
-    fn of(table: &TableSchema, shape: &Shape) -> Option<Self> {
-        match (shape, table.content) {
-            (Shape::Outbox(outbox), _) => outbox.partition.map(Self::Column),
-            (_, Content::SchemaChanges | Content::Heartbeats) => Some(Self::First),
-            _ => None,
-        }
-    }
-}
-
-impl Encoders<'_> {
-    /// `varying` is an outbox whose schema depends on the row, and `id` that of an Avro schema.
-    fn make(&self, node: Node, converter: Converter, varying: Option<&OutboxEvent>, id: Option<i32>) -> Encoder {
-        if self.spec.shape == Shape::Plain {
-            return Encoder::Plain(node.part);
-        }
-        let is_bytes = node.schema.kind == Kind::Primitive(Primitive::Bytes) && node.schema.name.is_none();
-        let converter = if converter == Converter::Bytes && !is_bytes { self.spec.format.delegate } else { converter };
-        match (converter, varying) {
-            (Converter::Bytes, _) if is_bytes => Encoder::Bytes(node.part),
-            (Converter::Avro, _) => Encoder::Avro(Box::new(avro::Encoder::new(node, id.unwrap_or_default()))),
-            (Converter::String, _) => Encoder::Text(node.part),
-            (Converter::Json | Converter::Bytes, _) => Encoder::Json(Program::new(b"", &node.part, b"", self.repeated)),
-            (Converter::ConnectJson, Some(outbox)) => {
-                let program = Program::new(PAYLOAD_OPENING, &node.part, b"}", self.repeated);
-                Encoder::VaryingSchema(Box::new((node.schema, outbox.clone())), program)
-            }
-            (Converter::ConnectJson, None) => {
-                let mut opening = SCHEMA_OPENING.to_vec();
-                node.schema.write(&mut opening);
-                opening.extend_from_slice(PAYLOAD_OPENING);
-                Encoder::Json(Program::new(&opening, &node.part, b"}", self.repeated))
-            }
-        }
-    }
-}
-
-impl Encoder {
-    fn avro(&self) -> Option<&avro::Encoder> {
-        if let Self::Avro(encoder) = self { Some(encoder) } else { None }
-    }
-
-    #[inline]
-    fn write(&self, batch: &Batch<'_>, row: usize, cache: &mut RunCache, out: &mut Vec<u8>) -> bool {
-        match self {
-            Self::Json(program) => program.write(batch, row, cache, out),
-            Self::VaryingSchema(outbox, program) => {
-                out.extend_from_slice(SCHEMA_OPENING);
-                schema_of_row(&outbox.0, &outbox.1, batch, row).write(out);
-                program.write(batch, row, cache, out);
-            }
-            Self::Avro(encoder) => return encoder.write(batch, row, out),
-            Self::Text(part) => return text::write(part, Style::Java, batch, row, out),
-            Self::Bytes(part) => match part.datum(batch, row) {
-                Datum::Bytes(bytes) => out.extend_from_slice(bytes),
-                _ => return false,
-            },
-            Self::Plain(part) => return text::write_plain(part.datum(batch, row), out),
-        }
-        true
-    }
-}
-
-fn schema_of_row(declared: &Schema, outbox: &OutboxEvent, batch: &Batch<'_>, row: usize) -> Schema {
-    let cell = |column| batch.cell(Side::After, column, row);
-    let expanded = outbox.expand_json.and_then(|nulls| Expanded::parse(cell(outbox.payload), nulls));
-    let mut schema = declared.clone();
-    let payload = match &mut schema.kind {
-        Kind::Struct(fields) if !outbox.fields.is_empty() => {
-            if let Some(Datum::Integer(version)) = outbox.version.map(cell) {
-                schema.version = Some(version);
-            }
-            fields.first_mut().map(|(_, payload)| payload)
-        }
-        _ => Some(&mut schema),
+/// What the edits make of one class. Kinds of change that no topic of this shape has count as dropped.
+fn record_of(event: &Event, class: Class, table: &TableSchema, spec: &RenderSpec) -> Result<Record> {
+    let unedited = |class: Class| Record {
+        class,
+        key: event.key.clone().filter(|_| class.op != Op::Truncate),
+        value: match &event.deleted {
+            _ if class.may_hold(valueless(spec)) => None,
+            Some(deleted) if class.is_deleted() => Some(deleted.clone()),
+            _ => Some(event.value.clone()),
+        },
+        headers: event.headers.iter().filter(|header| class.may_hold(header.when)).cloned().collect(),
+        partition: own_partition(table, &spec.shape),
+        is_dropped: !class.occurs(table, &spec.shape),
     };
-    if let (Some(payload), Some(expanded)) = (payload, expanded) {
-        *payload = expanded.schema;
+    unedited(class).edited(&Context { spec, table, envelope: &event.value })
+}
+
+impl Form {
+    /// Of the key, 0, or the value.
+    fn avro(&self, side: usize) -> Option<&avro::Encoder> {
+        if side == 0 { self.key.as_ref()?.avro() } else { self.value.as_ref()?.0.avro() }
     }
-    schema
 }
 
 /// The records of one batch. Each method takes the index of one of its rows, and appends to `out`.
 pub struct BoundRenderer<'a> {
     renderer: &'a Renderer,
     batch: Batch<'a>,
-    cache: RefCell<RunCache>,
+    /// One for each form.
+    caches: RefCell<Vec<RunCache>>,
     header: RefCell<Vec<u8>>,
 }
 
 impl BoundRenderer<'_> {
+    #[inline]
+    fn form_index(&self, row: usize) -> usize {
+        if self.renderer.forms.len() == 1 { 0 } else { self.batch.class_index(row) }
+    }
+
+    #[inline]
+    fn form(&self, row: usize) -> &Form {
+        &self.renderer.forms[self.form_index(row)]
+    }
+
+    #[inline]
+    fn key_encoder(&self, row: usize) -> Option<&Encoder> {
+        self.form(row).key.as_ref().filter(|_| !self.is_truncate(row))
+    }
+
     /// Returns false, having written nothing, if the key is null.
     #[inline]
     pub fn key(&self, row: usize, out: &mut Vec<u8>) -> bool {
-        let key = self.renderer.key.as_ref().filter(|_| !self.is_truncate(row));
-        key.is_some_and(|key| key.write(&self.batch, row, &mut RunCache::default(), out))
+        self.key_encoder(row).is_some_and(|key| key.write(&self.batch, row, &mut RunCache::default(), out))
+    }
+
+    /// With whether it is the form's usual one.
+    #[inline]
+    fn value_encoder(&self, row: usize) -> Option<(&Encoder, bool)> {
+        let form = self.form(row);
+        let (value, valueless) = form.value.as_ref()?;
+        let is_empty = |column| match self.batch.cell(Side::After, column, row) {
+            Datum::Text(text) => text.bytes().all(|byte| byte <= b' '),
+            other => other.is_null(),
+        };
+        match &form.deleted {
+            _ if valueless.is_some_and(|when| self.batch.holds(when, row)) => None,
+            _ if self.renderer.payload.is_some_and(is_empty) => None,
+            Some(deleted) if self.batch.holds(When::Deleted, row) => Some((deleted, false)),
+            _ => Some((value, true)),
+        }
     }
 
     /// Returns false, having written nothing, if the value is null.
     #[inline]
     pub fn value(&self, row: usize, out: &mut Vec<u8>) -> bool {
-        match &self.renderer.deleted {
-            _ if self.is_valueless(row) => false,
-            Some(deleted) if self.batch.holds(When::Deleted, row) => {
-                deleted.write(&self.batch, row, &mut RunCache::default(), out)
+        match self.value_encoder(row) {
+            Some((value, true)) => {
+                value.write(&self.batch, row, &mut self.caches.borrow_mut()[self.form_index(row)], out)
             }
-            _ => self.renderer.value.write(&self.batch, row, &mut self.cache.borrow_mut(), out),
+            Some((deleted, false)) => deleted.write(&self.batch, row, &mut RunCache::default(), out),
+            None => false,
         }
     }
 
     #[inline]
     pub fn headers(&self, row: usize, mut visit: impl FnMut(&str, Option<&[u8]>)) {
-        for header in self.renderer.headers.iter().filter(|header| self.batch.holds(header.when, row)) {
+        for header in self.form(row).headers.iter().filter(|header| self.batch.holds(header.when, row)) {
             let mut value = self.header.take();
             value.clear();
             if !self.renderer.is_plain {
-                let is_present = text::write(&header.part, Style::Header, &self.batch, row, &mut value);
+                let is_present = part_text::write(&header.node.part, Style::Header, &self.batch, row, &mut value);
                 visit(&header.name, is_present.then_some(&value));
-            } else if text::write_plain(header.part.datum(&self.batch, row), &mut value) {
+            } else if text::write_plain(header.node.part.datum(&self.batch, row), &mut value) {
                 visit(&header.name, Some(&value));
             }
             self.header.replace(value);
+        }
+        if let Some(ids) = &self.renderer.id_headers {
+            let encoders = [self.key_encoder(row), self.value_encoder(row).map(|(value, _)| value)];
+            for ((side, encoder), id) in ["key", "value"].into_iter().zip(encoders).zip(ids) {
+                if encoder.is_some_and(|encoder| encoder.avro().is_some() && !encoder.is_null(&self.batch, row)) {
+                    visit(&format!("apicurio.{side}.globalId"), Some(id));
+                    visit(&format!("apicurio.{side}.encoding"), Some(b"BINARY"));
+                }
+            }
         }
     }
 
@@ -255,26 +277,9 @@ impl BoundRenderer<'_> {
         self.batch.committed_at_us(row).div_euclid(1000)
     }
 
-    #[inline]
-    fn is_valueless(&self, row: usize) -> bool {
-        match self.renderer.valueless {
-            Valueless::When(when) => self.batch.holds(when, row),
-            Valueless::EmptyPayload(column) => match self.batch.cell(Side::After, column, row) {
-                Datum::Text(text) => text.bytes().all(|byte| byte <= b' '),
-                other => other.is_null(),
-            },
-        }
-    }
-
     /// Whether [`BoundRenderer::value`] would return false.
     pub(crate) fn is_tombstone(&self, row: usize) -> bool {
-        let deleted = self.renderer.deleted.as_ref().filter(|_| self.batch.holds(When::Deleted, row));
-        self.is_valueless(row)
-            || match deleted.unwrap_or(&self.renderer.value) {
-                Encoder::Text(part) | Encoder::Bytes(part) | Encoder::Plain(part) => part.is_null(&self.batch, row),
-                Encoder::Avro(encoder) => encoder.part.is_null(&self.batch, row),
-                Encoder::Json(_) | Encoder::VaryingSchema(..) => false,
-            }
+        self.value_encoder(row).is_none_or(|(value, _)| value.is_null(&self.batch, row))
     }
 
     #[inline]
@@ -282,14 +287,20 @@ impl BoundRenderer<'_> {
         !self.batch.holds(When::HasRow, row)
     }
 
+    pub(crate) fn is_dropped(&self, row: usize) -> bool {
+        self.form(row).is_dropped
+    }
+
+    /// Whether an edit cannot convert one of its values.
+    pub(crate) fn fails(&self, row: usize) -> bool {
+        self.form(row).risks.iter().any(|computation| computation.fails(&self.batch, row))
+    }
+
     /// The partition that the record names for itself, if any.
     pub(crate) fn partition(&self, row: usize) -> Option<i64> {
-        match self.renderer.partition.as_ref()? {
-            Partition::First => Some(0),
-            Partition::Column(column) => match self.batch.cell(Side::After, *column, row) {
-                Datum::Integer(partition) => Some(partition),
-                _ => None,
-            },
+        match self.form(row).partition.as_ref()?.datum(&self.batch, row) {
+            Datum::Integer(partition) => Some(partition),
+            _ => None,
         }
     }
 }

@@ -3,9 +3,13 @@
 use super::datum::Datum;
 use super::json;
 
+/// Starts the names of Connect's own logical types.
+pub const CONNECT: &str = "org.apache.kafka.connect.data.";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Primitive {
     Boolean,
+    Int8,
     Int16,
     Int32,
     Int64,
@@ -48,6 +52,7 @@ impl Primitive {
     pub fn name(self) -> &'static str {
         match self {
             Self::Boolean => "boolean",
+            Self::Int8 => "int8",
             Self::Int16 => "int16",
             Self::Int32 => "int32",
             Self::Int64 => "int64",
@@ -83,6 +88,10 @@ impl Schema {
     /// Names a logical type or one of Debezium's own structs, all of which have version 1.
     pub fn named(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), version: Some(1), ..self }
+    }
+
+    pub fn is_connects(&self, logical_type: &str) -> bool {
+        self.name.as_ref().and_then(|name| name.strip_prefix(CONNECT)) == Some(logical_type)
     }
 
     pub fn parameter(mut self, name: &str, value: impl ToString) -> Self {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use arrow_schema::{ArrowError, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+use super::edit_options::EditStep;
 use super::options::{Deletes, FormatOptions, JsonNulls, NameMode, is_default};
 use crate::error::{Error, Result, malformed};
 
@@ -33,6 +34,8 @@ pub struct RenderSpec {
     pub columns: BTreeMap<usize, ColumnNote>,
     #[serde(skip_serializing_if = "is_default")]
     pub shape: Shape,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub edits: Vec<EditStep>,
     /// Added once the registry has committed them.
     #[serde(skip_serializing_if = "is_default")]
     pub schema_ids: AvroSchemas<i32>,
@@ -50,6 +53,12 @@ pub struct ColumnNote {
     /// The column is not part of the value.
     #[serde(skip_serializing_if = "is_default")]
     pub hidden: bool,
+    /// Edits leave nothing of its values in the records, so only whether each is null is stored.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_blank: bool,
+    /// A number that is served as whether it is above zero.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_boolean: bool,
     /// The name in the key, where the column is the key's copy of a masked one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_name: Option<String>,
@@ -133,6 +142,14 @@ struct Versioned<T> {
 }
 
 impl RenderSpec {
+    /// Its flattening, if some edits come before that.
+    pub(crate) fn late_flattening(&self) -> Option<&Flat> {
+        match &self.shape {
+            Shape::Flat(flat) if self.edits.iter().any(|step| step.is_before_flatten) => Some(flat),
+            _ => None,
+        }
+    }
+
     pub fn read(schema: &Schema) -> Result<Self> {
         let unrouted = || ArrowError::SchemaError(format!("it has no `{METADATA_KEY}`, so it was never routed"));
         let text = schema.metadata().get(METADATA_KEY).ok_or_else(unrouted)?;
@@ -148,6 +165,11 @@ impl RenderSpec {
         let mut described = schema.clone();
         described.metadata.insert(METADATA_KEY.to_owned(), text);
         Ok(Arc::new(described))
+    }
+
+    /// Whether its values can be read from the records.
+    pub fn is_shown(&self, column: usize) -> bool {
+        self.columns.get(&column).is_none_or(|note| !note.hidden && !note.is_blank)
     }
 
     pub fn is_hidden(&self, column: usize) -> bool {

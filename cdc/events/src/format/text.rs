@@ -2,10 +2,8 @@
 
 use change::clock::DAY_US;
 
-use super::batch::Batch;
 use super::calendar::{self, Fraction};
 use super::datum::{Composed, Datum, Formatted};
-use super::node::Part;
 use super::{cells, json, number};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -14,15 +12,6 @@ pub enum Style {
     Header,
     /// A struct is `Struct{id=1,name=a}`, without its null fields.
     Java,
-}
-
-/// Writes nothing, and returns false, for a null.
-pub fn write(part: &Part, style: Style, batch: &Batch<'_>, row: usize, out: &mut Vec<u8>) -> bool {
-    let is_present = !part.is_null(batch, row);
-    if is_present {
-        write_part(part, style, false, batch, row, out);
-    }
-    is_present
 }
 
 /// A part of a plain record: text and bytes as they are. Writes nothing, and returns false, for a null.
@@ -37,19 +26,12 @@ pub fn write_plain(datum: Datum<'_>, out: &mut Vec<u8>) -> bool {
     true
 }
 
-fn write_part(part: &Part, style: Style, nested: bool, batch: &Batch<'_>, row: usize, out: &mut Vec<u8>) {
-    match part {
-        Part::When(when, inner) if batch.holds(*when, row) => write_part(inner, style, nested, batch, row, out),
-        Part::Struct(fields) => {
-            let shown = fields.iter().filter(|(_, field)| style == Style::Header || !field.is_null(batch, row));
-            let shown = shown.map(|(name, field)| (name.as_str(), field));
-            write_struct(shown, style, out, |field, out| write_part(field, style, true, batch, row, out));
-        }
-        _ => write_datum(part.datum(batch, row), style, nested, out),
-    }
+/// As a header has it.
+pub fn write_top(datum: Datum<'_>, out: &mut Vec<u8>) {
+    write_datum(datum, Style::Header, false, out);
 }
 
-fn write_struct<'a, T>(
+pub fn write_struct<'a, T>(
     fields: impl Iterator<Item = (&'a str, T)>,
     style: Style,
     out: &mut Vec<u8>,
@@ -64,7 +46,7 @@ fn write_struct<'a, T>(
     out.push(b'}');
 }
 
-fn write_datum(datum: Datum<'_>, style: Style, nested: bool, out: &mut Vec<u8>) {
+pub fn write_datum(datum: Datum<'_>, style: Style, nested: bool, out: &mut Vec<u8>) {
     let quoted = nested && style == Style::Header;
     match datum {
         Datum::Text(text) => json::quoted_if(quoted, out, |out| {

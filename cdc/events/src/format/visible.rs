@@ -36,7 +36,7 @@ impl VisibleSchema {
         }
         let is_outbox = matches!(spec.shape, Shape::Outbox(_));
         let is_shown = |(index, column): &(usize, &Column)| {
-            !is_outbox && !spec.is_hidden(*index) && !dialect.omits(column, &spec.format)
+            !is_outbox && spec.is_shown(*index) && !dialect.omits(column, &spec.format)
         };
         let shown = table.columns.iter().enumerate().filter(is_shown).map(|(index, _)| index).collect();
         Ok(Self { table, spec, shown })
@@ -91,7 +91,9 @@ impl VisibleChanges<'_> {
             Shape::Flat(flat) => flat.deletes == Deletes::Rewrite && self.batch.holds(When::Deleted, row),
             Shape::Envelope | Shape::Outbox(_) | Shape::Plain => true,
         };
-        (is_served && self.batch.holds(When::HasBefore, row)).then(|| self.image(Side::Before, row))
+        // An edit may have taken the old row out.
+        (is_served && self.schema.spec.edits.is_empty() && self.batch.holds(When::HasBefore, row))
+            .then(|| self.image(Side::Before, row))
     }
 
     pub fn after(&self, row: usize) -> Option<Vec<Option<String>>> {

@@ -12,6 +12,7 @@ use super::pattern::{Rewrite, TopicPattern};
 use super::split::Splitter;
 use super::{outbox, plain};
 use crate::error::{Error, Result};
+use crate::format::edit_options::{Edit, EditStep, Predicate, RecordEdit};
 use crate::format::spec::{AddedField, Flat, MergedName, RenderSpec, Shape};
 use crate::format::{Deletes, names};
 
@@ -40,6 +41,7 @@ enum Transform {
     Split(Box<Splitter>),
     /// The reader has done it.
     Rekey,
+    Edit(Box<Edit>, Vec<(Predicate, bool)>),
 }
 
 #[derive(Clone)]
@@ -79,6 +81,7 @@ impl Step {
             }
             Action::Split(options) => Transform::Split(Box::new(Splitter::new(options)?)),
             Action::Rekey(_) => Transform::Rekey,
+            Action::Edit(edit) => Transform::Edit(Box::new(edit.clone()), route.conditions.clone()),
         };
         Ok(Self { when: route.when.clone(), unless: route.unless.clone(), transform })
     }
@@ -141,9 +144,9 @@ impl ChainState {
     pub fn advance(mut self, steps: &[Step], table: &TableSchema) -> Result<Self> {
         while let Some(step) = steps.get(self.step) {
             if step.applies_to(&self.topic) {
-                let before = (self.topic.clone(), self.spec.shape.clone());
+                let before = (self.topic.clone(), self.spec.clone());
                 self.apply(&step.transform, table)?;
-                if self.fork.is_some() || before != (self.topic.clone(), self.spec.shape.clone()) {
+                if self.fork.is_some() || (&before.0, &before.1) != (&self.topic, &self.spec) {
                     self.taken.push(self.step);
                 }
             }
@@ -223,6 +226,22 @@ impl ChainState {
             Transform::Merge { topic, .. } if is_plain && topic.apply(&self.topic).is_some() => {
                 return Err(plain::unfit_route(table, "merge"));
             }
+            Transform::Edit(..) if is_plain => {
+                return Err(plain::unfit_route(table, "key`, `value`, `headers` or `record"));
+            }
+            Transform::Edit(edit, conditions) => self.edit(edit, conditions, table)?,
+            Transform::Merge { topic, .. } if self.has_edited(true) && topic.apply(&self.topic).is_some() => {
+                return Err(Error::Options(format!(
+                    "`merge` adds to the key of {}: put it before edits of that",
+                    table.name
+                )));
+            }
+            Transform::Outbox { .. } if is_envelope && (self.has_edited(true) || self.has_edited(false)) => {
+                return Err(Error::Options(format!(
+                    "`outbox` reads the columns of {}: put edits after it",
+                    table.name
+                )));
+            }
             Transform::Rename(rewrite) => {
                 if let Some(topic) = rewrite.apply(&self.topic) {
                     (self.topic, self.is_renamed) = (topic, true);
@@ -235,6 +254,7 @@ impl ChainState {
             }
             Transform::Flatten { flat, topic_column } if is_envelope => {
                 self.dropped.push(Op::Truncate);
+                self.spec.edits.iter_mut().for_each(|step| step.is_before_flatten = true);
                 self.dropped.extend((flat.deletes == Deletes::Drop).then_some(Op::Delete));
                 self.dropped.extend((!flat.keep_tombstones).then_some(Op::Tombstone));
                 self.spec.shape = Shape::Flat(Flat { tombstones_share_headers: !self.is_renamed, ..flat.clone() });
@@ -263,6 +283,46 @@ impl ChainState {
                     self.dropped.push(Op::Delete);
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Whether an edit has changed the key, or else the value.
+    fn has_edited(&self, key: bool) -> bool {
+        self.spec.edits.iter().any(|step| match step.edit {
+            Edit::Key(_) => key,
+            Edit::Headers(_) | Edit::Record(RecordEdit::Drop | RecordEdit::ReadsAsCreates) => false,
+            Edit::Value(_) | Edit::Record(_) => !key,
+        })
+    }
+
+    fn edit(&mut self, edit: &Edit, conditions: &[(Predicate, bool)], table: &TableSchema) -> Result<()> {
+        match edit {
+            Edit::Record(RecordEdit::Topic(_) | RecordEdit::Booleans { .. }) if table.content != Content::Rows => {}
+            Edit::Record(RecordEdit::DecodeMessages { .. }) if table.content != Content::Messages => {}
+            Edit::Record(RecordEdit::Topic(field)) => match field.as_str() {
+                "source.table" => self.topic.clone_from(&table.name.table),
+                "source.db" if !table.database.is_empty() => self.topic.clone_from(&table.database),
+                "source.db" | "source.schema" => self.topic.clone_from(&table.name.namespace),
+                column => self.fork = Some(self.topic_column(table, column.trim_start_matches("after."))?),
+            },
+            Edit::Record(RecordEdit::Booleans { columns, any_width }) => {
+                for (index, column) in table.columns.iter().enumerate() {
+                    let name = format!("{}.{}", table.name.table, column.name);
+                    if column.type_name.to_ascii_uppercase().starts_with("TINYINT")
+                        && (*any_width || column.length == Some(1))
+                        && (columns.is_empty() || columns.iter().any(|pattern| pattern.matches(&name)))
+                    {
+                        self.spec.columns.entry(index).or_default().is_boolean = true;
+                    }
+                }
+            }
+            _ => self.spec.edits.push(EditStep {
+                edit: edit.clone(),
+                conditions: conditions.to_vec(),
+                topic: self.topic.clone(),
+                is_before_flatten: false,
+            }),
         }
         Ok(())
     }

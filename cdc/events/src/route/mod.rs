@@ -12,6 +12,7 @@ mod columns;
 mod deletes;
 mod digest;
 mod distinct;
+mod edited;
 mod equality;
 mod options;
 mod outbox;

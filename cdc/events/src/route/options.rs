@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::column_options::ColumnOptions;
 use super::pattern::TopicPattern;
+use crate::format::edit_options::{Edit, FieldEdit, HeaderEdit, Predicate, RecordEdit};
 use crate::format::{Deletes, JsonNulls, NameMode, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +51,8 @@ pub struct Route {
     pub when: Option<TopicPattern>,
     /// The same with `negate=true`.
     pub unless: Option<TopicPattern>,
+    /// For an edit: what a record must have, or with false must lack.
+    pub conditions: Vec<(Predicate, bool)>,
     pub action: Action,
 }
 
@@ -62,6 +65,7 @@ pub enum Action {
     Split(Split),
     /// The reader carries it out, since an update that changes the key is two changes.
     Rekey(KeyRule),
+    Edit(Edit),
 }
 
 /// Sends each change to the topic that a column's value names.
@@ -231,6 +235,12 @@ struct RouteKeys {
     /// Applies only to topics that do not match.
     #[serde(skip_serializing_if = "Option::is_none")]
     unless: Option<TopicPattern>,
+    /// An edit applies only to records for which this holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    only: Option<Predicate>,
+    /// An edit applies only to records for which this does not hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    except: Option<Predicate>,
     /// Renames the topic.
     #[serde(skip_serializing_if = "Option::is_none")]
     rename: Option<Rename>,
@@ -249,12 +259,24 @@ struct RouteKeys {
     /// Keys a table's records by other columns.
     #[serde(skip_serializing_if = "Option::is_none")]
     rekey: Option<KeyRule>,
+    /// Edits the key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<FieldEdit>,
+    /// Edits the value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<FieldEdit>,
+    /// Edits the headers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    headers: Option<HeaderEdit>,
+    /// Edits the record as a whole, or drops it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    record: Option<RecordEdit>,
 }
 
 /// Every key of a route but its conditions is an action, and it has exactly one of those.
 fn one_action(schema: &mut Schema) {
     let keys = schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::keys);
-    let actions = keys.filter(|key| !matches!(key.as_str(), "when" | "unless"));
+    let actions = keys.filter(|key| !matches!(key.as_str(), "when" | "unless" | "only" | "except"));
     let choices = actions.map(|key| json!({ "required": [key] })).collect();
     schema.insert("oneOf".into(), choices);
 }
@@ -270,27 +292,44 @@ impl TryFrom<RouteKeys> for Route {
             keys.rekey.map(Action::Rekey),
             keys.flatten.map(Action::Flatten),
             keys.outbox.map(Action::Outbox),
+            keys.key.map(Edit::Key).map(Action::Edit),
+            keys.value.map(Edit::Value).map(Action::Edit),
+            keys.headers.map(Edit::Headers).map(Action::Edit),
+            keys.record.map(Edit::Record).map(Action::Edit),
         ];
         let mut actions = actions.into_iter().flatten();
         let (Some(action), None) = (actions.next(), actions.next()) else {
             return Err(
-                "a route has one of `rename`, `merge`, `split`, `rekey`, `flatten` and `outbox`, as in `- flatten: {}`",
+                "a route has one of `rename`, `merge`, `split`, `rekey`, `flatten`, `outbox`, `key`, `value`, `headers` and \
+                 `record`, as in `- flatten: {}`",
             );
         };
+        let conditions: Vec<_> =
+            keys.only.map(|it| (it, true)).into_iter().chain(keys.except.map(|it| (it, false))).collect();
+        let is_by_record = match &action {
+            Action::Edit(edit) => !matches!(edit, Edit::Record(RecordEdit::Topic(_) | RecordEdit::Booleans { .. })),
+            _ => false,
+        };
         match &action {
+            _ if !is_by_record && !conditions.is_empty() => {
+                return Err("this route acts on all of a topic's records, so it takes neither `only` nor `except`");
+            }
             Action::Rekey(rule) if rule.columns.is_empty() => return Err("a key needs at least one column"),
             Action::Rekey(_) if keys.when.is_some() || keys.unless.is_some() => {
                 return Err("`rekey` acts before there are topics; choose its tables with `tables`");
             }
             _ => {}
         }
-        Ok(Self { when: keys.when, unless: keys.unless, action })
+        Ok(Self { when: keys.when, unless: keys.unless, conditions, action })
     }
 }
 
 impl From<Route> for RouteKeys {
     fn from(route: Route) -> Self {
         let mut keys = Self { when: route.when, unless: route.unless, ..Self::default() };
+        for (predicate, must_hold) in route.conditions {
+            *(if must_hold { &mut keys.only } else { &mut keys.except }) = Some(predicate);
+        }
         match route.action {
             Action::Rename(rename) => keys.rename = Some(rename),
             Action::Merge(merge) => keys.merge = Some(merge),
@@ -298,6 +337,10 @@ impl From<Route> for RouteKeys {
             Action::Outbox(outbox) => keys.outbox = Some(outbox),
             Action::Split(split) => keys.split = Some(split),
             Action::Rekey(rule) => keys.rekey = Some(rule),
+            Action::Edit(Edit::Key(edit)) => keys.key = Some(edit),
+            Action::Edit(Edit::Value(edit)) => keys.value = Some(edit),
+            Action::Edit(Edit::Headers(edit)) => keys.headers = Some(edit),
+            Action::Edit(Edit::Record(edit)) => keys.record = Some(edit),
         }
         keys
     }

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::chain::{ChainState, Step};
 use super::distinct::DistinctNames;
+use super::edited::Edited;
 use super::options::OnUpdate;
 use super::{outbox, partition, split};
 use crate::error::{Error, Result};
@@ -24,16 +25,16 @@ const MAX_BRANCHES: usize = 10_000;
 pub type Routed = Vec<(Arc<str>, RecordBatch)>;
 
 pub enum Plan {
-    Fixed(Destination),
+    Fixed(Box<Destination>),
     /// A column gives the topic. No chain forks twice.
     Forked(Box<Fork>),
 }
 
-#[derive(PartialEq)]
 pub struct Destination {
     topic: Arc<str>,
     schema: SchemaRef,
     dropped: Vec<Op>,
+    edited: Option<Edited>,
 }
 
 pub struct Fork {
@@ -55,7 +56,7 @@ impl Plan {
     ) -> Result<Self> {
         let Some(column) = chain.fork else {
             let topic = chain.fixed_topic(&mut names.lock());
-            return Destination::new(topic, chain, table, schema).map(Self::Fixed);
+            return Destination::new(topic, chain, table, schema).map(Box::new).map(Self::Fixed);
         };
         Ok(Self::Forked(Box::new(Fork {
             column,
@@ -84,16 +85,20 @@ impl Plan {
 }
 
 impl Destination {
-    fn new(topic: String, chain: ChainState, table: &TableSchema, schema: &SchemaRef) -> Result<Self> {
+    fn new(topic: String, mut chain: ChainState, table: &TableSchema, schema: &SchemaRef) -> Result<Self> {
         if chain.spec.shape != Shape::Envelope || chain.spec.format.field_names != NameMode::Unchanged {
             // Names can collide here, and what cannot be rendered must not be stored.
             Renderer::new(table, &chain.spec)?;
         }
-        Ok(Self { topic: topic.into(), schema: chain.spec.apply(schema)?, dropped: chain.dropped })
+        let edited = Edited::new(table, &mut chain.spec)?;
+        Ok(Self { topic: topic.into(), schema: chain.spec.apply(schema)?, dropped: chain.dropped, edited })
     }
 
     fn take(&self, batch: RecordBatch) -> Result<Option<(Arc<str>, RecordBatch)>> {
-        let batch = without(&self.dropped, batch)?;
+        let mut batch = without(&self.dropped, batch)?;
+        if let Some(edited) = &self.edited {
+            batch = edited.apply(batch)?;
+        }
         if batch.num_rows() == 0 {
             return Ok(None);
         }
@@ -145,7 +150,8 @@ impl Fork {
         let topic = branch.chosen_topic(&mut self.names.lock());
         let new = Arc::new(Destination::new(topic, branch, &self.table, schema)?);
         let first = self.by_topic.entry(new.topic.clone()).or_insert_with(|| new.clone());
-        let destination = if *first == new { first.clone() } else { new };
+        let destination =
+            if (&first.schema, &first.dropped) == (&new.schema, &new.dropped) { first.clone() } else { new };
         self.by_value.insert(owned, destination.clone());
         Ok(destination)
     }

@@ -179,7 +179,7 @@ impl Redaction {
                 column.name.push_str("__key");
             }
         }
-        self.push(input, column, transform, ColumnNote { hidden: true, key_name, parameters: Vec::new() });
+        self.push(input, column, transform, ColumnNote { hidden: true, key_name, ..ColumnNote::default() });
         self.outputs.len() - 1
     }
 

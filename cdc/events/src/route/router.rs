@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use change::state::{State, StateChanges};
-use change::{Content, TableSchema, layout};
+use change::{Content, Op, TableSchema, layout};
 use parking_lot::Mutex;
 
 use super::cache::SchemaCache;
@@ -18,7 +18,7 @@ use super::redact::{MAX_MASK_CHARS, Redaction};
 use super::{partition, plain};
 use crate::error::{Error, Result};
 use crate::format::spec::{Flat, RenderSpec, Shape};
-use crate::format::{AvroSchemas, Deletes, FormatOptions, SourceTypes, dialect, names};
+use crate::format::{AvroSchemas, Deletes, FormatOptions, Renderer, SourceTypes, dialect, names};
 
 pub struct Router {
     source: String,
@@ -195,14 +195,16 @@ impl Router {
             Some(_) => chain.branch(Some("value"), &self.steps, &table)?.spec,
             None => chain.spec,
         };
+        let drops_deletes = match &spec.shape {
+            Shape::Flat(Flat { deletes: Deletes::Drop, keep_tombstones: false, .. }) => true,
+            _ if spec.edits.is_empty() => false,
+            _ => Renderer::new(&table, &spec).map(|it| it.drops(Op::Delete) && it.drops(Op::Tombstone))?,
+        };
         Ok(StoredForm {
             is_outbox: matches!(spec.shape, Shape::Outbox(_)),
-            is_envelope: spec.shape == Shape::Envelope,
+            is_envelope: spec.shape == Shape::Envelope && spec.edits.iter().all(|step| step.edit.keeps_envelope()),
             is_merged: spec.merged_key.is_some(),
-            drops_deletes: matches!(
-                spec.shape,
-                Shape::Flat(Flat { deletes: Deletes::Drop, keep_tombstones: false, .. })
-            ),
+            drops_deletes,
             table,
         })
     }

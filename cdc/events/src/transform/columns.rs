@@ -143,7 +143,7 @@ impl Projection {
         }
         let index = columns.len();
         let column = Column { nullable: false, ..Column::new(name, ColumnType::Text, "VARCHAR") };
-        let note = ColumnNote { hidden: true, key_name: Some(TOKEN_FIELD.to_owned()), parameters: Vec::new() };
+        let note = ColumnNote { hidden: true, key_name: Some(TOKEN_FIELD.to_owned()), ..ColumnNote::default() };
         self.redaction.push(0, column, ColumnTransform::Token(HashRule::sha256(secret), table.key.clone()), note);
         index
     }

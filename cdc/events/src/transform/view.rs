@@ -252,6 +252,11 @@ fn update_spec(
         Some(_) if table.content != Content::Rows || matches!(spec.shape, Shape::Outbox(_)) => {
             return Err(Error::Options("the base's records are not a table's rows: remove `flatten`".to_owned()));
         }
+        Some(_) if !spec.edits.is_empty() => {
+            return Err(Error::Options(
+                "routes edit the base's records, so they have one form: remove `flatten`".to_owned(),
+            ));
+        }
         Some(Form::Envelope) => Shape::Envelope,
         Some(Form::Flat(flatten)) => Shape::Flat(route::flat(flatten)?),
     };

@@ -83,4 +83,5 @@ pub(super) const BLOCK: SourceBlock = SourceBlock {
     ],
     repeated: &["pos", "server_id", "has_gtid", "thread", "file", STATEMENT_FIELD],
     transaction_id: TransactionId::Position,
+    id_fields: &["file", "pos"],
 };

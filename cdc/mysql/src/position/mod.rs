@@ -1,11 +1,13 @@
 //! Places in a binlog: by file and offset on one server, and by GTID on any.
 
+mod event;
 mod file;
 mod mariadb;
 mod mysql;
 
 use std::fmt;
 
+pub(super) use event::EVENTS;
 pub(super) use file::{FilePosition, LogFile};
 pub(super) use mariadb::{MariadbGtid, MariadbGtids};
 pub(super) use mysql::{MysqlGtid, MysqlGtids};

@@ -12,6 +12,7 @@ use super::fork_probe::ForkProbe;
 use crate::ddl::{Query, Statement};
 use crate::dialect::BinlogOrigin;
 use crate::log::{BufferedEvent, BufferedEvents, Kind, Outcome, Transaction, query_body};
+use crate::position::FilePosition;
 
 const AS_STATEMENT: &str =
     "a change was logged as a statement, without its rows (the session that made it did not have binlog_format = ROW)";
@@ -56,7 +57,10 @@ impl Applying<'_> {
 
 impl BinlogSession<'_> {
     pub(super) async fn apply(&mut self, transaction: &mut Transaction) -> Result<(), SourceError> {
-        let skipped = self.buffer.capture_state.commands().skip.contains(&transaction.name);
+        let is_inside = |at: FilePosition| at.has_reached(&transaction.start) && !at.has_reached(&transaction.end);
+        let names_it = |text: &&String| **text == transaction.name || FilePosition::parse(text).is_some_and(is_inside);
+        let skipped_as = self.buffer.capture_state.commands().skip.iter().find(names_it).cloned();
+        let skipped = skipped_as.is_some();
         let own_events = std::mem::take(&mut transaction.events);
         let events = match &transaction.outcome {
             Outcome::Commit => own_events,
@@ -96,8 +100,8 @@ impl BinlogSession<'_> {
         if let Outcome::CommitPrepared(xid) | Outcome::RollBackPrepared(xid) = &transaction.outcome {
             self.end_prepared(xid);
         }
-        if skipped {
-            self.buffer.skipped(&transaction.name);
+        if let Some(position) = &skipped_as {
+            self.buffer.skipped(position);
         }
         self.checkpoint.resume.advance(transaction.gtid.as_ref(), &transaction.end);
         self.checkpoint.position.clone_from(&transaction.name);

@@ -53,8 +53,11 @@ pub(crate) fn has_checkpoint(state: &State) -> bool {
 pub(crate) fn transaction_to_skip(state: &State, text: &str) -> Result<String, String> {
     let (gtid, start) = Resume::parse(text)?.only().ok_or(format!("`{text}` names several transactions; give one"))?;
     let name = gtid.as_ref().map_or_else(|| start.to_string(), ToString::to_string);
+    let is_passed = |it: &Checkpoint| it.last.iter().flat_map(|last| &last.start).any(|last| last.has_reached(&start));
     match Checkpoint::restore(state).map_err(|error| error.to_string())? {
-        Some(checkpoint) if checkpoint.resume.includes(gtid.as_ref(), &start) => {
+        Some(checkpoint)
+            if checkpoint.resume.includes(gtid.as_ref(), &start) || gtid.is_none() && is_passed(&checkpoint) =>
+        {
             Err(format!("the source has already passed {name}; give the position that its error names"))
         }
         _ => Ok(name),

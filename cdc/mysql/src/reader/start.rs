@@ -9,6 +9,7 @@ use mysql_async::Conn;
 use super::checkpoint::Checkpoint;
 use super::continuity::require_continuity;
 use super::fork_probe::ProbeReader;
+use super::handover::boundary_at;
 use super::lookahead::Lookahead;
 use super::{BinlogSession, Scope};
 use crate::Options;
@@ -69,7 +70,7 @@ impl StartPoint {
         let scope = Scope::new(options, server);
         let (mut loaded, consistent_read) = catalog_and_consistent_read(server, conn, scope, snapshot).await?;
         let chosen = match given {
-            Some(text) => Some(given_position(server, conn, text).await?),
+            Some(text) => Some(given_position(server, conn, options, text).await?),
             None if restart.is_none() && options.source.reading.snapshot == SnapshotMode::WholeLog => {
                 oldest(server, conn).await?
             }
@@ -111,9 +112,19 @@ impl StartPoint {
     }
 }
 
-async fn given_position(server: &Server, conn: &mut Conn, text: &str) -> Result<Resume, SourceError> {
+async fn given_position(
+    server: &Server,
+    conn: &mut Conn,
+    options: &Options,
+    text: &str,
+) -> Result<Resume, SourceError> {
     match Resume::parse(text).map_err(|cause| SourceError::data(cause, "correct `start`"))? {
-        Resume::File(at) => server.resume_at(conn, &at, None).await,
+        Resume::File(at) => {
+            // An event's own place is inside its transaction. A file that cannot be read is refused later.
+            let is_kept = log_files(conn).await?.iter().any(|end| end.file == at.file && end.has_reached(&at));
+            let at = if is_kept { boundary_at(server, options, &at).await?.at } else { at };
+            server.resume_at(conn, &at, None).await
+        }
         gtids => Ok(gtids),
     }
 }

@@ -48,6 +48,9 @@ impl Stream<'_> {
             let mut item = if held { None } else { self.log.next().now_or_never() };
             if item.is_none() {
                 self.session.emit().await?;
+                if settled && self.session.buffer.snapshots.has_signals() {
+                    continue;
+                }
                 tokio::select! {
                     next = self.log.next(), if !held => item = Some(next),
                     outcome = self.backfill.next() => if let Err(error) = outcome {

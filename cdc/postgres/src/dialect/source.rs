@@ -59,6 +59,7 @@ pub(super) const BLOCK: SourceBlock = SourceBlock {
     repeated: &["tx_id", "origin", "origin_lsn"],
     // With the LSN of the commit, so unlike Debezium's it is the same throughout the transaction.
     transaction_id: TransactionId::Numbered { number: "tx_id", parse: commit_lsn, fallback: "lsn" },
+    id_fields: &["lsn", "txId", "sequence"],
 };
 
 fn commit_lsn(position: &str) -> Option<u64> {

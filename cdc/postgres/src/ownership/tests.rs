@@ -1,4 +1,4 @@
-use capture::{Connector, NoOptions, SnapshotMode, SourceOptions};
+use capture::{Connector, SnapshotMode, SourceOptions};
 use change::state::State;
 use serde_json::json;
 
@@ -14,7 +14,7 @@ fn options() -> Options {
         source: SourceOptions { bucket, ..SourceOptions::new("shop".to_owned()) },
         url: Postgres::parse_url("postgres://cdc@db/app1", None).unwrap(),
         records: PostgresOptions::default(),
-        reading: NoOptions {},
+        reading: crate::PostgresReadOptions::default(),
     }
 }
 

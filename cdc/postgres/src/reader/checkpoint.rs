@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fork_probe::LoneMessage;
 use crate::Lsn;
+use crate::predecessor::Borrowed;
 
 pub(super) const KEY: &str = "checkpoint";
 
@@ -33,6 +34,8 @@ pub(crate) struct Checkpoint {
     pub(super) rewound: Option<(Lsn, Lsn)>,
     /// By name and object id. One that was created again has no history.
     pub publications: Vec<(String, u32)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) borrowed: Option<Borrowed>,
 }
 
 /// How much of a transaction has been read.
@@ -52,6 +55,11 @@ impl Checkpoint {
 
     pub fn restore(state: &State) -> Result<Option<Self>, SourceError> {
         Self::decode(state.get(KEY))
+    }
+
+    /// While the log is still read with the publication of a predecessor.
+    pub(super) fn borrowing(&self) -> Option<&Borrowed> {
+        self.borrowed.as_ref().filter(|borrowed| self.next < borrowed.until)
     }
 
     /// The furthest that the slot can have been told.

@@ -175,6 +175,7 @@ impl Reader for WalReader {
         tables_changed.mark_changed();
         let hurried_at = session.checkpoint.next;
         let stream = Stream {
+            borrowed_until: session.checkpoint.borrowing().map(|borrowed| borrowed.until),
             session,
             wal,
             backfill,
@@ -250,7 +251,9 @@ impl<'a> WalSession<'a> {
 
     /// A step ends its connection, and would end the snapshots that are being read.
     pub(super) fn next_step(&self, catch_up: &CatchUp, log_end: Lsn) -> Option<Step> {
-        catch_up.next_step(&self.options, self.checkpoint.next, log_end).filter(|_| self.buffer.snapshots.is_idle())
+        catch_up
+            .next_step(&self.options, self.checkpoint.next, log_end)
+            .filter(|_| self.buffer.snapshots.is_idle() && self.checkpoint.borrowing().is_none())
     }
 
     async fn open_wal(&mut self, step: Option<Step>) -> Result<Wal, SourceError> {
@@ -260,7 +263,10 @@ impl<'a> WalSession<'a> {
             let checkpoint = Checkpoint::decode(value.as_ref()).ok().flatten();
             (checkpoint.map_or(Lsn(0), |checkpoint| checkpoint.next), stalled_for)
         };
-        let publications: Vec<_> = self.checkpoint.publications.iter().map(|(name, _)| name.as_str()).collect();
+        let publications: Vec<_> = match self.checkpoint.borrowing() {
+            Some(borrowed) => vec![borrowed.publication.as_str()],
+            None => self.checkpoint.publications.iter().map(|(name, _)| name.as_str()).collect(),
+        };
         let leaving = self.buffer.shared.leaving.subscribe();
         let wal = Wal::open(&self.server, &publications, (self.checkpoint.next, step), position, leaving).await?;
         let host = &self.server.endpoint.host;

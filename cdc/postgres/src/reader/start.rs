@@ -44,9 +44,23 @@ pub(super) async fn begin(
         None => None,
     };
     let earlier = earlier.zip(slot_ownership.as_ref());
-    let Plan { mut owned, slot, adopts, note } =
+    let Plan { mut owned, mut slot, adopts, note } =
         Plan::make(options, earlier, restart.as_ref(), client, &history.system).await?;
-    let adopted_at = match (&slot, given) {
+    let predecessor = &options.reading.predecessor;
+    let mut copied_at = None;
+    if let Some(start) = given.filter(|_| restart.is_none() && !adopts && predecessor.slot != owned.slot.actual)
+        && let Some(confirmed) = predecessor.confirmed(options, client).await?
+    {
+        predecessor.require_before(Some(confirmed), start)?;
+        copied_at = Some(start);
+        // It is from a beginning that was cut short.
+        if slot.take().is_some() {
+            server.endpoint.options = owned.name(options);
+            Slot::remove(server, client).await?;
+            owned.origin = SlotOrigin::Planned;
+        }
+    }
+    let adopted_at = match (&slot, given.filter(|_| copied_at.is_none())) {
         (Some(slot), _) => {
             Some(position_in(slot, &owned, given).map_err(|cause| SourceError::gap(&options.source.name, cause))?)
         }
@@ -56,7 +70,7 @@ pub(super) async fn begin(
         }
         (None, None) => None,
     };
-    if let Some(earlier) = earlier {
+    if let Some(earlier) = earlier.filter(|earlier| copied_at.is_none() || earlier.0.slot.actual != owned.slot.actual) {
         server.endpoint.options = earlier.0.name(options);
         release(earlier, &mut owned, server, client).await?;
     }
@@ -78,7 +92,11 @@ pub(super) async fn begin(
     if owned.origin == SlotOrigin::Creating {
         owned.origin = SlotOrigin::Created;
     }
-    let checkpoint = first_checkpoint(server, history, next, Publication::find(server, client).await?);
+    let mut checkpoint =
+        first_checkpoint(server, history, copied_at.unwrap_or(next), Publication::find(server, client).await?);
+    if let Some(start) = copied_at {
+        checkpoint.borrowed = Some(predecessor.lend(server, client, start, next).await?);
+    }
     Ok((checkpoint, owned, consistent_read))
 }
 
@@ -95,6 +113,7 @@ fn first_checkpoint(server: &Server, history: &History, next: Lsn, publications:
         open: None,
         message: None,
         rewound: None,
+        borrowed: None,
         publications: publications.into_iter().map(|publication| (publication.name, publication.oid)).collect(),
     }
 }

@@ -34,13 +34,15 @@ pub(super) struct Stream<'a> {
     pub horizon: Lsn,
     /// Where a commit was last asked for.
     pub hurried_at: Lsn,
+    /// Set if this connection reads with the publication of a predecessor, which ends there.
+    pub borrowed_until: Option<Lsn>,
     pub suspect: &'a mut Option<Lsn>,
     pub catch_up: &'a mut CatchUp,
 }
 
 enum NextAction {
     GoOn,
-    /// A step of catching up has ended, or one is due.
+    /// A step of catching up has ended or is due, or a borrowed publication has served its time.
     Reconnect,
 }
 
@@ -85,6 +87,9 @@ impl Stream<'_> {
                 }
             }
             self.session.emit().await?;
+            if settled && self.session.buffer.snapshots.has_signals() {
+                continue;
+            }
             if settled && self.session.members.is_due(self.session.checkpoint.next) {
                 sync_at.get_or_insert_with(|| Instant::now() + SYNC_SOON);
             }
@@ -135,6 +140,10 @@ impl Stream<'_> {
         let mut has_filled_a_batch = false;
         loop {
             let session = &mut self.session;
+            if let Some(until) = self.borrowed_until.filter(|until| session.open.is_none() && frame.reaches(*until)) {
+                session.advance_to(until);
+                return Ok(NextAction::Reconnect);
+            }
             match frame {
                 Frame::Keepalive { end, is_waiting } if session.open.is_none() => {
                     session.advance_to(end);

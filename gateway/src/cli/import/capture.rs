@@ -63,7 +63,7 @@ fn length_rules(connector: &mut Connector, prefix: &str) -> Vec<Value> {
     let names = connector.names_under(prefix);
     let rules = names.iter().filter_map(|name| {
         let length: u32 = name.strip_prefix(prefix)?.strip_suffix(".chars")?.parse().ok()?;
-        let columns = connector.take(name)?;
+        let columns = connector.take_template(name)?;
         Some(json!({ "columns": connector.convert(&columns, Kind::Patterns)?, "length": length }))
     });
     rules.collect()
@@ -75,7 +75,7 @@ fn hash_rules(connector: &mut Connector) -> Vec<Value> {
     let rules = names.iter().filter_map(|name| {
         let (algorithm, salt) = name.strip_prefix(PREFIX)?.split_once(".with.salt.")?;
         let (version, algorithm) = algorithm.strip_prefix("v2.").map_or(("v1", algorithm), |rest| ("v2", rest));
-        let columns = connector.take(name)?;
+        let columns = connector.take_template(name)?;
         let Ok(algorithm) = HashAlgorithm::deserialize(Value::from(algorithm.to_ascii_uppercase())) else {
             return connector.unsupported(name, "logweir hashes with MD5, SHA-1 and the SHA-2 family");
         };
@@ -88,7 +88,6 @@ fn hash_rules(connector: &mut Connector) -> Vec<Value> {
 /// `table:column,column;table:column`.
 fn keys(connector: &mut Connector) -> Option<Vec<Value>> {
     let property = connector.take("message.key.columns")?;
-    connector.need_value(&property)?;
     let mut rules = Vec::new();
     for entry in property.value.split(';').filter(|entry| !entry.trim().is_empty()) {
         let parts = entry.split_once(':').map(|(tables, columns)| (tables.trim(), columns.trim()));

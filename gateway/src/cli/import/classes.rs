@@ -3,8 +3,8 @@
 use change::Pattern;
 use serde_json::{Map, Value};
 
-use super::connector::{Connector, MAX_ERRORS, Property, shown};
-use super::references::{has_reference, literal};
+use super::connector::{Connector, MAX_REMARKS, Property, shown};
+use super::references::literal;
 use crate::config::{nearest, quotable};
 
 pub(super) type Table = [(&'static str, Class)];
@@ -53,31 +53,62 @@ pub(super) fn set(map: &mut Map<String, Value>, path: &str, value: impl Into<Val
     }
 }
 
-impl Connector {
-    /// Refuses a property under `prefix` that is not in `table`, and says which one was probably meant.
-    pub fn refuse_unknown(&mut self, prefix: &str, name: &str, table: &Table) {
-        if self.errors.len() >= MAX_ERRORS {
+/// A slip in a property whose name has one of these could show what was meant to be hidden.
+const HIDING_WORDS: [&str; 15] = [
+    "column",
+    "include",
+    "exclude",
+    "whitelist",
+    "blacklist",
+    "mask",
+    "hash",
+    "truncate",
+    "transform",
+    "predicate",
+    "negate",
+    "skip",
+    "fields",
+    "select",
+    "ssl",
+];
+
+impl Connector<'_> {
+    /// For a property under `prefix` that is not in `table`. Debezium passes over it, and so does the import, unless it
+    /// may be a slip in one that hides data.
+    pub fn note_unknown(&mut self, prefix: &str, name: &str, table: &Table) {
+        if self.errors.len().max(self.notes.len()) >= MAX_REMARKS {
+            self.fail::<()>(name, "is one of too many unknown properties; this may be no connector");
             return;
         }
-        let advice = match nearest(name.strip_prefix(prefix).unwrap_or(name), table.iter().map(|(name, _)| *name)) {
-            Some(meant) => format!("did you mean `{}{meant}`?", shown(prefix)),
-            None => "if it does not affect the events, remove it".into(),
-        };
-        self.fail::<()>(name, &format!("unknown property; {advice}"));
+        let own = name.strip_prefix(prefix).unwrap_or(name);
+        let meant = nearest(own, table.iter().map(|(name, _)| *name));
+        let hides = |name: &str| HIDING_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word));
+        let question = meant.map(|meant| format!("; did you mean `{}{meant}`?", shown(prefix)));
+        let is_comment =
+            own.starts_with(['#', '/']) || own.trim_start_matches('_').to_ascii_lowercase().starts_with("comment");
+        if is_comment {
+            self.notes.push(format!("{} is taken for a comment", shown(name)));
+        } else if hides(own) || meant.is_some_and(hides) {
+            let advice =
+                question.unwrap_or_else(|| "; it may be meant to hide something: correct it, or remove it".into());
+            self.fail::<()>(name, &format!("unknown property{advice}"));
+        } else {
+            self.notes.push(format!("{} is unknown, and is left out{}", shown(name), question.unwrap_or_default()));
+        }
     }
 
-    /// Refuses whatever is still left under `prefix`.
-    pub fn refuse_rest(&mut self, prefix: &str, table: &Table) {
+    /// The same for whatever is still left under `prefix`.
+    pub fn note_rest(&mut self, prefix: &str, table: &Table) {
         for name in self.names_under(prefix) {
             self.properties.remove(&name);
-            self.refuse_unknown(prefix, &name, table);
+            self.note_unknown(prefix, &name, table);
         }
     }
 
     pub fn rename_old_properties(&mut self, table: &Table) {
         for (old, class) in table {
             let Class::Renamed(new) = class else { continue };
-            let Some(property) = self.take(old) else { continue };
+            let Some(property) = self.take_template(old) else { continue };
             if self.properties.get(*new).is_some_and(|value| !value.trim().is_empty()) {
                 self.ignore(old, "its newer name is given too");
             } else {
@@ -91,7 +122,9 @@ impl Connector {
         for (suffix, class) in table {
             let name = format!("{prefix}{suffix}");
             let is_given = self.properties.contains_key(&name);
-            match (self.take(&name), *class) {
+            let taken =
+                if matches!(class, Class::Unsupported(_)) { self.take(&name) } else { self.take_template(&name) };
+            match (taken, *class) {
                 (None, Class::Carried(key, Kind::Prefix)) if is_given => set(output, key, ""),
                 (None, _) => {}
                 (Some(property), Class::Carried(key, kind)) => {
@@ -114,15 +147,21 @@ impl Connector {
     pub fn convert(&mut self, property: &Property, kind: Kind) -> Option<Value> {
         let text = property.value.as_str();
         match kind {
-            Kind::Replacement if !text.contains(':') => Some(literal(text).into()),
+            Kind::Replacement if !property.has_reference() => Some(literal(text).into()),
             Kind::Text | Kind::Prefix | Kind::Replacement => Some(self.template(property, text, literal).into()),
-            Kind::Flag(_) if has_reference(text) => Some(self.template(property, text, literal).into()),
+            Kind::Flag(_) if property.has_reference() => {
+                let template = self.template(property, text, literal);
+                let name = template.trim_matches(['$', '{', '}']).split(':').next().unwrap_or_default();
+                self.stand_ins.insert(name.to_owned(), "true".to_owned());
+                Some(template.into())
+            }
             Kind::Flag(default) => self.flag(property).filter(|flag| *flag != default).map(Value::from),
+            Kind::Choice(words) if property.has_reference() => self.variable_choice(property, words),
             Kind::Choice(words) => self.choice(property, words).filter(|word| !word.is_empty()).map(Value::from),
             Kind::List => Some(property.entries().map(|entry| self.template(property, entry, literal)).collect()),
             Kind::Regex => self.regex(property, text),
             Kind::Patterns => {
-                if has_reference(text) {
+                if property.has_reference() {
                     let advice = "a variable holds one regular expression, so join several with `|`, not with commas";
                     self.notes.push(format!("{}: {advice}", shown(&property.name)));
                 }
@@ -143,7 +182,7 @@ impl Connector {
         if let Some((_, ours)) = words.iter().find(|(theirs, _)| property.is(theirs)) {
             return Some(ours);
         }
-        self.need_value(property)?;
+
         let theirs: Vec<_> = words.iter().map(|(theirs, _)| *theirs).collect();
         let advice = match nearest(&property.value, theirs.iter().copied()) {
             Some(meant) => format!("did you mean `{meant}`?"),
@@ -153,22 +192,35 @@ impl Connector {
     }
 
     pub fn number(&mut self, property: &Property) -> Option<i64> {
-        self.need_value(property)?;
         property.value.parse().ok().or_else(|| self.fail(&property.name, "expected a whole number"))
     }
 
     pub fn regex(&mut self, property: &Property, text: &str) -> Option<Value> {
-        if !has_reference(text) && Pattern::try_from(text.to_owned()).is_err() {
+        if !property.has_reference() && Pattern::try_from(text.to_owned()).is_err() {
             return self.fail(&property.name, &format!("`{}` is not a regular expression", quotable(text)));
         }
         Some(self.template(property, text, literal).into())
     }
 
-    /// Refuses a reference where the output depends on the value itself.
-    pub fn need_value(&mut self, property: &Property) -> Option<()> {
-        match has_reference(&property.value) {
-            true => self.fail(&property.name, "the import needs this value; write it in place of the reference"),
-            false => Some(()),
+    /// A mode that is a variable. If it is not set yet it stays one, and then takes our words.
+    fn variable_choice(&mut self, property: &Property, words: &'static Words) -> Option<Value> {
+        let ours: Vec<_> = words.iter().map(|(_, ours)| *ours).filter(|word| !word.is_empty()).collect();
+        match (self.substitute(property).1, ours.first()) {
+            (Some(variable), Some(first)) => {
+                let changed = words.iter().filter(|(theirs, ours)| theirs != ours);
+                let changed = changed.map(|(theirs, ours)| {
+                    format!("`{}` for `{theirs}`", if ours.is_empty() { "nothing" } else { ours })
+                });
+                let changed = changed.collect::<Vec<_>>().join(", ");
+                self.warnings
+                    .extend((!changed.is_empty()).then(|| format!("{variable} takes logweir's words now: {changed}")));
+                self.stand_ins.insert(variable, (*first).to_owned());
+                Some(self.template(property, &property.value, literal).into())
+            }
+            _ => {
+                let property = self.resolved(property.clone())?;
+                self.choice(&property, words).filter(|word| !word.is_empty()).map(Value::from)
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use super::Keys;
 use super::classes::{Kind, Words, set};
 use super::connector::{Connector, Property};
-use super::references::{has_reference, literal};
+use super::references::literal;
 use crate::config::is_name_char;
 
 const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
@@ -32,7 +32,7 @@ pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
     // Not trimmed: a space is part of a password.
     if let Some(value) = connector.properties.remove("database.password").filter(|value| !value.is_empty()) {
         let password = Property { name: "database.password".into(), value };
-        if !has_reference(&password.value) {
+        if !password.has_reference() {
             let note = "the output holds the database password; to keep it out of the file, write ${DB_PASSWORD} there";
             connector.notes.push(note.into());
         }
@@ -44,12 +44,12 @@ pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
 }
 
 fn url(connector: &mut Connector) -> Option<String> {
-    let (hosts, user) = (connector.require("database.hostname"), connector.require("database.user"));
-    let database = connector.is_postgres.then(|| connector.require("database.dbname"));
-    let port = match connector.take("database.port") {
+    let (hosts, user) = (connector.require_template("database.hostname"), connector.require_template("database.user"));
+    let database = connector.is_postgres.then(|| connector.require_template("database.dbname"));
+    let port = match connector.take_template("database.port") {
         None if connector.is_postgres => "5432".to_owned(),
         None => "3306".to_owned(),
-        Some(port) if has_reference(&port.value) || port.value.parse::<u16>().is_ok() => {
+        Some(port) if port.has_reference() || port.value.parse::<u16>().is_ok() => {
             connector.template(&port, &port.value, literal)
         }
         Some(port) => return connector.fail(&port.name, "expected a port, from 1 to 65535"),
@@ -57,7 +57,7 @@ fn url(connector: &mut Connector) -> Option<String> {
     let (hosts, user) = (hosts?, user?);
     let addresses = hosts.entries().map(|host| match host.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
         Ok(ip) => Some(format!("[{ip}]:{port}")),
-        Err(_) if !has_reference(host) && !host.chars().all(is_name_char) => None,
+        Err(_) if !hosts.has_reference() && !host.chars().all(is_name_char) => None,
         Err(_) => Some(format!("{}:{port}", connector.template(&hosts, host, literal))),
     });
     let Some(addresses) = addresses.collect::<Option<Vec<_>>>() else {
@@ -89,7 +89,7 @@ fn tls(connector: &mut Connector, source: &mut Keys) {
 
 /// Names the PEM files that take the place of a Java key store, beside it.
 fn pem_files(connector: &mut Connector, name: &str, files: &Words, source: &mut Keys) -> Option<()> {
-    let store = connector.take(name)?;
+    let store = connector.take_template(name)?;
     let path = connector.convert(&store, Kind::Text)?;
     let path = Path::new(path.as_str()?);
     let is_pem = path.extension().is_some_and(|extension| ["pem", "crt"].iter().any(|pem| extension == *pem));
@@ -99,7 +99,7 @@ fn pem_files(connector: &mut Connector, name: &str, files: &Words, source: &mut 
         if !is_pem {
             connector.warnings.push(format!(
                 "{name} is a Java key store, and logweir reads PEM: export it to {}, which `{key}` names \
-                 (docs/guides/migrating-from-debezium.md has the commands)",
+                 (docs/guides/importing-connectors.md has the commands)",
                 file.display()
             ));
         }

@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use crate::config::quotable;
 
 /// More than a real connector can have, so that a file of another kind is refused quickly and briefly.
-pub(super) const MAX_ERRORS: usize = 200;
+pub(super) const MAX_REMARKS: usize = 200;
 
+#[derive(Clone)]
 pub(super) struct Property {
     pub name: String,
     pub value: String,
@@ -30,8 +31,11 @@ impl Property {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Connector {
+/// Looks up an environment variable.
+pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub(super) struct Connector<'a> {
+    pub environment: Environment<'a>,
     /// Those that nothing has taken yet.
     pub properties: BTreeMap<String, String>,
     /// Written for Debezium 1, some of whose defaults differ.
@@ -39,6 +43,10 @@ pub(super) struct Connector {
     pub is_postgres: bool,
     /// From a config provider's reference to the variable that stands for it.
     pub variables: BTreeMap<String, String>,
+    /// Keeps those variables apart from other connectors'.
+    pub variable_prefix: String,
+    /// A valid value for each variable that takes one of a few words.
+    pub stand_ins: BTreeMap<String, String>,
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
     pub notes: Vec<String>,
@@ -46,15 +54,40 @@ pub(super) struct Connector {
     pub ignored: BTreeMap<&'static str, Vec<String>>,
 }
 
-impl Connector {
-    /// As in Connect, a value is trimmed, and an empty one is no value.
-    pub fn take(&mut self, name: &str) -> Option<Property> {
+impl<'a> Connector<'a> {
+    pub fn new(properties: BTreeMap<String, String>, environment: Environment<'a>) -> Self {
+        Self {
+            environment,
+            properties,
+            is_version_1: false,
+            is_postgres: false,
+            variables: BTreeMap::new(),
+            variable_prefix: String::new(),
+            stand_ins: BTreeMap::new(),
+            errors: Vec::new(),
+            warnings: Vec::new(),
+            notes: Vec::new(),
+            ignored: BTreeMap::new(),
+        }
+    }
+
+    /// With its references. As in Connect, a value is trimmed, and an empty one is no value.
+    pub fn take_template(&mut self, name: &str) -> Option<Property> {
         let value = self.properties.remove(name)?.trim().to_owned();
         (!value.is_empty()).then(|| Property { name: name.to_owned(), value })
     }
 
+    pub fn require_template(&mut self, name: &str) -> Option<Property> {
+        self.take_template(name).or_else(|| self.fail(name, "is missing"))
+    }
+
+    /// With its references replaced.
+    pub fn take(&mut self, name: &str) -> Option<Property> {
+        self.take_template(name).and_then(|property| self.resolved(property))
+    }
+
     pub fn require(&mut self, name: &str) -> Option<Property> {
-        self.take(name).or_else(|| self.fail(name, "is missing"))
+        self.require_template(name).and_then(|property| self.resolved(property))
     }
 
     /// The names that start with `prefix`.
@@ -71,7 +104,7 @@ impl Connector {
     }
 
     pub fn fail<T>(&mut self, name: &str, problem: &str) -> Option<T> {
-        if self.errors.len() < MAX_ERRORS {
+        if self.errors.len() < MAX_REMARKS {
             self.errors.push(format!("{}: {problem}", shown(name)));
         }
         None

@@ -1,11 +1,14 @@
 //! `key.converter` and `value.converter`, and Debezium's own plug-ins for values.
 
+use serde_json::json;
+
 use super::Keys;
 use super::classes::Class::{Carried, Combined, Obsolete, Unsupported};
-use super::classes::Kind::Choice;
+use super::classes::Kind::{Choice, Patterns};
 use super::classes::{Table, set};
 use super::connector::{Connector, Property};
-use super::properties::{KAFKA, NULLS, TUNING};
+use super::properties::{KAFKA, TUNING};
+use super::transforms::add_routes;
 use crate::config::quotable;
 
 /// The settings under `key.converter.` and `value.converter.`.
@@ -15,7 +18,7 @@ const SETTINGS: &Table = &[
     ("delegate.converter.type", Combined),
     ("delegate.converter.type.schemas.enable", Combined),
     ("converter.encoding", Carried("", Choice(&[("UTF-8", ""), ("UTF8", "")]))),
-    ("replace.null.with.default", Obsolete(NULLS)),
+    ("replace.null.with.default", Combined),
     ("schemas.cache.size", Obsolete(TUNING)),
     ("converter.type", Obsolete(KAFKA)),
     ("plugin.version", Obsolete(KAFKA)),
@@ -30,19 +33,29 @@ const AVRO_SETTINGS: &Table = &[
     ("use.latest.version", Unsupported(&["false"])),
     ("key.subject.name.strategy", Unsupported(BY_TOPIC)),
     ("value.subject.name.strategy", Unsupported(BY_TOPIC)),
-    ("ignore.default.for.nullables", Obsolete(NULLS)),
 ];
 
+const CLOUD_EVENTS: &Table = &[
+    ("serializer.type", Unsupported(&["json"])),
+    ("data.serializer.type", Unsupported(&["json"])),
+    ("extension.attributes.enable", Unsupported(&["true"])),
+    ("metadata.source", Unsupported(&["value,id:generate,type:generate,traceparent:header,dataSchemaName:generate"])),
+    ("schema.cloudevents.name", Obsolete("in JSON a CloudEvent has no schema")),
+];
+
+/// Call after the transforms, since a converter comes last.
 pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
-    let [value, key] = ["value.converter", "key.converter"].map(|name| converter(connector, name));
+    let [value, key] = ["value.converter", "key.converter"].map(|name| converter(connector, name, source));
     if let Some(value) = value {
         set(source, "format.type", value);
     }
     if let Some(key) = key.filter(|key| Some(*key) != value) {
         set(source, "format.key", key);
     }
-    if connector.take_flag("value.converter.replace.null.with.default") == Some(false) {
-        set(source, "format.null_snapshot", true);
+    match connector.take_flag("value.converter.replace.null.with.default") {
+        Some(true) => set(source, "format.null_as_default", true),
+        Some(false) => set(source, "format.null_snapshot", true),
+        None => {}
     }
     for (name, numeric) in [("value.converter", "numeric_decimals"), ("key.converter", "numeric_key_decimals")] {
         let decimals = connector.take(&format!("{name}.decimal.format"));
@@ -53,17 +66,16 @@ pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
             set(source, &format!("format.{numeric}"), true);
         }
         let delegate = format!("{name}.delegate.converter.type");
-        if let Some(delegate) = connector.take(&delegate).and_then(|class| classify(connector, &class)) {
+        if let Some(delegate) = connector.take(&delegate).and_then(|class| classify(connector, &class, source)) {
             set(source, "format.delegate", delegate);
         }
         let prefix = format!("{name}.");
         connector.apply(&prefix, SETTINGS, source);
-        connector.refuse_rest(&prefix, SETTINGS);
+        connector.note_rest(&prefix, SETTINGS);
     }
-    refuse_plug_ins(connector);
 }
 
-fn converter(connector: &mut Connector, name: &str) -> Option<&'static str> {
+fn converter(connector: &mut Connector, name: &str, source: &mut Keys) -> Option<&'static str> {
     let class = connector.take(name).unwrap_or_else(|| {
         connector.notes.push(format!(
             "{name} is not given, so the worker's applied; JsonConverter is assumed, with schemas unless \
@@ -71,33 +83,68 @@ fn converter(connector: &mut Connector, name: &str) -> Option<&'static str> {
         ));
         Property { name: name.to_owned(), value: "JsonConverter".into() }
     });
-    classify(connector, &class)
+    classify(connector, &class, source)
 }
 
-fn classify(connector: &mut Connector, class: &Property) -> Option<&'static str> {
+fn classify(connector: &mut Connector, class: &Property, source: &mut Keys) -> Option<&'static str> {
     let prefix = format!("{}.", class.name);
     match class.class().trim_end_matches("Converter") {
         "Json" if connector.take_flag(&format!("{prefix}schemas.enable")) == Some(false) => Some("json"),
         "Json" => Some("connect-json"),
-        "Avro" if !class.value.contains("apicurio") => {
+        "Avro" => {
+            if class.value.contains("apicurio") {
+                apicurio_framing(connector, &prefix, source);
+            }
+            if connector.take_flag(&format!("{prefix}ignore.default.for.nullables")) == Some(false) {
+                set(source, "format.null_as_default", true);
+            }
             registry_settings(connector, &prefix);
             Some("avro")
+        }
+        "CloudEvents" if class.name == "value.converter" => {
+            let has_schema = connector.take_flag(&format!("{prefix}json.schemas.enable")).unwrap_or(true);
+            connector.apply(&prefix, CLOUD_EVENTS, source);
+            add_routes(source, [json!({ "record": { "cloud_events": { "schema": has_schema } } })]);
+            Some("json")
         }
         "String" => Some("string"),
         "ByteArray" | "BinaryData" | "ByteBuffer" => Some("bytes"),
         _ => {
             connector.discard_under(&prefix);
-            connector.need_value(class)?;
-            let known =
-                "JsonConverter, Confluent's AvroConverter, StringConverter, ByteArrayConverter and BinaryDataConverter";
+            let known = "those for JSON, Avro, CloudEvents, strings and bytes";
             connector.unsupported(&class.name, &format!("this version has {known}, not {}", quotable(class.class())))
         }
     }
 }
 
+/// Version 2 of Apicurio's converter puts the id in a header, or else in eight bytes. Version 3 puts it in four.
+fn apicurio_framing(connector: &mut Connector, prefix: &str, source: &mut Keys) {
+    let url = connector.properties.get(&format!("{prefix}apicurio.registry.url")).cloned().unwrap_or_default();
+    let is_version_3 = url.trim().trim_end_matches('/').ends_with("/v3");
+    let mut flag = |name: &str| connector.take_flag(&format!("{prefix}apicurio.registry.{name}"));
+    match (flag("headers.enabled").unwrap_or(!is_version_3), flag("as-confluent") == Some(true)) {
+        (true, false) => set(source, "format.avro_framing", "apicurio-headers"),
+        (false, false) if !is_version_3 => set(source, "format.avro_framing", "apicurio"),
+        _ => {}
+    }
+    let warning = "the registry has Confluent's API, not Apicurio's own: consumers must look ids up through that";
+    if !connector.warnings.iter().any(|given| given == warning) {
+        connector.warnings.push(warning.to_owned());
+    }
+}
+
 /// Takes the settings of Confluent's converter, but for those that would change its schemas or subjects.
 fn registry_settings(connector: &mut Connector, prefix: &str) {
-    for start in ["schema.registry.", "basic.auth.", "bearer.auth.", "auto.register.", "max.schemas.", "schemas."] {
+    for start in [
+        "schema.registry.",
+        "basic.auth.",
+        "bearer.auth.",
+        "auto.register.",
+        "max.schemas.",
+        "schemas.",
+        "apicurio.",
+        "schema.name.",
+    ] {
         for name in connector.names_under(&format!("{prefix}{start}")) {
             connector.take(&name);
             connector.ignore(&name, "the schema registry is built in, and `logweir import-registry` copies yours");
@@ -106,13 +153,34 @@ fn registry_settings(connector: &mut Connector, prefix: &str) {
     connector.apply(prefix, AVRO_SETTINGS, &mut Keys::new());
 }
 
-fn refuse_plug_ins(connector: &mut Connector) {
+/// Call before the transforms, since Debezium's own plug-ins come first.
+pub(super) fn carry_plug_ins(connector: &mut Connector, source: &mut Keys) {
     for name in ["converters", "post.processors"] {
         let Some(list) = connector.take(name) else { continue };
-        connector.unsupported::<()>(name, "logweir does not run Java plug-ins");
         for alias in list.entries() {
-            connector.discard_under(&format!("{alias}."));
-            connector.discard_under(&format!("{name}.{alias}."));
+            let prefixes = [format!("{name}.{alias}."), format!("{alias}.")];
+            let prefix = &prefixes[usize::from(connector.names_under(&prefixes[0]).is_empty())];
+            plug_in(connector, prefix, source);
+            prefixes.iter().for_each(|prefix| connector.discard_under(prefix));
         }
     }
+}
+
+fn plug_in(connector: &mut Connector, prefix: &str, source: &mut Keys) -> Option<()> {
+    let class = connector.require(&format!("{prefix}type"))?;
+    match class.class() {
+        "TinyIntOneToBooleanConverter" => {
+            let mut keys = Keys::new();
+            connector.apply(prefix, &[("selector", Carried("columns", Patterns))], &mut keys);
+            if connector.take_flag(&format!("{prefix}length.checker")) == Some(false) {
+                set(&mut keys, "any_width", true);
+            }
+            add_routes(source, [json!({ "record": { "booleans": keys } })]);
+        }
+        "ReselectColumnsPostProcessor" => {
+            connector.ignore(&class.name, "large values are filled in as they were at the change, without a query");
+        }
+        other => return connector.unsupported(&class.name, &format!("logweir cannot run {}", quotable(other))),
+    }
+    Some(())
 }

@@ -1,28 +1,34 @@
 //! Turns a Debezium connector into a configuration that gives the same events.
 //!
 //! No property is passed over in silence. Each part of the import takes the properties that it carries over; what is
-//! left at the end is listed as no longer applying, or is an error. The output is checked as `logweir run` checks it.
+//! left at the end gets a note, or is an error. The output is checked as `logweir run` checks it.
 
 mod capture;
 mod classes;
 mod connection;
 mod connector;
 mod converters;
+mod edits;
 mod file;
 mod postgres;
 mod properties;
 mod references;
+mod server;
 mod snapshots;
 #[cfg(test)]
 mod tests;
 mod topics;
 mod transforms;
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use self::classes::{Table, set};
-use self::connector::Connector;
+use self::connector::{Connector, Environment, shown};
+pub use self::file::{Definition, parse};
 use self::properties::{CONNECTOR, DEFAULTS, DRIVER, PLUMBING};
+use self::references::literal;
 use crate::config;
 
 /// A map of the output, in order.
@@ -35,6 +41,7 @@ const KEY_ORDER: &[&str] = &[
     "tls",
     "slot",
     "publication",
+    "predecessor",
     "databases",
     "schemas",
     "tables",
@@ -43,6 +50,7 @@ const KEY_ORDER: &[&str] = &[
     "keys",
     "snapshot",
     "snapshots",
+    "signals",
     "repairs",
     "tombstones",
     "skip_operations",
@@ -81,7 +89,7 @@ const LOSSY_MODES: &[(&str, &str, &str)] = &[
 ];
 
 const HEADER: &str = "\
-# Imported from a Debezium connector. docs/reference/configuration.md describes every key.
+# Imported from Debezium. docs/reference/configuration.md describes every key.
 listen: 127.0.0.1:9092
 admin: 127.0.0.1:9644
 storage:
@@ -95,37 +103,77 @@ pub struct Import {
     pub remarks: Vec<String>,
 }
 
-/// Takes the text of a connector's file. The error has a line for each property that stands in the way.
-pub fn debezium(text: &str) -> Result<Import, Vec<String>> {
-    let mut connector =
-        Connector { properties: file::parse(text).map_err(|error| vec![error])?, ..Connector::default() };
-    let Some(engine) = engine(&mut connector) else { return Err(connector.errors) };
+/// The error has a line for each property that stands in the way.
+pub fn debezium(mut definitions: Vec<Definition>, environment: Environment<'_>) -> Result<Import, Vec<String>> {
+    let mut remarks = Vec::new();
+    let is_debeziums = |it: &Definition| {
+        it.properties
+            .get("connector.class")
+            .is_none_or(|class| !class.contains('.') || class.contains("debezium") && !class.contains("Sink"))
+    };
+    if definitions.iter().any(is_debeziums) {
+        for other in definitions.extract_if(.., |it| !is_debeziums(it)) {
+            let name = shown(other.name.as_deref().unwrap_or("a connector"));
+            remarks.push(format!("note: {name} is none of Debezium's sources, and is left out"));
+        }
+    }
+    let has_several = definitions.len() > 1;
+    let mut sources = Keys::new();
+    let mut errors = Vec::new();
+    let mut stand_ins = BTreeMap::new();
+    for (number, Definition { name, properties, notes }) in (1..).zip(definitions) {
+        let name =
+            shown(&name.or_else(|| properties.get("name").cloned()).unwrap_or_else(|| format!("connector_{number}")));
+        let label = |line: &String| if has_several { format!("{name}: {line}") } else { line.clone() };
+        let variable_prefix = if has_several { format!("{name}_") } else { String::new() };
+        let mut connector = Connector { notes, variable_prefix, ..Connector::new(properties, environment) };
+        if let Some((name, source)) = source_of(&mut connector) {
+            remarks.extend(remarks_on(&connector, &source).iter().map(label));
+            if sources.insert(name, source.into()).is_some() {
+                connector.fail::<()>(
+                    "topic.prefix",
+                    "an earlier connector has it too, and it names the source; import them apart",
+                );
+            }
+        }
+        errors.extend(connector.errors.iter().map(label));
+        stand_ins.append(&mut connector.stand_ins);
+    }
+    if !errors.is_empty() {
+        return Err(errors);
+    }
+    let yaml =
+        render(sources, stand_ins).map_err(|error| vec![format!("the configuration would not be valid: {error}")])?;
+    Ok(Import { yaml, remarks })
+}
+
+/// Its name and its keys.
+fn source_of(connector: &mut Connector) -> Option<(String, Keys)> {
+    let engine = engine(connector)?;
     connector.is_postgres = engine == "postgres";
-    modernise(&mut connector);
-    let name = source_name(&mut connector).unwrap_or_default();
+    modernise(connector);
 
     let mut source = Keys::new();
     if connector.is_postgres {
-        postgres::carry(&mut connector, &mut source);
+        postgres::carry(connector, &mut source);
     }
-    connection::carry(&mut connector, &mut source);
-    capture::carry(&mut connector, &mut source);
-    snapshots::carry(&mut connector, &mut source);
-    converters::carry(&mut connector, &mut source);
-    transforms::carry(&mut connector, &mut source);
-    topics::carry(&mut connector, &name, &mut source);
+    connection::carry(connector, &mut source);
+    capture::carry(connector, &mut source);
+    snapshots::carry(connector, &mut source);
+    converters::carry_plug_ins(connector, &mut source);
+    transforms::carry(connector, &mut source);
+    converters::carry(connector, &mut source);
+    let name = source_name(connector);
+    topics::carry(connector, name.as_deref().unwrap_or_default(), &mut source);
     connector.apply("", CONNECTOR, &mut source);
     set(&mut source, "format.connector", engine);
     // Its consumers may keep the rows of partitions and tables that were dropped on purpose.
     set(&mut source, "repairs.deletes", "hold");
-    account_for_the_rest(&mut connector);
-    if !connector.errors.is_empty() {
-        return Err(connector.errors);
-    }
+    account_for_the_rest(connector);
 
-    let remarks = remarks(connector, &source);
-    let yaml = render(&name, source).map_err(|error| vec![format!("the configuration would not be valid: {error}")])?;
-    Ok(Import { yaml, remarks })
+    let mut entries: Vec<_> = source.into_iter().collect();
+    entries.sort_by_key(|(key, _)| KEY_ORDER.iter().position(|known| known == key));
+    Some((name?, Keys::from_iter(entries)))
 }
 
 fn engine(connector: &mut Connector) -> Option<&'static str> {
@@ -161,14 +209,16 @@ fn modernise(connector: &mut Connector) {
         connector.notes.push(note.into());
     }
     for (name, default) in defaults {
-        let value = connector.take(name).map_or_else(|| default.to_owned(), |property| property.value);
+        let value = connector.take_template(name).map_or_else(|| default.to_owned(), |property| property.value);
         connector.properties.insert(name.to_owned(), value);
     }
 }
 
 fn source_name(connector: &mut Connector) -> Option<String> {
-    let prefix = connector.require("topic.prefix")?;
-    connector.need_value(&prefix)?;
+    let prefix = connector.require_template("topic.prefix")?;
+    if prefix.has_reference() {
+        return Some(connector.template(&prefix, &prefix.value, literal));
+    }
     match config::check_name(&prefix.value) {
         Ok(()) => Some(prefix.value),
         Err(rule) => connector.fail(&prefix.name, &format!("this names the source, and {rule}")),
@@ -181,7 +231,7 @@ fn account_for_the_rest(connector: &mut Connector) {
         match PLUMBING.iter().find(|(prefix, _)| name.starts_with(prefix)) {
             Some((_, reason)) => connector.ignore(&name, reason),
             None if is_driver_setting(&name, &known) => connector.ignore(&name, DRIVER),
-            None => connector.refuse_unknown("", &name, &known),
+            None => connector.note_unknown("", &name, &known),
         }
     }
 }
@@ -194,7 +244,7 @@ fn is_driver_setting(name: &str, known: &Table) -> bool {
     (is_camel_case || setting == "timezone") && !known.iter().any(|(known, _)| known.eq_ignore_ascii_case(name))
 }
 
-fn remarks(connector: Connector, source: &Keys) -> Vec<String> {
+fn remarks_on(connector: &Connector, source: &Keys) -> Vec<String> {
     let is_set =
         |key, mode: &str| source.get("format").and_then(|format| format.get(key)).is_some_and(|set| set == mode);
     let lossy = LOSSY_MODES.iter().filter(|(key, mode, _)| is_set(key, mode)).map(|(.., warning)| warning.to_string());
@@ -205,12 +255,17 @@ fn remarks(connector: Connector, source: &Keys) -> Vec<String> {
     ignored.chain(notes).chain(warnings).collect()
 }
 
-fn render(name: &str, source: Keys) -> Result<String, String> {
-    let mut entries: Vec<_> = source.into_iter().collect();
-    entries.sort_by_key(|(key, _)| KEY_ORDER.iter().position(|known| known == key));
-    let document = json!({ "sources": { name: Keys::from_iter(entries) } });
+fn render(sources: Keys, stand_ins: BTreeMap<String, String>) -> Result<String, String> {
+    let document = json!({ "sources": sources });
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false, compact_list_indent: false };
     let sources = serde_saphyr::to_string_with_options(&document, options).map_err(|error| error.to_string())?;
     let yaml = format!("{HEADER}{sources}");
-    config::check(&yaml).map(|()| yaml)
+    // A small number suits a name, a port and a count, and tells two sources apart.
+    let stand_ins = parking_lot::Mutex::new(stand_ins);
+    let stand_in = |name: &str| {
+        let mut known = stand_ins.lock();
+        let number = known.len() + 1;
+        known.entry(name.to_owned()).or_insert_with(|| number.to_string()).clone()
+    };
+    config::check(&yaml, stand_in).map(|()| yaml)
 }

@@ -1,6 +1,7 @@
 //! The properties that only Debezium's PostgreSQL connector has, and those that mean something else there.
 
 use events::format::MONEY_MAX_DIGITS;
+use serde_json::Value;
 
 use super::Keys;
 use super::classes::Class::{Carried, Combined, Obsolete, Renamed, Unsupported};
@@ -8,7 +9,6 @@ use super::classes::Kind::{Choice, Flag, Patterns, Text};
 use super::classes::{Table, Words, set};
 use super::connector::Connector;
 use super::properties::{DRIVER, FAILURES, PEM, SNAPSHOTS, TUNING};
-use crate::config::quotable;
 
 const NOT_READ: &str = "the PostgreSQL connector does not read it";
 const SLOT: &str = "the slot is told a position once that is in the bucket, and one that has moved stops the source";
@@ -105,7 +105,7 @@ pub(super) const PROPERTIES: &Table = &[
 /// Runs before the other parts of the import.
 pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
     warn(connector);
-    let publication = note_takeover(connector);
+    let publication = predecessor(connector, source);
     if let Some(digits) = connector.take("money.fraction.digits") {
         match connector.number(&digits).map(i64::try_into) {
             Some(Ok(count @ 0..=MONEY_MAX_DIGITS)) => set(source, "format.money_digits", count),
@@ -129,30 +129,22 @@ pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
     }
 }
 
-/// The source gets a slot and publications of its own, so the connector's only go into a note. Gives its publication.
-fn note_takeover(connector: &mut Connector) -> String {
+/// The source gets a slot and publications of its own, and knows the connector's. Gives the name of that publication.
+fn predecessor(connector: &mut Connector, source: &mut Keys) -> Value {
+    const NAMES: &Table = &[
+        ("slot.name", Carried("predecessor.slot", Text)),
+        ("publication.name", Carried("predecessor.publication", Text)),
+    ];
     let is_pgoutput = connector.take("plugin.name").is_some_and(|plugin| plugin.is("pgoutput"));
-    let [slot, publication] = ["slot.name", "publication.name"].map(|name| {
-        let converted = connector.take(name).and_then(|property| connector.convert(&property, Text));
-        converted.and_then(|value| Some(value.as_str()?.to_owned())).unwrap_or_default()
-    });
-    let is_filtered = connector
-        .properties
-        .get("publication.autocreate.mode")
-        .is_some_and(|mode| mode.trim().eq_ignore_ascii_case("filtered"));
-    let takeover = match is_pgoutput {
-        true => format!(
-            "To take the connector's over instead, stop it for good and set `snapshot: never`, `slot.name: {}`, \
-             `publication.name: {}` and `publication.mode: {}`",
-            quotable(&slot),
-            quotable(&publication),
-            if is_filtered { "managed" } else { "existing" }
-        ),
-        false => "It cannot take the connector's over, whose plugin.name is not pgoutput".to_owned(),
-    };
-    connector
-        .notes
-        .push(format!("the source creates a slot of its own, and so can run beside the connector. {takeover}"));
+    let mut names = Keys::new();
+    connector.apply("", NAMES, &mut names);
+    let publication = names.get("predecessor").map(|it| it["publication"].clone()).unwrap_or_default();
+    let mut note = "the source creates a slot of its own, and so can run beside the connector".to_owned();
+    match is_pgoutput {
+        true => source.append(&mut names),
+        false => note.push_str(". It cannot go on from the connector's, whose plugin.name is not pgoutput"),
+    }
+    connector.notes.push(note);
     publication
 }
 

@@ -9,12 +9,12 @@ pub(super) const TUNING: &str = "tuning of Debezium";
 pub(super) const KAFKA: &str = "logweir is the broker, so there is no Kafka or Connect to set up";
 pub(super) const DRIVER: &str = "logweir sets up its own connections, without JDBC";
 pub(super) const PEM: &str = "certificates are PEM files, which have no password";
-pub(super) const NULLS: &str = "NULL always stays null, and never becomes the column's default";
+
 const HISTORY: &str = "table definitions and the position are kept in the bucket";
 const SIGNALS: &str = "`logweir snapshot` starts a backfill, and `logweir status` follows it";
 pub(super) const SNAPSHOTS: &str = "snapshots are read in chunks by key, and hold no long lock";
 pub(super) const FAILURES: &str = "logweir retries a lost connection, and stops the source rather than skip an event";
-const MONITORING: &str = "metrics are at /metrics on the admin address";
+pub(super) const MONITORING: &str = "metrics are at /metrics on the admin address";
 
 /// Debezium's defaults, where ours differ.
 pub(super) const DEFAULTS: &Words = &[

@@ -1,4 +1,4 @@
-//! `snapshot.mode` and `snapshot.select.statement.overrides`.
+//! `snapshot.mode`, `snapshot.select.statement.overrides` and `signal.*`.
 
 use std::sync::LazyLock;
 
@@ -6,10 +6,13 @@ use fancy_regex::Regex;
 use serde_json::{Value, json};
 
 use super::Keys;
+use super::classes::Class::Carried;
+use super::classes::Kind::{Choice, Text};
 use super::classes::{Words, set};
-use super::connector::Connector;
+use super::connector::{Connector, Property};
 use super::references::literal;
 
+const MODE: &str = "snapshot.mode";
 const OVERRIDES: &str = "snapshot.select.statement.overrides";
 const FROM_FLAGS: &str = "configuration-based";
 /// Debezium's `never` reads MySQL's whole log; its `no_data` is our `never`.
@@ -28,7 +31,12 @@ const MODES: &Words = &[
 ];
 
 pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
-    set(source, "snapshot", mode(connector).unwrap_or("initial"));
+    let variable = connector.properties.get(MODE).map(|value| Property { name: MODE.to_owned(), value: value.clone() });
+    match variable.filter(|mode| connector.substitute(mode).1.is_some()) {
+        Some(_) => connector.apply("", &[(MODE, Carried("snapshot", Choice(MODES)))], source),
+        None => set(source, "snapshot", mode(connector).unwrap_or("initial")),
+    }
+    signals(connector, source);
     let Some(tables) = connector.take(OVERRIDES) else { return };
     let filters: Vec<_> = tables.entries().filter_map(|table| filter(connector, table)).collect();
     if !filters.is_empty() {
@@ -36,8 +44,26 @@ pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
     }
 }
 
+fn signals(connector: &mut Connector, source: &mut Keys) {
+    let channels = connector.take("signal.enabled.channels");
+    let has =
+        |channel: &str| channels.as_ref().map_or(channel == "source", |list| list.entries().any(|it| it == channel));
+    if has("source") {
+        connector.apply("", &[("signal.data.collection", Carried("signals.table", Text))], source);
+    }
+    // Before there were channels, naming the topic was enough.
+    if has("kafka") || channels.is_none() {
+        let prefix =
+            connector.properties.get("topic.prefix").filter(|_| channels.is_some()).map(|it| format!("{it}-signal"));
+        if let Some(topic) = prefix {
+            connector.properties.entry("signal.kafka.topic".to_owned()).or_insert(topic);
+        }
+        connector.apply("", &[("signal.kafka.topic", Carried("signals.topic", Text))], source);
+    }
+}
+
 fn mode(connector: &mut Connector) -> Option<&'static str> {
-    let property = connector.take("snapshot.mode")?;
+    let property = connector.take(MODE)?;
     if property.value.to_ascii_lowercase().ends_with("recovery") {
         let warning = "snapshot.mode: recovery goes on from a stored offset, which this file lacks; add it as `start`, \
                        or the source starts at the end of the log";
@@ -63,7 +89,8 @@ fn mode(connector: &mut Connector) -> Option<&'static str> {
 
 fn filter(connector: &mut Connector, table: &str) -> Option<Value> {
     let unquoted = table.replace(['"', '`'], "");
-    let statement = [table, &unquoted].iter().find_map(|table| connector.take(&format!("{OVERRIDES}.{table}")))?;
+    let statement =
+        [table, &unquoted].iter().find_map(|table| connector.take_template(&format!("{OVERRIDES}.{table}")))?;
     let Some(condition) = condition(&statement.value, &unquoted) else {
         let detail = "logweir takes SELECT * FROM <that table> WHERE <condition>, and ignores an ORDER BY";
         return connector.unsupported(&statement.name, detail);

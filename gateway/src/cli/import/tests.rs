@@ -6,10 +6,15 @@ use serde_json::{Value, json};
 
 use super::classes::Class;
 use super::properties::CONNECTOR;
-use super::{Import, debezium};
+use super::{Import, parse};
 
 const BASE: &str = "connector.class=io.debezium.connector.mysql.MySqlConnector\ndatabase.hostname=db\n\
                     database.user=cdc\ndatabase.password=hunter2\ntopic.prefix=shop\n";
+
+fn debezium(text: &str) -> Result<Import, Vec<String>> {
+    let environment = |name: &str| (name == "SET_MODE").then(|| "schema_only".to_owned());
+    super::debezium(parse(text).map_err(|error| vec![error])?, &environment)
+}
 
 fn import(more: &str) -> Import {
     let import = debezium(&format!("{BASE}{more}")).unwrap();
@@ -74,12 +79,12 @@ fn all_that_stands_in_the_way_is_named_at_once() {
     let errors = errors(
         "include.schema.comments=true\ntable.ignore.builtin=TRUE\ntable.includ.list=a\ndatabase.whiteList=a\n\
          converters=b\nb.type=X\nvalue.converter=io.confluent.connect.protobuf.ProtobufConverter\nvalue.converter.x.y=1\n\
-         transforms=t\ntransforms.t.type=org.apache.kafka.connect.transforms.Cast$Value\ntransforms.t.spec=a\n\
+         transforms=t\ntransforms.t.type=org.apache.kafka.connect.transforms.TimestampRouter\ntransforms.t.spec=a\n\
          snapshot.mode=custom\ngtid.source.includes=a\ncolumn.mask.hash.MD2.with.salt.hunter2=a",
     );
     let mut names: Vec<_> = errors.iter().map(|error| error.split_once(':').unwrap().0).collect();
     names.sort_unstable();
-    let expected = "column.mask.hash.MD2.with.salt.<salt> converters database.whiteList gtid.source.includes \
+    let expected = "b.type column.mask.hash.MD2.with.salt.<salt> database.whiteList gtid.source.includes \
                     include.schema.comments snapshot.mode table.includ.list transforms.t.type value.converter";
     assert_eq!(names.join(" "), expected);
     assert!(errors.concat().contains("did you mean `table.include.list`?"));
@@ -106,7 +111,48 @@ fn references_become_variables_and_other_braces_stay_text() {
     let literal = source("database.user=a@b\ndatabase.password=x${y}${a:b} #: '\\n \ndatabase.hostname=::1");
     assert_eq!(literal["url"], "mysql://a%40b@[::1]:3306");
     assert_eq!(literal["password"], "x$${y}$${a:b} #: '\n ");
-    assert!(errors("topic.prefix=${env:P}")[0].contains("write it in place of the reference"));
+    let anywhere = import(
+        "topic.prefix=${stage}-shop\nsnapshot.mode=${SET_MODE}\ndecimal.handling.mode=${env:DECIMALS}\n\
+         table.include.list=${db}.orders\ntombstones.on.delete=$TOMBSTONES\nbinary.handling.mode=${BINARY:-hex}",
+    );
+    let source = &serde_saphyr::from_str::<Value>(&anywhere.yaml).unwrap()["sources"]["${stage}-shop"];
+    assert_eq!((&source["snapshot"], &source["tombstones"]), (&json!("never"), &json!("${TOMBSTONES}")));
+    assert_eq!((&source["format"]["decimals"], &source["format"]["binary"]), (&json!("${DECIMALS}"), &json!("hex")));
+    assert_eq!(source["tables"]["include"], json!(["${db}.orders"]));
+    assert!(errors("transforms=${env:T}")[0].ends_with("set the environment variable T"));
+}
+
+#[test]
+fn a_stray_property_is_a_note_unless_it_may_be_meant_to_hide_data() {
+    let remarks =
+        import("pulsar.topic=a\ntombstone.on.delete=false\nvalue.converter.schema.enable=false").remarks.concat();
+    assert!(remarks.contains("pulsar.topic is unknown") && remarks.contains("did you mean `tombstones.on.delete`?"));
+    for slip in ["colum.exclude.list", "field.exclude.list", "column.mask.with.chars", "transform", "table.black.list"]
+    {
+        assert!(
+            errors(&format!("{slip}=a"))[0].contains(if slip == "transform" { "line 6" } else { "unknown" }),
+            "{slip}"
+        );
+    }
+    let slip = errors("transforms=r\ntransforms.r.type=ReplaceField$Value\ntransforms.r.exlude=ssn");
+    assert!(slip[0].ends_with("did you mean `transforms.r.exclude`?"));
+}
+
+#[test]
+fn only_an_explicit_wish_replaces_nulls_with_defaults() {
+    assert_eq!(source("")["format"].get("null_as_default"), None);
+    for wish in ["value.converter", "transforms=u\ntransforms.u.type=ExtractNewRecordState\ntransforms.u"] {
+        assert_eq!(source(&format!("{wish}.replace.null.with.default=true"))["format"]["null_as_default"], true);
+    }
+}
+
+#[test]
+fn signals_are_carried_over_from_the_channels_that_are_enabled() {
+    assert_eq!(source("signal.data.collection=a.s")["signals"], json!({ "table": "a.s" }));
+    assert_eq!(
+        source("signal.data.collection=a.s\nsignal.enabled.channels=kafka")["signals"],
+        json!({ "topic": "shop-signal" })
+    );
 }
 
 #[test]
@@ -230,6 +276,7 @@ const POSTGRES: &str = "connector.class=PostgresConnector\ndatabase.dbname=my ap
 fn a_bare_postgres_connector_gets_a_slot_and_a_publication_of_its_own_and_debeziums_defaults() {
     let expected = json!({
         "url": "postgres://cdc@db:5432/my%20app", "password": "hunter2",
+        "predecessor": { "slot": "debezium", "publication": "dbz_publication" },
         "publication": { "mode": "all-tables", "via_root": false },
         "snapshot": "never", "repairs": {"deletes": "hold"},
         "skip_operations": ["truncate"],
@@ -242,8 +289,7 @@ fn a_bare_postgres_connector_gets_a_slot_and_a_publication_of_its_own_and_debezi
     let given = source(&format!("{POSTGRES}publication.autocreate.mode=disabled"));
     assert_eq!(given["publication"], json!({ "name": "dbz_publication", "mode": "existing", "via_root": false }));
     let errors = errors(&format!("{POSTGRES}slot.nam=a\nslot.stream.params=origin=none\nmoney.fraction.digits=99"));
-    assert_eq!(errors.len(), 3);
-    assert!(errors.concat().contains("did you mean `slot.name`"), "{errors:?}");
+    assert_eq!(errors.len(), 2, "{errors:?}");
 }
 
 #[test]

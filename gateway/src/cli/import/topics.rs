@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Keys;
 use super::classes::{Kind, set};
 use super::connector::{Connector, Property};
-use super::references::{has_reference, literal};
+use super::references::literal;
 use crate::config::{nearest, quotable};
 
 const CREATION: &str = "topic.creation.";
@@ -20,7 +20,9 @@ pub(super) fn carry(connector: &mut Connector, name: &str, source: &mut Keys) {
     naming(connector, name, source);
     heartbeat(connector, source);
     let groups = connector.take("topic.creation.groups");
-    let default = Settings::take(connector, "default", Settings::default());
+    let routes = source.get("routes").and_then(Value::as_array).into_iter().flatten();
+    let partitions = routes.filter_map(|route| route["record"]["partition"]["count"].as_i64()).max();
+    let default = Settings::take(connector, "default", Settings { partitions, ..Settings::default() });
     let mut rules = Vec::new();
     for group in groups.iter().flat_map(Property::entries).filter(|group| *group != "default") {
         let pattern = group_pattern(connector, group);
@@ -66,12 +68,12 @@ fn naming(connector: &mut Connector, name: &str, source: &mut Keys) {
 }
 
 fn heartbeat(connector: &mut Connector, source: &mut Keys) -> Option<()> {
-    let interval = connector.take("heartbeat.interval.ms")?;
-    match has_reference(&interval.value) {
+    let interval = connector.take_template("heartbeat.interval.ms")?;
+    match interval.has_reference() {
         true => set(source, "heartbeat", connector.template(&interval, &interval.value, literal) + "ms"),
         false => set(source, "heartbeat", duration(connector.number(&interval).filter(|ms| *ms > 0)?)),
     }
-    let query = connector.take("heartbeat.action.query")?;
+    let query = connector.take_template("heartbeat.action.query")?;
     set(source, "heartbeat_query", connector.convert(&query, Kind::Text)?);
     Some(())
 }
@@ -88,7 +90,6 @@ fn duration(ms: i64) -> String {
 fn group_pattern(connector: &mut Connector, group: &str) -> Option<String> {
     let [include, exclude] = ["include", "exclude"].map(|list| {
         let list = connector.take(&format!("{CREATION}{group}.{list}"))?;
-        connector.need_value(&list)?;
         let pattern = list.entries().collect::<Vec<_>>().join("|");
         connector.regex(&list, &pattern).map(|_| pattern)
     });
@@ -139,7 +140,9 @@ impl Settings {
             match nearest(setting, CARRIED_SETTINGS)
                 .filter(|meant| (1..=2).contains(&strsim::levenshtein(meant, setting)))
             {
-                Some(meant) => drop(connector.fail::<()>(&name, &format!("unknown property; did you mean `{meant}`?"))),
+                Some(meant) => {
+                    connector.warnings.push(format!("{} is unknown; did you mean `{meant}`?", quotable(&name)))
+                }
                 None => connector.ignore(&name, "the bucket keeps, copies and compresses the topics"),
             }
         }

@@ -1,14 +1,14 @@
-//! `transforms` and `predicates`, as routes: every property of the four transforms that logweir has.
+//! `transforms` and `predicates`, as routes. Those that become edits are in `edits`.
 
 use serde_json::{Value, json};
 
-use super::Keys;
 use super::classes::Class::{Carried, Combined, Obsolete, Unsupported};
 use super::classes::Kind::{Choice, Flag, List, Prefix, Regex, Replacement, Text};
 use super::classes::{Table, Words, set};
 use super::connector::{Connector, Property};
-use super::properties::{KAFKA, NAME_MODES, NULLS, TUNING};
+use super::properties::{KAFKA, MONITORING, NAME_MODES, TUNING};
 use super::references::literal;
+use super::{Keys, edits};
 use crate::config::quotable;
 
 const TRACING: &str = "logweir does not take part in distributed tracing";
@@ -37,7 +37,6 @@ const NEW_RECORD_STATE: &Table = &[
     ("add.headers", Carried("headers", List)),
     ("add.headers.prefix", Carried("header_prefix", Prefix)),
     ("route.by.field", Carried("topic_column", Text)),
-    ("replace.null.with.default", Obsolete(NULLS)),
     ("drop.fields.header.name", Unsupported(&[])),
     ("drop.fields.from.key", Unsupported(&["false"])),
     ("drop.fields.keep.schema.compatible", Unsupported(&["true"])),
@@ -54,7 +53,7 @@ const EVENT_ROUTER: &Table = &[
     ("table.field.event.payload", Carried("payload_column", Text)),
     ("table.field.event.timestamp", Carried("timestamp_column", Text)),
     ("table.field.event.schema.version", Carried("version_column", Text)),
-    ("table.field.event.type", Obsolete("Debezium does not read it")),
+    ("table.field.event.type", Obsolete("today's Debezium does not read it; the outbox's `extra` can add the type")),
     ("table.field.event.payload.id", Combined),
     ("route.by.field", Carried("topic_column", Text)),
     ("route.topic.regex", Carried("from", Regex)),
@@ -81,22 +80,52 @@ pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
     let mut tables = Vec::new();
     for alias in aliases.entries() {
         let prefix = format!("transforms.{alias}.");
-        let mut route = condition(connector, &prefix, &mut predicates).unwrap_or_default();
-        match action(connector, &prefix, &mut route) {
-            Some(table) => tables.push((prefix, table)),
-            None => connector.discard_under(&prefix),
+        let condition = condition(connector, &prefix, &mut predicates).unwrap_or_default();
+        if connector.take_flag(&format!("{prefix}replace.null.with.default")) == Some(true) {
+            set(source, "format.null_as_default", true);
         }
-        routes.push(route);
+        connector.apply(&prefix, &[("plugin.version", Obsolete(KAFKA))], source);
+        let Some((actions, table)) = actions(connector, &prefix) else {
+            connector.discard_under(&prefix);
+            continue;
+        };
+        for mut action in actions.into_iter().filter_map(|action| action.as_object().cloned()) {
+            let mut route = condition.clone();
+            route.append(&mut action);
+            routes.extend(fitted(connector, &prefix, route));
+        }
+        tables.push((prefix, table));
     }
     // Only now, since one alias may start with another and a dot.
     for (prefix, table) in tables {
-        connector.refuse_rest(&prefix, table);
+        connector.note_rest(&prefix, table);
     }
-    set(source, "routes", routes);
+    add_routes(source, routes.into_iter().map(Value::from));
 }
 
-/// Adds the transform under `prefix` to `route`, and gives its table.
-fn action(connector: &mut Connector, prefix: &str, route: &mut Keys) -> Option<&'static Table> {
+pub(super) fn add_routes(source: &mut Keys, routes: impl IntoIterator<Item = Value>) {
+    let mut all = source.get("routes").and_then(Value::as_array).cloned().unwrap_or_default();
+    all.extend(routes);
+    if !all.is_empty() {
+        set(source, "routes", all);
+    }
+}
+
+/// Only edits act on single records. `flatten` unless a tombstone is the same as keeping tombstones.
+fn fitted(connector: &mut Connector, prefix: &str, mut route: Keys) -> Option<Keys> {
+    if route.contains_key("flatten") && route.get("except").is_some_and(|predicate| predicate == "tombstone") {
+        route.shift_remove("except");
+        set(&mut route, "flatten.keep_tombstones", true);
+    }
+    let is_by_record = ["only", "except"].iter().any(|key| route.contains_key(*key));
+    if is_by_record && ["rename", "merge", "flatten", "outbox"].iter().any(|key| route.contains_key(*key)) {
+        return connector.unsupported(&format!("{prefix}predicate"), "this transform takes only TopicNameMatches");
+    }
+    Some(route)
+}
+
+/// The actions of the transform under `prefix`, each a route's one key, and the table of its properties.
+fn actions(connector: &mut Connector, prefix: &str) -> Option<(Vec<Value>, &'static Table)> {
     let class = connector.require(&format!("{prefix}type"))?;
     let mut keys = Keys::new();
     let (key, table, required): (_, _, &[&str]) = match class.class() {
@@ -112,38 +141,47 @@ fn action(connector: &mut Connector, prefix: &str, route: &mut Keys) -> Option<&
             outbox_columns(connector, prefix, &mut keys);
             ("outbox", EVENT_ROUTER, &[])
         }
-        other => {
-            let known = "ExtractNewRecordState, EventRouter, ByLogicalTableRouter and RegexRouter";
-            return connector.unsupported(&class.name, &format!("logweir has {known}, not {}", quotable(other)));
+        watcher @ ("OpenLineage" | "ActivateTracingSpan") => {
+            connector.discard_under(prefix);
+            connector.ignore(&class.name, if watcher == "OpenLineage" { MONITORING } else { TRACING });
+            return None;
         }
+        _ => return edits::of(connector, prefix, &class),
     };
     for name in required.iter().map(|suffix| format!("{prefix}{suffix}")) {
         if connector.properties.get(&name).is_none_or(|value| value.trim().is_empty()) {
             connector.fail::<()>(&name, "is missing");
         }
     }
-    connector.apply(prefix, &[("plugin.version", Obsolete(KAFKA))], &mut keys);
     connector.apply(prefix, table, &mut keys);
-    set(route, key, keys);
-    Some(table)
+    Some((vec![json!({ key: keys })], table))
 }
 
-/// A route's `when` or `unless`. `patterns` holds the predicates read so far, since transforms may share one.
-fn condition(connector: &mut Connector, prefix: &str, patterns: &mut Keys) -> Option<Keys> {
+/// A route's condition. `known` holds the predicates read so far, since transforms may share one.
+fn condition(connector: &mut Connector, prefix: &str, known: &mut Keys) -> Option<Keys> {
     let is_negated = connector.take_flag(&format!("{prefix}negate")).unwrap_or(false);
     let alias = connector.take(&format!("{prefix}predicate"))?.value;
-    let pattern = patterns.entry(&alias).or_insert_with(|| predicate(connector, &alias).unwrap_or_default());
-    Some(Keys::from_iter([((if is_negated { "unless" } else { "when" }).to_owned(), pattern.clone())]))
+    let predicate = known.entry(&alias).or_insert_with(|| predicate(connector, &alias).unwrap_or_default());
+    let (key, value) = predicate.as_object()?.iter().next()?;
+    let opposite = if key == "when" { "unless" } else { "except" };
+    Some(Keys::from_iter([((if is_negated { opposite } else { key }).to_owned(), value.clone())]))
 }
 
 fn predicate(connector: &mut Connector, alias: &str) -> Option<Value> {
     let class = connector.require(&format!("predicates.{alias}.type"))?;
-    if class.class() != "TopicNameMatches" {
-        let detail = format!("logweir has TopicNameMatches, not {}", quotable(class.class()));
-        return connector.unsupported(&class.name, &detail);
+    let mut setting = |name, kind| {
+        let property = connector.require_template(&format!("predicates.{alias}.{name}"))?;
+        connector.convert(&property, kind)
+    };
+    match class.class() {
+        "TopicNameMatches" => Some(json!({ "when": setting("pattern", Regex)? })),
+        "HasHeaderKey" => Some(json!({ "only": { "header": setting("name", Text)? } })),
+        "RecordIsTombstone" => Some(json!({ "only": "tombstone" })),
+        other => {
+            let known = "TopicNameMatches, HasHeaderKey and RecordIsTombstone";
+            connector.unsupported(&class.name, &format!("logweir has {known}, not {}", quotable(other)))
+        }
     }
-    let pattern = connector.require(&format!("predicates.{alias}.pattern"))?;
-    connector.convert(&pattern, Regex)
 }
 
 fn deletes(connector: &mut Connector, prefix: &str, keys: &mut Keys) -> Option<()> {
@@ -193,7 +231,6 @@ fn outbox_columns(connector: &mut Connector, prefix: &str, keys: &mut Keys) {
 }
 
 fn extra_field(connector: &mut Connector, list: &Property, entry: &str) -> Option<Value> {
-    connector.need_value(list)?;
     let parts: Vec<_> = entry.split(':').map(str::trim).collect();
     let (column, place, name) = match parts[..] {
         [column, place] => (column, place, None),

@@ -14,10 +14,9 @@ use tokio::time::sleep;
 
 use super::admin::Admin;
 use super::complain;
-use super::credentials::Credentials;
+use super::credentials::{Credentials, DEFAULT_BROKER};
 use crate::moment;
 
-const DEFAULT_BROKER: &str = "127.0.0.1:9092";
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Debug, clap::Args)]

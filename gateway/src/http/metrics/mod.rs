@@ -18,6 +18,7 @@ use super::groups::{self, Group};
 use super::topics::{self, Summary};
 use super::{ApiError, Caller, Node, run_blocking};
 use crate::cluster::Overview;
+use crate::services::sinks::{SinkState, SinkStatus};
 
 /// How many HTTP requests got each status.
 #[derive(Clone, Default)]
@@ -50,6 +51,7 @@ pub(super) async fn metrics(State(node): State<Arc<Node>>, caller: Caller) -> Re
         write_history(usage, &mut out);
         write_topics(&node, &mut out);
         write_groups(&groups, &mut out);
+        write_sinks(&node, &mut out);
         write_requests(&node.traffic, &mut out);
         let responses = node.responses.0.lock().clone();
         let series = responses.iter().map(|(status, count)| ([status.as_str()], *count as f64));
@@ -93,6 +95,25 @@ fn write_groups(groups: &[Group], out: &mut Exposition) {
     out.bounded(("group_lag_records", ["group", "topic"]), "Offsets past those that the group has committed", lags);
     let members = groups.iter().map(|group| ([group.name.as_str()], group.members as f64));
     out.bounded(("group_members", ["group"]), "The group's members", members);
+}
+
+/// Those that run on this node.
+fn write_sinks(node: &Node, out: &mut Exposition) {
+    let mut sinks = node.sinks.statuses();
+    sinks.retain(|sink| sink.state != SinkState::Waiting);
+    let series =
+        |value: fn(&SinkStatus) -> u64| sinks.iter().map(move |sink| ([sink.name.as_str()], value(sink) as f64));
+    out.metric(
+        ("sink_up", ["sink"]),
+        "0 while the sink retries or has stopped",
+        series(|it| (it.state == SinkState::Running).into()),
+    );
+    out.metric(("sink_records_total", ["sink"]), "Records that the sink has delivered", series(|it| it.records_sent));
+    out.metric(
+        ("sink_dead_letters_total", ["sink"]),
+        "Records that its receiver has refused",
+        series(|it| it.dead_letters),
+    );
 }
 
 fn write_requests(traffic: &Traffic, out: &mut Exposition) {

@@ -14,6 +14,7 @@ use wire::{Operation, Resource};
 use super::cursor::block_before;
 use crate::http::error::{bad_request, internal};
 use crate::http::{ApiError, Caller, topics};
+use crate::render::produced::is_produced;
 use crate::views::{ReadablePartition, ReadableTopic};
 
 pub(super) struct RecordFilter {
@@ -47,6 +48,9 @@ impl RecordFilter {
         if let Some(criteria) = &criteria {
             for (_, partition) in topics::partitions(topic) {
                 let Some(newest) = block_before(&partition, Offset::MAX).await? else { continue };
+                if is_produced(newest.batch.schema_ref()) {
+                    continue;
+                }
                 verdict = criteria.check(newest.batch.schema_ref());
                 if verdict.is_ok() {
                     break;
@@ -60,6 +64,14 @@ impl RecordFilter {
     pub async fn apply(&mut self, partition: &ReadablePartition, block: &Block) -> Result<Block, ApiError> {
         let Some(criteria) = &self.criteria else { return Ok(block.clone()) };
         let batch = &block.batch;
+        // Imported history has no columns.
+        if is_produced(batch.schema_ref()) {
+            return Ok(Block {
+                batch: batch.slice(0, 0),
+                offsets: std::iter::empty().collect(),
+                leader_epoch: block.leader_epoch,
+            });
+        }
         let compiled = match &mut self.compiled {
             Some((schema, compiled)) if schema == batch.schema_ref() => compiled,
             other => &mut other.insert((batch.schema(), criteria.compile(batch.schema_ref())?)).1,

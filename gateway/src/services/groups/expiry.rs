@@ -7,6 +7,7 @@ use std::time::Duration;
 use ids::Offset;
 use wire::{Groups, TopicStore};
 
+use crate::config::SINK_GROUP_PREFIX;
 use crate::topics::TopicCatalog;
 
 const ROUND_MAX: Duration = Duration::from_secs(600);
@@ -27,6 +28,6 @@ pub async fn keep_expiring(groups: Groups, topics: TopicCatalog, store: Arc<dyn 
                 None => store.knows_all_topics(),
             }
         };
-        tokio::task::block_in_place(|| groups.expire_offsets(retention, is_void));
+        tokio::task::block_in_place(|| groups.expire_offsets(retention, SINK_GROUP_PREFIX, is_void));
     }
 }

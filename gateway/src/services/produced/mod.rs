@@ -4,6 +4,7 @@
 //! bucket over stay in shard 0. Writes must come to the shard's leader; other changes are sent on to it.
 
 mod log;
+mod own_writes;
 mod shard;
 mod stored;
 
@@ -72,6 +73,7 @@ impl Service for ProducedService {
     }
 
     fn add_handlers(self: Arc<Self>, handlers: &mut RpcHandlers) {
+        handlers.add(self.clone(), |service, request| async move { service.append_here(request).await });
         handlers.add(self, Self::change_for_peer);
     }
 
@@ -94,6 +96,15 @@ impl ProducedService {
         let names = ShardNames::new(JOURNAL_KIND, config.cluster.is_some(), stored);
         let shards = names.all().iter().map(|_| Shard::default()).collect();
         Self { names, shards, catalog, defaults: config.produced_topics, sources, leaders }
+    }
+
+    /// Of a topic of any kind.
+    pub fn settings_of(&self, name: &str) -> Settings {
+        let Some(captured) = self.catalog.read_only(name) else {
+            return self.shards[self.shard_of(name)].settings(name).unwrap_or_default();
+        };
+        let Retention { max_age, max_bytes, compaction } = captured.retention();
+        Settings::read_only(max_age, max_bytes, compaction.map(|compaction| compaction.tombstone_retention))
     }
 
     fn shard_with(&self, journal: &str) -> Option<&Shard> {
@@ -243,11 +254,7 @@ impl TopicStore for ProducedService {
     }
 
     fn settings(&self, topic: &dyn wire::Topic) -> Settings {
-        let Some(captured) = self.catalog.read_only(topic.name()) else {
-            return self.shards[self.shard_of(topic.name())].settings(topic.name()).unwrap_or_default();
-        };
-        let Retention { max_age, max_bytes, compaction } = captured.retention();
-        Settings::read_only(max_age, max_bytes, compaction.map(|compaction| compaction.tombstone_retention))
+        self.settings_of(topic.name())
     }
 
     fn write<'a>(

@@ -82,8 +82,8 @@ impl Comparing {
     fn misses_absent_rows(&self, fold: &Fold) -> bool {
         let mut parts = fold.parts.iter();
         let is_whole = parts.all(|part| {
-            part.partition.start_offset()
-                <= self.first_offsets.get(part.number as usize).copied().unwrap_or(Offset::ZERO)
+            let first = self.first_offsets.get(part.number as usize).copied().unwrap_or(Offset::ZERO);
+            part.partition.start_offset().max(part.partition.copied_end()) <= first
         });
         match self.asked.absent {
             Absent::Missing => true,

@@ -8,10 +8,11 @@ use tiered_storage::{Block, Partition, Read};
 
 use super::errors::journal_error;
 
-/// The block with the first record from `offset` on that retention has left.
+/// The block with the first record from `offset` on that retention has left. Imported records are bytes, and
+/// do not count.
 pub(super) async fn block_from(partition: &Partition, offset: Offset) -> Result<Option<Block>, SourceError> {
     loop {
-        let offset = offset.max(partition.start_offset());
+        let offset = offset.max(partition.start_offset()).max(partition.copied_end());
         match partition.read(offset).await.map_err(journal_error)? {
             Read::Block(block) => return Ok(Some(block)),
             Read::OutOfRange if offset < partition.start_offset() => {}

@@ -14,6 +14,11 @@ fn mark(key: &str, is_set: bool) -> (String, Option<Bytes>) {
     (key.to_owned(), is_set.then(|| Bytes::from_static(b"true")))
 }
 
+/// For a journal that is filled before it has a reader.
+pub(super) fn set() -> (String, Option<Bytes>) {
+    mark(IDLE_KEY, true)
+}
+
 /// Call on a new writer. Returns whether the source is paused.
 pub(super) fn restore(writer: &mut Writer) -> bool {
     let state = writer.state();

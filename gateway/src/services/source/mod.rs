@@ -9,6 +9,7 @@ mod errors;
 mod fold;
 mod history;
 mod idle_mark;
+mod imported;
 
 mod output;
 mod removed;
@@ -18,6 +19,7 @@ mod runner;
 mod schema_ids;
 mod seal;
 mod service;
+mod signals;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -36,6 +38,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 pub use self::entry::SourceEntry;
+pub use self::imported::{Edge, Imported};
 use self::runner::Runner;
 pub use self::service::{SourceService, journal_name, source_name};
 use crate::config::SourceConfig;
@@ -66,8 +69,13 @@ impl Role {
     }
 
     /// Why a source that is configured is not read here. `stored_kind` is the connector that wrote its history.
-    fn obstacle(&self, stored_kind: Option<ConnectorKind>) -> Option<Problem> {
+    fn obstacle(&self, stored_kind: Option<ConnectorKind>, journal: &Journal) -> Option<Problem> {
+        let is_half_imported = stored_kind.is_none() && Imported::of(journal).is_some_and(|it| it.start.is_none());
         match self {
+            Self::Capture(config) if is_half_imported && config.options.reading.start.is_none() => Some(Problem::new(
+                "the import of its topics has not come to its end",
+                "stop logweir and run `logweir import-kafka` again; or, to go without the rest, give the source a `start`",
+            )),
             Self::Capture(config) if stored_kind.is_some_and(|kind| kind != config.options.kind()) => {
                 Some(Problem::new("its history is of another kind of database", "give the new source another name"))
             }
@@ -128,14 +136,19 @@ impl Sources {
 
     /// `options` with the source's retention, as it is at any time, and its keys.
     pub fn journal_options(&self, name: &str, options: JournalOptions) -> JournalOptions {
-        let role = self.entry(name).role();
+        let entry = self.entry(name);
+        let role = entry.role();
         let retention = move |topic: &str| role.borrow().config().map(|config| config.topic(topic).retention);
         JournalOptions {
             retention: Arc::new(move |topic| {
                 row_logs::retention(topic).or_else(|| retention(topic)).unwrap_or_default()
             }),
-            row_keys: Arc::new(|batch| {
-                row_logs::row_keys(batch).map_or_else(|| route::row_keys(batch).map_err(|error| error.to_string()), Ok)
+            row_keys: Arc::new(move |batch| match row_logs::row_keys(batch) {
+                Some(keys) => Ok(keys),
+                None if entry.journal().as_ref().and_then(Imported::of).is_some() => {
+                    imported::row_keys(batch).map_err(|error| error.to_string())
+                }
+                None => route::row_keys(batch).map_err(|error| error.to_string()),
             }),
             ..options
         }

@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use super::comparison::Comparing;
 use super::errors::{claim_error, journal_error, route_error};
 use super::history::block_from;
+use super::imported::{Edges, MovedEdges};
 use super::replacing::{Replacing, Target};
 use super::schema_ids::SchemaIds;
 use super::{Role, idle_mark, seal};
@@ -42,6 +43,7 @@ pub struct JournalOutput {
     /// The table that was last declared for each topic, or `None` once several have been.
     sole_tables: HashMap<Arc<str>, Option<TableName>>,
     replacing: Option<Replacing>,
+    edges: Edges,
     pub(super) comparing: Option<Box<Comparing>>,
 }
 
@@ -50,6 +52,7 @@ pub struct JournalOutput {
 pub(super) struct Outgoing {
     pub append: Append,
     new: HashMap<Arc<str>, Partitioner>,
+    edges: MovedEdges,
 }
 
 impl JournalOutput {
@@ -60,9 +63,10 @@ impl JournalOutput {
         router: Router,
         registry: Registry,
         topics: TopicCatalog,
-    ) -> Self {
+    ) -> Result<Self, SourceError> {
+        let edges = Edges::restore(&writer.state(), config.options.kind().events)?;
         let topic_count = writer.journal().topics().len();
-        Self {
+        Ok(Self {
             writer,
             config,
             latest,
@@ -73,8 +77,9 @@ impl JournalOutput {
             partitioners: HashMap::new(),
             sole_tables: HashMap::new(),
             replacing: None,
+            edges,
             comparing: None,
-        }
+        })
     }
 
     pub fn into_writer(self) -> Writer {
@@ -103,11 +108,13 @@ impl JournalOutput {
         self.ensure_topic(topic, outgoing)?.split(batch).map_err(route_error)
     }
 
-    pub(super) async fn send(&mut self, Outgoing { mut append, new }: Outgoing) -> Result<(), SourceError> {
+    pub(super) async fn send(&mut self, Outgoing { mut append, new, edges }: Outgoing) -> Result<(), SourceError> {
         self.claim(&new).await?;
         append.state.extend(self.router.unsaved());
+        self.edges.store(&edges, &mut append.state);
         self.writer.append(append).await.map_err(journal_error)?;
         self.router.note_saved();
+        self.edges.note_stored(edges);
         self.topic_count += new.len();
         Ok(())
     }
@@ -138,7 +145,7 @@ impl JournalOutput {
     fn ensure_topic<'a>(
         &'a mut self,
         name: &Arc<str>,
-        Outgoing { append, new }: &'a mut Outgoing,
+        Outgoing { append, new, .. }: &'a mut Outgoing,
     ) -> Result<&'a Partitioner, SourceError> {
         if self.partitioners.contains_key(name) {
             return Ok(&self.partitioners[name]);
@@ -197,6 +204,7 @@ impl Appender for JournalOutput {
                     if let Some((job, table)) = &repair {
                         batch = self.with_old_rows((*job, table), (topic.clone(), partition), batch).await?;
                     }
+                    let batch = self.edges.trim((&topic, partition), batch, &mut outgoing.edges)?;
                     outgoing.append.batches.push((topic.clone(), partition, batch));
                 }
             }

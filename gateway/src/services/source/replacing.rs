@@ -90,7 +90,7 @@ impl Replacing {
             salt: xxh3_128(format!("{name:?}").as_bytes()),
             next: Offset::ZERO,
             own_from: partition.served_end(),
-            is_whole: partition.start_offset() <= *first_offset,
+            is_whole: partition.start_offset().max(partition.copied_end()) <= *first_offset,
             truncated_at: HashMap::new(),
         });
         while let Some(block) = block_from(partition, scan.next).await? {

@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use super::entry::{Action, Interruption, Remains};
 use super::output::JournalOutput;
-use super::{Role, SourceEntry, Sources, idle_mark, removed};
+use super::{Imported, Role, SourceEntry, Sources, idle_mark, removed, signals};
 use crate::config::SourceConfig;
 use crate::connectors;
 
@@ -67,7 +67,7 @@ impl Runner {
             }
             let role = self.role.borrow_and_update().clone();
             let stored_kind = connectors::of_state(&writer.state());
-            let obstacle = role.obstacle(stored_kind);
+            let obstacle = role.obstacle(stored_kind, &writer.journal());
             let config = role.config().filter(|_| obstacle.is_none());
             if config.is_none() {
                 settle_unread(&mut writer, &role, stored_kind).await?;
@@ -113,9 +113,10 @@ impl Runner {
         let router = Router::new(name, &config.format, &config.routes).with_context(|| format!("source {name}"))?;
         let router = router.with_secret(journal.secret()).restore(&writer.state());
         let Sources { registry, topics, .. } = self.sources.clone();
-        let output = JournalOutput::new(writer, config.clone(), self.role.clone(), router, registry, topics);
+        let output = JournalOutput::new(writer, config.clone(), self.role.clone(), router, registry, topics.clone())?;
         let mut options = config.options.clone();
         options.bucket = Some(journal.bucket().id().to_string());
+        options.reading.start = options.reading.start.take().or_else(|| Imported::of(&journal)?.start);
         let mut attached = supervisor.attach(options, output);
         let halt = CancellationToken::new();
         let entry = self.entry.clone();
@@ -129,13 +130,14 @@ impl Runner {
             // At a stop the reader goes no further, but keeps its connection for the last confirmation.
             let reading = pin!(read(&mut attached, &entry, is_paused, &halt));
             tokio::select! {
-                biased;
-                () = stop.cancelled() => {
-                    let _ = tokio::time::timeout(CONFIRM_WAIT, entry.handle().confirm(journal.committed())).await;
-                }
-                () = reading => {}
-                () = ending => {}
-            }
+                            biased;
+                            () = stop.cancelled() => {
+                                let _ = tokio::time::timeout(CONFIRM_WAIT, entry.handle().confirm(journal.committed())).await;
+                            }
+                            () = reading => {}
+                            () = ending => {}
+            () = signals::follow(config, &journal, &topics, entry.handle()) => {}
+                        }
         }
         let (supervisor, output) = attached.detach();
         Ok((supervisor, output.into_writer()))

@@ -7,6 +7,7 @@
 
 mod compact;
 mod convert;
+mod copy;
 mod expiry;
 mod merge;
 mod orphans;
@@ -23,6 +24,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+pub(super) use self::copy::Copying;
 use self::pass::Pass;
 use self::retention::FirstFileRewrites;
 use self::snapshots::Snapshots;

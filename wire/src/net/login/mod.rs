@@ -21,7 +21,7 @@ use tracing::warn;
 
 use self::failures::Failures;
 pub(crate) use self::sasl::{Exchange, MECHANISMS, Step};
-pub use self::scram::ScramClient;
+pub(crate) use self::scram::{Hash, ScramClient};
 use crate::net::access::Principal;
 use crate::{clock, random};
 

@@ -134,17 +134,16 @@ impl Challenge {
 }
 
 /// The client's side.
-pub struct ScramClient {
+pub(crate) struct ScramClient {
+    hash: Hash,
     nonce: String,
     client_first: String,
 }
 
 impl ScramClient {
-    pub const MECHANISM: &str = "SCRAM-SHA-256";
-
-    pub fn new(name: &str) -> Self {
+    pub fn new(hash: Hash, name: &str) -> Self {
         let nonce = fresh_nonce();
-        Self { client_first: format!("n={},r={nonce}", name.replace('=', "=3D").replace(',', "=2C")), nonce }
+        Self { client_first: format!("n={},r={nonce}", name.replace('=', "=3D").replace(',', "=2C")), nonce, hash }
     }
 
     pub fn first_message(&self) -> String {
@@ -157,7 +156,7 @@ impl ScramClient {
         let [nonce, salt, iterations] = attributes(server_first, ["r=", "s=", "i="])?;
         let iterations = iterations.parse().ok().filter(|count| ITERATIONS_ACCEPTED.contains(count))?;
         nonce.strip_prefix(&self.nonce)?;
-        let keys = Keys::derive(Hash::Sha256, password, &BASE64.decode(salt).ok()?, NonZeroU32::new(iterations)?);
+        let keys = Keys::derive(self.hash, password, &BASE64.decode(salt).ok()?, NonZeroU32::new(iterations)?);
         let unproven = format!("c={},r={nonce}", BASE64.encode("n,,"));
         let transcript = format!("{},{server_first},{unproven}", self.client_first);
         Some((format!("{unproven},p={}", BASE64.encode(keys.proof(&transcript))), keys.server_final(&transcript)))

@@ -41,7 +41,7 @@ async fn guessing_at_many_names_locks_out_that_network_alone_for_a_minute() {
 
 #[tokio::test(start_paused = true)]
 async fn a_scram_proof_is_good_only_for_its_own_challenge() {
-    let (users, client) = (users(10), ScramClient::new("ann"));
+    let (users, client) = (users(10), ScramClient::new(Hash::Sha256, "ann"));
     let challenge = async || {
         let first = Exchange::ScramFirst(Hash::Sha256).step(&users, HERE, client.first_message().as_bytes()).await;
         let Ok((server_first, Step::Continue(exchange))) = first else { panic!("no challenge") };

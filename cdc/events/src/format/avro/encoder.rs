@@ -13,12 +13,13 @@ use crate::format::batch::Batch;
 use crate::format::datum::Datum;
 use crate::format::node::{Node, Part};
 use crate::format::schema::{Kind, Primitive, Schema};
-use crate::format::{json, number};
+use crate::format::{AvroFraming, json, number};
 
 pub struct Encoder {
     schema: Schema,
     pub part: Part,
-    id: i32,
+    /// What goes before the data.
+    prefix: Vec<u8>,
     layout: Layout,
 }
 
@@ -38,8 +39,13 @@ enum Encoding {
 }
 
 impl Encoder {
-    pub fn new(node: Node, id: i32) -> Self {
-        Self { layout: Layout::of(&node.schema), schema: node.schema, part: node.part, id }
+    pub fn new(node: Node, id: i32, framing: AvroFraming) -> Self {
+        let prefix = match framing {
+            AvroFraming::Confluent => [&[0][..], &id.to_be_bytes()].concat(),
+            AvroFraming::Apicurio => [&[0][..], &i64::from(id).to_be_bytes()].concat(),
+            AvroFraming::ApicurioHeaders => Vec::new(),
+        };
+        Self { layout: Layout::of(&node.schema), schema: node.schema, part: node.part, prefix }
     }
 
     pub fn schema_text(&self) -> Result<String> {
@@ -51,8 +57,7 @@ impl Encoder {
         if self.part.is_null(batch, row) {
             return false;
         }
-        out.push(0);
-        out.extend_from_slice(&self.id.to_be_bytes());
+        out.extend_from_slice(&self.prefix);
         let start = out.len();
         self.layout.part(&self.part, batch, row, out);
         // Confluent's format leaves out the length where the whole schema is `bytes`.
@@ -97,16 +102,18 @@ impl Layout {
     }
 
     fn datum(&self, datum: Datum<'_>, out: &mut Vec<u8>) {
-        use Primitive::{Boolean, Bytes, Double, Float, Int16, Int32, Int64, String};
+        use Primitive::{Boolean, Bytes, Double, Float, Int8, Int16, Int32, Int64, String};
         if !self.branch(matches!(datum, Datum::Null), out) {
             return;
         }
         match (&self.encoding, datum) {
             (
-                Encoding::Primitive(Int16 | Int32 | Int64),
+                Encoding::Primitive(Int8 | Int16 | Int32 | Int64),
                 Datum::Integer(value) | Datum::Days(value) | Datum::TimeMs(value) | Datum::TimestampMs(value),
             ) => long(value, out),
-            (Encoding::Primitive(Int16 | Int32 | Int64), Datum::Unsigned(value)) => long(value.cast_signed(), out),
+            (Encoding::Primitive(Int8 | Int16 | Int32 | Int64), Datum::Unsigned(value)) => {
+                long(value.cast_signed(), out)
+            }
             (Encoding::Primitive(Boolean), Datum::Boolean(value)) => out.push(value.into()),
             (Encoding::Primitive(Float), Datum::Float32(value)) => out.extend_from_slice(&value.to_le_bytes()),
             (Encoding::Primitive(Double), Datum::Float64(value)) => out.extend_from_slice(&value.to_le_bytes()),
@@ -149,7 +156,7 @@ impl Layout {
             Encoding::Primitive(Primitive::String) => {
                 bytes(serde_json::from_str::<String>(text).unwrap_or_default().as_bytes(), out);
             }
-            Encoding::Primitive(Primitive::Int16 | Primitive::Int32 | Primitive::Int64) => {
+            Encoding::Primitive(Primitive::Int8 | Primitive::Int16 | Primitive::Int32 | Primitive::Int64) => {
                 long(number.parse().unwrap_or(0), out);
             }
             Encoding::Array(layout) => {

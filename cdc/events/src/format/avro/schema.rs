@@ -108,7 +108,13 @@ fn properties(schema: &Schema) -> Vec<u8> {
     }
     add("connect.default", default_of(schema));
     add("connect.name", name.map(quoted));
-    add("connect.type", (schema.kind == Kind::Primitive(Primitive::Int16)).then(|| quoted("int16")));
+    add(
+        "connect.type",
+        match schema.kind {
+            Kind::Primitive(narrow @ (Primitive::Int8 | Primitive::Int16)) => Some(quoted(narrow.name())),
+            _ => None,
+        },
+    );
     add("logicalType", LOGICAL_TYPES.iter().find(|(connect, _)| name == Some(connect)).map(|(_, avro)| quoted(avro)));
     out
 }
@@ -143,7 +149,7 @@ impl Writer {
         match &schema.kind {
             Kind::Primitive(primitive) => {
                 let name = match primitive {
-                    Primitive::Int16 | Primitive::Int32 => "int",
+                    Primitive::Int8 | Primitive::Int16 | Primitive::Int32 => "int",
                     Primitive::Int64 => "long",
                     other => other.name(),
                 };
