@@ -160,9 +160,13 @@ def test_cascades_are_a_documented_difference(db, start_gateway):
 
 
 def test_rows_that_a_cascade_left_in_the_old_topic_are_documented_once_an_audit_vouches(db, start_gateway):
-    db.execute(f"{TABLE}; CREATE TABLE child (id INT PRIMARY KEY, t INT, FOREIGN KEY (t) REFERENCES t (id) ON DELETE CASCADE)")
+    db.execute(
+        f"{TABLE}; CREATE TABLE child (id INT PRIMARY KEY, t INT, FOREIGN KEY (t) REFERENCES t (id) ON DELETE CASCADE)"
+    )
     old = start_gateway(db, exact_tables=False)
-    db.execute("INSERT INTO t (id) VALUES (1), (2); INSERT INTO child VALUES (1, 1), (2, 2); DELETE FROM t WHERE id = 1")
+    db.execute(
+        "INSERT INTO t (id) VALUES (1), (2); INSERT INTO child VALUES (1, 1), (2, 2); DELETE FROM t WHERE id = 1"
+    )
     old.catch_up(db.server)
     new = start_gateway(db)
 
@@ -211,7 +215,10 @@ def test_a_table_that_only_the_connector_captures_is_a_difference(db, start_gate
 
     result = diff(new, old.broker)
 
-    assert (result.returncode, findings(result)) == (1, ["logweir has no such topic", "records only on the old broker: 2"])
+    assert (result.returncode, findings(result)) == (
+        1,
+        ["logweir has no such topic", "records only on the old broker: 2"],
+    )
 
 
 def test_librdkafkas_broker_is_read_too(db, start_gateway):

@@ -62,7 +62,10 @@ def test_commands_and_routes_take_a_topic_with_imported_history(db, start_gatewa
     new = make_gateway(db)
     import_kafka(new, old.broker)
     path = f"/v1/topics/{topic}"
-    assert [json.loads(it["key"]) for it in new.start().http(f"{path}/records").json()["records"]] == [{"id": 1}, {"id": 2}]
+    assert [json.loads(it["key"]) for it in new.start().http(f"{path}/records").json()["records"]] == [
+        {"id": 1},
+        {"id": 2},
+    ]
     db.execute("INSERT INTO t (id) VALUES (3); TRUNCATE t")
     source = new.read(topic, 4)[2].value["source"]
 

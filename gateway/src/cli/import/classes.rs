@@ -72,6 +72,10 @@ const HIDING_WORDS: [&str; 15] = [
     "ssl",
 ];
 
+pub(super) fn may_hide(name: &str) -> bool {
+    HIDING_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word))
+}
+
 impl Connector<'_> {
     /// For a property under `prefix` that is not in `table`. Debezium passes over it, and so does the import, unless it
     /// may be a slip in one that hides data.
@@ -82,13 +86,13 @@ impl Connector<'_> {
         }
         let own = name.strip_prefix(prefix).unwrap_or(name);
         let meant = nearest(own, table.iter().map(|(name, _)| *name));
-        let hides = |name: &str| HIDING_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word));
+
         let question = meant.map(|meant| format!("; did you mean `{}{meant}`?", shown(prefix)));
         let is_comment =
             own.starts_with(['#', '/']) || own.trim_start_matches('_').to_ascii_lowercase().starts_with("comment");
         if is_comment {
             self.notes.push(format!("{} is taken for a comment", shown(name)));
-        } else if hides(own) || meant.is_some_and(hides) {
+        } else if may_hide(own) || meant.is_some_and(may_hide) {
             let advice =
                 question.unwrap_or_else(|| "; it may be meant to hide something: correct it, or remove it".into());
             self.fail::<()>(name, &format!("unknown property{advice}"));

@@ -20,6 +20,7 @@ pub struct Definition {
     pub(super) name: Option<String>,
     pub(super) properties: Properties,
     pub(super) notes: Vec<String>,
+    pub(super) errors: Vec<String>,
 }
 
 pub fn parse(text: &str) -> Result<Vec<Definition>, String> {
@@ -69,7 +70,7 @@ fn rest_answer(document: Value) -> Result<Vec<Definition>, String> {
     if let Some(Value::Object(config)) = object.remove("config") {
         object = config;
     }
-    Ok(vec![Definition { name, properties: properties(object)?, notes: Vec::new() }])
+    Ok(vec![Definition { name, properties: properties(object)?, ..Definition::default() }])
 }
 
 /// Strimzi's connectors, with the converters of their workers, the Debezium operator's servers, and files in ConfigMaps.

@@ -121,12 +121,13 @@ pub fn debezium(mut definitions: Vec<Definition>, environment: Environment<'_>) 
     let mut sources = Keys::new();
     let mut errors = Vec::new();
     let mut stand_ins = BTreeMap::new();
-    for (number, Definition { name, properties, notes }) in (1..).zip(definitions) {
+    for (number, Definition { name, properties, notes, errors: misplaced }) in (1..).zip(definitions) {
         let name =
             shown(&name.or_else(|| properties.get("name").cloned()).unwrap_or_else(|| format!("connector_{number}")));
         let label = |line: &String| if has_several { format!("{name}: {line}") } else { line.clone() };
         let variable_prefix = if has_several { format!("{name}_") } else { String::new() };
-        let mut connector = Connector { notes, variable_prefix, ..Connector::new(properties, environment) };
+        let mut connector =
+            Connector { notes, errors: misplaced, variable_prefix, ..Connector::new(properties, environment) };
         if let Some((name, source)) = source_of(&mut connector) {
             remarks.extend(remarks_on(&connector, &source).iter().map(label));
             if sources.insert(name, source.into()).is_some() {

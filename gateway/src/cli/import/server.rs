@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+use super::classes::may_hide;
+use super::connector::shown;
 use super::file::{Definition, Properties};
 
 const FORMAT: &str = "debezium.format.";
@@ -29,8 +31,11 @@ pub(super) fn from_properties(all: Properties) -> Definition {
         if let Some(own) = name.strip_prefix(&prefix).or(of_transform) {
             definition.properties.insert(own.to_owned(), with_shell_defaults(value));
         } else if is_misplaced(name) {
-            // As an unknown property, which is an error if it may be meant to hide data.
-            definition.properties.insert(format!("outside.{prefix}{name}"), String::new());
+            let remark = format!("{}: Debezium passes over it, since it does not start with {prefix}", shown(name));
+            match may_hide(name) {
+                true => definition.errors.push(format!("{remark}; correct it, or remove it")),
+                false => definition.notes.push(remark),
+            }
         }
     }
     for side in ["key", "value"] {
