@@ -100,9 +100,14 @@ def produce_in_sequence(gateway: Gateway, topic: str, sequence: int, producer: i
     """Writes the sequence as an idempotent producer's record to partition 0. Returns the error code and the offset."""
     batch = DefaultRecordBatchBuilder(2, 0, False, producer, 0, sequence, 1 << 20)
     batch.append(0, None, None, b"%d" % sequence, [])
+    answer = produce_batch(gateway, topic, batch)
+    return answer.error_code, answer.base_offset
+
+
+def produce_batch(gateway: Gateway, topic: str, batch: DefaultRecordBatchBuilder) -> Any:
+    """The answer for partition 0."""
     topic_class = ProduceRequest.TopicProduceData
     partitions = [topic_class.PartitionProduceData(index=0, records=bytes(batch.build()))]
     topics = [topic_class(name=topic, partition_data=partitions)]
     request = ProduceRequest(version=9, transactional_id=None, acks=-1, timeout_ms=30_000, topic_data=topics)
-    answer = call(gateway, request, ProduceResponse).responses[0].partition_responses[0]
-    return answer.error_code, answer.base_offset
+    return call(gateway, request, ProduceResponse).responses[0].partition_responses[0]

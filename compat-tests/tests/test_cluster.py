@@ -11,6 +11,7 @@ from cluster_traffic import PRODUCED_TOPICS, await_spread, coordinator_of
 from harness import DEADLINE_SECONDS, config_for, wait_until
 from harness.http import request
 from kafka_requests import LATEST, NOT_LEADER_OR_FOLLOWER, commit, list_offset, produce_in_sequence
+from producing import create, result
 
 GROUPS = [f"team-{number}" for number in range(12)]
 NOT_COORDINATOR = 16
@@ -187,3 +188,23 @@ def test_a_forwarded_request_has_its_callers_permissions_and_no_more(db, make_cl
         assert request(node.admin_port, "/v1/sources/shop/pause", "POST", {}, login).status == 403
         assert request(node.admin_port, "/subjects/s/versions", "POST", {"schema": '"int"'}, login).status == 403
         assert request(node.admin_port, "/v1/sources/shop").status == 401
+
+
+def test_the_leader_is_the_first_replica_and_mirror_maker_would_copy_a_captured_topics_settings(db, start_cluster):
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY)")
+    node = start_cluster(db, retention={"compact": True}).leader_of()
+    admin = admin_of(node)
+    for number in range(12):
+        result(create(admin, f"topic-{number}"))
+
+    def replicas_by_leader():
+        topics = admin.list_topics(timeout=DEADLINE_SECONDS).topics.values()
+        found = {it.leader: it.replicas for topic in topics for it in topic.partitions.values()}
+        return len(found) > 1 and -1 not in found and found
+
+    assert all(
+        replicas[0] == leader and len(replicas) == 3
+        for leader, replicas in wait_until(replicas_by_leader, "leaders").items()
+    )
+    policy = result(admin.describe_configs([ConfigResource("topic", db.topic("t"))]))["cleanup.policy"]
+    assert (policy.value, policy.is_default, policy.is_read_only) == ("compact", False, False)

@@ -10,11 +10,12 @@ import kafka
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import ConfigResource, NewPartitions
+from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from administering import admin_of
 from harness import DEADLINE_SECONDS, logweir, wait_until
 from harness.tools import tool
-from kafka_requests import EARLIEST, LATEST, commit, list_offset, produce_in_sequence
+from kafka_requests import EARLIEST, LATEST, commit, list_offset, produce_batch, produce_in_sequence
 from producing import create, edit, produce, result, stored
 
 OUT_OF_ORDER_SEQUENCE_NUMBER = 45
@@ -215,3 +216,49 @@ def test_captured_topics_are_described_but_never_changed_and_their_names_are_kep
     gateway.catch_up(db.server)
     assert json.loads(gateway.read(db.topic("later"), 1)[0].raw_key) == {"id": 7}
     assert produce(gateway, db.topic("later"), [{"value": b"forged"}]) == [KafkaError.TOPIC_EXCEPTION]
+
+
+def test_metadata_says_why_a_topic_is_not_created(make_gateway):
+    writer = {"password": "a-writers-password", "acls": [{"allow": "write", "topics": "*"}]}
+    gateway = make_gateway({"sources": {}}).secure({"writer": writer}).start()
+    limited = gateway.sasl_ssl.librdkafka(login=("writer", writer["password"]))
+
+    assert produce(gateway, "bad name!", [{"value": b"x"}]) == [KafkaError.TOPIC_EXCEPTION]
+    assert produce(gateway, "new", [{"value": b"x"}], limited) == [KafkaError.TOPIC_AUTHORIZATION_FAILED]
+    admin = admin_of(gateway)
+    for name, code in [("bad name!", KafkaError.TOPIC_EXCEPTION), ("absent", KafkaError.UNKNOWN_TOPIC_OR_PART)]:
+        assert admin.list_topics(name, DEADLINE_SECONDS).topics[name].error.code() == code
+
+
+def test_a_refused_batch_names_only_the_record_without_a_key(gateway, admin):
+    result(create(admin, "state", settings={"cleanup.policy": "compact"}))
+    batch = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1 << 20)
+    for place, key in enumerate([b"a", None, b"b"]):
+        batch.append(place, None, key, b"x", [])
+
+    answer = produce_batch(gateway, "state", batch)
+
+    assert (answer.error_code, [it.batch_index for it in answer.record_errors]) == (KafkaError.INVALID_RECORD, [1])
+    # librdkafka tells the records apart only if several are at fault.
+    records = [{"key": key, "value": b"x", "partition": 0} for key in (None, b"a", None)]
+    codes = produce(gateway, "state", records, {"linger.ms": 60_000, "batch.num.messages": 3})
+    assert codes == [KafkaError.INVALID_RECORD, KafkaError._INVALID_DIFFERENT_RECORD, KafkaError.INVALID_RECORD]
+
+
+def test_each_record_says_who_set_its_time_also_from_parquet(gateway, admin):
+    result(create(admin, "t"))
+    produce(gateway, "t", [{"value": b"0", "timestamp": 5}])
+    result(edit(admin, "t", "message.timestamp.type", "SET", "LogAppendTime"))
+    for value in (b"1", b"2"):
+        produce(gateway, "t", [{"value": value, "timestamp": 5}])
+    wait_until(lambda: len(stored(gateway, "t")) == 3, "Parquet")
+    stamps = [stamp for (stamp,) in stored(gateway, "t", "epoch_ms(timestamp)")]
+
+    for restarts in (False, True):
+        broker = (gateway.restart() if restarts else gateway).broker
+        with contextlib.closing(
+            kafka.KafkaConsumer("t", bootstrap_servers=broker, auto_offset_reset="earliest")
+        ) as consumer:
+            times = [(it.timestamp_type, it.timestamp) for it in itertools.islice(consumer, 3)]
+        assert times == list(zip([0, 1, 1], stamps, strict=True))
+    assert stamps[0] == 5 < stamps[1] < stamps[2]

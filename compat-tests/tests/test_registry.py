@@ -184,3 +184,18 @@ def test_a_topics_reader_sees_only_its_schemas_and_changes_nothing(make_gateway)
     ]:
         assert refusal(as_reader(*call)) == (403, 40301), call
     assert request(gateway.admin_port, "/subjects").status == 401
+
+
+def test_deleted_only_a_last_slash_and_a_rule_set(gateway):
+    for subject, kind in [("gone", "int"), ("kept", "int"), ("kept", "long")]:
+        register(gateway, subject, kind).json()
+    gateway.http("/subjects/gone", "DELETE").json()
+    gateway.http("/subjects/kept/versions/1", "DELETE").json()
+    rules = {"domainRules": [{"name": "hide", "kind": "TRANSFORM", "type": "ENCRYPT", "mode": "WRITEREAD"}]}
+
+    assert gateway.http("/subjects/?deletedOnly=true").json() == ["gone"]
+    assert [gateway.http(f"/subjects/{it}/versions?deletedOnly=true").json() for it in ("gone", "kept")] == [[1], [1]]
+    assert gateway.http("/config/").json() == gateway.http("/config").json()
+    assert refusal(register(gateway, "new", "int", ruleSet=rules)) == (422, 42205)
+    assert refusal(gateway.http("/config", "PUT", {"compatibility": "FULL", "defaultRuleSet": rules})) == (422, 42205)
+    assert register(gateway, "new", "int", ruleSet={"domainRules": []}).status == 200

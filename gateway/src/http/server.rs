@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::{HeaderValue, Request, StatusCode, header};
+use axum::http::{HeaderValue, Request, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -79,6 +79,10 @@ struct Client {
 
 impl Client {
     async fn answer(self, mut request: Request<Incoming>) -> Result<Response, Infallible> {
+        // Confluent's Java client ends some paths in a slash.
+        if let Some(uri) = without_last_slash(request.uri()) {
+            *request.uri_mut() = uri;
+        }
         if !OPEN_PATHS.contains(&request.uri().path()) {
             if let Err(error) = self.site.check(request.method(), request.headers(), self.users.is_empty()) {
                 return Ok(error.into_response());
@@ -113,6 +117,11 @@ impl Client {
             )
         })
     }
+}
+
+fn without_last_slash(uri: &Uri) -> Option<Uri> {
+    let path = uri.path().strip_suffix('/').filter(|path| !path.is_empty())?;
+    uri.query().map_or_else(|| path.parse(), |query| format!("{path}?{query}").parse()).ok()
 }
 
 fn basic_credentials(authorization: &HeaderValue) -> Option<String> {

@@ -66,8 +66,8 @@ pub struct BatchRun {
     next_offset: Offset,
     until_offset: Offset,
     room_bytes: usize,
-    /// The batch being written, and its leader epoch.
-    open: Option<(BatchWriter, Epoch)>,
+    /// The batch being written, its leader epoch, and its records' time if the broker has set that.
+    open: Option<(BatchWriter, Epoch, Option<i64>)>,
     /// The first offset that the open batch answers.
     open_from: Offset,
     done: Vec<CachedBatch>,
@@ -104,10 +104,15 @@ impl BatchRun {
         record_at: impl Fn(usize) -> (i64, R),
     ) -> anyhow::Result<ControlFlow<(), Offset>> {
         let row_count = block.batch.num_rows();
+        let has_append_time = produced::has_append_time(block.batch.schema_ref());
         for row in block.row_at(self.next_offset)..row_count {
             let offset = block.offset(row);
-            if self.open.as_ref().is_some_and(|(writer, epoch)| {
-                writer.size_bytes() >= BATCH_BYTES || *epoch != block.leader_epoch || !writer.accepts(offset)
+            let (timestamp_ms, record) = record_at(row);
+            let append_time_ms = has_append_time.then_some(timestamp_ms);
+            if self.open.as_ref().is_some_and(|(writer, epoch, time_ms)| {
+                writer.size_bytes() >= BATCH_BYTES
+                    || (*epoch, *time_ms) != (block.leader_epoch, append_time_ms)
+                    || !writer.accepts(offset)
             }) {
                 self.close_batch()?;
             }
@@ -115,11 +120,14 @@ impl BatchRun {
             if has_record && (self.room_bytes == 0 || offset >= self.until_offset) {
                 return Ok(ControlFlow::Break(()));
             }
-            let (writer, _) = self.open.get_or_insert_with(|| {
+            let (writer, ..) = self.open.get_or_insert_with(|| {
                 let capacity = ((row_count - row) * RECORD_BYTES).min(BATCH_BYTES + BATCH_SLACK_BYTES);
-                (BatchWriter::with_capacity(capacity), block.leader_epoch)
+                (
+                    BatchWriter::with_capacity(capacity).with_append_time(has_append_time),
+                    block.leader_epoch,
+                    append_time_ms,
+                )
             });
-            let (timestamp_ms, record) = record_at(row);
             writer.push(offset, timestamp_ms, &record);
             self.next_offset = offset + 1;
         }
@@ -132,7 +140,7 @@ impl BatchRun {
     }
 
     fn close_batch(&mut self) -> anyhow::Result<()> {
-        let Some((writer, leader_epoch)) = self.open.take() else { return Ok(()) };
+        let Some((writer, leader_epoch, _)) = self.open.take() else { return Ok(()) };
         self.room_bytes = self.room_bytes.saturating_sub(writer.size_bytes());
         let from = std::mem::replace(&mut self.open_from, self.next_offset);
         self.done.extend(writer.finish(leader_epoch)?.map(|batch| CachedBatch { from, batch }));

@@ -18,6 +18,8 @@ use wire::{ProducedBatch, ProducedRecord, Record};
 
 const VERSION_KEY: &str = "logweir.produced.version";
 const VERSION: &str = "1";
+/// In the schema of records whose time the broker has set.
+const APPEND_TIME_KEY: &str = "logweir.produced.append_time";
 const UTC: &str = "UTC";
 
 static HEADER_FIELDS: LazyLock<Fields> = LazyLock::new(|| {
@@ -36,20 +38,28 @@ static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     Arc::new(Schema::new_with_metadata(fields, HashMap::from([(VERSION_KEY.to_owned(), VERSION.to_owned())])))
 });
 
+static APPEND_TIME_SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+    let metadata = SCHEMA.metadata().clone().into_iter().chain([(APPEND_TIME_KEY.to_owned(), true.to_string())]);
+    Arc::new(Schema::new_with_metadata(SCHEMA.fields().clone(), metadata.collect::<HashMap<_, _>>()))
+});
+
 /// A batch's columns but for `sequence`, which is known only when its turn comes.
-pub struct Columns([ArrayRef; 4]);
+pub struct Columns {
+    arrays: [ArrayRef; 4],
+    has_append_time: bool,
+}
 
 impl Columns {
     pub fn new(batch: &ProducedBatch) -> Result<Self, ArrowError> {
-        Self::of(batch.records(), batch.count, batch.key_bytes, batch.value_bytes)
+        Self::of(batch.records(), batch.count, (batch.key_bytes, batch.value_bytes), batch.append_time_ms.is_some())
     }
 
     /// The sizes are what to make room for.
     pub fn of<'a>(
         records: impl Iterator<Item = ProducedRecord<'a>>,
         count: usize,
-        key_bytes: usize,
-        value_bytes: usize,
+        (key_bytes, value_bytes): (usize, usize),
+        has_append_time: bool,
     ) -> Result<Self, ArrowError> {
         let mut timestamps = Vec::with_capacity(count);
         let mut keys = BinaryBuilder::with_capacity(count, key_bytes);
@@ -70,23 +80,29 @@ impl Columns {
         }
         let headers: Vec<ArrayRef> = vec![Arc::new(names.finish()), Arc::new(contents.finish())];
         let headers = Arc::new(StructArray::try_new(HEADER_FIELDS.clone(), headers, None)?);
-        Ok(Self([
+        let arrays: [ArrayRef; 4] = [
             Arc::new(TimestampMicrosecondArray::from(timestamps).with_timezone(UTC)),
             Arc::new(keys.finish()),
             Arc::new(values.finish()),
             Arc::new(ListArray::try_new(HEADER.clone(), header_counts.finish(), headers, None)?),
-        ]))
+        ];
+        Ok(Self { arrays, has_append_time })
     }
 
     pub fn finish(self, sequence: u64) -> Result<RecordBatch, ArrowError> {
-        let [timestamps, keys, values, headers] = self.0;
+        let [timestamps, keys, values, headers] = self.arrays;
+        let schema = if self.has_append_time { &APPEND_TIME_SCHEMA } else { &SCHEMA };
         let sequences = Arc::new(UInt64Array::from_value(sequence, timestamps.len()));
-        RecordBatch::try_new(SCHEMA.clone(), vec![timestamps, sequences, keys, values, headers])
+        RecordBatch::try_new(SchemaRef::clone(schema), vec![timestamps, sequences, keys, values, headers])
     }
 }
 
 pub fn is_produced(schema: &Schema) -> bool {
     schema.metadata().contains_key(VERSION_KEY)
+}
+
+pub fn has_append_time(schema: &Schema) -> bool {
+    schema.metadata().contains_key(APPEND_TIME_KEY)
 }
 
 /// A stored batch, with its columns downcast.

@@ -2,6 +2,8 @@
 //!
 //! Any replication factor is accepted and 1 is reported: durability is the store's.
 
+use std::collections::HashMap;
+
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
@@ -72,20 +74,33 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
 }
 
 /// Creates the missing topics that a Metadata request names, if it allows that. Before version 4 it always does.
-pub(super) async fn create_asked(broker: &Broker, request: &Request, asked: &MetadataRequest) {
+/// Returns the refusals that asking again would not change.
+pub(super) async fn create_asked(
+    broker: &Broker,
+    request: &Request,
+    asked: &MetadataRequest,
+) -> HashMap<TopicName, ResponseError> {
     let names = asked.topics.iter().flatten().filter_map(|topic| topic.name.as_ref());
+    let mut refusals = HashMap::new();
     let creating = async {
         let mut commits = Commits::default();
-        for name in names.filter(|_| asked.allow_auto_topic_creation) {
-            if broker.backend.topic(name).is_none() && broker.topics.creates_on_request(name) {
+        for name in names.filter(|name| broker.backend.topic(name).is_none()) {
+            let outcome = if asked.allow_auto_topic_creation && broker.topics.creates_on_request(name) {
                 let topic = CreatableTopic::default().with_name(name.clone()).with_num_partitions(-1);
-                let _ = create(broker, request, &topic.with_replication_factor(-1), Mode::Apply, &mut commits).await;
-            }
+                create(broker, request, &topic.with_replication_factor(-1), Mode::Apply, &mut commits).await.map(drop)
+            } else {
+                check_spelling(name)
+            };
+            let error = outcome.err().map(|refusal| refusal.error);
+            let is_lasting =
+                |error: &ResponseError| !error.is_retriable() && *error != ResponseError::TopicAlreadyExists;
+            refusals.extend(error.filter(is_lasting).map(|error| (name.clone(), error)));
         }
         commits.done().await
     };
     // Until it is committed a topic is reported as unknown, and clients ask again.
     let _ = tokio::time::timeout(LOOKUP_WAIT, creating).await;
+    refusals
 }
 
 /// Returns the topic's partition count and settings.
@@ -99,7 +114,13 @@ async fn create(
     if !request.may(Operation::Create, Resource::Cluster) {
         request.authorize(Operation::Create, Resource::Topic(&topic.name))?;
     }
-    check_name(&topic.name)?;
+    check_spelling(&topic.name)?;
+    if RESERVED_NAMES.contains(&topic.name.as_str()) {
+        return Err(TopicError::new(
+            ResponseError::InvalidTopicException,
+            "This is the name of one of Kafka's internal topics.",
+        ));
+    }
     let (partitions, mut settings) = (partition_count(broker, topic)?, Settings::default());
     topic.configs.iter().try_for_each(|config| settings.set(&config.name, config.value.as_deref()))?;
     broker
@@ -109,16 +130,13 @@ async fn create(
     Ok((partitions, settings))
 }
 
-fn check_name(name: &str) -> Result<(), TopicError> {
+fn check_spelling(name: &str) -> Result<(), TopicError> {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
-    let message = if matches!(name, "" | "." | "..") || name.len() > NAME_MAX_BYTES || !name.chars().all(is_legal) {
-        "A topic's name has 1 to 249 ASCII letters, digits, '.', '_' and '-'."
-    } else if RESERVED_NAMES.contains(&name) {
-        "This is the name of one of Kafka's internal topics."
-    } else {
-        return Ok(());
-    };
-    Err(TopicError::new(ResponseError::InvalidTopicException, message))
+    if matches!(name, "" | "." | "..") || name.len() > NAME_MAX_BYTES || !name.chars().all(is_legal) {
+        let message = "A topic's name has 1 to 249 ASCII letters, digits, '.', '_' and '-'.";
+        return Err(TopicError::new(ResponseError::InvalidTopicException, message));
+    }
+    Ok(())
 }
 
 fn partition_count(broker: &Broker, topic: &CreatableTopic) -> Result<u32, TopicError> {

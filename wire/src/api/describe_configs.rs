@@ -98,7 +98,8 @@ pub(super) fn topic_entries(settings: &Settings) -> impl Iterator<Item = Entry> 
     SETTINGS.iter().map(|setting| {
         let given = settings.given.get(setting.name);
         let (value, source) = given.map_or((setting.default.into(), FROM_DEFAULT), |value| (text(value), FROM_TOPIC));
-        entry(setting.name, value, setting.value_type(), source).with_read_only(settings.is_read_only)
+        // Not read-only even for a captured topic, since MirrorMaker copies no such setting.
+        entry(setting.name, value, setting.value_type(), source)
     })
 }
 

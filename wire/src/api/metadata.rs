@@ -1,6 +1,6 @@
 //! Metadata 0–13. Every broker is a replica of every partition. Authorized operations are not reported.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use ids::Epoch;
@@ -36,7 +36,7 @@ const FIRST_VERSION_WITH_EPOCHS: i16 = 9;
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: MetadataRequest = request.decode()?;
-    super::create_topics::create_asked(broker, &request, &body).await;
+    let refusals = super::create_topics::create_asked(broker, &request, &body).await;
     if request.version < FIRST_VERSION_WITH_EPOCHS {
         request.session.replica_selector.note_metadata_request();
     }
@@ -44,7 +44,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     // Version 0 has no null, and asks for every topic with an empty list.
     let topics = match body.topics.filter(|topics| request.version > 0 || !topics.is_empty()) {
         None => describer.all(),
-        Some(asked) => describer.asked(asked),
+        Some(asked) => describer.asked(asked, &refusals),
     };
     let brokers = describer.brokers.all.iter().map(|each| {
         MetadataResponseBroker::default()
@@ -74,7 +74,11 @@ impl Describer<'_> {
         self.broker.backend.topics().iter().filter(is_visible).map(|topic| self.topic(topic.as_ref())).collect()
     }
 
-    fn asked(&self, asked: Vec<MetadataRequestTopic>) -> Vec<MetadataResponseTopic> {
+    fn asked(
+        &self,
+        asked: Vec<MetadataRequestTopic>,
+        refusals: &HashMap<TopicName, ResponseError>,
+    ) -> Vec<MetadataResponseTopic> {
         let Self { broker, request, .. } = self;
         let mut described = HashSet::new();
         let mut topics = Vec::with_capacity(asked.len());
@@ -89,6 +93,9 @@ impl Describer<'_> {
                     if !broker.topics.knows_all_topics() =>
                 {
                     ResponseError::LeaderNotAvailable
+                }
+                ResponseError::UnknownTopicOrPartition => {
+                    name.as_ref().and_then(|name| refusals.get(name)).copied().unwrap_or(error)
                 }
                 error => error,
             });
@@ -133,13 +140,16 @@ impl Describer<'_> {
                 )
             };
             let leader = is_spread.then(choose).flatten().or_else(|| brokers.holder(node));
+            // Tools take the first replica for the one that should lead.
+            let mut replicas = replicas.clone();
+            replicas.sort_by_key(|replica| leader.is_none_or(|leader| leader.id.0 != replica.0));
             let described = MetadataResponsePartition::default()
                 .with_partition_index(index)
                 .with_error_code(error_code(&leader.ok_or(ResponseError::LeaderNotAvailable)))
                 .with_leader_id(broker_id(leader.map(|leader| leader.id)))
                 .with_leader_epoch(epoch.0)
                 .with_replica_nodes(replicas.clone())
-                .with_isr_nodes(replicas.clone());
+                .with_isr_nodes(replicas);
             Some(described)
         });
         MetadataResponseTopic::default()

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -88,6 +90,8 @@ async fn handle(broker: &Broker, mut request: Request) -> Answer {
 fn refuse(answer: &mut PartitionProduceResponse, refusal: &TopicError) {
     (answer.error_code, answer.error_message) = (refusal.error.code(), refusal.message.clone());
     (answer.base_offset, answer.log_append_time_ms) = (-1, -1);
+    let at_fault = |place: &i32| BatchIndexAndErrorMessage::default().with_batch_index(*place);
+    answer.record_errors = refusal.records.iter().map(at_fault).collect();
 }
 
 /// The response, with the refusals that need no look at the records, and the records that are left.

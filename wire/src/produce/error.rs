@@ -8,11 +8,13 @@ pub struct TopicError {
     pub(crate) error: ResponseError,
     /// Without one, clients show their own text for the code.
     pub(crate) message: Option<StrBytes>,
+    /// The places in their batch of the records that are at fault, where the others are not.
+    pub(crate) records: Vec<i32>,
 }
 
 impl TopicError {
     pub(crate) fn new(error: ResponseError, message: impl Into<StrBytes>) -> Self {
-        Self { error, message: Some(message.into()) }
+        Self { message: Some(message.into()), ..error.into() }
     }
 
     /// Kafka's answer to a write to one of its internal topics. No client retries it.
@@ -51,7 +53,7 @@ impl TopicError {
 
     pub fn from_parts((code, message): (i16, Option<String>)) -> Self {
         let error = ResponseError::try_from_code(code).unwrap_or(ResponseError::UnknownServerError);
-        Self { error, message: message.map(StrBytes::from_string) }
+        Self { message: message.map(StrBytes::from_string), ..error.into() }
     }
 
     /// An outcome as the two fields of a response.
@@ -62,6 +64,6 @@ impl TopicError {
 
 impl From<ResponseError> for TopicError {
     fn from(error: ResponseError) -> Self {
-        Self { error, message: None }
+        Self { error, message: None, records: Vec::new() }
     }
 }

@@ -15,6 +15,8 @@ use crate::records::codec::{CODEC_ATTRIBUTES, Codec, CodecError};
 use crate::records::reader::{ProducedRecord, Reader, TIMESTAMP_MAX_MS};
 
 const TRANSACTION_ATTRIBUTES: i16 = 0x30;
+/// With more records at fault than this, the refusal is of the batch as a whole.
+const NAMED_RECORDS_MAX: usize = 1000;
 
 #[derive(Debug, Default)]
 pub struct ProducedBatch {
@@ -26,7 +28,7 @@ pub struct ProducedBatch {
     /// How far its records' times are in the future. Kafka would keep them that much longer.
     pub lead: Duration,
     /// The time of every record, in a topic that does not keep its producers' times.
-    pub(crate) append_time_ms: Option<i64>,
+    pub append_time_ms: Option<i64>,
     received_ms: i64,
     first_timestamp_ms: i64,
     records: Bytes,
@@ -93,15 +95,24 @@ impl ProducedBatch {
         let mut key_bytes = 0;
         let mut value_bytes = 0;
         let (trusted_lead_ms, mut lead_ms) = (settings.trusted_lead_ms(), 0);
-        for _ in 0..self.count {
+        let mut refusal = None;
+        for place in 0..self.count {
             let record =
                 self.next_record(&mut reader).filter(ProducedRecord::has_whole_headers).ok_or_else(malformed)?;
-            if needs_keys && record.key.is_none() {
-                return Err(invalid("A compacted topic takes no record without a key."));
-            }
-            if !times.contains(&record.timestamp_ms) {
-                let message = format!("The timestamp {} is outside {times:?}.", record.timestamp_ms);
-                return Err(TopicError::new(ResponseError::InvalidTimestamp, message));
+            let lacks_key = needs_keys && record.key.is_none();
+            if lacks_key || !times.contains(&record.timestamp_ms) {
+                let refusal = refusal.get_or_insert_with(|| match lacks_key {
+                    true => invalid("A compacted topic takes no record without a key."),
+                    false => TopicError::new(
+                        ResponseError::InvalidTimestamp,
+                        format!("The timestamp {} is outside {times:?}.", record.timestamp_ms),
+                    ),
+                });
+                refusal.records.push(place as i32);
+                if refusal.records.len() > NAMED_RECORDS_MAX {
+                    refusal.records.clear();
+                    break;
+                }
             }
             let ahead_ms = record.timestamp_ms.saturating_sub(self.received_ms);
             if ahead_ms <= trusted_lead_ms {
@@ -110,6 +121,7 @@ impl ProducedBatch {
             key_bytes += record.key.map_or(0, <[u8]>::len);
             value_bytes += record.value.map_or(0, <[u8]>::len);
         }
+        refusal.map_or(Ok(()), Err)?;
         let lead = Duration::from_millis(lead_ms.cast_unsigned());
         if reader.0.is_empty() { Ok((key_bytes, value_bytes, lead)) } else { Err(malformed()) }
     }

@@ -25,6 +25,7 @@ const PRODUCER_AT: usize = 43;
 /// Less gains nothing, and more would hold up the fetch of a client for which it must be decompressed.
 const COMPRESSED_BYTES: RangeInclusive<usize> = 256..=4 << 20;
 const CONTROL_ATTRIBUTES: i16 = 0x30;
+pub(crate) const APPEND_TIME: i16 = 0x08;
 const NULL: i64 = -1;
 const NULL_VARINT: u8 = 1;
 
@@ -56,7 +57,8 @@ impl Batch {
         let mut writer = BatchWriter::with_capacity(32);
         writer.push(first_offset, NULL, &CommitMarker);
         writer.last_offset = last_offset;
-        writer.seal(leader_epoch, CONTROL_ATTRIBUTES, 0)
+        writer.attributes = CONTROL_ATTRIBUTES;
+        writer.seal(leader_epoch, 0)
     }
 
     pub fn first_offset(&self) -> Offset {
@@ -138,6 +140,7 @@ pub struct BatchTooLarge(usize);
 
 pub struct BatchWriter {
     out: Vec<u8>,
+    attributes: i16,
     count: i32,
     first_offset: Offset,
     last_offset: Offset,
@@ -155,6 +158,7 @@ impl BatchWriter {
         out.resize(HEADER_BYTES, 0);
         Self {
             out,
+            attributes: 0,
             count: 0,
             first_offset: Offset::ZERO,
             last_offset: Offset::ZERO,
@@ -169,6 +173,11 @@ impl BatchWriter {
 
     pub fn size_bytes(&self) -> usize {
         self.out.len()
+    }
+
+    /// Says that the broker has set its records' time, which must then be the same for all.
+    pub fn with_append_time(self, is_set: bool) -> Self {
+        Self { attributes: if is_set { APPEND_TIME } else { 0 }, ..self }
     }
 
     /// Whether a record at `offset` can come next: offsets rise, and lie within an `i32` of the first.
@@ -213,7 +222,7 @@ impl BatchWriter {
         if self.out.len() > BATCH_MAX_BYTES {
             return Err(BatchTooLarge(self.out.len()));
         }
-        Ok((self.count > 0).then(|| self.seal(leader_epoch, 0, NULL)))
+        Ok((self.count > 0).then(|| self.seal(leader_epoch, NULL)))
     }
 
     /// For a produce request. The records' offsets must count from zero. `producer` is its id, epoch and first sequence.
@@ -229,14 +238,14 @@ impl BatchWriter {
         }))
     }
 
-    fn seal(mut self, leader_epoch: Epoch, attributes: i16, producer_id: i64) -> Batch {
+    fn seal(mut self, leader_epoch: Epoch, producer_id: i64) -> Batch {
         let mut header = &mut self.out[..HEADER_BYTES];
         header.put_i64(self.first_offset.0);
         header.put_i32(0); // length
         header.put_i32(leader_epoch.0);
         header.put_i8(2); // format
         header.put_u32(0); // CRC
-        header.put_i16(attributes);
+        header.put_i16(self.attributes);
         header.put_i32((self.last_offset - self.first_offset) as i32);
         header.put_i64(self.first_timestamp_ms);
         header.put_i64(self.max_timestamp_ms);
@@ -250,7 +259,7 @@ impl BatchWriter {
         if self.out.capacity() - self.out.len() > self.out.len() / 8 {
             self.out = self.out.as_slice().to_vec();
         }
-        let is_marker = attributes == CONTROL_ATTRIBUTES;
+        let is_marker = self.attributes == CONTROL_ATTRIBUTES;
         Batch { bytes: self.out.into(), first_offset: self.first_offset, next_offset: self.last_offset + 1, is_marker }
     }
 }

@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut, Bytes};
 use ids::{Epoch, Offset};
 use kafka_protocol::records::RecordBatchDecoder;
 
-use crate::records::batch::{Batch, BatchWriter, FORMAT_AT, Record};
+use crate::records::batch::{APPEND_TIME, Batch, BatchWriter, CODEC_AT, FORMAT_AT, Record};
 use crate::records::codec::{CODEC_ATTRIBUTES, Codec};
 
 const FORMAT: u8 = 1;
@@ -18,7 +18,7 @@ pub(crate) fn from_batch(batch: Batch, offset: Offset) -> Option<Batch> {
     let (mut out, mut message) = (Vec::new(), Vec::new());
     for record in records.iter().filter(|record| Offset(record.offset) >= offset) {
         message.clear();
-        message.put_slice(&[FORMAT, 0]);
+        message.put_slice(&[FORMAT, batch.bytes[CODEC_AT] & APPEND_TIME as u8]);
         message.put_i64(record.timestamp);
         for bytes in [&record.key, &record.value] {
             message.put_i32(bytes.as_ref().map_or(-1, |bytes| bytes.len() as i32));

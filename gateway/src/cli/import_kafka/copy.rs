@@ -127,7 +127,9 @@ fn block_of(fetched: &Fetched) -> anyhow::Result<Option<Block>> {
     let offsets: Vec<_> = fetched.records().map(|(offset, _)| offset).collect();
     let (Some(&first), Some(&last)) = (offsets.first(), offsets.last()) else { return Ok(None) };
     let count = offsets.len();
-    let batch = Columns::of(fetched.records().map(|(_, record)| record), count, 0, fetched.size_bytes())?.finish(0)?;
+    let has_append_time = fetched.batches.iter().all(|batch| batch.append_time_ms.is_some());
+    let records = fetched.records().map(|(_, record)| record);
+    let batch = Columns::of(records, count, (0, fetched.size_bytes()), has_append_time)?.finish(0)?;
     let offsets = if first + count as i64 == last + 1 { Offsets::Dense(first) } else { offsets.into_iter().collect() };
     Ok(Some(Block { batch, offsets, leader_epoch: Epoch::default() }))
 }

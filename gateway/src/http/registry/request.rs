@@ -8,6 +8,7 @@ use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 use utoipa::IntoParams;
 use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
 use utoipa::openapi::{ObjectBuilder, Required, Type};
@@ -40,7 +41,8 @@ macro_rules! query_keys {
 query_keys! {
     DefaultToGlobal "defaultToGlobal" Boolean "Gives the registry's setting where the subject has none.";
     Deleted "deleted" Boolean "Includes what is soft deleted.";
-    Force "force" Boolean "Sets `IMPORT` even where there are schemas.";
+    DeletedOnly "deletedOnly" Boolean "Gives only what is soft deleted.";
+Force "force" Boolean "Sets `IMPORT` even where there are schemas.";
     LatestOnly "latestOnly" Boolean "Only each subject's latest version.";
     Limit "limit" Integer "The most entries to give.";
     Permanent "permanent" Boolean "Deletes for good what is soft deleted.";
@@ -104,6 +106,7 @@ impl RegistryRequest {
     }
 
     pub(super) fn submission(&self, body: &[u8]) -> Result<Submission> {
+        refuse_rules(body)?;
         let submission: Submission = parse_body(body)?;
         for reference in submission.references.iter().flatten() {
             self.caller.authorize(Operation::Read, Resource::Subject(&reference.subject))?;
@@ -144,7 +147,10 @@ impl RegistryRequest {
     /// Those with the prefix that the caller may read.
     pub(super) fn subjects<'a>(&'a self, catalog: &'a SchemaCatalog) -> impl Iterator<Item = &'a String> {
         let prefix = self.get(SubjectPrefix).unwrap_or_default().trim_start_matches(":*:");
-        let exists = |name| catalog.version(name, None, self.flag(Deleted)).is_ok();
+        let has = |name, deleted| catalog.version(name, None, deleted).is_ok();
+        let exists = move |name| {
+            if self.flag(DeletedOnly) { has(name, true) && !has(name, false) } else { has(name, self.flag(Deleted)) }
+        };
         catalog.subjects.keys().filter(move |name| name.starts_with(prefix) && exists(name) && self.may_read(name))
     }
 
@@ -157,4 +163,16 @@ impl RegistryRequest {
 
 pub(super) fn parse_body<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     serde_json::from_slice(body).map_err(|error| Error::BadRequest(format!("The body cannot be read: {error}")))
+}
+
+/// Clients run a schema's rules, such as one that encrypts a field, only if the registry gives them back.
+pub(super) fn refuse_rules(body: &[u8]) -> Result<()> {
+    let body: Value = parse_body(body)?;
+    let sets = ["ruleSet", "defaultRuleSet", "overrideRuleSet"].into_iter().filter_map(|key| body[key].as_object());
+    match sets.flat_map(Map::values).any(|rules| rules.as_array().is_some_and(|rules| !rules.is_empty())) {
+        true => Err(Error::NotPermitted(
+            "This registry keeps no rules, so no client would run them: remove the rule set".into(),
+        )),
+        false => Ok(()),
+    }
 }

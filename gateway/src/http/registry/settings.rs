@@ -8,7 +8,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 use wire::{Operation, Resource};
 
-use super::request::{DefaultToGlobal, Force, RegistryRequest, parse_body};
+use super::request::{DefaultToGlobal, Force, RegistryRequest, parse_body, refuse_rules};
 use crate::registry::{Change, Error, Level, Mode, Result, Scope, check_subject};
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -165,6 +165,7 @@ fn scope_to_alter(request: &RegistryRequest) -> Result<Scope> {
 
 /// A setting's word may be in any letter case.
 fn parse_setting<T: DeserializeOwned>(body: &[u8], invalid: Error) -> Result<T> {
+    refuse_rules(body)?;
     let Value::Object(mut fields) = parse_body(body)? else { return Err(invalid) };
     for value in fields.values_mut() {
         if let Value::String(word) = value {

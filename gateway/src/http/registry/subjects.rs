@@ -8,7 +8,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use wire::Operation;
 
-use super::request::{Deleted, LatestOnly, Limit, Permanent, RegistryRequest, Skip, SubjectPrefix, Verbose};
+use super::request::{
+    Deleted, DeletedOnly, LatestOnly, Limit, Permanent, RegistryRequest, Skip, SubjectPrefix, Verbose,
+};
 use crate::registry::{Error, Reference, Result, SchemaCatalog, Stored, Submission, Version};
 
 #[derive(Serialize, ToSchema)]
@@ -151,7 +153,7 @@ pub async fn versions_of_schema(request: RegistryRequest) -> Result<Json<Vec<Sub
 #[utoipa::path(
     get,
     path = "/subjects",
-    params(SubjectPrefix, Deleted, Skip, Limit),
+    params(SubjectPrefix, Deleted, DeletedOnly, Skip, Limit),
     responses((status = 200, body = Vec<String>)),
 )]
 pub async fn list_subjects(request: RegistryRequest) -> Result<Json<Vec<String>>> {
@@ -195,12 +197,18 @@ pub async fn delete_subject(request: RegistryRequest) -> Result<Json<Vec<i32>>> 
 #[utoipa::path(
     get,
     path = "/subjects/{subject}/versions",
-    params(Deleted, Skip, Limit),
+    params(Deleted, DeletedOnly, Skip, Limit),
     responses((status = 200, body = Vec<i32>)),
 )]
 pub async fn list_versions(request: RegistryRequest) -> Result<Json<Vec<i32>>> {
-    request.by_version(|catalog, subject, _| {
-        Ok(request.page(catalog.versions(subject, request.flag(Deleted)).map(|(number, _)| number)))
+    let subject = request.subject_of_client()?;
+    let deleted_only = request.flag(DeletedOnly);
+    let deleted = deleted_only || request.flag(Deleted);
+    request.registry.read(|catalog| {
+        catalog.version(&subject, None, deleted)?;
+        let numbers = catalog.versions(&subject, deleted).map(|(number, _)| number);
+        Ok(request
+            .page(numbers.filter(|number| !deleted_only || catalog.version(&subject, Some(*number), false).is_err())))
     })
 }
 
