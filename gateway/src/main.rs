@@ -10,6 +10,8 @@
 //! | `connectors` | The list of connectors |
 //! | `config` | Parsing and checking the file and the flags |
 //! | `cluster` | Membership, leadership and calls between nodes. It knows no kind of journal. |
+//! | `oidc` | Checking bearer tokens |
+//! | `administered` | What Kafka's admin clients have set, in the bucket |
 //! | `listeners` | Binding the node's addresses |
 //! | `registry` | The schema registry, without its routes |
 //! | `views` | Finding a view's batches, and its end |
@@ -22,6 +24,7 @@
 //! | `node` | Joins all of these, and starts and stops them |
 //! | `cli` | The commands |
 
+mod administered;
 mod broker;
 mod cli;
 mod client_tls;
@@ -33,6 +36,7 @@ mod listeners;
 mod logs;
 mod moment;
 mod node;
+mod oidc;
 mod registry;
 mod reload;
 mod render;

@@ -13,11 +13,13 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::administered::AdminVersions;
 use crate::broker::{BrokerBackend, ClusterBrokers};
 use crate::cluster::{Admission, JournalManager, Leaders, Membership, RpcHandlers, Service};
 use crate::config::{Args, Config};
 use crate::http;
 use crate::listeners::Listeners;
+use crate::oidc::Issuer;
 use crate::registry::Registry;
 use crate::reload::{Components, LiveConfig, StoredConfig};
 use crate::render::RenderScheduler;
@@ -66,7 +68,9 @@ struct Assembly {
     groups: wire::Groups,
     produced: Arc<ProducedService>,
     backend: Arc<BrokerBackend>,
-    broker: wire::Broker,
+    broker: Arc<wire::Broker>,
+    issuer: Option<Arc<Issuer>>,
+    administered: AdminVersions,
     http: Arc<http::Node>,
     journals: JournalManager,
 }
@@ -78,7 +82,10 @@ impl Assembly {
         let registry = Registry::new(leaders.clone());
         let topics = TopicCatalog::new(registry.clone(), Some(&bucket));
         let sources = Sources::new(topics.clone(), registry.clone());
-        let users = Arc::new(wire::Users::new(Vec::new(), config.limits.failed_logins_per_minute));
+        let issuer = config.oidc.clone().map(Issuer::new).transpose()?.map(Arc::new);
+        let users = wire::Users::new(Vec::new(), config.limits.failed_logins_per_minute);
+        let users = Arc::new(users.trusting(issuer.clone().map(|issuer| issuer as _)));
+        let administered = AdminVersions::open(&bucket, leaders.clone(), users.clone()).await?;
         let components = Components {
             users: users.clone(),
             sources: sources.clone(),
@@ -87,16 +94,23 @@ impl Assembly {
         };
         let live = LiveConfig::new(args, config.clone(), bucket.clone(), leaders.clone(), components.clone());
 
-        let group_service = Arc::new(GroupService::new(config, &stored));
+        let group_service = Arc::new(GroupService::new(config, &stored, administered.changes()));
         let groups = group_service.groups.clone();
-        let produced = ProducedService::new(config, &stored, topics.clone(), sources.clone(), leaders.clone());
+        let produced = ProducedService::new(
+            config,
+            &stored,
+            topics.clone(),
+            sources.clone(),
+            leaders.clone(),
+            administered.clone(),
+        );
         let produced = Arc::new(produced);
         let live_for_sources = live.clone();
         let refresh_config = move || live_for_sources.clone().refresh_briefly().boxed();
         // One for each kind of journal.
         let services: Vec<Arc<dyn Service>> = vec![
             Arc::new(SourceService::new(sources, refresh_config)),
-            group_service,
+            group_service.clone(),
             produced.clone(),
             Arc::new(registry.clone()),
         ];
@@ -104,13 +118,21 @@ impl Assembly {
         let journals = JournalManager::new(bucket.clone(), stored, journal_options, leaders.clone(), services);
 
         let scheduler = RenderScheduler::new(config.fetch_compression, config.storage.rendered_max_bytes);
-        let backend = Arc::new(BrokerBackend::new(topics, Arc::new(scheduler)));
+        let backend = Arc::new(BrokerBackend::new(topics, Arc::new(scheduler)).with_groups(group_service));
         let cluster_id = config.cluster.as_ref().map_or(CLUSTER_ID, |cluster| &cluster.name).to_owned();
         let node = wire::Node { id: config.node_id, cluster_id };
         let traffic = Arc::<wire::Traffic>::default();
-        let mut broker = wire::Broker::new(node, backend.clone(), produced.clone(), groups.clone(), users, limits)
-            .count_in(traffic.clone())
-            .write_history_on(tiered_storage::history_runtime()?);
+        let mut broker = wire::Broker::new(
+            node,
+            backend.clone(),
+            produced.clone(),
+            groups.clone(),
+            Arc::new(administered.clone()),
+            users,
+            limits,
+        )
+        .count_in(traffic.clone())
+        .write_history_on(tiered_storage::history_runtime()?);
         if config.cluster.is_some() {
             broker = broker.join(Arc::new(ClusterBrokers { leaders: leaders.clone(), groups: groups.clone() }));
         }
@@ -124,7 +146,18 @@ impl Assembly {
             bucket,
             traffic,
         ));
-        Ok(Self { live, components, groups, produced, backend, broker, http, journals })
+        Ok(Self {
+            live,
+            components,
+            groups,
+            produced,
+            backend,
+            broker: Arc::new(broker),
+            issuer,
+            administered,
+            http,
+            journals,
+        })
     }
 }
 
@@ -160,7 +193,8 @@ impl Running {
         let (admission, stored_config) = admit(&config).await?;
         let Listeners { kafka, admin, peer, kafka_limits, admin_limits, summary } = Listeners::bind(&config)?;
         let assembly = Assembly::new(args, &config, admission.bucket.clone(), kafka_limits).await?;
-        let Assembly { live, components, groups, produced, backend, broker, http, journals } = assembly;
+        let Assembly { live, components, groups, produced, backend, broker, issuer, administered, http, journals } =
+            assembly;
         live.start(stored_config, &journals).await?;
         self.http = Some(http.clone());
         self.journals = Some(journals.clone());
@@ -170,6 +204,8 @@ impl Running {
             let mut handlers = RpcHandlers::default();
             handlers.add(routes.clone(), http::Routes::answer_peer);
             live.add_handlers(&mut handlers);
+            administered.add_handlers(&mut handlers);
+            handlers.add(broker.clone(), |broker, call| async move { broker.answer_peer(call).await });
             self.membership = Some(Membership::new(admission, cluster, me, socket, handlers, journals.clone())?);
         }
         let tasks = &mut self.tasks;
@@ -185,6 +221,8 @@ impl Running {
             tasks.set.spawn(broker.serve(kafka, tasks.stop.clone()));
             tasks.spawn_until_stop(backend.keep_evicting());
             tasks.spawn_until_stop(live.follow());
+            tasks.spawn_until_stop(administered.follow());
+            issuer.into_iter().for_each(|issuer| tasks.spawn_until_stop(issuer.keep_fetching()));
             tasks.spawn_until_stop(components.topics.clone().keep_reviewing_views());
             tasks.spawn_until_stop(groups::keep_carrying(groups.clone(), components.topics.clone()));
             tasks.spawn_until_stop(components.sinks.run(groups.clone(), components.topics.clone(), produced.clone()));

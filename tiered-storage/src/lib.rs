@@ -38,6 +38,7 @@ pub use journal::{
 };
 pub use layout::filter::{RowFilter, RowGroupStatistics};
 pub use layout::paths::Series;
+pub use layout::transaction_columns::{InTransaction, TransactionColumns};
 pub use options::{BucketOptions, Compaction, JournalOptions, Retention, RetentionOf, RowKey, RowKeys};
 pub use platform::Platform;
 pub use store::{Patience, Versions};

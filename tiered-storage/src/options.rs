@@ -80,6 +80,8 @@ pub struct JournalOptions {
     pub compaction_max_keys: usize,
     pub retention: RetentionOf,
     pub row_keys: RowKeys,
+    /// Whether rows may be [in transactions](crate::InTransaction). No row is then stable before it is committed.
+    pub has_transactions: bool,
 }
 
 impl Default for JournalOptions {
@@ -95,6 +97,7 @@ impl Default for JournalOptions {
             compaction_max_keys: 900_000,
             retention: Arc::new(|_| Retention::default()),
             row_keys: Arc::new(|batch| Ok(vec![(None, false); batch.num_rows()])),
+            has_transactions: false,
         }
     }
 }

@@ -4,9 +4,17 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use ids::{Epoch, NodeId, Offset};
+use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
 use crate::records::batch::Batch;
+
+const NAME_MAX_BYTES: usize = 249;
+
+pub fn is_topic_name(name: &str) -> bool {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    !matches!(name, "" | "." | "..") && name.len() <= NAME_MAX_BYTES && name.chars().all(is_legal)
+}
 
 /// The topics that a broker serves. They may be added while it runs.
 pub trait Backend: Send + Sync {
@@ -50,9 +58,40 @@ pub trait Partition: Send + Sync {
     ///
     /// Slow work must go on when the future is dropped, or a client with a short wait would never be served.
     fn read(&self, offset: Offset) -> BoxFuture<'_, Result<Batch, PartitionError>>;
+    /// Where the first open transaction starts, or else the end. `None` for a partition that has no transactions.
+    fn stable_end(&self) -> Option<Offset> {
+        None
+    }
+    /// As `read`, but it waits at the stable end, and [tells](Batch::with_abort_from) which batches were aborted.
+    fn read_committed(&self, offset: Offset) -> BoxFuture<'_, Result<Batch, PartitionError>> {
+        self.read(offset)
+    }
     fn find_offset(&self, query: OffsetQuery) -> BoxFuture<'_, Result<Option<FoundOffset>, PartitionError>>;
     /// The end of the latest epoch that is not after `epoch`.
     fn end_of_epoch(&self, epoch: Epoch) -> BoxFuture<'_, Result<Option<EpochEnd>, PartitionError>>;
+}
+
+/// Which records a consumer wants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Isolation {
+    Uncommitted,
+    Committed,
+}
+
+impl Isolation {
+    pub fn of_level(level: i8) -> Self {
+        if level == 0 { Self::Uncommitted } else { Self::Committed }
+    }
+
+    pub fn read(self, partition: &dyn Partition, offset: Offset) -> BoxFuture<'_, Result<Batch, PartitionError>> {
+        if self == Self::Committed { partition.read_committed(offset) } else { partition.read(offset) }
+    }
+
+    /// How far it may read, given the partition's end.
+    pub fn limit(self, partition: &dyn Partition, end: Offset) -> Offset {
+        let stable_end = if self == Self::Committed { partition.stable_end() } else { None };
+        stable_end.map_or(end, |stable_end| stable_end.min(end))
+    }
 }
 
 /// An epoch and its one leader, read together.
@@ -94,4 +133,15 @@ pub struct FoundOffset {
 pub struct EpochEnd {
     pub leader_epoch: Epoch,
     pub end_offset: Offset,
+}
+
+impl From<PartitionError> for ResponseError {
+    fn from(error: PartitionError) -> Self {
+        match error {
+            PartitionError::OutOfRange => Self::OffsetOutOfRange,
+            // The one code that every client retries in every API. Java throws on LEADER_NOT_AVAILABLE in a fetch.
+            PartitionError::Unavailable => Self::NotLeaderOrFollower,
+            PartitionError::Unreadable => Self::KafkaStorageError,
+        }
+    }
 }

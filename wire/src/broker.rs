@@ -1,11 +1,15 @@
 //! The state that connections share.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ids::NodeId;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::sync::Notify;
 
+use crate::administered::{AdminStore, Administration};
 use crate::backend::Backend;
 use crate::cluster::{Brokers, Cluster, Member, Reachable};
 use crate::connection::memory_budget::MemoryBudget;
@@ -33,6 +37,10 @@ pub struct Broker {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) topics: Arc<dyn TopicStore>,
     pub(crate) groups: Groups,
+    pub(crate) administration: Administration,
+    /// The transactional ids whose participants are yet to be told of a verdict.
+    pub(crate) decided: Mutex<BTreeSet<Arc<str>>>,
+    pub(crate) has_decided: Notify,
     pub(crate) fetch_memory: MemoryBudget,
     pub(crate) request_memory: MemoryBudget,
     pub(crate) users: Arc<Users>,
@@ -49,6 +57,7 @@ impl Broker {
         backend: Arc<dyn Backend>,
         topics: Arc<dyn TopicStore>,
         groups: Groups,
+        administered: Arc<dyn AdminStore>,
         users: Arc<Users>,
         limits: Limits,
     ) -> Self {
@@ -59,6 +68,9 @@ impl Broker {
             backend,
             topics,
             groups,
+            administration: Administration::new(administered),
+            decided: Mutex::default(),
+            has_decided: Notify::new(),
             fetch_memory: MemoryBudget::new(limits.fetch_memory_bytes),
             request_memory: MemoryBudget::new(limits.request_memory_bytes),
             replay_throttle: ReplayThrottle::new(limits.replay_bytes_per_second),

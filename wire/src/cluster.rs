@@ -2,15 +2,30 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use ids::NodeId;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::transaction::Participant;
 
 /// What a broker is told of its cluster. Who leads a partition is the partition's to say.
 pub trait Cluster: Send + Sync {
     /// The live brokers. This one counts whether it is among them or not.
     fn brokers(&self) -> Arc<[Member]>;
-    fn coordinator(&self, group: &str) -> Option<NodeId>;
+    /// Of a group, or of a transactional id.
+    fn coordinator(&self, name: &str) -> Option<NodeId>;
+    fn leader(&self, participant: &Participant) -> Option<NodeId>;
+    /// What that node's [`crate::Broker::answer_peer`] gives, if it answers.
+    fn call(&self, node: NodeId, call: PeerCall) -> BoxFuture<'_, Option<Value>>;
     /// Who leads a [journal](crate::Partition::journal), while this broker's partitions may not have heard of it.
     fn successor(&self, journal: &str) -> Option<NodeId>;
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PeerCall {
+    pub(crate) method: String,
+    pub(crate) body: Value,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -17,3 +17,8 @@ pub(crate) fn within<T: SampleUniform>(range: impl SampleRange<T>) -> T {
 pub(crate) fn uuid() -> Uuid {
     Uuid::new_v4()
 }
+
+/// It has 63 bits, and so needs no counter to survive a restart.
+pub(crate) fn producer_id() -> i64 {
+    within(1..i64::MAX)
+}

@@ -6,22 +6,35 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 use uuid::Uuid;
+use wire::OFFSETS_TOPIC;
 
 use super::partition::ServedPartition;
 use crate::render::RenderScheduler;
+use crate::services::groups::GroupService;
 use crate::topics::TopicCatalog;
 use crate::views::ReadableTopic;
 
 pub struct BrokerBackend {
     catalog: TopicCatalog,
     scheduler: Arc<RenderScheduler>,
+    groups: Option<Arc<GroupService>>,
     /// The topics that clients have asked for.
     served: RwLock<HashMap<Uuid, Arc<ServedTopic>>>,
 }
 
 impl BrokerBackend {
     pub fn new(catalog: TopicCatalog, scheduler: Arc<RenderScheduler>) -> Self {
-        Self { catalog, scheduler, served: RwLock::default() }
+        Self { catalog, scheduler, groups: None, served: RwLock::default() }
+    }
+
+    /// It then serves `__consumer_offsets` too.
+    pub fn with_groups(self, groups: Arc<GroupService>) -> Self {
+        Self { groups: Some(groups), ..self }
+    }
+
+    fn offsets_topic(&self) -> Option<Arc<dyn wire::Topic>> {
+        let shards = self.groups.as_ref()?.offsets_topic()?;
+        Some(Arc::new(OffsetsTopic(shards.into_iter().map(|stored| self.serve(stored.into())).collect())))
     }
 
     /// Frees what is kept for topics that are deleted, and for views that are removed or changed.
@@ -54,15 +67,21 @@ impl BrokerBackend {
 
 impl wire::Backend for BrokerBackend {
     fn topics(&self) -> Vec<Arc<dyn wire::Topic>> {
-        self.catalog.all().into_iter().map(|topic| self.serve(topic)).collect()
+        self.catalog.all().into_iter().map(|topic| self.serve(topic)).chain(self.offsets_topic()).collect()
     }
 
     fn topic(&self, name: &str) -> Option<Arc<dyn wire::Topic>> {
-        Some(self.serve(self.catalog.readable(name)?))
+        self.catalog
+            .readable(name)
+            .map(|topic| self.serve(topic))
+            .or_else(|| self.offsets_topic().filter(|_| name == OFFSETS_TOPIC))
     }
 
     fn topic_by_id(&self, id: Uuid) -> Option<Arc<dyn wire::Topic>> {
-        Some(self.serve(self.catalog.readable_by_id(id)?))
+        self.catalog
+            .readable_by_id(id)
+            .map(|topic| self.serve(topic))
+            .or_else(|| self.offsets_topic().filter(|topic| topic.id() == id))
     }
 }
 
@@ -93,5 +112,26 @@ impl wire::Topic for ServedTopic {
 
     fn partition(&self, index: i32) -> Option<Arc<dyn wire::Partition>> {
         Some(self.partitions.get(usize::try_from(index).ok()?)?.clone())
+    }
+}
+
+/// Each of its partitions is the one partition of a topic that a shard of groups stores.
+struct OffsetsTopic(Vec<Arc<dyn wire::Topic>>);
+
+impl wire::Topic for OffsetsTopic {
+    fn name(&self) -> &str {
+        OFFSETS_TOPIC
+    }
+
+    fn id(&self) -> Uuid {
+        self.0.first().map(|first| first.id()).unwrap_or_default()
+    }
+
+    fn partition_count(&self) -> i32 {
+        self.0.len() as i32
+    }
+
+    fn partition(&self, index: i32) -> Option<Arc<dyn wire::Partition>> {
+        self.0.get(usize::try_from(index).ok()?)?.partition(0)
     }
 }

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use ids::NodeId;
+use serde_json::Value;
+use wire::{Participant, PeerCall};
 
-use crate::cluster::Leaders;
 use crate::cluster::coordinator::Member;
+use crate::cluster::{Leaders, Rpc};
 use crate::services::groups;
 
 pub struct ClusterBrokers {
@@ -28,7 +31,23 @@ impl wire::Cluster for ClusterBrokers {
         self.leaders.holder_while_draining(journal)
     }
 
-    fn coordinator(&self, group: &str) -> Option<NodeId> {
-        self.leaders.leader_of(&groups::journal_name(self.groups.shard_of(group)))
+    fn coordinator(&self, name: &str) -> Option<NodeId> {
+        self.leader(&Participant::Groups(self.groups.shard_of(name)))
     }
+
+    fn leader(&self, participant: &Participant) -> Option<NodeId> {
+        match participant {
+            Participant::Topics(journal) => self.leaders.leader_of(journal),
+            Participant::Groups(shard) => self.leaders.leader_of(&groups::journal_name(*shard)),
+        }
+    }
+
+    fn call(&self, node: NodeId, call: PeerCall) -> BoxFuture<'_, Option<Value>> {
+        Box::pin(async move { self.leaders.ask_node(node, &call).await? })
+    }
+}
+
+impl Rpc for PeerCall {
+    const METHOD: &str = "broker";
+    type Response = Option<Value>;
 }

@@ -44,7 +44,11 @@ impl ServedPartition {
         opened_at: Instant,
         scheduler: Arc<RenderScheduler>,
     ) -> Option<Arc<Self>> {
-        let renderer = PartitionRenderer { scheduler, key: (topic.id(), number, 0), records: topic.partition(number)? };
+        let renderer = PartitionRenderer {
+            scheduler,
+            key: (topic.id(), number, 0),
+            records: topic.partition(number)?.uncommitted(),
+        };
         Some(Arc::new(Self {
             topic: topic.name().into(),
             journal: topic.stored().journal(),
@@ -88,6 +92,28 @@ impl ServedPartition {
                 Err(ReadError::Unavailable) => return Err(PartitionError::Unavailable),
                 // The journal or the view reports it, in the log and in its status.
                 Err(_) => return unreadable().await,
+            }
+        }
+    }
+
+    async fn committed_batch_at(&self, offset: Offset) -> Result<Batch, PartitionError> {
+        let stored = self.stored();
+        loop {
+            let revision = stored.revision();
+            // Also at the end, which it waits for, and out of range, which it refuses.
+            let batch = self.batch_at(offset).await?;
+            let end = stored.stable_end();
+            if offset >= end {
+                stored.stable_past(offset).await;
+            } else if batch.first_offset() >= end {
+                return Ok(Batch::marker(end - 1, stored.epoch_at(end - 1)));
+            } else {
+                let aborted_from =
+                    batch.transactional_producer().and_then(|id| stored.aborted_from(id, batch.first_offset()));
+                // Otherwise the batch may have been dropped meanwhile, and its abort forgotten.
+                if stored.revision() == revision && offset >= stored.start_offset() {
+                    return Ok(batch.with_abort_from(aborted_from));
+                }
             }
         }
     }
@@ -214,6 +240,14 @@ impl wire::Partition for ServedPartition {
 
     fn read(&self, offset: Offset) -> BoxFuture<'_, Result<Batch, PartitionError>> {
         Box::pin(self.batch_at(offset))
+    }
+
+    fn stable_end(&self) -> Option<Offset> {
+        self.stored().has_transactions().then(|| self.stored().stable_end())
+    }
+
+    fn read_committed(&self, offset: Offset) -> BoxFuture<'_, Result<Batch, PartitionError>> {
+        if self.stored().has_transactions() { Box::pin(self.committed_batch_at(offset)) } else { self.read(offset) }
     }
 
     fn find_offset(&self, query: OffsetQuery) -> BoxFuture<'_, Result<Option<FoundOffset>, PartitionError>> {

@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow, ensure};
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde_json::Value;
 use url::Url;
+use wire::client::{Login, Mechanism};
 
 use super::credentials::{Credentials, HOW_TO_LOG_IN};
 use crate::config::remote_address;
@@ -65,9 +66,11 @@ impl Admin {
         let client =
             if is_tls { client.tls_backend_preconfigured(self.credentials.tls()?) } else { client.tls_certs_only([]) };
         let mut request = request(&client.build()?, url);
-        if let Some((user, password)) = self.credentials.login()? {
-            request = request.basic_auth(user, Some(password));
-        }
+        request = match self.credentials.login()? {
+            Some(Login { password, mechanism: Some(Mechanism::OAuthBearer), .. }) => request.bearer_auth(password),
+            Some(Login { user, password, .. }) => request.basic_auth(user, Some(password)),
+            None => request,
+        };
         let exchange = async {
             let response = request.send().await?;
             Ok((response.status(), response.text().await?))

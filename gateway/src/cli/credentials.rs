@@ -4,15 +4,16 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 use rustls::ClientConfig;
-use wire::client::{Client, ClientError, ClientOptions, Login, RemoteTopic};
+use wire::client::{Client, ClientError, ClientOptions, Login, Mechanism, RemoteTopic};
 
 use crate::client_tls::ClientTls;
 use crate::config::{KAFKA_PORT, remote_address};
 
 /// There is no flag for it, because a command line is visible to the machine's other users.
 const PASSWORD_VARIABLE: &str = "LOGWEIR_PASSWORD";
+const TOKEN_VARIABLE: &str = "LOGWEIR_TOKEN";
 pub(super) const DEFAULT_BROKER: &str = "127.0.0.1:9092";
-pub(super) const HOW_TO_LOG_IN: &str = "pass --user, with the password in LOGWEIR_PASSWORD";
+pub(super) const HOW_TO_LOG_IN: &str = "pass --user, with the password in LOGWEIR_PASSWORD, or set LOGWEIR_TOKEN";
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Credentials")]
@@ -35,11 +36,22 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// The user's name and password.
-    pub(super) fn login(&self) -> anyhow::Result<Option<(String, String)>> {
-        let Some(user) = self.user.clone() else { return Ok(None) };
+    /// A user that is named comes before a token.
+    pub(super) fn login(&self) -> anyhow::Result<Option<Login>> {
+        let Some(user) = self.user.clone() else {
+            let token = std::env::var(TOKEN_VARIABLE)
+                .ok()
+                .map(|token| token.trim().to_owned())
+                .filter(|token| !token.is_empty());
+            return Ok(token.map(|password| Login {
+                user: String::new(),
+                password,
+                mechanism: Some(Mechanism::OAuthBearer),
+            }));
+        };
         let password = std::env::var(PASSWORD_VARIABLE).ok();
-        Ok(Some((user, password.with_context(|| format!("--user needs its password in {PASSWORD_VARIABLE}"))?)))
+        let password = password.with_context(|| format!("--user needs its password in {PASSWORD_VARIABLE}"))?;
+        Ok(Some(Login { user, password, mechanism: None }))
     }
 
     /// A Kafka client of the gateway, and the topics that it sees there.
@@ -47,7 +59,7 @@ impl Credentials {
         let client = Client::new(ClientOptions {
             brokers: vec![remote_address(address, KAFKA_PORT).map_err(|message| anyhow!("--broker: {message}"))?],
             tls: self.wants_tls().then(|| self.tls().map(Into::into)).transpose()?,
-            login: self.login()?.map(|(user, password)| Login { user, password, mechanism: None }),
+            login: self.login()?,
             stays_on_first: true,
         });
         match client.topics().await {

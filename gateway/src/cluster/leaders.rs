@@ -111,7 +111,7 @@ impl Leaders {
         join_all(others.map(|node| self.ask_node(*node, request))).await.into_iter().flatten().collect()
     }
 
-    async fn ask_node<R: Rpc>(&self, node: NodeId, request: &R) -> Option<R::Response> {
+    pub async fn ask_node<R: Rpc>(&self, node: NodeId, request: &R) -> Option<R::Response> {
         let peers = &self.link()?.peers;
         let asking = async {
             let answer = peers.call(node, R::METHOD, serde_json::to_vec(request)?.into()).await?;

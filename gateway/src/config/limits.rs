@@ -40,6 +40,8 @@ pub(super) struct LimitKeys {
     failed_logins_per_minute: Option<u32>,
     /// How long an idle group keeps offsets whose records are gone. Default: 7d.
     offsets_retention: Option<Span>,
+    /// The longest `transaction.timeout.ms` that a producer may ask for. Default: 15m.
+    transaction_timeout: Option<Span>,
 }
 
 impl LimitKeys {
@@ -65,6 +67,8 @@ impl LimitKeys {
         set(&mut limits.failed_logins_per_minute, failed_logins).under("failed_logins_per_minute")?;
         let retention = quantity::span(self.offsets_retention, Duration::from_secs(1)..=100 * quantity::YEAR);
         set(&mut limits.offsets_retention, retention).under("offsets_retention")?;
+        let timeout = quantity::span(self.transaction_timeout, Duration::from_secs(1)..=Duration::from_secs(24 * 3600));
+        set(&mut limits.transaction_timeout, timeout).under("transaction_timeout")?;
         Ok(limits)
     }
 }

@@ -12,6 +12,7 @@ mod error;
 mod kafka_url;
 mod limits;
 mod listeners;
+mod oidc;
 mod past_source;
 mod produced;
 mod quantity;
@@ -55,6 +56,8 @@ pub(crate) use self::error::{nearest, quotable};
 pub use self::kafka_url::{RemoteKafka, Sasl};
 use self::limits::LimitKeys;
 use self::listeners::{ListenerConfig, ListenerKeys, TlsKeys};
+use self::oidc::OidcKeys;
+pub use self::oidc::{OidcConfig, issuer_url};
 pub use self::past_source::PastSource;
 use self::produced::ProducedKeys;
 pub use self::resolve::Resolved;
@@ -70,8 +73,8 @@ use self::storage::StorageKeys;
 pub use self::topics::MAX_PARTITIONS;
 use self::users::{UserKeys, UserList};
 use self::variables::Environment;
+pub use self::views::ViewConfig;
 use self::views::ViewKeys;
-pub use self::views::{ViewConfig, is_topic_name};
 use self::yaml::{Node, Value};
 
 pub(crate) const MAX_FILE_BYTES: usize = 4 << 20;
@@ -90,6 +93,7 @@ pub struct Config {
     /// The names, in lower case, under which browsers may reach `admin`.
     pub admin_hosts: Vec<String>,
     pub users: UserList,
+    pub oidc: Option<OidcConfig>,
     allow_unauthenticated: bool,
     pub limits: wire::Limits,
     pub node_id: NodeId,
@@ -130,6 +134,8 @@ struct FileKeys {
     /// Users by name. They change without a restart.
     #[schemars(extend("maxProperties" = users::MAX_USERS))]
     users: IndexMap<String, UserKeys>,
+    /// The issuer whose tokens are logins.
+    oidc: Option<OidcKeys>,
     /// Allows an address beyond loopback with no login.
     allow_unauthenticated: bool,
     /// Limits on clients.
@@ -226,6 +232,7 @@ impl FileKeys {
             overridden: Vec::new(),
             file: None,
             users,
+            oidc: self.oidc.map(OidcKeys::build).transpose().under("oidc")?,
             allow_unauthenticated: self.allow_unauthenticated,
             limits: self.limits.build().under("limits")?,
             admin: self.admin.as_deref().map_or(Ok(loopback(ADMIN_PORT)), address::listener).under("admin")?,

@@ -8,12 +8,12 @@ use reqwest::header::{HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
-use wire::Codec;
+use wire::{Codec, is_topic_name};
 
 use super::compression::Compression;
 use super::error::{ConfigError, Under};
 use super::kafka_url::{RemoteKafka, Sasl};
-use super::views::is_topic_name;
+
 use super::{is_name_char, quantity};
 use crate::client_tls::ClientTls;
 

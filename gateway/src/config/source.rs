@@ -168,7 +168,7 @@ impl SourceKeys {
 }
 
 fn include_signals(tables: &mut Selection, reading: &ReadOptions) -> Result<(), ConfigError> {
-    if reading.signals.topic.as_ref().is_some_and(|topic| !super::views::is_topic_name(topic)) {
+    if reading.signals.topic.as_ref().is_some_and(|topic| !wire::is_topic_name(topic)) {
         return Err("expected the name of a topic").under("topic");
     }
     let Some(table) = reading.signals.table.as_ref().filter(|table| !tables.selects(table)) else { return Ok(()) };

@@ -54,6 +54,8 @@ pub(super) struct UserKeys {
     password: Option<Secret>,
     /// The name in a client certificate that stands for this user.
     certificate: Option<String>,
+    /// A token with all of these claims stands for this user.
+    claims: IndexMap<String, String>,
     /// The rate of fetching and producing.
     max_bytes_per_second: Option<Size>,
     /// What the user may do.
@@ -71,6 +73,9 @@ struct AclKeys {
     /// Names, or prefixes with a final `*`.
     #[serde(default)]
     groups: Vec<String>,
+    /// Names, or prefixes with a final `*`.
+    #[serde(default)]
+    transactional_ids: Vec<String>,
     /// Names, or prefixes with a final `*`.
     #[serde(default)]
     subjects: Vec<String>,
@@ -111,10 +116,7 @@ impl Permission {
 
 impl UserKeys {
     fn build(self, name: &str) -> Result<User, ConfigError> {
-        // HTTP's Basic scheme ends a name at its first colon.
-        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains(|c: char| c.is_control() || c == ':') {
-            return Err(format!("a user's name has 1 to {MAX_NAME_BYTES} bytes, and no colon").into());
-        }
+        wire::check_user_name(name)?;
         let password = self.password.map(|password| password.reveal().to_owned());
         if password.as_ref().is_some_and(|password| !(1..=MAX_PASSWORD_BYTES).contains(&password.len())) {
             return Err(format!("a password has 1 to {MAX_PASSWORD_BYTES} bytes")).under("password");
@@ -125,7 +127,12 @@ impl UserKeys {
             grants.extend(acl.build().map_err(|error| error.in_item(index)).under("acls")?);
         }
         let principal = Principal::new(name.to_owned(), grants, rate.and_then(NonZeroU64::new));
-        Ok(User { principal: Arc::new(principal), password, certificate: self.certificate })
+        Ok(User {
+            principal: Arc::new(principal),
+            password,
+            certificate: self.certificate,
+            claims: self.claims.into_iter().collect(),
+        })
     }
 }
 
@@ -137,6 +144,7 @@ impl AclKeys {
         for (key, kind, names) in [
             ("topics", ResourceKind::Topic, self.topics),
             ("groups", ResourceKind::Group, self.groups),
+            ("transactional_ids", ResourceKind::TransactionalId, self.transactional_ids),
             ("subjects", ResourceKind::Subject, self.subjects),
         ] {
             for name in names {
@@ -145,7 +153,10 @@ impl AclKeys {
         }
         grants.extend(self.cluster.then(|| grant(ResourceKind::Cluster, Pattern::Prefix(String::new()))));
         if grants.is_empty() {
-            return Err("say what this applies to, with `topics`, `groups`, `subjects` or `cluster: true`".into());
+            return Err(
+                "say what this applies to, with `topics`, `groups`, `transactional_ids`, `subjects` or `cluster: true`"
+                    .into(),
+            );
         }
         Ok(grants)
     }

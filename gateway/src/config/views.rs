@@ -15,11 +15,12 @@ use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
+use wire::is_topic_name;
 
+use super::SourceConfig;
 use super::decode::boolean;
 use super::error::{ConfigError, Under};
 use super::quantity::{self, Span};
-use super::{SourceConfig, is_name_char};
 
 pub(super) const MAX_VIEWS: usize = 10_000;
 /// How many views may lie between a view and its stored topic.
@@ -154,10 +155,6 @@ impl ViewKeys {
             None => Ok(()),
         }
     }
-}
-
-pub fn is_topic_name(name: &str) -> bool {
-    (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(is_name_char) && !matches!(name, "." | "..")
 }
 
 /// Reads `0.05` or `5%`.

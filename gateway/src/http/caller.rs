@@ -26,6 +26,7 @@ impl Caller {
         let resource = match resource {
             Resource::Topic(name) => format!("the topic `{name}`"),
             Resource::Group(name) => format!("the group `{name}`"),
+            Resource::TransactionalId(name) => format!("the transactional id `{name}`"),
             Resource::Subject(name) => format!("the subject `{name}`"),
             Resource::Cluster => "the cluster".to_owned(),
         };

@@ -2,6 +2,7 @@
 //! all nodes. The node that a client called has logged it in; the one that answers checks its permissions.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -34,6 +35,8 @@ const PASSED_ON: [header::HeaderName; 2] = [header::CONTENT_TYPE, header::ACCEPT
 pub struct Forwarded {
     journal: Option<String>,
     user: String,
+    #[serde(default)]
+    address: Option<IpAddr>,
     method: String,
     uri: String,
     content: Content,
@@ -76,7 +79,7 @@ impl Routes {
         if call.journal.is_some_and(|name| !node.leaders.is_here(&name)) {
             return None;
         }
-        let caller = Caller(users.vouched_for(&call.user)?);
+        let caller = Caller(users.vouched_for(call.address, &call.user)?);
         let request = Request::builder().method(&*call.method).uri(call.uri).extension(caller).extension(FromPeer);
         let (headers, body) = call.content.decode()?;
         let mut request = request.body(Body::from(body)).ok()?;
@@ -107,20 +110,21 @@ impl Content {
 struct BufferedRequest {
     head: request::Parts,
     body: Bytes,
-    user: String,
+    caller: Caller,
 }
 
 impl BufferedRequest {
     async fn read(mut head: request::Parts, body: Body) -> Result<Self, ApiError> {
-        let user = head.extract::<Caller>().await?.0.name().to_owned();
+        let caller = head.extract().await?;
         let large = |_| ApiError(StatusCode::PAYLOAD_TOO_LARGE, "the request is cut off, or too large".into());
-        Ok(Self { head, body: to_bytes(body, BODY_MAX_BYTES).await.map_err(large)?, user })
+        Ok(Self { head, body: to_bytes(body, BODY_MAX_BYTES).await.map_err(large)?, caller })
     }
 
     fn for_peer(&self, journal: Option<&str>) -> Forwarded {
         Forwarded {
             journal: journal.map(str::to_owned),
-            user: self.user.clone(),
+            user: self.caller.0.name().to_owned(),
+            address: self.caller.0.address(),
             method: self.head.method.to_string(),
             uri: self.head.uri.to_string(),
             content: Content::encode(&self.head.headers, &self.body),
@@ -215,6 +219,7 @@ pub(super) async fn get_from_leader(
     let call = Forwarded {
         journal: Some(journal.to_owned()),
         user: caller.0.name().to_owned(),
+        address: caller.0.address(),
         method: Method::GET.to_string(),
         uri,
         content: Content::encode(&HeaderMap::new(), &[]),

@@ -16,6 +16,9 @@ use super::{ApiError, Caller, Node, run_blocking, topics};
 #[derive(Serialize, ToSchema)]
 pub(super) struct Group {
     pub name: String,
+    /// `classic`, `consumer` or `share`.
+    #[serde(rename = "type")]
+    group_type: &'static str,
     state: &'static str,
     pub members: usize,
     lag: i64,
@@ -51,7 +54,7 @@ struct LagMeter<'a, F> {
 
 impl<F: Fn(&str) -> bool> LagMeter<'_, F> {
     async fn measure(&mut self, overview: GroupOverview) -> Group {
-        let GroupOverview { name, state, members, offsets: committed } = overview;
+        let GroupOverview { name, state, group_type, members, offsets: committed, done_past } = overview;
         let mut topics = Vec::new();
         let mut offsets = Vec::new();
         for (topic, committed) in committed {
@@ -60,7 +63,8 @@ impl<F: Fn(&str) -> bool> LagMeter<'_, F> {
             offsets.extend(committed.into_iter().filter_map(|(partition, committed_offset)| {
                 let &(start, end_offset) = bounds.get(usize::try_from(partition).ok()?)?;
                 // What retention has removed can no longer be read, and a client may commit any number.
-                let lag = (end_offset - committed_offset.max(start)).max(0);
+                let done = if done_past.is_empty() { None } else { done_past.get(&(topic.clone(), partition)) };
+                let lag = (end_offset - committed_offset.max(start) - done.unwrap_or(&0)).max(0);
                 Some(PartitionLag {
                     topic: topic.clone(),
                     partition,
@@ -73,7 +77,15 @@ impl<F: Fn(&str) -> bool> LagMeter<'_, F> {
                 topics.push(TopicLag { topic, lag: offsets.iter().skip(first).map(|each| each.lag).sum() });
             }
         }
-        Group { name, state, members, lag: topics.iter().map(|each| each.lag).sum(), topics, offsets: Some(offsets) }
+        Group {
+            name,
+            group_type,
+            state,
+            members,
+            lag: topics.iter().map(|each| each.lag).sum(),
+            topics,
+            offsets: Some(offsets),
+        }
     }
 
     /// Empty for a topic that is gone, or may not be seen.

@@ -79,8 +79,10 @@ pub(super) async fn reset_group(
     }
     let mut offsets = Vec::new();
     for topic in &names {
-        let found = target.offsets(&node, &caller, &topics::find(&node, &caller, Operation::Read, topic)?).await?;
-        offsets.extend(found.into_iter().map(|(partition, offset)| (topic.as_str(), partition.cast_signed(), offset)));
+        let readable = topics::find(&node, &caller, Operation::Read, topic)?;
+        let found = target.offsets(&node, &caller, &readable).await?.into_iter();
+        offsets
+            .extend(found.map(|(partition, offset)| (topic.as_str(), readable.id(), partition.cast_signed(), offset)));
     }
     if !dry_run {
         node.groups.reset(&name, &offsets).await.map_err(|why| {
@@ -93,7 +95,7 @@ pub(super) async fn reset_group(
     let previous: HashMap<_, _> = committed
         .flat_map(|(topic, all)| all.iter().map(move |&(partition, offset)| ((topic.as_str(), partition), offset)))
         .collect();
-    let moves = offsets.iter().map(|&(topic, partition, offset)| {
+    let moves = offsets.iter().map(|&(topic, _, partition, offset)| {
         let previous_offset = previous.get(&(topic, partition)).copied();
         MovedOffset {
             topic: topic.to_owned(),

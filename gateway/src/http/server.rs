@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::{HeaderValue, Request, StatusCode, Uri, header};
+use axum::http::{HeaderValue, Method, Request, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -96,20 +96,34 @@ impl Client {
                 }
             }
         }
+        let change = request.extensions().get::<Caller>().cloned().zip(change_of(&request));
         let late = ApiError(StatusCode::REQUEST_TIMEOUT, "the request took too long".into());
         let answer = timeout(REQUEST_TIME_MAX, TowerToHyperService::new(self.routes).call(request)).await;
-        answer.unwrap_or_else(|_| Ok(late.into_response()))
+        let Ok(response) = answer.unwrap_or_else(|_| Ok(late.into_response()));
+        if let Some((caller, change)) = change.filter(|_| response.status().is_success()) {
+            caller.0.log_change(format_args!("{change}"));
+        }
+        Ok(response)
     }
 
     async fn log_in(&self, authorization: Option<HeaderValue>) -> Result<Arc<Principal>, ApiError> {
         let absent =
             || ApiError(StatusCode::UNAUTHORIZED, "give a user and a password, by Basic authentication".into());
         let Some(authorization) = authorization.filter(|_| !self.users.is_empty()) else {
-            return self.users.recognize(&self.certified_names).ok_or_else(absent);
+            return self.users.recognize(self.peer, &self.certified_names).ok_or_else(absent);
         };
-        let credentials = basic_credentials(&authorization).ok_or_else(absent)?;
-        let (name, password) = credentials.split_once(':').ok_or_else(absent)?;
-        self.users.log_in(self.peer, name, password.as_bytes()).await.map_err(|error| {
+        let (scheme, credentials) =
+            authorization.to_str().ok().and_then(|text| text.split_once(' ')).ok_or_else(absent)?;
+        let outcome = if scheme.eq_ignore_ascii_case("bearer") {
+            self.users.log_in_by_token(self.peer, credentials.trim()).await
+        } else {
+            let decoded =
+                BASE64_STANDARD.decode(credentials.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"));
+            let credentials = decoded.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(absent)?;
+            let (name, password) = credentials.split_once(':').ok_or_else(absent)?;
+            self.users.log_in(self.peer, name, password.as_bytes()).await
+        };
+        outcome.map_err(|error| {
             let is_limited = error == LoginError::TooMany;
             ApiError(
                 if is_limited { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::UNAUTHORIZED },
@@ -124,9 +138,11 @@ fn without_last_slash(uri: &Uri) -> Option<Uri> {
     uri.query().map_or_else(|| path.parse(), |query| format!("{path}?{query}").parse()).ok()
 }
 
-fn basic_credentials(authorization: &HeaderValue) -> Option<String> {
-    let (scheme, encoded) = authorization.to_str().ok()?.split_once(' ')?;
-    String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?)
-        .ok()
-        .filter(|_| scheme.eq_ignore_ascii_case("basic"))
+/// What a request changes, for the log. The registry also takes its questions by POST.
+fn change_of<B>(request: &Request<B>) -> Option<String> {
+    let path = Vec::from_iter(request.uri().path().split('/'));
+    let is_question =
+        request.method() == Method::POST && matches!(path[..], ["", "compatibility", ..] | ["", "subjects", _]);
+    (!request.method().is_safe() && !is_question)
+        .then(|| format!("{} {:?}", request.method(), request.uri().to_string()))
 }

@@ -10,7 +10,7 @@ use events::format::{BoundRenderer, Renderer};
 use ids::{Epoch, Offset};
 use lru::LruCache;
 use parking_lot::Mutex;
-use tiered_storage::Block;
+use tiered_storage::{Block, InTransaction, TransactionColumns};
 use wire::{BatchWriter, Record};
 
 use super::cache::CachedBatch;
@@ -60,14 +60,22 @@ impl Renderers {
     }
 }
 
+/// What all records of a batch have in common.
+#[derive(Clone, Copy, PartialEq)]
+struct BatchHeader {
+    leader_epoch: Epoch,
+    /// Their time, if the broker has set that.
+    append_time_ms: Option<i64>,
+    transaction: Option<InTransaction>,
+}
+
 /// Consecutive batches of one partition, while they are written. Small blocks share a batch and large ones are split.
 pub struct BatchRun {
     /// The offset after the last record written.
     next_offset: Offset,
     until_offset: Offset,
     room_bytes: usize,
-    /// The batch being written, its leader epoch, and its records' time if the broker has set that.
-    open: Option<(BatchWriter, Epoch, Option<i64>)>,
+    open: Option<(BatchWriter, BatchHeader)>,
     /// The first offset that the open batch answers.
     open_from: Offset,
     done: Vec<CachedBatch>,
@@ -105,14 +113,17 @@ impl BatchRun {
     ) -> anyhow::Result<ControlFlow<(), Offset>> {
         let row_count = block.batch.num_rows();
         let has_append_time = produced::has_append_time(block.batch.schema_ref());
+        let transactions = TransactionColumns::of(&block.batch);
         for row in block.row_at(self.next_offset)..row_count {
             let offset = block.offset(row);
             let (timestamp_ms, record) = record_at(row);
-            let append_time_ms = has_append_time.then_some(timestamp_ms);
-            if self.open.as_ref().is_some_and(|(writer, epoch, time_ms)| {
-                writer.size_bytes() >= BATCH_BYTES
-                    || (*epoch, *time_ms) != (block.leader_epoch, append_time_ms)
-                    || !writer.accepts(offset)
+            let header = BatchHeader {
+                leader_epoch: block.leader_epoch,
+                append_time_ms: has_append_time.then_some(timestamp_ms),
+                transaction: transactions.as_ref().map(|columns| columns.at(row)),
+            };
+            if self.open.as_ref().is_some_and(|(writer, open)| {
+                writer.size_bytes() >= BATCH_BYTES || *open != header || !writer.accepts(offset)
             }) {
                 self.close_batch()?;
             }
@@ -122,11 +133,11 @@ impl BatchRun {
             }
             let (writer, ..) = self.open.get_or_insert_with(|| {
                 let capacity = ((row_count - row) * RECORD_BYTES).min(BATCH_BYTES + BATCH_SLACK_BYTES);
-                (
-                    BatchWriter::with_capacity(capacity).with_append_time(has_append_time),
-                    block.leader_epoch,
-                    append_time_ms,
-                )
+                let writer = BatchWriter::with_capacity(capacity).with_append_time(has_append_time);
+                match header.transaction {
+                    Some(part) => (writer.in_transaction(part.producer, part.epoch, part.marker.is_some()), header),
+                    None => (writer, header),
+                }
             });
             writer.push(offset, timestamp_ms, &record);
             self.next_offset = offset + 1;
@@ -140,7 +151,7 @@ impl BatchRun {
     }
 
     fn close_batch(&mut self) -> anyhow::Result<()> {
-        let Some((writer, leader_epoch, _)) = self.open.take() else { return Ok(()) };
+        let Some((writer, BatchHeader { leader_epoch, .. })) = self.open.take() else { return Ok(()) };
         self.room_bytes = self.room_bytes.saturating_sub(writer.size_bytes());
         let from = std::mem::replace(&mut self.open_from, self.next_offset);
         self.done.extend(writer.finish(leader_epoch)?.map(|batch| CachedBatch { from, batch }));

@@ -116,6 +116,11 @@ impl ReadablePartition {
         }
     }
 
+    /// See [`Partition::uncommitted`]. A view has only committed records.
+    pub fn uncommitted(self) -> Self {
+        if let Self::Stored(partition) = self { Self::Stored(partition.uncommitted()) } else { self }
+    }
+
     /// A view stores nothing.
     pub fn stored_bytes(&self) -> u64 {
         if let Self::Stored(partition) = self { partition.stored_bytes() } else { 0 }

@@ -114,7 +114,7 @@ pub(crate) enum Edit {
         end: Offset,
         files: Vec<FileEntry>,
     },
-    /// The same, where compaction has left records out.
+    /// The same, where compaction or the conversion of transactions has left records out.
     #[serde(rename = "Sift")]
     Clean {
         first: Offset,
@@ -137,6 +137,12 @@ pub(crate) enum Edit {
     Compacted(Compacted),
     /// When the records of format 1 were stored.
     Dated(Vec<Mark>),
+    /// A producer's transaction has rows from this offset on or, with a marker, ends at it.
+    Transaction {
+        producer: i64,
+        offset: Offset,
+        marker: Option<bool>,
+    },
 }
 
 /// How far compaction has come.

@@ -6,6 +6,7 @@
 mod ages;
 mod commit;
 pub(crate) mod recovery;
+mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,6 +17,7 @@ use uuid::Uuid;
 
 use self::ages::Ages;
 pub(crate) use self::commit::*;
+pub(crate) use self::transactions::Transactions;
 use crate::block::Extent;
 use crate::layout::Span;
 use crate::layout::parquet::FileEntry;
@@ -91,6 +93,8 @@ pub(crate) struct History {
     pub compacted: Compacted,
     #[serde(default)]
     pub ages: Ages,
+    #[serde(default, skip_serializing_if = "Transactions::is_empty")]
+    pub transactions: Transactions,
     pub files: Vec<FileEntry>,
     pub segments: Vec<SegmentEntry>,
 }
@@ -250,6 +254,11 @@ impl History {
         self.files.iter().map(|file| &file.extent).chain(self.segments.iter().map(|segment| &segment.extent))
     }
 
+    /// What becomes of the rows before this offset is known.
+    pub fn stable_end(&self) -> Offset {
+        self.transactions.first_open().unwrap_or(self.end)
+    }
+
     fn skip_to(&mut self, offset: Offset) -> Result<(), String> {
         if offset < self.end {
             return Err(format!("it reuses offset {offset} of a partition that ends at {}", self.end));
@@ -297,6 +306,10 @@ impl History {
                 self.compacted = compacted;
                 return Vec::new();
             }
+            Edit::Transaction { producer, offset, marker } => {
+                self.transactions.note(producer, offset, marker);
+                return Vec::new();
+            }
             Edit::Dated(marks) => {
                 self.ages.date(marks, now_ms);
                 self.ages.drop_before(self.start);
@@ -308,6 +321,9 @@ impl History {
         self.files.splice(from..to, files);
         let converted = self.segments.partition_point(|segment| segment.extent.first < end);
         let remaining = self.segments.split_off(converted);
+        if converted > 0 {
+            self.transactions.forget_before(remaining.first().map_or(self.end, |next| next.extent.first));
+        }
         std::mem::replace(&mut self.segments, remaining)
     }
 }

@@ -25,6 +25,7 @@ mod encode;
 mod filter;
 mod follower;
 mod guard;
+mod isolation;
 mod live;
 mod maintenance;
 mod partition;

@@ -34,10 +34,13 @@ pub struct Found {
     pub leader_epoch: Epoch,
 }
 
+/// It shows only committed rows, and ends where the first open transaction starts, unless it is
+/// [`uncommitted`](Self::uncommitted).
 #[derive(Clone)]
 pub struct Partition {
     pub(super) shared: Arc<Shared>,
     pub(super) live: Arc<LivePartition>,
+    pub(super) hides_transactions: bool,
 }
 
 pub(super) enum Place {
@@ -48,7 +51,7 @@ pub(super) enum Place {
 
 impl Partition {
     pub(super) fn new(shared: Arc<Shared>, live: Arc<LivePartition>) -> Self {
-        Self { shared, live }
+        Self { hides_transactions: shared.has_transactions, shared, live }
     }
 
     pub fn start_offset(&self) -> Offset {
@@ -65,12 +68,13 @@ impl Partition {
     ///
     /// On a follower it trails the leader's by the stream's delay, which [`crate::Journal::confirm`] makes up for.
     pub fn end_offset(&self) -> Result<Offset, Unavailable> {
-        self.shared.if_ends_are_known(|| self.served_end())
+        let end = self.shared.if_ends_are_known(|| self.live.served_end())?;
+        Ok(if self.hides_transactions { end.min(self.stable_end()) } else { end })
     }
 
     /// Offsets below this may be served now. It falls only to the last commit, when a cluster changes the leader.
     pub fn served_end(&self) -> Offset {
-        self.live.served_end()
+        if self.hides_transactions { self.stable_end() } else { self.live.served_end() }
     }
 
     /// No restart takes back a record below this.
@@ -97,15 +101,22 @@ impl Partition {
     pub async fn served_past(&self, offset: Offset) {
         loop {
             let moved = self.live.moved.notified();
-            if self.served_end() > offset {
-                return;
+            if self.live.served_end() > offset {
+                break;
             }
             moved.await;
+        }
+        if self.hides_transactions {
+            self.stable_past(offset).await;
         }
     }
 
     /// Completes without waiting if the rows are in memory. If it is cancelled, loading them goes on.
     pub async fn read(&self, offset: Offset) -> Result<Read> {
+        if self.hides_transactions { Box::pin(self.read_committed(offset)).await } else { self.read_any(offset).await }
+    }
+
+    pub(super) async fn read_any(&self, offset: Offset) -> Result<Read> {
         if offset > self.served_end()
             && let Err(why) = Box::pin(self.shared.confirm()).await
         {

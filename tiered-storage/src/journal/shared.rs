@@ -27,6 +27,7 @@ type TopicListener = Box<dyn Fn(&Arc<str>, Option<Uuid>) + Send>;
 pub(crate) struct Shared {
     pub bucket: Bucket,
     pub paths: JournalPaths,
+    pub(super) has_transactions: bool,
     /// Held while the replica reads the bucket.
     pub(super) refreshing: tokio::sync::Mutex<()>,
     pub(super) replica: Mutex<Replica>,
@@ -82,6 +83,7 @@ impl Shared {
         let shared = Arc::new_cyclic(|shared: &Weak<Self>| Self {
             bucket,
             paths,
+            has_transactions: options.has_transactions,
             refreshing: tokio::sync::Mutex::default(),
             replica: Mutex::new(Replica::new(budget.open_account(shared.clone(), options.tail_max_bytes))),
             index: RwLock::default(),

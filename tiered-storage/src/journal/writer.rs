@@ -32,7 +32,7 @@ const FAR_JUMP: u32 = 1 << 22;
 pub struct Append {
     /// Created before the batches are added, as a decision. A topic that exists is left as it is.
     pub topics: Vec<NewTopic>,
-    /// Each batch with its topic and partition.
+    /// Each batch with its topic and partition. One that is [in a transaction](crate::InTransaction) must be a decision.
     pub batches: Vec<(Arc<str>, u32, RecordBatch)>,
     /// Partitions, each with its topic, whose new records start to age only this much later.
     pub postponed: Vec<(Arc<str>, u32, Duration)>,

@@ -5,6 +5,7 @@ pub(crate) mod filter;
 pub(crate) mod parquet;
 pub(crate) mod paths;
 pub(crate) mod segment;
+pub(crate) mod transaction_columns;
 
 use std::fmt::Display;
 use std::ops::Range;

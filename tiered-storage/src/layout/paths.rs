@@ -18,13 +18,17 @@ const DEPLOYMENT: &str = "deployment";
 const TOPIC_NAMES: &str = "names";
 const NODES: &str = "nodes";
 const TAKEOVERS: &str = "takeovers";
+const ADMINISTERED: &str = "admin";
 /// The folders that hold a [`Series`].
-pub(crate) const SERIES_FOLDERS: [&str; 6] = [CONFIGURATION, IDENTITY, DEPLOYMENT, TOPIC_NAMES, NODES, TAKEOVERS];
+pub(crate) const SERIES_FOLDERS: [&str; 7] =
+    [CONFIGURATION, ADMINISTERED, IDENTITY, DEPLOYMENT, TOPIC_NAMES, NODES, TAKEOVERS];
 
 /// A record that is kept as numbered versions.
 #[derive(Debug, Clone, Copy)]
 pub enum Series {
     Configuration,
+    /// What Kafka's admin clients have set.
+    Administered,
     /// The bucket's id and secret. It has one version.
     Identity,
     /// The node or the cluster that the bucket belongs to.
@@ -102,6 +106,7 @@ impl Numbered {
         let folder = match series {
             Series::Configuration => Path::from(CONFIGURATION),
             Series::Identity => Path::from(IDENTITY),
+            Series::Administered => Path::from(ADMINISTERED),
             Series::Deployment => Path::from(DEPLOYMENT),
             Series::TopicNames => Path::from(TOPIC_NAMES),
             Series::Takeovers => Path::from(TAKEOVERS),

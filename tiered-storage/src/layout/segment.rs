@@ -27,6 +27,10 @@ impl SchemaId {
     pub fn of(message: &[u8]) -> Self {
         Self(xxh3_64(message))
     }
+
+    pub fn of_schema(schema: &Schema) -> Result<Self> {
+        Ok(Self::of(stream(Vec::new(), schema)?.get_ref()))
+    }
 }
 
 pub(crate) struct Encoded {

@@ -1,13 +1,15 @@
-//! ApiVersions 0–4. No feature flags are reported.
+//! ApiVersions 0–4. Its features tell clients that they may use the newer protocols.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 
 use super::{APIS, Answer, Api, encode};
 use crate::connection::frame::ResponseWriter;
 use crate::connection::guard::Kind::Text;
 use crate::connection::guard::field;
+
+const FEATURES: [(&str, i16); 3] = [("group.version", 1), ("share.version", 1), ("transaction.version", 2)];
 
 pub(super) const API: Api = Api {
     key: ApiKey::ApiVersions,
@@ -29,5 +31,18 @@ fn served_versions() -> ApiVersionsResponse {
             .with_min_version(*api.versions.start())
             .with_max_version(*api.versions.end())
     });
-    ApiVersionsResponse::default().with_api_keys(versions.collect())
+    let supported = FEATURES.map(|(name, level)| {
+        SupportedFeatureKey::default().with_name(name.into()).with_min_version(1).with_max_version(level)
+    });
+    let finalized = FEATURES.map(|(name, level)| {
+        FinalizedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version_level(level)
+            .with_max_version_level(level)
+    });
+    ApiVersionsResponse::default()
+        .with_api_keys(versions.collect())
+        .with_supported_features(supported.into())
+        .with_finalized_features_epoch(0)
+        .with_finalized_features(finalized.into())
 }

@@ -29,6 +29,7 @@ impl Request {
         Err(match resource {
             Resource::Topic(_) => ResponseError::TopicAuthorizationFailed,
             Resource::Group(_) => ResponseError::GroupAuthorizationFailed,
+            Resource::TransactionalId(_) => ResponseError::TransactionalIdAuthorizationFailed,
             Resource::Subject(_) | Resource::Cluster => ResponseError::ClusterAuthorizationFailed,
         })
     }

@@ -1,19 +1,18 @@
 //! ConsumerGroupDescribe 0–1. A classic group is not found here, which sends clients on to DescribeGroups.
 
-use std::collections::HashSet;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_describe_response::{Assignment, DescribedGroup, Member, TopicPartitions};
-use kafka_protocol::messages::{ApiKey, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
+use kafka_protocol::messages::{ApiKey, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, TopicName};
+use uuid::Uuid;
 
-use super::consumer_group_heartbeat::by_topic;
-use super::{Answer, Api, Request, text};
+use super::{Answer, Api, Request, distinct, text};
 use crate::broker::Broker;
 use crate::connection::guard::Kind::{Text, Values};
 use crate::connection::guard::{I8, field};
-use crate::group::{Consumer, Partitions};
+use crate::group::{Consumer, Partitions, by_topic};
 use crate::net::access::{Operation, Resource};
 
+const CLASSIC_MEMBER_TYPE: i8 = 0;
 const CONSUMER_MEMBER_TYPE: i8 = 1;
 
 pub(super) const API: Api = Api {
@@ -25,9 +24,9 @@ pub(super) const API: Api = Api {
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: ConsumerGroupDescribeRequest = request.decode()?;
-    let mut seen = HashSet::new();
+
     let mut groups = Vec::with_capacity(body.group_ids.len());
-    for id in body.group_ids.iter().filter(|id| seen.insert(*id)) {
+    for id in distinct(&body.group_ids) {
         let group = match describe(broker, &request, id) {
             Ok(group) if body.include_authorized_operations => {
                 group.with_authorized_operations(request.principal.operations(Resource::Group(id)))
@@ -66,17 +65,27 @@ fn describe_member(broker: &Broker, request: &Request, member: &Consumer) -> Res
         .with_subscribed_topic_regex((!subscription.regex.is_empty()).then(|| text(&subscription.regex)))
         .with_assignment(assignment(broker, request, &member.assigned)?)
         .with_target_assignment(assignment(broker, request, &member.target)?)
-        .with_member_type(CONSUMER_MEMBER_TYPE))
+        .with_member_type(if member.classic.is_some() { CLASSIC_MEMBER_TYPE } else { CONSUMER_MEMBER_TYPE }))
+}
+
+fn assignment(broker: &Broker, request: &Request, partitions: &Partitions) -> Result<Assignment, ResponseError> {
+    let topics = named(broker, request, partitions)?.into_iter().map(|(id, name, numbers)| {
+        TopicPartitions::default().with_topic_id(id).with_topic_name(name).with_partitions(numbers)
+    });
+    Ok(Assignment::default().with_topic_partitions(topics.collect()))
 }
 
 /// As in Kafka, a group that reads a topic which the client may not see is not described.
-fn assignment(broker: &Broker, request: &Request, partitions: &Partitions) -> Result<Assignment, ResponseError> {
+pub(super) fn named(
+    broker: &Broker,
+    request: &Request,
+    partitions: &Partitions,
+) -> Result<Vec<(Uuid, TopicName, Vec<i32>)>, ResponseError> {
     let mut topics = Vec::new();
     for (id, numbers) in by_topic(partitions) {
         let Some(topic) = broker.backend.topic_by_id(id) else { continue };
         request.authorize(Operation::Describe, Resource::Topic(topic.name()))?;
-        let named = TopicPartitions::default().with_topic_id(id).with_topic_name(text(topic.name()).into());
-        topics.push(named.with_partitions(numbers));
+        topics.push((id, text(topic.name()).into(), numbers));
     }
-    Ok(Assignment::default().with_topic_partitions(topics))
+    Ok(topics)
 }

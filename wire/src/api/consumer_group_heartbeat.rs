@@ -7,14 +7,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::{ApiKey, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 use kafka_protocol::protocol::StrBytes;
-use uuid::Uuid;
 
 use super::{Answer, Api, Request, text};
 use crate::broker::Broker;
 use crate::connection::guard::Kind::{Structs, Text, Values};
 use crate::connection::guard::{I32, UUID, field};
 use crate::group::{
-    Assignor, ConsumerHeartbeat, Coordinator, HeartbeatError, HeartbeatOutcome, Partitions, Subscription,
+    Assignor, ConsumerHeartbeat, Coordinator, HeartbeatError, HeartbeatOutcome, Partitions, Subscription, by_topic,
 };
 use crate::net::access::{Operation, Resource};
 use crate::random;
@@ -87,11 +86,13 @@ async fn answer(
             .transpose()?,
         subscription: None,
         owned,
+        liveness: broker.administration.current().group(&body.group_id).consumer_liveness(),
+        is_classic: false,
     };
     if !beat.leaves() {
         beat.subscription = subscription(broker, &shard, request, body)?;
     }
-    shard.consumer_heartbeat(&body.group_id, beat).await
+    shard.consumer_heartbeat(&body.group_id, beat, broker.backend.as_ref()).await
 }
 
 fn problem(body: &ConsumerGroupHeartbeatRequest) -> Option<&'static str> {
@@ -136,12 +137,4 @@ fn describe(partitions: &Partitions) -> Assignment {
     let topics =
         by_topic(partitions).map(|(id, all)| TopicPartitions::default().with_topic_id(id).with_partitions(all));
     Assignment::default().with_topic_partitions(topics.collect())
-}
-
-pub(super) fn by_topic(partitions: &Partitions) -> impl Iterator<Item = (Uuid, Vec<i32>)> {
-    let mut rest = partitions.iter().peekable();
-    std::iter::from_fn(move || {
-        let topic = rest.peek()?.0;
-        Some((topic, std::iter::from_fn(|| Some(rest.next_if(|(id, _)| *id == topic)?.1)).collect()))
-    })
 }

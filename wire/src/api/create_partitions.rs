@@ -30,7 +30,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
         let allowed = request.authorize(Operation::Alter, Resource::Topic(&topic.name)).map_err(TopicError::from);
         let change = TopicChange::Grow { partitions: topic.count.max(0) as u32 };
         outcomes.push(match allowed.and(placed) {
-            Ok(()) => broker.topics.change(&topic.name, change, mode, &mut commits).await,
+            Ok(()) => request.change_topic(broker, &topic.name, change, mode, &mut commits).await,
             refused => refused,
         });
     }

@@ -3,26 +3,33 @@
 //! Any replication factor is accepted and 1 is reported: durability is the store's.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{ApiKey, CreateTopicsRequest, CreateTopicsResponse, MetadataRequest, TopicName};
+use kafka_protocol::protocol::StrBytes;
 
 use super::describe_configs::topic_entries;
+use super::describe_quorum::METADATA_TOPIC;
 use super::partition::LOOKUP_WAIT;
 use super::topic_changes::{check_placement, commit};
 use super::{Answer, Api, Request, put_string};
+use crate::backend::is_topic_name;
 use crate::broker::Broker;
 use crate::connection::guard::Kind::{Structs, Text, Values};
 use crate::connection::guard::{Field, I8, I16, I32, field};
+use crate::group::OFFSETS_TOPIC;
 use crate::net::access::{Operation, Resource};
 use crate::produce::{Commits, Mode, Settings, TopicChange, TopicError};
+use crate::setting::Edit;
 
-const NAME_MAX_BYTES: usize = 249;
 /// Tools would read these as Kafka's own.
-const RESERVED_NAMES: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__cluster_metadata"];
+const RESERVED_NAMES: [&str; 3] = [OFFSETS_TOPIC, "__transaction_state", METADATA_TOPIC];
+
+const OFFSETS_TOPIC_POLL: Duration = Duration::from_millis(20);
 
 const TOPIC: &[Field] = &[
     field("name", Text),
@@ -85,7 +92,9 @@ pub(super) async fn create_asked(
     let creating = async {
         let mut commits = Commits::default();
         for name in names.filter(|name| broker.backend.topic(name).is_none()) {
-            let outcome = if asked.allow_auto_topic_creation && broker.topics.creates_on_request(name) {
+            let outcome = if name.as_str() == OFFSETS_TOPIC {
+                start_offsets_topic(broker, request).await
+            } else if asked.allow_auto_topic_creation && broker.topics.creates_on_request(name) {
                 let topic = CreatableTopic::default().with_name(name.clone()).with_num_partitions(-1);
                 create(broker, request, &topic.with_replication_factor(-1), Mode::Apply, &mut commits).await.map(drop)
             } else {
@@ -101,6 +110,18 @@ pub(super) async fn create_asked(
     // Until it is committed a topic is reported as unknown, and clients ask again.
     let _ = tokio::time::timeout(LOOKUP_WAIT, creating).await;
     refusals
+}
+
+/// It is kept only once somebody who may read it has asked, so that it costs other deployments nothing.
+async fn start_offsets_topic(broker: &Broker, request: &Request) -> Result<(), TopicError> {
+    request.authorize(Operation::Read, Resource::Topic(OFFSETS_TOPIC))?;
+    if !broker.administration.change(|all| std::mem::replace(&mut all.has_offsets_topic, true)).await? {
+        request.principal.log_change(format_args!("created the topic {OFFSETS_TOPIC:?}"));
+    }
+    while broker.backend.topic(OFFSETS_TOPIC).is_none() {
+        tokio::time::sleep(OFFSETS_TOPIC_POLL).await;
+    }
+    Ok(())
 }
 
 /// Returns the topic's partition count and settings.
@@ -122,17 +143,17 @@ async fn create(
         ));
     }
     let (partitions, mut settings) = (partition_count(broker, topic)?, Settings::default());
-    topic.configs.iter().try_for_each(|config| settings.set(&config.name, config.value.as_deref()))?;
-    broker
-        .topics
-        .change(&topic.name, TopicChange::Create { partitions, settings: settings.clone() }, mode, commits)
-        .await?;
+    for config in &topic.configs {
+        settings.edit(&config.name, &Edit::Set(config.value.as_ref().map(StrBytes::to_string)))?;
+    }
+    let change = TopicChange::Create { partitions, settings: settings.clone() };
+    request.change_topic(broker, &topic.name, change, mode, commits).await?;
+    settings.inherited = broker.administration.current().topic_defaults(broker.node.id);
     Ok((partitions, settings))
 }
 
 fn check_spelling(name: &str) -> Result<(), TopicError> {
-    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
-    if matches!(name, "" | "." | "..") || name.len() > NAME_MAX_BYTES || !name.chars().all(is_legal) {
+    if !is_topic_name(name) {
         let message = "A topic's name has 1 to 249 ASCII letters, digits, '.', '_' and '-'.";
         return Err(TopicError::new(ResponseError::InvalidTopicException, message));
     }

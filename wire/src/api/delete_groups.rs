@@ -1,12 +1,10 @@
 //! DeleteGroups 0–2. Only a group without members is deleted, with its offsets.
 
-use std::collections::HashSet;
-
 use futures::future::join_all;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{ApiKey, DeleteGroupsRequest, DeleteGroupsResponse};
 
-use super::{Answer, Api, Request, error_code};
+use super::{Answer, Api, Request, distinct, error_code};
 use crate::broker::Broker;
 use crate::connection::guard::Kind::{Text, Values};
 use crate::connection::guard::field;
@@ -21,9 +19,12 @@ pub(super) const API: Api = Api {
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: DeleteGroupsRequest = request.decode()?;
-    let mut seen = HashSet::new();
+
     let delete = |id: &str| request.group(broker, Operation::Delete, id).map(|shard| (shard.delete(id), shard));
-    let outcomes: Vec<_> = body.groups_names.iter().filter(|id| seen.insert(*id)).map(|id| (id, delete(id))).collect();
+    let outcomes: Vec<_> = distinct(&body.groups_names).map(|id| (id, delete(id))).collect();
+    for (id, _) in outcomes.iter().filter(|(_, found)| matches!(found, Ok((Ok(()), _)))) {
+        request.principal.log_change(format_args!("deleted the group {:?}", id.as_str()));
+    }
     let results = outcomes.into_iter().map(|(id, found)| async move {
         // That a group is not found must be durable too: an earlier attempt may have deleted it.
         let outcome = match found {

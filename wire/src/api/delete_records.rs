@@ -71,7 +71,7 @@ async fn trim(
     }
     if start > partition.start_offset() {
         let change = TopicChange::Trim { partition: asked.partition_index as u32, start };
-        broker.topics.change(name, change, Mode::Apply, commits).await?;
+        request.change_topic(broker, name, change, Mode::Apply, commits).await?;
     }
     Ok(start.max(partition.start_offset()))
 }

@@ -69,5 +69,5 @@ async fn delete(
         _ => request.topic_by_id(broker, Operation::Delete, asked.topic_id)?,
     };
     (asked.name, asked.topic_id) = (Some(text(topic.name()).into()), topic.id());
-    broker.topics.change(topic.name(), TopicChange::Delete, Mode::Apply, commits).await
+    request.change_topic(broker, topic.name(), TopicChange::Delete, Mode::Apply, commits).await
 }

@@ -1,4 +1,4 @@
-//! DescribeConfigs 0–4, for topics and the broker. There are no synonyms and no documentation.
+//! DescribeConfigs 0–4, for topics, groups and the broker. There are no synonyms and no documentation.
 
 use std::collections::HashSet;
 
@@ -12,30 +12,26 @@ use kafka_protocol::messages::{ApiKey, DescribeConfigsRequest, DescribeConfigsRe
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Answer, Api, Request, put_string, text};
+use crate::administered::broker_settings;
 use crate::broker::Broker;
 use crate::connection::guard::Kind::{Structs, Text, Values};
 use crate::connection::guard::{Field, I8, field};
+use crate::group::GROUP_SETTINGS;
 use crate::net::access::{Operation, Resource};
-use crate::produce::{SETTINGS, Settings, TopicError, ValueType};
+use crate::produce::{SETTINGS, Settings, TopicError};
+use crate::setting::{Given, Setting, ValueType};
 
 pub(super) const TOPIC_RESOURCE: i8 = 2;
-const BROKER_RESOURCE: i8 = 4;
-const FROM_TOPIC: i8 = 1;
-const FROM_BROKER: i8 = 4;
-const FROM_DEFAULT: i8 = 5;
+pub(super) const BROKER_RESOURCE: i8 = 4;
+pub(super) const GROUP_RESOURCE: i8 = 32;
+const GROUP_NAME_MAX_BYTES: usize = 1024;
 
-/// Settings of a broker that are the defaults of its topics, each with the topic's name for it.
-const TOPIC_DEFAULTS: [(&str, &str); 9] = [
-    ("compression.type", "compression.type"),
-    ("log.cleaner.delete.retention.ms", "delete.retention.ms"),
-    ("log.cleanup.policy", "cleanup.policy"),
-    ("log.message.timestamp.type", "message.timestamp.type"),
-    ("log.retention.bytes", "retention.bytes"),
-    ("log.retention.ms", "retention.ms"),
-    ("log.segment.bytes", "segment.bytes"),
-    ("message.max.bytes", "max.message.bytes"),
-    ("min.insync.replicas", "min.insync.replicas"),
-];
+const FROM_TOPIC: i8 = 1;
+const FROM_THIS_BROKER: i8 = 2;
+const FROM_ALL_BROKERS: i8 = 3;
+const FROM_CONFIGURATION: i8 = 4;
+const FROM_DEFAULT: i8 = 5;
+const FROM_GROUP: i8 = 8;
 
 const RESOURCE: &[Field] =
     &[field("resource_type", I8), field("resource_name", Text), field("configuration_keys", Values(&Text))];
@@ -74,18 +70,44 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     }
 }
 
-fn entries(broker: &Broker, request: &Request, resource: &DescribeConfigsResource) -> Result<Vec<Entry>, TopicError> {
-    let name = resource.resource_name.as_str();
-    if resource.resource_type == TOPIC_RESOURCE {
-        let topic = request.topic(broker, Operation::DescribeConfigs, name)?;
-        return Ok(topic_entries(&broker.topics.settings(topic.as_ref())).collect());
+/// What a permission on settings is asked for. A broker is named by its id, and all brokers by no name.
+pub(super) fn resource(resource_type: i8, name: &str) -> Result<Resource<'_>, TopicError> {
+    match resource_type {
+        TOPIC_RESOURCE => Ok(Resource::Topic(name)),
+        GROUP_RESOURCE if (1..=GROUP_NAME_MAX_BYTES).contains(&name.len()) => Ok(Resource::Group(name)),
+        BROKER_RESOURCE if name.is_empty() || name.parse::<i32>().is_ok_and(|id| id.to_string() == name) => {
+            Ok(Resource::Cluster)
+        }
+        _ => {
+            let message = "Only topics, groups with names of 1 to 1,024 bytes, and brokers by their ids have settings.";
+            Err(TopicError::new(ResponseError::InvalidRequest, message))
+        }
     }
-    request.authorize(Operation::DescribeConfigs, Resource::Cluster)?;
-    match resource.resource_type {
-        // What was changed for all brokers while they ran.
-        BROKER_RESOURCE if name.is_empty() => Ok(Vec::new()),
-        BROKER_RESOURCE if name == broker.node.id.to_string() => Ok(broker_entries(broker)),
-        _ => Err(TopicError::new(ResponseError::InvalidRequest, "Only topics and this broker have configs.")),
+}
+
+fn entries(broker: &Broker, request: &Request, asked: &DescribeConfigsResource) -> Result<Vec<Entry>, TopicError> {
+    let name = asked.resource_name.as_str();
+    let resource = resource(asked.resource_type, name)?;
+    request.authorize(Operation::DescribeConfigs, resource)?;
+    let administered = broker.administration.current();
+    let of_all = (administered.brokers.get(""), FROM_ALL_BROKERS);
+    match resource {
+        Resource::Topic(_) => {
+            let topic = broker.backend.topic(name).ok_or_else(TopicError::unknown_topic)?;
+            Ok(topic_entries(&broker.topics.settings(topic.as_ref())).collect())
+        }
+        Resource::Group(_) => {
+            Ok(GROUP_SETTINGS.iter().map(|it| layered(it, &[(administered.groups.get(name), FROM_GROUP)])).collect())
+        }
+        _ if name.is_empty() => Ok(broker_settings()
+            .map(|it| layered(&it, &[of_all]))
+            .filter(|entry| entry.config_source != FROM_DEFAULT)
+            .collect()),
+        _ if name == broker.node.id.to_string() => {
+            let layers = [(administered.brokers.get(name), FROM_THIS_BROKER), of_all];
+            Ok(fixed_entries(broker).chain(broker_settings().map(|it| layered(&it, &layers))).collect())
+        }
+        _ => Err(TopicError::new(ResponseError::InvalidRequest, "Ask a broker for its own settings.")),
     }
 }
 
@@ -94,31 +116,32 @@ fn entry(name: &'static str, value: StrBytes, value_type: ValueType, source: i8)
     entry.with_config_type(value_type as i8).with_config_source(source)
 }
 
-pub(super) fn topic_entries(settings: &Settings) -> impl Iterator<Item = Entry> {
-    SETTINGS.iter().map(|setting| {
-        let given = settings.given.get(setting.name);
-        let (value, source) = given.map_or((setting.default.into(), FROM_DEFAULT), |value| (text(value), FROM_TOPIC));
-        // Not read-only even for a captured topic, since MirrorMaker copies no such setting.
-        entry(setting.name, value, setting.value_type(), source)
-    })
+/// Its value is from the first of the layers that has it.
+fn layered(setting: &Setting, layers: &[(Option<&Given>, i8)]) -> Entry {
+    let given = layers.iter().find_map(|(given, source)| Some((text((*given)?.get(setting.name)?), *source)));
+    let (value, source) = given.unwrap_or((setting.default.into(), FROM_DEFAULT));
+    entry(setting.name, value, setting.value_type(), source)
 }
 
-fn broker_entries(broker: &Broker) -> Vec<Entry> {
+/// They are not read-only even for a captured topic, since MirrorMaker copies no such setting.
+pub(super) fn topic_entries(settings: &Settings) -> impl Iterator<Item = Entry> {
+    let layers = [(Some(&settings.given), FROM_TOPIC), (Some(&settings.inherited), FROM_ALL_BROKERS)];
+    SETTINGS.iter().map(move |setting| layered(setting, &layers))
+}
+
+fn fixed_entries(broker: &Broker) -> impl Iterator<Item = Entry> {
     let (defaults, id) = (broker.topics.defaults(), broker.node.id);
-    let own = [
+    let all = [
         ("auto.create.topics.enable", defaults.auto_create.to_string(), ValueType::Boolean),
         ("broker.id", id.to_string(), ValueType::Int),
         ("default.replication.factor", 1.to_string(), ValueType::Int),
         ("delete.topic.enable", true.to_string(), ValueType::Boolean),
         ("node.id", id.to_string(), ValueType::Int),
         ("num.partitions", defaults.partitions.to_string(), ValueType::Int),
+        ("transaction.max.timeout.ms", broker.limits.transaction_timeout.as_millis().to_string(), ValueType::Int),
     ];
-    let own = own.into_iter().map(|(name, value, value_type)| entry(name, value.into(), value_type, FROM_BROKER));
-    let of_topics = TOPIC_DEFAULTS.into_iter().filter_map(|(name, in_topic)| {
-        let setting = SETTINGS.iter().find(|setting| setting.name == in_topic)?;
-        Some(entry(name, setting.default.into(), setting.value_type(), FROM_DEFAULT))
-    });
-    own.chain(of_topics).map(|entry| entry.with_read_only(true)).collect()
+    all.into_iter()
+        .map(|(name, value, value_type)| entry(name, value.into(), value_type, FROM_CONFIGURATION).with_read_only(true))
 }
 
 fn respond_in_version_0(request: &Request, results: impl ExactSizeIterator<Item = DescribeConfigsResult>) -> Answer {

@@ -3,20 +3,18 @@
 //! Kafka says the same of a group under the consumer protocol. Here it is shown as a classic one, so that older tools
 //! still see who reads what.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{ApiKey, DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::consumer_group_heartbeat::by_topic;
-use super::{Answer, Api, Request, text};
+use super::{Answer, Api, Request, distinct, text};
 use crate::backend::Topic;
 use crate::broker::Broker;
 use crate::connection::guard::Kind::{Text, Values};
 use crate::connection::guard::{I8, field};
-use crate::group::{Consumers, Membership};
+use crate::group::{Consumers, Membership, by_topic, classic_layout};
 use crate::net::access::{Operation, Resource};
 
 pub(super) const API: Api = Api {
@@ -28,9 +26,9 @@ pub(super) const API: Api = Api {
 
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: DescribeGroupsRequest = request.decode()?;
-    let mut seen = HashSet::new();
+
     let mut groups = Vec::with_capacity(body.groups.len());
-    for id in body.groups.iter().filter(|id| seen.insert(*id)) {
+    for id in distinct(&body.groups) {
         let shard = match request.group(broker, Operation::Describe, id) {
             Ok(shard) => shard,
             Err(error) => {
@@ -97,18 +95,6 @@ fn describe_consumers(broker: &Broker, request: &Request, group: &Consumers) -> 
 
 type ListedTopic = (Arc<dyn Topic>, Option<Vec<i32>>);
 
-/// Version 0 of a classic consumer's subscription or, with partitions, of its assignment.
 fn classic_topics(topics: Vec<ListedTopic>) -> Bytes {
-    let mut out = vec![0, 0];
-    out.put_i32(topics.len() as i32);
-    for (topic, partitions) in topics {
-        out.put_i16(topic.name().len() as i16);
-        out.put_slice(topic.name().as_bytes());
-        if let Some(partitions) = partitions {
-            out.put_i32(partitions.len() as i32);
-            partitions.into_iter().for_each(|number| out.put_i32(number));
-        }
-    }
-    out.put_i32(-1); // no user data
-    out.into()
+    classic_layout::write(&Vec::from_iter(topics.iter().map(|(topic, numbers)| (topic.name(), numbers.as_deref()))))
 }

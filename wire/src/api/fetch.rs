@@ -8,7 +8,7 @@
 //! that is behind in all of them would need a fetch for every few.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -26,7 +26,7 @@ use super::fetch_response::{self, FetchedPartition, FetchedTopic};
 use super::partition::led_partition;
 use super::read_replica::ReadReplicas;
 use super::{Answer, Api, Request};
-use crate::backend::{Partition, PartitionError};
+use crate::backend::{Isolation, PartitionError};
 use crate::broker::Broker;
 use crate::clock;
 use crate::connection::guard::Kind::{Struct, Structs, Text, Values};
@@ -39,7 +39,7 @@ use crate::records::codec::Codec;
 use crate::records::message_set;
 
 /// The most record bytes in a response, whatever the client allows, unless its first batch alone is larger.
-const RESPONSE_MAX_BYTES: usize = 8 << 20;
+pub(super) const RESPONSE_MAX_BYTES: usize = 8 << 20;
 /// A client that asks not to wait still expects the records that exist, and preparing them takes a moment.
 const WAIT_FOR_EXISTING_MIN: Duration = Duration::from_millis(50);
 const PARTITIONS_PER_MS_OF_LINGER: usize = 25;
@@ -80,18 +80,19 @@ pub(super) const API: Api = Api {
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let mut body: FetchRequest = request.decode_from(as_version_4(&request))?;
     let marker_form = MarkerForm::of(&request, &body);
+    let isolation = Isolation::of_level(body.isolation_level);
     let session = match broker.fetch_sessions.enter(&mut body, request.principal.name(), ID.is_in(request.version)) {
         Ok(session) => session,
         Err(error) => return fetch_response::write(&request, Err(error), None, None),
     };
-    let (topics, mut partitions) = resolve(broker, body.topics, &body.rack_id, &request);
+    let (topics, mut partitions) = resolve(broker, body.topics, &body.rack_id, isolation, &request);
     let mut wait = Duration::from_millis(body.max_wait_ms.try_into().unwrap_or(0));
     let mut min_bytes = size(body.min_bytes);
     if (wait < WAIT_FOR_EXISTING_MIN || min_bytes == 0) && partitions.iter().any(FetchedPartition::is_behind) {
         min_bytes = if wait.is_zero() { 1 } else { min_bytes.max(1) };
         wait = wait.max(WAIT_FOR_EXISTING_MIN);
     }
-    let quota_bytes = request.principal.quota.as_ref().map_or(usize::MAX, Quota::burst_bytes);
+    let quota_bytes = request.principal.quota.as_deref().map_or(usize::MAX, Quota::burst_bytes);
     let mut delayed = DelayedFetch {
         memory: &broker.fetch_memory,
         deadline: clock::now() + wait,
@@ -139,6 +140,7 @@ fn resolve(
     broker: &Broker,
     asked: Vec<FetchTopic>,
     rack: &str,
+    isolation: Isolation,
     request: &Request,
 ) -> (Vec<FetchedTopic>, Vec<FetchedPartition>) {
     let mut topics = Vec::with_capacity(asked.len());
@@ -173,6 +175,9 @@ fn resolve(
                 room_bytes: size(wanted.partition_max_bytes),
                 batches: Vec::new(),
                 marker: None,
+                isolation,
+                aborted: Vec::new(),
+                aborting: HashSet::new(),
             });
         }
         topics.push(FetchedTopic { name, id, partition_count: partitions.len() - before });
@@ -201,7 +206,7 @@ impl DelayedFetch<'_> {
             .iter()
             .enumerate()
             .filter(|(_, partition)| partition.replica.is_none())
-            .filter_map(|(place, partition)| Some(read(place, partition.source.clone()?, partition.next_offset)))
+            .filter_map(|(place, partition)| read(place, partition))
             .collect();
         let linger = Duration::from_millis((partitions.len() / PARTITIONS_PER_MS_OF_LINGER) as u64);
         let lingers_until = self.deadline.min(clock::now() + linger);
@@ -241,7 +246,7 @@ impl DelayedFetch<'_> {
                     continue;
                 }
             }
-            reads.extend(partition.source.clone().map(|source| read(place, source, partition.read_offset())));
+            reads.extend(read(place, partition));
         }
     }
 
@@ -255,6 +260,7 @@ impl DelayedFetch<'_> {
 
     /// The batch in a form that a client of this version can read.
     fn readable(&self, batch: Batch, offset: Offset) -> Result<Batch, PartitionError> {
+        let batch = self.marker_form.in_place_of(batch);
         let converted = match self.version {
             ..4 if !batch.is_marker => message_set::from_batch(batch, offset),
             ..10 if batch.codec() == Some(Codec::Zstd) => batch.decompressed().ok(),
@@ -275,7 +281,7 @@ impl DelayedFetch<'_> {
                 // librdkafka would deliver twice the records that two batches of one response share.
                 let overlaps = !partition.batches.is_empty() && batch.first_offset() < partition.next_offset;
                 let fits = bytes <= partition.room_bytes && self.gathered_bytes + bytes <= self.max_bytes;
-                !overlaps && fits && self.memory.try_extend(reservation, bytes)
+                !overlaps && fits && partition.can_tell_apart(batch) && self.memory.try_extend(reservation, bytes)
             }
         };
         if is_admitted {
@@ -285,6 +291,11 @@ impl DelayedFetch<'_> {
     }
 }
 
-async fn read(place: usize, partition: Arc<dyn Partition>, offset: Offset) -> (usize, Result<Batch, PartitionError>) {
-    (place, partition.read(offset).await)
+fn read(
+    place: usize,
+    partition: &FetchedPartition,
+) -> Option<impl Future<Output = (usize, Result<Batch, PartitionError>)> + use<>> {
+    let source = partition.source.clone()?;
+    let (isolation, offset) = (partition.isolation, partition.read_offset());
+    Some(async move { (place, isolation.read(source.as_ref(), offset).await) })
 }

@@ -49,6 +49,12 @@ impl MarkerForm {
         if self == Self::None { wait } else { HOLD_MAX.min(wait - wait / 4) }
     }
 
+    /// A client that would show a marker also ignores the list of aborted transactions, so it is carried over both.
+    pub fn in_place_of(self, batch: Batch) -> Batch {
+        let is_hidden = self != Self::Plain && !batch.is_marker && (batch.is_control() || batch.aborted_from.is_some());
+        if is_hidden { batch.passed_over() } else { batch }
+    }
+
     /// The partition's marker, if it has one that its client can take.
     pub fn take_from(self, partition: &mut FetchedPartition) -> Option<Batch> {
         let marker = partition.marker.take().filter(|_| partition.error.is_none())?;

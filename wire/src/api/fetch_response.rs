@@ -1,5 +1,6 @@
 //! The response to Fetch. It is encoded here because `kafka-protocol` would copy every batch.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
@@ -10,11 +11,12 @@ use uuid::Uuid;
 
 use super::partition::check_epoch;
 use super::{Answer, Request, broker_id, error_code, is_flexible};
-use crate::backend::Partition;
+use crate::backend::{Isolation, Partition};
 use crate::connection::frame::ResponseWriter;
 use crate::connection::memory_budget::Reservation;
 use crate::fetch::sessions::SessionFetch;
-use crate::records::batch::{Batch, put_unsigned_varint};
+use crate::records::batch::Batch;
+use crate::strings::put_compact_length;
 
 pub(super) struct FetchedTopic {
     pub name: TopicName,
@@ -35,6 +37,11 @@ pub(super) struct FetchedPartition {
     pub batches: Vec<Bytes>,
     /// It passes what follows the batches, as far as that is known to hold no record.
     pub marker: Option<Batch>,
+    pub isolation: Isolation,
+    /// The producer and the first offset of each aborted transaction that has records among the batches.
+    pub aborted: Vec<(i64, Offset)>,
+    /// The producers of those whose marker is not among them.
+    pub aborting: HashSet<i64>,
 }
 
 struct Outcome {
@@ -43,13 +50,19 @@ struct Outcome {
     replica: Option<NodeId>,
     start_offset: Offset,
     end_offset: Offset,
+    stable_offset: Offset,
+    aborted: Vec<(i64, Offset)>,
     batches: Vec<Bytes>,
 }
 
 impl FetchedPartition {
     pub fn is_behind(&self) -> bool {
         let Some(source) = &self.source else { return false };
-        source.high_watermark().ok().flatten().is_none_or(|end| self.next_offset < end)
+        source
+            .high_watermark()
+            .ok()
+            .flatten()
+            .is_none_or(|end| self.next_offset < self.isolation.limit(source.as_ref(), end))
     }
 
     pub fn is_in_history(&self) -> bool {
@@ -61,7 +74,23 @@ impl FetchedPartition {
         self.marker.as_ref().map_or(self.next_offset, Batch::next_offset)
     }
 
+    /// A client drops all of a producer's records up to its next marker. So none may follow whose abort's marker has been
+    /// removed meanwhile.
+    pub fn can_tell_apart(&self, batch: &Batch) -> bool {
+        let Some(producer) = batch.transactional_producer().filter(|id| self.aborting.contains(id)) else {
+            return true;
+        };
+        batch
+            .aborted_from
+            .is_some_and(|first| self.aborted.iter().rfind(|(id, _)| *id == producer) == Some(&(producer, first)))
+    }
+
     pub fn push(&mut self, batch: Batch) {
+        match (batch.transactional_producer(), batch.aborted_from) {
+            (Some(producer), _) if batch.is_control() => drop(self.aborting.remove(&producer)),
+            (Some(producer), Some(first)) if self.aborting.insert(producer) => self.aborted.push((producer, first)),
+            _ => {}
+        }
         self.marker = None;
         self.next_offset = batch.next_offset();
         self.room_bytes = self.room_bytes.saturating_sub(batch.size_bytes());
@@ -78,13 +107,18 @@ impl FetchedPartition {
         // Read after the batches, so that it covers them.
         let high_watermark = source.as_ref().map_or(Ok(None), |source| source.high_watermark());
         let end_error = high_watermark.err().filter(|_| self.batches.is_empty());
+        // The client may have read further on another broker.
+        let end = high_watermark.ok().flatten().filter(|end| *end >= self.next_offset);
+        let stable = source.as_deref().zip(end).map(|(source, end)| Isolation::Committed.limit(source, end));
+        self.aborted.sort_unstable_by_key(|(_, first)| *first);
         Outcome {
             index: self.index,
             error: self.error.or(end_error.map(ResponseError::from)),
             replica: self.replica,
             start_offset: source.map_or(Offset::UNKNOWN, |source| source.start_offset()),
-            // The client may have read further on another broker.
-            end_offset: high_watermark.ok().flatten().filter(|end| *end >= self.next_offset).unwrap_or(Offset::UNKNOWN),
+            end_offset: end.unwrap_or(Offset::UNKNOWN),
+            stable_offset: stable.unwrap_or(Offset::UNKNOWN),
+            aborted: self.aborted,
             batches: self.batches,
         }
     }
@@ -162,13 +196,18 @@ impl Encoder {
         self.out.fields.put_i16(error.map_or(0, |error| error.code()));
         self.out.fields.put_i64(partition.end_offset.0); // high watermark
         if self.version >= 4 {
-            self.out.fields.put_i64(partition.end_offset.0); // last stable offset
+            self.out.fields.put_i64(partition.stable_offset.0);
         }
         if self.version >= 5 {
             self.out.fields.put_i64(partition.start_offset.0);
         }
         if self.version >= 4 {
-            self.length(0); // aborted transactions
+            self.length(partition.aborted.len());
+            for (producer, first) in partition.aborted {
+                self.out.fields.put_i64(producer);
+                self.out.fields.put_i64(first.0);
+                self.end_struct();
+            }
         }
         if self.version >= 11 {
             self.out.fields.put_i32(broker_id(partition.replica).0);
@@ -181,7 +220,7 @@ impl Encoder {
 
     fn length(&mut self, length: usize) {
         if self.is_flexible {
-            put_unsigned_varint(&mut self.out.fields, length as u64 + 1);
+            put_compact_length(&mut self.out.fields, length);
         } else {
             self.out.fields.put_i32(length as i32);
         }

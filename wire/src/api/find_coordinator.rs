@@ -1,11 +1,10 @@
-//! FindCoordinator 0–6. Groups have a coordinator, and transactions have none.
+//! FindCoordinator 0–6. A transactional id has the coordinator that a group of its name would have.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{ApiKey, FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::init_producer_id::NO_TRANSACTIONS;
 use super::{Answer, Api, Request, text};
 use crate::broker::Broker;
 use crate::connection::guard::Kind::{Text, Values};
@@ -29,23 +28,23 @@ pub(super) const API: Api = Api {
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: FindCoordinatorRequest = request.decode()?;
     let brokers = broker.brokers(&request.session.endpoint);
-    let of_group = |group: &str| {
-        if let Err(error) = request.authorize(Operation::Describe, Resource::Group(group)) {
-            return refusal(error, "The user has no permission on this group.");
+    let of = |name: &str, resource| {
+        if let Err(error) = request.authorize(Operation::Describe, resource) {
+            return refusal(error, "The user has no permission on this group or transactional id.");
         }
-        match brokers.holder(broker.cluster.as_ref().and_then(|cluster| cluster.coordinator(group))) {
+        match brokers.holder(broker.cluster.as_ref().and_then(|cluster| cluster.coordinator(name))) {
             Some(found) => Coordinator::default()
                 .with_node_id(found.id.0.into())
                 .with_host(text(&found.host))
                 .with_port(found.port.into())
                 .with_error_message(None),
-            None => refusal(ResponseError::CoordinatorNotAvailable, "No broker coordinates this group yet."),
+            None => refusal(ResponseError::CoordinatorNotAvailable, "No broker coordinates it yet."),
         }
     };
-    let find = |key: &str| match body.key_type {
-        GROUP => of_group(key),
-        TRANSACTION => refusal(NO_TRANSACTIONS, "Transactions are not supported."),
-        _ => refusal(ResponseError::InvalidRequest, "Only consumer groups have a coordinator."),
+    let find = |key| match body.key_type {
+        GROUP => of(key, Resource::Group(key)),
+        TRANSACTION => of(key, Resource::TransactionalId(key)),
+        _ => refusal(ResponseError::InvalidRequest, "Only groups and transactional ids have a coordinator."),
     };
     let response = FindCoordinatorResponse::default();
     request.respond(&match request.version {

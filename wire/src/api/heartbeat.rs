@@ -26,6 +26,6 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let caller = Caller::new(&body.member_id, body.group_instance_id.as_deref(), body.generation_id);
     let outcome = request
         .group(broker, Operation::Read, &body.group_id)
-        .and_then(|shard| shard.heartbeat(&body.group_id, caller));
+        .and_then(|shard| shard.heartbeat(&body.group_id, caller, broker.backend.as_ref()));
     request.respond(&HeartbeatResponse::default().with_error_code(error_code(&outcome)))
 }

@@ -11,8 +11,8 @@ use super::{Answer, Api, Request, text};
 use crate::broker::Broker;
 use crate::connection::guard::Kind::{Blob, Structs, Text};
 use crate::connection::guard::{I32, field};
-use crate::group::{Join, JoinError, Joined, MemberProfile, Protocol};
-use crate::net::access::Operation;
+use crate::group::{Join, JoinError, Joined, MemberProfile, Protocol, classic_layout};
+use crate::net::access::{Operation, Resource};
 use crate::random;
 
 /// A member's id starts with its instance or client id, cut to this so that it always fits a string.
@@ -37,7 +37,7 @@ pub(super) const API: Api = Api {
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: JoinGroupRequest = request.decode()?;
     let joined = match request.group(broker, Operation::Read, &body.group_id) {
-        Ok(shard) => shard.join(&body.group_id, join(&request, &body)).await,
+        Ok(shard) => shard.join(&body.group_id, join(&request, &body), broker.backend.as_ref()).await,
         Err(error) => Err(JoinError { error, assigned_id: None }),
     };
     let response = match joined {
@@ -61,8 +61,12 @@ fn join(request: &Request, body: &JoinGroupRequest) -> Join {
         name: protocol.name.to_string(),
         metadata: Bytes::copy_from_slice(&protocol.metadata),
     });
+    let subscription =
+        body.protocols.first().and_then(|first| classic_layout::read_subscription(first.metadata.clone()));
+    let mut topics = subscription.iter().flat_map(|(names, _)| names);
     Join {
         member_id: body.member_id.to_string(),
+        sees_its_topics: topics.all(|name| request.may(Operation::Describe, Resource::Topic(name))),
         fresh_id: format!("{prefix}-{}", random::uuid()),
         protocol_type: body.protocol_type.to_string(),
         must_confirm_id: request.version >= 4,

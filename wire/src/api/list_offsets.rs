@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use ids::Epoch;
+use ids::{Epoch, Offset};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 use kafka_protocol::messages::{ApiKey, ListOffsetsRequest, ListOffsetsResponse};
@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::partition::{LOOKUP_WAIT, led_partition, look_up};
 use super::{Answer, Api, Request};
-use crate::backend::{FoundOffset, OffsetQuery, Partition};
+use crate::backend::{FoundOffset, Isolation, OffsetQuery, Partition};
 use crate::broker::Broker;
 use crate::clock;
 use crate::connection::guard::Kind::{Structs, Text};
@@ -40,6 +40,7 @@ pub(super) const API: Api = Api {
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: ListOffsetsRequest = request.decode()?;
     let deadline = clock::now() + LOOKUP_WAIT;
+    let isolation = Isolation::of_level(body.isolation_level);
     let mut seen = HashSet::new();
     let mut lookups = Vec::new();
     for asked in &body.topics {
@@ -51,7 +52,8 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
             lookups.push(Lookup { partition, timestamp: wanted.timestamp });
         }
     }
-    let mut finds = stream::iter(lookups).map(|lookup| find(lookup, deadline)).buffered(CONCURRENT_LOOKUPS_MAX);
+    let mut finds =
+        stream::iter(lookups).map(|lookup| find(lookup, isolation, deadline)).buffered(CONCURRENT_LOOKUPS_MAX);
 
     let mut topics = Vec::with_capacity(body.topics.len());
     for asked in &body.topics {
@@ -72,7 +74,7 @@ struct Lookup {
     timestamp: i64,
 }
 
-async fn find(Lookup { partition, timestamp }: Lookup, deadline: Instant) -> Found {
+async fn find(Lookup { partition, timestamp }: Lookup, isolation: Isolation, deadline: Instant) -> Found {
     let partition = partition?;
     let query = match timestamp {
         0.. => OffsetQuery::Timestamp(timestamp),
@@ -82,7 +84,17 @@ async fn find(Lookup { partition, timestamp }: Lookup, deadline: Instant) -> Fou
         -5 => return Ok(None), // the last offset in Kafka's own tiered storage
         _ => return Err(ResponseError::UnsupportedVersion),
     };
-    look_up(deadline, partition.find_offset(query)).await
+    let Some(found) = look_up(deadline, partition.find_offset(query)).await? else { return Ok(None) };
+    let limit = isolation.limit(partition.as_ref(), Offset::MAX);
+    Ok(match query {
+        OffsetQuery::Start => Some(found),
+        // The epoch of the end may not be that of an earlier offset.
+        OffsetQuery::End if limit < found.offset => {
+            Some(FoundOffset { offset: limit, leader_epoch: Epoch::UNKNOWN, ..found })
+        }
+        OffsetQuery::End => Some(found),
+        OffsetQuery::Timestamp(_) | OffsetQuery::MaxTimestamp => Some(found).filter(|found| found.offset < limit),
+    })
 }
 
 fn describe(found: Found, version: i16) -> ListOffsetsPartitionResponse {

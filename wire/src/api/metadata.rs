@@ -1,6 +1,7 @@
-//! Metadata 0–13. Every broker is a replica of every partition. Authorized operations are not reported.
+//! Metadata 0–13. Every broker is a replica of every partition.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use ids::Epoch;
@@ -17,6 +18,7 @@ use crate::broker::Broker;
 use crate::cluster::Brokers;
 use crate::connection::guard::Kind::{Structs, Text};
 use crate::connection::guard::{I8, UUID, field};
+use crate::group::OFFSETS_TOPIC;
 use crate::net::access::{Operation, Resource};
 
 pub(super) const API: Api = Api {
@@ -40,12 +42,21 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     if request.version < FIRST_VERSION_WITH_EPOCHS {
         request.session.replica_selector.note_metadata_request();
     }
-    let describer = Describer { broker, request: &request, brokers: broker.brokers(&request.session.endpoint) };
+    let spreads = request.version < FIRST_VERSION_WITH_EPOCHS;
+    let describer = Describer { spreads, ..Describer::new(broker, &request) };
     // Version 0 has no null, and asks for every topic with an empty list.
-    let topics = match body.topics.filter(|topics| request.version > 0 || !topics.is_empty()) {
+    let mut topics = match body.topics.filter(|topics| request.version > 0 || !topics.is_empty()) {
         None => describer.all(),
         Some(asked) => describer.asked(asked, &refusals),
     };
+    for topic in topics.iter_mut().filter(|topic| body.include_topic_authorized_operations && topic.error_code == 0) {
+        let name = topic.name.as_ref().map_or("", |name| name.as_str());
+        topic.topic_authorized_operations = request.principal.operations(Resource::Topic(name));
+    }
+    let mut response = MetadataResponse::default();
+    if body.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = request.principal.operations(Resource::Cluster);
+    }
     let brokers = describer.brokers.all.iter().map(|each| {
         MetadataResponseBroker::default()
             .with_node_id(BrokerId(each.id.0))
@@ -54,7 +65,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
             .with_rack(each.rack.as_deref().map(text))
     });
     request.respond(
-        &MetadataResponse::default()
+        &response
             .with_brokers(brokers.collect())
             .with_cluster_id(Some(text(&broker.node.cluster_id)))
             .with_controller_id(broker_id(describer.brokers.controller()))
@@ -62,13 +73,19 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     )
 }
 
-struct Describer<'a> {
+pub(super) struct Describer<'a> {
     broker: &'a Broker,
     request: &'a Request,
     brokers: Brokers,
+    /// The client cannot be sent to a replica when it fetches, so any broker is named as a leader.
+    spreads: bool,
 }
 
-impl Describer<'_> {
+impl<'a> Describer<'a> {
+    pub fn new(broker: &'a Broker, request: &'a Request) -> Self {
+        Self { broker, request, brokers: broker.brokers(&request.session.endpoint), spreads: false }
+    }
+
     fn all(&self) -> Vec<MetadataResponseTopic> {
         let is_visible = |topic: &&Arc<dyn Topic>| self.request.may(Operation::Describe, Resource::Topic(topic.name()));
         self.broker.backend.topics().iter().filter(is_visible).map(|topic| self.topic(topic.as_ref())).collect()
@@ -123,13 +140,21 @@ impl Describer<'_> {
     }
 
     fn topic(&self, topic: &dyn Topic) -> MetadataResponseTopic {
-        let Self { broker, request, brokers } = self;
+        MetadataResponseTopic::default()
+            .with_name(Some(text(topic.name()).into()))
+            .with_topic_id(topic.id())
+            .with_is_internal(topic.name() == OFFSETS_TOPIC)
+            .with_partitions(self.partitions(topic, 0..topic.partition_count()))
+    }
+
+    pub fn partitions(&self, topic: &dyn Topic, indexes: Range<i32>) -> Vec<MetadataResponsePartition> {
+        let Self { broker, request, brokers, spreads } = self;
         // A producer must find the true leader.
         let is_spread = broker.cluster.is_some()
-            && (request.version < FIRST_VERSION_WITH_EPOCHS || brokers.is_uninformed)
+            && (*spreads || brokers.is_uninformed)
             && broker.topics.settings(topic).is_read_only;
         let replicas: Vec<BrokerId> = brokers.all.iter().map(|each| BrokerId(each.id.0)).collect();
-        let partitions = (0..topic.partition_count()).filter_map(|index| {
+        let partitions = indexes.filter_map(|index| {
             let Leadership { epoch, node } = self.leadership(topic.partition(index)?.as_ref());
             let choose = || {
                 request.session.replica_selector.choose(
@@ -152,9 +177,6 @@ impl Describer<'_> {
                 .with_isr_nodes(replicas);
             Some(described)
         });
-        MetadataResponseTopic::default()
-            .with_name(Some(text(topic.name()).into()))
-            .with_topic_id(topic.id())
-            .with_partitions(partitions.collect())
+        partitions.collect()
     }
 }

@@ -3,7 +3,9 @@
 //! A handler answers a repeated name once wherever the answer is larger than the name, so that a response is never
 //! much more than the request plus the state that it describes.
 
+mod add_to_txn;
 mod alter_configs;
+mod alter_share_group_offsets;
 mod api_versions;
 mod authorize;
 mod change_acls;
@@ -19,6 +21,12 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_producers;
+mod describe_quorum;
+mod describe_share_group_offsets;
+mod describe_topic_partitions;
+mod describe_transactions;
+mod end_txn;
 mod fetch;
 mod fetch_markers;
 mod fetch_response;
@@ -27,25 +35,37 @@ mod heartbeat;
 mod init_producer_id;
 mod join_group;
 mod leave_group;
+mod list_config_resources;
 mod list_groups;
 mod list_offsets;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod partition;
+mod placement;
 mod produce;
 mod read_replica;
 mod sasl_authenticate;
 mod sasl_handshake;
+mod scram_credentials;
+mod share_acknowledge;
+mod share_fetch;
+mod share_group_describe;
+mod share_group_heartbeat;
 mod sync_group;
 mod topic_changes;
+mod transactional;
+mod txn_offset_commit;
 
+use std::collections::HashSet;
+use std::hash::Hash;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, Bytes};
 use futures::future::BoxFuture;
 use ids::NodeId;
 use kafka_protocol::ResponseError;
@@ -57,8 +77,9 @@ use crate::clock;
 use crate::connection::frame::{ConnectionError, Response, ResponseWriter};
 use crate::connection::guard::{self, Field};
 use crate::connection::session::Session;
-use crate::net::access::Principal;
+use crate::net::principal::Principal;
 use crate::net::traffic::Traffic;
+use crate::strings::{put_string, take_string};
 
 pub(crate) const APIS: &[Api] = &[
     sasl_handshake::API,
@@ -95,6 +116,28 @@ pub(crate) const APIS: &[Api] = &[
     create_partitions::API,
     alter_configs::INCREMENTAL_API,
     offset_for_leader_epoch::API,
+    add_to_txn::PARTITIONS,
+    add_to_txn::OFFSETS,
+    end_txn::API,
+    txn_offset_commit::API,
+    describe_producers::API,
+    describe_transactions::API,
+    list_transactions::API,
+    share_group_heartbeat::API,
+    share_group_describe::API,
+    share_fetch::API,
+    share_acknowledge::API,
+    describe_share_group_offsets::API,
+    alter_share_group_offsets::ALTER,
+    alter_share_group_offsets::DELETE,
+    describe_topic_partitions::API,
+    list_config_resources::API,
+    scram_credentials::DESCRIBE,
+    scram_credentials::ALTER,
+    placement::LIST_REASSIGNMENTS,
+    placement::ALTER_REASSIGNMENTS,
+    placement::ELECT_LEADERS,
+    describe_quorum::API,
 ];
 
 const BEFORE_LOGIN: [ApiKey; 3] = [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
@@ -162,26 +205,14 @@ pub(crate) fn is_flexible(key: ApiKey, version: i16) -> bool {
     key.request_header_version(version) >= 2
 }
 
-/// Takes a string with a two-byte length. Null is empty.
-fn take_string(bytes: &mut Bytes) -> Option<Bytes> {
-    let length = usize::try_from(bytes.try_get_i16().ok()?).unwrap_or(0);
-    (length <= bytes.len()).then(|| bytes.split_to(length))
-}
-
-/// For the versions that `kafka-protocol` cannot encode.
-fn put_string(out: &mut Vec<u8>, text: Option<&str>) {
-    out.put_i16(text.map_or(-1, |text| text.len() as i16));
-    out.put_slice(text.unwrap_or_default().as_bytes());
-}
-
 impl Request {
     fn decode<T: Decodable + Message>(&self) -> Result<T, ConnectionError> {
         self.decode_from(self.body.clone())
     }
 
-    /// `kafka-protocol` lacks the oldest versions. For those, `body` must have the form of the oldest that it has.
+    /// `kafka-protocol` lacks the oldest versions, and some of the newest. `body` must have the form of the nearest that it has.
     fn decode_from<T: Decodable + Message>(&self, mut body: Bytes) -> Result<T, ConnectionError> {
-        T::decode(&mut body, self.version.max(T::VERSIONS.min))
+        T::decode(&mut body, self.version.clamp(T::VERSIONS.min, T::VERSIONS.max))
             .map_err(|error| ConnectionError::Decode(error.to_string()))
     }
 
@@ -199,7 +230,7 @@ impl Request {
     }
 
     fn respond<T: Encodable + Message>(&self, body: &T) -> Answer {
-        encode(self.writer(), body, self.version.max(T::VERSIONS.min))
+        encode(self.writer(), body, self.version.clamp(T::VERSIONS.min, T::VERSIONS.max))
     }
 }
 
@@ -210,6 +241,12 @@ fn encode(mut writer: ResponseWriter, body: &impl Encodable, version: i16) -> An
     });
     encoded.map_err(|error| ConnectionError::Encode(error.to_string()))?;
     writer.finish(None)
+}
+
+/// Each item once, in the order of its first place.
+fn distinct<T: Hash + Eq + Clone>(items: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    let mut seen = HashSet::new();
+    items.into_iter().filter(move |item| seen.insert(item.clone()))
 }
 
 fn text(text: &str) -> StrBytes {

@@ -1,14 +1,17 @@
-//! OffsetCommit 0–9. A commit is acknowledged once it is durable. Offsets never expire, so retention is ignored.
+//! OffsetCommit 0–9. A commit is acknowledged once it is durable. The retention that it asks for is ignored.
+
+use std::collections::BTreeMap;
 
 use bytes::{Buf, BufMut, Bytes};
 use ids::{Epoch, Offset};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::{ApiKey, OffsetCommitRequest, OffsetCommitResponse};
+use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
 
+use super::authorize::FoundTopic;
 use super::{Answer, Api, Request, error_code, take_string};
-use crate::backend::Topic;
 use crate::broker::Broker;
 use crate::connection::frame::ConnectionError;
 use crate::connection::guard::Kind::{Structs, Text};
@@ -48,46 +51,63 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
             .decode_from(as_version_2(&request).ok_or_else(|| ConnectionError::Decode("it is cut short".into()))?)?,
     };
     let shard = request.group(broker, Operation::Read, &body.group_id);
-    let (mut offsets, mut by_id) = (Vec::new(), Vec::new());
-    let mut topics = Vec::with_capacity(body.topics.len());
-    for asked in &body.topics {
-        let topic = shard.clone().and_then(|_| request.topic(broker, Operation::Read, &asked.name));
-        let mut partitions = Vec::with_capacity(asked.partitions.len());
-        for partition in &asked.partitions {
-            let index = partition.partition_index;
-            let checked = topic.clone().and_then(|topic| check(topic.as_ref(), partition));
-            let answer = OffsetCommitResponsePartition::default().with_partition_index(index);
-            partitions.push(answer.with_error_code(error_code(&checked)));
-            by_id.extend(topic.iter().filter(|_| checked.is_ok()).map(|topic| (topic.id(), index)));
-            offsets.extend(checked.map(|offset| ((asked.name.as_str(), index), offset)));
-        }
-        topics.push(OffsetCommitResponseTopic::default().with_name(asked.name.clone()).with_partitions(partitions));
+    let mut checked = CheckedOffsets::default();
+    for topic in &body.topics {
+        let sent = topic.partitions.iter().map(|each| {
+            (each.partition_index, each.committed_offset, each.committed_leader_epoch, &each.committed_metadata)
+        });
+        checked.add(shard.clone().and_then(|_| request.topic(broker, Operation::Read, &topic.name)), &topic.name, sent);
     }
-
-    let Ok(shard) = shard else {
-        return request.respond(&OffsetCommitResponse::default().with_topics(topics));
-    };
     let caller = Caller::new(&body.member_id, body.group_instance_id.as_deref(), body.generation_id_or_member_epoch);
-    let outcome = shard.commit(&body.group_id, caller, offsets.into_iter().collect(), by_id).await;
-    for partition in topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
-        if partition.error_code == 0 {
-            partition.error_code = error_code(&outcome);
-        }
-    }
-    request.respond(&OffsetCommitResponse::default().with_topics(topics))
+    let outcome = async { shard?.commit(&body.group_id, caller, checked.offsets, checked.by_id).await }.await;
+    let mut codes = checked.outcomes.into_iter().map(|checked| error_code(&checked.and(outcome)));
+    let topics = body.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut codes).map(|(each, code)| {
+            OffsetCommitResponsePartition::default().with_partition_index(each.partition_index).with_error_code(code)
+        });
+        OffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+    });
+    request.respond(&OffsetCommitResponse::default().with_topics(topics.collect()))
 }
 
-fn check(topic: &dyn Topic, asked: &OffsetCommitRequestPartition) -> Result<CommittedOffset, ResponseError> {
-    if !(0..topic.partition_count()).contains(&asked.partition_index) {
-        return Err(ResponseError::UnknownTopicOrPartition);
+/// The offsets of a request, in or out of a transaction.
+#[derive(Default)]
+pub(super) struct CheckedOffsets<'a> {
+    pub offsets: BTreeMap<(&'a str, i32), CommittedOffset>,
+    pub by_id: Vec<(Uuid, i32)>,
+    /// One for each partition that was named, in order.
+    pub outcomes: Vec<Result<(), ResponseError>>,
+}
+
+impl<'a> CheckedOffsets<'a> {
+    /// `sent` has each partition's number, offset, leader epoch and metadata.
+    pub fn add(
+        &mut self,
+        topic: FoundTopic,
+        name: &'a str,
+        sent: impl Iterator<Item = (i32, i64, i32, &'a Option<StrBytes>)>,
+    ) {
+        for (index, offset, leader_epoch, metadata) in sent {
+            let metadata = metadata.as_deref().unwrap_or_default();
+            self.outcomes.push(match &topic {
+                Err(error) => Err(*error),
+                Ok(topic) if !(0..topic.partition_count()).contains(&index) => {
+                    Err(ResponseError::UnknownTopicOrPartition)
+                }
+                Ok(_) if metadata.len() > METADATA_MAX_BYTES => Err(ResponseError::OffsetMetadataTooLarge),
+                Ok(topic) => {
+                    let offset = CommittedOffset {
+                        offset: Offset(offset),
+                        leader_epoch: Epoch(leader_epoch),
+                        metadata: metadata.to_owned(),
+                    };
+                    self.offsets.insert((name, index), offset);
+                    self.by_id.push((topic.id(), index));
+                    Ok(())
+                }
+            });
+        }
     }
-    let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
-    if metadata.len() > METADATA_MAX_BYTES {
-        return Err(ResponseError::OffsetMetadataTooLarge);
-    }
-    let offset = Offset(asked.committed_offset);
-    let leader_epoch = Epoch(asked.committed_leader_epoch);
-    Ok(CommittedOffset { offset, leader_epoch, metadata: metadata.to_owned() })
 }
 
 /// Rewrites a body of version 0 or 1, which older releases of sarama send whatever the broker offers.

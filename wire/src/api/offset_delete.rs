@@ -37,7 +37,15 @@ async fn delete(
     });
     let deleted = shard.delete_offsets(&body.group_id, &wanted.collect::<Vec<_>>());
     shard.saved().await?;
-    let mut deleted = deleted?.into_iter();
+    let deleted = deleted?;
+    let names =
+        found.iter().flatten().zip(&deleted).filter(|(_, outcome)| outcome.is_ok()).map(|(topic, _)| topic.name());
+    if let names @ [_, ..] = &Vec::from_iter(names)[..] {
+        request
+            .principal
+            .log_change(format_args!("deleted offsets of the group {:?} in {names:?}", body.group_id.as_str()));
+    }
+    let mut deleted = deleted.into_iter();
     let topics = found.into_iter().zip(body.topics).map(|(topic, asked)| {
         let count = topic.and_then(|topic| deleted.next().unwrap_or(Ok(())).map(|()| topic.partition_count()));
         let partitions = asked.partitions.iter().map(|each| each.partition_index).map(|index| {

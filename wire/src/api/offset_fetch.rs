@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
     OffsetFetchResponseTopics,
@@ -38,7 +39,8 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: OffsetFetchRequest = request.decode()?;
     if request.version < 8 {
         let asked = body.topics.map(|topics| merge(topics.into_iter().map(|each| (each.name, each.partition_indexes))));
-        let (error_code, topics) = look_up(broker, &request, &body.group_id, ("", -1), asked).await;
+        let (error_code, topics) =
+            look_up(broker, &request, &body.group_id, ("", -1), asked, body.require_stable).await;
         return request.respond(&OffsetFetchResponse::default().with_error_code(error_code).with_topics(topics));
     }
     let mut seen = HashSet::new();
@@ -46,7 +48,7 @@ async fn handle(broker: &Broker, request: Request) -> Answer {
     for group in body.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
         let asked = group.topics.map(|all| merge(all.into_iter().map(|topic| (topic.name, topic.partition_indexes))));
         let member = (group.member_id.as_deref().unwrap_or_default(), group.member_epoch);
-        let (error_code, topics) = look_up(broker, &request, &group.group_id, member, asked).await;
+        let (error_code, topics) = look_up(broker, &request, &group.group_id, member, asked, body.require_stable).await;
         let topics = topics.into_iter().map(as_version_8).collect();
         groups.push(
             OffsetFetchResponseGroup::default()
@@ -73,6 +75,7 @@ async fn look_up(
     group: &str,
     (member_id, member_epoch): (&str, i32),
     asked: Option<Wanted>,
+    requires_stable: bool,
 ) -> (i16, Vec<OffsetFetchResponseTopic>) {
     let shard = request.group(broker, Operation::Describe, group);
     let allowed = match &shard {
@@ -80,9 +83,12 @@ async fn look_up(
         Err(error) => Err(*error),
     };
     let lists_all = asked.is_none();
+    // Before the offsets are read, so that a transaction which ends in between is seen in one or the other.
+    let unstable =
+        shard.iter().filter(|_| requires_stable).flat_map(|shard| shard.unstable_partitions(group)).collect();
     let mut topics = match shard {
-        Ok(shard) => shard.offsets(group, |offsets| describe(offsets, asked)),
-        Err(_) => describe(&Offsets::new(), asked),
+        Ok(shard) => shard.offsets(group, |offsets| describe(offsets, asked, &unstable)),
+        Err(_) => describe(&Offsets::new(), asked, &unstable),
     };
     topics.retain_mut(|topic| {
         let Err(error) = allowed.and_then(|()| request.authorize(Operation::Describe, Resource::Topic(&topic.name)))
@@ -99,19 +105,25 @@ async fn look_up(
 }
 
 /// With nothing `asked`, describes every offset that the group has.
-fn describe(offsets: &Offsets, asked: Option<Wanted>) -> Vec<OffsetFetchResponseTopic> {
+fn describe(
+    offsets: &Offsets,
+    asked: Option<Wanted>,
+    unstable: &BTreeSet<(String, i32)>,
+) -> Vec<OffsetFetchResponseTopic> {
     let every = || offsets.iter().map(|(topic, all)| (text(topic).into(), all.keys().copied().collect())).collect();
     let describe_topic = |(name, indexes): (TopicName, BTreeSet<i32>)| {
         let committed = offsets.get(name.as_str());
         let partitions = indexes.into_iter().map(|index| {
-            let found = committed.and_then(|committed| committed.get(&index));
+            let is_unstable = !unstable.is_empty() && unstable.contains(&(name.to_string(), index));
+            let found = committed.and_then(|committed| committed.get(&index)).filter(|_| !is_unstable);
             OffsetFetchResponsePartition::default()
+                .with_error_code(if is_unstable { ResponseError::UnstableOffsetCommit.code() } else { 0 })
                 .with_partition_index(index)
                 .with_committed_offset(found.map_or(-1, |found| found.offset.0))
                 .with_committed_leader_epoch(found.map_or(-1, |found| found.leader_epoch.0))
                 .with_metadata(Some(text(found.map_or("", |found| &found.metadata))))
         });
-        OffsetFetchResponseTopic::default().with_name(name).with_partitions(partitions.collect())
+        OffsetFetchResponseTopic::default().with_partitions(partitions.collect()).with_name(name)
     };
     asked.unwrap_or_else(every).into_iter().map(describe_topic).collect()
 }

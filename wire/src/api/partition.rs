@@ -38,14 +38,3 @@ pub(super) async fn look_up<T>(
 ) -> Result<T, ResponseError> {
     Ok(timeout_at(deadline, lookup).await.unwrap_or(Err(PartitionError::Unavailable))?)
 }
-
-impl From<PartitionError> for ResponseError {
-    fn from(error: PartitionError) -> Self {
-        match error {
-            PartitionError::OutOfRange => Self::OffsetOutOfRange,
-            // The one code that every client retries in every API. Java throws on LEADER_NOT_AVAILABLE in a fetch.
-            PartitionError::Unavailable => Self::NotLeaderOrFollower,
-            PartitionError::Unreadable => Self::KafkaStorageError,
-        }
-    }
-}

@@ -13,23 +13,28 @@ use kafka_protocol::messages::produce_response::{
 use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::init_producer_id::NO_TRANSACTIONS;
 use super::topic_changes::{committed_by, deadline};
+use super::transactional::enlistment;
 use super::{Answer, Api, Request};
 use crate::backend::Topic;
 use crate::broker::Broker;
+use crate::clock;
 use crate::connection::frame::{ConnectionError, Response};
 use crate::connection::guard::Kind::{Blob, Structs, Text};
 use crate::connection::guard::{Field, I16, I32, UUID, field};
 use crate::net::access::Operation;
-use crate::produce::{Commits, ProducedBatch, Settings, TopicError, Write};
+use crate::produce::{Commits, IN_FLIGHT_MAX, ProducedBatch, Settings, TopicError, Write};
 use crate::records::message_set;
+use crate::transaction::{Enlistment, Participant, Ticket};
 
 const NULL_STRING: [u8; 2] = [0xff; 2];
 /// What the batches of one request may come to.
 const DECOMPRESSED_MAX_BYTES: usize = 64 << 20;
 /// How many requests may hold decompressed records that the store has not yet taken.
 static DECOMPRESSING: Semaphore = Semaphore::const_new(2);
+
+/// From this version on a write adds its partition to its transaction.
+const FIRST_VERSION_THAT_ADDS: i16 = 12;
 
 const ID: Field = field("topic_id", UUID).since(13);
 const TOPIC: &[Field] = &[
@@ -68,8 +73,11 @@ async fn handle(broker: &Broker, mut request: Request) -> Answer {
     };
     request.body = Bytes::new();
     let (acks, deadline) = (body.acks, deadline(body.timeout_ms));
+    let transactional_id = body.transactional_id.clone().filter(|id| !id.is_empty());
     let (mut topics, sent) = address(broker, &request, body);
-    let commits = write(broker, sent, &mut topics).await?;
+    let ticket = ticket(broker, &request, transactional_id.as_ref().map(|id| id.as_str()), &sent).await;
+    let follows_refusals = request.session.refused_at.lock().is_some_and(|at| clock::since(at) < IN_FLIGHT_MAX);
+    let commits = write(broker, sent, ticket, follows_refusals, &mut topics).await?;
     if acks == 0 {
         // The producer reads no response, so Kafka too reports an error by closing the connection.
         let refused = topics.iter().flat_map(|topic| &topic.partition_responses).find(|each| each.error_code != 0);
@@ -96,11 +104,7 @@ fn refuse(answer: &mut PartitionProduceResponse, refusal: &TopicError) {
 
 /// The response, with the refusals that need no look at the records, and the records that are left.
 fn address(broker: &Broker, request: &Request, body: ProduceRequest) -> (Vec<TopicProduceResponse>, Vec<Sent>) {
-    let allowed = match (&body.transactional_id, body.acks) {
-        (Some(id), _) if !id.is_empty() => Err(NO_TRANSACTIONS),
-        (_, -1..=1) => Ok(()),
-        _ => Err(ResponseError::InvalidRequiredAcks),
-    };
+    let allowed = if (-1..=1).contains(&body.acks) { Ok(()) } else { Err(ResponseError::InvalidRequiredAcks) };
     let mut topics = Vec::with_capacity(body.topic_data.len());
     let mut sent = Vec::new();
     let mut seen = HashSet::new();
@@ -145,20 +149,60 @@ fn address(broker: &Broker, request: &Request, body: ProduceRequest) -> (Vec<Top
     (topics, sent)
 }
 
+/// For the batches that are in a transaction. It is an error if there are none.
+async fn ticket(
+    broker: &Broker,
+    request: &Request,
+    id: Option<&str>,
+    sent: &[Sent],
+) -> Result<Arc<Ticket>, TopicError> {
+    let producer_of = |sent: &Sent| ProducedBatch::transactional_producer(&sent.records);
+    let producer = sent.iter().find_map(producer_of).ok_or(ResponseError::InvalidTxnState)?;
+    let id = id.ok_or(ResponseError::TransactionalIdAuthorizationFailed)?;
+    request.authorize_producer(id)?;
+    let mut enlistment = Enlistment { adds: request.version >= FIRST_VERSION_THAT_ADDS, ..enlistment(id, producer) };
+    for sent in sent.iter().filter(|sent| producer_of(sent) == Some(producer)) {
+        let partition = sent.topic.partition(sent.partition as i32).ok_or_else(TopicError::unknown_topic)?;
+        let participant = Participant::Topics(partition.journal().to_owned());
+        if !enlistment.participants.contains(&participant) {
+            enlistment.participants.push(participant);
+        }
+        enlistment.partitions.push((sent.topic.name().to_owned(), sent.partition as i32));
+    }
+    broker.ask_coordinator(id, &enlistment).await.map(Arc::new).map_err(|error| match error {
+        ResponseError::ProducerFenced => ResponseError::InvalidProducerEpoch.into(),
+        // Kafka's answer, which every producer retries.
+        ResponseError::CoordinatorNotAvailable => {
+            *request.session.refused_at.lock() = Some(clock::now());
+            TopicError::new(ResponseError::NotEnoughReplicas, "The transaction's coordinator has not answered.")
+        }
+        error => error.into(),
+    })
+}
+
 async fn write(
     broker: &Broker,
     sent: Vec<Sent>,
+    ticket: Result<Arc<Ticket>, TopicError>,
+    follows_refusals: bool,
     topics: &mut [TopicProduceResponse],
 ) -> Result<Commits, ConnectionError> {
     let (batches, _permit) = read_batches(sent).await?;
     let (mut places, mut writes) = (Vec::new(), Vec::new());
     for (Sent { place, topic, partition, .. }, batch) in batches {
         let answer = &mut topics[place.0].partition_responses[place.1];
-        match batch {
-            Ok(batch) => {
+        let ticket_for = |batch: &ProducedBatch| {
+            let Some(producer) = batch.producer.filter(|_| batch.is_transactional) else { return Ok(None) };
+            let ticket = ticket.clone()?;
+            let is_its_own =
+                (ticket.transaction.producer.id, ticket.transaction.producer.epoch) == (producer.id, producer.epoch);
+            if is_its_own { Ok(Some(ticket)) } else { Err(TopicError::from(ResponseError::InvalidTxnState)) }
+        };
+        match batch.and_then(|batch| Ok((ticket_for(&batch)?, batch))) {
+            Ok((ticket, batch)) => {
                 answer.log_append_time_ms = batch.append_time_ms.unwrap_or(-1);
                 places.push(place);
-                writes.push(Write { topic, partition, batch });
+                writes.push(Write { topic, partition, batch, ticket, follows_refusals });
             }
             Err(refusal) => refuse(answer, &refusal),
         }

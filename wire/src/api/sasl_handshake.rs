@@ -6,7 +6,6 @@ use super::{Answer, Api, Request, error_code};
 use crate::broker::Broker;
 use crate::connection::guard::Kind::Text;
 use crate::connection::guard::field;
-use crate::net::login::MECHANISMS;
 
 pub(super) const API: Api = Api {
     key: ApiKey::SaslHandshake,
@@ -18,7 +17,7 @@ pub(super) const API: Api = Api {
 async fn handle(broker: &Broker, request: Request) -> Answer {
     let body: SaslHandshakeRequest = request.decode()?;
     let begun = request.session.begin_login(&broker.users, &body.mechanism, request.version == 0);
-    let offered = MECHANISMS.into_iter().filter(|_| !broker.users.is_empty()).map(|(name, _)| name.into());
+    let offered = broker.users.mechanisms().map(|(name, _)| name.into());
     request.respond(
         &SaslHandshakeResponse::default().with_error_code(error_code(&begun)).with_mechanisms(offered.collect()),
     )

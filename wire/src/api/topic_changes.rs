@@ -8,15 +8,45 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::BrokerId;
 use tokio::time::{Instant, timeout_at};
 
+use super::Request;
 use crate::broker::Broker;
 use crate::clock;
-use crate::produce::{Commits, TopicError};
+use crate::produce::{Commits, Mode, TopicChange, TopicError};
 
 /// The wait of a request that states none.
 const WAIT: Duration = Duration::from_secs(30);
 
 pub(super) fn deadline(timeout_ms: i32) -> Instant {
     clock::now() + if timeout_ms > 0 { Duration::from_millis(timeout_ms as u64) } else { WAIT }
+}
+
+impl Request {
+    /// Makes a change, and logs who did.
+    pub(super) async fn change_topic(
+        &self,
+        broker: &Broker,
+        name: &str,
+        change: TopicChange,
+        mode: Mode,
+        commits: &mut Commits,
+    ) -> Result<(), TopicError> {
+        let what = match &change {
+            TopicChange::Create { partitions, .. } => {
+                format!("created the topic {name:?} with {partitions} partitions")
+            }
+            TopicChange::Delete => format!("deleted the topic {name:?}"),
+            TopicChange::Grow { partitions } => format!("grew the topic {name:?} to {partitions} partitions"),
+            TopicChange::Trim { partition, start } => {
+                format!("deleted the records before {start} in partition {partition} of {name:?}")
+            }
+            TopicChange::Configure(_) => format!("changed the settings of the topic {name:?}"),
+        };
+        broker.topics.change(name, change, mode, commits).await?;
+        if mode == Mode::Apply {
+            self.principal.log_change(format_args!("{what}"));
+        }
+        Ok(())
+    }
 }
 
 /// After a timeout the commit may still happen, as in Kafka.

@@ -8,12 +8,12 @@ use std::ops::Range;
 use bytes::{Buf, Bytes};
 use ids::Offset;
 
-use crate::records::batch::{APPEND_TIME, CRC_COVERS_FROM, FORMAT_AT, HEADER_BYTES, LENGTH_COUNTS_FROM};
+use crate::records::batch::{
+    APPEND_TIME, CONTROL, CRC_COVERS_FROM, FORMAT_AT, HEADER_BYTES, LENGTH_COUNTS_FROM, TRANSACTIONAL,
+};
 use crate::records::codec::{CODEC_ATTRIBUTES, Codec};
 use crate::records::reader::{ProducedRecord, Reader, TIMESTAMP_MAX_MS};
 
-const TRANSACTIONAL: i16 = 0x10;
-const CONTROL: i16 = 0x20;
 const BATCH_MAX_BYTES: usize = 1 << 30;
 /// Once this much is decompressed, the rest is left to the next fetch.
 const FETCH_MAX_BYTES: usize = 16 << 20;

@@ -12,10 +12,12 @@ pub enum Mechanism {
     ScramSha512,
     ScramSha256,
     Plain,
+    /// The password is a token.
+    OAuthBearer,
 }
 
 impl Mechanism {
-    /// The best comes first.
+    /// Those for a password, the best first.
     const ALL: [Self; 3] = [Self::ScramSha512, Self::ScramSha256, Self::Plain];
 
     fn name(self) -> &'static str {
@@ -23,6 +25,7 @@ impl Mechanism {
             Self::ScramSha512 => "SCRAM-SHA-512",
             Self::ScramSha256 => "SCRAM-SHA-256",
             Self::Plain => "PLAIN",
+            Self::OAuthBearer => "OAUTHBEARER",
         }
     }
 }
@@ -64,6 +67,9 @@ pub(super) async fn log_in(
     let Login { user, password, .. } = login;
     let hash = match mechanism {
         Mechanism::Plain => return authenticate(connection, format!("\0{user}\0{password}")).await.map(|_| None),
+        Mechanism::OAuthBearer => {
+            return authenticate(connection, format!("n,,\x01auth=Bearer {password}\x01\x01")).await.map(|_| None);
+        }
         Mechanism::ScramSha256 => Hash::Sha256,
         Mechanism::ScramSha512 => Hash::Sha512,
     };

@@ -24,6 +24,8 @@ pub(crate) enum ConnectionError {
     FrameSize { max_bytes: usize },
     #[error("a request came before a login: set the client's `security.protocol` to SASL_SSL or SASL_PLAINTEXT")]
     NotLoggedIn,
+    #[error("its token has expired: let the client log in again before that (KIP-368), or connect again")]
+    Expired,
     #[error(transparent)]
     Login(#[from] LoginError),
     #[error("the request's header is malformed")]
@@ -107,6 +109,11 @@ impl Response {
     pub fn bare(message: &str) -> Self {
         let frame = [&(message.len() as u32).to_be_bytes(), message.as_bytes()].concat();
         Self { chunks: [frame.into()].into(), ..Self::default() }
+    }
+
+    /// Its records count towards the memory of fetches until it is sent.
+    pub fn holding(self, reservation: Reservation) -> Self {
+        Self { reservation: Some(reservation), ..self }
     }
 
     /// Holds the response back until `correction` resolves.

@@ -42,6 +42,8 @@ pub(crate) enum Kind {
     /// An array of structs.
     Structs(&'static [Field]),
     Struct(&'static [Field]),
+    /// A struct after a byte that says whether it is there.
+    Nullable(&'static [Field]),
 }
 
 pub(crate) const I8: Kind = Kind::Fixed(1);
@@ -167,6 +169,11 @@ impl<'a> Walk<'a> {
             Kind::Values(element) => (0..self.count()?).try_for_each(|_| self.value(*element)),
             Kind::Structs(fields) => (0..self.count()?).try_for_each(|_| self.fields(fields)),
             Kind::Struct(fields) => self.fields(fields),
+            Kind::Nullable(fields) => match self.rest.try_get_i8()? {
+                1 => self.fields(fields),
+                -1 => Ok(()),
+                _ => Err(Violation::Length),
+            },
         }
     }
 

@@ -1,6 +1,6 @@
 //! Who is at the other end of a connection.
 //!
-//! A connection logs in at most once, and a failed login ends it. Until it has a principal, and while it logs in, it
+//! A connection may log in again as the same user (KIP-368), and a failed login ends it. Until it has a principal, and while it logs in, it
 //! is served only the APIs that logging in needs.
 
 use std::net::IpAddr;
@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::fetch::replica_selector::ReplicaSelector;
-use crate::net::access::Principal;
-use crate::net::login::{Exchange, LoginError, MECHANISMS, Step, Users};
+use crate::fetch::share_session::ShareSession;
+use crate::net::login::{Exchange, LoginError, Step, Users};
+use crate::net::principal::Principal;
 
 /// What sets one listener apart from the others.
 #[derive(Clone, Debug)]
@@ -29,6 +31,9 @@ pub(crate) struct Session {
     pub peer: IpAddr,
     pub endpoint: Arc<Endpoint>,
     pub replica_selector: ReplicaSelector,
+    pub share: Mutex<Option<ShareSession>>,
+    /// When a write was last refused because its transaction's coordinator did not answer.
+    pub refused_at: Mutex<Option<Instant>>,
     state: Mutex<State>,
 }
 
@@ -39,6 +44,8 @@ enum State {
     LoggingIn {
         exchange: Box<Exchange>,
         is_bare: bool,
+        /// Who it was, if it logs in again.
+        former: Option<Arc<Principal>>,
     },
     LoggedIn(Arc<Principal>),
     Refused,
@@ -46,11 +53,14 @@ enum State {
 
 impl Session {
     pub fn new(users: &Users, endpoint: Arc<Endpoint>, peer: IpAddr, certified_names: &[String]) -> Self {
-        let principal = users.recognize(certified_names).or_else(|| users.principal(endpoint.anonymous.as_ref()?));
+        let anonymous = || users.vouched_for(Some(peer), endpoint.anonymous.as_ref()?);
+        let principal = users.recognize(peer, certified_names).or_else(anonymous);
         Self {
             peer,
             endpoint,
             replica_selector: ReplicaSelector::default(),
+            share: Mutex::default(),
+            refused_at: Mutex::default(),
             state: Mutex::new(State::Fresh(principal)),
         }
     }
@@ -73,22 +83,29 @@ impl Session {
 
     pub fn begin_login(&self, users: &Users, mechanism: &str, is_bare: bool) -> Result<(), ResponseError> {
         let mut state = self.state.lock();
-        if !matches!(std::mem::replace(&mut *state, State::Refused), State::Fresh(_)) {
-            return Err(ResponseError::IllegalSaslState);
-        }
-        let offered = MECHANISMS.into_iter().find(|(name, _)| *name == mechanism && !users.is_empty());
+        let former = match std::mem::replace(&mut *state, State::Refused) {
+            State::Fresh(_) => None,
+            State::LoggedIn(former) if !is_bare => Some(former),
+            State::LoggedIn(_) | State::LoggingIn { .. } | State::Refused => {
+                return Err(ResponseError::IllegalSaslState);
+            }
+        };
+        let offered = users.mechanisms().find(|(name, _)| *name == mechanism);
         let (_, exchange) = offered.ok_or(ResponseError::UnsupportedSaslMechanism)?;
-        *state = State::LoggingIn { exchange: Box::new(exchange), is_bare };
+        *state = State::LoggingIn { exchange: Box::new(exchange), is_bare, former };
         Ok(())
     }
 
     /// Takes the client's next message, and returns the reply.
     pub async fn continue_login(&self, users: &Users, message: &[u8]) -> Result<String, LoginError> {
         let state = std::mem::replace(&mut *self.state.lock(), State::Refused);
-        let State::LoggingIn { exchange, is_bare } = state else { return Err(LoginError::Malformed) };
+        let State::LoggingIn { exchange, is_bare, former } = state else { return Err(LoginError::Malformed) };
         let (reply, step) = exchange.step(users, self.peer, message).await?;
         *self.state.lock() = match step {
-            Step::Continue(exchange) => State::LoggingIn { exchange: Box::new(exchange), is_bare },
+            Step::Continue(exchange) => State::LoggingIn { exchange: Box::new(exchange), is_bare, former },
+            Step::Done(principal) if former.is_some_and(|former| former.name() != principal.name()) => {
+                return Err(LoginError::OtherUser);
+            }
             Step::Done(principal) => State::LoggedIn(principal),
         };
         Ok(reply)

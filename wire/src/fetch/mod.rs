@@ -3,3 +3,4 @@
 pub(crate) mod replay_throttle;
 pub(crate) mod replica_selector;
 pub(crate) mod sessions;
+pub(crate) mod share_session;

@@ -1,13 +1,16 @@
 //! Groups as an operator sees and resets them, apart from Kafka's protocol.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use ids::{Epoch, Offset};
 use kafka_protocol::ResponseError;
+use uuid::Uuid;
 
 use super::Groups;
-use super::entry::Entry;
+use super::entry::{Entry, Summary};
 use super::messages::Caller;
+use super::share::ShareGroup;
 use super::store::CommittedOffset;
 
 const NO_GENERATION: i32 = -1;
@@ -16,9 +19,13 @@ pub struct GroupOverview {
     pub name: String,
     /// In Kafka's words.
     pub state: &'static str,
+    /// `classic`, `consumer` or `share`.
+    pub group_type: &'static str,
     pub members: usize,
     /// Each topic, with the committed offsets of its partitions.
     pub offsets: Vec<(String, Vec<(i32, Offset)>)>,
+    /// In a share group those are where its unfinished records start, and this many after each are done with.
+    pub done_past: HashMap<(String, i32), i64>,
 }
 
 impl GroupOverview {
@@ -26,8 +33,18 @@ impl GroupOverview {
         let offsets = entry.offsets.iter().filter(|(topic, _)| is_wanted(topic)).map(|(topic, partitions)| {
             (topic.clone(), partitions.iter().map(|(number, committed)| (*number, committed.offset)).collect())
         });
-        let members = entry.consumers.as_ref().map_or(entry.group.members.len(), |group| group.state.members.len());
-        Self { name: name.to_owned(), state: entry.summary().state, members, offsets: offsets.collect() }
+        let mut offsets: Vec<(String, Vec<_>)> = offsets.collect();
+        let mut done_past = HashMap::new();
+        for (key @ (topic, number), start, done) in entry.share.iter().flat_map(ShareGroup::starts) {
+            match offsets.last_mut() {
+                Some((last, partitions)) if last == topic => partitions.push((*number, start)),
+                _ if is_wanted(topic) => offsets.push((topic.clone(), vec![(*number, start)])),
+                _ => continue,
+            }
+            done_past.insert(key.clone(), done);
+        }
+        let Summary { state, group_type, .. } = entry.summary();
+        Self { name: name.to_owned(), state, group_type, members: entry.member_count(), offsets, done_past }
     }
 }
 
@@ -93,15 +110,22 @@ impl Groups {
         self.of(name).ok()?.overview(name, |_| true)
     }
 
-    /// Commits all of these offsets, each with its topic and partition, or none. It returns once they are durable.
-    pub async fn reset(&self, name: &str, offsets: &[(&str, i32, Offset)]) -> Result<(), ResetError> {
-        let committed = |offset| CommittedOffset { offset, leader_epoch: Epoch::UNKNOWN, metadata: String::new() };
-        let offsets = offsets.iter().map(|&(topic, partition, offset)| ((topic, partition), committed(offset)));
+    /// Commits all of these offsets, each with its topic, that one's id and its partition, or none. It returns once they are durable.
+    pub async fn reset(&self, name: &str, offsets: &[(&str, Uuid, i32, Offset)]) -> Result<(), ResetError> {
         let shard = self.of(name).map_err(|_| ResetError::Unavailable)?;
-        // A group takes a commit from nobody in particular only while it has no members.
-        match shard.commit(name, Caller::new("", None, NO_GENERATION), offsets.collect(), Vec::new()).await {
+        let outcome = if shard.share_members(name).is_some() {
+            let starts =
+                offsets.iter().map(|&(topic, id, partition, offset)| ((topic.to_owned(), partition), id, offset));
+            shard.reset_share(name, &Vec::from_iter(starts)).and(shard.saved().await)
+        } else {
+            let committed = |offset| CommittedOffset { offset, leader_epoch: Epoch::UNKNOWN, metadata: String::new() };
+            let offsets = offsets.iter().map(|&(topic, _, partition, offset)| ((topic, partition), committed(offset)));
+            // A group takes a commit from nobody in particular only while it has no members.
+            shard.commit(name, Caller::new("", None, NO_GENERATION), offsets.collect(), Vec::new()).await
+        };
+        match outcome {
             Ok(()) => Ok(()),
-            Err(ResponseError::InvalidCommitOffsetSize) => Err(ResetError::Full),
+            Err(ResponseError::InvalidCommitOffsetSize | ResponseError::GroupMaxSizeReached) => Err(ResetError::Full),
             Err(error) if error.is_retriable() => Err(ResetError::Unavailable),
             Err(_) => Err(ResetError::Active),
         }

@@ -16,12 +16,15 @@ use tracing::warn;
 use uuid::Uuid;
 
 use super::admin::GroupOverview;
-use super::consumer::{ConsumerHeartbeat, Consumers, HeartbeatError, HeartbeatOutcome, Subscription};
+use super::consumer::{ConsumerGroup, ConsumerHeartbeat, Consumers, HeartbeatError, HeartbeatOutcome, Subscription};
 use super::entry::{Entry, Offsets, Summary, offset_bytes};
-use super::messages::{Caller, Join, JoinError, Joined, Sync, Synced};
+use super::messages::{Caller, Join, JoinError, Joined, Sync, Synced, reply};
+use super::pending::Pending;
+use super::producers::Producers;
 use super::roster::{self, Room, Roster};
 use super::state::Group;
 use super::store::{CommittedOffset, GroupChange, GroupStore, Membership};
+use crate::backend::Backend;
 use crate::clock::Clock;
 
 /// How long a client waits for the store before it is told to retry. Kafka's default.
@@ -29,7 +32,10 @@ const SAVE_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Coordinator {
     pub(super) groups: Mutex<Roster>,
-    store: Arc<dyn GroupStore>,
+    /// Taken after `groups`.
+    pub(super) pending: Mutex<Pending>,
+    pub(super) producers: Mutex<Producers>,
+    pub(super) store: Arc<dyn GroupStore>,
     pub(super) clock: Arc<dyn Clock>,
     closed: CancellationToken,
 }
@@ -40,16 +46,31 @@ pub(super) struct Update<'a> {
     pub entry: &'a mut Entry,
     pub changes: &'a mut Vec<GroupChange>,
     room: Room,
-    now: Instant,
+    pub now: Instant,
 }
 
 impl Coordinator {
     pub fn new(store: Arc<dyn GroupStore>, clock: Arc<dyn Clock>, saved: Vec<GroupChange>) -> Self {
         let mut entries = BTreeMap::<_, Entry>::new();
+        let mut pending = Pending::default();
+        let mut producers = Producers::default();
         for change in saved {
-            entries.entry(change.group().clone()).or_default().restore(change, clock.now());
+            match change {
+                GroupChange::Producer { id, producer } => producers.restore(id, producer),
+                GroupChange::Pending { group, transactional_id, pending: offsets } => {
+                    drop(pending.set(&transactional_id, &group, offsets))
+                }
+                change => entries.entry(change.name().clone()).or_default().restore(change, clock.now()),
+            }
         }
-        let coordinator = Self { groups: Mutex::default(), store, clock, closed: CancellationToken::new() };
+        let coordinator = Self {
+            groups: Mutex::default(),
+            pending: pending.into(),
+            producers: producers.into(),
+            store,
+            clock,
+            closed: CancellationToken::new(),
+        };
         for (id, entry) in entries {
             coordinator.update(&id, |update| *update.entry = entry);
         }
@@ -60,7 +81,7 @@ impl Coordinator {
     pub(super) fn expire(&self) {
         let active: Vec<_> = self.groups.lock().active.iter().cloned().collect();
         for id in active {
-            self.update(&id, |update| update.entry.expire(update.now));
+            self.update(&id, |update| update.entry.expire(update.id, update.now, update.changes));
         }
     }
 
@@ -74,14 +95,20 @@ impl Coordinator {
         answer.map_err(|_| ResponseError::RebalanceInProgress)
     }
 
-    pub async fn join(&self, id: &str, join: Join) -> Result<Joined, JoinError> {
+    pub async fn join(&self, id: &str, join: Join, topics: &dyn Backend) -> Result<Joined, JoinError> {
         if id.is_empty() {
             return Err(ResponseError::InvalidGroupId.into());
         }
         let (to, answer) = oneshot::channel();
         self.update(id, |update| {
-            if update.entry.is_active() && update.entry.consumers.is_some() {
+            if update.entry.share.is_some() {
                 return Err(ResponseError::InconsistentGroupProtocol);
+            }
+            if update.entry.consumers.as_ref().is_some_and(ConsumerGroup::has_members) {
+                update.claim_for_members(join.profile.size_bytes())?;
+                let group = update.entry.consumers.get_or_insert_default();
+                reply(to, group.join_classic(join, topics, update.now));
+                return Ok(());
             }
             let known = update.entry.group.members.get(&join.member_id);
             let replaced_bytes = known.map_or(0, |member| member.profile.size_bytes());
@@ -98,6 +125,10 @@ impl Coordinator {
     pub async fn sync(&self, id: &str, sync: Sync<'_>) -> Result<Synced, ResponseError> {
         let (to, answer) = oneshot::channel();
         self.update(id, |update| {
+            if let Some(group) = &mut update.entry.consumers {
+                reply(to, group.sync_classic(&sync, update.now));
+                return Ok(());
+            }
             let replaced_bytes = update.entry.group.members.values().map(|member| member.assignment.len()).sum();
             let assigned_bytes: usize = sync.assignments.values().map(|assignment| assignment.len()).sum();
             update.claim_for_members(assigned_bytes.saturating_sub(replaced_bytes))?;
@@ -108,9 +139,14 @@ impl Coordinator {
         self.saved().await.map(|()| synced)
     }
 
-    pub fn heartbeat(&self, id: &str, caller: Caller) -> Result<(), ResponseError> {
-        let mut groups = self.groups.lock();
-        groups.by_id.get_mut(id).ok_or(ResponseError::UnknownMemberId)?.group.heartbeat(caller, self.clock.now())
+    pub fn heartbeat(&self, id: &str, caller: Caller, topics: &dyn Backend) -> Result<(), ResponseError> {
+        if let Some(entry) = self.groups.lock().by_id.get_mut(id).filter(|entry| entry.consumers.is_none()) {
+            return entry.group.heartbeat(caller, self.clock.now());
+        }
+        self.update(id, |update| match &mut update.entry.consumers {
+            Some(group) => group.heartbeat_classic(caller, topics, update.now),
+            None => update.entry.group.heartbeat(caller, update.now),
+        })
     }
 
     /// A heartbeat of the consumer protocol.
@@ -118,11 +154,12 @@ impl Coordinator {
         &self,
         id: &str,
         beat: ConsumerHeartbeat,
+        topics: &dyn Backend,
     ) -> Result<HeartbeatOutcome, HeartbeatError> {
         let (epoch, leaves) = (beat.epoch, beat.leaves());
         let answer = self.update(id, |update| {
-            if beat.joins() && update.entry.group.is_active() {
-                let message = "the group has members with group.protocol=classic: stop them all first";
+            if update.entry.share.is_some() {
+                let message = "the group is a share group: delete it, or choose another group.id";
                 return Err(HeartbeatError::new(ResponseError::GroupIdNotFound, message));
             }
             // What a member follows already is counted, and it must be able to go on when groups are at their limit.
@@ -132,7 +169,12 @@ impl Coordinator {
             let growth = new_bytes.saturating_sub(known.map_or(0, |(known, _)| known.size_bytes()));
             update.claim_for_members(growth)?;
             if beat.joins() && update.entry.consumers.is_none() {
-                (update.entry.group, update.entry.consumers) = (Group::default(), Some(Default::default()));
+                let group = ConsumerGroup::take_over(&mut update.entry.group, topics, update.now).ok_or_else(|| {
+                    let message =
+                        "the group's members are not plain consumers, or use an assignor of their own: stop them first";
+                    HeartbeatError::new(ResponseError::GroupIdNotFound, message)
+                })?;
+                (update.entry.group, update.entry.consumers) = (Group::default(), Some(group));
             }
             update.entry.consumers.as_mut().ok_or(ResponseError::UnknownMemberId)?.heartbeat(beat, update.now)
         })?;
@@ -170,10 +212,7 @@ impl Coordinator {
         partitions: Vec<(Uuid, i32)>,
     ) -> Result<(), ResponseError> {
         self.update(id, |mut update| {
-            match &update.entry.consumers {
-                Some(group) => group.allow_offsets(caller.member_id, caller.generation, partitions.into_iter())?,
-                None => update.entry.group.allow_commit(caller, update.now)?,
-            }
+            update.entry.allow_commit(caller, partitions, update.now)?;
             let growth = offsets.iter().map(|((topic, partition), offset)| {
                 let replaced = update.entry.offset(topic, *partition).map_or(0, |old| offset_bytes(topic, old));
                 offset_bytes(topic, offset).saturating_sub(replaced)
@@ -203,7 +242,7 @@ impl Coordinator {
     /// The state and the members of a classic group.
     pub fn describe(&self, id: &str) -> Option<(&'static str, Membership)> {
         let groups = self.groups.lock();
-        let entry = groups.by_id.get(id).filter(|entry| entry.consumers.is_none())?;
+        let entry = groups.by_id.get(id).filter(|entry| entry.consumers.is_none() && entry.share.is_none())?;
         Some((entry.group.state_name(), entry.group.membership()))
     }
 
@@ -212,7 +251,7 @@ impl Coordinator {
         Some(self.groups.lock().by_id.get(id)?.consumers.as_ref()?.state.clone())
     }
 
-    pub(super) fn overview(&self, id: &str, is_wanted: impl Fn(&str) -> bool) -> Option<GroupOverview> {
+    pub fn overview(&self, id: &str, is_wanted: impl Fn(&str) -> bool) -> Option<GroupOverview> {
         Some(GroupOverview::of(id, self.groups.lock().by_id.get(id)?, is_wanted))
     }
 
@@ -273,12 +312,12 @@ impl Update<'_> {
         }
     }
 
-    fn claim_for_members(&self, growth_bytes: usize) -> Result<(), ResponseError> {
+    pub fn claim_for_members(&self, growth_bytes: usize) -> Result<(), ResponseError> {
         let room_bytes = self.room.members_bytes.saturating_sub(self.entry.size_bytes());
         self.claim("members", growth_bytes <= room_bytes).ok_or(ResponseError::GroupMaxSizeReached)
     }
 
-    fn claim_for_offsets(&self, growth_bytes: usize) -> Result<(), ResponseError> {
+    pub fn claim_for_offsets(&self, growth_bytes: usize) -> Result<(), ResponseError> {
         let room_bytes = self.room.offsets_bytes.saturating_sub(self.entry.offsets_bytes);
         self.claim("offsets", growth_bytes <= room_bytes).ok_or(ResponseError::InvalidCommitOffsetSize)
     }

@@ -14,7 +14,7 @@ use crate::backend::Topic;
 impl Coordinator {
     pub fn delete(&self, id: &str) -> Result<(), ResponseError> {
         self.update(id, |mut update| {
-            if update.entry.is_active() {
+            if update.entry.has_members() {
                 return Err(ResponseError::NonEmptyGroup);
             }
             if !update.entry.exists() {
@@ -26,6 +26,7 @@ impl Coordinator {
     }
 
     pub(super) fn forget_topics(&self, names: &BTreeSet<&str>) {
+        self.forget_pending_in(names);
         let mut ids = Vec::new();
         self.list(|id, _| ids.push(id.to_owned()));
         for id in ids {
@@ -40,7 +41,7 @@ impl Coordinator {
         topics: &[(&dyn Topic, Vec<i32>)],
     ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
         self.update(id, |mut update| {
-            if !update.entry.exists() {
+            if !update.entry.exists() || update.entry.share.is_some() {
                 return Err(ResponseError::GroupIdNotFound);
             }
             let followed = followed(update.entry, topics.iter().map(|(topic, _)| *topic))?;
@@ -66,12 +67,18 @@ fn followed<'a>(entry: &Entry, topics: impl Iterator<Item = &'a dyn Topic>) -> R
     }
     let consumers = entry.consumers.iter().flat_map(|group| group.state.members.values());
     let ids: BTreeSet<_> = consumers.flat_map(|member| member.subscription.topics.keys()).collect();
-    Ok(topics.map(|topic| names.contains(topic.name().as_bytes()) || ids.contains(&topic.id())).collect())
+    Ok(topics.map(|topic| names.contains(topic.name()) || ids.contains(&topic.id())).collect())
 }
 
 impl Update<'_> {
     /// Returns how many. `is_unwanted` is given each one's topic and partition.
-    pub(super) fn delete_offsets_if(&mut self, mut is_unwanted: impl FnMut(&str, i32, Offset) -> bool) -> usize {
+    pub fn delete_offsets_if(&mut self, mut is_unwanted: impl FnMut(&str, i32, Offset) -> bool) -> usize {
+        if let Some(group) = &mut self.entry.share {
+            let unwanted = group.starts().filter(|((topic, number), start, _)| is_unwanted(topic, *number, *start));
+            let unwanted: Vec<_> = unwanted.map(|(key, ..)| key.clone()).collect();
+            unwanted.iter().for_each(|key| group.set(self.id, key, None, self.changes));
+            return unwanted.len();
+        }
         let mut unwanted = Vec::new();
         for (topic, partitions) in &self.entry.offsets {
             let these = partitions.iter().filter(|(number, committed)| is_unwanted(topic, **number, committed.offset));

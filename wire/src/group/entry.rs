@@ -1,16 +1,21 @@
-//! One group as the coordinator holds it: its offsets, and its members under either protocol.
+//! One group as the coordinator holds it: its offsets and its members under either protocol, or a share group.
 //!
-//! A group has one protocol at a time, and takes the other's only while it has no members. Its offsets stay.
+//! A group is under the consumer protocol while any member is, and its offsets stay through a change. A share group and a
+//! group of another kind never have one name.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use kafka_protocol::ResponseError;
 use tokio::time::Instant;
 use tracing::info;
+use uuid::Uuid;
 
 use super::consumer::ConsumerGroup;
 use super::member::ENTRY_BYTES;
+use super::messages::Caller;
 use super::rebalance::CONSUMER;
+use super::share::{SHARE, ShareGroup};
 use super::state::{Group, Phase};
 use super::store::{CommittedOffset, GroupChange};
 
@@ -32,6 +37,7 @@ pub(super) struct Entry {
     /// Empty while there are `consumers`.
     pub group: Group,
     pub consumers: Option<ConsumerGroup>,
+    pub share: Option<ShareGroup>,
     pub offsets: Offsets,
     pub offsets_bytes: usize,
     /// While it has only offsets: when its last member left or it last committed, in Unix milliseconds.
@@ -51,6 +57,10 @@ impl Entry {
                 self.has_saved_membership = true;
                 (self.group, self.consumers) = (Group::default(), Some(ConsumerGroup::restore(consumers, now)));
             }
+            GroupChange::Share { topic, partition, progress, .. } => {
+                self.share.get_or_insert_default().restore((topic, partition), progress)
+            }
+            GroupChange::Pending { .. } | GroupChange::Producer { .. } => {}
             GroupChange::Idle { since_ms, .. } => (self.idle_since_ms, self.saved_idle_since_ms) = (since_ms, since_ms),
             GroupChange::Offset { topic, partition, offset, .. } => self.set_offset(&topic, partition, offset),
             GroupChange::OffsetDeleted { topic, partition, .. } => drop(self.remove_offset(&topic, partition)),
@@ -58,18 +68,36 @@ impl Entry {
     }
 
     /// Whether it has members, or ids that were offered to some.
+    pub fn has_members(&self) -> bool {
+        self.group.is_active()
+            || self.consumers.as_ref().is_some_and(ConsumerGroup::has_members)
+            || self.share.as_ref().is_some_and(|group| !group.members.is_empty())
+    }
+
+    /// Whether time can change it.
     pub fn is_active(&self) -> bool {
-        self.group.is_active() || self.consumers.as_ref().is_some_and(ConsumerGroup::has_members)
+        self.has_members() || self.share.as_ref().is_some_and(ShareGroup::is_active)
     }
 
     pub fn exists(&self) -> bool {
-        self.is_active() || !self.offsets.is_empty()
+        self.is_active() || !self.offsets.is_empty() || self.share.as_ref().is_some_and(ShareGroup::has_progress)
+    }
+
+    /// A group that does not exist becomes one.
+    pub fn as_share_group(&mut self) -> Result<&mut ShareGroup, ResponseError> {
+        if self.share.is_none() && self.exists() {
+            return Err(ResponseError::GroupIdNotFound);
+        }
+        Ok(self.share.get_or_insert_default())
     }
 
     pub fn summary(&self) -> Summary<'_> {
-        match &self.consumers {
-            Some(group) => Summary { group_type: CONSUMER, protocol_type: CONSUMER, state: group.state.state_name() },
-            None => Summary {
+        match (&self.share, &self.consumers) {
+            (Some(group), _) => Summary { group_type: SHARE, protocol_type: SHARE, state: group.members.state_name() },
+            (_, Some(group)) => {
+                Summary { group_type: CONSUMER, protocol_type: CONSUMER, state: group.state.state_name() }
+            }
+            _ => Summary {
                 group_type: "classic",
                 protocol_type: &self.group.protocol_type,
                 state: self.group.state_name(),
@@ -77,14 +105,60 @@ impl Entry {
         }
     }
 
-    pub fn expire(&mut self, now: Instant) {
+    pub fn member_count(&self) -> usize {
+        self.group.members.len()
+            + self.consumers.as_ref().map_or(0, |group| group.state.members.len())
+            + self.share.as_ref().map_or(0, |group| group.members.by_id.len())
+    }
+
+    pub fn expire(&mut self, id: &Arc<str>, now: Instant, changes: &mut Vec<GroupChange>) {
         self.group.expire(now);
         self.consumers.iter_mut().for_each(|group| group.expire(now));
+        self.share.iter_mut().for_each(|group| group.expire(id, now, changes));
+        if let Some(membership) = self.consumers.as_ref().and_then(ConsumerGroup::as_classic) {
+            info!(group = ?id, "the group has gone back to the classic protocol");
+            (self.group, self.consumers) = (Group::restore(membership, now), None);
+            self.group.is_unsaved = true;
+        }
+    }
+
+    /// `partitions` are those of the offsets, by topic id.
+    pub fn allow_commit(
+        &mut self,
+        caller: Caller,
+        partitions: Vec<(Uuid, i32)>,
+        now: Instant,
+    ) -> Result<(), ResponseError> {
+        match &self.consumers {
+            _ if self.share.is_some() => Err(ResponseError::GroupIdNotFound),
+            Some(group) => group.allow_offsets(caller.member_id, caller.generation, partitions.into_iter()),
+            None => self.group.allow_commit(caller, now),
+        }
+    }
+
+    /// A producer need not say which member it works for, and knows only the classic protocol's errors.
+    pub fn allow_commit_in_transaction(
+        &mut self,
+        caller: Caller,
+        partitions: Vec<(Uuid, i32)>,
+        now: Instant,
+    ) -> Result<(), ResponseError> {
+        if caller.generation < 0 && caller.member_id.is_empty() && self.share.is_none() {
+            return Ok(());
+        }
+        match self.allow_commit(caller, partitions, now) {
+            Err(ResponseError::RebalanceInProgress) => Ok(()),
+            Err(ResponseError::StaleMemberEpoch) => Err(ResponseError::IllegalGeneration),
+            outcome => outcome,
+        }
     }
 
     /// Without its offsets.
     pub fn size_bytes(&self) -> usize {
-        2 * ENTRY_BYTES + self.group.size_bytes() + self.consumers.as_ref().map_or(0, |group| group.size_bytes)
+        2 * ENTRY_BYTES
+            + self.group.size_bytes()
+            + self.consumers.as_ref().map_or(0, |group| group.size_bytes)
+            + self.share.as_ref().map_or(0, ShareGroup::size_bytes)
     }
 
     pub fn offset(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {

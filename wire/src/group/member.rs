@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use tokio::time::Instant;
 
+use super::consumer::classic_layout::read_subscription;
 use super::messages::{JoinReply, SyncReply, reply};
 
 /// What an entry of any kind costs in memory beyond its text.
@@ -38,18 +39,8 @@ impl MemberProfile {
     }
 
     /// The topics in a consumer's metadata, which lead it in every version.
-    pub(super) fn subscription(&self, protocol: &str) -> Option<BTreeSet<&[u8]>> {
-        let mut rest = self.metadata(protocol)?.get(2..)?;
-        let count = rest.try_get_u32().ok()?;
-        let next_topic = |_| {
-            let length = rest.try_get_u16().ok()?;
-            rest.split_off(..usize::from(length))
-        };
-        let mut topics = BTreeSet::new();
-        for topic in (0..count).map(next_topic) {
-            topics.insert(topic?);
-        }
-        Some(topics)
+    pub(crate) fn subscription(&self, protocol: &str) -> Option<BTreeSet<String>> {
+        Some(read_subscription(self.metadata(protocol)?.clone())?.0)
     }
 
     pub(super) fn size_bytes(&self) -> usize {

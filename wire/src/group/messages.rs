@@ -32,6 +32,8 @@ pub(crate) struct Join {
     pub must_confirm_id: bool,
     /// The client can lead without assigning.
     pub can_skip_assignment: bool,
+    /// If it is a consumer, its user may describe all that it follows. That matters only where the broker assigns.
+    pub sees_its_topics: bool,
     pub profile: MemberProfile,
 }
 

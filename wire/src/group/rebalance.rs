@@ -20,8 +20,8 @@ use super::state::{Group, Phase};
 
 pub(super) const MEMBERS_MAX: usize = 5000;
 /// Assignors that one member may offer. Clients offer up to four.
-const PROTOCOLS_MAX: usize = 32;
-const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30 * 60);
+pub(super) const PROTOCOLS_MAX: usize = 32;
+pub(super) const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30 * 60);
 pub(super) const CONSUMER: &str = "consumer";
 /// Version 0, no partitions and no user data. Some consumers cannot decode an assignment of no bytes.
 pub(super) const NO_PARTITIONS: &[u8] = &[0, 0, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff];

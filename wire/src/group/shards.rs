@@ -55,11 +55,16 @@ impl Groups {
         join_all(open.iter().map(|shard| shard.saved())).await;
     }
 
-    pub(crate) fn of(&self, group: &str) -> Result<Arc<Coordinator>, ResponseError> {
-        self.shards
-            .get(self.shard_of(group))
-            .and_then(|shard| shard.read().clone())
-            .ok_or(ResponseError::NotCoordinator)
+    pub(crate) fn of(&self, name: &str) -> Result<Arc<Coordinator>, ResponseError> {
+        self.shard(self.shard_of(name))
+    }
+
+    pub(crate) fn shard(&self, number: usize) -> Result<Arc<Coordinator>, ResponseError> {
+        self.shards.get(number).and_then(|shard| shard.read().clone()).ok_or(ResponseError::NotCoordinator)
+    }
+
+    pub(crate) fn shard_count(&self) -> usize {
+        self.shards.len()
     }
 
     pub(crate) fn open_shards(&self) -> Vec<Arc<Coordinator>> {

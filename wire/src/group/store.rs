@@ -9,6 +9,9 @@ use ids::{Epoch, Offset};
 
 use super::consumer::Consumers;
 use super::member::MemberProfile;
+use super::pending::PendingOffsets;
+use super::share::ShareProgress;
+use crate::transaction::SavedProducer;
 
 pub trait GroupStore: Send + Sync {
     /// Queues changes without waiting. They become durable together, and not before those queued earlier.
@@ -51,15 +54,37 @@ pub enum GroupChange {
         partition: i32,
         offset: CommittedOffset,
     },
+    /// `None` when the share group has left the partition.
+    Share {
+        group: Arc<str>,
+        topic: String,
+        partition: i32,
+        progress: Option<ShareProgress>,
+    },
+    /// `None` when the transaction has ended.
+    Pending {
+        group: Arc<str>,
+        transactional_id: Arc<str>,
+        pending: Option<PendingOffsets>,
+    },
+    /// `None` when the transactional id is forgotten.
+    Producer {
+        id: Arc<str>,
+        producer: Option<SavedProducer>,
+    },
 }
 
 impl GroupChange {
-    pub fn group(&self) -> &Arc<str> {
+    /// The group, or the transactional id, by which it belongs to a shard.
+    pub fn name(&self) -> &Arc<str> {
         let (Self::Membership { group, .. }
         | Self::Consumers { group, .. }
         | Self::Idle { group, .. }
         | Self::OffsetDeleted { group, .. }
-        | Self::Offset { group, .. }) = self;
+        | Self::Offset { group, .. }
+        | Self::Share { group, .. }
+        | Self::Pending { group, .. }
+        | Self::Producer { id: group, .. }) = self;
         group
     }
 }

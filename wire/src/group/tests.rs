@@ -28,7 +28,15 @@ fn first(id: &str, instance_id: Option<&str>) -> Join {
         protocols: vec![Protocol { name: "range".into(), metadata: subscription(b'a', b"") }],
     };
     let (member_id, fresh_id, protocol_type) = (String::new(), id.into(), "consumer".into());
-    Join { member_id, fresh_id, protocol_type, must_confirm_id: false, can_skip_assignment: false, profile }
+    Join {
+        member_id,
+        fresh_id,
+        protocol_type,
+        must_confirm_id: false,
+        can_skip_assignment: false,
+        sees_its_topics: true,
+        profile,
+    }
 }
 
 fn again(id: &str, instance_id: Option<&str>) -> Join {

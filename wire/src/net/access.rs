@@ -1,12 +1,9 @@
-//! Who may do what. A principal may do nothing but what one of its grants allows.
+//! Who may do what: the operations, the resources, and the rules that grants and ACLs come to.
 
 use std::collections::HashMap;
-use std::num::NonZeroU64;
-use std::ops::BitOr;
+use std::net::IpAddr;
 
-use tokio_util::sync::CancellationToken;
-
-use crate::net::quota::Quota;
+use super::acl::{self, Acl};
 
 /// Kafka's operations, with their codes in its protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,11 +14,14 @@ pub enum Operation {
     Delete = 6,
     Alter = 7,
     Describe = 8,
+    ClusterAction = 9,
     DescribeConfigs = 10,
     AlterConfigs = 11,
+    IdempotentWrite = 12,
 }
 
 impl Operation {
+    /// Those that the configuration can name. A grant of them all is one of every operation.
     pub const ALL: [Self; 8] = [
         Self::Read,
         Self::Write,
@@ -34,17 +34,23 @@ impl Operation {
     ];
 
     /// Its bit in Kafka's sets of operations.
-    fn bit(self) -> i32 {
+    pub(super) fn bit(self) -> i32 {
         1 << self as i32
     }
 
-    /// The bits of the operation and of the one that it implies, as in Kafka.
-    fn implied_bits(self) -> i32 {
-        match self {
-            Self::Read | Self::Write | Self::Delete | Self::Alter => self.bit() | Self::Describe.bit(),
-            Self::AlterConfigs => self.bit() | Self::DescribeConfigs.bit(),
-            Self::Create | Self::Describe | Self::DescribeConfigs => self.bit(),
+    pub(super) fn bits(operations: &[Self]) -> i32 {
+        operations.iter().fold(0, |bits, operation| bits | operation.bit())
+    }
+
+    /// A set of operations with those that they imply, as in Kafka.
+    fn with_implied(mut bits: i32) -> i32 {
+        if bits & Self::bits(&[Self::Read, Self::Write, Self::Delete, Self::Alter]) != 0 {
+            bits |= Self::Describe.bit();
         }
+        if bits & Self::AlterConfigs.bit() != 0 {
+            bits |= Self::DescribeConfigs.bit();
+        }
+        bits
     }
 }
 
@@ -52,17 +58,49 @@ impl Operation {
 pub enum Resource<'a> {
     Topic(&'a str),
     Group(&'a str),
+    TransactionalId(&'a str),
     /// Of the schema registry. A permission on a topic extends to the subjects `<topic>-key` and `<topic>-value`.
     Subject(&'a str),
     Cluster,
+}
+
+impl Resource<'_> {
+    /// The operations that Kafka has for it.
+    pub(super) fn operations(self) -> i32 {
+        use Operation::{
+            Alter, AlterConfigs, ClusterAction, Create, Delete, Describe, DescribeConfigs, IdempotentWrite, Read, Write,
+        };
+        Operation::bits(match self {
+            Self::Topic(_) | Self::Subject(_) => &Operation::ALL,
+            Self::Group(_) => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+            Self::TransactionalId(_) => &[Write, Describe],
+            Self::Cluster => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ResourceKind {
     Topic,
     Group,
+    TransactionalId,
     Subject,
     Cluster,
+}
+
+impl ResourceKind {
+    pub(super) const ALL: [Self; 5] = [Self::Topic, Self::Group, Self::TransactionalId, Self::Subject, Self::Cluster];
+
+    /// Subjects have none in Kafka's protocol.
+    fn code(self) -> Option<i8> {
+        match self {
+            Self::Topic => Some(2),
+            Self::Group => Some(3),
+            Self::Cluster => Some(acl::CLUSTER),
+            Self::TransactionalId => Some(5),
+            Self::Subject => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,6 +110,7 @@ pub enum Pattern {
     Prefix(String),
 }
 
+/// What the configuration allows a user.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Grant {
     pub kind: ResourceKind,
@@ -79,96 +118,119 @@ pub struct Grant {
     pub operations: Vec<Operation>,
 }
 
-/// The grants on one kind of resource, as sets of operations.
+impl Grant {
+    pub(crate) fn acls(&self, user: &str) -> impl Iterator<Item = Acl> {
+        let (name, pattern_type) = match &self.pattern {
+            _ if self.kind == ResourceKind::Cluster => (acl::CLUSTER_NAME, acl::LITERAL),
+            Pattern::Name(name) => (name.as_str(), acl::LITERAL),
+            Pattern::Prefix(prefix) if prefix.is_empty() => (acl::WILDCARD, acl::LITERAL),
+            Pattern::Prefix(prefix) => (prefix.as_str(), acl::PREFIXED),
+        };
+        self.operations.iter().filter_map(move |operation| {
+            Some(Acl {
+                resource_type: self.kind.code()?,
+                name: name.to_owned(),
+                pattern_type,
+                principal: format!("User:{user}"),
+                host: acl::WILDCARD.to_owned(),
+                operation: *operation as i8,
+                permission: acl::ALLOW,
+            })
+        })
+    }
+}
+
+/// Sets of operations.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Permissions {
+    pub allowed: i32,
+    pub denied: i32,
+}
+
+impl Permissions {
+    pub fn and(self, other: Self) -> Self {
+        Self { allowed: self.allowed | other.allowed, denied: self.denied | other.denied }
+    }
+}
+
+#[derive(Debug)]
+struct Rule {
+    permissions: Permissions,
+    /// `None` is every host.
+    host: Option<IpAddr>,
+}
+
+impl Rule {
+    /// A client whose address is not known gets all that is denied to any.
+    fn at(&self, client: Option<IpAddr>) -> Permissions {
+        match (self.host, client) {
+            (Some(_), None) => Permissions { allowed: 0, ..self.permissions },
+            (Some(host), Some(client)) if host.to_canonical() != client.to_canonical() => Permissions::default(),
+            _ => self.permissions,
+        }
+    }
+}
+
+/// The rules on one kind of resource.
 #[derive(Debug, Default)]
 struct Index {
-    names: HashMap<String, i32>,
-    prefixes: Vec<(String, i32)>,
+    names: HashMap<String, Vec<Rule>>,
+    prefixes: Vec<(String, Rule)>,
 }
 
-/// Whom a request comes from.
-#[derive(Debug)]
-pub struct Principal {
-    name: String,
-    indexes: HashMap<ResourceKind, Index>,
-    pub(crate) grants: Vec<Grant>,
-    pub(crate) quota: Option<Quota>,
-    /// Cancelled once the user is changed or removed, which ends its connections.
-    pub(crate) revoked: CancellationToken,
-}
+/// Those of one user.
+#[derive(Debug, Default)]
+pub(super) struct Rules(HashMap<ResourceKind, Index>);
 
-impl Principal {
-    pub fn new(name: String, grants: Vec<Grant>, max_bytes_per_second: Option<NonZeroU64>) -> Self {
-        let mut indexes = HashMap::<_, Index>::new();
-        for grant in &grants {
-            let bits = grant.operations.iter().map(|operation| operation.implied_bits()).fold(0, BitOr::bitor);
-            let index = indexes.entry(grant.kind).or_default();
-            match &grant.pattern {
-                Pattern::Name(name) => *index.names.entry(name.clone()).or_default() |= bits,
-                Pattern::Prefix(prefix) => index.prefixes.push((prefix.clone(), bits)),
-            }
-        }
-        Self { name, indexes, grants, quota: max_bytes_per_second.map(Quota::new), revoked: CancellationToken::new() }
+impl Rules {
+    pub fn add_grant(&mut self, grant: &Grant) {
+        let bits = Operation::bits(&grant.operations);
+        let allowed = if bits == Operation::bits(&Operation::ALL) { !0 } else { Operation::with_implied(bits) };
+        self.add(
+            grant.kind,
+            grant.pattern.clone(),
+            Rule { permissions: Permissions { allowed, denied: 0 }, host: None },
+        );
     }
 
-    /// The same permissions and rate, with a life of its own.
-    pub(crate) fn renewed(&self) -> Self {
-        Self::new(self.name.clone(), self.grants.clone(), self.rate())
+    /// One on a kind of resource that logweir lacks has no effect.
+    pub fn add_acl(&mut self, acl: &Acl) {
+        let Some(kind) = ResourceKind::ALL.into_iter().find(|kind| kind.code() == Some(acl.resource_type)) else {
+            return;
+        };
+        let pattern = match (acl.pattern_type, acl.name.as_str()) {
+            _ if kind == ResourceKind::Cluster => Pattern::Prefix(String::new()),
+            (acl::PREFIXED, prefix) => Pattern::Prefix(prefix.to_owned()),
+            (_, acl::WILDCARD) => Pattern::Prefix(String::new()),
+            (_, name) => Pattern::Name(name.to_owned()),
+        };
+        let bits = if acl.operation == acl::ALL { !0 } else { 1_i32.checked_shl(acl.operation as u32).unwrap_or(0) };
+        let permissions = match acl.permission {
+            acl::ALLOW => Permissions { allowed: Operation::with_implied(bits), denied: 0 },
+            _ => Permissions { allowed: 0, denied: bits },
+        };
+        self.add(kind, pattern, Rule { permissions, host: acl.host.parse().ok() });
     }
 
-    pub(crate) fn rate(&self) -> Option<NonZeroU64> {
-        self.quota.as_ref().map(|quota| quota.bytes_per_second)
-    }
-
-    /// Everyone, while there are no users.
-    pub(crate) fn unrestricted() -> Self {
-        let kinds = [ResourceKind::Topic, ResourceKind::Group, ResourceKind::Subject, ResourceKind::Cluster];
-        let grant = |kind| Grant { kind, pattern: Pattern::Prefix(String::new()), operations: Operation::ALL.into() };
-        Self::new("ANONYMOUS".into(), kinds.map(grant).into(), None)
-    }
-
-    /// A client that has yet to log in.
-    pub(crate) fn nobody() -> Self {
-        Self::new(String::new(), Vec::new(), None)
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn may(&self, operation: Operation, resource: Resource<'_>) -> bool {
-        self.operations(resource) & operation.bit() != 0
-    }
-
-    /// Waits until the user's quota has paid for earlier records, and charges it for these.
-    pub async fn pace(&self, bytes: usize) {
-        if let Some(quota) = &self.quota {
-            quota.wait().await;
-            quota.charge(bytes);
+    fn add(&mut self, kind: ResourceKind, pattern: Pattern, rule: Rule) {
+        let index = self.0.entry(kind).or_default();
+        match pattern {
+            Pattern::Name(name) => index.names.entry(name).or_default().push(rule),
+            Pattern::Prefix(prefix) => index.prefixes.push((prefix, rule)),
         }
     }
 
-    pub(crate) fn may_on_some_topic(&self, operation: Operation) -> bool {
-        self.grants.iter().any(|grant| grant.kind == ResourceKind::Topic && grant.operations.contains(&operation))
-    }
-
-    /// What the principal may do with a resource, in the form of Kafka's `authorized_operations` fields.
-    pub(crate) fn operations(&self, resource: Resource<'_>) -> i32 {
-        match resource {
-            Resource::Topic(name) => self.granted(ResourceKind::Topic, name),
-            Resource::Group(name) => self.granted(ResourceKind::Group, name),
-            Resource::Cluster => self.granted(ResourceKind::Cluster, ""),
-            Resource::Subject(name) => {
-                let topic = name.strip_suffix("-key").or_else(|| name.strip_suffix("-value"));
-                self.granted(ResourceKind::Subject, name)
-                    | topic.map_or(0, |topic| self.granted(ResourceKind::Topic, topic))
-            }
-        }
-    }
-
-    fn granted(&self, kind: ResourceKind, name: &str) -> i32 {
-        let Some(index) = self.indexes.get(&kind) else { return 0 };
-        let by_prefix = index.prefixes.iter().filter(|(prefix, _)| name.starts_with(prefix)).map(|(_, bits)| bits);
-        by_prefix.chain(index.names.get(name)).fold(0, BitOr::bitor)
+    /// Without a name, what holds for any resource of the kind.
+    pub fn on(&self, kind: ResourceKind, name: Option<&str>, client: Option<IpAddr>) -> Permissions {
+        let Some(index) = self.0.get(&kind) else { return Permissions::default() };
+        let sum = |rules: &mut dyn Iterator<Item = &Rule>| {
+            rules.map(|rule| rule.at(client)).fold(Permissions::default(), Permissions::and)
+        };
+        let by_prefix = index.prefixes.iter().filter(|(prefix, _)| name.is_none_or(|name| name.starts_with(prefix)));
+        let by_name = match name {
+            Some(name) => sum(&mut index.names.get(name).into_iter().flatten()),
+            None => sum(&mut index.names.values().flatten()),
+        };
+        by_name.and(sum(&mut by_prefix.map(|(_, rule)| rule)))
     }
 }

@@ -26,6 +26,8 @@ pub struct Limits {
     pub failed_logins_per_minute: u32,
     /// How long an idle group keeps offsets that point at no record.
     pub offsets_retention: Duration,
+    /// The longest `transaction.timeout.ms` that a producer may ask for.
+    pub transaction_timeout: Duration,
 }
 
 impl Default for Limits {
@@ -43,6 +45,7 @@ impl Default for Limits {
             login: Duration::from_secs(30),
             failed_logins_per_minute: 20,
             offsets_retention: Duration::from_secs(7 * 24 * 3600),
+            transaction_timeout: Duration::from_secs(15 * 60),
         }
     }
 }

@@ -29,6 +29,10 @@ impl TopicError {
         Self::new(ResponseError::PolicyViolation, message)
     }
 
+    pub(crate) fn invalid_config(message: String) -> Self {
+        Self::new(ResponseError::InvalidConfig, message)
+    }
+
     pub fn unknown_topic() -> Self {
         ResponseError::UnknownTopicOrPartition.into()
     }

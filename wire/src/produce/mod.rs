@@ -5,17 +5,20 @@ mod records;
 mod sequences;
 mod settings;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use ids::Offset;
+use uuid::Uuid;
 
 pub use self::error::TopicError;
 pub use self::records::ProducedBatch;
-pub use self::sequences::{Producer, Sequences};
+pub use self::sequences::{IN_FLIGHT_MAX, Producer, Sequences};
+pub(crate) use self::settings::SETTINGS;
 pub use self::settings::Settings;
-pub(crate) use self::settings::{SETTINGS, ValueType};
 use crate::backend::Topic;
+use crate::transaction::{Ticket, Transaction, Verdict};
 
 /// A write or a change is checked against all earlier ones. Readers see it once it is committed.
 pub trait TopicStore: Send + Sync {
@@ -40,6 +43,35 @@ pub trait TopicStore: Send + Sync {
         mode: Mode,
         commits: &'a mut Commits,
     ) -> BoxFuture<'a, Result<(), TopicError>>;
+    /// The [journals](crate::Partition::journal) that hold its topics.
+    fn journals(&self) -> Vec<String>;
+    /// Ends what the verdict is about, with a marker in each partition. It succeeds once that is durable, and only if no
+    /// other broker can have led the journal by then.
+    fn finish<'a>(
+        &'a self,
+        journal: &'a str,
+        transactional_id: &'a str,
+        verdict: Verdict,
+    ) -> BoxFuture<'a, Result<(), TopicError>>;
+    /// With their partitions. There are none unless this broker leads the journal.
+    fn open_transactions<'a>(&'a self, journal: &'a str) -> BoxFuture<'a, Vec<OpenTransaction>>;
+    /// The producers that are remembered in some partitions, by topic id and number. `None` unless this broker leads.
+    fn producers<'a>(
+        &'a self,
+        journal: &'a str,
+        partitions: &'a BTreeSet<(Uuid, u32)>,
+    ) -> BoxFuture<'a, Option<Vec<ActiveProducer>>>;
+}
+
+pub type OpenTransaction = (Transaction, Vec<(String, i32)>);
+
+pub struct ActiveProducer {
+    pub partition: (Uuid, u32),
+    pub id: i64,
+    pub sequences: Sequences,
+    pub written_ms: i64,
+    /// The first offset of its open transaction.
+    pub open_from: Option<Offset>,
 }
 
 /// What must become durable before a request's writes or changes are acknowledged.
@@ -69,6 +101,10 @@ pub struct Write {
     pub topic: Arc<dyn Topic>,
     pub partition: u32,
     pub batch: ProducedBatch,
+    /// For a batch in a transaction.
+    pub ticket: Option<Arc<Ticket>>,
+    /// Whether an earlier batch of its connection was lately refused for want of a coordinator.
+    pub follows_refusals: bool,
 }
 
 pub enum TopicChange {

@@ -10,11 +10,13 @@ use kafka_protocol::ResponseError;
 
 use super::{Producer, Settings, TopicError};
 use crate::clock;
-use crate::records::batch::{CODEC_AT, CRC_COVERS_FROM, FORMAT_AT, HEADER_BYTES, LENGTH_COUNTS_FROM};
+use crate::records::batch::{
+    CODEC_AT, CONTROL, CRC_COVERS_FROM, FORMAT_AT, HEADER_BYTES, LENGTH_COUNTS_FROM, PRODUCER_AT, TRANSACTIONAL,
+};
 use crate::records::codec::{CODEC_ATTRIBUTES, Codec, CodecError};
 use crate::records::reader::{ProducedRecord, Reader, TIMESTAMP_MAX_MS};
+use crate::transaction::ProducerIdentity;
 
-const TRANSACTION_ATTRIBUTES: i16 = 0x30;
 /// With more records at fault than this, the refusal is of the batch as a whole.
 const NAMED_RECORDS_MAX: usize = 1000;
 
@@ -22,6 +24,7 @@ const NAMED_RECORDS_MAX: usize = 1000;
 pub struct ProducedBatch {
     /// `None` if the producer is not idempotent.
     pub producer: Option<Producer>,
+    pub is_transactional: bool,
     pub count: usize,
     pub key_bytes: usize,
     pub value_bytes: usize,
@@ -44,6 +47,15 @@ impl ProducedBatch {
         bytes.get(CODEC_AT).is_some_and(|attributes| attributes & CODEC_ATTRIBUTES != 0)
     }
 
+    /// Of a batch that says it is in a transaction. Nothing else of it is checked.
+    pub(crate) fn transactional_producer(bytes: &[u8]) -> Option<ProducerIdentity> {
+        let header = bytes
+            .get(..HEADER_BYTES)
+            .filter(|header| header[FORMAT_AT] == 2 && i16::from(header[CODEC_AT]) & TRANSACTIONAL != 0)?;
+        let mut producer = &header[PRODUCER_AT..];
+        Some(ProducerIdentity { id: producer.get_i64(), epoch: producer.get_i16() })
+    }
+
     /// What is decompressed is taken from `room_bytes`.
     pub(crate) fn read(bytes: &Bytes, settings: &Settings, room_bytes: &mut usize) -> Result<Self, TopicError> {
         let mut header = check_frame(bytes, settings)?;
@@ -53,8 +65,9 @@ impl ProducedBatch {
         let epoch = header.get_i16();
         let first_sequence = header.get_i32();
         let records = header.get_i32();
-        if attributes & TRANSACTION_ATTRIBUTES != 0 {
-            return Err(invalid("Transactions are not supported: remove transactional.id."));
+        let is_transactional = attributes & TRANSACTIONAL != 0;
+        if attributes & CONTROL != 0 || (is_transactional && id < 0) {
+            return Err(invalid("The batch is a marker, or is in a transaction and has no producer id."));
         }
         if records <= 0 || (id >= 0 && (epoch < 0 || first_sequence < 0)) {
             return Err(invalid("The batch has no records, or a negative epoch or sequence."));
@@ -62,6 +75,7 @@ impl ProducedBatch {
         let received_ms = clock::unix_ms();
         let mut batch = Self {
             producer: (id >= 0).then_some(Producer { id, epoch, first_sequence, records }),
+            is_transactional,
             count: records as usize,
             append_time_ms: settings.uses_append_time().then_some(received_ms),
             received_ms,
@@ -76,7 +90,7 @@ impl ProducedBatch {
     /// For a batch that the broker itself writes to a topic, whatever its size.
     pub fn of_own(bytes: &Bytes) -> Result<Self, TopicError> {
         let given = [("max.message.bytes".to_owned(), i32::MAX.to_string())].into();
-        Self::read(bytes, &Settings { given, is_read_only: false }, &mut 0)
+        Self::read(bytes, &Settings::of(given), &mut 0)
     }
 
     pub fn records(&self) -> impl Iterator<Item = ProducedRecord<'_>> {

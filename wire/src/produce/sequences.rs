@@ -1,6 +1,7 @@
 //! What makes a producer idempotent: its last batches to one partition, by which a repeat is known.
 
 use std::cmp::Ordering;
+use std::time::Duration;
 
 use ids::Offset;
 use kafka_protocol::ResponseError;
@@ -9,6 +10,9 @@ use super::TopicError;
 
 /// As many as an idempotent producer may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
+
+/// How long after a refused write those that were sent behind it may still arrive: clients' usual request timeout.
+pub const IN_FLIGHT_MAX: Duration = Duration::from_secs(30);
 
 /// A batch's place among those of its producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +38,7 @@ impl Sequences {
     /// gap gets that same answer. Told of the gap, librdkafka would change its epoch and repeat batches of any
     /// partition that are already stored. Let through, the batch would count as proof that the refused one is stored.
     pub fn check(&self, batch: Producer, follows_refusals: bool) -> Result<Option<Offset>, TopicError> {
-        let Some(&(last_first, last_records, _)) = self.batches.last() else {
+        let Some(last_sequence) = self.last_sequence() else {
             return if follows_refusals && batch.first_sequence != 0 {
                 Err(TopicError::unavailable())
             } else {
@@ -50,7 +54,7 @@ impl Sequences {
                 {
                     return Ok(Some(offset));
                 }
-                last_first.wrapping_add(last_records) & i32::MAX
+                last_sequence.wrapping_add(1) & i32::MAX
             }
         };
         if batch.first_sequence != expected && follows_refusals {
@@ -61,6 +65,10 @@ impl Sequences {
             return Err(TopicError::new(ResponseError::OutOfOrderSequenceNumber, message));
         }
         Ok(None)
+    }
+
+    pub(crate) fn last_sequence(&self) -> Option<i32> {
+        self.batches.last().map(|(first, records, _)| first.wrapping_add(records - 1) & i32::MAX)
     }
 
     /// Remembers a batch that [`check`](Self::check) found to be the next.

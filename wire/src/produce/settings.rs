@@ -1,49 +1,13 @@
 //! A topic's settings, under Kafka's names and with Kafka's defaults.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kafka_protocol::ResponseError;
-
-use self::Values::{AnyOf, Boolean, Int, Long, OneOf, Ratio, Replicas};
 use super::TopicError;
+use crate::setting::Values::{AnyOf, Boolean, Int, Long, OneOf, Ratio, Replicas};
+use crate::setting::{Edit, Given, Setting, items, setting};
 
-const VALUE_MAX_BYTES: usize = 256;
 const TRUSTED_LEAD_MS: i64 = 3_600_000;
 const NEVER: &str = "9223372036854775807";
-
-/// With their codes in DescribeConfigs.
-#[derive(Clone, Copy)]
-pub(crate) enum ValueType {
-    Boolean = 1,
-    Text = 2,
-    Int = 3,
-    Long = 5,
-    Double = 6,
-    List = 7,
-}
-
-#[derive(Clone, Copy)]
-enum Values {
-    Boolean,
-    /// From this number up.
-    Int(i32),
-    Long(i64),
-    Ratio,
-    OneOf(&'static [&'static str]),
-    AnyOf(&'static [&'static str]),
-    Replicas,
-}
-
-pub(crate) struct Setting {
-    pub name: &'static str,
-    pub default: &'static str,
-    values: Values,
-}
-
-const fn setting(name: &'static str, default: &'static str, values: Values) -> Setting {
-    Setting { name, default, values }
-}
 
 const CLEANUP: Setting = setting("cleanup.policy", "delete", AnyOf(&["compact", "delete"]));
 const RETENTION_MS: Setting = setting("retention.ms", "604800000", Long(-1));
@@ -92,57 +56,20 @@ pub(crate) const SETTINGS: &[Setting] = &[
     setting("unclean.leader.election.enable", "false", Boolean),
 ];
 
-fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
-}
-
-fn invalid(message: String) -> TopicError {
-    TopicError::new(ResponseError::InvalidConfig, message)
-}
-
-impl Setting {
-    fn named(name: &str) -> Result<&'static Self, TopicError> {
-        let found = SETTINGS.iter().find(|setting| setting.name == name);
-        found.ok_or_else(|| invalid(format!("Unknown topic config name: {name:.VALUE_MAX_BYTES$}")))
-    }
-
-    pub fn value_type(&self) -> ValueType {
-        match self.values {
-            Boolean => ValueType::Boolean,
-            Int(_) => ValueType::Int,
-            Long(_) => ValueType::Long,
-            Ratio => ValueType::Double,
-            OneOf(_) => ValueType::Text,
-            AnyOf(_) | Replicas => ValueType::List,
-        }
-    }
-
-    fn check(&self, value: &str) -> Result<(), TopicError> {
-        let (is_valid, expected) = match self.values {
-            Boolean => (value.to_lowercase().parse::<bool>().is_ok(), "true or false".to_owned()),
-            Int(min) => (value.parse().is_ok_and(|int: i32| int >= min), format!("a 32-bit integer from {min}")),
-            Long(min) => (value.parse().is_ok_and(|long: i64| long >= min), format!("a 64-bit integer from {min}")),
-            Ratio => (value.parse().is_ok_and(|ratio: f64| (0.0..=1.0).contains(&ratio)), "from 0 to 1".to_owned()),
-            OneOf(words) => (words.contains(&value), format!("one of {}", words.join(", "))),
-            AnyOf(words) => (items(value).all(|item| words.contains(&item)), format!("any of {}", words.join(", "))),
-            Replicas => (true, format!("at most {VALUE_MAX_BYTES} bytes")),
-        };
-        if is_valid && value.len() <= VALUE_MAX_BYTES {
-            return Ok(());
-        }
-        Err(invalid(format!("Invalid value {value:.VALUE_MAX_BYTES$} for {}: it must be {expected}.", self.name)))
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
-    /// Those that do not follow the default.
-    pub given: BTreeMap<String, String>,
+    pub given: Given,
+    /// The defaults that were set for brokers, under the names that topics have for them.
+    pub inherited: Given,
     /// Clients can change neither the settings nor the records.
     pub is_read_only: bool,
 }
 
 impl Settings {
+    pub fn of(given: Given) -> Self {
+        Self { given, ..Self::default() }
+    }
+
     /// Describes a topic that clients cannot change. It is compacted if it has a `tombstone_age`.
     pub fn read_only(max_age: Option<Duration>, max_bytes: Option<u64>, tombstone_age: Option<Duration>) -> Self {
         let number = |limit: Option<u128>| limit.map_or(-1, |limit| limit.try_into().unwrap_or(i64::MAX)).to_string();
@@ -157,7 +84,10 @@ impl Settings {
             (RETENTION_BYTES, number(max_bytes.map(u128::from))),
         ];
         let given = given.into_iter().chain(tombstone_age.map(|age| (TOMBSTONE_MS, number(Some(age.as_millis())))));
-        Self { given: given.map(|(setting, value)| (setting.name.to_owned(), value)).collect(), is_read_only: true }
+        Self {
+            is_read_only: true,
+            ..Self::of(given.map(|(setting, value)| (setting.name.to_owned(), value)).collect())
+        }
     }
 
     pub fn max_age(&self) -> Option<Duration> {
@@ -199,36 +129,20 @@ impl Settings {
     /// How far ahead of the broker's a record's time may be and still postpone its expiry. By default Kafka refuses a
     /// record beyond an hour, and here it ages from its arrival, so that one wrong clock cannot stop retention.
     pub(crate) fn trusted_lead_ms(&self) -> i64 {
-        if self.given.contains_key(TIME_AFTER_MS.name) { self.timestamp_leeway_ms().1 } else { TRUSTED_LEAD_MS }
+        if [&self.given, &self.inherited].iter().any(|set| set.contains_key(TIME_AFTER_MS.name)) {
+            self.timestamp_leeway_ms().1
+        } else {
+            TRUSTED_LEAD_MS
+        }
     }
 
     pub(crate) fn value(&self, setting: &Setting) -> &str {
-        self.given.get(setting.name).map_or(setting.default, String::as_str)
+        self.given.get(setting.name).map_or_else(|| setting.value_in(&self.inherited), String::as_str)
     }
 
-    /// `None` goes back to the default.
-    pub(crate) fn set(&mut self, name: &str, value: Option<&str>) -> Result<(), TopicError> {
-        let setting = Setting::named(name)?;
-        match value.map(str::trim) {
-            Some(value) => setting.check(value).map(|()| self.given.insert(name.to_owned(), value.to_owned()))?,
-            None => self.given.remove(name),
-        };
-        Ok(())
-    }
-
-    pub(crate) fn edit_list(&mut self, name: &str, added: &str, removed: &str) -> Result<(), TopicError> {
-        let setting = Setting::named(name)?;
-        if !matches!(setting.value_type(), ValueType::List) {
-            return Err(invalid(format!("{name} is not a list: set it instead.")));
-        }
-        setting.check(added).and_then(|()| setting.check(removed))?;
-        let mut list = Vec::new();
-        for item in items(self.value(setting)).chain(items(added)) {
-            if !list.contains(&item) && items(removed).all(|gone| gone != item) {
-                list.push(item);
-            }
-        }
-        self.set(name, Some(&list.join(",")))
+    pub(crate) fn edit(&mut self, name: &str, edit: &Edit) -> Result<(), TopicError> {
+        let setting = Setting::among(SETTINGS.iter().copied(), "topic", name);
+        setting.and_then(|setting| setting.edit(&mut self.given, edit)).map_err(TopicError::invalid_config)
     }
 
     fn cleans_by(&self, policy: &str) -> bool {

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use bytes::{Buf, BufMut, Bytes};
 use ids::{Epoch, Offset};
 
-use crate::records::codec::{Codec, CodecError};
+use crate::records::codec::{CODEC_ATTRIBUTES, Codec, CodecError};
 
 pub(crate) const HEADER_BYTES: usize = 61;
 /// The batch's length counts the bytes from here on.
@@ -21,10 +21,13 @@ pub(crate) const CRC_COVERS_FROM: usize = 21;
 const BATCH_MAX_BYTES: usize = (2 << 30) - (128 << 20);
 /// The low byte of the attributes.
 pub(crate) const CODEC_AT: usize = 22;
-const PRODUCER_AT: usize = 43;
+pub(super) const LAST_OFFSET_DELTA_AT: usize = 23;
+pub(crate) const PRODUCER_AT: usize = 43;
+pub(super) const COUNT_AT: usize = 57;
 /// Less gains nothing, and more would hold up the fetch of a client for which it must be decompressed.
 const COMPRESSED_BYTES: RangeInclusive<usize> = 256..=4 << 20;
-const CONTROL_ATTRIBUTES: i16 = 0x30;
+pub(crate) const TRANSACTIONAL: i16 = 0x10;
+pub(crate) const CONTROL: i16 = 0x20;
 pub(crate) const APPEND_TIME: i16 = 0x08;
 const NULL: i64 = -1;
 const NULL_VARINT: u8 = 1;
@@ -35,7 +38,10 @@ pub struct Batch {
     pub(crate) bytes: Bytes,
     first_offset: Offset,
     next_offset: Offset,
+    /// Whether it is a [`Self::marker`], and not one that is stored.
     pub(crate) is_marker: bool,
+    /// For a consumer of committed records: where its transaction starts, if that was aborted.
+    pub(crate) aborted_from: Option<Offset>,
 }
 
 impl Batch {
@@ -48,17 +54,39 @@ impl Batch {
     /// This marker for a client at `offset` that would show its record. That then lies before `offset`, where every
     /// client leaves records out, and the batch reaches beyond it, as one does whose last records were compacted.
     pub(crate) fn with_record_before(&self, offset: Offset) -> Self {
-        let leader_epoch = Epoch((&self.bytes[LENGTH_COUNTS_FROM..]).get_i32());
         let first = offset.saturating_sub(1);
-        Self::marker_over(first, self.first_offset.min(first.saturating_add(i32::MAX.into())), leader_epoch)
+        Self::marker_over(first, self.first_offset.min(first.saturating_add(i32::MAX.into())), self.leader_epoch())
+    }
+
+    /// The marker that passes this batch.
+    pub(crate) fn passed_over(&self) -> Self {
+        Self::marker(self.next_offset - 1, self.leader_epoch())
+    }
+
+    fn leader_epoch(&self) -> Epoch {
+        Epoch((&self.bytes[LENGTH_COUNTS_FROM..]).get_i32())
+    }
+
+    /// The producer of its transaction, if it is in one.
+    pub fn transactional_producer(&self) -> Option<i64> {
+        (i16::from(self.bytes[CODEC_AT]) & TRANSACTIONAL != 0).then(|| (&self.bytes[PRODUCER_AT..]).get_i64())
+    }
+
+    /// Whether it is a marker of either kind.
+    pub(crate) fn is_control(&self) -> bool {
+        i16::from(self.bytes[CODEC_AT]) & CONTROL != 0
+    }
+
+    pub fn with_abort_from(self, aborted_from: Option<Offset>) -> Self {
+        Self { aborted_from, ..self }
     }
 
     fn marker_over(first_offset: Offset, last_offset: Offset, leader_epoch: Epoch) -> Self {
-        let mut writer = BatchWriter::with_capacity(32);
-        writer.push(first_offset, NULL, &CommitMarker);
+        // No producer gets this id.
+        let mut writer = BatchWriter::with_capacity(32).in_transaction(0, 0, true);
+        writer.push(first_offset, NULL, &TransactionMarker { is_commit: true });
         writer.last_offset = last_offset;
-        writer.attributes = CONTROL_ATTRIBUTES;
-        writer.seal(leader_epoch, 0)
+        Self { is_marker: true, ..writer.seal(leader_epoch) }
     }
 
     pub fn first_offset(&self) -> Offset {
@@ -88,7 +116,7 @@ impl Batch {
     }
 
     pub(crate) fn codec(&self) -> Option<Codec> {
-        Codec::with_code(self.bytes[CODEC_AT])
+        Codec::with_code(self.bytes[CODEC_AT] & CODEC_ATTRIBUTES)
     }
 
     pub(crate) fn decompressed(self) -> Result<Self, CodecError> {
@@ -103,7 +131,7 @@ impl Batch {
 
     fn with_records(&self, records: &[u8], codec: u8) -> Self {
         let mut out = [&self.bytes[..HEADER_BYTES], records].concat();
-        out[CODEC_AT] = codec;
+        out[CODEC_AT] = out[CODEC_AT] & !CODEC_ATTRIBUTES | codec;
         stamp(&mut out);
         self.with_bytes(out)
     }
@@ -116,12 +144,15 @@ pub trait Record {
     fn headers(&self, each: impl FnMut(&str, Option<&[u8]>));
 }
 
-struct CommitMarker;
+/// The record that ends a transaction in a partition.
+pub struct TransactionMarker {
+    pub is_commit: bool,
+}
 
-impl Record for CommitMarker {
+impl Record for TransactionMarker {
     fn key(&self, out: &mut Vec<u8>) -> bool {
         out.put_i16(0); // version
-        out.put_i16(1); // commit
+        out.put_i16(self.is_commit.into());
         true
     }
 
@@ -141,6 +172,8 @@ pub struct BatchTooLarge(usize);
 pub struct BatchWriter {
     out: Vec<u8>,
     attributes: i16,
+    /// Its id and its epoch.
+    producer: (i64, i16),
     count: i32,
     first_offset: Offset,
     last_offset: Offset,
@@ -159,6 +192,7 @@ impl BatchWriter {
         Self {
             out,
             attributes: 0,
+            producer: (NULL, -1),
             count: 0,
             first_offset: Offset::ZERO,
             last_offset: Offset::ZERO,
@@ -178,6 +212,12 @@ impl BatchWriter {
     /// Says that the broker has set its records' time, which must then be the same for all.
     pub fn with_append_time(self, is_set: bool) -> Self {
         Self { attributes: if is_set { APPEND_TIME } else { 0 }, ..self }
+    }
+
+    /// Says that its records are of a producer's transaction, or that its one record is that one's marker.
+    pub fn in_transaction(self, producer: i64, epoch: i16, is_marker: bool) -> Self {
+        let attributes = if is_marker { TRANSACTIONAL | CONTROL } else { self.attributes | TRANSACTIONAL };
+        Self { attributes, producer: (producer, epoch), ..self }
     }
 
     /// Whether a record at `offset` can come next: offsets rise, and lie within an `i32` of the first.
@@ -222,7 +262,7 @@ impl BatchWriter {
         if self.out.len() > BATCH_MAX_BYTES {
             return Err(BatchTooLarge(self.out.len()));
         }
-        Ok((self.count > 0).then(|| self.seal(leader_epoch, NULL)))
+        Ok((self.count > 0).then(|| self.seal(leader_epoch)))
     }
 
     /// For a produce request. The records' offsets must count from zero. `producer` is its id, epoch and first sequence.
@@ -238,7 +278,7 @@ impl BatchWriter {
         }))
     }
 
-    fn seal(mut self, leader_epoch: Epoch, producer_id: i64) -> Batch {
+    fn seal(mut self, leader_epoch: Epoch) -> Batch {
         let mut header = &mut self.out[..HEADER_BYTES];
         header.put_i64(self.first_offset.0);
         header.put_i32(0); // length
@@ -249,8 +289,8 @@ impl BatchWriter {
         header.put_i32((self.last_offset - self.first_offset) as i32);
         header.put_i64(self.first_timestamp_ms);
         header.put_i64(self.max_timestamp_ms);
-        header.put_i64(producer_id);
-        header.put_i16(if producer_id == NULL { -1 } else { 0 }); // producer epoch
+        header.put_i64(self.producer.0);
+        header.put_i16(self.producer.1);
         header.put_i32(-1); // first sequence
         header.put_i32(self.count);
         stamp(&mut self.out);
@@ -259,13 +299,18 @@ impl BatchWriter {
         if self.out.capacity() - self.out.len() > self.out.len() / 8 {
             self.out = self.out.as_slice().to_vec();
         }
-        let is_marker = self.attributes == CONTROL_ATTRIBUTES;
-        Batch { bytes: self.out.into(), first_offset: self.first_offset, next_offset: self.last_offset + 1, is_marker }
+        Batch {
+            bytes: self.out.into(),
+            first_offset: self.first_offset,
+            next_offset: self.last_offset + 1,
+            is_marker: false,
+            aborted_from: None,
+        }
     }
 }
 
 /// Fills in a batch's length and its CRC.
-fn stamp(batch: &mut [u8]) {
+pub(super) fn stamp(batch: &mut [u8]) {
     let (length, crc) = ((batch.len() - LENGTH_COUNTS_FROM) as i32, crc32c::crc32c(&batch[CRC_COVERS_FROM..]));
     batch[LENGTH_COUNTS_FROM - 4..LENGTH_COUNTS_FROM].copy_from_slice(&length.to_be_bytes());
     batch[CRC_AT..CRC_COVERS_FROM].copy_from_slice(&crc.to_be_bytes());

@@ -3,4 +3,5 @@
 pub(crate) mod batch;
 pub(crate) mod codec;
 pub(crate) mod message_set;
+mod part;
 pub(crate) mod reader;

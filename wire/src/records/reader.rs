@@ -15,6 +15,11 @@ pub struct ProducedRecord<'a> {
 }
 
 impl<'a> ProducedRecord<'a> {
+    /// One of the broker's own, with no headers.
+    pub fn new(timestamp_ms: i64, key: &'a [u8], value: Option<&'a [u8]>) -> Self {
+        Self { timestamp_ms, offset_delta: 0, key: Some(key), value, header_count: 0, headers: Reader(&[]) }
+    }
+
     pub fn headers(&self) -> impl Iterator<Item = (&'a str, Option<&'a [u8]>)> + use<'a> {
         let mut reader = self.headers;
         (0..self.header_count).map_while(move |_| reader.header())

@@ -23,17 +23,18 @@ impl Broker {
     ///
     /// Clients refresh their list of brokers only every few minutes, so some may know of none that stays. A closed
     /// connection makes them ask again, and this broker is there a little longer to answer.
-    pub async fn serve(self, listeners: Vec<Listener<Arc<Endpoint>>>, shutdown: CancellationToken) {
-        let broker = Arc::new(self);
+    pub async fn serve(self: Arc<Self>, listeners: Vec<Listener<Arc<Endpoint>>>, shutdown: CancellationToken) {
+        let broker = self;
         let mut connections = JoinSet::new();
         let shared = broker.clone();
         let converse = move |endpoint, accepted| shared.clone().converse(endpoint, accepted);
         tokio::select! {
-            biased;
-            () = shutdown.cancelled() => {}
-            () = broker.groups.keep_time() => {}
-            () = listener::accept(&listeners, &broker.limits, &mut connections, converse.clone()) => {}
-        }
+                    biased;
+                    () = shutdown.cancelled() => {}
+                    () = broker.groups.keep_time() => {}
+        () = broker.keep_transactions() => {}
+                    () = listener::accept(&listeners, &broker.limits, &mut connections, converse.clone()) => {}
+                }
         if broker.traffic.connections() > 0 && broker.has_serving_peers() {
             broker.leave();
             connections.shutdown().await;
@@ -44,15 +45,19 @@ impl Broker {
     }
 
     async fn converse(self: Arc<Self>, endpoint: Arc<Endpoint>, Accepted { stream, peer, certified_names }: Accepted) {
-        let session = Session::new(&self.users, endpoint, peer.ip(), &certified_names);
+        let session = Arc::new(Session::new(&self.users, endpoint, peer.ip(), &certified_names));
         let _connected = self.traffic.connect();
         let (reader, writer) = tokio::io::split(stream);
-        let served = requests::serve(&self, reader, writer, Arc::new(session));
+        let served = requests::serve(&self, reader, writer, session.clone());
         match served.await {
             // A refused login is logged where it is refused.
             Ok(()) | Err(ConnectionError::Login(_)) => {}
             Err(ConnectionError::Io(error)) => debug!(%peer, %error, "lost a Kafka connection"),
             Err(cause) => warn!(%peer, "closed a Kafka connection: {cause}"),
+        }
+        let share = session.share.lock().take();
+        if let Some(share) = share {
+            self.end_share_session(share).await;
         }
     }
 }

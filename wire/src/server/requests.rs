@@ -18,7 +18,7 @@ use crate::connection::frame::{ConnectionError, Response};
 use crate::connection::memory_budget::{MemoryBudget, Reservation};
 use crate::connection::pipeline::{PendingResponses, is_write};
 use crate::connection::session::Session;
-use crate::net::access::Principal;
+use crate::net::principal::Principal;
 use crate::net::quota::Quota;
 use crate::{api, clock};
 
@@ -44,7 +44,7 @@ pub(crate) async fn serve(
     session: Arc<Session>,
 ) -> Result<(), ConnectionError> {
     let mut reader = BufReader::new(reader);
-    let login_deadline = clock::now() + broker.limits.login;
+    let mut login_deadline = clock::now() + broker.limits.login;
     let (mut pending, mut has_moved_records) = (PendingResponses::default(), false);
     loop {
         while let Some(response) = pending.next(&mut reader).await? {
@@ -54,7 +54,7 @@ pub(crate) async fn serve(
             break;
         }
         let principal = session.principal();
-        let quota = principal.as_ref().and_then(|principal| principal.quota.as_ref());
+        let quota = principal.as_ref().and_then(|principal| principal.quota.as_deref());
         if let Some(quota) = quota.filter(|_| has_moved_records) {
             // The next request waits in the client's socket, where it takes none of the shared memory.
             quota.wait().await;
@@ -71,8 +71,17 @@ pub(crate) async fn serve(
         };
         let Ok(frame) = frame else { break };
         let Some(Frame { bytes, reservation }) = frame? else { break };
-        has_moved_records = moves_records(&bytes);
-        let may_be_dropped = !is_write(&bytes);
+        if let Some(principal) = &principal {
+            if principal.has_expired() && !is_one_of(&bytes, &[ApiKey::SaslHandshake]) {
+                return Err(ConnectionError::Expired);
+            }
+            // For a login that begins with this request.
+            login_deadline = clock::now() + broker.limits.login;
+        }
+        // Only these count towards a quota and wait for it: a delayed heartbeat would cost a consumer its partitions.
+        has_moved_records = is_one_of(&bytes, &[ApiKey::Fetch, ApiKey::ShareFetch, ApiKey::Produce]);
+        // A user who changes their own password must still learn that it has worked.
+        let may_be_dropped = !is_write(&bytes) && !is_one_of(&bytes, &[ApiKey::AlterUserScramCredentials]);
         let response = tokio::select! {
             biased;
             () = &mut revoked, if may_be_dropped => break,
@@ -97,9 +106,8 @@ async fn revocation(principal: Option<&Principal>) {
     }
 }
 
-/// Only these count towards a quota and wait for it: a delayed heartbeat would cost a consumer its partitions.
-fn moves_records(frame: &[u8]) -> bool {
-    [ApiKey::Fetch, ApiKey::Produce].iter().any(|key| frame.starts_with(&(*key as i16).to_be_bytes()))
+fn is_one_of(frame: &[u8], keys: &[ApiKey]) -> bool {
+    keys.iter().any(|key| frame.starts_with(&(*key as i16).to_be_bytes()))
 }
 
 async fn answer(

@@ -31,6 +31,14 @@ impl Cluster for Roster {
     fn coordinator(&self, group: &str) -> Option<NodeId> {
         group.parse().ok().map(NodeId)
     }
+
+    fn leader(&self, _: &Participant) -> Option<NodeId> {
+        None
+    }
+
+    fn call(&self, _: NodeId, _: PeerCall) -> BoxFuture<'_, Option<serde_json::Value>> {
+        Box::pin(async { None })
+    }
 }
 
 /// Partition 0 has a record and is led here, 1 is led by broker 2, and 2 by a broker that is gone.

@@ -111,6 +111,11 @@ impl Generator<'_> {
             Kind::Values(element) => (0..self.count(name)).for_each(|_| self.value("", *element)),
             Kind::Structs(fields) => (0..self.count(name)).for_each(|_| self.fields(fields)),
             Kind::Struct(fields) => self.fields(fields),
+            Kind::Nullable(_) if self.rng.random() => self.out.put_i8(-1),
+            Kind::Nullable(fields) => {
+                self.out.put_i8(1);
+                self.fields(fields);
+            }
         }
     }
 
@@ -236,7 +241,11 @@ async fn a_claimed_frame_length_costs_nothing_until_its_bytes_arrive() {
 async fn agrees_with_the_codec<R: Request>() {
     let api = APIS.iter().find(|api| api.key as i16 == R::KEY).unwrap();
     let rng = &mut StdRng::seed_from_u64(1);
-    for version in api.versions.clone().filter(|version| *version >= <R as Message>::VERSIONS.min) {
+    for version in api
+        .versions
+        .clone()
+        .filter(|version| (<R as Message>::VERSIONS.min..=<R as Message>::VERSIONS.max).contains(version))
+    {
         for _ in 0..30 {
             let body = Generator::body(rng, api, version, None);
             let mut rest = Bytes::from(body.clone());
@@ -270,6 +279,12 @@ async fn every_layout_and_every_response_agrees_with_the_codec_in_every_version(
         ApiVersionsRequest, DescribeGroupsRequest, FetchRequest, FindCoordinatorRequest, HeartbeatRequest,
         InitProducerIdRequest, JoinGroupRequest, LeaveGroupRequest, ListGroupsRequest, ListOffsetsRequest,
         MetadataRequest, OffsetCommitRequest, OffsetFetchRequest, OffsetForLeaderEpochRequest, ProduceRequest,
-        SyncGroupRequest
+        SyncGroupRequest,
+        AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, DescribeProducersRequest, DescribeTransactionsRequest, EndTxnRequest,
+        ListTransactionsRequest, TxnOffsetCommitRequest,
+        AlterShareGroupOffsetsRequest, DeleteShareGroupOffsetsRequest, DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest,
+        ShareFetchRequest, ShareGroupDescribeRequest, ShareGroupHeartbeatRequest,
+        AlterPartitionReassignmentsRequest, AlterUserScramCredentialsRequest, DescribeQuorumRequest, DescribeTopicPartitionsRequest,
+        DescribeUserScramCredentialsRequest, ElectLeadersRequest, ListConfigResourcesRequest, ListPartitionReassignmentsRequest
     }
 }

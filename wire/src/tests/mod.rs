@@ -7,6 +7,7 @@ mod fetch_sessions;
 mod fuzz;
 mod produce;
 mod requests;
+mod transactions;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -192,6 +193,25 @@ impl GroupStore for Store {
     }
 }
 
+/// The newest, with its number.
+#[derive(Default)]
+struct Versions(Mutex<(u64, Arc<Administered>)>);
+
+impl AdminStore for Versions {
+    fn current(&self) -> Arc<Administered> {
+        self.0.lock().1.clone()
+    }
+
+    fn newest(&self) -> BoxFuture<'_, Result<(u64, Arc<Administered>), String>> {
+        Box::pin(async { Ok(self.0.lock().clone()) })
+    }
+
+    fn add(&self, number: u64, version: Administered) -> BoxFuture<'_, Result<bool, String>> {
+        *self.0.lock() = (number, Arc::new(version));
+        Box::pin(async { Ok(true) })
+    }
+}
+
 struct Fixture {
     broker: Arc<Broker>,
     logs: Logs,
@@ -216,7 +236,15 @@ impl Fixture {
         groups.open(0, store.clone(), saved);
         let limits = Limits::default();
         let users = Arc::new(Users::new(Vec::new(), limits.failed_logins_per_minute));
-        let broker = Broker::new(node, Arc::new(logs.clone()), inbox.clone(), groups, users, limits);
+        let broker = Broker::new(
+            node,
+            Arc::new(logs.clone()),
+            inbox.clone(),
+            groups,
+            Arc::new(Versions::default()),
+            users,
+            limits,
+        );
         Self { broker: Arc::new(broker), logs, store, inbox }
     }
 

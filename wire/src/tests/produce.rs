@@ -1,5 +1,6 @@
 //! Writes, up to the store.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
@@ -53,6 +54,22 @@ impl TopicStore for Inbox {
         _: &'a mut Commits,
     ) -> BoxFuture<'a, Result<(), TopicError>> {
         Box::pin(async { Err(TopicError::captured()) })
+    }
+
+    fn journals(&self) -> Vec<String> {
+        vec![String::new()]
+    }
+
+    fn finish<'a>(&'a self, _: &'a str, _: &'a str, _: Verdict) -> BoxFuture<'a, Result<(), TopicError>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn open_transactions<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Vec<OpenTransaction>> {
+        Box::pin(async { Vec::new() })
+    }
+
+    fn producers<'a>(&'a self, _: &'a str, _: &'a BTreeSet<(Uuid, u32)>) -> BoxFuture<'a, Option<Vec<ActiveProducer>>> {
+        Box::pin(async { Some(Vec::new()) })
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use futures::future::try_join_all;
 use tiered_storage::Bucket;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use wire::CommittedOffset;
 
@@ -43,7 +44,7 @@ pub(super) async fn write(config: &Config, bucket: &Bucket, all: &GroupOffsets) 
     if all.is_empty() {
         return Ok(());
     }
-    let service = GroupService::new(config, &bucket.journals().await?);
+    let service = GroupService::new(config, &bucket.journals().await?, watch::Sender::default().subscribe());
     let mut writers = Vec::new();
     for name in service.journals() {
         let writer = bucket.open_journal(&name, config.storage.journal_options()).await?;

@@ -10,9 +10,10 @@ use events::route::{Router, any_matches};
 use ids::Offset;
 use tiered_storage::{Bucket, NewTopic};
 use wire::client::RemoteTopic;
+use wire::is_topic_name;
 
 use crate::cli::broker::Broker;
-use crate::config::{Config, SourceConfig, is_topic_name};
+use crate::config::{Config, SourceConfig};
 use crate::reload::Survey;
 use crate::services::source::journal_name;
 

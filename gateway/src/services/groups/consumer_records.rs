@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use wire::{Assignor, Consumer, Consumers, Partitions, Subscription};
 
+use super::member_records::{StoredMember, load_member, store_member};
+
 #[derive(Serialize, Deserialize)]
 pub struct StoredConsumers {
     epoch: i32,
@@ -41,9 +43,11 @@ struct StoredConsumer {
     target: StoredPartitions,
     assigned: StoredPartitions,
     revoking: StoredPartitions,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    classic: Option<StoredMember>,
 }
 
-pub fn store(group: &Consumers) -> StoredConsumers {
+pub fn store(group: &Consumers) -> anyhow::Result<StoredConsumers> {
     let mut subscriptions = Vec::new();
     let mut indexes = HashMap::new();
     let members = group.members.iter().map(|(id, member)| {
@@ -65,10 +69,11 @@ pub fn store(group: &Consumers) -> StoredConsumers {
             target: store_partitions(&member.target),
             assigned: store_partitions(&member.assigned),
             revoking: store_partitions(&member.revoking),
+            classic: member.classic.clone().map(store_member).transpose()?,
         };
-        (id.clone(), stored)
+        Ok((id.clone(), stored))
     });
-    StoredConsumers { epoch: group.epoch, members: members.collect(), subscriptions }
+    Ok(StoredConsumers { epoch: group.epoch, members: members.collect::<anyhow::Result<_>>()?, subscriptions })
 }
 
 pub fn load(group: StoredConsumers) -> anyhow::Result<Consumers> {
@@ -91,6 +96,7 @@ pub fn load(group: StoredConsumers) -> anyhow::Result<Consumers> {
             target: load_partitions(stored.target),
             assigned: load_partitions(stored.assigned),
             revoking: load_partitions(stored.revoking),
+            classic: stored.classic.map(load_member).transpose()?,
         };
         Ok((id, Arc::new(member)))
     });

@@ -7,6 +7,8 @@
 mod carry;
 mod consumer_records;
 mod expiry;
+mod member_records;
+mod offsets_topic;
 mod records;
 mod store;
 mod topic_changes;
@@ -17,15 +19,18 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
-use tiered_storage::{Append, Journal, Writer};
+use tiered_storage::{Append, Journal, JournalOptions, Topic, Writer};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use wire::GroupChange;
 
 pub use self::carry::keep_carrying;
 pub use self::expiry::keep_expiring;
+use self::offsets_topic::OffsetsLog;
 use self::store::ShardStore;
 pub use self::topic_changes::{ForgetTopic, StartPartitions};
 use super::shards::{self, ShardNames};
+use crate::administered::AdminVersion;
 use crate::cluster::{RpcHandlers, Service};
 use crate::config::Config;
 
@@ -39,7 +44,9 @@ pub fn journal_name(shard: usize) -> String {
 pub struct GroupService {
     pub groups: wire::Groups,
     shards: ShardNames,
-    first: OnceLock<Journal>,
+    /// One for each of `shards`.
+    journals: Vec<OnceLock<Journal>>,
+    administered: watch::Receiver<AdminVersion>,
 }
 
 #[async_trait]
@@ -57,9 +64,13 @@ impl Service for GroupService {
     }
 
     fn attach(&self, journal: Journal) {
-        if self.shards.shard_of(journal.name()) == Some(0) {
-            self.first.get_or_init(|| journal);
+        if let Some(shard) = self.shards.shard_of(journal.name()) {
+            self.journals[shard].get_or_init(|| journal);
         }
+    }
+
+    fn journal_options(&self, _: &str, defaults: JournalOptions) -> JournalOptions {
+        offsets_topic::journal_options(defaults)
     }
 
     async fn lead(&self, mut writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
@@ -68,24 +79,47 @@ impl Service for GroupService {
         writer.pass_horizon();
         let Some(marked) = stop.run_until_cancelled(self.mark(shard, &mut writer)).await else { return Ok(()) };
         marked?;
-        let saved = self.groups_of(shard, writer.state())?.into_iter().map(|(.., change)| change).collect();
+        let saved = self.held_by(shard, &writer)?;
         let store = Arc::new(ShardStore::new(writer.journal()));
         self.groups.open(shard, store.clone(), saved);
         let open = OpenShard { groups: &self.groups, shard, store };
-        while stop.run_until_cancelled(open.store.queued.notified()).await.is_some() {
-            open.store.commit(&mut writer).await?;
+        let log = OffsetsLog::new(shard, self.journals.len());
+        let mut administered = self.administered.clone();
+        loop {
+            let wants_log = administered.borrow_and_update().1.has_offsets_topic;
+            if wants_log && !log.exists(&writer) {
+                let held = self.held_by(shard, &writer)?;
+                log.create(&mut writer, &held).await?;
+            }
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => break,
+                Ok(()) = administered.changed() => {}
+                () = open.store.queued.notified() => open.store.commit(&mut writer, &log).await?,
+            }
         }
         self.groups.close(shard);
-        open.store.commit(&mut writer).await?;
+        open.store.commit(&mut writer, &log).await?;
         writer.close().await.context("cannot close the journal of consumer groups")
     }
 }
 
 impl GroupService {
     /// `stored` names the journals that the bucket has.
-    pub fn new(config: &Config, stored: &[String]) -> Self {
+    pub fn new(config: &Config, stored: &[String], administered: watch::Receiver<AdminVersion>) -> Self {
         let shards = ShardNames::new(JOURNAL_KIND, config.cluster.is_some(), stored);
-        Self { groups: wire::Groups::new(shards.all().len()), shards, first: OnceLock::new() }
+        let journals = vec![OnceLock::new(); shards.all().len()];
+        Self { groups: wire::Groups::new(journals.len()), shards, journals, administered }
+    }
+
+    /// What holds each partition of `__consumer_offsets`, once every shard has its own.
+    pub fn offsets_topic(&self) -> Option<Vec<Topic>> {
+        let journals = self.journals.iter().enumerate();
+        journals.map(|(shard, journal)| offsets_topic::stored(journal.get()?, shard, self.journals.len())).collect()
+    }
+
+    fn held_by(&self, shard: usize, writer: &Writer) -> anyhow::Result<Vec<GroupChange>> {
+        Ok(self.groups_of(shard, writer.state())?.into_iter().map(|(.., change)| change).collect())
     }
 
     async fn mark(&self, shard: usize, writer: &mut Writer) -> anyhow::Result<()> {
@@ -96,7 +130,7 @@ impl GroupService {
             Some(stored) => ensure!(count == 1 || *stored == mark, "a newer logweir spread the groups; upgrade"),
             None if shard == 0 => {}
             None => {
-                let first = self.first.get().context("the first journal of consumer groups is not open")?;
+                let first = self.journals[0].get().context("the first journal of consumer groups is not open")?;
                 let mut commits = first.commits();
                 while first.committed_state(MARK_KEY).is_none() {
                     commits.changed().await?;
@@ -119,7 +153,7 @@ impl GroupService {
         let mut found = Vec::new();
         for (key, value) in keys.into_iter().filter(|(key, _)| key != MARK_KEY) {
             let change = records::decode(&key, &value)?;
-            if self.groups.shard_of(change.group()) == shard {
+            if self.groups.shard_of(change.name()) == shard {
                 found.push((key, value, change));
             }
         }

@@ -1,27 +1,48 @@
 //! How groups are stored: one key for a group's members and one for each of its offsets, with JSON values.
 //!
-//! A key is `members/<group>`, `idle/<group>` or `offset/<topic>/<partition>/<group>`. The group comes last because its name can be
-//! any text. The types here are the stored format: they change only by gaining a version.
+//! | Key | Holds |
+//! |---|---|
+//! | `members/<group>`, `idle/<group>` | Its members, and since when it has had none |
+//! | `offset/<topic>/<partition>/<group>` | A committed offset |
+//! | `share/<topic>/<partition>/<group>` | A share group's progress |
+//! | `pending/<length of the id>/<transactional id><group>` | The offsets of an open transaction |
+//! | `producer/<transactional id>` | Its producer, and its last verdict |
+//!
+//! A name comes last because it can be any text. The types here are the stored format: they change only by gaining a version.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, bail};
-use base64::prelude::{BASE64_STANDARD, Engine};
+
 use bytes::Bytes;
 use ids::{Epoch, Offset};
 use serde::{Deserialize, Serialize};
-use wire::{CommittedOffset, GroupChange, MemberProfile, Membership, Protocol, SavedMember};
+use wire::{CommittedOffset, GroupChange, Membership, PendingOffsets, SavedProducer, ShareProgress, Transaction};
 
 use super::consumer_records::{self, StoredConsumers};
+use super::member_records::{StoredMember, load_member, store_member};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Value {
-    OffsetV1 { offset: Offset, leader_epoch: Epoch, metadata: String },
+    OffsetV1 {
+        offset: Offset,
+        leader_epoch: Epoch,
+        metadata: String,
+    },
     MembersV1(StoredMembers),
-    IdleV1 { since_ms: i64 },
+    IdleV1 {
+        since_ms: i64,
+    },
     ConsumersV1(StoredConsumers),
+    ShareV1(ShareProgress),
+    /// Each offset with its topic, partition, leader epoch and metadata.
+    PendingV1 {
+        group: Arc<str>,
+        transaction: Transaction,
+        offsets: Vec<(String, i32, Offset, Epoch, String)>,
+    },
+    ProducerV1(SavedProducer),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,24 +55,13 @@ struct StoredMembers {
     members: Vec<StoredMember>,
 }
 
-/// Bytes are in base64.
-#[derive(Serialize, Deserialize)]
-struct StoredMember {
-    id: String,
-    instance_id: Option<String>,
-    client_id: String,
-    client_host: String,
-    session_timeout_ms: u32,
-    rebalance_timeout_ms: u32,
-    /// Each protocol's name and metadata.
-    protocols: Vec<(String, String)>,
-    assignment: String,
-}
-
 pub fn key(change: &GroupChange) -> String {
     match change {
         GroupChange::Membership { group, .. } | GroupChange::Consumers { group, .. } => format!("members/{group}"),
         GroupChange::Idle { group, .. } => format!("idle/{group}"),
+        GroupChange::Share { group, topic, partition, .. } => format!("share/{topic}/{partition}/{group}"),
+        GroupChange::Pending { group, transactional_id: id, .. } => format!("pending/{}/{id}{group}", id.len()),
+        GroupChange::Producer { id, .. } => format!("producer/{id}"),
         GroupChange::Offset { group, topic, partition, .. }
         | GroupChange::OffsetDeleted { group, topic, partition } => format!("offset/{topic}/{partition}/{group}"),
     }
@@ -65,9 +75,20 @@ pub fn encode(change: GroupChange) -> anyhow::Result<Option<Bytes>> {
         }
         GroupChange::Membership { membership: None, .. }
         | GroupChange::Idle { since_ms: None, .. }
+        | GroupChange::Share { progress: None, .. }
+        | GroupChange::Pending { pending: None, .. }
+        | GroupChange::Producer { producer: None, .. }
         | GroupChange::OffsetDeleted { .. } => return Ok(None),
+        GroupChange::Share { progress: Some(progress), .. } => Value::ShareV1(progress),
+        GroupChange::Producer { producer: Some(producer), .. } => Value::ProducerV1(producer),
+        GroupChange::Pending { group, pending: Some(PendingOffsets { transaction, offsets }), .. } => {
+            let offsets = offsets
+                .into_iter()
+                .map(|((topic, partition), it)| (topic, partition, it.offset, it.leader_epoch, it.metadata));
+            Value::PendingV1 { group, transaction, offsets: offsets.collect() }
+        }
         GroupChange::Idle { since_ms: Some(since_ms), .. } => Value::IdleV1 { since_ms },
-        GroupChange::Consumers { consumers, .. } => Value::ConsumersV1(consumer_records::store(&consumers)),
+        GroupChange::Consumers { consumers, .. } => Value::ConsumersV1(consumer_records::store(&consumers)?),
         GroupChange::Membership { membership: Some(membership), .. } => {
             let Membership { generation, is_stable, protocol_type, protocol, leader, members } = membership;
             let members = members.into_iter().map(store_member).collect::<Result<_, _>>()?;
@@ -86,10 +107,31 @@ pub fn decode(key: &str, value: &[u8]) -> anyhow::Result<GroupChange> {
 fn parse(key: &str, value: &[u8]) -> anyhow::Result<GroupChange> {
     match (key.split_once('/'), serde_json::from_slice(value)?) {
         (Some(("offset", rest)), Value::OffsetV1 { offset, leader_epoch, metadata }) => {
-            let (topic, rest) = rest.split_once('/').context("it names no partition")?;
-            let (partition, group) = rest.split_once('/').context("it names no group")?;
-            let offset = CommittedOffset { offset, leader_epoch, metadata };
-            Ok(GroupChange::Offset { group: group.into(), topic: topic.into(), partition: partition.parse()?, offset })
+            let (topic, partition, group) = place(rest)?;
+            Ok(GroupChange::Offset {
+                group,
+                topic,
+                partition,
+                offset: CommittedOffset { offset, leader_epoch, metadata },
+            })
+        }
+        (Some(("share", rest)), Value::ShareV1(progress)) => {
+            let (topic, partition, group) = place(rest)?;
+            Ok(GroupChange::Share { group, topic, partition, progress: Some(progress) })
+        }
+        (Some(("pending", _)), Value::PendingV1 { group, transaction, offsets }) => {
+            let offsets = offsets.into_iter().map(|(topic, partition, offset, leader_epoch, metadata)| {
+                ((topic, partition), CommittedOffset { offset, leader_epoch, metadata })
+            });
+            let transactional_id = transaction.transactional_id.clone();
+            Ok(GroupChange::Pending {
+                group,
+                transactional_id,
+                pending: Some(PendingOffsets { transaction, offsets: offsets.collect() }),
+            })
+        }
+        (Some(("producer", id)), Value::ProducerV1(producer)) => {
+            Ok(GroupChange::Producer { id: id.into(), producer: Some(producer) })
         }
         (Some(("members", group)), Value::MembersV1(stored)) => {
             let StoredMembers { generation, is_stable, protocol_type, protocol, leader, members } = stored;
@@ -107,32 +149,11 @@ fn parse(key: &str, value: &[u8]) -> anyhow::Result<GroupChange> {
     }
 }
 
-fn store_member(SavedMember { id, profile, assignment }: SavedMember) -> anyhow::Result<StoredMember> {
-    let protocols = profile.protocols.iter().map(|each| (each.name.clone(), BASE64_STANDARD.encode(&each.metadata)));
-    Ok(StoredMember {
-        id,
-        instance_id: profile.instance_id.clone(),
-        client_id: profile.client_id.clone(),
-        client_host: profile.client_host.clone(),
-        session_timeout_ms: profile.session_timeout.as_millis().try_into()?,
-        rebalance_timeout_ms: profile.rebalance_timeout.as_millis().try_into()?,
-        protocols: protocols.collect(),
-        assignment: BASE64_STANDARD.encode(assignment),
-    })
-}
-
-fn load_member(stored: StoredMember) -> anyhow::Result<SavedMember> {
-    let load_protocol = |(name, metadata)| Ok(Protocol { name, metadata: BASE64_STANDARD.decode(metadata)?.into() });
-    let profile = MemberProfile {
-        instance_id: stored.instance_id,
-        client_id: stored.client_id,
-        client_host: stored.client_host,
-        session_timeout: Duration::from_millis(stored.session_timeout_ms.into()),
-        rebalance_timeout: Duration::from_millis(stored.rebalance_timeout_ms.into()),
-        protocols: stored.protocols.into_iter().map(load_protocol).collect::<anyhow::Result<_>>()?,
-    };
-    let assignment = BASE64_STANDARD.decode(stored.assignment)?.into();
-    Ok(SavedMember { id: stored.id, profile: Arc::new(profile), assignment })
+/// The topic, the partition and the group in what follows a key's kind.
+fn place(rest: &str) -> anyhow::Result<(String, i32, Arc<str>)> {
+    let (topic, rest) = rest.split_once('/').context("it names no partition")?;
+    let (partition, group) = rest.split_once('/').context("it names no group")?;
+    Ok((topic.into(), partition.parse()?, group.into()))
 }
 
 #[cfg(test)]
@@ -159,7 +180,7 @@ mod tests {
             [("members/a/b", members), ("members/a/b", &consumers), ("offset/shop.orders/4/a/b", offset)]
         {
             let change = decode(stored_key, value.as_bytes()).unwrap();
-            assert_eq!((&**change.group(), &*key(&change)), ("a/b", stored_key));
+            assert_eq!((&**change.name(), &*key(&change)), ("a/b", stored_key));
             assert_eq!(encode(change).unwrap().unwrap(), value);
         }
     }

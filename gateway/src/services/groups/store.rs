@@ -11,6 +11,7 @@ use tiered_storage::{Append, Journal, Writer};
 use tokio::sync::{Notify, watch};
 use wire::{GroupChange, GroupStore, StoreUnavailable};
 
+use super::offsets_topic::OffsetsLog;
 use super::records;
 
 pub struct ShardStore {
@@ -43,15 +44,18 @@ impl ShardStore {
         self.progress.send_modify(|progress| progress.has_ended = true);
     }
 
-    pub async fn commit(&self, writer: &mut Writer) -> anyhow::Result<()> {
+    pub async fn commit(&self, writer: &mut Writer, log: &OffsetsLog) -> anyhow::Result<()> {
         let (changes, saves) = {
             let mut queue = self.queue.lock();
             (std::mem::take(&mut queue.changes), queue.saves)
         };
+        let batches = if log.exists(writer) { log.batches(changes.values())? } else { Vec::new() };
         let state = changes.into_iter().map(|(key, change)| Ok((key, records::encode(change)?)));
         let state = state.collect::<anyhow::Result<_>>()?;
         // A decision is committed even if it changes nothing, which proves that there is no successor.
-        writer.append(Append { state, decision: !self.is_leased(), ..Append::default() }).await?;
+        let is_leased = self.is_leased();
+        let decision = !is_leased || !batches.is_empty();
+        writer.append(Append { state, batches, decision, paced: is_leased, ..Append::default() }).await?;
         writer.committed_paced().await?;
         self.progress.send_modify(|progress| progress.committed_saves = saves);
         Ok(())

@@ -7,30 +7,39 @@ mod log;
 mod own_writes;
 mod shard;
 mod stored;
+mod transactions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use ids::Offset;
 use serde::{Deserialize, Serialize};
-use tiered_storage::{Journal, JournalOptions, Retention, Writer};
+use tiered_storage::{Compaction, Journal, JournalOptions, Retention, Writer};
 use tokio_util::sync::CancellationToken;
 
-use wire::{Commits, Mode, Settings, TopicChange, TopicDefaults, TopicError, TopicStore, Write};
+use futures::FutureExt;
+use uuid::Uuid;
+use wire::{
+    ActiveProducer, Commits, Mode, OFFSETS_TOPIC, OpenTransaction, Settings, TopicChange, TopicDefaults, TopicError,
+    TopicStore, Verdict, Write,
+};
 
 use self::shard::{Change, Shard};
 use super::groups::ForgetTopic;
 use super::shards::ShardNames;
 use super::source::{self, Sources};
+use crate::administered::AdminVersions;
 use crate::cluster::{LeaderWait, Leaders, Rpc, RpcHandlers, Service};
 use crate::config::Config;
 use crate::topics::{Claim, ClaimError, TopicCatalog};
 
 const JOURNAL_KIND: &str = "produced";
+const REFRESH_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct ProducedService {
     names: ShardNames,
@@ -40,6 +49,7 @@ pub struct ProducedService {
     defaults: TopicDefaults,
     sources: Sources,
     leaders: Leaders,
+    administered: AdminVersions,
 }
 
 /// Asks a shard's leader for a change that a client asked this node for.
@@ -67,7 +77,7 @@ impl Service for ProducedService {
 
     fn journal_options(&self, journal: &str, defaults: JournalOptions) -> JournalOptions {
         match self.shard_with(journal) {
-            Some(shard) => shard.journal_options(defaults),
+            Some(shard) => shard.journal_options(defaults, self.administered.clone()),
             None => defaults,
         }
     }
@@ -84,24 +94,53 @@ impl Service for ProducedService {
         }
     }
 
+    /// An old default must never decide what is dropped.
+    async fn before_takeover(&self) {
+        while self.administered.refresh().await.is_err() {
+            tokio::time::sleep(REFRESH_PAUSE).await;
+        }
+    }
+
     async fn lead(&self, writer: Writer, stop: CancellationToken) -> anyhow::Result<()> {
         let shard = self.shard_with(writer.journal().name()).context("the journal holds no produced topics")?;
-        shard.lead(writer, stop).await
+        let journal = writer.journal();
+        let mut administered = self.administered.changes();
+        let following_defaults = async {
+            while administered.changed().await.is_ok() {
+                journal.retention_changed();
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            outcome = shard.lead(writer, stop) => outcome,
+            never = following_defaults => never,
+        }
     }
 }
 
 impl ProducedService {
     /// `stored` names the journals that the bucket has.
-    pub fn new(config: &Config, stored: &[String], catalog: TopicCatalog, sources: Sources, leaders: Leaders) -> Self {
+    pub fn new(
+        config: &Config,
+        stored: &[String],
+        catalog: TopicCatalog,
+        sources: Sources,
+        leaders: Leaders,
+        administered: AdminVersions,
+    ) -> Self {
         let names = ShardNames::new(JOURNAL_KIND, config.cluster.is_some(), stored);
         let shards = names.all().iter().map(|_| Shard::default()).collect();
-        Self { names, shards, catalog, defaults: config.produced_topics, sources, leaders }
+        Self { names, shards, catalog, defaults: config.produced_topics, sources, leaders, administered }
     }
 
     /// Of a topic of any kind.
     pub fn settings_of(&self, name: &str) -> Settings {
+        if name == OFFSETS_TOPIC {
+            return Settings::read_only(None, None, Some(Compaction::default().tombstone_retention));
+        }
         let Some(captured) = self.catalog.read_only(name) else {
-            return self.shards[self.shard_of(name)].settings(name).unwrap_or_default();
+            let own = self.shards[self.shard_of(name)].settings(name).unwrap_or_default();
+            return Settings { inherited: self.administered.topic_defaults(), ..own };
         };
         let Retention { max_age, max_bytes, compaction } = captured.retention();
         Settings::read_only(max_age, max_bytes, compaction.map(|compaction| compaction.tombstone_retention))
@@ -190,7 +229,7 @@ impl ProducedService {
         mode: Mode,
         commits: &mut Commits,
     ) -> Result<(), TopicError> {
-        if self.catalog.read_only(name).is_some() {
+        if name == OFFSETS_TOPIC || self.catalog.read_only(name).is_some() {
             let creates = matches!(change, TopicChange::Create { .. });
             return Err(if creates { TopicError::topic_exists(name) } else { TopicError::captured() });
         }
@@ -287,5 +326,35 @@ impl TopicStore for ProducedService {
         commits: &'a mut Commits,
     ) -> BoxFuture<'a, Result<(), TopicError>> {
         Box::pin(self.apply(name, change, mode, commits))
+    }
+
+    fn journals(&self) -> Vec<String> {
+        self.names.all().to_vec()
+    }
+
+    fn finish<'a>(
+        &'a self,
+        journal: &'a str,
+        transactional_id: &'a str,
+        verdict: Verdict,
+    ) -> BoxFuture<'a, Result<(), TopicError>> {
+        Box::pin(async move {
+            self.shard_with(journal).ok_or_else(TopicError::unavailable)?.finish(transactional_id, verdict).await
+        })
+    }
+
+    fn open_transactions<'a>(&'a self, journal: &'a str) -> BoxFuture<'a, Vec<OpenTransaction>> {
+        Box::pin(
+            async { self.shard_with(journal)?.inspect(|log| log.transactions.all()).await }
+                .map(Option::unwrap_or_default),
+        )
+    }
+
+    fn producers<'a>(
+        &'a self,
+        journal: &'a str,
+        partitions: &'a BTreeSet<(Uuid, u32)>,
+    ) -> BoxFuture<'a, Option<Vec<ActiveProducer>>> {
+        Box::pin(async { self.shard_with(journal)?.inspect(|log| log.producers_in(partitions)).await })
     }
 }

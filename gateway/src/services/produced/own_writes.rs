@@ -79,8 +79,18 @@ impl ProducedService {
         let batch = ProducedBatch::of_own(&BASE64.decode(batch).map_err(|error| error.to_string())?.into())
             .map_err(describe)?;
         let mut commits = Commits::default();
-        let written =
-            self.write(vec![Write { topic: Arc::new(NamedTopic(topic, id)), partition: 0, batch }], &mut commits).await;
+        let written = self
+            .write(
+                vec![Write {
+                    topic: Arc::new(NamedTopic(topic, id)),
+                    partition: 0,
+                    batch,
+                    ticket: None,
+                    follows_refusals: false,
+                }],
+                &mut commits,
+            )
+            .await;
         written.into_iter().try_for_each(|offset| offset.map(drop)).and(commits.done().await).map_err(describe)
     }
 }

@@ -1,6 +1,6 @@
 //! One journal of produced topics. All concurrent writes to it share a commit.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -9,18 +9,19 @@ use ids::Offset;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use tiered_storage::{Alteration, Append, Compaction, Journal, JournalOptions, NewTopic, Retention, Writer};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use wire::{Commits, Mode, Settings, TopicError, Write};
+use wire::{Commits, Given, IN_FLIGHT_MAX, Mode, Settings, TopicError, Verdict, Write};
 
 use super::log::ProducedLog;
 use super::{failed, stored};
+use crate::administered::AdminVersions;
 use crate::cluster::LeaderOnly;
 use crate::render::produced::{self, Columns};
 
 const TOPIC_PARTITIONS_MAX: u32 = 10_000;
 const ALL_PARTITIONS_MAX: u32 = 50_000;
-/// How long after a refused write those that were sent behind it may still arrive: clients' usual request timeout.
-const IN_FLIGHT_MAX: Duration = Duration::from_secs(30);
+const INSPECTION_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 struct TopicEntry {
@@ -35,16 +36,13 @@ struct PlannedChange {
     alteration: Option<Alteration>,
 }
 
-/// The settings that a client gave.
-pub type GivenSettings = BTreeMap<String, String>;
-
 /// A change to a topic, in a form that can be sent to the leader of its shard.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
     Create {
         partitions: u32,
-        given: GivenSettings,
+        given: Given,
     },
     Delete,
     Grow {
@@ -52,8 +50,8 @@ pub enum Change {
     },
     /// Takes effect only if the settings are still `from`.
     Configure {
-        from: Option<GivenSettings>,
-        to: GivenSettings,
+        from: Option<Given>,
+        to: Given,
     },
     Trim {
         partition: u32,
@@ -82,11 +80,14 @@ impl Drop for Leading<'_> {
 }
 
 impl Shard {
-    pub fn journal_options(&self, options: JournalOptions) -> JournalOptions {
+    pub fn journal_options(&self, options: JournalOptions, administered: AdminVersions) -> JournalOptions {
         let topics = self.topics.clone();
-        let retention = move |name: &str| Some(retention(&topics.read().as_ref()?.get(name)?.settings));
+        let retention = move |name: &str| {
+            let given = topics.read().as_ref()?.get(name)?.settings.given.clone();
+            Some(retention(&Settings { inherited: administered.topic_defaults(), ..Settings::of(given) }))
+        };
         let retention = Arc::new(move |name: &str| retention(name).unwrap_or_default());
-        JournalOptions { retention, row_keys: Arc::new(produced::row_keys), ..options }
+        JournalOptions { retention, row_keys: Arc::new(produced::row_keys), has_transactions: true, ..options }
     }
 
     /// Takes writes and changes until `stop`, then closes the journal.
@@ -128,6 +129,23 @@ impl Shard {
             offsets
         });
         written.await.unwrap_or_else(|| vec![Err(self.refuse()); count])
+    }
+
+    /// See [`wire::TopicStore::finish`].
+    pub async fn finish(&self, transactional_id: &str, verdict: Verdict) -> Result<(), TopicError> {
+        let finishing = self.log.with(async |log| {
+            log.finish(transactional_id, verdict).await?;
+            // A decision is committed even if it changes nothing, which proves that there is no successor.
+            let decision = log.writer.journal().status().unavailable.is_some();
+            log.writer.append(Append { decision, ..Append::default() }).await.map_err(failed)?;
+            Ok::<_, TopicError>(committed(&log.writer))
+        });
+        finishing.await.ok_or_else(TopicError::unavailable)??.await
+    }
+
+    /// `None` unless this node leads, and can read it soon: a write holds it for as long as the store is down.
+    pub async fn inspect<T>(&self, read: impl FnOnce(&ProducedLog) -> T) -> Option<T> {
+        timeout(INSPECTION_WAIT, self.log.with(async |log| read(log))).await.ok()?
     }
 
     /// For a write that its client will send again.
@@ -193,11 +211,11 @@ impl Shard {
     fn plan(&self, name: &str, change: Change) -> Result<Option<PlannedChange>, TopicError> {
         let topics = self.topics.read();
         let Some(topics) = topics.as_ref() else { return Ok(None) };
-        let settings = |given| Settings { given, is_read_only: false };
+
         let (after, alteration) = match (change, topics.get(name).cloned()) {
             (Change::Create { partitions, given }, None) => {
                 check_growth(topics, 0, partitions)?;
-                (Some(TopicEntry { settings: settings(given), partitions }), None)
+                (Some(TopicEntry { settings: Settings::of(given), partitions }), None)
             }
             (Change::Create { .. }, Some(_)) => return Err(TopicError::topic_exists(name)),
             (_, None) => return Err(TopicError::unknown_topic()),
@@ -209,7 +227,7 @@ impl Shard {
             (Change::Configure { from, .. }, Some(now)) if from.as_ref() != Some(&now.settings.given) => {
                 return Ok(None);
             }
-            (Change::Configure { to, .. }, Some(now)) => (Some(TopicEntry { settings: settings(to), ..now }), None),
+            (Change::Configure { to, .. }, Some(now)) => (Some(TopicEntry { settings: Settings::of(to), ..now }), None),
             (Change::Trim { partition, start }, current) => (current, Some(Alteration::Trim { partition, start })),
         };
         Ok(Some(PlannedChange { after, alteration }))

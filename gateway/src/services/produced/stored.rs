@@ -4,22 +4,25 @@
 //! |---|---|
 //! | `settings/<topic>` | The settings that a client gave |
 //! | `producer/<topic id>/<partition>/<producer id>` | An idempotent producer's last batches |
+//! | `transaction/<topic id>/<partition>/<transactional id>` | The transaction that is open there |
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use ids::Offset;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tiered_storage::Journal;
 use uuid::Uuid;
-use wire::{Sequences, Settings};
+use wire::{Sequences, Settings, Transaction};
 
 const VERSION: u32 = 1;
 const SETTINGS: &str = "settings/";
 const PRODUCER: &str = "producer/";
+const TRANSACTION: &str = "transaction/";
 
 pub type Keys = BTreeMap<String, Bytes>;
 
@@ -27,8 +30,47 @@ pub fn settings_key(topic: &str) -> String {
     format!("{SETTINGS}{topic}")
 }
 
-pub fn producer_key(topic: Uuid, partition: u32, producer: i64) -> String {
+/// A topic's id, a partition's number, and a producer's id.
+pub type ProducerKey = (Uuid, u32, i64);
+
+pub fn producer_key((topic, partition, producer): &ProducerKey) -> String {
     format!("{PRODUCER}{}/{partition}/{producer}", topic.simple())
+}
+
+fn parse_producer_key(key: &str) -> Option<ProducerKey> {
+    let (topic, rest) = key.strip_prefix(PRODUCER)?.split_once('/')?;
+    let (partition, producer) = rest.split_once('/')?;
+    Some((topic.parse().ok()?, partition.parse().ok()?, producer.parse().ok()?))
+}
+
+/// A transaction that has records in one partition, and no marker after them.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OpenPartition {
+    pub transaction: Transaction,
+    pub topic: Arc<str>,
+    pub topic_id: Uuid,
+    pub partition: u32,
+    pub first: Offset,
+}
+
+impl OpenPartition {
+    pub fn key(&self) -> String {
+        format!("{TRANSACTION}{}/{}/{}", self.topic_id.simple(), self.partition, self.transaction.transactional_id)
+    }
+
+    pub fn encode(&self) -> Bytes {
+        json!({ "version": VERSION, "open": self }).to_string().into()
+    }
+}
+
+pub fn open_partitions(keys: &Keys) -> impl Iterator<Item = anyhow::Result<OpenPartition>> {
+    #[derive(Deserialize)]
+    struct Stored {
+        open: OpenPartition,
+    }
+    keys.iter()
+        .filter(|(key, _)| key.starts_with(TRANSACTION))
+        .map(|(key, value)| decode(key, value).map(|Stored { open }| open))
 }
 
 pub fn encode_settings(settings: &Settings) -> Bytes {
@@ -58,20 +100,20 @@ fn decode_settings(key: &str, value: &[u8]) -> anyhow::Result<Settings> {
     struct Stored {
         given: BTreeMap<String, String>,
     }
-    decode(key, value).map(|Stored { given }| Settings { given, is_read_only: false })
+    decode(key, value).map(|Stored { given }| Settings::of(given))
 }
 
 /// Each producer's key with its batches and the time of the last.
-pub fn producers(keys: &Keys) -> impl Iterator<Item = anyhow::Result<(String, Sequences, u64)>> {
+pub fn producers(keys: &Keys) -> impl Iterator<Item = anyhow::Result<(ProducerKey, Sequences, u64)>> {
     #[derive(Deserialize)]
     struct Stored {
         epoch: i16,
         batches: Vec<(i32, i32, Offset)>,
         written_ms: u64,
     }
-    keys.iter().filter(|(key, _)| key.starts_with(PRODUCER)).map(|(key, value)| {
+    keys.iter().filter_map(|(key, value)| Some((parse_producer_key(key)?, key, value))).map(|(producer, key, value)| {
         let Stored { epoch, batches, written_ms } = decode(key, value)?;
-        Ok((key.clone(), Sequences { epoch, batches }, written_ms))
+        Ok((producer, Sequences { epoch, batches }, written_ms))
     })
 }
 

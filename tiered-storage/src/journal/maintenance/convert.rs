@@ -1,4 +1,4 @@
-//! Turns all committed segments into Parquet, so that their commits can be deleted.
+//! Turns committed segments into Parquet, so that their commits can be deleted. Those from an open transaction on wait.
 //!
 //! A commit holds its segments in the order of partitions. Taking the partitions in that order, a window of memory at
 //! a time, makes one request serve many small segments of a commit.
@@ -17,9 +17,11 @@ use super::pass::Pass;
 use super::rewrite::Rewrite;
 use crate::block::{BLOCK_BYTES, Block};
 use crate::cold::Segment;
-use crate::index::{Edit, Index, SegmentEntry};
+use crate::index::{CommitInUse, Edit, History, Index, SegmentEntry};
 use crate::journal::Shared;
 use crate::layout::parquet::LARGE_ROW_BYTES;
+use crate::layout::segment::SchemaId;
+use crate::layout::transaction_columns::TransactionColumns;
 use crate::{Error, JournalOptions, Result};
 
 /// The index holds an entry for each segment and each commit with segments. These bounds keep it small.
@@ -29,25 +31,51 @@ const COMMITS_MAX: usize = 2_000;
 const WINDOW_MAX_BYTES: u64 = 8 << 20;
 const CONCURRENT_READS: usize = 4;
 
-fn is_due(index: &Index, options: &JournalOptions, unix_ms: u64) -> bool {
-    let Some((_, oldest)) = index.holders.first_key_value() else { return false };
+/// `holders` are the commits with segments, oldest first.
+fn is_due<'a>(
+    holders: impl ExactSizeIterator<Item = &'a CommitInUse> + Clone,
+    options: &JournalOptions,
+    unix_ms: u64,
+) -> bool {
+    let Some(oldest) = holders.clone().next() else { return false };
     u128::from(unix_ms.saturating_sub(oldest.written_ms)) >= options.parquet_after.as_millis()
-        || index.holders.len() >= COMMITS_MAX
-        || index.holders.values().map(|holder| holder.segments).sum::<u64>() >= SEGMENTS_MAX
-        || index.holders.values().map(|holder| holder.stored_bytes).sum::<u64>() >= options.parquet_after_bytes
+        || holders.len() >= COMMITS_MAX
+        || holders.clone().map(|holder| holder.segments).sum::<u64>() >= SEGMENTS_MAX
+        || holders.map(|holder| holder.stored_bytes).sum::<u64>() >= options.parquet_after_bytes
+}
+
+/// The commits as they would be with only these segments.
+fn holders_of(segments: &VecDeque<SegmentEntry>, index: &Index) -> BTreeMap<u64, CommitInUse> {
+    let mut holders = BTreeMap::<_, CommitInUse>::new();
+    for segment in segments {
+        let holder = holders.entry(segment.commit).or_default();
+        holder.written_ms = index.holders.get(&segment.commit).map_or(0, |whole| whole.written_ms);
+        holder.segments += 1;
+        holder.stored_bytes += segment.span.length;
+    }
+    holders
+}
+
+fn stable_segments(history: &History) -> &[SegmentEntry] {
+    let end = history.stable_end();
+    &history.segments[..history.segments.partition_point(|segment| segment.extent.end <= end)]
 }
 
 pub(super) async fn convert(pass: &mut Pass) -> Result<()> {
     let (shared, partitions) = (Arc::clone(&pass.shared), pass.partitions());
     let (mut reader, counts) = {
         let index = shared.index.read();
-        if !is_due(&index, &pass.term.options, pass.term.platform.unix_ms()) {
+        let unix_ms = pass.term.platform.unix_ms();
+        if !is_due(index.holders.values(), &pass.term.options, unix_ms) {
             return Ok(());
         }
-        let segments = |partition: &MaintainedPartition| {
-            index.partitions.get(&partition.id).map_or(&[][..], |found| &found.segments)
-        };
+        let segments =
+            |partition: &MaintainedPartition| index.partitions.get(&partition.id).map_or(&[][..], stable_segments);
         let waiting = partitions.iter().flat_map(segments).copied().collect();
+        // What a long transaction holds back must not cut all other segments into small files.
+        if !is_due(holders_of(&waiting, &index).values(), &pass.term.options, unix_ms) {
+            return Ok(());
+        }
         let counts: Vec<_> = partitions.iter().map(|partition| segments(partition).len()).collect();
         (SegmentReader { shared: &shared, waiting, fetched: VecDeque::new(), taken: 0 }, counts)
     };
@@ -70,6 +98,9 @@ async fn convert_partition(
 ) -> Result<()> {
     let mut rewrite = Rewrite::new(pass, partition);
     let mut offsets: Option<Range<Offset>> = None;
+    let transactions =
+        Arc::new(pass.inspect(partition, |history| Some(history.transactions.clone())).unwrap_or_default());
+    let mut had_transactions = false;
     while reader.taken < end {
         let run = reader.next_run(end).await?;
         let Some(schema) = run.first().map(|(segment, _)| segment.entry.schema) else { break };
@@ -82,11 +113,21 @@ async fn convert_partition(
             }
         };
         offsets.get_or_insert(block.first_offset()..Offset::ZERO).end = block.last_offset() + 1;
-        rewrite.push(schema, block).await?;
+        if TransactionColumns::of(&block.batch).is_none() {
+            rewrite.push(schema, block).await?;
+            continue;
+        }
+        had_transactions = true;
+        let transactions = Arc::clone(&transactions);
+        let block = pass.shared.bucket.inner.maintainer.run(move || transactions.committed_rows(block)).await?;
+        rewrite.push(SchemaId::of_schema(block.batch.schema_ref())?, block).await?;
     }
     rewrite.end_file().await?;
     if let Some(Range { start: first, end }) = offsets {
-        pass.edit(partition, Edit::Replace { first, end, files: rewrite.written }, &[]);
+        let files = rewrite.written;
+        let edit =
+            if had_transactions { Edit::Clean { first, end, files } } else { Edit::Replace { first, end, files } };
+        pass.edit(partition, edit, &[]);
     }
     Ok(())
 }

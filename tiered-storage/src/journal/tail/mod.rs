@@ -27,6 +27,7 @@ use super::{Lease, LiveTopic, Status};
 use crate::block::Extent;
 use crate::bucket::budget::{Eviction, TailAccount, TailSize};
 use crate::index::{Edit, Index, PartitionId, TopicEntry, WriterState};
+use crate::layout::transaction_columns::{InTransaction, TransactionColumns};
 use crate::{Error, JournalOptions, Result, Unavailable};
 
 /// A commit starts when one part in this many of the tail's room waits for one, so that appends go on while it is written.
@@ -192,6 +193,11 @@ impl Tail {
         self.size.resident_bytes += rows.memory_bytes;
         self.size.uncommitted_bytes += rows.memory_bytes;
         self.pending.memory_bytes += rows.memory_bytes;
+        if let Some(columns) = TransactionColumns::of(&rows.batch) {
+            let InTransaction { producer, marker, .. } = columns.at(0);
+            let edit = Edit::Transaction { producer, offset: rows.extent.first, marker };
+            self.pending.edits.push((rows.partition.id, edit));
+        }
         self.pending.rows.push(rows);
     }
 

@@ -8,12 +8,12 @@ use tokio::time::Instant;
 
 use super::{Assignor, Consumer, ConsumerGroup, Partitions, Subscription};
 use crate::group::rebalance::MEMBERS_MAX;
+use crate::group::settings::Liveness;
 
-const INTERVAL: Duration = Duration::from_secs(2);
 /// For a member that waits for partitions which others are giving up.
 const WAITING_INTERVAL: Duration = Duration::from_millis(500);
-const JOIN: i32 = 0;
-const LEAVE: i32 = -1;
+pub(in crate::group) const JOIN: i32 = 0;
+pub(in crate::group) const LEAVE: i32 = -1;
 const LEAVE_FOR_A_WHILE: i32 = -2;
 
 /// A field that is `None` has not changed since the member's last heartbeat.
@@ -30,6 +30,9 @@ pub(crate) struct ConsumerHeartbeat {
     /// Freshly resolved.
     pub subscription: Option<Subscription>,
     pub owned: Option<Partitions>,
+    pub liveness: Liveness,
+    /// It stands for a classic member's join.
+    pub is_classic: bool,
 }
 
 #[derive(Debug)]
@@ -78,7 +81,11 @@ impl ConsumerGroup {
         }
         if beat.leaves() {
             self.leave(&beat, now);
-            return Ok(HeartbeatOutcome { epoch: beat.epoch, interval: INTERVAL, assignment: None });
+            return Ok(HeartbeatOutcome {
+                epoch: beat.epoch,
+                interval: beat.liveness.heartbeat_interval,
+                assignment: None,
+            });
         }
         if let Some(subscription) = beat.subscription.take() {
             starts_epoch |= self.subscribe(&beat.member_id, subscription, now);
@@ -95,8 +102,10 @@ impl ConsumerGroup {
         let id: Arc<str> = beat.member_id.as_str().into();
         let holder = beat.instance_id.as_deref().and_then(|instance_id| self.holder_of(instance_id));
         let predecessor = holder.unwrap_or_else(|| id.clone());
+        // A static member of the classic protocol never says that it stops, and its next run simply takes its place.
+        let is_released = |old: &Consumer| old.epoch == LEAVE_FOR_A_WHILE || old.classic.is_some();
         match self.state.members.get(&predecessor) {
-            Some(old) if predecessor != id && (old.epoch != LEAVE_FOR_A_WHILE || self.timers.contains_key(&id)) => {
+            Some(old) if predecessor != id && (!is_released(old) || self.timers.contains_key(&id)) => {
                 let message = "another member has this group.instance.id: stop it, or give each its own";
                 return Err(HeartbeatError::new(ResponseError::UnreleasedInstanceId, message));
             }
@@ -121,15 +130,10 @@ impl ConsumerGroup {
     }
 
     fn identify(&self, beat: &ConsumerHeartbeat) -> Result<(), ResponseError> {
-        let member = self.state.members.get(beat.member_id.as_str());
-        if let Some(instance_id) = &beat.instance_id
-            && member.is_none_or(|member| member.instance_id != beat.instance_id)
-        {
-            return Err(self
-                .holder_of(instance_id)
-                .map_or(ResponseError::UnknownMemberId, |_| ResponseError::FencedInstanceId));
+        let member = self.member(&beat.member_id, beat.instance_id.as_deref())?;
+        if member.classic.is_some() && !beat.is_classic {
+            return Err(ResponseError::UnknownMemberId);
         }
-        let member = member.ok_or(ResponseError::UnknownMemberId)?;
         let missed_an_answer = || {
             let is_held = |partition| member.assigned.contains(partition) || member.revoking.contains(partition);
             beat.epoch == member.previous_epoch && beat.owned.as_ref().is_some_and(|owned| owned.iter().all(is_held))
@@ -156,7 +160,7 @@ impl ConsumerGroup {
 
     /// Gives the subscription to the member and to all that ask for the same, so that they share one copy and learn
     /// of a new topic together. Returns whether anything changed.
-    fn subscribe(&mut self, member_id: &str, fresh: Subscription, now: Instant) -> bool {
+    pub(super) fn subscribe(&mut self, member_id: &str, fresh: Subscription, now: Instant) -> bool {
         let known =
             self.state.members.values().map(|member| &member.subscription).find(|old| old.asks_the_same(&fresh));
         let known = known.cloned();
@@ -194,6 +198,7 @@ impl ConsumerGroup {
         let member = self.state.members.get_mut(beat.member_id.as_str())?;
         let timers = self.timers.get_mut(beat.member_id.as_str())?;
         timers.heard_at = now;
+        timers.session_timeout = beat.liveness.session_timeout;
         if !member.revoking.is_empty() && beat.owned.as_ref().is_some_and(|owned| owned.is_disjoint(&member.revoking)) {
             for partition in std::mem::take(&mut Arc::make_mut(member).revoking) {
                 self.held.remove(&partition);
@@ -220,9 +225,10 @@ impl ConsumerGroup {
         self.is_unsaved |= is_reassigned;
         // After any failure a client sends every field again, and it may have missed an assignment.
         let is_told = is_reassigned || beat.joins() || beat.rebalance_timeout.is_some();
+        let interval = beat.liveness.heartbeat_interval;
         Some(HeartbeatOutcome {
             epoch: member.epoch,
-            interval: if member.is_on_target() { INTERVAL } else { WAITING_INTERVAL },
+            interval: if member.is_on_target() { interval } else { interval.min(WAITING_INTERVAL) },
             assignment: is_told.then(|| member.assigned.clone()),
         })
     }

@@ -5,6 +5,8 @@
 //! moves to the new epoch only when it has confirmed that; then it takes what no other member still holds.
 
 mod assignor;
+mod classic;
+pub(crate) mod classic_layout;
 mod heartbeat;
 mod subscription;
 #[cfg(test)]
@@ -20,17 +22,27 @@ use uuid::Uuid;
 
 pub use self::assignor::Assignor;
 pub(crate) use self::heartbeat::{ConsumerHeartbeat, HeartbeatError, HeartbeatOutcome};
+pub(super) use self::heartbeat::{JOIN, LEAVE};
 pub use self::subscription::Subscription;
+pub(crate) use self::subscription::whole_names;
 use super::member::ENTRY_BYTES;
+use super::settings::Liveness;
+use super::store::SavedMember;
 
-/// Kafka's default. Under this protocol the broker sets it.
-const SESSION_TIMEOUT: Duration = Duration::from_secs(45);
 /// How long it may take a group to notice a topic or a partition that has appeared or gone.
-const TOPICS_REFRESH: Duration = Duration::from_secs(3);
+pub(super) const TOPICS_REFRESH: Duration = Duration::from_secs(3);
 const PARTITION_BYTES: usize = 48;
 
 /// Topic ids and partition numbers.
 pub type Partitions = BTreeSet<(Uuid, i32)>;
+
+pub(crate) fn by_topic(partitions: &Partitions) -> impl Iterator<Item = (Uuid, Vec<i32>)> {
+    let mut rest = partitions.iter().peekable();
+    std::iter::from_fn(move || {
+        let topic = rest.peek()?.0;
+        Some((topic, std::iter::from_fn(|| Some(rest.next_if(|(id, _)| *id == topic)?.1)).collect()))
+    })
+}
 
 /// All that is saved of a group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -57,12 +69,18 @@ pub struct Consumer {
     pub assigned: Partitions,
     /// Taken from `assigned`, and held until the member confirms.
     pub revoking: Partitions,
+    /// For a member that speaks the classic protocol: what it last said, and was assigned.
+    pub classic: Option<SavedMember>,
 }
 
 struct Timers {
     heard_at: Instant,
     revoking_since: Instant,
     resolved_at: Instant,
+    /// The group's setting at its last heartbeat.
+    session_timeout: Duration,
+    /// Since when a classic member has known that it must join again.
+    told_to_join_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -78,12 +96,15 @@ pub(super) struct ConsumerGroup {
 impl Consumers {
     /// Kafka's name for the state.
     pub(crate) fn state_name(&self) -> &'static str {
-        let is_settled = |member: &Arc<Consumer>| member.epoch == self.epoch && member.is_on_target();
-        match self.members.values().all(is_settled) {
+        match self.is_stable() {
             true if self.members.is_empty() => "Empty",
             true => "Stable",
             false => "Reconciling",
         }
+    }
+
+    fn is_stable(&self) -> bool {
+        self.members.values().all(|member| member.epoch == self.epoch && member.is_on_target())
     }
 
     /// The one that most members ask for.
@@ -101,7 +122,9 @@ impl Consumer {
     fn size_bytes(&self) -> usize {
         let names = [&self.instance_id, &self.rack_id].into_iter().flatten().map(String::len).sum::<usize>();
         let partitions = self.target.len() + 2 * (self.assigned.len() + self.revoking.len());
-        4 * ENTRY_BYTES + names + self.client_id.len() + partitions * PARTITION_BYTES
+        let classic =
+            self.classic.as_ref().map_or(0, |classic| classic.profile.size_bytes() + classic.assignment.len());
+        4 * ENTRY_BYTES + names + classic + self.client_id.len() + partitions * PARTITION_BYTES
     }
 }
 
@@ -155,15 +178,22 @@ impl ConsumerGroup {
         }
         let member = self.state.members.get(member_id).ok_or(ResponseError::UnknownMemberId)?;
         let has_crossed = epoch == member.previous_epoch && partitions.all(|each| member.assigned.contains(&each));
-        if epoch == member.epoch || has_crossed { Ok(()) } else { Err(ResponseError::StaleMemberEpoch) }
+        match member.classic {
+            _ if epoch == member.epoch || has_crossed => Ok(()),
+            Some(_) => Err(ResponseError::IllegalGeneration),
+            None => Err(ResponseError::StaleMemberEpoch),
+        }
     }
 
     /// Removes the members that are silent, or that hold on to what they must give up.
     pub fn expire(&mut self, now: Instant) {
         let gone = self.timers.iter().zip(self.state.members.values()).filter(|((_, timers), member)| {
-            now.duration_since(timers.heard_at) >= SESSION_TIMEOUT
-                || (!member.revoking.is_empty()
-                    && now.duration_since(timers.revoking_since) >= member.rebalance_timeout)
+            let session_timeout =
+                member.classic.as_ref().map_or(timers.session_timeout, |it| it.profile.session_timeout);
+            let is_late = |since| now.duration_since(since) >= member.rebalance_timeout;
+            now.duration_since(timers.heard_at) >= session_timeout
+                || (!member.revoking.is_empty() && is_late(timers.revoking_since))
+                || timers.told_to_join_at.is_some_and(is_late)
         });
         let gone: Vec<_> = gone.map(|((id, _), _)| id.clone()).collect();
         if gone.iter().filter_map(|id| self.remove(id)).count() > 0 {
@@ -183,6 +213,19 @@ impl ConsumerGroup {
         self.remove(&id).ok_or(ResponseError::UnknownMemberId)?;
         self.retarget();
         Ok(())
+    }
+
+    /// The member that a request names, unless a later run of a static one has taken its place.
+    fn member(&self, member_id: &str, instance_id: Option<&str>) -> Result<&Consumer, ResponseError> {
+        let member = self.state.members.get(member_id);
+        if let Some(instance_id) = instance_id
+            && member.is_none_or(|member| member.instance_id.as_deref() != Some(instance_id))
+        {
+            return Err(self
+                .holder_of(instance_id)
+                .map_or(ResponseError::UnknownMemberId, |_| ResponseError::FencedInstanceId));
+        }
+        member.map(Arc::as_ref).ok_or(ResponseError::UnknownMemberId)
     }
 
     fn holder_of(&self, instance_id: &str) -> Option<Arc<str>> {
@@ -223,6 +266,7 @@ impl ConsumerGroup {
 
 impl Timers {
     fn new(now: Instant) -> Self {
-        Self { heard_at: now, revoking_since: now, resolved_at: now }
+        let session_timeout = Liveness::default().session_timeout;
+        Self { heard_at: now, revoking_since: now, resolved_at: now, session_timeout, told_to_join_at: None }
     }
 }

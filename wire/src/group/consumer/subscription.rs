@@ -22,6 +22,11 @@ pub struct Subscription {
 }
 
 impl Subscription {
+    pub(crate) fn of_names(names: BTreeSet<String>, backend: &dyn Backend) -> Self {
+        let found = names.iter().filter_map(|name| backend.topic(name));
+        Self { topics: found.map(|topic| (topic.id(), topic.partition_count())).collect(), names, regex: String::new() }
+    }
+
     /// Finds the topics. The regular expression must match a whole name, and finds only those that are visible.
     pub(crate) fn resolve(
         names: BTreeSet<String>,
@@ -29,15 +34,14 @@ impl Subscription {
         backend: &dyn Backend,
         is_visible: impl Fn(&str) -> bool,
     ) -> Result<Self, regex::Error> {
-        let mut found: Vec<_> = names.iter().filter_map(|name| backend.topic(name)).collect();
+        let Self { names, mut topics, .. } = Self::of_names(names, backend);
         if !regex.is_empty() {
-            // Alone first, so that a stray parenthesis cannot pair with those added here.
-            compile(&regex)?;
-            let whole = compile(&format!("^(?:{regex})$"))?;
+            let whole = whole_names(&regex)?;
             let all = backend.topics().into_iter();
-            found.extend(all.filter(|topic| whole.is_match(topic.name().as_bytes()) && is_visible(topic.name())));
+            let found = all.filter(|topic| whole.is_match(topic.name().as_bytes()) && is_visible(topic.name()));
+            topics.extend(found.map(|topic| (topic.id(), topic.partition_count())));
         }
-        let topics = found.iter().map(|topic| (topic.id(), topic.partition_count())).collect();
+
         Ok(Self { names, regex, topics })
     }
 
@@ -55,7 +59,9 @@ impl Subscription {
     }
 }
 
-/// Topic names are ASCII.
-fn compile(regex: &str) -> Result<Regex, regex::Error> {
-    RegexBuilder::new(regex).unicode(false).size_limit(REGEX_MAX_BYTES).build()
+/// Matches names as a whole, byte by byte.
+pub(crate) fn whole_names(regex: &str) -> Result<Regex, regex::Error> {
+    let compile = |regex: &str| RegexBuilder::new(regex).unicode(false).size_limit(REGEX_MAX_BYTES).build();
+    // Alone first, so that a stray parenthesis cannot pair with those added here.
+    compile(regex).and_then(|_| compile(&format!("^(?:{regex})$")))
 }

@@ -126,7 +126,7 @@ fn a_member_that_is_silent_or_does_not_give_up_its_partitions_is_removed() {
     assert_eq!(stuck.beat(&mut group, later), Err(ResponseError::UnknownMemberId));
     other.beat(&mut group, later).unwrap();
     assert_eq!(other.owned().len(), 2);
-    group.expire(later + SESSION_TIMEOUT);
+    group.expire(later + Liveness::default().session_timeout);
     assert!(!group.has_members());
 }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError::{self, FencedInstanceId, MemberIdRequired, UnknownMemberId};
 
 use super::client::Client;
-use super::{GROUP, PARTITIONS};
+use super::{GROUP, NoTopics, PARTITIONS};
 use crate::group::{Join, Joined, MemberProfile, Protocol, Sync};
 
 pub async fn run(mut client: Client) {
@@ -42,7 +42,7 @@ fn is_retried(error: ResponseError) -> bool {
 }
 
 async fn heartbeat(client: &mut Client) -> Result<(), ResponseError> {
-    let answer = client.coordinator.heartbeat(GROUP, client.caller());
+    let answer = client.coordinator.heartbeat(GROUP, client.caller(), &NoTopics);
     client.receive(answer).await
 }
 
@@ -57,9 +57,16 @@ async fn join(client: &mut Client) -> Result<Joined, ResponseError> {
     };
     let (member_id, fresh_id) = (client.member_id.clone(), client.next_number().to_string());
     let (must_confirm_id, can_skip_assignment) = (!client.by_chance(2), !client.by_chance(2));
-    let join =
-        Join { member_id, fresh_id, protocol_type: "work".into(), must_confirm_id, can_skip_assignment, profile };
-    let answer = match client.coordinator.join(GROUP, join).await {
+    let join = Join {
+        member_id,
+        fresh_id,
+        protocol_type: "work".into(),
+        must_confirm_id,
+        can_skip_assignment,
+        sees_its_topics: true,
+        profile,
+    };
+    let answer = match client.coordinator.join(GROUP, join, &NoTopics).await {
         Err(refusal) if refusal.error != MemberIdRequired => Err(refusal.error),
         answer => Ok(answer),
     };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError::{self, FencedInstanceId, FencedMemberEpoch, UnknownMemberId};
 
 use super::client::{Client, TOPIC, TOPIC_ID};
-use super::{GROUP, PARTITIONS};
+use super::{GROUP, NoTopics, PARTITIONS};
 use crate::group::{ConsumerHeartbeat, Subscription};
 
 /// The fields that the next heartbeat must have.
@@ -56,7 +56,7 @@ async fn heartbeat(client: &mut Client, fields: Fields) -> Result<Fields, Respon
         beat.subscription = Some(Subscription { names, regex: String::new(), topics });
         beat.rebalance_timeout = Some(Duration::from_secs(14));
     }
-    let answer = client.coordinator.consumer_heartbeat(GROUP, beat).await.map_err(|refusal| refusal.error);
+    let answer = client.coordinator.consumer_heartbeat(GROUP, beat, &NoTopics).await.map_err(|refusal| refusal.error);
     let answer = client.receive(answer).await?;
     client.generation = answer.epoch;
     let Some(assignment) = answer.assignment else { return Ok(Fields::Nothing) };
@@ -69,6 +69,6 @@ async fn heartbeat(client: &mut Client, fields: Fields) -> Result<Fields, Respon
 async fn leave(client: &mut Client) {
     client.give_up_share();
     let epoch = if client.instance_id.is_some() { -2 } else { -1 };
-    drop(client.coordinator.consumer_heartbeat(GROUP, beat(client, epoch)).await);
+    drop(client.coordinator.consumer_heartbeat(GROUP, beat(client, epoch), &NoTopics).await);
     client.member_id = client.next_number().to_string();
 }

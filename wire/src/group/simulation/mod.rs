@@ -23,11 +23,13 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use rand::prelude::*;
+use uuid::Uuid;
 
 use self::client::{Checker, Client};
 use self::clock::SimulatedClock;
 use self::store::Store;
 use super::{Coordinator, Groups};
+use crate::backend::{Backend, Topic};
 
 const QUICK_SCHEDULES: u64 = 200;
 const STEPS: usize = 150;
@@ -45,6 +47,23 @@ struct World {
     checker: RefCell<Checker>,
     /// A digest of all that has happened, if one is wanted.
     history: Option<RefCell<DefaultHasher>>,
+}
+
+/// These clients bring their subscriptions resolved.
+struct NoTopics;
+
+impl Backend for NoTopics {
+    fn topics(&self) -> Vec<Arc<dyn Topic>> {
+        Vec::new()
+    }
+
+    fn topic(&self, _: &str) -> Option<Arc<dyn Topic>> {
+        None
+    }
+
+    fn topic_by_id(&self, _: Uuid) -> Option<Arc<dyn Topic>> {
+        None
+    }
 }
 
 type Protocol = fn(Client) -> LocalBoxFuture<'static, ()>;

@@ -12,6 +12,7 @@ fn users(failed_logins_per_minute: u32) -> Users {
         principal: Arc::new(Principal::new(name.into(), Vec::new(), None)),
         password: password.map(str::to_owned),
         certificate: None,
+        claims: Vec::new(),
     };
     Users::new(vec![user("ann", Some("right")), user("certified", None)], failed_logins_per_minute)
 }
