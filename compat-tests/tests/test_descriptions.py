@@ -1,6 +1,8 @@
 """The JSON Schema and the OpenAPI description are true to the binary and to the docs."""
 
+import hashlib
 import json
+import uuid
 import re
 
 import pytest
@@ -19,6 +21,7 @@ SCHEMA = json.loads((DOCS / "logweir.schema.json").read_text())
 OPENAPI = json.loads((DOCS / "openapi.json").read_text())
 SOURCE_KEYS = SCHEMA["$defs"]["Source"]["properties"].keys()
 AVRO = {"schema": '"string"'}
+AVRO_GUID = uuid.UUID(bytes=hashlib.md5(b'"string"').digest())
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +138,7 @@ def test_the_docs_and_the_schema_have_the_same_keys():
 
 def filled(path, topic="t"):
     values = {"name": "shop", "command": "resume", "topic": topic, "partition": 0, "offset": 0, "group": "raw"}
-    return path.format(**values, sink="out", subject="s", version=1, id=1, file="index.html")
+    return path.format(**values, sink="out", subject="s", version=1, id=1, guid=AVRO_GUID, file="index.html")
 
 
 def test_every_route_and_method_of_the_binary_is_described_and_no_other(gateway):

@@ -113,7 +113,7 @@ def test_key_rules_add_up_and_a_change_of_only_an_excluded_column_is_skipped(db,
 
 def test_an_import_names_every_property_that_would_change_the_events_and_prints_nothing(db, run_import):
     refused = {
-        "value.converter": "io.confluent.connect.protobuf.ProtobufConverter",
+        "value.converter": "io.apicurio.registry.utils.converter.ExtJsonConverter",
         "include.schema.comments": True,
         "transforms.script.type": "io.debezium.transforms.Filter",
         "column.exlude.list": "app.users.password",

@@ -167,13 +167,16 @@ def test_a_broker_that_is_away_or_has_trimmed_is_named_and_the_bucket_stays_usab
     assert new.start().read(topic, 15)[0] == every[15]
 
 
-def test_avro_history_needs_its_registry_and_keys_keep_their_partitions(db, start_gateway, make_gateway):
+@pytest.mark.parametrize(
+    "format_", ["avro", "json-schema", {"type": "protobuf", "protobuf_nulls": "zero", "schema_id": "header"}]
+)
+def test_history_needs_its_registry_and_keys_keep_their_partitions(db, start_gateway, make_gateway, format_):
     db.execute(TABLE)
-    old, topic = start_gateway(db, format="avro", partitions=4), db.topic("t")
+    old, topic = start_gateway(db, format=format_, partitions=4), db.topic("t")
     db.execute(f"INSERT INTO t (id) SELECT i FROM {numbers(20)}")
     history = old.read(topic, 20)
     new = make_gateway({"sources": {}})
-    sources = {"shop": {"url": db.url, "format": "avro"}}
+    sources = {"shop": {"url": db.url, "format": format_}}
 
     new.config["sources"] = sources
     assert "import-registry" in import_kafka(new, old.broker, check=False).stderr

@@ -53,8 +53,8 @@ def test_a_producers_schema_keeps_its_id_across_a_kill_and_in_any_spelling(gatew
     respelt = {"fields": fields, "name": "a.b.R", "type": "record"}
     found = gateway.http("/subjects/t-value", "POST", body(respelt)).json()
     assert (found["id"], found["version"]) == (int.from_bytes(data[1:5]), 1)
-    assert register(gateway, "other", respelt).json() == {"id": found["id"]}
-    assert register(gateway, "third", "int").json() == {"id": found["id"] + 1}
+    assert register(gateway, "other", respelt).json() == {"id": found["id"], "guid": found["guid"]}
+    assert register(gateway, "third", "int").json()["id"] == found["id"] + 1
 
 
 def test_a_new_version_must_resolve_as_its_level_says(gateway):
@@ -120,7 +120,7 @@ def test_a_deleted_subject_is_gone_but_its_id_still_decodes_and_is_not_reused(ga
     gateway.restart()
 
     assert gateway.http("/subjects?deleted=true").json() == []
-    assert gateway.http(f"/schemas/ids/{first}").json() == {"schema": '"int"'}
+    assert gateway.http(f"/schemas/ids/{first}").json()["schema"] == '"int"'
     assert register(gateway, "s", "string").json()["id"] > first
 
 
@@ -173,7 +173,7 @@ def test_a_topics_reader_sees_only_its_schemas_and_changes_nothing(make_gateway)
         return request(gateway.admin_port, path, method, sent, ("reader", reader["password"]))
 
     assert as_reader("/subjects").json() == ["t-value"]
-    assert as_reader(f"/schemas/ids/{own}").json() == {"schema": '"int"'}
+    assert as_reader(f"/schemas/ids/{own}").json()["schema"] == '"int"'
     for call in [
         (f"/schemas/ids/{other}",),
         ("/subjects/u-value/versions/1",),

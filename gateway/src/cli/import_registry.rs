@@ -1,6 +1,7 @@
 //! `logweir import-registry`: copies another schema registry's subjects, with their ids and versions.
 
 use anyhow::Context;
+use events::format::SchemaKind;
 use serde_json::{Value, json};
 
 use super::admin::Admin;
@@ -20,7 +21,7 @@ pub struct Args {
 struct Contents {
     versions: Vec<Version>,
     /// By subject, or `None` for the whole registry.
-    levels: Vec<(Option<String>, Value)>,
+    configs: Vec<(Option<String>, Value)>,
 }
 
 struct Version {
@@ -55,9 +56,9 @@ async fn write(contents: &Contents, admin: &Admin) -> anyhow::Result<()> {
     for Version { subject, number, .. } in contents.versions.iter().rev().filter(|version| version.is_deleted) {
         admin.send(&["subjects", subject, "versions", number], |client, url| client.delete(url)).await?;
     }
-    for (subject, level) in &contents.levels {
+    for (subject, config) in &contents.configs {
         let path: Vec<_> = ["config"].into_iter().chain(subject.as_deref()).collect();
-        admin.send(&path, |client, url| client.put(url).json(&json!({ "compatibility": level }))).await?;
+        admin.send(&path, |client, url| client.put(url).json(config)).await?;
     }
     Ok(())
 }
@@ -73,9 +74,11 @@ impl RemoteRegistry {
         contents.versions.sort_by_key(|version| version.body["id"].as_i64());
         for subject in subjects.into_iter().map(Some).chain([None]) {
             let path: Vec<_> = ["config"].into_iter().chain(subject.as_deref()).collect();
-            let config = self.get::<Value>(&path, false).await?;
-            let level = config.and_then(|config| config.get("compatibilityLevel").cloned());
-            contents.levels.extend(level.map(|level| (subject, level)));
+            let config = self.get::<Value>(&path, false).await?.unwrap_or_default();
+            let kept = [&config["compatibilityLevel"], &config["normalize"]];
+            if kept.iter().any(|setting| !setting.is_null()) {
+                contents.configs.push((subject, json!({ "compatibility": kept[0], "normalize": kept[1] })));
+            }
         }
         Ok(contents)
     }
@@ -89,9 +92,9 @@ impl RemoteRegistry {
             let Some(body) = self.get::<Value>(&["subjects", subject, "versions", &number], true).await? else {
                 continue;
             };
-            match body["schemaType"].as_str() {
-                None | Some("AVRO") => versions.push(Version { subject: subject.to_owned(), number, is_deleted, body }),
-                Some(kind) => complain(&format!("left out: version {number} of {subject} is {kind}, not Avro")),
+            match body["schemaType"].as_str().filter(|kind| SchemaKind::named(kind).is_none()) {
+                None => versions.push(Version { subject: subject.to_owned(), number, is_deleted, body }),
+                Some(kind) => complain(&format!("left out: version {number} of {subject} has the unknown type {kind}")),
             }
         }
         Ok(versions)

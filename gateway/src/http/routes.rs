@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::error::{ErrorBody, not_found};
 use super::openapi::{self, Api, api};
-use super::registry::{MEDIA_TYPE, REQUEST_MAX_BYTES, RegistryErrorBody, settings, subjects};
+use super::registry::{MEDIA_TYPE, REQUEST_MAX_BYTES, RegistryErrorBody, schemas, settings, subjects};
 use super::{
     Node, audits, config, console, forward, groups, metrics, node, offsets, positions, records, reset, sinks, sources,
     teardown, topic_changes, topic_schemas, topics, views,
@@ -44,8 +44,9 @@ fn registry_api() -> Api {
     api! {
         error: RegistryErrorBody,
         "registry": [
-            subjects::list_contexts, subjects::list_schemas, subjects::list_schema_types, subjects::show_schema,
-            subjects::show_schema_text, subjects::subjects_of_schema, subjects::versions_of_schema,
+            schemas::list_contexts, schemas::list_schemas, schemas::list_schema_types, schemas::show_schema,
+            schemas::show_schema_text, schemas::subjects_of_schema, schemas::versions_of_schema,
+            schemas::show_schema_by_guid,
             subjects::list_subjects, subjects::look_up_schema, subjects::delete_subject, subjects::list_versions,
             subjects::register_schema, subjects::show_version, subjects::delete_version, subjects::show_version_text,
             subjects::list_referrers, subjects::test_subject, subjects::test_version,

@@ -6,12 +6,16 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use bytes::Bytes;
+use events::format::{SchemaKind, is_default};
+use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use uuid::Uuid;
 
 use super::{Error, Result};
 
-const FORMAT: u32 = 1;
+/// A change has the lowest format that holds it. Format 2 has other kinds than Avro, GUIDs and `normalize`.
+const FORMAT: u32 = 2;
 
 /// A subject, or `None` for the whole registry.
 pub type Scope = Option<String>;
@@ -55,6 +59,24 @@ pub struct Stored {
     pub digest: String,
     /// Its readers may read the schema even when no version has it any more.
     pub first_subject: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kind: SchemaKind,
+    /// Where it is not the usual one: an import has brought it, or another schema has the usual one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_guid: Option<Uuid>,
+}
+
+impl Stored {
+    /// The usual one is a hash of the text and the references, as in Confluent's registry.
+    pub fn guid(&self) -> Uuid {
+        self.own_guid.unwrap_or_else(|| {
+            let mut hash = Md5::new_with_prefix(&self.text);
+            for Reference { name, subject, version } in &self.references {
+                [name.as_bytes(), subject.as_bytes(), &version.to_be_bytes()].iter().for_each(|part| hash.update(part));
+            }
+            Uuid::from_bytes(hash.finalize().into())
+        })
+    }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -71,6 +93,7 @@ pub enum Change {
     Version(String, i32, Option<Version>),
     Level(Scope, Option<Level>),
     Mode(Scope, Option<Mode>),
+    Normalize(Scope, Option<bool>),
     /// Every new id is at least this.
     Floor(i32),
 }
@@ -84,9 +107,15 @@ impl Change {
             Self::Version(subject, number, version) => (format!("version/{number}/{subject}"), version.is_some()),
             Self::Level(scope, level) => (scoped("level", scope), level.is_some()),
             Self::Mode(scope, mode) => (scoped("mode", scope), mode.is_some()),
+            Self::Normalize(scope, normalizes) => (scoped("normalize", scope), normalizes.is_some()),
             Self::Floor(_) => ("floor".to_owned(), true),
         };
-        Ok((key, is_kept.then(|| serde_json::to_vec(&(FORMAT, self))).transpose()?.map(Bytes::from)))
+        let format = match self {
+            Self::Schema(_, stored) if stored.kind != SchemaKind::Avro || stored.own_guid.is_some() => FORMAT,
+            Self::Normalize(..) => FORMAT,
+            _ => 1,
+        };
+        Ok((key, is_kept.then(|| serde_json::to_vec(&(format, self))).transpose()?.map(Bytes::from)))
     }
 }
 
@@ -96,9 +125,11 @@ pub struct SchemaCatalog {
     pub subjects: BTreeMap<String, BTreeMap<i32, Version>>,
     pub levels: HashMap<Scope, Level>,
     pub modes: HashMap<Scope, Mode>,
+    pub normalizing: HashMap<Scope, bool>,
     pub floor: i32,
     /// The lowest id of each digest. An import can bring several.
     ids: HashMap<String, i32>,
+    guids: HashMap<Uuid, BTreeSet<i32>>,
     /// The versions that have each id.
     uses: HashMap<i32, BTreeSet<(String, i32)>>,
     /// The ids that refer to each version.
@@ -123,6 +154,7 @@ impl SchemaCatalog {
                 for reference in &stored.references {
                     self.referrers.entry((reference.subject.clone(), reference.version)).or_default().insert(id);
                 }
+                self.guids.entry(stored.guid()).or_default().insert(id);
                 self.schemas.insert(id, stored);
             }
             Change::Version(subject, number, Some(version)) => {
@@ -143,6 +175,8 @@ impl SchemaCatalog {
             Change::Level(scope, None) => _ = self.levels.remove(&scope),
             Change::Mode(scope, Some(mode)) => _ = self.modes.insert(scope, mode),
             Change::Mode(scope, None) => _ = self.modes.remove(&scope),
+            Change::Normalize(scope, Some(normalizes)) => _ = self.normalizing.insert(scope, normalizes),
+            Change::Normalize(scope, None) => _ = self.normalizing.remove(&scope),
             Change::Floor(floor) => self.floor = floor,
         }
     }
@@ -153,6 +187,11 @@ impl SchemaCatalog {
 
     pub fn id_of(&self, digest: &str) -> Option<i32> {
         self.ids.get(digest).copied()
+    }
+
+    /// Lowest first. An import can bring several.
+    pub fn ids_of_guid(&self, guid: Uuid) -> impl Iterator<Item = i32> + use<'_> {
+        self.guids.get(&guid).into_iter().flatten().copied()
     }
 
     /// Oldest first, with their numbers. `deleted` includes those that are soft deleted.
@@ -188,6 +227,10 @@ impl SchemaCatalog {
 
     pub fn level(&self, scope: &Scope) -> Level {
         self.levels.get(scope).or_else(|| self.levels.get(&None)).copied().unwrap_or_default()
+    }
+
+    pub fn normalizes(&self, scope: &Scope) -> Option<bool> {
+        self.normalizing.get(scope).or_else(|| self.normalizing.get(&None)).copied()
     }
 
     pub fn mode(&self, scope: &Scope) -> Mode {

@@ -30,9 +30,9 @@ pub enum Error {
     Incompatible(String, String),
     #[error("Invalid schema: {0}")]
     InvalidSchema(String),
-    #[error("A version is a number from 1 to 2147483647, or \"latest\"")]
+    #[error("The specified version is not a valid version id: give a number from 1 to 2147483647, or \"latest\"")]
     InvalidVersion,
-    #[error("A compatibility level is NONE, BACKWARD, FORWARD or FULL, the last three also with _TRANSITIVE")]
+    #[error("Invalid compatibility level: give NONE, BACKWARD, FORWARD or FULL, the last three also with _TRANSITIVE")]
     InvalidLevel,
     #[error("A mode is READWRITE, READONLY, READONLY_OVERRIDE or IMPORT")]
     InvalidMode,

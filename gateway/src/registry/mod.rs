@@ -4,16 +4,23 @@
 //! a draft, one caller at a time, and reach the catalog that is read only after their commit. Only the journal's
 //! leader makes them. Any node can read.
 
+pub mod avro;
 mod catalog;
 mod error;
-mod resolution;
+pub mod framing;
+mod json;
+pub mod protobuf;
+mod references;
 mod rules;
-pub mod schema;
+mod schema;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use async_trait::async_trait;
+use events::format::{Registration, SchemaText};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tiered_storage::{Append, Journal, Writer};
@@ -22,7 +29,9 @@ use tokio_util::sync::CancellationToken;
 use self::catalog::Draft;
 pub use self::catalog::{Change, Level, Mode, Reference, SchemaCatalog, Scope, Stored, Version};
 pub use self::error::{Error, Result};
-pub use self::rules::{SCHEMA_MAX_BYTES, Submission, check_subject};
+pub use self::references::SCHEMA_MAX_BYTES;
+pub use self::rules::{Submission, check_subject, schema_types};
+pub use self::schema::{Parsed, Schema, Source};
 use crate::cluster::{LeaderOnly, LeaderWait, Leaders, Rpc, RpcHandlers, Service};
 
 pub const JOURNAL: &str = "registry";
@@ -47,12 +56,12 @@ struct Committed {
 
 /// Schemas of a captured topic, each with its subject.
 #[derive(Clone, Serialize, Deserialize)]
-struct RegisterCaptured(Vec<(String, Option<String>)>);
+struct RegisterCaptured(Vec<(String, Option<SchemaText>)>);
 
 impl Rpc for RegisterCaptured {
     const METHOD: &str = "register-captured";
     /// The ids, or why there are none. `None` from a node that does not lead.
-    type Response = Option<std::result::Result<Vec<Option<i32>>, String>>;
+    type Response = Option<std::result::Result<Vec<Option<Registration>>, String>>;
 }
 
 #[async_trait]
@@ -98,8 +107,8 @@ impl Registry {
     /// compatibility level nor a mode can refuse them.
     pub async fn register_captured<const N: usize>(
         &self,
-        schemas: [(String, Option<String>); N],
-    ) -> Result<[Option<i32>; N]> {
+        schemas: [(String, Option<SchemaText>); N],
+    ) -> Result<[Option<Registration>; N]> {
         let request = RegisterCaptured(schemas.into());
         let wait = LeaderWait::through_a_takeover();
         loop {
@@ -117,7 +126,7 @@ impl Registry {
 
     async fn register_here(&self, RegisterCaptured(schemas): RegisterCaptured) -> <RegisterCaptured as Rpc>::Response {
         let registered = self.change(move |draft| {
-            let register = |(subject, text): (String, Option<String>)| {
+            let register = |(subject, text): (String, Option<SchemaText>)| {
                 text.map(|text| draft.register_captured(&subject, &text)).transpose()
             };
             schemas.into_iter().map(register).collect()

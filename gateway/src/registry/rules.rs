@@ -1,21 +1,19 @@
 //! When a schema may be registered or deleted.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
+use events::format::{Registration, SchemaKind, SchemaText};
 use serde::Deserialize;
+use serde_json::Value;
 use utoipa::ToSchema;
 use utoipa::openapi::{ObjectBuilder, Type};
+use uuid::Uuid;
 
 use super::catalog::{Change, Draft, Level, Mode, Reference, SchemaCatalog, Stored, Version};
-use super::schema::{Parser, Schema};
-use super::{Error, Result, resolution};
+use super::schema::{Schema, Source};
+use super::{Error, Result};
 
-const SCHEMA_TYPE: &str = "AVRO";
 const SUBJECT_MAX_BYTES: usize = 1024;
-/// Of a schema together with all that it refers to.
-pub const SCHEMA_MAX_BYTES: usize = 8 << 20;
-const REFERENCES_MAX_DEPTH: usize = 64;
 const VERSIONS_MAX: usize = 10_000;
 /// Clients can fill the registry up to this many schemas. Captured topics are never refused.
 const SCHEMAS_MAX: usize = 1_000_000;
@@ -35,15 +33,25 @@ pub struct Submission {
     pub references: Option<Vec<Reference>>,
     id: Option<i32>,
     version: Option<i32>,
+    /// Only an import keeps it.
+    #[schema(value_type = Option<String>)]
+    guid: Option<Uuid>,
+    #[serde(default)]
+    #[schema(ignore)]
+    pub rule_set: Value,
+    /// From the query.
+    #[serde(skip)]
+    pub normalizes: bool,
 }
 
-fn schema_types() -> ObjectBuilder {
-    ObjectBuilder::new().schema_type(Type::String).enum_values(Some([SCHEMA_TYPE]))
+pub fn schema_types() -> ObjectBuilder {
+    ObjectBuilder::new().schema_type(Type::String).enum_values(Some(SchemaKind::ALL.map(SchemaKind::name)))
 }
 
 pub struct Candidate {
     pub schema: Schema,
     references: Vec<Reference>,
+    imported_guid: Option<Uuid>,
 }
 
 pub fn check_subject(subject: &str) -> Result<()> {
@@ -53,44 +61,24 @@ pub fn check_subject(subject: &str) -> Result<()> {
 }
 
 impl SchemaCatalog {
-    pub fn candidate(&self, submission: &Submission) -> Result<Candidate> {
-        if submission.schema_type.as_ref().is_some_and(|kind| !kind.eq_ignore_ascii_case(SCHEMA_TYPE)) {
-            return Err(Error::InvalidSchema("this registry holds only Avro, not JSON Schema or Protobuf".into()));
-        }
+    pub fn candidate(&self, subject: &str, submission: &Submission) -> Result<Candidate> {
+        let kind = submission.schema_type.as_deref().map_or(Some(SchemaKind::Avro), SchemaKind::named);
+        let kind = kind.ok_or_else(|| Error::InvalidSchema("a `schemaType` is AVRO, JSON or PROTOBUF".into()))?;
         let mut references = submission.references.clone().unwrap_or_default();
         for reference in references.iter_mut().filter(|reference| reference.version == -1) {
             reference.version = self.version(&reference.subject, None, false)?.0;
         }
-        Ok(Candidate { schema: self.parse(&submission.schema, &references)?, references })
+        // An import keeps a schema as the other registry has it.
+        let is_import = submission.id.is_some_and(|id| id >= 0);
+        let normalizes =
+            !is_import && (submission.normalizes || self.normalizes(&Some(subject.to_owned())) == Some(true));
+        let source =
+            Source { kind, text: &submission.schema, references: &references, normalizes, ..Source::default() };
+        Ok(Candidate { schema: self.parse(source)?, references, imported_guid: submission.guid.filter(|_| is_import) })
     }
 
-    fn parse(&self, text: &str, references: &[Reference]) -> Result<Schema> {
-        let mut parser = Parser::new(SCHEMA_MAX_BYTES);
-        self.include(references, &mut parser, &mut HashSet::new(), 0).map_err(Error::InvalidSchema)?;
-        let referred: Vec<_> = references.iter().map(|to| (&to.name, &to.subject, to.version)).collect();
-        parser.finish(text, &serde_json::json!(referred)).map_err(Error::InvalidSchema)
-    }
-
-    fn include(
-        &self,
-        references: &[Reference],
-        parser: &mut Parser,
-        included: &mut HashSet<i32>,
-        depth: usize,
-    ) -> std::result::Result<(), String> {
-        if depth > REFERENCES_MAX_DEPTH {
-            return Err(format!("its references are more than {REFERENCES_MAX_DEPTH} deep"));
-        }
-        for Reference { subject, version, .. } in references {
-            let missing = |_| format!("it refers to version {version} of '{subject}': register that first");
-            let id = self.version(subject, Some(*version), true).map_err(missing)?.1.id;
-            if included.insert(id) {
-                let stored = self.schema(id).map_err(missing)?;
-                self.include(&stored.references, parser, included, depth + 1)?;
-                parser.include(&stored.text)?;
-            }
-        }
-        Ok(())
+    pub fn registration(&self, id: i32) -> Result<Registration> {
+        Ok(Registration { id, guid: self.schema(id)?.guid() })
     }
 
     /// Why the subject's level refuses the schema, if it does. With `only`, against that version alone.
@@ -106,12 +94,11 @@ impl SchemaCatalog {
         };
         let earlier = || self.versions(subject, false).rev().take(count).collect();
         for (number, version) in only.map_or_else(earlier, |only| vec![only]) {
-            let stored = self.schema(version.id)?;
-            let old = self.parse(&stored.text, &stored.references)?;
-            if backward && let Err(reason) = resolution::check(new, &old) {
+            let old = self.parse_stored(self.schema(version.id)?)?;
+            if backward && let Err(reason) = new.check_reads(&old) {
                 return Ok(Some(format!("it cannot read what version {number} wrote: {reason}")));
             }
-            if forward && let Err(reason) = resolution::check(&old, new) {
+            if forward && let Err(reason) = old.check_reads(new) {
                 return Ok(Some(format!("version {number} cannot read what it writes: {reason}")));
             }
         }
@@ -136,7 +123,7 @@ fn after(last: i32) -> Result<i32> {
 impl Draft {
     pub fn register(&mut self, subject: &str, submission: &Submission) -> Result<i32> {
         check_subject(subject)?;
-        let candidate = self.candidate(submission)?;
+        let candidate = self.candidate(subject, submission)?;
         let (id, number) = (submission.id.filter(|id| *id >= 0), submission.version.filter(|number| *number > 0));
         if let Some((found, version)) = self.find(subject, &candidate.schema.digest, false)
             && id.is_none_or(|id| id == version.id && number.is_none_or(|number| number == found))
@@ -160,17 +147,28 @@ impl Draft {
         }
     }
 
-    pub fn register_captured(&mut self, subject: &str, text: &str) -> Result<i32> {
-        let schema = Parser::new(usize::MAX).finish(text, &serde_json::json!([])).map_err(Error::InvalidSchema)?;
-        match self.find(subject, &schema.digest, false) {
-            Some((_, version)) => Ok(version.id),
+    pub fn register_captured(&mut self, subject: &str, SchemaText { kind, text }: &SchemaText) -> Result<Registration> {
+        let text = &self.imported_spelling(subject, *kind, text).unwrap_or(text).to_owned();
+        let schema = Source { kind: *kind, text, ..Source::default() }.parse().map_err(Error::InvalidSchema)?;
+        let id = match self.find(subject, &schema.digest, false) {
+            Some((_, version)) => version.id,
             None => {
                 // A topic's keys are hashed with their id, so it stays the subject's own after a soft delete.
                 let id = self.find(subject, &schema.digest, true).map(|(_, version)| version.id);
                 let id = id.or_else(|| self.id_of(&schema.digest)).map_or_else(|| self.new_id(OWN_IDS_FROM), Ok)?;
-                self.add(subject, Candidate { schema, references: Vec::new() }, Some(id), None)
+                self.add(subject, Candidate { schema, references: Vec::new(), imported_guid: None }, Some(id), None)?
             }
-        }
+        };
+        self.registration(id)
+    }
+
+    /// Confluent's converter writes a JSON Schema's keywords in the order of Java's hash tables.
+    fn imported_spelling(&self, subject: &str, kind: SchemaKind, text: &str) -> Option<&str> {
+        let document = |text| serde_json::from_str::<Value>(text).ok();
+        let wanted = (kind == SchemaKind::Json).then(|| document(text))??;
+        let stored = self.versions(subject, true).rev().filter_map(|(_, version)| self.schema(version.id).ok());
+        let mut texts = stored.filter(|stored| stored.kind == kind).map(|stored| stored.text.as_str());
+        texts.find(|text| document(text).as_ref() == Some(&wanted))
     }
 
     fn import(&mut self, subject: &str, candidate: Candidate, id: i32, number: Option<i32>) -> Result<i32> {
@@ -208,16 +206,27 @@ impl Draft {
     }
 
     fn add(&mut self, subject: &str, candidate: Candidate, id: Option<i32>, number: Option<i32>) -> Result<i32> {
-        let Candidate { schema: Schema { text, digest, .. }, references } = candidate;
+        let kind = candidate.schema.kind();
+        let Candidate { schema: Schema { text, digest, .. }, references, imported_guid } = candidate;
         let id = id.or_else(|| self.id_of(&digest)).map_or_else(|| self.new_id(1), Ok)?;
         let number =
             number.map_or_else(|| after(self.versions(subject, true).next_back().map_or(0, |last| last.0)), Ok)?;
         if !self.schemas.contains_key(&id) {
-            let stored = Stored { text, references, digest, first_subject: subject.to_owned() };
+            let mut stored =
+                Stored { text, references, digest, first_subject: subject.to_owned(), kind, own_guid: None };
+            stored.own_guid = self.unusual_guid(&stored, imported_guid);
             self.record(Change::Schema(id, Arc::new(stored)));
         }
         self.record(Change::Version(subject.to_owned(), number, Some(Version { id, is_deleted: false })));
         Ok(id)
+    }
+
+    /// A GUID never names two schemas, although one text can be a schema of two kinds.
+    fn unusual_guid(&self, stored: &Stored, imported: Option<Uuid>) -> Option<Uuid> {
+        let is_same = |id| self.schema(id).is_ok_and(|other| other.digest == stored.digest);
+        let usual = stored.guid();
+        let free = imported.into_iter().chain([usual]).find(|guid| self.ids_of_guid(*guid).all(is_same));
+        Some(free.unwrap_or_else(Uuid::new_v4)).filter(|guid| *guid != usual)
     }
 
     pub fn delete_version(&mut self, subject: &str, number: Option<i32>, permanent: bool) -> Result<i32> {
@@ -240,6 +249,7 @@ impl Draft {
         self.delete(subject, &versions, permanent)?;
         self.record(Change::Level(Some(subject.to_owned()), None));
         self.record(Change::Mode(Some(subject.to_owned()), None));
+        self.record(Change::Normalize(Some(subject.to_owned()), None));
         Ok(versions.iter().map(|(number, _)| *number).collect())
     }
 

@@ -6,6 +6,7 @@ use wire::{ProducedRecord, Record};
 
 use super::batches::{Renderers, Row};
 use super::produced;
+use crate::registry::framing::Side;
 
 #[derive(Hash)]
 pub struct RenderedRecord {
@@ -16,6 +17,12 @@ pub struct RenderedRecord {
 }
 
 impl RenderedRecord {
+    /// Its key and its value, where they are not null.
+    pub fn sides(&self) -> [Option<Side<'_>>; 2] {
+        let headers = self.headers.iter().map(|(name, content)| (name.as_str(), content.as_deref()));
+        Side::both(self.key.as_deref(), self.value.as_deref(), headers)
+    }
+
     /// `row` is one of the batch's, which holds changes or produced records.
     pub fn at(batch: &RecordBatch, row: usize, renderers: &Renderers) -> anyhow::Result<Self> {
         let mut found = None;

@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 use arrow_schema::SchemaRef;
 use change::layout;
-use events::format::AvroSchemas;
+use events::format::SchemaTexts;
 use events::transform::{CompiledView, Conflation, ViewOptions};
 use ids::Offset;
 use lru::LruCache;
@@ -265,18 +265,18 @@ impl View {
         Ok(self.transforms.lock().get_or_insert(address, entry).1.clone())
     }
 
-    /// Avro's schemas go under the view's own subjects. The same text always gets the same id.
+    /// Its schemas go under the view's own subjects. The same text always gets the same id.
     async fn register(&self, compiled: &mut CompiledView) -> Result<(), ReadError> {
-        let texts = AvroSchemas::of(compiled.schema(), None)?;
-        if texts == AvroSchemas::default() {
+        let texts = SchemaTexts::of(compiled.schema(), None)?;
+        if texts == SchemaTexts::default() {
             return Ok(());
         }
-        let subjects = [("key", texts.key), ("value", texts.value)];
-        let subjects = subjects.map(|(role, text)| (format!("{}-{role}", self.config.name), text));
-        let [key, value] = self.registry.register_captured(subjects).await.map_err(|error| match error {
-            registry::Error::Unavailable => ReadError::Unavailable,
-            refused => ReadError::Unfit(format!("cannot register its schemas: {refused}; use another `format`")),
-        })?;
-        Ok(compiled.set_schema_ids(AvroSchemas { hashed_key: None, key, value })?)
+        let registered = self.registry.register_captured(texts.by_subject(&self.config.name)).await.map_err(
+            |error| match error {
+                registry::Error::Unavailable => ReadError::Unavailable,
+                refused => ReadError::Unfit(format!("cannot register its schemas: {refused}; use another `format`")),
+            },
+        )?;
+        Ok(compiled.set_schema_ids(registered)?)
     }
 }

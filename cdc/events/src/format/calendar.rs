@@ -14,22 +14,34 @@ pub enum Fraction {
     Shortest,
 }
 
-pub(super) fn date(days: i64, out: &mut Vec<u8>) {
+/// The year, the month and the day.
+#[inline]
+pub(super) fn civil(days: i64) -> [i64; 3] {
     // In eras of 400 years that begin on the first of March, so that a leap day is a year's last.
     let since_year_zero = days.saturating_add(719_468);
     let era = since_year_zero.div_euclid(146_097);
     let day_of_era = since_year_zero.rem_euclid(146_097);
     let year_of_era = (day_of_era - day_of_era / 1460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;
     let day_of_year = day_of_era - (365 * year_of_era + year_of_era / 4 - year_of_era / 100);
+    from_march(era * 400 + year_of_era, day_of_year)
+}
+
+/// The same, of a day in a year that begins on the first of March.
+#[inline]
+pub(super) fn from_march(year: i64, day_of_year: i64) -> [i64; 3] {
     let since_march = (5 * day_of_year + 2) / 153;
-    let year = era * 400 + year_of_era + i64::from(since_march >= 10);
+    [year + i64::from(since_march >= 10), (since_march + 2) % 12 + 1, day_of_year - (153 * since_march + 2) / 5 + 1]
+}
+
+pub(super) fn date(days: i64, out: &mut Vec<u8>) {
+    let [year, month, day] = civil(days);
     match year {
         ..0 => out.push(b'-'),
         10_000.. => out.push(b'+'),
         _ => {}
     }
     padded(year.unsigned_abs(), 4, out);
-    for part in [(since_march + 2) % 12 + 1, day_of_year - (153 * since_march + 2) / 5 + 1] {
+    for part in [month, day] {
         out.push(b'-');
         padded(part.unsigned_abs(), 2, out);
     }

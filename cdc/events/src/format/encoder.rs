@@ -1,6 +1,5 @@
 //! A converter, compiled for one tree.
 
-use super::avro;
 use super::batch::{Batch, Side, SourceColumn};
 use super::datum::Datum;
 use super::expand::Expanded;
@@ -8,6 +7,7 @@ use super::node::{Node, Part};
 use super::options::{Converter, JsonNulls};
 use super::part_text;
 use super::program::{Program, RunCache};
+use super::registered::{self, Role, SchemaKind};
 use super::schema::{Kind, Primitive, Schema};
 use super::spec::{RenderSpec, Shape};
 use super::text::{self, Style};
@@ -20,7 +20,7 @@ pub enum Encoder {
     Json(Program),
     /// The program follows the schema.
     VaryingSchema(Box<VaryingSchema>, Program),
-    Avro(Box<avro::Encoder>),
+    Registered(Box<registered::Encoder>),
     Text(Part),
     Bytes(Part),
     Plain(Part),
@@ -75,16 +75,15 @@ pub struct Encoders<'a> {
 
 impl Encoders<'_> {
     pub fn key(&self, node: Node) -> Result<Encoder> {
-        self.make(node, self.spec.format.key.unwrap_or(self.spec.format.value), None, self.spec.schema_ids.key)
+        self.make(node, self.spec.format.key.unwrap_or(self.spec.format.value), None, Role::Key)
     }
 
     pub fn value(&self, node: Node) -> Result<Encoder> {
         let version = if let Shape::Outbox(outbox) = &self.spec.shape { outbox.version } else { None };
-        self.make(node, self.spec.format.value, version, self.spec.schema_ids.value)
+        self.make(node, self.spec.format.value, version, Role::Value)
     }
 
-    /// `id` is that of an Avro schema.
-    fn make(&self, node: Node, converter: Converter, version: Option<usize>, id: Option<i32>) -> Result<Encoder> {
+    fn make(&self, node: Node, converter: Converter, version: Option<usize>, role: Role) -> Result<Encoder> {
         if self.spec.shape == Shape::Plain {
             return Ok(Encoder::Plain(node.part));
         }
@@ -92,18 +91,21 @@ impl Encoders<'_> {
         let varying = VaryingSchema::of(&node, version);
         let is_bytes = node.schema.kind == Kind::Primitive(Primitive::Bytes) && node.schema.name.is_none();
         let converter = if converter == Converter::Bytes && !is_bytes { format.delegate } else { converter };
+        let registered = |kind, node| {
+            registered::Encoder::new(kind, node, role, self.spec, self.repeated).map(Box::new).map(Encoder::Registered)
+        };
         Ok(match (converter, varying) {
             (Converter::Bytes, _) if is_bytes => Encoder::Bytes(node.part),
-            (Converter::Avro, Some(_)) => {
+            (Converter::Avro | Converter::Protobuf | Converter::JsonSchema, Some(_)) => {
                 return Err(Error::Options(format!(
-                    "{} would need an Avro schema for each row: remove `expand_json`, `version_column` or \
+                    "{} would need a registered schema for each row: remove `expand_json`, `version_column` or \
                      `decode_messages` from its routes, or use another format",
                     self.spec.prefix
                 )));
             }
-            (Converter::Avro, None) => {
-                Encoder::Avro(Box::new(avro::Encoder::new(node, id.unwrap_or_default(), format.avro_framing)))
-            }
+            (Converter::Avro, None) => registered(SchemaKind::Avro, node)?,
+            (Converter::Protobuf, None) => registered(SchemaKind::Protobuf, node)?,
+            (Converter::JsonSchema, None) => registered(SchemaKind::Json, node)?,
             (Converter::String, _) => Encoder::Text(node.part),
             (Converter::Json | Converter::Bytes, _) => Encoder::Json(Program::new(b"", &node.part, b"", self.repeated)),
             (Converter::ConnectJson, Some(varying)) => Encoder::VaryingSchema(
@@ -121,8 +123,8 @@ impl Encoders<'_> {
 }
 
 impl Encoder {
-    pub fn avro(&self) -> Option<&avro::Encoder> {
-        if let Self::Avro(encoder) = self { Some(encoder) } else { None }
+    pub fn registered(&self) -> Option<&registered::Encoder> {
+        if let Self::Registered(encoder) = self { Some(encoder) } else { None }
     }
 
     /// Returns false, having written nothing, for null.
@@ -135,7 +137,7 @@ impl Encoder {
                 schema.of_row(batch, row).write(out);
                 program.write(batch, row, cache, out);
             }
-            Self::Avro(encoder) => return encoder.write(batch, row, out),
+            Self::Registered(encoder) => return encoder.write(batch, row, cache, out),
             Self::Text(part) => return part_text::write(part, Style::Java, batch, row, out),
             Self::Bytes(part) => match part.datum(batch, row) {
                 Datum::Bytes(bytes) => out.extend_from_slice(bytes),
@@ -150,7 +152,7 @@ impl Encoder {
     pub fn is_null(&self, batch: &Batch<'_>, row: usize) -> bool {
         match self {
             Self::Text(part) | Self::Bytes(part) | Self::Plain(part) => part.is_null(batch, row),
-            Self::Avro(encoder) => encoder.part.is_null(batch, row),
+            Self::Registered(encoder) => encoder.part.is_null(batch, row),
             Self::Json(_) | Self::VaryingSchema(..) => false,
         }
     }

@@ -8,14 +8,13 @@
 //! which routes may `edit`.
 //! `program` flattens a tree into steps, which write straight into the caller's buffer.
 
-mod avro;
-mod avro_schemas;
 mod batch;
 pub mod calendar;
 pub(crate) mod cells;
 pub mod codec;
 mod compute;
 mod convert;
+mod converter;
 pub mod datum;
 pub mod dialect;
 mod edit;
@@ -31,19 +30,25 @@ mod number;
 mod options;
 mod part_text;
 mod program;
+mod registered;
 mod renderer;
 mod repeats;
 pub mod schema;
+mod schema_texts;
 mod source;
 pub(crate) mod spec;
 mod text;
 pub mod types;
 mod visible;
 
+pub use names::protobuf_json_name;
 pub use options::{
     AvroFraming, BinaryMode, Converter, DecimalMode, Deletes, FormatOptions, HstoreMode, IntervalMode, JsonNulls,
-    MONEY_MAX_DIGITS, MissingMode, NameMode, SourceTypes, TimeMode, UnknownMode, UnsignedMode, is_default,
+    MONEY_MAX_DIGITS, MissingMode, NameMode, ProtobufNulls, SchemaIdPlace, SourceTypes, TimeMode, UnknownMode,
+    UnsignedMode, is_default,
 };
+pub use registered::{ID_HEADERS, SchemaKind, SchemaText};
 pub use renderer::{BoundRenderer, Renderer};
-pub use spec::AvroSchemas;
+pub use schema_texts::SchemaTexts;
+pub use spec::{Registration, SchemaIds};
 pub use visible::{VisibleChanges, VisibleSchema};

@@ -23,6 +23,16 @@ pub fn field(name: &str, mode: NameMode) -> String {
     adjust(name, mode, false)
 }
 
+/// What Protobuf calls a field in JSON, unless it is told otherwise.
+pub fn protobuf_json_name(name: &str) -> String {
+    let mut follows_underscore = false;
+    let letter = |c: char| {
+        let is_first = std::mem::replace(&mut follows_underscore, c == '_');
+        (c != '_').then(|| if is_first { c.to_ascii_uppercase() } else { c })
+    };
+    name.chars().filter_map(letter).collect()
+}
+
 fn adjust(name: &str, mode: NameMode, dots: bool) -> String {
     let follows = |c: u8| c.is_ascii_digit() || (dots && c == b'.');
     match mode {

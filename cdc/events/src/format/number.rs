@@ -59,6 +59,16 @@ pub fn decimal_to_double(unscaled: i256, scale: i8) -> f64 {
     str::from_utf8(written).ok().and_then(|text| text.parse().ok()).unwrap_or(f64::NAN)
 }
 
+/// Seven bits a byte, the lowest first.
+#[inline]
+pub fn varint(mut rest: u64, out: &mut Vec<u8>) {
+    while rest >= 0x80 {
+        out.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    out.push(rest as u8);
+}
+
 /// The fewest bytes of a big-endian two's complement, as `BigInteger.toByteArray` gives.
 pub fn shortest(bytes: &[u8]) -> &[u8] {
     let repeats_sign = |pair: &&[u8]| matches!(pair, [0, 0..=0x7f] | [0xff, 0x80..=0xff]);

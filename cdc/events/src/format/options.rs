@@ -8,6 +8,8 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub use super::converter::{AvroFraming, Converter, ProtobufNulls, SchemaIdPlace};
+
 /// The most `money_digits`. With more, an amount would not fit 128 bits.
 pub const MONEY_MAX_DIGITS: u8 = 18;
 
@@ -44,6 +46,18 @@ pub struct FormatOptions {
     /// Where an Avro record has its schema's id. Default: confluent.
     #[serde(skip_serializing_if = "is_default")]
     pub avro_framing: AvroFraming,
+    /// Where a record names its registered schema. Default: prefix. Connect: `value.schema.id.serializer`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub schema_id: SchemaIdPlace,
+    /// The same for keys. Default: as `schema_id`. Connect: `key.schema.id.serializer`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_schema_id: Option<SchemaIdPlace>,
+    /// How Protobuf tells `NULL` from zero and from what is empty. Default: exact. The converter's default is `zero`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub protobuf_nulls: ProtobufNulls,
+    /// A JSON Schema allows no other properties than its own. Connect: `object.additional.properties=false`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub closed_objects: bool,
     /// How dates and times are encoded. Default: as Debezium's `time.precision.mode` for the database.
     #[serde(skip_serializing_if = "is_default")]
     pub times: Option<TimeMode>,
@@ -84,35 +98,6 @@ pub struct FormatOptions {
     /// The name in `source.connector` and in schemas' names. Default: the server's kind. Connect: `connector.class`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connector: Option<Engine>,
-}
-
-/// How a key or a value becomes bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Converter {
-    /// `JsonConverter` with `schemas.enable=false`.
-    #[default]
-    Json,
-    /// `JsonConverter` with `schemas.enable=true`, which is Connect's default.
-    ConnectJson,
-    /// Confluent's `AvroConverter`.
-    Avro,
-    /// `StringConverter`.
-    String,
-    /// `ByteArrayConverter` and Debezium's `BinaryDataConverter`.
-    Bytes,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum AvroFraming {
-    /// A zero byte and four more, as also from Apicurio's converter 3, or with `as-confluent`.
-    #[default]
-    Confluent,
-    /// A zero byte and eight more, as from Apicurio's converter 2 without headers.
-    Apicurio,
-    /// In the headers `apicurio.key.globalId` and `apicurio.value.globalId`.
-    ApicurioHeaders,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -248,6 +233,17 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+impl FormatOptions {
+    /// Whether keys or values may name a schema in the registry.
+    pub fn uses_registry(&self) -> bool {
+        [self.value, self.delegate].into_iter().chain(self.key).any(Converter::is_registered)
+    }
+
+    pub(crate) fn key_id_place(&self) -> SchemaIdPlace {
+        self.key_schema_id.unwrap_or(self.schema_id)
+    }
+}
+
 impl From<Converter> for FormatOptions {
     fn from(value: Converter) -> Self {
         Self { value, ..Self::default() }
@@ -282,7 +278,9 @@ impl<'de> Visitor<'de> for WordOrMap {
     type Value = FormatOptions;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("`json`, `connect-json`, `avro`, or a map with `type` and handling modes")
+        f.write_str(
+            "`json`, `connect-json`, `avro`, `protobuf`, `json-schema`, or a map with `type` and handling modes",
+        )
     }
 
     fn visit_str<E: serde::de::Error>(self, word: &str) -> Result<FormatOptions, E> {

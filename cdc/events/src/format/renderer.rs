@@ -7,7 +7,6 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use change::{Content, Op, TableSchema, layout};
 
-use super::avro;
 use super::batch::{Batch, Side, When, class_index};
 use super::codec::Codec;
 use super::datum::Datum;
@@ -15,9 +14,10 @@ use super::edit::{Class, Context, Record};
 use super::encoder::{Encoder, Encoders};
 use super::event::{Event, Header};
 use super::node::{Computation, Part};
-use super::options::{AvroFraming, Deletes};
+use super::options::Deletes;
 use super::part_text;
 use super::program::RunCache;
+use super::registered::{self, SchemaText};
 use super::spec::{RenderSpec, Shape};
 use super::text::{self, Style};
 use crate::error::{Error, Result};
@@ -29,8 +29,8 @@ pub struct Renderer {
     is_plain: bool,
     /// A column that leaves its record without a value if it is empty.
     payload: Option<usize>,
-    /// The headers that give the ids of the key's and the value's schemas.
-    id_headers: Option<[[u8; 8]; 2]>,
+    /// Whether headers may name the schemas of its keys or its values.
+    has_id_headers: bool,
     /// With edits, the columns whose values some record has.
     pub(crate) used_columns: BTreeSet<usize>,
 }
@@ -75,8 +75,6 @@ impl Renderer {
     pub(crate) fn new(table: &TableSchema, spec: &RenderSpec) -> Result<Self> {
         let event = Event::new(table, spec)?;
         let encoders = Encoders { spec, repeated: &event.repeated };
-        let ids =
-            [spec.schema_ids.key, spec.schema_ids.value].map(|id| i64::from(id.unwrap_or_default()).to_be_bytes());
         let mut renderer = Self {
             forms: Vec::new(),
             is_plain: spec.shape == Shape::Plain,
@@ -85,7 +83,7 @@ impl Renderer {
             } else {
                 None
             },
-            id_headers: (spec.format.avro_framing == AvroFraming::ApicurioHeaders).then_some(ids),
+            has_id_headers: registered::uses_headers(&spec.format),
             used_columns: BTreeSet::new(),
         };
         if spec.edits.is_empty() {
@@ -136,13 +134,13 @@ impl Renderer {
         })
     }
 
-    /// The texts of the Avro schemas of its keys and its values. A batch has one of each.
-    pub(super) fn avro_schemas(&self) -> Result<[Option<String>; 2]> {
+    /// The texts of the registered schemas of its keys and its values. A batch has one of each.
+    pub(super) fn schema_texts(&self) -> Result<[Option<SchemaText>; 2]> {
         let text = |side: usize| {
-            let encoders = self.forms.iter().filter(|form| form.is_present[side]).filter_map(|form| form.avro(side));
-            let mut texts = encoders.map(avro::Encoder::schema_text).collect::<Result<BTreeSet<_>>>()?;
-            let differ =
-                "routes give a table's records several Avro schemas: apply them to all its records, or use JSON";
+            let encoders =
+                self.forms.iter().filter(|form| form.is_present[side]).filter_map(|form| form.registered(side));
+            let mut texts = encoders.map(registered::Encoder::schema_text).collect::<Result<BTreeSet<_>>>()?;
+            let differ = "routes give a table's records several schemas: apply them to all its records, or use the format `json`";
             if texts.len() > 1 { Err(Error::Options(differ.to_owned())) } else { Ok(texts.pop_first()) }
         };
         Ok([text(0)?, text(1)?])
@@ -183,8 +181,8 @@ fn record_of(event: &Event, class: Class, table: &TableSchema, spec: &RenderSpec
 
 impl Form {
     /// Of the key, 0, or the value.
-    fn avro(&self, side: usize) -> Option<&avro::Encoder> {
-        if side == 0 { self.key.as_ref()?.avro() } else { self.value.as_ref()?.0.avro() }
+    fn registered(&self, side: usize) -> Option<&registered::Encoder> {
+        if side == 0 { self.key.as_ref()?.registered() } else { self.value.as_ref()?.0.registered() }
     }
 }
 
@@ -261,13 +259,11 @@ impl BoundRenderer<'_> {
             }
             self.header.replace(value);
         }
-        if let Some(ids) = &self.renderer.id_headers {
+        if self.renderer.has_id_headers {
             let encoders = [self.key_encoder(row), self.value_encoder(row).map(|(value, _)| value)];
-            for ((side, encoder), id) in ["key", "value"].into_iter().zip(encoders).zip(ids) {
-                if encoder.is_some_and(|encoder| encoder.avro().is_some() && !encoder.is_null(&self.batch, row)) {
-                    visit(&format!("apicurio.{side}.globalId"), Some(id));
-                    visit(&format!("apicurio.{side}.encoding"), Some(b"BINARY"));
-                }
+            let registered = encoders.into_iter().flatten().filter_map(Encoder::registered);
+            for encoder in registered.filter(|encoder| !encoder.part.is_null(&self.batch, row)) {
+                encoder.headers.iter().for_each(|(name, value)| visit(name, Some(value)));
             }
         }
     }

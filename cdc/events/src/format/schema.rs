@@ -99,6 +99,10 @@ impl Schema {
         self
     }
 
+    pub fn parameter_named(&self, name: &str) -> Option<&str> {
+        self.parameters.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
     pub fn with_default(self, value: Datum<'_>) -> Self {
         let mut default = Vec::new();
         json::write(value, &mut default);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use arrow_schema::{ArrowError, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::edit_options::EditStep;
 use super::options::{Deletes, FormatOptions, JsonNulls, NameMode, is_default};
@@ -38,7 +39,7 @@ pub struct RenderSpec {
     pub edits: Vec<EditStep>,
     /// Added once the registry has committed them.
     #[serde(skip_serializing_if = "is_default")]
-    pub schema_ids: AvroSchemas<i32>,
+    pub schema_ids: SchemaIds,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -122,16 +123,28 @@ pub struct OutboxEvent {
     pub tombstone_on_empty: bool,
 }
 
-/// The Avro schemas of a batch's records, as texts or as ids.
+/// What the registry calls the schemas of a batch's records.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct AvroSchemas<T> {
+pub struct SchemaIds {
     /// Of the key that the topic's partitioner hashes, where a change of format has made it another than `key`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub hashed_key: Option<T>,
+    pub hashed_key: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub key: Option<T>,
+    pub key: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub value: Option<T>,
+    pub value: Option<i32>,
+    /// Only where a header has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_guid: Option<Uuid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value_guid: Option<Uuid>,
+}
+
+/// The two names of one schema in the registry.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Registration {
+    pub id: i32,
+    pub guid: Uuid,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -26,6 +26,8 @@ pub(super) fn key_encoding(format: &FormatOptions) -> String {
     let of_keys = FormatOptions {
         value: format.key.unwrap_or(format.value),
         key: None,
+        schema_id: format.key_id_place(),
+        key_schema_id: None,
         numeric_decimals: false,
         null_snapshot: false,
         missing_values: MissingMode::default(),
@@ -68,7 +70,7 @@ impl Partitioner {
         let format = serde_json::from_str(&self.key_encoding).map_err(malformed)?;
         let mut spec = RenderSpec { format, ..RenderSpec::read(schema)? };
         spec.schema_ids.key = spec.schema_ids.hashed_key.or(spec.schema_ids.key);
-        // Only keys are rendered, so what Avro cannot do with a value does not matter.
+        // Only keys are rendered, so what a registered schema cannot do with a value does not matter.
         (spec.format.key, spec.format.value) = (Some(spec.format.value), Converter::Json);
         Renderer::new(&layout::table_of(schema)?, &spec)
     }

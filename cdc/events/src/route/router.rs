@@ -18,7 +18,7 @@ use super::redact::{MAX_MASK_CHARS, Redaction};
 use super::{partition, plain};
 use crate::error::{Error, Result};
 use crate::format::spec::{Flat, RenderSpec, Shape};
-use crate::format::{AvroSchemas, Deletes, FormatOptions, Renderer, SourceTypes, dialect, names};
+use crate::format::{Deletes, FormatOptions, Renderer, SchemaIds, SourceTypes, dialect, names};
 
 pub struct Router {
     source: String,
@@ -63,7 +63,7 @@ pub fn conceal(stored: RecordBatch, table: &TableSchema, rules: &ColumnOptions) 
     let then = layout::table_of(stored.schema_ref())?;
     let spec = RenderSpec::read(stored.schema_ref())?;
     let Some(redaction) = Redaction::of_stored(&then, &spec, table, rules)? else { return Ok(stored) };
-    let spec = RenderSpec { columns: redaction.notes.clone(), schema_ids: AvroSchemas::default(), ..spec };
+    let spec = RenderSpec { columns: redaction.notes.clone(), schema_ids: SchemaIds::default(), ..spec };
     Ok(RecordBatch::try_new(spec.apply(&redaction.schema)?, redaction.apply(&stored)?)?)
 }
 

@@ -13,7 +13,7 @@ use super::rewrite::Rewriter;
 use crate::error::{Error, Result};
 use crate::filter::{Filter, Statistics};
 use crate::format::spec::{Flat, RenderSpec, Shape};
-use crate::format::{AvroSchemas, Converter, Deletes, Renderer, dialect};
+use crate::format::{Converter, Deletes, Registration, Renderer, SchemaIds, dialect};
 use crate::route::{self, Redaction};
 
 pub struct CompiledView {
@@ -59,9 +59,9 @@ impl CompiledView {
         let (redaction, missing) = projection.map(|each| (each.redaction, each.mismatch)).unzip();
         update_spec(&mut spec, options, &table, redaction.as_ref())?;
         let (shown, bare_schema) = redaction.as_ref().map_or((&table, base), |each| (&each.table, &each.schema));
-        // Names can collide, and Avro cannot hold every outbox.
+        // Names can collide, and a registered schema cannot hold every outbox.
         Renderer::new(shown, &spec)?;
-        let has_schema = matches!(spec.format.value, Converter::ConnectJson | Converter::Avro);
+        let has_schema = spec.format.value == Converter::ConnectJson || spec.format.value.is_registered();
         let retraction = if has_schema && !table.partial_before { Op::Tombstone } else { Op::Delete };
         Ok(Self {
             hides_statements: change_filter.is_some() || options.sample.is_some() || redaction.is_some(),
@@ -98,8 +98,8 @@ impl CompiledView {
         &self.schema
     }
 
-    pub fn set_schema_ids(&mut self, ids: AvroSchemas<i32>) -> Result<()> {
-        self.schema = ids.attach(&self.schema)?;
+    pub fn set_schema_ids(&mut self, registered: [Option<Registration>; 3]) -> Result<()> {
+        self.schema = SchemaIds::attach(registered, &self.schema)?;
         Ok(())
     }
 
@@ -240,7 +240,7 @@ fn update_spec(
     table: &TableSchema,
     redaction: Option<&Redaction>,
 ) -> Result<()> {
-    spec.schema_ids = AvroSchemas::default();
+    spec.schema_ids = SchemaIds::default();
     if let Some(format) = &options.format {
         spec.format = format.clone();
     }

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::entry::{Cell, Entry, Kind, Location, Place};
 use super::shapes::{NAME_END, NO_SCHEMA, Schema, Shapes};
 use super::sorter::Sorter;
-use crate::cli::payload::{Decoder, Field, Fields, Part};
+use crate::cli::payload::{Decoder, Field, Fields, Part, sides};
 use crate::connectors;
 
 pub(super) const KEY: &str = "key";
@@ -94,7 +94,8 @@ impl Digester {
     /// False for a record that is not compared.
     fn fill(&mut self, origin: Origin, at: Location, record: &ProducedRecord<'_>) -> bool {
         let Self { decoder, syntaxes, numbers, entry, names, .. } = self;
-        let key = record.key.map(|key| decoder.read(key));
+        let [key, value] = sides(record);
+        let key = key.map(|key| decoder.read(key));
         entry.schemas = [numbers.schema(0, key.as_ref().and_then(|key| key.schema)), NO_SCHEMA];
         let key = key.map(|key| hash_of(key.json));
         let follows_delete = entry.is_deleted()
@@ -116,7 +117,7 @@ impl Digester {
         };
         add("", KEY, key.map_or(Cell::NULL, |key| Cell::new(key, 0)));
 
-        let value = record.value.map(|value| decoder.read(value));
+        let value = value.map(|value| decoder.read(value));
         entry.schemas[1] = numbers.schema(1, value.as_ref().and_then(|value| value.schema));
         let schema = numbers.schemas[1].as_ref().filter(|_| entry.schemas[1] != NO_SCHEMA).map(|(.., schema)| schema);
         let fields = value.as_ref().and_then(|value| Fields::of(value.json));

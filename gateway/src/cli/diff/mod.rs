@@ -43,7 +43,7 @@ pub struct Args {
     /// How far either side may be behind the other
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = humantime::parse_duration)]
     wait: Duration,
-    /// The registry of the old Avro records, as http[s]://[user:password@]host:port [default: the gateway's]
+    /// The registry of the old records, as http[s]://[user:password@]host:port [default: the gateway's]
     #[arg(long, value_name = "URL", env = "LOGWEIR_IMPORT_REGISTRY_URL", hide_env_values = true)]
     old_registry: Option<Secret>,
     #[command(flatten)]

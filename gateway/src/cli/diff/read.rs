@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Context;
+use events::format::SchemaKind;
 use ids::Offset;
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
@@ -17,10 +18,11 @@ use super::sorter::NO_ROOM;
 use super::topics::Pair;
 use crate::cli::admin::Admin;
 use crate::cli::broker::Broker;
-use crate::cli::payload::Fields;
+use crate::cli::payload::{Fields, sides};
 use crate::cli::remote_registry::RemoteRegistry;
+use crate::registry::framing::SchemaName;
 
-/// Where a side's Avro schemas are.
+/// Where a side's registered schemas are.
 #[derive(Clone, Copy)]
 pub(super) struct Registries<'a> {
     pub old: Option<&'a RemoteRegistry>,
@@ -91,9 +93,9 @@ impl<'a> Reader<'a> {
     }
 
     async fn learn_schemas(&self, topic: &str, fetched: &Fetched) -> anyhow::Result<()> {
-        let ids = self.digester.lock().decoder.unknown_ids(fetched);
-        for id in ids {
-            let path = ["schemas", "ids", &id.to_string()];
+        let names = self.digester.lock().decoder.unknown_schemas(fetched);
+        for name in names {
+            let path = ["schemas", if let SchemaName::Id(_) = name { "ids" } else { "guids" }, &name.to_string()];
             let answer = match self.registries.old {
                 Some(registry) => {
                     registry.get::<Value>(&path, true).await.and_then(|found| found.context("it is not found"))
@@ -102,9 +104,10 @@ impl<'a> Reader<'a> {
             };
             let broker = &self.broker.name;
             let answer = answer.with_context(|| {
-                format!("cannot get the schema {id} of {topic} on {broker}; check --old-registry and --admin")
+                format!("cannot get the schema {name} of {topic} on {broker}; check --old-registry and --admin")
             })?;
-            self.digester.lock().decoder.learn(id, answer["schema"].as_str().unwrap_or_default())?;
+            let kind = answer["schemaType"].as_str().and_then(SchemaKind::named).unwrap_or_default();
+            self.digester.lock().decoder.learn(name, kind, answer["schema"].as_str().unwrap_or_default())?;
         }
         Ok(())
     }
@@ -122,7 +125,7 @@ impl<'a> Reader<'a> {
         if let Some(header) = name.strip_prefix(HEADER_PREFIX) {
             return record.headers().find(|(name, _)| *name == header)?.1.map(text);
         }
-        let json = decoder.read(if name == KEY { record.key } else { record.value }?).json;
+        let json = decoder.read(sides(&record)[usize::from(name != KEY)]?).json;
         match Fields::of(json).filter(|_| name != KEY) {
             Some(fields) => fields
                 .0

@@ -62,20 +62,30 @@ impl Schema {
         self.parts.insert(path, json.to_string());
     }
 
-    /// Leaves only their names. Connect has a name in `field`, and Avro in `name`.
+    fn add_field(&mut self, path: &str, name: &str, field: Value) {
+        // An optional field of a JSON Schema has its default in its second branch.
+        let default = [&field["default"], &field["oneOf"][1]["default"]].into_iter().find(|it| !it.is_null());
+        if let Some(default) = default.filter(|_| matches!(path, "" | "before" | "after")) {
+            self.defaults.insert(name.to_owned(), default.to_string());
+        }
+        self.add(if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") }, field);
+    }
+
+    /// Leaves only their names. Connect has a name in `field` and Avro in `name`, and JSON Schema has `properties`.
     fn take_fields(&mut self, path: &str, json: &mut Value) {
         match json {
             Value::Array(branches) => branches.iter_mut().for_each(|branch| self.take_fields(path, branch)),
             Value::Object(object) => {
                 for field in object.get_mut("fields").and_then(Value::as_array_mut).into_iter().flatten() {
                     let name = field["field"].as_str().or(field["name"].as_str()).unwrap_or_default().to_owned();
-                    let field = std::mem::replace(field, name.clone().into());
-                    if matches!(path, "" | "before" | "after") && !field["default"].is_null() {
-                        self.defaults.insert(name.clone(), field["default"].to_string());
-                    }
-                    self.add(if path.is_empty() { name } else { format!("{path}.{name}") }, field);
+                    self.add_field(path, &name, std::mem::replace(field, name.clone().into()));
                 }
-                object.get_mut("type").into_iter().for_each(|kind| self.take_fields(path, kind));
+                for (name, field) in object.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
+                    self.add_field(path, name, field.take());
+                }
+                for inner in ["type", "oneOf"] {
+                    object.get_mut(inner).into_iter().for_each(|kind| self.take_fields(path, kind));
+                }
             }
             _ => {}
         }

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Keys;
 use super::classes::Class::{Carried, Combined, Obsolete, Unsupported};
 use super::classes::Kind::{Choice, Patterns};
-use super::classes::{Table, set};
+use super::classes::{Table, Words, set};
 use super::connector::{Connector, Property};
 use super::properties::{KAFKA, TUNING};
 use super::transforms::add_routes;
@@ -26,14 +26,25 @@ const SETTINGS: &Table = &[
 ];
 
 const BY_TOPIC: &[&str] = &["io.confluent.kafka.serializers.subject.TopicNameStrategy"];
-const AVRO_SETTINGS: &Table = &[
+const ID_PLACES: &Words = &[
+    ("io.confluent.kafka.serializers.schema.id.PrefixSchemaIdSerializer", "prefix"),
+    ("io.confluent.kafka.serializers.schema.id.HeaderSchemaIdSerializer", "header"),
+];
+/// Of Confluent's three converters.
+const REGISTRY_SETTINGS: &Table = &[
     ("connect.meta.data", Unsupported(&["true"])),
     ("enhanced.avro.schema.support", Unsupported(&["false", "true"])),
+    ("enhanced.protobuf.schema.support", Unsupported(&["false", "true"])),
+    ("generalized.sum.type.support", Unsupported(&["false", "true"])),
     ("scrub.invalid.names", Unsupported(&["false"])),
     ("use.latest.version", Unsupported(&["false"])),
     ("key.subject.name.strategy", Unsupported(BY_TOPIC)),
     ("value.subject.name.strategy", Unsupported(BY_TOPIC)),
+    ("int.for.enums", Obsolete(READING)),
+    ("wrapper.for.raw.primitives", Obsolete(READING)),
+    ("use.optional.for.nonrequired", Obsolete(READING)),
 ];
+const READING: &str = "the converter uses it only to read";
 
 const CLOUD_EVENTS: &Table = &[
     ("serializer.type", Unsupported(&["json"])),
@@ -91,15 +102,27 @@ fn classify(connector: &mut Connector, class: &Property, source: &mut Keys) -> O
     match class.class().trim_end_matches("Converter") {
         "Json" if connector.take_flag(&format!("{prefix}schemas.enable")) == Some(false) => Some("json"),
         "Json" => Some("connect-json"),
-        "Avro" => {
-            if class.value.contains("apicurio") {
-                apicurio_framing(connector, &prefix, source);
-            }
-            if connector.take_flag(&format!("{prefix}ignore.default.for.nullables")) == Some(false) {
-                set(source, "format.null_as_default", true);
-            }
-            registry_settings(connector, &prefix);
+        "Avro" if class.value.contains("apicurio") => {
+            apicurio_framing(connector, &prefix, source);
+            registry_settings(connector, &prefix, false, source);
             Some("avro")
+        }
+        "Avro" => {
+            registry_settings(connector, &prefix, false, source);
+            Some("avro")
+        }
+        "Protobuf" if !class.value.contains("apicurio") => {
+            protobuf_nulls(connector, &prefix, source);
+            // Its schemas have no defaults, so consumers have only ever seen the default in the place of the null.
+            registry_settings(connector, &prefix, true, source);
+            Some("protobuf")
+        }
+        "JsonSchema" if !class.value.contains("apicurio") => {
+            if connector.take_flag(&format!("{prefix}object.additional.properties")) == Some(false) {
+                set(source, "format.closed_objects", true);
+            }
+            registry_settings(connector, &prefix, false, source);
+            Some("json-schema")
         }
         "CloudEvents" if class.name == "value.converter" => {
             let has_schema = connector.take_flag(&format!("{prefix}json.schemas.enable")).unwrap_or(true);
@@ -111,7 +134,7 @@ fn classify(connector: &mut Connector, class: &Property, source: &mut Keys) -> O
         "ByteArray" | "BinaryData" | "ByteBuffer" => Some("bytes"),
         _ => {
             connector.discard_under(&prefix);
-            let known = "those for JSON, Avro, CloudEvents, strings and bytes";
+            let known = "those for JSON, Avro, Protobuf, JSON Schema, CloudEvents, strings and bytes";
             connector.unsupported(&class.name, &format!("this version has {known}, not {}", quotable(class.class())))
         }
     }
@@ -133,8 +156,40 @@ fn apicurio_framing(connector: &mut Connector, prefix: &str, source: &mut Keys) 
     }
 }
 
-/// Takes the settings of Confluent's converter, but for those that would change its schemas or subjects.
-fn registry_settings(connector: &mut Connector, prefix: &str) {
+/// A format has one mode, so that of values wins. It matters to a key only if that has a column that may be null.
+fn protobuf_nulls(connector: &mut Connector, prefix: &str, source: &mut Keys) {
+    let mut flag = |name: &str| connector.take_flag(&format!("{prefix}{name}.for.nullables")) == Some(true);
+    let mode = match (flag("optional"), flag("wrapper")) {
+        (true, true) => {
+            let cause = "logweir has it or `optional.for.nullables`, not both at once";
+            connector.unsupported::<()>(&format!("{prefix}wrapper.for.nullables"), cause);
+            return;
+        }
+        (true, false) => "optional",
+        (false, true) => "wrappers",
+        (false, false) => "zero",
+    };
+    if source.get("format").and_then(|format| format.get("protobuf_nulls")).is_none() {
+        set(source, "format.protobuf_nulls", mode);
+    }
+}
+
+/// Takes the settings of Confluent's converters, but for those that would change their schemas or subjects.
+fn registry_settings(connector: &mut Connector, prefix: &str, has_null_as_default: bool, source: &mut Keys) {
+    if connector.take_flag(&format!("{prefix}ignore.default.for.nullables")).map_or(has_null_as_default, |keeps| !keeps)
+    {
+        set(source, "format.null_as_default", true);
+    }
+    for (side, key) in [("value", "format.schema_id"), ("key", "format.key_schema_id")] {
+        let serializer = connector.take(&format!("{prefix}{side}.schema.id.serializer"));
+        let place = serializer.and_then(|class| connector.convert(&class, Choice(ID_PLACES)));
+        // Keys have a converter of their own, and do not follow the values.
+        let values_have_header = source.get("format").is_some_and(|format| format["schema_id"] == "header");
+        if let Some(place) = place.or(values_have_header.then(|| "prefix".into())).filter(|_| prefix.starts_with(side))
+        {
+            set(source, key, place);
+        }
+    }
     for start in [
         "schema.registry.",
         "basic.auth.",
@@ -150,7 +205,7 @@ fn registry_settings(connector: &mut Connector, prefix: &str) {
             connector.ignore(&name, "the schema registry is built in, and `logweir import-registry` copies yours");
         }
     }
-    connector.apply(prefix, AVRO_SETTINGS, &mut Keys::new());
+    connector.apply(prefix, REGISTRY_SETTINGS, &mut Keys::new());
 }
 
 /// Call before the transforms, since Debezium's own plug-ins come first.

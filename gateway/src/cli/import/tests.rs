@@ -78,7 +78,7 @@ fn the_table_names_each_property_once_and_every_carried_one_gives_a_valid_key() 
 fn all_that_stands_in_the_way_is_named_at_once() {
     let errors = errors(
         "include.schema.comments=true\ntable.ignore.builtin=TRUE\ntable.includ.list=a\ndatabase.whiteList=a\n\
-         converters=b\nb.type=X\nvalue.converter=io.confluent.connect.protobuf.ProtobufConverter\nvalue.converter.x.y=1\n\
+         converters=b\nb.type=X\nvalue.converter=io.apicurio.registry.utils.converter.ExtJsonConverter\nvalue.converter.x.y=1\n\
          transforms=t\ntransforms.t.type=org.apache.kafka.connect.transforms.TimestampRouter\ntransforms.t.spec=a\n\
          snapshot.mode=custom\ngtid.source.includes=a\ncolumn.mask.hash.MD2.with.salt.hunter2=a",
     );
@@ -88,6 +88,29 @@ fn all_that_stands_in_the_way_is_named_at_once() {
                     include.schema.comments snapshot.mode table.includ.list transforms.t.type value.converter";
     assert_eq!(names.join(" "), expected);
     assert!(errors.concat().contains("did you mean `table.include.list`?"));
+}
+
+#[test]
+fn confluents_converters_keep_their_own_defaults_and_the_place_of_each_id() {
+    let header =
+        "value.converter.value.schema.id.serializer=io.confluent.kafka.serializers.schema.id.HeaderSchemaIdSerializer";
+    for (class, setting, expected) in [
+        ("Protobuf", "", json!({ "type": "protobuf", "protobuf_nulls": "zero", "null_as_default": true })),
+        ("Protobuf", "value.converter.optional.for.nullables=true", json!({ "protobuf_nulls": "optional" })),
+        ("Protobuf", "value.converter.ignore.default.for.nullables=false", json!({ "null_as_default": true })),
+        (
+            "JsonSchema",
+            "value.converter.object.additional.properties=false",
+            json!({ "type": "json-schema", "closed_objects": true }),
+        ),
+        ("Avro", header, json!({ "schema_id": "header", "key_schema_id": "prefix" })),
+    ] {
+        let format =
+            &source(&format!("key.converter={class}Converter\nvalue.converter={class}Converter\n{setting}"))["format"];
+        for (key, value) in expected.as_object().unwrap() {
+            assert_eq!(&format[key], value, "{key} in {format}");
+        }
+    }
 }
 
 #[test]

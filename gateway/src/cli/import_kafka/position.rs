@@ -8,6 +8,7 @@ use crate::cli::broker::Broker;
 use crate::cli::complain;
 use crate::cli::payload::Decoder;
 use crate::config::SourceConfig;
+use crate::registry::framing::Side;
 
 /// It is in the name of `offset.storage.topic` in Kafka's examples, and under Strimzi and the managed services.
 const OFFSETS_TOPIC_WORD: &str = "offset";
@@ -75,7 +76,7 @@ async fn connect_offset(old: &Broker, named: Option<&str>, prefix: &str) -> anyh
         named.map_or_else(|| name.to_ascii_lowercase().contains(OFFSETS_TOPIC_WORD), |named| name == named)
     };
     let mut decoder = Decoder::default();
-    let mut json = |bytes: Option<&[u8]>| serde_json::from_slice::<Value>(decoder.read(bytes?).json).ok();
+    let mut json = |bytes: Option<&[u8]>| serde_json::from_slice::<Value>(decoder.read(Side::bare(bytes?)).json).ok();
     let mut newest = None;
     'topics: for topic in old.topics.iter().filter(|topic| is_meant(&topic.name)) {
         for (partition, mut rest) in (0..).zip(old.offsets(topic).await?) {

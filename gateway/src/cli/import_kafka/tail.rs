@@ -5,17 +5,18 @@ use std::ops::Range;
 
 use anyhow::Context;
 use capture::{EventPlace, EventSyntax};
-use events::format::Converter;
+
 use ids::Offset;
 use serde_json::Value;
 use wire::ProducedRecord;
 
 use super::plan::ImportedTopic;
 use crate::cli::broker::Broker;
-use crate::cli::payload::{Decoder, Fields, Part};
+use crate::cli::payload::{Decoder, Fields, Part, sides};
 use crate::config::SourceConfig;
 use crate::moment;
 use crate::registry::SchemaCatalog;
+use crate::registry::framing::SchemaName;
 use crate::services::source::Edge;
 
 /// More than the rows at one place of a log. Too few would repeat changes, and lose none.
@@ -43,7 +44,7 @@ struct Event {
 struct Scanner<'a> {
     old: &'a Broker,
     syntax: EventSyntax,
-    /// `None` if the source's format has no Avro.
+    /// `None` if the source's format uses no registry.
     schemas: Option<&'a SchemaCatalog>,
     decoder: Decoder,
 }
@@ -71,8 +72,8 @@ pub(super) async fn read(
     schemas: &SchemaCatalog,
 ) -> anyhow::Result<Tails> {
     let syntax = source.options.kind().events.context("the source's events have no positions")?;
-    let has_avro = [Some(source.format.value), source.format.key].contains(&Some(Converter::Avro));
-    let mut scanner = Scanner { old, syntax, schemas: has_avro.then_some(schemas), decoder: Decoder::default() };
+    let schemas = source.format.uses_registry().then_some(schemas);
+    let mut scanner = Scanner { old, syntax, schemas, decoder: Decoder::default() };
     let now_ms = moment::now_ms();
     let mut tails = Tails::default();
     let mut lasts = Vec::new();
@@ -124,13 +125,18 @@ impl Scanner<'_> {
         let mut scan = Scan::default();
         while let Some(fetched) = self.old.read(topic, partition, &mut rest).await? {
             if let Some(schemas) = self.schemas {
-                for id in self.decoder.unknown_ids(&fetched) {
+                for name in self.decoder.unknown_schemas(&fetched) {
                     let lacking = || {
                         format!(
-                            "the records of {topic} have the schema {id}, which the bucket lacks; run `logweir import-registry` first"
+                            "the records of {topic} have the schema {name}, which the bucket lacks; run `logweir import-registry` first"
                         )
                     };
-                    self.decoder.learn(id, &schemas.schema(id).ok().with_context(lacking)?.text)?;
+                    let id = match name {
+                        SchemaName::Id(id) => Some(id),
+                        SchemaName::Guid(guid) => schemas.ids_of_guid(guid).next(),
+                    };
+                    let stored = id.and_then(|id| schemas.schema(id).ok()).with_context(lacking)?;
+                    self.decoder.learn(name, stored.kind, &stored.text)?;
                 }
             }
             fetched.records().for_each(|(_, record)| scan.add(&record, &mut self.decoder, &self.syntax));
@@ -143,14 +149,15 @@ impl Scan {
     fn add(&mut self, record: &ProducedRecord<'_>, decoder: &mut Decoder, syntax: &EventSyntax) {
         self.record_count += 1;
         let is_after_change = std::mem::take(&mut self.is_after_change);
-        let Some(value) = record.value else {
+        let [_, Some(value)] = sides(record) else {
             self.run.iter_mut().for_each(|(_, count)| *count += u64::from(is_after_change));
             return;
         };
         let Some(fields) = Fields::of(decoder.read(value).json) else { return };
         let Some(place) = fields.place(syntax) else { return };
         let event = || {
-            let source = fields.0.iter().filter(|field| field.part == Part::Source);
+            // Protobuf may have an empty text for a null.
+            let source = fields.0.iter().filter(|field| field.part == Part::Source && field.json != r#""""#);
             let source =
                 source.map(|field| (field.name.to_string(), serde_json::from_str(field.json).unwrap_or_default()));
             Event { place, timestamp_ms: record.timestamp_ms, source: Value::Object(source.collect()) }
@@ -164,7 +171,7 @@ impl Scan {
         if fields.is_read() {
             return;
         }
-        let key = (record.key.unwrap_or(value).to_vec(), place.row);
+        let key = (record.key.unwrap_or(value.bytes).to_vec(), place.row);
         let goes_on = |(last, _): &(EventPlace, u64)| (last.file, last.offset) == (place.file, place.offset);
         let before = self.run.filter(goes_on).filter(|_| !self.run_keys.contains(&key)).map_or(0, |(_, count)| count);
         if before == 0 {

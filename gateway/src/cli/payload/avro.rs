@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
 
-use crate::registry::schema::{Body, Schema, Type};
+use crate::registry::avro::{Body, Schema, Type};
 
 const DEPTH_MAX: usize = 64;
 /// Nulls and empty records take no bytes, so the datum's size alone does not bound the work.

@@ -2,95 +2,102 @@
 
 mod avro;
 mod fields;
+mod protobuf;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use serde::de::IgnoredAny;
+use events::format::SchemaKind;
+use wire::ProducedRecord;
 use wire::client::Fetched;
 
 pub(super) use self::fields::{Field, Fields, Part};
-use crate::registry::SCHEMA_MAX_BYTES;
-use crate::registry::schema::{Parser, Schema};
-
-const SCHEMA_FIRST: &[u8] = br#"{"schema":"#;
-const PAYLOAD_NEXT: &[u8] = br#","payload":"#;
+use crate::registry::framing::{Framed, SchemaName, Side, unwrapped};
+use crate::registry::{Parsed, Schema, Source};
 
 #[derive(Clone, Default)]
 pub(super) struct Decoder {
-    avro: Arc<HashMap<i32, Arc<Schema>>>,
+    /// A Protobuf schema's `text` is its outline.
+    registered: HashMap<SchemaName, Arc<Schema>>,
     /// The last schema that came with a payload. Most records repeat it.
     last_schema: Vec<u8>,
-    /// The last Avro datum, as JSON.
+    /// The last Avro datum or Protobuf message, as JSON.
     transcoded: Vec<u8>,
 }
 
 pub(super) struct Payload<'a> {
-    /// Connect's or Avro's, as JSON.
+    /// As JSON.
     pub schema: Option<&'a [u8]>,
     /// For bytes that no known converter wrote, those.
     pub json: &'a [u8],
 }
 
-/// The schema's id and the datum, in Confluent's framing.
-fn framed(bytes: &[u8]) -> Option<(i32, &[u8])> {
-    let (id, datum) = bytes.strip_prefix(&[0])?.split_first_chunk()?;
-    Some((i32::from_be_bytes(*id), datum))
+/// Its key and its value, where they are not null.
+pub(super) fn sides<'a>(record: &ProducedRecord<'a>) -> [Option<Side<'a>>; 2] {
+    Side::both(record.key, record.value, record.headers())
 }
 
 impl Decoder {
-    /// The ids of the Avro schemas that these records seem to need, and that it has not been given.
-    pub fn unknown_ids(&self, fetched: &Fetched) -> BTreeSet<i32> {
-        let payloads = fetched.records().flat_map(|(_, record)| [record.key, record.value]).flatten();
-        payloads.filter_map(|bytes| Some(framed(bytes)?.0)).filter(|id| !self.avro.contains_key(id)).collect()
+    /// The registered schemas that these records seem to need, and that it has not been given.
+    pub fn unknown_schemas(&self, fetched: &Fetched) -> BTreeSet<SchemaName> {
+        let names =
+            fetched.records().flat_map(|(_, record)| sides(&record)).filter_map(|side| Some(side?.framed()?.name));
+        names.filter(|name| !self.registered.contains_key(name)).collect()
     }
 
-    pub fn learn(&mut self, id: i32, text: &str) -> anyhow::Result<()> {
-        let schema = Parser::new(SCHEMA_MAX_BYTES).finish(text, &serde_json::Value::Null);
-        let schema = schema.map_err(|cause| anyhow!("cannot use the Avro schema {id}: {cause}"))?;
-        Arc::make_mut(&mut self.avro).insert(id, Arc::new(schema));
+    pub fn learn(&mut self, name: SchemaName, kind: SchemaKind, text: &str) -> anyhow::Result<()> {
+        let schema = Source { kind, text, ..Source::default() }.parse();
+        let mut schema = schema.map_err(|cause| anyhow!("cannot use the schema {name}: {cause}"))?;
+        if let Parsed::Protobuf(parsed) = &schema.parsed {
+            schema.text = protobuf::outline(parsed).to_string();
+        }
+        self.registered.insert(name, Arc::new(schema));
         Ok(())
     }
 
-    pub fn read<'a>(&'a mut self, bytes: &'a [u8]) -> Payload<'a> {
-        if let Some((schema, json)) = unwrapped(bytes, &mut self.last_schema) {
-            return Payload { schema: Some(schema), json };
-        }
-        if let Some((id, datum)) = framed(bytes)
-            && let Some(schema) = self.avro.get(&id)
-            && avro::to_json(schema, datum, &mut self.transcoded).is_some()
+    pub fn read<'a>(&'a mut self, side: Side<'a>) -> Payload<'a> {
+        if let Some(framed) = side.framed()
+            && let Some(schema) = self.registered.get(&framed.name)
+            && let Some(json) = to_json(schema, &framed, &mut self.transcoded)
         {
-            return Payload { schema: Some(schema.text.as_bytes()), json: &self.transcoded };
+            return Payload { schema: Some(schema.text.as_bytes()), json };
         }
-        Payload { schema: None, json: bytes }
+        match unwrapped(side.bytes, &mut self.last_schema) {
+            Some((schema, json)) => Payload { schema: Some(schema), json },
+            None => Payload { schema: None, json: side.bytes },
+        }
     }
 }
 
-/// Takes apart what Connect's converter writes with `schemas.enable`.
-fn unwrapped<'a>(bytes: &'a [u8], last_schema: &mut Vec<u8>) -> Option<(&'a [u8], &'a [u8])> {
-    let inside = bytes.strip_prefix(SCHEMA_FIRST)?.strip_suffix(b"}")?;
-    if !inside.strip_prefix(&last_schema[..]).is_some_and(|rest| rest.starts_with(PAYLOAD_NEXT)) {
-        let mut values = serde_json::Deserializer::from_slice(inside).into_iter::<IgnoredAny>();
-        values.next()?.ok()?;
-        inside.get(..values.byte_offset())?.clone_into(last_schema);
+/// `None` if the data does not fit the schema.
+fn to_json<'a>(schema: &Schema, framed: &Framed<'a>, buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    match &schema.parsed {
+        Parsed::Json(_) => return Some(framed.data),
+        Parsed::Avro(schema) => avro::to_json(schema, framed.data, buffer)?,
+        Parsed::Protobuf(schema) => protobuf::to_json(schema, framed, buffer)?,
     }
-    let (schema, rest) = inside.split_at_checked(last_schema.len())?;
-    Some((schema, rest.strip_prefix(PAYLOAD_NEXT)?))
+    Some(buffer)
 }
 
 #[cfg(test)]
 mod tests {
     use rand::rngs::StdRng;
     use rand::{RngExt, SeedableRng};
+    use serde::de::IgnoredAny;
 
     use super::*;
 
     const SCHEMA: &str = r#"{"type":"record","name":"Row","fields":[{"name":"id","type":"long"},{"name":"note","type":["null","string"]},{"name":"tags","type":{"type":"array","items":"null"}},{"name":"next","type":["null","Row"]}]}"#;
 
+    const MESSAGE: &str =
+        "syntax = 'proto3'; message Row { sint64 id = 1; string note = 2; repeated int32 tags = 3; Row next = 4; }";
+
     fn decoder() -> Decoder {
         let mut decoder = Decoder::default();
-        decoder.learn(7, SCHEMA).unwrap();
+        decoder.learn(SchemaName::Id(7), SchemaKind::Avro, SCHEMA).unwrap();
+        decoder.learn(SchemaName::Id(8), SchemaKind::Protobuf, MESSAGE).unwrap();
+        decoder.learn(SchemaName::Id(9), SchemaKind::Json, "{}").unwrap();
         decoder
     }
 
@@ -100,7 +107,13 @@ mod tests {
         let wrapped = format!(r#"{{"schema":{{"type":"struct"}},"payload":{json}}}"#);
         let mut decoder = decoder();
         for bytes in [json.as_bytes(), wrapped.as_bytes(), wrapped.as_bytes(), b"\0\0\0\0\x07\x03\x02\x04a\"\0\0"] {
-            assert_eq!(str::from_utf8(decoder.read(bytes).json).unwrap(), json);
+            assert_eq!(str::from_utf8(decoder.read(Side::bare(bytes)).json).unwrap(), json);
+        }
+        for (name, data) in [(&b"\0\0\0\0\x08\0"[..], &b"\x08\x03\x12\x02a\""[..]), (b"\0\0\0\0\x09", json.as_bytes())]
+        {
+            for side in [Side::bare(&[name, data].concat()), Side { bytes: data, header: Some(name) }] {
+                assert_eq!(str::from_utf8(decoder.read(side).json).unwrap(), json);
+            }
         }
     }
 
@@ -110,9 +123,14 @@ mod tests {
         let mut decoder = decoder();
         let endless = [b"\0\0\0\0\x07\0\0".to_vec(), vec![0xfe; 8], vec![1, 0, 0]].concat();
         let deep = [b"\0\0\0\0\x07".to_vec(), b"\0\0\0\x02".repeat(100_000)].concat();
-        let noise = |_| [0, 0, 0, 0, 7].into_iter().chain((0..6).map(|_| random.random_range(0..5))).collect();
+        let noise = |n| {
+            [0, 0, 0, 0, 7 + (n % 2) as u8]
+                .into_iter()
+                .chain((0..6).map(|_| random.random_range(0..5_u8) << (n % 4)))
+                .collect()
+        };
         for bytes in (0..5000).map(noise).chain([endless, deep]) {
-            let json = decoder.read(&bytes).json;
+            let json = decoder.read(Side::bare(&bytes)).json;
             assert!(json == bytes || serde_json::from_slice::<IgnoredAny>(json).is_ok());
         }
     }

@@ -16,6 +16,7 @@ use super::cursor::Cursor;
 use crate::http::ApiError;
 use crate::http::error::internal;
 use crate::http::topic_schemas::TopicSchema;
+use crate::registry::framing::Side;
 use crate::render::{RenderedRecord, Renderers};
 
 /// A page ends with the record that takes it past this.
@@ -101,15 +102,11 @@ impl Truncator {
         text
     }
 
-    fn payload(&mut self, bytes: Option<Vec<u8>>) -> Option<Payload> {
-        let mut bytes = match String::from_utf8(bytes?) {
-            // Avro begins with a zero, and may happen to be valid UTF-8.
-            Ok(text) if !text.contains('\0') => return Some(Payload::Text(self.text(text))),
-            Ok(text) => text.into_bytes(),
-            Err(error) => error.into_bytes(),
-        };
-        bytes.truncate(self.length(bytes.len()));
-        Some(Payload::Binary { base64: BASE64_STANDARD.encode(bytes) })
+    fn payload(&mut self, side: Side<'_>) -> Payload {
+        match side.text() {
+            Some(text) => Payload::Text(text[..text.floor_char_boundary(self.length(text.len()))].to_owned()),
+            None => Payload::Binary { base64: BASE64_STANDARD.encode(&side.bytes[..self.length(side.bytes.len())]) },
+        }
     }
 
     fn row(&mut self, cells: Option<Vec<Option<String>>>) -> Option<Vec<Option<String>>> {
@@ -134,19 +131,18 @@ impl Page {
         row: usize,
         renderers: &Renderers,
     ) -> Result<(), ApiError> {
-        let RenderedRecord { timestamp_ms, key, value, headers } =
-            RenderedRecord::at(&block.batch, row, renderers).map_err(internal)?;
+        let rendered = RenderedRecord::at(&block.batch, row, renderers).map_err(internal)?;
         let max_bytes = if self.is_raw { usize::MAX } else { TEXT_MAX_BYTES };
         let truncator = &mut Truncator { max_bytes, size_bytes: 0, has_cut: false };
+        let [key, value] = rendered.sides().map(|side| Some(truncator.payload(side?)));
         let record = Record {
             partition,
             offset: block.offset(row).0,
-            timestamp_ms,
-            key: truncator.payload(key),
-            value: truncator.payload(value),
-            headers: headers
-                .into_iter()
-                .map(|(name, value)| (truncator.text(name), truncator.payload(value)))
+            timestamp_ms: rendered.timestamp_ms,
+            key,
+            value,
+            headers: (rendered.headers.into_iter())
+                .map(|(name, value)| (truncator.text(name), value.map(|it| truncator.payload(Side::bare(&it)))))
                 .collect(),
             change: if self.is_raw { None } else { self.change(block, row, truncator) },
             truncated: truncator.has_cut,

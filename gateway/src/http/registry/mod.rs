@@ -1,6 +1,7 @@
 //! Confluent's REST API for the schema registry.
 
 mod request;
+pub(super) mod schemas;
 pub(super) mod settings;
 pub(super) mod subjects;
 

@@ -42,9 +42,11 @@ query_keys! {
     DefaultToGlobal "defaultToGlobal" Boolean "Gives the registry's setting where the subject has none.";
     Deleted "deleted" Boolean "Includes what is soft deleted.";
     DeletedOnly "deletedOnly" Boolean "Gives only what is soft deleted.";
-Force "force" Boolean "Sets `IMPORT` even where there are schemas.";
+    Force "force" Boolean "Sets `IMPORT` even where there are schemas.";
+    Format "format" String "With `serialized`, a Protobuf schema is its descriptor in base64.";
     LatestOnly "latestOnly" Boolean "Only each subject's latest version.";
     Limit "limit" Integer "The most entries to give.";
+    Normalize "normalize" Boolean "Sorts what has no order in the schema first.";
     Permanent "permanent" Boolean "Deletes for good what is soft deleted.";
     Skip "offset" Integer "How many entries to skip.";
     SubjectPrefix "subjectPrefix" String "Only the subjects that start with this.";
@@ -106,8 +108,9 @@ impl RegistryRequest {
     }
 
     pub(super) fn submission(&self, body: &[u8]) -> Result<Submission> {
-        refuse_rules(body)?;
-        let submission: Submission = parse_body(body)?;
+        let mut submission: Submission = parse_body(body)?;
+        refuse_rules(&submission.rule_set)?;
+        submission.normalizes = self.flag(Normalize);
         for reference in submission.references.iter().flatten() {
             self.caller.authorize(Operation::Read, Resource::Subject(&reference.subject))?;
         }
@@ -129,19 +132,29 @@ impl RegistryRequest {
         self.registry.read(|catalog| answer(catalog, &subject, catalog.version(&subject, number, self.flag(Deleted))?))
     }
 
-    pub(super) fn by_id<T>(&self, answer: impl FnOnce(&SchemaCatalog, i32, &Stored) -> T) -> Result<T> {
-        let id = self.path.get("id").and_then(|id| id.parse().ok()).ok_or(Error::NoSchema)?;
+    /// The schema of the id or the GUID in the path.
+    pub(super) fn by_id<T>(&self, answer: impl FnOnce(&SchemaCatalog, i32, &Stored) -> Result<T>) -> Result<T> {
+        let id = self.path.get("id").and_then(|id| id.parse().ok());
+        let guid = self.path.get("guid").and_then(|guid| guid.parse().ok());
         self.registry.read(|catalog| {
-            let stored = catalog.schema(id)?;
-            let subjects = catalog.uses(id, true).map(|(subject, _)| subject);
-            let may_use =
-                |name: &String| self.may_read(name) || self.caller.may(Operation::Write, Resource::Subject(name));
-            if !subjects.chain([&stored.first_subject]).any(may_use) {
-                let message = format!("schema {id} takes the permission `read` on one of its subjects");
-                return Err(Error::Forbidden(message));
+            let mut refusal = Error::NoSchema;
+            for id in id.into_iter().chain(guid.into_iter().flat_map(|guid| catalog.ids_of_guid(guid))) {
+                let stored = catalog.schema(id)?;
+                let subjects = catalog.uses(id, true).map(|(subject, _)| subject);
+                let may_use =
+                    |name: &String| self.may_read(name) || self.caller.may(Operation::Write, Resource::Subject(name));
+                if subjects.chain([&stored.first_subject]).any(may_use) {
+                    return answer(catalog, id, stored);
+                }
+                refusal = Error::Forbidden(format!("schema {id} takes the permission `read` on one of its subjects"));
             }
-            Ok(answer(catalog, id, stored))
+            Err(refusal)
         })
+    }
+
+    /// In the form that the query asks for.
+    pub(super) fn text_of(&self, catalog: &SchemaCatalog, stored: &Stored) -> Result<String> {
+        if self.get(Format) == Some("serialized") { catalog.serialized(stored) } else { Ok(stored.text.clone()) }
     }
 
     /// Those with the prefix that the caller may read.
@@ -166,10 +179,9 @@ pub(super) fn parse_body<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
 }
 
 /// Clients run a schema's rules, such as one that encrypts a field, only if the registry gives them back.
-pub(super) fn refuse_rules(body: &[u8]) -> Result<()> {
-    let body: Value = parse_body(body)?;
-    let sets = ["ruleSet", "defaultRuleSet", "overrideRuleSet"].into_iter().filter_map(|key| body[key].as_object());
-    match sets.flat_map(Map::values).any(|rules| rules.as_array().is_some_and(|rules| !rules.is_empty())) {
+pub(super) fn refuse_rules(set: &Value) -> Result<()> {
+    let mut lists = set.as_object().into_iter().flat_map(Map::values).filter_map(Value::as_array);
+    match lists.any(|rules| !rules.is_empty()) {
         true => Err(Error::NotPermitted(
             "This registry keeps no rules, so no client would run them: remove the rule set".into(),
         )),

@@ -9,17 +9,29 @@ use utoipa::ToSchema;
 use wire::{Operation, Resource};
 
 use super::request::{DefaultToGlobal, Force, RegistryRequest, parse_body, refuse_rules};
-use crate::registry::{Change, Error, Level, Mode, Result, Scope, check_subject};
+use crate::registry::{Change, Error, Level, Mode, Result, SchemaCatalog, Scope, check_subject};
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct LevelSetting {
-    compatibility: Level,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    compatibility: Option<Level>,
+    /// Every request is taken to have `normalize=true`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    normalize: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CurrentLevel {
     compatibility_level: Level,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    normalize: Option<bool>,
+}
+
+impl CurrentLevel {
+    fn of(catalog: &SchemaCatalog, scope: &Scope) -> Self {
+        Self { compatibility_level: catalog.level(scope), normalize: catalog.normalizes(scope) }
+    }
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -165,8 +177,8 @@ fn scope_to_alter(request: &RegistryRequest) -> Result<Scope> {
 
 /// A setting's word may be in any letter case.
 fn parse_setting<T: DeserializeOwned>(body: &[u8], invalid: Error) -> Result<T> {
-    refuse_rules(body)?;
     let Value::Object(mut fields) = parse_body(body)? else { return Err(invalid) };
+    ["defaultRuleSet", "overrideRuleSet"].iter().filter_map(|key| fields.get(*key)).try_for_each(refuse_rules)?;
     for value in fields.values_mut() {
         if let Value::String(word) = value {
             word.make_ascii_uppercase();
@@ -175,23 +187,35 @@ fn parse_setting<T: DeserializeOwned>(body: &[u8], invalid: Error) -> Result<T> 
     serde_json::from_value(Value::Object(fields)).map_err(|_| invalid)
 }
 
+fn has_settings(catalog: &SchemaCatalog, scope: &Scope) -> bool {
+    catalog.levels.contains_key(scope) || catalog.normalizing.contains_key(scope)
+}
+
 fn show_level(request: &RegistryRequest) -> Result<Json<CurrentLevel>> {
     let scope = scope_to_read(request)?;
     request.registry.read(|catalog| match &scope {
-        Some(subject) if !catalog.levels.contains_key(&scope) && !request.flag(DefaultToGlobal) => {
+        Some(subject) if !has_settings(catalog, &scope) && !request.flag(DefaultToGlobal) => {
             Err(Error::NoLevel(subject.clone()))
         }
-        _ => Ok(Json(CurrentLevel { compatibility_level: catalog.level(&scope) })),
+        _ => Ok(Json(CurrentLevel::of(catalog, &scope))),
     })
 }
 
 async fn set_level(request: &RegistryRequest, body: &[u8]) -> Result<Json<LevelSetting>> {
     let scope = scope_to_alter(request)?;
-    let LevelSetting { compatibility: level } = parse_setting(body, Error::InvalidLevel)?;
+    let setting: LevelSetting = parse_setting(body, Error::InvalidLevel)?;
+    if setting.compatibility.is_none() && setting.normalize.is_none() {
+        return Err(Error::InvalidLevel);
+    }
     let set = request.registry.change(move |draft| {
         draft.check_writable(scope.as_deref())?;
-        draft.record(Change::Level(scope, Some(level)));
-        Ok(Json(LevelSetting { compatibility: level }))
+        if setting.compatibility.is_some() {
+            draft.record(Change::Level(scope.clone(), setting.compatibility));
+        }
+        if setting.normalize.is_some() {
+            draft.record(Change::Normalize(scope, setting.normalize));
+        }
+        Ok(Json(setting))
     });
     set.await
 }
@@ -199,13 +223,14 @@ async fn set_level(request: &RegistryRequest, body: &[u8]) -> Result<Json<LevelS
 async fn reset_level(request: &RegistryRequest) -> Result<Json<CurrentLevel>> {
     let scope = scope_to_alter(request)?;
     let reset = request.registry.change(move |draft| {
-        if let Some(subject) = scope.as_ref().filter(|_| !draft.levels.contains_key(&scope)) {
+        if let Some(subject) = scope.as_ref().filter(|_| !has_settings(draft, &scope)) {
             return Err(Error::NoSubject(subject.clone()));
         }
         draft.check_writable(scope.as_deref())?;
-        let level = draft.level(&scope);
-        draft.record(Change::Level(scope, None));
-        Ok(Json(CurrentLevel { compatibility_level: level }))
+        let former = CurrentLevel::of(draft, &scope);
+        draft.record(Change::Level(scope.clone(), None));
+        draft.record(Change::Normalize(scope, None));
+        Ok(Json(former))
     });
     reset.await
 }

@@ -1,6 +1,4 @@
-//! Subjects, versions, ids and compatibility tests.
-
-use std::collections::BTreeSet;
+//! Subjects, versions and compatibility tests.
 
 use axum::Json;
 use axum::body::Bytes;
@@ -9,48 +7,15 @@ use utoipa::ToSchema;
 use wire::Operation;
 
 use super::request::{
-    Deleted, DeletedOnly, LatestOnly, Limit, Permanent, RegistryRequest, Skip, SubjectPrefix, Verbose,
+    Deleted, DeletedOnly, Format, Limit, Normalize, Permanent, RegistryRequest, Skip, SubjectPrefix, Verbose,
 };
-use crate::registry::{Error, Reference, Result, SchemaCatalog, Stored, Submission, Version};
-
-#[derive(Serialize, ToSchema)]
-pub struct SchemaText {
-    schema: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    references: Vec<Reference>,
-}
-
-impl SchemaText {
-    fn of(stored: &Stored) -> Self {
-        Self { schema: stored.text.clone(), references: stored.references.clone() }
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct SchemaVersion {
-    #[serde(flatten)]
-    text: SchemaText,
-    subject: String,
-    version: i32,
-    id: i32,
-}
-
-impl SchemaVersion {
-    fn of(catalog: &SchemaCatalog, subject: &str, (number, version): (i32, Version)) -> Result<Self> {
-        let text = SchemaText::of(catalog.schema(version.id)?);
-        Ok(Self { text, subject: subject.to_owned(), version: number, id: version.id })
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct SubjectVersion {
-    subject: String,
-    version: i32,
-}
+use super::schemas::SchemaVersion;
+use crate::registry::{Error, Result, Submission};
 
 #[derive(Serialize, ToSchema)]
 pub struct SchemaId {
     id: i32,
+    guid: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -59,94 +24,6 @@ pub struct Compatibility {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     messages: Option<Vec<String>>,
-}
-
-/// The one context.
-#[utoipa::path(get, path = "/contexts", responses((status = 200, body = Vec<String>)))]
-pub async fn list_contexts(_: RegistryRequest) -> Json<Vec<String>> {
-    Json(vec![".".to_owned()])
-}
-
-/// The versions that the caller may read.
-#[utoipa::path(
-    get,
-    path = "/schemas",
-    params(SubjectPrefix, LatestOnly, Deleted, Skip, Limit),
-    responses((status = 200, body = Vec<SchemaVersion>)),
-)]
-pub async fn list_schemas(request: RegistryRequest) -> Result<Json<Vec<SchemaVersion>>> {
-    let count = if request.flag(LatestOnly) { 1 } else { usize::MAX };
-    request.registry.read(|catalog| {
-        let all = request.subjects(catalog).flat_map(|subject| {
-            let versions: Vec<_> = catalog.versions(subject, request.flag(Deleted)).rev().take(count).collect();
-            versions.into_iter().rev().filter_map(move |version| SchemaVersion::of(catalog, subject, version).ok())
-        });
-        Ok(request.page(all))
-    })
-}
-
-/// The kinds of schema.
-#[utoipa::path(get, path = "/schemas/types", responses((status = 200, body = Vec<String>)))]
-pub async fn list_schema_types(_: RegistryRequest) -> Json<Vec<String>> {
-    Json(vec!["AVRO".to_owned()])
-}
-
-/// A schema.
-///
-/// Needs `read` or `write` on one of its subjects.
-#[utoipa::path(
-    get,
-    path = "/schemas/ids/{id}",
-    params(("id" = i32, Path)),
-    responses((status = 200, body = SchemaText)),
-)]
-pub async fn show_schema(request: RegistryRequest) -> Result<Json<SchemaText>> {
-    request.by_id(|_, _, stored| Json(SchemaText::of(stored)))
-}
-
-/// A schema's text.
-///
-/// Needs `read` or `write` on one of its subjects.
-#[utoipa::path(
-    get,
-    path = "/schemas/ids/{id}/schema",
-    params(("id" = i32, Path)),
-    responses((status = 200, body = Value)),
-)]
-pub async fn show_schema_text(request: RegistryRequest) -> Result<String> {
-    request.by_id(|_, _, stored| stored.text.clone())
-}
-
-/// The subjects that use a schema.
-///
-/// Needs `read` or `write` on one of its subjects.
-#[utoipa::path(
-    get,
-    path = "/schemas/ids/{id}/subjects",
-    params(("id" = i32, Path), Deleted, Skip, Limit),
-    responses((status = 200, body = Vec<String>)),
-)]
-pub async fn subjects_of_schema(request: RegistryRequest) -> Result<Json<Vec<String>>> {
-    request.by_id(|catalog, id, _| {
-        let subjects: BTreeSet<_> = catalog.uses(id, request.flag(Deleted)).map(|(subject, _)| subject).collect();
-        request.page(subjects.into_iter().filter(|subject| request.may_read(subject)).cloned())
-    })
-}
-
-/// The versions that use a schema.
-///
-/// Needs `read` or `write` on one of its subjects.
-#[utoipa::path(
-    get,
-    path = "/schemas/ids/{id}/versions",
-    params(("id" = i32, Path), Deleted, Skip, Limit),
-    responses((status = 200, body = Vec<SubjectVersion>)),
-)]
-pub async fn versions_of_schema(request: RegistryRequest) -> Result<Json<Vec<SubjectVersion>>> {
-    request.by_id(|catalog, id, _| {
-        let uses = catalog.uses(id, request.flag(Deleted)).filter(|(subject, _)| request.may_read(subject));
-        request.page(uses.map(|(subject, version)| SubjectVersion { subject: subject.clone(), version: *version }))
-    })
 }
 
 /// The subjects that the caller may read.
@@ -166,7 +43,7 @@ pub async fn list_subjects(request: RegistryRequest) -> Result<Json<Vec<String>>
 #[utoipa::path(
     post,
     path = "/subjects/{subject}",
-    params(Deleted),
+    params(Deleted, Normalize, Format),
     request_body = Submission,
     responses((status = 200, body = SchemaVersion)),
 )]
@@ -176,8 +53,8 @@ pub async fn look_up_schema(request: RegistryRequest, body: Bytes) -> Result<Jso
     let deleted = request.flag(Deleted);
     request.registry.read(|catalog| {
         catalog.version(&subject, None, deleted)?;
-        let found = catalog.find(&subject, &catalog.candidate(&submission)?.schema.digest, deleted);
-        SchemaVersion::of(catalog, &subject, found.ok_or(Error::NoSchema)?).map(Json)
+        let found = catalog.find(&subject, &catalog.candidate(&subject, &submission)?.schema.digest, deleted);
+        SchemaVersion::of(&request, catalog, &subject, found.ok_or(Error::NoSchema)?).map(Json)
     })
 }
 
@@ -218,14 +95,18 @@ pub async fn list_versions(request: RegistryRequest) -> Result<Json<Vec<i32>>> {
 #[utoipa::path(
     post,
     path = "/subjects/{subject}/versions",
+    params(Normalize),
     request_body = Submission,
     responses((status = 200, body = SchemaId)),
 )]
 pub async fn register_schema(request: RegistryRequest, body: Bytes) -> Result<Json<SchemaId>> {
     let subject = request.subject(Operation::Write)?;
     let submission = request.submission(&body)?;
-    let id = request.registry.change(move |draft| draft.register(&subject, &submission)).await?;
-    Ok(Json(SchemaId { id }))
+    let registered = request
+        .registry
+        .change(move |draft| draft.register(&subject, &submission).and_then(|id| draft.registration(id)))
+        .await?;
+    Ok(Json(SchemaId { id: registered.id, guid: registered.guid.to_string() }))
 }
 
 /// A version.
@@ -234,11 +115,11 @@ pub async fn register_schema(request: RegistryRequest, body: Bytes) -> Result<Js
 #[utoipa::path(
     get,
     path = "/subjects/{subject}/versions/{version}",
-    params(("version" = String, Path, description = "A number, or `latest`."), Deleted),
+    params(("version" = String, Path, description = "A number, or `latest`."), Deleted, Format),
     responses((status = 200, body = SchemaVersion)),
 )]
 pub async fn show_version(request: RegistryRequest) -> Result<Json<SchemaVersion>> {
-    request.by_version(SchemaVersion::of).map(Json)
+    request.by_version(|catalog, subject, version| SchemaVersion::of(&request, catalog, subject, version)).map(Json)
 }
 
 /// Deletes a version.
@@ -263,11 +144,11 @@ pub async fn delete_version(request: RegistryRequest) -> Result<Json<i32>> {
 #[utoipa::path(
     get,
     path = "/subjects/{subject}/versions/{version}/schema",
-    params(("version" = String, Path, description = "A number, or `latest`."), Deleted),
+    params(("version" = String, Path, description = "A number, or `latest`."), Deleted, Format),
     responses((status = 200, body = Value)),
 )]
 pub async fn show_version_text(request: RegistryRequest) -> Result<String> {
-    request.by_version(|catalog, _, (_, version)| Ok(catalog.schema(version.id)?.text.clone()))
+    request.by_version(|catalog, _, (_, version)| request.text_of(catalog, catalog.schema(version.id)?))
 }
 
 /// The ids of the schemas that refer to a version.
@@ -289,7 +170,7 @@ pub async fn list_referrers(request: RegistryRequest) -> Result<Json<Vec<i32>>> 
 #[utoipa::path(
     post,
     path = "/compatibility/subjects/{subject}/versions",
-    params(Verbose),
+    params(Verbose, Normalize),
     request_body = Submission,
     responses((status = 200, body = Compatibility)),
 )]
@@ -303,7 +184,7 @@ pub async fn test_subject(request: RegistryRequest, body: Bytes) -> Result<Json<
 #[utoipa::path(
     post,
     path = "/compatibility/subjects/{subject}/versions/{version}",
-    params(("version" = String, Path, description = "A number, or `latest`."), Verbose),
+    params(("version" = String, Path, description = "A number, or `latest`."), Verbose, Normalize),
     request_body = Submission,
     responses((status = 200, body = Compatibility)),
 )]
@@ -320,7 +201,7 @@ fn compatibility(request: &RegistryRequest, body: &[u8]) -> Result<Compatibility
             Err(error) if number.is_some() => return Err(error),
             found => found.ok().filter(|_| request.path.contains_key("version")),
         };
-        catalog.conflict(&subject, &catalog.candidate(&submission)?.schema, only)
+        catalog.conflict(&subject, &catalog.candidate(&subject, &submission)?.schema, only)
     })?;
     let is_compatible = conflict.is_none();
     Ok(Compatibility { is_compatible, messages: request.flag(Verbose).then(|| conflict.into_iter().collect()) })

@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep_until};
 use super::feed::{Feed, Interruption, Reach, Route};
 use crate::config::HttpTarget;
 use crate::moment;
+use crate::registry::framing::Side;
 use crate::render::{RenderedRecord, Renderers};
 
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
@@ -216,8 +217,8 @@ impl Batch {
             partition: *partition,
             offset: offset.0,
             timestamp_ms: record.timestamp_ms,
-            key: record.key.as_deref().map(Content::of),
-            value: record.value.as_deref().map(Content::of),
+            key: record.sides()[0].map(Content::of),
+            value: record.sides()[1].map(Content::of),
             headers: Headers(&record.headers),
         });
         batch.body = serde_json::to_vec(&Body { records: records.collect() })?.into();
@@ -254,14 +255,15 @@ enum Content<'a> {
 }
 
 impl<'a> Content<'a> {
-    fn of(bytes: &'a [u8]) -> Self {
-        serde_json::from_slice(bytes).map_or_else(|_| Self::plain(bytes), Self::Json)
+    fn of(side: Side<'a>) -> Self {
+        match Self::plain(side) {
+            Self::Text(text) => serde_json::from_str(text).map_or(Self::Text(text), Self::Json),
+            other => other,
+        }
     }
 
-    /// Avro begins with a zero, and may happen to be valid UTF-8.
-    fn plain(bytes: &'a [u8]) -> Self {
-        let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-        text.map_or_else(|| Self::Binary { base64: BASE64.encode(bytes) }, Self::Text)
+    fn plain(side: Side<'a>) -> Self {
+        side.text().map_or_else(|| Self::Binary { base64: BASE64.encode(side.bytes) }, Self::Text)
     }
 }
 
@@ -271,7 +273,7 @@ struct Headers<'a>(&'a [(String, Option<Vec<u8>>)]);
 impl Serialize for Headers<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let last: indexmap::IndexMap<_, _> =
-            self.0.iter().map(|(name, value)| (name, value.as_deref().map(Content::plain))).collect();
+            self.0.iter().map(|(name, value)| (name, value.as_deref().map(Side::bare).map(Content::plain))).collect();
         last.serialize(serializer)
     }
 }

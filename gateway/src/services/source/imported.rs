@@ -21,12 +21,11 @@ use tiered_storage::{Journal, RowKey};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::idle_mark;
+use crate::registry::framing::{Side, unwrapped};
 use crate::render::{RenderedRecord, Renderers, produced};
 
 const KEY: &str = "import";
 const EDGE_PREFIX: &str = "import/edge/";
-/// A zero and a schema's id.
-const AVRO_FRAME_BYTES: usize = 5;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Imported {
@@ -136,15 +135,18 @@ pub(super) fn row_keys(batch: &RecordBatch) -> anyhow::Result<Vec<RowKey>> {
         false => route::row_keys(batch)?,
     };
     let mut hashes = keys.iter_mut().map(|(hash, _)| hash);
+    let mut last_schema = Vec::new();
     RenderedRecord::each(batch, 0, &Renderers::default(), |record| {
-        hashes.next().map(|hash| *hash = hash.and(record.key.as_deref()).map(bare_hash)).is_some()
+        let [key, _] = record.sides();
+        hashes.next().map(|hash| *hash = hash.and(key).map(|key| bare_hash(key, &mut last_schema))).is_some()
     })?;
     Ok(keys)
 }
 
-fn bare_hash(key: &[u8]) -> u128 {
-    match serde_json::from_slice::<Value>(key) {
-        Ok(json) => xxh3_128(json.get("schema").and(json.get("payload")).unwrap_or(&json).to_string().as_bytes()),
-        Err(_) => xxh3_128(key.get(AVRO_FRAME_BYTES..).filter(|_| key.starts_with(&[0])).unwrap_or(key)),
+fn bare_hash(key: Side<'_>, last_schema: &mut Vec<u8>) -> u128 {
+    if let Some(framed) = key.framed() {
+        return xxh3_128(framed.data);
     }
+    let bare = unwrapped(key.bytes, last_schema).map_or(key.bytes, |(_, payload)| payload);
+    serde_json::from_slice::<Value>(bare).map_or_else(|_| xxh3_128(bare), |json| xxh3_128(json.to_string().as_bytes()))
 }

@@ -1,4 +1,4 @@
-//! Registers the Avro schemas of routed batches, and puts their ids into the batches' stamps.
+//! Registers the schemas of routed batches, and puts their ids into the batches' stamps.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use capture::SourceError;
-use events::format::AvroSchemas;
+use events::format::{self, SchemaTexts};
 use events::route::SchemaCache;
 use tiered_storage::Writer;
 
@@ -15,7 +15,7 @@ use crate::registry::{self, Registry};
 
 pub struct SchemaIds {
     registry: Registry,
-    /// What a routed schema becomes in each of its topics. `None` if it has no Avro.
+    /// What a routed schema becomes in each of its topics. `None` if its format uses no registry.
     stamped: SchemaCache<HashMap<Arc<str>, Option<SchemaRef>>>,
 }
 
@@ -35,7 +35,7 @@ impl SchemaIds {
         if !by_topic.contains_key(topic) {
             let partitioned = writer.topic(topic).filter(|topic| topic.partition_count() > 1);
             let key_encoding = partitioned.map(|topic| topic.attributes().to_owned());
-            let texts = AvroSchemas::of(batch.schema_ref(), key_encoding.as_deref()).map_err(route_error)?;
+            let texts = SchemaTexts::of(batch.schema_ref(), key_encoding.as_deref()).map_err(route_error)?;
             by_topic.insert(topic.clone(), register(&self.registry, topic, texts, batch.schema_ref()).await?);
         }
         let Some(Some(schema)) = by_topic.get(topic) else { return Ok(batch) };
@@ -46,17 +46,16 @@ impl SchemaIds {
 async fn register(
     registry: &Registry,
     topic: &str,
-    texts: AvroSchemas<String>,
+    texts: SchemaTexts,
     schema: &SchemaRef,
 ) -> Result<Option<SchemaRef>, SourceError> {
-    if texts == AvroSchemas::default() {
+    if texts == SchemaTexts::default() {
         return Ok(None);
     }
-    let roles = [("key", texts.hashed_key), ("key", texts.key), ("value", texts.value)];
-    let ids = registry.register_captured(roles.map(|(role, text)| (format!("{topic}-{role}"), text))).await;
-    let [hashed_key, key, value] = ids.map_err(|error| match error {
+    let ids = registry.register_captured(texts.by_subject(topic)).await;
+    let ids = ids.map_err(|error| match error {
         registry::Error::Unavailable => SourceError::environment(error.to_string(), "check the store"),
         _ => SourceError::data(format!("cannot register the schemas of {topic}: {error}"), "use another `format`"),
     })?;
-    AvroSchemas { hashed_key, key, value }.attach(schema).map(Some).map_err(route_error)
+    format::SchemaIds::attach(ids, schema).map(Some).map_err(route_error)
 }

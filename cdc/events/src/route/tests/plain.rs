@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{ORIGIN, inserts, push, render, route_one, router, table};
 use crate::filter::Filter;
-use crate::format::{AvroSchemas, Converter, Renderer};
+use crate::format::{Converter, Renderer, SchemaTexts};
 use crate::route::{Partitioner, row_keys};
 use crate::tests::table_with;
 use crate::transform::{CompiledView, Form, Mask, Preceding, ViewOptions};
@@ -55,7 +55,7 @@ fn a_value_is_its_bytes_and_a_null_gives_no_header() {
     let batch = routed_lines();
     assert_eq!(records(&batch), [&b"a \"b\" offset=7"[..], b" offset=8", b"\xff\0 offset=9 raw=\xff\0"]);
     assert_eq!(row_keys(&batch).unwrap(), [(None, false); 3]);
-    assert_eq!(AvroSchemas::of(batch.schema_ref(), None).unwrap(), AvroSchemas::default());
+    assert_eq!(SchemaTexts::of(batch.schema_ref(), None).unwrap(), SchemaTexts::default());
 }
 
 #[test]

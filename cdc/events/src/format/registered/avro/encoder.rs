@@ -3,28 +3,18 @@
 //! The schema alone decides what is written, so the bytes always decode: a null where the schema allows none is the
 //! type's zero.
 
-use std::collections::{BTreeMap, HashMap};
-
 use serde_json::value::RawValue;
 
-use super::schema::{self, bytes_of, is_null_first};
-use crate::error::Result;
+use super::schema::is_null_first;
 use crate::format::batch::Batch;
 use crate::format::datum::Datum;
-use crate::format::node::{Node, Part};
+use crate::format::node::Part;
+use crate::format::number;
+use crate::format::registered::json_values::{bytes_of, entries, items, members, spelt};
 use crate::format::schema::{Kind, Primitive, Schema};
-use crate::format::{AvroFraming, json, number};
-
-pub struct Encoder {
-    schema: Schema,
-    pub part: Part,
-    /// What goes before the data.
-    prefix: Vec<u8>,
-    layout: Layout,
-}
 
 /// What the encoding needs of a schema.
-struct Layout {
+pub struct Layout {
     /// The index of null in the union, if there is one.
     null_branch: Option<u8>,
     encoding: Encoding,
@@ -38,39 +28,8 @@ enum Encoding {
     Record(Vec<(String, Layout)>),
 }
 
-impl Encoder {
-    pub fn new(node: Node, id: i32, framing: AvroFraming) -> Self {
-        let prefix = match framing {
-            AvroFraming::Confluent => [&[0][..], &id.to_be_bytes()].concat(),
-            AvroFraming::Apicurio => [&[0][..], &i64::from(id).to_be_bytes()].concat(),
-            AvroFraming::ApicurioHeaders => Vec::new(),
-        };
-        Self { layout: Layout::of(&node.schema), schema: node.schema, part: node.part, prefix }
-    }
-
-    pub fn schema_text(&self) -> Result<String> {
-        schema::text(&self.schema)
-    }
-
-    /// Returns false, having written nothing, for null.
-    pub fn write(&self, batch: &Batch<'_>, row: usize, out: &mut Vec<u8>) -> bool {
-        if self.part.is_null(batch, row) {
-            return false;
-        }
-        out.extend_from_slice(&self.prefix);
-        let start = out.len();
-        self.layout.part(&self.part, batch, row, out);
-        // Confluent's format leaves out the length where the whole schema is `bytes`.
-        if let Layout { null_branch: None, encoding: Encoding::Primitive(Primitive::Bytes) } = self.layout {
-            let length_bytes = out[start..].iter().take_while(|byte| **byte >= 0x80).count() + 1;
-            out.drain(start..start + length_bytes);
-        }
-        true
-    }
-}
-
 impl Layout {
-    fn of(schema: &Schema) -> Self {
+    pub fn of(schema: &Schema) -> Self {
         let encoding = match &schema.kind {
             Kind::Primitive(primitive) => Encoding::Primitive(*primitive),
             Kind::Array(items) => Encoding::Array(Box::new(Self::of(items))),
@@ -80,6 +39,16 @@ impl Layout {
             }
         };
         Self { null_branch: schema.optional.then(|| u8::from(!is_null_first(schema))), encoding }
+    }
+
+    pub fn write(&self, part: &Part, batch: &Batch<'_>, row: usize, out: &mut Vec<u8>) {
+        let start = out.len();
+        self.part(part, batch, row, out);
+        // Confluent's format leaves out the length where the whole schema is `bytes`.
+        if let Self { null_branch: None, encoding: Encoding::Primitive(Primitive::Bytes) } = self {
+            let length_bytes = out[start..].iter().take_while(|byte| **byte >= 0x80).count() + 1;
+            out.drain(start..start + length_bytes);
+        }
     }
 
     /// Writes the union's branch, and says whether a value has to follow.
@@ -130,11 +99,7 @@ impl Layout {
                 bytes(number::shortest(&unscaled.to_be_bytes()), out);
             }
             // Rare and nested values go by way of their JSON, so that their structure is spelt in one place.
-            _ => {
-                let mut text = Vec::new();
-                json::write(datum, &mut text);
-                self.json_value(str::from_utf8(&text).unwrap_or_default(), out);
-            }
+            _ => self.json_value(&spelt(datum), out),
         }
     }
 
@@ -159,26 +124,13 @@ impl Layout {
             Encoding::Primitive(Primitive::Int8 | Primitive::Int16 | Primitive::Int32 | Primitive::Int64) => {
                 long(number.parse().unwrap_or(0), out);
             }
-            Encoding::Array(layout) => {
-                let items: Vec<&RawValue> = serde_json::from_str(text).unwrap_or_default();
-                block(items.into_iter(), out, |item, out| layout.json(Some(item), out));
-            }
-            Encoding::Map(pair) if text.starts_with('{') => {
-                let entries: BTreeMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
-                block(entries.into_iter(), out, |(key, value), out| {
-                    pair[0].datum(Datum::Text(&key), out);
-                    pair[1].json(Some(value), out);
-                });
-            }
-            Encoding::Map(pair) => {
-                let entries: Vec<(&RawValue, &RawValue)> = serde_json::from_str(text).unwrap_or_default();
-                block(entries.into_iter(), out, |(key, value), out| {
-                    pair[0].json(Some(key), out);
-                    pair[1].json(Some(value), out);
-                });
-            }
+            Encoding::Array(layout) => block(items(text).into_iter(), out, |item, out| layout.json(Some(item), out)),
+            Encoding::Map(pair) => block(entries(text).into_iter(), out, |(key, value), out| {
+                pair[0].json(Some(&key), out);
+                pair[1].json(Some(value), out);
+            }),
             Encoding::Record(fields) => {
-                let values: HashMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
+                let values = members(text);
                 fields.iter().for_each(|(name, field)| field.json(values.get(name).copied(), out));
             }
         }
@@ -193,15 +145,10 @@ fn block<T>(items: impl ExactSizeIterator<Item = T>, out: &mut Vec<u8>, write: i
     out.push(0);
 }
 
-/// Zigzag, seven bits a byte.
+/// In zigzag.
 #[inline]
 fn long(value: i64, out: &mut Vec<u8>) {
-    let mut rest = ((value << 1) ^ (value >> 63)).cast_unsigned();
-    while rest >= 0x80 {
-        out.push(rest as u8 | 0x80);
-        rest >>= 7;
-    }
-    out.push(rest as u8);
+    number::varint(((value << 1) ^ (value >> 63)).cast_unsigned(), out);
 }
 
 #[inline]

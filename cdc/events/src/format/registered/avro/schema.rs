@@ -2,11 +2,8 @@
 
 use std::collections::HashSet;
 
-use arrow_buffer::i256;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-
 use crate::error::{Error, Result};
+use crate::format::registered::json_values::bytes_of;
 use crate::format::schema::{Kind, Primitive, Schema};
 use crate::format::{json, number};
 
@@ -31,16 +28,6 @@ pub fn text(schema: &Schema) -> Result<String> {
 /// A union's default is of its first branch, so an optional type with a default has null second.
 pub fn is_null_first(schema: &Schema) -> bool {
     default_of(schema).is_none()
-}
-
-/// The value of a `bytes` type from its Connect JSON: base64, or a decimal as a number.
-pub fn bytes_of(json: &str) -> Vec<u8> {
-    match serde_json::from_str::<String>(json) {
-        Ok(text) => STANDARD.decode(text).unwrap_or_default(),
-        Err(_) => i256::from_string(&json.replace('.', ""))
-            .map(|unscaled| number::shortest(&unscaled.to_be_bytes()).to_vec())
-            .unwrap_or_default(),
-    }
 }
 
 /// The default as Avro's JSON, in which each byte of `bytes` is one character.
@@ -84,10 +71,6 @@ fn legal(name: &str) -> String {
     legal
 }
 
-fn parameter<'a>(schema: &'a Schema, name: &str) -> Option<&'a str> {
-    schema.parameters.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
-}
-
 /// What follows a type's own attributes, each with its leading comma.
 fn properties(schema: &Schema) -> Vec<u8> {
     let mut out = Vec::new();
@@ -96,8 +79,8 @@ fn properties(schema: &Schema) -> Vec<u8> {
     };
     let name = schema.name.as_deref();
     if name == Some(DECIMAL) {
-        add("scale", Some(parameter(schema, "scale").unwrap_or("0").into()));
-        add("precision", Some(parameter(schema, "connect.decimal.precision").unwrap_or(DEFAULT_PRECISION).into()));
+        add("scale", Some(schema.parameter_named("scale").unwrap_or("0").into()));
+        add("precision", Some(schema.parameter_named("connect.decimal.precision").unwrap_or(DEFAULT_PRECISION).into()));
     }
     add("connect.doc", schema.doc.map(quoted));
     add("connect.version", schema.version.map(|version| version.to_string().into_bytes()));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::schema::{Body, Field, Named, Schema, Type};
+use super::{Body, Field, Named, Schema, Type};
 
 /// Names let types nest deeper than their JSON does.
 const DEPTH_MAX: usize = 256;
