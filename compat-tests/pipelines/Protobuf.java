@@ -10,15 +10,19 @@ import java.io.File;
 import java.nio.charset.StandardCharsets;
 import java.util.HashMap;
 import java.util.Map;
+import org.apache.kafka.connect.data.Field;
+import org.apache.kafka.connect.data.Schema;
 import org.apache.kafka.connect.data.SchemaAndValue;
+import org.apache.kafka.connect.data.Struct;
 import org.apache.kafka.connect.json.JsonConverter;
 
 /** Asks Confluent's Protobuf classes: {@code Protobuf convert|compare GIVEN RESULTS}. Both files are JSON lists. */
 public class Protobuf {
+    static final ObjectMapper MAPPER = new ObjectMapper();
+
     public static void main(String[] arguments) throws Exception {
-        ObjectMapper mapper = new ObjectMapper();
-        ArrayNode results = mapper.createArrayNode();
-        for (JsonNode job : mapper.readTree(new File(arguments[1]))) {
+        ArrayNode results = MAPPER.createArrayNode();
+        for (JsonNode job : MAPPER.readTree(new File(arguments[1]))) {
             if (arguments[0].equals("convert")) {
                 convert(job, results.addArray());
             } else {
@@ -26,11 +30,11 @@ public class Protobuf {
                 results.add(new ProtobufSchema(job.get(1).asText()).isBackwardCompatible(earlier).isEmpty());
             }
         }
-        mapper.writeValue(new File(arguments[2]), results);
+        MAPPER.writeValue(new File(arguments[2]), results);
     }
 
     /** Each record is a topic and its key or value in Connect's JSON. */
-    static void convert(JsonNode job, ArrayNode results) {
+    static void convert(JsonNode job, ArrayNode results) throws Exception {
         Map<String, String> settings = new HashMap<>();
         job.get("settings").fields().forEachRemaining(it -> settings.put(it.getKey(), it.getValue().asText()));
         boolean isKey = job.get("is_key").asBoolean();
@@ -44,11 +48,28 @@ public class Protobuf {
             ObjectNode result = results.addObject();
             try {
                 SchemaAndValue data = json.toConnectData(topic, record.get(1).asText().getBytes(StandardCharsets.UTF_8));
+                restoreFloats(data.value(), MAPPER.readTree(record.get(1).asText()).get("payload"));
                 result.put("schema", schemas.fromConnectSchema(data.schema()).canonicalString());
                 result.put("bytes", converter.fromConnectData(topic, data.schema(), data.value()));
             } catch (RuntimeException error) {
                 result.put("error", error + " " + error.getCause());
             }
+        }
+    }
+
+    /** The JSON converter reads NaN, the infinities and a negative zero as zero. */
+    static void restoreFloats(Object value, JsonNode json) {
+        if (!(value instanceof Struct struct) || !json.isObject()) {
+            return;
+        }
+        for (Field field : struct.schema().fields()) {
+            JsonNode given = json.get(field.name());
+            if (!given.isNull() && field.schema().type() == Schema.Type.FLOAT32) {
+                struct.put(field, Float.valueOf(given.asText()));
+            } else if (!given.isNull() && field.schema().type() == Schema.Type.FLOAT64) {
+                struct.put(field, Double.valueOf(given.asText()));
+            }
+            restoreFloats(struct.get(field), given);
         }
     }
 }

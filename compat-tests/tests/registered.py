@@ -4,6 +4,8 @@ import base64
 import json
 import subprocess
 import uuid
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from confluent_kafka.schema_registry import SchemaRegistryClient
@@ -22,12 +24,26 @@ _LIBRARIES = [
     *("kafka-connect-protobuf-*", "kafka-protobuf-*", "kafka-schema-*", "protobuf-java-*", "proto-google-common-*"),
     *("wire-*", "kotlin-*", "okio-*", "swagger-annotations-*", "jakarta.ws.*", "commons-compress-*"),
 ]
+# Confluent's class loads these when it starts, and the jars have a release of Google's types from before them.
+_LACKING = ["DateTime", "Decimal", "Interval", "Month", "PhoneNumber"]
+_STAND_IN = """package com.google.type;
+public class %sProto {
+    public static com.google.protobuf.Descriptors.FileDescriptor getDescriptor() { return DateProto.getDescriptor(); }
+}"""
+
+
+def _stand_ins(libraries: list[Path]) -> Iterator[Path]:
+    for name in _LACKING:
+        source = scratch_folder("protobuf") / f"{name}Proto.java"
+        source.write_text(_STAND_IN % name)
+        yield compiled(source, libraries)
 
 
 def ask_confluent(question: str, jobs: list[Any]) -> Any:
     given, results = (scratch_folder("protobuf") / name for name in ("given", "results"))
     given.write_text(json.dumps(jobs))
     libraries = jars(*_LIBRARIES)
+    libraries += list(_stand_ins(libraries))
     classes = compiled(CHECKOUT / "compat-tests" / "pipelines" / "Protobuf.java", libraries)
     subprocess.run([*java_command(classes, *libraries), "Protobuf", question, given, results], check=True)
     return json.loads(results.read_text(encoding="utf-8"))

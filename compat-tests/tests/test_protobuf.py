@@ -75,9 +75,10 @@ def test_every_type_has_the_converters_schema_and_bytes_and_is_valid_json_schema
     texts = {version["id"]: version["schema"] for version in gateway.http("/schemas").json()}
     assert len(ours) > 200
     for raw, result in zip(ours, theirs, strict=True):
-        assert result.get("error") is None
-        assert texts[int.from_bytes(raw[1:5])] == result["schema"]
-        assert raw == base64.b64decode(result["bytes"])
+        assert texts[int.from_bytes(raw[1:5])] == result.get("schema"), result
+        # It also fails on a timestamp outside the years 1 to 9999.
+        if "must be in range" not in result.get("error", ""):
+            assert raw == base64.b64decode(result.get("bytes", "")), (raw, result.get("error"))
     for table in tables:
         for record, twin in zip(served[f"{table}-checked"], served[f"{table}-usual"], strict=True):
             assert (record.raw_value and json.loads(record.raw_value[5:])) == twin.value
@@ -108,13 +109,13 @@ def test_by_default_protobuf_tells_null_from_zero_and_from_empty(pg_db, start_ga
 @pytest.mark.parametrize("format_", [*FORMATS, "avro"])
 @pytest.mark.parametrize("place", ["prefix", "header"])
 def test_records_keep_their_schema_across_ddl_a_kill_and_parquet(db, start_gateway, format_, place):
-    db.execute("CREATE TABLE t (id INT PRIMARY KEY, n INT, secret INT)")
+    db.execute("CREATE TABLE t (id CHAR(6) PRIMARY KEY, n INT, secret INT)")
     topic, options = db.topic("t"), {"type": format_, "schema_id": place}
     view = {"from": topic, "columns": ["id"], "flatten": True, "format": options}
     source = {"format": options, "columns": {"exclude": [".*secret"]}, "transaction_topic": True, "heartbeat": "100ms"}
     gateway = start_gateway(with_views(db, {"ids": view}, QUICK, schema_change_topic=True, **source))
-    db.execute("INSERT INTO t VALUES (1, 7, 0); ALTER TABLE t MODIFY n TEXT; INSERT INTO t VALUES (2, 'b', 0)")
-    db.execute("DELETE FROM t WHERE id = 2")
+    db.execute("INSERT INTO t VALUES ('before', 7, 0); ALTER TABLE t RENAME COLUMN n TO m")
+    db.execute("INSERT INTO t VALUES ('behind', 8, 0); DELETE FROM t WHERE m = 8")
     before = gateway.read(topic, 4)
 
     wait_for_parquet(gateway)
@@ -123,15 +124,16 @@ def test_records_keep_their_schema_across_ddl_a_kill_and_parquet(db, start_gatew
 
     assert places(records) == places(before)
     rows = [value and (value["after"] or value["before"]) for value in (decode(gateway, it) for it in records)]
-    assert rows == [{"id": 1, "n": 7}, {"id": 2, "n": "b"}, {"id": 2, "n": "b"}, None]
-    assert [decode(gateway, it, MessageField.KEY)["id"] for it in records] == [1, 2, 2, 2]
+    assert rows == [{"id": "before", "n": 7}, *[{"id": "behind", "m": 8}] * 2, None]
+    assert [decode(gateway, it, MessageField.KEY)["id"] for it in records] == ["before", *["behind"] * 3]
     assert [name for name, _ in records[3].headers] == (["__key_schema_id"] if place == "header" else [])
     assert gateway.http(f"/subjects/{topic}-value/versions").json() == [1, 2]
-    assert decode(gateway, gateway.read("ids", 1)[0]) == {"id": 1}
+    assert decode(gateway, gateway.read("ids", 1)[0]) == {"id": "before"}
     for other, field in [("shop.transaction", "status"), ("__debezium-heartbeat.shop", "ts_ms"), ("shop", "ddl")]:
-        assert all(decode(gateway, record)[field] for record in gateway.read(other, 2)[:2])
-    shown = gateway.http(f"/v1/topics/{topic}/partitions/0/offsets/0").text
-    assert ('"key":{"base64":' in shown) == ((format_, place) != ("json-schema", "header"))
+        assert decode(gateway, gateway.read_until(other, len)[0])[field]
+    (shown,) = gateway.http(f"/v1/topics/{topic}/records?offsets=0:0&limit=1").json()["records"]
+    is_text = (format_, place) == ("json-schema", "header")
+    assert (shown["key"].encode() if is_text else base64.b64decode(shown["key"]["base64"])) == records[0].raw_key
 
 
 def test_an_outboxs_texts_are_the_converters_wrappers(db, start_gateway):

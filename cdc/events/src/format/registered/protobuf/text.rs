@@ -22,7 +22,8 @@ option csharp_namespace = "Google.Protobuf.WellKnownTypes";
 
 pub fn text(root: &Root) -> Result<String> {
     let Root::Message(message) = root else {
-        let messages = WRAPPERS.map(|(name, scalar)| format!("message {name} {{\n  {scalar} value = 1;\n}}\n"));
+        let messages = WRAPPERS
+            .map(|(name, scalar)| format!("message {name} {{\n  {scalar} value = 1 [json_name = \"value\"];\n}}\n"));
         return Ok(format!("{SYNTAX}{WRAPPERS_HEADING}\n{}", messages.concat()));
     };
     let mut printer = Printer::default();
@@ -82,8 +83,12 @@ impl Printer {
             // Compilers refuse `a_1` beside `a1`, since both are `a1` in JSON.
             let json_name =
                 (!json_names.insert(protobuf_json_name(&name))).then(|| format!("json_name = \"{name}_{number}\""));
-            let options: Vec<_> = meta(field).into_iter().chain(json_name).collect();
-            let options = if options.is_empty() { String::new() } else { format!(" [{}]", options.join(", ")) };
+            let deprecated = (field.label == Label::Optional).then(|| "deprecated = false".to_owned());
+            let options = match &deprecated.into_iter().chain(meta(field)).chain(json_name).collect::<Vec<_>>()[..] {
+                [] => String::new(),
+                [only] => format!(" [{only}]"),
+                several => format!(" [\n{}]", indented(&several.join(",\n"))),
+            };
             inside += &format!("{label}{kind} {name} = {number}{options};\n");
         }
         let gap = if scope.nested.is_empty() { "" } else { "\n" };
