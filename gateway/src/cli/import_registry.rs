@@ -1,10 +1,10 @@
 //! `logweir import-registry`: copies another schema registry's subjects, with their ids and versions.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use events::format::SchemaKind;
 use serde_json::{Value, json};
 
-use super::admin::Admin;
+use super::admin::{Admin, TransientError};
 use super::remote_registry::RemoteRegistry;
 use super::{complain, say};
 
@@ -48,18 +48,28 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 async fn write(contents: &Contents, admin: &Admin) -> anyhow::Result<()> {
-    for Version { subject, number, body, .. } in &contents.versions {
+    let mut copied = Vec::new();
+    for version @ Version { subject, number, body, .. } in &contents.versions {
         let posted = admin.post(&["subjects", subject, "versions"], body).await;
-        posted.with_context(|| format!("cannot import version {number} of {subject}"))?;
+        match posted.with_context(|| format!("cannot import version {number} of {subject}")) {
+            Ok(_) => copied.push(version),
+            // Confluent's parser of Protobuf accepts more than ours. One such schema should not hold up the others.
+            Err(error) if body["schemaType"] == SchemaKind::Protobuf.name() && !error.is::<TransientError>() => {
+                complain(&format!("{error:#}"))
+            }
+            Err(error) => return Err(error),
+        }
     }
     // Last first, since a version cannot be deleted before those that refer to it.
-    for Version { subject, number, .. } in contents.versions.iter().rev().filter(|version| version.is_deleted) {
+    for Version { subject, number, .. } in copied.iter().rev().filter(|version| version.is_deleted) {
         admin.send(&["subjects", subject, "versions", number], |client, url| client.delete(url)).await?;
     }
     for (subject, config) in &contents.configs {
         let path: Vec<_> = ["config"].into_iter().chain(subject.as_deref()).collect();
         admin.send(&path, |client, url| client.put(url).json(config)).await?;
     }
+    let left_out = contents.versions.len() - copied.len();
+    ensure!(left_out == 0, "imported all but the {left_out} versions named above: their records cannot be read here");
     Ok(())
 }
 

@@ -23,7 +23,7 @@ const PROTO2: &str = r#"package a.b; import public "google/type/date.proto"; imp
         optional E e = 6 [default = A];
     }
     service S { rpc Call (stream M) returns (M) { option deprecated = true; } rpc Other (M) returns (stream Rule); }"#;
-const PROTO3: &str = r#"syntax = "proto3"; message M { optional int32 op = 1; string __op = 2;
+const PROTO3: &str = r#"syntax = "proto3"; package io.confluent.a; message M { optional int32 op = 1; string __op = 2;
     int32 n = 3 [(confluent.field_meta) = { params: [{ key: "b", value: "1" }, { key: "a", value: "2" }] }]; }"#;
 const JSON: &str = r##"{"$id": "http://a/b.json", "type": ["object", "null"], "required": ["a"], "properties": {
     "a": {"$ref": "#/definitions/a"}, "b": {"oneOf": [{"enum": [1, 2]}, {"$ref": "#"}, {"not": {"$ref": "#x"}}]}},
@@ -84,6 +84,8 @@ fn a_schema_beyond_a_limit_is_refused_with_the_limit() {
         (format!("package a{};", ".a".repeat(50_000)), "parts"),
         (format!("message M {{ {reserved} }}"), "steps"),
         (" ".repeat(3 << 20), "bytes"),
+        (" ".to_owned(), "empty"),
+        ("\u{feff}message M {\r\n int32 }".to_owned(), "at 2:"),
         ("message M { option map_entry = true; }".to_owned(), "key"),
         ("import 'default';".to_owned(), "reference"),
     ] {

@@ -119,8 +119,8 @@ impl<'a> Loader<'a> {
         id
     }
 
-    fn list(&mut self, list: &'a [Value]) -> Vec<PartId> {
-        list.iter().map(|json| self.schema(json)).collect()
+    fn list(&mut self, list: impl IntoIterator<Item = &'a Value>) -> Vec<PartId> {
+        list.into_iter().map(|json| self.schema(json)).collect()
     }
 
     fn combine(&mut self, combination: Combination, parts: Vec<Part>) -> Part {
@@ -147,7 +147,8 @@ impl<'a> Loader<'a> {
         );
         for combination in [Combination::All, Combination::Any, Combination::One] {
             let branches = keyword(object, combination.keyword(), "a list", Value::as_array)?;
-            parts.extend(branches.map(|branches| Part::Combined(combination, self.list(branches))));
+            let distinct = branches.map(|branches| branches.iter().collect::<IndexSet<_>>());
+            parts.extend(distinct.map(|branches| Part::Combined(combination, self.list(branches))));
         }
         parts.extend(object.get("not").map(|json| Part::Not(self.schema(json))));
         parts.extend(object.get("const").map(|value| Part::Const(spelt(value))));

@@ -3,6 +3,7 @@
 //! Clients have their own copies, so these hold only what checking a schema and reading a record take.
 
 use prost_reflect::prost_types::FileDescriptorProto;
+use prost_reflect::{DynamicMessage, Value};
 
 pub const META: &str = "confluent/meta.proto";
 
@@ -106,6 +107,22 @@ pub fn may_use_meta(file: &FileDescriptorProto, descriptor: &[u8]) -> bool {
     let has = |part: &[u8]| descriptor.windows(part.len()).any(|window| window == part);
     !matches!(file.package(), "confluent" | "google.protobuf")
         && (has(&META_TAG) || has(b"confluent.") && has(b"_meta"))
+}
+
+/// Java's clients write `(confluent.field_meta)` also in a package such as `io.confluent.a`, where it needs a first dot.
+pub fn anchor_meta(part: &mut DynamicMessage) {
+    for (field, value) in part.fields_mut() {
+        match value {
+            Value::String(name)
+                if field.name() == "name_part" && name.starts_with("confluent.") && name.ends_with("_meta") =>
+            {
+                name.insert(0, '.')
+            }
+            Value::Message(inner) => anchor_meta(inner),
+            Value::List(items) => items.iter_mut().filter_map(Value::as_message_mut).for_each(anchor_meta),
+            _ => {}
+        }
+    }
 }
 
 #[cfg(test)]

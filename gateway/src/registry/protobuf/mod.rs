@@ -45,9 +45,13 @@ struct Compiler<'a> {
 /// Also gives the text to store. `referred` has the name and the text of each file that it may import.
 pub fn parse(given: &str, referred: &[(&str, &str)], normalizes: bool) -> Result<(Schema, String)> {
     limits::check_size(given, referred)?;
+    let given = given.trim_start_matches('\u{feff}');
+    if given.trim().is_empty() {
+        return Err("it is empty".to_owned());
+    }
     // `limits` refuses what is known to make the descriptor crate panic. This is for what is not known.
     let parsed = catch_unwind(AssertUnwindSafe(|| {
-        let descriptor = STANDARD.decode(given.trim()).ok().filter(|bytes| !bytes.is_empty());
+        let descriptor = STANDARD.decode(given.trim()).ok();
         let is_text = descriptor.is_none();
         let schema = compile(descriptor.map_or_else(|| encode(ROOT, given), Ok)?, referred)?;
         if is_text && !normalizes {
@@ -66,8 +70,7 @@ pub fn parse(given: &str, referred: &[(&str, &str)], normalizes: bool) -> Result
 }
 
 fn encode(name: &str, text: &str) -> Result<Vec<u8>> {
-    // The error's debug form has the line and the column.
-    let file = protox::file::File::from_source(name, text).map_err(|error| format!("{error:?}"))?;
+    let file = protox::file::File::from_source(name, text).map_err(located)?;
     Ok(FileDescriptorProto { source_code_info: None, ..file.into() }.encode_to_vec())
 }
 
@@ -106,7 +109,7 @@ impl Compiler<'_> {
             ..Default::default()
         };
         let descriptor = with_heading(descriptor, &pooled)?;
-        self.pool.decode_file_descriptor_proto(&descriptor[..]).map_err(|error| format!("{error:?}"))?;
+        self.pool.decode_file_descriptor_proto(&descriptor[..]).map_err(located)?;
         let FileDescriptorProto { syntax, dependency, public_dependency, .. } = file;
         let heading =
             FileDescriptorProto { name: pooled.name, syntax, dependency, public_dependency, ..Default::default() };
@@ -146,8 +149,18 @@ fn with_heading(descriptor: &[u8], heading: &FileDescriptorProto) -> Result<Vec<
     for name in ["name", "syntax", "dependency", "public_dependency", "weak_dependency", "source_code_info"] {
         file.clear_field_by_name(name);
     }
+    built_in::anchor_meta(&mut file);
     file.transcode_from(heading).map_err(unreadable)?;
     Ok(file.encode_to_vec())
+}
+
+/// These errors' debug form begins with the file, and with the line and the column where it has them.
+fn located(error: impl std::fmt::Debug) -> String {
+    let text = format!("{error:?}");
+    match text.strip_prefix(ROOT).and_then(|rest| rest.strip_prefix(':')) {
+        Some(rest) => rest.strip_prefix(' ').map_or_else(|| format!("at {rest}"), str::to_owned),
+        None => text,
+    }
 }
 
 fn unreadable(error: prost_reflect::prost::DecodeError) -> String {

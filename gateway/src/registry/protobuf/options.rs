@@ -6,13 +6,14 @@ use prost_reflect::{DynamicMessage, Kind, Value};
 
 /// Each as `name = value`.
 pub fn list(options: &DynamicMessage) -> Vec<String> {
-    assignments(options, " = ", ['(', ')'])
+    // Confluent's clients know its own options by this spelling. Other names are safe from the package's only with a dot.
+    let dot = |name: &str| if name.starts_with("confluent.") && name.ends_with("_meta") { "" } else { "." };
+    assignments(options, " = ", &|name| format!("({}{name})", dot(name)))
 }
 
-fn assignments(message: &DynamicMessage, sign: &str, [opening, closing]: [char; 2]) -> Vec<String> {
+fn assignments(message: &DynamicMessage, sign: &str, extension: &dyn Fn(&str) -> String) -> Vec<String> {
     let own = message.fields().map(|(field, value)| (field.name().to_owned(), field.kind(), value));
-    let added =
-        message.extensions().map(|(it, value)| (format!("{opening}{}{closing}", it.full_name()), it.kind(), value));
+    let added = message.extensions().map(|(it, value)| (extension(it.full_name()), it.kind(), value));
     let mut all = Vec::new();
     for (name, kind, value) in own.chain(added) {
         all.extend(literals(&kind, value).into_iter().map(|literal| format!("{name}{sign}{literal}")));
@@ -32,7 +33,9 @@ fn literals(kind: &Kind, value: &Value) -> Vec<String> {
             let sorted: BTreeSet<_> = entries.iter().map(|(key, value)| entry(key.clone().into(), value)).collect();
             return sorted.into_iter().collect();
         }
-        Value::Message(message) => format!("{{ {} }}", assignments(message, ": ", ['[', ']']).join(", ")),
+        Value::Message(message) => {
+            format!("{{ {} }}", assignments(message, ": ", &|name| format!("[{name}]")).join(", "))
+        }
         Value::EnumNumber(number) => match kind.as_enum().and_then(|it| it.get_value(*number)) {
             Some(known) => known.name().to_owned(),
             // It is of a later release of the enum, and has no spelling.
