@@ -72,7 +72,9 @@ def plain(value: Any) -> Any:
     """A message as a dictionary, with `None` for a field that can be absent and is."""
     if hasattr(value, "DESCRIPTOR"):
         absent = {it.name for it in value.DESCRIPTOR.fields if it.has_presence and not value.HasField(it.name)}
-        return {it.name: None if it.name in absent else plain(getattr(value, it.name)) for it in value.DESCRIPTOR.fields}
+        return {
+            it.name: None if it.name in absent else plain(getattr(value, it.name)) for it in value.DESCRIPTOR.fields
+        }
     return value if isinstance(value, str | bytes | int | float) else [plain(item) for item in value]
 
 

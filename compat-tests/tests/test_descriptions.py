@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-import uuid
 import re
+import uuid
 
 import pytest
 import yaml

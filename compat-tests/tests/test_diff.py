@@ -93,12 +93,21 @@ def test_two_that_began_at_other_times_are_equal_under_writes(database, keys, re
 
 @pytest.mark.parametrize(
     ("format_", "place"),
-    [("connect-json", "prefix"), ("avro", "prefix"), ("protobuf", "prefix"), ("protobuf", "header"), ("json-schema", "header")],
+    [
+        ("connect-json", "prefix"),
+        ("avro", "prefix"),
+        ("protobuf", "prefix"),
+        ("protobuf", "header"),
+        ("json-schema", "header"),
+    ],
 )
 def test_a_columns_value_and_schema_are_named(db, start_gateway, format_, place):
     db.execute(TABLE)
     old, new = both(
-        start_gateway, db, CHANGES, *({"format": {"type": format_, "schema_id": place, "decimals": it}} for it in ("double", "string"))
+        start_gateway,
+        db,
+        CHANGES,
+        *({"format": {"type": format_, "schema_id": place, "decimals": it}} for it in ("double", "string")),
     )
 
     result = diff(new, old.broker, db.topic("t"), "--old-registry", f"http://{old.admin}")

@@ -4,6 +4,7 @@ import json
 import subprocess
 from dataclasses import replace
 
+import pytest
 from confluent_kafka import TopicPartition
 
 from administering import admin_of

@@ -52,18 +52,23 @@ def test_every_type_has_the_converters_schema_and_bytes_and_is_valid_json_schema
     formats = {mode: modes | {"type": "protobuf", "protobuf_nulls": mode} for mode, (modes, _) in MODES.items()}
     formats |= {"usual": USUAL | {"type": "connect-json"}, "logical": LOGICAL | {"type": "connect-json"}}
     formats["checked"] = USUAL | {"type": "json-schema"}
-    views = {f"{t}-{name}": {"from": database.topic(t), "format": it} for t in tables for name, it in formats.items()}
-    gateway = start_gateway(with_views(database, views))
+    topics = {table: database.topic(table) for table in tables} | {"transactions": "shop.transaction"}
+    notices = {"transaction_topic": True}
+    if fixture == "db":
+        topics["ddl"], notices["schema_change_topic"] = "shop", True
+    views = {f"{t}-{name}": {"from": topics[t], "format": it} for t in topics for name, it in formats.items()}
+    gateway = start_gateway(with_views(database, views, **notices))
     gateway.settle(database.server)
     database.execute("; ".join(f"DELETE FROM {table}" for table in tables))
-    gateway.catch_up(database.server)
+    database.execute("CREATE TABLE later (id INT PRIMARY KEY, n INT DEFAULT 1)")
+    gateway.settle(database.server)
     served = {view: gateway.read(view) for view in views}
 
     jobs, ours = [], []
     registry = {"schema.registry.url": f"http://{gateway.admin}", "auto.register.schemas": False}
     for mode, (modes, settings) in MODES.items():
         for side in ("raw_key", "raw_value"):
-            twins = [(served[f"{t}-{mode}"], served[f"{t}-{'usual' if modes is USUAL else 'logical'}"]) for t in tables]
+            twins = [(served[f"{t}-{mode}"], served[f"{t}-{'usual' if modes is USUAL else 'logical'}"]) for t in topics]
             pairs = [pair for twin in twins for pair in zip(*twin, strict=True) if getattr(pair[1], side)]
             # The converter fails on a null in a list.
             pairs = [(own, getattr(twin, side)) for own, twin in pairs if not has_null_item(getattr(twin, side))]
@@ -79,7 +84,7 @@ def test_every_type_has_the_converters_schema_and_bytes_and_is_valid_json_schema
         # It also fails on a timestamp outside the years 1 to 9999.
         if "must be in range" not in result.get("error", ""):
             assert raw == base64.b64decode(result.get("bytes", "")), (raw, result.get("error"))
-    for table in tables:
+    for table in topics:
         for record, twin in zip(served[f"{table}-checked"], served[f"{table}-usual"], strict=True):
             assert (record.raw_value and json.loads(record.raw_value[5:])) == twin.value
             # JSON Schema has no NaN and no infinities.
@@ -145,7 +150,9 @@ def test_an_outboxs_texts_are_the_converters_wrappers(db, start_gateway):
 
     given = json.dumps({"schema": {"type": "string"}, "payload": "paid"})
     settings = {"schema.registry.url": f"http://{gateway.admin}", "auto.register.schemas": False}
-    ((result,),) = ask_confluent("convert", [{"settings": settings, "is_key": False, "records": [(record.topic, given)]}])
+    ((result,),) = ask_confluent(
+        "convert", [{"settings": settings, "is_key": False, "records": [(record.topic, given)]}]
+    )
     assert result.get("error") is None
     assert record.raw_value == base64.b64decode(result["bytes"])
     assert gateway.http(f"/subjects/{record.topic}-value/versions/1").json()["schema"] == result["schema"]

@@ -3,6 +3,8 @@
 import base64
 import json
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference, header_schema_id_serializer
@@ -18,14 +20,22 @@ from registered import ask_confluent, client, message_class
 ITEM = """name: "item.proto" package: "shop" syntax: "proto3" dependency: "google/type/money.proto"
     message_type { name: "Item" field { name: "price" number: 1 type_name: ".google.type.Money" } }"""
 ORDER = """name: "order.proto" package: "shop" syntax: "proto3" dependency: "item.proto"
-    message_type { name: "Order" nested_type { name: "Line" field { name: "item" number: 1 type_name: ".shop.Item" } } }"""
+    message_type { name: "Order"
+        nested_type { name: "Line" field { name: "item" number: 1 type_name: ".shop.Item" } } }"""
 ORDER_TEXT = """syntax = "proto3"; package shop; import "item.proto";
     // As Java sends it.
     message Order { message Line { Item item = 1; } }"""
 # The bodies of a message. Each is compared with each.
 BODIES = [
     *(f"{kind} a = 1;" for kind in ("int32", "uint64", "bool", "sint32", "fixed32", "sfixed32", "float", "double")),
-    *("", "string a = 1;", "bytes b = 1;", "repeated string a = 1;", "optional int32 a = 1;", "int32 a = 1; int32 b = 2;"),
+    *(
+        "",
+        "string a = 1;",
+        "bytes b = 1;",
+        "repeated string a = 1;",
+        "optional int32 a = 1;",
+        "int32 a = 1; int32 b = 2;",
+    ),
     *("E a = 1; enum E { X = 0; }", "N a = 1; message N { int32 n = 1; }", "N a = 1; message N { string n = 1; }"),
     *("O a = 1; message O { int32 n = 1; }", "map<string, int32> a = 1;", "map<string, string> a = 1;"),
     *("oneof o { int32 a = 1; }", "oneof o { int32 a = 1; int32 b = 2; }", "oneof o { string a = 1; int32 c = 3; }"),
@@ -116,7 +126,9 @@ def test_a_conflict_says_where_and_why_at_every_level(gateway):
     ):
         gateway.http(f"/config/s{index}", "PUT", {"compatibility": level}).json()
         for schema in [*versions, new]:
-            answer = post(gateway, f"/subjects/s{index}/versions", "PROTOBUF" if isinstance(schema, str) else "JSON", schema)
+            answer = post(
+                gateway, f"/subjects/s{index}/versions", "PROTOBUF" if isinstance(schema, str) else "JSON", schema
+            )
         assert (answer.status, (expected or "") in answer.text) == (409 if expected else 200, True), (index, answer)
 
 
@@ -126,7 +138,8 @@ def test_a_ref_names_a_registered_schema_and_is_never_fetched(gateway):
         order = {"title": "Order", "type": "object", "properties": {"item": {"$ref": address}}}
         refusal = post(gateway, "/subjects/t-value/versions", "JSON", order)
         server.setblocking(False)
-        pytest.raises(BlockingIOError, server.accept)
+        with pytest.raises(BlockingIOError):
+            server.accept()
     assert (refusal.status, "add a reference" in refusal.text) == (422, True)
 
     for kind in ("integer", "number"):
@@ -156,7 +169,9 @@ def test_order_counts_unless_the_query_or_the_config_normalizes(gateway, kind, s
 
     assert gateway.http("/config/set").json() == {"compatibilityLevel": "BACKWARD", "normalize": True}
     assert len(ids("/subjects/plain/versions")) == 2
-    assert len(ids("/subjects/asked/versions?normalize=true") | ids("/subjects/set/versions") | ids("/subjects/set")) == 1
+    assert (
+        len(ids("/subjects/asked/versions?normalize=true") | ids("/subjects/set/versions") | ids("/subjects/set")) == 1
+    )
 
 
 def test_a_guid_takes_the_permission_that_its_id_does(make_gateway):
@@ -169,3 +184,38 @@ def test_a_guid_takes_the_permission_that_its_id_does(make_gateway):
 
     assert statuses == [200, 403, 404, 404]
     assert gateway.http("/schemas/types").json() == ["JSON", "PROTOBUF", "AVRO"]
+
+
+def test_every_node_gives_a_schema_by_its_guid_as_soon_as_one_has_registered_it(start_cluster):
+    nodes = start_cluster({"sources": {}}).nodes
+    for index, node in enumerate(nodes):
+        schema = proto(f"int32 b = {index + 2}; int32 a = 1;")
+        guid = post(node, "/subjects/s/versions?normalize=true", "PROTOBUF", schema).json()["guid"]
+        assert all("a = 1;\n  int32 b" in it.http(f"/schemas/guids/{guid}").json()["schema"] for it in nodes)
+
+
+def test_an_import_keeps_a_guid_and_goes_on_past_a_protobuf_schema_that_it_refuses(gateway):
+    guid = "00000000-0000-0000-0000-000000000007"
+    answers = {
+        "/subjects": ["edition", "kept"],
+        "/subjects/edition/versions/1": {"id": 1, "schemaType": "PROTOBUF", "schema": 'edition = "2023";'},
+        "/subjects/kept/versions/1": {"id": 2, "schemaType": "JSON", "schema": "{}", "guid": guid},
+        **{f"/subjects/{subject}/versions": [1] for subject in ("edition", "kept")},
+    }
+
+    class OldRegistry(BaseHTTPRequestHandler):
+        def do_GET(self):
+            answer = answers.get(self.path.partition("?")[0])
+            self.send_response(200 if answer else 404)
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
+
+    with HTTPServer(("127.0.0.1", 0), OldRegistry) as old:
+        threading.Thread(target=old.serve_forever, args=[0.02]).start()
+        result = logweir(
+            "import-registry", f"http://127.0.0.1:{old.server_port}", "--admin", gateway.admin, check=False
+        )
+        old.shutdown()
+
+    assert (result.returncode, "cannot import version 1 of edition" in result.stderr) == (1, True)
+    assert gateway.http(f"/schemas/guids/{guid}").json()["schema"] == "{}"

@@ -1,7 +1,9 @@
 """A bucket written by the first release opens whole in this one."""
 
+import hashlib
 import json
 import shutil
+import uuid
 
 from fixtures import cluster
 from fixtures.served import served
@@ -37,6 +39,9 @@ def test_a_bucket_of_format_1_is_served_as_it_was_and_can_be_converted(mysql, st
 
 def test_a_clusters_bucket_of_format_1_is_served_as_it_was_and_can_be_converted(postgres, start_proxy, make_gateway):
     expected = json.loads((CLUSTER_FIXTURE / "served.json").read_text(encoding="utf-8"))
+    # The release that wrote it had no GUIDs. A schema's is the hash of its text.
+    for version in expected["schemas"]:
+        version["guid"] = str(uuid.UUID(bytes=hashlib.md5(version["schema"].encode()).digest()))
     database = start_proxy(postgres.port)
     database.cut()
     # Without live sections, the gateway takes the bucket's configuration.

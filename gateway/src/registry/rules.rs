@@ -1,6 +1,7 @@
 //! When a schema may be registered or deleted.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use events::format::{Registration, SchemaKind, SchemaText};
 use serde::Deserialize;
@@ -15,6 +16,8 @@ use super::{Error, Result};
 
 const SUBJECT_MAX_BYTES: usize = 1024;
 const VERSIONS_MAX: usize = 10_000;
+/// Steps bound the check against one version, and this the check against many.
+const CHECK_MAX_TIME: Duration = Duration::from_secs(10);
 /// Clients can fill the registry up to this many schemas. Captured topics are never refused.
 const SCHEMAS_MAX: usize = 1_000_000;
 
@@ -93,7 +96,14 @@ impl SchemaCatalog {
             Level::FullTransitive => (true, true, usize::MAX),
         };
         let earlier = || self.versions(subject, false).rev().take(count).collect();
+        let started = Instant::now();
         for (number, version) in only.map_or_else(earlier, |only| vec![only]) {
+            if started.elapsed() > CHECK_MAX_TIME {
+                let remedy = "delete old versions, or use a level that is not transitive";
+                return Err(Error::NotPermitted(format!(
+                    "Checking every version takes more than {CHECK_MAX_TIME:?}: {remedy}"
+                )));
+            }
             let old = self.parse_stored(self.schema(version.id)?)?;
             if backward && let Err(reason) = new.check_reads(&old) {
                 return Ok(Some(format!("it cannot read what version {number} wrote: {reason}")));

@@ -114,7 +114,7 @@ fn classify(connector: &mut Connector, class: &Property, source: &mut Keys) -> O
         "Protobuf" if !class.value.contains("apicurio") => {
             protobuf_nulls(connector, &prefix, source);
             // Its schemas have no defaults, so consumers have only ever seen the default in the place of the null.
-            registry_settings(connector, &prefix, true, source);
+            registry_settings(connector, &prefix, class.name.starts_with("value."), source);
             Some("protobuf")
         }
         "JsonSchema" if !class.value.contains("apicurio") => {

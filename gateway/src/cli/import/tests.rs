@@ -97,7 +97,7 @@ fn confluents_converters_keep_their_own_defaults_and_the_place_of_each_id() {
     for (class, setting, expected) in [
         ("Protobuf", "", json!({ "type": "protobuf", "protobuf_nulls": "zero", "null_as_default": true })),
         ("Protobuf", "value.converter.optional.for.nullables=true", json!({ "protobuf_nulls": "optional" })),
-        ("Protobuf", "value.converter.ignore.default.for.nullables=false", json!({ "null_as_default": true })),
+        ("Protobuf", "value.converter.ignore.default.for.nullables=true", json!({ "null_as_default": null })),
         (
             "JsonSchema",
             "value.converter.object.additional.properties=false",

@@ -87,6 +87,10 @@ impl RegistryRequest {
         self.query.get(K::NAME).map(String::as_str)
     }
 
+    pub(super) fn ignore<K: QueryKey>(&mut self, _: K) {
+        self.query.remove(K::NAME);
+    }
+
     pub(super) fn flag(&self, key: impl QueryKey) -> bool {
         self.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }

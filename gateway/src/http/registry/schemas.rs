@@ -73,7 +73,9 @@ pub async fn list_contexts(_: RegistryRequest) -> Json<Vec<String>> {
     params(SubjectPrefix, LatestOnly, Deleted, Skip, Limit),
     responses((status = 200, body = Vec<SchemaVersion>)),
 )]
-pub async fn list_schemas(request: RegistryRequest) -> Result<Json<Vec<SchemaVersion>>> {
+pub async fn list_schemas(mut request: RegistryRequest) -> Result<Json<Vec<SchemaVersion>>> {
+    // One request must not compile every schema.
+    request.ignore(Format);
     let count = if request.flag(LatestOnly) { 1 } else { usize::MAX };
     request.registry.read(|catalog| {
         let all = request.subjects(catalog).flat_map(|subject| {

@@ -150,3 +150,17 @@ fn bare_hash(key: Side<'_>, last_schema: &mut Vec<u8>) -> u128 {
     let bare = unwrapped(key.bytes, last_schema).map_or(key.bytes, |(_, payload)| payload);
     serde_json::from_slice::<Value>(bare).map_or_else(|_| xxh3_128(bare), |json| xxh3_128(json.to_string().as_bytes()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_the_same_in_any_framing_and_data_is_never_taken_for_a_prefix() {
+        let hash = |bytes, header| bare_hash(Side { bytes, header }, &mut Vec::new());
+        let header = Some(&[1; 17][..]);
+        assert_eq!(hash(br#"{"schema":{},"payload":{"id":1}}"#, None), hash(br#"{"id": 1}"#, None));
+        assert_eq!(hash(b"\0\0\0\0\x07key", None), hash(b"key", header));
+        assert_ne!(hash(b"\0\0\0\0\x07key", header), hash(b"\0\0\0\0\x08key", header));
+    }
+}

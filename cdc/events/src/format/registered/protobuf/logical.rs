@@ -18,7 +18,7 @@ pub fn date(days: i64) -> [i64; 3] {
 }
 
 pub fn time(ms: i64) -> [i64; 4] {
-    [ms / 3_600_000, ms / 60_000 % 60, ms / 1000 % 60, ms % 1000 * NANOS_PER_MS]
+    [ms / 3_600_000 % 24, ms / 60_000 % 60, ms / 1000 % 60, ms % 1000 * NANOS_PER_MS]
 }
 
 pub fn timestamp(ms: i64) -> [i64; 2] {
