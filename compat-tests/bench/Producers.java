@@ -105,10 +105,12 @@ public class Producers {
         for (byte[] value : VALUES) {
             producer.send(new ProducerRecord<>(topic, partition, null, value), count);
         }
+        // A commit flushes by itself, but on busy cores Java 4.3 now and then sends it ahead of the records.
+        if (mode != Mode.PLAIN) {
+            producer.flush();
+        }
         if (mode == Mode.COMMIT) {
             producer.commitTransaction();
-        } else if (mode == Mode.FLUSH) {
-            producer.flush();
         }
     }
 
