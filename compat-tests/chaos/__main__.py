@@ -42,6 +42,11 @@ def _report(history: History) -> bool:
         f"{len(history.produced)} records produced, {sum(each['count'] for each in history.jumps)} jumps,",
         f"at most {max((calm['seconds'] for calm in history.calms), default=0):.1f} s to drain",
     )
+    outcomes = Counter(each["outcome"] for each in history.kafka_transactions)
+    print(
+        f"{outcomes.total()} Kafka transactions:",
+        ", ".join(f"{outcomes[outcome]} {outcome}" for outcome in ("committed", "aborted", "unknown")),
+    )
     _report_usage(history)
     if not history.tables:
         print("The run ended early, before the bucket was read. Rules that need that reading fail for that alone.")

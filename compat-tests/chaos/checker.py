@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from chaos.history import COLD, Event, History
+from chaos.history import COLD, PROBE, Event, History
 
 JUMP_MIN = 1000
 """A jump skips at least 10,000 offsets, of which the first may have been served. A hole this large counts as one."""
@@ -251,6 +251,65 @@ def acknowledged_records_survive(history: History) -> Iterator[str]:
                 yield f"{_where(record)} holds record {record['id']} after {last['id']}"
 
 
+def aborted_transactions_are_never_read(history: History) -> Iterator[str]:
+    """Jepsen's aborted read. Nor is a record read that no transaction wrote to that partition."""
+    transactions = {_name_of(each): each for each in history.kafka_transactions}
+    for entry in history.entries:
+        transaction = transactions.get(_name_of(entry))
+        if transaction is None or dict(enumerate(transaction["places"])).get(entry["index"]) != _place_of(entry):
+            yield f"{_where(entry)} holds a record that was not sent there: {entry}"
+        elif transaction["outcome"] == "aborted":
+            yield f"{_where(entry)} holds a record of {transaction}"
+
+
+def committed_transactions_are_never_lost(history: History) -> Iterator[str]:
+    """Jepsen's lost write."""
+    for transaction, unread in _unread_records(history):
+        for observer, indexes in unread.items():
+            if indexes and transaction["outcome"] == "committed":
+                yield f"{observer} lacks records {indexes} of {transaction}"
+
+
+def transactions_are_never_torn(history: History) -> Iterator[str]:
+    """Whatever its outcome, once anyone has read one of its records, everyone reads them all."""
+    seen = {_name_of(entry) for entry in history.entries}
+    for transaction, unread in _unread_records(history):
+        for observer, indexes in unread.items():
+            if indexes and _name_of(transaction) in seen:
+                yield f"{observer} lacks records {indexes} of {transaction}, of which some were read"
+
+
+def _unread_records(history: History) -> Iterator[tuple[Event, dict[str, list[int]]]]:
+    """Each Kafka transaction, and for each observer that reads everything the indexes that it has not read."""
+    read = {(entry["observer"], *_name_of(entry), entry["index"]) for entry in history.entries}
+    observers = sorted({observer for observer, *_ in read if not observer.startswith(PROBE)} | {COLD})
+    for transaction in history.kafka_transactions:
+        name, indexes = _name_of(transaction), range(len(transaction["places"]))
+        yield transaction, {each: [n for n in indexes if (each, *name, n) not in read] for each in observers}
+
+
+def transactional_records_appear_once_in_order(history: History) -> Iterator[str]:
+    """Each has one offset, and each offset one record. Only a new assignment may go back to the group's commit."""
+    offset_of: dict[tuple[str, int, int], tuple[str, int, int]] = {}
+    record_at: dict[tuple[str, int, int], tuple[str, int, int]] = {}
+    last_offsets: dict[tuple[object, ...], int] = {}
+    for entry in history.entries:
+        record, offset = (*_name_of(entry), entry["index"]), _offset_of(entry)
+        if offset_of.setdefault(record, offset) != offset:
+            yield f"{_where(entry)} holds {record}, which is also at {offset_of[record]}"
+        if record_at.setdefault(offset, record) != record:
+            yield f"{_where(entry)} holds {record}, and also {record_at[offset]}"
+        reading = entry["observer"], entry["assignment"], *_place_of(entry)
+        if entry["offset"] <= last_offsets.get(reading, -1):
+            yield f"{_where(entry)} came after offset {last_offsets[reading]}"
+        last_offsets[reading] = entry["offset"]
+    last_records: dict[tuple[str, int, str], tuple[str, int, int]] = {}
+    for (topic, partition, number), record in sorted(record_at.items()):
+        if record < (last := last_records.get((topic, partition, record[0]), record)):
+            yield f"{topic}/{partition} at {number} holds {record} after {last}"
+        last_records[topic, partition, record[0]] = record
+
+
 def acknowledged_commits_survive(history: History) -> Iterator[str]:
     """A group's offset is the last that was acknowledged, or one whose request had no answer and may have come late."""
     last: dict[str, int] = defaultdict(lambda: -1)
@@ -305,6 +364,10 @@ RULES: list[Callable[[History], Iterator[str]]] = [
     folded_topics_equal_their_tables,
     topics_make_up_for_what_the_log_lacks,
     acknowledged_records_survive,
+    aborted_transactions_are_never_read,
+    committed_transactions_are_never_lost,
+    transactions_are_never_torn,
+    transactional_records_appear_once_in_order,
     acknowledged_commits_survive,
     lag_drains_after_healing,
     memory_and_open_files_stay_flat,
@@ -318,6 +381,15 @@ def check(history: History) -> dict[str, list[str]]:
 
 def _offset_of(record: Event) -> tuple[str, int, int]:
     return record["topic"], record["partition"], record["offset"]
+
+
+def _place_of(entry: Event) -> list[object]:
+    return [entry["topic"], entry["partition"]]
+
+
+def _name_of(event: Event) -> tuple[str, int]:
+    """Of a Kafka transaction, or of the one that an entry belongs to."""
+    return event["producer"], event["number"]
 
 
 def _where(record: Event) -> str:

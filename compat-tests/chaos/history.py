@@ -15,7 +15,7 @@ Event = dict[str, Any]
 COLD = "cold"
 """The observer that reads everything at the end, from a new node that has only the bucket."""
 PROBE = "probe"
-"""Starts the name of an observer that reads single batches, at any offset."""
+"""Starts the name of an observer that reads only a part, such as single batches at any offset."""
 
 
 @dataclass
@@ -55,6 +55,16 @@ class History:
     """`source`, `restored_at`, whether it `has_stopped`, and `ordered_at` for the new snapshot, which `at` ends."""
     produced: list[Event] = field(default_factory=list)
     """`topic`, `partition`, `offset` and `id` of an acknowledged record."""
+    kafka_transactions: list[Event] = field(default_factory=list)
+    """`producer`, `number`, `outcome`: `committed`, `aborted` or `unknown`, and `places`, each `[topic, partition]`.
+
+    It has a record for each place. `ending` is what its producer set out to do, and `error` what it was told.
+    """
+    entries: list[Event] = field(default_factory=list)
+    """What `read_committed` consumers got of those: `observer`, `assignment`, `topic`, `partition` and `offset`.
+
+    `producer` and `number` name the transaction, and `index` counts in its places.
+    """
     commits: list[Event] = field(default_factory=list)
     """`group`, `offset`, and `outcome`: `acknowledged`, `unknown`, or `fetched` for a reading of it."""
     calms: list[Event] = field(default_factory=list)

@@ -64,6 +64,7 @@ class Observer(Resource):
         self._recorder, self._assignment = recorder, 0
         options = {"group.id": name, "group.protocol": protocol or "classic", "enable.auto.commit": bool(protocol)}
         options |= {"auto.offset.reset": "error", "auto.commit.interval.ms": 1000, "check.crcs": True}
+        options |= {"isolation.level": "read_committed"}
         self._consumer = Consumer({"bootstrap.servers": bootstrap, **CLIENT, **options})
         if protocol:
             self._consumer.subscribe(sorted({topic for topic, _ in places}), on_assign=self._on_assign)

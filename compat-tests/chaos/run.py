@@ -1,5 +1,6 @@
 """One run: storms of faults, each followed by a calm in which everything must catch up."""
 
+import itertools
 import json
 import os
 import random
@@ -17,7 +18,8 @@ from confluent_kafka.cimpl import NewTopic
 
 from chaos.bank import TABLES, Bank
 from chaos.faults import Nemesis, Targets
-from chaos.history import COLD, Recorder
+from chaos.history import COLD, PROBE, Recorder
+from chaos.ledger import LEDGER_TOPICS, Bookkeeper, LedgerObserver, note_entry
 from chaos.observers import Observer, Probe, note_record
 from chaos.retention import BRIEF, BriefSender, Surveyor, ViewObserver
 from chaos.stage import MAX_AGE_SECONDS, PARTITIONS, Stage, ask, start
@@ -30,6 +32,8 @@ _FAULTS_AT_ONCE = 2
 _PRODUCED_TOPICS = [f"events-{number}" for number in range(3)]
 _GROUPS = [f"tally-{number}" for number in range(3)]
 _PROTOCOLS = ("classic", "consumer")
+_TRANSACTIONAL_IDS = [f"bookkeeper-{number}" for number in range(3)]
+_LEDGER_GROUP = "ledger-group"
 _THREADS_MAX = 16
 
 
@@ -77,6 +81,14 @@ class _Run:
             for protocol in (None, *_PROTOCOLS)
         ]
         self._viewer = stack.enter_context(ViewObserver(stage, _places(stage.views), recorder))
+        self._ledger_observers = [
+            stack.enter_context(LedgerObserver("ledger-assigned", bootstrap, recorder)),
+            stack.enter_context(LedgerObserver(_LEDGER_GROUP, bootstrap, recorder, "consumer")),
+        ]
+        self._bookkeepers = [
+            Bookkeeper(name, bootstrap, recorder, f"{seed} {name}", folder) for name in _TRANSACTIONAL_IDS
+        ]
+        self._rereadings = itertools.count()
         self.surveyor = Surveyor(stage, recorder)
         self._sender = Sender(bootstrap, _places(_PRODUCED_TOPICS), recorder, folder / "producer.log")
         self._committers = [Committer(group, captured[0], stage.nodes, recorder) for group in _GROUPS]
@@ -84,7 +96,7 @@ class _Run:
         self._nemeses = [Nemesis(stage, self._banks, targets, recorder, f"{seed} {n}") for n in range(_FAULTS_AT_ONCE)]
 
         self._reading, self._writing = stack.enter_context(_Loops()), stack.enter_context(_Loops())
-        for observer in (*self._observers, self._viewer):
+        for observer in (*self._observers, self._viewer, *self._ledger_observers):
             self._reading.repeat(observer.step, 0.1)
         for node in stage.nodes:
             self._reading.repeat(Probe(node, self._observers[0], recorder, f"{seed} {node.node_id}").step, 0.25)
@@ -93,6 +105,8 @@ class _Run:
             self._writing.repeat(step, 0.5)
         for step in (*(bank.step for bank in self._banks), self._sender.step):
             self._writing.repeat(step, 1 / rate)
+        for bookkeeper in self._bookkeepers:
+            self._writing.repeat(bookkeeper.step, 1 / rate)
         for committer in self._committers:
             self._writing.repeat(committer.step, 0.4)
 
@@ -113,20 +127,27 @@ class _Run:
         stamps = {bank.pair.topic("accounts"): bank.newest_stamp + 1 for bank in self._banks}
         offsets = {place: self._sender.acknowledged.get(place, -1) + 1 for place in _places(_PRODUCED_TOPICS)}
         commits = [(committer, committer.acknowledged) for committer in self._committers]
+        numbers = {each.name: each.number + 1 for each in self._bookkeepers}
 
         def behind() -> list[str]:
             groups = [committer.group for committer, last in commits if committer.acknowledged == last]
-            return groups + self._lagging(stamps, offsets) or self._unwell()
+            return groups + self._lagging(stamps, offsets) + self._ledger_lag(numbers) or self._unwell()
 
         has_drained = self._drain(behind)
         for node in self._stage.nodes:
             self._note_usage(node)
+        if has_drained:
+            # From the start, as the leaders of the moment have it after their takeovers, and partly from Parquet.
+            self._read_ledger(self._stage.nodes[0], f"{PROBE}-calm-{next(self._rereadings)}")
         return has_drained
 
     def finish(self) -> None:
         """Stops writing, and reads everything once more from a node that has nothing but the bucket."""
         self._writing.close()
         self._sender.flush()
+        for bookkeeper in self._bookkeepers:
+            wait_until(bookkeeper.close_the_books, f"the last commit of {bookkeeper.name}")
+        self._drain(partial(self._ledger_lag, {each.name: each.number for each in self._bookkeepers}))
         for bank in self._banks:
             bank.note_tables()
         for pair in self._stage.pairs:
@@ -137,7 +158,7 @@ class _Run:
         ends = {(each.topic, each.partition): each.offset for each in self._read_all(self._stage.nodes[0], "warm")}
         self._drain(lambda: self._lagging({}, ends) + self._viewer_lag())
         self._reading.close()
-        for observer in (*self._observers, self._viewer):
+        for observer in (*self._observers, self._viewer, *self._ledger_observers):
             observer.close()
         for node in self._stage.nodes:
             node.stop()
@@ -153,7 +174,14 @@ class _Run:
         records = [record for topic in self._topics for record in node.read(topic)]
         for record in records:
             note_record(self._recorder, observer, record)
+        self._read_ledger(node, observer)
         return records
+
+    def _read_ledger(self, node: Node, observer: str) -> None:
+        for topic in LEDGER_TOPICS:
+            with node.reader(topic, options={"isolation.level": "read_committed"}) as reader:
+                for record in reader.to_end():
+                    note_entry(self._recorder, observer, record)
 
     def _start_cluster(self) -> None:
         for node in self._stage.nodes:
@@ -165,11 +193,12 @@ class _Run:
         admin = AdminClient({"bootstrap.servers": self._stage.cluster.bootstrap, "log_level": 0})
         brief = NewTopic(BRIEF, 1, config={"retention.ms": str(MAX_AGE_SECONDS * 1000)})
         for created in admin.create_topics(
-            [brief, *(NewTopic(name, PARTITIONS) for name in _PRODUCED_TOPICS)]
+            [brief, *(NewTopic(name, PARTITIONS) for name in _PRODUCED_TOPICS + LEDGER_TOPICS)]
         ).values():
             created.result(DEADLINE_SECONDS)
         # The groups may not reset their offsets, so they need some to start from.
         topics_of = dict.fromkeys(_PROTOCOLS, self._topics) | {ViewObserver.GROUP: list(self._stage.views)}
+        topics_of[_LEDGER_GROUP] = LEDGER_TOPICS
         for group, topics in topics_of.items():
             zeros = ConsumerGroupTopicPartitions(group, [TopicPartition(*place, 0) for place in _places(topics)])
             wait_until(partial(_is_committed, admin, zeros), f"the first offsets of {group}")
@@ -196,6 +225,9 @@ class _Run:
             lagging += [f"{each.name} in {topic}" for topic, due in stamps.items() if each.stamps.get(topic, 0) < due]
             lagging += [f"{each.name} in {at}" for at, due in offsets.items() if each.offsets.get(at, -1) < due]
         return lagging
+
+    def _ledger_lag(self, numbers: dict[str, int]) -> list[str]:
+        return [lag for observer in self._ledger_observers for lag in observer.lagging(numbers)]
 
     def _viewer_lag(self) -> list[str]:
         group = ask(self._stage.nodes[0], f"/v1/groups/{ViewObserver.GROUP}")

@@ -6,6 +6,7 @@ import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from confluent_kafka import KafkaError, Message, Producer
 from kafka.protocol import consumer as api
@@ -16,6 +17,14 @@ from harness import DEADLINE_SECONDS, Node
 from kafka_requests import call, commit
 
 
+def logging_to(log: Path) -> dict[str, Any]:
+    """The settings with which a producer logs its epochs and the states of its transactions."""
+    logger, handler = logging.Logger("producer"), logging.FileHandler(log)
+    handler.setFormatter(logging.Formatter("%(created).3f %(message)s"))
+    logger.addHandler(handler)
+    return {"debug": "eos", "log_level": 7, "logger": logger}
+
+
 class Sender:
     """An idempotent producer of records whose ids rise. `log` gets its changes of epoch, which can explain a repeat."""
 
@@ -23,10 +32,7 @@ class Sender:
         self.acknowledged: dict[Place, int] = {}
         """The last offset."""
         self._places, self._ids, self._recorder = itertools.cycle(places), itertools.count(), recorder
-        logger, handler = logging.Logger("producer"), logging.FileHandler(log)
-        handler.setFormatter(logging.Formatter("%(created).3f %(message)s"))
-        logger.addHandler(handler)
-        logged = {"debug": "eos", "log_level": 7, "logger": logger}
+        logged = logging_to(log)
         self._producer = Producer({"bootstrap.servers": bootstrap, "enable.idempotence": True, **CLIENT, **logged})
 
     def step(self) -> None:

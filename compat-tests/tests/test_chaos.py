@@ -9,6 +9,7 @@ from chaos.run import run
 
 TOPIC = "db.bank.accounts"
 RESERVE = 10_000
+LEDGER = ["debits", "credits"]
 
 
 @pytest.mark.timeout(900)
@@ -18,6 +19,7 @@ def test_a_cluster_under_random_faults_keeps_every_rule(tmp_path):
     assert check(history) == {}
     assert all(vars(history)[kind] for kind in vars(history).keys() - {"refusals"})
     assert {restore["source"] for restore in history.restores} == {"mysql", "postgres"}
+    assert {each["outcome"] for each in history.kafka_transactions} >= {"committed", "aborted"}
 
 
 def row(stamp):
@@ -36,9 +38,18 @@ def event(observer, offset):
     return change(observer, offset, offset) | {"topic": "events", "id": offset, "op": None, "after": None}
 
 
+def entry(observer, number, index):
+    """Each Kafka transaction has a record in both topics of the ledger, and then a marker."""
+    place = {"topic": LEDGER[index], "partition": 0, "offset": 2 * number}
+    return {"observer": observer, "assignment": 0, "producer": "p", "number": number, "index": index} | place
+
+
 @pytest.fixture
 def history():
-    """Changes 1 to 4 are committed and 9 is not. `live` has had change 2 before a jump, and has it again after."""
+    """Changes 1 to 4 are committed and 9 is not. `live` has had change 2 before a jump, and has it again after.
+
+    Of the Kafka transactions with an unknown outcome, 2 has committed and 3 has not.
+    """
     kept = [(0, 0), (1, 1), (RESERVE + 2, 2), (RESERVE + 3, 3), (RESERVE + 4, 4)]
     records = [change("live", *each) for each in sorted([*kept, (2, 2)])] + [change(COLD, *each) for each in kept]
     end = {"node": 1, "topic": TOPIC, "partition": 0}
@@ -59,6 +70,11 @@ def history():
             {"at": 1, "topic": "events", "partition": 0, "offset": offset, "id": n}
             for n, offset in enumerate([None, 1])
         ],
+        kafka_transactions=[
+            {"producer": "p", "number": number, "outcome": outcome, "places": [[topic, 0] for topic in LEDGER]}
+            for number, outcome in enumerate(["committed", "aborted", "unknown", "unknown", "committed"])
+        ],
+        entries=[entry(each, number, index) for each in ("live", COLD) for number in (0, 2, 4) for index in (0, 1)],
         commits=[
             {"group": "g", "offset": offset, "outcome": outcome}
             for offset, outcome in [(1, "acknowledged"), (2, "unknown"), (3, "acknowledged"), (3, "fetched")]
@@ -79,6 +95,21 @@ def drop(history, offset, observers=("live", COLD), topic=TOPIC):
     history.records = [
         each for each in history.records if (each["observer"], each["topic"], each["offset"]) not in gone
     ]
+
+
+def unread(history, number, indexes=(0, 1), observers=("live", COLD)):
+    gone = [entry(observer, number, index) for observer in observers for index in indexes]
+    history.entries = [each for each in history.entries if each not in gone]
+
+
+def read_too(history, number, indexes=(0, 1), observers=("live", COLD)):
+    history.entries += [entry(observer, number, index) for observer in observers for index in indexes]
+    history.entries.sort(key=lambda each: each["offset"])
+
+
+def swap_transactions(history, first, second):
+    for each in history.entries:
+        each["number"] = {first: second, second: first}.get(each["number"], each["number"])
 
 
 def restore(history):
@@ -179,6 +210,34 @@ FAULTS = {
         "replaced": lambda h: edit(h, 1, topic="events", id=5),
         "twice": lambda h: h.records.append(event(COLD, 2) | {"id": 1}),
     },
+    checker.aborted_transactions_are_never_read: {
+        "by all": lambda h: read_too(h, 1),
+        "only from the bucket": lambda h: read_too(h, 1, observers=[COLD]),
+        "one record, by a probe": lambda h: read_too(h, 1, [0], ["probe-calm-1"]),
+        "one that never began": lambda h: read_too(h, 5),
+        "in another partition": lambda h: h.entries[0].update(partition=1),
+    },
+    checker.committed_transactions_are_never_lost: {
+        "a whole one": lambda h: unread(h, 0),
+        "one record": lambda h: unread(h, 4, [1]),
+        "passed over by a consumer": lambda h: unread(h, 0, observers=["live"]),
+        "served and not stored": lambda h: unread(h, 4, observers=[COLD]),
+        "all": lambda h: h.entries.clear(),
+    },
+    checker.transactions_are_never_torn: {
+        "a committed one": lambda h: unread(h, 0, [1]),
+        "an aborted one": lambda h: read_too(h, 1, [0]),
+        "an unknown one": lambda h: read_too(h, 3, [0]),
+        "only in the bucket": lambda h: unread(h, 2, [0], [COLD]),
+        "an unknown one with both outcomes": lambda h: unread(h, 2, observers=[COLD]),
+    },
+    checker.transactional_records_appear_once_in_order: {
+        "read twice": lambda h: read_too(h, 2, [0], ["live"]),
+        "stored twice": lambda h: h.entries.append(entry(COLD, 4, 0) | {"offset": 9}),
+        "moved": lambda h: h.entries[-1].update(offset=9),
+        "two at one offset": lambda h: h.entries.append(entry("probe-calm-1", 3, 0) | {"offset": 4}),
+        "out of order": lambda h: swap_transactions(h, 0, 2),
+    },
     checker.acknowledged_commits_survive: {
         "an earlier one is back": lambda h: h.commits[-1].update(offset=1),
         "none is left": lambda h: h.commits[-1].update(offset=-1),
@@ -200,6 +259,11 @@ def test_a_history_with_a_reported_jump_and_a_rollback_keeps_every_rule(history)
 
 def test_a_history_with_a_restore_and_a_new_snapshot_keeps_every_rule(history):
     restore(history)
+    assert check(history) == {}
+
+
+def test_a_transaction_may_be_read_again_after_a_new_assignment_and_in_part_by_a_probe(history):
+    history.entries += [entry("live", 2, 0) | {"assignment": 1}, entry("probe-calm-1", 0, 0)]
     assert check(history) == {}
 
 
