@@ -18,12 +18,16 @@ _KAFKA_GO = [f"golang-github-{name}-dev" for name in ("segmentio-kafka-go", "kla
 
 
 def java(main_class: str = "Relay") -> list[str]:
-    libraries = jars("kafka-clients-*", "slf4j-api-*", "lz4-java-*", "zstd-jni-*")
+    libraries = jars("kafka-clients-*", "slf4j-api-*", "lz4-java-*", "zstd-jni-*", "jackson-*", "jose4j-*")
     return [*java_command(compiled(_HERE / f"{main_class}.java", libraries), *libraries), main_class]
 
 
 def python() -> list[str]:
     return [sys.executable, str(_HERE / "relay.py")]
+
+
+def exactly_once() -> list[str]:
+    return [sys.executable, str(_HERE / "exactly_once.py")]
 
 
 def node() -> list[str]:
@@ -84,4 +88,5 @@ def said(child: Child, word: str) -> list[str]:
 if __name__ == "__main__":
     for program in dict.fromkeys(ALL_PROGRAMS.values()):
         program()
-    java("Observer")
+    for main_class in ("Observer", "ExactlyOnce", "ShareWorker", "TokenHolder"):
+        java(main_class)

@@ -1,7 +1,7 @@
 """A distributed Kafka Connect worker."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from harness.http import Response, request
@@ -34,7 +34,7 @@ _START_SECONDS = 3 * DEADLINE_SECONDS
 class Worker(Resource):
     """Not yet started. All that it knows after a restart comes from its topics on `broker`."""
 
-    def __init__(self, broker: str, plugins: Sequence[str] = ()) -> None:
+    def __init__(self, broker: str, plugins: Sequence[str] = (), settings: Mapping[str, str] | None = None) -> None:
         self._libraries = [*_LIBRARIES, *plugins]
         self.folder = scratch_folder("connect")
         self._port = free_port()
@@ -51,6 +51,7 @@ class Worker(Resource):
             "config.storage.topic": "connect-configs",
             "offset.storage.topic": "connect-offsets",
             "status.storage.topic": "connect-status",
+            **(settings or {}),
         }
 
     def start(self) -> Self:
@@ -66,9 +67,12 @@ class Worker(Resource):
         assert self._process is not None, "the worker was never started"
         self._process.stop()
 
-    def close(self) -> None:
+    def kill(self) -> None:
         if self._process is not None:
             self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def http(self, path: str, method: str = "GET", body: object = None) -> Response:

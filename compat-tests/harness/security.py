@@ -6,7 +6,9 @@ from typing import Any
 from harness.process import LOOPBACK, free_port
 from harness.tls import Authority
 
-EVERY_PERMISSION = [{"allow": ["all"], "topics": ["*"], "groups": ["*"], "subjects": ["*"], "cluster": True}]
+EVERY_PERMISSION = [
+    {"allow": ["all"], "cluster": True} | dict.fromkeys(["topics", "groups", "subjects", "transactional_ids"], "*")
+]
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,9 @@ def create(
     return admin.create_topics([NewTopic(name, partitions, 3, config=settings or {})], **options)
 
 
-def edit(admin: AdminClient, name: str, key: str, operation: str, value: str) -> Any:
+def edit(admin: AdminClient, name: str, key: str, operation: str, value: str, kind: str = "topic") -> Any:
     entry = ConfigEntry(key, value, incremental_operation=AlterConfigOpType[operation])
-    return admin.incremental_alter_configs([ConfigResource("topic", name, incremental_configs=[entry])])
+    return admin.incremental_alter_configs([ConfigResource(kind, name, incremental_configs=[entry])])
 
 
 def produce(

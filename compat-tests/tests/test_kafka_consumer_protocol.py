@@ -118,7 +118,7 @@ def test_a_regex_finds_a_table_that_is_created_later_and_the_range_assignor_pair
 
 
 @pytest.mark.parametrize(("protocol", "other"), [("consumer", "classic"), ("classic", "consumer")])
-def test_a_group_is_reset_deleted_or_taken_over_by_the_other_protocol_only_once_it_is_empty(group, protocol, other):
+def test_a_group_is_reset_or_deleted_only_once_it_is_empty(group, protocol, other):
     kind = ConsumerGroupType[protocol.upper()]
     group.reset(0)
     member = group.join(protocol=protocol)
@@ -132,9 +132,6 @@ def test_a_group_is_reset_deleted_or_taken_over_by_the_other_protocol_only_once_
     with kafka.KafkaAdminClient(bootstrap_servers=group.gateway.broker) as admin:
         assert admin.delete_group_offsets(GROUP, [first]) == {first: kafka.errors.GroupSubscribedToTopicError}
         assert len(admin.describe_groups([GROUP])[GROUP]["members"]) == 1
-        stranger = group.join(protocol=other)
-        wait_until(lambda: group.poll() or group.errors, "the other protocol to be refused")
-        group.leave(stranger)
         group.leave(member)
         wait_until(lambda: group.listed() == [(kind, ConsumerGroupState.EMPTY)], "the group to be empty")
         group.reset(0)
@@ -152,3 +149,36 @@ def test_a_group_is_reset_deleted_or_taken_over_by_the_other_protocol_only_once_
     group.renew_admin()
     assert (group.offsets(), group.listed()) == ({}, [])
     assert refusal(group.admin.delete_consumer_groups([GROUP])[GROUP].result) == KafkaError.GROUP_ID_NOT_FOUND
+
+
+@pytest.mark.parametrize("assignor", ["range", "cooperative-sticky"])
+def test_a_live_group_moves_to_the_consumer_protocol_and_back_one_member_at_a_time(group, assignor):
+    def join_classic():
+        return group.join(protocol="classic", partition_assignment_strategy=assignor, heartbeat_interval_ms=200)
+
+    def expect(kind, *shares):
+        """No partition ever has two owners, and each member can commit for its own."""
+        group.wait_for_shares(*shares)
+        wait_until(lambda: group.poll() or group.listed() == [(kind, ConsumerGroupState.STABLE)], f"{kind}")
+        group.wait_for_shares(*shares)
+        for member in group.members:
+            offsets = [TopicPartition(group.topic, each.partition, 0) for each in member.assignment()]
+            assert not any(each.error for each in member.commit(offsets=offsets, asynchronous=False))
+
+    first, second = join_classic(), join_classic()
+    expect(ConsumerGroupType.CLASSIC, 2, 2)
+    group.leave(first)
+    upgraded = group.join()
+    expect(ConsumerGroupType.CONSUMER, 2, 2)
+
+    group.gateway.kill()
+    group.gateway.start()
+    group.renew_admin()
+    expect(ConsumerGroupType.CONSUMER, 2, 2)
+    group.leave(second)
+    expect(ConsumerGroupType.CONSUMER, 4)
+    join_classic()
+    expect(ConsumerGroupType.CONSUMER, 2, 2)
+    group.leave(upgraded)
+    expect(ConsumerGroupType.CLASSIC, 4)
+    assert [error for error in group.errors if error.code() != KafkaError._TRANSPORT] == []

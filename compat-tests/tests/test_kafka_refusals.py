@@ -6,7 +6,7 @@ import subprocess
 
 import kafka
 import pytest
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaError, Producer
 
 from harness import DEADLINE_SECONDS, Gateway, config_for
 from harness.tools import tool
@@ -54,13 +54,6 @@ def test_kcat_is_refused_a_write_and_one_without_acks_is_logged(served):
     )
     gateway.wait_for_log("acks=0 was refused")
     assert fetch(gateway, topic, 0).high_watermark == 1
-
-
-def test_a_transactional_producer_fails_at_once(served):
-    producer = Producer({"bootstrap.servers": served[0].broker, "transactional.id": "payments", "log_level": 0})
-    with pytest.raises(KafkaException) as refusal:
-        producer.init_transactions(DEADLINE_SECONDS)
-    assert refusal.value.args[0].code() == KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
 
 
 def request(key, version, body):

@@ -4,7 +4,7 @@ import struct
 import subprocess
 
 import pytest
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaException
 from confluent_kafka import admin as acl
 from kafka.protocol import admin, consumer, metadata, producer, sasl
 
@@ -16,7 +16,7 @@ from kafka_requests import commit
 
 PASSWORD = "every-user-password"
 GROUP = "raw"
-DENIED = {29, 30, 31}
+DENIED = {29, 30, 31, 53}
 
 
 @pytest.fixture(scope="module")
@@ -55,14 +55,22 @@ MESSAGES = {
     for name, request_class in vars(module).items()
     if name.endswith("Request") and getattr(request_class, "API_KEY", None) is not None
 }
-# kafka-python lacks the new group protocol: each version's body, and where the answer has its error code.
+# kafka-python lacks the new kinds of groups: each version's body, and where the answer has its error code.
 BY_HAND = {
     68: lambda version: (b"\4raw\2m\0\0\0\5\0\0\0\0\0\1\1" + b"\0" * version + b"\0\1\0", 9),
     69: lambda _: (b"\2\4raw\0\0", 10),
+    76: lambda _: (b"\4raw\2m\0\0\0\5\0\0\0", 9),
+    77: lambda _: (b"\2\4raw\0\0", 10),
+    78: lambda version: (b"\4raw\2m\0\0\0\5" + b"\0" * (18 + 2 * version) + b"\1\1\0", 9),
+    79: lambda version: (b"\4raw\2m\0\0\0\5" + b"\0" * (version - 1) + b"\1\0", 9),
+    90: lambda _: (b"\2\4raw\0\0\0", 15),
+    91: lambda _: (b"\4raw\1\0", 9),
+    92: lambda _: (b"\4raw\1\0", 9),
 }
+TRANSACTIONAL = {25, 26, 28}
 BEFORE_LOGIN = {17: "SaslHandshake", 18: "ApiVersions", 36: "SaslAuthenticate"}
-# As in Kafka. The first leaves out what the user may not see, and the second gives only the brokers' addresses.
-NO_PERMISSION_NEEDED = {16: "ListGroups", 60: "DescribeCluster"}
+# As in Kafka. The first gives only the brokers' addresses, and the others leave out what the user may not see.
+NO_PERMISSION_NEEDED = {60: "DescribeCluster", 16: "ListGroups", 66: "ListTransactions"}
 
 
 def filled(message_class, version, values):
@@ -79,7 +87,9 @@ def filled(message_class, version, values):
 def error_codes(value):
     if isinstance(value, dict):
         return {
-            code for name, item in value.items() for code in ([item] if name == "error_code" else error_codes(item))
+            code
+            for name, item in value.items()
+            for code in ([item] if name.endswith("error_code") else error_codes(item))
         }
     return {code for item in value for code in error_codes(item)} if isinstance(value, list) else set()
 
@@ -94,7 +104,8 @@ def ask(connection, key, version, topic):
     values = dict.fromkeys(["name", "topic", "topic_names", "resource_name"], topic.name)
     values |= dict.fromkeys(["group_id", "groups", "groups_names", "key", "coordinator_keys"], GROUP)
     values |= {"topic_id": topic.topic_id, "resource_type": 2, "acks": 1, "partition_indexes": 0, "records": b""}
-    values |= {"transactional_id": None, "session_epoch": -1}
+    values |= {"transactional_id": "raw" if key in TRANSACTIONAL else None, "transactional_ids": "raw"}
+    values |= {"session_epoch": -1, "partitions": 0, "v3_and_below_transactional_id": "raw", "topic_name": topic.name}
     keywords = filled(request_class, version, values)
     if key == admin.DeleteTopicsRequest.API_KEY and version >= 6:
         keywords["topics"][0].name = None
@@ -176,7 +187,7 @@ def test_the_permission_to_describe_a_topic_does_not_read_it(gateway, db):
         reader.to_count(1)
 
 
-def test_an_admin_client_sees_the_acls_and_is_told_where_to_change_them(gateway, db):
+def test_an_admin_client_sees_the_acls_of_the_file(gateway, db):
     client = acl.AdminClient(gateway.sasl_ssl.librdkafka())
     anyhow = (None, acl.AclOperation.ANY, acl.AclPermissionType.ANY)
 
@@ -194,12 +205,6 @@ def test_an_admin_client_sees_the_acls_and_is_told_where_to_change_them(gateway,
     ]
     on_salaries = describe(kinds.TOPIC, db.topic("salaries"), patterns.MATCH, None)
     assert {user for user, *_ in on_salaries} == {"User:root", "User:viewer"}
-
-    terms = (kinds.TOPIC, "t", patterns.LITERAL, "User:nobody", "*", acl.AclOperation.READ, acl.AclPermissionType.ALLOW)
-    changes = client.create_acls([acl.AclBinding(*terms)]), client.delete_acls([acl.AclBindingFilter(*terms)])
-    for change in changes:
-        (error,) = next(iter(change.values())).exception().args
-        assert (error.code(), "configuration" in error.str()) == (KafkaError.POLICY_VIOLATION, True)
 
 
 def test_http_routes_need_their_permissions_and_health_routes_need_none(gateway, db):

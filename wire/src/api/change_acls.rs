@@ -108,9 +108,15 @@ async fn delete_all(
         "This ACL is in logweir's configuration: change `users` there.",
     );
     let results = deleted.into_iter().zip(take(&mut declared(broker))).map(|(deleted, declared)| {
+        // Some clients show only the filter's own error.
+        let is_in_vain = deleted.is_empty() && !declared.is_empty();
+        let (code, message) = TopicError::fields(&if is_in_vain { Err(kept.clone()) } else { Ok(()) });
         let deleted = deleted.iter().map(|acl| describe(acl, &Ok(())));
         let matching = deleted.chain(declared.iter().map(|acl| describe(acl, &Err(kept.clone()))));
-        DeleteAclsFilterResult::default().with_error_message(None).with_matching_acls(matching.collect())
+        DeleteAclsFilterResult::default()
+            .with_error_code(code)
+            .with_error_message(message)
+            .with_matching_acls(matching.collect())
     });
     Ok(results.collect())
 }

@@ -16,6 +16,7 @@ use crate::administered::broker_settings;
 use crate::broker::Broker;
 use crate::connection::guard::Kind::{Structs, Text, Values};
 use crate::connection::guard::{Field, I8, field};
+use crate::connection::session::Endpoint;
 use crate::group::GROUP_SETTINGS;
 use crate::net::access::{Operation, Resource};
 use crate::produce::{SETTINGS, Settings, TopicError};
@@ -105,7 +106,7 @@ fn entries(broker: &Broker, request: &Request, asked: &DescribeConfigsResource) 
             .collect()),
         _ if name == broker.node.id.to_string() => {
             let layers = [(administered.brokers.get(name), FROM_THIS_BROKER), of_all];
-            Ok(fixed_entries(broker).chain(broker_settings().map(|it| layered(&it, &layers))).collect())
+            Ok(fixed_entries(broker, request).chain(broker_settings().map(|it| layered(&it, &layers))).collect())
         }
         _ => Err(TopicError::new(ResponseError::InvalidRequest, "Ask a broker for its own settings.")),
     }
@@ -129,9 +130,13 @@ pub(super) fn topic_entries(settings: &Settings) -> impl Iterator<Item = Entry> 
     SETTINGS.iter().map(move |setting| layered(setting, &layers))
 }
 
-fn fixed_entries(broker: &Broker) -> impl Iterator<Item = Entry> {
+/// It names only the listener that asks, since a client cannot use the others.
+fn fixed_entries(broker: &Broker, request: &Request) -> impl Iterator<Item = Entry> {
+    let Endpoint { host, port, .. } = &*request.session.endpoint;
+    let host = if host.contains(':') { format!("[{host}]") } else { host.clone() };
     let (defaults, id) = (broker.topics.defaults(), broker.node.id);
     let all = [
+        ("advertised.listeners", format!("CLIENT://{host}:{port}"), ValueType::List),
         ("auto.create.topics.enable", defaults.auto_create.to_string(), ValueType::Boolean),
         ("broker.id", id.to_string(), ValueType::Int),
         ("default.replication.factor", 1.to_string(), ValueType::Int),

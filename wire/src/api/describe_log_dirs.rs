@@ -15,7 +15,7 @@ use crate::connection::guard::{I32, field};
 use crate::net::access::{Operation, Resource};
 
 /// The bucket's address is not for every client to know.
-const DIRECTORY: &str = "/logweir";
+pub(super) const DIRECTORY: &str = "/logweir";
 
 pub(super) const API: Api = Api {
     key: ApiKey::DescribeLogDirs,

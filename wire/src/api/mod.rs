@@ -136,6 +136,7 @@ pub(crate) const APIS: &[Api] = &[
     scram_credentials::ALTER,
     placement::LIST_REASSIGNMENTS,
     placement::ALTER_REASSIGNMENTS,
+    placement::ALTER_LOG_DIRS,
     placement::ELECT_LEADERS,
     describe_quorum::API,
 ];

@@ -1,4 +1,4 @@
-//! ListPartitionReassignments 0, AlterPartitionReassignments 0–1 and ElectLeaders 0–2.
+//! ListPartitionReassignments 0, AlterPartitionReassignments 0–1, AlterReplicaLogDirs 1–2 and ElectLeaders 0–2.
 //!
 //! Every broker is a replica of every partition, and leaders follow their journals. So nothing is ever being moved, and a request
 //! for anything else is refused.
@@ -9,13 +9,18 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::alter_partition_reassignments_response::{
     ReassignablePartitionResponse, ReassignableTopicResponse,
 };
+use kafka_protocol::messages::alter_replica_log_dirs_response::{
+    AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
+};
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::{
-    AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, ApiKey, BrokerId, ElectLeadersRequest,
-    ElectLeadersResponse, ListPartitionReassignmentsResponse,
+    AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, AlterReplicaLogDirsRequest,
+    AlterReplicaLogDirsResponse, ApiKey, BrokerId, ElectLeadersRequest, ElectLeadersResponse,
+    ListPartitionReassignmentsResponse,
 };
 
+use super::describe_log_dirs::DIRECTORY;
 use super::metadata::Describer;
 use super::{Answer, Api, Request, error_code};
 use crate::broker::Broker;
@@ -46,6 +51,13 @@ pub(super) const ALTER_REASSIGNMENTS: Api = Api {
         field("topics", Structs(REASSIGNED)),
     ],
     handle: |broker, request| Box::pin(reassign(broker, request)),
+};
+
+pub(super) const ALTER_LOG_DIRS: Api = Api {
+    key: ApiKey::AlterReplicaLogDirs,
+    versions: 1..=2,
+    layout: &[field("dirs", Structs(&[field("path", Text), field("topics", Structs(PARTITIONS))]))],
+    handle: |broker, request| Box::pin(move_to_directory(broker, request)),
 };
 
 pub(super) const ELECT_LEADERS: Api = Api {
@@ -105,6 +117,26 @@ async fn reassign(broker: &Broker, request: Request) -> Answer {
             .with_allow_replication_factor_change(body.allow_replication_factor_change)
             .with_responses(topics.collect()),
     )
+}
+
+async fn move_to_directory(broker: &Broker, request: Request) -> Answer {
+    let body: AlterReplicaLogDirsRequest = request.decode()?;
+    let allowed = request.authorize(Operation::Alter, Resource::Cluster);
+    let mut results = Vec::new();
+    for directory in body.dirs {
+        let is_known = if directory.path.as_str() == DIRECTORY { Ok(()) } else { Err(ResponseError::LogDirNotFound) };
+        for asked in directory.topics {
+            let count = broker.backend.topic(&asked.name).map_or(0, |topic| topic.partition_count());
+            let partitions = asked.partitions.iter().map(|index| {
+                let exists = if (0..count).contains(index) { Ok(()) } else { Err(ResponseError::ReplicaNotAvailable) };
+                let code = error_code(&allowed.and(is_known).and(exists));
+                AlterReplicaLogDirPartitionResult::default().with_partition_index(*index).with_error_code(code)
+            });
+            let result = AlterReplicaLogDirTopicResult::default().with_partitions(partitions.collect());
+            results.push(result.with_topic_name(asked.name));
+        }
+    }
+    request.respond(&AlterReplicaLogDirsResponse::default().with_results(results))
 }
 
 /// As in Kafka, a request for all partitions lists only those whose leader it has changed.

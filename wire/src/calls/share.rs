@@ -102,6 +102,10 @@ impl Call for Acquire {
         let shard = broker.groups.of(group)?;
         shard.confirm().await?;
         let settings = broker.administration.current().group(group);
+        if self.max_bytes == 0 {
+            sleep_until(deadline).await;
+            return Ok(Vec::new());
+        }
         let mut found = Vec::new();
         for of_topic in self.partitions.chunk_by(|a, b| a.0 == b.0) {
             let Some(topic) = broker.backend.topic_by_id(of_topic[0].0) else { continue };
@@ -126,7 +130,7 @@ impl Call for Acquire {
         let mut outcomes = BTreeMap::<_, Result<Vec<Delivery>, i16>>::new();
         let mut records = 0;
         let mut bytes = 0;
-        while records < self.records_max && (records == 0 || bytes < self.max_bytes) && clock::now() < deadline {
+        while records < self.records_max && clock::now() < deadline {
             // Unconstrained, or the runtime's fairness would make a ready read look like one that has to wait.
             let (search, found) = match unconstrained(searches.next()).now_or_never().flatten() {
                 Some(ready) => ready,
@@ -145,13 +149,18 @@ impl Call for Acquire {
                 }
             };
             let runs = if batch.aborted_from.is_some() { Vec::new() } else { batch.record_runs() };
-            let span = offset..batch.next_offset();
-            let acquired =
-                shard.acquire_share(&self.taker, &search.key, (span, &runs), self.records_max - records, &settings);
+            let record_bytes =
+                batch.size_bytes().div_ceil(runs.iter().map(|run| run.end - run.start).sum::<i64>().max(1) as usize);
+            // As in a fetch, the first record may be too large.
+            let fitting = (self.max_bytes.saturating_sub(bytes) / record_bytes).max(usize::from(records == 0)) as i64;
+            if fitting == 0 {
+                break;
+            }
+            let (span, wanted) = (offset..batch.next_offset(), fitting.min(self.records_max - records));
+            let acquired = shard.acquire_share(&self.taker, &search.key, (span, &runs), wanted, &settings);
             let count: i64 = acquired.iter().map(|Delivery(offsets, _)| offsets.end - offsets.start).sum();
-            let in_batch: i64 = runs.iter().map(|run| run.end - run.start).sum();
             records += count;
-            bytes += batch.size_bytes() * count as usize / in_batch.max(1) as usize;
+            bytes += record_bytes * count as usize;
             if count > 0
                 && let Ok(all) = outcomes.entry(search.id).or_insert(Ok(Vec::new()))
             {

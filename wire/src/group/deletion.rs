@@ -14,6 +14,7 @@ use crate::backend::Topic;
 impl Coordinator {
     pub fn delete(&self, id: &str) -> Result<(), ResponseError> {
         self.update(id, |mut update| {
+            update.entry.expire(update.id, update.now, update.changes);
             if update.entry.has_members() {
                 return Err(ResponseError::NonEmptyGroup);
             }

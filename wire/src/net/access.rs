@@ -126,14 +126,18 @@ impl Grant {
             Pattern::Prefix(prefix) if prefix.is_empty() => (acl::WILDCARD, acl::LITERAL),
             Pattern::Prefix(prefix) => (prefix.as_str(), acl::PREFIXED),
         };
-        self.operations.iter().filter_map(move |operation| {
+        let operations = match Operation::bits(&self.operations) == Operation::bits(&Operation::ALL) {
+            true => vec![acl::ALL],
+            false => self.operations.iter().map(|operation| *operation as i8).collect(),
+        };
+        operations.into_iter().filter_map(move |operation| {
             Some(Acl {
                 resource_type: self.kind.code()?,
                 name: name.to_owned(),
                 pattern_type,
                 principal: format!("User:{user}"),
                 host: acl::WILDCARD.to_owned(),
-                operation: *operation as i8,
+                operation,
                 permission: acl::ALLOW,
             })
         })

@@ -115,7 +115,7 @@ impl Principal {
     pub fn log_change(&self, change: fmt::Arguments<'_>) {
         let subject = self.token.as_ref().map(|(subject, _)| subject.as_str());
         let address = self.address.map(tracing::field::display);
-        tracing::info!(target: "audit", user = self.name, subject, address, "{change}");
+        tracing::info!(target: "changes", user = self.name, subject, address, "change: {change}");
     }
 
     /// Waits until the user's quota has paid for earlier records, and charges it for these.

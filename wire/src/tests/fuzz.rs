@@ -284,7 +284,7 @@ async fn every_layout_and_every_response_agrees_with_the_codec_in_every_version(
         ListTransactionsRequest, TxnOffsetCommitRequest,
         AlterShareGroupOffsetsRequest, DeleteShareGroupOffsetsRequest, DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest,
         ShareFetchRequest, ShareGroupDescribeRequest, ShareGroupHeartbeatRequest,
-        AlterPartitionReassignmentsRequest, AlterUserScramCredentialsRequest, DescribeQuorumRequest, DescribeTopicPartitionsRequest,
+        AlterPartitionReassignmentsRequest, AlterReplicaLogDirsRequest, AlterUserScramCredentialsRequest, DescribeQuorumRequest, DescribeTopicPartitionsRequest,
         DescribeUserScramCredentialsRequest, ElectLeadersRequest, ListConfigResourcesRequest, ListPartitionReassignmentsRequest
     }
 }

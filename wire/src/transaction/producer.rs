@@ -158,9 +158,13 @@ impl TransactionalProducer {
             };
         }
         self.identify(caller)?;
-        if fresh_id.is_none() && self.ongoing.is_none() && !self.is_restored {
-            let is_repeated = is_repeated && self.saved.cause == Cause::End;
-            return if is_repeated { Ok(()) } else { Err(ResponseError::InvalidTxnState) };
+        if self.ongoing.is_none() && !self.is_restored {
+            match fresh_id {
+                None if is_repeated && self.saved.cause == Cause::End => return Ok(()),
+                Some(_) if !is_commit => {}
+                // A commit of nothing may have overtaken its records.
+                _ => return Err(ResponseError::InvalidTxnState),
+            }
         }
         self.decide(is_commit, Cause::End, now_ms)?;
         fresh_id.into_iter().for_each(|fresh_id| self.raise_epoch(fresh_id));

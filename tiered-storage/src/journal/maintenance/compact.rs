@@ -44,7 +44,7 @@ pub(super) async fn compact(pass: &mut Pass) -> Result<()> {
         let now_ms = pass.term.clock.now_ms();
         if let Some(round) = pass.inspect(partition, |history| Round::due(history, partition, compaction, now_ms)) {
             let result = compact_partition(pass, partition, round, compaction).await;
-            pass.tolerate(result)?;
+            pass.tolerate(partition, result)?;
         }
     }
     pass.flush("compact").await

@@ -82,7 +82,7 @@ pub(super) async fn convert(pass: &mut Pass) -> Result<()> {
     for (partition, count) in partitions.iter().zip(counts).filter(|&(_, count)| count > 0) {
         let end = reader.taken + count;
         let result = convert_partition(pass, partition, &mut reader, end).await;
-        pass.tolerate(result)?;
+        pass.tolerate(partition, result)?;
         reader.skip_to(end);
         pass.flush_if_due("convert").await?;
     }
@@ -108,7 +108,7 @@ async fn convert_partition(
             Ok(block) => block,
             // What comes before the damage is converted. Files must precede segments, so the rest cannot be.
             Err(error) => {
-                pass.tolerate(Err(error))?;
+                pass.tolerate(partition, Err(error))?;
                 break;
             }
         };

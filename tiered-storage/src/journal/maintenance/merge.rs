@@ -22,7 +22,7 @@ pub(super) async fn merge(pass: &mut Pass) -> Result<()> {
             continue;
         };
         let result = merge_run(pass, partition, &run).await;
-        pass.tolerate(result)?;
+        pass.tolerate(partition, result)?;
         pass.flush_if_due("merge").await?;
     }
     pass.flush("merge").await

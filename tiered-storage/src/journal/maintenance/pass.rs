@@ -77,8 +77,10 @@ impl Pass {
     }
 
     /// Lets the round go on past one partition's damage, but not past a store that fails.
-    pub fn tolerate(&mut self, result: Result<()>) -> Result<()> {
+    pub fn tolerate(&mut self, partition: &MaintainedPartition, result: Result<()>) -> Result<()> {
         match result {
+            // Its topic has been deleted meanwhile, and its objects with it.
+            Err(Error::Missing { .. }) if self.inspect(partition, |_| Some(())).is_none() => Ok(()),
             Err(error) if !error.is_retriable() && self.term.is_running() => {
                 self.damage.get_or_insert(error);
                 Ok(())

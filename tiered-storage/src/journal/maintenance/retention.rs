@@ -79,7 +79,7 @@ impl FirstFileRewrites {
             });
             if let Some((file, start)) = due {
                 let result = self.rewrite(pass, partition, &file, start).await;
-                pass.tolerate(result)?;
+                pass.tolerate(partition, result)?;
                 pass.flush_if_due(STEP).await?;
             }
         }

@@ -19,6 +19,9 @@ use crate::group::rebalance::{CONSUMER, PROTOCOLS_MAX, SESSION_TIMEOUTS};
 use crate::group::state::Group;
 use crate::group::store::{Membership, SavedMember};
 
+/// They need no data of their own in an assignment, though librdkafka leaves some there.
+const STOCK_ASSIGNORS: [&str; 4] = ["range", "roundrobin", "sticky", "cooperative-sticky"];
+
 fn by_id(named: NamedPartitions, topics: &dyn Backend) -> Partitions {
     let known = named.into_iter().filter_map(|(name, numbers)| Some((topics.topic(&name)?, numbers)));
     let existing = known.flat_map(|(topic, numbers)| {
@@ -50,8 +53,9 @@ impl ConsumerGroup {
         for (id, member) in
             classic.members.iter().filter(|(_, member)| !member.assignment.is_empty() || member.awaited_join.is_none())
         {
-            let (_, names, owned) = asked_by(&member.profile).filter(|_| classic.protocol_type == CONSUMER)?;
-            let (assigned, _) = read_assignment(member.assignment.clone()).filter(|(_, has_own_data)| !has_own_data)?;
+            let (assignor, names, owned) = asked_by(&member.profile).filter(|_| classic.protocol_type == CONSUMER)?;
+            let (assigned, _) = read_assignment(member.assignment.clone())
+                .filter(|(_, has_own_data)| !has_own_data || STOCK_ASSIGNORS.contains(&assignor))?;
             let assigned = by_id(assigned, topics);
             let resolve = |names: &BTreeSet<_>| Arc::new(Subscription::of_names(names.clone(), topics));
             let consumer = Consumer {

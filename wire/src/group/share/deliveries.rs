@@ -166,8 +166,9 @@ impl Deliveries {
         for (offsets, kind) in all {
             for (first, mut run) in self.take_within(offsets, is_held) {
                 match kind {
-                    Acknowledgement::Gap | Acknowledgement::Accept | Acknowledgement::Reject => {}
-                    Acknowledgement::Release => self.give_back(first, run),
+                    Acknowledgement::Accept | Acknowledgement::Reject => {}
+                    // Only records are locked. One that is really gone is dropped when it is next looked for.
+                    Acknowledgement::Release | Acknowledgement::Gap => self.give_back(first, run),
                     Acknowledgement::Renew => {
                         run.lock.iter_mut().for_each(|lock| lock.until = until);
                         self.insert(first, run);

@@ -211,6 +211,15 @@ fn a_producer_that_runs_out_of_epochs_gets_another_id_and_may_still_repeat_its_l
     let mut caller = producer.saved.producer;
     while producer.saved.producer.id == 1 {
         caller = producer.saved.producer;
+        let offsets = Enlistment {
+            transactional_id: "t".into(),
+            producer: caller,
+            partitions: Vec::new(),
+            has_offsets: true,
+            adds: true,
+            participants: Vec::new(),
+        };
+        producer.enlist(&offsets, 0).unwrap();
         producer.end(caller, true, Some(2), 0).unwrap();
     }
     assert_eq!((caller.epoch, producer.saved.producer), (i16::MAX - 1, ProducerIdentity { id: 2, epoch: 0 }));
