@@ -25,7 +25,7 @@ def transactions(data: Datasets) -> list[Figure]:
     figures = []
     for producers in _PRODUCERS:
         with Gateway(_CONFIG).start() as gateway:
-            figures += _compare(data, gateway, producers, "≥ 70")
+            figures += _compare(data, gateway, producers, "≥ 70" if producers > 1 else "")
     return figures
 
 

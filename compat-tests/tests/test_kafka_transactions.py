@@ -206,9 +206,12 @@ def test_a_transactional_id_needs_its_own_permission_and_a_captured_topic_takes_
     assert (values(gateway, 1), len(gateway.read(db.topic("orders")))) == (["whole"], 1)
 
 
-def test_a_commit_that_overtakes_all_of_its_records_is_refused_and_an_abort_is_not(gateway):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_commit_that_overtakes_all_of_its_records_is_refused_and_an_abort_is_not(gateway, restarts):
     request = producer_api.InitProducerIdRequest(version=5, transactional_id="hasty", transaction_timeout_ms=60_000)
     given = call(gateway, request, producer_api.InitProducerIdResponse)
+    if restarts:
+        gateway.restart()
     identity = {"transactional_id": "hasty", "producer_id": given.producer_id, "producer_epoch": given.producer_epoch}
     ends = [producer_api.EndTxnRequest(version=5, **identity, committed=commits) for commits in (True, False)]
     answers = [call(gateway, request, producer_api.EndTxnResponse) for request in ends]

@@ -213,3 +213,17 @@ def test_a_fetch_keeps_to_its_bytes(start_gateway, cleanup):
     produce(gateway, "jobs", jobs(*["x" * 1000] * 10))
     queue.options |= {"fetch.max.bytes": 2500, "message.max.bytes": 2500}
     assert deliveries(take(queue.join())) == [(0, 1), (1, 1)]
+
+
+def test_a_worker_is_not_kept_waiting_at_the_nodes_of_its_idle_topics(start_cluster, cleanup):
+    """Each wait would outlast the test, were it served to its end."""
+    cluster = start_cluster({"sources": {}})
+    queue = Queue(cluster.bootstrap, cleanup)
+    topics = [f"queue-{number}" for number in range(6)]
+    for topic in topics:
+        result(create(queue.admin, topic, 30))
+        produce(cluster.nodes[0], topic, [{"value": b"job", "partition": 0}])
+    queue.options["fetch.wait.max.ms"] = 5000
+    worker = queue.join()
+    worker.subscribe(topics)
+    assert sorted(message.topic() for message in drain([worker], 6)[0]) == topics

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `moment` | Times, as people write them |
 //! | `client_tls` | TLS for the connections that the gateway opens |
+//! | `admin_client` | A client of a gateway's HTTP routes |
 //! | `logs` | The log on standard error |
 //! | `connectors` | The list of connectors |
 //! | `config` | Parsing and checking the file and the flags |
@@ -18,12 +19,14 @@
 //! | `topics` | The one catalog of captured, produced and view topics |
 //! | `render` | Stored batches as cached record batches |
 //! | `services` | What a journal's leader runs: a source, groups and their sinks, produced topics |
+//! | `sync` | Carrying groups' places between deployments |
 //! | `reload` | Applying a configuration while the node runs |
 //! | `broker` | The backend of `wire` |
 //! | `http` | The routes, the metrics and the console |
 //! | `node` | Joins all of these, and starts and stops them |
 //! | `cli` | The commands |
 
+mod admin_client;
 mod administered;
 mod broker;
 mod cli;
@@ -41,6 +44,7 @@ mod registry;
 mod reload;
 mod render;
 mod services;
+mod sync;
 mod topics;
 mod views;
 

@@ -17,7 +17,6 @@ use crate::administered::AdminVersions;
 use crate::broker::{BrokerBackend, ClusterBrokers};
 use crate::cluster::{Admission, JournalManager, Leaders, Membership, RpcHandlers, Service};
 use crate::config::{Args, Config};
-use crate::http;
 use crate::listeners::Listeners;
 use crate::oidc::Issuer;
 use crate::registry::Registry;
@@ -28,6 +27,7 @@ use crate::services::produced::ProducedService;
 use crate::services::sinks::Sinks;
 use crate::services::source::{SourceService, Sources};
 use crate::topics::TopicCatalog;
+use crate::{http, sync};
 
 const CLUSTER_ID: &str = "logweir";
 /// How long the last commits may take. After that the stop is an unclean one, which is safe.
@@ -195,6 +195,7 @@ impl Running {
         let assembly = Assembly::new(args, &config, admission.bucket.clone(), kafka_limits).await?;
         let Assembly { live, components, groups, produced, backend, broker, issuer, administered, http, journals } =
             assembly;
+        let following = config.group_sync.as_ref().map(|it| sync::keep_following(it, http.sync.clone())).transpose()?;
         live.start(stored_config, &journals).await?;
         self.http = Some(http.clone());
         self.journals = Some(journals.clone());
@@ -205,6 +206,7 @@ impl Running {
             handlers.add(routes.clone(), http::Routes::answer_peer);
             live.add_handlers(&mut handlers);
             administered.add_handlers(&mut handlers);
+            http.sync.add_handlers(&mut handlers);
             handlers.add(broker.clone(), |broker, call| async move { broker.answer_peer(call).await });
             self.membership = Some(Membership::new(admission, cluster, me, socket, handlers, journals.clone())?);
         }
@@ -222,6 +224,7 @@ impl Running {
             tasks.spawn_until_stop(backend.keep_evicting());
             tasks.spawn_until_stop(live.follow());
             tasks.spawn_until_stop(administered.follow());
+            following.into_iter().for_each(|following| tasks.spawn_until_stop(following));
             issuer.into_iter().for_each(|issuer| tasks.spawn_until_stop(issuer.keep_fetching()));
             tasks.spawn_until_stop(components.topics.clone().keep_reviewing_views());
             tasks.spawn_until_stop(groups::keep_carrying(groups.clone(), components.topics.clone()));

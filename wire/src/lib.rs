@@ -41,7 +41,7 @@ pub use connection::session::Endpoint;
 pub use group::{
     Assignor, CommittedOffset, Consumer, Consumers, GroupChange, GroupOverview, GroupStore, Groups, MemberProfile,
     Membership, OFFSETS_TOPIC, OffsetsRecord, Partitions, PendingOffsets, Protocol, ResetError, SavedMember,
-    ShareProgress, StoreUnavailable, Subscription, shard_of,
+    ShareProgress, Standing, StandingOffset, StoreUnavailable, Subscription, shard_of,
 };
 pub use net::access::{Grant, Operation, Pattern, Resource, ResourceKind};
 pub use net::limits::Limits;

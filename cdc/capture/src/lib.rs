@@ -65,7 +65,8 @@ pub use repair::{
 pub use row_store::{LINKED_PER_LOOK_UP, LogId, RowKey, RowPlan, RowStore, StoredRow, Wanted, logged_entries};
 pub use session::{HeartbeatTimer, LogPosition, Session};
 pub use state::{
-    CaptureState, Intervention, LookupError, PositionIndex, PositionSyntax, StoredCommands, decode, digest, put,
+    CaptureState, Frontier, Intervention, LookupError, PositionIndex, PositionSyntax, Reading, StoredCommands, decode,
+    digest, put,
 };
 pub use status::{
     FailingSnapshot, IdleSlot, LogRetention, SharedStatus, SnapshotProgress, SourceState, SourceStatus, now_us,

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::admin::Admin;
-use super::say;
 use super::table::{self, items, text};
+use super::{group_sync, say};
 use crate::moment;
 
 pub(super) const HEADINGS: [&str; 5] = ["GROUP", "STATE", "MEMBERS ", "TOPIC", "LAG "];
@@ -22,6 +22,8 @@ pub enum Command {
     },
     /// Moves a group without members to a time, a position or an end of its topics
     Reset(Reset),
+    /// Carries every group's place over from a deployment that reads a replica of the same database
+    Sync(group_sync::Args),
 }
 
 #[derive(Debug, clap::Args)]
@@ -72,6 +74,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             common.print(&answer, ["TOPIC", "PARTITION ", "COMMITTED ", "END ", "LAG "], rows)
         }
         Command::Reset(command) => reset(command).await,
+        Command::Sync(args) => group_sync::run(args).await,
     }
 }
 

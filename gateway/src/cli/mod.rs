@@ -10,6 +10,7 @@ mod credentials;
 pub mod demo;
 pub mod diff;
 pub mod group;
+mod group_sync;
 mod history;
 mod import;
 pub mod import_debezium;

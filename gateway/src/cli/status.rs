@@ -7,14 +7,14 @@ use serde_json::{Map, Value};
 
 use super::admin::Admin;
 use super::table::{self, bytes, items, text};
-use super::{group, say};
+use super::{group, group_sync, say};
 
 /// Without `--all`, of the topics and of the groups' topics.
 const ROWS_MAX: usize = 100;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Print the answers of /v1/sources, /v1/topics, /v1/views, /v1/sinks, /v1/groups and /v1/journals/unopened, as one object
+    /// Print the answers of /v1/sources, /v1/topics, /v1/views, /v1/sinks, /v1/groups, /v1/syncs and /v1/journals/unopened, as one object
     #[arg(long)]
     json: bool,
     /// Print every topic and group, not only the largest and those furthest behind
@@ -30,6 +30,9 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
         let mut found = args.admin.get(&["v1", list], &[]).await?;
         answer.extend(found.get_mut(list).map(|found| (list.to_owned(), found.take())));
     }
+    let mut syncs = args.admin.get(&["v1", "syncs"], &[]).await?;
+    answer.insert("syncs".to_owned(), syncs["syncs"].take());
+    answer.insert("sync_error".to_owned(), syncs["error"].take());
     let mut unopened = args.admin.get(&["v1", "journals", "unopened"], &[]).await?;
     answer.extend(unopened.get_mut("journals").map(|found| ("unopened_journals".to_owned(), found.take())));
     let answer = Value::Object(answer);
@@ -53,7 +56,11 @@ fn print_tables(answer: &Value, rows_max: usize) -> anyhow::Result<()> {
     let sinks =
         sinks.map(|sink| (0, ["name", "state", "destination", "group", "records_sent"].map(|key| text(&sink[key]))));
     print_largest(["SINK", "STATE", "TO", "GROUP", "SENT "], sinks.collect(), usize::MAX)?;
-    print_largest(group::HEADINGS, group::rows(items(&answer["groups"])), rows_max)
+    print_largest(group::HEADINGS, group::rows(items(&answer["groups"])), rows_max)?;
+    let syncs = items(&answer["syncs"])
+        .iter()
+        .map(|sync| (sync["delay_seconds"].as_f64().unwrap_or(0.0) as i64, group_sync::row(sync)));
+    print_largest(group_sync::HEADINGS, syncs.collect(), rows_max)
 }
 
 fn print_notes(answer: &Value, configuration: &Value) -> anyhow::Result<()> {
@@ -66,6 +73,7 @@ fn print_notes(answer: &Value, configuration: &Value) -> anyhow::Result<()> {
         add(&text(&subject["name"]), subject);
     }
     add("configuration", configuration);
+    lines.extend(answer["sync_error"].as_str().map(|error| format!("group_sync: {error}")));
     if lines.is_empty() { Ok(()) } else { say(&format!("\n{}", lines.join("\n"))) }
 }
 

@@ -60,3 +60,15 @@ pub(super) fn host_name(text: &str) -> Result<String, String> {
     let name = Some(text.trim()).filter(|name| !name.is_empty() && name.chars().all(super::is_name_char));
     name.map(str::to_ascii_lowercase).ok_or_else(|| "expected a host's name, with no scheme or port".to_owned())
 }
+
+/// Of another process's HTTP routes.
+pub fn admin_url(address: &str, wants_tls: bool) -> Result<url::Url, String> {
+    let (scheme, rest) = address.trim().split_once("://").unwrap_or(("http", address));
+    let is_tls = wants_tls || scheme.eq_ignore_ascii_case("https");
+    if address.contains('@') || !(is_tls || scheme.eq_ignore_ascii_case("http")) {
+        return Err("expected an HTTP address with no credentials, as 127.0.0.1:9644".to_owned());
+    }
+    let (scheme, usual_port) = if is_tls { ("https", 443) } else { ("http", 80) };
+    let authority = remote_address(rest.split('/').next().unwrap_or(rest), usual_port)?;
+    url::Url::parse(&format!("{scheme}://{authority}")).map_err(|error| error.to_string())
+}

@@ -9,6 +9,7 @@ mod decode;
 mod difference;
 mod document;
 mod error;
+mod group_sync;
 mod kafka_url;
 mod limits;
 mod listeners;
@@ -43,7 +44,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-pub use self::address::remote_address;
+pub use self::address::{admin_url, remote_address};
 pub use self::args::Args;
 use self::cluster::ClusterKeys;
 pub use self::cluster::{ClusterConfig, CoordinatorConfig, EtcdConfig, KubernetesConfig};
@@ -53,6 +54,8 @@ use self::document::SecretIds;
 pub use self::document::{Document, Withheld};
 use self::error::{ConfigError, Under};
 pub(crate) use self::error::{nearest, quotable};
+use self::group_sync::GroupSyncKeys;
+pub use self::group_sync::{GroupSyncConfig, SYNC_EVERY};
 pub use self::kafka_url::{RemoteKafka, Sasl};
 use self::limits::LimitKeys;
 use self::listeners::{ListenerConfig, ListenerKeys, TlsKeys};
@@ -104,6 +107,7 @@ pub struct Config {
     /// Each comes after its base.
     pub views: Vec<ViewConfig>,
     pub sinks: Vec<SinkConfig>,
+    pub group_sync: Option<GroupSyncConfig>,
     pub produced_topics: wire::TopicDefaults,
     /// As it was written.
     tree: Arc<Node>,
@@ -158,6 +162,8 @@ struct FileKeys {
     /// Where topics are pushed to, by name. They change without a restart.
     #[schemars(extend("maxProperties" = sinks::MAX_SINKS))]
     sinks: IndexMap<String, SinkKeys>,
+    /// The other deployment whose groups are kept in step here.
+    group_sync: Option<GroupSyncKeys>,
     /// The topics that clients create.
     produced_topics: ProducedKeys,
 }
@@ -243,6 +249,7 @@ impl FileKeys {
             sources,
             views,
             sinks: sinks::build(self.sinks).under("sinks")?,
+            group_sync: self.group_sync.map(GroupSyncKeys::build).transpose().under("group_sync")?,
 
             produced_topics: self.produced_topics.build().under("produced_topics")?,
         })

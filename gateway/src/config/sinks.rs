@@ -67,7 +67,7 @@ pub(super) struct SinkKeys {
     /// As kafka://host:9092, kafkas://user@host:9093 or https://host/path.
     url: Option<SecretUrl>,
     /// The certificates. For Kafka it also turns TLS on.
-    tls: Option<SinkTlsKeys>,
+    tls: Option<ClientTlsKeys>,
     /// Kafka only. The password, if the URL has none.
     password: Option<Secret>,
     /// Kafka only. Default: the best that the broker offers.
@@ -89,7 +89,7 @@ pub(super) struct SinkKeys {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct SinkTlsKeys {
+pub(super) struct ClientTlsKeys {
     /// A PEM file of the authorities to trust. Default: the system's.
     ca: Option<PathBuf>,
     /// A client certificate.
@@ -148,7 +148,7 @@ impl SinkKeys {
         }
         let url =
             self.url.take().ok_or("the key `url` is missing; give it as kafka://host:9092 or https://host/path")?;
-        let tls = self.tls.take().map(SinkTlsKeys::build).transpose().under("tls")?;
+        let tls = self.tls.take().map(ClientTlsKeys::build).transpose().under("tls")?;
         let scheme = url.reveal().trim().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
         let target = match scheme.as_deref() {
             Some("kafka" | "kafkas") => SinkTarget::Kafka(self.kafka(url.reveal(), tls)?),
@@ -219,8 +219,8 @@ fn refuse(kind: &str, keys: [(&str, bool); 4]) -> Result<(), ConfigError> {
     }
 }
 
-impl SinkTlsKeys {
-    fn build(self) -> Result<ClientTls, &'static str> {
+impl ClientTlsKeys {
+    pub fn build(self) -> Result<ClientTls, &'static str> {
         if self.cert.is_some() != self.key.is_some() {
             return Err("a client certificate needs both `cert` and `key`");
         }

@@ -25,7 +25,7 @@ use crate::registry;
 use crate::services::{groups, source};
 
 /// Of a request or an answer that passes between nodes. Encoded, it must fit one call.
-const BODY_MAX_BYTES: usize = 11 << 20;
+pub(super) const BODY_MAX_BYTES: usize = 11 << 20;
 /// How long a read waits for a leader before this node answers as well as it can.
 const READ_WAIT: Duration = Duration::from_secs(1);
 const PASSED_ON: [header::HeaderName; 2] = [header::CONTENT_TYPE, header::ACCEPT];
@@ -145,7 +145,7 @@ pub(super) async fn by_route(State(node): State<Arc<Node>>, request: Request, ne
     let name = head.extract::<Path<Vec<String>>>().await.ok().and_then(|Path(all)| all.into_iter().next());
     let uri = head.uri.clone();
     let journal = match (&uri.path().split('/').collect::<Vec<_>>()[..], name) {
-        (["", "v1", list @ ("sources" | "groups" | "sinks")], _) => {
+        (["", "v1", list @ ("sources" | "groups" | "sinks" | "syncs")], _) => {
             return gather(&node, list, head, body, next).await.into_response();
         }
         (["", "v1", "sources", ..], Some(name)) => node.sources.known(&name).map(|_| source::journal_name(&name)),

@@ -21,6 +21,7 @@ mod server;
 mod sinks;
 mod site;
 mod sources;
+mod sync;
 mod teardown;
 mod topic_changes;
 mod topic_schemas;
@@ -46,6 +47,7 @@ use crate::reload::{Components, LiveConfig};
 use crate::render::Renderers;
 use crate::services::sinks::Sinks;
 use crate::services::source::Sources;
+use crate::sync::GroupSync;
 use crate::topics::TopicCatalog;
 
 /// What the handlers see of this node.
@@ -58,6 +60,7 @@ pub struct Node {
 
     registry: Registry,
     groups: wire::Groups,
+    pub sync: GroupSync,
     bucket: Bucket,
     traffic: Arc<wire::Traffic>,
     responses: ResponseCounts,
@@ -77,6 +80,7 @@ impl Node {
         traffic: Arc<wire::Traffic>,
     ) -> Self {
         Self {
+            sync: GroupSync::new(groups.clone(), topics.clone(), sources.clone(), leaders.clone()),
             leaders,
             live,
             sources,

@@ -124,7 +124,7 @@ async fn sequence(
     {
         return Ok(sequence);
     }
-    source.handle().sequence_of(position).map_err(|error| {
+    source.handle().positions(|index| index.sequence_of(position)).map_err(|error| {
         let text = format!("`{position}` cannot be found: {error}");
         if matches!(error, LookupError::Malformed(_)) { bad_request(text) } else { not_found(text) }
     })

@@ -62,9 +62,7 @@ pub(super) async fn reset_group(
     caller.authorize(Operation::Read, Resource::Group(&name))?;
     node.require_ready()?;
     let Json(ResetRequest { to, topics: mut names, dry_run }) = request?;
-    if name.len() > NAME_MAX_BYTES {
-        return Err(bad_request(format!("a group's name has at most {NAME_MAX_BYTES} bytes")));
-    }
+    check_name(&name)?;
     let target = to.target()?;
     let group = node.groups.overview(&name);
     let committed = group.iter().flat_map(|group| &group.offsets);
@@ -90,7 +88,6 @@ pub(super) async fn reset_group(
             let status = if is_transient { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::CONFLICT };
             ApiError(status, format!("the group `{name}` is not reset: {why}"))
         })?;
-        tracing::info!(group = ?name, user = caller.0.name(), partitions = offsets.len(), "reset a group's offsets");
     }
     let previous: HashMap<_, _> = committed
         .flat_map(|(topic, all)| all.iter().map(move |&(partition, offset)| ((topic.as_str(), partition), offset)))
@@ -105,4 +102,11 @@ pub(super) async fn reset_group(
         }
     });
     Ok(Json(ResetOutcome { offsets: moves.collect(), dry_run }))
+}
+
+pub(super) fn check_name(group: &str) -> Result<(), ApiError> {
+    match group.len() {
+        ..=NAME_MAX_BYTES => Ok(()),
+        _ => Err(bad_request(format!("a group's name has at most {NAME_MAX_BYTES} bytes"))),
+    }
 }

@@ -14,7 +14,7 @@ use super::openapi::{self, Api, api};
 use super::registry::{MEDIA_TYPE, REQUEST_MAX_BYTES, RegistryErrorBody, schemas, settings, subjects};
 use super::{
     Node, audits, config, console, forward, groups, metrics, node, offsets, positions, records, reset, sinks, sources,
-    teardown, topic_changes, topic_schemas, topics, views,
+    sync, teardown, topic_changes, topic_schemas, topics, views,
 };
 
 fn admin_api() -> Api {
@@ -36,7 +36,7 @@ fn admin_api() -> Api {
             topic_changes::grow_topic, topic_changes::delete_topic
         ],
         "sinks": [sinks::list_sinks, sinks::retry_sink],
-        "groups": [groups::list_groups, groups::show_group, reset::reset_group]
+        "groups": [groups::list_groups, groups::show_group, reset::reset_group, sync::show_places, sync::apply_places, sync::list_syncs]
     }
 }
 
@@ -59,7 +59,10 @@ fn registry_api() -> Api {
 }
 
 pub(super) fn router(node: &Arc<Node>) -> Router {
-    let admin = admin_api().router().route_layer(from_fn_with_state(node.clone(), forward::by_route));
+    let admin = admin_api()
+        .router()
+        .route_layer(DefaultBodyLimit::max(forward::BODY_MAX_BYTES))
+        .route_layer(from_fn_with_state(node.clone(), forward::by_route));
     let registry = registry_api()
         .router()
         .route_layer(DefaultBodyLimit::max(REQUEST_MAX_BYTES))

@@ -138,11 +138,11 @@ fn without_last_slash(uri: &Uri) -> Option<Uri> {
     uri.query().map_or_else(|| path.parse(), |query| format!("{path}?{query}").parse()).ok()
 }
 
-/// What a request changes, for the log. The registry also takes its questions by POST.
+/// What a request changes, for the log. The registry also takes its questions by POST, and a sync logs only what it moves.
 fn change_of<B>(request: &Request<B>) -> Option<String> {
     let path = Vec::from_iter(request.uri().path().split('/'));
-    let is_question =
-        request.method() == Method::POST && matches!(path[..], ["", "compatibility", ..] | ["", "subjects", _]);
+    let is_question = request.method() == Method::POST
+        && matches!(path[..], ["", "compatibility", ..] | ["", "subjects", _] | ["", "v1", "groups", _, "places"]);
     (!request.method().is_safe() && !is_question)
         .then(|| format!("{} {:?}", request.method(), request.uri().to_string()))
 }

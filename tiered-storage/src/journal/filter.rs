@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
-use ids::Offset;
+use ids::{Offset, Sequence};
 
 use super::partition::{Partition, Place};
 use crate::block::{Block, Target};
@@ -40,6 +40,14 @@ impl Partition {
             history.segments.last().map(|last| last.extent).or(history.files.last().map(|last| last.extent));
         let end = if end > history.end { end } else { stored_end?.end };
         Some(end - 1).filter(|last| *last >= self.start_offset())
+    }
+
+    /// That of the last record that is committed.
+    pub fn committed_sequence(&self) -> Option<Sequence> {
+        let index = self.shared.index.read();
+        let history = index.partitions.get(&self.live.id)?;
+        let last = history.segments.last().map(|last| last.extent).or(history.files.last().map(|last| last.extent))?;
+        Some(last.max_sequence)
     }
 
     /// The file that holds the first record at or after `offset`. `None` if that is in memory or in a segment, and if

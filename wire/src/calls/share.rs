@@ -3,8 +3,9 @@
 //! Any broker can read any partition. So the coordinator looks for the records and locks them, and only their offsets
 //! pass between brokers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::task::unconstrained;
-use tokio::time::{sleep_until, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 use uuid::Uuid;
 
 use super::Call;
@@ -106,12 +107,17 @@ impl Call for Acquire {
             sleep_until(deadline).await;
             return Ok(Vec::new());
         }
-        let mut found = Vec::new();
-        for of_topic in self.partitions.chunk_by(|a, b| a.0 == b.0) {
-            let Some(topic) = broker.backend.topic_by_id(of_topic[0].0) else { continue };
+        // It starts in all of a member's topics at once, since the member may come to the others' brokers only much later.
+        let asked = BTreeSet::from_iter(self.partitions.iter().copied());
+        let mut topics = shard.share_topics(group, &self.taker.member);
+        topics.extend(asked.iter().map(|id| id.0));
+        let (mut found, mut begun) = (Vec::new(), Vec::new());
+        for topic in topics.into_iter().filter_map(|id| broker.backend.topic_by_id(id)) {
             match broker.begin_share(&shard, group, topic.as_ref()).await {
                 Ok(()) => {
-                    found.extend(of_topic.iter().filter_map(|id| Some((*id, topic.clone(), topic.partition(id.1)?))))
+                    let ids = asked.range((topic.id(), 0)..=(topic.id(), i32::MAX));
+                    found.extend(ids.filter_map(|id| Some((*id, topic.clone(), topic.partition(id.1)?))));
+                    begun.push(topic);
                 }
                 // One topic without a leader must not hold up the others.
                 Err(ResponseError::NotLeaderOrFollower | ResponseError::KafkaStorageError) => {}
@@ -127,6 +133,23 @@ impl Call for Acquire {
             Search { shard: &shard, group, settings: &settings, freed: &freed, id, key, partition }.next()
         };
         let mut searches: FuturesUnordered<_> = found.into_iter().map(search).collect();
+        // librdkafka asks one broker at a time, once for each of that one's partitions, so it must not be kept from the others.
+        let mut elsewhere = pin!(async {
+            sleep(WAIT_MIN).await;
+            let followed = begun
+                .iter()
+                .flat_map(|topic| (0..topic.partition_count()).map(move |number| (topic, (topic.id(), number))));
+            let others = followed
+                .filter(|(_, id)| !asked.contains(id))
+                .filter_map(|(topic, id)| Some(search((id, topic.clone(), topic.partition(id.1)?))));
+            let mut others: FuturesUnordered<_> = others.collect();
+            while let Some((_, found)) = others.next().await {
+                if found.is_ok() {
+                    return;
+                }
+            }
+            std::future::pending().await
+        });
         let mut outcomes = BTreeMap::<_, Result<Vec<Delivery>, i16>>::new();
         let mut records = 0;
         let mut bytes = 0;
@@ -136,10 +159,11 @@ impl Call for Acquire {
                 Some(ready) => ready,
                 None if records > 0 => break,
                 None => tokio::select! {
-                    biased;
-                    Some(ready) = searches.next() => ready,
-                    () = sleep_until(deadline) => break,
-                },
+                                    biased;
+                                    Some(ready) = searches.next() => ready,
+                                    () = sleep_until(deadline) => break,
+                () = &mut elsewhere => break,
+                                },
             };
             let (offset, batch) = match found {
                 Ok(found) => found,

@@ -47,24 +47,41 @@ pub(super) struct Finish {
     participant: Participant,
     transactional_id: Arc<str>,
     verdict: Verdict,
+    /// Whether to answer with the transaction of that id that is open there afterwards.
+    asks_for_open: bool,
 }
 
 impl Call for Finish {
     const METHOD: &str = "finish-transaction";
-    type Reply = ();
+    type Reply = Option<Transaction>;
 
-    async fn answer(&self, broker: &Broker) -> Result<(), ResponseError> {
-        let Self { participant, transactional_id, verdict } = self;
+    async fn answer(&self, broker: &Broker) -> Result<Self::Reply, ResponseError> {
+        let Self { participant, transactional_id, verdict, asks_for_open } = self;
+        let mut open = Vec::new();
+        // What is open is looked at first, so that the commit which follows proves that nobody else had more.
         match participant {
             Participant::Topics(journal) => {
-                broker.topics.finish(journal, transactional_id, *verdict).await.map_err(|refusal| refusal.error)
+                if *asks_for_open {
+                    open.extend(
+                        broker
+                            .topics
+                            .open_transactions(journal)
+                            .await
+                            .ok_or(ResponseError::NotLeaderOrFollower)?
+                            .into_iter()
+                            .map(|(open, _)| open),
+                    );
+                }
+                broker.topics.finish(journal, transactional_id, *verdict).await.map_err(|refusal| refusal.error)?;
             }
             Participant::Groups(shard) => {
                 let shard = broker.groups.shard(*shard)?;
+                open.extend(asks_for_open.then(|| shard.open_transactions()).unwrap_or_default());
                 shard.finish_offsets(transactional_id, *verdict);
-                shard.saved().await
+                shard.saved().await?;
             }
         }
+        Ok(open.into_iter().find(|open| open.transactional_id == *transactional_id && verdict.commits(open).is_none()))
     }
 }
 
@@ -161,14 +178,16 @@ impl Broker {
             let groups = (0..self.groups.shard_count()).map(Participant::Groups);
             BTreeSet::from_iter(self.topics.journals().into_iter().map(Participant::Topics).chain(groups))
         };
-        let (verdict, participants) =
-            shard.update_producer(id, |producer, _| Ok((producer.saved.last, producer.unfinished(everyone))))?;
+        let (verdict, asks_for_open, participants) = shard.update_producer(id, |producer, _| {
+            Ok((producer.saved.last, producer.is_restored, producer.unfinished(everyone)))
+        })?;
         shard.confirm_producer(id).await?;
         let tell = async |participant: Participant| {
             let node = self.cluster.as_ref().and_then(|cluster| cluster.leader(&participant));
-            let call = Finish { participant, transactional_id: id.into(), verdict };
-            self.ask(node, &call).await.map_err(|_| ResponseError::ConcurrentTransactions)?;
+            let call = Finish { participant, transactional_id: id.into(), verdict, asks_for_open };
+            let open = self.ask(node, &call).await.map_err(|_| ResponseError::ConcurrentTransactions)?;
             shard.update_producer(id, |producer, _| {
+                open.inspect(|open| _ = producer.review(open, &[]));
                 producer.note_finished(verdict, &call.participant);
                 Ok(())
             })
@@ -234,7 +253,7 @@ impl Broker {
     async fn open_transactions(&self) -> Vec<OpenIn> {
         let mut all = Vec::new();
         for journal in self.topics.journals() {
-            for (transaction, mut partitions) in self.topics.open_transactions(&journal).await {
+            for (transaction, mut partitions) in self.topics.open_transactions(&journal).await.unwrap_or_default() {
                 partitions.truncate(REVIEWED_PARTITIONS_MAX);
                 all.push((Participant::Topics(journal.clone()), transaction, partitions));
             }
@@ -252,7 +271,7 @@ impl Broker {
         let verdicts = self.ask(node, &Review { shard, open: asked }).await.unwrap_or_default();
         let ended = open.iter().zip(verdicts).filter_map(|((participant, transaction, _), verdict)| {
             let transactional_id = transaction.transactional_id.clone();
-            Some(Finish { participant: participant.clone(), transactional_id, verdict: verdict? })
+            Some(Finish { participant: participant.clone(), transactional_id, verdict: verdict?, asks_for_open: false })
         });
         let ended: Vec<_> = ended.collect();
         join_all(ended.iter().map(|finish| self.ask(Some(self.node.id), finish))).await;

@@ -82,7 +82,10 @@ impl Groups {
         let Ok(shard) = self.of(name) else { return };
         shard.update(name, |mut update| {
             let Some(old) = update.entry.offset(topic, partition).filter(|old| old.offset == from) else { return };
-            let offset = CommittedOffset { offset: to, leader_epoch: Epoch::UNKNOWN, metadata: old.metadata.clone() };
+            let offset = match old.is_copy() {
+                true => CommittedOffset::copy_of(to),
+                false => CommittedOffset { offset: to, leader_epoch: Epoch::UNKNOWN, metadata: old.metadata.clone() },
+            };
             update.set_offset(topic, partition, offset);
         });
     }
@@ -112,13 +115,24 @@ impl Groups {
 
     /// Commits all of these offsets, each with its topic, that one's id and its partition, or none. It returns once they are durable.
     pub async fn reset(&self, name: &str, offsets: &[(&str, Uuid, i32, Offset)]) -> Result<(), ResetError> {
+        let is_share = self.of(name).is_ok_and(|shard| shard.share_members(name).is_some());
+        let committed = |offset| CommittedOffset { offset, leader_epoch: Epoch::UNKNOWN, metadata: String::new() };
+        self.store_offsets(name, is_share, offsets, committed).await
+    }
+
+    pub(super) async fn store_offsets(
+        &self,
+        name: &str,
+        is_share: bool,
+        offsets: &[(&str, Uuid, i32, Offset)],
+        committed: fn(Offset) -> CommittedOffset,
+    ) -> Result<(), ResetError> {
         let shard = self.of(name).map_err(|_| ResetError::Unavailable)?;
-        let outcome = if shard.share_members(name).is_some() {
+        let outcome = if is_share {
             let starts =
                 offsets.iter().map(|&(topic, id, partition, offset)| ((topic.to_owned(), partition), id, offset));
             shard.reset_share(name, &Vec::from_iter(starts)).and(shard.saved().await)
         } else {
-            let committed = |offset| CommittedOffset { offset, leader_epoch: Epoch::UNKNOWN, metadata: String::new() };
             let offsets = offsets.iter().map(|&(topic, _, partition, offset)| ((topic, partition), committed(offset)));
             // A group takes a commit from nobody in particular only while it has no members.
             shard.commit(name, Caller::new("", None, NO_GENERATION), offsets.collect(), Vec::new()).await

@@ -125,6 +125,7 @@ impl Coordinator {
     pub async fn sync(&self, id: &str, sync: Sync<'_>) -> Result<Synced, ResponseError> {
         let (to, answer) = oneshot::channel();
         self.update(id, |update| {
+            update.entry.return_to_classic(update.id, update.now);
             if let Some(group) = &mut update.entry.consumers {
                 reply(to, group.sync_classic(&sync, update.now));
                 return Ok(());

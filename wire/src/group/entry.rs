@@ -115,6 +115,11 @@ impl Entry {
         self.group.expire(now);
         self.consumers.iter_mut().for_each(|group| group.expire(now));
         self.share.iter_mut().for_each(|group| group.expire(id, now, changes));
+        self.return_to_classic(id, now);
+    }
+
+    /// Unless a member still needs the consumer protocol.
+    pub fn return_to_classic(&mut self, id: &str, now: Instant) {
         if let Some(membership) = self.consumers.as_ref().and_then(ConsumerGroup::as_classic) {
             info!(group = ?id, "the group has gone back to the classic protocol");
             (self.group, self.consumers) = (Group::restore(membership, now), None);

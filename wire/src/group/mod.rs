@@ -7,6 +7,7 @@
 mod admin;
 mod consumer;
 mod coordinator;
+mod copies;
 mod deletion;
 mod entry;
 mod expiry;
@@ -32,6 +33,7 @@ pub use admin::{GroupOverview, ResetError};
 pub use consumer::{Assignor, Consumer, Consumers, Partitions, Subscription};
 pub(crate) use consumer::{ConsumerHeartbeat, HeartbeatError, HeartbeatOutcome, by_topic, classic_layout, whole_names};
 pub(crate) use coordinator::Coordinator;
+pub use copies::{Standing, StandingOffset};
 pub(crate) use entry::{Offsets, Summary};
 pub use member::{MemberProfile, Protocol};
 pub(crate) use messages::{Caller, Join, JoinError, Joined, Sync};

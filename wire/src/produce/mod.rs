@@ -53,8 +53,8 @@ pub trait TopicStore: Send + Sync {
         transactional_id: &'a str,
         verdict: Verdict,
     ) -> BoxFuture<'a, Result<(), TopicError>>;
-    /// With their partitions. There are none unless this broker leads the journal.
-    fn open_transactions<'a>(&'a self, journal: &'a str) -> BoxFuture<'a, Vec<OpenTransaction>>;
+    /// With their partitions. `None` unless this broker leads the journal.
+    fn open_transactions<'a>(&'a self, journal: &'a str) -> BoxFuture<'a, Option<Vec<OpenTransaction>>>;
     /// The producers that are remembered in some partitions, by topic id and number. `None` unless this broker leads.
     fn producers<'a>(
         &'a self,

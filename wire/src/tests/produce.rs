@@ -64,8 +64,8 @@ impl TopicStore for Inbox {
         Box::pin(async { Ok(()) })
     }
 
-    fn open_transactions<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Vec<OpenTransaction>> {
-        Box::pin(async { Vec::new() })
+    fn open_transactions<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Option<Vec<OpenTransaction>>> {
+        Box::pin(async { Some(Vec::new()) })
     }
 
     fn producers<'a>(&'a self, _: &'a str, _: &'a BTreeSet<(Uuid, u32)>) -> BoxFuture<'a, Option<Vec<ActiveProducer>>> {

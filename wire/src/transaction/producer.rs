@@ -74,7 +74,7 @@ pub(crate) struct TransactionalProducer {
     /// Those that may not have stored the last verdict. `None` is everyone.
     unfinished: Option<BTreeSet<Participant>>,
     /// An earlier coordinator may have known more of the ongoing transaction.
-    is_restored: bool,
+    pub is_restored: bool,
     /// The number of the last verdict that is known to be durable.
     pub durable_number: u64,
 }
@@ -158,12 +158,17 @@ impl TransactionalProducer {
             };
         }
         self.identify(caller)?;
-        if self.ongoing.is_none() && !self.is_restored {
+        if self.ongoing.is_none() {
             match fresh_id {
-                None if is_repeated && self.saved.cause == Cause::End => return Ok(()),
-                Some(_) if !is_commit => {}
+                // The participants are yet to say what they have open.
+                Some(_) if !self.is_finished() => return Err(ResponseError::ConcurrentTransactions),
                 // A commit of nothing may have overtaken its records.
-                _ => return Err(ResponseError::InvalidTxnState),
+                Some(_) if is_commit => return Err(ResponseError::InvalidTxnState),
+                None if !self.is_restored => {
+                    let is_repeated = is_repeated && self.saved.cause == Cause::End;
+                    return if is_repeated { Ok(()) } else { Err(ResponseError::InvalidTxnState) };
+                }
+                _ => {}
             }
         }
         self.decide(is_commit, Cause::End, now_ms)?;

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::capture_state::{CaptureState, Intervention, StoredCommands};
 pub(crate) use self::failure::StoredFailure;
-pub use self::positions::{LookupError, PositionIndex, PositionSyntax};
+pub use self::positions::{Frontier, LookupError, PositionIndex, PositionSyntax, Reading};
 use crate::SourceError;
 
 pub fn put(changes: &mut StateChanges, key: impl Into<String>, value: &impl Serialize) {

@@ -5,7 +5,8 @@
 //! While the number rises within one stream, the sequence is the number plus a constant. Only these runs are stored,
 //! and a source with one primary has one.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
 use change::state::{State, StateChanges, entries};
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,23 @@ const LAST_KEY: &str = "positions/last";
 const RUNS_MAX: usize = 65_536;
 /// A larger step starts a new run, so that a number chosen by hand cannot use up the sequences.
 const STEP_MAX: u64 = 1 << 36;
+
+/// Of the position at which a source began. It has that transaction at most in its snapshot.
+const BEGINNING: u64 = 1;
+/// Of the streams that have had nothing since a frontier, how many it names.
+const QUIET_STREAMS_MAX: usize = 64;
+
+/// A place in a log, in terms that hold for a replica too, whose order may differ: each stream's lowest number from there on.
+pub type Frontier = BTreeMap<String, u64>;
+
+/// Whether a source has read a position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    Read(u64),
+    NotYet,
+    /// It has read later ones.
+    Never,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Run {
@@ -128,6 +146,66 @@ impl PositionIndex {
         }
     }
 
+    /// Each run with its sequences, oldest first. Fences are left out.
+    fn spans(&self) -> impl DoubleEndedIterator<Item = (&Run, Range<u64>)> {
+        let end_of = |place: usize| self.runs.get(place + 1).map_or(self.last + 1, |next| next.first_sequence);
+        let spans = self.runs.iter().enumerate().map(move |(place, run)| (run, run.first_sequence..end_of(place)));
+        spans.filter(|(run, _)| !run.stream.is_empty())
+    }
+
+    pub fn reading_of(&self, position: &str) -> Reading {
+        let (stream, number) = self.split(position);
+        let mut reading = Reading::NotYet;
+        // An earlier run may only have stepped over it.
+        for (run, sequences) in self.spans().rev().filter(|(run, _)| run.stream == stream) {
+            match number.checked_sub(run.first_number).map(|step| run.first_sequence.saturating_add(step)) {
+                Some(BEGINNING) => reading = Reading::Never,
+                Some(sequence) if sequences.contains(&sequence) => return Reading::Read(sequence),
+                Some(_) => {}
+                None => reading = Reading::Never,
+            }
+        }
+        reading
+    }
+
+    pub fn frontier_at(&self, sequence: u64) -> Frontier {
+        let mut frontier = Frontier::new();
+        let mut quiet = Frontier::new();
+        for (run, sequences) in self.spans().rev() {
+            let number =
+                run.first_number.saturating_add(sequence.clamp(sequences.start, sequences.end) - sequences.start);
+            if sequence < sequences.end {
+                frontier.entry(run.stream.clone()).and_modify(|least| *least = number.min(*least)).or_insert(number);
+            } else if let Some(next) = quiet.get_mut(&run.stream) {
+                *next = number.max(*next);
+            } else if quiet.len() < QUIET_STREAMS_MAX {
+                quiet.insert(run.stream.clone(), number);
+            }
+        }
+
+        for (stream, next) in quiet {
+            frontier.entry(stream).or_insert(next);
+        }
+        frontier
+    }
+
+    /// The lowest sequence that may hold something from the frontier on. Where this source has not read the frontier itself,
+    /// that includes the snapshot that stands for it, and so it is 0 for a frontier from before its beginning.
+    pub fn first_from(&self, frontier: &Frontier) -> u64 {
+        let mut ends = BTreeMap::new();
+        let mut first = self.last + 1;
+        for (run, sequences) in self.spans() {
+            let Some(number) = frontier.get(&run.stream) else { continue };
+            let earlier_end = ends.insert(&run.stream, sequences.end).unwrap_or(0);
+            let found =
+                number.checked_sub(run.first_number).map_or(earlier_end, |step| sequences.start.saturating_add(step));
+            if found < sequences.end {
+                first = first.min(found);
+            }
+        }
+        if first == BEGINNING { 0 } else { first }
+    }
+
     /// The lowest sequence that is at or after `position`.
     pub fn sequence_of(&self, position: &str) -> Result<u64, LookupError> {
         let syntax = self.syntax.ok_or(LookupError::Unknown)?;
@@ -157,6 +235,48 @@ mod tests {
     fn split(position: &str) -> Option<(&str, u64)> {
         let (stream, number) = position.split_once(':')?;
         Some((stream, number.parse().ok()?))
+    }
+
+    fn having_read(positions: &[&str]) -> PositionIndex {
+        let mut index = PositionIndex::restore(&State::new(), SYNTAX).unwrap();
+        index.start_run("beginning");
+        positions.iter().for_each(|position| _ = index.advance(position));
+        index
+    }
+
+    #[test]
+    fn a_frontier_passes_over_nothing_in_a_replica_of_any_order() {
+        let orders = [
+            ["a:1", "a:2", "a:3", "b:1", "a:4"],
+            ["a:1", "a:3", "a:2", "a:4", "b:1"],
+            ["b:1", "a:1", "a:4", "a:2", "a:3"],
+        ];
+        for (there, here) in orders.iter().flat_map(|there| orders.iter().map(move |here| (there, here))) {
+            let (origin, replica) = (having_read(there), having_read(here));
+            for (place, position) in there.iter().enumerate() {
+                let first = replica.first_from(&origin.frontier_at(origin.sequence_of(position).unwrap()));
+                let sequences =
+                    |positions: &[&str]| Vec::from_iter(positions.iter().map(|it| replica.sequence_of(it).unwrap()));
+                let first_given = sequences(here).into_iter().filter(|sequence| *sequence >= first).min();
+                let first_unread = sequences(&there[place..]).into_iter().min();
+                let is_exact = first_given == first_unread || *there != orders[0];
+                assert!(
+                    first_given.is_some() && first_given <= first_unread && is_exact,
+                    "from {position} of {there:?} in {here:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_frontier_that_was_not_read_includes_the_snapshot_that_stands_for_it() {
+        let mut index = having_read(&["a:10", "a:11"]);
+        let after_the_gap = index.fence();
+        index.advance("a:50");
+        let first_from = |number| index.first_from(&Frontier::from([("a".to_owned(), number)]));
+        assert_eq!([5, 10, 30, 50, 51].map(first_from), [0, 2, after_the_gap, after_the_gap + 1, after_the_gap + 2]);
+        let readings = ["a:5", "a:11", "a:30", "a:51", "b:1"].map(|position| index.reading_of(position));
+        assert_eq!(readings, [Reading::Never, Reading::Read(3), Reading::Never, Reading::NotYet, Reading::NotYet]);
     }
 
     #[test]

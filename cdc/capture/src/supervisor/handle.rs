@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::COMMANDS_MAX;
 use crate::{
-    AnyOptions, AuditReport, Command, ConnectorKind, LookupError, Problem, Request, SharedStatus, SourceState,
+    AnyOptions, AuditReport, Command, ConnectorKind, PositionIndex, Problem, Request, SharedStatus, SourceState,
     SourceStatus,
 };
 
@@ -32,8 +32,8 @@ impl SourceHandle {
         self.shared.audit.lock().as_ref().map(|audit| audit.report.clone())
     }
 
-    pub fn sequence_of(&self, position: &str) -> Result<u64, LookupError> {
-        self.shared.positions.lock().sequence_of(position)
+    pub fn positions<T>(&self, ask: impl FnOnce(&PositionIndex) -> T) -> T {
+        ask(&self.shared.positions.lock())
     }
 
     /// Says what was done, once it is durable, or why it was refused.

@@ -31,11 +31,11 @@ async fn a_refused_command_changes_nothing() {
 #[tokio::test(start_paused = true)]
 async fn a_rebind_goes_on_from_its_position_at_later_sequences() {
     let rig = Rig::new().with_two_served().await;
-    let first_reading = rig.handle.sequence_of("log:2").unwrap();
+    let first_reading = rig.handle.positions(|index| index.sequence_of("log:2")).unwrap();
     rig.command(rebind("log:1")).await.unwrap();
     assert_eq!(rig.records().await, ["Create a 1", "Create b 1", "Create b 1"]);
-    assert!(rig.handle.sequence_of("log:2").unwrap() > first_reading);
-    assert_eq!(rig.handle.sequence_of("soon"), Err(LookupError::Malformed("log:1")));
+    assert!(rig.handle.positions(|index| index.sequence_of("log:2")).unwrap() > first_reading);
+    assert_eq!(rig.handle.positions(|index| index.sequence_of("soon")), Err(LookupError::Malformed("log:1")));
 }
 
 #[tokio::test(start_paused = true)]
@@ -52,7 +52,10 @@ async fn a_paused_source_leaves_its_database_alone_and_keeps_commands_for_later(
     rig.command(skip("log:3")).await.unwrap();
     tokio::time::sleep(AGES).await;
     assert_eq!((rig.state().await, rig.attempts()), (SourceState::Paused, 1));
-    assert!(rig.handle.sequence_of("log:1").unwrap() < rig.handle.sequence_of("log:2").unwrap());
+    assert!(
+        rig.handle.positions(|index| index.sequence_of("log:1")).unwrap()
+            < rig.handle.positions(|index| index.sequence_of("log:2")).unwrap()
+    );
 
     rig.stop().await;
     rig.is_paused = false;

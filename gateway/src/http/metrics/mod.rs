@@ -51,6 +51,7 @@ pub(super) async fn metrics(State(node): State<Arc<Node>>, caller: Caller) -> Re
         write_history(usage, &mut out);
         write_topics(&node, &mut out);
         write_groups(&groups, &mut out);
+        write_syncs(&node, &mut out);
         write_sinks(&node, &mut out);
         write_requests(&node.traffic, &mut out);
         let responses = node.responses.0.lock().clone();
@@ -95,6 +96,20 @@ fn write_groups(groups: &[Group], out: &mut Exposition) {
     out.bounded(("group_lag_records", ["group", "topic"]), "Offsets past those that the group has committed", lags);
     let members = groups.iter().map(|group| ([group.name.as_str()], group.members as f64));
     out.bounded(("group_members", ["group"]), "The group's members", members);
+}
+
+fn write_syncs(node: &Node, out: &mut Exposition) {
+    let (groups, is_failing) = {
+        let status = node.sync.status.lock();
+        (status.groups(), status.error.is_some())
+    };
+    let delays = groups.iter().map(|group| ([group.name.as_str()], group.delay_seconds));
+    out.bounded(
+        ("group_sync_delay_seconds", ["group"]),
+        "The age of the group's place from the other deployment",
+        delays,
+    );
+    out.single("group_sync_failing", "1 while the other deployment's groups cannot be listed", is_failing.into());
 }
 
 /// Those that run on this node.

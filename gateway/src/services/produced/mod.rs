@@ -22,7 +22,6 @@ use serde::{Deserialize, Serialize};
 use tiered_storage::{Compaction, Journal, JournalOptions, Retention, Writer};
 use tokio_util::sync::CancellationToken;
 
-use futures::FutureExt;
 use uuid::Uuid;
 use wire::{
     ActiveProducer, Commits, Mode, OFFSETS_TOPIC, OpenTransaction, Settings, TopicChange, TopicDefaults, TopicError,
@@ -343,11 +342,8 @@ impl TopicStore for ProducedService {
         })
     }
 
-    fn open_transactions<'a>(&'a self, journal: &'a str) -> BoxFuture<'a, Vec<OpenTransaction>> {
-        Box::pin(
-            async { self.shard_with(journal)?.inspect(|log| log.transactions.all()).await }
-                .map(Option::unwrap_or_default),
-        )
+    fn open_transactions<'a>(&'a self, journal: &'a str) -> BoxFuture<'a, Option<Vec<OpenTransaction>>> {
+        Box::pin(async { self.shard_with(journal)?.inspect(|log| log.transactions.all()).await })
     }
 
     fn producers<'a>(

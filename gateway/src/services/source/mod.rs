@@ -11,6 +11,7 @@ mod history;
 mod idle_mark;
 mod imported;
 
+mod local;
 mod output;
 mod removed;
 mod replacing;
@@ -39,6 +40,7 @@ use tracing::Instrument;
 
 pub use self::entry::SourceEntry;
 pub use self::imported::{Edge, Imported};
+pub use self::local::{LocalEvent, is_local};
 use self::runner::Runner;
 pub use self::service::{SourceService, journal_name, source_name};
 use crate::config::SourceConfig;

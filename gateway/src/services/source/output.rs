@@ -21,7 +21,7 @@ use super::history::block_from;
 use super::imported::{Edges, MovedEdges};
 use super::replacing::{Replacing, Target};
 use super::schema_ids::SchemaIds;
-use super::{Role, idle_mark, seal};
+use super::{Role, idle_mark, local, seal};
 use crate::config::SourceConfig;
 use crate::registry::Registry;
 use crate::topics::{Claim, Owner, TopicCatalog};
@@ -197,6 +197,7 @@ impl Appender for JournalOutput {
             let repair =
                 repair.map(|job| layout::table_of(batch.schema_ref()).map(|table| (job, table))).transpose()?;
             for (topic, batch) in self.router.route(batch).map_err(route_error)? {
+                outgoing.append.state.extend(local::note_of(&topic, &batch));
                 if let Some(comparing) = &mut self.comparing {
                     comparing.observe(&topic, &batch)?;
                 }

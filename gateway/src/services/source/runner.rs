@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::entry::{Action, Interruption, Remains};
+use super::local::LocalEvent;
 use super::output::JournalOutput;
 use super::{Imported, Role, SourceEntry, Sources, idle_mark, removed, signals};
 use crate::config::SourceConfig;
@@ -62,7 +63,10 @@ impl Runner {
                     is_paused = wanted;
                     tracing::info!("{}", if is_paused { "paused" } else { "resumed" });
                 }
-                Some(Action::Alter { topic, alteration }) => outcome = alter(&mut writer, *topic, alteration.clone()),
+                Some(Action::Alter { topic, alteration }) => {
+                    let sequence = self.entry.handle().positions(capture::PositionIndex::last);
+                    outcome = alter(&mut writer, *topic, alteration.clone(), sequence);
+                }
                 None => {}
             }
             let role = self.role.borrow_and_update().clone();
@@ -161,13 +165,14 @@ impl Runner {
 }
 
 /// The next commit holds it.
-fn alter(writer: &mut Writer, id: Uuid, alteration: Alteration) -> Result<(), String> {
+fn alter(writer: &mut Writer, id: Uuid, alteration: Alteration, sequence: u64) -> Result<(), String> {
     // A replay must put each change where it was served.
     if !writer.is_settled() {
         return Err("the source has yet to read its log again after an unclean stop; try again once it streams".into());
     }
     let topic = writer.journal().topics().into_iter().find(|topic| topic.id() == id).ok_or("the topic is gone")?;
-    writer.alter(topic.name(), alteration, Vec::new()).map_err(|error| error.to_string())
+    let growth = matches!(alteration, Alteration::Grow { .. }).then(|| LocalEvent::Growth.note(topic.name(), sequence));
+    writer.alter(topic.name(), alteration, Vec::from_iter(growth)).map_err(|error| error.to_string())
 }
 
 /// Settles the journal of a source that is not read, unless a reader may yet replay its log.

@@ -19,6 +19,7 @@ use tokio::task::block_in_place;
 use super::errors::{disk_error, journal_error, route_error};
 use super::fold::{Fold, OffsetSet, Part, Subject, Unmarked};
 use super::history::block_within;
+use super::local::LocalEvent;
 use super::output::JournalOutput;
 
 /// The next of a part's records that are in the set, from `next` on.
@@ -107,9 +108,10 @@ impl JournalOutput {
                 }
                 let deletes =
                     route::deletes_of(&rows, origin, self.config.options.records.tombstones).map_err(route_error)?;
+                let state = vec![LocalEvent::Records.note(topic, origin.sequence)];
                 let batches = vec![(topic.clone(), part.number, deletes)];
                 self.writer
-                    .append(Append { batches, decision: true, ..Append::default() })
+                    .append(Append { batches, state, decision: true, ..Append::default() })
                     .await
                     .map_err(journal_error)?;
             }

@@ -79,8 +79,8 @@ impl Pass {
     /// Lets the round go on past one partition's damage, but not past a store that fails.
     pub fn tolerate(&mut self, partition: &MaintainedPartition, result: Result<()>) -> Result<()> {
         match result {
-            // Its topic has been deleted meanwhile, and its objects with it.
-            Err(Error::Missing { .. }) if self.inspect(partition, |_| Some(())).is_none() => Ok(()),
+            // Its topic has been deleted meanwhile, and its objects and schemas with it.
+            Err(error) if !error.is_retriable() && self.inspect(partition, |_| Some(())).is_none() => Ok(()),
             Err(error) if !error.is_retriable() && self.term.is_running() => {
                 self.damage.get_or_insert(error);
                 Ok(())

@@ -1,10 +1,11 @@
 //! A share group's members. None waits for another, so a heartbeat is answered with all that its member follows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use crate::group::consumer::{HeartbeatError, HeartbeatOutcome, JOIN, LEAVE, Partitions, Subscription, TOPICS_REFRESH};
 use crate::group::coordinator::Coordinator;
@@ -137,6 +138,12 @@ impl Coordinator {
         let groups = self.groups.lock();
         let member = groups.by_id.get(id)?.share.as_ref()?.members.by_id.get(member_id)?;
         (self.clock.now().duration_since(member.resolved_at) >= TOPICS_REFRESH).then(|| member.subscription.clone())
+    }
+
+    pub fn share_topics(&self, id: &str, member_id: &str) -> BTreeSet<Uuid> {
+        let groups = self.groups.lock();
+        let member = groups.by_id.get(id).and_then(|entry| entry.share.as_ref()?.members.by_id.get(member_id));
+        member.iter().flat_map(|member| member.subscription.topics.keys().copied()).collect()
     }
 
     pub fn share_members(&self, id: &str) -> Option<ShareMembers> {

@@ -292,9 +292,9 @@ impl TopicStore for Site {
         })
     }
 
-    fn open_transactions<'a>(&'a self, journal: &'a str) -> BoxFuture<'a, Vec<OpenTransaction>> {
-        let open = self.term(journal).map(|term| term.current.lock().open.clone()).unwrap_or_default();
-        Box::pin(async { open.into_values().map(|(transaction, _)| (transaction, Vec::new())).collect() })
+    fn open_transactions<'a>(&'a self, journal: &'a str) -> BoxFuture<'a, Option<Vec<OpenTransaction>>> {
+        let open = self.term(journal).map(|term| term.current.lock().open.clone());
+        Box::pin(async { Some(open.ok()?.into_values().map(|(transaction, _)| (transaction, Vec::new())).collect()) })
     }
 
     fn producers<'a>(&'a self, _: &'a str, _: &'a BTreeSet<(Uuid, u32)>) -> BoxFuture<'a, Option<Vec<ActiveProducer>>> {
