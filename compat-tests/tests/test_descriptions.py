@@ -163,6 +163,7 @@ def test_every_answer_has_the_form_that_is_described(gateway):
     bodies = {
         "apply": gateway.config | {"views": {}},
         "tearDownSource": {"dry_run": True},
+        "applyPlaces": gateway.http(filled("/v1/groups/{group}/places", "t")).json(),
         "resetGroup": {"to": {"at": "earliest"}},
         **dict.fromkeys(("registerSchema", "lookUpSchema", "testSubject", "testVersion"), AVRO),
         **{name: {"compatibility": "FULL"} for name in ("setGlobalLevel", "setSubjectLevel")},

@@ -106,7 +106,7 @@ def test_a_login_out_of_turn_or_on_behalf_of_another_ends_the_connection(served)
     gateway, _ = served
     with connect(gateway) as early, connect(gateway) as twice, connect(gateway) as other, connect(gateway) as kerberos:
         assert early.authenticate(f"\0reader\0{PASSWORD}".encode()).error_code == SASL_AUTHENTICATION_FAILED
-        assert twice.log_in("reader", PASSWORD).handshake("PLAIN").error_code == 34
+        assert [twice.handshake("PLAIN").error_code for _ in range(2)] == [0, 34]
         other.handshake("PLAIN")
         assert other.authenticate(f"root\0reader\0{PASSWORD}".encode()).error_code == SASL_AUTHENTICATION_FAILED
         refusal = kerberos.handshake("GSSAPI")
