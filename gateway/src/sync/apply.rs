@@ -54,8 +54,9 @@ impl GroupSync {
                 }
                 let found = offsets.remove(&name).unwrap_or_default();
                 let has_same_count = places.partition_count == topic.partition_count();
-                let numbers = (0..topic.partition_count())
-                    .filter(|number| !has_same_count || places.partitions.contains_key(number));
+                let numbers = (0..topic.partition_count()).filter(|number| {
+                    !has_same_count || places.partitions.contains_key(number) || places.unplaced.contains(number)
+                });
                 for number in BTreeSet::from_iter(numbers.chain(found.keys().copied())) {
                     let offset = match (own.get(&(name.as_str(), number.cast_signed())), found.get(&number)) {
                         // With no offset at all, a consumer might start at the end.

@@ -133,11 +133,7 @@ impl Describe {
             let (topic, _) = sync.captured(name)?;
             let stored = topic.stored();
             let (last_local, last_growth) = (LocalEvent::Records.last_in(stored), LocalEvent::Growth.last_in(stored));
-            let mut places = TopicPlaces {
-                partition_count: stored.partition_count(),
-                spans_growth: false,
-                partitions: BTreeMap::new(),
-            };
+            let mut places = TopicPlaces { partition_count: stored.partition_count(), ..TopicPlaces::default() };
             for (number, offset) in offsets {
                 let Some(partition) = stored.partition(*number) else { continue };
                 let found = if is_whole { neighbour(&partition, *offset, last_local).await.ok() } else { None };
@@ -161,7 +157,10 @@ impl Describe {
                         }),
                     }
                 });
-                places.partitions.insert(*number, place);
+                match place {
+                    Some(place) => _ = places.partitions.insert(*number, place),
+                    None => _ = places.unplaced.insert(*number),
+                }
             }
             topics.insert(name.clone(), places);
         }

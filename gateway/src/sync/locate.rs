@@ -94,14 +94,14 @@ async fn locate(
     note: &mut (impl FnMut(SyncState, &str) + Send),
 ) -> Result<BTreeMap<u32, Offset>, Unreadable> {
     let first_from = |place: &Place| handle.positions(|index| index.first_from(&place.frontier));
-    let known = Vec::from_iter(places.partitions.iter().filter_map(|(number, place)| Some((*number, place.as_ref()?))));
-    if known.len() < places.partitions.len() {
+    let known = &places.partitions;
+    if !places.unplaced.is_empty() {
         note(
             SyncState::Waiting,
             "the group has rows of a snapshot or a repair still to read there, or the source is not streaming",
         );
     }
-    let Some(earliest) = known.iter().map(|(_, place)| first_from(place)).min() else { return Ok(BTreeMap::new()) };
+    let Some(earliest) = known.values().map(first_from).min() else { return Ok(BTreeMap::new()) };
     if earliest == 0 {
         note(SyncState::Repeats, "its place is from before this deployment began, so it starts with the snapshot");
     }
@@ -109,7 +109,7 @@ async fn locate(
         && !places.spans_growth
         && LocalEvent::Growth.last_in(topic) < Some(earliest);
     let mut offsets = BTreeMap::new();
-    for (number, place) in &known {
+    for (number, place) in known {
         let Some(partition) = topic.partition(*number).filter(|_| is_alike) else { break };
         let sequence = first_from(place);
         let mut offset = offset_of(&partition, sequence).await?;

@@ -1,6 +1,6 @@
 //! What passes between deployments. Two releases may be at the two ends, so a field keeps its name and meaning.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -35,14 +35,16 @@ pub struct Proof {
     pub committed_at_us: i64,
 }
 
-#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct TopicPlaces {
     pub partition_count: u32,
     /// Whether a place is from before the topic last grew.
     pub spans_growth: bool,
-    /// The partitions in which the group has an offset. One is null while it has rows of a snapshot or a repair to read.
+    /// By partition.
     #[schema(value_type = BTreeMap<String, Place>)]
-    pub partitions: BTreeMap<u32, Option<Place>>,
+    pub partitions: BTreeMap<u32, Place>,
+    /// The partitions in which the group has an offset, but rows of a snapshot or a repair still to read.
+    pub unplaced: BTreeSet<u32>,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]

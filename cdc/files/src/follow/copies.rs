@@ -41,7 +41,11 @@ impl Followed {
         let is_older = self.cursor.born_ns.zip(copy.cursor.born_ns).is_none_or(|(own, copy)| own <= copy);
         let has_head = self.head.starts_with(&copy.head) || copy.head.starts_with(&self.head);
         let is_written = !self.cursor.is_rotated();
-        has_head && !self.cursor.is_compressed && (copy.cursor.is_compressed || (is_written && is_older))
+        match self.cursor.is_compressed {
+            // A copy that was opened just before gzip replaced it, when its original has gone on in the archive.
+            true => has_head && copy.is_deleted() && !copy.cursor.is_compressed,
+            false => has_head && (copy.cursor.is_compressed || (is_written && is_older)),
+        }
     }
 }
 

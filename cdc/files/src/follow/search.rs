@@ -155,8 +155,15 @@ impl Follower {
                  lost. Rotate by renaming"
             ));
         }
-        if let Some(new) = listing.files[to.index].owner.replace(number) {
-            self.files.remove(&new);
+        // The archive is chosen if what it was made from has gone since the listing. That may be open still, and is no new file.
+        let unpacked = location.strip_suffix(".gz").and_then(|unpacked| listing.at(unpacked));
+        for index in [to.index].into_iter().chain(unpacked) {
+            let owner = &mut listing.files[index].owner;
+            let is_read =
+                owner.and_then(|owner| self.files.get(&owner)).is_some_and(|it| it.cursor.phase == Phase::Reading);
+            if !is_read && let Some(new) = owner.replace(number) {
+                self.files.remove(&new);
+            }
         }
         if let Some(file) = self.files.get_mut(&number) {
             file.move_into(to, is_rotation, listing, now_ns);

@@ -286,6 +286,20 @@ fn a_copy_that_is_seen_before_the_truncation_is_not_read_again() {
 }
 
 #[test]
+fn a_copy_that_is_opened_just_before_gzip_replaces_it_is_not_read_again() {
+    let mut logs = Logs::new("*.log");
+    logs.write("app.log", "1\n");
+    assert_eq!(logs.lines(), ["1"]);
+    logs.copy("app.log", "app.log.1");
+    logs.follower.scan(logs.now_ns);
+    logs.truncate("app.log");
+    logs.gzip("app.log.1");
+    logs.write("app.log", "2\n");
+    assert_eq!(logs.lines(), ["2"]);
+    assert_eq!(logs.follower.take_notes(), NOTHING);
+}
+
+#[test]
 fn a_truncation_between_a_look_and_its_read_gives_no_torn_line() {
     let mut logs = Logs::new("*.log");
     logs.write("a.log", "1\n");
