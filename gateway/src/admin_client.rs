@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reqwest::{Client, RequestBuilder, StatusCode};
+use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use rustls::ClientConfig;
 use serde_json::Value;
 use url::Url;
@@ -62,15 +62,11 @@ impl AdminClient {
             None => request,
         };
         let unreachable = |error: reqwest::Error| AdminError::Unreachable(error.without_url());
-        let mut response = request.send().await.map_err(unreachable)?;
-        let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-            bytes.extend_from_slice(&chunk);
-            if bytes.len() > ANSWER_MAX_BYTES {
-                return Err(AdminError::NotLogweir);
-            }
-        }
-        let (status, body) = (response.status(), serde_json::from_slice::<Value>(&bytes));
+        let response = request.send().await.map_err(unreachable)?;
+        let status = response.status();
+        let bytes =
+            body_within(response, ANSWER_MAX_BYTES).await.map_err(unreachable)?.ok_or(AdminError::NotLogweir)?;
+        let body = serde_json::from_slice::<Value>(&bytes);
         if status.is_success() {
             return body.map_err(|_| AdminError::NotLogweir);
         }
@@ -79,4 +75,16 @@ impl AdminClient {
         let message = message.map_or_else(|| String::from_utf8_lossy(&bytes).into_owned(), str::to_owned);
         Err(AdminError::Refused { status, message, body })
     }
+}
+
+/// `None` if it is longer.
+pub async fn body_within(mut response: Response, max_bytes: usize) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > max_bytes {
+            return Ok(None);
+        }
+    }
+    Ok(Some(body))
 }

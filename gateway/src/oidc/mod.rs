@@ -20,6 +20,7 @@ use url::Url;
 use wire::Claims;
 
 use self::jwt::{Key, Token};
+use crate::admin_client::body_within;
 use crate::config::{OidcConfig, issuer_url};
 use crate::moment;
 
@@ -103,13 +104,10 @@ impl Issuer {
     }
 
     async fn get<T: DeserializeOwned>(&self, url: Url) -> anyhow::Result<T> {
-        let mut response = self.client.get(url.clone()).send().await?;
+        let response = self.client.get(url.clone()).send().await?;
         ensure!(response.status().is_success(), "{url} answers {}", response.status());
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            body.extend_from_slice(&chunk);
-            ensure!(body.len() <= DOCUMENT_MAX_BYTES, "{url} has more than {DOCUMENT_MAX_BYTES} bytes");
-        }
+        let body = body_within(response, DOCUMENT_MAX_BYTES).await?;
+        let body = body.with_context(|| format!("{url} has more than {DOCUMENT_MAX_BYTES} bytes"))?;
         serde_json::from_slice(&body).with_context(|| format!("{url} is not the JSON that was expected"))
     }
 

@@ -94,14 +94,14 @@ async fn locate(
     note: &mut (impl FnMut(SyncState, &str) + Send),
 ) -> Result<BTreeMap<u32, Offset>, Unreadable> {
     let first_from = |place: &Place| handle.positions(|index| index.first_from(&place.frontier));
-    let known = &places.partitions;
+    let known = Vec::from_iter(places.partitions.iter().map(|(number, place)| (*number, place, first_from(place))));
     if !places.unplaced.is_empty() {
         note(
             SyncState::Waiting,
             "the group has rows of a snapshot or a repair still to read there, or the source is not streaming",
         );
     }
-    let Some(earliest) = known.values().map(first_from).min() else { return Ok(BTreeMap::new()) };
+    let Some(earliest) = known.iter().map(|(.., sequence)| *sequence).min() else { return Ok(BTreeMap::new()) };
     if earliest == 0 {
         note(SyncState::Repeats, "its place is from before this deployment began, so it starts with the snapshot");
     }
@@ -109,9 +109,9 @@ async fn locate(
         && !places.spans_growth
         && LocalEvent::Growth.last_in(topic) < Some(earliest);
     let mut offsets = BTreeMap::new();
-    for (number, place) in known {
-        let Some(partition) = topic.partition(*number).filter(|_| is_alike) else { break };
-        let sequence = first_from(place);
+    for &(number, place, sequence) in &known {
+        let Some(partition) = topic.partition(number).filter(|_| is_alike) else { break };
+
         let mut offset = offset_of(&partition, sequence).await?;
         if let Some(neighbour) = &place.neighbour
             && let Reading::Read(its_sequence) = handle.positions(|index| index.reading_of(&neighbour.position))
@@ -122,7 +122,7 @@ async fn locate(
                 Sighting::Missing => is_alike = topic.partition_count() == 1,
             }
         }
-        offsets.insert(*number, offset);
+        offsets.insert(number, offset);
     }
     if is_alike {
         return Ok(offsets);
