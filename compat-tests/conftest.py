@@ -17,10 +17,12 @@ from harness import (
     Gateway,
     KubeApiServer,
     Minio,
+    MongoDatabase,
     Namespace,
     Postgres,
     PostgresDatabase,
     Proxy,
+    ReplicaSet,
     Server,
     config_for,
 )
@@ -29,6 +31,7 @@ from harness.gateway import Config
 from harness.process import log_tail
 
 pytest_plugins = ["harness.spare"]
+pytest.register_assert_rewrite("documents", "stock_transforms")
 
 _LOGS = pytest.StashKey[list[Path]]()
 _LOG_LINES_SHOWN = 80
@@ -71,6 +74,12 @@ def mariadb() -> Iterator[Server]:
 @pytest.fixture(scope="session")
 def postgres() -> Iterator[Postgres]:
     with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mongodb() -> Iterator[ReplicaSet]:
+    with ReplicaSet() as server:
         yield server
 
 
@@ -136,6 +145,11 @@ def maria_db(mariadb: Server, create_database: Callable[..., Database]) -> Datab
 @pytest.fixture
 def pg_db(postgres: Postgres, create_database: Callable[..., PostgresDatabase]) -> PostgresDatabase:
     return create_database(postgres)
+
+
+@pytest.fixture
+def mongo_db(mongodb: ReplicaSet, create_database: Callable[..., MongoDatabase]) -> MongoDatabase:
+    return create_database(mongodb)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import Child, Database, PostgresDatabase
+from harness import Child, Database, MongoDatabase, PostgresDatabase
 from harness.java import class_path, compiled, jars, java
 from harness.mysql import SOURCE
 from harness.process import log_tail, scratch_folder
@@ -23,7 +23,11 @@ def from_gtids(gtids: str) -> Properties:
     return {"snapshot.mode": "recovery", "bench.offset": json.dumps(offset)}
 
 
-def _connector(database: Database | PostgresDatabase) -> Properties:
+def _connector(database: Database | PostgresDatabase | MongoDatabase) -> Properties:
+    if isinstance(database, MongoDatabase):
+        connector = "io.debezium.connector.mongodb.MongoDbConnector"
+        where = {"capture.scope": "database", "capture.target": database.name}
+        return {"connector.class": connector, "mongodb.connection.string": database.server.url(), **where}
     url = urllib.parse.urlsplit(database.url)
     login = {"hostname": url.hostname, "port": url.port, "user": url.username, "password": url.password}
     shared: Properties = {f"database.{key}": value for key, value in login.items()}
@@ -48,7 +52,7 @@ def _connector(database: Database | PostgresDatabase) -> Properties:
 class Debezium(Resource):
     """Captures table `t`, with the JVM's default settings, as JSON without schemas unless `properties` differ."""
 
-    def __init__(self, database: Database | PostgresDatabase, properties: Properties) -> None:
+    def __init__(self, database: Database | PostgresDatabase | MongoDatabase, properties: Properties) -> None:
         engine = {"name": "bench", "topic.prefix": SOURCE, "offset.storage": "Debezium$Start"}
         everything = (
             engine

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from bench import capture, postgres
+from bench import capture, mongodb, postgres
 from bench.clients import paced_inserts
 from bench.datasets import Datasets, Log
 from bench.debezium import NO_SNAPSHOT, Debezium, Properties, from_gtids
@@ -163,6 +163,20 @@ def pg_versus_latency(data: Datasets) -> list[Figure]:
     return _latency(data, ours, log.database, NO_SNAPSHOT | {"slot.name": log.new_slot()}, readers)
 
 
+def mongo_versus_backlog(data: Datasets) -> list[Figure]:
+    """the backlog from MongoDB, beside Debezium"""
+    log, ours = mongodb.backlog_log(data), mongodb.mongo_backlog(data)
+    properties = NO_SNAPSHOT | {"capture.start.op.time": log.start.time << 32 | log.start.inc}
+    goals: Goals = (("MongoDB: backlog, records/s", 4), None, None)
+    return [*_throughput(ours, lambda: Debezium(log.database, properties), log.records, goals), *ours[3:]]
+
+
+def mongo_versus_snapshot(data: Datasets) -> list[Figure]:
+    """the first snapshot of a MongoDB collection, beside Debezium"""
+    log = mongodb.backlog_log(data)
+    return _throughput(mongodb.mongo_snapshot(data), lambda: Debezium(log.database, {}), log.documents, _NO_GOALS)
+
+
 def _latency(
     data: Datasets, ours: list[Figure], database: Database | PostgresDatabase, properties: Properties, readers: str
 ) -> list[Figure]:
@@ -198,4 +212,6 @@ WORKLOADS = [
     pg_versus_old_rows,
     pg_versus_snapshot,
     pg_versus_latency,
+    mongo_versus_backlog,
+    mongo_versus_snapshot,
 ]

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 from chaos.databases import Pair, PostgresPair
 from chaos.history import Recorder
-from harness import Database, PostgresDatabase
+from chaos.tellers import Change, Teller
 from harness.random_tables import RandomTables, Table
 from harness.session import Row
 
@@ -23,7 +23,6 @@ _TRANSFERS_KEPT = 200
 _OPENING_BALANCE = 1000
 _TICKERS = 8
 
-Change = tuple[str, str, Row]
 Books = tuple[dict[str, dict[int, Row]], list[tuple[str, str]], list[Table]]
 """The rows by table and id, the columns that were added, and the shapes of the random tables."""
 
@@ -45,25 +44,21 @@ class Bank:
             "transfers": {0: {"id": 0, "amount": 0, "stamp": 0}},
         }
         for table, rows in self._rows.items():
-            self._session.execute(f"CREATE TABLE {table} (id INT PRIMARY KEY, amount INT NOT NULL, stamp INT NOT NULL)")
-            if isinstance(pair, PostgresPair):
-                self._session.execute(f"ALTER TABLE {table} REPLICA IDENTITY FULL")
-            self._session.insert(table, [list(row.values()) for row in rows.values()])
-        self._session.execute("CREATE TABLE ticks (id INT PRIMARY KEY, stamp INT NOT NULL)")
-        self._session.insert("ticks", [(id_, 0) for id_ in range(_TICKERS)])
+            self._session.create(table, rows.values())
+        self._session.create("ticks", ({"id": id_, "amount": 0, "stamp": 0} for id_ in range(_TICKERS)))
         self.random_tables = RandomTables(seed, isinstance(pair, PostgresPair))
-        self.random_tables.create(self._session)
+        self._session.create_random(self.random_tables)
 
     def step(self) -> None:
         steps = {self._transfer: 170, self._straddle: 24, self._alter: 2, self._pay_interest: 1}
         with self._lock:
             self._random.choices(list(steps), list(steps.values()))[0]()
-            self.random_tables.step(self._session)
+            self._session.change_random(self.random_tables)
 
     def tick(self) -> None:
         """Changes of which only the age is checked, in every partition."""
         with self._lock:
-            self._session.execute("UPDATE ticks SET stamp = stamp + 1")
+            self._session.tick()
 
     @contextmanager
     def closed(self) -> Iterator[None]:
@@ -89,13 +84,12 @@ class Bank:
             self._end_slow()
             # Whoever has this last change has all the others.
             last = self._credit(0, 0)
-            self._session.execute(f"BEGIN; {self._sql(last)}")
+            self._session.write([last])
             self._end(self._session, [last], 0)
             for table in TABLES:
-                rows = self._session.query(f"SELECT * FROM {table}")
-                self._recorder.note("tables", topic=self.pair.topic(table), rows=rows)
+                self._recorder.note("tables", topic=self.pair.topic(table), rows=self._session.rows(table))
             for each in self.random_tables.tables:
-                rows = self._session.query(f"SELECT * FROM {each.name}")
+                rows = self._session.rows(each.name)
                 self._recorder.note("random_tables", topic=self.pair.topic(each.name), rows=rows)
 
     def _transfer(self) -> None:
@@ -104,18 +98,18 @@ class Bank:
         changes = [self._credit(payer, -amount), self._credit(payee, amount), self._new_transfer(amount)]
         if len(transfers := self._rows["transfers"]) > _TRANSFERS_KEPT:
             changes += [each for row in self._random.sample(list(transfers.values()), 2) for each in self._delete(row)]
-        statements = list(map(self._sql, changes))
+        self._session.write(changes[:1])
         if self._random.random() < 0.1:
             undone = self._credit(bystander, 1_000_000)
-            statements.insert(1, f"SAVEPOINT s; {self._sql(undone)}; ROLLBACK TO SAVEPOINT s")
+            self._session.write_and_undo(undone)
             self._note([undone], is_committed=False)
-        self._session.execute("; ".join(["BEGIN", *statements]))
+        self._session.write(changes[1:], begins=False)
         self._end(self._session, changes, 0.15)
 
     def _pay_interest(self) -> None:
         """A large transaction, which a fault can split."""
         changes = [self._credit(id_, 1 if id_ % 2 else -1) for id_ in range(_ACCOUNTS)]
-        self._session.execute("; ".join(["BEGIN", *map(self._sql, changes)]))
+        self._session.write(changes)
         self._end(self._session, changes, 0.3)
 
     def _straddle(self) -> None:
@@ -124,7 +118,7 @@ class Bank:
             self._end_slow()
             return
         change = self._new_transfer(0)
-        self._slow_session.execute(("" if self._slow_changes else "BEGIN; ") + self._sql(change))
+        self._slow_session.write([change], begins=not self._slow_changes)
         self._slow_changes.append(change)
 
     def _end_slow(self) -> None:
@@ -134,12 +128,11 @@ class Bank:
 
     def _alter(self) -> None:
         self._end_slow()
-        if len(self._extra_columns) > self._random.randrange(4):
-            table, column = self._extra_columns.pop(0)
-            self._session.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
-        else:
-            table, column = self._random.choice(TABLES), f"extra_{next(self._stamps)}"
-            self._session.execute(f"ALTER TABLE {table} ADD COLUMN {column} INT")
+        drops = len(self._extra_columns) > self._random.randrange(4)
+        table, column = (
+            self._extra_columns.pop(0) if drops else (self._random.choice(TABLES), f"extra_{next(self._stamps)}")
+        )
+        if self._session.alter(table, column, adds=not drops):
             self._extra_columns.append((table, column))
 
     def _credit(self, id_: int, amount: int) -> Change:
@@ -161,17 +154,9 @@ class Bank:
         extras = {column: stamp for owner, column in self._extra_columns if owner == table}
         return {"id": id_, "amount": amount, "stamp": stamp, **extras}
 
-    @staticmethod
-    def _sql(change: Change) -> str:
-        table, op, row = change
-        if op == "c":
-            return f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join(map(str, row.values()))})"
-        settings = ", ".join(f"{column} = {value}" for column, value in row.items() if column != "id")
-        return (f"UPDATE {table} SET {settings}" if op == "u" else f"DELETE FROM {table}") + f" WHERE id = {row['id']}"
-
-    def _end(self, session: Database | PostgresDatabase, changes: list[Change], rollback_chance: float) -> None:
+    def _end(self, session: Teller, changes: list[Change], rollback_chance: float) -> None:
         is_committed = self._random.random() >= rollback_chance
-        session.execute("COMMIT" if is_committed else "ROLLBACK")
+        session.end(is_committed)
         self._note(changes, is_committed)
         for table, op, row in changes if is_committed else ():
             if op == "d":

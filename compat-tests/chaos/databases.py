@@ -1,11 +1,15 @@
-"""A primary and its replica, which change places."""
+"""A primary and its replicas, which change places."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any, ClassVar
 
 from chaos.network import Network
-from harness import Database, Postgres, PostgresDatabase, Server
+from chaos.tellers import MongoTeller, SqlTeller, Teller
+from harness import Postgres, ReplicaSet, Server
 from harness.disk import DiskSnapshot
+from harness.mongodb import Member, cluster_time
 from harness.postgres import lsn_number
 from harness.process import LOOPBACK
 from harness.resource import Resource
@@ -15,17 +19,19 @@ _STANDBY = {"sync_replication_slots": "on"}
 
 
 class Pair(Resource):
-    """Gateways reach each of the two servers through one of `links`."""
+    """Gateways reach each of the servers through one of `links`."""
 
     source: str
     schema: str
+    keys: ClassVar[dict[str, Any]] = {}
+    """Those that only its source has."""
+    no_rows = "id < 0"
+    """A condition of a backfill."""
 
-    def __init__(
-        self, stack: ExitStack, network: Network, primary: Server | Postgres, replica: Server | Postgres
-    ) -> None:
-        self.links = [network.link_to(server.port) for server in (primary, replica)]
-        hosts = ",".join(f"{LOOPBACK}:{link.port}" for link in self.links)
-        self.url = primary.url(DATABASE).replace(f"{LOOPBACK}:{primary.port}", hosts)
+    def __init__(self, stack: ExitStack, network: Network, url: str, ports: Sequence[int]) -> None:
+        """`url` names the first port."""
+        self.links = [network.link_to(port) for port in ports]
+        self.url = url.replace(f"{LOOPBACK}:{ports[0]}", ",".join(f"{LOOPBACK}:{link.port}" for link in self.links))
         self._stack = stack.pop_all()
 
     def topic(self, table: str) -> str:
@@ -35,7 +41,7 @@ class Pair(Resource):
         self._stack.close()
 
     @abstractmethod
-    def connect(self) -> Database | PostgresDatabase:
+    def connect(self) -> Teller:
         """To the present primary."""
 
     @abstractmethod
@@ -72,10 +78,10 @@ class MysqlPair(Pair):
             self._replica = stack.enter_context(Server(settings={"server_id": 1002}))
             self._replica.replicate_from(self._primary)
             self._primary.create_database(DATABASE)
-            super().__init__(stack, network, self._primary, self._replica)
+            super().__init__(stack, network, self._primary.url(DATABASE), [self._primary.port, self._replica.port])
 
-    def connect(self) -> Database:
-        return self._primary.database(DATABASE)
+    def connect(self) -> Teller:
+        return SqlTeller(self._primary.database(DATABASE))
 
     def can_promote(self) -> bool:
         return True
@@ -109,6 +115,7 @@ class MysqlPair(Pair):
 class PostgresPair(Pair):
     source, schema = "postgres", "public"
     slot = "chaos"
+    keys: ClassVar[dict[str, Any]] = {"slot": {"name": slot}}
 
     def __init__(self, network: Network) -> None:
         with ExitStack() as stack:
@@ -116,10 +123,10 @@ class PostgresPair(Pair):
             self._primary.create_database(DATABASE)
             self._replica = stack.enter_context(Postgres(_STANDBY, primary=self._primary))
             self._primary.configure(synchronized_standby_slots=self._replica.physical_slot)
-            super().__init__(stack, network, self._primary, self._replica)
+            super().__init__(stack, network, self._primary.url(DATABASE), [self._primary.port, self._replica.port])
 
-    def connect(self) -> PostgresDatabase:
-        return self._primary.database(DATABASE)
+    def connect(self) -> Teller:
+        return SqlTeller(self._primary.database(DATABASE))
 
     def can_promote(self) -> bool:
         # The standby's copy of the slot is temporary until the slot moves past a record of running transactions.
@@ -150,3 +157,48 @@ class PostgresPair(Pair):
         self._replica.kill()
         disk.restore(self._primary)
         self.rejoin()
+
+
+class MongoPair(Pair):
+    """It has a third member, for a majority."""
+
+    source, schema = "mongodb", DATABASE
+    keys: ClassVar[dict[str, Any]] = {"before": "full"}
+    no_rows = '{"id": -1}'
+
+    def __init__(self, network: Network) -> None:
+        with ExitStack() as stack:
+            self._set = stack.enter_context(ReplicaSet(size=3))
+            self._members = list(self._set.members)
+            # Otherwise a gateway would find the members' own addresses, and pass the links by.
+            url = f"mongodb://{self._members[0].address}/{DATABASE}?directConnection=true&readPreference=primary"
+            super().__init__(stack, network, url, [member.port for member in self._members])
+
+    def connect(self) -> Teller:
+        return MongoTeller(self._set.create_database(DATABASE))
+
+    def can_promote(self) -> bool:
+        return all(member.hello()["secondary"] for member in self._members[1:])
+
+    def promote(self) -> None:
+        self._members[0].kill()
+        self._members.append(self._members.pop(0))
+        self._members[:2] = sorted(self._members[:2], key=Member.time, reverse=True)
+        self._set.elect(self._members[0])
+
+    def rejoin(self) -> None:
+        self._members[-1].start()
+
+    def is_read(self, checkpoint: str) -> bool:
+        return cluster_time(checkpoint) > self._set.time()
+
+    def copy_disk(self) -> DiskSnapshot:
+        return DiskSnapshot(self._members[0])
+
+    def restore(self, disk: DiskSnapshot) -> None:
+        for member in self._members:
+            member.kill()
+        for member in self._members:
+            disk.put_back(member)
+            member.spawn()
+        self._set.elect(self._members[0])

@@ -43,11 +43,18 @@ def note_record(recorder: Recorder, observer: str, record: Record, assignment: i
         partition=record.partition,
         offset=record.offset,
         digest=hashlib.blake2b(content.encode(), digest_size=8).hexdigest(),
-        id=record.key["id"],
+        id=int(record.key["id"]),
         made_at=record.timestamp_ms / 1000,
-        is_logged=bool(source.get("gtid") or source.get("txId")),
-        **{name: value.get(name) for name in ("op", "before", "after")},
+        is_logged=bool(source.get("gtid") or source.get("txId") or source.get("wallTime")),
+        op=value.get("op"),
+        before=_row(record.before),
+        after=_row(record.after),
     )
+
+
+def _row(side: Any) -> Any:
+    """A document is text, and has its id twice."""
+    return {name: value for name, value in json.loads(side).items() if name != "_id"} if isinstance(side, str) else side
 
 
 class Observer(Resource):
@@ -92,7 +99,7 @@ class Observer(Resource):
         note_record(self._recorder, self.name, record, self._assignment)
         place = record.topic, record.partition
         self.offsets[place] = max(record.offset, self.offsets.get(place, 0))
-        self.stamps[record.topic] = max((record.after or {}).get("stamp", 0), self.stamps.get(record.topic, 0))
+        self.stamps[record.topic] = max((_row(record.after) or {}).get("stamp", 0), self.stamps.get(record.topic, 0))
 
 
 class Probe:

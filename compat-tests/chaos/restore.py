@@ -69,7 +69,7 @@ class Restore:
         before = self._status()
         if not before.get("checkpoint") or not self._bank.pair.is_read(before["checkpoint"]):
             return False
-        if not self._order("snapshot", {"table": TABLES[0], "where": "id < 0"}):
+        if not self._order("snapshot", {"table": TABLES[0], "where": self._bank.pair.no_rows}):
             return False
         epochs = [(status.get("journal") or {}).get("epoch") for status in (before, self._status())]
         return epochs[0] is not None and epochs[0] == epochs[1]

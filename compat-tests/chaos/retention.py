@@ -88,4 +88,4 @@ class ViewObserver(Observer):
 
     def _take(self, record: Record) -> None:
         place = {"topic": self._bases[record.topic], "partition": record.partition, "offset": record.offset}
-        self._recorder.note("shown", id=record.key["id"], **place)
+        self._recorder.note("shown", id=int(record.key["id"]), **place)

@@ -34,7 +34,7 @@ _GROUPS = [f"tally-{number}" for number in range(3)]
 _PROTOCOLS = ("classic", "consumer")
 _TRANSACTIONAL_IDS = [f"bookkeeper-{number}" for number in range(3)]
 _LEDGER_GROUP = "ledger-group"
-_THREADS_MAX = 16
+_THREADS_MAX = 20
 
 
 class _Loops(Resource):
@@ -120,7 +120,8 @@ class _Run:
         """Even the shortest run restores each database once."""
         banks = [bank for bank in self._banks if bank not in self._targets.restored]
         with ThreadPoolExecutor(_FAULTS_AT_ONCE) as pool:
-            list(pool.map(Nemesis.restore, self._nemeses, banks))
+            for first in range(0, len(banks), _FAULTS_AT_ONCE):
+                list(pool.map(Nemesis.restore, self._nemeses, banks[first:]))
 
     def calm(self) -> bool:
         """Returns whether every client has caught up with what was written after the last fault."""

@@ -1,12 +1,13 @@
 """All that a run starts: databases, the store, the coordinator and three nodes."""
 
 import shutil
+from collections.abc import Callable
 from contextlib import ExitStack
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chaos.databases import MysqlPair, PostgresPair
+from chaos.databases import MongoPair, MysqlPair, Pair, PostgresPair
 from chaos.network import Link, Network
 from harness import Cluster, Etcd, Minio, Node, free_port, wait_until
 from harness.process import LOOPBACK
@@ -19,6 +20,7 @@ MAX_AGE_SECONDS = 6
 """Of the short-lived topics."""
 FEW_IDS = [1, 2, 3]
 """The accounts that the views show."""
+_DATABASES: list[Callable[[Network], Pair]] = [MysqlPair, PostgresPair, MongoPair]
 # Small and quick, so that a short run reaches every tier and fills every cache.
 _CACHE = {"memory_max_bytes": "2MiB", "rendered_max_bytes": "4MiB"}
 _STORAGE = {"parquet_after": "20s", "tail_max_bytes": "1MiB", "cache": _CACHE}
@@ -37,14 +39,13 @@ class Stage(Resource):
     def __init__(self, logs: Path) -> None:
         with ExitStack() as stack:
             network = stack.enter_context(Network())
-            self.pairs = [stack.enter_context(MysqlPair(network)), stack.enter_context(PostgresPair(network))]
+            self.pairs: list[Pair] = [stack.enter_context(kind(network)) for kind in _DATABASES]
             self.store, self.etcd = stack.enter_context(Minio()), stack.enter_context(Etcd())
             self.store_proxy = stack.enter_context(StoreProxy(self.store.port))
             self.sources: dict[str, dict[str, Any]] = {
-                pair.source: {"url": pair.url, "partitions": PARTITIONS, "snapshots": {"chunk_rows": 40}}
+                pair.source: {"url": pair.url, "partitions": PARTITIONS, "snapshots": {"chunk_rows": 40}} | pair.keys
                 for pair in self.pairs
             }
-            self.sources[PostgresPair.source]["slot"] = {"name": PostgresPair.slot}
             self.views: dict[str, dict[str, str]] = {}
             for pair in self.pairs:
                 brief = {"retention": {"max_age": f"{MAX_AGE_SECONDS}s"}}

@@ -5,6 +5,7 @@ from harness.etcd import Etcd
 from harness.gateway import Gateway, config_for, logweir
 from harness.kubernetes import KubeApiServer, Namespace
 from harness.minio import Bucket, Minio
+from harness.mongodb import MongoDatabase, MongoDb, ReplicaSet, ShardedCluster
 from harness.mysql import FLAVORS, Database, Server
 from harness.postgres import Postgres, PostgresDatabase, lsn_number
 from harness.process import Child, free_port, scratch_folder
@@ -27,6 +28,8 @@ __all__ = [
     "Gateway",
     "KubeApiServer",
     "Minio",
+    "MongoDatabase",
+    "MongoDb",
     "Namespace",
     "Node",
     "Postgres",
@@ -34,8 +37,10 @@ __all__ = [
     "Proxy",
     "Reader",
     "Record",
+    "ReplicaSet",
     "Server",
     "Session",
+    "ShardedCluster",
     "SteadyWrites",
     "by_key",
     "change_of",

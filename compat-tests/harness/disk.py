@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness.mongodb import Member
 from harness.mysql import Server
 from harness.postgres import Postgres
 from harness.process import scratch_folder
@@ -38,19 +39,19 @@ def _frozen(pid: int) -> Iterator[None]:
 class DiskSnapshot(Resource):
     """The data folder at one instant. A running server is frozen meanwhile, and keeps its connections."""
 
-    def __init__(self, server: Server | Postgres) -> None:
+    def __init__(self, server: Server | Postgres | Member) -> None:
         self._folder = scratch_folder("disk")
         with _frozen(server.process.pid) if server.process.running else contextlib.nullcontext():
             _copy(server.data, self._folder / "data")
         (self._folder / "data" / "postmaster.pid").unlink(missing_ok=True)
 
-    def put_back(self, server: Server | Postgres) -> None:
+    def put_back(self, server: Server | Postgres | Member) -> None:
         """Kills the server, which may be another than the one that was copied, and replaces its data folder."""
         server.kill()
         shutil.rmtree(server.data)
         _copy(self._folder / "data", server.data)
 
-    def restore(self, server: Server | Postgres) -> None:
+    def restore(self, server: Server | Postgres | Member) -> None:
         self.put_back(server)
         server.start()
 

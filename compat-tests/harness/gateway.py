@@ -14,6 +14,7 @@ import yaml
 
 from harness.http import Response, request
 from harness.minio import Bucket
+from harness.mongodb import MongoDatabase, MongoDb, cluster_time
 from harness.mysql import SOURCE, Database, Server
 from harness.postgres import Postgres, PostgresDatabase, lsn_number
 from harness.process import LOOPBACK, Child, bare_environment, free_port, read_log, scratch_folder
@@ -68,7 +69,7 @@ def logweir(
 
 
 def config_for(
-    database: Database | PostgresDatabase, storage: Mapping[str, Any] | None = None, **source: Any
+    database: Database | PostgresDatabase | MongoDatabase, storage: Mapping[str, Any] | None = None, **source: Any
 ) -> Config:
     """A configuration whose one source, `shop`, captures `database`. Other keywords are keys of that source."""
     return {"storage": dict(storage or {}), "sources": {SOURCE: {"url": database.url, **source}}}
@@ -212,20 +213,22 @@ class Gateway(Resource):
 
         return wait_until(reached, lambda: f"state {state}, not {self.status(source)}", timeout)
 
-    def catch_up(self, server: Server | Postgres, source: str | None = None, timeout: float = DEADLINE_SECONDS) -> None:
+    def catch_up(
+        self, server: Server | Postgres | MongoDb, source: str | None = None, timeout: float = DEADLINE_SECONDS
+    ) -> None:
         """Waits until the source has read all that `server` has logged. MySQL needs GTIDs for it."""
-        end = server.lsn() if isinstance(server, Postgres) else server.gtids()
+        is_at_end = _end_of(server)
 
         def reached() -> bool:
             status = self.status(source)
             assert status["state"] != "failed", f"the source failed: {status}"
-            if isinstance(server, Postgres):
-                return lsn_number(status["checkpoint"] or "0/0") >= lsn_number(end)
-            return set((status["checkpoint"] or "").split(",")) == set(server.gtids().split(","))
+            return is_at_end(status["checkpoint"] or "")
 
-        wait_until(reached, lambda: f"checkpoint {end}, not {self.status(source)}", timeout)
+        wait_until(reached, lambda: f"the end of the log, not {self.status(source)}", timeout)
 
-    def settle(self, server: Server | Postgres, source: str | None = None, timeout: float = DEADLINE_SECONDS) -> None:
+    def settle(
+        self, server: Server | Postgres | MongoDb, source: str | None = None, timeout: float = DEADLINE_SECONDS
+    ) -> None:
         """`catch_up`, and then waits for the snapshots and the repairs that the status shows."""
         self.catch_up(server, source, timeout)
 
@@ -265,6 +268,17 @@ class Gateway(Resource):
 
     def _is_ready(self) -> bool:
         return self.process.answers(lambda: self.http("/readyz").status == 200)
+
+
+def _end_of(server: Server | Postgres | MongoDb) -> Callable[[str], bool]:
+    """Tells whether a checkpoint is past all that the server has logged by now."""
+    if isinstance(server, Postgres):
+        lsn = lsn_number(server.lsn())
+        return lambda checkpoint: lsn_number(checkpoint or "0/0") >= lsn
+    if isinstance(server, MongoDb):
+        time = server.time()
+        return lambda checkpoint: cluster_time(checkpoint or "0:0") > time
+    return lambda checkpoint: set(checkpoint.split(",")) == set(server.gtids().split(","))
 
 
 def _plain(value: Any) -> Any:

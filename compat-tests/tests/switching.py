@@ -2,31 +2,22 @@
 
 import contextlib
 import json
-import urllib.parse
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import yaml
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
+from debezium.connector import AnyDatabase, own_properties
 from harness import DEADLINE_SECONDS, Database, Gateway, PostgresDatabase, Record, logweir, wait_until
 from harness.gateway import Config, Result
 
 
-def connector(db: Database | PostgresDatabase, prefix: str = "shop") -> dict[str, Any]:
-    url = urllib.parse.urlsplit(db.url)
-    login = {"hostname": url.hostname, "port": url.port, "user": url.username, "password": url.password}
-    shared = {"topic.prefix": prefix} | {f"database.{key}": value for key, value in login.items()}
+def connector(db: AnyDatabase, prefix: str = "shop") -> dict[str, Any]:
+    properties = own_properties(db) | {"topic.prefix": prefix}
     if isinstance(db, PostgresDatabase):
-        kind = "io.debezium.connector.postgresql.PostgresConnector"
-        return shared | {
-            "connector.class": kind,
-            "database.dbname": db.name,
-            "plugin.name": "pgoutput",
-            "publication.autocreate.mode": "filtered",
-        }
-    kind = "io.debezium.connector.mysql.MySqlConnector"
-    return shared | {"connector.class": kind, "database.include.list": db.name, "database.server.id": 5401}
+        return properties | {"publication.autocreate.mode": "filtered"}
+    return properties | ({"database.server.id": 5401} if isinstance(db, Database) else {})
 
 
 def imported(*connectors: Mapping[str, Any]) -> Config:

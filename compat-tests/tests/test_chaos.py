@@ -18,7 +18,7 @@ def test_a_cluster_under_random_faults_keeps_every_rule(tmp_path):
     history = History.load(tmp_path)
     assert check(history) == {}
     assert all(vars(history)[kind] for kind in vars(history).keys() - {"refusals"})
-    assert {restore["source"] for restore in history.restores} == {"mysql", "postgres"}
+    assert {restore["source"] for restore in history.restores} == {"mysql", "postgres", "mongodb"}
     assert {each["outcome"] for each in history.kafka_transactions} >= {"committed", "aborted"}
 
 

@@ -6,10 +6,11 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from debezium import corrections, postgres_corrections
+from debezium import corrections, mongodb_corrections, postgres_corrections
 from debezium.connector import imported, read_topics
 from debezium.corrections import corrected
 from debezium.recording import NAMES, Case, Event
+from documents import await_equal
 from harness import Server, config_for
 from harness.mysql import CDC_PASSWORD
 
@@ -119,3 +120,46 @@ def test_the_json_format_gives_the_recorded_payloads_without_schemas(name, repla
             ours.value = ours.value and {"schema": theirs.value["schema"], "payload": json.loads(ours.value)}
             ours.key_text = theirs.key_text
         assert_same(served, expected[topic])
+
+
+def with_reads_by_key(events):
+    """Debezium reads a collection in the order of its files, so another read is its last."""
+    reads = [event for event in events if event.payload.get("op") == "r"]
+    marks = sorted(event.payload["source"].pop("snapshot") for event in reads)
+    assert marks == ["last", *["true"] * len(reads)][: len(reads)]
+    return sorted(events, key=lambda event: (event.topic, event not in reads, event.key_text if event in reads else ""))
+
+
+@pytest.mark.parametrize("name", sorted(set(NAMES["mongodb"]) - {"drop_rename"}))
+def test_an_imported_mongodb_connector_gives_the_recorded_events(name, mongodb, create_database, start_gateway):
+    case = Case("mongodb", name)
+    recorded = corrected(mongodb_corrections.CORRECTIONS.get(name, []), case.recorded())
+    database = create_database(mongodb, case.database)
+    case.run_commands("setup.jsonl", database)
+    gateway = start_gateway(imported(database, case.properties))
+
+    case.run_commands("changes.jsonl", database)
+
+    topics = read_topics(gateway, database, Counter(event.topic for event in recorded))
+    served = [Event.served(record) for topic in sorted(topics) for record in topics[topic]]
+    assert_same(with_reads_by_key(served), with_reads_by_key(recorded))
+
+
+def test_the_recorded_drops_and_renames_leave_each_topic_equal_to_its_collection(
+    mongodb, create_database, start_gateway
+):
+    """Debezium gives no event for any of them."""
+    case = Case("mongodb", "drop_rename")
+    database = create_database(mongodb, case.database)
+    case.run_commands("setup.jsonl", database)
+    gateway = start_gateway(config_for(database))
+    names = set()
+
+    def compare():
+        names.update(database.handle.list_collection_names())
+        for name in names:
+            await_equal(gateway, database, name)
+
+    case.run_commands("changes.jsonl", database, compare)
+
+    assert sorted(read_topics(gateway, database, {})) == [database.topic(name) for name in ("a", "b", "renamed")]

@@ -9,7 +9,7 @@ from linters.modules import ROOT, Crate, cycle, product_code, product_files
 
 SHARED = ["cdc/change", "cdc/events", "cdc/capture", "tiered-storage", "wire", "gateway"]
 MAY_NAME_DATABASES = ["gateway/src/connectors.rs", "gateway/src/cli/demo", "gateway/src/cli/import"]
-DATABASE_WORD = re.compile(r"mysql|mariadb|postgres|pgoutput|binlog|gtid|(?<![a-z])lsn", re.I)
+DATABASE_WORD = re.compile(r"mysql|mariadb|postgres|pgoutput|binlog|gtid|(?<![a-z])lsn|mongo|oplog|rocksdb", re.I)
 
 
 def crate_of(tmp_path, files):

@@ -5,6 +5,7 @@
 //! | `connector` | The traits that a database implements, and the same without their types, for the gateway |
 //! | `options` | The keys that all sources have, and the URL of a server with a login |
 //! | [`tls`] | Checks a server's certificate as the databases' own clients do |
+//! | [`file_guard`] | The local files that no source may publish |
 //! | `supervisor` | Keeps a [`Reader`] running: retries, stops and commands |
 //! | `buffer` | Gathers a reader's changes and state, and emits them together to an [`Output`] |
 //! | `output` | What the gateway implements on a journal |
@@ -21,6 +22,7 @@ mod command;
 mod connector;
 pub mod disk_map;
 mod error;
+pub mod file_guard;
 mod lineage;
 mod memory;
 mod options;

@@ -37,7 +37,7 @@ pub struct CaptureStep {
     pub row_logs: Option<BTreeSet<LogId>>,
 }
 
-/// The batches of one of the row store's logs, in order. A [`SourceError::Data`] says that it is damaged or missing.
+/// The batches of a topic, or of one of the row store's logs, in order. A [`SourceError::Data`] says that it is damaged or missing.
 pub type LogBatches = BoxStream<'static, Result<RecordBatch, SourceError>>;
 
 /// Gives a key's durable value, and how long the next commit has been waiting.
@@ -103,6 +103,9 @@ pub trait TopicQueries {
 
     /// A warning, if the table's events are without some of its columns for their types.
     fn omissions(&self, table: &TableSchema) -> Option<String>;
+
+    /// See [`crate::ChangeBuffer::records_since`].
+    async fn records_since(&mut self, table: &TableSchema, sequence: u64) -> Result<LogBatches, SourceError>;
 
     /// The table of each partition's last record, as it is stored there. The oldest comes first.
     async fn newest_definitions(&mut self) -> Result<Vec<TableSchema>, SourceError>;

@@ -20,6 +20,7 @@ mod builder;
 mod cell;
 pub mod clock;
 mod column;
+pub mod document;
 mod engine;
 pub mod json_line;
 mod keys;

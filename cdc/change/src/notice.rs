@@ -48,6 +48,7 @@ pub fn schema(engine: Engine, source: &str, content: Content) -> TableSchema {
         database: String::new(),
         partial_before: false,
         plain: None,
+        documents: None,
     }
 }
 

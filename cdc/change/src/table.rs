@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
 use serde::{Deserialize, Serialize};
 
+use crate::document::Documents;
 use crate::engine::Engine;
 use crate::lineage::ColumnLineage;
 
@@ -70,6 +71,9 @@ pub struct TableSchema {
     /// Set if its records are plain bytes, and not Debezium's events.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plain: Option<PlainRecords>,
+    /// Set if its rows are documents.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub documents: Option<Documents>,
 }
 
 /// How a table's rows become records that have no envelope and no format. Numbers are indexes into its columns.

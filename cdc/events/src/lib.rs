@@ -1,9 +1,10 @@
 //! Batches to batches and bytes: what becomes of changes between a reader and a consumer.
 //!
-//! `transform` (views) uses `filter` and `route`, and all three use `format`. Nothing here names a database: what
+//! `transform` (views) uses `filter` and `route`, and all three use `format` and `document`. Nothing here names a database: what
 //! differs between them comes from a [`format::dialect::Dialect`].
 
 pub mod comparison;
+pub mod document;
 mod error;
 pub mod filter;
 pub mod format;

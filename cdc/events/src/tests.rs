@@ -70,5 +70,6 @@ pub fn table_with(columns: Vec<Column>) -> TableSchema {
         database: String::new(),
         partial_before: false,
         plain: None,
+        documents: None,
     }
 }

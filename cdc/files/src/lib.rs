@@ -6,7 +6,6 @@
 //! | Module | Job |
 //! |---|---|
 //! | `options`, `pattern` | The source's keys, and its glob |
-//! | `guard` | The files that are never published |
 //! | `follow` | Finds the files through their rotations, and cuts them into lines |
 //! | `records` | Makes lines rows, and the fields of JSON lines columns |
 //! | `checkpoint`, `position` | What is stored, and how a line's place is written |
@@ -15,7 +14,7 @@
 mod check;
 mod checkpoint;
 mod follow;
-mod guard;
+
 mod options;
 mod pattern;
 mod position;

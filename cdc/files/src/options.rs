@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::Files;
 use crate::follow::Settings;
-use crate::guard::Guard;
+use capture::file_guard::Guard;
 
 const LINE_BYTES: RangeInclusive<u64> = 1..=32 << 20;
 const FILES_MAX: usize = 100_000;

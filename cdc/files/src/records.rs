@@ -100,6 +100,7 @@ impl Tables {
             database: String::new(),
             partial_before: false,
             plain: Some(plain),
+            documents: None,
         }
     }
 

@@ -222,6 +222,7 @@ impl Definition {
             columns: relation.columns.iter().zip(numbers).enumerate().map(column).collect(),
             partial_before: !relation.full_identity && options.records.before == OldRows::Logged,
             plain: None,
+            documents: None,
             key,
         };
         Self { relation, schema, has_deferrable_key }

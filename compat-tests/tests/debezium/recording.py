@@ -9,13 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from harness import Database, PostgresDatabase, Record
+from bson import DatetimeConversion, json_util
+from bson.raw_bson import RawBSONDocument
+
+from harness import Database, MongoDatabase, PostgresDatabase, Record
 
 FOLDER = Path(__file__).parents[2] / "debezium-cases"
-NAMES = {engine: sorted(case.name for case in (FOLDER / engine).iterdir()) for engine in ("mysql", "postgres")}
+NAMES = {
+    engine: sorted(case.name for case in (FOLDER / engine).iterdir()) for engine in ("mysql", "postgres", "mongodb")
+}
 
 _TIMES = ("ts_ms", "ts_us", "ts_ns")
 _VOLATILE_IN_SOURCE = (*_TIMES, "version", "file", "pos", "gtid", "server_id", "lsn", "txId", "sequence")
+_VOLATILE_IN_OPLOG = ("wallTime", "lsid", "txnNumber")
 
 
 @dataclass
@@ -44,12 +50,13 @@ class Event:
     def rows(self) -> Iterator[dict[str, Any]]:
         """The rows in the value: `before` and `after`, or the whole of a flat one."""
         payload = self.payload
-        yield from filter(None, [payload["before"], payload["after"]] if "after" in payload else [payload])
+        images = [payload["before"], payload["after"]] if "after" in payload else [payload]
+        yield from (image for image in images if image and isinstance(image, dict))
 
     def columns(self) -> Iterator[dict[str, Any]]:
         """The schemas of those rows' columns."""
         fields = self.value["schema"].get("fields", []) if self.payload else []
-        images = [field["fields"] for field in fields if field["field"] in ("before", "after")]
+        images = [field.get("fields", []) for field in fields if field["field"] in ("before", "after")]
         for image in images or [fields]:
             yield from image
 
@@ -59,7 +66,10 @@ class Event:
         payload = event.payload
         _blur(payload, _TIMES)
         _blur(payload.get("source"), _VOLATILE_IN_SOURCE)
-        if "thread" in payload.get("source", {}):
+        if "ord" in payload.get("source", {}):
+            _blur(payload["source"], _VOLATILE_IN_OPLOG)
+            payload["source"]["ord"] = min(payload["source"]["ord"], 0)
+        elif "thread" in payload.get("source", {}):
             # Debezium has no thread for a DDL statement, although the log does.
             payload["source"]["thread"] = None
         elif "source" in payload and payload["op"] == "r":
@@ -96,6 +106,12 @@ def _key_text(line: str, key: Any) -> str | None:
     return spelt.replace('{"schema":"same"', '{"schema":' + schema, 1)
 
 
+def _extended(fields: dict[str, Any]) -> Any:
+    if "$bson" in fields:
+        return RawBSONDocument(bytes.fromhex(fields["$bson"]))
+    return json_util.object_hook(fields, json_util.JSONOptions(datetime_conversion=DatetimeConversion.DATETIME_AUTO))
+
+
 def _blur(fields: dict[str, Any] | None, names: tuple[str, ...]) -> None:
     if fields:
         fields |= {name: type(fields[name]).__name__ for name in names if name in fields}
@@ -118,6 +134,22 @@ class Case:
                 if statement.split()[0] in ("CREATE", "ALTER", "DROP"):
                     before_ddl()
                 session.execute(statement.strip())
+
+    def run_commands(self, script: str, database: MongoDatabase, after_each: Callable[[], None] = lambda: None) -> None:
+        """`after_each` is not called inside a transaction."""
+        lines = (self.folder / script).read_text(encoding="utf-8").split("\n")
+        client = database.server.client
+        with client.start_session() as session:
+            controls = {"BEGIN": session.start_transaction, "COMMIT": session.commit_transaction}
+            controls["ABORT"] = session.abort_transaction
+            for line in (line for line in lines if line and not line.startswith("//")):
+                command = json.loads(line, object_hook=_extended)
+                if isinstance(command, str):
+                    controls[command]()
+                else:
+                    client[command.pop("$db", database.name)].command(command, session=session)
+                if not session.in_transaction:
+                    after_each()
 
     def recorded(self) -> list[Event]:
         events = []

@@ -54,6 +54,7 @@ impl Served {
             columns: vec![Column::new("text", ColumnType::Text, "TEXT")],
             key: Vec::new(),
             plain: None,
+            documents: None,
         };
         Self {
             writer,

@@ -14,11 +14,13 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use change::state::{State, StateChanges};
 use change::{ChangeBuilder, Content, Engine, Origin, SourceValues, TableName, TableSchema, layout, notice};
+use events::route::ColumnOptions;
 use tokio_util::sync::CancellationToken;
 
 pub use self::batches::BuilderId;
 use self::batches::OpenBatches;
 pub use self::transaction::TransactionMetadata;
+use crate::output::LogBatches;
 use crate::repair::Repairs;
 use crate::snapshot::{Job, Purpose, Snapshots};
 use crate::{
@@ -132,6 +134,21 @@ impl ChangeBuffer {
     /// Waits until all that was emitted is durable.
     pub async fn commit(&mut self) -> Result<(), SourceError> {
         self.output.commit().await
+    }
+
+    /// What must never be stored as the database has it.
+    pub fn column_rules(&self) -> &ColumnOptions {
+        self.output.column_rules()
+    }
+
+    /// Known to no client, and the same for as long as the source has its history.
+    pub fn secret(&self) -> u64 {
+        self.output.key_seed()
+    }
+
+    /// The records of the table's topic from a sequence on, a partition at a time. It waits for all that was emitted.
+    pub async fn records_since(&mut self, table: &TableSchema, sequence: u64) -> Result<LogBatches, SourceError> {
+        self.output.records_since(table, sequence).await
     }
 
     /// Lets another task see the durable value of a key of the state.

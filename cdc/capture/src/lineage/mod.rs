@@ -143,7 +143,11 @@ impl Lineage {
 
     /// Notes a version of a table. `has_rows` says that records of it follow. It fails if keys would change unasked.
     pub fn trace(&mut self, table: &TableSchema, has_rows: bool) -> Result<Traced, SourceError> {
-        if table.content != Content::Rows {
+        if table.documents.is_some() {
+            // Their reader hides their fields, and knows which rules have matched.
+            self.unmatched.clear();
+        }
+        if table.content != Content::Rows || table.documents.is_some() {
             return Ok(Traced { table: table.clone(), warning: None, key_change: None });
         }
         let history = self.history_of(table);
@@ -202,7 +206,11 @@ impl Lineage {
 
     /// A version of a table with the aliases that rules match. It need not be captured, and nothing is noted.
     pub(crate) fn annotated(&self, table: &TableSchema) -> TableSchema {
-        if self.has_rules() { self.history_of(table).annotate(table, &self.rules) } else { table.clone() }
+        if self.has_rules() && table.documents.is_none() {
+            self.history_of(table).annotate(table, &self.rules)
+        } else {
+            table.clone()
+        }
     }
 
     /// The names of the columns that rules apply to, in a table that need not be captured. Nothing is noted.

@@ -33,6 +33,12 @@ pub struct Host {
 impl Host {
     pub const KEEPALIVE: Duration = Duration::from_secs(30);
 
+    pub fn parse(text: &str, default_port: u16) -> Option<Self> {
+        let url = Url::parse(&format!("any://{}", text.trim())).ok()?;
+        let name = url.host_str()?.trim_matches(['[', ']']).to_owned();
+        (!name.is_empty()).then(|| Self { name, port: url.port().unwrap_or(default_port) })
+    }
+
     pub async fn connect(&self) -> io::Result<TcpStream> {
         let tcp = TcpStream::connect((self.name.as_str(), self.port)).await?;
         tcp.set_nodelay(true)?;
@@ -77,8 +83,26 @@ impl DatabaseUrl {
         example: &str,
         parameters: &[UrlParameter],
     ) -> Result<Self, KeyError> {
-        let mut url = Self::parse_text(text, default_port, example, parameters)
-            .map_err(|cause| KeyError::new(&["url"], cause))?;
+        let refused = |cause| KeyError::new(&["url"], cause);
+        if text.contains("://") && !text.contains('@') {
+            return Err(refused(invalid("no user", example)));
+        }
+        Self::parse_with(text, password, default_port, example, |url, name, text| url.set(name, text, parameters))
+    }
+
+    /// The same for a URL that need have no user, and whose parameters are all the connector's own. `set` takes each.
+    pub fn parse_with(
+        text: &str,
+        password: Option<Secret>,
+        default_port: u16,
+        example: &str,
+        mut set: impl FnMut(&mut Self, &str, &str) -> Result<(), String>,
+    ) -> Result<Self, KeyError> {
+        let refused = |cause| KeyError::new(&["url"], cause);
+        let (mut url, query) = Self::parse_text(text, default_port, example).map_err(refused)?;
+        for (name, text) in url::form_urlencoded::parse(query.as_bytes()) {
+            set(&mut url, &name, &text).map_err(refused)?;
+        }
         if let Some(password) = password {
             if !url.password.is_empty() {
                 return Err(KeyError::new(&["password"], "the URL has a password too; keep one of the two"));
@@ -97,22 +121,21 @@ impl DatabaseUrl {
         self.hosts.iter().any(|host| other.hosts.contains(host))
     }
 
-    /// Errors quote nothing: in a mistyped URL, any part may be the password.
-    fn parse_text(text: &str, port: u16, example: &str, parameters: &[UrlParameter]) -> Result<Self, String> {
-        let escapes = "with any `/`, `?`, `#` or `%` in the password percent-encoded";
-        let invalid = |what: &str| format!("the database URL has {what}; write it as {example}, {escapes}");
+    /// With its query. Errors quote nothing: in a mistyped URL, any part may be the password.
+    fn parse_text<'a>(text: &'a str, port: u16, example: &str) -> Result<(Self, &'a str), String> {
+        let invalid = |what: &str| invalid(what, example);
         let (_, rest) = text.trim().split_once("://").ok_or_else(|| invalid("no scheme"))?;
-        let (credentials, rest) = rest.rsplit_once('@').ok_or_else(|| invalid("no user"))?;
+        let (credentials, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, database) = rest.split_once('/').unwrap_or((rest, ""));
         let decode = |part| percent_decode_str(part).decode_utf8().map_err(|_| invalid("an escape that is not UTF-8"));
-        let mut url = Self {
+        let url = Self {
             user: decode(user)?.into_owned(),
             password: Secret::new(decode(password)?),
             hosts: hosts
                 .split(',')
-                .map(|text| host(text, port))
+                .map(|text| Host::parse(text, port))
                 .collect::<Option<_>>()
                 .ok_or_else(|| invalid("a bad host or port"))?,
             database: Some(decode(database.trim_end_matches('/'))?.into_owned()).filter(|name| !name.is_empty()),
@@ -120,10 +143,7 @@ impl DatabaseUrl {
             connect_timeout: CONNECT_TIMEOUT,
             parameters: BTreeMap::new(),
         };
-        for (name, text) in url::form_urlencoded::parse(query.as_bytes()) {
-            url.set(&name, &text, parameters)?;
-        }
-        Ok(url)
+        Ok((url, query))
     }
 
     fn set(&mut self, name: &str, text: &str, parameters: &[UrlParameter]) -> Result<(), String> {
@@ -170,10 +190,9 @@ impl DatabaseUrl {
     }
 }
 
-fn host(text: &str, default_port: u16) -> Option<Host> {
-    let url = Url::parse(&format!("any://{}", text.trim())).ok()?;
-    let name = url.host_str()?.trim_matches(['[', ']']).to_owned();
-    (!name.is_empty()).then(|| Host { name, port: url.port().unwrap_or(default_port) })
+fn invalid(what: &str, example: &str) -> String {
+    let escapes = "with any `/`, `?`, `#` or `%` in the password percent-encoded";
+    format!("the database URL has {what}; write it as {example}, {escapes}")
 }
 
 #[cfg(test)]

@@ -64,6 +64,11 @@ pub trait SnapshotSession: Session {
     /// A table as its events now describe it, if it is being read.
     fn schema(&self, table: &TableName) -> Option<TableSchema>;
 
+    /// Why the table's topic cannot be folded into the table, where only its reader can tell.
+    fn obstacle_to_folding(&self, _table: &TableName) -> Option<&'static str> {
+        None
+    }
+
     /// The columns of the table's batches that identify a row. Empty if none do.
     fn identity(&self, table: &TableName) -> Vec<usize>;
 

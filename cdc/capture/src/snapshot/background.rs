@@ -332,6 +332,7 @@ impl<P> Task<P> {
     async fn plan(&mut self, session: &mut impl SnapshotSession<Place = P>) -> Result<(), Stop> {
         session.describe_table(&self.table).await.map_err(of_task)?;
         let schema = session.schema(&self.table);
+        let obstacle = session.obstacle_to_folding(&self.table);
         let identity = session.identity(&self.table);
         let buffer = session.buffer();
         let Some(schema) = schema else {
@@ -341,7 +342,7 @@ impl<P> Task<P> {
                 false => End::Skipped("it is no longer captured"),
             }));
         };
-        match passes::plan(buffer, &self.work, schema, identity).map_err(of_task)? {
+        match passes::plan(buffer, &self.work, schema, identity, obstacle).map_err(of_task)? {
             Plan::Passes(passes) => self.later_passes = passes.into_iter().rev().collect(),
             Plan::Backfill => enqueue(session, vec![self.table.clone()], Purpose::Backfill, None, false).await?,
             Plan::Skipped(why) => return Err(Stop::Task(End::Skipped(why))),

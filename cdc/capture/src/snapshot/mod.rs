@@ -288,9 +288,12 @@ impl Snapshots {
         let purpose = job.purpose;
         let first = !self.begun;
         let count = rows.len();
+        let has_documents = chunk.shape.table.documents.is_some();
         let mark = |row| match (row == 0, row + 1 == count) {
             _ if purpose != Purpose::Initial => SnapshotMark::Incremental,
             (_, true) if chunk.last_of_all => SnapshotMark::Last,
+            // Debezium has no other marks for them.
+            _ if has_documents => SnapshotMark::Inside,
             (true, _) if first => SnapshotMark::First,
             (_, true) if chunk.last_of_table => SnapshotMark::LastInTable,
             (true, _) if first_in_table => SnapshotMark::FirstInTable,
@@ -373,9 +376,12 @@ impl Snapshots {
     }
 }
 
+/// The key of a source's state for a place in the log that has a row's key in it.
+pub const SEALED_POSITION_KEY: &str = "sealed/position";
+
 /// Whether a key of a source's state can hold values of rows. A job has the key of the last row that it read.
 pub fn holds_values(key: &str) -> bool {
-    key.starts_with(JOB_PREFIX)
+    key.starts_with(JOB_PREFIX) || key == SEALED_POSITION_KEY
 }
 
 fn key(prefix: &str, id: JobId) -> String {

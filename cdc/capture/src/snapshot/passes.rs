@@ -67,6 +67,7 @@ pub(super) fn plan(
     work: &Work,
     table: TableSchema,
     identity: Vec<usize>,
+    readers_obstacle: Option<&'static str>,
 ) -> Result<Plan, SourceError> {
     let name = table.name.clone();
     let is_in_doubt = [Cause::Cascade, Cause::DoubtedCascade, Cause::Value].into_iter().any(|cause| work.has(cause));
@@ -77,7 +78,7 @@ pub(super) fn plan(
         return Ok(fill);
     }
     let form = buffer.topic_form(&table)?;
-    if let Some(obstacle) = obstacle(buffer, &table, form) {
+    if let Some(obstacle) = readers_obstacle.or(obstacle(buffer, &table, form)) {
         if let Work::Audit { .. } = work {
             return Ok(Plan::Skipped(obstacle));
         }

@@ -8,8 +8,11 @@ use std::collections::BTreeMap;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::ArrowError;
+use change::document::{DOCUMENT, ID_FIELD};
 use change::state::{State, StateChanges, entries};
 use change::{Op, layout};
+use events::document;
+use events::format::documents::plain_text;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -71,16 +74,21 @@ impl WaitingSignals {
         }
     }
 
-    /// Takes the inserts into the table of signals, whose columns count by their places.
+    /// Takes the inserts into the table of signals, whose columns count by their places, and whose documents by their fields.
     pub fn push_rows(&mut self, batch: &RecordBatch, changes: &mut StateChanges) -> Result<(), ArrowError> {
         let rows = layout::rows(batch, layout::AFTER)?.values;
+        let has_documents = layout::table_of(batch.schema_ref())?.documents.is_some();
         for (row, _) in layout::ops(batch)?.enumerate().filter(|(_, op)| *op == Op::Create) {
             let text = |place: usize| {
                 let column = rows.columns().get(place)?.as_string_opt::<i32>()?;
                 column.is_valid(row).then(|| column.value(row))
             };
-            let [id, kind, data] = [0, 1, 2].map(|place| text(place).unwrap_or_default());
-            self.push(Signal::new(id, kind, data), changes);
+            let field = |name| plain_text(document::find(text(DOCUMENT)?, name)?);
+            let [id, kind, data] = match has_documents {
+                true => [ID_FIELD, "type", "data"].map(|name| field(name).unwrap_or_default()),
+                false => [0, 1, 2].map(|place| text(place).unwrap_or_default().into()),
+            };
+            self.push(Signal::new(&id, &kind, &data), changes);
         }
         Ok(())
     }

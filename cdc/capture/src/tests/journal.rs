@@ -165,6 +165,10 @@ impl TopicQueries for MemoryJournal {
         None
     }
 
+    async fn records_since(&mut self, _: &TableSchema, _: u64) -> Result<LogBatches, SourceError> {
+        Err(SourceError::environment("this journal keeps its records as text", "use another"))
+    }
+
     async fn newest_definitions(&mut self) -> Result<Vec<TableSchema>, SourceError> {
         Ok(Vec::new())
     }

@@ -101,10 +101,19 @@ impl<'a> Binder<'a> {
             Term::Null => return Resolved::Null,
         };
         let typed = || find_column(self.table, self.spec, name).map(|(index, column)| (index, column, None));
-        let mut subject = match json::find_field(self.table, name).or_else(typed) {
+        let found = match self.table.documents {
+            // Nothing tells whether documents have a field of the operation's name, so that one is `$op`.
+            Some(_) if OPERATION.contains(&name.as_str()) => None,
+            Some(_) => json::find_in_document(self.table, self.spec, if name == "$op" { "op" } else { name }),
+            None => json::find_field(self.table, name).or_else(typed),
+        };
+        let mut subject = match found {
             Some((index, column, json)) => {
                 self.columns.insert(index);
-                let comparator = Comparator::of(column, self.dialect.comparison(column));
+                let comparator = match json {
+                    Some(_) => Comparator::Text(Collation::default()),
+                    None => Comparator::of(column, self.dialect.comparison(column)),
+                };
                 Subject { column: Some(column.name.clone()), comparator, json }
             }
             None if OPERATION.iter().any(|each| each.eq_ignore_ascii_case(name)) => {

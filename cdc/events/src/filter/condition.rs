@@ -39,6 +39,8 @@ pub(super) enum JsonField {
     Column,
     /// The subject's column holds the objects, in which it has this name or path.
     Within(String),
+    /// The same for documents, or for their keys.
+    InDocument(String),
 }
 
 #[derive(Debug)]

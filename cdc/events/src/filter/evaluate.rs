@@ -78,7 +78,7 @@ impl<'a> Image<'a> {
         let special = field(layout::SPECIAL, self.side)?.as_string_opt().filter(|all| all.null_count() < all.len());
         let column = field(self.side, name)?;
         let array = match &subject.json {
-            Some(JsonField::Within(path)) => json::extract(column, path)
+            Some(field @ (JsonField::Within(_) | JsonField::InDocument(_))) => json::extract(column, field)
                 .ok_or_else(|| ArrowError::SchemaError(format!("`{name}` does not hold JSON")))?,
             Some(JsonField::Column) | None => column.clone(),
         };

@@ -6,11 +6,15 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, StringArray};
+use change::document::{DOCUMENT, ID_FIELD, KEY};
 use change::{Column, TableSchema, json_line};
 
 use super::comparator::Comparator;
 use super::condition::{Condition, JsonField, Set, Subject, Test};
 use super::sql::tree::Literal;
+use crate::document;
+use crate::format::documents::plain_text;
+use crate::format::spec::RenderSpec;
 
 /// If the table has JSON objects: the place of the column that has the name's values, and how it has them.
 pub(super) fn find_field<'a>(table: &'a TableSchema, name: &str) -> Option<(usize, &'a Column, Option<JsonField>)> {
@@ -21,9 +25,27 @@ pub(super) fn find_field<'a>(table: &'a TableSchema, name: &str) -> Option<(usiz
     })
 }
 
+/// The same for documents. A path under `_id` is read from the key, which a tombstone has too.
+pub(super) fn find_in_document<'a>(
+    table: &'a TableSchema,
+    spec: &RenderSpec,
+    path: &str,
+) -> Option<(usize, &'a Column, Option<JsonField>)> {
+    let (index, path) = match path.split_once('.').unwrap_or((path, "")) {
+        (ID_FIELD, inner) => (KEY, inner),
+        _ => (DOCUMENT, path),
+    };
+    let column = table.columns.get(index).filter(|_| spec.is_shown(index))?;
+    Some((index, column, Some(JsonField::InDocument(path.to_owned()))))
+}
+
 /// The values of a field that has no column.
-pub(super) fn extract(objects: &ArrayRef, path: &str) -> Option<ArrayRef> {
-    let values = objects.as_string_opt::<i32>()?.iter().map(|object| json_line::find(object?, path));
+pub(super) fn extract(objects: &ArrayRef, field: &JsonField) -> Option<ArrayRef> {
+    let values = objects.as_string_opt::<i32>()?.iter().map(|object| match field {
+        JsonField::Within(path) => json_line::find(object?, path),
+        JsonField::InDocument(path) => plain_text(document::find(object?, path)?),
+        JsonField::Column => object.map(Into::into),
+    });
     Some(Arc::new(values.collect::<StringArray>()))
 }
 

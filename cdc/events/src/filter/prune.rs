@@ -44,8 +44,8 @@ impl Pruner<'_> {
             }
             Condition::IsTrue(inner) => (each(inner).0, true),
             Condition::Constant(value) => (*value == Some(true), *value == Some(false)),
-            Condition::IsNull(Subject { json: Some(JsonField::Within(_)), .. })
-            | Condition::Test(Subject { json: Some(JsonField::Within(_)), .. }, _) => EITHER,
+            Condition::IsNull(Subject { json: Some(JsonField::Within(_) | JsonField::InDocument(_)), .. })
+            | Condition::Test(Subject { json: Some(JsonField::Within(_) | JsonField::InDocument(_)), .. }, _) => EITHER,
             Condition::IsNull(Subject { column: None, .. }) => (false, true),
             Condition::IsNull(Subject { column: Some(name), .. }) => {
                 (self.column)(name).map_or(EITHER, |known| (known.has_nulls, known.has_values))

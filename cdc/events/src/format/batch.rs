@@ -32,6 +32,8 @@ pub enum Side {
 pub enum Detail {
     Op,
     Deleted,
+    /// The same as a boolean.
+    IsDeleted,
     CommittedAt,
     CapturedAt,
     Position,
@@ -59,6 +61,8 @@ pub enum When {
     KeyTaken,
     InTransaction,
     SourceFlag(SourceColumn),
+    /// An update that has a value in this column of `source`.
+    Described(SourceColumn),
     /// This column has an array of several dimensions.
     HasShape(u32),
 }
@@ -69,7 +73,12 @@ impl Detail {
         match self {
             Self::CommittedAt | Self::CapturedAt | Self::Position | Self::Snapshot | Self::SnapshotOrFalse => true,
             Self::Source(column) => repeated.contains(&column),
-            Self::Op | Self::Deleted | Self::TransactionOrder | Self::TableOrder | Self::SourcePair(..) => false,
+            Self::Op
+            | Self::Deleted
+            | Self::IsDeleted
+            | Self::TransactionOrder
+            | Self::TableOrder
+            | Self::SourcePair(..) => false,
         }
     }
 }
@@ -168,6 +177,7 @@ impl<'a> Batch<'a> {
             When::KeyTaken => self.key_changed.value(row) && !self.holds(When::Deleted, row),
             When::HasShape(column) => self.shape(column as usize, row).is_some(),
             When::InTransaction => self.transaction_order.is_valid(row),
+            When::Described(column) => self.op(row) == UPDATE && !self.detail(Detail::Source(column), row).is_null(),
             When::SourceFlag(column) => self.source(column).is_some_and(|flags| flags.is_true(row)),
         }
     }
@@ -217,6 +227,7 @@ impl<'a> Batch<'a> {
         match detail {
             Detail::Op => Op::from_byte(self.served_op(row)).map_or(Datum::Null, |op| Datum::Text(op.letter())),
             Detail::Deleted => Datum::Text(if self.holds(When::Deleted, row) { "true" } else { "false" }),
+            Detail::IsDeleted => Datum::Boolean(self.holds(When::Deleted, row)),
             Detail::CommittedAt => Datum::Integer(self.committed_at[row]),
             Detail::CapturedAt => Datum::Integer(self.captured_at[row]),
             Detail::Position => text(self.position),

@@ -139,7 +139,7 @@ fn base64(alphabet: &GeneralPurpose, bytes: &[u8], out: &mut Vec<u8>) {
     let _ = alphabet.encode_slice(bytes, &mut out[start..]);
 }
 
-pub(crate) fn hex(bytes: &[u8], out: &mut Vec<u8>) {
+pub fn hex(bytes: &[u8], out: &mut Vec<u8>) {
     let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble & 15)];
     out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(*byte)]));
 }

@@ -31,6 +31,11 @@ pub trait Dialect: Sync {
         SourceBlock::default()
     }
 
+    /// For an engine whose rows are documents.
+    fn document_schemas(&self) -> DocumentSchemas {
+        DocumentSchemas::default()
+    }
+
     fn map_column(&self, column: &Column, context: ColumnContext<'_>) -> ColumnMapping {
         let (schema, codec) = types::standard(&column.kind, context.format, context.numeric_decimals);
         ColumnMapping::new(column, schema, codec)
@@ -103,9 +108,21 @@ pub struct Placeholders {
     pub invented: Option<String>,
 }
 
+/// The names of schemas in the events of documents.
+#[derive(Clone, Copy, Default)]
+pub struct DocumentSchemas {
+    pub update_description: &'static str,
+    pub truncated_array: &'static str,
+    pub regex: &'static str,
+}
+
 /// A database's part of Debezium's `source` block. Columns are named as in [`Engine::source_fields`].
 #[derive(Clone, Copy, Default)]
 pub struct SourceBlock {
+    /// The name of its schema, if that does not follow from the connector's.
+    pub schema: Option<&'static str>,
+    /// A column of microseconds that `ts_ms` is made from, in place of the commit time.
+    pub time: Option<&'static str>,
     /// The value of `sequence`, which is among the fields that all connectors have.
     pub sequence: SourceValue,
     /// What follows those fields.
@@ -156,4 +173,6 @@ pub enum TransactionId {
     Position,
     /// `7:9`: the column `number`, and the position as `parse` reads it or else the column `fallback`.
     Numbered { number: &'static str, parse: fn(&str) -> Option<u64>, fallback: &'static str },
+    /// The texts of two columns, with a colon between them.
+    Joined(&'static str, &'static str),
 }

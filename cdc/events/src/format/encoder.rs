@@ -33,6 +33,8 @@ pub struct VaryingSchema {
     expanded: Option<(usize, JsonNulls, Option<usize>)>,
     /// The column that gives the version.
     version: Option<usize>,
+    /// The whole tree, if it has documents.
+    documents: Option<Part>,
 }
 
 impl VaryingSchema {
@@ -46,12 +48,16 @@ impl VaryingSchema {
             }
             whole => expanded(whole, None),
         };
-        (expanded.is_some() || version.is_some()).then(|| Self { declared: node.schema.clone(), expanded, version })
+        let mut documents = None;
+        node.part.walk(&mut |part| documents = documents.or(matches!(part, Part::Document(_)).then_some(&node.part)));
+        let varies = expanded.is_some() || version.is_some() || documents.is_some();
+        varies.then(|| Self { declared: node.schema.clone(), expanded, version, documents: documents.cloned() })
     }
 
     fn of_row(&self, batch: &Batch<'_>, row: usize) -> Schema {
         let cell = |column| batch.cell(Side::After, column, row);
         let mut schema = self.declared.clone();
+        self.documents.iter().for_each(|part| describe_documents(&mut schema, part, batch, row));
         if let (Kind::Struct(_), Some(Datum::Integer(version))) = (&schema.kind, self.version.map(cell)) {
             schema.version = Some(version);
         }
@@ -64,6 +70,22 @@ impl VaryingSchema {
             }
         }
         schema
+    }
+}
+
+/// Gives each document in the tree the schema that it has in this row. A whole one keeps the name that it was given.
+fn describe_documents(schema: &mut Schema, part: &Part, batch: &Batch<'_>, row: usize) {
+    match (part, &mut schema.kind) {
+        (Part::Document(document), kind @ Kind::Struct(_)) => *kind = document.schema(batch, row).kind,
+        (Part::Document(document), _) => *schema = document.schema(batch, row),
+        (Part::When(_, inner), _) => describe_documents(schema, inner, batch, row),
+        (Part::Struct(parts), Kind::Struct(fields)) => {
+            fields
+                .iter_mut()
+                .zip(parts)
+                .for_each(|((_, field), (_, part))| describe_documents(field, part, batch, row));
+        }
+        _ => {}
     }
 }
 
@@ -96,6 +118,13 @@ impl Encoders<'_> {
         };
         Ok(match (converter, varying) {
             (Converter::Bytes, _) if is_bytes => Encoder::Bytes(node.part),
+            (_, Some(VaryingSchema { documents: Some(_), .. })) if converter.is_registered() => {
+                return Err(Error::Options(format!(
+                    "each document of {} has a schema of its own once it is taken apart, and a registered format needs one \
+                     for all: remove `flatten` or `expand_json`, or use the format `json` or `connect-json`",
+                    self.spec.prefix
+                )));
+            }
             (Converter::Avro | Converter::Protobuf | Converter::JsonSchema, Some(_)) => {
                 return Err(Error::Options(format!(
                     "{} would need a registered schema for each row: remove `expand_json`, `version_column` or \

@@ -9,6 +9,7 @@ use super::batch::{Detail, Side, SourceColumn, When};
 use super::codec::{Codec, Unit};
 use super::compute::{self, Function};
 use super::dialect::{self, ColumnContext, Dialect};
+use super::document_event::DocumentTrees;
 use super::node::{Fields, Node, Part};
 use super::options::{Converter, Deletes};
 use super::schema::{Kind, Primitive, Schema};
@@ -48,6 +49,7 @@ impl Event {
                 notices::message(blocks, dialect.connector_name(), snapshot, &table.database, spec.format.binary)?
             }
             (Content::SchemaChanges, _) => notices::schema_change(blocks, connector, snapshot)?,
+            (Content::Rows, Shape::Flat(flat)) if table.documents.is_some() => return builder.flat_document(flat),
             (Content::Rows, Shape::Envelope) => return builder.table_event(builder.envelope(snapshot)?),
             // An added field loses its default, so `snapshot` is null for a change from the log.
             (Content::Rows, Shape::Flat(_)) if spec.late_flattening().is_some() => {
@@ -90,7 +92,23 @@ impl Builder<'_> {
         Ok(self.table.columns.get(index).ok_or_else(missing)?)
     }
 
+    fn documents(&self) -> Option<DocumentTrees<'_>> {
+        let Self { table, spec, blocks, dialect, .. } = self;
+        table.documents.is_some().then(|| DocumentTrees { table, spec, blocks, names: dialect.document_schemas() })
+    }
+
     fn cell(&self, side: Side, index: usize, numeric_decimals: bool) -> Result<Node> {
+        if let Some(documents) =
+            self.documents().filter(|_| self.column(index).is_ok_and(|it| it.kind == ColumnType::Json))
+        {
+            // A field that a route has taken out. Debezium names it after the text that it is from.
+            return Ok(documents.value_of(
+                side,
+                index,
+                format!("io.debezium.data.Json.{}", self.column(index)?.name.trim_start_matches("document_")),
+                None,
+            ));
+        }
         let may_be_missing = self.table.partial_before && !self.table.key.contains(&index);
         let context = ColumnContext { format: &self.spec.format, numeric_decimals, may_be_missing };
         let mut node =
@@ -158,6 +176,9 @@ impl Builder<'_> {
     }
 
     fn key(&self, side: Side) -> Result<Node> {
+        if let Some(documents) = self.documents() {
+            return self.structure(self.name(None, "Key"), documents.key_fields());
+        }
         let format = &self.spec.format;
         let field = |index: &usize| {
             let renamed = self.spec.columns.get(index).and_then(|note| note.key_name.as_ref());
@@ -197,11 +218,17 @@ impl Builder<'_> {
         let name = &self.table.name;
         let database = if self.table.database.is_empty() { &name.namespace } else { &self.table.database };
         let table = Part::Text(name.table.clone());
+        let source = self.blocks.source(self.connector, snapshot, Part::Text(database.clone()), &table)?;
+        if let Some(documents) = self.documents() {
+            let mut envelope = documents.envelope(source)?;
+            envelope.schema.name = Some(self.value_name("Envelope"));
+            return Ok(envelope);
+        }
         let captured = |unit| source::instant(Primitive::Int64.optional(), Detail::CapturedAt, unit);
         let mut envelope = Node::structure([
             ("before", self.row(Side::Before)?.when(When::HasBefore)),
             ("after", self.row(Side::After)?.when(When::HasAfter)),
-            ("source", self.blocks.source(self.connector, snapshot, Part::Text(database.clone()), &table)?),
+            ("source", source),
             ("transaction", self.blocks.transaction()?),
             ("op", Node::detail(Primitive::String.required(), Detail::Op)),
             ("ts_ms", captured(Unit::Millis)),
@@ -221,6 +248,15 @@ impl Builder<'_> {
         Ok(event)
     }
 
+    fn flat_document(&self, flat: &Flat) -> Result<Event> {
+        let documents = self.documents().ok_or_else(|| ArrowError::SchemaError("it has no documents".to_owned()))?;
+        let envelope = self.envelope(Detail::Snapshot)?;
+        let added = flat.fields.iter().filter_map(|added| find_added(&envelope, added)).collect();
+        let name = self.value_name("").trim_end_matches('.').to_owned();
+        let key = self.merged(documents.flat_key(flat));
+        self.event(Some(key), documents.flat_value(flat, name, added)?, added_headers(flat, &envelope))
+    }
+
     fn outbox(&self, outbox: &OutboxEvent) -> Result<Event> {
         let format = &self.spec.format;
         let cell = |index| self.row_cell(Side::After, index, format.numeric_decimals);
@@ -233,9 +269,12 @@ impl Builder<'_> {
             for (name, index) in &outbox.fields {
                 fields.push((name.clone(), cell(*index)?));
             }
-            let row_name = self.value_name("Value");
-            value =
-                self.structure(format!("{}{}.Value", row_name.trim_end_matches("Value"), outbox.routed_by), fields)?;
+            // Debezium puts the route before the last part of the name of `after`.
+            let name = match self.table.documents {
+                Some(_) => format!("io.debezium.data.{}.Json", outbox.routed_by),
+                None => format!("{}{}.Value", self.value_name("Value").trim_end_matches("Value"), outbox.routed_by),
+            };
+            value = self.structure(name, fields)?;
         }
         let mut event = self.table_event(value)?;
         event.key = Some(self.row_cell(Side::After, outbox.key, format.numeric_key_decimals)?);
@@ -289,15 +328,19 @@ pub fn flatten(flat: &Flat, row: Node, envelope: &Node, table: &TableSchema) -> 
         fields.push(("__deleted".to_owned(), Node::detail(Primitive::String.optional(), Detail::Deleted)));
     }
     fields.extend(flat.fields.iter().filter_map(|added| find_added(envelope, added)));
+    Ok(Flattened {
+        value: named_structure(row.schema.name.clone(), fields, table)?,
+        deleted: (flat.deletes == Deletes::NullPayload).then(|| Node::new(row.schema.optional(), Part::Null)),
+        headers: added_headers(flat, envelope),
+    })
+}
+
+fn added_headers(flat: &Flat, envelope: &Node) -> Vec<Header> {
     let shared = if flat.tombstones_share_headers { When::HasRow } else { When::NotTombstone };
     let operations = flat.headers.iter().filter(|added| added.field == "op").map(|added| (added, When::Tombstone));
     let headers = flat.headers.iter().map(|added| (added, shared)).chain(operations);
     let header = |(added, when)| find_added(envelope, added).map(|(name, node)| Header { name, when, node });
-    Ok(Flattened {
-        value: named_structure(row.schema.name.clone(), fields, table)?,
-        deleted: (flat.deletes == Deletes::NullPayload).then(|| Node::new(row.schema.optional(), Part::Null)),
-        headers: headers.filter_map(header).collect(),
-    })
+    headers.filter_map(header).collect()
 }
 
 /// As in Debezium, a field that the envelope does not have is left out.

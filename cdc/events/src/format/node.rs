@@ -9,7 +9,8 @@ use super::compute::Function;
 use super::datum::{Conversion, Datum, Formatted, List};
 use super::dialect::{ColumnMapping, Placeholders};
 use super::options::JsonNulls;
-use super::schema::{Kind, Schema};
+use super::schema::{Kind, Primitive, Schema};
+use super::structured::{Conventions, Reshaping, Typed};
 
 pub type Fields = Vec<(String, Node)>;
 
@@ -43,6 +44,8 @@ pub enum Part {
     /// An outbox's payload, as structure where it is JSON.
     Expanded(usize, JsonNulls),
     Computed(Box<Computation>),
+    /// JSON text as the struct or the value that it stands for. Its schema is known only for each row.
+    Document(Box<Unpacked>),
     /// Null unless the condition holds.
     When(When, Box<Part>),
     Struct(Vec<(String, Part)>),
@@ -66,6 +69,63 @@ impl Computation {
 
     pub fn fails(&self, batch: &Batch<'_>, row: usize) -> bool {
         self.inputs.iter().any(|input| !input.is_null(batch, row)) && self.datum(batch, row).is_null()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Unpacked {
+    /// The first of these that is not null is the text.
+    pub inputs: Vec<Part>,
+    /// What the schemas of the structs in it are named after.
+    pub name: String,
+    pub conventions: Conventions,
+    pub steps: Vec<Unpacking>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Unpacking {
+    /// Sets a field where the condition holds. Unless it `replaces`, one of that name stays as it is.
+    Put {
+        name: String,
+        node: Node,
+        when: When,
+        replaces: bool,
+    },
+    Reshape(Reshaping),
+}
+
+impl Unpacked {
+    fn typed<'a>(&'a self, batch: &'a Batch<'a>, row: usize) -> Typed<'a> {
+        let mut texts = self.inputs.iter().map(|input| input.datum(batch, row));
+        let text = texts.find_map(|datum| if let Datum::Text(text) = datum { Some(text) } else { None });
+        let mut typed = text.map_or(Typed::Null, |text| Typed::of(text, &self.conventions, &batch.scratch));
+        for step in &self.steps {
+            match step {
+                Unpacking::Reshape(how) => typed = typed.reshaped(how),
+                Unpacking::Put { name, replaces: false, .. } if matches!(&typed, Typed::Struct(members) if members.iter().any(|(own, _)| own == name)) =>
+                    {}
+                Unpacking::Put { when, .. } if !batch.holds(*when, row) => {}
+                Unpacking::Put { name, node: Node { part: Part::Document(inner), .. }, .. } => {
+                    typed.put(name, inner.typed(batch, row));
+                }
+                Unpacking::Put { name, node, .. } => {
+                    typed.put(name, Typed::Known(node.part.datum(batch, row), &node.schema));
+                }
+            }
+        }
+        typed
+    }
+
+    pub fn schema(&self, batch: &Batch<'_>, row: usize) -> Schema {
+        self.typed(batch, row).schema(&self.name, &self.conventions)
+    }
+
+    fn is_whole(&self) -> bool {
+        !self.steps.iter().any(|step| matches!(step, Unpacking::Reshape(Reshaping::Member(_))))
+    }
+
+    pub fn then(&self, step: Unpacking) -> Part {
+        Part::Document(Box::new(Self { steps: [&self.steps[..], &[step]].concat(), ..self.clone() }))
     }
 }
 
@@ -122,6 +182,9 @@ impl Part {
         match self {
             Self::When(_, inner) => inner.walk(visit),
             Self::Struct(fields) => fields.iter().for_each(|(_, field)| field.walk(visit)),
+            Self::Document(document) => {
+                document.inputs.iter().for_each(|input| input.walk(visit));
+            }
             Self::Computed(computation) if !matches!(computation.function, Function::Mask(_)) => {
                 computation.inputs.iter().for_each(|input| input.walk(visit));
             }
@@ -148,6 +211,7 @@ impl Part {
             Self::Text(text) => Datum::Text(text),
             Self::Integer(number) => Datum::Integer(*number),
             Self::Computed(computation) => computation.datum(batch, row),
+            Self::Document(document) => document.typed(batch, row).datum(&document.conventions, &batch.scratch),
             Self::EventCount(column) => event_count(batch.cell(Side::After, *column, row)),
             Self::Expanded(column, _) => batch.cell(Side::After, *column, row),
             Self::When(when, inner) if batch.holds(*when, row) => inner.datum(batch, row),
@@ -158,6 +222,11 @@ impl Part {
     pub fn is_null(&self, batch: &Batch<'_>, row: usize) -> bool {
         match self {
             Self::Struct(_) => false,
+            Self::Document(document)
+                if matches!(document.inputs.last(), Some(Self::Text(_))) && document.is_whole() =>
+            {
+                false
+            }
             Self::When(when, inner) => !batch.holds(*when, row) || inner.is_null(batch, row),
             _ => self.datum(batch, row).is_null(),
         }
@@ -169,6 +238,20 @@ impl Part {
             Self::When(when, inner) => inner.field(index, name).map(|part| part.when(*when)),
             Self::Null => Some(Self::Null),
             column => Some(Self::computed(Function::Member(name.to_owned()), [column.clone()])),
+        }
+    }
+
+    /// Without the conditions under which a change has a row.
+    fn unconditional(self) -> Self {
+        match self {
+            Self::When(When::HasBefore | When::HasAfter, inner) => inner.unconditional(),
+            Self::Struct(fields) => {
+                Self::Struct(fields.into_iter().map(|(name, it)| (name, it.unconditional())).collect())
+            }
+            Self::Computed(it) => {
+                Self::computed(it.function, Vec::from_iter(it.inputs.into_iter().map(Self::unconditional)))
+            }
+            other => other,
         }
     }
 
@@ -221,13 +304,24 @@ impl Node {
     }
 
     pub fn field(&self, name: &str) -> Option<Self> {
+        if let Part::Document(document) = &self.part {
+            let mut member = document.then(Unpacking::Reshape(Reshaping::Member(name.to_owned())));
+            // So that a key which is made from a field is the same for a delete.
+            if let Part::Document(member) = &mut member {
+                member.inputs = std::mem::take(&mut member.inputs).into_iter().map(Part::unconditional).collect();
+            }
+            return Some(Self::new(Primitive::String.optional(), member));
+        }
         let Kind::Struct(fields) = &self.schema.kind else { return None };
         let (index, (_, schema)) = fields.iter().enumerate().find(|(_, (field, _))| field == name)?;
         Some(Self::new(schema.clone(), self.part.field(index, name)?))
     }
 
-    /// `None` unless it is a struct.
+    /// `None` unless it is a struct whose fields are known.
     pub fn fields(&self) -> Option<Fields> {
+        if let Part::Document(_) = self.part {
+            return None;
+        }
         let Kind::Struct(fields) = &self.schema.kind else { return None };
         let field = |(index, (name, schema)): (usize, &(String, Schema))| {
             Some((name.clone(), Self::new(schema.clone(), self.part.field(index, name)?)))
@@ -243,14 +337,6 @@ impl Node {
 
     /// A row of the envelope, for records that are known to have it.
     pub fn always(self) -> Self {
-        fn strip(part: Part) -> Part {
-            match part {
-                Part::When(When::HasBefore | When::HasAfter, inner) => strip(*inner),
-                Part::Struct(fields) => Part::Struct(fields.into_iter().map(|(name, it)| (name, strip(it))).collect()),
-                Part::Computed(it) => Part::computed(it.function, Vec::from_iter(it.inputs.into_iter().map(strip))),
-                other => other,
-            }
-        }
-        Self::new(Schema { optional: false, ..self.schema }, strip(self.part))
+        Self::new(Schema { optional: false, ..self.schema }, self.part.unconditional())
     }
 }

@@ -173,6 +173,7 @@ impl Flattener {
             | Part::TransactionId { .. }
             | Part::EventCount(_)
             | Part::Computed(_)
+            | Part::Document(_)
             | Part::Integer(_)
             | Part::Expanded(..) => {
                 self.push(Step::Value(part.clone()));

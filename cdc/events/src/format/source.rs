@@ -5,6 +5,7 @@ use change::TableSchema;
 
 use super::batch::{Detail, SourceColumn, When};
 use super::codec::{Codec, Unit};
+use super::compute::Function;
 use super::datum::Datum;
 use super::dialect::{Dialect, SourceBlock, SourceValue, TransactionId};
 use super::node::{Node, Part};
@@ -40,22 +41,24 @@ impl<'a> Blocks<'a> {
     pub fn source(&self, connector: &str, snapshot: Detail, database: Part, table_name: &Part) -> Result<Node> {
         let constant = |text: &str| Node::new(String.required(), Part::Text(text.to_owned()));
         let marks = String.optional().named("io.debezium.data.Enum").parameter("allowed", SNAPSHOT_MARKS);
+        let time = self.own.time.map_or(Ok(Detail::CommittedAt), |name| self.column(name).map(Detail::Source))?;
         let mut fields = vec![
             ("version", constant(VERSION)),
             ("connector", constant(connector)),
             ("name", constant(&self.table.source)),
-            ("ts_ms", instant(Int64.required(), Detail::CommittedAt, Unit::Millis)),
+            ("ts_ms", instant(Int64.required(), time, Unit::Millis)),
             ("snapshot", Node::detail(marks.with_default(Datum::Text("false")), snapshot)),
             ("db", Node::new(String.required(), database)),
             ("sequence", Node::new(String.optional(), self.part(self.own.sequence, table_name)?)),
-            ("ts_us", Node::detail(Int64.optional(), Detail::CommittedAt)),
-            ("ts_ns", instant(Int64.optional(), Detail::CommittedAt, Unit::Nanos)),
+            ("ts_us", Node::detail(Int64.optional(), time)),
+            ("ts_ns", instant(Int64.optional(), time, Unit::Nanos)),
         ];
         for field in self.own.fields {
             let schema = Schema { optional: field.optional, ..field.primitive.required() };
             fields.push((field.name, Node::new(schema, self.part(field.value, table_name)?)));
         }
-        Ok(Node::structure(fields).named(format!("io.debezium.connector.{connector}.Source")))
+        let usual_name = || format!("io.debezium.connector.{connector}.Source");
+        Ok(Node::structure(fields).named(self.own.schema.map_or_else(usual_name, str::to_owned)))
     }
 
     pub fn transaction(&self) -> Result<Node> {
@@ -70,6 +73,11 @@ impl<'a> Blocks<'a> {
     pub fn transaction_id(&self) -> Result<Node> {
         Ok(match self.own.transaction_id {
             TransactionId::Position => Node::detail(String.required(), Detail::Position),
+            TransactionId::Joined(first, second) => {
+                let cell = |name| self.part(SourceValue::Column(name), &Part::Null);
+                let parts = [cell(first)?, Part::Text(":".into()), cell(second)?];
+                Node::new(String.required(), Part::computed(Function::Join, parts))
+            }
             TransactionId::Numbered { number, parse, fallback } => {
                 let part =
                     Part::TransactionId { number: self.column(number)?, parse, fallback: self.column(fallback)? };
@@ -90,7 +98,7 @@ impl<'a> Blocks<'a> {
         })
     }
 
-    fn column(&self, name: &str) -> Result<SourceColumn> {
+    pub fn column(&self, name: &str) -> Result<SourceColumn> {
         let index = self.stored.find(name).and_then(|(index, _)| index.try_into().ok());
         Ok(index.ok_or_else(|| ArrowError::SchemaError(format!("`source` has no field `{name}`")))?)
     }

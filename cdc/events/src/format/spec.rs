@@ -97,6 +97,11 @@ pub struct Flat {
     pub headers: Vec<AddedField>,
     /// In Debezium a tombstone shares its delete's headers, until a transform copies them.
     pub tombstones_share_headers: bool,
+    /// These two are for documents.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub arrays_as_documents: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deletes_with_id: bool,
 }
 
 /// A field of the envelope, under a new name.

@@ -6,6 +6,7 @@
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_schema::Schema;
+use change::document::DOCUMENT;
 use change::{Column, ColumnType, Op, TableSchema, layout};
 
 use super::batch::{Batch, Side, When};
@@ -36,7 +37,8 @@ impl VisibleSchema {
         }
         let is_outbox = matches!(spec.shape, Shape::Outbox(_));
         let is_shown = |(index, column): &(usize, &Column)| {
-            !is_outbox && spec.is_shown(*index) && !dialect.omits(column, &spec.format)
+            let is_of_route = table.documents.is_some() && *index > DOCUMENT;
+            !is_outbox && !is_of_route && spec.is_shown(*index) && !dialect.omits(column, &spec.format)
         };
         let shown = table.columns.iter().enumerate().filter(is_shown).map(|(index, _)| index).collect();
         Ok(Self { table, spec, shown })
@@ -91,6 +93,8 @@ impl VisibleChanges<'_> {
             Shape::Flat(flat) => flat.deletes == Deletes::Rewrite && self.batch.holds(When::Deleted, row),
             Shape::Envelope | Shape::Outbox(_) | Shape::Plain => true,
         };
+        let is_served =
+            is_served && self.schema.table.documents.as_ref().is_none_or(|documents| documents.shows_before);
         // An edit may have taken the old row out.
         (is_served && self.schema.spec.edits.is_empty() && self.batch.holds(When::HasBefore, row))
             .then(|| self.image(Side::Before, row))

@@ -7,11 +7,14 @@ use change::{Content, Op, TableSchema};
 
 use super::columns::require_column;
 use super::distinct::DistinctNames;
+use super::document_transform::FieldForm;
+use super::documents::{self, FieldColumns};
 use super::options::{Action, Flatten, Merge, OnUpdate, Outbox, Route};
 use super::pattern::{Rewrite, TopicPattern};
 use super::split::Splitter;
 use super::{outbox, plain};
 use crate::error::{Error, Result};
+use crate::format::FormatOptions;
 use crate::format::edit_options::{Edit, EditStep, Predicate, RecordEdit};
 use crate::format::spec::{AddedField, Flat, MergedName, RenderSpec, Shape};
 use crate::format::{Deletes, names};
@@ -56,7 +59,7 @@ pub struct ChainState {
     /// The column that the chain waits for the value of.
     pub fork: Option<usize>,
     /// The step that is next, or that forked.
-    step: usize,
+    pub step: usize,
     is_renamed: bool,
     /// The steps that have had an effect.
     pub taken: Vec<usize>,
@@ -86,10 +89,31 @@ impl Step {
         Ok(Self { when: route.when.clone(), unless: route.unless.clone(), transform })
     }
 
+    /// The fields of documents that it needs as columns.
+    pub fn fields(&self, format: &FormatOptions) -> FieldColumns {
+        let path = match &self.transform {
+            Transform::Outbox { options, .. } => return documents::outbox_fields(options, format),
+            Transform::Flatten { topic_column, .. } => topic_column.as_deref(),
+            Transform::Split(splitter) => Some(splitter.column.as_str()),
+            Transform::Edit(edit, _) => match &**edit {
+                Edit::Record(RecordEdit::Topic(field)) => Some(field.trim_start_matches("after.")),
+                _ => None,
+            },
+            Transform::Rename(_) | Transform::Merge { .. } | Transform::Rekey => None,
+        };
+        Vec::from_iter(path.map(|path| (path.to_owned(), FieldForm::Text)))
+    }
+
     fn applies_to(&self, topic: &str) -> bool {
         self.when.as_ref().is_none_or(|when| when.matches(topic))
             && !self.unless.as_ref().is_some_and(|unless| unless.matches(topic))
     }
+}
+
+/// The flattening as it is for a table. A document that is deleted leaves no schema for a null payload.
+pub fn flat_for(flat: &Flat, table: &TableSchema) -> Flat {
+    let is_valueless = table.documents.is_some() && flat.deletes == Deletes::NullPayload;
+    Flat { deletes: if is_valueless { Deletes::Tombstone } else { flat.deletes }, ..flat.clone() }
 }
 
 pub fn flat(options: &Flatten) -> Result<Flat> {
@@ -102,6 +126,8 @@ pub fn flat(options: &Flatten) -> Result<Flat> {
         fields: parse(&options.fields, &options.field_prefix)?,
         headers: parse(&options.headers, &options.header_prefix)?,
         tombstones_share_headers: true,
+        arrays_as_documents: options.arrays_as_documents,
+        deletes_with_id: options.deletes_with_id,
     })
 }
 
@@ -252,18 +278,27 @@ impl ChainState {
                     self.merge(topic, Option::as_ref(key_value), options, is_envelope);
                 }
             }
+            Transform::Flatten { .. }
+                if is_envelope && table.documents.is_some() && (self.has_edited(true) || self.has_edited(false)) =>
+            {
+                return Err(Error::Options(format!(
+                    "`flatten` takes the documents of {} apart: put edits after it",
+                    table.name
+                )));
+            }
             Transform::Flatten { flat, topic_column } if is_envelope => {
                 self.dropped.push(Op::Truncate);
-                self.spec.edits.iter_mut().for_each(|step| step.is_before_flatten = true);
+                self.spec.edits.iter_mut().for_each(|step| step.is_before_flatten = table.documents.is_none());
                 self.dropped.extend((flat.deletes == Deletes::Drop).then_some(Op::Delete));
                 self.dropped.extend((!flat.keep_tombstones).then_some(Op::Tombstone));
-                self.spec.shape = Shape::Flat(Flat { tombstones_share_headers: !self.is_renamed, ..flat.clone() });
+                self.spec.shape =
+                    Shape::Flat(Flat { tombstones_share_headers: !self.is_renamed, ..flat_for(flat, table) });
                 self.fork = topic_column.as_deref().map(|name| self.topic_column(table, name)).transpose()?;
             }
             Transform::Outbox { options, .. } if is_envelope => {
                 self.dropped.extend([Op::Update, Op::Delete, Op::Tombstone, Op::Truncate]);
                 self.on_update = Some(options.on_update);
-                self.fork = Some(self.topic_column(table, options.topic_column.as_deref().unwrap_or("aggregatetype"))?);
+                self.fork = Some(self.topic_column(table, options.topic_column())?);
                 self.timestamp_column = outbox::timestamp_column(options, table, &self.spec)?;
                 self.spec.shape = Shape::Outbox(outbox::event(options, table, &self.spec)?);
             }

@@ -10,9 +10,7 @@ use change::{Cell, Column, ColumnBuilder, ColumnType, DefaultValue, Rows, TableS
 
 use super::column_options::{ColumnOptions, HashRule, KeyMode, Rule};
 use super::digest;
-
-/// 128 bits, in hexadecimal.
-const TOKEN_CHARS: usize = 32;
+use super::document_transform::DocumentTransform;
 
 #[derive(Clone, PartialEq)]
 pub enum ColumnTransform {
@@ -26,6 +24,7 @@ pub enum ColumnTransform {
     Token(HashRule, Vec<usize>),
     /// A value that is cut gets a token of the whole after it, so that keys stay distinct.
     TruncateKey(usize, HashRule),
+    Document(DocumentTransform),
 }
 
 impl ColumnTransform {
@@ -50,7 +49,9 @@ impl ColumnTransform {
 
     /// What the options make of a column in the value.
     pub fn of_value(options: &ColumnOptions, table: &TableSchema, column: &Column) -> Self {
-        Self::of(options.rule_of(&table.name, column), column, options.keep_non_text)
+        // The reader of documents hides their fields.
+        let rule = options.rule_of(&table.name, column).filter(|_| table.documents.is_none());
+        Self::of(rule, column, options.keep_non_text)
     }
 
     /// Whether its result does not depend on the value.
@@ -68,10 +69,14 @@ impl ColumnTransform {
                 hash.truncate(*length);
                 Cell::Special(Some(hash), HASHED.to_owned())
             }
-            (Self::Truncate(length), Cell::Value(bytes)) if is_text => Cell::Value(prefix(text(bytes), *length).into()),
+            (Self::Truncate(length), Cell::Value(bytes)) if is_text => {
+                Cell::Value(digest::prefix(text(bytes), *length).into())
+            }
             (Self::Truncate(length), Cell::Value(bytes)) => Cell::Value(bytes.iter().take(*length).copied().collect()),
             (Self::Keep | Self::Hash(..) | Self::Truncate(_), _) => cell.clone(),
-            (Self::Blank | Self::Mask(_) | Self::Token(..) | Self::TruncateKey(..), _) => Cell::Null,
+            (Self::Blank | Self::Mask(_) | Self::Token(..) | Self::TruncateKey(..) | Self::Document(_), _) => {
+                Cell::Null
+            }
         }
     }
 
@@ -101,20 +106,20 @@ impl ColumnTransform {
             Self::Keep => String::new(),
             Self::Hash(rule, _) => {
                 let mut sample = Vec::new();
-                push_token(rule, "fingerprint", &mut sample);
+                digest::write_token(rule, "fingerprint", &mut sample);
                 format!("hash {}", String::from_utf8_lossy(&sample))
             }
             Self::Truncate(length) | Self::TruncateKey(length, _) => format!("first {length}"),
-            Self::Blank | Self::Mask(_) | Self::Token(..) => "token".to_owned(),
+            Self::Blank | Self::Mask(_) | Self::Token(..) | Self::Document(_) => "token".to_owned(),
         }
     }
 
     /// Transforms a column's default and its labels, which are values of it too.
     pub(super) fn describe(&self, column: &mut Column) {
         match (self, &mut column.kind, &mut column.default) {
-            (Self::Keep, ..) => {}
+            (Self::Keep | Self::Document(_), ..) => {}
             (Self::Truncate(length) | Self::TruncateKey(length, _), kind, default) => {
-                let cut = |text: &mut String| text.truncate(prefix(text, *length).len());
+                let cut = |text: &mut String| text.truncate(digest::prefix(text, *length).len());
                 if let ColumnType::Enum { labels } | ColumnType::Set { labels } = kind {
                     labels.iter_mut().for_each(cut);
                 }
@@ -135,7 +140,7 @@ impl ColumnTransform {
     pub(super) fn keeps_special(&self, text: &str) -> bool {
         match self {
             Self::Keep => true,
-            Self::Hash(..) | Self::Truncate(_) | Self::TruncateKey(..) => text == UNAVAILABLE,
+            Self::Hash(..) | Self::Truncate(_) | Self::TruncateKey(..) | Self::Document(_) => text == UNAVAILABLE,
             Self::Blank | Self::Mask(_) | Self::Token(..) => false,
         }
     }
@@ -158,9 +163,12 @@ impl ColumnTransform {
             Self::Truncate(length) => truncated(values, *length, |_, _| {}),
             Self::TruncateKey(length, rule) => {
                 let hashes = key_hashes(image, &[input]);
-                truncated(values, *length, |row, out| push_token(rule, itoa::Buffer::new().format(hashes[row]), out))
+                truncated(values, *length, |row, out| {
+                    digest::write_token(rule, itoa::Buffer::new().format(hashes[row]), out)
+                })
             }
             Self::Token(rule, columns) => tokens(image, columns, rule),
+            Self::Document(transform) => transform.apply(values),
         }
     }
 }
@@ -208,7 +216,9 @@ fn truncated(values: &ArrayRef, length: usize, mark_cut: impl Fn(usize, &mut Vec
     let mut result = ColumnBuilder::new(values.data_type().clone());
     for row in 0..values.len() {
         let (start, whole) = match (texts, binaries) {
-            (Some(all), _) if all.is_valid(row) => (prefix(all.value(row), length).as_bytes(), all.value(row).len()),
+            (Some(all), _) if all.is_valid(row) => {
+                (digest::prefix(all.value(row), length).as_bytes(), all.value(row).len())
+            }
             (_, Some(all)) if all.is_valid(row) => {
                 let bytes = all.value(row);
                 (bytes.get(..length).unwrap_or(bytes), bytes.len())
@@ -233,24 +243,8 @@ fn tokens(rows: &Rows, columns: &[usize], rule: &HashRule) -> Result<ArrayRef, A
     for (row, hash) in key_hashes(rows, columns).into_iter().enumerate() {
         match rows.values.is_null(row) {
             true => result.push_null(),
-            false => result.push_with(|out| push_token(rule, itoa::Buffer::new().format(hash), out)),
+            false => result.push_with(|out| digest::write_token(rule, itoa::Buffer::new().format(hash), out)),
         }
     }
     result.finish()
-}
-
-fn push_token(rule: &HashRule, text: &str, out: &mut Vec<u8>) {
-    let end = out.len() + TOKEN_CHARS;
-    digest::write(rule, text, out);
-    out.truncate(end);
-}
-
-/// At most `length` of Java's characters, of which an emoji is two. Half of one is never kept.
-fn prefix(text: &str, length: usize) -> &str {
-    let mut units = 0;
-    let past = text.char_indices().find(|(_, character)| {
-        units += character.len_utf16();
-        units > length
-    });
-    past.map_or(text, |(end, _)| &text[..end])
 }

@@ -8,6 +8,9 @@ use crate::format::spec::RenderSpec;
 
 /// Finds the column that a route names, which it does by the name that events give it.
 pub fn find_column(table: &TableSchema, spec: &RenderSpec, name: &str) -> Option<usize> {
+    if table.documents.is_some() {
+        return table.columns.iter().position(|column| column.name == field_column(name));
+    }
     (table.columns.iter().enumerate()).position(|(index, column)| {
         !spec.is_hidden(index) && names::field(&column.name, spec.format.field_names) == name
     })
@@ -21,4 +24,9 @@ pub fn require_column(table: &TableSchema, spec: &RenderSpec, name: &str, option
             table.name
         ))
     })
+}
+
+/// The name of the column that has the field of documents at a path.
+pub fn field_column(path: &str) -> String {
+    format!("document_{path}")
 }

@@ -1,9 +1,12 @@
-//! Debezium's salted hashes of text.
+//! What stands for a hidden text: Debezium's salted hash of it, or its start.
 
 use sha2::Digest;
 
 use super::column_options::{HashAlgorithm, HashRule, HashVersion};
 use crate::format::datum::hex;
+
+/// 128 bits, in hexadecimal.
+const TOKEN_CHARS: usize = 32;
 
 /// Appends the hash in hexadecimal.
 pub fn write(rule: &HashRule, text: &str, out: &mut Vec<u8>) {
@@ -55,6 +58,23 @@ fn serialize_as_java(text: &str, out: &mut Vec<u8>) {
             _ => out.extend([0xe0 | (unit >> 12) as u8, continuation(6), continuation(0)]),
         }
     }
+}
+
+/// The start of the hash, which stands for a key.
+pub fn write_token(rule: &HashRule, text: &str, out: &mut Vec<u8>) {
+    let end = out.len() + TOKEN_CHARS;
+    write(rule, text, out);
+    out.truncate(end);
+}
+
+/// At most `length` of Java's characters, of which an emoji is two. Half of one is never kept.
+pub fn prefix(text: &str, length: usize) -> &str {
+    let mut units = 0;
+    let past = text.char_indices().find(|(_, character)| {
+        units += character.len_utf16();
+        units > length
+    });
+    past.map_or(text, |(end, _)| &text[..end])
 }
 
 #[cfg(test)]

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, StructArray, make_array, new_null_array};
 use arrow_select::filter::filter_record_batch;
+use change::document::DOCUMENT;
 use change::{Content, TableName, TableSchema, layout};
 
 use crate::error::{Error, Result};
 use crate::format::Renderer;
+use crate::format::edit_options::{Edit, EditStep, FieldEdit};
 use crate::format::spec::RenderSpec;
 
 pub struct Edited {
@@ -29,6 +31,13 @@ impl Edited {
         };
         let blank: Vec<_> = (0..table.columns.len()).filter(is_blank).collect();
         blank.iter().for_each(|column| spec.columns.entry(*column).or_default().is_blank = true);
+        let drops_fields = |step: &EditStep| {
+            matches!(step.edit, Edit::Value(FieldEdit::Include(_) | FieldEdit::Exclude(_) | FieldEdit::Extract(_)))
+        };
+        if table.documents.is_some() && spec.edits.iter().any(drops_fields) {
+            // It is stored whole, so no filter may read it.
+            spec.columns.entry(DOCUMENT).or_default().hidden = true;
+        }
         Ok(Some(Self { renderer, table: table.name.clone(), blank }))
     }
 

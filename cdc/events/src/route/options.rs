@@ -118,7 +118,7 @@ pub struct Merge {
     pub schema_names: NameMode,
 }
 
-/// `ExtractNewRecordState`.
+/// `ExtractNewRecordState` and `ExtractNewDocumentState`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Flatten {
@@ -142,13 +142,19 @@ pub struct Flatten {
     /// A column whose value is the topic. Debezium: `route.by.field`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic_column: Option<String>,
+    /// Makes an array in a document a struct of `_0`, `_1` and so on. Debezium: `array.encoding=document`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub arrays_as_documents: bool,
+    /// Gives a rewritten delete of a document its `_id`. Debezium: `delete.tombstone.handling.mode.rewrite-with-id`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deletes_with_id: bool,
 }
 
 /// `EventRouter`. The names of columns default to Debezium's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Outbox {
-    /// Default: id. Debezium: `table.field.event.id`.
+    /// Default: id, and in documents _id. Debezium: `table.field.event.id`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id_column: Option<String>,
     /// Default: aggregateid. Debezium: `table.field.event.key`.
@@ -192,6 +198,24 @@ pub struct Outbox {
     /// What an update of an outbox row does. Default: warn. Debezium: `table.op.invalid.behavior`.
     #[serde(skip_serializing_if = "is_default")]
     pub on_update: OnUpdate,
+}
+
+impl Outbox {
+    pub(super) fn id_column(&self, has_documents: bool) -> &str {
+        self.id_column.as_deref().unwrap_or(if has_documents { change::document::ID_FIELD } else { "id" })
+    }
+
+    pub(super) fn key_column(&self) -> &str {
+        self.key_column.as_deref().unwrap_or("aggregateid")
+    }
+
+    pub(super) fn payload_column(&self) -> &str {
+        self.payload_column.as_deref().unwrap_or("payload")
+    }
+
+    pub(super) fn topic_column(&self) -> &str {
+        self.topic_column.as_deref().unwrap_or("aggregatetype")
+    }
 }
 
 /// `<column>:<place>:<name>`.

@@ -23,16 +23,15 @@ pub fn topic_rewrite(options: &Outbox) -> Result<Rewrite> {
 }
 
 pub fn event(options: &Outbox, table: &TableSchema, spec: &RenderSpec) -> Result<OutboxEvent> {
-    let column = |name: &Option<String>, default, option| {
-        require_column(table, spec, name.as_deref().unwrap_or(default), option)
-    };
-    let payload = column(&options.payload_column, "payload", "payload_column")?;
-    let is_text = table.columns[payload].kind.data_type() == DataType::Utf8;
+    let column = |name, option| require_column(table, spec, name, option);
+    let payload = column(options.payload_column(), "payload_column")?;
+    // A document's is expanded as it is taken out.
+    let is_text = table.columns[payload].kind.data_type() == DataType::Utf8 && table.documents.is_none();
     let version = options.version_column.as_deref().map(|name| require_column(table, spec, name, "version_column"));
     let mut event = OutboxEvent {
-        key: column(&options.key_column, "aggregateid", "key_column")?,
+        key: column(options.key_column(), "key_column")?,
         payload,
-        headers: vec![("id".to_owned(), column(&options.id_column, "id", "id_column")?)],
+        headers: vec![("id".to_owned(), column(options.id_column(table.documents.is_some()), "id_column")?)],
         version: version.transpose()?,
         expand_json: (options.expand_json && is_text).then_some(options.json_nulls),
         tombstone_on_empty: options.tombstone_on_empty,

@@ -199,7 +199,9 @@ impl Redaction {
                     vec![self.special(&before)?, self.special(&after)?],
                     None,
                 )?),
-                (layout::SOURCE, _) if hides => without_query(layout::column(batch, layout::SOURCE)?)?,
+                (layout::SOURCE, _) if hides => {
+                    without_source_fields(layout::column(batch, layout::SOURCE)?, &[STATEMENT_FIELD])?
+                }
                 (name, _) => layout::column(batch, name)?.clone(),
             })
         };
@@ -236,10 +238,10 @@ impl Redaction {
     }
 }
 
-pub fn without_query(source: &ArrayRef) -> Result<ArrayRef> {
+pub fn without_source_fields(source: &ArrayRef, names: &[&str]) -> Result<ArrayRef> {
     let Some(source) = source.as_struct_opt() else { return Ok(source.clone()) };
     let columns = source.fields().iter().zip(source.columns()).map(|(field, column)| match field.name().as_str() {
-        STATEMENT_FIELD => new_null_array(field.data_type(), column.len()),
+        name if names.contains(&name) => new_null_array(field.data_type(), column.len()),
         _ => column.clone(),
     });
     Ok(Arc::new(StructArray::try_new(source.fields().clone(), columns.collect(), None)?))

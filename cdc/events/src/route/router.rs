@@ -15,7 +15,7 @@ use super::distinct::DistinctNames;
 use super::options::{Action, KeyRule, Route, RouteOptions, TopicNames};
 use super::plan::{Plan, Routed};
 use super::redact::{MAX_MASK_CHARS, Redaction};
-use super::{partition, plain};
+use super::{documents, partition, plain};
 use crate::error::{Error, Result};
 use crate::format::spec::{Flat, RenderSpec, Shape};
 use crate::format::{Deletes, FormatOptions, Renderer, SchemaIds, SourceTypes, dialect, names};
@@ -49,6 +49,7 @@ pub struct StoredForm {
     /// Its definition in stored batches.
     pub table: TableSchema,
     pub is_outbox: bool,
+    /// Whether its records can say that the table was emptied.
     pub is_envelope: bool,
     pub is_merged: bool,
     /// Whether a delete leaves no record at all.
@@ -61,6 +62,9 @@ pub fn conceal(stored: RecordBatch, table: &TableSchema, rules: &ColumnOptions) 
         return Ok(stored);
     }
     let then = layout::table_of(stored.schema_ref())?;
+    if let Some((earlier, present)) = then.documents.as_ref().zip(table.documents.as_ref()) {
+        return if earlier.rules == present.rules { Ok(stored) } else { documents::without_documents(&stored, &then) };
+    }
     let spec = RenderSpec::read(stored.schema_ref())?;
     let Some(redaction) = Redaction::of_stored(&then, &spec, table, rules)? else { return Ok(stored) };
     let spec = RenderSpec { columns: redaction.notes.clone(), schema_ids: SchemaIds::default(), ..spec };
@@ -202,7 +206,9 @@ impl Router {
         };
         Ok(StoredForm {
             is_outbox: matches!(spec.shape, Shape::Outbox(_)),
-            is_envelope: spec.shape == Shape::Envelope && spec.edits.iter().all(|step| step.edit.keeps_envelope()),
+            is_envelope: spec.shape == Shape::Envelope
+                && table.documents.is_none()
+                && spec.edits.iter().all(|step| step.edit.keeps_envelope()),
             is_merged: spec.merged_key.is_some(),
             drops_deletes,
             table,
@@ -261,10 +267,22 @@ impl Router {
             return Err(Error::Options(format!("`rekey` names the column `{absent}`, which {table} does not have")));
         }
         let has_rules = self.columns != ColumnOptions::default() || self.source_types != SourceTypes::default();
-        let redaction = match table.content {
-            Content::Rows if has_rules => Redaction::new(table, &self.columns, &self.source_types, &self.secret)?,
-            _ => None,
-        };
+        match table.content {
+            Content::Rows if table.documents.is_some() => {
+                // Only the route that chooses the topic reads fields, and which one that is shows when all can.
+                let all: Vec<_> = self.steps.iter().flat_map(|step| step.fields(&self.format)).collect();
+                let (_, trial) = self.advance(table, documents::with_fields(table, &all)?)?;
+                let needed = trial.fork.and(self.steps.get(trial.step)).map(|step| step.fields(&self.format));
+                self.advance(table, documents::with_fields(table, &needed.unwrap_or_default())?)
+            }
+            Content::Rows if has_rules => {
+                self.advance(table, Redaction::new(table, &self.columns, &self.source_types, &self.secret)?)
+            }
+            _ => self.advance(table, None),
+        }
+    }
+
+    fn advance(&self, table: &TableSchema, redaction: Option<Redaction>) -> Result<(Option<Redaction>, ChainState)> {
         let spec = RenderSpec {
             format: self.format.clone(),
             prefix: self.own_topic(table),

@@ -19,7 +19,7 @@ use crate::format::dialect;
 use crate::format::spec::RenderSpec;
 
 pub(super) struct Splitter {
-    column: String,
+    pub column: String,
     from: TopicPattern,
     to: Option<Rewrite>,
     pub tombstones: bool,

@@ -6,14 +6,14 @@
 use arrow_schema::DataType;
 use change::{Column, ColumnType, Content, TableSchema};
 
-use super::options::{Mask, ViewOptions, is_same_name};
+use super::fields;
+use super::options::{Mask, REDACTED_CHARS, ViewOptions, is_same_name};
 use crate::error::{Error, Result};
 use crate::filter::columns::{absent, find_column};
 use crate::format::spec::{ColumnNote, RenderSpec, Shape};
 use crate::route::{ColumnTransform, HashRule, Redaction};
 
 const TOKEN_FIELD: &str = "__key";
-const REDACTED_CHARS: usize = 4;
 
 pub(super) struct Projection {
     pub redaction: Redaction,
@@ -32,6 +32,9 @@ impl Projection {
                 "the base's records are not a table's rows, so `columns` and `masks` do not apply: remove them"
                     .to_owned(),
             ));
+        }
+        if table.documents.is_some() {
+            return Ok(Some(Self { redaction: fields::redaction(options, table, spec, secret)?, mismatch: None }));
         }
         let mut this = Self { redaction: Redaction::empty(table)?, mismatch: None };
         let masks = this.masks(options, table, spec)?;

@@ -5,6 +5,7 @@
 
 mod columns;
 mod conflation;
+mod fields;
 mod keys;
 mod options;
 mod outcome;

@@ -37,6 +37,9 @@ impl ViewOptions {
     }
 }
 
+/// How many asterisks [`Mask::Redact`] gives.
+pub(super) const REDACTED_CHARS: usize = 4;
+
 pub(super) fn is_same_name(one: &str, other: &str) -> bool {
     one == other || one.to_lowercase() == other.to_lowercase()
 }

@@ -3,7 +3,8 @@
 use arrow_array::RecordBatch;
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{ArrowError, SchemaRef};
-use change::{Content, Op, TableSchema, layout};
+use change::document::{REMOVED_FIELDS, TRUNCATED_ARRAYS, UPDATED_FIELDS};
+use change::{Content, Op, STATEMENT_FIELD, TableSchema, layout};
 
 use super::columns::Projection;
 use super::keys::{KeyHasher, keyless};
@@ -26,8 +27,8 @@ pub struct CompiledView {
     /// Where the view is flattened, which leaves some changes without a record.
     flat: Option<Flat>,
     redaction: Option<Redaction>,
-    /// A statement can hold any value of any row.
-    hides_statements: bool,
+    /// The fields of `source` that can hold what the view hides.
+    revealing: &'static [&'static str],
     schema: SchemaRef,
     mismatch: Option<String>,
 }
@@ -62,9 +63,14 @@ impl CompiledView {
         // Names can collide, and a registered schema cannot hold every outbox.
         Renderer::new(shown, &spec)?;
         let has_schema = spec.format.value == Converter::ConnectJson || spec.format.value.is_registered();
-        let retraction = if has_schema && !table.partial_before { Op::Tombstone } else { Op::Delete };
+        let retraction =
+            if has_schema && !table.partial_before && table.documents.is_none() { Op::Tombstone } else { Op::Delete };
         Ok(Self {
-            hides_statements: change_filter.is_some() || options.sample.is_some() || redaction.is_some(),
+            revealing: match redaction {
+                Some(_) => &[STATEMENT_FIELD, UPDATED_FIELDS, REMOVED_FIELDS, TRUNCATED_ARRAYS],
+                None if change_filter.is_some() || options.sample.is_some() => &[STATEMENT_FIELD],
+                None => &[],
+            },
             change_filter,
             retractions: options.retractions,
             hasher,
@@ -120,8 +126,8 @@ impl CompiledView {
             None => taken.into_parts().1,
         };
         let source = self.schema.index_of(layout::SOURCE).ok().and_then(|index| columns.get_mut(index));
-        if let Some(source) = source.filter(|_| self.hides_statements) {
-            *source = route::without_query(source)?;
+        if let Some(source) = source.filter(|_| !self.revealing.is_empty()) {
+            *source = route::without_source_fields(source, self.revealing)?;
         }
         Ok(Some((RecordBatch::try_new(self.schema.clone(), columns)?, rows)))
     }
@@ -258,7 +264,7 @@ fn update_spec(
             ));
         }
         Some(Form::Envelope) => Shape::Envelope,
-        Some(Form::Flat(flatten)) => Shape::Flat(route::flat(flatten)?),
+        Some(Form::Flat(flatten)) => Shape::Flat(route::flat_for(&route::flat(flatten)?, table)),
     };
     Ok(())
 }

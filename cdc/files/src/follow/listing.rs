@@ -6,8 +6,8 @@ use std::{fs, io};
 use capture::Problem;
 
 use super::content::Stat;
-use crate::guard::ResolvedGuard;
 use crate::pattern::{EXCLUDE_REMEDY, FilePattern, Walk, inaccessible, is_absent, split, unread};
+use capture::file_guard::ResolvedGuard;
 
 pub(super) struct Found {
     /// Its real path.

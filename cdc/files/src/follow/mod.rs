@@ -33,8 +33,8 @@ pub(crate) use self::cursor::Cursor;
 use self::cursor::{Absence, Phase};
 use self::file::{Followed, Whereabouts};
 pub(crate) use self::lines::{Chunk, Line, Place, Step};
-use crate::guard::Guard;
 use crate::pattern::{FilePattern, unread};
+use capture::file_guard::Guard;
 
 /// The most files that a source keeps open. The others are opened when they change.
 const OPEN_FILES_MAX: usize = 256;

@@ -18,6 +18,7 @@ impl TableDef {
             database: String::new(),
             partial_before: false,
             plain: None,
+            documents: None,
             source: source.to_owned(),
             name: name.clone(),
             id: self.identity.0.id,

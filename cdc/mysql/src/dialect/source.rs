@@ -70,6 +70,8 @@ impl SourceValues for FilePosition {
 }
 
 pub(super) const BLOCK: SourceBlock = SourceBlock {
+    schema: None,
+    time: None,
     sequence: Null,
     fields: &[
         SourceField::optional("table", String, Table),

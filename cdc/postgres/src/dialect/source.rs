@@ -46,6 +46,8 @@ impl SourceValues for WalOrigin<'_> {
 }
 
 pub(super) const BLOCK: SourceBlock = SourceBlock {
+    schema: None,
+    time: None,
     sequence: Pair("previous_lsn", "lsn"),
     fields: &[
         SourceField::required("schema", String, Namespace),

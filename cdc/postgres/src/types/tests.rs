@@ -59,6 +59,7 @@ fn table(type_oid: u32, modifier: i32, default: Option<String>) -> TableSchema {
         database: "app".into(),
         partial_before: false,
         plain: None,
+        documents: None,
     }
 }
 

@@ -11,7 +11,12 @@ use super::connector::{Connector, Property};
 use super::references::literal;
 use crate::config::is_name_char;
 
-const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
+pub(super) const HOLDS_PASSWORD: &str =
+    "the output holds the database password; to keep it out of the file, write ${DB_PASSWORD} there";
+/// The keys that take the place of a trust store and of a key store, with the extensions of their files.
+pub(super) const TRUSTED: &Words = &[("tls.ca", "pem")];
+pub(super) const OWN: &Words = &[("tls.cert", "cert.pem"), ("tls.key", "key.pem")];
+pub(super) const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
 /// MySQL's words, then MariaDB's.
 const TLS_MODES: &Words = &[
     ("disabled", "disabled"),
@@ -29,25 +34,28 @@ pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
     if let Some(url) = url(connector) {
         set(source, "url", url);
     }
+    password(connector, "database.password", source);
+    if !connector.is_postgres() {
+        tls(connector, source);
+    }
+}
+
+pub(super) fn password(connector: &mut Connector, name: &str, source: &mut Keys) {
     // Not trimmed: a space is part of a password.
-    if let Some(value) = connector.properties.remove("database.password").filter(|value| !value.is_empty()) {
-        let password = Property { name: "database.password".into(), value };
+    if let Some(value) = connector.properties.remove(name).filter(|value| !value.is_empty()) {
+        let password = Property { name: name.to_owned(), value };
         if !password.has_reference() {
-            let note = "the output holds the database password; to keep it out of the file, write ${DB_PASSWORD} there";
-            connector.notes.push(note.into());
+            connector.notes.push(HOLDS_PASSWORD.to_owned());
         }
         set(source, "password", connector.template(&password, &password.value, literal));
-    }
-    if !connector.is_postgres {
-        tls(connector, source);
     }
 }
 
 fn url(connector: &mut Connector) -> Option<String> {
     let (hosts, user) = (connector.require_template("database.hostname"), connector.require_template("database.user"));
-    let database = connector.is_postgres.then(|| connector.require_template("database.dbname"));
+    let database = connector.is_postgres().then(|| connector.require_template("database.dbname"));
     let port = match connector.take_template("database.port") {
-        None if connector.is_postgres => "5432".to_owned(),
+        None if connector.is_postgres() => "5432".to_owned(),
         None => "3306".to_owned(),
         Some(port) if port.has_reference() || port.value.parse::<u16>().is_ok() => {
             connector.template(&port, &port.value, literal)
@@ -80,15 +88,15 @@ fn tls(connector: &mut Connector, source: &mut Keys) {
     }
     // Below these modes a store is not used, and is left to be listed as such.
     if mode.is_some_and(|mode| mode.starts_with("verify")) {
-        pem_files(connector, "database.ssl.truststore", &[("tls.ca", "pem")], source);
+        pem_files(connector, "database.ssl.truststore", TRUSTED, source);
     }
     if mode != Some("disabled") {
-        pem_files(connector, "database.ssl.keystore", &[("tls.cert", "cert.pem"), ("tls.key", "key.pem")], source);
+        pem_files(connector, "database.ssl.keystore", OWN, source);
     }
 }
 
 /// Names the PEM files that take the place of a Java key store, beside it.
-fn pem_files(connector: &mut Connector, name: &str, files: &Words, source: &mut Keys) -> Option<()> {
+pub(super) fn pem_files(connector: &mut Connector, name: &str, files: &Words, source: &mut Keys) -> Option<()> {
     let store = connector.take_template(name)?;
     let path = connector.convert(&store, Kind::Text)?;
     let path = Path::new(path.as_str()?);

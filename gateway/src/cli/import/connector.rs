@@ -40,7 +40,8 @@ pub(super) struct Connector<'a> {
     pub properties: BTreeMap<String, String>,
     /// Written for Debezium 1, some of whose defaults differ.
     pub is_version_1: bool,
-    pub is_postgres: bool,
+    /// As `format.connector` names it.
+    pub engine: &'static str,
     /// From a config provider's reference to the variable that stands for it.
     pub variables: BTreeMap<String, String>,
     /// Keeps those variables apart from other connectors'.
@@ -60,7 +61,7 @@ impl<'a> Connector<'a> {
             environment,
             properties,
             is_version_1: false,
-            is_postgres: false,
+            engine: "",
             variables: BTreeMap::new(),
             variable_prefix: String::new(),
             stand_ins: BTreeMap::new(),
@@ -69,6 +70,14 @@ impl<'a> Connector<'a> {
             notes: Vec::new(),
             ignored: BTreeMap::new(),
         }
+    }
+
+    pub fn is_postgres(&self) -> bool {
+        self.engine == "postgres"
+    }
+
+    pub fn is_mongodb(&self) -> bool {
+        self.engine == "mongodb"
     }
 
     /// With its references. As in Connect, a value is trimmed, and an empty one is no value.

@@ -10,6 +10,7 @@ mod connector;
 mod converters;
 mod edits;
 mod file;
+mod mongodb;
 mod postgres;
 mod properties;
 mod references;
@@ -24,6 +25,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use self::classes::Words;
 use self::classes::{Table, set};
 use self::connector::{Connector, Environment, shown};
 pub use self::file::{Definition, parse};
@@ -46,8 +48,12 @@ const KEY_ORDER: &[&str] = &[
     "schemas",
     "tables",
     "columns",
+    "rename_fields",
+    "before",
+    "updates",
     "messages",
     "keys",
+    "start",
     "snapshot",
     "snapshots",
     "signals",
@@ -151,14 +157,17 @@ pub fn debezium(mut definitions: Vec<Definition>, environment: Environment<'_>) 
 /// Its name and its keys.
 fn source_of(connector: &mut Connector) -> Option<(String, Keys)> {
     let engine = engine(connector)?;
-    connector.is_postgres = engine == "postgres";
+    connector.engine = engine;
     modernise(connector);
 
     let mut source = Keys::new();
-    if connector.is_postgres {
+    if connector.is_postgres() {
         postgres::carry(connector, &mut source);
     }
-    connection::carry(connector, &mut source);
+    match connector.is_mongodb() {
+        true => mongodb::carry(connector, &mut source),
+        false => connection::carry(connector, &mut source),
+    }
     capture::carry(connector, &mut source);
     snapshots::carry(connector, &mut source);
     converters::carry_plug_ins(connector, &mut source);
@@ -183,24 +192,32 @@ fn engine(connector: &mut Connector) -> Option<&'static str> {
         "MySql" => Some("mysql"),
         "Postgres" => Some("postgres"),
         "MariaDb" => Some("mariadb"),
+        "MongoDb" => Some("mongodb"),
         _ => {
             let class_name = config::quotable(class.class());
-            let known = "it imports MySqlConnector, MariaDbConnector and PostgresConnector";
+            let known = "it imports MySqlConnector, MariaDbConnector, PostgresConnector and MongoDbConnector";
             connector.fail(&class.name, &format!("{class_name} is not supported by this version of logweir; {known}"))
         }
+    }
+}
+
+/// The properties that it has besides the shared ones, and Debezium's defaults where ours differ.
+fn own_properties(connector: &Connector) -> (&'static Table, &'static Words) {
+    match connector.engine {
+        "postgres" => (postgres::PROPERTIES, postgres::DEFAULTS),
+        "mongodb" => (mongodb::PROPERTIES, &[]),
+        _ => (&[], DEFAULTS),
     }
 }
 
 /// Spells the connector as Debezium 3 would, with the defaults that are not ours made explicit.
 fn modernise(connector: &mut Connector) {
     let has = |name| connector.properties.contains_key(name);
-    connector.is_version_1 = has("database.server.name") && !has("topic.prefix");
+    connector.is_version_1 = (has("database.server.name") || has("mongodb.name")) && !has("topic.prefix");
     connector.rename_old_properties(CONNECTOR);
-    let mut defaults = DEFAULTS.to_vec();
-    if connector.is_postgres {
-        connector.rename_old_properties(postgres::PROPERTIES);
-        defaults = postgres::DEFAULTS.to_vec();
-    }
+    let (own, defaults) = own_properties(connector);
+    connector.rename_old_properties(own);
+    let mut defaults = defaults.to_vec();
     if connector.take_flag("sanitize.field.names") == Some(true) {
         defaults.push(("field.name.adjustment.mode", "avro"));
     }
@@ -227,7 +244,7 @@ fn source_name(connector: &mut Connector) -> Option<String> {
 }
 
 fn account_for_the_rest(connector: &mut Connector) {
-    let known = [if connector.is_postgres { postgres::PROPERTIES } else { &[] }, CONNECTOR].concat();
+    let known = [own_properties(connector).0, CONNECTOR].concat();
     for name in std::mem::take(&mut connector.properties).into_keys() {
         match PLUMBING.iter().find(|(prefix, _)| name.starts_with(prefix)) {
             Some((_, reason)) => connector.ignore(&name, reason),

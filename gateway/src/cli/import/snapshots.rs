@@ -70,7 +70,7 @@ fn mode(connector: &mut Connector) -> Option<&'static str> {
         connector.warnings.push(warning.into());
     }
     let mode = connector.choice(&property, MODES)?;
-    if mode == "whole-log" && connector.is_postgres {
+    if mode == "whole-log" && (connector.is_postgres() || connector.is_mongodb()) {
         return Some("never");
     }
     if mode != FROM_FLAGS {

@@ -326,3 +326,48 @@ fn every_word_of_a_postgres_property_gives_a_valid_configuration() {
         }
     }
 }
+
+fn mongodb(more: &str) -> Result<Import, Vec<String>> {
+    debezium(&format!("connector.class=io.debezium.connector.mongodb.MongoDbConnector\ntopic.prefix=shop\n{more}"))
+}
+
+#[test]
+fn a_connection_strings_database_is_where_the_user_logs_in_and_not_what_is_captured() {
+    for (properties, url) in [
+        ("mongodb.connection.string=mongodb://a:1,b:2/?replicaSet=rs0", "mongodb://a:1,b:2/?replicaSet=rs0"),
+        ("mongodb.connection.string=mongodb://u:p@a/app", "mongodb://u:p@a/?authSource=app"),
+        (
+            "mongodb.connection.string=mongodb://a\nmongodb.user=u@x\nmongodb.authsource=app",
+            "mongodb://u%40x@a/?authSource=app",
+        ),
+        ("mongodb.hosts=rs0/a:1\ncapture.scope=database\ncapture.target=app", "mongodb://a:1/app?replicaSet=rs0"),
+        ("mongodb.connection.string=${env:MONGO}", "${MONGO}"),
+    ] {
+        assert_eq!(source_of(&mongodb(properties).unwrap())["url"], url);
+    }
+}
+
+#[test]
+fn a_mongodb_connector_keeps_its_fields_modes_and_filters() {
+    let properties = "mongodb.connection.string=mongodb://a\nfield.exclude.list=*.users.card.number\nfield.renames=a.*.b:c\n\
+        capture.mode=change_streams_with_pre_image\nfilters.match.mode=literal\ncollection.include.list=a.b\n\
+        capture.start.op.time=4294967298\nsnapshot.mode=never\nmongodb.ssl.enabled=true";
+    let expected = json!({
+        "url": "mongodb://a/",
+        "tls": { "mode": "verify-identity" },
+        "tables": { "include": [r"a\.b"] },
+        "columns": { "exclude": [r"[^.]*\.users\.card\.number"], "keys": "clear" },
+        "rename_fields": [{ "field": r"a\.[^.]*\.b", "to": "c" }],
+        "before": "full",
+        "updates": "description",
+        "start": "1:2",
+        "snapshot": "never",
+        "repairs": { "deletes": "hold" },
+        "format": { "type": "connect-json", "connector": "mongodb" }
+    });
+    assert_eq!(source_of(&mongodb(properties).unwrap()), expected);
+    assert!(
+        mongodb("mongodb.connection.string=mongodb://a\ncursor.pipeline=[]").unwrap_err()[0]
+            .starts_with("cursor.pipeline")
+    );
+}

@@ -46,13 +46,13 @@ pub(super) fn carry(connector: &mut Connector, name: &str, source: &mut Keys) {
 fn naming(connector: &mut Connector, name: &str, source: &mut Keys) {
     if let Some(strategy) = connector.take("topic.naming.strategy") {
         match strategy.class() {
-            "SchemaTopicNamingStrategy" if connector.is_postgres => {}
-            "SchemaUnicodeTopicNamingStrategy" if connector.is_postgres => set(source, "topic_names.unicode", true),
+            "SchemaTopicNamingStrategy" if connector.is_postgres() => {}
+            "SchemaUnicodeTopicNamingStrategy" if connector.is_postgres() => set(source, "topic_names.unicode", true),
             // On PostgreSQL these name a topic after the catalog, which its tables lack, and not the schema.
-            "DefaultTopicNamingStrategy" if !connector.is_postgres => {}
-            "DefaultUnicodeTopicNamingStrategy" if !connector.is_postgres => set(source, "topic_names.unicode", true),
+            "DefaultTopicNamingStrategy" if !connector.is_postgres() => {}
+            "DefaultUnicodeTopicNamingStrategy" if !connector.is_postgres() => set(source, "topic_names.unicode", true),
             other => {
-                let kind = if connector.is_postgres { "Schema" } else { "Default" };
+                let kind = if connector.is_postgres() { "Schema" } else { "Default" };
                 let known = format!("{kind}TopicNamingStrategy and {kind}UnicodeTopicNamingStrategy");
                 connector.unsupported::<()>(&strategy.name, &format!("logweir has {known}, not {}", quotable(other)));
             }

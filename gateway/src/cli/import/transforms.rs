@@ -44,6 +44,15 @@ const NEW_RECORD_STATE: &Table = &[
     ("operation.header", Unsupported(&["false"])),
 ];
 
+const NEW_DOCUMENT_STATE: &Table = &[
+    ("array.encoding", Carried("arrays_as_documents", Choice(&[("array", ""), ("document", "true")]))),
+    ("delete.tombstone.handling.mode.rewrite-with-id", Carried("deletes_with_id", Flag(false))),
+    ("flatten.struct", Combined),
+    ("flatten.struct.delimiter", Combined),
+    ("field.name.adjustment.mode", Combined),
+    ("sanitize.field.names", Combined),
+];
+
 const ON_UPDATE: &Words = &[("warn", ""), ("error", "error"), ("fatal", "fatal")];
 const JSON_NULLS: &Words = &[("ignore", ""), ("optional_bytes", "optional-bytes")];
 
@@ -85,7 +94,7 @@ pub(super) fn carry(connector: &mut Connector, source: &mut Keys) {
             set(source, "format.null_as_default", true);
         }
         connector.apply(&prefix, &[("plugin.version", Obsolete(KAFKA))], source);
-        let Some((actions, table)) = actions(connector, &prefix) else {
+        let Some((actions, table)) = actions(connector, &prefix, source) else {
             connector.discard_under(&prefix);
             continue;
         };
@@ -125,9 +134,10 @@ fn fitted(connector: &mut Connector, prefix: &str, mut route: Keys) -> Option<Ke
 }
 
 /// The actions of the transform under `prefix`, each a route's one key, and the table of its properties.
-fn actions(connector: &mut Connector, prefix: &str) -> Option<(Vec<Value>, &'static Table)> {
+fn actions(connector: &mut Connector, prefix: &str, source: &mut Keys) -> Option<(Vec<Value>, &'static Table)> {
     let class = connector.require(&format!("{prefix}type"))?;
     let mut keys = Keys::new();
+    let mut further = None;
     let (key, table, required): (_, _, &[&str]) = match class.class() {
         "RegexRouter" => ("rename", REGEX_ROUTER, &["regex", "replacement"]),
         "ByLogicalTableRouter" | "ToLogicalTopicRouter" => {
@@ -137,7 +147,14 @@ fn actions(connector: &mut Connector, prefix: &str) -> Option<(Vec<Value>, &'sta
             deletes(connector, prefix, &mut keys);
             ("flatten", NEW_RECORD_STATE, &[])
         }
-        "EventRouter" => {
+        "ExtractNewDocumentState" => {
+            deletes(connector, prefix, &mut keys);
+            further = document_shape(connector, prefix, source);
+            connector.apply(prefix, NEW_DOCUMENT_STATE, &mut keys);
+            ("flatten", NEW_RECORD_STATE, &[])
+        }
+        "EventRouter" | "MongoEventRouter" => {
+            respell_for_tables(connector, prefix);
             outbox_columns(connector, prefix, &mut keys);
             ("outbox", EVENT_ROUTER, &[])
         }
@@ -154,7 +171,7 @@ fn actions(connector: &mut Connector, prefix: &str) -> Option<(Vec<Value>, &'sta
         }
     }
     connector.apply(prefix, table, &mut keys);
-    Some((vec![json!({ key: keys })], table))
+    Some(([json!({ key: keys })].into_iter().chain(further).collect(), table))
 }
 
 /// A route's condition. `known` holds the predicates read so far, since transforms may share one.
@@ -210,6 +227,32 @@ fn deletes(connector: &mut Connector, prefix: &str, keys: &mut Keys) -> Option<(
         set(keys, "keep_tombstones", true);
     }
     Some(())
+}
+
+/// Gives the edit that follows `flatten`, if any.
+fn document_shape(connector: &mut Connector, prefix: &str, source: &mut Keys) -> Option<Value> {
+    connector.apply(
+        prefix,
+        &[("field.name.adjustment.mode", Carried("format.field_names", Choice(NAME_MODES)))],
+        source,
+    );
+    if connector.take_flag(&format!("{prefix}sanitize.field.names")) == Some(true) {
+        set(source, "format.field_names", "avro");
+    }
+    connector.take_flag(&format!("{prefix}flatten.struct")).filter(|flattens| *flattens)?;
+    let delimiter = connector.take(&format!("{prefix}flatten.struct.delimiter"));
+    Some(
+        json!({ "value": { "unnest": delimiter.map_or_else(|| "_".to_owned(), |delimiter| literal(&delimiter.value)) } }),
+    )
+}
+
+/// The outbox of documents has the same settings, with `collection` for `table`.
+fn respell_for_tables(connector: &mut Connector, prefix: &str) {
+    for setting in EVENT_ROUTER.iter().filter_map(|(name, _)| name.strip_prefix("table.")) {
+        if let Some(value) = connector.properties.remove(&format!("{prefix}collection.{setting}")) {
+            connector.properties.insert(format!("{prefix}table.{setting}"), value);
+        }
+    }
 }
 
 fn outbox_columns(connector: &mut Connector, prefix: &str, keys: &mut Keys) {

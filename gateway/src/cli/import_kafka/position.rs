@@ -63,8 +63,9 @@ impl Position {
 }
 
 fn is_in_snapshot(offset: &Value) -> bool {
-    let has_snapshot =
-        offset["snapshot"] == true || matches!(offset["snapshot"].as_str(), Some("true" | "INITIAL" | "BLOCKING"));
+    let has_snapshot = offset["snapshot"] == true
+        || offset["initsync"] == true
+        || matches!(offset["snapshot"].as_str(), Some("true" | "INITIAL" | "BLOCKING"));
     let has_backfill =
         offset["incremental_snapshot_collections"].as_str().is_some_and(|tables| !matches!(tables, "" | "[]"));
     has_backfill || (has_snapshot && offset["snapshot_completed"] != true && offset["last_snapshot_record"] != true)

@@ -1,8 +1,12 @@
 //! Reads a source's own topics back.
 
+use std::ops::Range;
+
 use arrow_array::{RecordBatch, UInt32Array};
 use arrow_select::take::take_record_batch;
+use capture::LogBatches;
 use capture::SourceError;
+use futures::{StreamExt, stream};
 use ids::Offset;
 use tiered_storage::{Block, Partition, Read};
 
@@ -32,6 +36,16 @@ pub(super) async fn block_within(
         return Ok(None);
     }
     Ok(block_from(partition, from).await?.and_then(|block| block.within(from, until)))
+}
+
+/// The records in a range of offsets.
+pub(super) fn batches_within(partition: Partition, offsets: Range<Offset>) -> LogBatches {
+    let end = offsets.end;
+    let batches = stream::try_unfold((partition, offsets.start), move |(partition, next)| async move {
+        let block = block_within(&partition, next, end).await?;
+        Ok(block.map(|block| (block.batch.clone(), (partition, block.last_offset() + 1))))
+    });
+    batches.boxed()
 }
 
 /// The records at some offsets, in batches. Each batch comes with the numbers that were given with its offsets. Those that

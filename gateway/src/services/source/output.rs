@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
+use capture::LogBatches;
 use capture::snapshot::holds_values;
 use capture::{Appender, CaptureStep, CommitWatch, Recovery, SourceError, TopicForm, TopicQueries, Truncation};
 use change::state::State;
@@ -310,6 +311,10 @@ impl TopicQueries for JournalOutput {
 
     fn omissions(&self, table: &TableSchema) -> Option<String> {
         self.router.omissions(table)
+    }
+
+    async fn records_since(&mut self, table: &TableSchema, sequence: u64) -> Result<LogBatches, SourceError> {
+        self.read_since(table, sequence).await
     }
 
     async fn newest_definitions(&mut self) -> Result<Vec<TableSchema>, SourceError> {

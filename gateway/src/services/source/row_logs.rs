@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use capture::{LogBatches, LogId, RowLogs, SourceError, logged_entries};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use ids::Offset;
 use tiered_storage::{Alteration, Append, Compaction, INTERNAL_PREFIX, NewTopic, Retention, RowKey};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::errors::journal_error;
-use super::history::block_within;
+use super::history::batches_within;
 use super::output::JournalOutput;
 
 /// Far longer than it takes to read a log, which must not miss the removal of a row that it has read.
@@ -60,12 +60,9 @@ impl RowLogs for JournalOutput {
             return stream::iter([Err(SourceError::data("one of its logs is missing", "nothing"))]).boxed();
         };
         let end = partition.next_offset();
-        let batches = stream::try_unfold((partition, Offset::ZERO), move |(partition, next)| async move {
-            match block_within(&partition, next, end).await {
-                Ok(block) => Ok(block.map(|block| (block.batch.clone(), (partition, block.last_offset() + 1)))),
-                Err(SourceError::Journal(problem)) => Err(SourceError::Data(problem)),
-                Err(passing) => Err(passing),
-            }
+        let batches = batches_within(partition, Offset::ZERO..end).map_err(|error| match error {
+            SourceError::Journal(problem) => SourceError::Data(problem),
+            passing => passing,
         });
         batches.boxed()
     }

@@ -9,15 +9,18 @@ use std::ops::Range;
 
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
+use capture::LogBatches;
 use capture::{SourceError, TopicQueries, Truncation};
 use change::{Origin, TableSchema, layout};
 use events::route;
+use futures::{StreamExt, TryStreamExt, stream};
 use ids::{Offset, Sequence};
 use tiered_storage::Append;
 use tokio::task::block_in_place;
 
 use super::errors::{disk_error, journal_error, route_error};
 use super::fold::{Fold, OffsetSet, Part, Subject, Unmarked};
+use super::history::batches_within;
 use super::history::block_within;
 use super::local::LocalEvent;
 use super::output::JournalOutput;
@@ -65,6 +68,16 @@ impl JournalOutput {
             None => self.writer.journal().topics(),
         };
         Ok(topics.into_iter().flat_map(Part::all_of).collect())
+    }
+
+    pub(super) async fn read_since(&mut self, table: &TableSchema, sequence: u64) -> Result<LogBatches, SourceError> {
+        let subject = self.subject(table)?;
+        let parts = stream::iter(self.parts_of(&[subject]).await?);
+        let batches = parts.then(move |part| async move {
+            let start = first_from(&part, sequence).await?.max(part.partition.copied_end());
+            Ok::<_, SourceError>(batches_within(part.partition, start..part.end))
+        });
+        Ok(batches.try_flatten().boxed())
     }
 
     pub(super) async fn sweep(

@@ -50,8 +50,8 @@ fn token(rest: &mut &str) -> Result<Token, &'static str> {
         [b'&', b'&', ..] | [b'|', b'|', ..] | [b'!', ..] => return Err("write AND, OR and NOT as words"),
         [b'*' | b'/' | b'%', ..] => return Err("a filter has no arithmetic: compare a column with a value"),
         [b':', b':', ..] => return Err("a value takes the type of its column: remove the cast"),
-        [b'.', ..] => return Err("name a column without its table, and put a name that has a dot in double quotes"),
-        _ => match take_while(rest, is_word_char) {
+        [b'.', ..] => return Err("put the whole of a name that has a dot in double quotes"),
+        _ => match take_while(rest, |c| is_word_char(c) || c == '.') {
             "" => return Err("this character has no meaning in a filter"),
             word => return Ok(Token::Word(word.to_owned())),
         },

@@ -59,8 +59,9 @@ impl Record {
                 }
                 _ => field,
             };
-            let in_rows =
-                |side: &str, row: Node| if matches!(side, "before" | "after") { replaced(&row, moved) } else { row };
+            let in_rows = |side: &str, row: Node| {
+                if matches!(side, "before" | "after") && row.fields().is_some() { replaced(&row, moved) } else { row }
+            };
             self.value = Some(if self.envelope().is_some() { replaced(value, in_rows) } else { value.clone() });
         }
         let Some(envelope) = self.envelope() else { return Ok(()) };

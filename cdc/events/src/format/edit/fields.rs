@@ -2,17 +2,26 @@
 
 use super::record::Record;
 use crate::error::{Error, Result};
+use crate::format::batch::When;
 use crate::format::compute::{self, DatePattern, Function, TimeConversion};
 use crate::format::edit_options::{CastType, EditStep, FieldEdit, Inserted, Precision, TimeForm, Transfer};
-use crate::format::node::{Fields, Node, Part};
+use crate::format::node::{Fields, Node, Part, Unpacking};
 use crate::format::schema::{CONNECT, Kind, Primitive, Schema};
+use crate::format::structured::Reshaping;
 
 fn unfit<T>(why: String) -> Result<T> {
     Err(Error::Options(why))
 }
 
 fn fields_of(node: &Node) -> Result<Fields> {
-    node.fields().map_or_else(|| unfit("it edits fields of something that is no struct".to_owned()), Ok)
+    let why = match node.part {
+        Part::Document(_) => {
+            "a document's fields can be included, excluded, renamed, inserted, unnested and extracted, and no more; hide \
+             them with `columns`"
+        }
+        _ => "it edits fields of something that is no struct",
+    };
+    node.fields().map_or_else(|| unfit(why.to_owned()), Ok)
 }
 
 /// A name with dots is a path, unless a field has it whole.
@@ -53,6 +62,11 @@ impl Record {
     /// `None` if it stays as it is. As in Connect, few edits change the schema of a null.
     pub(super) fn edit_field(&mut self, node: Option<Node>, edit: &FieldEdit, step: &EditStep) -> Result<Option<Node>> {
         let Some(node) = node else { return Ok(None) };
+        if let Part::Document(document) = &node.part
+            && let Some(step) = unpacking(edit, &step.topic)?
+        {
+            return Ok(Some(Node::new(node.schema, document.then(step))));
+        }
         Ok(Some(match edit {
             FieldEdit::Extract(path) => require(&node, path)?,
             FieldEdit::Hoist(name) => Node::structure([(name, node)]),
@@ -71,8 +85,7 @@ impl Record {
                 required(with_fields(&node, fields_of(&node)?.into_iter().map(renamed).collect())?)
             }
             FieldEdit::Insert { field, value, from, required: is_required } => {
-                let mut inserted = inserted(value.as_deref(), *from, &step.topic)?;
-                inserted.schema.optional = !is_required || matches!(inserted.part, Part::Null);
+                let inserted = insertion(value.as_deref(), *from, *is_required, &step.topic)?;
                 required(with_fields(&node, [fields_of(&node)?, vec![(field.clone(), inserted)]].concat())?)
             }
             FieldEdit::Unnest(delimiter) => {
@@ -110,10 +123,28 @@ impl Record {
         for (field, header) in names {
             self.add_header(header, require(&node, field)?);
         }
+        if !moves {
+            return Ok(node);
+        }
         let mut fields = fields_of(&node)?;
         fields.retain(|(name, _)| !names.contains_key(name));
-        Ok(if *moves { required(node.with_fields(fields)) } else { node })
+        Ok(required(node.with_fields(fields)))
     }
+}
+
+/// What an edit is for a document, if it is one that needs no knowledge of the fields.
+fn unpacking(edit: &FieldEdit, topic: &str) -> Result<Option<Unpacking>> {
+    Ok(Some(Unpacking::Reshape(match edit {
+        FieldEdit::Include(names) => Reshaping::Include(names.clone()),
+        FieldEdit::Exclude(names) => Reshaping::Exclude(names.clone()),
+        FieldEdit::Rename(names) => Reshaping::Rename(names.clone()),
+        FieldEdit::Unnest(delimiter) => Reshaping::Unnest(delimiter.clone()),
+        FieldEdit::Insert { field, value, from, required } => {
+            let node = insertion(value.as_deref(), *from, *required, topic)?;
+            return Ok(Some(Unpacking::Put { name: field.clone(), node, when: When::Always, replaces: true }));
+        }
+        _ => return Ok(None),
+    })))
 }
 
 /// A struct of some fields, each under the last part of its path.
@@ -130,15 +161,17 @@ fn put(node: &Node, path: &str, new: Node) -> Result<Node> {
     }
 }
 
-fn inserted(value: Option<&str>, from: Option<Inserted>, topic: &str) -> Result<Node> {
+fn insertion(value: Option<&str>, from: Option<Inserted>, is_required: bool, topic: &str) -> Result<Node> {
     let text = |text: &str| Node::new(Primitive::String.required(), Part::Text(text.to_owned()));
-    Ok(match (value, from) {
+    let mut node = match (value, from) {
         (Some(value), None) => text(value),
         (None, Some(Inserted::Topic)) => text(topic),
         (None, Some(Inserted::Partition)) => Node::new(Primitive::Int32.required(), Part::Null),
         (None, Some(Inserted::Timestamp)) => Node::new(time_schema(TimeForm::Timestamp), Part::Null),
         _ => return unfit("`insert` takes either `value` or `from`".to_owned()),
-    })
+    };
+    node.schema.optional = !is_required || matches!(node.part, Part::Null);
+    Ok(node)
 }
 
 fn unnest(fields: Fields, (prefix, is_optional): (&str, bool), delimiter: &str, leaves: &mut Fields) {

@@ -41,6 +41,7 @@ impl Class {
             When::HasBefore => matches!(self.op, Op::Update | Op::Delete),
             When::HasAfter => !self.is_deleted() && self.op != Op::Truncate,
             When::HasRow => self.op != Op::Truncate,
+            When::Described(_) => self.op == Op::Update,
             When::Deleted => self.is_deleted(),
             When::Tombstone => self.op == Op::Tombstone,
             When::NotTombstone => self.op != Op::Tombstone,

@@ -1,6 +1,6 @@
 //! Which files a source may publish.
 //!
-//! Whoever may apply a configuration chooses the glob, so what is off limits comes from the node alone. A file is
+//! Whoever may apply a configuration chooses the path, so what is off limits comes from the node alone. A file is
 //! judged by its real path, which a symbolic link cannot change, and a private file by its inode too.
 
 use std::collections::HashSet;
@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use capture::Problem;
+use crate::error::Problem;
 
 /// Folders, separated as in `PATH`. If it is set, only files under them are read.
 const ROOTS_VARIABLE: &str = "LOGWEIR_FILE_ROOTS";
@@ -27,14 +27,14 @@ const CREDENTIAL_VARIABLES: [&str; 7] = [
 ];
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Guard {
+pub struct Guard {
     private: Vec<PathBuf>,
     roots: Option<Vec<PathBuf>>,
 }
 
 /// A [`Guard`] with its links followed, as they are now.
 #[derive(Default)]
-pub(crate) struct ResolvedGuard {
+pub struct ResolvedGuard {
     folders: Vec<PathBuf>,
     /// Each also covers the names that continue it, as those of an editor's backups do.
     files: Vec<String>,
