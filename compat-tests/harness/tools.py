@@ -48,7 +48,6 @@ TOOLS = {
     # The core packages have the server without a system service.
     "mariadb": Tool("mariadbd", r"Ver (10\.11|1[1-9])\..*MariaDB", apt="mariadb-server-core mariadb-client-core"),
     "mongodb": Tool("mongod", r"db version v8\.0\.", conda="mongodb=8.0"),
-    "rocksdb-tools": Tool("ldb", r"ldb from RocksDB", apt="rocksdb-tools"),
     "minio": Tool("minio", r"RELEASE\.20(2[5-9]|[3-9])", conda="minio-server"),
     "etcd": Tool("etcd", r"etcd Version: 3\.([4-9]|\d\d)", conda="etcd"),
     "kube-apiserver": Tool("kube-apiserver", r"Kubernetes v1\.[3-9]\d", conda="kubernetes-server"),

@@ -10,7 +10,13 @@ pub trait PerConnector {
 }
 
 fn list<T: PerConnector>() -> Vec<T> {
-    vec![T::of::<mysql::MySql>(), T::of::<postgres::Postgres>(), T::of::<mongodb::MongoDb>(), T::of::<files::Files>()]
+    vec![
+        T::of::<mysql::MySql>(),
+        T::of::<postgres::Postgres>(),
+        T::of::<mongodb::MongoDb>(),
+        T::of::<rocksdb::RocksDb>(),
+        T::of::<files::Files>(),
+    ]
 }
 
 /// Whoever has a connector can also read the names of its engines.

@@ -340,7 +340,8 @@ impl ChangeBuffer {
         self.show_omissions(table);
         let table = self.trace(table, true)?;
         let topic = self.output.topic_of(&table)?;
-        Ok(self.batches.add(&table, topic, self.options.records.tombstones)?)
+        // The delete of a plain record is its tombstone.
+        Ok(self.batches.add(&table, topic, self.options.records.tombstones && table.plain.is_none())?)
     }
 
     /// Ends a table's schema version, and with it the builder id that it had.

@@ -43,7 +43,7 @@ pub use options::{
     Action, ExtraField, Flatten, KeyRule, Merge, OnUpdate, Outbox, Placement, Rename, Route, RouteOptions, Split,
     TopicNames,
 };
-pub use partition::{Partitioner, key_text, row_keys};
+pub use partition::{Partitioner, compaction_keys, key_text, row_keys};
 pub use pattern::TopicPattern;
 pub(crate) use redact::{Redaction, without_source_fields};
 pub use replaced::{Replaced, row_digests, with_replaced};

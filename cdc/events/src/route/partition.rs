@@ -129,6 +129,20 @@ pub fn row_keys(batch: &RecordBatch) -> Result<Vec<(Option<u128>, bool)>> {
     Ok((0..batch.num_rows()).map(row_key).collect())
 }
 
+/// The same for compaction. A plain record that is only a part of its key's value replaces nothing and is never removed,
+/// and the tombstone of such a key stays too.
+pub fn compaction_keys(batch: &RecordBatch) -> Result<Vec<(Option<u128>, bool)>> {
+    let mut keys = row_keys(batch)?;
+    if RenderSpec::read(batch.schema_ref())?.shape == Shape::Plain {
+        let [old, new] = [layout::rows(batch, layout::BEFORE)?, layout::rows(batch, layout::AFTER)?];
+        for (row, (key, is_tombstone)) in keys.iter_mut().enumerate() {
+            key.take_if(|_| new.is_partial(row));
+            *is_tombstone &= !old.is_partial(row);
+        }
+    }
+    Ok(keys)
+}
+
 /// The 32-bit MurmurHash2, with Kafka's seed.
 fn murmur2(bytes: &[u8]) -> u32 {
     const MULTIPLIER: u32 = 0x5bd1_e995;

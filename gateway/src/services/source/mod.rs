@@ -150,7 +150,7 @@ impl Sources {
                 None if entry.journal().as_ref().and_then(Imported::of).is_some() => {
                     imported::row_keys(batch).map_err(|error| error.to_string())
                 }
-                None => route::row_keys(batch).map_err(|error| error.to_string()),
+                None => route::compaction_keys(batch).map_err(|error| error.to_string()),
             }),
             ..options
         }
