@@ -1,4 +1,4 @@
-"""Runs a cluster on MySQL, PostgreSQL, MongoDB, MinIO and etcd under random faults, and checks the history that it records."""
+"""Runs a cluster on three databases, MinIO and etcd under random faults, and checks the history that it records."""
 
 import argparse
 import math

@@ -92,8 +92,8 @@ class Member(Resource):
 
 
 def connect(members: Sequence[Member], **options: Any) -> MongoClient[Document]:
-    patience = {"serverSelectionTimeoutMS": 5000 if options.get("directConnection") else DEADLINE_SECONDS * 1000}
-    return MongoClient([member.address for member in members], w="majority", **patience | options)
+    options.setdefault("serverSelectionTimeoutMS", 5000 if options.get("directConnection") else DEADLINE_SECONDS * 1000)
+    return MongoClient([member.address for member in members], w="majority", **options)
 
 
 class MongoDb(Resource):

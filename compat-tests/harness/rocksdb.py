@@ -1,4 +1,4 @@
-"""RocksDB databases that the real library writes: a recent one through `rocksdict`, and Debian's for what that lacks."""
+"""RocksDB databases that the real library writes: a recent one through `rocksdict`, and Debian's for the rest."""
 
 import subprocess
 from pathlib import Path

@@ -218,6 +218,7 @@ impl Running {
         let membership = self.membership.as_ref();
         let serving = async {
             journals.open_new().await?;
+            components.topics.read_layouts().await?;
             patience.set(false);
 
             tasks.set.spawn(broker.serve(kafka, tasks.stop.clone()));
@@ -227,6 +228,11 @@ impl Running {
             following.into_iter().for_each(|following| tasks.spawn_until_stop(following));
             issuer.into_iter().for_each(|issuer| tasks.spawn_until_stop(issuer.keep_fetching()));
             tasks.spawn_until_stop(components.topics.clone().keep_reviewing_views());
+            tasks.spawn_until_stop(groups::keep_placing_shards(
+                components.topics.clone(),
+                groups.clone(),
+                http.leaders.clone(),
+            ));
             tasks.spawn_until_stop(groups::keep_carrying(groups.clone(), components.topics.clone()));
             tasks.spawn_until_stop(components.sinks.run(groups.clone(), components.topics.clone(), produced.clone()));
             let retention = config.limits.offsets_retention;

@@ -20,7 +20,6 @@ from harness import (
 from harness.mysql import CDC_PASSWORD, CDC_USER, SOURCE
 from harness.process import LOOPBACK
 
-
 AnyDatabase = Database | PostgresDatabase | MongoDatabase
 
 

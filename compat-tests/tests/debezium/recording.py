@@ -140,8 +140,11 @@ class Case:
         lines = (self.folder / script).read_text(encoding="utf-8").split("\n")
         client = database.server.client
         with client.start_session() as session:
-            controls = {"BEGIN": session.start_transaction, "COMMIT": session.commit_transaction}
-            controls["ABORT"] = session.abort_transaction
+            controls: dict[str, Callable[[], object]] = {
+                "BEGIN": session.start_transaction,
+                "COMMIT": session.commit_transaction,
+                "ABORT": session.abort_transaction,
+            }
             for line in (line for line in lines if line and not line.startswith("//")):
                 command = json.loads(line, object_hook=_extended)
                 if isinstance(command, str):

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use wire::OFFSETS_TOPIC;
 
 use super::partition::ServedPartition;
+use super::vacant::VacantPartition;
 use crate::render::RenderScheduler;
 use crate::services::groups::GroupService;
 use crate::topics::TopicCatalog;
@@ -55,10 +56,13 @@ impl BrokerBackend {
         if let Some(served) = self.served.read().get(&topic.id()).filter(|served| served.covers(&topic)) {
             return served.clone();
         }
-        let served_since = self.catalog.served_since(topic.stored()).unwrap_or_else(Instant::now);
-        let partitions = (0..topic.partition_count())
-            .filter_map(|number| ServedPartition::new(&topic, number, served_since, self.scheduler.clone()))
-            .collect();
+        let serve = |number| -> Option<Arc<dyn wire::Partition>> {
+            let served_since = self.catalog.served_since(topic.place_of(number)?.0).unwrap_or_else(Instant::now);
+            Some(ServedPartition::new(&topic, number, served_since, self.scheduler.clone())?)
+        };
+        let present: Vec<_> = (0..topic.partition_count()).map(serve).collect();
+        let vacant = present.iter().flatten().next().map(|first| Arc::new(VacantPartition(first.clone())) as _);
+        let partitions = present.into_iter().filter_map(|partition| partition.or(vacant.clone())).collect();
         let served = Arc::new(ServedTopic { topic, partitions });
         self.served.write().insert(served.topic.id(), served.clone());
         served
@@ -87,7 +91,7 @@ impl wire::Backend for BrokerBackend {
 
 struct ServedTopic {
     topic: ReadableTopic,
-    partitions: Vec<Arc<ServedPartition>>,
+    partitions: Vec<Arc<dyn wire::Partition>>,
 }
 
 impl ServedTopic {

@@ -5,6 +5,7 @@ mod cluster;
 mod partition;
 #[cfg(test)]
 mod tests;
+mod vacant;
 
 pub use self::backend::BrokerBackend;
 pub use self::cluster::ClusterBrokers;

@@ -51,7 +51,7 @@ impl ServedPartition {
         };
         Some(Arc::new(Self {
             topic: topic.name().into(),
-            journal: topic.stored().journal(),
+            journal: topic.place_of(number)?.0.journal(),
             renderer,
             opened_at,
             has_reported_failure: false.into(),

@@ -25,9 +25,11 @@ mod source;
 mod storage;
 #[cfg(test)]
 mod tests;
+mod topic_set;
 mod topics;
 mod users;
 mod variables;
+mod view_base;
 mod views;
 mod yaml;
 
@@ -73,9 +75,11 @@ pub use self::source::SourceConfig;
 pub(crate) use self::source::check_name;
 pub use self::storage::StorageConfig;
 use self::storage::StorageKeys;
+pub use self::topic_set::TopicSet;
 pub use self::topics::MAX_PARTITIONS;
 use self::users::{UserKeys, UserList};
 use self::variables::Environment;
+pub use self::view_base::Shards;
 pub use self::views::ViewConfig;
 use self::views::ViewKeys;
 use self::yaml::{Node, Value};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use change::{Pattern, Secret, SecretUrl};
+use change::{Secret, SecretUrl};
 use indexmap::IndexMap;
 use reqwest::header::{HeaderName, HeaderValue};
 use schemars::JsonSchema;
@@ -14,7 +14,7 @@ use super::compression::Compression;
 use super::error::{ConfigError, Under};
 use super::kafka_url::{RemoteKafka, Sasl};
 
-use super::{is_name_char, quantity};
+use super::{TopicSet, is_name_char, quantity};
 use crate::client_tls::ClientTls;
 
 pub(super) const MAX_SINKS: usize = 1_000;
@@ -26,9 +26,7 @@ const MAX_BATCH_RECORDS: u32 = 100_000;
 #[derive(Clone, Debug, PartialEq)]
 pub struct SinkConfig {
     pub name: String,
-    /// The topics that it names.
-    pub topics: Vec<String>,
-    patterns: Vec<Pattern>,
+    pub topics: TopicSet,
     pub target: SinkTarget,
 }
 
@@ -104,15 +102,14 @@ impl SinkConfig {
     }
 
     pub fn has_patterns(&self) -> bool {
-        !self.patterns.is_empty()
+        !self.topics.patterns.is_empty()
     }
 
     /// No pattern means its own dead letters, which would come round for ever.
     pub fn takes(&self, topic: &str) -> bool {
         let is_dead_letter =
             matches!(&self.target, SinkTarget::Http(http) if http.dead_letter.as_deref() == Some(topic));
-        !is_dead_letter
-            && (self.topics.iter().any(|name| name == topic) || self.patterns.iter().any(|it| it.matches(topic)))
+        !is_dead_letter && self.topics.contains(topic)
     }
 
     /// Where it sends to, without any secret.
@@ -140,10 +137,8 @@ impl SinkKeys {
         if self.from.is_empty() {
             return Err("the key `from` is missing; name topics, as in `from: [shop.app.orders]`".into());
         }
-        let (topics, patterns): (Vec<_>, Vec<_>) =
-            std::mem::take(&mut self.from).into_iter().partition(|it| is_topic_name(it));
-        let patterns = patterns.into_iter().map(Pattern::try_from).collect::<Result<_, _>>().under("from")?;
-        if self.dead_letter.as_ref().is_some_and(|topic| !is_topic_name(topic) || topics.contains(topic)) {
+        let topics = TopicSet::parse(std::mem::take(&mut self.from)).under("from")?;
+        if self.dead_letter.as_ref().is_some_and(|topic| !is_topic_name(topic) || topics.names.contains(topic)) {
             return Err("expected the name of a topic that the sink does not read").under("dead_letter");
         }
         let url =
@@ -155,7 +150,7 @@ impl SinkKeys {
             Some("http" | "https") => SinkTarget::Http(self.http(url.reveal(), tls)?),
             _ => return Err("expected a URL with kafka://, kafkas://, http:// or https://").under("url"),
         };
-        Ok(SinkConfig { name: name.to_owned(), topics, patterns, target })
+        Ok(SinkConfig { name: name.to_owned(), topics, target })
     }
 
     fn kafka(self, url: &str, tls: Option<ClientTls>) -> Result<KafkaTarget, ConfigError> {

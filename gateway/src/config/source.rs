@@ -1,6 +1,6 @@
 //! The keys of one source, and what no two sources may share.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::TopicSet;
 use super::connector_keys::{ConnectorKeys, check_keys};
 use super::error::{ConfigError, Under};
 use super::is_name_char;
@@ -31,9 +32,9 @@ pub struct SourceConfig {
     pub node: Option<NodeId>,
     pub format: FormatOptions,
     pub routes: RouteOptions,
-    topics: Topics,
-    /// The captured topics, of any source, that a flattened view stems from.
-    pub flattened_bases: Arc<BTreeSet<String>>,
+    pub(super) topics: Arc<Topics>,
+    /// The captured topics, of any source, with a view that has no `t` event: a flattened one, or one over many shards.
+    pub without_truncates: Arc<TopicSet>,
 }
 
 impl SourceConfig {
@@ -49,7 +50,7 @@ impl SourceConfig {
 
     /// Whether a `t` event in this topic takes the earlier rows from all that read it.
     pub fn passes_truncates(&self, topic: &str) -> bool {
-        self.topic(topic).retention.compaction.is_none() && !self.flattened_bases.contains(topic)
+        !self.topics.compacts(topic) && !self.without_truncates.contains(topic)
     }
 
     /// Whether the two differ at most in the settings of their topics.
@@ -122,8 +123,8 @@ impl SourceConfig {
             node: own.node.map(NodeId),
             format: own.format,
             routes,
-            topics,
-            flattened_bases: Arc::default(),
+            topics: Arc::new(topics),
+            without_truncates: Arc::default(),
         })
     }
 }

@@ -64,14 +64,23 @@ struct Rule {
 /// Each setting of a topic comes from the first of these that gives it: the entry with the topic's name, the patterns
 /// that match it, in order, and the source.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Topics {
+pub struct Topics {
     names: HashMap<String, Rule>,
     patterns: Vec<(TopicPattern, Rule)>,
     source: Rule,
 }
 
 impl Topics {
-    pub fn new(
+    pub fn compacts(&self, topic: &str) -> bool {
+        self.settings(topic).retention.compaction.is_some()
+    }
+
+    pub(super) fn compacts_any(&self) -> bool {
+        let rules = self.names.values().chain(self.patterns.iter().map(|(_, rule)| rule)).chain([&self.source]);
+        rules.filter_map(|rule| rule.retention).any(|retention| retention.compaction.is_some())
+    }
+
+    pub(super) fn new(
         partitions: Option<u32>,
         retention: Option<RetentionKeys>,
         entries: IndexMap<String, TopicKeys>,

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use events::filter::Filter;
@@ -21,31 +22,39 @@ use super::SourceConfig;
 use super::decode::boolean;
 use super::error::{ConfigError, Under};
 use super::quantity::{self, Span};
+use super::topics::Topics;
+use super::view_base::{FromKeys, Shards};
 
 pub(super) const MAX_VIEWS: usize = 10_000;
 /// How many views may lie between a view and its stored topic.
 const MAX_DEPTH: usize = 8;
+
 /// Kafka's limit.
 const MAX_NAME_BYTES: usize = 249;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ViewConfig {
     pub name: String,
-    /// A captured topic, or another view.
+    /// A captured topic or another view. With `shards` it is their list in brackets, which is no topic's name.
     pub from: String,
+    pub shards: Option<Arc<Shards>>,
     pub options: ViewOptions,
     pub delay: Option<Duration>,
     pub conflate: Option<Duration>,
-    /// The sources that would compact `from`, if it is theirs.
-    pub compacted_by: Vec<String>,
+    /// By their names, the settings of the sources that would compact `from`, or some shard, if it is theirs.
+    pub compacted_by: Vec<(String, Arc<Topics>)>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(extend("required" = ["from"]))]
 pub(super) struct ViewKeys {
-    /// A captured topic, or another view.
-    from: Option<String>,
+    /// A captured topic or another view; or a pattern of captured topics, or a list of them and of patterns.
+    from: Option<FromKeys>,
+    /// With many topics, adds a record's own to its key. Default: true.
+    unique_keys: Option<bool>,
+    /// The key's field for it. Default: `__dbz__physicalTableIdentifier`.
+    key_field: Option<String>,
     /// An SQL condition on the row's columns and the operation.
     #[serde(rename = "where", deserialize_with = "given")]
     condition: Option<String>,
@@ -85,9 +94,20 @@ pub(super) fn build(
     let bases: HashMap<_, _> = views.iter().map(|view| (view.name.clone(), view.from.clone())).collect();
     let mut by_depth = Vec::new();
     for mut view in views {
+        let listed = view.shards.as_ref().map(|shards| &shards.topics.names);
+        if let Some(other) = listed.into_iter().flatten().find(|name| bases.contains_key(*name)) {
+            return Err(format!(
+                "`{other}` is a view, and a list has captured topics; make a view of this one instead"
+            ))
+            .under("from")
+            .under(&view.name);
+        }
         if !bases.contains_key(&view.from) {
-            let compacting = sources.iter().filter(|source| source.topic(&view.from).retention.compaction.is_some());
-            view.compacted_by = compacting.map(|source| source.options.name.clone()).collect();
+            let compacting = sources.iter().filter(|source| match view.shards {
+                Some(_) => source.topics.compacts_any(),
+                None => source.topics.compacts(&view.from),
+            });
+            view.compacted_by = compacting.map(|source| (source.options.name.clone(), source.topics.clone())).collect();
         }
         let chain = std::iter::successors(Some(&view.from), |name| bases.get(*name)).take(MAX_DEPTH + 2);
         let chain: Vec<_> = chain.collect();
@@ -113,9 +133,7 @@ impl ViewKeys {
         }
         self.check()?;
         let from = self.from.ok_or("the key `from` is missing; name a topic, as in `from: shop.app.orders`")?;
-        if !is_topic_name(from.trim()) {
-            return Err("expected the name of one topic or view").under("from");
-        }
+        let (from, shards) = from.build(self.unique_keys, self.key_field)?;
         let filter = self.condition.map(|text| Filter::parse(&text).map_err(|error| error.to_string()));
         let options = ViewOptions {
             filter: filter.transpose().under("where")?,
@@ -126,10 +144,12 @@ impl ViewKeys {
             form: self.flatten.map(|keys| keys.0),
             retractions: self.retractions,
             former_names: Vec::new(),
+            shard: None,
         };
         Ok(ViewConfig {
             name: name.to_owned(),
-            from: from.trim().to_owned(),
+            from,
+            shards,
             compacted_by: Vec::new(),
             options,
             delay: quantity::span(self.delay, Duration::ZERO..=quantity::YEAR).under("delay")?.filter(|d| !d.is_zero()),

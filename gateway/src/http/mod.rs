@@ -52,7 +52,7 @@ use crate::topics::TopicCatalog;
 
 /// What the handlers see of this node.
 pub struct Node {
-    leaders: Leaders,
+    pub leaders: Leaders,
     live: LiveConfig,
     sources: Sources,
     topics: TopicCatalog,

@@ -1,12 +1,14 @@
 //! Where to start reading a topic: each partition's offset for a time, a position, or one of the ends.
 
 use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use capture::LookupError;
+use futures::future::try_join_all;
 use ids::{Offset, Sequence};
 use serde::{Deserialize, Serialize};
 use url::form_urlencoded;
@@ -74,6 +76,12 @@ impl Start {
 impl Target<'_> {
     /// A partition with no record at or after the target gives its end, where the next one will be.
     pub async fn offsets(self, node: &Node, caller: &Caller, topic: &ReadableTopic) -> Result<Offsets, ApiError> {
+        if topic.has_shards() && matches!(self, Self::Position(_)) {
+            return Err(bad_request(format!(
+                "{} is made from many logs: give a time, or ask a shard's own topic",
+                topic.name()
+            )));
+        }
         let source = node.sources.find_topic(topic.stored().name()).map(|(_, source)| source);
         let journal = source.as_ref().map(|source| journal_name(&source.name));
         // Only the node that reads a source's log knows its newest positions.
@@ -85,7 +93,11 @@ impl Target<'_> {
                 get_from_leader(node, &journal, caller, format!("/v1/topics/{}/offsets?{query}", topic.name()));
             return Offsets::deserialize(&answer.await?["offsets"]).map_err(internal);
         }
-        let is_current = topic.stored().journal().confirm().await;
+        let journals = (0..topic.partition_count())
+            .filter_map(|number| topic.place_of(number))
+            .map(|(stored, _)| stored.journal());
+        let journals: HashMap<_, _> = journals.map(|journal| (journal.name().to_owned(), journal)).collect();
+        let is_current = try_join_all(journals.values().map(|journal| journal.confirm())).await.map(drop);
         let sequence = match self {
             Self::Position(position) => sequence(node, source.as_deref(), topic, position).await?,
             Self::Milliseconds(_) | Self::Earliest | Self::Latest => 0,

@@ -116,6 +116,7 @@ fn find(node: &Node, caller: &Caller, name: &str) -> Result<(Topic, Arc<SourceEn
     caller.authorize(Operation::Alter, Resource::Cluster)?;
     node.require_ready()?;
     node.sources.find_topic(name).ok_or_else(|| match node.topics.readable(name) {
+        Some(topic) if topic.has_shards() => conflict(format!("{name} is a view over many topics: change those")),
         Some(topic) if topic.view().is_some() => conflict(format!("{name} is a view of {}", topic.stored().name())),
         Some(_) => conflict(format!("clients write {name}: change it with any Kafka admin client")),
         None => not_found(format!("there is no topic `{name}`")),

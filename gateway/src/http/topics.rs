@@ -47,7 +47,11 @@ pub(super) struct Summary {
 
 impl Summary {
     pub fn of(node: &Node, topic: &ReadableTopic) -> Self {
-        let source = node.sources.find_topic(topic.stored().name()).map(|(_, source)| source.name.clone());
+        let source = node
+            .sources
+            .find_topic(topic.stored().name())
+            .filter(|_| !topic.has_shards())
+            .map(|(_, source)| source.name.clone());
         let kind = match (topic.view(), &source) {
             (Some(_), _) => TopicKind::View,
             (None, Some(_)) => TopicKind::Captured,

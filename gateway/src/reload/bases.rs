@@ -1,6 +1,7 @@
 //! The tables under views, as their databases have them now. An empty table, or a replica identity that has just
 //! changed, is known nowhere else.
 
+use std::collections::HashSet;
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
@@ -10,6 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::plan::DATABASES_AT_ONCE;
 use super::{LiveConfig, Rejection, Survey};
+use crate::config::TopicSet;
 use crate::config::{Config, SourceConfig, ViewConfig};
 use crate::services::source::Sources;
 use crate::topics::TopicCatalog;
@@ -18,32 +20,49 @@ use crate::views::Upcoming;
 /// After this a view is checked against its base's newest record, so that it can be made while a database is down.
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
 
-/// The captured topic that each view stems from. `views` has each after its base.
-pub(super) fn roots(views: &[ViewConfig]) -> HashMap<&str, &str> {
+/// For each view, the one under it that is made from captured topics. `views` has each after its base.
+pub(super) fn roots(views: &[ViewConfig]) -> HashMap<&str, &ViewConfig> {
     let mut roots = HashMap::new();
     for view in views {
-        roots.insert(view.name.as_str(), roots.get(view.from.as_str()).copied().unwrap_or(view.from.as_str()));
+        roots.insert(view.name.as_str(), roots.get(view.from.as_str()).copied().unwrap_or(view));
     }
     roots
 }
 
-/// The captured topics that a flattened view stems from.
-pub(super) fn flattened(views: &[ViewConfig]) -> BTreeSet<String> {
-    let roots = roots(views);
-    let flattened = views.iter().filter(|view| matches!(view.options.form, Some(Form::Flat(_))));
-    flattened.filter_map(|view| roots.get(view.name.as_str())).map(|root| (*root).to_owned()).collect()
+/// The captured topics that these are made from.
+pub(super) fn topics_of<'a>(roots: impl Iterator<Item = &'a ViewConfig>) -> TopicSet {
+    let mut topics = TopicSet::default();
+    let mut seen = HashSet::new();
+    for root in roots.filter(|root| seen.insert(&root.from)) {
+        match &root.shards {
+            Some(shards) => {
+                topics.names.extend(shards.topics.names.iter().cloned());
+                topics.patterns.extend(shards.topics.patterns.iter().cloned());
+            }
+            None => topics.names.extend([root.from.clone()]),
+        }
+    }
+    topics
 }
 
-/// The sources that the named views may stem from: all of them, for a topic that is not stored yet.
+/// The captured topics under a view that is flattened, or is over many shards.
+pub(super) fn without_truncates(views: &[ViewConfig]) -> TopicSet {
+    let roots = roots(views);
+    let chosen = views.iter().filter(|view| view.shards.is_some() || matches!(view.options.form, Some(Form::Flat(_))));
+    topics_of(chosen.filter_map(|view| roots.get(view.name.as_str()).copied()))
+}
+
+/// The sources that the named views may stem from: all of them, for a pattern or a topic that is not stored yet.
 pub(super) fn sources_of<'a>(
     config: &'a Config,
     views: impl Iterator<Item = &'a str>,
     sources: &Sources,
 ) -> Vec<&'a SourceConfig> {
     let roots = roots(&config.views);
-    let topics: BTreeSet<_> = views.filter_map(|view| roots.get(view)).collect();
+    let topics = topics_of(views.filter_map(|view| roots.get(view).copied()));
     let owners: Option<BTreeSet<_>> =
-        topics.iter().map(|topic| Some(sources.find_topic(topic)?.1.name.clone())).collect();
+        topics.names.iter().map(|topic| Some(sources.find_topic(topic)?.1.name.clone())).collect();
+    let owners = owners.filter(|_| topics.patterns.is_empty());
     config.sources.iter().filter(|it| owners.as_ref().is_none_or(|owners| owners.contains(&it.options.name))).collect()
 }
 
@@ -88,7 +107,11 @@ pub async fn check_views(
     topics: &TopicCatalog,
 ) -> Result<Vec<ViewConfig>, String> {
     let roots = roots(&config.views);
-    let has_base = |view: &ViewConfig| roots.get(view.name.as_str()).is_some_and(|root| upcoming.contains_key(*root));
+    let has_base = |view: &ViewConfig| {
+        let topics = topics_of(roots.get(view.name.as_str()).copied().into_iter());
+        let is_matched = topics.patterns.is_empty() || upcoming.keys().any(|name| topics.contains(name));
+        is_matched && topics.names.iter().all(|name| upcoming.contains_key(name))
+    };
     let (known, unknown): (Vec<_>, _) = config.views.iter().cloned().partition(has_base);
     topics.plan_views(&known, upcoming, SystemTime::now()).await.map(|_| unknown)
 }

@@ -197,10 +197,10 @@ impl LiveConfig {
         let Resolved { config, lacking, .. } = &version.resolved;
         topics.reserve_view_names(version.number, version.resolved.names("views"));
         users.replace(config.users.0.clone());
-        let flattened_bases = Arc::new(bases::flattened(&config.views));
+        let without_truncates = Arc::new(bases::without_truncates(&config.views));
         let captured = config.sources.iter().map(|source| {
             let mut source = source.clone();
-            source.flattened_bases.clone_from(&flattened_bases);
+            source.without_truncates.clone_from(&without_truncates);
             (source.options.name.clone(), pinning::role_of(source, config))
         });
         let blocked = lacking.iter().filter(|((section, _), _)| *section == "sources");

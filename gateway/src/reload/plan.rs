@@ -105,7 +105,7 @@ fn check_sinks(
                 || upcoming.contains_key(*name)
                 || next.config.views.iter().any(|view| view.name == **name)
         };
-        let absent = sink.topics.iter().filter(|name| !exists(name));
+        let absent = sink.topics.names.iter().filter(|name| !exists(name));
         warnings.extend(absent.map(|name| format!("sink {}: there is no topic {name} yet", sink.name)));
     }
     Ok(warnings)

@@ -34,10 +34,23 @@ fn overdue<'a>(config: &'a Config, sources: &Sources) -> BTreeMap<&'a str, Strin
         let wait = delay + view.conflate.unwrap_or_default();
         waits.insert(name, wait);
         let Some(root) = roots.get(name).filter(|_| !wait.is_zero()) else { continue };
-        let Some(source) = source_of(root, config, sources) else { continue };
-        if let Some(problem) = outwaits(wait, root, source.topic(root).retention) {
-            problems.insert(name, format!("view `{name}`: {problem}"));
-        }
+        let topics = bases::topics_of([*root].into_iter());
+        let stored = config
+            .sources
+            .iter()
+            .filter(|_| !topics.patterns.is_empty())
+            .flat_map(|it| sources.stored_topics(&it.options.name));
+        let matched = stored.map(|topic| topic.name().to_string()).filter(|name| topics.contains(name));
+        let problem = |root: String| outwaits(wait, &root, source_of(&root, config, sources)?.topic(&root).retention);
+        problems.extend(
+            topics
+                .names
+                .iter()
+                .cloned()
+                .chain(matched)
+                .find_map(problem)
+                .map(|problem| (name, format!("view `{name}`: {problem}"))),
+        );
     }
     problems
 }

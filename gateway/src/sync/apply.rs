@@ -4,9 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use wire::ResetError;
 
+use super::SHARD_MARK;
 use super::locate::{Locate, Located};
 use super::places::{GroupPlaces, Outcome, SyncState};
 use super::{GroupSync, MayRead, SyncError};
+use crate::views::ReadableTopic;
 
 impl GroupSync {
     pub async fn apply(&self, group: &str, there: GroupPlaces, may_read: MayRead<'_>) -> Result<Outcome, SyncError> {
@@ -43,11 +45,16 @@ impl GroupSync {
             notes.into_iter().for_each(|(state, note)| outcome.note(state, note));
             outcome.behind.extend(is_behind.then(|| call.source.clone()));
             for (name, places) in call.places.topics {
-                let Some((topic, _)) = self.captured(&name) else {
+                let served = name.split(SHARD_MARK).next().and_then(|name| self.topics.readable(name));
+                let found_here = self.captured(&name).map(|(topic, _)| topic).zip(served);
+                let is_same = |(topic, served): &(ReadableTopic, ReadableTopic)| {
+                    served.has_shards() == name.contains(SHARD_MARK) && served.number_of(topic.stored(), 0).is_some()
+                };
+                let Some((topic, served)) = found_here.filter(is_same) else {
                     outcome.note(SyncState::Waiting, format!("there is no captured topic or view {name} here"));
                     continue;
                 };
-                if !may_read(&topic) {
+                if !may_read(&topic) || !may_read(&served) {
                     return Err(SyncError::Refused(format!(
                         "the user here needs `read` on {name}, and on the base of a view"
                     )));
@@ -58,7 +65,10 @@ impl GroupSync {
                     !has_same_count || places.partitions.contains_key(number) || places.unplaced.contains(number)
                 });
                 for number in BTreeSet::from_iter(numbers.chain(found.keys().copied())) {
-                    let offset = match (own.get(&(name.as_str(), number.cast_signed())), found.get(&number)) {
+                    let Some(own_number) = served.number_of(topic.stored(), number).map(u32::cast_signed) else {
+                        continue;
+                    };
+                    let offset = match (own.get(&(served.name(), own_number)), found.get(&number)) {
                         // With no offset at all, a consumer might start at the end.
                         (None, None) => topic.stored().partition(number).map(|partition| partition.start_offset()),
                         (None, Some(found)) => Some(*found),
@@ -72,7 +82,7 @@ impl GroupSync {
                             None
                         }
                     };
-                    moves.extend(offset.map(|offset| (name.clone(), topic.id(), number.cast_signed(), offset)));
+                    moves.extend(offset.map(|offset| (served.name().to_owned(), served.id(), own_number, offset)));
                 }
             }
         }

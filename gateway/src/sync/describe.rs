@@ -9,6 +9,7 @@ use ids::Offset;
 use serde::{Deserialize, Serialize};
 use tiered_storage::{Journal, Partition};
 
+use super::SHARD_MARK;
 use super::places::{GroupPlaces, Neighbour, Place, Proof, SourcePlaces, TopicPlaces};
 use super::record::{Record, Unreadable};
 use super::{GroupSync, MayRead, NewestChange, SyncError};
@@ -66,19 +67,30 @@ impl GroupSync {
         if unless == Some(&places.version) {
             return Ok(Some(places));
         }
+        let unreadable =
+            || SyncError::Refused("the user there needs `read` on all of its topics, and on the bases of views".into());
         let mut by_source = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for of_topic in standing.offsets.chunk_by(|a, b| a.topic == b.topic) {
-            let name = of_topic[0].topic.clone();
-            let offsets = of_topic.iter().map(|each| (each.partition.cast_unsigned(), each.offset));
+        let mut by_topic = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for each in &standing.offsets {
+            let view = self.topics.readable(&each.topic).filter(|topic| topic.has_shards());
+            let number = each.partition.cast_unsigned();
+            let place = match &view {
+                Some(view) if !may_read(view) => return Err(unreadable()),
+                Some(view) => view
+                    .place_of(number)
+                    .map(|(shard, number)| (format!("{}{SHARD_MARK}{}", each.topic, shard.name()), number)),
+                None => Some((each.topic.clone(), number)),
+            };
+            place
+                .into_iter()
+                .for_each(|(name, number)| by_topic.entry(name).or_default().extend([(number, each.offset)]));
+        }
+        for (name, offsets) in by_topic {
             match self.captured(&name) {
                 Some((topic, source)) if may_read(&topic) => {
-                    _ = by_source.entry(source).or_default().insert(name, offsets.collect())
+                    _ = by_source.entry(source).or_default().insert(name, offsets)
                 }
-                Some(_) => {
-                    return Err(SyncError::Refused(
-                        "the user there needs `read` on all of its topics, and on the bases of views".into(),
-                    ));
-                }
+                Some(_) => return Err(unreadable()),
                 None => _ = places.left_out.insert(name, "it is not captured from a database".into()),
             }
         }

@@ -32,6 +32,10 @@ use crate::services::source::{Sources, journal_name};
 use crate::topics::TopicCatalog;
 use crate::views::ReadableTopic;
 
+/// The places in a view over many shards go under its name, this, and the name of a shard, since the deployments may have
+/// put the shards in another order.
+const SHARD_MARK: char = '/';
+
 #[derive(Debug, thiserror::Error)]
 pub enum SyncError {
     #[error("{0}; try again")]
@@ -79,9 +83,9 @@ impl GroupSync {
         if self.leaders.is_here(&journal) { here.await } else { self.leaders.ask(&journal, call).await? }
     }
 
-    /// A captured topic or a view, with its source's name.
+    /// A captured topic or a view, with its source's name. For a shard of a view it is the shard's own topic.
     fn captured(&self, name: &str) -> Option<(ReadableTopic, String)> {
-        let topic = self.topics.readable(name)?;
+        let topic = self.topics.readable(name.rsplit(SHARD_MARK).next()?).filter(|topic| !topic.has_shards())?;
         let (_, source) = self.sources.find_topic(topic.stored().name())?;
         Some((topic, source.name.clone()))
     }

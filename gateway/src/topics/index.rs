@@ -21,6 +21,8 @@ pub(super) struct TopicIndex {
     /// By the captured topic that they stem from, whose id gives theirs.
     views_by_root: HashMap<String, Vec<Arc<str>>>,
     view_names_by_id: HashMap<Uuid, Arc<str>>,
+    /// It rises whenever a stored topic comes or goes.
+    pub revision: u64,
     pub removals: watch::Sender<()>,
 }
 
@@ -46,6 +48,7 @@ impl TopicIndex {
 
     /// `id` is `None` for a topic that is deleted.
     pub fn set_topic(&mut self, journal: usize, name: &Arc<str>, id: Option<Uuid>) {
+        self.revision += 1;
         let mut locations = self.locations.remove(name).unwrap_or_default();
         for former in locations.extract_if(.., |location| location.journal == journal) {
             if Some(former.id) != id {
@@ -75,6 +78,11 @@ impl TopicIndex {
         for root in Vec::from_iter(self.views_by_root.keys().cloned()) {
             self.index_views_of(&root);
         }
+    }
+
+    /// For a view over many shards, whose id follows from its layout.
+    pub fn set_view_id(&mut self, id: Uuid, name: &str) {
+        self.view_names_by_id.insert(id, name.into());
     }
 
     fn index_views_of(&mut self, root: &str) {

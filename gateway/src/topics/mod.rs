@@ -1,11 +1,12 @@
 //! The one catalog of topics: those that sources capture, those that clients produce to, and views.
 //!
 //! `index` finds a topic's journal by map, `owner` gives a name to an owner, with `claims` as its record in the bucket,
-//! and `views` checks views against the stored topics.
+//! `views` checks views against the stored topics, and `shards` finds those of a view over many.
 
 mod claims;
 mod index;
 mod owner;
+mod shards;
 #[cfg(test)]
 mod tests;
 mod views;
@@ -26,6 +27,7 @@ use self::owner::ViewNames;
 pub use self::owner::{ClaimError, Owner, SOURCE_JOURNAL_PREFIX};
 pub use self::views::ViewStatus;
 use crate::registry::Registry;
+use crate::views::layouts::Layouts;
 use crate::views::{ReadableTopic, ViewSet};
 
 /// Clones share the topics.
@@ -55,7 +57,7 @@ impl TopicCatalog {
     pub fn new(registry: Registry, bucket: Option<&Bucket>) -> Self {
         Self(Arc::new(Shared {
             index: Arc::default(),
-            views: ViewSet::new(registry),
+            views: ViewSet::new(registry, Layouts::new(bucket.map(|bucket| bucket.versions(Series::ViewLayouts)))),
             view_names: RwLock::default(),
             claims: bucket.map(|bucket| Mutex::new(Claims::new(bucket.versions(Series::TopicNames)))),
         }))
@@ -129,7 +131,7 @@ impl TopicCatalog {
     }
 
     fn open_view(&self, name: &str) -> Option<ReadableTopic> {
-        self.0.views.open(name, |root| self.captured(root))
+        self.0.views.open(name, |root| self.captured(root), |fleet| self.shards_of(fleet))
     }
 }
 

@@ -38,6 +38,7 @@ fn view(name: &str, from: &str) -> ViewConfig {
     ViewConfig {
         name: name.to_owned(),
         from: from.to_owned(),
+        shards: None,
         options: Default::default(),
         delay: None,
         conflate: None,

@@ -65,7 +65,10 @@ impl Floors {
     fn cutoffs<'a>(&self, views: &'a [ViewConfig], now: i64) -> HashMap<&'a str, (&'a str, i64)> {
         let mut all = HashMap::new();
         for view in views {
-            let (root, base_us) = all.get(view.from.as_str()).copied().unwrap_or((view.from.as_str(), now));
+            let (root, base_us) = all
+                .get(view.from.as_str())
+                .copied()
+                .unwrap_or((if view.shards.is_some() { view.name.as_str() } else { &view.from }, now));
             all.insert(view.name.as_str(), (root, cutoff_of(view, base_us, self.of(&view.name), now)));
         }
         all

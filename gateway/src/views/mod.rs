@@ -4,7 +4,9 @@
 //! ends. A view reads its base only through a journal's read side, so any node can serve it.
 
 mod conflated;
+mod fleet;
 mod floors;
+pub mod layouts;
 mod partition;
 mod progress;
 mod readable;
@@ -19,6 +21,7 @@ use std::collections::HashMap;
 
 use arrow_schema::SchemaRef;
 
+pub use self::fleet::Fleet;
 pub use self::floors::{Floors, HANDOVER};
 pub use self::readable::{ReadError, ReadablePartition, ReadableTopic};
 pub use self::set::{ViewSet, ViewsPlan};

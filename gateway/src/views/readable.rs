@@ -1,13 +1,16 @@
 //! A topic as it is read, whether it is stored or a view.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use ids::{Offset, Sequence};
 use tiered_storage::{Found, Partition, Read, Topic};
 use uuid::Uuid;
 
+use super::layouts::Placed;
 use super::partition::ViewPartition;
 use super::rounds::AllRounds;
+use super::view::next_serial;
 use super::view::{View, view_id};
 use crate::config::ViewConfig;
 
@@ -40,7 +43,12 @@ pub struct ReadableTopic {
 struct ViewTopic {
     view: Arc<View>,
     id: Uuid,
-    partitions: Vec<Arc<ViewPartition>>,
+    generation: u64,
+    /// `None` for one whose shard has gone.
+    partitions: Vec<Option<Arc<ViewPartition>>>,
+    /// The number of each stored topic's partitions, for a view over many.
+    numbers: HashMap<(Uuid, u32), u32>,
+    lacks_partitions: bool,
 }
 
 impl From<Topic> for ReadableTopic {
@@ -54,14 +62,82 @@ impl ReadableTopic {
     pub(super) fn of_view(stored: Topic, view: &Arc<View>, rounds: &AllRounds, earlier: Option<Self>) -> Self {
         let mut partitions = earlier.and_then(|it| it.view).map(|topic| topic.partitions.clone()).unwrap_or_default();
         let added = partitions.len() as u32..stored.partition_count();
-        partitions
-            .extend(added.filter_map(|number| ViewPartition::new(view, &stored, number, &rounds.of(&stored, number)?)));
+        partitions.extend(added.map(|number| ViewPartition::new(view, &stored, number, &rounds.of(&stored, number)?)));
         let id = view_id(stored.id(), &view.config.name);
-        let topic = ViewTopic { view: view.clone(), id, partitions };
+        let topic = ViewTopic {
+            view: view.clone(),
+            id,
+            generation: view.generation,
+            partitions,
+            numbers: HashMap::new(),
+            lacks_partitions: false,
+        };
         Self { stored, view: Some(Arc::new(topic)) }
     }
 
-    /// The topic itself, or the one that a view stems from.
+    /// The same over many shards. `None` if none of them has a place yet.
+    pub(super) fn of_shards(
+        shards: &[Topic],
+        layout: &[Placed],
+        view: &Arc<View>,
+        rounds: &AllRounds,
+        earlier: Option<Self>,
+    ) -> Option<Self> {
+        let by_id: HashMap<_, _> = shards.iter().map(|shard| (shard.id(), shard)).collect();
+        let kept = earlier.as_ref().and_then(|it| it.view.as_ref()).map_or(&[][..], |topic| &topic.partitions);
+        let places = layout.iter().flat_map(|placed| placed.partitions.clone().map(|number| (placed.topic, number)));
+        let open = |(index, (id, number))| {
+            let shard: &Topic = by_id.get(&id)?;
+            let known = kept.get(index).cloned().flatten();
+            known.or_else(|| ViewPartition::new(&view.member(shard.name()), shard, number, &rounds.of(shard, number)?))
+        };
+        let partitions: Vec<Option<Arc<_>>> = places.clone().enumerate().map(open).collect();
+        if partitions.iter().map(Option::is_some).eq(kept.iter().map(Option::is_some)) {
+            return earlier;
+        }
+        let stored = partitions.iter().flatten().next()?.scanner.topic.clone();
+        let id = view_id(layout.first()?.topic, &format!("{} over shards", view.config.name));
+        let lacks_partitions =
+            places.clone().zip(&partitions).any(|((id, _), open)| open.is_none() && by_id.contains_key(&id));
+        let topic = ViewTopic {
+            view: view.clone(),
+            id,
+            generation: next_serial(),
+            partitions,
+            numbers: places.zip(0..).collect(),
+            lacks_partitions,
+        };
+        Some(Self { stored, view: Some(Arc::new(topic)) })
+    }
+
+    /// Whether the layout has partitions of a shard that this node does not know to have grown.
+    pub(super) fn lacks_partitions(&self) -> bool {
+        self.view.as_ref().is_some_and(|topic| topic.lacks_partitions)
+    }
+
+    pub fn has_shards(&self) -> bool {
+        self.view.as_ref().is_some_and(|topic| topic.view.fleet.is_some())
+    }
+
+    /// The stored topic that holds a partition's records, and the partition's number there.
+    pub fn place_of(&self, number: u32) -> Option<(&Topic, u32)> {
+        let Some(topic) = &self.view else { return Some((&self.stored, number)) };
+        topic
+            .partitions
+            .get(number as usize)?
+            .as_ref()
+            .map(|partition| (&partition.scanner.topic, partition.scanner.number))
+    }
+
+    /// The reverse of [`Self::place_of`].
+    pub fn number_of(&self, stored: &Topic, number: u32) -> Option<u32> {
+        match self.view.as_ref().filter(|_| self.has_shards()) {
+            Some(topic) => topic.numbers.get(&(stored.id(), number)).copied(),
+            None => Some(number),
+        }
+    }
+
+    /// The topic itself, or the one that a view stems from. Of many shards it is the first.
     pub fn stored(&self) -> &Topic {
         &self.stored
     }
@@ -83,18 +159,18 @@ impl ReadableTopic {
         self.view.as_ref().map_or(self.stored.id(), |topic| topic.id)
     }
 
-    /// Unlike the id, it changes with a view's definition.
+    /// Unlike the id, it changes with a view's definition, and with its shards.
     pub fn generation(&self) -> u64 {
-        self.view.as_ref().map_or(0, |topic| topic.view.generation)
+        self.view.as_ref().map_or(0, |topic| topic.generation)
     }
 
     pub fn partition_count(&self) -> u32 {
-        self.stored.partition_count()
+        self.view.as_ref().map_or_else(|| self.stored.partition_count(), |topic| topic.partitions.len() as u32)
     }
 
     pub fn partition(&self, number: u32) -> Option<ReadablePartition> {
         match &self.view {
-            Some(topic) => topic.partitions.get(number as usize).cloned().map(ReadablePartition::View),
+            Some(topic) => topic.partitions.get(number as usize).cloned()?.map(ReadablePartition::View),
             None => self.stored.partition(number).map(ReadablePartition::Stored),
         }
     }

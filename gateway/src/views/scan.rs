@@ -24,8 +24,8 @@ pub struct Scanner {
     pub view: Arc<View>,
     pub stored: Partition,
     pub rounds: Arc<Rounds>,
-    topic: Topic,
-    number: u32,
+    pub topic: Topic,
+    pub number: u32,
     /// That of the base, if it is a view too.
     base: Option<Box<Scanner>>,
     pub release: Release,

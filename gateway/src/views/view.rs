@@ -13,16 +13,19 @@ use std::time::SystemTime;
 use arrow_schema::SchemaRef;
 use change::layout;
 use events::format::SchemaTexts;
+use events::transform::Shard;
 use events::transform::{CompiledView, Conflation, ViewOptions};
 use ids::Offset;
 use lru::LruCache;
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use ring::hmac;
+use tiered_storage::Read;
 use tiered_storage::Topic;
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
+use super::fleet::Fleet;
 use super::floors::Floor;
 use super::release::last_captured_us;
 use super::stored::{newest_block, partitions};
@@ -34,15 +37,21 @@ use crate::registry::{self, Registry};
 /// A topic that merges shards has a schema for each.
 const TRANSFORMS_MAX: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
+/// How many of a partition's definitions are read to find one that a shard has fitted.
+const DEFINITIONS_MAX: usize = 200;
+
 pub struct View {
     pub config: ViewConfig,
     pub parent: Option<Arc<View>>,
-    /// The stored topic that the chain of views starts from.
+    /// The stored topic that the chain of views starts from, or the list of its shards.
     pub root: String,
+    pub fleet: Option<Fleet>,
+    /// For the member of a fleet.
+    has_fitting_sibling: Arc<AtomicBool>,
     /// Tells this definition from every other that the process has had.
     pub generation: u64,
     /// What an earlier definition had released.
-    pub floor: Mutex<Option<Floor>>,
+    pub floor: Arc<Mutex<Option<Floor>>>,
     registry: Registry,
     /// By the address of the base's schema. An entry holds its schema, so the address is not used again.
     transforms: Mutex<LruCache<usize, (SchemaRef, Arc<Transform>)>>,
@@ -50,7 +59,7 @@ pub struct View {
     /// The names that its masked columns have in history, as far as the definitions tell that it was first used with.
     former_names: Mutex<BTreeSet<(String, String)>>,
     has_read_newest: OnceCell<()>,
-    is_retired: AtomicBool,
+    is_retired: Arc<AtomicBool>,
 }
 
 /// The view, compiled for one schema of its base.
@@ -69,11 +78,16 @@ struct FitState {
     /// When the database was last asked for the table's definition, and why the view did not fit that.
     answer: Option<(SystemTime, Option<String>)>,
     mismatch: Option<String>,
+    /// Whether it has fitted any definition. `None` until that matters.
+    has_fitted: Option<bool>,
+    /// The mismatch of a shard that is behind the others, and is served all the same.
+    lag: Option<String>,
+
     /// What stopped a consumer in history, whatever the newest definition is.
     obstacle: Option<String>,
 }
 
-fn next_serial() -> u64 {
+pub(super) fn next_serial() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
@@ -92,16 +106,35 @@ impl View {
     pub fn new(config: ViewConfig, parent: Option<Arc<View>>, registry: Registry) -> Self {
         Self {
             root: parent.as_ref().map_or(&config.from, |parent| &parent.root).clone(),
+            fleet: Fleet::of(&config, parent.as_deref()),
+            has_fitting_sibling: Arc::default(),
             config,
             parent,
             generation: next_serial(),
-            floor: Mutex::default(),
+            floor: Arc::default(),
             registry,
             transforms: Mutex::new(LruCache::sparse(TRANSFORMS_MAX)),
             fit_state: Mutex::default(),
             former_names: Mutex::default(),
             has_read_newest: OnceCell::new(),
-            is_retired: AtomicBool::new(false),
+            is_retired: Arc::default(),
+        }
+    }
+
+    /// The member of its fleet for a stored topic. `parent` is its base's member for that.
+    pub(super) fn of_shard(&self, root: &str, parent: Option<Arc<Self>>) -> Self {
+        let mut config = self.config.clone();
+        if let Some(shards) = config.shards.take() {
+            config.options.shard =
+                Some(Shard { view: config.name.clone(), topic: root.to_owned(), key_field: shards.key_field.clone() });
+            config.from = root.to_owned();
+        }
+        Self {
+            generation: self.generation,
+            floor: self.floor.clone(),
+            is_retired: self.is_retired.clone(),
+            has_fitting_sibling: self.fleet.as_ref().map(|fleet| fleet.has_fitting_shard.clone()).unwrap_or_default(),
+            ..Self::new(config, parent, self.registry.clone())
         }
     }
 
@@ -122,18 +155,43 @@ impl View {
     }
 
     pub fn problem(&self) -> Option<String> {
-        let state = self.fit_state.lock();
-        state.mismatch.clone().or_else(|| state.obstacle.clone())
+        let own = {
+            let state = self.fit_state.lock();
+            state.mismatch.clone().or_else(|| state.obstacle.clone())
+        };
+        own.or_else(|| self.fleet.as_ref()?.first_of(Self::problem))
     }
 
-    /// The view's schema for one of the stored topic's, or why the two do not fit.
-    pub fn fit(&self, stored: &SchemaRef) -> Result<SchemaRef, String> {
-        let base = match &self.parent {
-            Some(parent) => parent.fit(stored).map_err(|why| format!("its base `{}`: {why}", parent.config.name))?,
-            None => stored.clone(),
+    /// What the shards that are behind in a migration lack.
+    pub fn lag(&self) -> Option<String> {
+        self.fleet.as_ref()?.first_of(|member| member.fit_state.lock().lag.clone())
+    }
+
+    pub(super) fn is_known_to_fit(&self) -> bool {
+        let state = self.fit_state.lock();
+        state.has_fitted == Some(true) && state.mismatch.is_none()
+    }
+
+    pub(super) fn forget_judgement(&self) {
+        self.fit_state.lock().judged_at = None;
+    }
+
+    /// Why the view does not fit one of the stored topic's schemas.
+    fn mismatch(&self, stored: &SchemaRef) -> Option<String> {
+        self.fit_leniently(stored).map_or_else(Some, |(_, mismatch)| mismatch)
+    }
+
+    /// The view's schema for one of the stored topic's, and why the two do not fit. It fails if it has none.
+    pub(super) fn fit_leniently(&self, stored: &SchemaRef) -> Result<(SchemaRef, Option<String>), String> {
+        let (base, inherited) = match &self.parent {
+            Some(parent) => {
+                let about = |why| format!("its base `{}`: {why}", parent.config.name);
+                parent.fit_leniently(stored).map(|(base, mismatch)| (base, mismatch.map(about))).map_err(about)?
+            }
+            None => (stored.clone(), None),
         };
         let compiled = self.compile(&base, "")?;
-        compiled.mismatch().map_or_else(|| Ok(compiled.schema().clone()), |mismatch| Err(mismatch.to_owned()))
+        Ok((compiled.schema().clone(), inherited.or(compiled.mismatch().map(str::to_owned))))
     }
 
     fn compile(&self, base: &SchemaRef, secret: &str) -> Result<CompiledView, String> {
@@ -157,7 +215,9 @@ impl View {
             Some(parent) if parent.config.conflate.is_some() => Some(format!("`{}` is conflated", parent.config.name)),
             Some(parent) => parent.lossiness(source),
             None => {
-                self.config.compacted_by.iter().any(|it| it == source).then(|| format!("`{}` is compacted", self.root))
+                let mut compacting = self.config.compacted_by.iter();
+                let is_compacted = compacting.any(|(name, topics)| name == source && topics.compacts(&self.root));
+                is_compacted.then(|| format!("`{}` is compacted", self.root))
             }
         }
     }
@@ -173,10 +233,13 @@ impl View {
     }
 
     /// Notes whether the view fits what the databases had at some time after `asked_at`.
-    pub fn judge(&self, upcoming: &Upcoming, asked_at: SystemTime) {
+    pub fn judge(self: &Arc<Self>, upcoming: &Upcoming, asked_at: SystemTime) {
+        for root in self.fleet.iter().flat_map(|fleet| fleet.choose(upcoming.keys().map(String::as_str))) {
+            self.member(root).judge(upcoming, asked_at);
+        }
         if let Some(schemas) = upcoming.get(&self.root).filter(|schemas| !schemas.is_empty()) {
             schemas.iter().for_each(|schema| self.learn_former_names(schema));
-            let mismatch = schemas.iter().find_map(|schema| self.fit(schema).err());
+            let mismatch = schemas.iter().find_map(|schema| self.mismatch(schema));
             let mut state = self.fit_state.lock();
             state.answer = Some((asked_at, mismatch));
             state.judged_at = None;
@@ -199,12 +262,20 @@ impl View {
                 Err(ReadError::Storage(_) | ReadError::NoEnd(_) | ReadError::Unavailable) => return,
             }
         }
-        let mut state = self.fit_state.lock();
-        if let Some((asked_at, answered)) = &state.answer
+        let answer = self.fit_state.lock().answer.clone();
+        if let Some((asked_at, answered)) = &answer
             && newest.as_ref().and_then(last_captured_us).is_none_or(|captured| captured < epoch_us(*asked_at))
         {
             mismatch.clone_from(answered);
         }
+        let is_behind = mismatch.is_some()
+            && self.has_fitting_sibling.load(Ordering::Relaxed)
+            && self.has_fitted(topic).await == Some(false);
+        let mut state = self.fit_state.lock();
+        if mismatch.is_none() && (newest.is_some() || answer.is_some()) {
+            state.has_fitted = Some(true);
+        }
+        state.lag = mismatch.take_if(|_| is_behind);
         match &mismatch {
             None => state.fitted_at.clone_from(&ends),
             Some(mismatch) if state.mismatch.as_ref() == Some(mismatch) => {}
@@ -212,6 +283,24 @@ impl View {
         }
         state.mismatch = mismatch;
         state.judged_at = Some(ends);
+    }
+
+    /// `None` if its history cannot be read now.
+    async fn has_fitted(&self, topic: &Topic) -> Option<bool> {
+        if let Some(known) = self.fit_state.lock().has_fitted {
+            return Some(known);
+        }
+        let mut has_fitted = false;
+        for partition in Vec::from_iter(partitions(topic)) {
+            for start in
+                partition.schema_starts(DEFINITIONS_MAX).into_iter().filter(|start| *start >= partition.copied_end())
+            {
+                if let Read::Block(block) = partition.read(start).await.ok()? {
+                    has_fitted |= self.mismatch(block.batch.schema_ref()).is_none();
+                }
+            }
+        }
+        Some(*self.fit_state.lock().has_fitted.get_or_insert(has_fitted))
     }
 
     async fn transform_from_root(&self, stored: &SchemaRef, topic: &Topic) -> Result<Arc<Transform>, ReadError> {

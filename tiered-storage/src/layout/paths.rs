@@ -16,12 +16,13 @@ const CONFIGURATION: &str = "config";
 const IDENTITY: &str = "identity";
 const DEPLOYMENT: &str = "deployment";
 const TOPIC_NAMES: &str = "names";
+const VIEW_LAYOUTS: &str = "layouts";
 const NODES: &str = "nodes";
 const TAKEOVERS: &str = "takeovers";
 const ADMINISTERED: &str = "admin";
 /// The folders that hold a [`Series`].
-pub(crate) const SERIES_FOLDERS: [&str; 7] =
-    [CONFIGURATION, ADMINISTERED, IDENTITY, DEPLOYMENT, TOPIC_NAMES, NODES, TAKEOVERS];
+pub(crate) const SERIES_FOLDERS: [&str; 8] =
+    [CONFIGURATION, ADMINISTERED, IDENTITY, DEPLOYMENT, TOPIC_NAMES, VIEW_LAYOUTS, NODES, TAKEOVERS];
 
 /// A record that is kept as numbered versions.
 #[derive(Debug, Clone, Copy)]
@@ -35,6 +36,9 @@ pub enum Series {
     Deployment,
     /// Who may create each topic.
     TopicNames,
+    /// The partitions of the views over many shards.
+    ViewLayouts,
+
     /// The configuration file that a node of a cluster last had.
     NodeFile(NodeId),
     /// Empty versions, each of which says that some journal has a new writer.
@@ -109,6 +113,7 @@ impl Numbered {
             Series::Administered => Path::from(ADMINISTERED),
             Series::Deployment => Path::from(DEPLOYMENT),
             Series::TopicNames => Path::from(TOPIC_NAMES),
+            Series::ViewLayouts => Path::from(VIEW_LAYOUTS),
             Series::Takeovers => Path::from(TAKEOVERS),
             Series::NodeFile(node) => Path::from(NODES).join(node.to_string()),
         };

@@ -27,8 +27,9 @@ pub(super) fn led_partition(
 pub(super) fn check_epoch(partition: &dyn Partition, client_epoch: Epoch) -> Result<(), ResponseError> {
     match client_epoch.cmp(&partition.leader_epoch()) {
         Ordering::Less if client_epoch.is_known() => Err(ResponseError::FencedLeaderEpoch),
-        Ordering::Greater => Err(ResponseError::UnknownLeaderEpoch),
-        Ordering::Less | Ordering::Equal => Ok(()),
+        // To a partition without an epoch, librdkafka sends 0, and other clients the last that they knew.
+        Ordering::Greater if partition.leader_epoch().is_known() => Err(ResponseError::UnknownLeaderEpoch),
+        Ordering::Less | Ordering::Equal | Ordering::Greater => Ok(()),
     }
 }
 

@@ -99,8 +99,10 @@ impl Groups {
             shard.list(|name, _| names.push(name.to_owned()));
             for name in names {
                 shard.update(&name, |mut update| {
-                    if update.entry.offsets.contains_key(topic) {
-                        partitions.clone().for_each(|number| update.set_offset(topic, number, first.clone()));
+                    let Some(known) = update.entry.offsets.get(topic) else { return };
+                    // Another node may have added them since this one looked.
+                    for number in Vec::from_iter(partitions.clone().filter(|number| !known.contains_key(number))) {
+                        update.set_offset(topic, number, first.clone());
                     }
                 });
             }

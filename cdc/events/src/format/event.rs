@@ -73,7 +73,14 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn event(&self, key: Option<Node>, value: Node, headers: Vec<Header>) -> Result<Event> {
+    fn event(&self, key: Option<Node>, value: Node, mut headers: Vec<Header>) -> Result<Event> {
+        if let Some((name, text)) = self.spec.shard_header.clone() {
+            headers.push(Header {
+                name,
+                when: When::Always,
+                node: Node::new(Primitive::String.required(), Part::Text(text)),
+            });
+        }
         Ok(Event { key, value, deleted: None, headers, repeated: self.blocks.repeated()? })
     }
 

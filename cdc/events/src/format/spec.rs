@@ -31,6 +31,9 @@ pub struct RenderSpec {
     /// The constant fields that merges add to the key.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub key_fields: Vec<(String, String)>,
+    /// The name and the text of a constant header. Only a view has one, so it is never stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard_header: Option<(String, String)>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub columns: BTreeMap<usize, ColumnNote>,
     #[serde(skip_serializing_if = "is_default")]

@@ -373,7 +373,7 @@ impl ChainState {
 
     fn merge(&mut self, topic: String, key_value: Option<&Rewrite>, options: &Merge, is_envelope: bool) {
         if options.unique_keys.unwrap_or(true) {
-            let field = options.key_field.as_deref().unwrap_or("__dbz__physicalTableIdentifier");
+            let field = options.key_field.as_deref().unwrap_or(Merge::KEY_FIELD);
             let value = key_value.and_then(|rewrite| rewrite.apply(&self.topic)).unwrap_or_else(|| self.topic.clone());
             self.spec.key_fields.push((field.to_owned(), value));
         }

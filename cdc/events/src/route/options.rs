@@ -118,6 +118,10 @@ pub struct Merge {
     pub schema_names: NameMode,
 }
 
+impl Merge {
+    pub const KEY_FIELD: &str = "__dbz__physicalTableIdentifier";
+}
+
 /// `ExtractNewRecordState` and `ExtractNewDocumentState`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -15,5 +15,5 @@ mod tests;
 mod view;
 
 pub use conflation::Conflation;
-pub use options::{Form, Mask, ViewOptions};
+pub use options::{Form, Mask, Shard, ViewOptions};
 pub use view::{CompiledView, Preceding};

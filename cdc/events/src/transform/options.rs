@@ -24,6 +24,17 @@ pub struct ViewOptions {
     pub retractions: Option<bool>,
     /// Names that masked columns had before they got the names in `masks`.
     pub former_names: Vec<(String, String)>,
+    /// Set if the base is one of many.
+    pub shard: Option<Shard>,
+}
+
+/// What tells the records of one base from those of the view's others, as after a `merge` route.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shard {
+    pub view: String,
+    pub topic: String,
+    /// The key's field for the topic, unless keys are left as they are.
+    pub key_field: Option<String>,
 }
 
 impl ViewOptions {

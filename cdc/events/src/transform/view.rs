@@ -8,11 +8,14 @@ use change::{Content, Op, STATEMENT_FIELD, TableSchema, layout};
 
 use super::columns::Projection;
 use super::keys::{KeyHasher, keyless};
+use super::options::Shard;
 use super::options::{Form, ViewOptions};
 use super::outcome::{ChangeFilter, FilterOutcome};
 use super::rewrite::Rewriter;
 use crate::error::{Error, Result};
 use crate::filter::{Filter, Statistics};
+use crate::format::edit_options::Edit;
+use crate::format::spec::MergedName;
 use crate::format::spec::{Flat, RenderSpec, Shape};
 use crate::format::{Converter, Deletes, Registration, Renderer, SchemaIds, dialect};
 use crate::route::{self, Redaction};
@@ -27,6 +30,8 @@ pub struct CompiledView {
     /// Where the view is flattened, which leaves some changes without a record.
     flat: Option<Flat>,
     redaction: Option<Redaction>,
+    /// A truncate would stand for the other shards' rows too. The source gives a delete for each key instead.
+    drops_truncates: bool,
     /// The fields of `source` that can hold what the view hides.
     revealing: &'static [&'static str],
     schema: SchemaRef,
@@ -59,6 +64,7 @@ impl CompiledView {
         let projection = Projection::new(options, &table, &spec, secret)?;
         let (redaction, missing) = projection.map(|each| (each.redaction, each.mismatch)).unzip();
         update_spec(&mut spec, options, &table, redaction.as_ref())?;
+        options.shard.iter().for_each(|shard| name_shard(&mut spec, shard, &table));
         let (shown, bare_schema) = redaction.as_ref().map_or((&table, base), |each| (&each.table, &each.schema));
         // Names can collide, and a registered schema cannot hold every outbox.
         Renderer::new(shown, &spec)?;
@@ -73,6 +79,7 @@ impl CompiledView {
             },
             change_filter,
             retractions: options.retractions,
+            drops_truncates: options.shard.is_some() && !table.key.is_empty(),
             hasher,
             sample: options.sample.filter(|share| *share < 1.0).map(|share| (share * u128::MAX as f64) as u128),
             rewriter: Rewriter { key: table.key.clone(), retraction },
@@ -146,6 +153,10 @@ impl CompiledView {
         if let (Some(limit), Some(hasher), false) = (self.sample, &self.hasher, shown.is_empty()) {
             let keys = hasher.keys(batch)?;
             shown.retain(|(row, _)| keys.get(*row as usize).copied().flatten().is_none_or(|key| key < limit));
+        }
+        if self.drops_truncates {
+            let ops: Vec<_> = layout::ops(batch)?.collect();
+            shown.retain(|(row, _)| ops.get(*row as usize) != Some(&Op::Truncate));
         }
         if let Some(flat) = &self.flat {
             let ops: Vec<_> = layout::ops(batch)?.collect();
@@ -267,6 +278,21 @@ fn update_spec(
         Some(Form::Flat(flatten)) => Shape::Flat(route::flat_for(&route::flat(flatten)?, table)),
     };
     Ok(())
+}
+
+/// Where the key is no struct that could take a field, a header has it.
+fn name_shard(spec: &mut RenderSpec, shard: &Shard, table: &TableSchema) {
+    let has_own_key = matches!(spec.shape, Shape::Plain | Shape::Outbox(_))
+        || spec.edits.iter().any(|step| matches!(step.edit, Edit::Key(_)));
+    if has_own_key || table.key.is_empty() || table.content != Content::Rows {
+        spec.shard_header = shard.key_field.clone().zip(Some(shard.topic.clone()));
+    } else if let Some(field) =
+        shard.key_field.as_ref().filter(|field| spec.key_fields.iter().all(|(merged, _)| merged != *field))
+    {
+        spec.key_fields.push((field.clone(), shard.topic.clone()));
+    }
+    spec.merged_key = Some(MergedName { prefix: shard.view.clone(), mode: spec.format.schema_names });
+    spec.merged_value = spec.merged_key.clone();
 }
 
 fn needs_consent(cause: &str) -> Error {

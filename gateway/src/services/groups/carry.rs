@@ -63,14 +63,19 @@ fn committed(groups: &Groups, topics: &TopicCatalog) -> Vec<(GroupPartition, Off
     for GroupOverview { name, members, offsets, .. } in groups.overviews_in(|topic| views.contains(topic)) {
         for (topic, partitions) in offsets {
             let Some(view) = topics.readable(&topic).filter(|topic| topic.view().is_some()) else { continue };
-            let expires = || {
-                let retention = view.stored().retention();
-                retention.max_age.is_some() || retention.max_bytes.is_some()
-            };
-            if members > 0 || *expiring.entry(view.stored().id()).or_insert_with(expires) {
-                found.extend(partitions.into_iter().filter_map(|(number, offset)| {
-                    Some(((name.clone(), topic.clone(), number), offset, view.partition(number.try_into().ok()?)?))
-                }));
+            for (number, offset) in partitions {
+                let Some(((stored, _), partition)) =
+                    number.try_into().ok().and_then(|number| view.place_of(number).zip(view.partition(number)))
+                else {
+                    continue;
+                };
+                let expires = || {
+                    let retention = stored.retention();
+                    retention.max_age.is_some() || retention.max_bytes.is_some()
+                };
+                if members > 0 || *expiring.entry(stored.id()).or_insert_with(expires) {
+                    found.push(((name.clone(), topic.clone(), number), offset, partition));
+                }
             }
         }
     }

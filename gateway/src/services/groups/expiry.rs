@@ -22,8 +22,8 @@ pub async fn keep_expiring(groups: Groups, topics: TopicCatalog, store: Arc<dyn 
             }
             match &found[name] {
                 Some(topic) => {
-                    let partition = number.try_into().ok().and_then(|number| topic.stored().partition(number));
-                    partition.is_none_or(|partition| offset < partition.start_offset())
+                    let partition = number.try_into().ok().and_then(|number| topic.partition(number));
+                    partition.is_none_or(|partition| offset < partition.stored().start_offset())
                 }
                 None => store.knows_all_topics(),
             }

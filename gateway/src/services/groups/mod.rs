@@ -8,6 +8,7 @@ mod carry;
 mod consumer_records;
 mod expiry;
 mod member_records;
+mod new_shards;
 mod offsets_topic;
 mod records;
 mod store;
@@ -26,6 +27,7 @@ use wire::GroupChange;
 
 pub use self::carry::keep_carrying;
 pub use self::expiry::keep_expiring;
+pub use self::new_shards::keep_placing_shards;
 use self::offsets_topic::OffsetsLog;
 use self::store::ShardStore;
 pub use self::topic_changes::{ForgetTopic, StartPartitions};

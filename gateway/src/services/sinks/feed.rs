@@ -151,7 +151,8 @@ impl<'a> Feed<'a> {
 
     /// Waits a while for the commit of the record at `offset`, and returns whether that has come.
     async fn commit_of(&self, offset: Offset) -> Result<bool, Interruption> {
-        let (journal, partition) = (self.topic()?.stored().journal(), self.partition()?);
+        let journal = self.topic()?.place_of(self.route.partition).ok_or(Interruption::Restart)?.0.journal();
+        let partition = self.partition()?;
         let mut commits = journal.commits();
         let is_committed = || partition.stored().committed_end() > offset;
         if !is_committed() && timeout(COMMIT_WAIT, commits.changed()).await.is_err() {

@@ -83,7 +83,7 @@ async fn deliver(
     loop {
         let mut earlier = std::mem::take(&mut running);
         for topic in topics_of(config, context, report) {
-            for partition in 0..topic.partition_count() {
+            for partition in (0..topic.partition_count()).filter(|number| topic.place_of(*number).is_some()) {
                 let task = earlier.remove(&(topic.id(), partition)).unwrap_or_else(|| {
                     let route = Route { group: config.group(), topic: topic.name().to_owned(), partition };
                     let pushing = push(route, target.clone(), context.clone(), report.clone(), turns.clone());
@@ -114,12 +114,12 @@ fn retry(name: &str) -> String {
 fn topics_of(config: &SinkConfig, context: &Context, report: &Report) -> Vec<ReadableTopic> {
     let mut topics = match config.has_patterns() {
         true => context.topics.all(),
-        false => config.topics.iter().filter_map(|name| context.topics.readable(name)).collect(),
+        false => config.topics.names.iter().filter_map(|name| context.topics.readable(name)).collect(),
     };
     topics.retain(|topic| config.takes(topic.name()));
     topics.sort_by_key(ReadableTopic::id);
     topics.dedup_by_key(|topic| topic.id());
-    let absent = config.topics.iter().filter(|name| context.topics.readable(name).is_none());
+    let absent = config.topics.names.iter().filter(|name| context.topics.readable(name).is_none());
     let mut warnings: Vec<_> = absent.map(|name| format!("there is no topic {name} yet")).collect();
     warnings.extend((topics.is_empty() && config.has_patterns()).then(|| "`from` matches no topic yet".to_owned()));
     *report.warnings.lock() = warnings;
